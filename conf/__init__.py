@@ -1,0 +1,1 @@
+"""Makes the config groups importable, so that Hydra finds them in an installed package."""

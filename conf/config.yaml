@@ -1,0 +1,46 @@
+defaults:
+  - _self_
+  - env: cartpole
+  - model: mlp
+  - agent: apex
+  - replay: prioritized
+  - optim: adam
+  - experiment: null
+  - override hydra/job_logging: console
+
+seed: 0
+device: auto            # the learner's: auto, cpu, cuda, cuda:N or mps
+max_steps: 100_000      # environment steps
+max_time_s: null        # training seconds, over all attempts
+stop_at_return: null    # stop once an evaluation is at least this good
+deterministic: false    # actors and learner take turns, so a seed fixes the weights to the bit
+inference: auto         # compiled, torch, or auto: compiled where it covers the model
+
+actors:
+  threads: 1
+  envs_per_thread: 16
+  devices: null         # for inference, round robin over the threads, such as [cuda:1,cuda:2]
+  max_batch: null       # most rows in one torch call; null takes all the envs of a device
+  sync_interval: 4      # updates between weights sent to the actors
+  stuck_after_s: 120    # the watchdog ends a run in which one step of an env takes longer
+
+learner:
+  threads: null         # torch's; null takes 1 for a small model, or else the CPUs left over
+
+eval:
+  interval: 5000        # environment steps; null evaluates only at the end
+  episodes: 10
+  envs: 10
+  max_episode_steps: 10_000
+  function: null        # module:function, in place of the agent's own evaluation
+
+log:
+  interval: 1000        # environment steps between lines of metrics.jsonl
+
+checkpoint:
+  interval_s: 300
+
+hydra:
+  job:
+    name: train
+  output_subdir: null   # the run folder holds the resolved config

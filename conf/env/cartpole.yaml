@@ -1,0 +1,3 @@
+# Compiled, and equal to Gymnasium's CartPole-v1 step for step.
+kind: cartpole
+max_episode_steps: 500

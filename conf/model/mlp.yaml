@@ -1,0 +1,3 @@
+kind: mlp
+hidden: [64, 64]
+activation: relu  # or tanh

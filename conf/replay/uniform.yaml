@@ -1,0 +1,6 @@
+defaults:
+  - prioritized
+  - _self_
+
+alpha: 0
+beta: 0

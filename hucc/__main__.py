@@ -1,0 +1,3 @@
+from hucc.cli import main
+
+main()

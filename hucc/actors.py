@@ -1,0 +1,143 @@
+"""A run's threads, as the loop sees them: batches come out, and weights go in."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import nn
+
+from hucc import _native
+from hucc.agents.base import Agent
+from hucc.config import Config
+from hucc.envs.vector import VectorEnv
+from hucc.errors import ActorError
+from hucc.inference import Inference, InferenceOptions, Weights
+from hucc.replay.batch import Batch
+from hucc.seeding import derive_seed
+from hucc.spaces import Arrays
+from hucc_launch.errors import one_line
+
+POLL_S = 0.05
+_JOIN_TIMEOUT_S = 1.0
+
+
+def stuck_message(who: str, stage: str, limit_s: float) -> str:
+    return (
+        f"{who} has been stuck for {limit_s:g} s while {stage}. "
+        "If it is only slow, raise actors.stuck_after_s."
+    )
+
+
+class ActorPool:
+    """The actors and the prefetcher. They start paused. Call every method from one thread."""
+
+    def __init__(
+        self,
+        config: Config,
+        agent: Agent,
+        envs: Sequence[VectorEnv],
+        model: nn.ModuleDict,
+        replay: _native.Replay,
+    ) -> None:
+        self._config = config
+        self.progress = _native.Progress()
+        self.weights = Weights(model)
+        options = InferenceOptions(
+            config.inference,
+            config.actors.devices,
+            config.actors.max_batch or config.actors.envs,
+            learner_device=next(model.parameters()).device,
+        )
+        self.inference = Inference(model, self.weights.locker, options)
+
+        state = agent.initial_state(config.actors.envs)
+        self._actors = [
+            _native.EnvActor(
+                env.native,
+                agent.actor_policy(self.inference, thread),
+                # Dealt out, so that a fast thread doesn't favour one end of an epsilon ladder.
+                {name: rows[thread :: len(envs)].copy() for name, rows in state.items()},
+                agent.writer().build(replay),
+                self.progress,
+            )
+            for thread, env in enumerate(envs)
+        ]
+        self._restart()
+
+        self._context = _native.Context(config.actors.stuck_after_s)
+        # At exit too: a thread that calls Python while it shuts down would abort the process.
+        self.close = weakref.finalize(self, self._context.terminate, _JOIN_TIMEOUT_S)
+        for thread, actor in enumerate(self._actors):
+            self._context.start(f"actor {thread}", actor)
+        self.prefetch = 0 if config.deterministic else config.replay.prefetch
+        self._sampler = _native.Sampler(replay, config.replay.batch_size, self.prefetch)
+        if self.prefetch:
+            self._context.start("the prefetcher", self._sampler)
+
+    def resume(self) -> None:
+        """Lets the threads run freely. In lockstep they run only within `next_batch`."""
+        if not self._config.deterministic:
+            self.progress.set_limit(self._config.max_steps)
+            self._context.resume()
+
+    def pause(self, give_up: Callable[[], bool] = lambda: False) -> bool:
+        """Waits until every thread is between steps. False if `give_up` came first."""
+        return self._wait(self._context.pause, give_up)
+
+    def next_batch(self, give_up: Callable[[], bool] = lambda: False) -> Batch | None:
+        """A batch if one is due. If not, the actors get a moment, or in lockstep one step each."""
+        self.check()
+        lockstep = self._config.deterministic
+        if sampled := self._sampler.next(0.0 if lockstep else POLL_S):
+            return Batch.of(sampled)
+        if lockstep:
+            self._wait(self._context.advance, give_up)
+        return None
+
+    def check(self) -> None:
+        """Raises if a thread has failed or is stuck."""
+        if (failure := self._context.check()) is None:
+            return
+        if (error := failure.error) is None:
+            limit_s = self._config.actors.stuck_after_s
+            raise ActorError(stuck_message(failure.worker, failure.stage, limit_s))
+        message = f"{failure.worker} failed while {failure.stage}: {one_line(error)}"
+        raise ActorError(message) from error
+
+    def state_dict(self, paused: bool) -> dict[str, Any]:
+        """Views of live memory, to be written out before the actors resume. An actor that is in
+        the middle of a step has no state worth keeping."""
+        return {
+            "steps": self.progress.steps,
+            "weights": self.weights.locker.latest()[1],
+            "actors": [actor.state() for actor in self._actors] if paused else [],
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> bool:
+        """False if the actors start new episodes, for want of a state that fits them."""
+        self.progress.add_steps(state["steps"])
+        self.weights.locker.publish(state["weights"])
+        views = [actor.state() for actor in self._actors]
+        if None in views or list(map(_shapes, views)) != list(map(_shapes, state["actors"])):
+            self._restart()
+            return False
+        for view, saved in zip(views, state["actors"], strict=True):
+            for name, array in (view or {}).items():
+                array[...] = saved[name]
+        return True
+
+    def _restart(self) -> None:
+        for thread, actor in enumerate(self._actors):
+            actor.restart(derive_seed(self._config.seed, "actor", thread, self.progress.steps))
+
+    def _wait(self, done: Callable[[float], bool], give_up: Callable[[], bool]) -> bool:
+        finished = done(POLL_S)
+        while not finished and not give_up():
+            self.check()
+            finished = self._context.pause(POLL_S)
+        self.check()
+        return finished
+
+
+def _shapes(state: Arrays | None) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in (state or {}).items()}

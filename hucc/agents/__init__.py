@@ -1,0 +1,1 @@
+"""A folder an algorithm, behind the interface in `base`."""

@@ -1,0 +1,47 @@
+"""From a network's scores to Q-values and actions. The compiled EpsilonGreedy does the same."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Discrete
+from torch import Tensor, nn
+
+from hucc.agents.apex.losses import dueling_q
+from hucc.errors import ConfigError
+from hucc.spaces import Array, Fields, Layout, Spaces
+
+MASK_KEY = "action_mask"
+
+
+def epsilon_ladder(envs: int, base: float, spread: float) -> Array:
+    """Env i of N gets base^(1 + spread * i / (N - 1))."""
+    return (base ** (1 + spread * np.linspace(0, 1, envs))).astype(np.float32)
+
+
+class QHead(NamedTuple):
+    actions: int
+    first_action: int
+    dueling: bool
+    mask_field: Fields | None  # a Dict observation's `action_mask`
+
+    @classmethod
+    def of(cls, spaces: Spaces, dueling: bool) -> "QHead":
+        if not isinstance(spaces.action, Discrete):
+            raise ConfigError(
+                f"agent: apex needs Discrete actions, and this env's are {spaces.action}. Choose "
+                "another env, or discretise them: env.wrappers=[{kind:DiscretizeAction,bins:5}]."
+            )
+        actions, name = int(spaces.action.n), f"obs.{MASK_KEY}"
+        mask = Layout(spaces.observation).fields.get(name)
+        if mask and (mask.shape != (actions,) or np.dtype(mask.dtype).itemsize != 1):
+            raise ConfigError(
+                f"env: its {MASK_KEY} is {mask.dtype} {mask.shape}. Make it MultiBinary({actions})."
+            )
+        return cls(actions, int(spaces.action.start), dueling, {name: mask} if mask else None)
+
+    def mask(self, observation: Any) -> Tensor | None:
+        return observation[MASK_KEY].bool() if self.mask_field else None
+
+    def q_values(self, network: nn.Module, observation: Any) -> Tensor:
+        scores: Tensor = network(observation)
+        return dueling_q(scores, self.mask(observation)) if self.dueling else scores

@@ -1,0 +1,45 @@
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+from torch import nn
+
+from hucc import _native
+from hucc.agents.apex.acting import QHead, epsilon_ladder
+from hucc.agents.apex.config import ApexConfig
+from hucc.agents.apex.learner import ApexLearner
+from hucc.agents.apex.losses import best_action
+from hucc.agents.base import Agent, Decision, Learner
+from hucc.inference import Inference, Tensors
+from hucc.replay.writers import NStep, Writer
+from hucc.spaces import Arrays, Spaces
+
+
+class Apex(Agent):
+    def __init__(self, config: ApexConfig, spaces: Spaces) -> None:
+        super().__init__(spaces)
+        self._config = config
+        self._head = QHead.of(spaces, config.dueling)
+
+    def model_spaces(self) -> dict[str, Spaces]:
+        scores = Box(-np.inf, np.inf, (self._head.actions + self._head.dueling,))
+        return {"q": Spaces(self.spaces.observation, scores)}
+
+    def writer(self) -> Writer:
+        return NStep(self._config.n_step, self._config.gamma)
+
+    def learner(self, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> Learner:
+        return ApexLearner(self._config, self._head, self.layout, model["q"], optimizers["q"])
+
+    def greedy(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
+        q = self._head.q_values(model["q"], observation)
+        return Decision(best_action(q, self._head.mask(observation)) + self._head.first_action)
+
+    def initial_state(self, envs: int) -> Arrays:
+        return {"epsilon": epsilon_ladder(envs, self._config.epsilon, self._config.epsilon_spread)}
+
+    def actor_policy(self, inference: Inference, thread: int) -> _native.Function:
+        network = inference.network(thread, "q", self.model_spaces()["q"])
+        head = self._head
+        return _native.EpsilonGreedy(network, head.dueling, head.first_action, head.mask_field)

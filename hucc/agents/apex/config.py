@@ -1,0 +1,25 @@
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from hucc.agents.config import AgentConfig
+from hucc.schema import Count, Fraction, NotNegative
+
+if TYPE_CHECKING:
+    from hucc.agents.base import Agent
+    from hucc.spaces import Spaces
+
+
+class ApexConfig(AgentConfig):
+    gamma: Fraction
+    n_step: Annotated[Count, Field(le=10_000)]
+    double: bool
+    dueling: bool
+    target_interval: Count
+    epsilon: Fraction
+    epsilon_spread: NotNegative
+
+    def build(self, spaces: "Spaces") -> "Agent":
+        from hucc.agents.apex.agent import Apex
+
+        return Apex(self, spaces)

@@ -1,0 +1,62 @@
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hucc.agents.apex.acting import QHead
+from hucc.agents.apex.config import ApexConfig
+from hucc.agents.apex.losses import best_action, td_loss, value_of
+from hucc.agents.base import Learner, Update
+from hucc.inference import Tensors
+from hucc.spaces import Layout
+
+# Keeps an item with no error in reach.
+_LEAST_PRIORITY = 1e-6
+
+
+class ApexLearner(Learner):
+    def __init__(
+        self,
+        config: ApexConfig,
+        head: QHead,
+        layout: Layout,
+        online: nn.Module,
+        optimizer: torch.optim.Optimizer,
+    ) -> None:
+        self._config, self._head, self._layout = config, head, layout
+        self._online, self._optimizer = online, optimizer
+        self._target = copy.deepcopy(online).eval().requires_grad_(False)
+        self._updates = 0
+
+    def update(self, data: Tensors, weights: Tensor) -> Update:
+        now, later = (
+            self._layout.nest({name: data[name][t] for name in self._layout.fields}) for t in (0, 1)
+        )
+        next_value = self._next_value(later)
+        action = data["action"] - self._head.first_action
+        q_taken = value_of(self._head.q_values(self._online, now), action)
+        loss, error = td_loss(q_taken, data["reward"], data["discount"], next_value, weights)
+
+        self._optimizer.zero_grad()
+        loss.backward()
+        self._optimizer.step()
+        self._updates += 1
+        if self._updates % self._config.target_interval == 0:
+            self._target.load_state_dict(self._online.state_dict())
+        metrics = {"loss": loss.item(), "q": q_taken.detach().mean().item()}
+        return Update(metrics, error + _LEAST_PRIORITY)
+
+    @torch.no_grad()
+    def _next_value(self, observation: Any) -> Tensor:
+        """With `double`, the online network chooses the action that the target network values."""
+        target_q = self._head.q_values(self._target, observation)
+        chooser = self._head.q_values(self._online, observation) if self._config.double else target_q
+        return value_of(target_q, best_action(chooser, self._head.mask(observation)))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"target": self._target.state_dict(), "updates": self._updates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._target.load_state_dict(state["target"])
+        self._updates = state["updates"]

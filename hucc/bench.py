@@ -1,0 +1,55 @@
+"""The act rate of the very actors that training runs, with only the learner left out."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from hucc.actors import POLL_S
+from hucc.config import Config
+from hucc.setup import TrainingSetup, setup_training
+
+_WINDOWS = 6  # for each phase, of which the first half is left out
+
+
+def measure_act_rate(config: Config, window_s: float) -> dict[str, float]:
+    """Rates a second, first with the actors alone, then while batches are drawn and given new
+    priorities as fast as one thread can."""
+    unpaced = {"samples_per_insert": None, "prefetch": 0}
+    changes = {"deterministic": False, "max_steps": 2**62, "replay": unpaced}
+    with setup_training(config.with_changes(changes)) as setup:
+        replay, batch_size = setup.replay, config.replay.batch_size
+        priorities = np.random.default_rng(0).uniform(0.1, 2, batch_size).astype(np.float32)
+
+        def sample() -> None:
+            _, draws = replay.sample(batch_size)
+            replay.update_priorities(draws["ids"], priorities)
+
+        setup.actors.resume()
+        while replay.inserted < max(config.replay.warmup, 1):
+            setup.actors.check()
+            time.sleep(POLL_S)
+        alone = _phase(setup, lambda: time.sleep(min(window_s, POLL_S)), window_s)
+        sampling = _phase(setup, sample, window_s)
+    del alone["sample_rate"]
+    return (
+        {"threads": config.actors.threads, "envs_per_thread": config.actors.envs_per_thread}
+        | alone
+        | {"sample_rate": sampling.pop("sample_rate")}
+        | {f"{name}_sampling": value for name, value in sampling.items()}
+    )
+
+
+def _phase(setup: TrainingSetup, meanwhile: Callable[[], None], window_s: float) -> dict[str, float]:
+    readings = []
+    for _ in range(_WINDOWS):
+        end = time.perf_counter() + window_s
+        while time.perf_counter() < end:
+            setup.actors.check()
+            meanwhile()
+        counts = (setup.actors.progress.steps, setup.replay.inserted, setup.replay.sampled)
+        readings.append(np.array([time.perf_counter(), *counts]))
+    elapsed_s, *done = readings[-1] - readings[_WINDOWS // 2 - 1]
+    names = ("act_rate", "insert_rate", "sample_rate")
+    rates = {name: float(count / elapsed_s) for name, count in zip(names, done, strict=True)}
+    return rates | {"replay_size": len(setup.replay)}

@@ -1,0 +1,34 @@
+"""The `hucc` command."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from hucc.cli.exits import exit_plainly
+
+# Each is a module here with a `main`, imported only when it is called.
+_COMMANDS = {
+    "train": "train one run, or with -m a sweep",
+    "eval": "score a run's newest checkpoint",
+    "report": "rank the configs of a sweep",
+    "bench": "measure how fast the actors produce experience",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    listing = "\n".join(f"  {name:<9}{purpose}" for name, purpose in _COMMANDS.items())
+    parser = argparse.ArgumentParser(
+        prog="hucc",
+        usage="hucc COMMAND [ARGUMENTS]",
+        description=f"Reinforcement-learning experiments.\n\ncommands:\n{listing}",
+        epilog="`hucc COMMAND --help` tells more.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
+    command = parser.parse_args(arguments[:1] or ["--help"]).command
+    # As `python train.py` does, so that `env.id=module:ID` finds a module in this folder.
+    sys.path.append("")
+    with exit_plainly():
+        importlib.import_module(f"hucc.cli.{command}").main(arguments[1:])

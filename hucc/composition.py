@@ -1,0 +1,68 @@
+"""Hydra's composition of conf/, with or without its runtime."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException, OverrideParseException
+from hydra.plugins.config_source import ConfigSource
+
+from hucc.config import Config, parse_config
+from hucc.errors import ConfigError
+
+CONFIG_MODULE = "hucc.conf"
+
+# Behind a byte-order mark, Hydra silently ignores a file's `# @package` line. It has no hook here.
+_read_header = ConfigSource._get_header_dict
+ConfigSource._get_header_dict = staticmethod(  # type: ignore[method-assign]
+    lambda config_text: _read_header(config_text.removeprefix("\ufeff"))
+)
+
+
+def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -> Config:
+    """The config that `hucc train OVERRIDES` would run.
+
+    `config_dir` holds groups and presets of your own, as `--config-dir` does.
+    """
+    arguments = [quote_text(override) for override in overrides]
+    if config_dir is not None:
+        if not os.path.isdir(config_dir):  # noqa: PTH112
+            raise ConfigError(f"config_dir: there is no folder {config_dir}.")
+        folder = _quoted(f"file://{os.path.realpath(config_dir)}")
+        arguments.append(f"hydra.searchpath=[{folder}]")
+    try:
+        with _own_hydra():
+            return parse_config(hydra.compose("config", arguments))
+    except HydraException as error:
+        raise ConfigError(str(error).split("\nConfig search path")[0].strip()) from None
+
+
+def quote_text(override: str) -> str:
+    """Quotes a value that Hydra's grammar refuses as typed, such as a path with accents."""
+    key, equals, value = override.partition("=")
+    if not equals or key.startswith("-") or value[:1] in "[{'\"":
+        return override
+    try:
+        OverridesParser.create().parse_override(override)
+    except OverrideParseException:
+        return f"{key}={_quoted(value)}"
+    return override
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "\\'") + "'"
+
+
+@contextlib.contextmanager
+def _own_hydra() -> Iterator[None]:
+    """Sets aside the Hydra of an app that is calling us."""
+    outer = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra = outer

@@ -1,0 +1,163 @@
+"""A run's whole config, typed and validated. Imports no torch, so a sweep is checked quickly."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from hucc.agents.apex.config import ApexConfig
+from hucc.agents.config import AgentConfig
+from hucc.envs.config import CartPoleConfig, EnvConfig, GymConfig
+from hucc.errors import ConfigError
+from hucc.models.config import MlpConfig, ModelConfig
+from hucc.models.optim import AdamConfig, OptimConfig, RmspropConfig
+from hucc.replay.config import ReplayConfig
+from hucc.schema import Count, Group, Number, Positive, Section, Whole, packaged_defaults
+from hucc_launch.settings import flat_items, merged
+
+GROUPS: tuple[Group[Any], ...] = (
+    Group("env", EnvConfig, {"cartpole": CartPoleConfig, "gym": GymConfig}),
+    Group("model", ModelConfig, {"mlp": MlpConfig}),
+    Group("agent", AgentConfig, {"apex": ApexConfig}),
+    Group("optim", OptimConfig, {"adam": AdamConfig, "rmsprop": RmspropConfig}),
+)
+
+# Budgets, resources and reporting: a resumed run may change these keys and all under them.
+_FREE_ON_RESUME = (
+    "max_steps",
+    "max_time_s",
+    "stop_at_return",
+    "device",
+    "inference",
+    "actors",
+    "learner",
+    "eval",
+    "log",
+    "checkpoint",
+    "env.workers",
+    "replay.prefetch",
+)
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+        raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
+    return name
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Device = Annotated[str, AfterValidator(_device)]
+Devices = Annotated[tuple[Device, ...], Field(min_length=1), BeforeValidator(_listed)]
+Threads = Annotated[Count, Field(le=1024)]
+Envs = Annotated[Count, Field(le=2**20)]
+
+
+class ActorsConfig(Section):
+    threads: Threads
+    envs_per_thread: Envs
+    devices: Devices | None
+    max_batch: Envs | None
+    sync_interval: Count
+    stuck_after_s: Positive
+
+    @property
+    def envs(self) -> int:
+        return self.threads * self.envs_per_thread
+
+
+class LearnerConfig(Section):
+    threads: Threads | None
+
+
+class EvalConfig(Section):
+    interval: Count | None
+    episodes: Count
+    envs: Envs
+    max_episode_steps: Count
+    function: str | None
+
+
+class LogConfig(Section):
+    interval: Count
+
+
+class CheckpointConfig(Section):
+    interval_s: Positive
+
+
+class Config(Section):
+    env: EnvConfig
+    model: ModelConfig
+    agent: AgentConfig
+    replay: ReplayConfig
+    optim: OptimConfig
+
+    seed: Whole
+    device: Device
+    max_steps: Count
+    max_time_s: Positive | None
+    stop_at_return: Number | None
+    deterministic: bool
+    inference: Literal["auto", "compiled", "torch"]
+    actors: ActorsConfig
+    learner: LearnerConfig
+    eval: EvalConfig
+    log: LogConfig
+    checkpoint: CheckpointConfig
+
+    @model_validator(mode="after")
+    def _lockstep_needs_a_ratio(self) -> Self:
+        if self.deterministic and self.replay.samples_per_insert is None:
+            raise ValueError(
+                "replay.samples_per_insert: cannot be null with deterministic=true, where it "
+                "decides whose turn it is. Give it a number."
+            )
+        return self
+
+    def with_changes(self, changes: Mapping[str, Any]) -> "Config":
+        """A copy with these nested values laid over it."""
+        return parse_config(merged(self.to_dict(), changes))
+
+    def conflicts_with(self, earlier: "Config") -> list[str]:
+        """What differs from an earlier attempt's config and would make it another experiment."""
+        now, then = dict(flat_items(self.to_dict())), dict(flat_items(earlier.to_dict()))
+        return [
+            f"{key} was {then.get(key, 'not set')} and is now {now.get(key, 'not set')}"
+            for key in now | then
+            if now.get(key) != then.get(key) and not free_on_resume(key)
+        ]
+
+
+ConfigLike = Config | DictConfig | Mapping[str, Any]
+
+
+def parse_config(source: ConfigLike) -> Config:
+    """Validates what Hydra composed, or a nested dict. What is left out takes its default."""
+    if isinstance(source, Config):
+        return source
+    defaults = {**packaged_defaults("config"), "replay": packaged_defaults("replay/prioritized")}
+    settings = merged(defaults, _resolved(source) if isinstance(source, DictConfig) else source)
+    settings.pop("hydra", None)
+    groups = {group.name: group.parse(settings.get(group.name, {})) for group in GROUPS}
+    return Config.parse(settings | groups)
+
+
+def free_on_resume(key: str) -> bool:
+    return any(key == free or key.startswith(f"{free}.") for free in _FREE_ON_RESUME)
+
+
+def _resolved(source: DictConfig) -> Any:
+    try:
+        if missing := sorted(k for k in OmegaConf.missing_keys(source) if k[:6] != "hydra."):
+            raise ConfigError(f"{missing[0]}: is required. Set it, as in {missing[0]}=VALUE.")
+        return OmegaConf.to_container(source, resolve=True)
+    except OmegaConfBaseException as error:
+        raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+
+

@@ -1,0 +1,63 @@
+"""Which devices and how many threads a run gets."""
+
+import logging
+import os
+
+import torch
+
+from hucc.errors import ConfigError
+
+log = logging.getLogger(__name__)
+
+# Below this many parameters, torch's threads cost more than they save.
+_SMALL_MODEL = 500_000
+
+
+def resolve_device(name: str, key: str = "device") -> torch.device:
+    """A missing GPU is no reason to stop on a laptop, but it is in a job that pays for one."""
+    if name == "auto":
+        if not torch.cuda.is_available():
+            if _job_has_gpus():
+                log.warning("This job was given GPUs, but torch finds no CUDA. Using the CPU.")
+            return torch.device("cpu")
+        name = "cuda"
+    device = torch.device(name)
+    if device.type == "cpu":
+        return device
+    if not getattr(torch, device.type).is_available():
+        fault = f"{key}: torch {torch.__version__} finds no {device.type.upper()} device"
+        if _job_has_gpus():
+            raise ConfigError(
+                f"{fault}, though this job was given GPUs. Install a CUDA build of torch that "
+                f"suits the node's driver, or set {key}=cpu."
+            )
+        log.warning("%s. Falling back to the CPU.", fault)
+        return torch.device("cpu")
+    if device.type != "cuda":
+        return device
+    index, count = device.index or 0, torch.cuda.device_count()
+    if index >= count:
+        raise ConfigError(f"{key}: there is no {name}. The last GPU here is cuda:{count - 1}.")
+    return torch.device("cuda", index)
+
+
+def spare_devices(learner: torch.device) -> list[torch.device]:
+    """The GPUs that the learner doesn't use, or else its own device."""
+    count = torch.cuda.device_count() if learner.type == "cuda" else 0
+    return [torch.device("cuda", i) for i in range(count) if i != learner.index] or [learner]
+
+
+def learner_threads(parameters: int, actor_threads: int) -> int:
+    return 1 if parameters < _SMALL_MODEL else max(1, usable_cpus() - actor_threads)
+
+
+def usable_cpus() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _job_has_gpus() -> bool:
+    named = any(os.environ.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS"))
+    counted = any(os.environ.get(name, "0") != "0" for name in ("SLURM_GPUS_ON_NODE", "SLURM_GPUS"))
+    return named or counted

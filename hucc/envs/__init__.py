@@ -1,0 +1,1 @@
+"""Vector envs: compiled, or any of Gymnasium's."""

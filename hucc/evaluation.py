@@ -1,0 +1,109 @@
+"""Scores a policy on seeded episodes."""
+
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+
+import numpy as np
+
+from hucc.actors import POLL_S, stuck_message
+from hucc.config import Config
+from hucc.envs.vector import VectorEnv
+from hucc.errors import ActorError
+from hucc.policy import Policy
+from hucc.schema import load_object
+from hucc.seeding import derive_seed, random_state, restore_random_state, seed_globals
+
+Metrics = Mapping[str, float]
+Evaluate = Callable[[Policy, VectorEnv, Config], Metrics]
+
+
+def play_episodes(policy: Policy, envs: VectorEnv, config: Config) -> Metrics:
+    """Plays `eval.episodes` greedy episodes, from the same seeds every time.
+
+    Each env plays a fixed share. Taking the first episodes to end would favour short ones.
+    """
+    size, longest = len(envs), config.eval.max_episode_steps
+    returns, lengths = [], []
+    for first in range(0, config.eval.episodes, size):
+        playing = np.arange(size) < config.eval.episodes - first
+        count = int(playing.sum())
+        total, length = np.zeros(size), np.zeros(size, np.int64)
+        observation = envs.reset(derive_seed(config.seed, "eval", first))
+        policy.reset()
+        for _ in range(longest):
+            observation, reward, terminated, truncated, _ = envs.step(policy(observation))
+            total += reward * playing
+            length += playing
+            playing &= ~(terminated | truncated)
+            if not playing.any():
+                break
+        returns += total[:count].tolist()
+        lengths += length[:count].tolist()
+    return {
+        "eval/return": float(np.mean(returns)),
+        "eval/return_std": float(np.std(returns)),
+        "eval/episode_length": float(np.mean(lengths)),
+    }
+
+
+def evaluation_function(config: Config) -> Evaluate:
+    if config.eval.function is None:
+        return play_episodes
+    function: Evaluate = load_object(config.eval.function, "eval.function")
+    return function
+
+
+def build_eval_envs(config: Config) -> VectorEnv:
+    return config.env.build(min(config.eval.envs, config.eval.episodes))
+
+
+def run_evaluation(
+    evaluate: Evaluate,
+    policy: Policy,
+    envs: VectorEnv,
+    config: Config,
+    give_up: Callable[[], bool] = lambda: False,
+) -> dict[str, float] | None:
+    """Evaluates in eval mode, and leaves training's random numbers as they were.
+
+    It runs on a thread, so that the caller can name an env that is stuck, or give up and get None.
+    """
+    result: Future[Metrics] = Future()
+
+    def work() -> None:
+        try:
+            result.set_result(evaluate(policy, envs, config))
+        except BaseException as error:
+            result.set_exception(error)
+
+    modes = {module: module.training for module in policy.model.modules()}
+    generators = random_state()
+    policy.model.eval()
+    seed_globals(derive_seed(config.seed, "eval"))
+    envs.abandoned = False
+    threading.Thread(target=work, name="evaluation", daemon=True).start()
+    try:
+        if not _watch(result, envs, config.actors.stuck_after_s, give_up):
+            return None
+        return {name: float(value) for name, value in result.result().items()}
+    finally:
+        envs.abandoned = not result.done()
+        wait([result], timeout=10 * POLL_S)
+        restore_random_state(generators)
+        for module, training in modes.items():
+            module.training = training
+
+
+def _watch(
+    result: Future[Metrics], envs: VectorEnv, limit_s: float, give_up: Callable[[], bool]
+) -> bool:
+    calls, stalled_s = envs.calls, 0.0
+    while not wait([result], timeout=POLL_S).done:
+        if give_up():
+            return False
+        same_call = envs.calls == calls and calls % 2 == 1
+        calls, stalled_s = envs.calls, stalled_s + POLL_S if same_call else 0.0
+        if stalled_s > limit_s:
+            raise ActorError(stuck_message("the evaluation", "stepping its envs", limit_s))
+    return True

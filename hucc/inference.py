@@ -1,0 +1,138 @@
+"""How actors run the model: in compiled kernels, or in torch through a BatchRunner."""
+
+import copy
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from gymnasium.spaces import flatdim
+from torch import Tensor, nn
+
+from hucc import _native
+from hucc.devices import resolve_device, spare_devices
+from hucc.errors import ConfigError
+from hucc.models.mlp import Mlp
+from hucc.spaces import Arrays, Field, Fields, Layout, Spaces
+
+Tensors = dict[str, Tensor]
+ModelCall = Callable[[nn.ModuleDict, Tensors], Mapping[str, Tensor]]
+
+
+class Weights:
+    """Sends the learner's weights to the actors."""
+
+    def __init__(self, model: nn.ModuleDict) -> None:
+        self._tensors = model.state_dict()  # these share the model's memory
+        arrays = self._arrays()
+        self.locker = _native.ModelLocker(
+            {name: Field(array.shape, array.dtype.name) for name, array in arrays.items()}
+        )
+        self.locker.publish(arrays)
+
+    def publish(self) -> None:
+        self.locker.publish(self._arrays())
+
+    def _arrays(self) -> Arrays:
+        return {name: tensor.numpy(force=True) for name, tensor in self._tensors.items()}
+
+
+@dataclass(frozen=True)
+class InferenceOptions:
+    mode: str  # auto, compiled or torch
+    devices: Sequence[str] | None
+    max_batch: int
+    learner_device: torch.device
+
+
+class Inference:
+    """Makes the functions that actor threads call. Threads on one device share a BatchRunner."""
+
+    def __init__(
+        self, model: nn.ModuleDict, locker: _native.ModelLocker, options: InferenceOptions
+    ) -> None:
+        self._model = model
+        self._locker = locker
+        self._options = options
+        self._devices = [resolve_device(name, "actors.devices") for name in options.devices or ()]
+        self._runners: dict[tuple[str, int], _native.Function] = {}
+        self.choices: dict[str, None] = {}  # what runs where, in order, for the log
+
+    def network(
+        self, thread: int, path: str, spaces: Spaces, method: str = "forward"
+    ) -> _native.Function:
+        """A method of the module at this dotted path, from an observation to `output`."""
+        module = self._model.get_submodule(path)
+        on_cpu = not self._devices or self._devices[thread % len(self._devices)].type == "cpu"
+        # Not a subclass, whose forward pass may differ.
+        if type(module) is Mlp and method == "forward" and on_cpu and self._options.mode != "torch":
+            instruction_set = _native.instruction_sets()[0]
+            self.choices[f"{path}: compiled ({instruction_set})"] = None
+            return module.compiled(path, self._locker, instruction_set)
+
+        layout = Layout(spaces.observation)
+        outputs = {"output": Field((flatdim(spaces.action),), "float32")}
+        call = functools.partial(_call_method, path, method, layout)
+        return self.batched(thread, f"{path}.{method}", call, layout.fields, outputs)
+
+    def batched(
+        self, thread: int, name: str, call: ModelCall, inputs: Fields, outputs: Fields
+    ) -> _native.Function:
+        """Any torch code, given a copy of the model on the thread's device, in eval mode."""
+        devices = self._devices or spare_devices(self._options.learner_device)
+        place = thread % len(devices)
+        if self._options.mode == "compiled":
+            raise ConfigError(
+                f"inference: the compiled kernels run model=mlp on the CPU, and not {name} on "
+                f"{devices[place]}. Set inference=auto."
+            )
+        if (name, place) not in self._runners:
+            replica = _Replica(self._model, self._locker, devices[place], name, call)
+            self._runners[name, place] = _native.BatchRunner(
+                inputs, outputs, self._options.max_batch, replica
+            )
+            self.choices[f"{name}: torch on {devices[place]}"] = None
+        return self._runners[name, place]
+
+
+def _call_method(
+    path: str, method: str, layout: Layout, model: nn.ModuleDict, inputs: Tensors
+) -> Tensors:
+    module = model.get_submodule(path)
+    call = module if method == "forward" else getattr(module, method)  # hooks run on a plain call
+    return {"output": call(layout.nest(inputs))}
+
+
+class _Replica:
+    """A copy of the model that follows the locker. Its BatchRunner makes one call at a time."""
+
+    def __init__(
+        self,
+        model: nn.ModuleDict,
+        locker: _native.ModelLocker,
+        device: torch.device,
+        name: str,
+        call: ModelCall,
+    ) -> None:
+        self._model = copy.deepcopy(model).to(device).eval().requires_grad_(False)
+        self._tensors = self._model.state_dict()
+        self._locker, self._device, self._name, self._call = locker, device, name, call
+        self._version = 0
+
+    @torch.no_grad()
+    def __call__(self, inputs: Arrays, outputs: Arrays) -> None:
+        if self._locker.version != self._version:
+            self._version, weights = self._locker.latest()
+            for name, array in weights.items():
+                self._tensors[name].copy_(torch.from_numpy(array))
+        results = self._call(self._model, to_tensors(inputs, self._device))
+        for name, target in outputs.items():
+            found = tuple(results[name].shape) if name in results else "nothing"
+            if found != target.shape:
+                raise ValueError(f"{self._name} should give {name} {target.shape}, not {found}")
+            torch.from_numpy(target).copy_(results[name])
+
+
+def to_tensors(arrays: Arrays, device: torch.device) -> Tensors:
+    """On the CPU these share the arrays' memory."""
+    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}

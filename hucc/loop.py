@@ -1,0 +1,200 @@
+"""The one training loop: learn, evaluate, log, checkpoint, stop."""
+
+import logging
+import math
+import time
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import torch
+
+from hucc.checkpoint import Checkpoints
+from hucc.display import Display
+from hucc.errors import ActorError, DivergedError, HuccError
+from hucc.evaluation import run_evaluation
+from hucc.inference import to_tensors
+from hucc.recorder import Averages, Recorder
+from hucc.replay.batch import Batch
+from hucc.setup import TrainingSetup
+from hucc_launch.signals import StopRequest
+
+log = logging.getLogger(__name__)
+
+# After a request to stop, how long an actor gets to finish its step.
+_PATIENCE_S = 3.0
+_DIVERGED = "Training has diverged, and this state is not saved. Try a lower optim.lr."
+
+
+@dataclass
+class Counters:
+    """The loop's own part of a checkpoint."""
+
+    updates: int = 0
+    time_s: float = 0.0  # of training, over all attempts
+    logged_step: int = 0
+    logged_time_s: float = 0.0
+    evaluated_step: int = 0
+    evaluated_updates: int = -1
+    scores: dict[str, float] = field(default_factory=dict)  # the last evaluation's
+
+
+class Loop:
+    def __init__(self, setup: TrainingSetup, run_dir: Path, stop: StopRequest) -> None:
+        self._setup, self._config, self._actors = setup, setup.config, setup.actors
+        self._run_dir, self._stop = run_dir, stop
+        self._counters, self._averages = Counters(), Averages()
+        self._checkpoints = Checkpoints(run_dir, setup.replay)
+        self._display = Display(self._config.max_steps, setup.agent.step_unit)
+
+    def run(self) -> dict[str, float] | None:
+        """Trains from the newest checkpoint. Returns the final scores, or None if interrupted."""
+        with ExitStack() as stack:
+            stack.enter_context(closing(self._checkpoints))
+            self._recorder = stack.enter_context(closing(Recorder(self._run_dir, self._resume())))
+            self._last_tick = self._last_save = time.monotonic()
+            try:
+                with self._display:
+                    reason = self._train()
+            except ActorError:
+                self._save(paused=False)  # the learner's work is sound
+                raise
+            self._save(paused=self._pause())
+        where = f"at {self._steps:,} {self._setup.agent.step_unit}, {self._counters.time_s:.1f} s"
+        if reason is None:
+            log.info("Interrupted and saved %s.", where)
+            return None
+        metric = self._setup.agent.objective.metric
+        log.info("Done %s (%s): %s %g", where, reason, metric, self._counters.scores[metric])
+        return {"step": self._steps, "time": self._counters.time_s} | self._counters.scores
+
+    @property
+    def _steps(self) -> int:
+        return self._actors.progress.steps
+
+    def _resume(self) -> int | None:
+        if (state := self._checkpoints.open()) is None:
+            return None
+        log.info("Resuming from step %s.", f"{state['step']:,}")
+        self._setup.load_state_dict(state)
+        self._counters, self._averages = Counters(**state["counters"]), Averages(state["averages"])
+        return self._steps
+
+    def _train(self) -> str | None:
+        """Returns why training ended, or None if it was interrupted.
+
+        A turn is one update or, in lockstep, one round of the actors. A checkpoint falls between
+        turns, and all that is due is worked out from the counters: so a resumed run takes the
+        turns that an unbroken one would.
+        """
+        config, counters = self._config, self._counters
+        while not self._stop:
+            self._tick()
+            self._display.show(self._steps, {})
+            reason = self._reason_to_end()
+            if reason and self._scores_are_current():
+                return reason
+            if reason or self._crossed(config.eval.interval, counters.evaluated_step):
+                self._evaluate()
+                continue
+            if self._crossed(config.log.interval, counters.logged_step):
+                self._record({})
+            if time.monotonic() - self._last_save >= config.checkpoint.interval_s:
+                self._save(paused=self._pause())
+
+            self._actors.resume()
+            if batch := self._actors.next_batch(self._out_of_patience):
+                self._learn(batch)
+        return None
+
+    def _learn(self, batch: Batch) -> None:
+        setup = self._setup
+        weights = torch.from_numpy(batch.weights).to(setup.device)
+        update = setup.learner.update(to_tensors(batch.data, setup.device), weights)
+        for name, value in update.metrics.items():
+            if not math.isfinite(value):
+                shown = "NaN" if math.isnan(value) else value
+                where = f"step {self._steps:,}, update {self._counters.updates + 1:,}"
+                raise DivergedError(f"train/{name} became {shown} at {where}. {_DIVERGED}")
+            self._averages.add(f"train/{name}", value)
+        if update.priorities is not None:
+            setup.replay.update_priorities(batch.ids, update.priorities.numpy(force=True))
+        self._counters.updates += 1
+        if self._counters.updates % self._config.actors.sync_interval == 0:
+            self._actors.weights.publish()
+
+    def _evaluate(self) -> None:
+        setup, counters = self._setup, self._counters
+        if not self._pause():
+            return
+        self._tick()
+        scores = run_evaluation(
+            setup.evaluate, setup.policy, setup.eval_envs, self._config, lambda: bool(self._stop)
+        )
+        self._last_tick = time.monotonic()  # training was paused
+        if scores is None:
+            return
+        if (metric := setup.agent.objective.metric) not in scores:
+            raise HuccError(f"The evaluation should return {metric}, but gave {list(scores)}.")
+        counters.scores = scores
+        counters.evaluated_step, counters.evaluated_updates = self._steps, counters.updates
+        self._record(scores)
+
+    def _record(self, scores: dict[str, float]) -> None:
+        counters, step = self._counters, self._steps
+        self._count_episodes()
+        values = {"time": counters.time_s, **self._averages.take(), **scores}
+        values |= {"train/updates": counters.updates, "replay/size": len(self._setup.replay)}
+        if step > counters.logged_step:
+            elapsed_s = counters.time_s - counters.logged_time_s
+            values["speed/steps_per_s"] = (step - counters.logged_step) / max(elapsed_s, 1e-9)
+        counters.logged_step, counters.logged_time_s = step, counters.time_s
+        self._recorder.write(step, values)
+        self._display.show(step, values)
+
+    def _save(self, paused: bool) -> None:
+        if not all(parameter.isfinite().all() for parameter in self._setup.model.parameters()):
+            raise DivergedError(f"A weight became NaN by step {self._steps:,}. {_DIVERGED}")
+        self._tick()
+        self._count_episodes()
+        self._recorder.sync()
+        own = {"counters": asdict(self._counters), "averages": self._averages.sums}
+        self._checkpoints.save(self._steps, self._setup.state_dict(paused) | own)
+        self._last_save = time.monotonic()
+
+    def _count_episodes(self) -> None:
+        count, total_return, total_length = self._actors.progress.take_episodes()
+        self._averages.add("train/episode_return", total_return, count)
+        self._averages.add("train/episode_length", total_length, count)
+
+    def _reason_to_end(self) -> str | None:
+        config, objective = self._config, self._setup.agent.objective
+        score, goal = self._counters.scores.get(objective.metric), config.stop_at_return
+        if goal is not None and score is not None and objective.reaches(score, goal):
+            return "stop_at_return"
+        if self._steps >= config.max_steps:
+            return "max_steps"
+        if config.max_time_s is not None and self._counters.time_s >= config.max_time_s:
+            return "max_time_s"
+        return None
+
+    def _scores_are_current(self) -> bool:
+        counters = self._counters
+        return (counters.evaluated_step, counters.evaluated_updates) == (
+            self._steps,
+            counters.updates,
+        )
+
+    def _crossed(self, interval: int | None, last_step: int) -> bool:
+        return interval is not None and self._steps // interval > last_step // interval
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        self._counters.time_s += now - self._last_tick
+        self._last_tick = now
+
+    def _pause(self) -> bool:
+        return self._actors.pause(self._out_of_patience)
+
+    def _out_of_patience(self) -> bool:
+        return self._stop.age_s > _PATIENCE_S

@@ -1,0 +1,1 @@
+"""Network blocks, the nested model dict, and its optimisers."""

@@ -1,0 +1,53 @@
+"""Any observation as a vector of floats."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from torch import Tensor, nn
+
+from hucc.spaces import Layout
+
+
+class Encoding(NamedTuple):
+    """Numbers are scaled. Categories, which have `classes`, become one-hot, element by element."""
+
+    scale: float = 1.0
+    classes: tuple[int, ...] = ()
+    starts: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, space: Space[Any]) -> "Encoding":
+        if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            return cls(1.0, tuple(np.ravel(sizes).tolist()), tuple(np.ravel(space.start).tolist()))
+        pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8
+        return cls(1 / 255 if pixels and np.all(space.high == 255) else 1.0)  # type: ignore[attr-defined]
+
+    def apply(self, values: Tensor) -> Tensor:
+        if values.dim() != 2:
+            values = values.reshape(len(values), -1)
+        if self.classes:
+            parts = zip(values.unbind(1), self.classes, self.starts, strict=True)
+            hot = [nn.functional.one_hot(part - start, size) for part, size, start in parts]
+            return torch.cat(hot, 1).float()
+        return values.float() if self.scale == 1 else values.float() * self.scale
+
+
+class Encoder:
+    """Encodes the arrays of an observation and joins them, in the order of its space."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        self.layout = Layout(space)
+        self.encodings = {name: Encoding.of(leaf.space) for name, leaf in self.layout.leaves.items()}
+        self.width = sum(
+            sum(encoding.classes) or math.prod(self.layout.fields[name].shape)
+            for name, encoding in self.encodings.items()
+        )
+
+    def __call__(self, observation: Any) -> Tensor:
+        flat = self.layout.flatten(observation)
+        parts = [encoding.apply(flat[name]) for name, encoding in self.encodings.items()]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, 1)

@@ -1,0 +1,60 @@
+"""The model dict, nested to any depth, and optimisers nested the same way."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+from torch import nn
+
+from hucc.errors import ConfigError, suggest
+from hucc.models.config import ModelConfig
+from hucc.models.optim import OptimConfig
+from hucc.schema import PerModule
+from hucc.spaces import Spaces
+
+SpacesTree: TypeAlias = Mapping[str, "Spaces | SpacesTree"]
+
+
+def build_model(config: ModelConfig, spaces: SpacesTree, key: str = "model") -> nn.ModuleDict:
+    _check_names(config, spaces, key)
+    model = nn.ModuleDict()
+    for name, inner in spaces.items():
+        if isinstance(inner, Spaces):
+            model[name] = config.at(name).build(inner)
+        else:
+            model[name] = build_model(config.at(name), inner, f"{key}.{name}")
+    return model
+
+
+def build_optimizers(
+    config: OptimConfig, model: nn.ModuleDict, key: str = "optim"
+) -> dict[str, Any]:
+    """One for each module that has something to learn."""
+    _check_names(config, dict(model.items()), key)
+    optimizers: dict[str, Any] = {}
+    for name, module in model.items():
+        if type(module) is nn.ModuleDict:
+            optimizers[name] = build_optimizers(config.at(name), module, f"{key}.{name}")
+        elif parameters := [p for p in module.parameters() if p.requires_grad]:
+            optimizers[name] = config.at(name).build(parameters)
+    return optimizers
+
+
+def leaves(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """(dotted path, leaf) for a model dict, or for any tree that follows one."""
+    for name, inner in tree.items():
+        if _nests(inner):
+            yield from leaves(inner, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", inner
+
+
+def _nests(node: object) -> bool:
+    return isinstance(node, Mapping) or type(node) is nn.ModuleDict
+
+
+def _check_names(config: PerModule, tree: Mapping[str, Any], key: str) -> None:
+    for name, inner in config.modules.items():
+        if name not in tree:
+            raise ConfigError(f"{key}.{name}: the agent has no such module. {suggest(name, tree)}")
+        if not _nests(tree[name]):
+            _check_names(inner, {}, f"{key}.{name}")

@@ -1,0 +1,87 @@
+"""A trained agent that acts on Gymnasium's observations."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import nn
+
+from hucc.agents.base import Agent
+from hucc.checkpoint import newest_checkpoint, read_checkpoint
+from hucc.config import Config, parse_config
+from hucc.devices import resolve_device
+from hucc.errors import HuccError
+from hucc.inference import Tensors, to_tensors
+from hucc.models.tree import build_model
+from hucc.spaces import Array, Arrays, Spaces, rebuild_space
+
+
+class Policy:
+    """Acts greedily on a batch of observations, as Gymnasium's vector envs give and take them."""
+
+    def __init__(self, agent: Agent, model: nn.ModuleDict) -> None:
+        self.model = model
+        self._agent = agent
+        self._rows: int | None = None
+        self._initial_state: Tensors = {}
+        self._state: Tensors = {}
+
+    @torch.no_grad()
+    def __call__(self, observations: Any) -> Array:
+        arrays = self._checked(observations)
+        device = next(self.model.parameters()).device
+        if (rows := len(next(iter(arrays.values())))) != self._rows:
+            self._rows = rows
+            self._state = self._initial_state = to_tensors(self._agent.initial_state(rows), device)
+        observation = self._agent.layout.nest(to_tensors(arrays, device))
+        decision = self._agent.greedy(self.model, observation, self._state)
+        self._state = {**self._state, **decision.state}
+        return decision.action.numpy(force=True)
+
+    def reset(self, ended: ArrayLike | None = None) -> None:
+        """Clears the recurrent state: of every env, or of those where `ended` is true."""
+        if ended is None:
+            self._rows = None
+            return
+        for name, initial in self._initial_state.items():
+            rows = torch.as_tensor(np.asarray(ended, bool), device=initial.device)
+            rows = rows.reshape(-1, *[1] * (initial.dim() - 1))
+            self._state = {**self._state, name: torch.where(rows, initial, self._state[name])}
+
+    def _checked(self, observations: Any) -> Arrays:
+        layout = self._agent.layout
+        try:
+            flat = layout.flatten(observations)
+        except (KeyError, IndexError, TypeError) as error:
+            raise ValueError(f"observations should be a batch of {layout.space}") from error
+        arrays = {name: np.array(flat[name], field.dtype) for name, field in layout.fields.items()}
+        for name, array in arrays.items():
+            shape = layout.fields[name].shape
+            if array.ndim == 0 or array.shape[1:] != shape:
+                raise ValueError(
+                    f"{name} should have the shape {('batch', *shape)}, not {array.shape}. "
+                    "A single observation needs a leading axis of one."
+                )
+        return arrays
+
+
+def load_policy(run_dir: str | os.PathLike[str], device: str = "cpu") -> Policy:
+    """The policy of a run's newest checkpoint, or of one checkpoint file."""
+    return load_trained(Path(run_dir), device)[0]
+
+
+def load_trained(source: Path, device: str) -> tuple[Policy, Config, int]:
+    """The policy, its run's config, and the step at which it was saved."""
+    path = source if source.is_file() else newest_checkpoint(source)
+    if path is None:
+        raise HuccError(f"{source} has no checkpoint. Name a run folder: it holds checkpoints/.")
+    state = read_checkpoint(path, "config", "spaces", "model", "step")
+    config = parse_config(state["config"])
+    agent = config.agent.build(Spaces(*map(rebuild_space, state["spaces"])))
+    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
+        model = build_model(config.model, agent.model_spaces())
+    model.load_state_dict(state["model"])
+    return Policy(agent, model.to(resolve_device(device)).eval()), config, state["step"]

@@ -1,0 +1,1 @@
+"""The replay: its settings, its public face, and its copy on disk."""

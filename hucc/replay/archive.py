@@ -1,0 +1,125 @@
+"""A replay's copy on disk: append-only chunks, written in the background as they fill.
+
+Rows never change once stored, so a checkpoint need only write the rows since the last chunk, and
+the priorities.
+"""
+
+import logging
+import os
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from hucc import _native
+from hucc.storage import read_arrays, write_arrays
+from hucc_launch.errors import one_line
+
+log = logging.getLogger(__name__)
+
+CHUNK_BYTES = 64 << 20
+_POLL_S = 0.25
+
+
+class ReplayArchive:
+    def __init__(self, replay: _native.Replay, folder: Path) -> None:
+        self._replay = replay
+        self._folder = folder
+        # Items first, so that every step that a saved item covers is saved after it.
+        self._rings = {"items": replay.items, "steps": replay.steps}
+        self._chunks: dict[str, list[dict[str, Any]]] = {name: [] for name in self._rings}
+        self._protected: set[str] = set()  # files that a checkpoint names
+        self._lock = threading.Lock()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._keep_up, name="replay archive", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._thread.is_alive():
+            self._thread.join()
+
+    def save(self) -> dict[str, Any]:
+        """Writes the tail, and returns what a checkpoint must hold to bring all of it back."""
+        with self._lock:
+            state: dict[str, Any] = {
+                "index": self._replay.save_index(),
+                "inserted": self._replay.inserted,
+                "sampled": self._replay.sampled,
+                "rings": {},
+            }
+            for name, ring in self._rings.items():
+                end = ring.bounds()[1]
+                while self._write_chunk(name, end, whole_only=False):
+                    pass
+                state["rings"][name] = {"end": end, "chunks": list(self._chunks[name])}
+            self._protected |= files_of(state["rings"])
+            return state
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, ring in self._rings.items():
+            saved = state["rings"][name]
+            self._chunks[name] = chunks = list(saved["chunks"])
+            ring.restart_at(chunks[0]["first"] if chunks else saved["end"])
+            for chunk in chunks:
+                ring.append(read_arrays(self._folder / chunk["file"]))
+        index = state["index"]
+        self._replay.restore_index(
+            index["first"].item(), index["masses"], index["largest_mass"].item(), index["rng"]
+        )
+        self._replay.count(state["inserted"], state["sampled"])
+
+    def keep_only(self, files: Iterable[str]) -> None:
+        """Deletes the chunks that are neither among these nor still in the replay."""
+        with self._lock:
+            self._protected = set(files)
+            self._delete_unused()
+
+    def _keep_up(self) -> None:
+        try:
+            while not self._closing.wait(_POLL_S):
+                while not self._closing.is_set() and self._write_whole_chunks():
+                    pass
+        except OSError as error:
+            log.warning("The replay will be saved only at checkpoints: %s", one_line(error))
+
+    def _write_whole_chunks(self) -> bool:
+        with self._lock:
+            wrote = [
+                self._write_chunk(name, ring.bounds()[1], whole_only=True)
+                for name, ring in self._rings.items()
+            ]
+            if any(wrote):
+                self._delete_unused()
+            return any(wrote)
+
+    def _write_chunk(self, name: str, end: int, whole_only: bool) -> bool:
+        ring, chunks = self._rings[name], self._chunks[name]
+        oldest = ring.bounds()[0]
+        chunks[:] = [chunk for chunk in chunks if chunk["end"] > oldest]
+        first = chunks[-1]["end"] if chunks else oldest
+        size = max(1, CHUNK_BYTES // max(1, ring.row_bytes))
+        if ring.row_bytes == 0 or end - first < (size if whole_only else 1):
+            return False
+
+        copied_from, rows = ring.copy(first, min(first + size, end))
+        if copied_from > first:  # the actors have overtaken us, and all before is evicted
+            chunks.clear()
+        count = len(next(iter(rows.values())))
+        # A resumed run fills the same ids anew, so the ids alone would not name a file.
+        file = f"{name}-{copied_from:015d}-{os.urandom(4).hex()}.npz"
+        write_arrays(self._folder / file, rows)
+        chunks.append({"file": file, "first": copied_from, "end": copied_from + count})
+        return True
+
+    def _delete_unused(self) -> None:
+        live = {chunk["file"] for chunks in self._chunks.values() for chunk in chunks}
+        for path in self._folder.glob("*"):
+            if path.name not in live and path.name not in self._protected:
+                path.unlink(missing_ok=True)
+
+
+def files_of(rings: dict[str, Any]) -> set[str]:
+    return {chunk["file"] for ring in rings.values() for chunk in ring["chunks"]}

@@ -1,0 +1,24 @@
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from hucc.schema import Count, NotNegative, Positive, Section, Whole
+
+
+class ReplayConfig(Section):
+    capacity: Annotated[Count, Field(le=2**36)]
+    batch_size: Count
+    warmup: Whole
+    samples_per_insert: Positive | None
+    alpha: NotNegative
+    beta: NotNegative
+    prefetch: Annotated[Whole, Field(le=1024)]
+
+    @model_validator(mode="after")
+    def _batch_fits(self) -> Self:
+        if self.batch_size > self.capacity:
+            raise ValueError(
+                f"replay.batch_size: {self.batch_size} is more than replay.capacity, "
+                f"{self.capacity}. Lower the one or raise the other."
+            )
+        return self

@@ -1,0 +1,186 @@
+"""From a config to everything that a run needs."""
+
+import logging
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from hucc import _native
+from hucc.actors import ActorPool
+from hucc.agents.base import Agent, Learner
+from hucc.config import Config, ConfigLike, parse_config
+from hucc.devices import learner_threads, resolve_device
+from hucc.envs.vector import VectorEnv
+from hucc.errors import ConfigError
+from hucc.evaluation import Evaluate, build_eval_envs, evaluation_function
+from hucc.models.tree import build_model, build_optimizers, leaves
+from hucc.policy import Policy
+from hucc.replay.writers import build_replay
+from hucc.seeding import derive_seed, random_state, restore_random_state, seed_globals
+from hucc.spaces import describe_space
+
+__all__ = ["TrainingSetup", "setup_training"]
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(repr=False, eq=False)
+class TrainingSetup:
+    """The parts of a run. Close it, or use it in a `with`, to end its threads and envs."""
+
+    config: Config
+    device: torch.device  # the learner's
+    envs: list[VectorEnv]  # one an actor thread
+    eval_envs: VectorEnv
+    agent: Agent
+    model: nn.ModuleDict
+    optimizers: dict[str, Any]  # nested as the model is
+    learner: Learner
+    replay: _native.Replay
+    actors: ActorPool
+    evaluate: Evaluate  # assign another to replace it
+    _resources: ExitStack = field(default_factory=ExitStack)
+
+    @property
+    def policy(self) -> Policy:
+        """Acts greedily with the learner's own weights."""
+        return Policy(self.agent, self.model)
+
+    def state_dict(self, paused: bool) -> dict[str, Any]:
+        """All but the replay. `paused` says that the actors are between steps."""
+        return {
+            "config": self.config.to_dict(),
+            "spaces": [describe_space(space) for space in self.agent.spaces],
+            "model": self.model.state_dict(),
+            "optimizers": {path: each.state_dict() for path, each in leaves(self.optimizers)},
+            "learner": self.learner.state_dict(),
+            "actors": self.actors.state_dict(paused),
+            "random": random_state(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        for path, optimizer in leaves(self.optimizers):
+            optimizer.load_state_dict(state["optimizers"][path])
+        self.learner.load_state_dict(state["learner"])
+        if not self.actors.load_state_dict(state["actors"]):
+            log.info("The envs start new episodes.")
+        restore_random_state(state["random"])
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return "\n".join(_describe(self))
+
+
+def setup_training(cfg: ConfigLike) -> TrainingSetup:
+    """Builds a run from what Hydra or `hucc.compose` composed, or from a nested dict.
+
+    It seeds the global generators and sets torch's number of threads. Nothing runs yet.
+    """
+    config = parse_config(cfg)
+    device = resolve_device(config.device)
+    evaluate = evaluation_function(config)
+    seed_globals(config.seed)
+
+    with ExitStack() as resources:
+
+        def closing(envs: VectorEnv) -> VectorEnv:
+            resources.callback(envs.close)
+            return envs
+
+        eval_envs = closing(build_eval_envs(config))
+        agent = config.agent.build(eval_envs.spaces)
+        seed_globals(config.seed)  # again, so that the weights don't depend on the envs' draws
+        model = build_model(config.model, agent.model_spaces()).to(device)
+        _configure_torch(config, model, device)
+        optimizers = build_optimizers(config.optim, model)
+        replay = _build_replay(config, agent)
+        size = config.actors.envs_per_thread
+        envs = [closing(config.env.build(size)) for _ in range(config.actors.threads)]
+        actors = ActorPool(config, agent, envs, model, replay)
+        resources.callback(actors.close)
+        learner = agent.learner(model, optimizers)
+        setup = TrainingSetup(
+            config=config,
+            device=device,
+            envs=envs,
+            eval_envs=eval_envs,
+            agent=agent,
+            model=model,
+            optimizers=optimizers,
+            learner=learner,
+            replay=replay,
+            actors=actors,
+            evaluate=evaluate,
+            _resources=resources.pop_all(),
+        )
+    for line in _describe(setup):
+        log.info(line)
+    return setup
+
+
+def _build_replay(config: Config, agent: Agent) -> _native.Replay:
+    layout = agent.writer().layout(agent.layout.fields, agent.action_fields | agent.extra_fields())
+    seed = derive_seed(config.seed, "replay")
+    try:
+        return build_replay(config.replay, layout, config.actors.envs, seed)
+    except MemoryError:
+        raise ConfigError(
+            f"replay.capacity: {config.replay.capacity:,} items don't fit in memory. Lower it."
+        ) from None
+
+
+def _configure_torch(config: Config, model: nn.Module, device: torch.device) -> None:
+    threads = learner_threads(_parameters(model), config.actors.threads)
+    # Sums depend on the number of threads, so a deterministic run doesn't take it from the node.
+    torch.set_num_threads(config.learner.threads or (1 if config.deterministic else threads))
+    if config.deterministic and device.type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+
+
+def _parameters(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def _describe(setup: TrainingSetup) -> list[str]:
+    config, replay = setup.config, setup.config.replay
+    action = setup.agent.spaces.action
+    shapes = ", ".join(f"{name} {f.dtype}{list(f.shape)}" for name, f in setup.agent.layout.fields.items())
+    megabytes = replay.capacity * (setup.replay.items.row_bytes + setup.replay.steps.row_bytes) / 1e6
+    drawn = f"prioritized (alpha {replay.alpha:g}, beta {replay.beta:g})" if replay.alpha else "uniform"
+    ratio = replay.samples_per_insert
+    rows = [
+        ("env", f"{getattr(config.env, 'id', config.env.kind)}: {shapes}; actions {action}"),
+        ("agent", config.agent.kind),
+        *(
+            ("model", f"{path}: {module}, {_parameters(module):,} parameters")
+            for path, module in leaves(setup.model)
+        ),
+        ("learner", f"device {setup.device}, torch threads {torch.get_num_threads()}"),
+        (
+            "actors",
+            f"threads {config.actors.threads} x envs {config.actors.envs_per_thread}"
+            + (", in lockstep with the learner" if config.deterministic else ""),
+        ),
+        ("inference", "; ".join(setup.actors.inference.choices)),
+        ("replay", f"{drawn}, capacity {replay.capacity:,} ({megabytes:,.0f} MB)"),
+        (
+            "sampling",
+            f"batch {replay.batch_size}, warm-up {replay.warmup:,}, prefetch "
+            f"{setup.actors.prefetch}, samples per insert {f'{ratio:g}' if ratio else 'not held'}",
+        ),
+    ]
+    return [f"{label:<10}{text}" for label, text in rows]

@@ -1,0 +1,129 @@
+"""Gymnasium's spaces as the core's flat, named fields, and back."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+
+from hucc.errors import ConfigError
+
+Array = NDArray[Any]
+Arrays = dict[str, Array]
+_CATEGORICAL = (spaces.Discrete, spaces.MultiDiscrete)
+
+
+class Field(NamedTuple):
+    shape: tuple[int, ...]  # of one row
+    dtype: str
+
+    @classmethod
+    def of_rows(cls, rows: Array) -> "Field":
+        return cls(rows.shape[1:], rows.dtype.name)
+
+
+Fields = dict[str, Field]
+
+
+class Spaces(NamedTuple):
+    """What an env, or one module of a model, takes in and puts out."""
+
+    observation: Space[Any]
+    action: Space[Any]
+
+
+class Leaf(NamedTuple):
+    path: tuple[str | int, ...]
+    space: Space[Any]
+
+
+class Layout:
+    """A field for each array of a space: `obs` alone, or `obs.position`, `obs.0` and so on.
+
+    Floats are float32 and categories int64, whatever the space says.
+    """
+
+    def __init__(self, space: Space[Any], root: str = "obs") -> None:
+        self.space = space
+        found = list(_leaves(space, ()))
+        self.leaves = {".".join(map(str, (root, *leaf.path))): leaf for leaf in found}
+        if len(self.leaves) < len(found):
+            raise ConfigError(f"env: two keys of {space} are the same once joined by dots.")
+        self.fields: Fields = {name: _field(leaf.space) for name, leaf in self.leaves.items()}
+
+    def flatten(self, value: Any) -> dict[str, Any]:
+        flat = {}
+        for name, leaf in self.leaves.items():
+            part = value
+            for key in leaf.path:
+                part = part[key]
+            flat[name] = part
+        return flat
+
+    def nest(self, flat: Mapping[str, Any]) -> Any:
+        """The structure that Gymnasium gives: an array, or dicts and tuples of them."""
+        return _nested(self.space, (flat[name] for name in self.leaves))
+
+
+def describe_space(space: Space[Any]) -> dict[str, Any]:
+    """Plain values and arrays, for a checkpoint."""
+    match space:
+        case spaces.Dict():
+            return {"type": "Dict", "parts": {k: describe_space(s) for k, s in space.items()}}
+        case spaces.Tuple():
+            return {"type": "Tuple", "parts": [describe_space(part) for part in space]}
+        case spaces.Box():
+            return {"type": "Box", "low": space.low, "high": space.high}
+        case spaces.Discrete():
+            return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+        case spaces.MultiDiscrete():
+            return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
+    return {"type": "MultiBinary", "shape": space.shape}
+
+
+def rebuild_space(saved: Mapping[str, Any]) -> Space[Any]:
+    match saved["type"]:
+        case "Dict":  # from pairs, which keep their order
+            return spaces.Dict([(key, rebuild_space(s)) for key, s in saved["parts"].items()])
+        case "Tuple":
+            return spaces.Tuple(map(rebuild_space, saved["parts"]))
+        case "Box":
+            return spaces.Box(saved["low"], saved["high"], dtype=saved["low"].dtype)
+        case "Discrete":
+            return spaces.Discrete(saved["n"], start=saved["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(saved["nvec"], start=saved["start"])
+    return spaces.MultiBinary(saved["shape"])
+
+
+def _leaves(space: Space[Any], path: tuple[str | int, ...]) -> Iterator[Leaf]:
+    if isinstance(space, spaces.Dict):
+        for key, part in space.items():
+            yield from _leaves(part, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space):
+            yield from _leaves(part, (*path, index))
+    elif isinstance(space, (spaces.Box, spaces.MultiBinary, *_CATEGORICAL)):
+        yield Leaf(path, space)
+    else:
+        raise ConfigError(
+            f"env: a {type(space).__name__} space has no fixed shape. Turn it into a Box, "
+            "Discrete, Dict or Tuple with a wrapper in env.wrappers."
+        )
+
+
+def _field(space: Space[Any]) -> Field:
+    assert space.shape is not None
+    if isinstance(space, _CATEGORICAL):
+        return Field(space.shape, "int64")
+    dtype = np.dtype(space.dtype)
+    return Field(space.shape, "float32" if dtype.kind == "f" else dtype.name)
+
+
+def _nested(space: Space[Any], values: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _nested(part, values) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_nested(part, values) for part in space)
+    return next(values)

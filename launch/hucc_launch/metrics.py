@@ -1,0 +1,60 @@
+"""metrics.jsonl: a flat JSON object a line, with steps that only rise."""
+
+import json
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hucc_launch.files import write_text
+
+FILE_NAME = "metrics.jsonl"
+
+
+def read_metrics(run_dir: Path) -> list[dict[str, Any]]:
+    """Every whole line. One that is being written, or that a crash cut short, is passed over."""
+    try:
+        lines = (run_dir / FILE_NAME).read_bytes().splitlines()
+    except FileNotFoundError:
+        return []
+    rows = []
+    for line in lines:
+        try:
+            row = json.loads(line)
+        except ValueError:
+            continue
+        if isinstance(row, dict) and "step" in row:
+            rows.append(row)
+    return rows
+
+
+class MetricsFile:
+    """Appends to a run's metrics, having dropped those past the step that it resumes from."""
+
+    def __init__(self, run_dir: Path, resume_step: int | None) -> None:
+        rows = [] if resume_step is None else read_metrics(run_dir)
+        rows = [row for row in rows if row["step"] <= resume_step]
+        path = run_dir / FILE_NAME
+        write_text(path, "".join(map(_line, rows)))
+        self._file = path.open("ab", buffering=0)
+        self._last = rows[-1] if rows else {}
+
+    def write(self, step: int, values: Mapping[str, float]) -> None:
+        """Values for the last line's step join that line, so that each step appears once."""
+        row = {"step": step} | {k: v if math.isfinite(v) else None for k, v in values.items()}
+        if self._last.get("step") == step:
+            self._file.truncate(self._file.seek(0, os.SEEK_END) - len(_line(self._last)))
+            row = self._last | row
+        self._file.write(_line(row).encode())
+        self._last = row
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def _line(row: Mapping[str, Any]) -> str:
+    return json.dumps(row) + "\n"  # ASCII, so its length is its size

@@ -1,0 +1,49 @@
+"""Turns Ctrl-C and a scheduler's warnings into a request to stop at the next safe point."""
+
+import signal
+import threading
+import time
+from types import FrameType
+from typing import Any, NoReturn, Self
+
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+# A second Ctrl-C this long after the first quits at once. A quicker one is taken for a bounce.
+_FORCE_AFTER_S = 3.0
+
+
+class StopRequest:
+    """Catches the signals while it is entered. Off the main thread it catches none."""
+
+    def __init__(self) -> None:
+        self.signal: signal.Signals | None = None
+        self._since = 0.0
+        self._previous: dict[signal.Signals, Any] = {}
+
+    def __bool__(self) -> bool:
+        return self.signal is not None
+
+    @property
+    def age_s(self) -> float:
+        return time.monotonic() - self._since if self else 0.0
+
+    def __enter__(self) -> Self:
+        if threading.current_thread() is threading.main_thread():
+            self._previous = {number: signal.signal(number, self._note) for number in _SIGNALS}
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+    def pass_on(self) -> NoReturn:
+        """Once all is saved, lets the handler that was there before act, such as submitit's."""
+        assert self.signal is not None
+        if callable(previous := self._previous[self.signal]):
+            previous(self.signal, None)
+        raise SystemExit(128 + self.signal)
+
+    def _note(self, number: int, frame: FrameType | None) -> None:
+        if not self:
+            self.signal, self._since = signal.Signals(number), time.monotonic()
+        elif number == signal.SIGINT and self.age_s > _FORCE_AFTER_S:
+            raise KeyboardInterrupt

@@ -1,0 +1,74 @@
+cmake_minimum_required(VERSION 3.21)
+project(hucc LANGUAGES NONE)
+
+set(compiler_remedy "Install GCC 11+ or Clang 14+ (apt install g++, xcode-select --install, \
+conda install cxx-compiler or module load gcc), or name one in CXX.")
+include(CheckLanguage)
+check_language(CXX)
+if(NOT CMAKE_CXX_COMPILER)
+  unset(CMAKE_CXX_COMPILER CACHE)
+  message(FATAL_ERROR "hucc needs a C++20 compiler and found none. ${compiler_remedy}")
+endif()
+enable_language(CXX)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11)
+  message(FATAL_ERROR "GCC ${CMAKE_CXX_COMPILER_VERSION} is too old for hucc. ${compiler_remedy}")
+endif()
+
+option(HUCC_WERROR "Treat warnings as errors" "$ENV{HUCC_WERROR}")
+set(HUCC_SANITIZE "" CACHE STRING "Build the core's tests, not the module, with these sanitizers")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+find_package(Threads REQUIRED)
+
+add_library(hucc_options INTERFACE)
+target_include_directories(hucc_options INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
+# No fused multiply-adds outside the kernels: envs must round as their Python originals do.
+target_compile_options(hucc_options INTERFACE -Wall -Wextra -Wconversion -Wno-sign-conversion
+  -ffp-contract=off -fno-math-errno $<$<BOOL:${HUCC_WERROR}>:-Werror>)
+if(HUCC_SANITIZE)
+  target_compile_options(hucc_options INTERFACE -O1 -g -fsanitize=${HUCC_SANITIZE}
+    -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  target_link_options(hucc_options INTERFACE -fsanitize=${HUCC_SANITIZE})
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS actors/*.cc core/*.cc envs/*.cc nn/*.cc replay/*.cc)
+list(FILTER sources EXCLUDE REGEX "kernels_simd")
+add_library(hucc_core STATIC ${sources})
+target_link_libraries(hucc_core PUBLIC hucc_options Threads::Threads)
+
+# Compiles the kernels for one instruction set. Further arguments are its compiler flags.
+function(add_kernels isa lanes tile_vectors)
+  add_library(kernels_${isa} OBJECT "${PROJECT_SOURCE_DIR}/nn/kernels_simd.cc")
+  target_link_libraries(kernels_${isa} PRIVATE hucc_options)
+  target_compile_definitions(kernels_${isa} PRIVATE
+    HUCC_ISA=${isa} HUCC_LANES=${lanes} HUCC_TILE_VECTORS=${tile_vectors})
+  set_property(SOURCE "${PROJECT_SOURCE_DIR}/nn/kernels_simd.cc"
+    PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
+  target_compile_options(kernels_${isa} PRIVATE ${ARGN})
+  target_sources(hucc_core PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
+endfunction()
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_kernels(avx512 16 4 -mavx512f -mfma)
+  add_kernels(avx2 8 3 -mavx2 -mfma)
+  add_kernels(portable 4 2)
+else()
+  add_kernels(portable 4 4)
+endif()
+
+if(HUCC_SANITIZE)
+  add_subdirectory(tests)
+  return()
+endif()
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cc)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOSTRIP ${bindings})
+target_link_libraries(_native PRIVATE hucc_core)
+install(TARGETS _native LIBRARY DESTINATION hucc)

@@ -1,0 +1,137 @@
+#include "actors/env_actor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <thread>
+
+namespace hucc {
+
+EnvActor::EnvActor(std::shared_ptr<VecEnv> env, std::shared_ptr<Function> policy,
+                   Batch initial_state, std::shared_ptr<Writer> writer,
+                   std::shared_ptr<Progress> progress)
+    : env_(std::move(env)),
+      policy_(std::move(policy)),
+      writer_(std::move(writer)),
+      progress_(std::move(progress)),
+      initial_state_(std::move(initial_state)),
+      state_(initial_state_.spec(), env_->size()),
+      returns_(env_->size()),
+      lengths_(env_->size()),
+      decision_(policy_->outputs(), env_->size()),
+      final_decision_(policy_->outputs(), env_->size()),
+      inputs_(Select(policy_->inputs(), {&env_->buffers()->observation, &state_})),
+      final_inputs_(Select(policy_->inputs(), {&env_->buffers()->final_observation, &state_})),
+      action_(IndexOf(policy_->outputs(), env_->buffers()->action.spec()[0])),
+      packed_inputs_(policy_->inputs(), env_->size()),
+      packed_outputs_(policy_->outputs(), env_->size()) {
+  Require(initial_state_.rows() == env_->size(), "the initial state needs a row for each env");
+  const Spec next_state = WithPrefix("next.", state_.spec());
+  for (std::size_t f = 0; f < next_state.size(); ++f) {
+    if (!Find(decision_.spec(), next_state[f].name)) continue;
+    carried_.emplace_back(IndexOf(decision_.spec(), next_state[f]), f);
+  }
+  writer_->Attach({*env_, state_, decision_, final_decision_});
+}
+
+bool EnvActor::AwaitWork(Seconds timeout) {
+  if (!progress_->spent()) return writer_->AwaitRoom(timeout) && !progress_->spent();
+  std::this_thread::sleep_for(timeout);
+  return false;
+}
+
+void EnvActor::Step() {
+  const std::size_t envs = env_->size();
+  if (!begun_) Begin();
+
+  Enter("choosing actions");
+  policy_->Call(inputs_, decision_.columns(), envs, rng_);
+  Enter("writing to the replay");
+  writer_->RecordDecision();
+
+  Enter("stepping its envs");
+  const std::byte* actions = decision_.At(action_);
+  env_->buffers()->action.Write(0, {&actions, 1}, 0, envs);
+  env_->Step();
+  CountEpisodes();
+
+  Enter("choosing actions");
+  CarryState();
+  if (!timed_out_.empty() && writer_->needs_final_decision()) DecideAtTimeLimits();
+  for (std::size_t env : ended_) state_.Write(env, initial_state_.columns(), env, 1);
+
+  Enter("writing to the replay");
+  writer_->RecordOutcome();
+  progress_->AddSteps(static_cast<std::int64_t>(envs));
+}
+
+void EnvActor::Begin() {
+  Enter("resetting its envs");
+  env_->Reset(rng_.Bits());
+  state_.Write(0, initial_state_.columns(), 0, env_->size());
+  std::ranges::fill(returns_, 0);
+  std::ranges::fill(lengths_, 0);
+  writer_->Clear();
+  begun_ = 1;
+}
+
+void EnvActor::CountEpisodes() {
+  const std::size_t envs = env_->size();
+  const float* reward = env_->reward();
+  int not_finite = 0;
+  for (std::size_t env = 0; env < envs; ++env) {
+    not_finite |= !(std::abs(reward[env]) < INFINITY);
+    returns_[env] += reward[env];
+    ++lengths_[env];
+  }
+  Require(!not_finite, "an env gave a reward that is NaN or infinite");
+
+  ended_.clear();
+  timed_out_.clear();
+  Progress::Episodes episodes;
+  const bool *terminated = env_->terminated(), *truncated = env_->truncated();
+  for (std::size_t env = 0; env < envs; ++env) {
+    if (!terminated[env] && !truncated[env]) continue;
+    ended_.push_back(env);
+    if (!terminated[env]) timed_out_.push_back(env);
+    ++episodes.count;
+    episodes.total_return += std::exchange(returns_[env], 0);
+    episodes.total_length += std::exchange(lengths_[env], 0);
+  }
+  if (episodes.count > 0) progress_->AddEpisodes(episodes);
+}
+
+void EnvActor::CarryState() {
+  for (const auto& [from, to] : carried_) {
+    std::memcpy(state_.At(to), decision_.At(from), state_.rows() * state_.row_bytes(to));
+  }
+}
+
+void EnvActor::DecideAtTimeLimits() {
+  for (std::size_t f = 0; f < final_inputs_.size(); ++f) {
+    Gather(packed_inputs_.At(f), final_inputs_[f], packed_inputs_.row_bytes(f), timed_out_);
+  }
+  policy_->Call(std::as_const(packed_inputs_).columns(), packed_outputs_.columns(),
+                timed_out_.size(), rng_);
+  for (std::size_t i = 0; i < timed_out_.size(); ++i) {
+    packed_outputs_.Read(i, final_decision_.columns(), timed_out_[i], 1);
+  }
+}
+
+bool EnvActor::ListState(StateViews& state) {
+  state.Add("rng", rng_.words());
+  state.AddScalar("begun", begun_);
+  state.Add("returns", std::span(returns_));
+  state.Add("lengths", std::span(lengths_));
+  state.AddBatch("state.", state_);
+  state.AddBatch("observation.", env_->buffers()->observation);
+  writer_->ListState(state);
+  return env_->ListState(state);
+}
+
+void EnvActor::Restart(std::uint64_t seed) {
+  rng_ = Rng(seed);
+  begun_ = 0;
+}
+
+}  // namespace hucc

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "core/function.h"
+
+namespace hucc {
+
+// An epsilon-greedy policy over a Q network.
+//
+// Inputs: the network's, then "epsilon", then the legal mask if there is one.
+// Outputs: "action", "action_value" (its Q) and "value" (the largest legal Q).
+// A dueling network gives (V, A...), and Q = V + mA - mean(mA) with m the mask.
+class EpsilonGreedy : public Function {
+ public:
+  struct Options {
+    bool dueling = false;
+    std::int64_t first_action = 0;
+    std::optional<Field> mask = std::nullopt;  // a byte an action; not zero where legal
+  };
+
+  EpsilonGreedy(std::shared_ptr<Function> network, Options options);
+
+  void Call(Inputs in, Outputs out, std::size_t rows, Rng& rng) override;
+
+ private:
+  template <bool kMasked>
+  void Choose(Inputs in, Outputs out, std::size_t rows, Rng& rng) const;
+
+  const std::shared_ptr<Function> network_;
+  const Options options_;
+  std::size_t width_;    // of the network's output
+  std::size_t actions_;  // how many there are
+  std::vector<float> scores_;
+};
+
+}  // namespace hucc

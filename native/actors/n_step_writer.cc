@@ -1,0 +1,139 @@
+#include "actors/n_step_writer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace hucc {
+namespace {
+
+// Keeps an item with no error in reach of the learner.
+constexpr float kLeastPriority = 1e-6f;
+
+}  // namespace
+
+NStepWriter::NStepWriter(std::shared_ptr<Replay> replay, std::size_t n, double gamma)
+    : replay_(std::move(replay)), n_(n) {
+  Require(n >= 1 && n <= 10'000, "n must be from 1 to 10,000");
+  Require(replay_->options().window == 2, "n-step items have a window of two steps");
+  for (std::size_t k = 0; k <= n; ++k) discounts_.push_back(static_cast<float>(std::pow(gamma, k)));
+}
+
+void NStepWriter::Attach(const Experience& experience) {
+  Require(!env_, "a writer serves one actor");
+  const Replay::Options& options = replay_->options();
+  envs_ = experience.env.size();
+  observation_ = Select(options.step_fields, {&experience.env.buffers()->observation});
+  final_observation_ = Select(options.step_fields, {&experience.env.buffers()->final_observation});
+
+  Spec copied = options.item_fields;
+  std::erase_if(copied, [](const Field& f) { return f.name == "reward" || f.name == "discount"; });
+  const Spec& decided = experience.decision.spec();
+  const bool prioritizes =
+      options.alpha > 0 && Find(decided, "value") && Find(decided, "action_value");
+  if (prioritizes && !Find(copied, "action_value")) copied.push_back(FieldOf<float>("action_value"));
+  copied_ = Select(copied, {&experience.decision, &experience.state});
+
+  const std::size_t rows = CheckedProduct(n_ + 1, envs_);
+  pending_.emplace(copied, rows);
+  returns_.resize(rows);
+  step_ids_.resize(rows);
+  waiting_.resize(envs_);
+  if (prioritizes) {
+    values_ = experience.decision.Column<float>("value");
+    final_values_ = experience.final_decision.Column<float>("value");
+    action_values_ = pending_->Column<float>("action_value");
+  }
+
+  items_.emplace(options.item_fields, rows);
+  item_rewards_ = items_->Column<float>("reward");
+  item_discounts_ = items_->Column<float>("discount");
+  rows_.resize(rows);
+  windows_.resize(2 * rows);
+  priorities_.resize(rows);
+  env_ = &experience.env;
+}
+
+inline void NStepWriter::Emit(std::size_t row, std::int64_t next_step, float discount,
+                              float next_value) {
+  const std::size_t item = finished_++;
+  rows_[item] = row;
+  windows_[2 * item] = step_ids_[row];
+  windows_[2 * item + 1] = next_step;
+  item_rewards_[item] = returns_[row];
+  item_discounts_[item] = discount;
+  if (!values_) return;
+  const float error = returns_[row] + discount * next_value - action_values_[row];
+  priorities_[item] = std::abs(error) + kLeastPriority;
+}
+
+void NStepWriter::RecordDecision() {
+  const std::int64_t first_id = replay_->steps().Append(observation_, 0, envs_);
+  const std::size_t now = RowAt(0), oldest = RowAt(n_);
+  pending_->Write(now, copied_, 0, envs_);
+  for (std::size_t env = 0; env < envs_; ++env) {
+    const std::int64_t id = first_id + static_cast<std::int64_t>(env);
+    step_ids_[now + env] = id;
+    returns_[now + env] = 0;
+    if (waiting_[env] < n_) {
+      ++waiting_[env];
+    } else {
+      Emit(oldest + env, id, discounts_[n_], values_ ? values_[env] : 0);
+    }
+  }
+}
+
+void NStepWriter::RecordOutcome() {
+  const float* reward = env_->reward();
+  for (std::size_t age = 0; age < n_; ++age) {
+    float* returns = &returns_[RowAt(age)];
+    const float discount = discounts_[age];
+    for (std::size_t env = 0; env < envs_; ++env) returns[env] += discount * reward[env];
+  }
+
+  const bool *terminated = env_->terminated(), *truncated = env_->truncated();
+  const std::size_t now = RowAt(0), rows = returns_.size();
+  for (std::size_t env = 0; env < envs_; ++env) {
+    if (!terminated[env] && !truncated[env]) continue;
+    const bool bootstraps = !terminated[env];
+    const std::int64_t last = bootstraps ? replay_->steps().Append(final_observation_, env, 1) : 0;
+    for (std::size_t age = std::min<std::size_t>(waiting_[env], n_); age-- > 0;) {
+      const std::size_t back = age * envs_;
+      const std::size_t row = (now >= back ? now - back : now + rows - back) + env;
+      if (bootstraps) {
+        Emit(row, last, discounts_[age + 1], values_ ? final_values_[env] : 0);
+      } else {
+        Emit(row, step_ids_[row], 0, 0);
+      }
+    }
+    waiting_[env] = 0;
+  }
+  Flush();
+  ++clock_;
+}
+
+void NStepWriter::Flush() {
+  const std::span<const std::size_t> rows(rows_.data(), std::exchange(finished_, 0));
+  for (std::size_t f = 0; f < items_->spec().size(); ++f) {
+    if (const auto source = Find(pending_->spec(), items_->spec()[f].name)) {
+      Gather(items_->At(f), pending_->At(*source), items_->row_bytes(f), rows);
+    }
+  }
+  replay_->Add(std::as_const(*items_).columns(), windows_.data(),
+               values_ ? priorities_.data() : nullptr, rows.size());
+}
+
+void NStepWriter::Clear() {
+  std::ranges::fill(waiting_, 0);
+  finished_ = 0;
+}
+
+void NStepWriter::ListState(StateViews& state) {
+  state.AddBatch("writer.pending.", *pending_);
+  state.Add("writer.returns", std::span(returns_));
+  state.Add("writer.step_ids", std::span(step_ids_));
+  state.Add("writer.waiting", std::span(waiting_));
+  state.AddScalar("writer.clock", clock_);
+}
+
+}  // namespace hucc

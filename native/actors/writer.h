@@ -1,0 +1,39 @@
+#pragma once
+
+#include "core/worker.h"
+#include "envs/vec_env.h"
+
+namespace hucc {
+
+// An actor's buffers, a row an env, as its writer sees them.
+struct Experience {
+  const VecEnv& env;
+  const Batch& state;     // what the policy carried into this step
+  const Batch& decision;  // the policy's outputs
+  // The policy's outputs for the final observations of episodes cut short by a time limit.
+  const Batch& final_decision;
+};
+
+// Turns an actor's steps into replay items. No item crosses a reset.
+// Threads: its actor's.
+class Writer {
+ public:
+  virtual ~Writer() = default;
+
+  // Called once. The buffers outlive the writer.
+  virtual void Attach(const Experience& experience) = 0;
+  virtual bool needs_final_decision() const = 0;
+
+  // Whether the replay wants more items, waiting up to `timeout` for that.
+  virtual bool AwaitRoom(Seconds timeout) = 0;
+  // The policy has acted on the envs' observations.
+  virtual void RecordDecision() = 0;
+  // The envs have taken those actions.
+  virtual void RecordOutcome() = 0;
+
+  // Drops steps that are not yet part of an item.
+  virtual void Clear() = 0;
+  virtual void ListState(StateViews& state) = 0;
+};
+
+}  // namespace hucc

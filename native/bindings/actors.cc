@@ -1,0 +1,42 @@
+#include "actors/env_actor.h"
+#include "actors/n_step_writer.h"
+#include "bindings/border.h"
+
+namespace hucc::bindings {
+
+void BindActors(nb::module_& module) {
+  nb::class_<Progress>(module, "Progress")
+      .def(nb::init<>())
+      .def_prop_ro("steps", &Progress::steps)
+      .def("add_steps", &Progress::AddSteps, "steps"_a)
+      .def("set_limit", &Progress::set_limit, "steps"_a)
+      .def("take_episodes", [](Progress& self) {
+        const auto [count, total_return, total_length] = self.TakeEpisodes();
+        return std::tuple(count, total_return, total_length);
+      });
+
+  nb::class_<Writer>(module, "Writer");
+  nb::class_<NStepWriter, Writer>(module, "NStepWriter")
+      .def(nb::init<std::shared_ptr<Replay>, std::size_t, double>(), "replay"_a, "n"_a, "gamma"_a);
+
+  nb::class_<Actor, Worker>(module, "Actor")
+      .def("restart", &Actor::Restart, "seed"_a)
+      .def("state", [](Actor& self) -> std::optional<Arrays> {
+        StateViews state;
+        if (!self.ListState(state)) return std::nullopt;
+        return View(state, nb::find(self));
+      });
+
+  nb::class_<EnvActor, Actor>(module, "EnvActor")
+      .def(
+          "__init__",
+          [](EnvActor* self, std::shared_ptr<VecEnv> env, std::shared_ptr<Function> policy,
+             const Arrays& initial_state, std::shared_ptr<Writer> writer,
+             std::shared_ptr<Progress> progress) {
+            new (self)
+                EnvActor(env, policy, CopyRows(initial_state, env->size()), writer, progress);
+          },
+          "env"_a, "policy"_a, "initial_state"_a, "writer"_a, "progress"_a);
+}
+
+}  // namespace hucc::bindings

@@ -1,0 +1,61 @@
+#include "bindings/border.h"
+#include "envs/cartpole.h"
+
+namespace hucc::bindings {
+namespace {
+
+// Envs written in Python, called once a batch. The callbacks fill the buffers.
+class PythonEnv : public VecEnv {
+ public:
+  PythonEnv(const Spec& observation, const Field& action, std::size_t size, nb::callable reset,
+            nb::callable step)
+      : VecEnv(observation, action, size), reset_(std::move(reset)), step_(std::move(step)) {}
+
+  void Reset(std::uint64_t seed) override {
+    reset_([&](const nb::callable& function) { function(seed); });
+  }
+  void Step() override {
+    step_([](const nb::callable& function) { function(); });
+  }
+
+ private:
+  const Callback reset_, step_;
+};
+
+auto ViewBuffer(Batch VecEnv::Buffers::* buffer) {
+  return [buffer](const VecEnv& self) {
+    return View(*self.buffers().*buffer, {self.size()}, Owner(self.buffers()));
+  };
+}
+
+}  // namespace
+
+void BindEnvs(nb::module_& module) {
+  nb::class_<VecEnv>(module, "VecEnv")
+      .def("__len__", &VecEnv::size)
+      .def("action", ViewBuffer(&VecEnv::Buffers::action))
+      .def("observation", ViewBuffer(&VecEnv::Buffers::observation))
+      .def("final_observation", ViewBuffer(&VecEnv::Buffers::final_observation))
+      .def("outcome", ViewBuffer(&VecEnv::Buffers::outcome))
+      .def("reset", &VecEnv::Reset, "seed"_a, ReleaseGil())
+      .def("step", &VecEnv::Step, ReleaseGil())
+      .def("state", [](VecEnv& self) {
+        StateViews state;
+        self.ListState(state);
+        return View(state, nb::find(self));
+      });
+
+  nb::class_<CartPole, VecEnv>(module, "CartPole")
+      .def(nb::init<std::size_t, std::int32_t>(), "size"_a, "max_episode_steps"_a);
+
+  nb::class_<PythonEnv, VecEnv>(module, "PythonEnv")
+      .def(
+          "__init__",
+          [](PythonEnv* self, const Fields& observation, const Fields& action, std::size_t size,
+             nb::typed<nb::callable, void(int)> reset, nb::typed<nb::callable, void()> step) {
+            new (self) PythonEnv(ToSpec(observation), ToField(action), size, reset, step);
+          },
+          "observation"_a, "action"_a, "size"_a, "reset"_a, "step"_a);
+}
+
+}  // namespace hucc::bindings

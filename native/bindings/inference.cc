@@ -1,0 +1,112 @@
+#include "actors/epsilon_greedy.h"
+#include "bindings/border.h"
+#include "core/batch_runner.h"
+#include "nn/mlp.h"
+
+namespace hucc::bindings {
+namespace {
+
+Arrays Call(Function& self, const Arrays& arrays, std::uint64_t seed) {
+  const Borrowed inputs = BorrowRows(self.inputs(), arrays);
+  Batch outputs(self.outputs(), inputs.rows);
+  {
+    const nb::gil_scoped_release released;
+    Rng rng(seed);
+    self.Call(inputs.columns, outputs.columns(), inputs.rows, rng);
+  }
+  return Release(std::move(outputs));
+}
+
+// `model` gets views of the inputs and outputs, which are valid until it returns.
+BatchRunner::Model WrapModel(nb::callable model) {
+  return [callback = Callback(std::move(model))](const auto& inputs, const auto& outputs,
+                                                 std::size_t rows) {
+    callback([&](const nb::callable& function) {
+      function(View(*inputs, {rows}, Owner(inputs)), View(*outputs, {rows}, Owner(outputs)));
+    });
+  };
+}
+
+void BindModelLocker(nb::module_& module) {
+  nb::class_<ModelLocker>(module, "ModelLocker")
+      .def(
+          "__init__",
+          [](ModelLocker* self, const Fields& tensors) { new (self) ModelLocker(ToSpec(tensors)); },
+          "tensors"_a)
+      .def_prop_ro("version", &ModelLocker::version)
+      .def(
+          "publish",
+          [](ModelLocker& self, const Arrays& tensors) {
+            self.Publish(BorrowOne(self.spec(), tensors).columns);
+          },
+          "tensors"_a)
+      .def("latest", [](const ModelLocker& self) {
+        const auto [version, weights] = self.Latest();
+        return std::pair(version, View(*weights, {}, Owner(weights)));
+      });
+}
+
+void BindMlp(nb::module_& module) {
+  module.def("instruction_sets", [] {
+    std::vector<std::string> names;
+    for (const Kernels* kernels : AvailableKernels()) names.emplace_back(kernels->name);
+    return names;
+  });
+
+  nb::enum_<Activation>(module, "Activation")
+      .value("none", Activation::kNone)
+      .value("relu", Activation::kRelu)
+      .value("tanh", Activation::kTanh);
+
+  nb::class_<Mlp::Input>(module, "MlpInput")
+      .def(
+          "__init__",
+          [](Mlp::Input* self, const Fields& field, float scale, std::vector<std::int64_t> classes,
+             std::vector<std::int64_t> starts) {
+            new (self) Mlp::Input{ToField(field), scale, std::move(classes), std::move(starts)};
+          },
+          "field"_a, "scale"_a, "classes"_a, "starts"_a);
+
+  nb::class_<Mlp::Layer>(module, "MlpLayer")
+      .def(nb::init<std::string, std::size_t, Activation>(), "name"_a, "outputs"_a, "activation"_a);
+
+  nb::class_<Mlp, Function>(module, "Mlp")
+      .def(
+          "__init__",
+          [](Mlp* self, std::vector<Mlp::Input> inputs, const std::vector<Mlp::Layer>& layers,
+             std::shared_ptr<ModelLocker> locker, const std::string& instruction_set) {
+            new (self)
+                Mlp(std::move(inputs), layers, std::move(locker), KernelsNamed(instruction_set));
+          },
+          "inputs"_a, "layers"_a, "locker"_a, "instruction_set"_a);
+}
+
+}  // namespace
+
+void BindInference(nb::module_& module) {
+  nb::class_<Function>(module, "Function").def("__call__", &Call, "inputs"_a, "seed"_a = 0);
+  BindModelLocker(module);
+  BindMlp(module);
+
+  nb::class_<BatchRunner, Function>(module, "BatchRunner")
+      .def(
+          "__init__",
+          [](BatchRunner* self, const Fields& inputs, const Fields& outputs, std::size_t max_batch,
+             nb::typed<nb::callable, void(Arrays, Arrays)> model) {
+            new (self) BatchRunner(ToSpec(inputs), ToSpec(outputs), max_batch, WrapModel(model));
+          },
+          "inputs"_a, "outputs"_a, "max_batch"_a, "model"_a);
+
+  nb::class_<EpsilonGreedy, Function>(module, "EpsilonGreedy")
+      .def(
+          "__init__",
+          [](EpsilonGreedy* self, std::shared_ptr<Function> network, bool dueling,
+             std::int64_t first_action, const std::optional<Fields>& mask) {
+            new (self) EpsilonGreedy(
+                std::move(network),
+                {dueling, first_action, mask ? std::optional(ToField(*mask)) : std::nullopt});
+          },
+          "network"_a, "dueling"_a, "first_action"_a = 0, "mask"_a = nb::none());
+}
+
+}  // namespace hucc::bindings

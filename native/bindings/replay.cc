@@ -1,0 +1,143 @@
+#include "bindings/border.h"
+#include "replay/sampler.h"
+
+namespace hucc::bindings {
+namespace {
+
+// Every field, "ids" and "weights".
+using Sampled = std::pair<Arrays, Arrays>;
+
+Sampled Release(Replay::Sample drawn) {
+  const auto sample = std::make_shared<Replay::Sample>(std::move(drawn));
+  const nb::capsule owner = Owner(sample);
+  const std::size_t rows = sample->items.rows();
+  Arrays data = View(sample->items, {rows}, owner);
+  data.update(View(sample->steps, {sample->steps.rows() / rows, rows}, owner));
+  return {data, View(sample->draws, {rows}, owner)};
+}
+
+template <typename Call>
+auto WithoutGil(Call call) {
+  const nb::gil_scoped_release released;
+  return call();
+}
+
+void BindRing(nb::module_& module) {
+  nb::class_<Ring>(module, "Ring")
+      .def_prop_ro("row_bytes",
+                   [](const Ring& self) {
+                     std::size_t bytes = 0;
+                     for (const Field& field : self.spec()) bytes += field.bytes();
+                     return bytes;
+                   })
+      .def(
+          "bounds",
+          [](Ring& self) {
+            const Ring::View view = self.Read();
+            return std::pair(view.first(), view.end());
+          },
+          ReleaseGil())
+      .def(
+          "copy",
+          [](Ring& self, std::int64_t first, std::int64_t end) {
+            auto [start, rows] = WithoutGil([&] { return self.Copy(first, end); });
+            return std::pair(start, bindings::Release(std::move(rows)));
+          },
+          "first"_a, "end"_a)
+      .def("restart_at", &Ring::RestartAt, "id"_a)
+      .def(
+          "append",
+          [](Ring& self, const Arrays& arrays) {
+            const Borrowed rows = BorrowRows(self.spec(), arrays);
+            const nb::gil_scoped_release released;
+            self.AppendAll(rows.columns, rows.rows);
+          },
+          "arrays"_a);
+}
+
+void Add(Replay& self, const Arrays& arrays, const std::optional<Vector<float>>& priorities) {
+  Require(self.options().window == 0, "items with windows come from a writer");
+  const Borrowed items = BorrowRows(self.options().item_fields, arrays);
+  Require(!priorities || priorities->size() == items.rows, "give one priority for each item");
+  const nb::gil_scoped_release released;
+  self.Add(items.columns, nullptr, priorities ? priorities->data() : nullptr, items.rows);
+}
+
+Arrays SaveIndex(Replay& self) {
+  const auto index = std::make_shared<Replay::Index>(WithoutGil([&] { return self.SaveIndex(); }));
+  StateViews state;
+  state.AddScalar("first", index->first);
+  state.Add("masses", std::span(index->masses));
+  state.AddScalar("largest_mass", index->largest_mass);
+  state.Add("rng", index->rng.words());
+  return View(state, Owner(index));
+}
+
+void RestoreIndex(Replay& self, std::int64_t first, const Vector<float>& masses, float largest_mass,
+                  const nb::ndarray<const std::uint64_t, nb::shape<4>, nb::device::cpu>& rng) {
+  Replay::Index index{first, {masses.data(), masses.data() + masses.size()}, largest_mass, Rng()};
+  for (std::size_t i = 0; i < 4; ++i) index.rng.words()[i] = rng(i);
+  self.RestoreIndex(index);
+}
+
+}  // namespace
+
+void BindReplay(nb::module_& module) {
+  BindRing(module);
+
+  nb::class_<Replay>(module, "Replay")
+      .def(
+          "__init__",
+          [](Replay* self, const Fields& item_fields, std::size_t capacity, float alpha, float beta,
+             std::uint64_t seed, const Fields& step_fields, std::size_t step_capacity,
+             std::size_t window, std::int64_t warmup, double samples_per_insert, double slack) {
+            new (self) Replay({ToSpec(item_fields), capacity, ToSpec(step_fields), step_capacity,
+                               window, alpha, beta, seed,
+                               Pacer::Options{warmup, samples_per_insert, slack}});
+          },
+          "item_fields"_a, "capacity"_a, "alpha"_a, "beta"_a, "seed"_a,
+          "step_fields"_a = nb::dict(), "step_capacity"_a = 1, "window"_a = 0, "warmup"_a = 1,
+          "samples_per_insert"_a = 0.0, "slack"_a = 0.0)
+      .def("__len__", &Replay::size, ReleaseGil())
+      .def_prop_ro("steps", &Replay::steps)
+      .def_prop_ro("items", &Replay::items)
+      .def_prop_ro("inserted", [](Replay& self) { return self.pacer().counts().inserted; })
+      .def_prop_ro("sampled", [](Replay& self) { return self.pacer().counts().sampled; })
+      .def(
+          "count",
+          [](Replay& self, std::int64_t inserted, std::int64_t sampled) {
+            self.pacer().Add({inserted, sampled});
+          },
+          "inserted"_a, "sampled"_a)
+      .def("add", &Add, "arrays"_a, "priorities"_a.none())
+      .def(
+          "sample",
+          [](Replay& self, std::size_t rows) {
+            return Release(WithoutGil([&] { return self.Draw(rows); }));
+          },
+          "rows"_a)
+      .def(
+          "update_priorities",
+          [](Replay& self, const Vector<std::int64_t>& ids, const Vector<float>& priorities) {
+            Require(ids.size() == priorities.size(), "give one priority for each id");
+            const nb::gil_scoped_release released;
+            self.UpdatePriorities(ids.data(), priorities.data(), ids.size());
+          },
+          "ids"_a, "priorities"_a)
+      .def("save_index", &SaveIndex)
+      .def("restore_index", &RestoreIndex, "first"_a, "masses"_a, "largest_mass"_a, "rng"_a);
+
+  nb::class_<Sampler, Worker>(module, "Sampler")
+      .def(nb::init<std::shared_ptr<Replay>, std::size_t, std::size_t>(), "replay"_a,
+           "batch_size"_a, "prefetch"_a)
+      .def(
+          "next",
+          [](Sampler& self, Seconds timeout) -> std::optional<Sampled> {
+            auto sample = WithoutGil([&] { return self.Next(timeout); });
+            if (!sample) return std::nullopt;
+            return Release(std::move(*sample));
+          },
+          "timeout_s"_a);
+}
+
+}  // namespace hucc::bindings

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <span>
+
+namespace hucc {
+
+// xoshiro256++ (Blackman and Vigna, 2019), seeded through SplitMix64. Unlike the standard
+// library's distributions, it gives the same numbers on every platform.
+// Threads: one at a time.
+class Rng {
+ public:
+  explicit Rng(std::uint64_t seed = 0) {
+    for (std::uint64_t& word : words_) {
+      word = seed += 0x9e3779b97f4a7c15;
+      word = (word ^ (word >> 30)) * 0xbf58476d1ce4e5b9;
+      word = (word ^ (word >> 27)) * 0x94d049bb133111eb;
+      word ^= word >> 31;
+    }
+  }
+
+  std::uint64_t Bits() {
+    auto& [a, b, c, d] = words_;
+    const std::uint64_t result = std::rotl(a + d, 23) + a;
+    const std::uint64_t shifted = b << 17;
+    c ^= a;
+    d ^= b;
+    b ^= c;
+    a ^= d;
+    c ^= shifted;
+    d = std::rotl(d, 45);
+    return result;
+  }
+
+  // In [0, 1).
+  double Uniform() { return static_cast<double>(Bits() >> 11) * 0x1p-53; }
+  // In [0, count), for a count below 2^32.
+  std::uint64_t Below(std::uint64_t count) { return ((Bits() >> 32) * count) >> 32; }
+
+  std::span<std::uint64_t> words() { return words_; }
+
+ private:
+  std::array<std::uint64_t, 4> words_;
+};
+
+}  // namespace hucc

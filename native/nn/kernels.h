@@ -1,0 +1,37 @@
+// SIMD kernels, compiled once an instruction set and chosen at run time, so that one build runs on
+// every node. Threads: any.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string_view>
+
+namespace hucc {
+
+enum class Activation { kNone, kRelu, kTanh };
+
+struct DenseLayer {
+  const float* weight;  // [outputs, inputs], as torch keeps it
+  const float* bias;    // [outputs]
+  std::size_t inputs;
+  std::size_t outputs;
+  Activation activation;
+};
+
+struct Kernels {
+  const char* name;
+  // Activations are feature-major, [features, block_rows]: SIMD lanes run along the batch, so any
+  // layer width is as fast as any other, and weights need no repacking.
+  std::size_t block_rows;
+  // Computes at least the first `rows` of a block, and perhaps more of it.
+  void (*dense)(const DenseLayer& layer, const float* x, float* y, std::size_t rows);
+  // y = x^exponent to within 1e-5, for finite x >= 0 and exponent >= 0. y may be x.
+  void (*power)(const float* x, float exponent, float* y, std::size_t count);
+};
+
+// Those that this CPU can run, the fastest first.
+std::span<const Kernels* const> AvailableKernels();
+const Kernels& BestKernels();
+const Kernels& KernelsNamed(std::string_view name);
+
+}  // namespace hucc

@@ -1,0 +1,138 @@
+// Compiled once an instruction set, with HUCC_ISA, HUCC_LANES and HUCC_TILE_VECTORS defined.
+// Use nothing inline from the standard library here: the linker keeps one copy of such a function,
+// and might keep the AVX-512 one for all callers.
+#include <cstdint>
+
+#include "nn/kernels.h"
+
+namespace hucc {
+namespace {
+
+using std::size_t;
+
+constexpr size_t kLanes = HUCC_LANES;
+// A tile of 4 outputs by this many vectors of rows fills the registers.
+constexpr size_t kTileVectors = HUCC_TILE_VECTORS;
+constexpr size_t kTileOutputs = 4;
+constexpr size_t kBlockRows = kLanes * kTileVectors;
+
+using Floats = float __attribute__((vector_size(4 * kLanes)));
+using Ints = std::int32_t __attribute__((vector_size(4 * kLanes)));
+
+#define HUCC_INLINE [[gnu::always_inline]] inline
+
+HUCC_INLINE Floats Splat(float value) { return value - Floats{}; }
+
+HUCC_INLINE Floats Load(const float* source) {
+  Floats values;
+  __builtin_memcpy(&values, source, sizeof values);
+  return values;
+}
+
+HUCC_INLINE void Store(float* target, Floats values) {
+  __builtin_memcpy(target, &values, sizeof values);
+}
+
+// 2^x, saturating at 2^-126 and 2^127. NaN stays NaN.
+HUCC_INLINE Floats Exp2(Floats x) {
+  x = x < -126.f ? Splat(-126.f) : x;
+  x = x > 127.f ? Splat(127.f) : x;
+  constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
+  const Floats rounded = x + kRounder;
+  const Floats r = (x - (rounded - kRounder)) * 0.69314718f;
+  Floats series = Splat(1.f / 5040);  // Taylor's, for e^r with |r| < 0.35
+  constexpr float kTerms[] = {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f};
+  for (float term : kTerms) series = series * r + term;
+  return series * (Floats)((((Ints)rounded + 127) & 0xff) << 23);
+}
+
+// log2(x) for x > 0.
+HUCC_INLINE Floats Log2(Floats x) {
+  const Ints subnormal = x < 0x1p-126f;
+  x = subnormal ? x * 0x1p24f : x;
+  constexpr std::int32_t kRootHalf = 0x3f3504f3;  // the mantissa is taken in [0.71, 1.41)
+  const Ints exponent = ((Ints)x - kRootHalf) >> 23;
+  const Floats mantissa = (Floats)((Ints)x - exponent * (1 << 23));
+  const Floats z = (mantissa - 1.f) / (mantissa + 1.f);
+  Floats series = Splat(1.f / 9);  // ln(mantissa) = 2 artanh(z)
+  constexpr float kTerms[] = {1.f / 7, 1.f / 5, 1.f / 3, 1.f};
+  for (float term : kTerms) series = series * (z * z) + term;
+  return __builtin_convertvector(exponent - (subnormal & 24), Floats) + 2.88539008f * z * series;
+}
+
+template <Activation kActivation>
+HUCC_INLINE Floats Activate(Floats x) {
+  if constexpr (kActivation == Activation::kRelu) return x < 0.f ? Floats{} : x;
+  if constexpr (kActivation == Activation::kTanh) return 1.f - 2.f / (Exp2(2.88539008f * x) + 1.f);
+  return x;
+}
+
+template <Activation kActivation, size_t kOutputs, size_t kVectors>
+HUCC_INLINE void Tile(const DenseLayer& layer, size_t first, const float* x, float* y) {
+  const size_t inputs = layer.inputs;
+  const float* weight = layer.weight + first * inputs;
+  Floats sums[kOutputs][kVectors];
+#pragma GCC unroll 16
+  for (size_t t = 0; t < kOutputs * kVectors; ++t) {
+    sums[t / kVectors][t % kVectors] = Splat(layer.bias[first + t / kVectors]);
+  }
+  for (size_t i = 0; i < inputs; ++i) {
+#pragma GCC unroll 16
+    for (size_t t = 0; t < kOutputs * kVectors; ++t) {
+      const size_t o = t / kVectors, v = t % kVectors;
+      sums[o][v] += weight[o * inputs + i] * Load(x + i * kBlockRows + v * kLanes);
+    }
+  }
+#pragma GCC unroll 16
+  for (size_t t = 0; t < kOutputs * kVectors; ++t) {
+    const size_t o = t / kVectors, v = t % kVectors;
+    Store(y + (first + o) * kBlockRows + v * kLanes, Activate<kActivation>(sums[o][v]));
+  }
+}
+
+template <Activation kActivation, size_t kVectors = kTileVectors>
+void Block(const DenseLayer layer, const float* x, float* y, size_t rows) {
+  if constexpr (kVectors > 1) {
+    if (rows <= (kVectors - 1) * kLanes) return Block<kActivation, kVectors - 1>(layer, x, y, rows);
+  }
+  size_t first = 0;
+  for (; first + kTileOutputs <= layer.outputs; first += kTileOutputs) {
+    Tile<kActivation, kTileOutputs, kVectors>(layer, first, x, y);
+  }
+  const size_t left = layer.outputs - first;
+  if (left == 3) Tile<kActivation, 3, kVectors>(layer, first, x, y);
+  if (left == 2) Tile<kActivation, 2, kVectors>(layer, first, x, y);
+  if (left == 1) Tile<kActivation, 1, kVectors>(layer, first, x, y);
+}
+
+void Dense(const DenseLayer& layer, const float* x, float* y, size_t rows) {
+  switch (layer.activation) {
+    case Activation::kNone:
+      return Block<Activation::kNone>(layer, x, y, rows);
+    case Activation::kRelu:
+      return Block<Activation::kRelu>(layer, x, y, rows);
+    case Activation::kTanh:
+      return Block<Activation::kTanh>(layer, x, y, rows);
+  }
+}
+
+void Power(const float* x, float exponent, float* y, size_t count) {
+  const Floats at_zero = Splat(exponent == 0 ? 1.f : 0.f);
+  const auto raise = [&](Floats base) { return base > 0.f ? Exp2(exponent * Log2(base)) : at_zero; };
+  size_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) Store(y + i, raise(Load(x + i)));
+  if (i == count) return;
+  Floats tail{};
+  __builtin_memcpy(&tail, x + i, (count - i) * sizeof(float));
+  tail = raise(tail);
+  __builtin_memcpy(y + i, &tail, (count - i) * sizeof(float));
+}
+
+}  // namespace
+
+#define HUCC_DEFINE_KERNELS_NAMED(isa) \
+  extern const Kernels kKernels_##isa{#isa, kBlockRows, Dense, Power}
+#define HUCC_DEFINE_KERNELS(isa) HUCC_DEFINE_KERNELS_NAMED(isa)
+HUCC_DEFINE_KERNELS(HUCC_ISA);
+
+}  // namespace hucc

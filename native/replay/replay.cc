@@ -1,0 +1,231 @@
+#include "replay/replay.h"
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+#include "nn/kernels.h"
+
+namespace hucc {
+namespace {
+
+// Low enough that the sum over any replay stays finite.
+constexpr float kLargestMass = 1e26f;
+
+Spec ItemSpec(const Replay::Options& options) {
+  return Join(options.item_fields,
+              {FieldOf<std::int64_t>("_window", {options.window}), FieldOf<float>("_mass")});
+}
+
+void RequireFiniteAndNotNegative(const float* values, std::size_t count) {
+  int bad = 0;
+  for (std::size_t i = 0; i < count; ++i) bad |= !((values[i] >= 0) & (values[i] < INFINITY));
+  Require(!bad, "a priority is NaN, infinite or negative");
+}
+
+}  // namespace
+
+// Exclusive use of the index, brought up to date, with every row that it refers to pinned.
+struct Replay::Session {
+  explicit Session(Replay& replay)
+      : lock(replay.sampler_mutex_), items(replay.items_.Read()), steps(replay.steps_.Read()) {
+    replay.Absorb(*this);
+  }
+
+  const std::lock_guard<std::mutex> lock;
+  const Ring::View items;
+  const Ring::View steps;
+};
+
+Replay::Replay(Options options)
+    : options_(std::move(options)),
+      pacer_(options_.pacing),
+      steps_(options_.step_fields, options_.step_capacity),
+      items_(ItemSpec(options_), options_.capacity),
+      windows_(items_.storage().Column<std::int64_t>("_window", {options_.window})),
+      initial_masses_(items_.storage().Column<float>("_mass")),
+      rng_(options_.seed) {
+  Require(options_.alpha >= 0 && options_.alpha < INFINITY, "alpha must be 0 or more");
+  Require(options_.beta >= 0 && options_.beta < INFINITY, "beta must be 0 or more");
+  Join(options_.item_fields, options_.step_fields);  // a sample shows both under their names
+  if (options_.alpha > 0) tree_.emplace(items_.storage().rows());
+}
+
+std::vector<float> Replay::Masses(const float* priorities, std::size_t rows) {
+  float largest = largest_mass_.load(std::memory_order_relaxed);
+  std::vector<float> masses(rows, largest);
+  if (priorities) RequireFiniteAndNotNegative(priorities, rows);
+  if (!priorities || !tree_) return masses;
+
+  BestKernels().power(priorities, options_.alpha, masses.data(), rows);
+  for (float& mass : masses) {
+    if (mass <= largest) [[likely]] {
+      continue;
+    }
+    mass = std::min(mass, kLargestMass);
+    while (mass > largest && !largest_mass_.compare_exchange_weak(largest, mass)) {
+    }
+  }
+  return masses;
+}
+
+void Replay::Add(Inputs fields, const std::int64_t* windows, const float* priorities,
+                 std::size_t rows) {
+  const std::vector<float> masses = Masses(priorities, rows);
+  std::vector<const std::byte*> columns(fields.begin(), fields.end());
+  columns.push_back(options_.window > 0 ? AsBytes(windows) : AsBytes(masses.data()));
+  columns.push_back(AsBytes(masses.data()));
+  items_.AppendAll(columns, rows);
+  pacer_.Add({.inserted = static_cast<std::int64_t>(rows)});
+}
+
+bool Replay::Alive(const Session& session, std::size_t slot) const {
+  const std::int64_t* window = windows_ + slot * options_.window;
+  return std::all_of(window, window + options_.window,
+                     [&](std::int64_t step) { return session.steps.Pins(step); });
+}
+
+void Replay::Evict(std::int64_t until) {
+  if (tree_) {
+    items_.ForEachRun(first_, std::min(until, end_), [&](auto slot, auto count, auto) {
+      tree_->SetRun(slot, count, nullptr);
+    });
+  }
+  first_ = std::max(first_, until);
+  end_ = std::max(end_, first_);
+}
+
+void Replay::Absorb(const Session& session) {
+  std::int64_t oldest = std::max(first_, session.items.first());
+  while (oldest < session.items.end() && !Alive(session, session.items.SlotOf(oldest))) ++oldest;
+  Evict(oldest);
+  if (tree_) {
+    items_.ForEachRun(end_, session.items.end(), [&](auto slot, auto count, auto) {
+      tree_->SetRun(slot, count, initial_masses_ + slot);
+    });
+  }
+  end_ = session.items.end();
+}
+
+// The item at each fraction of the total mass.
+void Replay::Locate(const Session& session, std::span<double> fractions,
+                    std::span<std::size_t> slots) {
+  if (tree_) {
+    if (tree_->total() == 0) throw std::runtime_error("cannot sample: every priority is zero");
+    for (double& fraction : fractions) fraction *= tree_->total();
+    tree_->Find(fractions, slots);
+    return;
+  }
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    const auto offset = static_cast<std::int64_t>(fractions[i] * static_cast<double>(end_ - first_));
+    slots[i] = session.items.SlotOf(std::min(first_ + offset, end_ - 1));
+  }
+}
+
+std::vector<std::size_t> Replay::Choose(const Session& session, std::size_t rows) {
+  if (first_ == end_) throw std::runtime_error("cannot sample: the replay is empty");
+  std::vector<double> fractions(rows);
+  const double stratum = 1 / static_cast<double>(rows);
+  for (std::size_t i = 0; i < rows; ++i) {
+    fractions[i] = (static_cast<double>(i) + rng_.Uniform()) * stratum;
+  }
+  std::vector<std::size_t> slots(rows);
+  Locate(session, fractions, slots);
+
+  // Threads interleave, so a few items near the oldest lose their steps ahead of their turn.
+  for (std::size_t& slot : slots) {
+    while (!Alive(session, slot)) {
+      if (tree_) tree_->SetRun(slot, 1, nullptr);
+      double fraction = rng_.Uniform();
+      Locate(session, {&fraction, 1}, {&slot, 1});
+    }
+  }
+  return slots;
+}
+
+void Replay::Weigh(std::span<const std::size_t> slots, float* weights) const {
+  float least = INFINITY;
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    weights[i] = tree_ ? tree_->mass(slots[i]) : 1;
+    least = std::min(least, weights[i]);
+  }
+  // The size and the total mass cancel in the division by the largest weight.
+  for (std::size_t i = 0; i < slots.size(); ++i) weights[i] = least / weights[i];
+  BestKernels().power(weights, options_.beta, weights, slots.size());
+}
+
+Replay::Sample Replay::Draw(std::size_t rows) {
+  Require(rows > 0, "the batch size must be at least 1");
+  const std::size_t window = options_.window;
+  Sample sample{Batch(options_.item_fields, rows),
+                Batch(options_.step_fields, CheckedProduct(window, rows)),
+                Batch({FieldOf<std::int64_t>("ids"), FieldOf<float>("weights")}, rows)};
+  const auto gather = [](Batch& target, const Ring& ring, std::span<const std::size_t> slots) {
+    for (std::size_t f = 0; f < target.spec().size(); ++f) {
+      Gather(target.At(f), ring.storage().At(f), target.row_bytes(f), slots);
+    }
+  };
+  {
+    const Session session(*this);
+    const std::vector<std::size_t> slots = Choose(session, rows);
+    auto* ids = sample.draws.Column<std::int64_t>("ids");
+    std::vector<std::size_t> step_slots(window * rows);
+    for (std::size_t i = 0; i < rows; ++i) {
+      ids[i] = session.items.IdAt(slots[i]);
+      for (std::size_t t = 0; t < window; ++t) {
+        step_slots[t * rows + i] = session.steps.SlotOf(windows_[slots[i] * window + t]);
+      }
+    }
+    gather(sample.items, items_, slots);
+    gather(sample.steps, steps_, step_slots);
+    Weigh(slots, sample.draws.Column<float>("weights"));
+  }
+  pacer_.Add({.sampled = static_cast<std::int64_t>(rows)});
+  return sample;
+}
+
+void Replay::UpdatePriorities(const std::int64_t* ids, const float* priorities, std::size_t rows) {
+  std::vector<float> masses = Masses(priorities, rows);
+  if (!tree_) return;
+  std::vector<std::size_t> slots;
+  slots.reserve(rows);
+  const Session session(*this);
+  for (std::size_t i = 0; i < rows; ++i) {
+    if (ids[i] < first_ || ids[i] >= end_) continue;
+    masses[slots.size()] = masses[i];
+    slots.push_back(session.items.SlotOf(ids[i]));
+  }
+  tree_->Set(slots, masses.data());
+}
+
+std::size_t Replay::size() {
+  const Session session(*this);
+  return static_cast<std::size_t>(end_ - first_);
+}
+
+Replay::Index Replay::SaveIndex() {
+  const Session session(*this);
+  Index index{first_, {}, largest_mass_, rng_};
+  for (std::int64_t id = first_; tree_ && id < end_; ++id) {
+    index.masses.push_back(tree_->mass(session.items.SlotOf(id)));
+  }
+  return index;
+}
+
+void Replay::RestoreIndex(const Index& index) {
+  const auto valid = [](float mass) { return mass >= 0 && mass <= kLargestMass; };
+  Require(std::ranges::all_of(index.masses, valid) && valid(index.largest_mass),
+          "a saved priority is out of range");
+  const Session session(*this);
+  largest_mass_ = index.largest_mass;
+  rng_ = index.rng;
+  if (!tree_) return;
+  Require(index.first >= 0 && index.first <= end_, "the saved priorities don't match the items");
+  const std::int64_t first = std::max(first_, index.first);
+  const std::int64_t end = std::min(end_, index.first + std::ssize(index.masses));
+  items_.ForEachRun(first, end, [&](auto slot, auto count, auto done) {
+    tree_->SetRun(slot, count, index.masses.data() + (first - index.first) + done);
+  });
+}
+
+}  // namespace hucc

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <deque>
+
+#include "replay/replay.h"
+
+namespace hucc {
+
+// Hands the learner batches at the pace that the replay allows. With `prefetch` above zero, start
+// it on a Context, and it keeps that many ready. With zero, Next draws on the caller's thread.
+// Threads: one may call Next, beside the Context's.
+class Sampler : public Worker {
+ public:
+  Sampler(std::shared_ptr<Replay> replay, std::size_t batch_size, std::size_t prefetch)
+      : replay_(std::move(replay)), batch_size_(batch_size), prefetch_(prefetch) {
+    Enter("sampling");
+  }
+
+  // Nothing, if no batch is due within `timeout`.
+  std::optional<Replay::Sample> Next(Seconds timeout) {
+    if (prefetch_ == 0) {
+      if (!replay_->pacer().AwaitSample(timeout)) return std::nullopt;
+      return replay_->Draw(batch_size_);
+    }
+    std::unique_lock lock(mutex_);
+    if (!changed_.wait_for(lock, timeout, [&] { return !ready_.empty(); })) return std::nullopt;
+    Replay::Sample sample = std::move(ready_.front());
+    ready_.pop_front();
+    lock.unlock();
+    changed_.notify_one();
+    return sample;
+  }
+
+  bool AwaitWork(Seconds timeout) override {
+    std::unique_lock lock(mutex_);
+    if (!changed_.wait_for(lock, timeout, [&] { return ready_.size() < prefetch_; })) return false;
+    lock.unlock();
+    return replay_->pacer().AwaitSample(timeout);
+  }
+
+  void Step() override {
+    Replay::Sample sample = replay_->Draw(batch_size_);
+    {
+      const std::lock_guard lock(mutex_);
+      ready_.push_back(std::move(sample));
+    }
+    changed_.notify_one();
+  }
+
+ private:
+  const std::shared_ptr<Replay> replay_;
+  const std::size_t batch_size_;
+  const std::size_t prefetch_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Replay::Sample> ready_;
+};
+
+}  // namespace hucc
