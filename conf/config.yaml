@@ -44,3 +44,13 @@ hydra:
   job:
     name: train
   output_subdir: null   # the run folder holds the resolved config
+  help:
+    app_name: hucc train
+    header: |
+      usage: hucc train [-m] [--config-dir DIR] [KEY=VALUE ...]
+
+        hucc train experiment=cartpole_apex          a preset
+        hucc train env=gym env.id=Acrobot-v1         any Gymnasium env
+        hucc train hydra.run.dir=DIR                 resumes the run in DIR
+        hucc train -m optim.lr=1e-3,3e-3 seed=0,1,2  a sweep
+    footer: "--hydra-help lists Hydra's own options."

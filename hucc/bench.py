@@ -7,6 +7,7 @@ import numpy as np
 
 from hucc.actors import POLL_S
 from hucc.config import Config
+from hucc.replay.batch import Batch
 from hucc.setup import TrainingSetup, setup_training
 
 _WINDOWS = 6  # for each phase, of which the first half is left out
@@ -22,8 +23,8 @@ def measure_act_rate(config: Config, window_s: float) -> dict[str, float]:
         priorities = np.random.default_rng(0).uniform(0.1, 2, batch_size).astype(np.float32)
 
         def sample() -> None:
-            _, draws = replay.sample(batch_size)
-            replay.update_priorities(draws["ids"], priorities)
+            if sampled := replay.sample(batch_size):
+                replay.update_priorities(Batch.of(sampled).ids, priorities)
 
         setup.actors.resume()
         while replay.inserted < max(config.replay.warmup, 1):
@@ -40,7 +41,9 @@ def measure_act_rate(config: Config, window_s: float) -> dict[str, float]:
     )
 
 
-def _phase(setup: TrainingSetup, meanwhile: Callable[[], None], window_s: float) -> dict[str, float]:
+def _phase(
+    setup: TrainingSetup, meanwhile: Callable[[], None], window_s: float
+) -> dict[str, float]:
     readings = []
     for _ in range(_WINDOWS):
         end = time.perf_counter() + window_s

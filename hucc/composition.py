@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import hydra
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException, OverrideParseException
+from hydra.errors import HydraException
 from hydra.plugins.config_source import ConfigSource
 
 from hucc.config import Config, parse_config
@@ -47,7 +47,7 @@ def quote_text(override: str) -> str:
         return override
     try:
         OverridesParser.create().parse_override(override)
-    except OverrideParseException:
+    except HydraException:
         return f"{key}={_quoted(value)}"
     return override
 

@@ -16,7 +16,7 @@ from hucc.models.config import MlpConfig, ModelConfig
 from hucc.models.optim import AdamConfig, OptimConfig, RmspropConfig
 from hucc.replay.config import ReplayConfig
 from hucc.schema import Count, Group, Number, Positive, Section, Whole, packaged_defaults
-from hucc_launch.settings import flat_items, merged
+from hucc_launch.settings import flat_items
 
 GROUPS: tuple[Group[Any], ...] = (
     Group("env", EnvConfig, {"cartpole": CartPoleConfig, "gym": GymConfig}),
@@ -122,7 +122,7 @@ class Config(Section):
 
     def with_changes(self, changes: Mapping[str, Any]) -> "Config":
         """A copy with these nested values laid over it."""
-        return parse_config(merged(self.to_dict(), changes))
+        return parse_config(_merged(self.to_dict(), changes))
 
     def conflicts_with(self, earlier: "Config") -> list[str]:
         """What differs from an earlier attempt's config and would make it another experiment."""
@@ -142,7 +142,7 @@ def parse_config(source: ConfigLike) -> Config:
     if isinstance(source, Config):
         return source
     defaults = {**packaged_defaults("config"), "replay": packaged_defaults("replay/prioritized")}
-    settings = merged(defaults, _resolved(source) if isinstance(source, DictConfig) else source)
+    settings = _merged(defaults, _resolved(source) if isinstance(source, DictConfig) else source)
     settings.pop("hydra", None)
     groups = {group.name: group.parse(settings.get(group.name, {})) for group in GROUPS}
     return Config.parse(settings | groups)
@@ -161,3 +161,10 @@ def _resolved(source: DictConfig) -> Any:
         raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
 
 
+def _merged(base: Any, changes: Any) -> Any:
+    """Settings of another `kind` replace the old ones, which would mean nothing to it."""
+    if not isinstance(base, Mapping) or not isinstance(changes, Mapping):
+        return changes
+    if changes.get("kind", base.get("kind")) != base.get("kind"):
+        return dict(changes)
+    return {**base, **{name: _merged(base.get(name), value) for name, value in changes.items()}}

@@ -51,6 +51,11 @@ def learner_threads(parameters: int, actor_threads: int) -> int:
     return 1 if parameters < _SMALL_MODEL else max(1, usable_cpus() - actor_threads)
 
 
+def adopt_thread_limit() -> None:
+    """Call on a new thread. Until torch is asked there, its BLAS spins on every core."""
+    torch.get_num_threads()
+
+
 def usable_cpus() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))

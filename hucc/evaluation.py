@@ -8,6 +8,7 @@ import numpy as np
 
 from hucc.actors import POLL_S, stuck_message
 from hucc.config import Config
+from hucc.devices import adopt_thread_limit
 from hucc.envs.vector import VectorEnv
 from hucc.errors import ActorError
 from hucc.policy import Policy
@@ -72,6 +73,7 @@ def run_evaluation(
     result: Future[Metrics] = Future()
 
     def work() -> None:
+        adopt_thread_limit()
         try:
             result.set_result(evaluate(policy, envs, config))
         except BaseException as error:

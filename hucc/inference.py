@@ -10,7 +10,7 @@ from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
 from hucc import _native
-from hucc.devices import resolve_device, spare_devices
+from hucc.devices import adopt_thread_limit, resolve_device, spare_devices
 from hucc.errors import ConfigError
 from hucc.models.mlp import Mlp
 from hucc.spaces import Arrays, Field, Fields, Layout, Spaces
@@ -121,6 +121,7 @@ class _Replica:
 
     @torch.no_grad()
     def __call__(self, inputs: Arrays, outputs: Arrays) -> None:
+        adopt_thread_limit()
         if self._locker.version != self._version:
             self._version, weights = self._locker.latest()
             for name, array in weights.items():

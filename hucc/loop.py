@@ -66,7 +66,7 @@ class Loop:
             return None
         metric = self._setup.agent.objective.metric
         log.info("Done %s (%s): %s %g", where, reason, metric, self._counters.scores[metric])
-        return {"step": self._steps, "time": self._counters.time_s} | self._counters.scores
+        return {"step": self._steps, "time": self._counters.logged_time_s} | self._counters.scores
 
     @property
     def _steps(self) -> int:

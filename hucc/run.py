@@ -19,9 +19,7 @@ from hucc_launch.signals import StopRequest
 log = logging.getLogger(__name__)
 
 
-def train(
-    source: ConfigLike | TrainingSetup, run_dir: str | os.PathLike[str]
-) -> dict[str, float]:
+def train(source: ConfigLike | TrainingSetup, run_dir: str | os.PathLike[str]) -> dict[str, float]:
     """Trains into `run_dir`, resuming the run that is there. Returns `step`, `time` and the final
     evaluation's metrics. Ctrl-C saves, and then raises KeyboardInterrupt.
 
@@ -73,7 +71,7 @@ def _logging_to(path: Path) -> Iterator[None]:
     except Exception as error:
         # Only here: whoever catches it shows it on the console.
         cause = error.__cause__ if isinstance(error, LaunchError) else error
-        details = cause and (type(cause), cause, cause.__traceback__)
+        details = (type(cause), cause, cause.__traceback__) if cause else None
         handler.handle(log.makeRecord(log.name, logging.ERROR, "", 0, "%s", (error,), details))
         raise
     finally:

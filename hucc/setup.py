@@ -158,9 +158,15 @@ def _parameters(module: nn.Module) -> int:
 def _describe(setup: TrainingSetup) -> list[str]:
     config, replay = setup.config, setup.config.replay
     action = setup.agent.spaces.action
-    shapes = ", ".join(f"{name} {f.dtype}{list(f.shape)}" for name, f in setup.agent.layout.fields.items())
-    megabytes = replay.capacity * (setup.replay.items.row_bytes + setup.replay.steps.row_bytes) / 1e6
-    drawn = f"prioritized (alpha {replay.alpha:g}, beta {replay.beta:g})" if replay.alpha else "uniform"
+    shapes = ", ".join(
+        f"{name} {f.dtype}{list(f.shape)}" for name, f in setup.agent.layout.fields.items()
+    )
+    megabytes = (
+        replay.capacity * (setup.replay.items.row_bytes + setup.replay.steps.row_bytes) / 1e6
+    )
+    drawn = (
+        f"prioritized (alpha {replay.alpha:g}, beta {replay.beta:g})" if replay.alpha else "uniform"
+    )
     ratio = replay.samples_per_insert
     rows = [
         ("env", f"{getattr(config.env, 'id', config.env.kind)}: {shapes}; actions {action}"),

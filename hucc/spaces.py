@@ -79,7 +79,8 @@ def describe_space(space: Space[Any]) -> dict[str, Any]:
             return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
         case spaces.MultiDiscrete():
             return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
-    return {"type": "MultiBinary", "shape": space.shape}
+    assert isinstance(space, spaces.MultiBinary)
+    return {"type": "MultiBinary", "n": space.n}
 
 
 def rebuild_space(saved: Mapping[str, Any]) -> Space[Any]:
@@ -94,7 +95,7 @@ def rebuild_space(saved: Mapping[str, Any]) -> Space[Any]:
             return spaces.Discrete(saved["n"], start=saved["start"])
         case "MultiDiscrete":
             return spaces.MultiDiscrete(saved["nvec"], start=saved["start"])
-    return spaces.MultiBinary(saved["shape"])
+    return spaces.MultiBinary(saved["n"])
 
 
 def _leaves(space: Space[Any], path: tuple[str | int, ...]) -> Iterator[Leaf]:

@@ -1,12 +1,26 @@
 # @package _global_
-# Solves CartPole in seconds on a laptop.
+# Solves CartPole in about a second. A pole falls slowly, so long returns and large steps pay.
 defaults:
   - override /env: cartpole
   - override /agent: apex
 
-max_steps: 300_000
+max_steps: 500_000
 stop_at_return: 500
+model:
+  hidden: [64, 64]
+  activation: tanh
+agent:
+  n_step: 20
+  target_interval: 10
+  epsilon_spread: 2
+replay:
+  capacity: 20_000
+  batch_size: 256
+  samples_per_insert: 2
+optim:
+  lr: 0.02
+  max_grad_norm: null
 eval:
-  interval: 2000
+  interval: 4000
   episodes: 100
   envs: 100

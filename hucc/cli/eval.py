@@ -25,7 +25,9 @@ def main(arguments: Sequence[str]) -> None:
     torch.set_num_threads(1)
     policy, config, step = load_trained(options.run, options.device)
     episodes = options.episodes or config.eval.episodes
-    config = config.with_changes({"seed": options.seed or config.seed, "eval": {"episodes": episodes}})
+    config = config.with_changes(
+        {"seed": options.seed or config.seed, "eval": {"episodes": episodes}}
+    )
     with closing(build_eval_envs(config)) as envs:
         scores = run_evaluation(evaluation_function(config), policy, envs, config)
     result = {"step": step, "episodes": config.eval.episodes, **(scores or {})}

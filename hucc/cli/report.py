@@ -19,7 +19,14 @@ def main(arguments: Sequence[str]) -> None:
     standings = rank(parser.parse_args(arguments).dir)
 
     best = standings[0]
-    titles = ["seeds", f"mean\n{best.metric}", "lowest", "highest", "median\nsteps", "median\nseconds"]
+    titles = [
+        "seeds",
+        f"mean\n{best.metric}",
+        "lowest",
+        "highest",
+        "median\nsteps",
+        "median\nseconds",
+    ]
     table = Table(
         *(Column(Text(key)) for key in best.config),
         *(Column(Text(title), justify="right") for title in titles),

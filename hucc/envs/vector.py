@@ -14,7 +14,7 @@ class Step(NamedTuple):
     final_observation: Any  # valid where an episode has ended
 
 
-class Abandoned(Exception):  # noqa: N818
+class Abandoned(Exception):
     """Raised in a thread that goes on stepping envs after it was told to stop."""
 
 

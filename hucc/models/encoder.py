@@ -41,7 +41,9 @@ class Encoder:
 
     def __init__(self, space: Space[Any]) -> None:
         self.layout = Layout(space)
-        self.encodings = {name: Encoding.of(leaf.space) for name, leaf in self.layout.leaves.items()}
+        self.encodings = {
+            name: Encoding.of(leaf.space) for name, leaf in self.layout.leaves.items()
+        }
         self.width = sum(
             sum(encoding.classes) or math.prod(self.layout.fields[name].shape)
             for name, encoding in self.encodings.items()

@@ -37,7 +37,7 @@ def rank(sweep_dir: Path) -> list[Standing]:
     keys = dict.fromkeys(key for config in configs for key in config if key != "seed")
     swept = [key for key in keys if any(c.get(key) != configs[0].get(key) for c in configs)]
     objectives = (run.record().get("objective") for run in runs)
-    objective = next(filter(None, objectives), {"metric": "eval/return", "maximize": True})
+    objective: dict[str, Any] = next(filter(None, objectives), {"metric": "eval/return", "maximize": True})
     metric = objective["metric"]
 
     groups = defaultdict(list)
@@ -46,7 +46,9 @@ def rank(sweep_dir: Path) -> list[Standing]:
     standings = []
     for config_text, seeds in groups.items():
         finals = [final for run in seeds if (final := _final(run, metric))]
-        standings.append(Standing(json.loads(config_text), finals, len(seeds) - len(finals), metric))
+        standings.append(
+            Standing(json.loads(config_text), finals, len(seeds) - len(finals), metric)
+        )
     sign = -1 if objective["maximize"] else 1
     return sorted(standings, key=lambda each: (each.mean is None, sign * (each.mean or 0)))
 

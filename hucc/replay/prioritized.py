@@ -45,7 +45,9 @@ class PrioritizedReplay:
 
     def sample(self, batch_size: int) -> Batch:
         """Draws one item from each of `batch_size` strata of equal probability."""
-        return Batch.of(self._native.sample(_count(batch_size, "batch_size")))
+        if (sampled := self._native.sample(_count(batch_size, "batch_size"))) is None:
+            raise RuntimeError("cannot sample: the replay is empty")
+        return Batch.of(sampled)
 
     def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
         """An item that was overwritten since it was drawn is ignored."""

@@ -31,7 +31,8 @@ void NStepWriter::Attach(const Experience& experience) {
   const Spec& decided = experience.decision.spec();
   const bool prioritizes =
       options.alpha > 0 && Find(decided, "value") && Find(decided, "action_value");
-  if (prioritizes && !Find(copied, "action_value")) copied.push_back(FieldOf<float>("action_value"));
+  if (prioritizes && !Find(copied, "action_value"))
+    copied.push_back(FieldOf<float>("action_value"));
   copied_ = Select(copied, {&experience.decision, &experience.state});
 
   const std::size_t rows = CheckedProduct(n_ + 1, envs_);

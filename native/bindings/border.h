@@ -3,7 +3,6 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/chrono.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -11,9 +10,24 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <functional>
 
 #include "core/state.h"
+#include "core/worker.h"
+
+// A time limit is a float in Python. One too long for the clock is cut to a year.
+template <>
+struct nanobind::detail::type_caster<hucc::Seconds> {
+  NB_TYPE_CASTER(hucc::Seconds, const_name("float"))
+
+  bool from_python(handle source, std::uint32_t, cleanup_list*) noexcept {
+    double seconds = 0;
+    if (!try_cast(source, seconds) || !(seconds >= 0)) return false;
+    value = hucc::Seconds{std::min(seconds, 365 * 86400.0)};
+    return true;
+  }
+};
 
 namespace hucc::bindings {
 

@@ -4,16 +4,17 @@
 namespace hucc::bindings {
 namespace {
 
-// Every field, "ids" and "weights".
+// The fields, and then "ids" and "weights".
 using Sampled = std::pair<Arrays, Arrays>;
 
-Sampled Release(Replay::Sample drawn) {
-  const auto sample = std::make_shared<Replay::Sample>(std::move(drawn));
+std::optional<Sampled> Release(std::optional<Replay::Sample> drawn) {
+  if (!drawn) return std::nullopt;
+  const auto sample = std::make_shared<Replay::Sample>(std::move(*drawn));
   const nb::capsule owner = Owner(sample);
   const std::size_t rows = sample->items.rows();
   Arrays data = View(sample->items, {rows}, owner);
   data.update(View(sample->steps, {sample->steps.rows() / rows, rows}, owner));
-  return {data, View(sample->draws, {rows}, owner)};
+  return Sampled{data, View(sample->draws, {rows}, owner)};
 }
 
 template <typename Call>
@@ -91,9 +92,9 @@ void BindReplay(nb::module_& module) {
           [](Replay* self, const Fields& item_fields, std::size_t capacity, float alpha, float beta,
              std::uint64_t seed, const Fields& step_fields, std::size_t step_capacity,
              std::size_t window, std::int64_t warmup, double samples_per_insert, double slack) {
-            new (self) Replay({ToSpec(item_fields), capacity, ToSpec(step_fields), step_capacity,
-                               window, alpha, beta, seed,
-                               Pacer::Options{warmup, samples_per_insert, slack}});
+            new (self)
+                Replay({ToSpec(item_fields), capacity, ToSpec(step_fields), step_capacity, window,
+                        alpha, beta, seed, Pacer::Options{warmup, samples_per_insert, slack}});
           },
           "item_fields"_a, "capacity"_a, "alpha"_a, "beta"_a, "seed"_a,
           "step_fields"_a = nb::dict(), "step_capacity"_a = 1, "window"_a = 0, "warmup"_a = 1,
@@ -132,10 +133,8 @@ void BindReplay(nb::module_& module) {
            "batch_size"_a, "prefetch"_a)
       .def(
           "next",
-          [](Sampler& self, Seconds timeout) -> std::optional<Sampled> {
-            auto sample = WithoutGil([&] { return self.Next(timeout); });
-            if (!sample) return std::nullopt;
-            return Release(std::move(*sample));
+          [](Sampler& self, Seconds timeout) {
+            return Release(WithoutGil([&] { return self.Next(timeout); }));
           },
           "timeout_s"_a);
 }

@@ -44,9 +44,9 @@ void BindThreads(nb::module_& module) {
   nb::class_<Context::Failure>(module, "Failure")
       .def_ro("worker", &Context::Failure::worker)
       .def_ro("stage", &Context::Failure::stage)
-      .def_prop_ro("error",
-                   [](const Context::Failure& self) { return ToPython(self.error); },
- nb::sig("def error(self) -> BaseException | None"));
+      .def_prop_ro(
+          "error", [](const Context::Failure& self) { return ToPython(self.error); },
+          nb::sig("def error(self) -> BaseException | None"));
 
   nb::class_<PythonContext>(module, "Context")
       .def(nb::init<Seconds>(), "stuck_after_s"_a)

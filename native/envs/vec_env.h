@@ -19,9 +19,9 @@ class VecEnv {
   VecEnv(const Spec& observation, const Field& action, std::size_t size)
       : buffers_(std::make_shared<Buffers>(Buffers{
             Batch({action}, size), Batch(observation, size), Batch(observation, size),
-            Batch({FieldOf<float>("reward"), FieldOf<bool>("terminated"),
-                   FieldOf<bool>("truncated")},
-                  size)})) {
+            Batch(
+                {FieldOf<float>("reward"), FieldOf<bool>("terminated"), FieldOf<bool>("truncated")},
+                size)})) {
     Require(size > 0, "a vector env needs at least one env");
   }
   virtual ~VecEnv() = default;

@@ -118,7 +118,9 @@ void Dense(const DenseLayer& layer, const float* x, float* y, size_t rows) {
 
 void Power(const float* x, float exponent, float* y, size_t count) {
   const Floats at_zero = Splat(exponent == 0 ? 1.f : 0.f);
-  const auto raise = [&](Floats base) { return base > 0.f ? Exp2(exponent * Log2(base)) : at_zero; };
+  const auto raise = [&](Floats base) {
+    return base > 0.f ? Exp2(exponent * Log2(base)) : at_zero;
+  };
   size_t i = 0;
   for (; i + kLanes <= count; i += kLanes) Store(y + i, raise(Load(x + i)));
   if (i == count) return;
@@ -131,7 +133,7 @@ void Power(const float* x, float exponent, float* y, size_t count) {
 }  // namespace
 
 #define HUCC_DEFINE_KERNELS_NAMED(isa) \
-  extern const Kernels kKernels_##isa{#isa, kBlockRows, Dense, Power}
+  extern const Kernels kKernels_##isa { #isa, kBlockRows, Dense, Power }
 #define HUCC_DEFINE_KERNELS(isa) HUCC_DEFINE_KERNELS_NAMED(isa)
 HUCC_DEFINE_KERNELS(HUCC_ISA);
 

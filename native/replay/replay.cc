@@ -87,9 +87,8 @@ bool Replay::Alive(const Session& session, std::size_t slot) const {
 
 void Replay::Evict(std::int64_t until) {
   if (tree_) {
-    items_.ForEachRun(first_, std::min(until, end_), [&](auto slot, auto count, auto) {
-      tree_->SetRun(slot, count, nullptr);
-    });
+    items_.ForEachRun(first_, std::min(until, end_),
+                      [&](auto slot, auto count, auto) { tree_->SetRun(slot, count, nullptr); });
   }
   first_ = std::max(first_, until);
   end_ = std::max(end_, first_);
@@ -117,13 +116,13 @@ void Replay::Locate(const Session& session, std::span<double> fractions,
     return;
   }
   for (std::size_t i = 0; i < slots.size(); ++i) {
-    const auto offset = static_cast<std::int64_t>(fractions[i] * static_cast<double>(end_ - first_));
+    const auto offset =
+        static_cast<std::int64_t>(fractions[i] * static_cast<double>(end_ - first_));
     slots[i] = session.items.SlotOf(std::min(first_ + offset, end_ - 1));
   }
 }
 
 std::vector<std::size_t> Replay::Choose(const Session& session, std::size_t rows) {
-  if (first_ == end_) throw std::runtime_error("cannot sample: the replay is empty");
   std::vector<double> fractions(rows);
   const double stratum = 1 / static_cast<double>(rows);
   for (std::size_t i = 0; i < rows; ++i) {
@@ -154,7 +153,7 @@ void Replay::Weigh(std::span<const std::size_t> slots, float* weights) const {
   BestKernels().power(weights, options_.beta, weights, slots.size());
 }
 
-Replay::Sample Replay::Draw(std::size_t rows) {
+std::optional<Replay::Sample> Replay::Draw(std::size_t rows) {
   Require(rows > 0, "the batch size must be at least 1");
   const std::size_t window = options_.window;
   Sample sample{Batch(options_.item_fields, rows),
@@ -167,6 +166,7 @@ Replay::Sample Replay::Draw(std::size_t rows) {
   };
   {
     const Session session(*this);
+    if (first_ == end_) return std::nullopt;
     const std::vector<std::size_t> slots = Choose(session, rows);
     auto* ids = sample.draws.Column<std::int64_t>("ids");
     std::vector<std::size_t> step_slots(window * rows);

@@ -55,8 +55,9 @@ class Replay {
 
   // `windows` is [rows, window]. Without priorities, items get the largest seen so far.
   void Add(Inputs fields, const std::int64_t* windows, const float* priorities, std::size_t rows);
-  // Counts towards the pacer but doesn't wait for it. Throws if there is nothing to draw.
-  Sample Draw(std::size_t rows);
+  // Counts towards the pacer but doesn't wait for it. Nothing if no item is alive, which in a small
+  // replay can also happen for a moment, while steps are written ahead of their items.
+  std::optional<Sample> Draw(std::size_t rows);
   // Ignores items that have been evicted.
   void UpdatePriorities(const std::int64_t* ids, const float* priorities, std::size_t rows);
   std::size_t size();

@@ -51,8 +51,10 @@ void Ring::AppendAll(Inputs columns, std::size_t rows) {
 
 Ring::View Ring::Read() {
   std::unique_lock lock(mutex_);
-  // In a small ring, appends under way can cover every slot.
-  released_.wait(lock, [&] { return reserved_ - slots_ < Committed(); });
+  // Rather than show no rows, wait for an append that holds back all of them.
+  released_.wait(lock, [&] {
+    return writing_.empty() || std::max(origin_, reserved_ - slots_) < writing_.front();
+  });
   const std::int64_t first = std::max({origin_, Committed() - capacity_, reserved_ - slots_});
   pinned_.push_back(first);
   return View(*this, first, Committed());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <thread>
 
 #include "replay/replay.h"
 
@@ -39,10 +40,11 @@ class Sampler : public Worker {
   }
 
   void Step() override {
-    Replay::Sample sample = replay_->Draw(batch_size_);
+    std::optional<Replay::Sample> sample = replay_->Draw(batch_size_);
+    if (!sample) return std::this_thread::yield();
     {
       const std::lock_guard lock(mutex_);
-      ready_.push_back(std::move(sample));
+      ready_.push_back(std::move(*sample));
     }
     changed_.notify_one();
   }

@@ -51,7 +51,9 @@ class ApexLearner(Learner):
     def _next_value(self, observation: Any) -> Tensor:
         """With `double`, the online network chooses the action that the target network values."""
         target_q = self._head.q_values(self._target, observation)
-        chooser = self._head.q_values(self._online, observation) if self._config.double else target_q
+        chooser = (
+            self._head.q_values(self._online, observation) if self._config.double else target_q
+        )
         return value_of(target_q, best_action(chooser, self._head.mask(observation)))
 
     def state_dict(self) -> dict[str, Any]:

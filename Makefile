@@ -1,0 +1,60 @@
+PYTHON ?= python3
+export CXX
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+PIP := .venv/bin/python -m pip --disable-pip-version-check install --quiet
+NATIVE := $(shell find native -name '*.cc' -o -name '*.h')
+SWEEP := multirun/demo-$(shell date +%Y%m%d-%H%M%S)
+
+.PHONY: run install test lint format sanitize bench clean
+
+run: install  ## a small sweep, and its results
+	.venv/bin/hucc train -m experiment=cartpole_apex agent.n_step=5,20 seed=0,1,2 \
+	    hydra.sweep.dir=$(SWEEP)
+	.venv/bin/hucc report $(SWEEP)
+
+install: .venv/.installed  ## builds .venv, with every extra
+
+test: install
+	.venv/bin/pytest -n 2
+
+lint: install
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/python -m nanobind.stubgen --quiet -m hucc._native -o hucc/_native.pyi
+	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
+	@.venv/bin/clang-format --dry-run -Werror $(NATIVE)
+
+format: install
+	.venv/bin/ruff check --fix-only --quiet .
+	.venv/bin/ruff format .
+	@.venv/bin/clang-format -i $(NATIVE)
+
+sanitize: sanitize-thread sanitize-address,undefined  ## the core's tests; needs GoogleTest
+
+# Without address randomisation, with which older sanitizers fail on newer kernels.
+sanitize-%: install
+	.venv/bin/cmake -S native -B build/$@ -G Ninja -DHUCC_SANITIZE=$* -DHUCC_WERROR=ON >/dev/null
+	.venv/bin/cmake --build build/$@
+	setarch -R build/$@/native_tests --gtest_brief=1
+
+bench: install  ## measures hucc beside its peers
+	$(PIP) -r benchmarks/requirements.txt
+	.venv/bin/python benchmarks/act_rate.py
+	.venv/bin/python benchmarks/replay_speed.py
+	.venv/bin/python benchmarks/time_to_solve.py
+
+clean:
+	rm -rf .venv build dist
+
+.venv/.requirements: requirements.txt
+	@sh tools/check_machine.sh '$(PYTHON)' '$(CXX)'
+	test -x .venv/bin/python || $(PYTHON) -m venv .venv
+	$(PIP) -r requirements.txt
+	@touch $@
+
+.venv/.installed: .venv/.requirements pyproject.toml native/CMakeLists.txt $(NATIVE)
+	@sh tools/check_machine.sh .venv/bin/python '$(CXX)'
+	$(PIP) --no-build-isolation --config-settings=build-dir=build/module --editable '.[dev]'
+	@touch $@

@@ -1,0 +1,139 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/batch_runner.h"
+#include "nn/mlp.h"
+#include "tests/threads.h"
+
+namespace hucc {
+
+extern const Kernels kKernels_wide;
+
+namespace {
+
+template <typename T, typename U>
+void Call(Function& function, const std::vector<T>& in, std::vector<U>& out, std::size_t rows) {
+  const std::byte* input = AsBytes(in.data());
+  auto* output = reinterpret_cast<std::byte*>(out.data());
+  Rng rng;
+  function.Call({&input, 1}, {&output, 1}, rows, rng);
+}
+
+std::vector<const Kernels*> AllKernels() {
+  std::vector<const Kernels*> all(AvailableKernels().begin(), AvailableKernels().end());
+  all.push_back(&kKernels_wide);
+  return all;
+}
+
+std::vector<float> RandomFloats(std::size_t count, Rng& rng) {
+  std::vector<float> values(count);
+  for (float& value : values) value = static_cast<float>(2 * rng.Uniform() - 1);
+  return values;
+}
+
+TEST(Kernels, DenseLayersEqualAPlainLoop) {
+  Rng rng(1);
+  for (const Kernels* kernels : AllKernels()) {
+    for (int trial = 0; trial < 200; ++trial) {
+      const std::size_t block = kernels->block_rows, rows = 1 + rng.Below(block);
+      const std::size_t inputs = 1 + rng.Below(20), outputs = 1 + rng.Below(20);
+      const auto activation = static_cast<Activation>(rng.Below(3));
+      const auto weight = RandomFloats(outputs * inputs, rng), bias = RandomFloats(outputs, rng);
+      const auto x = RandomFloats(inputs * block, rng);
+      std::vector<float> y(outputs * block);
+      kernels->dense({weight.data(), bias.data(), inputs, outputs, activation}, x.data(), y.data(),
+                     rows);
+      for (std::size_t o = 0; o < outputs; ++o) {
+        for (std::size_t r = 0; r < rows; ++r) {
+          double sum = bias[o];
+          for (std::size_t i = 0; i < inputs; ++i) sum += weight[o * inputs + i] * x[i * block + r];
+          if (activation == Activation::kRelu) sum = std::max(sum, 0.0);
+          if (activation == Activation::kTanh) sum = std::tanh(sum);
+          ASSERT_NEAR(y[o * block + r], sum, 1e-5) << kernels->name;
+        }
+      }
+    }
+  }
+}
+
+TEST(Kernels, PowerEqualsPow) {
+  std::vector<float> x = {0, 1, 1e-42f};
+  for (float value = 1e-30f; value < 1e30f; value *= 1.37f) x.push_back(value);
+  std::vector<float> y(x.size());
+  for (const Kernels* kernels : AllKernels()) {
+    for (float exponent : {0.f, 0.4f, 0.6f, 0.9f}) {
+      kernels->power(x.data(), exponent, y.data(), x.size());
+      for (std::size_t i = 0; i < x.size(); ++i) {
+        const double expected = std::pow(double{x[i]}, exponent);
+        ASSERT_NEAR(y[i], expected, 1e-5 * expected) << kernels->name << " at " << x[i];
+      }
+    }
+  }
+}
+
+TEST(ModelLocker, ActorsNeverSeeHalfAnUpdate) {
+  constexpr std::size_t kWidth = 64;
+  constexpr int kVersions = 2000;
+  const auto locker = std::make_shared<ModelLocker>(
+      Spec{FieldOf<float>("l.weight", {kWidth, 1}), FieldOf<float>("l.bias", {kWidth})});
+  InParallel(4, [&](int thread) {
+    if (thread == 0) {
+      for (int version = 1; version <= kVersions; ++version) {
+        const std::vector<float> values(kWidth, static_cast<float>(version));
+        locker->Publish(std::vector(2, AsBytes(values.data())));
+      }
+      return;
+    }
+    Mlp mlp({{FieldOf<float>("x")}}, {{"l", kWidth, Activation::kNone}}, locker, BestKernels());
+    std::vector<float> y(kWidth);
+    for (float last = 0; last < 2 * kVersions; last = y[0]) {
+      Call(mlp, std::vector{1.f}, y, 1);  // twice the version, in every output
+      ASSERT_EQ(std::ranges::count(y, y[0]), std::ssize(y));
+      ASSERT_EQ(std::fmod(y[0], 2), 0);
+      ASSERT_GE(y[0], last);
+    }
+  });
+}
+
+TEST(BatchRunner, EveryThreadGetsItsOwnAnswers) {
+  constexpr std::size_t kMaxBatch = 16;
+  std::size_t calls = 0;  // not atomic: the model runs on one thread at a time
+  BatchRunner runner({FieldOf<int>("x")}, {FieldOf<int>("y")}, kMaxBatch,
+                     [&](const auto& in, const auto& out, std::size_t rows) {
+                       ASSERT_LE(rows, kMaxBatch);
+                       const int* x = in->template Column<int>("x");
+                       int* y = out->template Column<int>("y");
+                       for (std::size_t r = 0; r < rows; ++r) y[r] = -x[r];
+                       ++calls;
+                       std::this_thread::sleep_for(Seconds{1e-4});
+                     });
+  constexpr int kThreads = 8, kRequests = 200;
+  InParallel(kThreads, [&](int thread) {
+    for (int request = 0; request < kRequests; ++request) {
+      std::vector<int> x(request % 50 == 0 ? 40 : 1 + request % 3), y(x.size());
+      for (int r = 0; r < std::ssize(x); ++r) x[r] = (thread * kRequests + request) * 100 + r;
+      Call(runner, x, y, x.size());
+      for (std::size_t r = 0; r < x.size(); ++r) ASSERT_EQ(y[r], -x[r]);
+    }
+  });
+  EXPECT_LT(calls, std::size_t{kThreads * kRequests}) << "no requests were merged";
+}
+
+TEST(BatchRunner, AnErrorReachesEveryRequestAndIsThenForgotten) {
+  bool broken = true;
+  BatchRunner runner({FieldOf<int>("x")}, {FieldOf<int>("y")}, 8, [&](auto&, auto&, std::size_t) {
+    if (broken) throw std::runtime_error("boom");
+  });
+  const auto request = [&] {
+    std::vector<int> y(1);
+    Call(runner, std::vector{1}, y, 1);
+  };
+  InParallel(4, [&](int) { EXPECT_THROW(request(), std::runtime_error); });
+  broken = false;
+  EXPECT_NO_THROW(request());
+}
+
+}  // namespace
+}  // namespace hucc

@@ -1,0 +1,150 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "actors/env_actor.h"
+#include "actors/epsilon_greedy.h"
+#include "actors/n_step_writer.h"
+#include "core/context.h"
+#include "envs/cartpole.h"
+#include "nn/mlp.h"
+#include "replay/sampler.h"
+#include "tests/threads.h"
+
+namespace hucc {
+namespace {
+
+constexpr std::size_t kWidth = 32;
+
+// Adds items whose every value, in the item and in both of its steps, is one tag.
+void AddTagged(Replay& replay, std::int64_t first_tag, std::size_t rows) {
+  std::vector<std::int64_t> tags, windows;
+  for (std::size_t r = 0; r < rows; ++r) tags.insert(tags.end(), kWidth, first_tag + r);
+  const std::vector columns{AsBytes(tags.data())};
+  const std::int64_t first = replay.steps().Append(columns, 0, rows);
+  const std::int64_t second = replay.steps().Append(columns, 0, rows);
+  for (std::int64_t r = 0; r < std::ssize(tags) / std::int64_t{kWidth}; ++r) {
+    windows.insert(windows.end(), {first + r, second + r});
+  }
+  replay.Add(columns, windows.data(), std::vector<float>(rows, 1.5f).data(), rows);
+}
+
+void ExpectWhole(const Replay::Sample& sample) {
+  const std::size_t values = sample.items.rows() * kWidth;
+  const auto* items = sample.items.Column<std::int64_t>("item", {kWidth});
+  const auto* steps = sample.steps.Column<std::int64_t>("step", {kWidth});
+  for (std::size_t i = 0; i < values; ++i) {
+    const std::int64_t tag = items[i / kWidth * kWidth];
+    ASSERT_TRUE(tag > 0 && items[i] == tag && steps[i] == tag && steps[values + i] == tag);
+  }
+}
+
+class Overwriting : public testing::TestWithParam<float> {};
+
+TEST_P(Overwriting, NeverTearsARowOrPairsAnItemWithOtherSteps) {
+  Replay replay({.item_fields = {FieldOf<std::int64_t>("item", {kWidth})},
+                 .capacity = 200,
+                 .step_fields = {FieldOf<std::int64_t>("step", {kWidth})},
+                 .step_capacity = 300,
+                 .window = 2,
+                 .alpha = GetParam(),
+                 .beta = 0.4f});
+  std::atomic<int> draws = 0;
+  const auto busy = [&] { return draws < 500 || replay.pacer().counts().inserted < 20'000; };
+  InParallel(7, [&](int thread) {
+    for (std::int64_t turn = 1; busy(); ++turn) {
+      if (thread < 4) {
+        AddTagged(replay, turn * 1000 + thread * 100, 1 + turn % 13);
+      } else if (thread == 4) {  // as the archive does
+        const auto [first, rows] = replay.steps().Copy(0, INT64_MAX);
+        const auto* values = rows.Column<std::int64_t>("step", {kWidth});
+        for (std::size_t i = 0; i < rows.rows() * kWidth; ++i) {
+          ASSERT_EQ(values[i], values[i / kWidth * kWidth]);
+        }
+        EXPECT_LE(replay.SaveIndex().masses.size(), 200u);
+      } else if (const auto sample = replay.Draw(16)) {
+        ExpectWhole(*sample);
+        replay.UpdatePriorities(sample->draws.Column<std::int64_t>("ids"),
+                                std::vector<float>(16, 0.5f).data(), 16);
+        ++draws;
+      }
+    }
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(UniformAndPrioritized, Overwriting, testing::Values(0.f, 0.6f));
+
+TEST(SumTree, NeverFindsALeafWithoutMass) {
+  SumTree tree(1000);
+  const float masses[] = {1e-20f, 3, 1e20f};
+  std::size_t where[] = {17, 500, 730};
+  tree.Set(where, masses);
+  double points[] = {0, 1, 4, tree.total(), 2 * tree.total()};
+  std::vector<std::size_t> found(5);
+  tree.Find(points, found);
+  EXPECT_EQ(found, (std::vector<std::size_t>{17, 500, 730, 730, 730}));
+}
+
+TEST(Training, ActorsPrefetcherAndLearnerHoldTheRatioThroughPauses) {
+  constexpr int kThreads = 3, kEnvs = 8, kBatch = 32, kWarmup = 100, kRatio = 4, kSlack = 64;
+  constexpr int kSteps = 3;
+  const auto replay = std::make_shared<Replay>(
+      Replay::Options{.item_fields = {FieldOf<std::int64_t>("action"), FieldOf<float>("reward"),
+                                      FieldOf<float>("discount")},
+                      .capacity = 500,
+                      .step_fields = {FieldOf<float>("obs", {4})},
+                      .step_capacity = 700,
+                      .window = 2,
+                      .alpha = 0.6f,
+                      .beta = 0.4f,
+                      .pacing = {kWarmup, kRatio, kSlack}});
+  const auto locker = std::make_shared<ModelLocker>(
+      Spec{FieldOf<float>("q.weight", {2, 4}), FieldOf<float>("q.bias", {2})});
+  const auto progress = std::make_shared<Progress>();
+
+  Context context(kPatience);
+  std::vector<std::shared_ptr<Actor>> actors;
+  for (int thread = 0; thread < kThreads; ++thread) {
+    auto network = std::make_shared<Mlp>(std::vector<Mlp::Input>{{FieldOf<float>("obs", {4})}},
+                                         std::vector<Mlp::Layer>{{"q", 2, Activation::kNone}},
+                                         locker, BestKernels());
+    actors.push_back(std::make_shared<EnvActor>(
+        std::make_shared<CartPole>(kEnvs, 12),
+        std::make_shared<EpsilonGreedy>(network, EpsilonGreedy::Options{}),
+        Batch({FieldOf<float>("epsilon")}, kEnvs),
+        std::make_shared<NStepWriter>(replay, kSteps, 0.9), progress));
+    context.Start("actor", actors.back());
+  }
+  const auto sampler = std::make_shared<Sampler>(replay, kBatch, 2);
+  context.Start("prefetcher", sampler);
+  context.Resume();
+
+  Rng rng;
+  for (int update = 1; update <= 1000; ++update) {
+    const auto sample = sampler->Next(kPatience);
+    ASSERT_TRUE(sample);
+    replay->UpdatePriorities(sample->draws.Column<std::int64_t>("ids"),
+                             sample->items.Column<float>("reward"), kBatch);
+    std::vector<float> weights(8);
+    for (float& weight : weights) weight = static_cast<float>(rng.Uniform() - 0.5);
+    locker->Publish(std::vector(2, AsBytes(weights.data())));
+    if (update % 50 != 0) continue;
+
+    ASSERT_TRUE(context.Pause(kPatience));
+    StateViews state;
+    ASSERT_TRUE(actors[0]->ListState(state));
+    for (const auto& [field, data] : state.views()) {
+      EXPECT_EQ(std::vector(data, data + field.bytes()).size(), field.bytes());  // reads it all
+    }
+    const auto [inserted, sampled] = replay->pacer().counts();
+    const std::int64_t credit = kRatio * (inserted - kWarmup) - sampled;
+    EXPECT_GE(credit, -kBatch);
+    EXPECT_LE(credit, kSlack + kRatio * kThreads * kEnvs * (kSteps + 1));
+    EXPECT_LE(progress->steps() - inserted, kThreads * kEnvs * kSteps);
+    context.Resume();
+  }
+  EXPECT_FALSE(context.Check());
+}
+
+}  // namespace
+}  // namespace hucc

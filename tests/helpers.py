@@ -1,0 +1,80 @@
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+import hucc
+from hucc.config import parse_config
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+HUCC = str(Path(sys.executable).with_name("hucc"))
+# A run of about a second.
+TINY = {
+    "device": "cpu",
+    "max_steps": 2000,
+    "replay": {"warmup": 200, "batch_size": 32, "samples_per_insert": 2, "capacity": 1000},
+    "eval": {"interval": 1000, "episodes": 4},
+    "log": {"interval": 250},
+}
+
+
+def tiny(**changes):
+    return parse_config(TINY).with_changes(changes)
+
+
+def toy_env(name, workers=0, **args):
+    return {"kind": "gym", "id": f"toys:{name}-v0", "workers": workers, "args": args}
+
+
+def environment(**more):
+    return os.environ | {"PYTHONPATH": str(TESTS)} | more
+
+
+def run(*command, check=True, **options):
+    options.setdefault("env", environment())
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    if check:
+        assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+@contextmanager
+def background(*command, **options):
+    options.setdefault("env", environment())
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(list(map(str, command)), **streams, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_until(condition, timeout_s=90, poll_s=0.02):
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(poll_s)
+    return result
+
+
+def record(run_dir):
+    return json.loads((run_dir / "run.json").read_text())
+
+
+def same_weights(first, second):
+    ours, theirs = (hucc.load_policy(each).model.state_dict() for each in (first, second))
+    return ours.keys() == theirs.keys() and all(torch.equal(ours[k], theirs[k]) for k in ours)
+
+
+def fill(setup, items):
+    """Lets the actors, and no learner, write this many items."""
+    while setup.replay.inserted < items:
+        setup.actors.resume()
+        setup.actors.next_batch()
+    setup.actors.pause()

@@ -1,0 +1,106 @@
+import numpy as np
+import pytest
+import torch
+from helpers import fill, tiny, toy_env
+from toys import Counting
+
+import hucc
+from hucc.agents.apex.acting import QHead, epsilon_ladder
+
+
+def stored(replay):
+    """Every item, with its two observations."""
+    _, items = replay.items.copy(0, 2**62)
+    first, steps = replay.steps.copy(0, 2**62)
+    return items, *steps["obs"][items["_window"].T - first]
+
+
+def unbounded(**changes):
+    return tiny(max_steps=1e9, **changes).with_changes({"replay": {"capacity": 10**6}})
+
+
+@pytest.mark.parametrize(
+    ("n", "threads", "workers", "inference"),
+    [(1, 1, 0, "compiled"), (3, 3, 0, "compiled"), (3, 2, 2, "torch"), (10, 1, 0, "torch")],
+)
+def test_n_step_items_follow_the_formulas(n, threads, workers, inference):
+    gamma, alpha = 0.9, 0.6
+    config = unbounded(
+        env=toy_env("Counting", workers),
+        agent={"n_step": n, "gamma": gamma},
+        actors={"threads": threads, "envs_per_thread": 5},
+        inference=inference,
+    )
+    with hucc.setup_training(config) as setup:
+        fill(setup, 1500)
+        items, now, later = stored(setup.replay)
+        steps = setup.actors.progress.steps
+        head = QHead.of(setup.agent.spaces, dueling=True)
+        with torch.no_grad():
+            q_now, q_later = (
+                head.q_values(setup.model["q"], torch.tensor(o)) for o in (now, later)
+            )
+
+    assert steps - n * 5 * threads <= len(now) <= steps  # every step becomes an item
+    timed_out = 0
+    for i, (tag, t) in enumerate(now.astype(int)):
+        end = min(t + n, Counting.length_of(tag))
+        terminated = end == Counting.length_of(tag) and tag % 2 == 1
+        timed_out += end == Counting.length_of(tag) and not terminated
+        reward = sum(gamma ** (k - t) * (k + 1) for k in range(t, end))
+        discount = 0 if terminated else gamma ** (end - t)
+        assert (items["reward"][i], items["discount"][i]) == pytest.approx((reward, discount))
+        assert later[i].tolist() == [tag, t if terminated else end]  # never past a reset
+        error = reward + discount * q_later[i].max() - q_now[i, items["action"][i]]
+        assert items["_mass"][i] ** (1 / alpha) == pytest.approx(abs(float(error)), rel=1e-3, abs=1e-3)
+    assert timed_out > 100
+
+
+def test_each_observation_is_stored_once():
+    with hucc.setup_training(unbounded()) as setup:
+        fill(setup, 5000)
+        assert setup.replay.steps.bounds() == (0, setup.actors.progress.steps)
+
+
+def test_the_epsilon_ladder_by_hand():
+    assert epsilon_ladder(1, 0.4, 7).tolist() == pytest.approx([0.4])
+    assert epsilon_ladder(3, 0.4, 7).tolist() == pytest.approx([0.4, 0.4**4.5, 0.4**8])
+
+
+def test_the_ladder_spans_all_threads():
+    with hucc.setup_training(unbounded(actors={"threads": 2, "envs_per_thread": 4})) as setup:
+        while not all(a["begun"] for a in setup.actors.state_dict(paused=True)["actors"]):
+            fill(setup, setup.replay.inserted + 100)
+        actors = setup.actors.state_dict(paused=True)["actors"]
+    epsilons = np.array([actor["state.epsilon"] for actor in actors])
+    np.testing.assert_allclose(epsilons.T.ravel(), 0.4 ** np.arange(1, 9), rtol=1e-6)
+
+
+def test_a_python_agent_carries_state_through_an_episode_and_stores_extras():
+    config = unbounded(env=toy_env("Counting"), agent={"kind": "toy_agent:ClockConfig"})
+    with hucc.setup_training(config.with_changes({"actors": {"threads": 2}})) as setup:
+        fill(setup, 1000)
+        items, now, _ = stored(setup.replay)
+    np.testing.assert_array_equal(items["time"], now[:, 1])
+    assert items["time"].max() == 6
+    assert not items["training"].any()
+    assert set(items["action"]) == {0, 1}
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+@pytest.mark.parametrize("ratio", [0.5, 8])
+def test_the_samples_per_insert_ratio_is_held(ratio, deterministic):
+    config = unbounded(replay={"samples_per_insert": ratio}, deterministic=deterministic)
+    with hucc.setup_training(config) as setup:
+        fill(setup, 20_000)
+        assert setup.replay.sampled / (setup.replay.inserted - 200) == pytest.approx(
+            ratio, rel=0.02
+        )
+
+
+def test_no_batch_comes_before_the_warm_up():
+    with hucc.setup_training(tiny(max_steps=150)) as setup:
+        fill(setup, 100)
+        setup.actors.resume()
+        assert setup.actors.next_batch() is None
+        assert setup.actors.progress.steps == 160  # and actors stop at the budget

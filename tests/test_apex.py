@@ -1,0 +1,71 @@
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from helpers import tiny, toy_env
+from torch import tensor
+
+import hucc
+from hucc.agents.apex.losses import best_action, dueling_q, td_loss
+
+
+def test_the_dueling_mean_spans_all_actions():
+    scores = tensor([[10.0, 3.0, 6.0, 9.0]])
+    assert dueling_q(scores, None).tolist() == [[7, 10, 13]]
+    assert dueling_q(scores, tensor([[True, True, False]])).tolist() == [[10, 13, 7]]
+
+
+def test_the_best_action_is_legal():
+    assert best_action(tensor([[-5.0, 9.0, -2.0]]), tensor([[True, False, True]])).tolist() == [2]
+
+
+def test_td_loss_by_hand():
+    loss, error = td_loss(
+        q_taken=tensor([1.0, 1.0]),
+        reward=tensor([1.5, 2.0]),
+        discount=tensor([0.0, 0.5]),
+        next_value=tensor([99.0, 4.0]),
+        weights=tensor([1.0, 0.5]),
+    )
+    assert error.tolist() == [0.5, 3.0]
+    assert loss.item() == (0.5**2 / 2 + 0.5 * (3 - 0.5)) / 2
+
+
+@pytest.mark.parametrize(("double", "next_value"), [(True, 10), (False, 20)])
+def test_double_q_values_the_online_networks_choice(double, next_value):
+    agent = {"double": double, "dueling": False, "target_interval": 2}
+    with hucc.setup_training(tiny(agent=agent, model={"hidden": []}, optim={"lr": 0})) as setup:
+        online = {"layers.0.weight": torch.zeros(2, 4), "layers.0.bias": tensor([2.0, 1.0])}
+        setup.model["q"].load_state_dict(online)
+        target = online | {"layers.0.bias": tensor([10.0, 20.0])}
+        setup.learner.load_state_dict({"target": target, "updates": 0})
+        data = {"obs": torch.zeros(2, 1, 4), "action": tensor([1])}
+        data |= {"reward": tensor([3.0]), "discount": tensor([0.5])}
+        errors = [setup.learner.update(data, tensor([1.0])).priorities.item() for _ in range(3)]
+    before, after_the_copy = 3 + 0.5 * next_value - 1, 3 + 0.5 * 2 - 1
+    assert errors == pytest.approx([before, before, after_the_copy], abs=1e-4)
+
+
+def test_the_preset_solves_gymnasiums_cartpole(tmp_path):
+    hucc.train(hucc.compose("experiment=cartpole_apex"), tmp_path)
+    policy, envs = hucc.load_policy(tmp_path), gymnasium.make_vec("CartPole-v1", 20, "sync")
+    observation, playing, total = envs.reset(seed=123)[0], np.ones(20, bool), np.zeros(20)
+    while playing.any():
+        observation, reward, terminated, truncated, _ = envs.step(policy(observation))
+        total += reward * playing
+        playing &= ~(terminated | truncated)
+    assert total.mean() >= 475
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"inference": "torch", "replay": {"alpha": 0}, "optim": {"kind": "rmsprop", "lr": 3e-3}}],
+)
+def test_learns_from_nested_observations_with_a_mask_and_offset_actions(tmp_path, changes):
+    config = tiny(
+        env=toy_env("Matching"), max_steps=30_000, stop_at_return=1, eval={"episodes": 50}
+    )
+    assert hucc.train(config.with_changes(changes), tmp_path)["eval/return"] == 1
+    envs = gymnasium.make_vec("toys:Matching-v0", 30)
+    actions = hucc.load_policy(tmp_path)(envs.reset(seed=5)[0])
+    assert envs.step(actions)[1].mean() > 0.9

@@ -1,0 +1,176 @@
+import threading
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+from helpers import tiny
+from torch import nn
+from toys import Matching
+
+import hucc
+from hucc import _native
+from hucc.agents.apex.acting import QHead
+from hucc.inference import Inference, InferenceOptions, Weights
+from hucc.models.mlp import Mlp
+from hucc.spaces import Layout, Spaces
+
+CPU = torch.device("cpu")
+
+
+def box(*shape):
+    return spaces.Box(-3, 3, shape)
+
+
+def sample(space, rows):
+    """Flat arrays for the core, and nested tensors for torch."""
+    layout, batched = Layout(space), batch_space(space, rows)
+    batched.seed(rows)
+    flat = {
+        k: np.array(v, layout.fields[k].dtype) for k, v in layout.flatten(batched.sample()).items()
+    }
+    return flat, layout.nest({name: torch.from_numpy(array) for name, array in flat.items()})
+
+
+def compiled(mlp, instruction_set="portable"):
+    weights = Weights(nn.ModuleDict({"q": mlp}))
+    return mlp.compiled("q", weights.locker, instruction_set), weights
+
+
+@pytest.mark.parametrize("instruction_set", _native.instruction_sets())
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+@pytest.mark.parametrize(
+    ("observation", "hidden", "outputs"),
+    [
+        (box(4), [64, 64], 3),
+        (box(1), [], 1),
+        (box(7), [13, 1, 66], 5),
+        (box(3, 5), [257, 31], 18),
+        (spaces.Discrete(11, start=-3), [6], 2),
+        (spaces.Box(-9, 9, (2,), np.int16), [5], 2),
+        (Matching.observation_space, [33], 4),
+    ],
+    ids=lambda value: type(value).__name__ if isinstance(value, spaces.Space) else str(value),
+)
+def test_compiled_equals_torch(instruction_set, activation, observation, hidden, outputs):
+    torch.manual_seed(0)
+    mlp = Mlp(Spaces(observation, box(outputs)), hidden, activation)
+    function, _ = compiled(mlp, instruction_set)
+    for rows in (1, 2, 7, 8, 9, 23, 24, 25, 63, 64, 65, 301):
+        flat, nested = sample(observation, rows)
+        expected = mlp(nested).detach().numpy()
+        np.testing.assert_allclose(function(flat)["output"], expected, rtol=1e-5, atol=2e-6)
+
+
+def test_the_encoding_equals_gymnasiums_flatten():
+    space = spaces.Dict(a=spaces.MultiDiscrete([2, 3], start=[1, -1]), b=spaces.Tuple([box(2, 2)]))
+    flat, nested = sample(space, 1)
+    single = Layout(space).nest({name: rows[0] for name, rows in flat.items()})
+    encoded = Mlp(Spaces(space, box(1)), [], "relu").encoder(nested)
+    np.testing.assert_array_equal(encoded[0], spaces.flatten(space, single))
+
+
+def test_a_category_outside_its_space_is_an_error():
+    function, _ = compiled(Mlp(Spaces(spaces.Discrete(3), box(1)), [], "relu"))
+    with pytest.raises(IndexError, match="'obs' holds -1, which is outside its space"):
+        function({"obs": np.array([-1])})
+
+
+@pytest.mark.parametrize("mode", ["compiled", "torch"])
+def test_actors_see_new_weights_only_once_they_are_published(mode):
+    io = Spaces(box(1), box(1))
+    model = nn.ModuleDict({"q": Mlp(io, [], "relu")})
+    weights = Weights(model)
+    function = Inference(model, weights.locker, InferenceOptions(mode, None, 8, CPU)).network(
+        0, "q", io
+    )
+    zero, bias = {"obs": np.zeros((1, 1), np.float32)}, model["q"].layers[0].bias
+    before = bias.item()
+    bias.data.fill_(42)
+    assert function(zero)["output"].item() == before
+    weights.publish()
+    assert function(zero)["output"].item() == 42
+
+
+class Probe(nn.Module):
+    """`describe` tells which copy ran, in which mode, on how many rows."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(()))
+
+    def describe(self, observation):
+        row = [id(self) % 2**24, self.training, len(observation)]
+        return torch.cat([observation, torch.tensor([row]).expand(len(observation), 3)], 1)
+
+
+def probes(threads, devices, max_batch):
+    model = nn.ModuleDict({"a": nn.ModuleDict({"probe": Probe()})})
+    options = InferenceOptions("auto", devices, max_batch, CPU)
+    inference, io = Inference(model, Weights(model).locker, options), Spaces(box(1), box(4))
+    return model, [
+        inference.network(thread, "a.probe", io, "describe") for thread in range(threads)
+    ]
+
+
+def test_threads_take_devices_in_turn_each_with_its_own_copy_in_eval_mode():
+    model, functions = probes(5, ["cpu", "cpu"], 8)
+    rows = [function({"obs": np.zeros((1, 1), np.float32)})["output"][0] for function in functions]
+    copies = [row[1] for row in rows]
+    assert copies[0] == copies[2] == copies[4] != copies[1] == copies[3]
+    assert id(model["a"]["probe"]) % 2**24 not in copies
+    assert not any(row[2] for row in rows)
+    assert model.training
+
+
+def test_a_batch_runner_merges_threads_up_to_its_largest_batch():
+    _, functions = probes(6, None, max_batch=5)
+    results = {}
+
+    def request(thread):
+        inputs = {"obs": np.full((2, 1), thread, np.float32)}
+        results[thread] = np.concatenate([functions[thread](inputs)["output"] for _ in range(300)])
+
+    threads = [threading.Thread(target=request, args=(index,)) for index in range(6)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert all((results[thread][:, 0] == thread).all() for thread in range(6))
+    assert max(rows[:, 3].max() for rows in results.values()) == 4
+
+
+def test_inference_says_what_it_chose_and_compiled_refuses_what_it_cannot_run():
+    uncovered = {"kind": "toy_agent:DropoutConfig"}
+    with hucc.setup_training(tiny()) as setup:
+        assert f"q: compiled ({_native.instruction_sets()[0]})" in repr(setup)
+    with hucc.setup_training(tiny(model=uncovered)) as setup:
+        assert "q.forward: torch on cpu" in repr(setup)
+    with pytest.raises(hucc.ConfigError, match=r"inference: .* Set inference=auto"):
+        hucc.setup_training(tiny(model=uncovered, inference="compiled"))
+
+
+@pytest.mark.parametrize("dueling", [False, True])
+@pytest.mark.parametrize("epsilon", [0, 0.3, 1])
+def test_compiled_epsilon_greedy_agrees_with_the_learners_q_values(dueling, epsilon):
+    env, rows = Matching(), 6000
+    head = QHead.of(Spaces(env.observation_space, env.action_space), dueling)
+    mlp = Mlp(Spaces(env.observation_space, box(3 + dueling)), [8], "tanh")
+    policy = _native.EpsilonGreedy(compiled(mlp)[0], dueling, 5, head.mask_field)
+    flat, nested = sample(env.observation_space, rows)
+    flat["obs.action_mask"][:] = np.random.default_rng(0).permuted([[0, 1, 1]] * rows, axis=1)
+
+    decided = policy(flat | {"epsilon": np.full(rows, epsilon, np.float32)})
+    q = np.where(flat["obs.action_mask"], head.q_values(mlp, nested).detach(), -np.inf)
+    action = decided["action"] - 5
+    np.testing.assert_allclose(decided["value"], q.max(1), atol=1e-5)
+    np.testing.assert_allclose(decided["action_value"], q[np.arange(rows), action], atol=1e-5)
+    assert (action != q.argmax(1)).mean() == pytest.approx(epsilon / 2, abs=0.02)  # two are legal
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_a_cuda_learner_with_cuda_actors_resumes_on_the_cpu(tmp_path):
+    hucc.train(tiny(device="cuda", actors={"devices": ["cuda:0"], "threads": 2}), tmp_path)
+    assert "torch on cuda:0" in (tmp_path / "train.log").read_text()
+    assert hucc.train(tiny(max_steps=3000), tmp_path)["step"] >= 3000

@@ -1,0 +1,90 @@
+"""Envs and an agent whose every number can be predicted. `env.id=toys:NAME` names an env."""
+
+import copy
+import os
+import signal
+import time
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Counting(gymnasium.Env):
+    """Observes (episode's tag, step) and pays the step's number. An odd tag ends by termination
+    and an even one by a time limit, after `length_of(tag)` steps."""
+
+    observation_space = spaces.Box(0, np.inf, (2,), np.float64)
+    action_space = spaces.Discrete(2)
+
+    @staticmethod
+    def length_of(tag):
+        return 1 + tag % 7
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.tag, self.t = int(self.np_random.integers(1, 1000)), 0
+        return np.array([self.tag, 0.0]), {}
+
+    def step(self, action):
+        self.t += 1
+        over, odd = self.t == self.length_of(self.tag), self.tag % 2 == 1
+        return np.array([self.tag, self.t], float), self.t, over and odd, over and not odd, {}
+
+
+class Matching(gymnasium.Env):
+    """One step: answer the cue, which is hidden among parts of every kind. Actions are 5, 6, 7,
+    and one wrong action is illegal."""
+
+    observation_space = spaces.Dict(
+        {
+            "action_mask": spaces.MultiBinary(3),
+            "noise": spaces.Tuple(
+                (spaces.Box(0, 255, (2, 2), np.uint8), spaces.MultiDiscrete([2, 3], start=[1, -1]))
+            ),
+            "task": spaces.Dict({"cue": spaces.Discrete(3, start=-1)}),
+        }
+    )
+    action_space = spaces.Discrete(3, start=5)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        rng = self.np_random
+        self.cue, mask = int(rng.integers(3)), np.ones(3, np.int8)
+        mask[(self.cue + rng.integers(1, 3)) % 3] = 0
+        noise = rng.integers(256, size=(2, 2), dtype=np.uint8), rng.integers([1, -1], [3, 2])
+        self.seen = {"action_mask": mask, "noise": noise, "task": {"cue": self.cue - 1}}
+        return self.seen, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        assert self.seen["action_mask"][action - 5], "an illegal action"
+        return copy.deepcopy(self.seen), float(action - 5 == self.cue), True, False, {}
+
+
+class Faulty(Counting):
+    """Goes wrong at its own step `at`."""
+
+    def __init__(self, fault, at=20):
+        self.fault, self.left = fault, at
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.left -= 1
+        if self.left > 0:
+            return observation, reward, *rest
+        if self.fault == "raise":
+            raise ValueError("the gearbox fell off")
+        if self.fault == "sleep":
+            time.sleep(1000)
+        while self.fault == "spin":
+            pass
+        if self.fault == "crash":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.fault == "shape":
+            return observation[:1], reward, *rest
+        return observation, {"nan": np.nan, "huge": 1e38}[self.fault], *rest
+
+
+for env in (Counting, Matching, Faulty):
+    gymnasium.register(f"{env.__name__}-v0", env)
