@@ -52,7 +52,9 @@ def test_n_step_items_follow_the_formulas(n, threads, workers, inference):
         assert (items["reward"][i], items["discount"][i]) == pytest.approx((reward, discount))
         assert later[i].tolist() == [tag, t if terminated else end]  # never past a reset
         error = reward + discount * q_later[i].max() - q_now[i, items["action"][i]]
-        assert items["_mass"][i] ** (1 / alpha) == pytest.approx(abs(float(error)), rel=1e-3, abs=1e-3)
+        assert items["_mass"][i] ** (1 / alpha) == pytest.approx(
+            abs(float(error)), rel=1e-3, abs=1e-3
+        )
     assert timed_out > 100
 
 

@@ -37,7 +37,9 @@ def rank(sweep_dir: Path) -> list[Standing]:
     keys = dict.fromkeys(key for config in configs for key in config if key != "seed")
     swept = [key for key in keys if any(c.get(key) != configs[0].get(key) for c in configs)]
     objectives = (run.record().get("objective") for run in runs)
-    objective: dict[str, Any] = next(filter(None, objectives), {"metric": "eval/return", "maximize": True})
+    objective: dict[str, Any] = next(
+        filter(None, objectives), {"metric": "eval/return", "maximize": True}
+    )
     metric = objective["metric"]
 
     groups = defaultdict(list)
