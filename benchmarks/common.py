@@ -24,14 +24,16 @@ def rate(work: Callable[[], object], seconds: float) -> float:
 
 
 def score(policy: Callable[[Array], Array], env_id: str, episodes: int, seed: int) -> float:
-    """The mean return in Gymnasium's own env, one episode an env."""
+    """The mean return in Gymnasium's own env, one episode an env, cut at 1,000 steps."""
     envs = gymnasium.make_vec(env_id, episodes, vectorization_mode="sync")
     observation, _ = envs.reset(seed=seed)
     playing, total = np.ones(episodes, bool), np.zeros(episodes)
-    while playing.any():
+    for _ in range(1000):
         observation, reward, terminated, truncated, _ = envs.step(policy(observation))
         total += reward * playing
         playing &= ~(terminated | truncated)
+        if not playing.any():
+            break
     return float(total.mean())
 
 

@@ -10,7 +10,14 @@ from common import print_table, score
 import hucc
 from hucc.spaces import Array
 
-TASKS = ["Acrobot-v1", "FrozenLake-v1", "Blackjack-v1", "Taxi-v4", "MountainCar-v0"]
+TASKS = [
+    "Acrobot-v1",
+    "FrozenLake-v1",
+    "Blackjack-v1",
+    "CliffWalking-v1",
+    "Taxi-v4",
+    "MountainCar-v0",
+]
 EPISODES = {"FrozenLake-v1": 1000, "Blackjack-v1": 10_000}  # more where luck counts; others 100
 
 

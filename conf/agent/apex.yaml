@@ -1,8 +1,8 @@
 kind: apex
 gamma: 0.99
-n_step: 3
+n_step: 5
 double: true
 dueling: true
-target_interval: 50  # updates between copies to the target network
+target_interval: 15  # updates between copies to the target network
 epsilon: 0.4         # env i of N explores with epsilon^(1 + epsilon_spread * i / (N - 1))
-epsilon_spread: 7
+epsilon_spread: 2    # the paper has 7, for hundreds of envs

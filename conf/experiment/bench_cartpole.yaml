@@ -11,9 +11,10 @@ model:
   hidden: [64, 64]
 agent:
   n_step: 3
+  epsilon_spread: 7
 replay:
   capacity: 1_048_576
   batch_size: 512
 actors:
   threads: 2
-  envs_per_thread: 384
+  envs_per_thread: 768

@@ -12,7 +12,6 @@ model:
 agent:
   n_step: 20
   target_interval: 10
-  epsilon_spread: 2
 replay:
   capacity: 20_000
   batch_size: 256

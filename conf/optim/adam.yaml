@@ -1,5 +1,5 @@
 kind: adam
-lr: 1e-3
+lr: 4e-3
 betas: [0.9, 0.999]
 eps: 1e-8
 weight_decay: 0
