@@ -44,6 +44,7 @@ bench: install  ## measures hucc beside its peers
 	.venv/bin/python benchmarks/act_rate.py
 	.venv/bin/python benchmarks/replay_speed.py
 	.venv/bin/python benchmarks/time_to_solve.py
+	.venv/bin/python benchmarks/launch_speed.py
 
 clean:
 	rm -rf .venv build dist

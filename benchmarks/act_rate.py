@@ -73,7 +73,8 @@ def peer_rate(name: str, size: int, torch_threads: int, seconds: float) -> float
 
 def best_setting(name: str) -> tuple[int, int]:
     settings = [(1 << power, threads) for power in range(8, 17) for threads in (1, 2)]
-    return max(settings, key=lambda setting: peer_rate(name, *setting, seconds=0.7))
+    rates = {(size, threads): peer_rate(name, size, threads, 0.7) for size, threads in settings}
+    return max(rates, key=rates.__getitem__)
 
 
 def main() -> None:

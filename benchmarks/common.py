@@ -9,8 +9,8 @@ import gymnasium
 import numpy as np
 
 from hucc import _native
-from hucc.devices import usable_cpus
 from hucc.spaces import Array
+from hucc_launch.running.machine import usable_cpus
 
 
 def rate(work: Callable[[], object], seconds: float) -> float:

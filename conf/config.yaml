@@ -7,6 +7,8 @@ defaults:
   - optim: adam
   - experiment: null
   - override hydra/job_logging: console
+  - override hydra/launcher: local
+  - override hydra/sweeper: hucc
 
 seed: 0
 device: auto            # the learner's: auto, cpu, cuda, cuda:N or mps
@@ -39,6 +41,7 @@ log:
 
 checkpoint:
   interval_s: 300
+  keep_replay: null     # once the run has finished; null keeps it only if deterministic
 
 hydra:
   job:

@@ -1,21 +1,21 @@
 """A run's checkpoints: one file each, which names the replay chunks that go with it."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 from hucc import _native
 from hucc.errors import HuccError
 from hucc.replay.archive import ReplayArchive, files_of
+from hucc.retention import checkpoint_files, delete, newest_checkpoint, replay_folder, spare_paths
 from hucc.storage import DamagedFileError, read_state, write_state
 from hucc_launch.files import PARTIAL_SUFFIX
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 # The one before the newest stays, for a reader that is about to open it.
 _KEPT = 2
-
-
-def newest_checkpoint(run_dir: Path) -> Path | None:
-    return max(_checkpoints(run_dir), default=None)
 
 
 def read_checkpoint(path: Path, *keys: str) -> dict[str, Any]:
@@ -31,31 +31,46 @@ def read_checkpoint(path: Path, *keys: str) -> dict[str, Any]:
 class Checkpoints:
     def __init__(self, run_dir: Path, replay: _native.Replay) -> None:
         self._run_dir = run_dir
-        self._archive = ReplayArchive(replay, run_dir / "checkpoints" / "replay")
+        self._archive = ReplayArchive(replay, replay_folder(run_dir))
 
     def open(self) -> dict[str, Any] | None:
         """Refills the replay from the newest checkpoint, if there is one, and returns the rest."""
         state = None
         if path := newest_checkpoint(self._run_dir):
             state = read_checkpoint(path)
-            self._archive.restore(state["replay"] | {"rings": state["replay_rings"]})
+            cleaned = files_of(state["replay_rings"]) and not replay_folder(self._run_dir).exists()
+            if state["replay"] and not cleaned:
+                self._archive.restore(state["replay"] | {"rings": state["replay_rings"]})
+            else:
+                log.info("The replay was not kept, so any further training warms up again.")
+                state["actors"]["actors"] = []  # their half-written items refer to it
         self._prune()
         self._archive.start()
         return state
 
     def save(self, step: int, state: dict[str, Any]) -> None:
-        """The rename of this one file commits it all."""
         replay = self._archive.save()
         rings = replay.pop("rings")  # apart, as pruning reads them and not the priorities
-        state = {"format": FORMAT, "step": step, **state, "replay": replay, "replay_rings": rings}
-        write_state(self._run_dir / "checkpoints" / f"{step:015d}.npz", state)
+        self._write(step, state | {"replay": replay, "replay_rings": rings})
         self._prune()
+
+    def save_last(self, step: int, state: dict[str, Any]) -> None:
+        """Leaves this one checkpoint, and no replay."""
+        self._archive.close()
+        self._write(step, state | {"replay": None, "replay_rings": {}})
+        for path in spare_paths(self._run_dir):
+            delete(path)
 
     def close(self) -> None:
         self._archive.close()
 
+    def _write(self, step: int, state: dict[str, Any]) -> None:
+        """The rename of this one file commits it all."""
+        path = self._run_dir / "checkpoints" / f"{step:015d}.npz"
+        write_state(path, {"format": FORMAT, "step": step} | state)
+
     def _prune(self) -> None:
-        paths = sorted(_checkpoints(self._run_dir))
+        paths = checkpoint_files(self._run_dir)
         for path in [*paths[:-_KEPT], *self._run_dir.glob(f"checkpoints/.*{PARTIAL_SUFFIX}")]:
             path.unlink()
         needed: set[str] = set()
@@ -65,7 +80,3 @@ class Checkpoints:
             except DamagedFileError:
                 continue
         self._archive.keep_only(needed)
-
-
-def _checkpoints(run_dir: Path) -> list[Path]:
-    return [path for path in run_dir.glob("checkpoints/*.npz") if path.stem.isdigit()]

@@ -34,7 +34,7 @@ def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -
         folder = _quoted(f"file://{os.path.realpath(config_dir)}")
         arguments.append(f"hydra.searchpath=[{folder}]")
     try:
-        with _own_hydra():
+        with own_hydra():
             return parse_config(hydra.compose("config", arguments))
     except HydraException as error:
         raise ConfigError(str(error).split("\nConfig search path")[0].strip()) from None
@@ -57,7 +57,7 @@ def _quoted(text: str) -> str:
 
 
 @contextlib.contextmanager
-def _own_hydra() -> Iterator[None]:
+def own_hydra() -> Iterator[None]:
     """Sets aside the Hydra of an app that is calling us."""
     outer = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()

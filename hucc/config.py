@@ -16,7 +16,7 @@ from hucc.models.config import MlpConfig, ModelConfig
 from hucc.models.optim import AdamConfig, OptimConfig, RmspropConfig
 from hucc.replay.config import ReplayConfig
 from hucc.schema import Count, Group, Number, Positive, Section, Whole, packaged_defaults
-from hucc_launch.settings import flat_items
+from hucc_launch.settings import flat_items, is_under
 
 GROUPS: tuple[Group[Any], ...] = (
     Group("env", EnvConfig, {"cartpole": CartPoleConfig, "gym": GymConfig}),
@@ -25,21 +25,22 @@ GROUPS: tuple[Group[Any], ...] = (
     Group("optim", OptimConfig, {"adam": AdamConfig, "rmsprop": RmspropConfig}),
 )
 
-# Budgets, resources and reporting: a resumed run may change these keys and all under them.
-_FREE_ON_RESUME = (
-    "max_steps",
-    "max_time_s",
-    "stop_at_return",
+BUDGET_KEYS = ("max_steps", "max_time_s", "stop_at_return")
+# Resources and reporting. They, and all under them, are no part of a run's id in a sweep.
+INERT_KEYS = (
     "device",
     "inference",
-    "actors",
+    "actors.devices",
+    "actors.max_batch",
+    "actors.stuck_after_s",
     "learner",
-    "eval",
-    "log",
-    "checkpoint",
     "env.workers",
     "replay.prefetch",
+    "eval.interval",
+    "log",
+    "checkpoint",
 )
+_FREE_ON_RESUME = (*BUDGET_KEYS, *INERT_KEYS, "actors", "eval")
 
 
 def _device(name: str) -> str:
@@ -89,6 +90,7 @@ class LogConfig(Section):
 
 class CheckpointConfig(Section):
     interval_s: Positive
+    keep_replay: bool | None
 
 
 class Config(Section):
@@ -120,6 +122,12 @@ class Config(Section):
             )
         return self
 
+    @property
+    def keeps_replay(self) -> bool:
+        """Once finished. A deterministic run needs it to continue as an unbroken one would."""
+        keep = self.checkpoint.keep_replay
+        return self.deterministic if keep is None else keep
+
     def with_changes(self, changes: Mapping[str, Any]) -> "Config":
         """A copy with these nested values laid over it."""
         return parse_config(_merged(self.to_dict(), changes))
@@ -149,7 +157,7 @@ def parse_config(source: ConfigLike) -> Config:
 
 
 def free_on_resume(key: str) -> bool:
-    return any(key == free or key.startswith(f"{free}.") for free in _FREE_ON_RESUME)
+    return is_under(key, _FREE_ON_RESUME)
 
 
 def _resolved(source: DictConfig) -> Any:

@@ -1,11 +1,11 @@
 """Which devices and how many threads a run gets."""
 
 import logging
-import os
 
 import torch
 
 from hucc.errors import ConfigError
+from hucc_launch.running.machine import job_has_gpus, usable_cpus
 
 log = logging.getLogger(__name__)
 
@@ -17,16 +17,21 @@ def resolve_device(name: str, key: str = "device") -> torch.device:
     """A missing GPU is no reason to stop on a laptop, but it is in a job that pays for one."""
     if name == "auto":
         if not torch.cuda.is_available():
-            if _job_has_gpus():
+            if job_has_gpus():
                 log.warning("This job was given GPUs, but torch finds no CUDA. Using the CPU.")
             return torch.device("cpu")
         name = "cuda"
-    device = torch.device(name)
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise ConfigError(
+            f"{key}: should be auto, cpu, cuda, cuda:N or mps, not {name!r}."
+        ) from None
     if device.type == "cpu":
         return device
     if not getattr(torch, device.type).is_available():
         fault = f"{key}: torch {torch.__version__} finds no {device.type.upper()} device"
-        if _job_has_gpus():
+        if job_has_gpus():
             raise ConfigError(
                 f"{fault}, though this job was given GPUs. Install a CUDA build of torch that "
                 f"suits the node's driver, or set {key}=cpu."
@@ -54,15 +59,3 @@ def learner_threads(parameters: int, actor_threads: int) -> int:
 def adopt_thread_limit() -> None:
     """Call on a new thread. Until torch is asked there, its BLAS spins on every core."""
     torch.get_num_threads()
-
-
-def usable_cpus() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
-def _job_has_gpus() -> bool:
-    named = any(os.environ.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS"))
-    counted = any(os.environ.get(name, "0") != "0" for name in ("SLURM_GPUS_ON_NODE", "SLURM_GPUS"))
-    return named or counted

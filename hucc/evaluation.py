@@ -10,10 +10,11 @@ from hucc.actors import POLL_S, stuck_message
 from hucc.config import Config
 from hucc.devices import adopt_thread_limit
 from hucc.envs.vector import VectorEnv
-from hucc.errors import ActorError
+from hucc.errors import EvaluationError
 from hucc.policy import Policy
 from hucc.schema import load_object
 from hucc.seeding import derive_seed, random_state, restore_random_state, seed_globals
+from hucc_launch.errors import one_line
 
 Metrics = Mapping[str, float]
 Evaluate = Callable[[Policy, VectorEnv, Config], Metrics]
@@ -75,7 +76,9 @@ def run_evaluation(
     def work() -> None:
         adopt_thread_limit()
         try:
-            result.set_result(evaluate(policy, envs, config))
+            if not isinstance(scores := evaluate(policy, envs, config), Mapping):
+                raise TypeError(f"it should return metrics by name, not {scores!r}")
+            result.set_result({name: float(value) for name, value in scores.items()})
         except BaseException as error:
             result.set_exception(error)
 
@@ -88,7 +91,9 @@ def run_evaluation(
     try:
         if not _watch(result, envs, config.actors.stuck_after_s, give_up):
             return None
-        return {name: float(value) for name, value in result.result().items()}
+        if error := result.exception():
+            raise EvaluationError(f"the evaluation failed: {one_line(error)}") from error
+        return dict(result.result())
     finally:
         envs.abandoned = not result.done()
         wait([result], timeout=10 * POLL_S)
@@ -107,5 +112,5 @@ def _watch(
         same_call = envs.calls == calls and calls % 2 == 1
         calls, stalled_s = envs.calls, stalled_s + POLL_S if same_call else 0.0
         if stalled_s > limit_s:
-            raise ActorError(stuck_message("the evaluation", "stepping its envs", limit_s))
+            raise EvaluationError(stuck_message("the evaluation", "stepping its envs", limit_s))
     return True

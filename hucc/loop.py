@@ -11,7 +11,7 @@ import torch
 
 from hucc.checkpoint import Checkpoints
 from hucc.display import Display
-from hucc.errors import ActorError, DivergedError, HuccError
+from hucc.errors import ActorError, DivergedError, EvaluationError
 from hucc.evaluation import run_evaluation
 from hucc.inference import to_tensors
 from hucc.recorder import Averages, Recorder
@@ -53,13 +53,17 @@ class Loop:
             stack.enter_context(closing(self._checkpoints))
             self._recorder = stack.enter_context(closing(Recorder(self._run_dir, self._resume())))
             self._last_tick = self._last_save = time.monotonic()
+            reason, paused = None, False
             try:
                 with self._display:
                     reason = self._train()
-            except ActorError:
-                self._save(paused=False)  # the learner's work is sound
-                raise
-            self._save(paused=self._pause())
+                paused = self._pause()
+            except (ActorError, EvaluationError) as error:
+                reason, paused = None, isinstance(error, EvaluationError)
+                if not self._stop:  # or else the signal itself has probably broken an env
+                    self._save(paused)  # the learner's work is sound
+                    raise
+            self._save(paused, drop_replay=bool(reason) and not self._config.keeps_replay)
         where = f"at {self._steps:,} {self._setup.agent.step_unit}, {self._counters.time_s:.1f} s"
         if reason is None:
             log.info("Interrupted and saved %s.", where)
@@ -78,6 +82,8 @@ class Loop:
         log.info("Resuming from step %s.", f"{state['step']:,}")
         self._setup.load_state_dict(state)
         self._counters, self._averages = Counters(**state["counters"]), Averages(state["averages"])
+        if state["config"]["eval"] != self._config.eval.to_dict():
+            self._counters.evaluated_updates = -1  # its scores are no longer current
         return self._steps
 
     def _train(self) -> str | None:
@@ -135,7 +141,9 @@ class Loop:
         if scores is None:
             return
         if (metric := setup.agent.objective.metric) not in scores:
-            raise HuccError(f"The evaluation should return {metric}, but gave {list(scores)}.")
+            raise EvaluationError(
+                f"The evaluation should return {metric}, but gave {list(scores)}."
+            )
         counters.scores = scores
         counters.evaluated_step, counters.evaluated_updates = self._steps, counters.updates
         self._record(scores)
@@ -152,14 +160,15 @@ class Loop:
         self._recorder.write(step, values)
         self._display.show(step, values)
 
-    def _save(self, paused: bool) -> None:
+    def _save(self, paused: bool, drop_replay: bool = False) -> None:
         if not all(parameter.isfinite().all() for parameter in self._setup.model.parameters()):
             raise DivergedError(f"A weight became NaN by step {self._steps:,}. {_DIVERGED}")
         self._tick()
         self._count_episodes()
         self._recorder.sync()
         own = {"counters": asdict(self._counters), "averages": self._averages.sums}
-        self._checkpoints.save(self._steps, self._setup.state_dict(paused) | own)
+        save = self._checkpoints.save_last if drop_replay else self._checkpoints.save
+        save(self._steps, self._setup.state_dict(paused) | own)
         self._last_save = time.monotonic()
 
     def _count_episodes(self) -> None:

@@ -10,12 +10,13 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from hucc.agents.base import Agent
-from hucc.checkpoint import newest_checkpoint, read_checkpoint
+from hucc.checkpoint import read_checkpoint
 from hucc.config import Config, parse_config
 from hucc.devices import resolve_device
 from hucc.errors import HuccError
 from hucc.inference import Tensors, to_tensors
 from hucc.models.tree import build_model
+from hucc.retention import newest_checkpoint
 from hucc.spaces import Array, Arrays, Spaces, rebuild_space
 
 

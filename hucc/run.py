@@ -2,60 +2,103 @@
 
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
-from hucc.checkpoint import newest_checkpoint, read_checkpoint
-from hucc.config import Config, ConfigLike, parse_config
+from gymnasium.spaces import flatdim
+
+from hucc.checkpoint import read_checkpoint
+from hucc.config import BUDGET_KEYS, Config, ConfigLike, parse_config
 from hucc.errors import ConfigError, HuccError
 from hucc.loop import Loop
+from hucc.retention import newest_checkpoint
 from hucc.setup import TrainingSetup, setup_training
+from hucc.spaces import Layout, rebuild_space
 from hucc_launch.errors import LaunchError
+from hucc_launch.planning.snapshot import git_commit
 from hucc_launch.run_folder import RunFolder
+from hucc_launch.settings import key_of
 from hucc_launch.signals import StopRequest
 
 log = logging.getLogger(__name__)
 
 
-def train(source: ConfigLike | TrainingSetup, run_dir: str | os.PathLike[str]) -> dict[str, float]:
+def train(
+    source: ConfigLike | TrainingSetup,
+    run_dir: str | os.PathLike[str],
+    *,
+    overrides: Sequence[str] = (),
+) -> dict[str, float]:
     """Trains into `run_dir`, resuming the run that is there. Returns `step`, `time` and the final
     evaluation's metrics. Ctrl-C saves, and then raises KeyboardInterrupt.
 
-    A setup is trained once, and stays yours to close.
+    A setup is trained once, and stays yours to close. `overrides` only label the run.
     """
-    if isinstance(source, TrainingSetup) and source.actors.progress.steps > 0:
-        raise HuccError("This setup has been trained. To go on, train its config in its folder.")
+    given = source if isinstance(source, TrainingSetup) else None
+    if given and (given.actors.progress.steps > 0 or not given.actors.close.alive):
+        raise HuccError("This setup has been trained or closed. To go on, train its config.")
     config = source.config if isinstance(source, TrainingSetup) else parse_config(source)
     folder = RunFolder(Path(run_dir).absolute())
-    with folder.owned(), ExitStack() as stack:
-        _refuse_another_experiment(config, folder.path)
-        stack.enter_context(folder.attempt(config.to_dict()))
+    with ExitStack() as stack:
+        launched = folder.in_attempt  # then the launcher owns the folder, and keeps the record
+        if not launched:
+            stack.enter_context(folder.owned())
+        if earlier := newest_checkpoint(folder.path):
+            _refuse_another_experiment(config, earlier)
         stack.enter_context(_logging_to(folder.path / "train.log"))
         log.info("%-10s%s", "folder", folder.path)
-        if not isinstance(source, TrainingSetup):
-            source = stack.enter_context(setup_training(config))
+        if earlier:  # before the attempt, so that a typo leaves the run's config and state alone
+            given = given or stack.enter_context(setup_training(config))
+            _refuse_other_spaces(given, earlier)
+        if not launched:
+            stack.enter_context(_attempt(folder, config, overrides))
+        setup = given or stack.enter_context(setup_training(config))
         folder.update(
-            objective=source.agent.objective._asdict(),
+            objective=setup.agent.objective._asdict(),
             code=folder.record()["code"] | {"hucc": version("hucc")},
         )
         with StopRequest() as stop:
-            result = Loop(source, folder.path, stop).run()
+            result = Loop(setup, folder.path, stop).run()
         if result is None:
-            log.info("To go on: hucc train hydra.run.dir=%s", folder.path)
+            if "job" not in folder.record():
+                log.info("To go on: hucc train %s", shlex.quote(f"hydra.run.dir={folder.path}"))
             stop.pass_on()
         return result
 
 
-def _refuse_another_experiment(config: Config, run_dir: Path) -> None:
-    if (path := newest_checkpoint(run_dir)) is None:
-        return
-    if conflicts := config.conflicts_with(parse_config(read_checkpoint(path, "config")["config"])):
+def _attempt(
+    folder: RunFolder, config: Config, overrides: Sequence[str]
+) -> AbstractContextManager[None]:
+    labels = {key_of(line): line for line in (*folder.record().get("overrides", ()), *overrides)}
+    folder.write_config(config.to_dict())
+    folder.cancel_marker.unlink(missing_ok=True)
+    return folder.attempt(
+        overrides=list(labels.values()),
+        budget={key: getattr(config, key) for key in BUDGET_KEYS},
+        code={"commit": git_commit()},
+    )
+
+
+def _refuse_another_experiment(config: Config, checkpoint: Path) -> None:
+    earlier = parse_config(read_checkpoint(checkpoint, "config")["config"])
+    if conflicts := config.conflicts_with(earlier):
         raise ConfigError(
-            f"{run_dir} holds another experiment: {'; '.join(conflicts)}. "
+            f"{checkpoint.parents[1]} holds another experiment: {'; '.join(conflicts)}. "
             "Give the same settings to resume it, or choose another folder."
         )
+
+
+def _refuse_other_spaces(setup: TrainingSetup, checkpoint: Path) -> None:
+    saved = map(rebuild_space, read_checkpoint(checkpoint, "spaces")["spaces"])
+    for was, now in zip(saved, setup.agent.spaces, strict=True):
+        if Layout(was).fields != Layout(now).fields or flatdim(was) != flatdim(now):
+            raise ConfigError(
+                f"env: it had the space {was} when {checkpoint} was saved, and now has {now}. "
+                "Undo that change to resume, or choose another folder."
+            )
 
 
 @contextmanager

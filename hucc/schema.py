@@ -5,14 +5,15 @@ import importlib
 import importlib.resources
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Annotated, Any, Generic, Self, TypeVar, cast
 
 import pydantic
 import yaml
 from pydantic import BeforeValidator, Field
 
-from hucc.errors import ConfigError, suggest
-from hucc_launch.errors import one_line
+from hucc.errors import ConfigError
+from hucc_launch.errors import one_line, suggest
 
 
 def _number(value: Any) -> Any:
@@ -26,6 +27,18 @@ def _number(value: Any) -> Any:
     return value
 
 
+def _plain(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if value is None or isinstance(value, bool | int | float | str | PurePath):
+        return value
+    raise ValueError("should be numbers, text, lists or dicts, which config.yaml can hold")
+
+
+Plain = Annotated[Any, BeforeValidator(_plain)]
 Number = Annotated[float, BeforeValidator(_number)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
 NotNegative = Annotated[float, Field(ge=0), BeforeValidator(_number)]
@@ -37,7 +50,9 @@ Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_number)]
 class Section(pydantic.BaseModel):
     """Settings that cannot change, and that refuse a key they don't know."""
 
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = pydantic.ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, ser_json_inf_nan="constants"
+    )
 
     @classmethod
     def parse(cls, settings: Any, key: str = "") -> Self:
@@ -87,7 +102,13 @@ class Group(Generic[ChoiceT]):
         if not isinstance(settings, Mapping):
             raise ConfigError(f"{key}: should hold settings such as {key}.kind, not {settings!r}.")
         kind = str(settings.get("kind", next(iter(self.built_in))))
+        if "kind" not in settings:  # as in {"env": {"id": ...}}: the first that has all the keys
+            fitting = (
+                k for k, c in self.built_in.items() if settings.keys() <= c.model_fields.keys()
+            )
+            kind = next(fitting, kind)
         cls = self._class_of(kind, f"{key}.kind")
+        settings = {**settings, "kind": kind}
         if kind in self.built_in:
             settings = {**packaged_defaults(f"{self.name}/{kind}"), **settings}
         if not issubclass(cls, PerModule):

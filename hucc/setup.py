@@ -128,6 +128,8 @@ def setup_training(cfg: ConfigLike) -> TrainingSetup:
         )
     for line in _describe(setup):
         log.info(line)
+    if config.max_steps <= config.replay.warmup:
+        log.warning("max_steps is within replay.warmup, so this run will not learn.")
     return setup
 
 

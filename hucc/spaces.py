@@ -119,7 +119,10 @@ def _field(space: Space[Any]) -> Field:
     if isinstance(space, _CATEGORICAL):
         return Field(space.shape, "int64")
     dtype = np.dtype(space.dtype)
-    return Field(space.shape, "float32" if dtype.kind == "f" else dtype.name)
+    name = "float32" if dtype.kind == "f" else dtype.name
+    return Field(
+        space.shape, "int64" if name == "uint64" else name
+    )  # torch can do little with that
 
 
 def _nested(space: Space[Any], values: Iterator[Any]) -> Any:

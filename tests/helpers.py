@@ -21,6 +21,7 @@ TINY = {
     "replay": {"warmup": 200, "batch_size": 32, "samples_per_insert": 2, "capacity": 1000},
     "eval": {"interval": 1000, "episodes": 4},
     "log": {"interval": 250},
+    "checkpoint": {"keep_replay": True},
 }
 
 

@@ -70,7 +70,9 @@ def test_the_epsilon_ladder_by_hand():
 
 
 def test_the_ladder_spans_all_threads():
-    with hucc.setup_training(unbounded(actors={"threads": 2, "envs_per_thread": 4})) as setup:
+    with hucc.setup_training(
+        unbounded(actors={"threads": 2, "envs_per_thread": 4}, agent={"epsilon_spread": 7})
+    ) as setup:
         while not all(a["begun"] for a in setup.actors.state_dict(paused=True)["actors"]):
             fill(setup, setup.replay.inserted + 100)
         actors = setup.actors.state_dict(paused=True)["actors"]

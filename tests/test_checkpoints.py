@@ -5,12 +5,15 @@ import zipfile
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from helpers import fill, record, same_weights, tiny, toy_env, wait_until
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from toys import Counting
 
 import hucc
-from hucc.checkpoint import Checkpoints, newest_checkpoint, read_checkpoint
+from hucc.checkpoint import Checkpoints, read_checkpoint
 from hucc.replay import archive
+from hucc.retention import newest_checkpoint
 from hucc.storage import read_state, write_state
 from hucc_launch.metrics import read_metrics
 
@@ -76,6 +79,26 @@ def test_another_experiment_cannot_take_over_a_folder(tmp_path):
     with pytest.raises(hucc.ConfigError, match=r"agent.gamma was 0.99 and is now 0.5"):
         hucc.train(tiny(agent={"gamma": 0.5}), tmp_path)
     assert {path: path.read_bytes() for path in before} == before
+
+
+def test_a_typo_or_a_changed_env_leaves_a_finished_run_alone(tmp_path, monkeypatch):
+    config = tiny(env=toy_env("Counting"), max_steps=300)
+    hucc.train(config, tmp_path)
+    before = record(tmp_path), (tmp_path / "config.yaml").read_text()
+    with pytest.raises(hucc.ConfigError, match=r"eval\.function"):
+        hucc.train(config.with_changes({"eval": {"function": "typo:f"}}), tmp_path)
+    monkeypatch.setattr(Counting, "observation_space", Box(0, 1, (3,)))
+    with pytest.raises(
+        hucc.ConfigError, match=r"env: it had the space .*\(2,\).* now has .*\(3,\)"
+    ):
+        hucc.train(config, tmp_path)
+    assert (record(tmp_path), (tmp_path / "config.yaml").read_text()) == before
+
+
+def test_new_evaluation_settings_score_a_finished_run_again(tmp_path):
+    hucc.train(tiny(), tmp_path)
+    result = hucc.train(tiny(eval={"function": "toy_agent:count_envs", "envs": 3}), tmp_path)
+    assert (result["step"], result["eval/return"]) == (2000, 3)
 
 
 def test_the_replay_is_saved_in_the_background_and_old_chunks_go(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 from helpers import HUCC, ROOT, environment, record, run, tiny
 
 import hucc
-from hucc.cli import main
+from hucc.cli import _COMMANDS, main
 from hucc_launch.metrics import read_metrics
 
 QUICK = ["max_steps=1500", "eval.episodes=2"]
@@ -24,6 +24,12 @@ def test_train_takes_odd_paths_and_a_users_preset_and_then_more_steps(tmp_path):
     run(HUCC, "train", f"hydra.run.dir={folder}", "max_steps=3200", cwd=tmp_path)
     assert read_metrics(folder)[-1]["step"] == 3200
     assert "seed: 7" in (folder / "config.yaml").read_text()
+
+
+def test_a_gym_run_resumes_in_worker_processes(tmp_path):
+    hucc.train(tiny(env={"kind": "gym", "id": "CartPole-v1"}, max_steps=100), tmp_path)
+    run(HUCC, "train", f"hydra.run.dir={tmp_path}", "env.workers=1", "max_steps=200")
+    assert "workers: 1" in (tmp_path / "config.yaml").read_text()
 
 
 def test_a_terminal_gets_a_live_display(tmp_path):
@@ -51,15 +57,18 @@ def test_a_bad_setting_gets_a_short_message_and_leaves_no_folder(tmp_path):
 
 
 def test_a_local_sweep_survives_a_bad_run_and_is_reported(tmp_path, capsys):
-    sweep = ["-m", *QUICK, "env=gym", "env.id=CartPole-v1,Nothing-v0,Acrobot-v1", "seed=0,1"]
+    sweep = ["-m", *QUICK, "env=gym", "env.id=CartPole-v1,Pendulum-v1,Acrobot-v1", "seed=0,1"]
     done = run(HUCC, "train", *sweep, f"hydra.sweep.dir={tmp_path}", check=False)
     assert done.returncode == 1
-    runs = [path.parent for path in sorted(tmp_path.glob("*/run.json"))]
+    runs = sorted(
+        (path.parent for path in tmp_path.glob("*/run.json")),
+        key=lambda each: record(each)["number"],
+    )
     assert [record(each)["state"] for each in runs] == ["done"] * 2 + ["failed"] * 2 + ["done"] * 2
 
     main(["report", str(tmp_path)])
     rows = [line.split() for line in capsys.readouterr().out.splitlines() if "-v" in line]
-    assert [row[0] for row in rows] == ["CartPole-v1", "Acrobot-v1", "Nothing-v0"]
+    assert [row[0] for row in rows] == ["CartPole-v1", "Acrobot-v1", "Pendulum-v1"]
     mean = sum(read_metrics(each)[-1]["eval/return"] for each in runs[:2]) / 2
     assert rows[0][1:3] == ["2", f"{mean:.4g}"]
     assert rows[2][1:] == ["0", "of", "2"]
@@ -93,6 +102,6 @@ def test_bench_measures_one_setting_or_a_table(capsys):
     assert rows == [["1", "8"], ["1", "24"], ["2", "8"], ["2", "24"]]
 
 
-@pytest.mark.parametrize("command", [[], ["train"], ["eval"], ["bench"], ["report"]])
+@pytest.mark.parametrize("command", [[], *([name] for name in _COMMANDS)], ids=str)
 def test_every_command_has_help(command):
     assert "hucc" in run(HUCC, *command, "--help").stdout

@@ -2,6 +2,7 @@ import logging
 import sys
 
 import hydra
+import numpy as np
 import pytest
 import torch
 from helpers import ROOT, run, tiny
@@ -72,6 +73,15 @@ def test_counts_take_any_spelling(text):
 def test_a_bad_setting_is_named(overrides, message):
     with pytest.raises(hucc.ConfigError, match=message):
         hucc.setup_training(hucc.compose(*overrides.split()))
+
+
+def test_an_envs_arguments_are_written_down_as_they_were_given():
+    args = {"limit": float("inf"), "size": np.int64(3), "shape": (np.float32(1), 2)}
+    env = parse_config({"env": {"id": "Acrobot-v1", "args": args}}).to_dict()["env"]
+    assert (env["kind"], env["args"]) == ("gym", {"limit": np.inf, "size": 3, "shape": [1, 2]})
+    wrappers = [{"kind": "TransformReward", "func": abs}]
+    with pytest.raises(hucc.ConfigError, match=r"env.wrappers.0.func: should be numbers, text"):
+        parse_config({"env": {"id": "Acrobot-v1", "wrappers": wrappers}})
 
 
 def test_the_remedy_for_continuous_actions_works():

@@ -12,6 +12,7 @@ from toys import Matching
 import hucc
 from hucc import _native
 from hucc.agents.apex.acting import QHead
+from hucc.agents.apex.losses import best_action, value_of
 from hucc.inference import Inference, InferenceOptions, Weights
 from hucc.models.mlp import Mlp
 from hucc.spaces import Layout, Spaces
@@ -167,6 +168,19 @@ def test_compiled_epsilon_greedy_agrees_with_the_learners_q_values(dueling, epsi
     np.testing.assert_allclose(decided["value"], q.max(1), atol=1e-5)
     np.testing.assert_allclose(decided["action_value"], q[np.arange(rows), action], atol=1e-5)
     assert (action != q.argmax(1)).mean() == pytest.approx(epsilon / 2, abs=0.02)  # two are legal
+
+
+@pytest.mark.parametrize("dueling", [False, True])
+def test_a_last_observation_with_no_legal_action_has_the_learners_value(dueling):
+    head = QHead.of(Spaces(Matching.observation_space, Matching.action_space), dueling)
+    mlp = Mlp(Spaces(Matching.observation_space, box(3 + dueling)), [], "relu")
+    flat, nested = sample(Matching.observation_space, 4)
+    flat["obs.action_mask"][:] = 0
+    policy = _native.EpsilonGreedy(compiled(mlp)[0], dueling, 5, head.mask_field)
+    q = head.q_values(mlp, nested).detach()
+    expected = value_of(q, best_action(q, head.mask(nested)))
+    decided = policy(flat | {"epsilon": np.ones(4, np.float32)})
+    np.testing.assert_allclose(decided["value"], expected, atol=1e-5)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")

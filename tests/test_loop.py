@@ -9,7 +9,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from toys import Counting
 
 import hucc
-from hucc.errors import ActorError, DivergedError
+from hucc.errors import ActorError, DivergedError, EvaluationError
 from hucc.evaluation import play_episodes
 from hucc.seeding import derive_seed
 from hucc_launch.metrics import MetricsFile, read_metrics
@@ -79,7 +79,7 @@ def test_a_replaced_evaluation_stops_the_run_and_takes_none_of_its_time(tmp_path
         result = hucc.train(setup, tmp_path)
         assert result["time"] + sum(evaluating_s) < time.monotonic() - start
         assert setup.model.training
-        with pytest.raises(hucc.HuccError, match="has been trained"):
+        with pytest.raises(hucc.HuccError, match="has been trained or closed"):
             hucc.train(setup, tmp_path)
     assert result["eval/return"] == 5
 
@@ -130,6 +130,33 @@ def test_a_faulty_env_ends_the_run_with_its_cause(tmp_path, fault, workers, mess
     assert str(raised.value) in record(tmp_path)["error"]
     assert str(raised.value) in (tmp_path / "train.log").read_text()
     assert hucc.load_policy(tmp_path)  # what was learnt is saved
+
+
+@pytest.mark.parametrize(
+    ("evaluate", "message"),
+    [
+        (lambda *_: 1 / 0, "the evaluation failed: ZeroDivisionError"),
+        (lambda *_: 1.0, "should return metrics by name"),
+        (lambda *_: {"score": 1}, "should return eval/return"),
+    ],
+)
+def test_a_faulty_evaluation_loses_no_training(tmp_path, evaluate, message):
+    config = tiny(deterministic=True)
+    with hucc.setup_training(config) as setup:
+        setup.evaluate = evaluate
+        with pytest.raises(EvaluationError, match=message):
+            hucc.train(setup, tmp_path / "broken")
+    for name in ("broken", "whole"):
+        hucc.train(config, tmp_path / name)
+    assert "Resuming from step 1,008" in (tmp_path / "broken" / "train.log").read_text()
+    assert same_weights(tmp_path / "broken", tmp_path / "whole")
+
+
+def test_an_env_that_the_signal_breaks_does_not_cost_the_checkpoint(tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        hucc.train(tiny(env=toy_env("Faulty", fault="interrupt")), tmp_path)
+    assert record(tmp_path)["state"] == "preempted"
+    assert hucc.load_policy(tmp_path)
 
 
 def test_a_loss_that_turns_nan_is_named_and_the_last_good_checkpoint_stays(tmp_path, monkeypatch):

@@ -75,6 +75,10 @@ class Faulty(Counting):
             return observation, reward, *rest
         if self.fault == "raise":
             raise ValueError("the gearbox fell off")
+        if self.fault == "interrupt":  # as when Ctrl-C also ends a simulator's process
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.3)
+            raise BrokenPipeError
         if self.fault == "sleep":
             time.sleep(1000)
         while self.fault == "spin":

@@ -10,6 +10,14 @@ from hucc.cli.exits import exit_plainly
 # Each is a module here with a `main`, imported only when it is called.
 _COMMANDS = {
     "train": "train one run, or with -m a sweep",
+    "status": "show a sweep's runs",
+    "wait": "wait for a sweep to end",
+    "cancel": "end a sweep's runs, or one of them",
+    "retry": "submit failed and cancelled runs again",
+    "logs": "print a run's output",
+    "debug": "rerun a sweep's run here, under pdb",
+    "clean": "free the disk space that finished runs don't need",
+    "doctor": "try your cluster with one tiny job",
     "eval": "score a run's newest checkpoint",
     "report": "rank the configs of a sweep",
     "bench": "measure how fast the actors produce experience",

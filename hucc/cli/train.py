@@ -15,13 +15,17 @@ from omegaconf import DictConfig, OmegaConf
 from hucc.cli.exits import exit_plainly
 from hucc.composition import CONFIG_MODULE, quote_text
 from hucc.config import Config, free_on_resume, parse_config
-from hucc.errors import ActorError
+from hucc.errors import ActorError, EvaluationError
+from hucc.sweeping import RunRules
 from hucc_launch.errors import LaunchError
 from hucc_launch.run_folder import RunFolder
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
+    if any(each.startswith("hydra.run.dir=") for each in arguments):
+        # The folder's env may have this key where the default env hasn't.
+        arguments = [f"++{a}" if a.startswith("env.workers=") else a for a in arguments]
     # Hydra's parser takes no option between two overrides.
     sys.argv[1:] = sorted(map(quote_text, arguments), key=_is_override)
     with exit_plainly():
@@ -36,13 +40,21 @@ def task(composed: DictConfig) -> float:
         config = _config_for(folder, composed, runtime.overrides.task)
         from hucc.run import train  # only now, so that a bad config doesn't wait for torch
 
-        return train(config, folder.path)[folder.record()["objective"]["metric"]]
+        result = train(config, folder.path, overrides=list(runtime.overrides.task))
+        return result[folder.record()["objective"]["metric"]]
     except LaunchError as error:
         with contextlib.suppress(OSError):
             folder.path.rmdir()  # Hydra made it, and it is empty if nothing started
-        if isinstance(error, ActorError) and error.__cause__ and error.__cause__.__traceback__:
+        if (
+            isinstance(error, ActorError | EvaluationError)
+            and error.__cause__
+            and error.__cause__.__traceback__
+        ):
             traceback.print_exception(error.__cause__)
         raise CompactHydraException(f"error: {error}") from error
+
+
+task.rules = RunRules  # type: ignore[attr-defined]
 
 
 def _config_for(folder: RunFolder, composed: DictConfig, overrides: Sequence[str]) -> Config:

@@ -1,9 +1,9 @@
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import ConfigDict, Field
 
-from hucc.schema import Choice, Count, Whole
+from hucc.schema import Choice, Count, Plain, Whole
 
 if TYPE_CHECKING:
     from hucc.envs.vector import VectorEnv
@@ -14,6 +14,9 @@ EpisodeSteps = Annotated[Count, Field(lt=2**31)]
 class EnvConfig(Choice):
     @abstractmethod
     def build(self, size: int) -> "VectorEnv": ...
+
+    def check(self) -> None:
+        """Raises ConfigError for what can be found wrong without building an env."""
 
 
 class CartPoleConfig(EnvConfig):
@@ -29,11 +32,12 @@ class WrapperConfig(Choice):
     """One of gymnasium.wrappers, or `module:Class`. Further keys are its arguments."""
 
     model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Plain] = Field(init=False)
 
 
 class GymConfig(EnvConfig):
     id: str
-    args: dict[str, Any]
+    args: dict[str, Plain]
     max_episode_steps: EpisodeSteps | None
     wrappers: tuple[WrapperConfig, ...]
     workers: Annotated[Whole, Field(le=1024)]
@@ -42,3 +46,8 @@ class GymConfig(EnvConfig):
         from hucc.envs.gym import gym_envs
 
         return gym_envs(self, size)
+
+    def check(self) -> None:
+        from hucc.envs.gym import check_names
+
+        check_names(self)

@@ -1,21 +1,22 @@
 """Any Gymnasium env, as a vector env that the core calls once a batch."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, _find_spec
 
 from hucc import _native
 from hucc.envs.config import GymConfig
 from hucc.envs.stepper import Buffers, Stepper, action_field
 from hucc.envs.vector import VectorEnv
 from hucc.envs.workers import WorkerPool
-from hucc.errors import ConfigError, suggest
+from hucc.errors import ConfigError
 from hucc.schema import load_object
 from hucc.spaces import Layout, Spaces
-from hucc_launch.errors import one_line
+from hucc_launch.errors import one_line, suggest
 
 Env = gymnasium.Env[Any, Any]
 Wrap = Callable[[Env], Env]
@@ -47,16 +48,30 @@ def gym_envs(config: GymConfig, size: int) -> VectorEnv:
     return VectorEnv(native, spaces, stepper.close)
 
 
-def _make(source: str | EnvSpec, config: GymConfig, wrappers: Sequence[Wrap]) -> Env:
+def check_names(config: GymConfig) -> None:
+    for wrapper in config.wrappers:
+        _wrapper(wrapper.kind, {})
+    with _naming_the_id(config):
+        _find_spec(config.id)
+
+
+@contextlib.contextmanager
+def _naming_the_id(config: GymConfig) -> Iterator[None]:
     try:
-        env = gymnasium.make(
-            source,
-            max_episode_steps=config.max_episode_steps,
-            disable_env_checker=True,
-            **config.args,
-        )
+        yield
     except (gymnasium.error.Error, ImportError) as error:
         raise ConfigError(f"env.id: cannot make {config.id}. {error}") from error
+
+
+def _make(source: str | EnvSpec, config: GymConfig, wrappers: Sequence[Wrap]) -> Env:
+    try:
+        with _naming_the_id(config):
+            env = gymnasium.make(
+                source,
+                max_episode_steps=config.max_episode_steps,
+                disable_env_checker=True,
+                **config.args,
+            )
     except TypeError as error:
         if not config.args:
             raise

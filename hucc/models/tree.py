@@ -5,11 +5,12 @@ from typing import Any, TypeAlias
 
 from torch import nn
 
-from hucc.errors import ConfigError, suggest
+from hucc.errors import ConfigError
 from hucc.models.config import ModelConfig
 from hucc.models.optim import OptimConfig
 from hucc.schema import PerModule
 from hucc.spaces import Spaces
+from hucc_launch.errors import suggest
 
 SpacesTree: TypeAlias = Mapping[str, "Spaces | SpacesTree"]
 

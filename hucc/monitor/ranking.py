@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hucc_launch.errors import LaunchError
 from hucc_launch.metrics import read_metrics
-from hucc_launch.run_folder import RunFolder
+from hucc_launch.run_folder import RunFolder, find_runs
 from hucc_launch.settings import flat_items
 
 
@@ -30,9 +29,7 @@ class Standing:
 
 def rank(sweep_dir: Path) -> list[Standing]:
     """The best first."""
-    runs = [RunFolder(file.parent) for file in sorted(sweep_dir.glob("**/run.json"))]
-    if not runs:
-        raise LaunchError(f"{sweep_dir} holds no runs. Name a sweep's folder, or a run's.")
+    runs = find_runs(sweep_dir)
     configs = [dict(flat_items(run.config())) for run in runs]
     keys = dict.fromkeys(key for config in configs for key in config if key != "seed")
     swept = [key for key in keys if any(c.get(key) != configs[0].get(key) for c in configs)]

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from hucc import _native
-from hucc.errors import suggest
 from hucc.replay.batch import Batch
 from hucc.spaces import Field
+from hucc_launch.errors import suggest
 
 
 class PrioritizedReplay:

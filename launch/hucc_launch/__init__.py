@@ -1,3 +1,5 @@
-"""Run folders, for any Hydra app. Imports neither hucc nor torch."""
+"""Sweeps for any Hydra app, on one machine or on SLURM. Imports neither hucc nor torch."""
 
-__all__: list[str] = []
+from hucc_launch.api import log_metrics, should_stop
+
+__all__ = ["log_metrics", "should_stop"]

@@ -38,16 +38,16 @@ class MetricsFile:
         path = run_dir / FILE_NAME
         write_text(path, "".join(map(_line, rows)))
         self._file = path.open("ab", buffering=0)
-        self._last = rows[-1] if rows else {}
+        self.last = rows[-1] if rows else {}
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
         """Values for the last line's step join that line, so that each step appears once."""
         row = {"step": step} | {k: v if math.isfinite(v) else None for k, v in values.items()}
-        if self._last.get("step") == step:
-            self._file.truncate(self._file.seek(0, os.SEEK_END) - len(_line(self._last)))
-            row = self._last | row
+        if self.last.get("step") == step:
+            self._file.truncate(self._file.seek(0, os.SEEK_END) - len(_line(self.last)))
+            row = self.last | row
         self._file.write(_line(row).encode())
-        self._last = row
+        self.last = row
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())

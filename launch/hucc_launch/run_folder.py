@@ -1,93 +1,149 @@
-"""A run's folder: its config, its state, and who owns it."""
+"""A run's folder: its config, its state, and who owns it. Only the owner writes run.json."""
 
-import errno
-import fcntl
-import json
-import subprocess
+import os
+import resource
+import sys
+import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from hucc_launch.errors import LaunchError, one_line
-from hucc_launch.files import write_text
+from hucc_launch.files import is_locked, locked, read_versioned, write_json, write_text
+from hucc_launch.settings import dump_yaml, load_yaml
+from hucc_launch.signals import is_interruption
 
 FORMAT = 1
+FINAL_STATES = ("done", "failed", "cancelled", "pruned")
+_MEMORY_INTERVAL_S = 5.0
+
+_attempts_here: dict[Path, int] = {}  # folder -> the thread of this process that is running it
+_record_lock = threading.Lock()
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
+    @property
+    def output(self) -> Path:
+        """All that a launched run's process printed."""
+        return self.path / "output.log"
+
+    @property
+    def result(self) -> Path:
+        """What a launched app returned, pickled."""
+        return self.path / "result.pickle"
+
+    @property
+    def cancel_marker(self) -> Path:
+        """How someone who doesn't own the run asks for its end."""
+        return self.path / ".cancel"
+
     def record(self) -> dict[str, Any]:
-        """run.json, or nothing if no run has started here."""
-        file = self.path / "run.json"
-        try:
-            record: dict[str, Any] = json.loads(file.read_bytes())
-            version = int(record["format"])
-        except FileNotFoundError:
-            return {}
-        except (ValueError, KeyError, TypeError) as error:
-            raise LaunchError(f"{file} is damaged. Delete it to rebuild it.") from error
-        if version > FORMAT:
-            raise LaunchError(f"{file} has format {version}, newer than {FORMAT}. Upgrade hucc.")
-        return record
+        """run.json, or nothing if there is no run here."""
+        return read_versioned(self.path / "run.json", FORMAT)
+
+    def update(self, durable: bool = True, **fields: Any) -> None:
+        with _record_lock:
+            write_json(self.path / "run.json", {"format": FORMAT} | self.record() | fields, durable)
 
     def config(self) -> dict[str, Any]:
-        """The resolved config, or nothing if no run has started here."""
+        """The resolved config, or nothing if there is no run here."""
         file = self.path / "config.yaml"
         try:
-            return dict(yaml.safe_load(file.read_bytes()))
+            return dict(load_yaml(file.read_bytes()))
         except FileNotFoundError:
             return {}
         except (yaml.YAMLError, TypeError, ValueError) as error:
             raise LaunchError(f"{file} is not a config: {one_line(error)}") from error
 
-    def update(self, **fields: Any) -> None:
-        record = {"format": FORMAT} | self.record() | fields
-        write_text(self.path / "run.json", json.dumps(record, indent=2) + "\n")
+    def write_config(self, config: Mapping[str, Any], durable: bool = True) -> None:
+        write_text(self.path / "config.yaml", dump_yaml(config), durable)
+
+    @property
+    def is_owned(self) -> bool:
+        return is_locked(self.path / ".lock")
+
+    @property
+    def in_attempt(self) -> bool:
+        """Whether this thread is inside `attempt`, as an app that the launcher started is."""
+        return _attempts_here.get(self.path.resolve()) == threading.get_ident()
 
     @contextmanager
-    def owned(self) -> Iterator[None]:
-        """Keeps other processes out. The lock dies with its process, so it is never stale."""
+    def owned(self, wait_s: float = 1) -> Iterator[None]:
+        """Keeps other processes out. The least wait outlasts someone's look at `is_owned`."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / ".lock").open("a") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:
-                if error.errno in (errno.EAGAIN, errno.EACCES):
-                    raise LaunchError(
-                        f"{self.path} is in use by another process. "
-                        "Wait for it to end, or choose another folder."
-                    ) from None
-                # Otherwise the file system has no locks, as on some Lustre mounts.
+        with locked(self.path / ".lock", wait_s):
             yield
 
     @contextmanager
-    def attempt(self, config: Mapping[str, Any]) -> Iterator[None]:
-        """Records a start, and then how it ended."""
-        attempts = self.record().get("attempts", 0) + 1
-        text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
-        write_text(self.path / "config.yaml", text)
-        self.update(state="running", attempts=attempts, error=None, code=_code_version())
+    def attempt(self, will_retry: bool = False, **fields: Any) -> Iterator[None]:
+        """Records a start, the peak memory as it grows, and how it ended. For the owner."""
+        record, ended = self.record(), threading.Event()
+        self.update(state="running", attempts=record.get("attempts", 0) + 1, error=None, **fields)
+        meter = threading.Thread(target=self._meter, args=(ended,), daemon=True)
+        meter.start()
+        _attempts_here[self.path.resolve()] = threading.get_ident()
+        outcome: dict[str, Any] = {"state": "done"}
         try:
             yield
-        except (KeyboardInterrupt, SystemExit):
-            self.update(state="preempted")
-            raise
         except BaseException as error:
-            self.update(state="failed", error=one_line(error))
+            stopped = is_interruption(error)
+            outcome = {"state": "preempted"} if stopped else failure(_cause(error))
+            # Never "failed" for a moment, which a watcher would believe.
+            if will_retry and not stopped:
+                outcome["state"] = "pending"
             raise
-        self.update(state="done")
+        finally:
+            del _attempts_here[self.path.resolve()]
+            ended.set()
+            meter.join()
+            peak = max(_peak_memory_mb(), record.get("peak_memory_mb", 0))
+            self.update(peak_memory_mb=peak, **outcome)
+
+    def _meter(self, ended: threading.Event) -> None:
+        recorded = self.record().get("peak_memory_mb", 0)
+        while not ended.wait(_MEMORY_INTERVAL_S):
+            if (peak := _peak_memory_mb()) > 1.05 * recorded:
+                with suppress(OSError):
+                    self.update(peak_memory_mb=(recorded := peak))
 
 
-def _code_version() -> dict[str, str | None]:
-    """The commit of the working folder, marked if it has uncommitted changes."""
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-    try:
-        commit = subprocess.run(command, capture_output=True, text=True, timeout=10).stdout.strip()
-    except (OSError, subprocess.TimeoutExpired):
-        commit = ""
-    return {"commit": commit or None}
+def failure(cause: str) -> dict[str, Any]:
+    return {"state": "failed", "error": cause}
+
+
+def find_runs(folder: Path) -> list[RunFolder]:
+    """The run that is this folder, or else all the runs below it."""
+    if not folder.is_dir():
+        raise LaunchError(f"There is no folder {folder}.")
+    if runs := [RunFolder(Path(path)) for path in sorted(_run_paths(str(folder.resolve()), 6))]:
+        return runs
+    raise LaunchError(f"{folder} holds no runs. Name a sweep's folder, or a run's.")
+
+
+def _run_paths(folder: str, depth: int) -> Iterator[str]:
+    if os.access(f"{folder}/run.json", os.F_OK):
+        yield folder
+    elif depth > 0:
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                if not entry.name.startswith(".") and entry.is_dir():
+                    yield from _run_paths(entry.path, depth - 1)
+
+
+def _cause(error: BaseException) -> str:
+    # Hydra's wrapper, with which an app asks for no traceback, says nothing of its own.
+    if type(error).__name__ == "CompactHydraException" and error.__cause__:
+        error = error.__cause__
+    lacks_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
+    return ("out of memory: " if lacks_memory else "") + one_line(error)
+
+
+def _peak_memory_mb() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit >> 20

@@ -1,12 +1,50 @@
 """Configs as plain nested dicts."""
 
-from collections.abc import Iterator, Mapping
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
+
+import yaml
 
 
 def flat_items(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in settings.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, dict):
             yield from flat_items(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
+
+
+def is_under(key: str, roots: Iterable[str]) -> bool:
+    """Whether a dotted key is one of these, or lies within one."""
+    return f"{key}.".startswith(tuple(f"{root}." for root in roots))
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def digest(value: Any) -> str:
+    """Twelve hex digits that don't depend on the order of keys, or on 1e3 being written 1000."""
+    text = json.dumps(_canonical(value), sort_keys=True, default=repr)
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def load_yaml(text: bytes) -> Any:
+    return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
+def dump_yaml(settings: Mapping[str, Any]) -> str:
+    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+    return yaml.dump(dict(settings), Dumper=dumper, sort_keys=False, allow_unicode=True)
+
+
+def _canonical(value: Any) -> Any:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if isinstance(value, dict):
+        return {str(key): _canonical(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_canonical(item) for item in value]
+    return value

@@ -3,10 +3,11 @@
 import signal
 import threading
 import time
+from collections.abc import Iterable
 from types import FrameType
 from typing import Any, NoReturn, Self
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 # A second Ctrl-C this long after the first quits at once. A quicker one is taken for a bounce.
 _FORCE_AFTER_S = 3.0
 
@@ -26,9 +27,13 @@ class StopRequest:
     def age_s(self) -> float:
         return time.monotonic() - self._since if self else 0.0
 
-    def __enter__(self) -> Self:
+    def catch(self, numbers: Iterable[signal.Signals]) -> None:
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._note) for number in _SIGNALS}
+            for number in set(numbers) - set(self._previous):
+                self._previous[number] = signal.signal(number, self._note)
+
+    def __enter__(self) -> Self:
+        self.catch(STOP_SIGNALS)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -47,3 +52,27 @@ class StopRequest:
             self.signal, self._since = signal.Signals(number), time.monotonic()
         elif number == signal.SIGINT and self.age_s > _FORCE_AFTER_S:
             raise KeyboardInterrupt
+
+
+class PolledStop(StopRequest):
+    """Catches the signals from the first poll on, so that an app that never asks is not kept
+    alive by a handler that it knows nothing of."""
+
+    seen = False  # whether the app has been told to stop
+
+    def poll(self) -> bool:
+        if len(self._previous) < len(STOP_SIGNALS):
+            self.catch(STOP_SIGNALS)
+        self.seen = bool(self)
+        return self.seen
+
+
+polled_stop = PolledStop()
+
+
+def is_interruption(error: BaseException) -> bool:
+    """Whether this is how a run says that it stopped on request."""
+    if isinstance(error, SystemExit):
+        # submitit's handler exits with -1 once it has requeued the job.
+        return error.code in (-1, *(128 + number for number in STOP_SIGNALS))
+    return isinstance(error, KeyboardInterrupt)

@@ -70,14 +70,15 @@ void EpsilonGreedy::Choose(Inputs in, Outputs out, std::size_t rows, Rng& rng) c
       sum += scores[a];
       ++legal;
     }
-    if (legal == 0) Require(false, "an observation's action mask allows no action");
-    if (rng.Uniform() < epsilons[row]) {
+    if (rng.Uniform() < epsilons[row] && legal > 0) {
       action = kMasked ? RandomLegalAction(mask, legal, rng) : rng.Below(count);
     }
     const float offset = dueling ? scores[-1] - sum * share : 0;
     not_finite |= !(std::abs(sum + offset) < INFINITY);
     actions[row] = options_.first_action + static_cast<std::int64_t>(action);
-    action_values[row] = scores[action] + offset;
+    // An episode's last observation may allow no action. The learner then values the first too.
+    if (legal == 0) best = dueling ? 0 : scores[0];
+    action_values[row] = (legal == 0 ? best : scores[action]) + offset;
     values[row] = best + offset;
   }
   Require(!not_finite,

@@ -164,23 +164,22 @@ std::optional<Replay::Sample> Replay::Draw(std::size_t rows) {
       Gather(target.At(f), ring.storage().At(f), target.row_bytes(f), slots);
     }
   };
-  {
-    const Session session(*this);
-    if (first_ == end_) return std::nullopt;
-    const std::vector<std::size_t> slots = Choose(session, rows);
-    auto* ids = sample.draws.Column<std::int64_t>("ids");
-    std::vector<std::size_t> step_slots(window * rows);
-    for (std::size_t i = 0; i < rows; ++i) {
-      ids[i] = session.items.IdAt(slots[i]);
-      for (std::size_t t = 0; t < window; ++t) {
-        step_slots[t * rows + i] = session.steps.SlotOf(windows_[slots[i] * window + t]);
-      }
-    }
-    gather(sample.items, items_, slots);
-    gather(sample.steps, steps_, step_slots);
-    Weigh(slots, sample.draws.Column<float>("weights"));
-  }
+  // Even if nothing is alive, or the actors would wait for a sample that waits for them.
   pacer_.Add({.sampled = static_cast<std::int64_t>(rows)});
+  const Session session(*this);
+  if (first_ == end_) return std::nullopt;
+  const std::vector<std::size_t> slots = Choose(session, rows);
+  auto* ids = sample.draws.Column<std::int64_t>("ids");
+  std::vector<std::size_t> step_slots(window * rows);
+  for (std::size_t i = 0; i < rows; ++i) {
+    ids[i] = session.items.IdAt(slots[i]);
+    for (std::size_t t = 0; t < window; ++t) {
+      step_slots[t * rows + i] = session.steps.SlotOf(windows_[slots[i] * window + t]);
+    }
+  }
+  gather(sample.items, items_, slots);
+  gather(sample.steps, steps_, step_slots);
+  Weigh(slots, sample.draws.Column<float>("weights"));
   return sample;
 }
 

@@ -74,6 +74,16 @@ TEST_P(Overwriting, NeverTearsARowOrPairsAnItemWithOtherSteps) {
 
 INSTANTIATE_TEST_SUITE_P(UniformAndPrioritized, Overwriting, testing::Values(0.f, 0.6f));
 
+TEST(Replay, ItemsWithoutStepsDoNotHoldTheActorsUp) {
+  const auto replay = std::make_shared<Replay>(Replay::Options{
+      .item_fields = {}, .capacity = 8, .window = 1, .pacing = {.samples_per_insert = 1}});
+  const std::vector<std::int64_t> evicted(8, -1);
+  replay->Add({}, evicted.data(), nullptr, 8);
+  ASSERT_FALSE(replay->pacer().AwaitInsert(Seconds{0}));
+  EXPECT_FALSE(Sampler(replay, 8, 0).Next(Seconds{0}));
+  EXPECT_TRUE(replay->pacer().AwaitInsert(Seconds{0}));
+}
+
 TEST(SumTree, NeverFindsALeafWithoutMass) {
   SumTree tree(1000);
   const float masses[] = {1e-20f, 3, 1e20f};

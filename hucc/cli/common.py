@@ -1,0 +1,38 @@
+"""What the commands that take a sweep's or a run's folder share."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from hucc.errors import HuccError
+from hucc_launch.jobs import Sweep
+from hucc_launch.run_folder import RunFolder, find_runs
+
+
+def folder_parser(
+    command: str, description: str, run_only: bool = False
+) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"hucc {command}", description=description)
+    what = "a run's folder" if run_only else "a sweep's folder, or a run's"
+    parser.add_argument("dir", type=Path, metavar="RUN" if run_only else "DIR", help=what)
+    return parser
+
+
+def one_run(folder: Path) -> RunFolder:
+    first, *others = find_runs(folder)
+    if others:
+        raise HuccError(f"{folder} holds {len(others) + 1:,} runs. Name one, such as {first.path}.")
+    return first
+
+
+def by_sweep(runs: Sequence[RunFolder]) -> list[tuple[Sweep, list[RunFolder]]]:
+    """The runs that our launcher submitted."""
+    sweeps: dict[Path, list[RunFolder]] = {}
+    for run in runs:
+        sweeps.setdefault(run.path.parent, []).append(run)
+    if ours := [(Sweep(path), some) for path, some in sweeps.items() if Sweep(path).arrays()]:
+        return ours
+    raise HuccError(
+        f"{runs[0].path} was not started by hydra/launcher=local or slurm. Stop it with Ctrl-C or "
+        f"scancel, and resume it with: hucc train hydra.run.dir={runs[0].path}"
+    )

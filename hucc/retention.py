@@ -1,0 +1,35 @@
+"""Where a run's checkpoints are, and what a finished run can do without. Imports no torch."""
+
+import shutil
+from pathlib import Path
+
+
+def checkpoint_files(run_dir: Path) -> list[Path]:
+    """The oldest first."""
+    return sorted(path for path in run_dir.glob("checkpoints/*.npz") if path.stem.isdigit())
+
+
+def newest_checkpoint(run_dir: Path) -> Path | None:
+    return max(checkpoint_files(run_dir), default=None)
+
+
+def replay_folder(run_dir: Path) -> Path:
+    return run_dir / "checkpoints" / "replay"
+
+
+def spare_paths(run_dir: Path) -> list[Path]:
+    """The replay, and every checkpoint but the newest. The run can still be scored, and continued
+    after a new warm-up."""
+    return [*run_dir.glob("checkpoints/replay*"), *checkpoint_files(run_dir)[:-1]]
+
+
+def delete(path: Path) -> None:
+    if not path.is_dir():
+        path.unlink()
+        return
+    # Renamed first: a folder that is there is taken to be whole.
+    doomed = path.with_suffix(".deleted")
+    if doomed != path:
+        shutil.rmtree(doomed, ignore_errors=True)
+        path.rename(doomed)
+    shutil.rmtree(doomed)

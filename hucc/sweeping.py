@@ -1,0 +1,68 @@
+"""What the launcher is told about hucc's configs. Imports no torch."""
+
+import functools
+import json
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from hucc.config import BUDGET_KEYS, INERT_KEYS, parse_config
+from hucc.errors import ConfigError
+from hucc.schema import load_object
+from hucc_launch.planning.app import Needs, Rules
+from hucc_launch.settings import digest
+
+# For estimates: an item without its observation, a line of metrics in both formats, and the rest.
+_ITEM_BYTES, _LINE_BYTES, _FOLDER_BYTES = 44, 800, 500_000
+
+
+class RunRules(Rules):
+    budget_keys = BUDGET_KEYS
+    ignored_keys = INERT_KEYS
+
+    def validate(self, config: dict[str, Any]) -> dict[str, Any]:
+        parsed = parse_config(config)
+        parsed.env.check()
+        if parsed.eval.function:
+            load_object(parsed.eval.function, "eval.function")
+        return parsed.to_dict()
+
+    def lineage(self, config: dict[str, Any], overrides: Sequence[str]) -> str:
+        """Parsing gives a key that is newer than the config its default."""
+        try:
+            return digest(self.identity(parse_config(config).to_dict()))
+        except ConfigError:
+            return "not one of today's"
+
+    def extends(self, budget: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
+        # Whether a higher goal is a harder one depends on the agent, so the run decides.
+        goal_moved = budget["stop_at_return"] != earlier.get(
+            "stop_at_return", budget["stop_at_return"]
+        )
+        return goal_moved or super().extends(budget, {**earlier, "stop_at_return": None})
+
+    def needs(self, config: dict[str, Any]) -> Needs:
+        actors = config["actors"]
+        acting = actors["threads"] * max(1, config["env"].get("workers", 0))
+        devices = [config["device"], *(actors["devices"] or ())]
+        gpus = [int(name.partition(":")[2] or 0) + 1 for name in devices if name.startswith("cuda")]
+        return Needs(acting + (config["learner"]["threads"] or 1), max(gpus, default=None))
+
+    def disk_bytes(self, config: dict[str, Any]) -> tuple[int, int]:
+        parsed = parse_config(config)
+        row = _ITEM_BYTES + _observation_bytes(json.dumps(config["env"]))
+        replay = row * min(parsed.max_steps, 2 * parsed.replay.capacity)  # for two checkpoints
+        rest = _FOLDER_BYTES + _LINE_BYTES * parsed.max_steps // parsed.log.interval
+        return rest + replay, rest + replay * parsed.keeps_replay
+
+
+@functools.cache
+def _observation_bytes(env: str) -> int:
+    from hucc.spaces import Layout
+
+    with closing(parse_config({"env": json.loads(env)}).env.build(1)) as envs:
+        fields = Layout(envs.spaces.observation).fields.values()
+    return sum(math.prod(field.shape) * np.dtype(field.dtype).itemsize for field in fields)

@@ -1,0 +1,112 @@
+"""What a submission, or a dry run, tells its user."""
+
+import shlex
+from collections.abc import Sequence
+
+from hucc_launch.jobs import Sweep
+from hucc_launch.options import Options
+from hucc_launch.planning.app import Rules
+from hucc_launch.planning.plan import Plan
+from hucc_launch.planning.snapshot import Snapshot, changed_code, read_manifest
+from hucc_launch.slurm.script import batch_script
+from hucc_launch.submission import Group, Submitted
+from hucc_launch.text import counted, listed, size, table, varying
+
+_ACTIONS = {
+    "new": "new",
+    "resume": "to resume",
+    "continue": "to continue with a larger budget",
+    "extend": "queued, now with a larger budget",
+    "done": "already done",
+    "pending": "already queued",
+    "preempted": "already requeued",
+    "running": "already running",
+    "failed": "failed (hucc retry runs those again)",
+}
+_MOST_ROWS = 100
+
+
+def submitted(
+    sweep: Sweep, plan: Plan, jobs: Submitted, snapshot: Snapshot, detached: bool
+) -> None:
+    _overview(sweep, plan, snapshot)
+    jobs_taken(sweep, jobs, detached)
+
+
+def jobs_taken(sweep: Sweep, jobs: Submitted, detached: bool) -> None:
+    receipts = [receipt for array in jobs.arrays for receipt in array.receipts()]
+    taken = sum(len(receipt.tasks) for receipt in receipts)
+    folder = shlex.quote(str(sweep.path))
+    if receipts:
+        print(f"Submitted {counted(taken, 'job')} to SLURM: {listed([r.job_id for r in receipts])}")
+    if jobs.refusal:
+        left = sum(len(array.tasks) for array in jobs.arrays) - taken
+        print(f"SLURM has no room for {counted(left, 'more job')} ({jobs.refusal}).")
+        print(f"`hucc wait {folder}` submits them as room appears.")
+    if detached:
+        print(f"To follow it: hucc status {folder}")
+
+
+def dry_run(
+    sweep: Sweep, plan: Plan, groups: Sequence[Group], snapshot: Snapshot, rules: Rules
+) -> None:
+    keys, values = varying([run.overrides for run in plan.runs])
+    rows = [[run.id, *row, run.action] for run, row in zip(plan.runs, values, strict=True)]
+    print(table(["id", *keys, "action"], rows[:_MOST_ROWS]))
+    if len(rows) > _MOST_ROWS:
+        print(f"and {len(rows) - _MOST_ROWS:,} more")
+    print()
+    _overview(sweep, plan, snapshot)
+    gpu_hours = 0.0
+    for group in groups:
+        jobs = len(group.packs())
+        gpu_hours += jobs * group.options.gpus * group.options.timeout_min / 60
+        print(f"{counted(jobs, 'job')} of {_resources(group.options)}")
+    print(f"GPU-hours: {gpu_hours:,.1f} if every job runs to its time limit once")
+    print(f"Frozen code: {counted(snapshot.files, 'file')}, {size(snapshot.bytes)}")
+    disk = [rules.disk_bytes(entry.config or {}) for group in groups for entry in group.entries]
+    if known := [each for each in disk if each]:
+        most, left = (size(sum(part) + snapshot.bytes) for part in zip(*known, strict=True))
+        print(f"Disk: about {most} if all run at once, and {left} when they are done")
+    else:
+        print(f"Disk: {size(snapshot.bytes + 30_000 * len(disk))}, and whatever the app writes")
+    for group in (each for each in groups[:3] if each.options.on_slurm):
+        array, code = sweep.array("NNNN").path, sweep.code / snapshot.name
+        print("\n" + batch_script(group.options, array, code, group.plan["cwd"]))
+    print("This was a dry run: nothing was submitted.")
+
+
+def _overview(sweep: Sweep, plan: Plan, snapshot: Snapshot) -> None:
+    parts = [f"{count:,} {_ACTIONS.get(action, action)}" for action, count in plan.counts().items()]
+    print(f"{counted(len(plan.runs), 'run')} in {sweep.path}: {', '.join(parts)}")
+    for note in (*plan.notes, *_other_code(sweep, plan, snapshot)):
+        print(f"note: {note}")
+
+
+def _other_code(sweep: Sweep, plan: Plan, snapshot: Snapshot) -> list[str]:
+    started = [run.record for run in plan.survey.runs if run.record.get("attempts")]
+    names = [record.get("code", {}).get("snapshot") for record in started]
+    notes = []
+    for name in set(names) - {None, snapshot.name}:
+        known = (sweep.code / name).exists()
+        changes = (
+            changed_code(read_manifest(sweep.code / name), snapshot.manifest)
+            if known
+            else ["unknown"]
+        )
+        if changes:
+            runs = counted(names.count(name), "earlier run")
+            notes.append(f"{runs} here came from other code. Changed since: {listed(changes)}")
+    return notes
+
+
+def _resources(options: Options) -> str:
+    parts = [
+        counted(options.runs_per_job, "run"),
+        options.cpus_per_task and counted(options.cpus_per_task, "CPU"),
+        counted(options.gpus, "GPU"),
+        options.mem_gb and f"{options.mem_gb:g} GB",
+        f"{options.timeout_min:g} min",
+        options.partition and f"partition {options.partition}",
+    ]
+    return ", ".join(str(part) for part in parts if part)

@@ -1,0 +1,86 @@
+"""Cancels and retries runs."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hucc_launch.errors import LaunchError
+from hucc_launch.files import LockedError
+from hucc_launch.jobs import JobArray, Sweep
+from hucc_launch.planning.snapshot import Snapshot, git_commit
+from hucc_launch.planning.sources import Sources
+from hucc_launch.run_folder import FINAL_STATES, RunFolder
+from hucc_launch.running.supervisor import is_due
+from hucc_launch.slurm import commands
+from hucc_launch.status import RunStatus, Survey, survey
+from hucc_launch.submission import Entry, Group, Submitted, submit
+
+# Longer than a supervisor waits before it kills a run.
+_SAVE_WAIT_S = 40
+_OF_A_PLAN = ("snapshot", "sources", "entry", "cwd", "commit")
+
+
+def cancel(sweep: Sweep, folders: Sequence[RunFolder]) -> int:
+    """Returns how many runs it cancelled, once those that were running have saved."""
+    with sweep.submitting():
+        found = _answered(folders)
+        runs = [run for run in found.runs if run.state not in FINAL_STATES and run.place]
+        for run in runs:
+            run.folder.cancel_marker.touch()
+        # A job goes once none of its pack is left. Until then its supervisor sees the markers.
+        places = {run.job: run.place for run in runs if run.job and run.job.is_live and run.place}
+        commands.cancel(job for job, place in places.items() if _is_idle(*place))
+        for run in runs:
+            try:
+                with run.folder.owned(_SAVE_WAIT_S):
+                    if run.folder.record()["state"] != "done":
+                        run.folder.update(durable=False, state="cancelled", error=None)
+            except LockedError:
+                continue  # the marker holds
+    return len(runs)
+
+
+def retry(
+    sweep: Sweep, folders: Sequence[RunFolder], changes: Mapping[str, Any], todays_code: bool
+) -> tuple[list[RunFolder], Submitted]:
+    """Submits again the runs that failed, were cancelled or have no job, with these changes to
+    their launcher keys."""
+    with sweep.submitting():
+        found, named = _answered(sweep.runs()), {folder.path for folder in folders}
+        runs = [run for run in found.runs if run.folder.path in named and _wants_retry(run)]
+        groups: dict[JobArray, Group] = {}
+        for run in sorted(runs, key=lambda each: each.record.get("number", 0)):
+            assert run.place is not None
+            if (array := run.place[0]) not in groups:
+                groups[array] = _group_like(array, changes, todays_code)
+            groups[array].entries.append(Entry(run.folder))
+        merged: dict[str, Group] = {}
+        for group in groups.values():
+            empty = dataclasses.replace(group, entries=[])
+            merged.setdefault(repr(empty), empty).entries += group.entries
+        return [run.folder for run in runs], submit(sweep, list(merged.values()), found.live_jobs)
+
+
+def _answered(folders: Sequence[RunFolder]) -> Survey:
+    if (found := survey(folders)).unanswered:
+        raise LaunchError(f"{found.unanswered} Nothing was changed.")
+    return found
+
+
+def _is_idle(array: JobArray, task: int) -> bool:
+    return not any(is_due(run, array.ticket(task)) for run in array.runs(task))
+
+
+def _wants_retry(run: RunStatus) -> bool:
+    return run.place is not None and (run.state in ("failed", "cancelled") or run.stranded)
+
+
+def _group_like(array: JobArray, changes: Mapping[str, Any], todays_code: bool) -> Group:
+    options = array.options.changed(changes, "retry")
+    options.check()
+    plan = {name: array.plan[name] for name in _OF_A_PLAN}
+    if todays_code:
+        snapshot = Snapshot(Sources(**plan["sources"]), options.snapshot_max_mb)
+        snapshot.write(array.sweep.code)
+        plan |= {"snapshot": snapshot.name, "commit": git_commit()}
+    return Group(options, plan, [])

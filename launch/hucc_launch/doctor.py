@@ -1,0 +1,96 @@
+"""Tries a site with one tiny job, which takes the very path that a sweep's jobs take."""
+
+import pickle
+import shutil
+import signal
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
+
+from hucc_launch.control import cancel
+from hucc_launch.errors import LaunchError
+from hucc_launch.launch import Launch
+from hucc_launch.options import Options, Profile, parse_changes
+from hucc_launch.run_folder import FINAL_STATES, RunFolder
+from hucc_launch.slurm import commands
+from hucc_launch.status import RunStatus, survey
+
+_LISTENING = "listening"
+_SIGNAL_WAIT_S = 90
+_POLL_S = 2.0
+
+
+class Finding(NamedTuple):
+    name: str
+    passed: bool | None  # None if it was not tried
+    detail: str
+
+
+def examine(
+    probe: Callable[..., Any], changes: Sequence[str], parent: Path | None
+) -> list[Finding]:
+    """Runs `probe`, which returns its findings, as a sweep of one run. Call within Hydra."""
+    Options().changed(parse_changes(changes), "doctor")
+    parent = (parent or Profile.load().scratch or Path.cwd()).resolve()
+    folder = parent / time.strftime("hucc-doctor-%Y%m%d-%H%M%S")
+    keys = ["timeout_min=5", "name=hucc-doctor", *changes, "wait=false", "runs_per_job=1"]
+    overrides = [f"++hydra.launcher.{key.removeprefix('hydra.launcher.')}" for key in keys]
+    try:
+        master = hydra.compose(
+            None, ["hydra/launcher=hucc_slurm", *overrides], return_hydra_config=True
+        )
+    except HydraException as error:
+        raise LaunchError(str(error)) from None
+    master.hydra.sweep.dir = str(folder)
+    launch = Launch(GlobalHydra.instance().config_loader(), master, probe, needs_results=False)
+    try:
+        launch.run([[]])
+        status = _follow(launch.sweep.runs()[0])
+    except (KeyboardInterrupt, LaunchError):
+        cancel(launch.sweep, launch.sweep.runs())
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+    assert status.place is not None
+    if not status.place[0].log(0).exists():
+        remedy = "Put sweeps on a shared disk, with `scratch` in the profile."
+        return [Finding("folder", False, f"the job wrote nothing in {folder}. {remedy}")]
+    seen = Finding("folder", True, f"the node reads and writes {parent}")
+    if status.state != "done":
+        return [seen, Finding("package", False, f"{status.error}. See: hucc logs {folder}")]
+    findings: list[Finding] = pickle.loads(status.folder.result.read_bytes())
+    shutil.rmtree(folder, ignore_errors=True)
+    return [seen, *findings]
+
+
+def await_signal() -> Finding:
+    """For the probe to call on the node."""
+    heard = threading.Event()
+    signal.signal(signal.SIGUSR2, lambda *_: heard.set())
+    Path(HydraConfig.get().runtime.output_dir, _LISTENING).touch()
+    if heard.wait(_SIGNAL_WAIT_S):
+        signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        return Finding("signal", True, "SLURM's USR2 reaches a run")
+    remedy = "A `python` wrapper must `exec` its command, or runs cannot save when preempted."
+    return Finding("signal", False, f"SLURM's USR2 did not arrive. {remedy}")
+
+
+def _follow(run: RunFolder) -> RunStatus:
+    said, signalled = "", False
+    while (status := survey([run]).runs[0]).live or status.state == "running":
+        if status.note and status.note != said:
+            print(said := status.note, flush=True)
+        if status.job and not signalled and (run.path / _LISTENING).exists():
+            commands.cancel([status.job], signal="USR2")
+            signalled = True
+        time.sleep(_POLL_S)
+    if status.state not in FINAL_STATES:
+        status.error = status.note
+    return status

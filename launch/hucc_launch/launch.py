@@ -1,0 +1,152 @@
+"""From a batch of overrides to jobs: what both launcher plugins do."""
+
+import pickle
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.errors import CompactHydraException
+from omegaconf import DictConfig, OmegaConf
+
+from hucc_launch import announce
+from hucc_launch.errors import LaunchError
+from hucc_launch.files import atomic_file
+from hucc_launch.jobs import Sweep
+from hucc_launch.options import Options, Profile
+from hucc_launch.planning.app import entry_of
+from hucc_launch.planning.plan import Plan, Planner, Wanted
+from hucc_launch.planning.shapes import MAX_RUNS
+from hucc_launch.planning.snapshot import Snapshot, git_commit
+from hucc_launch.planning.sources import Sources
+from hucc_launch.run_folder import RunFolder
+from hucc_launch.status import RunStatus
+from hucc_launch.submission import Entry, Group, Submitted, rewrite, submit
+from hucc_launch.waiting import wait
+
+_STARTED = ("new", "resume", "continue")
+
+
+class Launch:
+    """`needs_results` says that the sweeper searches, and so must wait."""
+
+    def __init__(
+        self,
+        loader: ConfigLoader,
+        master: DictConfig,
+        task: Callable[..., Any],
+        needs_results: bool,
+    ) -> None:
+        self._planner, self._needs_results = Planner(loader, master, task), needs_results
+        self._entry = entry_of(task)
+        self._snapshot: Snapshot | None = None  # taken once, for every batch of a search
+        self.sweep = Sweep(_sweep_dir(master))
+
+    def run(self, batch: Sequence[Sequence[str]], first_number: int = 0) -> list[JobReturn]:
+        wanted = self._planner.wanted(batch)
+        options = wanted[0].options
+        waits = options.waits or (self._needs_results and options.wait is None)
+        if self._needs_results and (options.dry_run or not waits):
+            raise LaunchError(
+                "This sweeper needs each run's result. Leave out wait=false and dry_run=true."
+            )
+        if self._snapshot is None:
+            self._snapshot = Snapshot(
+                Sources.of(self._entry, options.snapshot_exclude), options.snapshot_max_mb
+            )
+        snapshot = self._snapshot
+
+        if options.dry_run:
+            plan = self._plan(wanted)
+            groups = self._groups(plan, snapshot, first_number)
+            announce.dry_run(self.sweep, plan, groups, snapshot, self._planner.rules)
+            return [_job_return(run, None) for run in plan.requested]
+        with self.sweep.submitting():
+            plan = self._plan(wanted)
+            submitted = self._submit(plan, snapshot, first_number)
+        announce.submitted(self.sweep, plan, submitted, snapshot, detached=not waits)
+        if not waits:
+            return [_job_return(run, None) for run in plan.requested]
+        folders = [RunFolder(self.sweep.path / run.id) for run in plan.runs]
+        ended = {run.folder.path.name: run for run in wait(folders, submitted.processes)}
+        return [_job_return(run, ended[run.id]) for run in plan.requested]
+
+    def _plan(self, wanted: list[Wanted]) -> Plan:
+        plan = self._planner.plan(self.sweep, wanted)
+        if len(plan.survey.runs) + plan.counts()["new"] > MAX_RUNS:
+            raise LaunchError(
+                f"{self.sweep.path} would hold more than {MAX_RUNS:,} runs, which is the limit. "
+                "Choose another hydra.sweep.dir."
+            )
+        return plan
+
+    def _submit(self, plan: Plan, snapshot: Snapshot, first_number: int) -> Submitted:
+        self.sweep.templates.mkdir(exist_ok=True)
+        for template in {run.template for run in plan.runs if run.action in (*_STARTED, "extend")}:
+            with atomic_file(self.sweep.templates / template.name) as file:
+                file.write(template.pickled)
+        for run in plan.runs:
+            if run.action == "extend" and not rewrite(self._entry_for(run, 0), wait_s=0):
+                run.action = "running on its old budget"
+        if groups := self._groups(plan, snapshot, first_number):
+            snapshot.write(self.sweep.code)
+        return submit(self.sweep, groups, plan.survey.live_jobs)
+
+    def _groups(self, plan: Plan, snapshot: Snapshot, first_number: int) -> list[Group]:
+        shared = {
+            "snapshot": snapshot.name,
+            "sources": snapshot.manifest["sources"],
+            "entry": self._entry,
+            "cwd": str(Path.cwd()),
+            "commit": git_commit(),
+        }
+        groups: dict[str, Group] = {}
+        number = max(first_number, len(plan.survey.runs))
+        for run in (each for each in plan.runs if each.action in _STARTED):
+            group = groups.setdefault(repr(run.options), Group(run.options, shared, []))
+            group.entries.append(self._entry_for(run, number))
+            number += run.action == "new"
+        return list(groups.values())
+
+    def _entry_for(self, run: Wanted, number: int) -> Entry:
+        fields: dict[str, Any] = {
+            "overrides": run.overrides,
+            "budget": run.budget,
+            "template": run.template.name,
+        }
+        if run.action == "new":
+            fields["number"] = number
+        if metric := run.options.metric:
+            fields["objective"] = {"metric": metric, "maximize": run.options.maximize}
+        return Entry(RunFolder(self.sweep.path / run.id), fields, run.config, run.action == "new")
+
+
+def _sweep_dir(master: DictConfig) -> Path:
+    """Hydra's default folder goes under the profile's `scratch`."""
+    written: Any = OmegaConf.to_container(master.hydra.sweep)
+    path = Path(master.hydra.sweep.dir)
+    on_slurm = Options(_target_=master.hydra.launcher._target_).on_slurm
+    if (
+        on_slurm
+        and written["dir"].startswith("multirun/${now:")
+        and (scratch := Profile.load().scratch)
+    ):
+        path = scratch / path
+        master.hydra.sweep.dir = str(path)  # for the sweeper
+    return path.resolve()
+
+
+def _job_return(run: Wanted, ended: RunStatus | None) -> JobReturn:
+    result = JobReturn(overrides=run.overrides, status=JobStatus.COMPLETED)
+    if ended is None:
+        return result
+    result.working_dir = str(ended.folder.path)
+    if not ended.finished:
+        result.status = JobStatus.FAILED
+        result.return_value = CompactHydraException(
+            f"{ended.folder.path} is {ended.state}: {ended.error or ended.note}"
+        )
+    elif ended.folder.result.exists():
+        result.return_value = pickle.loads(ended.folder.result.read_bytes())
+    return result

@@ -1,0 +1,195 @@
+"""The keys under `hydra.launcher`, and the per-user profile that fills them in."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from hucc_launch.errors import LaunchError, one_line, suggest
+
+
+@dataclass
+class Options:
+    """Both launchers take all keys, so that one command serves on a laptop and on a cluster."""
+
+    _target_: str = "hydra_plugins.hucc_plugins.plugins.LocalLauncher"
+
+    wait: bool | None = None
+    dry_run: bool = False
+    runs_per_job: int = 1
+    max_parallel: int | None = None
+    max_retries: int = 0
+
+    # What a job asks for, as in the stock submitit launcher.
+    name: str = "${hydra.job.name}"
+    timeout_min: float = 60
+    signal_delay_s: float | None = None
+    max_num_timeout: int = 100
+    array_parallelism: int = 256
+    nodes: int = 1
+    tasks_per_node: int = 1
+    cpus_per_task: int | None = None
+    cpus_per_gpu: int | None = None
+    gpus_per_node: int | None = None
+    gpus_per_task: int | None = None
+    gres: str | None = None
+    mem_gb: float | None = None
+    mem_per_cpu: str | None = None
+    mem_per_gpu: str | None = None
+    account: str | None = None
+    partition: str | None = None
+    qos: str | None = None
+    constraint: str | None = None
+    exclude: str | None = None
+    comment: str | None = None
+    additional_parameters: dict[str, Any] = field(default_factory=dict)
+    srun_args: list[str] | None = None
+    setup: list[str] | None = None  # shell lines
+    python: str | None = None  # a shell command
+    # The stock launcher's, and without effect: a run's output is in its own folder.
+    submitit_folder: str | None = None
+    stderr_to_stdout: bool = True
+
+    # What the app's config means.
+    budget_keys: list[str] = field(default_factory=list)
+    ignored_keys: list[str] = field(default_factory=list)
+    metric: str | None = None
+    maximize: bool = True
+
+    snapshot_max_mb: float = 100
+    snapshot_exclude: list[str] = field(default_factory=list)
+
+    @property
+    def on_slurm(self) -> bool:
+        return self._target_.endswith("SlurmLauncher")
+
+    @property
+    def waits(self) -> bool:
+        return not self.on_slurm if self.wait is None else self.wait
+
+    @property
+    def warning_s(self) -> float:
+        """How long before its time limit a run is told to stop."""
+        tenth = self.timeout_min * 6
+        return min(120, tenth) if self.signal_delay_s is None else self.signal_delay_s
+
+    @property
+    def jobs_at_once(self) -> int:
+        if self.max_parallel is None:
+            return self.array_parallelism
+        return min(self.array_parallelism, self.max_parallel // self.runs_per_job)
+
+    @property
+    def gpus(self) -> int:
+        """For one job."""
+        in_gres = [part.split(":") for part in (self.gres or "").split(",") if part[:3] == "gpu"]
+        per_node = sum(int(parts[-1]) if parts[-1].isdigit() else 1 for parts in in_gres)
+        per_node += self.gpus_per_node or 0
+        return self.nodes * (per_node + (self.gpus_per_task or 0) * self.tasks_per_node)
+
+    def check(self) -> None:
+        for name in _POSITIVE:
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise LaunchError(f"hydra.launcher.{name}: should be more than 0, not {value}.")
+        for name in ("max_retries", "max_num_timeout"):
+            if getattr(self, name) < 0:
+                raise LaunchError(f"hydra.launcher.{name}: should be 0 or more.")
+        if self.warning_s >= self.timeout_min * 60:
+            raise LaunchError(
+                f"hydra.launcher.signal_delay_s: {self.warning_s:g} s leaves a job of "
+                f"{self.timeout_min:g} minutes no time to work. Lower it, or set it to null."
+            )
+        if self.jobs_at_once < 1:
+            raise LaunchError("hydra.launcher.max_parallel: should be at least runs_per_job.")
+        if self.nodes * self.tasks_per_node > 1 and (self.runs_per_job > 1 or self.max_retries):
+            raise LaunchError(
+                "hydra.launcher: a run of several tasks is neither packed nor retried in its job. "
+                "Set runs_per_job=1 and max_retries=0."
+            )
+
+    def changed(self, changes: Mapping[str, Any], source: str) -> "Options":
+        """A copy with these values, which are checked as Hydra checks its own."""
+        typed = OmegaConf.structured(Options)
+        values = dataclasses.asdict(self)
+        for name, value in changes.items():
+            if name not in values:
+                raise LaunchError(f"{source}: {name} is not a key. {suggest(name, values)}")
+            if name in ("setup", "srun_args"):  # shell text: `${HOME}` is not OmegaConf's to read
+                values[name] = (
+                    [value] if isinstance(value, str) else value and list(map(str, value))
+                )
+            elif name == "python":
+                values[name] = value
+            else:
+                try:
+                    typed[name] = value
+                    values[name] = OmegaConf.to_container(typed)[name]  # type: ignore[index,call-overload]
+                except OmegaConfBaseException as error:
+                    raise LaunchError(f"{source}: {name}: {str(error).splitlines()[0]}") from None
+        return Options(**values)
+
+
+def parse_changes(lines: Sequence[str]) -> dict[str, Any]:
+    """From `key=value`, with or without `hydra.launcher.` before it."""
+    try:
+        parsed = OverridesParser.create().parse_overrides(list(lines))
+    except HydraException as error:
+        raise LaunchError(
+            f"Write each launcher key as key=value: {str(error).splitlines()[0]}"
+        ) from None
+    return {each.key_or_group.removeprefix("hydra.launcher."): each.value() for each in parsed}
+
+
+_POSITIVE = (
+    "runs_per_job",
+    "max_parallel",
+    "timeout_min",
+    "signal_delay_s",
+    "array_parallelism",
+    "nodes",
+    "tasks_per_node",
+    "cpus_per_task",
+    "snapshot_max_mb",
+)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A user's settings for their site: any launcher keys, and `scratch`."""
+
+    path: Path
+    settings: dict[str, Any]
+    scratch: Path | None
+
+    @classmethod
+    def load(cls) -> "Profile":
+        home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+        named = os.environ.get("HUCC_PROFILE")
+        path = Path(named or home / "hucc" / "profile.yaml")
+        if not named and not path.exists():
+            return cls(path, {}, None)
+        try:
+            settings = dict(yaml.safe_load(path.read_bytes()) or {})
+        except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
+            raise LaunchError(f"{path} should hold `key: value` lines: {one_line(error)}") from None
+        scratch = settings.pop("scratch", None)
+        return cls(path, settings, scratch and Path(os.path.expandvars(str(scratch))).expanduser())
+
+    def fill(self, options: Options, given: set[str]) -> Options:
+        """Sets the keys that are at their defaults and were not `given` on the command line."""
+        defaults = Options()
+        theirs = defaults.changed(self.settings, str(self.path))
+        unset = {
+            name for name in self.settings if getattr(options, name) == getattr(defaults, name)
+        }
+        return dataclasses.replace(
+            options, **{name: getattr(theirs, name) for name in unset - given}
+        )

@@ -1,0 +1,1 @@
+"""From a command line to run folders: shapes, configs, identity and frozen code."""

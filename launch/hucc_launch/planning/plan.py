@@ -1,0 +1,171 @@
+"""What a command asks for, beside what its sweep folder already holds."""
+
+import dataclasses
+import json
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hydra.core.config_loader import ConfigLoader
+from omegaconf import DictConfig
+
+from hucc_launch.errors import LaunchError
+from hucc_launch.jobs import Sweep
+from hucc_launch.options import Options, Profile
+from hucc_launch.planning.app import Config, Needs, Rules, rules_of
+from hucc_launch.planning.composer import Composed, Composer, Template
+from hucc_launch.run_folder import RunFolder
+from hucc_launch.settings import digest, key_of
+from hucc_launch.status import RunStatus, Survey, survey
+
+
+@dataclass
+class Wanted:
+    """One run of a command."""
+
+    id: str
+    overrides: list[str]
+    config: Config
+    identity: dict[str, Any]
+    budget: dict[str, Any]
+    options: Options
+    template: Template
+    existing: RunStatus | None = None
+    action: str = "new"  # or resume, continue, extend, or the state in which it is left alone
+
+
+@dataclass
+class Plan:
+    requested: list[Wanted]  # one for each list of overrides; the same run may stand twice
+    runs: list[Wanted]
+    survey: Survey
+    notes: list[str] = field(default_factory=list)
+
+    def counts(self) -> Counter[str]:
+        return Counter(run.action for run in self.runs)
+
+
+class Planner:
+    def __init__(self, loader: ConfigLoader, master: DictConfig, task: Callable[..., Any]) -> None:
+        self._composer, self._task = Composer(loader, master), task
+        self._given = {key_of(line).split(".")[-1] for line in master.hydra.overrides.hydra}
+        self._profile = Profile.load()
+        self._options: dict[str, Options] = {}
+        self.rules: Rules = rules_of(task, Options())
+
+    def validate(self, batch: Sequence[Sequence[str]]) -> list[Composed]:
+        """Every run's config. Raises at the first that cannot run."""
+        checked = []
+        for overrides in batch:
+            try:
+                composed = self._composer.compose(overrides)
+                checked.append(composed._replace(config=self.rules.validate(composed.config)))
+            except LaunchError as error:
+                run = " ".join(overrides) or "with no overrides"
+                raise LaunchError(
+                    f"{error}\nThat is the run {run}. Nothing was submitted."
+                ) from error
+        return checked
+
+    def wanted(self, batch: Sequence[Sequence[str]]) -> list[Wanted]:
+        runs = []
+        for composed in self.validate(batch):
+            options = self._options_for(composed)
+            identity = self.rules.identity(composed.config, composed.timestamped)
+            budget = self.rules.budget(composed.config)
+            runs.append(
+                Wanted(
+                    digest(identity),
+                    composed.overrides,
+                    composed.config,
+                    identity,
+                    budget,
+                    options,
+                    composed.template,
+                )
+            )
+        return runs
+
+    def plan(self, sweep: Sweep, wanted: list[Wanted]) -> Plan:
+        notes: list[str] = []
+        present = {folder.path.name: folder for folder in sweep.runs()}
+        self._adopt_older_ids(wanted, present, notes)
+        runs = self._without_repeats(wanted, notes)
+        # All of them, as the cap on jobs at once is the sweep's.
+        found = survey(list(present.values()))
+        if found.unanswered:
+            raise found.unanswered
+        for status in found.runs:
+            if run := runs.get(status.folder.path.name):
+                run.existing, run.action = status, self._action(run, status)
+        return Plan([runs[run.id] for run in wanted], list(runs.values()), found, notes)
+
+    def _options_for(self, composed: Composed) -> Options:
+        needs = self.rules.needs(composed.config)
+        key = json.dumps([composed.launcher, needs], default=str)
+        if key not in self._options:
+            options = Options(**composed.launcher)
+            if options.on_slurm:
+                options = _with_needs(self._profile.fill(options, self._given), needs)
+            options.check()
+            self._options[key] = options
+            self.rules = rules_of(self._task, options)
+        return self._options[key]
+
+    def _action(self, run: Wanted, status: RunStatus) -> str:
+        larger = self.rules.extends(run.budget, status.record.get("budget", {}))
+        if status.state == "done":
+            return "continue" if larger else "done"
+        if status.stranded or status.state == "cancelled":
+            return "resume"
+        return "extend" if larger and status.live else status.state
+
+    def _without_repeats(self, wanted: list[Wanted], notes: list[str]) -> dict[str, Wanted]:
+        runs: dict[str, Wanted] = {}
+        apart: set[str] = set()
+        for run in wanted:
+            first = runs.setdefault(run.id, run)
+            apart |= {key_of(line) for line in set(run.overrides) ^ set(first.overrides)}
+            if self.rules.extends(run.budget, first.budget):
+                runs[run.id] = run
+        if apart:
+            notes.append(
+                f"Runs that differ only in {', '.join(sorted(apart))} are one run, with the "
+                "largest budget. To compare them, give each value a hydra.sweep.dir of its own."
+            )
+        return runs
+
+    def _adopt_older_ids(
+        self, wanted: list[Wanted], present: dict[str, RunFolder], notes: list[str]
+    ) -> None:
+        """A run from before a key was added has another hash, and is still the same run."""
+        if not (new := [run for run in wanted if run.id not in present]):
+            return
+        older: dict[str, list[tuple[str, Config]]] = {}
+        for run_id in present.keys() - {run.id for run in wanted}:
+            config, record = present[run_id].config(), present[run_id].record()
+            lineage = self.rules.lineage(config, record.get("overrides", []))
+            older.setdefault(lineage, []).append((run_id, config))
+        added: set[str] = set()
+        for run in new if older else []:
+            for run_id, config in older.get(self.rules.lineage(run.config, run.overrides), []):
+                earlier = self.rules.identity(config, run.template.timestamped)
+                shared = {key: run.identity[key] for key in earlier.keys() & run.identity.keys()}
+                if digest(earlier) == digest(shared):
+                    run.id = run_id
+                    added |= run.identity.keys() - earlier.keys()
+        if added:
+            notes.append(f"Runs from before {', '.join(sorted(added))} existed are still the same.")
+
+
+def _with_needs(options: Options, needs: Needs) -> Options:
+    """A pack adds up its runs' CPUs, and shares their GPUs."""
+    changes: dict[str, Any] = {}
+    said = options.additional_parameters.keys()
+    if needs.cpus and options.cpus_per_task is None and options.cpus_per_gpu is None:
+        changes["cpus_per_task"] = needs.cpus * options.runs_per_job
+    named = (options.gres, options.gpus_per_node, options.gpus_per_task)
+    if needs.gpus and named == (None, None, None) and not {"gres", "gpus"} & said:
+        changes["gres"] = f"gpu:{needs.gpus}"
+    return dataclasses.replace(options, **changes)

@@ -1,0 +1,101 @@
+"""The shapes of a sweep: a grid, zipped values, and seeded random search."""
+
+import itertools
+import math
+import random
+from collections.abc import Sequence
+
+from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Override
+
+from hucc_launch.errors import LaunchError
+
+MAX_RUNS = 100_000
+
+Axis = list[list[str]]  # for each of its points, the overrides that it sets
+
+
+def expand(
+    overrides: Sequence[Override],
+    zipped: Sequence[Sequence[str]] = (),
+    samples: int | None = None,
+    seed: int = 0,
+) -> list[list[str]]:
+    """Each run's overrides.
+
+    Keys in a group of `zipped` move together. With `samples`, interval() and choice() are drawn
+    that many times, and each draw is crossed with the grid of all other keys.
+    """
+    by_key = {override.get_key_element().lstrip("+~"): override for override in overrides}
+    drawn = [key for key, override in by_key.items() if _is_random(override, samples)]
+    if samples is not None and (samples < 1 or not drawn):
+        raise LaunchError(
+            "hydra.sweeper.samples: should be at least 1, with something to draw, such as "
+            "'optim.lr=tag(log,interval(1e-4,1e-2))'."
+        )
+    _refuse_over_limit(samples or 1)
+    axes = {key: _points(override) for key, override in by_key.items() if key not in drawn}
+    for group in zipped:
+        axes = _zip(axes, group)
+    _refuse_over_limit((samples or 1) * math.prod(map(len, axes.values())))
+    draws = [[_draw(by_key[key], seed, index) for key in drawn] for index in range(samples or 1)]
+    return [[*itertools.chain(*points)] for points in itertools.product(draws, *axes.values())]
+
+
+def _is_random(override: Override, samples: int | None) -> bool:
+    sweep = override.value()
+    if isinstance(sweep, IntervalSweep) and samples is None:
+        raise LaunchError(
+            f"{override.input_line}: an interval is drawn from. Say how often, as in "
+            "hydra.sweeper.samples=20."
+        )
+    is_choice = isinstance(sweep, ChoiceSweep) and not sweep.simple_form
+    return samples is not None and (is_choice or isinstance(sweep, IntervalSweep))
+
+
+def _points(override: Override) -> Axis:
+    if not override.is_sweep_override():
+        return [[str(override.input_line)]]
+    values = list(itertools.islice(override.sweep_string_iterator(), MAX_RUNS + 1))
+    if not values:
+        raise LaunchError(f"{override.input_line}: has no values.")
+    return [[f"{override.get_key_element()}={value}"] for value in values]
+
+
+def _zip(axes: dict[str, Axis], group: Sequence[str]) -> dict[str, Axis]:
+    if unknown := [key for key in group if key not in axes]:
+        raise LaunchError(f"hydra.sweeper.zip: {unknown[0]} is not among the keys swept in a grid.")
+    if len({len(axes[key]) for key in group}) > 1:
+        counts = ", ".join(f"{key} has {len(axes[key])}" for key in group)
+        raise LaunchError(f"hydra.sweeper.zip: zipped keys need as many values each, but {counts}.")
+    joined = [
+        [*itertools.chain(*points)] for points in zip(*(axes[key] for key in group), strict=True)
+    ]
+    return {k: joined if k == group[0] else axis for k, axis in axes.items() if k not in group[1:]}
+
+
+def _draw(override: Override, seed: int, index: int) -> str:
+    """Seeded by key and index, so that more samples or more keys leave earlier draws alone."""
+    key, sweep = override.get_key_element(), override.value()
+    fraction = random.Random(f"{seed}/{key}/{index}").random()
+    if not isinstance(sweep, IntervalSweep):
+        values = list(override.sweep_string_iterator())
+        return f"{key}={values[int(fraction * len(values))]}"
+    assert sweep.start is not None
+    assert sweep.end is not None
+    whole = isinstance(sweep.start, int) and isinstance(sweep.end, int)
+    low, high = sweep.start, sweep.end + whole
+    if "log" not in sweep.tags:
+        value = low + fraction * (high - low)
+    elif min(low, high) > 0:
+        value = low * (high / low) ** fraction
+    else:
+        raise LaunchError(f"{override.input_line}: a log interval needs ends above 0.")
+    return f"{key}={math.floor(value) if whole else float(f'{value:.6g}')}"
+
+
+def _refuse_over_limit(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise LaunchError(
+            f"This sweep has more than {MAX_RUNS:,} runs, which is the limit. Sweep fewer values, "
+            "or draw some at random with hydra.sweeper.samples."
+        )

@@ -1,0 +1,95 @@
+"""Calls the frozen app on a run's saved config, as Hydra would."""
+
+import importlib
+import json
+import pickle
+import runpy
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from hydra import version
+from hydra._internal.callbacks import Callbacks
+from hydra.core.utils import run_job, setup_globals
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf, flag_override
+
+from hucc_launch.errors import LaunchError
+from hucc_launch.jobs import JobArray
+from hucc_launch.run_folder import RunFolder
+
+Task = Callable[[DictConfig], Any]
+
+
+class _Finished(BaseException):
+    """Carries the result out of the app's main program, past its `except Exception`."""
+
+
+def run_app(array: JobArray, run: RunFolder, job_id: str, frozen: bool = True) -> Any:
+    """Returns what the task function does."""
+    entry = array.plan["entry"]
+    if "function" in entry:
+        task = getattr(importlib.import_module(entry["module"]), entry["function"])
+        return _call(task, array, run, job_id)  # @hydra.main passes a config straight through
+
+    def in_place_of_hydra(task_function: Task, **_: object) -> None:
+        try:
+            result = _call(task_function, array, run, job_id)
+        except Exception as error:
+            raise _Finished(None, error) from None
+        raise _Finished(result, None)
+
+    # The program runs as it did at submission, so that all it sets up is there: its resolvers, its
+    # schemas, its globals. Hydra has no hook for taking over from it.
+    vars(importlib.import_module("hydra.main"))["_run_hydra"] = in_place_of_hydra
+    sys.argv[:] = entry["argv"]
+    try:
+        if "module" in entry:
+            runpy.run_module(entry["module"], run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(_script(array) if frozen else entry["script"], run_name="__main__")
+    except _Finished as finished:
+        result, error = finished.args
+    else:
+        raise LaunchError("The app ended without calling its @hydra.main function.")
+    if error:
+        raise error
+    return result
+
+
+def _script(array: JobArray) -> str:
+    return str(
+        array.snapshot / json.loads((array.snapshot / "manifest.json").read_bytes())["script"]
+    )
+
+
+def _call(task: Task, array: JobArray, run: RunFolder, job_id: str) -> Any:
+    setup_globals()
+    record = run.record()
+    config: DictConfig = pickle.loads((array.sweep.templates / record["template"]).read_bytes())
+    with flag_override(config, ["readonly", "struct"], [False, False]):
+        _lay_over(config, run.config())
+        config.hydra.sweep.dir = _literal(run.path.parent)
+        config.hydra.sweep.subdir = run.path.name
+        config.hydra.job.id, config.hydra.job.num = job_id, record["number"]
+        config.hydra.overrides.task = record["overrides"]
+        config.hydra.job.override_dirname = _literal(",".join(sorted(record["overrides"])))
+    version.setbase(config.hydra.runtime.version_base)
+    context = HydraContext(config_loader=None, callbacks=Callbacks(config))  # type: ignore[arg-type]
+    return run_job(task, config, "hydra.sweep.dir", "hydra.sweep.subdir", context).return_value
+
+
+def _lay_over(node: DictConfig, values: dict[Any, Any]) -> None:
+    """Key by key, so that the template's types stay and convert what YAML had to flatten."""
+    with flag_override(node, ["readonly", "struct"], [False, False]):
+        for name, value in values.items():
+            nests = name in node.keys() and not OmegaConf.is_interpolation(node, name)  # noqa: SIM118
+            if isinstance(value, dict) and nests and isinstance(node.get(name), DictConfig):
+                _lay_over(node[name], value)
+            else:
+                node[name] = value
+
+
+def _literal(text: Path | str) -> str:
+    return str(text).replace("${", "\\${")

@@ -1,0 +1,95 @@
+"""The process of one run: `attempt ARRAY TASK RUN`."""
+
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+from hydra.errors import CompactHydraException
+
+from hucc_launch.files import LockedError, atomic_file
+from hucc_launch.jobs import JobArray
+from hucc_launch.planning.snapshot import changed_versions, read_manifest
+from hucc_launch.planning.sources import installed_versions
+from hucc_launch.run_folder import RunFolder, failure
+from hucc_launch.running.app import run_app
+from hucc_launch.running.supervisor import is_due, job_name, task_rank
+from hucc_launch.signals import is_interruption, polled_stop
+
+# An earlier attempt may still be saving.
+_LOCK_WAIT_S = 60
+# Attempts in a row that may vanish, with their node or to a kill, before the run has failed.
+_MOST_LOSSES = 5
+
+
+def main() -> None:
+    array, task, run = JobArray(Path(sys.argv[1])), int(sys.argv[2]), RunFolder(Path(sys.argv[3]))
+    threading.Thread(target=_stop_with_supervisor, args=(os.getppid(),), daemon=True).start()
+    try:
+        if task_rank() > 0:  # the first task of a job keeps the record
+            _work(array, run, task)
+            return
+        with run.owned(_LOCK_WAIT_S):
+            if is_due(run, array.ticket(task)):
+                _attempt(array, run, task)
+    except LockedError as error:
+        print(error, file=sys.stderr)
+    except CompactHydraException as error:
+        sys.exit(str(error))
+    except BaseException as error:
+        if not is_interruption(error):
+            traceback.print_exc()
+            sys.exit(1)
+
+
+def _attempt(array: JobArray, run: RunFolder, task: int) -> None:
+    record = run.record()
+    losses = record.get("losses", 0) + 1 if record["state"] == "running" else 0
+    if losses > _MOST_LOSSES:
+        run.update(**failure(f"lost its node, or was killed, {losses} times in a row"))
+        return
+    job = job_name(array, task)
+    print(f"--- attempt {record['attempts'] + 1}, job {job}, on {os.uname().nodename}", flush=True)
+    if losses:
+        print("The attempt before vanished: its node was lost, or it was killed.", flush=True)
+    changed = changed_versions(
+        read_manifest(array.snapshot)["versions"], installed_versions(sys.path)
+    )
+    if changed:
+        print(f"warning: packages have changed since submission: {', '.join(changed)}", flush=True)
+
+    will_retry = record["retries"] < array.options.max_retries
+    with run.attempt(
+        will_retry, losses=losses, code=record["code"] | {"changed_packages": changed}
+    ):
+        result = _work(array, run, task)
+        with atomic_file(run.result) as file:
+            cloudpickle.dump(result, file)
+
+
+def _work(array: JobArray, run: RunFolder, task: int) -> Any:
+    polled_stop.catch([signal.SIGUSR2])  # a warning must not kill an app that doesn't listen
+    try:
+        result = run_app(array, run, job_name(array, task))
+    except SystemExit as leaving:
+        if leaving.code and not polled_stop.seen:
+            raise
+        result = None
+    if polled_stop.seen:
+        raise KeyboardInterrupt
+    return result
+
+
+def _stop_with_supervisor(supervisor: int) -> None:
+    while os.getppid() == supervisor:
+        time.sleep(0.5)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""Makes a process import from the snapshot that this file is copied into, as sitecustomize.py.
+
+Run as a program, it then runs a module: `python SNAPSHOT/sitecustomize.py MODULE ARGUMENTS`.
+The processes that it starts import it by themselves, through PYTHONPATH.
+"""
+
+import importlib.util
+import json
+import os
+import runpy
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+
+SNAPSHOT = Path(__file__).resolve().parent
+
+
+class FrozenFirst:
+    """Goes ahead of the import hooks of editable installs, which lead to the working tree."""
+
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        if path is None:
+            return PathFinder.find_spec(name, [str(SNAPSHOT / "packages")])
+        if any(folder.startswith(str(SNAPSHOT)) for folder in path):
+            return PathFinder.find_spec(name, path)
+        return None
+
+
+def use_snapshot() -> None:
+    roots = json.loads((SNAPSHOT / "manifest.json").read_bytes())["sources"]["roots"]
+    frozen = [str(SNAPSHOT / "roots" / str(index)) for index in range(len(roots))]
+    replaced = {*roots, *frozen, str(SNAPSHOT)}
+    sys.path[:] = frozen + [each for each in sys.path if os.path.realpath(each) not in replaced]
+    sys.meta_path.insert(0, FrozenFirst)
+    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if inherited[0] != str(SNAPSHOT):
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(SNAPSHOT), *inherited]))
+
+
+def run_hidden_sitecustomize() -> None:
+    if (spec := PathFinder.find_spec("sitecustomize")) and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+if __name__ == "sitecustomize":
+    use_snapshot()
+    run_hidden_sitecustomize()
+elif __name__ == "__main__":
+    use_snapshot()
+    del sys.argv[0]
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=False)

@@ -1,0 +1,38 @@
+"""Runs a copy of a run in this process, under pdb: `debug RUN COPY frozen|today break|run`."""
+
+import os
+import pdb
+import sys
+import traceback
+from pathlib import Path
+
+from hucc_launch.jobs import array_of
+from hucc_launch.run_folder import RunFolder
+from hucc_launch.running.app import run_app
+
+
+def main() -> None:
+    original, copy = RunFolder(Path(sys.argv[1])), RunFolder(Path(sys.argv[2]))
+    frozen, stop_first = sys.argv[3] == "frozen", sys.argv[4] == "break"
+    array, _ = array_of(original, original.record()["job"])
+    if Path(array.plan["cwd"]).is_dir():
+        os.chdir(array.plan["cwd"])
+    if not frozen:
+        sys.path[:0] = array.plan["sources"]["roots"]
+    if stop_first:
+        print("Set breakpoints with `b FILE:LINE`, and go on with `c`.")
+        pdb.set_trace()
+    try:
+        with copy.owned(), copy.attempt():
+            print(f"The run returned {run_app(array, copy, 'debug', frozen)!r}.")
+    except Exception as error:
+        traceback.print_exc()
+        origin: BaseException = error
+        while origin.__cause__ and origin.__cause__.__traceback__:
+            origin = origin.__cause__
+        pdb.post_mortem(origin.__traceback__)
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""A job's main program: `job slurm ARRAY TASK TIME_LEFT`, or `job local ARRAY...`."""
+
+import os
+import re
+import sys
+import time
+from pathlib import Path
+
+from hucc_launch.jobs import REQUEUE_CODE, JobArray
+from hucc_launch.running.machine import share_out, usable_cpus
+from hucc_launch.running.supervisor import Supervisor, Work, is_due, task_rank
+
+
+def run_slurm_task(array: JobArray, task: int, time_left: str) -> int:
+    """The exit code tells the batch script, and so SLURM, how it went."""
+    os.environ["HUCC_TASK_RANK"] = os.environ.get("SLURM_PROCID", "0")
+    limit_s = 60 * array.options.timeout_min
+    deadline = time.monotonic() + min(limit_s, _seconds(time_left) or limit_s)
+    runs, ticket = array.runs(task), array.ticket(task)
+    due = [Work(array, task, run) for run in runs if is_due(run, ticket)]
+    Supervisor(due, share_out(len(due), usable_cpus()), deadline).run()
+    if task_rank() > 0:
+        return 0
+    states = [record["state"] for run in runs if (record := run.record()).get("job") == ticket]
+    if any(is_due(run, ticket) for run in runs):
+        return REQUEUE_CODE
+    return int("failed" in states)
+
+
+def run_locally(arrays: list[JobArray]) -> int:
+    for array in arrays:
+        options, cpus = array.options, usable_cpus()
+        work = [Work(array, i, run) for i in range(len(array.tasks)) for run in array.runs(i)]
+        jobs = options.jobs_at_once
+        if options.max_parallel is None:
+            jobs = min(jobs, max(1, cpus // (options.cpus_per_task or 1)))
+        runs = min(len(work), jobs * options.runs_per_job)
+        budget = options.cpus_per_task and options.cpus_per_task * runs // options.runs_per_job
+        supervisor = Supervisor(work, share_out(runs, budget or cpus))
+        supervisor.run()
+        if supervisor.stopped:
+            return REQUEUE_CODE
+    return 0
+
+
+def _seconds(text: str) -> int | None:
+    """From squeue's [days-][hours:]minutes:seconds."""
+    if not (found := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text.strip())):
+        return None
+    units = zip(found.groups("0"), (86400, 3600, 60, 1), strict=True)
+    return sum(int(count) * unit for count, unit in units)
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "slurm":
+        sys.exit(run_slurm_task(JobArray(Path(sys.argv[2])), int(sys.argv[3]), sys.argv[4]))
+    sys.exit(run_locally([JobArray(Path(path)) for path in sys.argv[2:]]))

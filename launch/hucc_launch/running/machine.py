@@ -1,0 +1,53 @@
+"""What a job has on its node, and how its runs share that."""
+
+import os
+import re
+from pathlib import Path
+
+_THREAD_VARIABLES = ("HUCC_CPUS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def usable_cpus() -> int:
+    """This run's share if the launcher started it, or else all that this process may use."""
+    if share := os.environ.get("HUCC_CPUS") or os.environ.get("SLURM_CPUS_PER_TASK"):
+        return int(share)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def job_has_gpus() -> bool:
+    named = any(os.environ.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS"))
+    counted = any(os.environ.get(name, "0") != "0" for name in ("SLURM_GPUS_ON_NODE", "SLURM_GPUS"))
+    return named or counted
+
+
+def share_out(runs: int, cpus: int) -> list[dict[str, str]]:
+    """The environment of each of several runs that go at once: its threads and its GPUs."""
+    gpus = [gpu for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu]
+    slots = [dict.fromkeys(_THREAD_VARIABLES, str(max(1, cpus // runs))) for _ in range(runs)]
+    for index, slot in enumerate(slots if gpus else []):
+        slot["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[index % len(gpus) :: runs])
+    return slots
+
+
+def out_of_memory_kills() -> int:
+    """How many processes the kernel has killed for memory: in our cgroup, or else on the node."""
+    candidates = []
+    for line in _read(Path("/proc/self/cgroup")).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers == "memory":
+            candidates.append(Path(f"/sys/fs/cgroup/memory{group}/memory.oom_control"))
+        elif not controllers:
+            candidates.append(Path(f"/sys/fs/cgroup{group}/memory.events"))
+    for file in (*candidates, Path("/proc/vmstat")):
+        if found := re.search(r"^oom_kill (\d+)$", _read(file), re.MULTILINE):
+            return int(found[1])
+    return 0
+
+
+def _read(file: Path) -> str:
+    try:
+        return file.read_text()
+    except OSError:
+        return ""

@@ -1,0 +1,193 @@
+"""Starts each run of a job in a process of its own, passes on the order to stop, and records the
+endings that a process cannot record itself."""
+
+import contextlib
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from hucc_launch.errors import last_line
+from hucc_launch.files import LockedError, read_tail
+from hucc_launch.jobs import JobArray
+from hucc_launch.run_folder import FINAL_STATES, RunFolder, failure
+from hucc_launch.running.machine import out_of_memory_kills
+from hucc_launch.signals import STOP_SIGNALS, StopRequest
+
+_POLL_S = 0.1
+# Signals are sent again this often, as an app may not have been listening yet.
+_REMIND_S = 1.0
+# After TERM, as long as SLURM waits by default.
+_KILL_AFTER_S = 30.0
+
+
+class Work(NamedTuple):
+    array: JobArray
+    task: int
+    run: RunFolder
+
+    @property
+    def ticket(self) -> str:
+        return self.array.ticket(self.task)
+
+
+@dataclass
+class _Child:
+    work: Work
+    process: subprocess.Popen[bytes]
+    deadline: float
+    memory_kills: int
+    attempts: int  # before this one
+    reminded: float = -math.inf
+    terminated: float = math.inf
+
+
+def is_due(run: RunFolder, ticket: str) -> bool:
+    record = run.record()
+    mine = record.get("job") == ticket and not run.cancel_marker.exists()
+    return mine and (record["state"] not in FINAL_STATES or task_rank() > 0)
+
+
+def task_rank() -> int:
+    return int(os.environ.get("HUCC_TASK_RANK", 0))
+
+
+def job_name(array: JobArray, task: int) -> str:
+    if array.options.on_slurm:
+        return f"{os.environ.get('SLURM_ARRAY_JOB_ID')}_{task}"
+    return array.ticket(task)
+
+
+class Supervisor:
+    """`slots` holds the extra environment of each run that may go at once. Without a `deadline`
+    for the whole job, each run has its own time limit and is then started again here."""
+
+    def __init__(
+        self, work: Sequence[Work], slots: Sequence[Mapping[str, str]], deadline: float = math.inf
+    ) -> None:
+        self._queue, self._slots, self._deadline = deque(work), slots, deadline
+        self._children: dict[int, _Child] = {}
+        self._stop = StopRequest()
+
+    @property
+    def stopped(self) -> bool:
+        return bool(self._stop)
+
+    def run(self) -> None:
+        with self._stop:
+            try:
+                while self._start_more():
+                    time.sleep(_POLL_S)
+                    for slot, child in list(self._children.items()):
+                        if child.process.poll() is None:
+                            self._signal(child)
+                        else:
+                            self._conclude(self._children.pop(slot))
+            finally:
+                for child in self._children.values():
+                    child.process.kill()
+
+    def _start_more(self) -> bool:
+        """Fills the free slots. False if nothing is running even then."""
+        free = [slot for slot in range(len(self._slots)) if slot not in self._children]
+        while free and self._queue and not self._stop:
+            work = self._queue.popleft()
+            in_time = time.monotonic() < self._deadline - work.array.options.warning_s
+            if in_time and is_due(work.run, work.ticket):
+                slot = free.pop(0)
+                self._children[slot] = self._start(work, self._slots[slot])
+        return bool(self._children)
+
+    def _start(self, work: Work, environment: Mapping[str, str]) -> _Child:
+        array, task, run = work
+        deadline = self._deadline
+        if deadline == math.inf:
+            deadline = time.monotonic() + 60 * array.options.timeout_min
+        attempts, memory_kills = run.record()["attempts"], out_of_memory_kills()
+        module = "hucc_launch.running.attempt"
+        with run.output.open("ab") as output:
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-u", "-m", module, array.path, str(task), run.path],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                env={**os.environ, **environment},
+                process_group=0,
+            )
+        return _Child(work, process, deadline, memory_kills, attempts)
+
+    def _signal(self, child: _Child) -> None:
+        now = time.monotonic()
+        is_urgent = self._stop.signal in (signal.SIGTERM, signal.SIGINT)
+        if now - child.reminded < _REMIND_S and not (is_urgent and child.terminated == math.inf):
+            return
+        child.reminded = now
+        # A grace time can be long, so whether to kill after the scheduler's TERM is left to it.
+        overdue = now > child.deadline or child.work.run.cancel_marker.exists()
+        may_kill = overdue or self._deadline == math.inf
+        if may_kill and now - child.terminated > _KILL_AFTER_S:
+            child.process.kill()
+        elif is_urgent or overdue:
+            child.terminated = min(child.terminated, now)
+            child.process.terminate()
+        elif self._stop or now > child.deadline - child.work.array.options.warning_s:
+            child.process.send_signal(signal.SIGUSR2)
+
+    def _conclude(self, child: _Child) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.process.pid, signal.SIGKILL)  # what it left behind
+        run = child.work.run
+        if task_rank() > 0:
+            return
+        with contextlib.suppress(LockedError), run.owned(wait_s=5):
+            record = run.record()
+            if record["job"] != child.work.ticket or record["state"] in ("done", "pruned"):
+                return
+            record |= self._ending(child, record)
+            record |= self._next_step(child, record)
+            run.update(**record)
+            print(f"{run.path.name}: {record['state']} {record['error'] or ''}", flush=True)
+            if record["state"] not in FINAL_STATES:
+                self._queue.appendleft(child.work)
+
+    def _ending(self, child: _Child, record: dict[str, Any]) -> dict[str, Any]:
+        """How it ended, if it could not say so itself."""
+        run, code = child.work.run, child.process.returncode
+        if run.cancel_marker.exists():
+            return {"state": "cancelled", "error": None}
+        began = record["attempts"] > child.attempts
+        if record["state"] == "failed" or (began and record["error"]):
+            return {"state": "failed"}
+        if began and record["state"] == "preempted":
+            return {}
+        if time.monotonic() > child.deadline:
+            minutes = child.work.array.options.timeout_min
+            return failure(
+                f"time limit: it neither finished nor saved in {minutes:g} min. "
+                "Retry with a larger timeout_min, or poll hucc_launch.should_stop()."
+            )
+        if code == -signal.SIGKILL and out_of_memory_kills() > child.memory_kills:
+            return failure("out of memory: killed by the kernel. Retry with a larger mem_gb.")
+        if -code in STOP_SIGNALS or (code == -signal.SIGKILL and child.terminated < math.inf):
+            return {"state": "preempted"}
+        if code < 0:
+            return failure(f"killed by {signal.Signals(-code).name}")
+        return failure(f"exited with code {code}: {last_line(read_tail(run.output, 2048))}")
+
+    def _next_step(self, child: _Child, record: dict[str, Any]) -> dict[str, Any]:
+        """Both retries and time limits are bounded. Preemption spends neither."""
+        options = child.work.array.options
+        if record["state"] == "failed" and record["retries"] < options.max_retries:
+            return {"state": "pending", "retries": record["retries"] + 1}
+        if record["state"] != "preempted" or self._stop.signal in (signal.SIGTERM, signal.SIGINT):
+            return {}
+        if record["timeouts"] >= options.max_num_timeout:
+            count = record["timeouts"] + 1
+            return failure(f"time limit: reached {count} times, and max_num_timeout is {count - 1}")
+        return {"timeouts": record["timeouts"] + 1}

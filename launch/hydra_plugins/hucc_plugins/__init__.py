@@ -1,0 +1,1 @@
+"""Hydra finds the launchers `hucc_local` and `hucc_slurm`, and the sweeper `hucc`, here."""

@@ -1,0 +1,119 @@
+"""Every Hydra app imports this file as it starts, so the work is imported only when it is used."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.errors import CompactHydraException
+from hydra.plugins.launcher import Launcher
+from hydra.plugins.sweeper import Sweeper
+from hydra.types import HydraContext, TaskFunction
+from omegaconf import DictConfig, OmegaConf
+
+from hucc_launch.errors import LaunchError
+from hucc_launch.options import Options
+
+
+@contextlib.contextmanager
+def _without_traceback() -> Iterator[None]:
+    try:
+        yield
+    except LaunchError as error:
+        raise CompactHydraException(f"error: {error}") from error
+
+
+def _parse(context: HydraContext, params: Any, arguments: Sequence[str]) -> list[Override]:
+    lines = [f"{key}={values}" for key, values in (params or {}).items()]
+    return OverridesParser.create(context.config_loader).parse_overrides([*lines, *arguments])
+
+
+class LocalLauncher(Launcher):
+    def __init__(self, **_: Any) -> None:
+        """The keys are read again for each run, as they may refer to its config."""
+
+    def setup(
+        self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
+    ) -> None:
+        from hucc_launch.launch import Launch
+        from hucc_launch.planning.shapes import expand
+
+        sweeper = config.hydra.sweeper._target_.rpartition(".")[2]
+        with _without_traceback():
+            if (
+                sweeper == "BasicSweeper"
+            ):  # which would compose any number of runs before we see one
+                tasks: Any = OmegaConf.to_container(config.hydra.overrides.task)
+                expand(_parse(hydra_context, config.hydra.sweeper.params, tasks))
+            searches = sweeper not in ("BasicSweeper", ShapeSweeper.__name__)
+            self._launch = Launch(hydra_context.config_loader, config, task_function, searches)
+
+    def launch(
+        self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
+    ) -> Sequence[JobReturn]:
+        with _without_traceback():
+            return self._launch.run(job_overrides, initial_job_idx)
+
+
+class SlurmLauncher(LocalLauncher):
+    """Differs by its name alone, which is among the keys that each run is given."""
+
+
+@dataclass
+class SlurmOptions(Options):
+    _target_: str = f"{__name__}.SlurmLauncher"
+
+
+@dataclass
+class SweeperOptions:
+    _target_: str = f"{__name__}.ShapeSweeper"
+    params: dict[str, str] | None = None
+    zip: list[Any] = field(default_factory=list)  # keys that move together, or lists of such
+    samples: int | None = None
+    seed: int = 0
+
+
+class ShapeSweeper(Sweeper):
+    def __init__(self, params: Any, zip: Sequence[Any], samples: int | None, seed: int) -> None:
+        nested = all(not isinstance(group, str) for group in zip)
+        self._zipped = [list(group) for group in (zip if nested else [zip]) if group]
+        self._params, self._samples, self._seed = params, samples, seed
+
+    def setup(
+        self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
+    ) -> None:
+        self.hydra_context, self.config, self._task = hydra_context, config, task_function
+        self.launcher = Plugins.instance().instantiate_launcher(
+            hydra_context, task_function, config
+        )
+
+    def sweep(self, arguments: list[str]) -> Any:
+        from hucc_launch.planning.plan import Planner
+        from hucc_launch.planning.shapes import expand
+
+        assert self.hydra_context
+        assert self.config
+        assert self.launcher
+        ours = hasattr(self.launcher, "_launch")  # Hydra loads this file twice, so not isinstance
+        with _without_traceback():
+            overrides = _parse(self.hydra_context, self._params, arguments)
+            batch = expand(overrides, self._zipped, self._samples, self._seed)
+            if not ours:
+                Planner(self.hydra_context.config_loader, self.config, self._task).validate(batch)
+        results = self.launcher.launch(batch, initial_job_idx=0)
+        if failed := [result for result in results if result.status != JobStatus.COMPLETED]:
+            if not ours:
+                _ = failed[0].return_value  # raises what the run raised
+            raise SystemExit(f"{len(failed):,} of {len(results):,} runs did not finish.")
+        return [results]
+
+
+_store = ConfigStore.instance().store
+_store("hucc_local", Options, group="hydra/launcher", provider="hucc")
+_store("hucc_slurm", SlurmOptions, group="hydra/launcher", provider="hucc")
+_store("hucc", SweeperOptions, group="hydra/sweeper", provider="hucc")

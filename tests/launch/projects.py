@@ -1,0 +1,90 @@
+"""A user's project, with the plain app in it, driven through its commands."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from helpers import HUCC, TESTS, run, wait_until
+
+HOLD = "+hydra.launcher.additional_parameters.hold=true"
+
+
+class Project:
+    def __init__(self, parent, scheduler, env):
+        self.folder, self.sweep = parent / "mon projet d'été", parent / "sweep 100%"
+        shutil.copytree(TESTS / "launch" / "plain_app", self.folder)
+        self.scheduler = scheduler
+        self.env = env | {"XDG_CONFIG_HOME": str(parent / "config"), "PYTHONPATH": ""}
+
+    def command(self, *overrides, **options):
+        """Keyword arguments are launcher keys."""
+        keys = [f"hydra.launcher.{key}={value}" for key, value in options.items()]
+        launcher = [f"hydra/launcher=hucc_{self.scheduler}", f"hydra.sweep.dir='{self.sweep}'"]
+        return [sys.executable, "app.py", "-m", *launcher, *keys, *overrides]
+
+    def launch(self, *overrides, check=True, **options):
+        return self.run(*self.command(*overrides, **options), check=check)
+
+    def train(self, *overrides, check=True):
+        launcher = [f"hydra/launcher={self.scheduler}", f"hydra.sweep.dir={self.sweep}"]
+        return self.run(HUCC, "train", "-m", *launcher, *overrides, check=check)
+
+    def run(self, *command, **options):
+        return run(*command, cwd=self.folder, env=self.env, **options)
+
+    def hucc(self, command, *arguments, on=None, **options):
+        return self.run(HUCC, command, on or self.sweep, *arguments, **options)
+
+    def status(self):
+        return json.loads(self.hucc("status", "--json").stdout)
+
+    def column(self, name):
+        return [each[name] for each in self.status()]
+
+    def until(self, condition, timeout_s=120):
+        """Waits until the condition holds of every run, and returns them."""
+
+        def look():
+            runs = self.status()
+            return all(map(condition, runs)) and runs
+
+        return wait_until(look, timeout_s, poll_s=0.5)
+
+    def until_working(self, attempts=1):
+        """Waits until every run is past the step that it had, in this attempt."""
+        runs = self.until(lambda run: (run["state"], run["attempts"]) == ("running", attempts))
+        before = {run["id"]: run["step"] for run in runs}
+        return self.until(lambda run: run["step"] > before[run["id"]])
+
+    def starts(self):
+        files = (Path(each) / "starts.jsonl" for each in self.column("dir"))
+        return [
+            list(map(json.loads, f.read_text().splitlines())) if f.exists() else [] for f in files
+        ]
+
+    def write(self, name, text=""):
+        (self.folder / name).write_text(text)
+
+    def remove(self, name):
+        (self.folder / name).unlink()
+
+    def edit(self, name, old, new):
+        self.write(name, (self.folder / name).read_text().replace(old, new))
+
+    def queue(self, fields="%i"):
+        return self.run("squeue", "-h", "-r", "-o", fields).stdout.splitlines()
+
+    def release(self):
+        self.run("scontrol", "release", ",".join(set(self.queue("%F"))))
+
+    def preempt(self):
+        """A job of a higher tier takes the whole node for a moment."""
+        self.run("sbatch", "-p", "high", "-c", "8", "-o", "/dev/null", "--wrap", "true")
+
+    def revive_node(self):
+        """It may have come back by itself."""
+        self.run("scontrol", "update", "nodename=node1", "state=resume", check=False)
+
+    def close(self):
+        self.hucc("cancel", check=False)

@@ -1,0 +1,167 @@
+import enum
+import itertools
+from dataclasses import dataclass, field
+
+import hydra
+import pytest
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from omegaconf import OmegaConf
+
+from hucc import _native
+from hucc.cli.train import task
+from hucc.composition import own_hydra
+from hucc_launch.errors import LaunchError
+from hucc_launch.options import Options, Profile
+from hucc_launch.planning.composer import Composer
+from hucc_launch.planning.plan import Planner
+from hucc_launch.planning.snapshot import Snapshot, changed_code
+from hucc_launch.planning.sources import Sources
+from hucc_launch.running.machine import share_out
+
+
+def composer(name, *overrides):
+    master = hydra.compose(name, list(overrides), return_hydra_config=True)
+    return Composer(GlobalHydra.instance().config_loader(), master)
+
+
+def wanted(*batch, launcher=()):
+    with own_hydra():
+        master = hydra.compose("config", list(launcher), return_hydra_config=True)
+        planner = Planner(GlobalHydra.instance().config_loader(), master, task)
+        return planner.wanted([line.split() for line in batch])
+
+
+def test_patched_configs_equal_hydras_own():
+    axes = [
+        ["optim=adam", "optim=rmsprop"],
+        ["optim.lr=1e-3", "optim.lr=${agent.epsilon}"],
+        ["agent.epsilon=0.1", "agent.epsilon=0.2"],
+        ["model.hidden=[3]", "model.hidden.1=7", "+model.q={hidden:[1]}"],
+        ["+note='a, b'", "~eval.interval"],
+    ]
+    with own_hydra():
+        ours = composer("config")
+        for overrides in itertools.islice(itertools.product(*axes), 0, None, 3):
+            theirs = OmegaConf.to_container(hydra.compose("config", list(overrides)), resolve=True)
+            assert ours.compose(overrides).config == theirs
+
+
+def test_hydra_composes_once_for_each_combination_of_groups():
+    with own_hydra():
+        ours = composer("config")
+        batch = itertools.product(["optim=adam", "optim=rmsprop"], [f"seed={s}" for s in range(50)])
+        assert len({ours.compose(overrides).template for overrides in batch}) == 2
+
+
+class Colour(enum.Enum):
+    RED, BLUE = 1, 2
+
+
+@dataclass
+class Typed:
+    rate: float = 0.5
+    colour: Colour = Colour.RED
+    out: str = "${hydra:runtime.output_dir}/x"
+    name: str = "run-${now:%S}"
+    sizes: list[int] = field(default_factory=lambda: [1])
+
+
+def test_a_schema_still_converts_and_checks_patched_values():
+    ConfigStore.instance().store("typed", Typed)
+    with own_hydra():
+        ours = composer("typed")
+        ours.compose(["rate=0.1", "colour=RED"])
+        composed = ours.compose(["rate=3", "colour=BLUE"])
+        assert (repr(composed.config["rate"]), composed.config["colour"]) == ("3.0", "BLUE")
+        assert composed.config["out"] == "${hydra:runtime.output_dir}/x"  # for the job to resolve
+        assert composed.timestamped == ["name"]
+        with pytest.raises(LaunchError, match="'fast'"):
+            ours.compose(["rate=fast", "colour=BLUE"])
+
+
+def test_an_id_follows_the_resolved_config_less_budgets_and_resources():
+    same = ["", "seed=0", "max_steps=5 device=cpu", "log.interval=7 replay.capacity=1e5"]
+    other = ["seed=1", "agent.gamma=0.9", "actors.threads=2", "replay=uniform", "eval.episodes=3"]
+    ids = [run.id for run in wanted(*same, *other)]
+    assert len(set(ids[: len(same)])) == 1
+    assert len(set(ids)) == 1 + len(other)
+
+
+@pytest.mark.parametrize("bad", ["agent.gamma=2", "env=gym env.id=Nothing-v0", "agent.gama=1"])
+def test_one_bad_config_refuses_them_all(bad):
+    with pytest.raises(LaunchError, match=f"That is the run {bad}. Nothing was submitted"):
+        wanted("seed=0", bad)
+
+
+def test_resources_follow_each_runs_config():
+    launcher = ["hydra/launcher=slurm", "hydra.launcher.mem_gb=${actors.threads}"]
+    runs = wanted(
+        "actors.threads=1 device=cpu", "actors.threads=4 device=cuda:1", launcher=launcher
+    )
+    asked = [(run.options.cpus_per_task, run.options.gpus, run.options.mem_gb) for run in runs]
+    assert asked == [(2, 0, 1), (5, 2, 4)]
+
+
+def test_a_profile_fills_what_the_command_leaves_alone(tmp_path, monkeypatch):
+    profile = tmp_path / "profile.yaml"
+    text = "account: 42\r\npartition: slow\r\nqos: low\r\ntimeout_min: 9\r\nsetup: cd ${HOME}\r\n"
+    profile.write_text("\ufeff" + text)
+    monkeypatch.setenv("HUCC_PROFILE", str(profile))
+    given = [f"hydra.launcher.{each}" for each in ("partition=fast", "qos=null")]
+    options = wanted("", launcher=["hydra/launcher=slurm", *given])[0].options
+    assert (options.account, options.partition, options.qos) == ("42", "fast", None)
+    assert (options.timeout_min, options.setup) == (9, ["cd ${HOME}"])
+    profile.write_text("partiton: slow")
+    with pytest.raises(LaunchError, match=r"profile.yaml: partiton is not a key. Did you mean"):
+        Profile.load().fill(Options(), set())
+
+
+@pytest.mark.parametrize(("minutes", "seconds"), [(1, 6), (10, 60), (600, 120)])
+def test_the_default_warning_is_at_most_a_tenth_of_the_limit(minutes, seconds):
+    assert Options(timeout_min=minutes).warning_s == seconds
+
+
+@pytest.mark.parametrize(
+    ("visible", "runs", "shares"),
+    [("4,5", 3, ["4", "5", "4"]), ("0,1,2,3", 2, ["0,2", "1,3"]), ("", 2, [None, None])],
+)
+def test_a_pack_shares_its_gpus_and_cpus(monkeypatch, visible, runs, shares):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    slots = share_out(runs, cpus=6)
+    assert [slot.get("CUDA_VISIBLE_DEVICES") for slot in slots] == shares
+    assert {slot["OMP_NUM_THREADS"] for slot in slots} == {str(6 // runs)}
+
+
+def test_a_snapshot_copies_code_links_data_and_has_a_cap(tmp_path):
+    root = tmp_path / "project"
+    code = ["main.py", "pkg/__init__.py", "pkg/robot.xml", "src/space/deep.py"]
+    rest = ["data/a.bin", "pkg/weights.pt", "results/0/run.json", "results/0/copy.py"]
+    rest += ["env/pyvenv.cfg", "env/lib.py", ".git/hook.py", "old/big.py"]
+    for name in (*code, *rest):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text("x" * (2_000_000 if "big" in name else 1))
+    (root / "pkg" / "loop").symlink_to(root)
+
+    with pytest.raises(LaunchError, match=r"the cap is 1 MB. Most is in \S+/old \(2.0 MB\)"):
+        Snapshot(Sources([str(root)], {}, None, []), max_mb=1)
+    sources = Sources([str(root)], {}, None, exclude=["old"])
+    first = Snapshot(sources, max_mb=1)
+    first.write(tmp_path / "code")
+    frozen = tmp_path / "code" / first.name / "roots" / "0"
+    assert {f"roots/0/{name}" for name in code} == first.manifest["files"].keys() - {
+        "sitecustomize.py"
+    }
+    assert all((frozen / name).resolve() == root / name for name in rest)
+
+    (root / "data" / "a.bin").write_text("changed")
+    assert Snapshot(sources, 1).name == first.name
+    (root / "main.py").write_text("changed")
+    assert changed_code(first.manifest, Snapshot(sources, 1).manifest) == ["main.py"]
+    assert (frozen / "main.py").read_text() == "x"
+
+
+def test_the_compiled_module_is_among_what_is_frozen():
+    files = Snapshot(Sources.of({"module": "hucc.cli.train"}, []), 100).manifest["files"]
+    assert f"packages/hucc/{_native.__file__.rpartition('/')[2]}" in files
+    assert "packages/hucc/conf/config.yaml" in files

@@ -1,0 +1,121 @@
+"""hucc's own runs under the launcher."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import HUCC, same_weights, wait_until
+
+import hucc
+from hucc_launch.metrics import read_metrics
+
+DETERMINISTIC = ["deterministic=true", "device=cpu", "replay.capacity=5000", "eval.interval=null"]
+
+
+@pytest.mark.timeout(600)
+def test_a_run_that_suffers_every_interruption_ends_as_an_unbroken_one(remote, tmp_path):
+    remote.train(*DETERMINISTIC, "max_steps=1e9")
+    job = remote.until_working(attempts=1)[0]["job"]
+    remote.preempt()
+    wait_until(lambda: f"{job} PENDING" in remote.queue("%i %T"), poll_s=0.5)
+    remote.run("scontrol", "update", f"jobid={job}", "partition=grace")
+    remote.until_working(attempts=2)
+    remote.preempt()
+    remote.until_working(attempts=3)
+    remote.run("scontrol", "requeue", job)
+    remote.until_working(attempts=4)
+    remote.hucc("cancel")
+    remote.hucc("retry", "timeout_min=1", "signal_delay_s=42")
+    remote.until_working(attempts=5)
+    remote.until(lambda run: run["state"] == "preempted")
+    remote.until_working(attempts=6)
+    remote.hucc("cancel")
+
+    (run,) = remote.status()
+    budget = f"max_steps={run['step'] + 3000}"
+    remote.train(*DETERMINISTIC, budget, "hydra.launcher.wait=true")
+    hucc.train(hucc.compose(*DETERMINISTIC, budget), tmp_path / "unbroken")
+    assert same_weights(run["dir"], tmp_path / "unbroken")
+    log = Path(run["dir"], "train.log").read_text()
+    saved = re.findall(r"Interrupted and saved at ([\d,]+)", log)
+    assert len(saved) == 6
+    assert re.findall(r"Resuming from step ([\d,]+)\.", log) == saved  # not one step was lost
+
+
+def test_a_finished_run_drops_its_replay_and_clean_frees_one_that_was_kept(local):
+    local.train("max_steps=2000", "seed=0")
+    local.train("max_steps=2000", "seed=1", "checkpoint.keep_replay=true")
+    dropped, kept = (Path(each) / "checkpoints" / "replay" for each in local.column("dir"))
+    assert not dropped.exists()
+    assert re.search(r"\d+ kB in 1 run", local.hucc("clean").stdout)
+    assert any(kept.iterdir())
+    local.hucc("clean", "--yes")
+    assert not kept.exists()
+
+    assert "2 to continue" in local.train("max_steps=4000", "seed=0,1").stdout
+    for run in local.status():
+        assert (run["state"], run["step"], run["attempts"]) == ("done", 4000, 2)
+        assert run["score"] == read_metrics(Path(run["dir"]))[-1]["eval/return"]
+        assert run["peak_memory_mb"] > 100
+
+
+def test_a_sweep_from_before_a_key_existed_is_not_run_again(local):
+    local.train("max_steps=100")
+    folder = Path(local.column("dir")[0])
+    config = yaml.safe_load((folder / "config.yaml").read_text())
+    del config["agent"]["double"]
+    (folder / "config.yaml").write_text(yaml.safe_dump(config))
+    folder.rename(folder.with_name("0123456789ab"))  # as that config's hash was another
+    assert "1 already done" in local.train("max_steps=100").stdout
+    assert "1 new" in local.train("agent.double=false", "hydra.launcher.dry_run=true").stdout
+
+
+def test_a_users_env_is_frozen_for_worker_processes_too(remote):
+    code = "import gymnasium\nfrom gymnasium.envs.classic_control import CartPoleEnv\n"
+    code += (
+        "class Mine(CartPoleEnv): pass\ngymnasium.register('Mine-v0', Mine, max_episode_steps=9)\n"
+    )
+    remote.write("mine.py", code)
+    held = "+hydra.launcher.additional_parameters.hold=true"
+    remote.train("env=gym", "env.id=mine:Mine-v0", "env.workers=1", "max_steps=100", held)
+    remote.write("mine.py", "raise ImportError('edited')")
+    remote.release()
+    remote.hucc("wait")
+
+
+def test_a_dry_run_tells_all_submits_nothing_and_imports_no_torch(local):
+    overrides = [
+        "hydra/launcher=slurm",
+        "seed=range(8)",
+        "device=cuda",
+        "replay.capacity=1e6",
+        "max_steps=1e7",
+    ]
+    keys = [
+        f"hydra.launcher.{each}" for each in ("dry_run=true", "runs_per_job=4", "timeout_min=90")
+    ]
+    done = local.run(sys.executable, "-X", "importtime", HUCC, "train", "-m", *overrides, *keys)
+    for fact in (
+        "8 new",
+        "2 jobs of 4 runs, 8 CPUs, 1 GPU, 90 min",
+        "GPU-hours: 3.0",
+        "Disk: about 1.0 GB",
+        "#SBATCH --gres=gpu:1",
+        "#SBATCH --signal=USR2@90",
+    ):
+        assert fact in done.stdout
+    assert "torch" not in done.stderr
+    assert not (local.folder / "multirun").exists()
+
+
+def test_the_doctor_finds_what_works_and_what_does_not(remote):
+    def findings(*keys):
+        lines = remote.run(HUCC, "doctor", *keys, check=False).stdout.splitlines()
+        return dict(line.split()[:2] for line in lines if re.match(r"\w+ +(ok|FAILED|-) ", line))
+
+    assert findings() == {"folder": "ok", "package": "ok", "GPU": "-", "signal": "ok"}
+    assert not list(remote.folder.glob("hucc-doctor-*"))
+    assert findings("gres=gpu:1")["GPU"] == "FAILED"  # the cluster's are pretend
+    assert findings("python=/no/python") == {"folder": "ok", "package": "FAILED"}
