@@ -4,14 +4,15 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 PIP := .venv/bin/python -m pip --disable-pip-version-check install --quiet
 NATIVE := $(shell find native -name '*.cc' -o -name '*.h')
+CONSTRAINTS := tools/visdom-constraints.txt
 SWEEP := multirun/demo-$(shell date +%Y%m%d-%H%M%S)
 
 .PHONY: run install test lint format sanitize bench clean
 
 run: install  ## a small sweep, and its results
-	.venv/bin/hucc train -m experiment=cartpole_apex agent.n_step=5,20 seed=0,1,2 \
-	    hydra.sweep.dir=$(SWEEP)
-	.venv/bin/hucc report $(SWEEP)
+	.venv/bin/hucc train -m experiment=cartpole_apex agent.n_step=1,20 seed=0,1,2 \
+	    max_steps=60000 hydra.sweep.dir=$(SWEEP)
+	.venv/bin/hucc report $(SWEEP) --html $(SWEEP)/report.html
 
 install: .venv/.installed  ## builds .venv, with every extra
 
@@ -45,6 +46,8 @@ bench: install  ## measures hucc beside its peers
 	.venv/bin/python benchmarks/replay_speed.py
 	.venv/bin/python benchmarks/time_to_solve.py
 	.venv/bin/python benchmarks/launch_speed.py
+	.venv/bin/python benchmarks/monitor_cost.py
+	.venv/bin/python benchmarks/pruning.py
 
 clean:
 	rm -rf .venv build dist
@@ -53,9 +56,11 @@ clean:
 	@sh tools/check_machine.sh '$(PYTHON)' '$(CXX)'
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
 	$(PIP) -r requirements.txt
+	PIP_CONSTRAINT=$(CONSTRAINTS) PIP_BUILD_CONSTRAINT=$(CONSTRAINTS) $(PIP) visdom
 	@touch $@
 
 .venv/.installed: .venv/.requirements pyproject.toml native/CMakeLists.txt $(NATIVE)
 	@sh tools/check_machine.sh .venv/bin/python '$(CXX)'
-	$(PIP) --no-build-isolation --config-settings=build-dir=build/module --editable '.[dev]'
+	$(PIP) --no-build-isolation --config-settings=build-dir=build/module --editable '.[dev,video,visdom]'
+	-.venv/bin/hucc monitor --setup
 	@touch $@

@@ -39,6 +39,18 @@ eval:
 log:
   interval: 1000        # environment steps between lines of metrics.jsonl
 
+video:
+  enabled: false        # films an evaluation episode, off the training thread
+  interval_s: 300       # the least time between two; the last evaluation is always filmed
+
+visdom:                 # streams this run to a server; `hucc monitor` needs none of these
+  enabled: false
+  host: localhost
+  port: 8097
+  env: null             # null takes the run folder's name
+  offline: false        # only writes the logfile, by default visdom.log
+  logfile: null         # for Visdom's replay_log; a relative path is within the run folder
+
 checkpoint:
   interval_s: 300
   keep_replay: null     # once the run has finished; null keeps it only if deterministic

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from hucc.agents.apex.config import ApexConfig
 from hucc.agents.config import AgentConfig
@@ -15,7 +15,16 @@ from hucc.errors import ConfigError
 from hucc.models.config import MlpConfig, ModelConfig
 from hucc.models.optim import AdamConfig, OptimConfig, RmspropConfig
 from hucc.replay.config import ReplayConfig
-from hucc.schema import Count, Group, Number, Positive, Section, Whole, packaged_defaults
+from hucc.schema import (
+    Count,
+    Group,
+    NotNegative,
+    Number,
+    Positive,
+    Section,
+    Whole,
+    packaged_defaults,
+)
 from hucc_launch.settings import flat_items, is_under
 
 GROUPS: tuple[Group[Any], ...] = (
@@ -38,6 +47,8 @@ INERT_KEYS = (
     "replay.prefetch",
     "eval.interval",
     "log",
+    "video",
+    "visdom",
     "checkpoint",
 )
 _FREE_ON_RESUME = (*BUDGET_KEYS, *INERT_KEYS, "actors", "eval")
@@ -88,6 +99,22 @@ class LogConfig(Section):
     interval: Count
 
 
+class VideoConfig(Section):
+    enabled: bool
+    interval_s: NotNegative
+
+
+class VisdomConfig(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    enabled: bool
+    host: str
+    port: Annotated[Count, Field(le=65535)]
+    env: str | None
+    offline: bool
+    logfile: str | None
+
+
 class CheckpointConfig(Section):
     interval_s: Positive
     keep_replay: bool | None
@@ -111,6 +138,8 @@ class Config(Section):
     learner: LearnerConfig
     eval: EvalConfig
     log: LogConfig
+    video: VideoConfig
+    visdom: VisdomConfig
     checkpoint: CheckpointConfig
 
     @model_validator(mode="after")

@@ -11,6 +11,8 @@ from rich.live import Live
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
+from hucc_launch.text import number
+
 log = logging.getLogger(__name__)
 
 _LINE_INTERVAL_S = 10.0
@@ -60,12 +62,13 @@ class Display:
         """Cheap enough for every turn of the loop. New scores get a line within a second."""
         self._step = step
         if values:
-            self._values = self._values | dict(values)  # replaced, as another thread renders it
+            kept = {name: value for name, value in values.items() if not name.startswith("time/")}
+            self._values = self._values | kept  # replaced, as another thread renders it
         scored = any(name.startswith("eval/") for name in values)
         if time.monotonic() - self._last_line > (1 if scored else _LINE_INTERVAL_S):
             self._last_line = time.monotonic()
             shown = [
-                f"{name} {_number(value)}"
+                f"{name} {number(value)}"
                 for name, value in sorted(self._values.items())
                 if name.startswith(_IN_A_LINE) and not name.endswith(("_std", "_length"))
             ]
@@ -75,7 +78,7 @@ class Display:
     def _render(self) -> Group:
         self._bar.update(self._task, completed=self._step)
         table = Table.grid(padding=(0, 2))
-        cells = [(name, _number(value)) for name, value in sorted(self._values.items())]
+        cells = [(name, number(value)) for name, value in sorted(self._values.items())]
         half = (len(cells) + 1) // 2
         for _ in range(2):
             table.add_column(style="cyan")
@@ -83,7 +86,3 @@ class Display:
         for left, right in zip(cells[:half], [*cells[half:], ("", "")], strict=False):
             table.add_row(*left, *right)
         return Group(self._bar, table)
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -17,12 +17,15 @@ from hucc.inference import to_tensors
 from hucc.recorder import Averages, Recorder
 from hucc.replay.batch import Batch
 from hucc.setup import TrainingSetup
+from hucc.timing import ACTOR_STAGES, Stages, mark_weights, policy_lag
+from hucc.video import RenderQueue
 from hucc_launch.signals import StopRequest
 
 log = logging.getLogger(__name__)
 
 # After a request to stop, how long an actor gets to finish its step.
 _PATIENCE_S = 3.0
+_UPDATES_PER_LAG = 16
 _DIVERGED = "Training has diverged, and this state is not saved. Try a lower optim.lr."
 
 
@@ -37,6 +40,7 @@ class Counters:
     evaluated_step: int = 0
     evaluated_updates: int = -1
     scores: dict[str, float] = field(default_factory=dict)  # the last evaluation's
+    weight_marks: list[list[int]] = field(default_factory=list)  # for the policy lag
 
 
 class Loop:
@@ -44,6 +48,8 @@ class Loop:
         self._setup, self._config, self._actors = setup, setup.config, setup.actors
         self._run_dir, self._stop = run_dir, stop
         self._counters, self._averages = Counters(), Averages()
+        self._stages = Stages(self._config)
+        self._updated = False  # in this attempt
         self._checkpoints = Checkpoints(run_dir, setup.replay)
         self._display = Display(self._config.max_steps, setup.agent.step_unit)
 
@@ -52,6 +58,11 @@ class Loop:
         with ExitStack() as stack:
             stack.enter_context(closing(self._checkpoints))
             self._recorder = stack.enter_context(closing(Recorder(self._run_dir, self._resume())))
+            self._recorder.describe(self._config, self._setup.agent.objective.metric)
+            self._videos = RenderQueue(
+                self._config, self._setup.agent, self._run_dir / "videos", self._recorder.add_video
+            )
+            stack.callback(self._videos.close)
             self._last_tick = self._last_save = time.monotonic()
             reason, paused = None, False
             try:
@@ -64,10 +75,14 @@ class Loop:
                     self._save(paused)  # the learner's work is sound
                     raise
             self._save(paused, drop_replay=bool(reason) and not self._config.keeps_replay)
+            if reason:
+                self._videos.close(finish=True)
         where = f"at {self._steps:,} {self._setup.agent.step_unit}, {self._counters.time_s:.1f} s"
         if reason is None:
             log.info("Interrupted and saved %s.", where)
             return None
+        if self._updated and (verdict := self._stages.verdict()):
+            log.info("%s", verdict)
         metric = self._setup.agent.objective.metric
         log.info("Done %s (%s): %s %g", where, reason, metric, self._counters.scores[metric])
         return {"step": self._steps, "time": self._counters.logged_time_s} | self._counters.scores
@@ -110,7 +125,9 @@ class Loop:
 
             self._actors.resume()
             if batch := self._actors.next_batch(self._out_of_patience):
+                start = time.monotonic()
                 self._learn(batch)
+                self._stages.add("learner", time.monotonic() - start)
         return None
 
     def _learn(self, batch: Batch) -> None:
@@ -125,9 +142,15 @@ class Loop:
             self._averages.add(f"train/{name}", value)
         if update.priorities is not None:
             setup.replay.update_priorities(batch.ids, update.priorities.numpy(force=True))
-        self._counters.updates += 1
-        if self._counters.updates % self._config.actors.sync_interval == 0:
+        counters, self._updated = self._counters, True
+        if counters.updates % _UPDATES_PER_LAG == 0:
+            lag = policy_lag(counters.weight_marks, batch.ids, counters.updates)
+            self._averages.add("replay/policy_lag", lag)
+        counters.updates += 1
+        if counters.updates % self._config.actors.sync_interval == 0:
             self._actors.weights.publish()
+            capacity = self._config.replay.capacity
+            mark_weights(counters.weight_marks, setup.replay.inserted, counters.updates, capacity)
 
     def _evaluate(self) -> None:
         setup, counters = self._setup, self._counters
@@ -147,13 +170,20 @@ class Loop:
         counters.scores = scores
         counters.evaluated_step, counters.evaluated_updates = self._steps, counters.updates
         self._record(scores)
+        self._videos.offer(self._steps, setup.model, is_final=bool(self._reason_to_end()))
 
     def _record(self, scores: dict[str, float]) -> None:
         counters, step = self._counters, self._steps
         self._count_episodes()
         values = {"time": counters.time_s, **self._averages.take(), **scores}
         values |= {"train/updates": counters.updates, "replay/size": len(self._setup.replay)}
+        if (earned := self._setup.replay.inserted - self._config.replay.warmup) > 0:
+            values["replay/samples_per_insert"] = self._setup.replay.sampled / earned
         if step > counters.logged_step:
+            spent = zip(ACTOR_STAGES, self._actors.progress.take_seconds(), strict=True)
+            for stage, seconds in spent:
+                self._stages.add(stage, seconds)
+            values |= self._stages.take()
             elapsed_s = counters.time_s - counters.logged_time_s
             values["speed/steps_per_s"] = (step - counters.logged_step) / max(elapsed_s, 1e-9)
         counters.logged_step, counters.logged_time_s = step, counters.time_s
@@ -200,6 +230,7 @@ class Loop:
     def _tick(self) -> None:
         now = time.monotonic()
         self._counters.time_s += now - self._last_tick
+        self._stages.add("elapsed", now - self._last_tick)
         self._last_tick = now
 
     def _pause(self) -> bool:

@@ -1,12 +1,19 @@
 """Writes a run's metrics to metrics.jsonl and to TensorBoard."""
 
+import io
+import json
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from PIL import Image
+from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard.summary import hparams
 
+from hucc.config import Config
 from hucc_launch.metrics import MetricsFile
+from hucc_launch.settings import flat_items
 
 
 class Averages:
@@ -35,9 +42,27 @@ class Recorder:
         self._board = SummaryWriter(str(run_dir / "tb"), purge_step=purge_from, flush_secs=5)
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
+        shown = set(self._file.last) if self._file.last.get("step") == step else set()
         self._file.write(step, values)
-        for name, value in values.items():
-            self._board.add_scalar(name, value, step)
+        for name in values.keys() - shown:  # TensorBoard would show a step twice
+            self._board.add_scalar(name, values[name], step)
+
+    def describe(self, config: Config, objective: str) -> None:
+        """Fills the HParams tab. In this file, as `add_hparams` would make a second run of it."""
+        settings = {
+            key: value if isinstance(value, bool | int | float | str) else json.dumps(value)
+            for key, value in flat_items(config.to_dict())
+        }
+        for summary in hparams(settings, {objective: 0, "time": 0}):
+            self._board._get_file_writer().add_summary(summary)
+
+    def add_video(self, step: int, gif: bytes) -> None:
+        """From any thread. As an image, since `add_video` writes nothing with today's moviepy."""
+        width, height = Image.open(io.BytesIO(gif)).size
+        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=gif)
+        summary = Summary(value=[Summary.Value(tag="eval/video", image=image)])
+        if writer := self._board.file_writer:
+            writer.add_summary(summary, step)
 
     def sync(self) -> None:
         self._file.sync()

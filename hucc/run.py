@@ -11,9 +11,11 @@ from pathlib import Path
 from gymnasium.spaces import flatdim
 
 from hucc.checkpoint import read_checkpoint
-from hucc.config import BUDGET_KEYS, Config, ConfigLike, parse_config
+from hucc.config import BUDGET_KEYS, Config, ConfigLike, VisdomConfig, parse_config
 from hucc.errors import ConfigError, HuccError
 from hucc.loop import Loop
+from hucc.monitor.dashboard import Stream
+from hucc.monitor.outlets import LogFile, Outlet, Server
 from hucc.retention import newest_checkpoint
 from hucc.setup import TrainingSetup, setup_training
 from hucc.spaces import Layout, rebuild_space
@@ -53,6 +55,7 @@ def train(
         if earlier:  # before the attempt, so that a typo leaves the run's config and state alone
             given = given or stack.enter_context(setup_training(config))
             _refuse_other_spaces(given, earlier)
+        streaming = stack.enter_context(ExitStack())  # outside the attempt, to show how that ended
         if not launched:
             stack.enter_context(_attempt(folder, config, overrides))
         setup = given or stack.enter_context(setup_training(config))
@@ -60,6 +63,8 @@ def train(
             objective=setup.agent.objective._asdict(),
             code=folder.record()["code"] | {"hucc": version("hucc")},
         )
+        if config.visdom.enabled:
+            streaming.enter_context(_stream(config.visdom, folder.path))
         with StopRequest() as stop:
             result = Loop(setup, folder.path, stop).run()
         if result is None:
@@ -80,6 +85,15 @@ def _attempt(
         budget={key: getattr(config, key) for key in BUDGET_KEYS},
         code={"commit": git_commit()},
     )
+
+
+def _stream(visdom: VisdomConfig, run_dir: Path) -> Stream:
+    outlets: list[Outlet] = []
+    if visdom.logfile or visdom.offline:
+        outlets.append(LogFile(run_dir / (visdom.logfile or "visdom.log")))
+    if not visdom.offline:
+        outlets.append(Server(visdom.host, visdom.port))
+    return Stream(run_dir, outlets, visdom.env or run_dir.name)
 
 
 def _refuse_another_experiment(config: Config, checkpoint: Path) -> None:

@@ -22,6 +22,7 @@ _ITEM_BYTES, _LINE_BYTES, _FOLDER_BYTES = 44, 800, 500_000
 class RunRules(Rules):
     budget_keys = BUDGET_KEYS
     ignored_keys = INERT_KEYS
+    declares_objective = True
 
     def validate(self, config: dict[str, Any]) -> dict[str, Any]:
         parsed = parse_config(config)

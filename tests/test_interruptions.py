@@ -30,7 +30,9 @@ def last_step(run_dir):
 
 def results(run_dir):
     timed = ("time", "speed/steps_per_s")
-    return [{k: v for k, v in row.items() if k not in timed} for row in read_metrics(run_dir)]
+    return [
+        {k: v for k, v in row.items() if not k.startswith(timed)} for row in read_metrics(run_dir)
+    ]
 
 
 @pytest.fixture(scope="module")

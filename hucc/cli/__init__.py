@@ -19,6 +19,7 @@ _COMMANDS = {
     "clean": "free the disk space that finished runs don't need",
     "doctor": "try your cluster with one tiny job",
     "eval": "score a run's newest checkpoint",
+    "monitor": "watch a sweep live, on a Visdom page",
     "report": "rank the configs of a sweep",
     "bench": "measure how fast the actors produce experience",
 }

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from hucc.errors import HuccError
+from hucc_launch.errors import one_line
+
 
 def main(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
@@ -14,9 +17,11 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--episodes", metavar="N", help="in place of the run's eval.episodes")
     parser.add_argument("--seed", metavar="N", help="plays other episodes than the run's")
     parser.add_argument("--device", default="cpu", help="auto, cpu (the default), cuda or cuda:N")
+    parser.add_argument("--video", type=Path, metavar="FILE", help="films an episode: .gif or .mp4")
     parser.add_argument("--json", action="store_true", help="prints one JSON object")
     options = parser.parse_args(arguments)
 
+    import gymnasium
     import torch
 
     from hucc.evaluation import build_eval_envs, evaluation_function, run_evaluation
@@ -30,6 +35,15 @@ def main(arguments: Sequence[str]) -> None:
     )
     with closing(build_eval_envs(config)) as envs:
         scores = run_evaluation(evaluation_function(config), policy, envs, config)
+    if options.video:
+        from hucc.video import film_episode, save_video
+
+        try:
+            save_video(film_episode(policy, config), options.video)
+        except (OSError, gymnasium.error.Error) as error:
+            raise HuccError(
+                f"--video: cannot film to {options.video}: {one_line(error)}"
+            ) from error
     result = {"step": step, "episodes": config.eval.episodes, **(scores or {})}
     if options.json:
         print(json.dumps(result))

@@ -1,51 +1,48 @@
-import argparse
-import statistics
+import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
-
-from hucc.monitor.ranking import Standing, rank
+from hucc.cli.common import folder_parser
+from hucc.errors import HuccError
+from hucc.monitor.ranking import rank
+from hucc.monitor.sweep import SweepView
+from hucc.monitor.tables import ranking_rows, write_csv
+from hucc_launch.text import printable, table
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="hucc report", description="Ranks a sweep's configs by their mean final score."
+    parser = folder_parser(
+        "report",
+        "Ranks a sweep's configs by their mean final score, with the interquartile mean and a 95% "
+        "bootstrap interval over seeds.",
     )
-    parser.add_argument("dir", type=Path, metavar="DIR", help="a sweep's folder")
-    standings = rank(parser.parse_args(arguments).dir)
+    parser.add_argument("--json", action="store_true", help="prints a list, the best first")
+    parser.add_argument("--csv", type=Path, metavar="FILE", help="writes the table there too")
+    parser.add_argument("--html", type=Path, metavar="FILE", help="writes a page with the curves")
+    options = parser.parse_args(arguments)
+    view = SweepView(options.dir)
+    view.refresh()
+    ranking = rank(view)
 
-    best = standings[0]
-    titles = [
-        "seeds",
-        f"mean\n{best.metric}",
-        "lowest",
-        "highest",
-        "median\nsteps",
-        "median\nseconds",
-    ]
-    table = Table(
-        *(Column(Text(key)) for key in best.config),
-        *(Column(Text(title), justify="right") for title in titles),
-        box=box.SIMPLE_HEAD,
-    )
-    for standing in standings:
-        table.add_row(*(Text(str(value)) for value in standing.config.values()), *_cells(standing))
-    Console().print(table)
+    if options.json:
+        print(json.dumps([standing.to_dict() for standing in ranking.standings], default=str))
+    else:
+        better = "higher" if ranking.maximize else "lower"
+        print(
+            printable(f"Final {ranking.metric}, {better} is better. Steps and seconds are medians.")
+        )
+        print("", table(*ranking_rows(ranking)), "", *map(printable, ranking.verdict()), sep="\n")
+    try:
+        if options.csv:
+            write_csv(ranking, options.csv)
+        if options.html:
+            from hucc.monitor.page import render_page
 
-
-def _cells(standing: Standing) -> list[str]:
-    done = len(standing.finals)
-    seeds = f"{done} of {done + standing.unfinished}" if standing.unfinished else str(done)
-    if not done:
-        return [seeds]
-    scores = standing.values(standing.metric)
-    return [
-        seeds,
-        *(f"{score:.4g}" for score in (standing.mean, min(scores), max(scores))),
-        f"{statistics.median(standing.values('step')):,.0f}",
-        f"{statistics.median(standing.values('time')):.1f}",
-    ]
+            options.html.write_text(
+                render_page(options.dir.resolve().name, ranking), encoding="utf-8"
+            )
+    except OSError as error:
+        raise HuccError(f"cannot write {error.filename}: {error.strerror}.") from None
+    for path in filter(None, (options.csv, options.html)):
+        print(f"Wrote {path}", file=sys.stderr)

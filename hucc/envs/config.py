@@ -15,6 +15,10 @@ class EnvConfig(Choice):
     @abstractmethod
     def build(self, size: int) -> "VectorEnv": ...
 
+    def build_for_video(self) -> "VectorEnv":
+        """One env that can render."""
+        return self.build(1)
+
     def check(self) -> None:
         """Raises ConfigError for what can be found wrong without building an env."""
 
@@ -51,3 +55,7 @@ class GymConfig(EnvConfig):
         from hucc.envs.gym import check_names
 
         check_names(self)
+
+    def build_for_video(self) -> "VectorEnv":
+        args = self.args | {"render_mode": "rgb_array"}
+        return self.model_copy(update={"args": args, "workers": 0}).build(1)

@@ -45,7 +45,7 @@ def gym_envs(config: GymConfig, size: int) -> VectorEnv:
         native.final_observation(),
         native.outcome(),
     )
-    return VectorEnv(native, spaces, stepper.close)
+    return VectorEnv(native, spaces, stepper.close, first.render)
 
 
 def check_names(config: GymConfig) -> None:

@@ -2,7 +2,10 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from hucc import _native
+from hucc.errors import HuccError
 from hucc.spaces import Array, Arrays, Layout, Spaces
 
 
@@ -22,13 +25,18 @@ class VectorEnv:
     """A batch of envs that reset themselves. Actors step `native`; Python calls the methods."""
 
     def __init__(
-        self, native: _native.VecEnv, spaces: Spaces, on_close: Callable[[], None] = lambda: None
+        self,
+        native: _native.VecEnv,
+        spaces: Spaces,
+        on_close: Callable[[], None] = lambda: None,
+        draw: Callable[[], Any] = lambda: None,
     ) -> None:
         self.native = native
         self.spaces = spaces
         self.calls = 0  # odd during a call, for a watchdog on another thread
         self.abandoned = False
         self.close = weakref.finalize(self, on_close)
+        self._draw = draw
         self._layout = Layout(spaces.observation)
         self._action = native.action()["action"]
         self._observation = native.observation()
@@ -50,6 +58,12 @@ class VectorEnv:
             final_observation=self._copy(self._final_observation),
             **{name: column.copy() for name, column in self._outcome.items()},
         )
+
+    def render(self) -> Array:
+        """The first env, as uint8 [height, width, 3]."""
+        if not isinstance(picture := self._draw(), np.ndarray):
+            raise HuccError("This env does not render to an array.")
+        return picture
 
     def _watched(self, call: Callable[..., None], *arguments: int) -> None:
         if self.abandoned:

@@ -21,6 +21,7 @@ _ACTIONS = {
     "pending": "already queued",
     "preempted": "already requeued",
     "running": "already running",
+    "pruned": "pruned (without prune=true they go on)",
     "failed": "failed (hucc retry runs those again)",
 }
 _MOST_ROWS = 100

@@ -91,6 +91,7 @@ class Sweep:
         self.path = path
         self._own = path / ".hucc"
         self.code = self._own / "code"
+        self.pruning = self._own / "pruning"
         self.templates = self._own / "templates"
 
     def array(self, name: str) -> JobArray:

@@ -20,7 +20,9 @@ from hucc_launch.planning.plan import Plan, Planner, Wanted
 from hucc_launch.planning.shapes import MAX_RUNS
 from hucc_launch.planning.snapshot import Snapshot, git_commit
 from hucc_launch.planning.sources import Sources
+from hucc_launch.pruning import write_cohort
 from hucc_launch.run_folder import RunFolder
+from hucc_launch.settings import digest, is_seed, key_of
 from hucc_launch.status import RunStatus
 from hucc_launch.submission import Entry, Group, Submitted, rewrite, submit
 from hucc_launch.waiting import wait
@@ -91,7 +93,28 @@ class Launch:
                 run.action = "running on its old budget"
         if groups := self._groups(plan, snapshot, first_number):
             snapshot.write(self.sweep.code)
+            cohort = self._write_cohort(plan)
+            for entry in (entry for group in groups for entry in group.entries):
+                entry.fields["pruning"] = cohort
         return submit(self.sweep, groups, plan.survey.live_jobs)
+
+    def _write_cohort(self, plan: Plan) -> str | None:
+        """The runs of one command are judged against each other."""
+        if not (options := plan.runs[0].options).prune:
+            return None
+        steps = next(iter(plan.runs[0].budget.values()), None)
+        if steps is None and min(options.prune_at) < 1:
+            raise LaunchError(
+                "hydra.launcher.prune_at: give steps, or name the budget in budget_keys."
+            )
+        if options.metric is None and not self._planner.rules.declares_objective:
+            raise LaunchError("hydra.launcher.metric: pruning needs the name of the score.")
+        configs: dict[str, list[str]] = {}
+        for run in plan.runs:
+            others = sorted(line for line in run.overrides if not is_seed(key_of(line)))
+            configs.setdefault(digest(others), []).append(run.id)
+        rungs = {round(at if at >= 1 else at * float(steps or 0)) for at in options.prune_at}
+        return write_cohort(self.sweep, configs, sorted(rungs), options.prune_keep)
 
     def _groups(self, plan: Plan, snapshot: Snapshot, first_number: int) -> list[Group]:
         shared = {
@@ -115,6 +138,7 @@ class Launch:
             "budget": run.budget,
             "template": run.template.name,
         }
+        fields["ignored"] = self._planner.rules.ignored_keys
         if run.action == "new":
             fields["number"] = number
         if metric := run.options.metric:

@@ -64,6 +64,10 @@ class Options:
     metric: str | None = None
     maximize: bool = True
 
+    prune: bool = False
+    prune_at: list[float] = field(default_factory=lambda: [1 / 9, 1 / 3])
+    prune_keep: float = 1 / 3
+
     snapshot_max_mb: float = 100
     snapshot_exclude: list[str] = field(default_factory=list)
 
@@ -106,6 +110,11 @@ class Options:
             raise LaunchError(
                 f"hydra.launcher.signal_delay_s: {self.warning_s:g} s leaves a job of "
                 f"{self.timeout_min:g} minutes no time to work. Lower it, or set it to null."
+            )
+        if not 0 < self.prune_keep < 1 or min(self.prune_at, default=0) <= 0:
+            raise LaunchError(
+                "hydra.launcher: prune_keep should be between 0 and 1, and prune_at should list "
+                "steps, or fractions of the budget."
             )
         if self.jobs_at_once < 1:
             raise LaunchError("hydra.launcher.max_parallel: should be at least runs_per_job.")

@@ -18,7 +18,7 @@ def describe(run: RunStatus) -> dict[str, Any]:
     tail = (
         read_tail(run.folder.path / FILE_NAME, _TAIL_BYTES) if run.record.get("attempts") else b""
     )
-    last = _last_row(tail, "step")
+    last = last_row(tail, "step")
     metric = run.record.get("objective", {}).get("metric")
     metric = metric or next((name for name in last if name not in ("step", "time")), None)
     step, steps = last.get("step", 0), next(iter(run.record.get("budget", {}).values()), None)
@@ -38,7 +38,7 @@ def describe(run: RunStatus) -> dict[str, Any]:
         "progress": progress,
         "eta_s": last["time"] * (1 / progress - 1) if progress and under_way else None,
         "metric": metric,
-        "score": _last_row(tail, metric).get(metric) if metric else None,
+        "score": last_row(tail, metric).get(metric) if metric else None,
         "peak_memory_mb": run.record.get("peak_memory_mb"),
     }
 
@@ -48,6 +48,12 @@ def in_order(runs: Sequence[RunStatus]) -> list[RunStatus]:
 
 
 def as_table(runs: Sequence[RunStatus], most: int | None) -> str:
+    header, rows = status_rows(runs, most)
+    hidden = len(runs) - len(rows)
+    return table(header, rows) + (f"\nand {hidden:,} more, which --all shows" if hidden else "")
+
+
+def status_rows(runs: Sequence[RunStatus], most: int | None) -> tuple[list[str], list[list[str]]]:
     """With more runs than `most`, those that failed or are under way come first."""
     keys, values = varying([run.record.get("overrides", []) for run in runs])
     pairs = list(zip(runs, values, strict=True))
@@ -57,9 +63,7 @@ def as_table(runs: Sequence[RunStatus], most: int | None) -> str:
     metrics = {facts["metric"] for facts, _ in shown if facts["score"] is not None}
     score = metrics.pop() if len(metrics) == 1 else "score"
     header = ["id", *keys, "state", "step", "done", "eta", score, "memory", "starts", "why"]
-    text = table(header, [[facts["id"], *row, *_cells(facts)] for facts, row in shown])
-    hidden = len(pairs) - len(shown)
-    return f"{text}\nand {hidden:,} more, which --all shows" if hidden else text
+    return header, [[facts["id"], *row, *_cells(facts)] for facts, row in shown]
 
 
 def _cells(facts: dict[str, Any]) -> list[str]:
@@ -78,7 +82,7 @@ def _cells(facts: dict[str, Any]) -> list[str]:
     ]
 
 
-def _last_row(tail: bytes, name: str) -> dict[str, Any]:
+def last_row(tail: bytes, name: str) -> dict[str, Any]:
     """The last whole line that has this name."""
     needle, end = f"{json.dumps(name)}:".encode(), tail.rfind(b"\n")
     if end < 0 or (found := tail.rfind(needle, 0, end)) < 0:

@@ -21,6 +21,10 @@ def is_under(key: str, roots: Iterable[str]) -> bool:
     return f"{key}.".startswith(tuple(f"{root}." for root in roots))
 
 
+def is_seed(key: str) -> bool:
+    return key.rpartition(".")[2] == "seed"
+
+
 def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
 

@@ -136,6 +136,8 @@ def _explain_live(run: RunStatus) -> None:
             run.settle("preempted", note=f"lost its node, or was killed; {reason}")
         else:
             run.note = reason
+    elif run.state == "preempted" and run.record.get("yielded"):
+        run.note = "letting others reach its rung"
     elif run.state == "pending":
         run.note = "starting" if run.job else "waiting for a free slot"
 

@@ -50,3 +50,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
         width = max(map(len, column))
         padded.append([cell.ljust(width) for cell in column])
     return "\n".join("  ".join(cells).rstrip() for cells in zip(*padded, strict=True))
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

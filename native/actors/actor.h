@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <limits>
 #include <mutex>
 #include <utility>
@@ -19,10 +20,22 @@ class Progress {
     std::int64_t total_length = 0;
   };
 
+  enum Cost { kEnv, kInference, kReplay };
+  using Costs = std::array<std::int64_t, 3>;  // nanoseconds
+
   std::int64_t steps() const { return steps_.load(std::memory_order_relaxed); }
   bool spent() const { return steps() >= limit_.load(std::memory_order_relaxed); }
   void set_limit(std::int64_t steps) { limit_ = steps; }
   void AddSteps(std::int64_t steps) { steps_.fetch_add(steps, std::memory_order_relaxed); }
+
+  void AddCosts(const Costs& more) {
+    for (std::size_t i = 0; i < more.size(); ++i)
+      costs_[i].fetch_add(more[i], std::memory_order_relaxed);
+  }
+  // Those since the last call, over all actors.
+  Costs TakeCosts() {
+    return {costs_[0].exchange(0), costs_[1].exchange(0), costs_[2].exchange(0)};
+  }
 
   void AddEpisodes(const Episodes& more) {
     const std::lock_guard lock(mutex_);
@@ -39,6 +52,7 @@ class Progress {
  private:
   std::atomic<std::int64_t> steps_ = 0;
   std::atomic<std::int64_t> limit_ = std::numeric_limits<std::int64_t>::max();
+  std::array<std::atomic<std::int64_t>, 3> costs_{};
   std::mutex mutex_;
   Episodes episodes_;
 };
@@ -51,6 +65,31 @@ class Actor : public Worker {
   virtual bool ListState(StateViews& state) = 0;
   // Drops what is under way. The next step starts afresh from this seed.
   virtual void Restart(std::uint64_t seed) = 0;
+
+ protected:
+  // Within a step: names the stage for the watchdog, and charges the time from now on to `cost`.
+  void Spend(Progress::Cost cost, const char* stage) {
+    Charge();
+    cost_ = cost;
+    Enter(stage);
+  }
+  // At the end of a step.
+  Progress::Costs TakeCosts() {
+    Charge();
+    cost_.reset();
+    return std::exchange(costs_, {});
+  }
+
+ private:
+  void Charge() {
+    const auto now = std::chrono::steady_clock::now();
+    if (cost_) costs_[*cost_] += std::chrono::nanoseconds(now - since_).count();
+    since_ = now;
+  }
+
+  std::optional<Progress::Cost> cost_;
+  std::chrono::steady_clock::time_point since_;
+  Progress::Costs costs_{};
 };
 
 }  // namespace hucc

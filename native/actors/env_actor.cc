@@ -44,29 +44,30 @@ void EnvActor::Step() {
   const std::size_t envs = env_->size();
   if (!begun_) Begin();
 
-  Enter("choosing actions");
+  Spend(Progress::kInference, "choosing actions");
   policy_->Call(inputs_, decision_.columns(), envs, rng_);
-  Enter("writing to the replay");
+  Spend(Progress::kReplay, "writing to the replay");
   writer_->RecordDecision();
 
-  Enter("stepping its envs");
+  Spend(Progress::kEnv, "stepping its envs");
   const std::byte* actions = decision_.At(action_);
   env_->buffers()->action.Write(0, {&actions, 1}, 0, envs);
   env_->Step();
   CountEpisodes();
 
-  Enter("choosing actions");
+  Spend(Progress::kInference, "choosing actions");
   CarryState();
   if (!timed_out_.empty() && writer_->needs_final_decision()) DecideAtTimeLimits();
   for (std::size_t env : ended_) state_.Write(env, initial_state_.columns(), env, 1);
 
-  Enter("writing to the replay");
+  Spend(Progress::kReplay, "writing to the replay");
   writer_->RecordOutcome();
+  progress_->AddCosts(TakeCosts());
   progress_->AddSteps(static_cast<std::int64_t>(envs));
 }
 
 void EnvActor::Begin() {
-  Enter("resetting its envs");
+  Spend(Progress::kEnv, "resetting its envs");
   env_->Reset(rng_.Bits());
   state_.Write(0, initial_state_.columns(), 0, env_->size());
   std::ranges::fill(returns_, 0);

@@ -10,6 +10,12 @@ void BindActors(nb::module_& module) {
       .def_prop_ro("steps", &Progress::steps)
       .def("add_steps", &Progress::AddSteps, "steps"_a)
       .def("set_limit", &Progress::set_limit, "steps"_a)
+      .def("take_seconds",
+           [](Progress& self) {
+             const auto [env, inference, replay] = self.TakeCosts();
+             const auto seconds = [](std::int64_t ns) { return static_cast<double>(ns) * 1e-9; };
+             return std::tuple(seconds(env), seconds(inference), seconds(replay));
+           })
       .def("take_episodes", [](Progress& self) {
         const auto [count, total_return, total_length] = self.TakeEpisodes();
         return std::tuple(count, total_return, total_length);

@@ -26,6 +26,7 @@ class Rules:
 
     budget_keys: Sequence[str] = ()  # the first counts steps
     ignored_keys: Sequence[str] = ()  # resources, and all else that cannot change the result
+    declares_objective = False  # whether its runs write `objective` in their own records
 
     def __init__(self, options: Options) -> None:
         self.budget_keys = [*self.budget_keys, *options.budget_keys]

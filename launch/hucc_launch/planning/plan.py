@@ -117,6 +117,8 @@ class Planner:
         larger = self.rules.extends(run.budget, status.record.get("budget", {}))
         if status.state == "done":
             return "continue" if larger else "done"
+        if status.state == "pruned" and not run.options.prune:
+            return "resume"
         if status.stranded or status.state == "cancelled":
             return "resume"
         return "extend" if larger and status.live else status.state

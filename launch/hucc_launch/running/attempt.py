@@ -18,6 +18,7 @@ from hucc_launch.planning.snapshot import changed_versions, read_manifest
 from hucc_launch.planning.sources import installed_versions
 from hucc_launch.run_folder import RunFolder, failure
 from hucc_launch.running.app import run_app
+from hucc_launch.running.referee import Referee
 from hucc_launch.running.supervisor import is_due, job_name, task_rank
 from hucc_launch.signals import is_interruption, polled_stop
 
@@ -53,6 +54,9 @@ def _attempt(array: JobArray, run: RunFolder, task: int) -> None:
     if losses > _MOST_LOSSES:
         run.update(**failure(f"lost its node, or was killed, {losses} times in a row"))
         return
+    referee = Referee(run)
+    if referee.ends_it_unstarted():
+        return
     job = job_name(array, task)
     print(f"--- attempt {record['attempts'] + 1}, job {job}, on {os.uname().nodename}", flush=True)
     if losses:
@@ -64,12 +68,15 @@ def _attempt(array: JobArray, run: RunFolder, task: int) -> None:
         print(f"warning: packages have changed since submission: {', '.join(changed)}", flush=True)
 
     will_retry = record["retries"] < array.options.max_retries
-    with run.attempt(
-        will_retry, losses=losses, code=record["code"] | {"changed_packages": changed}
-    ):
-        result = _work(array, run, task)
-        with atomic_file(run.result) as file:
-            cloudpickle.dump(result, file)
+    code = record["code"] | {"changed_packages": changed}
+    try:
+        with run.attempt(will_retry, losses=losses, code=code, yielded=False), referee:
+            result = _work(array, run, task)
+            with atomic_file(run.result) as file:
+                cloudpickle.dump(result, file)
+    finally:
+        if run.record()["state"] == "preempted":
+            referee.record()
 
 
 def _work(array: JobArray, run: RunFolder, task: int) -> Any:

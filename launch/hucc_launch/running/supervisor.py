@@ -149,6 +149,14 @@ class Supervisor:
             record = run.record()
             if record["job"] != child.work.ticket or record["state"] in ("done", "pruned"):
                 return
+            if (
+                record["state"] == "preempted"
+                and record.get("yielded")
+                and child.process.returncode == 0
+            ):
+                if self._deadline == math.inf:  # or else the whole job goes back in the queue
+                    self._queue.append(child.work)
+                return
             record |= self._ending(child, record)
             record |= self._next_step(child, record)
             run.update(**record)
