@@ -66,12 +66,11 @@ def test_a_local_sweep_survives_a_bad_run_and_is_reported(tmp_path, capsys):
     )
     assert [record(each)["state"] for each in runs] == ["done"] * 2 + ["failed"] * 2 + ["done"] * 2
 
-    main(["report", str(tmp_path)])
-    rows = [line.split() for line in capsys.readouterr().out.splitlines() if "-v" in line]
-    assert [row[0] for row in rows] == ["CartPole-v1", "Acrobot-v1", "Pendulum-v1"]
-    mean = sum(read_metrics(each)[-1]["eval/return"] for each in runs[:2]) / 2
-    assert rows[0][1:3] == ["2", f"{mean:.4g}"]
-    assert rows[2][1:] == ["0", "of", "2"]
+    main(["report", str(tmp_path), "--json"])
+    rows = json.loads(capsys.readouterr().out)
+    assert [row["config"]["env.id"] for row in rows] == ["CartPole-v1", "Acrobot-v1", "Pendulum-v1"]
+    assert [row["seeds"] for row in rows] == [2, 2, 0]
+    assert rows[0]["mean"] == sum(read_metrics(each)[-1]["eval/return"] for each in runs[:2]) / 2
 
 
 def test_eval_repeats_the_runs_last_score_or_plays_other_episodes(tmp_path, capsys):

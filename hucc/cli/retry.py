@@ -3,8 +3,7 @@ from collections.abc import Sequence
 
 from hucc.cli.common import by_sweep, folder_parser
 from hucc_launch import announce
-from hucc_launch.control import retry
-from hucc_launch.options import parse_changes
+from hucc_launch.control import parse_changes, retry
 from hucc_launch.run_folder import find_runs
 from hucc_launch.text import counted
 from hucc_launch.waiting import wait

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 _COLOURS = ("#4477aa", "#ee6677", "#228833", "#aa3377", "#ccbb44", "#66ccee", "#ee7733", "#332288")
 _DASHES = ("solid", "dash", "dot")
 MOST_CURVES = len(_COLOURS) * len(_DASHES)
-_CELL = "padding:3px 10px;text-align:left;border-bottom:1px solid #ddd"
+_CELL = "padding:3px 10px;text-align:left;border-bottom:1px solid #ddd;color:#222"
 
 
 def line_style(index: int) -> tuple[str, str]:

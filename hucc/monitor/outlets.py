@@ -1,5 +1,6 @@
 """Where windows go: to a Visdom server, or to a file that one can replay."""
 
+import importlib
 import json
 import logging
 from pathlib import Path
@@ -76,14 +77,14 @@ class LogFile:
 
 def _connect(host: str, port: int, username: str | None, password: str | None) -> Any:
     try:
-        from visdom import Visdom
+        stock: Any = importlib.import_module("visdom").Visdom
     except ImportError:
         raise HuccError(MISSING_VISDOM) from None
     logging.getLogger("visdom").setLevel(logging.ERROR)
     # A site's proxy cannot reach our loopback.
     proxies = {"http": None, "all": None} if host in ("localhost", "127.0.0.1") else None
 
-    class Impatient(Visdom):  # type: ignore[misc]
+    class Impatient(stock):  # type: ignore[misc]
         """The stock client waits without end for a server that has stalled."""
 
         def _handle_post(self, url: str, data: Any = None) -> str:

@@ -1,4 +1,4 @@
-"""A run's curves, read as they grow and kept thin, so that a refresh costs the same at any length."""
+"""A run's curves, read as they grow and kept thin, so a refresh costs the same at any length."""
 
 import json
 import math

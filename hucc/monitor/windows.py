@@ -86,7 +86,7 @@ def _trace(steps: list[float], values: list[float], **style: Any) -> dict[str, A
 
 
 def _plot(title: str, traces: list[dict[str, Any]], width: int) -> Window:
-    layout = {"margin": {"l": 55, "r": 15, "t": 15, "b": 45}, "xaxis": {"title": {"text": "step"}}}
+    layout = {"margin": {"l": 55, "r": 15, "t": 15, "b": 55}, "xaxis": {"title": {"text": "step"}}}
     return {"data": traces, "layout": layout | {"uirevision": "kept"}, "opts": _opts(title, width)}
 
 

@@ -22,6 +22,7 @@ _ACTIONS = {
     "preempted": "already requeued",
     "running": "already running",
     "pruned": "pruned (without prune=true they go on)",
+    "mend": "failed (hucc retry runs those again, with these settings)",
     "failed": "failed (hucc retry runs those again)",
 }
 _MOST_ROWS = 100

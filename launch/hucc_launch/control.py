@@ -4,6 +4,9 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
 from hucc_launch.errors import LaunchError
 from hucc_launch.files import LockedError
 from hucc_launch.jobs import JobArray, Sweep
@@ -61,6 +64,17 @@ def retry(
         return [run.folder for run in runs], submit(sweep, list(merged.values()), found.live_jobs)
 
 
+def parse_changes(lines: Sequence[str]) -> dict[str, Any]:
+    """From `key=value`, with or without `hydra.launcher.` before it."""
+    try:
+        parsed = OverridesParser.create().parse_overrides(list(lines))
+    except HydraException as error:
+        raise LaunchError(
+            f"Write each launcher key as key=value: {str(error).splitlines()[0]}"
+        ) from None
+    return {each.key_or_group.removeprefix("hydra.launcher."): each.value() for each in parsed}
+
+
 def _answered(folders: Sequence[RunFolder]) -> Survey:
     if (found := survey(folders)).unanswered:
         raise LaunchError(f"{found.unanswered} Nothing was changed.")
@@ -76,6 +90,8 @@ def _wants_retry(run: RunStatus) -> bool:
 
 
 def _group_like(array: JobArray, changes: Mapping[str, Any], todays_code: bool) -> Group:
+    if changes.get("dry_run"):
+        raise LaunchError("retry has no dry run. `hucc status` shows the runs that it would take.")
     options = array.options.changed(changes, "retry")
     options.check()
     plan = {name: array.plan[name] for name in _OF_A_PLAN}

@@ -14,10 +14,10 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 
-from hucc_launch.control import cancel
+from hucc_launch.control import cancel, parse_changes
 from hucc_launch.errors import LaunchError
 from hucc_launch.launch import Launch
-from hucc_launch.options import Options, Profile, parse_changes
+from hucc_launch.options import Options, Profile
 from hucc_launch.run_folder import FINAL_STATES, RunFolder
 from hucc_launch.slurm import commands
 from hucc_launch.status import RunStatus, survey

@@ -117,7 +117,12 @@ class Sweep:
         """Keeps others who would submit, feed or cancel waiting."""
         if (self.path / "run.json").exists():
             raise LaunchError(f"{self.path} holds a single run. Choose another hydra.sweep.dir.")
-        self._own.mkdir(parents=True, exist_ok=True)
+        try:
+            self._own.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise LaunchError(
+                f"hydra.sweep.dir: cannot use {self.path}: {error.strerror}."
+            ) from None
         with locked(self._own / "lock", wait_s=600):
             if not read_versioned(self.path / "sweep.json", FORMAT):
                 write_json(self.path / "sweep.json", {"format": FORMAT})

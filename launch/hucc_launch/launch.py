@@ -28,6 +28,7 @@ from hucc_launch.submission import Entry, Group, Submitted, rewrite, submit
 from hucc_launch.waiting import wait
 
 _STARTED = ("new", "resume", "continue")
+_REWRITTEN = ("extend", "mend")  # their configs change, and they stay where they are
 
 
 class Launch:
@@ -42,6 +43,7 @@ class Launch:
     ) -> None:
         self._planner, self._needs_results = Planner(loader, master, task), needs_results
         self._entry = entry_of(task)
+        self._planner.own_arguments = self._entry.get("own_arguments", [])
         self._snapshot: Snapshot | None = None  # taken once, for every batch of a search
         self.sweep = Sweep(_sweep_dir(master))
 
@@ -85,11 +87,13 @@ class Launch:
 
     def _submit(self, plan: Plan, snapshot: Snapshot, first_number: int) -> Submitted:
         self.sweep.templates.mkdir(exist_ok=True)
-        for template in {run.template for run in plan.runs if run.action in (*_STARTED, "extend")}:
+        for template in {
+            run.template for run in plan.runs if run.action in (*_STARTED, *_REWRITTEN)
+        }:
             with atomic_file(self.sweep.templates / template.name) as file:
                 file.write(template.pickled)
         for run in plan.runs:
-            if run.action == "extend" and not rewrite(self._entry_for(run, 0), wait_s=0):
+            if run.action in _REWRITTEN and not rewrite(self._entry_for(run, 0), wait_s=0):
                 run.action = "running on its old budget"
         if groups := self._groups(plan, snapshot, first_number):
             snapshot.write(self.sweep.code)
@@ -138,6 +142,7 @@ class Launch:
             "budget": run.budget,
             "template": run.template.name,
         }
+        fields["config_name"] = self._planner.config_name
         fields["ignored"] = self._planner.rules.ignored_keys
         if run.action == "new":
             fields["number"] = number

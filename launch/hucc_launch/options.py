@@ -2,14 +2,12 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -144,17 +142,6 @@ class Options:
                 except OmegaConfBaseException as error:
                     raise LaunchError(f"{source}: {name}: {str(error).splitlines()[0]}") from None
         return Options(**values)
-
-
-def parse_changes(lines: Sequence[str]) -> dict[str, Any]:
-    """From `key=value`, with or without `hydra.launcher.` before it."""
-    try:
-        parsed = OverridesParser.create().parse_overrides(list(lines))
-    except HydraException as error:
-        raise LaunchError(
-            f"Write each launcher key as key=value: {str(error).splitlines()[0]}"
-        ) from None
-    return {each.key_or_group.removeprefix("hydra.launcher."): each.value() for each in parsed}
 
 
 _POSITIVE = (

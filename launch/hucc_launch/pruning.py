@@ -1,8 +1,8 @@
 """Successive halving with no controller: runs post their scores in files, and judge each other.
 
-At each rung, a config's score is the mean over its seeds, and only the best few configs go on. A run
-that reaches a rung before the rest gives its place to those that are waiting for one, once. When it
-is back it judges by the scores that are in, so no run waits for another without end.
+At each rung, a config's score is the mean over its seeds, and only the best few configs go on. A
+run that reaches a rung before the rest gives its place, once, to those that are waiting for one.
+When it is back it judges by the scores that are in, so no run waits for another without end.
 """
 
 import json
@@ -40,7 +40,7 @@ class Judge:
 
     def __init__(self, run: RunFolder) -> None:
         self._run, self._sweep = run, Sweep(run.path.parent)
-        self._folder = self._sweep.pruning / run.record()["pruning"]
+        self._folder: Path = self._sweep.pruning / run.record()["pruning"]
         cohort = json.loads((self._folder / "cohort.json").read_bytes())
         self._configs: dict[str, list[str]] = cohort["configs"]
         self._rungs: list[int] = cohort["rungs"]

@@ -19,6 +19,7 @@ from hucc_launch.signals import is_interruption
 FORMAT = 1
 FINAL_STATES = ("done", "failed", "cancelled", "pruned")
 _MEMORY_INTERVAL_S = 5.0
+_KEPT_CONFIG = ".config.yaml"
 
 _attempts_here: dict[Path, int] = {}  # folder -> the thread of this process that is running it
 _record_lock = threading.Lock()
@@ -43,6 +44,11 @@ class RunFolder:
         """How someone who doesn't own the run asks for its end."""
         return self.path / ".cancel"
 
+    @property
+    def task_failure(self) -> Path:
+        """How a job's other tasks tell the first that they have failed."""
+        return self.path / ".task-failure"
+
     def record(self) -> dict[str, Any]:
         """run.json, or nothing if there is no run here."""
         return read_versioned(self.path / "run.json", FORMAT)
@@ -53,7 +59,8 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         """The resolved config, or nothing if there is no run here."""
-        file = self.path / "config.yaml"
+        kept = self.path / _KEPT_CONFIG
+        file = kept if kept.exists() else self.path / "config.yaml"
         try:
             return dict(load_yaml(file.read_bytes()))
         except FileNotFoundError:
@@ -63,6 +70,11 @@ class RunFolder:
 
     def write_config(self, config: Mapping[str, Any], durable: bool = True) -> None:
         write_text(self.path / "config.yaml", dump_yaml(config), durable)
+        (self.path / _KEPT_CONFIG).unlink(missing_ok=True)
+
+    def keep_config(self) -> None:
+        """Sets a copy aside, for an app that may write a config.yaml of its own here."""
+        write_text(self.path / _KEPT_CONFIG, dump_yaml(self.config()))
 
     @property
     def is_owned(self) -> bool:

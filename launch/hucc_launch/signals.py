@@ -1,9 +1,11 @@
 """Turns Ctrl-C and a scheduler's warnings into a request to stop at the next safe point."""
 
+import os
 import signal
 import threading
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from types import FrameType
 from typing import Any, NoReturn, Self
 
@@ -32,6 +34,11 @@ class StopRequest:
             for number in set(numbers) - set(self._previous):
                 self._previous[number] = signal.signal(number, self._note)
 
+    def release(self) -> None:
+        while self._previous:
+            number, handler = self._previous.popitem()
+            signal.signal(number, handler or signal.SIG_DFL)
+
     def __enter__(self) -> Self:
         self.catch(STOP_SIGNALS)
         return self
@@ -44,7 +51,8 @@ class StopRequest:
         """Once all is saved, lets the handler that was there before act, such as submitit's."""
         assert self.signal is not None
         if callable(previous := self._previous[self.signal]):
-            previous(self.signal, None)
+            with suppress(SystemExit):
+                previous(self.signal, None)
         raise SystemExit(128 + self.signal)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
@@ -68,11 +76,34 @@ class PolledStop(StopRequest):
 
 
 polled_stop = PolledStop()
+# An app's forked workers never poll, and it must still be able to terminate them.
+os.register_at_fork(after_in_child=polled_stop.release)
+
+
+class SignalLog:
+    """Tells which signals have come, even to handlers that the app installed."""
+
+    def __init__(self) -> None:
+        self._reader, writer = os.pipe()
+        os.set_blocking(self._reader, False)
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
+
+    def told_the_app_to_stop(self) -> bool:
+        """Ask once. A USR2 counts only if the app listens for it."""
+        try:
+            received = set(os.read(self._reader, 1 << 16))
+        except BlockingIOError:
+            return False
+        handler = signal.getsignal(signal.SIGUSR2)
+        if not callable(handler) or getattr(handler, "__self__", None) is polled_stop:
+            received.discard(signal.SIGUSR2)
+        return not received.isdisjoint(STOP_SIGNALS)
 
 
 def is_interruption(error: BaseException) -> bool:
     """Whether this is how a run says that it stopped on request."""
     if isinstance(error, SystemExit):
-        # submitit's handler exits with -1 once it has requeued the job.
-        return error.code in (-1, *(128 + number for number in STOP_SIGNALS))
+        return error.code in [128 + number for number in STOP_SIGNALS]
     return isinstance(error, KeyboardInterrupt)

@@ -102,7 +102,9 @@ def rewrite(entry: Entry, wait_s: float) -> bool:
             if entry.config is not None:
                 folder.write_config(entry.config)
             folder.update(**entry.fields)
-            folder.cancel_marker.unlink(missing_ok=True)
+            if "job" in entry.fields:
+                folder.cancel_marker.unlink(missing_ok=True)
+                folder.task_failure.unlink(missing_ok=True)
     except LockedError:
         return False
     return True

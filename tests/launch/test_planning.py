@@ -148,8 +148,8 @@ def test_a_snapshot_copies_code_links_data_and_has_a_cap(tmp_path):
     sources = Sources([str(root)], {}, None, exclude=["old"])
     first = Snapshot(sources, max_mb=1)
     first.write(tmp_path / "code")
-    frozen = tmp_path / "code" / first.name / "roots" / "0"
-    assert {f"roots/0/{name}" for name in code} == first.manifest["files"].keys() - {
+    frozen = tmp_path / "code" / first.name / f"tree{root}"
+    assert {f"tree{root}/{name}" for name in code} == first.manifest["files"].keys() - {
         "sitecustomize.py"
     }
     assert all((frozen / name).resolve() == root / name for name in rest)

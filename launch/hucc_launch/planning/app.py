@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from hucc_launch.errors import LaunchError
 from hucc_launch.options import Options
+from hucc_launch.planning.sources import is_installed
 from hucc_launch.settings import digest, flat_items, is_under, key_of
 
 Config = dict[str, Any]
@@ -55,7 +56,12 @@ class Rules:
 
     def budget(self, config: Config) -> dict[str, Any]:
         flat = dict(flat_items(config))
-        return {key: flat.get(key) for key in self.budget_keys}
+        for key in self.budget_keys:
+            if not isinstance(flat.get(key, ""), int | float | None):
+                raise LaunchError(
+                    f"hydra.launcher.budget_keys: {key} is not a number in the config."
+                )
+        return {key: flat[key] for key in self.budget_keys}
 
     def extends(self, budget: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
         """Whether a run that finished with the earlier budget has more to do. Null is no limit."""
@@ -72,17 +78,36 @@ def rules_of(task: Callable[..., Any], options: Options) -> Rules:
 
 
 def entry_of(task: Callable[..., Any]) -> dict[str, Any]:
-    """How a job finds the task function in the frozen code: by its name if it has one that can be
-    imported, or else by running the main program up to its call of Hydra."""
+    """How a job reaches the task function in the frozen code.
+
+    It runs the main program again, up to its call of Hydra, for all that this sets up. It imports
+    the function instead if the app has `rules`, or if the program is some installed tool.
+    """
+    main = sys.modules["__main__"]
+    program = Path(getattr(main, "__file__", "")).resolve()
     named = getattr(sys.modules.get(task.__module__), task.__qualname__, None)
     is_it = callable(named) and inspect.unwrap(named, stop=lambda each: each is task) is task
-    if task.__module__ != "__main__" and is_it:
+    stands_alone = hasattr(task, "rules") or not program.is_file() or is_installed(program)
+    if task.__module__ != "__main__" and is_it and stands_alone:
         return {"module": task.__module__, "function": task.__qualname__}
-    main = sys.modules["__main__"]
+    if not program.is_file():
+        raise LaunchError("A job cannot find an app that is in no file. Put it in a script.")
+    typed = _typed_arguments()
+    entry = {
+        "argv": [sys.argv[0], *typed],
+        "own_arguments": [a for a in typed if a not in sys.argv],
+    }
     if main.__spec__ is not None and main.__spec__.name != "__main__":
-        return {"module": main.__spec__.name, "argv": sys.argv}
-    if Path(getattr(main, "__file__", "")).is_file():
-        return {"script": str(Path(str(main.__file__)).resolve()), "argv": sys.argv}
-    raise LaunchError(
-        "A job cannot find an app that is in no file. Put it in a script or a module."
-    )
+        return entry | {"module": main.__spec__.name}
+    return entry | {"script": str(program)}
+
+
+def _typed_arguments() -> list[str]:
+    """With those that the program took out of sys.argv before it called Hydra."""
+    words = iter(sys.orig_argv[1:])
+    for word in words:
+        if word in ("-X", "-W", "-m"):
+            next(words)
+        if word[:2] == "-m" or not word.startswith("-"):
+            break
+    return list(words)

@@ -22,6 +22,9 @@ from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseExceptio
 from hucc_launch.errors import LaunchError
 
 KeyPath = tuple[Any, ...]
+# In the errors of what a job resolves: Hydra's runtime, SLURM's variables, and resolvers that the
+# task function registers.
+_ONLY_IN_A_JOB = ("HydraConfig was not set", "variable 'SLURM_", "Unsupported interpolation type")
 
 
 class Composed(NamedTuple):
@@ -45,7 +48,7 @@ class Template:
         self._raw = pickle.dumps(_plain(raw, escape=False))
         self._paths = {".".join(map(str, path)): path for path in leaves}
         self._varying = {path for path, value in leaves.items() if "${" in repr(value)}
-        self.timestamped = [k for k, path in self._paths.items() if "${now:" in repr(leaves[path])]
+        self.timestamped = _timestamped({k: repr(leaves[path]) for k, path in self._paths.items()})
         self._applied: dict[str, str | None] = {}
 
     def can_patch(self, override: Override) -> bool:
@@ -59,6 +62,9 @@ class Template:
                 OmegaConf.update(self.config, key, override.value(), merge=False)
                 self._applied[key] = override.input_line
                 self._varying.add(self._paths[key])
+        cache = OmegaConf.get_cache(self.config)
+        for resolver in cache.keys() - {"now"}:  # these remember their arguments unresolved
+            del cache[resolver]
         values: dict[str, Any] = pickle.loads(self._raw)
         for *parents, name in self._varying:
             node = functools.reduce(lambda inner, part: inner[part], parents, self.config)
@@ -119,6 +125,18 @@ class Composer:
         return not (whole_nodes or key in self._structural or self._is_group(key))
 
 
+def _timestamped(written: dict[str, str]) -> list[str]:
+    """The keys that hold `${now:}`, or refer to one that does."""
+    found: list[str] = []
+    signs = ["${now:"]
+    while more := [
+        k for k, text in written.items() if k not in found and any(s in text for s in signs)
+    ]:
+        found += more
+        signs = [f"{before}{key.rpartition('.')[2]}}}" for key in more for before in ("${", ".")]
+    return found
+
+
 def _leaves(node: dict[Any, Any], path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
     for name, value in node.items():
         if isinstance(value, dict):
@@ -136,7 +154,7 @@ def _resolved(node: Any, name: Any) -> Any:
             value = OmegaConf.to_container(value, resolve=True, enum_to_str=True)
         return _plain(value, escape=True)
     except InterpolationResolutionError as error:
-        if "HydraConfig was not set" not in str(error):
+        if not any(sign in str(error) for sign in _ONLY_IN_A_JOB):
             raise
         return OmegaConf.to_container(node)[name]  # type: ignore[index]
 

@@ -32,7 +32,7 @@ class Wanted:
     options: Options
     template: Template
     existing: RunStatus | None = None
-    action: str = "new"  # or resume, continue, extend, or the state in which it is left alone
+    action: str = "new"  # or resume, continue, extend, mend, or the state that it is left in
 
 
 @dataclass
@@ -51,6 +51,8 @@ class Planner:
         self._composer, self._task = Composer(loader, master), task
         self._given = {key_of(line).split(".")[-1] for line in master.hydra.overrides.hydra}
         self._profile = Profile.load()
+        self.config_name = master.hydra.job.config_name
+        self.own_arguments: list[str] = []  # the app's flags, which Hydra never saw
         self._options: dict[str, Options] = {}
         self.rules: Rules = rules_of(task, Options())
 
@@ -73,6 +75,8 @@ class Planner:
         for composed in self.validate(batch):
             options = self._options_for(composed)
             identity = self.rules.identity(composed.config, composed.timestamped)
+            if self.own_arguments:
+                identity["--"] = self.own_arguments
             budget = self.rules.budget(composed.config)
             runs.append(
                 Wanted(
@@ -99,6 +103,16 @@ class Planner:
         for status in found.runs:
             if run := runs.get(status.folder.path.name):
                 run.existing, run.action = status, self._action(run, status)
+        placed = (
+            (run, run.existing.place) for run in runs.values() if run.existing and run.existing.live
+        )
+        if any(
+            place and _resources(place[0].options) != _resources(run.options)
+            for run, place in placed
+        ):
+            notes.append(
+                "Queued and running runs keep their launcher keys: cancel them to change those."
+            )
         return Plan([runs[run.id] for run in wanted], list(runs.values()), found, notes)
 
     def _options_for(self, composed: Composed) -> Options:
@@ -119,6 +133,8 @@ class Planner:
             return "continue" if larger else "done"
         if status.state == "pruned" and not run.options.prune:
             return "resume"
+        if status.state == "failed" and digest(status.folder.config()) != digest(run.config):
+            return "mend"
         if status.stranded or status.state == "cancelled":
             return "resume"
         return "extend" if larger and status.live else status.state
@@ -148,7 +164,8 @@ class Planner:
         for run_id in present.keys() - {run.id for run in wanted}:
             config, record = present[run_id].config(), present[run_id].record()
             lineage = self.rules.lineage(config, record.get("overrides", []))
-            older.setdefault(lineage, []).append((run_id, config))
+            if record.get("config_name") == self.config_name and not self.own_arguments:
+                older.setdefault(lineage, []).append((run_id, config))
         added: set[str] = set()
         for run in new if older else []:
             for run_id, config in older.get(self.rules.lineage(run.config, run.overrides), []):
@@ -159,6 +176,10 @@ class Planner:
                     added |= run.identity.keys() - earlier.keys()
         if added:
             notes.append(f"Runs from before {', '.join(sorted(added))} existed are still the same.")
+
+
+def _resources(options: Options) -> Options:
+    return dataclasses.replace(options, wait=None, dry_run=False)
 
 
 def _with_needs(options: Options, needs: Needs) -> Options:

@@ -25,7 +25,7 @@ def expand(
     Keys in a group of `zipped` move together. With `samples`, interval() and choice() are drawn
     that many times, and each draw is crossed with the grid of all other keys.
     """
-    by_key = {override.get_key_element().lstrip("+~"): override for override in overrides}
+    by_key = {override.get_key_element().lstrip("+"): override for override in overrides}
     drawn = [key for key, override in by_key.items() if _is_random(override, samples)]
     if samples is not None and (samples < 1 or not drawn):
         raise LaunchError(

@@ -31,10 +31,8 @@ class Snapshot:
             self._refuse(sizes, max_mb)
         # Read once, so that the copy is what was hashed.
         self._content = {place: path.read_bytes() for place, path in self._listing.copies.items()}
-        script = (k for k, path in self._listing.copies.items() if str(path) == sources.script)
         self.manifest = {
             "sources": dataclasses.asdict(sources),
-            "script": next(script, None),
             "files": {
                 k: hashlib.sha256(data).hexdigest()[:16] for k, data in self._content.items()
             },
@@ -81,7 +79,9 @@ def changed_code(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
     def code(manifest: dict[str, Any]) -> set[tuple[str, str]]:
         files = manifest["files"].items()
-        return {(_shown(place), sha) for place, sha in files if place.endswith(CODE_SUFFIXES)}
+        return {
+            (_shown(place, manifest), sha) for place, sha in files if place.endswith(CODE_SUFFIXES)
+        }
 
     files = sorted({name for name, _ in code(old) ^ code(new)})
     return files + changed_versions(old["versions"], new["versions"])
@@ -104,5 +104,6 @@ def git_commit() -> str | None:
         return None
 
 
-def _shown(place: str) -> str:
-    return place.split("/", 2 if place.startswith("roots/") else 1)[-1]
+def _shown(place: str, manifest: dict[str, Any]) -> str:
+    tops = ["packages/", *(f"tree{root}/" for root in manifest["sources"]["roots"])]
+    return min((place.removeprefix(top) for top in tops), key=len)

@@ -25,6 +25,8 @@ _NEVER_SOURCE = {"__pycache__", "node_modules", "site-packages", "outputs", "mul
 _MOST_ENTRIES = 500
 # and so is one this far below the last code.
 _DEEPEST = 3
+# What lies beside a root is linked this far up, for paths such as `Path(__file__).parents[1]`.
+_LEVELS_ABOVE = 2
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Sources:
     @classmethod
     def of(cls, entry: dict[str, Any], exclude: Sequence[str]) -> "Sources":
         on_path = dict.fromkeys(Path(each).resolve() for each in sys.path)
-        roots = [str(path) for path in on_path if path.is_dir() and not _is_installed(path)]
+        roots = [str(path) for path in on_path if path.is_dir() and not is_installed(path)]
         # The launcher and the app even when installed, as an upgrade must not reach a queued job.
         names = ["hucc_launch", entry.get("module", "").partition(".")[0], *_editable_names()]
         found = {name: _locations(name) for name in names if name.isidentifier()}
@@ -63,15 +65,24 @@ def list_files(sources: Sources) -> Listing:
                 listing.copies[f"packages/{place.name}"] = place
             else:
                 _Walk(listing, sources.exclude, set()).visit(place, f"packages/{name}", top=True)
-    for index, root in enumerate(sources.roots):
-        _Walk(listing, sources.exclude, skipped).visit(Path(root), f"roots/{index}", top=True)
+    for root in map(Path, sources.roots):
+        _Walk(listing, sources.exclude, skipped).visit(root, _place(root), top=True)
+        for above in root.parents[: min(_LEVELS_ABOVE, len(root.parents) - 1)]:
+            siblings = _entries(above, top=True) or []
+            if len(siblings) <= _MOST_ENTRIES:
+                listing.links |= {_place(Path(each.path)): Path(each.path) for each in siblings}
     if sources.script:
-        script = Path(sources.script)
-        parent = str(script.parent)
-        folder = f"roots/{sources.roots.index(parent)}" if parent in sources.roots else "script"
-        listing.copies[f"{folder}/{script.name}"] = script
-    listing.links = {k: path for k, path in listing.links.items() if k not in listing.copies}
+        listing.copies[_place(Path(sources.script))] = Path(sources.script)
+    # Roots may lie within one another, and what one links the other may have copied.
+    every = (*listing.copies, *listing.links)
+    taken = {*listing.copies, *(str(each) for place in every for each in Path(place).parents)}
+    listing.links = {place: path for place, path in listing.links.items() if place not in taken}
     return listing
+
+
+def _place(path: Path) -> str:
+    """The snapshot's tree mirrors the real one."""
+    return f"tree{path}"
 
 
 def installed_versions(path: Iterable[str]) -> dict[str, str]:
@@ -143,7 +154,7 @@ def _is_source(entry: os.DirEntry[str]) -> bool:
     return entry.name.endswith(CODE_SUFFIXES)
 
 
-def _is_installed(path: Path) -> bool:
+def is_installed(path: Path) -> bool:
     homes = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")]
     homes += [*site.getsitepackages(), site.getusersitepackages()]
     if {"site-packages", "dist-packages"} & set(path.parts):

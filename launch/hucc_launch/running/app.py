@@ -1,7 +1,6 @@
 """Calls the frozen app on a run's saved config, as Hydra would."""
 
 import importlib
-import json
 import pickle
 import runpy
 import sys
@@ -11,6 +10,8 @@ from typing import Any
 
 from hydra import version
 from hydra._internal.callbacks import Callbacks
+from hydra._internal.config_loader_impl import get_overrides_dirname
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import run_job, setup_globals
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, flag_override
@@ -48,7 +49,7 @@ def run_app(array: JobArray, run: RunFolder, job_id: str, frozen: bool = True) -
         if "module" in entry:
             runpy.run_module(entry["module"], run_name="__main__", alter_sys=True)
         else:
-            runpy.run_path(_script(array) if frozen else entry["script"], run_name="__main__")
+            runpy.run_path(f"{array.snapshot}/tree" * frozen + entry["script"], run_name="__main__")
     except _Finished as finished:
         result, error = finished.args
     else:
@@ -56,12 +57,6 @@ def run_app(array: JobArray, run: RunFolder, job_id: str, frozen: bool = True) -
     if error:
         raise error
     return result
-
-
-def _script(array: JobArray) -> str:
-    return str(
-        array.snapshot / json.loads((array.snapshot / "manifest.json").read_bytes())["script"]
-    )
 
 
 def _call(task: Task, array: JobArray, run: RunFolder, job_id: str) -> Any:
@@ -74,7 +69,12 @@ def _call(task: Task, array: JobArray, run: RunFolder, job_id: str) -> Any:
         config.hydra.sweep.subdir = run.path.name
         config.hydra.job.id, config.hydra.job.num = job_id, record["number"]
         config.hydra.overrides.task = record["overrides"]
-        config.hydra.job.override_dirname = _literal(",".join(sorted(record["overrides"])))
+        parsed = OverridesParser.create().parse_overrides(record["overrides"])
+        style = config.hydra.job.config.override_dirname
+        name = get_overrides_dirname(parsed, style.exclude_keys, style.item_sep, style.kv_sep)
+        config.hydra.job.override_dirname = _literal(name)
+    if not hasattr(task, "rules"):
+        run.keep_config()
     version.setbase(config.hydra.runtime.version_base)
     context = HydraContext(config_loader=None, callbacks=Callbacks(config))  # type: ignore[arg-type]
     return run_job(task, config, "hydra.sweep.dir", "hydra.sweep.subdir", context).return_value
@@ -82,11 +82,15 @@ def _call(task: Task, array: JobArray, run: RunFolder, job_id: str) -> Any:
 
 def _lay_over(node: DictConfig, values: dict[Any, Any]) -> None:
     """Key by key, so that the template's types stay and convert what YAML had to flatten."""
+    written: Any = OmegaConf.to_container(node, enum_to_str=True)
     with flag_override(node, ["readonly", "struct"], [False, False]):
         for name, value in values.items():
-            nests = name in node.keys() and not OmegaConf.is_interpolation(node, name)  # noqa: SIM118
-            if isinstance(value, dict) and nests and isinstance(node.get(name), DictConfig):
+            if name in written and repr(written[name]) == repr(value):
+                continue
+            if isinstance(value, dict) and isinstance(written.get(name), dict):
                 _lay_over(node[name], value)
+            elif isinstance(value, list) and isinstance(written.get(name), list):
+                node.merge_with({name: value})  # which rebuilds a list's dataclasses
             else:
                 node[name] = value
 

@@ -1,6 +1,7 @@
 """The process of one run: `attempt ARRAY TASK RUN`."""
 
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -20,7 +21,7 @@ from hucc_launch.run_folder import RunFolder, failure
 from hucc_launch.running.app import run_app
 from hucc_launch.running.referee import Referee
 from hucc_launch.running.supervisor import is_due, job_name, task_rank
-from hucc_launch.signals import is_interruption, polled_stop
+from hucc_launch.signals import SignalLog, is_interruption, polled_stop
 
 # An earlier attempt may still be saving.
 _LOCK_WAIT_S = 60
@@ -71,9 +72,7 @@ def _attempt(array: JobArray, run: RunFolder, task: int) -> None:
     code = record["code"] | {"changed_packages": changed}
     try:
         with run.attempt(will_retry, losses=losses, code=code, yielded=False), referee:
-            result = _work(array, run, task)
-            with atomic_file(run.result) as file:
-                cloudpickle.dump(result, file)
+            _save_result(run, _work(array, run, task))
     finally:
         if run.record()["state"] == "preempted":
             referee.record()
@@ -81,15 +80,26 @@ def _attempt(array: JobArray, run: RunFolder, task: int) -> None:
 
 def _work(array: JobArray, run: RunFolder, task: int) -> Any:
     polled_stop.catch([signal.SIGUSR2])  # a warning must not kill an app that doesn't listen
+    signals, result, leaving = SignalLog(), None, None
     try:
         result = run_app(array, run, job_name(array, task))
-    except SystemExit as leaving:
-        if leaving.code and not polled_stop.seen:
-            raise
-        result = None
-    if polled_stop.seen:
+    except SystemExit as error:
+        leaving = error
+    if polled_stop.seen or signals.told_the_app_to_stop():
         raise KeyboardInterrupt
+    if leaving and leaving.code:
+        raise leaving
     return result
+
+
+def _save_result(run: RunFolder, result: Any) -> None:
+    try:
+        pickled = cloudpickle.dumps(result)
+    except (TypeError, pickle.PicklingError) as error:
+        print(f"warning: what the app returned is not kept: {error}", flush=True)
+        pickled = pickle.dumps(None)
+    with atomic_file(run.result) as file:
+        file.write(pickled)
 
 
 def _stop_with_supervisor(supervisor: int) -> None:

@@ -14,6 +14,10 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 SNAPSHOT = Path(__file__).resolve().parent
+FROZEN = {
+    root: f"{SNAPSHOT}/tree{root}"
+    for root in json.loads((SNAPSHOT / "manifest.json").read_bytes())["sources"]["roots"]
+}
 
 
 class FrozenFirst:
@@ -24,17 +28,21 @@ class FrozenFirst:
         name: str, path: Sequence[str] | None, target: object = None
     ) -> ModuleSpec | None:
         if path is None:
+            # Again, as a program may put the working tree on the path as it runs.
+            sys.path[:] = map(frozen_folder, sys.path)
             return PathFinder.find_spec(name, [str(SNAPSHOT / "packages")])
         if any(folder.startswith(str(SNAPSHOT)) for folder in path):
             return PathFinder.find_spec(name, path)
         return None
 
 
+def frozen_folder(folder: str) -> str:
+    return FROZEN.get(os.path.abspath(folder), folder)  # noqa: PTH100
+
+
 def use_snapshot() -> None:
-    roots = json.loads((SNAPSHOT / "manifest.json").read_bytes())["sources"]["roots"]
-    frozen = [str(SNAPSHOT / "roots" / str(index)) for index in range(len(roots))]
-    replaced = {*roots, *frozen, str(SNAPSHOT)}
-    sys.path[:] = frozen + [each for each in sys.path if os.path.realpath(each) not in replaced]
+    others = (each for each in sys.path if os.path.realpath(each) not in (*FROZEN, str(SNAPSHOT)))
+    sys.path[:] = dict.fromkeys([*FROZEN.values(), *others])
     sys.meta_path.insert(0, FrozenFirst)
     inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     if inherited[0] != str(SNAPSHOT):

@@ -20,7 +20,7 @@ def run_slurm_task(array: JobArray, task: int, time_left: str) -> int:
     due = [Work(array, task, run) for run in runs if is_due(run, ticket)]
     Supervisor(due, share_out(len(due), usable_cpus()), deadline).run()
     if task_rank() > 0:
-        return 0
+        return int(runs[0].task_failure.exists())
     states = [record["state"] for run in runs if (record := run.record()).get("job") == ticket]
     if any(is_due(run, ticket) for run in runs):
         return REQUEUE_CODE
@@ -28,19 +28,20 @@ def run_slurm_task(array: JobArray, task: int, time_left: str) -> int:
 
 
 def run_locally(arrays: list[JobArray]) -> int:
-    for array in arrays:
-        options, cpus = array.options, usable_cpus()
-        work = [Work(array, i, run) for i in range(len(array.tasks)) for run in array.runs(i)]
-        jobs = options.jobs_at_once
-        if options.max_parallel is None:
-            jobs = min(jobs, max(1, cpus // (options.cpus_per_task or 1)))
-        runs = min(len(work), jobs * options.runs_per_job)
-        budget = options.cpus_per_task and options.cpus_per_task * runs // options.runs_per_job
-        supervisor = Supervisor(work, share_out(runs, budget or cpus))
-        supervisor.run()
-        if supervisor.stopped:
-            return REQUEUE_CODE
-    return 0
+    """Every run gets a slot large enough for the largest."""
+    work = [
+        Work(a, task, run) for a in arrays for task in range(len(a.tasks)) for run in a.runs(task)
+    ]
+    work.sort(key=lambda each: each.run.record()["number"])
+    options = max((array.options for array in arrays), key=lambda each: each.cpus_per_task or 0)
+    jobs, cpus = options.jobs_at_once, usable_cpus()
+    if options.max_parallel is None:
+        jobs = min(jobs, max(1, cpus // (options.cpus_per_task or 1)))
+    runs = min(len(work), jobs * options.runs_per_job)
+    budget = options.cpus_per_task and options.cpus_per_task * runs // options.runs_per_job
+    supervisor = Supervisor(work, share_out(runs, budget or cpus))
+    supervisor.run()
+    return REQUEUE_CODE if supervisor.stopped else 0
 
 
 def _seconds(text: str) -> int | None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from hucc_launch.errors import last_line
-from hucc_launch.files import LockedError, read_tail
+from hucc_launch.files import LockedError, read_tail, write_text
 from hucc_launch.jobs import JobArray
 from hucc_launch.run_folder import FINAL_STATES, RunFolder, failure
 from hucc_launch.running.machine import out_of_memory_kills
@@ -129,7 +129,9 @@ class Supervisor:
             return
         child.reminded = now
         # A grace time can be long, so whether to kill after the scheduler's TERM is left to it.
-        overdue = now > child.deadline or child.work.run.cancel_marker.exists()
+        run = child.work.run
+        overdue = now > child.deadline or run.cancel_marker.exists() or run.task_failure.exists()
+        overdue = overdue or (task_rank() > 0 and run.record()["state"] == "failed")
         may_kill = overdue or self._deadline == math.inf
         if may_kill and now - child.terminated > _KILL_AFTER_S:
             child.process.kill()
@@ -144,6 +146,7 @@ class Supervisor:
             os.killpg(child.process.pid, signal.SIGKILL)  # what it left behind
         run = child.work.run
         if task_rank() > 0:
+            self._report_to_first_task(child)
             return
         with contextlib.suppress(LockedError), run.owned(wait_s=5):
             record = run.record()
@@ -164,11 +167,24 @@ class Supervisor:
             if record["state"] not in FINAL_STATES:
                 self._queue.appendleft(child.work)
 
+    def _report_to_first_task(self, child: _Child) -> None:
+        run, code = child.work.run, child.process.returncode
+        if code == 0 or -code in STOP_SIGNALS or child.terminated < math.inf:
+            return
+        cause = (
+            f"task {task_rank()} ended with code {code}: {last_line(read_tail(run.output, 2048))}"
+        )
+        write_text(run.task_failure, cause)
+        with contextlib.suppress(LockedError), run.owned(2 * _KILL_AFTER_S):
+            run.update(**failure(cause))
+
     def _ending(self, child: _Child, record: dict[str, Any]) -> dict[str, Any]:
         """How it ended, if it could not say so itself."""
         run, code = child.work.run, child.process.returncode
         if run.cancel_marker.exists():
             return {"state": "cancelled", "error": None}
+        if run.task_failure.exists():
+            return failure(run.task_failure.read_text())
         began = record["attempts"] > child.attempts
         if record["state"] == "failed" or (began and record["error"]):
             return {"state": "failed"}

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from hucc_launch.files import write_text
 from hucc_launch.jobs import JobArray, Receipt, Sweep
 from hucc_launch.slurm import commands
-from hucc_launch.slurm.commands import Job, NoRoomError
+from hucc_launch.slurm.commands import Job, NoRoomError, SlurmError
 
 
 @dataclass
@@ -33,11 +33,14 @@ def feed(
         while tasks:
             try:
                 _submit(array, tasks[:size], left, lanes)
-            except NoRoomError as refusal:
-                if size == 1:
+            except SlurmError as refusal:
+                lacks_room = isinstance(refusal, NoRoomError)
+                if size == 1 or not lacks_room:
                     for each in waiting:
                         write_text(each.refusal, str(refusal), durable=False)
-                    return str(refusal)
+                    if lacks_room:
+                        return str(refusal)
+                    raise
                 size = (min(size, len(tasks)) + 1) // 2  # SLURM takes all of an array or none
             else:
                 left -= len(tasks[:size])

@@ -1,0 +1,90 @@
+"""What watching costs: in training speed, and for a refresh of short and of long curves."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from common import print_table
+
+import hucc
+from hucc.monitor.dashboard import Dashboard
+from hucc.monitor.outlets import Server
+from hucc.monitor.server import HOST, OwnServer
+from hucc.monitor.sweep import SweepView
+from hucc_launch.run_folder import RunFolder
+
+HUCC = str(Path(sys.executable).with_name("hucc"))
+MODES = ("unwatched", "`visdom.enabled=true`", "`hucc monitor` beside it")
+ROUNDS, SECONDS, REFRESHES, SEEDS = 5, 10, 40, 3
+
+
+def training_speed(mode: str, port: int, folder: Path) -> float:
+    folder.mkdir()
+    visdom = [f"visdom.enabled={mode == MODES[1]}", f"visdom.host={HOST}", f"visdom.port={port}"]
+    config = hucc.compose("max_steps=1e9", f"max_time_s={SECONDS}", "eval.interval=null", *visdom)
+    with ExitStack() as stack:
+        if mode == MODES[2]:
+            command = [HUCC, "monitor", str(folder), "--host", HOST, "--port", str(port)]
+            monitor = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+            stack.callback(monitor.terminate)
+            time.sleep(1)
+        result = hucc.train(config, folder / "run")
+    return result["step"] / result["time"]
+
+
+def refresh_ms(points: int, port: int, folder: Path) -> float:
+    """With a new point in each of a config's seeds every time."""
+    runs = [RunFolder(folder / str(seed)) for seed in range(SEEDS)]
+
+    def log(steps: range) -> None:
+        rows = ({"step": s, "time": s, "eval/return": s % 97, "train/loss": 1 / s} for s in steps)
+        text = "".join(json.dumps(row) + "\n" for row in rows)
+        for run in runs:
+            with (run.path / "metrics.jsonl").open("a") as file:
+                file.write(text)
+
+    for seed, run in enumerate(runs):
+        run.path.mkdir(parents=True)
+        run.write_config({"seed": seed})
+        run.update(state="done")
+    log(range(1, points))
+    view = SweepView(folder)
+    dashboard, times = Dashboard(view, Server(HOST, port), folder.name), []
+    for step in range(points, points + 1 + REFRESHES):
+        log(range(step, step + 1))
+        start = time.perf_counter()
+        view.refresh()
+        dashboard.publish()
+        times.append(1000 * (time.perf_counter() - start))
+    return statistics.median(times[1:])  # the first reads the whole file
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name, closing(OwnServer(None, None)) as server:
+        folder = Path(name)
+        server.keep_running()
+        costs = [
+            [f"{n:,}", f"{refresh_ms(n, server.port, folder / str(n)):.0f}"]
+            for n in (1000, 100_000)
+        ]
+        print_table(["Points a run", "Milliseconds a refresh"], costs)
+        speeds: dict[str, list[float]] = {mode: [] for mode in MODES}
+        for index in range(ROUNDS * len(MODES)):
+            mode = MODES[index % len(MODES)]
+            speeds[mode].append(training_speed(mode, server.port, folder / f"speed{index}"))
+    base = statistics.median(speeds[MODES[0]])
+    rows = []
+    for mode, values in speeds.items():
+        median = statistics.median(values)
+        spread = f"{min(values):,.0f} to {max(values):,.0f}"
+        rows.append([mode, f"{median:,.0f}", spread, f"{1 - median / base:.1%}"])
+    print_table(["Training", "Steps a second", "Range", "Cost"], rows)
+
+
+if __name__ == "__main__":
+    main()

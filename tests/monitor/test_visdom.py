@@ -1,0 +1,138 @@
+"""Against a real Visdom server, and for the page, a real Chromium."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+
+import pytest
+import requests
+from helpers import HUCC, background, run, tiny, wait_until
+from made_up import add_points, add_run
+from playwright.sync_api import sync_playwright
+
+import hucc
+from hucc.monitor import assets
+from hucc.monitor.outlets import Server
+from hucc.monitor.server import OwnServer
+from hucc_launch.metrics import read_metrics
+
+HOSTILE = "<img src=x onerror=window.hacked=1><b>bold</b>"
+# The number of points in each mean curve of the first plot.
+CURVES = """() => (document.querySelector('.js-plotly-plot')?.data ?? [])
+    .filter(trace => trace.name).map(trace => trace.x.length).join()"""
+
+
+@pytest.fixture
+def page():
+    try:
+        assets.require_assets()
+        browser = shutil.which("chromium")
+        assert browser, "needs chromium"
+    except (hucc.HuccError, AssertionError) as reason:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+        yield playwright.chromium.launch(executable_path=browser, args=quiet).new_page()
+
+
+@contextlib.contextmanager
+def monitor(folder, *options):
+    with background(HUCC, "monitor", folder, "--port", free_port(), *options) as process:
+        said = "".join(iter(process.stdout.readline, "Ctrl-C ends it.\n"))
+        yield process, re.search(r"http://127.0.0.1:\d+", said)[0], said
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def test_curves_appear_grow_and_return_after_a_restart(tmp_path, page):
+    first = add_run(tmp_path, "a", {"name": "plain", "seed": 0}, [(1, 1), (2, 2)])
+    add_run(tmp_path, "b", {"name": "plain", "seed": 1}, [(1, 3), (2, 5)])
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    with monitor(tmp_path) as (process, url, said):
+        assert "ssh -N -L" in said
+        page.goto(url)
+        page.wait_for_function(f"({CURVES})() == '2'")
+        add_points(first, [(3, 4)])
+        add_run(tmp_path, "c", {"name": HOSTILE, "seed": 0}, [(1, 0)], "failed", error=HOSTILE)
+        page.wait_for_function(f"({CURVES})() == '3,1'")
+        page.wait_for_function("() => document.querySelectorAll('table tr').length == 4")
+        assert page.inner_text("table").count(HOSTILE) == 2
+        assert HOSTILE in page.text_content(".legend")
+        assert page.evaluate("window.hacked") is None
+
+        (server,) = run("pgrep", "-P", process.pid).stdout.split()
+        os.kill(int(server), signal.SIGKILL)
+        wait_until(
+            lambda: (
+                run("pgrep", "-P", process.pid, check=False).stdout.split() not in ([], [server])
+            )
+        )
+        wait_until(
+            lambda: not socket.socket().connect_ex(("127.0.0.1", int(url.rpartition(":")[2])))
+        )
+        page.goto(url)
+        page.wait_for_function(f"({CURVES})() == '3,1'")
+        page.goto(f"{url}/env/run_a")
+        page.wait_for_function(f"({CURVES})() == '3'")
+    assert all(each.startswith((url, "data:", "blob:")) for each in requested)
+
+
+def test_a_login_keeps_others_out(tmp_path, page):
+    add_run(tmp_path, "a", {"seed": 0}, [(1, 1), (2, 2)])
+    with monitor(tmp_path, "--login") as (_, url, said):
+        name, password = re.search(r"as (\S+) with the password (\S+)", said).groups()
+        assert not requests.post(f"{url}/win_data", json={"eid": "main", "win": None}).ok
+        page.goto(url)
+        page.fill("#inputUsername", name)
+        page.fill("#inputPassword", password)
+        page.click("#submitButton")
+        page.wait_for_function(f"({CURVES})() == '2'")
+
+
+def test_missing_scripts_are_named_at_once(tmp_path, monkeypatch):
+    (tmp_path / "index.html").write_text("js/plotly-plotly.min.js")
+    monkeypatch.setattr(assets, "_static", lambda: tmp_path)
+    with pytest.raises(
+        hucc.HuccError, match=r"plotly.min.js is missing. Run `hucc monitor --setup`"
+    ):
+        assets.require_assets()
+
+
+def test_a_run_streams_to_a_server_and_an_offline_log_replays(tmp_path):
+    from visdom import Visdom
+
+    with contextlib.closing(OwnServer(free_port(), None)) as server:
+        server.keep_running()
+        visdom = {"enabled": True, "host": "127.0.0.1", "port": server.port}
+        hucc.train(tiny(visdom=visdom | {"env": "live"}), tmp_path / "a")
+        hucc.train(tiny(visdom=visdom | {"offline": True, "logfile": "v.log"}), tmp_path / "b")
+        assert not Server("127.0.0.1", server.port).has("b", "runs")
+        client = Visdom("http://127.0.0.1", port=server.port, use_incoming_socket=False)
+        client.replay_log(str(tmp_path / "b" / "v.log"))
+        for env, name in (("live", "a"), ("b", "b")):
+            windows = json.loads(client.get_window_data(env=env))
+            scores = [r["eval/return"] for r in read_metrics(tmp_path / name) if "eval/return" in r]
+            assert windows["metric eval/return"]["content"]["data"][0]["y"] == scores
+            assert "done" in windows["runs"]["content"]
+
+
+@pytest.mark.parametrize("trouble", ["absent", "refusing", "stalled"])
+def test_a_run_outlasts_a_bad_server_and_warns_once(tmp_path, trouble):
+    with contextlib.ExitStack() as stack:
+        port = free_port()
+        if trouble == "refusing":
+            stack.enter_context(contextlib.closing(OwnServer(port, ("a", "b")))).keep_running()
+        if trouble == "stalled":
+            stack.enter_context(socket.create_server(("127.0.0.1", port)))
+        visdom = {"enabled": True, "host": "127.0.0.1", "port": port}
+        hucc.train(tiny(deterministic=True, visdom=visdom), tmp_path)
+    assert [row["step"] // 250 for row in read_metrics(tmp_path)] == list(range(1, 9))
+    assert (tmp_path / "train.log").read_text().count("WARNING") == 1
