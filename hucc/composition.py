@@ -1,13 +1,18 @@
 """Hydra's composition of conf/, with or without its runtime."""
 
 import contextlib
+import itertools
 import os
+import re
 from collections.abc import Iterator
+from typing import Any
 
 import hydra
+import yaml
+from hydra._internal.config_repository import ConfigRepository
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException
+from hydra.errors import ConfigCompositionException, HydraException
 from hydra.plugins.config_source import ConfigSource
 
 from hucc.config import Config, parse_config
@@ -15,11 +20,27 @@ from hucc.errors import ConfigError
 
 CONFIG_MODULE = "hucc.conf"
 
-# Behind a byte-order mark, Hydra silently ignores a file's `# @package` line. It has no hook here.
-_read_header = ConfigSource._get_header_dict
-ConfigSource._get_header_dict = staticmethod(  # type: ignore[method-assign]
-    lambda config_text: _read_header(config_text.removeprefix("\ufeff"))
-)
+_read_header, _load_config = ConfigSource._get_header_dict, ConfigRepository.load_config
+
+
+def _read_any_header(config_text: str) -> dict[str, str | None]:
+    """Hydra silently ignores a `# @package` line behind a byte-order mark, a comment or `---`."""
+    lines = (line.strip() for line in config_text.removeprefix("\ufeff").splitlines())
+    head = itertools.takewhile(lambda line: line[:1] in ("", "#") or line == "---", lines)
+    return _read_header("\n".join(line for line in head if re.match(r"#\s*@package\s", line)))
+
+
+def _load_or_explain(repository: ConfigRepository, config_path: str) -> Any:
+    try:
+        return _load_config(repository, config_path)
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        message = f"{config_path} should be YAML in UTF-8, indented with spaces: {error}"
+        raise ConfigCompositionException(message) from None
+
+
+# Hydra has no hooks for these.
+ConfigSource._get_header_dict = staticmethod(_read_any_header)  # type: ignore[method-assign]
+ConfigRepository.load_config = _load_or_explain  # type: ignore[method-assign,assignment]
 
 
 def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -> Config:

@@ -181,6 +181,8 @@ def parse_config(source: ConfigLike) -> Config:
     defaults = {**packaged_defaults("config"), "replay": packaged_defaults("replay/prioritized")}
     settings = _merged(defaults, _resolved(source) if isinstance(source, DictConfig) else source)
     settings.pop("hydra", None)
+    if "experiment" in settings:
+        raise ConfigError("experiment: a preset's file must start with `# @package _global_`.")
     groups = {group.name: group.parse(settings.get(group.name, {})) for group in GROUPS}
     return Config.parse(settings | groups)
 

@@ -1,3 +1,4 @@
+import contextlib
 import logging
 import sys
 
@@ -95,6 +96,21 @@ def test_a_users_preset_may_have_a_bom_crlf_and_an_accented_folder(tmp_path):
     preset.parent.mkdir(parents=True)
     preset.write_bytes(b"\xef\xbb\xbf# @package _global_\r\nmax_steps: 1e3\r\n")
     assert hucc.compose("experiment=mine", config_dir=preset.parents[1]).max_steps == 1000
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("# Résumé\n---\n# @package _global_\nseed: 7", None),
+        ("seed: 7", "must start with `# @package _global_`"),
+        ("# @package _global_\neval:\n\tenvs: 7", r"(?s)experiment/mine should be YAML.*line 3"),
+    ],
+)
+def test_a_preset_as_people_write_it_works_or_says_why(tmp_path, text, message):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / "experiment" / "mine.yaml").write_text(text)
+    with pytest.raises(hucc.ConfigError, match=message) if message else contextlib.nullcontext():
+        assert hucc.compose("experiment=mine", config_dir=tmp_path).seed == 7
 
 
 def test_validating_imports_no_torch():
