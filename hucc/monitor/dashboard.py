@@ -69,7 +69,7 @@ class Stream:
     trying: all is sent from the run's files, so a server that comes late misses nothing."""
 
     def __init__(self, run_dir: Path, outlets: Sequence[Outlet], env: str) -> None:
-        self._view = SweepView(run_dir)
+        self._view = SweepView(run_dir, from_within=True)
         self._dashboards = [Dashboard(self._view, outlet, env) for outlet in outlets]
         self._ending, self._warned = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._run, name="visdom", daemon=True)

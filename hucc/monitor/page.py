@@ -64,13 +64,14 @@ def render_page(title: str, ranking: Ranking) -> str:
 
 def _curves(ranking: Ranking) -> str:
     axes, lines, labels = _axes(9.5, 3.6, ranking.metric), [], []
+    faint = 0.15 if len(ranking.standings) <= 4 else 0.06  # or many bands hide the lines
     for index, standing in enumerate(ranking.standings[:MOST_CURVES]):
         if band := standing.config.band(ranking.metric):
             colour, dash = line_style(index)
             marker = "o" if len(band.steps) == 1 else ""
             lines += axes.plot(band.steps, band.mean, marker + _DASHES[dash], color=colour)
             labels.append(standing.config.label[:70])
-            axes.fill_between(band.steps, band.low, band.high, color=colour, alpha=0.15, lw=0)
+            axes.fill_between(band.steps, band.low, band.high, color=colour, alpha=faint, lw=0)
     axes.set_xlabel("step")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if lines:

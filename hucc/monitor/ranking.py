@@ -57,7 +57,7 @@ class Ranking:
             lines = [f"No run has finished with a score for {self.metric}."]
         elif len(tied) > 1:
             lines = [
-                f"The first {len(tied)} cannot be told apart with these seeds: {listed(labels, 3)}."
+                f"These {len(tied)} cannot be told apart with these seeds: {listed(labels, 3)}."
             ]
         else:
             lines = [f"The best is {labels[0]}."] if len(self.standings) > 1 else []

@@ -11,7 +11,7 @@ from hucc.monitor.estimates import Band, band
 from hucc.monitor.series import Curves
 from hucc_launch.run_folder import RunFolder, find_runs
 from hucc_launch.settings import flat_items, is_seed, is_under, key_of
-from hucc_launch.status import RunStatus, survey
+from hucc_launch.status import RunStatus, recorded, survey
 
 # While no run's record changes, the scheduler is asked no more often than this.
 _SURVEY_INTERVAL_S = 20.0
@@ -56,8 +56,10 @@ class Config:
 
 
 class SweepView:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    """`from_within` takes each run at its word: a thousand jobs must not each ask the scheduler."""
+
+    def __init__(self, folder: Path, from_within: bool = False) -> None:
+        self.folder, self._from_within = folder, from_within
         self.runs: list[Run] = []
         self.configs: list[Config] = []
         self._surveyed = -_SURVEY_INTERVAL_S
@@ -66,7 +68,8 @@ class SweepView:
         folders, known = find_runs(self.folder), {run.path: run for run in self.runs}
         if time.monotonic() - self._surveyed > _SURVEY_INTERVAL_S or _any_news(folders, known):
             self._surveyed = time.monotonic()
-            self.runs = [_updated(known.get(s.folder.path), s) for s in survey(folders).runs]
+            found = map(recorded, folders) if self._from_within else survey(folders).runs
+            self.runs = [_updated(known.get(status.folder.path), status) for status in found]
             self.runs.sort(key=lambda run: run.status.record.get("number", 0))
             self.configs = _grouped(self.runs, _swept_keys(self.runs))
         for run in self.runs:

@@ -18,9 +18,10 @@ def ranking_rows(ranking: Ranking) -> tuple[list[str], list[list[str]]]:
     tied = ranking.tied
     rows = [
         [
-            "1=" if len(tied) > 1 and standing in tied else str(place),
+            str(place),
             *map(shown, standing.config.values.values()),
             *_cells(standing),
+            "pruned" if standing.pruned else "tied" if len(tied) > 1 and standing in tied else "",
         ]
         for place, standing in enumerate(ranking.standings, 1)
     ]
@@ -42,7 +43,7 @@ def _cells(standing: Standing) -> list[str]:
     count, wanted = len(standing.scores), len(standing.scores) + len(standing.left_out)
     seeds = f"{count} of {wanted}" if count < wanted else str(count)
     if (estimate := standing.estimate) is None:
-        return [seeds, *[""] * 6]
+        return [seeds, *[""] * 5]
     steps, seconds = standing.median("step"), standing.median("time")
     return [
         seeds,
@@ -51,7 +52,6 @@ def _cells(standing: Standing) -> list[str]:
         f"{number(estimate.ci_low)} to {number(estimate.ci_high)}" if count > 1 else "",
         "" if steps is None else f"{steps:,.0f}",
         "" if seconds is None else f"{seconds:,.1f}",
-        "pruned" if standing.pruned else "",
     ]
 
 

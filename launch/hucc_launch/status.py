@@ -70,7 +70,7 @@ class Survey:
 
 
 def survey(folders: Sequence[RunFolder]) -> Survey:
-    result = Survey([_recorded(folder) for folder in folders])
+    result = Survey([recorded(folder) for folder in folders])
     unfinished = [run for run in result.runs if run.state not in FINAL_STATES]
     queued = [run for run in unfinished if run.place and run.place[0].options.on_slurm]
     try:
@@ -93,7 +93,7 @@ def survey(folders: Sequence[RunFolder]) -> Survey:
     return result
 
 
-def _recorded(folder: RunFolder) -> RunStatus:
+def recorded(folder: RunFolder) -> RunStatus:
     record = folder.record()
     return RunStatus(folder, record, record.get("state", "pending"), record.get("error"))
 
@@ -144,7 +144,7 @@ def _explain_live(run: RunStatus) -> None:
 
 def _explain_jobless(run: RunStatus, submitted: bool) -> None:
     # Again, as it may have ended, or been submitted anew, since we first looked.
-    owned, latest = run.folder.is_owned, _recorded(run.folder)
+    owned, latest = run.folder.is_owned, recorded(run.folder)
     resubmitted = latest.record.get("job") != run.record.get("job")
     run.record, run.state, run.error = latest.record, latest.state, latest.error
     if run.state in FINAL_STATES:

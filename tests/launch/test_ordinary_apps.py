@@ -97,7 +97,7 @@ CASES = {
     ),
     "the working folder on its path": (
         (
-            "import parts\nreturn '.hucc/code' in parts.__file__",
+            "import parts\nreturn 'hucc-code-' in parts.__file__",
             "{'x': 0}",
             "sys.path.insert(0, os.getcwd())",
         ),

@@ -17,6 +17,7 @@ from hucc_launch.planning.composer import Composer
 from hucc_launch.planning.plan import Planner
 from hucc_launch.planning.snapshot import Snapshot, changed_code
 from hucc_launch.planning.sources import Sources
+from hucc_launch.running.boot import lay_out_tree
 from hucc_launch.running.machine import share_out
 
 
@@ -148,7 +149,9 @@ def test_a_snapshot_copies_code_links_data_and_has_a_cap(tmp_path):
     sources = Sources([str(root)], {}, None, exclude=["old"])
     first = Snapshot(sources, max_mb=1)
     first.write(tmp_path / "code")
-    frozen = tmp_path / "code" / first.name / f"tree{root}"
+    assert not any(path.is_symlink() for path in (tmp_path / "code").rglob("*"))
+    lay_out_tree(tmp_path / "code" / first.name, tmp_path / "job")
+    frozen = tmp_path / "job" / f"tree{root}"
     assert {f"tree{root}/{name}" for name in code} == first.manifest["files"].keys() - {
         "sitecustomize.py"
     }

@@ -50,8 +50,12 @@ class Snapshot:
                 shutil.copymode(self._listing.copies[place], partial / place)
             write_json(partial / "manifest.json", self.manifest)
             partial.rename(final)
-        for place, target in self._listing.links.items():
-            if not os.path.lexists(final / place):
+        # Links into the working tree are only listed here, and made by each job: TensorBoard and
+        # other tools that walk a sweep's folder would follow them without end.
+        links = {place: str(target) for place, target in self._listing.links.items()}
+        write_json(final / "links.json", {k: v for k, v in links.items() if k.startswith("tree/")})
+        for place, target in links.items():
+            if place.startswith("packages/") and not os.path.lexists(final / place):
                 (final / place).parent.mkdir(parents=True, exist_ok=True)
                 (final / place).symlink_to(target)
 

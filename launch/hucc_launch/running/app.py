@@ -1,6 +1,7 @@
 """Calls the frozen app on a run's saved config, as Hydra would."""
 
 import importlib
+import os
 import pickle
 import runpy
 import sys
@@ -45,11 +46,12 @@ def run_app(array: JobArray, run: RunFolder, job_id: str, frozen: bool = True) -
     # schemas, its globals. Hydra has no hook for taking over from it.
     vars(importlib.import_module("hydra.main"))["_run_hydra"] = in_place_of_hydra
     sys.argv[:] = entry["argv"]
+    tree = os.environ["HUCC_TREE"] if frozen else ""
     try:
         if "module" in entry:
             runpy.run_module(entry["module"], run_name="__main__", alter_sys=True)
         else:
-            runpy.run_path(f"{array.snapshot}/tree" * frozen + entry["script"], run_name="__main__")
+            runpy.run_path(tree + entry["script"], run_name="__main__")
     except _Finished as finished:
         result, error = finished.args
     else:

@@ -8,16 +8,15 @@ import importlib.util
 import json
 import os
 import runpy
+import shutil
 import sys
+import tempfile
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 SNAPSHOT = Path(__file__).resolve().parent
-FROZEN = {
-    root: f"{SNAPSHOT}/tree{root}"
-    for root in json.loads((SNAPSHOT / "manifest.json").read_bytes())["sources"]["roots"]
-}
+FROZEN: dict[str, str] = {}  # each root of the import path -> its frozen copy
 
 
 class FrozenFirst:
@@ -31,7 +30,7 @@ class FrozenFirst:
             # Again, as a program may put the working tree on the path as it runs.
             sys.path[:] = map(frozen_folder, sys.path)
             return PathFinder.find_spec(name, [str(SNAPSHOT / "packages")])
-        if any(folder.startswith(str(SNAPSHOT)) for folder in path):
+        if any(folder.startswith((str(SNAPSHOT), *FROZEN.values())) for folder in path):
             return PathFinder.find_spec(name, path)
         return None
 
@@ -40,7 +39,27 @@ def frozen_folder(folder: str) -> str:
     return FROZEN.get(os.path.abspath(folder), folder)  # noqa: PTH100
 
 
+def lay_out_tree(snapshot: Path, folder: Path) -> None:
+    """The user's frozen code in `folder/tree`, with links to the data that lay around it."""
+
+    def copy(source: str, target: str) -> None:
+        if source.endswith((".so", ".dylib")):  # a temporary folder may not allow them to run
+            Path(target).symlink_to(source)
+        else:
+            shutil.copy(source, target)
+
+    if (snapshot / "tree").exists():
+        shutil.copytree(snapshot / "tree", folder / "tree", copy_function=copy)
+    for place, target in json.loads((snapshot / "links.json").read_bytes()).items():
+        if not os.path.lexists(folder / place):
+            (folder / place).parent.mkdir(parents=True, exist_ok=True)
+            (folder / place).symlink_to(target)
+
+
 def use_snapshot() -> None:
+    tree = os.environ.get("HUCC_TREE") or SNAPSHOT / "tree"
+    roots = json.loads((SNAPSHOT / "manifest.json").read_bytes())["sources"]["roots"]
+    FROZEN.update({root: f"{tree}{root}" for root in roots})
     others = (each for each in sys.path if os.path.realpath(each) not in (*FROZEN, str(SNAPSHOT)))
     sys.path[:] = dict.fromkeys([*FROZEN.values(), *others])
     sys.meta_path.insert(0, FrozenFirst)
@@ -58,6 +77,9 @@ if __name__ == "sitecustomize":
     use_snapshot()
     run_hidden_sitecustomize()
 elif __name__ == "__main__":
-    use_snapshot()
-    del sys.argv[0]
-    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=False)
+    with tempfile.TemporaryDirectory(prefix="hucc-code-", ignore_cleanup_errors=True) as scratch:
+        lay_out_tree(SNAPSHOT, Path(scratch))
+        os.environ["HUCC_TREE"] = str(Path(scratch, "tree").resolve())
+        use_snapshot()
+        del sys.argv[0]
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=False)
