@@ -53,7 +53,7 @@ class StopRequest:
         if callable(previous := self._previous[self.signal]):
             with suppress(SystemExit):
                 previous(self.signal, None)
-        raise SystemExit(128 + self.signal)
+        raise KeyboardInterrupt if self.signal == signal.SIGINT else SystemExit(128 + self.signal)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         if not self:

@@ -217,11 +217,12 @@ def test_a_run_whose_node_vanishes_is_shown_as_such_and_goes_on(remote):
     (run,) = remote.until_working()
     pid = remote.starts()[0][0]["pid"]
     supervisor = int(remote.run("ps", "-o", "ppid=", "-p", pid).stdout)
-    for number in (signal.SIGSTOP, signal.SIGKILL):  # silent from now on, as on a dead node
-        for each in (supervisor, pid):
-            os.kill(each, number)
-        if number == signal.SIGSTOP:
-            remote.run("scontrol", "update", "nodename=node1", "state=down", "reason=test")
+    # With srun stopped, the job doesn't learn that its run is gone, as on a dead node.
+    for srun in remote.run("pgrep", "-f", f"^srun .*{remote.sweep}").stdout.split():
+        os.kill(int(srun), signal.SIGSTOP)
+    for each in (supervisor, pid):
+        os.kill(each, signal.SIGKILL)
+    remote.run("scontrol", "update", "nodename=node1", "state=down", "reason=test")
     wait_until(lambda: remote.queue("%T") == ["PENDING"], poll_s=0.5)
     (run,) = remote.status()
     remote.revive_node()
