@@ -20,7 +20,7 @@ from hucc_launch.run_folder import RunFolder
 
 HUCC = str(Path(sys.executable).with_name("hucc"))
 MODES = ("unwatched", "`visdom.enabled=true`", "`hucc monitor` beside it")
-ROUNDS, SECONDS, REFRESHES, SEEDS = 5, 10, 40, 3
+ROUNDS, SECONDS, REFRESHES, SEEDS = 9, 6, 40, 3
 
 
 def training_speed(mode: str, port: int, folder: Path) -> float:
@@ -77,12 +77,13 @@ def main() -> None:
         for index in range(ROUNDS * len(MODES)):
             mode = MODES[index % len(MODES)]
             speeds[mode].append(training_speed(mode, server.port, folder / f"speed{index}"))
-    base = statistics.median(speeds[MODES[0]])
     rows = []
     for mode, values in speeds.items():
         median = statistics.median(values)
+        # Against the unwatched run of the same round, as the machine's speed drifts.
+        kept = statistics.median(a / b for a, b in zip(values, speeds[MODES[0]], strict=True))
         spread = f"{min(values):,.0f} to {max(values):,.0f}"
-        rows.append([mode, f"{median:,.0f}", spread, f"{1 - median / base:.1%}"])
+        rows.append([mode, f"{median:,.0f}", spread, f"{1 - kept:.1%}"])
     print_table(["Training", "Steps a second", "Range", "Cost"], rows)
 
 

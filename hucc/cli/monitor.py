@@ -46,6 +46,7 @@ def main(arguments: Sequence[str]) -> None:
     if options.dir is None or not options.dir.is_dir():
         parser.error(f"there is no folder {options.dir}" if options.dir else "name a folder")
 
+    os.nice(10)  # training on the same machine goes first
     login = None
     if options.login:
         password = os.environ.get("VISDOM_PASSWORD") or secrets.token_urlsafe(12)

@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 # Runs' own views get this long in a refresh, and those left over go first in the next.
 _RUN_VIEWS_S = 1.0
+# They have many windows, so that of a run under way is sent no more often than this.
+_RUN_VIEW_INTERVAL_S = 10.0
 _STREAM_INTERVAL_S = 5.0
 _LAST_REFRESH_S = 5.0
 
@@ -27,10 +29,11 @@ class Dashboard:
         self._view, self._outlet, self._env = view, outlet, env_name(env)
         self._sent: dict[tuple[str, str], int] = {}  # a hash of each window
         self._shown: dict[Path, tuple[int, int]] = {}  # in the order in which they were
+        self._due: dict[Path, float] = {}
 
     def publish(self) -> None:
         if not self._outlet.has(self._env, "runs"):  # it is new, or it has restarted
-            self._sent, self._shown = {}, {}
+            self._sent, self._shown, self._due = {}, {}, {}
         runs = self._view.runs
         if [run.path for run in runs] == [self._view.folder.resolve()]:
             self._send(self._env, run_windows(runs[0]))
@@ -48,6 +51,9 @@ class Dashboard:
         deadline = time.monotonic() + _RUN_VIEWS_S
         prefix = "run" if self._env == "main" else self._env
         for run in runs:
+            if run.status.state == "running" and time.monotonic() < self._due.get(run.path, 0):
+                continue
+            self._due[run.path] = time.monotonic() + _RUN_VIEW_INTERVAL_S
             version = _version(run)
             if run.status.record.get("attempts", 1):
                 name = "-".join(run.path.relative_to(self._view.folder.resolve()).parts)
