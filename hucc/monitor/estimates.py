@@ -44,6 +44,10 @@ def band(curves: Sequence[Points]) -> Band | None:
     if not (curves := [curve for curve in curves if curve[0]]):
         return None
     steps = np.unique(np.concatenate([np.asarray(each, np.float64) for each, _ in curves]))
+    # Seeds' first points are often a few steps apart, which would draw a spike.
+    all_begun = max(each[0] for each, _ in curves)
+    if all_begun - steps[0] < 0.01 * (steps[-1] - steps[0]):
+        steps = steps[steps >= all_begun]
     if len(steps) > MOST_POINTS:
         steps = steps[np.linspace(0, len(steps) - 1, MOST_POINTS).round().astype(int)]
     values = np.array([np.interp(steps, *curve, left=np.nan, right=np.nan) for curve in curves])

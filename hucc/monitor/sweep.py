@@ -52,7 +52,14 @@ class Config:
         return " ".join(f"{key}={shown(value)}" for key, value in self.values.items()) or "all runs"
 
     def band(self, metric: str) -> Band | None:
-        return band([run.curves.points(metric) for run in self.runs])
+        """A seed that is done keeps its last value, or the mean would fall as each one succeeds."""
+        curves = [run.curves.points(metric) for run in self.runs]
+        end = max((steps[-1] for steps, _ in curves if steps), default=0)
+        for run, (steps, values) in zip(self.runs, curves, strict=True):
+            if run.status.state == "done" and steps and steps[-1] < end:
+                steps.append(end)
+                values.append(values[-1])
+        return band(curves)
 
 
 class SweepView:

@@ -10,6 +10,7 @@ from scipy import stats
 from hucc.cli import main
 from hucc.monitor.estimates import band, estimate
 from hucc.monitor.series import MOST_POINTS, Curves
+from hucc.monitor.sweep import SweepView
 from hucc_launch.metrics import MetricsFile
 
 
@@ -32,6 +33,14 @@ def test_a_band_joins_seeds_that_log_at_different_steps():
     steps, mean, low, high = band([([0, 10], [0, 10]), ([5, 20], [1, 4]), ([], [])])
     np.testing.assert_allclose([steps, mean], [[0, 5, 10, 20], [0, 3, 6, 4]])
     np.testing.assert_allclose([low, high], [[0, 1, 2, 4], [0, 5, 10, 4]])
+
+
+def test_a_seed_that_is_done_early_stays_in_the_band(tmp_path):
+    add_run(tmp_path, "a", {"seed": 0}, [(0, 0), (10, 500)])
+    add_run(tmp_path, "b", {"seed": 1}, [(0, 0), (10, 100), (20, 300)])
+    view = SweepView(tmp_path)
+    view.refresh()
+    assert view.configs[0].band("eval/return").mean.tolist() == [0, 300, 400]
 
 
 def test_curves_follow_appends_rewrites_and_resumes_and_stay_thin(tmp_path):
