@@ -5,6 +5,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PIP := .venv/bin/python -m pip --disable-pip-version-check install --quiet
 NATIVE := $(shell find native -name '*.cc' -o -name '*.h')
 CONSTRAINTS := tools/visdom-constraints.txt
+EXTRAS := atari,bisk,dev,envpool,mujoco,video,visdom
 SWEEP := multirun/demo-$(shell date +%Y%m%d-%H%M%S)
 
 .PHONY: run install test lint format sanitize bench clean
@@ -61,6 +62,6 @@ clean:
 
 .venv/.installed: .venv/.requirements pyproject.toml native/CMakeLists.txt $(NATIVE)
 	@sh tools/check_machine.sh .venv/bin/python '$(CXX)'
-	$(PIP) --no-build-isolation --config-settings=build-dir=build/module --editable '.[dev,video,visdom]'
+	$(PIP) --no-build-isolation --config-settings=build-dir=build/module --editable '.[$(EXTRAS)]'
 	-.venv/bin/hucc monitor --setup
 	@touch $@

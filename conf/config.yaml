@@ -17,6 +17,8 @@ max_time_s: null        # training seconds, over all attempts
 stop_at_return: null    # stop once an evaluation is at least this good
 deterministic: false    # actors and learner take turns, so a seed fixes the weights to the bit
 inference: auto         # compiled, torch, or auto: compiled where it covers the model
+dump_state_counts: null # every so many steps, logs how many distinct states training has reached
+state_count_bonus: 0    # the learner's reward gains this / sqrt(visits to the state reached)
 
 actors:
   threads: 1

@@ -4,17 +4,32 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from hucc.agents.base import Agent, Decision, Learner, Objective, Update
+    from hucc.agents.config import AgentConfig
     from hucc.composition import compose
     from hucc.errors import ConfigError, HuccError
+    from hucc.models.config import ModelConfig
     from hucc.policy import load_policy
     from hucc.replay.prioritized import PrioritizedReplay
+    from hucc.replay.writers import NStep
     from hucc.run import train
     from hucc.setup import setup_training
+    from hucc.spaces import Field, Spaces
 
 __all__ = [
+    "Agent",
+    "AgentConfig",
     "ConfigError",
+    "Decision",
+    "Field",
     "HuccError",
+    "Learner",
+    "ModelConfig",
+    "NStep",
+    "Objective",
     "PrioritizedReplay",
+    "Spaces",
+    "Update",
     "compose",
     "load_policy",
     "setup_training",
@@ -22,15 +37,20 @@ __all__ = [
 ]
 
 # Imported on first use, so that checking a config or reading a sweep doesn't wait for torch.
-_HOMES = {
-    "ConfigError": "errors",
-    "HuccError": "errors",
-    "PrioritizedReplay": "replay.prioritized",
-    "compose": "composition",
-    "load_policy": "policy",
-    "setup_training": "setup",
-    "train": "run",
+_MODULES = {
+    "agents.base": ("Agent", "Decision", "Learner", "Objective", "Update"),
+    "agents.config": ("AgentConfig",),
+    "composition": ("compose",),
+    "errors": ("ConfigError", "HuccError"),
+    "models.config": ("ModelConfig",),
+    "policy": ("load_policy",),
+    "replay.prioritized": ("PrioritizedReplay",),
+    "replay.writers": ("NStep",),
+    "run": ("train",),
+    "setup": ("setup_training",),
+    "spaces": ("Field", "Spaces"),
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:

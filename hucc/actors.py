@@ -39,7 +39,7 @@ class ActorPool:
         model: nn.ModuleDict,
         replay: _native.Replay,
     ) -> None:
-        self._config = config
+        self._config, self._envs = config, envs
         self.progress = _native.Progress()
         self.weights = Weights(model)
         options = InferenceOptions(
@@ -48,7 +48,7 @@ class ActorPool:
             config.actors.max_batch or config.actors.envs,
             learner_device=next(model.parameters()).device,
         )
-        self.inference = Inference(model, self.weights.locker, options)
+        self.inference = Inference(model, self.weights.locker, options, self.progress)
 
         state = agent.initial_state(config.actors.envs)
         self._actors = [
@@ -110,14 +110,14 @@ class ActorPool:
         return {
             "steps": self.progress.steps,
             "weights": self.weights.locker.latest()[1],
-            "actors": [actor.state() for actor in self._actors] if paused else [],
+            "actors": self._views() if paused else [],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
         """False if the actors start new episodes, for want of a state that fits them."""
         self.progress.add_steps(state["steps"])
         self.weights.locker.publish(state["weights"])
-        views = [actor.state() for actor in self._actors]
+        views = self._views()
         if None in views or list(map(_shapes, views)) != list(map(_shapes, state["actors"])):
             self._restart()
             return False
@@ -125,6 +125,11 @@ class ActorPool:
             for name, array in (view or {}).items():
                 array[...] = saved[name]
         return True
+
+    def _views(self) -> list[Arrays | None]:
+        """Each actor's state, if its envs can be saved."""
+        pairs = zip(self._actors, self._envs, strict=True)
+        return [None if envs.state is None else actor.state() | envs.state for actor, envs in pairs]
 
     def _restart(self) -> None:
         for thread, actor in enumerate(self._actors):

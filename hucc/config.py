@@ -10,9 +10,21 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 
 from hucc.agents.apex.config import ApexConfig
 from hucc.agents.config import AgentConfig
-from hucc.envs.config import CartPoleConfig, EnvConfig, GymConfig
+from hucc.agents.hsd3.config import Hsd3Config
+from hucc.agents.sac.config import SacConfig
+from hucc.agents.skills.config import SkillsConfig
+from hucc.envs.config import (
+    AtariConfig,
+    BiskConfig,
+    CartPoleConfig,
+    EnvConfig,
+    EnvPoolConfig,
+    GymConfig,
+    PendulumConfig,
+    PointMassConfig,
+)
 from hucc.errors import ConfigError
-from hucc.models.config import MlpConfig, ModelConfig
+from hucc.models.config import CnnConfig, D2rlConfig, MlpConfig, ModelConfig
 from hucc.models.optim import AdamConfig, OptimConfig, RmspropConfig
 from hucc.replay.config import ReplayConfig
 from hucc.schema import (
@@ -23,14 +35,31 @@ from hucc.schema import (
     Positive,
     Section,
     Whole,
+    merged,
     packaged_defaults,
 )
 from hucc_launch.settings import flat_items, is_under
 
+_ENVS: dict[str, type[EnvConfig]] = {
+    "cartpole": CartPoleConfig,
+    "gym": GymConfig,
+    "pendulum": PendulumConfig,
+    "pointmass": PointMassConfig,
+    "atari": AtariConfig,
+    "bisk": BiskConfig,
+    "envpool": EnvPoolConfig,
+}
+AGENTS: dict[str, type[AgentConfig]] = {
+    "apex": ApexConfig,
+    "sac": SacConfig,
+    "skills": SkillsConfig,
+    "hsd3": Hsd3Config,
+}
+_AGENT = Group("agent", AgentConfig, AGENTS)
 GROUPS: tuple[Group[Any], ...] = (
-    Group("env", EnvConfig, {"cartpole": CartPoleConfig, "gym": GymConfig}),
-    Group("model", ModelConfig, {"mlp": MlpConfig}),
-    Group("agent", AgentConfig, {"apex": ApexConfig}),
+    Group("env", EnvConfig, _ENVS),
+    Group("model", ModelConfig, {"mlp": MlpConfig, "d2rl": D2rlConfig, "cnn": CnnConfig}),
+    _AGENT,
     Group("optim", OptimConfig, {"adam": AdamConfig, "rmsprop": RmspropConfig}),
 )
 
@@ -44,6 +73,7 @@ INERT_KEYS = (
     "actors.stuck_after_s",
     "learner",
     "env.workers",
+    "env.threads",
     "replay.prefetch",
     "eval.interval",
     "log",
@@ -134,6 +164,8 @@ class Config(Section):
     stop_at_return: Number | None
     deterministic: bool
     inference: Literal["auto", "compiled", "torch"]
+    dump_state_counts: Whole | None
+    state_count_bonus: NotNegative
     actors: ActorsConfig
     learner: LearnerConfig
     eval: EvalConfig
@@ -159,7 +191,7 @@ class Config(Section):
 
     def with_changes(self, changes: Mapping[str, Any]) -> "Config":
         """A copy with these nested values laid over it."""
-        return parse_config(_merged(self.to_dict(), changes))
+        return parse_config(merged(self.to_dict(), changes))
 
     def conflicts_with(self, earlier: "Config") -> list[str]:
         """What differs from an earlier attempt's config and would make it another experiment."""
@@ -179,10 +211,11 @@ def parse_config(source: ConfigLike) -> Config:
     if isinstance(source, Config):
         return source
     defaults = {**packaged_defaults("config"), "replay": packaged_defaults("replay/prioritized")}
-    settings = _merged(defaults, _resolved(source) if isinstance(source, DictConfig) else source)
+    settings = merged(defaults, _resolved(source) if isinstance(source, DictConfig) else source)
     settings.pop("hydra", None)
     if "experiment" in settings:
         raise ConfigError("experiment: a preset's file must start with `# @package _global_`.")
+    settings = merged(settings, _AGENT.parse(settings.get("agent", {})).implied_settings())
     groups = {group.name: group.parse(settings.get(group.name, {})) for group in GROUPS}
     return Config.parse(settings | groups)
 
@@ -198,12 +231,3 @@ def _resolved(source: DictConfig) -> Any:
         return OmegaConf.to_container(source, resolve=True)
     except OmegaConfBaseException as error:
         raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
-
-
-def _merged(base: Any, changes: Any) -> Any:
-    """Settings of another `kind` replace the old ones, which would mean nothing to it."""
-    if not isinstance(base, Mapping) or not isinstance(changes, Mapping):
-        return changes
-    if changes.get("kind", base.get("kind")) != base.get("kind"):
-        return dict(changes)
-    return {**base, **{name: _merged(base.get(name), value) for name, value in changes.items()}}

@@ -7,6 +7,7 @@ from concurrent.futures import Future, wait
 import numpy as np
 
 from hucc.actors import POLL_S, stuck_message
+from hucc.agents.base import Agent
 from hucc.config import Config
 from hucc.devices import adopt_thread_limit
 from hucc.envs.vector import VectorEnv
@@ -49,15 +50,17 @@ def play_episodes(policy: Policy, envs: VectorEnv, config: Config) -> Metrics:
     }
 
 
-def evaluation_function(config: Config) -> Evaluate:
+def evaluation_function(config: Config, agent: Agent) -> Evaluate:
     if config.eval.function is None:
-        return play_episodes
+        own: Evaluate = agent.evaluate or play_episodes
+        return own
     function: Evaluate = load_object(config.eval.function, "eval.function")
     return function
 
 
 def build_eval_envs(config: Config) -> VectorEnv:
-    return config.env.build(min(config.eval.envs, config.eval.episodes))
+    """Without hucc's wrappers."""
+    return config.env.for_evaluation().build(min(config.eval.envs, config.eval.episodes))
 
 
 def run_evaluation(

@@ -49,8 +49,13 @@ class Inference:
     """Makes the functions that actor threads call. Threads on one device share a BatchRunner."""
 
     def __init__(
-        self, model: nn.ModuleDict, locker: _native.ModelLocker, options: InferenceOptions
+        self,
+        model: nn.ModuleDict,
+        locker: _native.ModelLocker,
+        options: InferenceOptions,
+        progress: _native.Progress,
     ) -> None:
+        self.progress = progress  # for a policy that changes with the run's steps
         self._model = model
         self._locker = locker
         self._options = options

@@ -60,7 +60,11 @@ class Loop:
             self._recorder = stack.enter_context(closing(Recorder(self._run_dir, self._resume())))
             self._recorder.describe(self._config, self._setup.agent.objective.metric)
             self._videos = RenderQueue(
-                self._config, self._setup.agent, self._run_dir / "videos", self._recorder.add_video
+                self._config,
+                self._setup.agent,
+                self._setup.wrapping,
+                self._run_dir / "videos",
+                self._recorder.add_video,
             )
             stack.callback(self._videos.close)
             self._last_tick = self._last_save = time.monotonic()
@@ -118,7 +122,8 @@ class Loop:
             if reason or self._crossed(config.eval.interval, counters.evaluated_step):
                 self._evaluate()
                 continue
-            if self._crossed(config.log.interval, counters.logged_step):
+            intervals = config.log.interval, config.dump_state_counts
+            if any(self._crossed(each, counters.logged_step) for each in intervals):
                 self._record({})
             if time.monotonic() - self._last_save >= config.checkpoint.interval_s:
                 self._save(paused=self._pause())
@@ -177,6 +182,9 @@ class Loop:
         self._count_episodes()
         values = {"time": counters.time_s, **self._averages.take(), **scores}
         values |= {"train/updates": counters.updates, "replay/size": len(self._setup.replay)}
+        counter, every = self._setup.state_counter, self._config.dump_state_counts
+        if counter and self._crossed(every, counters.logged_step, step):
+            values["train/distinct_states"] = counter.distinct()
         if (earned := self._setup.replay.inserted - self._config.replay.warmup) > 0:
             values["replay/samples_per_insert"] = self._setup.replay.sampled / earned
         if step > counters.logged_step:
@@ -224,8 +232,9 @@ class Loop:
             counters.updates,
         )
 
-    def _crossed(self, interval: int | None, last_step: int) -> bool:
-        return interval is not None and self._steps // interval > last_step // interval
+    def _crossed(self, interval: int | None, last_step: int, step: int | None = None) -> bool:
+        step = self._steps if step is None else step
+        return bool(interval and step // interval > last_step // interval)
 
     def _tick(self) -> None:
         now = time.monotonic()

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,22 +13,32 @@ from hucc.agents.base import Agent
 from hucc.checkpoint import read_checkpoint
 from hucc.config import Config, parse_config
 from hucc.devices import resolve_device
+from hucc.envs.wrappers.chain import Lens, Wrapping
 from hucc.errors import HuccError
+from hucc.fitting import fit_agent
 from hucc.inference import Tensors, to_tensors
 from hucc.models.tree import build_model
 from hucc.retention import newest_checkpoint
-from hucc.spaces import Array, Arrays, Spaces, rebuild_space
+from hucc.spaces import Array, Arrays, Layout, Spaces, rebuild_space
 
 
 class Policy:
-    """Acts greedily on a batch of observations, as Gymnasium's vector envs give and take them."""
+    """Acts greedily on a batch of observations, as Gymnasium's vector envs give and take them.
 
-    def __init__(self, agent: Agent, model: nn.ModuleDict) -> None:
+    With `wrapping`, it takes an env's own observations, and applies the run's wrappers itself.
+    """
+
+    def __init__(
+        self, agent: Agent, model: nn.ModuleDict, wrapping: Wrapping | None = None
+    ) -> None:
         self.model = model
         self._agent = agent
+        self._wrapping = wrapping if wrapping and wrapping.configs else None
+        self._layout = Layout(self._wrapping.inner.observation) if self._wrapping else agent.layout
         self._rows: int | None = None
         self._initial_state: Tensors = {}
         self._state: Tensors = {}
+        self._lens: Lens | None = None
 
     @torch.no_grad()
     def __call__(self, observations: Any) -> Array:
@@ -37,23 +47,29 @@ class Policy:
         if (rows := len(next(iter(arrays.values())))) != self._rows:
             self._rows = rows
             self._state = self._initial_state = to_tensors(self._agent.initial_state(rows), device)
+            self._lens = Lens(self._wrapping, rows) if self._wrapping else None
+        if self._lens:
+            arrays = self._lens.observe(arrays)
         observation = self._agent.layout.nest(to_tensors(arrays, device))
         decision = self._agent.greedy(self.model, observation, self._state)
         self._state = {**self._state, **decision.state}
-        return decision.action.numpy(force=True)
+        actions = decision.action.numpy(force=True)
+        return self._lens.chain.action(actions) if self._lens else actions
 
     def reset(self, ended: ArrayLike | None = None) -> None:
         """Clears the recurrent state: of every env, or of those where `ended` is true."""
         if ended is None:
             self._rows = None
             return
+        if self._lens:
+            self._lens.fresh |= np.asarray(ended, bool)
         for name, initial in self._initial_state.items():
             rows = torch.as_tensor(np.asarray(ended, bool), device=initial.device)
             rows = rows.reshape(-1, *[1] * (initial.dim() - 1))
             self._state = {**self._state, name: torch.where(rows, initial, self._state[name])}
 
     def _checked(self, observations: Any) -> Arrays:
-        layout = self._agent.layout
+        layout = self._layout
         try:
             flat = layout.flatten(observations)
         except (KeyError, IndexError, TypeError) as error:
@@ -69,20 +85,29 @@ class Policy:
         return arrays
 
 
+class Trained(NamedTuple):
+    config: Config
+    step: int
+    agent: Agent
+    model: nn.ModuleDict
+    wrapping: Wrapping
+
+
 def load_policy(run_dir: str | os.PathLike[str], device: str = "cpu") -> Policy:
     """The policy of a run's newest checkpoint, or of one checkpoint file."""
-    return load_trained(Path(run_dir), device)[0]
+    trained = load_trained(Path(run_dir), device)
+    return Policy(trained.agent, trained.model, trained.wrapping)
 
 
-def load_trained(source: Path, device: str) -> tuple[Policy, Config, int]:
-    """The policy, its run's config, and the step at which it was saved."""
+def load_trained(source: Path, device: str) -> Trained:
     path = source if source.is_file() else newest_checkpoint(source)
     if path is None:
         raise HuccError(f"{source} has no checkpoint. Name a run folder: it holds checkpoints/.")
-    state = read_checkpoint(path, "config", "spaces", "model", "step")
+    state = read_checkpoint(path, "config", "spaces", "wrappers", "model", "step")
     config = parse_config(state["config"])
-    agent = config.agent.build(Spaces(*map(rebuild_space, state["spaces"])))
+    agent, wrapping = fit_agent(config, Spaces(*map(rebuild_space, state["spaces"])))
+    wrapping.load(state["wrappers"])
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
         model = build_model(config.model, agent.model_spaces())
     model.load_state_dict(state["model"])
-    return Policy(agent, model.to(resolve_device(device)).eval()), config, state["step"]
+    return Trained(config, state["step"], agent, model.to(resolve_device(device)).eval(), wrapping)

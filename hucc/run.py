@@ -8,17 +8,16 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
-from gymnasium.spaces import flatdim
-
 from hucc.checkpoint import read_checkpoint
 from hucc.config import BUDGET_KEYS, Config, ConfigLike, VisdomConfig, parse_config
 from hucc.errors import ConfigError, HuccError
+from hucc.fitting import same_layout
 from hucc.loop import Loop
 from hucc.monitor.dashboard import Stream
 from hucc.monitor.outlets import LogFile, Outlet, Server
 from hucc.retention import newest_checkpoint
-from hucc.setup import TrainingSetup, setup_training
-from hucc.spaces import Layout, rebuild_space
+from hucc.setup import TrainingSetup, build_setup
+from hucc.spaces import Spaces, rebuild_space
 from hucc_launch.errors import LaunchError
 from hucc_launch.planning.snapshot import git_commit
 from hucc_launch.run_folder import RunFolder
@@ -53,12 +52,12 @@ def train(
         stack.enter_context(_logging_to(folder.path / "train.log"))
         log.info("%-10s%s", "folder", folder.path)
         if earlier:  # before the attempt, so that a typo leaves the run's config and state alone
-            given = given or stack.enter_context(setup_training(config))
+            given = given or stack.enter_context(build_setup(config, resuming=True))
             _refuse_other_spaces(given, earlier)
         streaming = stack.enter_context(ExitStack())  # outside the attempt, to show how that ended
         if not launched:
             stack.enter_context(_attempt(folder, config, overrides))
-        setup = given or stack.enter_context(setup_training(config))
+        setup = given or stack.enter_context(build_setup(config, resuming=False))
         folder.update(
             objective=setup.agent.objective._asdict(),
             code=folder.record()["code"] | {"hucc": version("hucc")},
@@ -106,13 +105,12 @@ def _refuse_another_experiment(config: Config, checkpoint: Path) -> None:
 
 
 def _refuse_other_spaces(setup: TrainingSetup, checkpoint: Path) -> None:
-    saved = map(rebuild_space, read_checkpoint(checkpoint, "spaces")["spaces"])
-    for was, now in zip(saved, setup.agent.spaces, strict=True):
-        if Layout(was).fields != Layout(now).fields or flatdim(was) != flatdim(now):
-            raise ConfigError(
-                f"env: it had the space {was} when {checkpoint} was saved, and now has {now}. "
-                "Undo that change to resume, or choose another folder."
-            )
+    was = Spaces(*map(rebuild_space, read_checkpoint(checkpoint, "spaces")["spaces"]))
+    if not same_layout(was, now := setup.wrapping.inner):
+        raise ConfigError(
+            f"env: it had the spaces {tuple(was)} when {checkpoint} was saved, and now has "
+            f"{tuple(now)}. Undo that change to resume, or choose another folder."
+        )
 
 
 @contextmanager

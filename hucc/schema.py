@@ -140,11 +140,23 @@ class Group(Generic[ChoiceT]):
         return cls
 
 
+def merged(base: Any, changes: Any) -> Any:
+    """Settings of another `kind` replace the old ones, which would mean nothing to it."""
+    if not isinstance(base, Mapping) or not isinstance(changes, Mapping):
+        return changes
+    if changes.get("kind", base.get("kind")) != base.get("kind"):
+        return dict(changes)
+    return {**base, **{name: merged(base.get(name), value) for name, value in changes.items()}}
+
+
 @functools.cache
 def packaged_defaults(name: str) -> Mapping[str, Any]:
     """The values in conf/NAME.yaml. They fill what a plain dict or an older run leaves out."""
     text = (importlib.resources.files("hucc.conf") / f"{name}.yaml").read_bytes()
     values = yaml.safe_load(text)
+    for parent in values.get("defaults", ()):  # such as sac, for an option that extends it
+        if isinstance(parent, str) and parent != "_self_":
+            values = {**packaged_defaults(str(PurePath(name).with_name(parent))), **values}
     return {k: v for k, v in values.items() if k not in ("defaults", "hydra") and v != "???"}
 
 

@@ -13,15 +13,20 @@ from hucc import _native
 from hucc.actors import ActorPool
 from hucc.agents.base import Agent, Learner
 from hucc.config import Config, ConfigLike, parse_config
+from hucc.counting import StateCounter
 from hucc.devices import learner_threads, resolve_device
 from hucc.envs.vector import VectorEnv
+from hucc.envs.wrappers.chain import Wrapping
 from hucc.errors import ConfigError
 from hucc.evaluation import Evaluate, build_eval_envs, evaluation_function
+from hucc.fitting import describe_fields, fit_agent, same_layout
+from hucc.memory import check_memory
 from hucc.models.tree import build_model, build_optimizers, leaves
 from hucc.policy import Policy
-from hucc.replay.writers import build_replay
+from hucc.replay.writers import ItemLayout, build_replay
 from hucc.seeding import derive_seed, random_state, restore_random_state, seed_globals
 from hucc.spaces import describe_space
+from hucc.transfer import load_pretrained
 
 __all__ = ["TrainingSetup", "setup_training"]
 
@@ -36,6 +41,8 @@ class TrainingSetup:
     device: torch.device  # the learner's
     envs: list[VectorEnv]  # one an actor thread
     eval_envs: VectorEnv
+    wrapping: Wrapping
+    state_counter: StateCounter | None
     agent: Agent
     model: nn.ModuleDict
     optimizers: dict[str, Any]  # nested as the model is
@@ -54,7 +61,9 @@ class TrainingSetup:
         """All but the replay. `paused` says that the actors are between steps."""
         return {
             "config": self.config.to_dict(),
-            "spaces": [describe_space(space) for space in self.agent.spaces],
+            "spaces": [describe_space(space) for space in self.wrapping.inner],
+            "wrappers": self.wrapping.shared,
+            "state_counts": self.state_counter and self.state_counter.state_dict(),
             "model": self.model.state_dict(),
             "optimizers": {path: each.state_dict() for path, each in leaves(self.optimizers)},
             "learner": self.learner.state_dict(),
@@ -67,6 +76,9 @@ class TrainingSetup:
         for path, optimizer in leaves(self.optimizers):
             optimizer.load_state_dict(state["optimizers"][path])
         self.learner.load_state_dict(state["learner"])
+        self.wrapping.load(state["wrappers"])
+        if self.state_counter and state["state_counts"]:
+            self.state_counter.load_state_dict(state["state_counts"])
         if not self.actors.load_state_dict(state["actors"]):
             log.info("The envs start new episodes.")
         restore_random_state(state["random"])
@@ -89,9 +101,12 @@ def setup_training(cfg: ConfigLike) -> TrainingSetup:
 
     It seeds the global generators and sets torch's number of threads. Nothing runs yet.
     """
-    config = parse_config(cfg)
+    return build_setup(parse_config(cfg), resuming=False)
+
+
+def build_setup(config: Config, resuming: bool) -> TrainingSetup:
+    """When `resuming`, the weights will be a checkpoint's, so no other run's are read."""
     device = resolve_device(config.device)
-    evaluate = evaluation_function(config)
     seed_globals(config.seed)
 
     with ExitStack() as resources:
@@ -100,15 +115,31 @@ def setup_training(cfg: ConfigLike) -> TrainingSetup:
             resources.callback(envs.close)
             return envs
 
-        eval_envs = closing(build_eval_envs(config))
-        agent = config.agent.build(eval_envs.spaces)
+        bare_eval_envs = closing(build_eval_envs(config))
+        agent, wrapping = fit_agent(config, bare_eval_envs.spaces)
+        eval_envs = wrapping.wrap(bare_eval_envs, training=False)
+        evaluate = evaluation_function(config, agent)
         seed_globals(config.seed)  # again, so that the weights don't depend on the envs' draws
-        model = build_model(config.model, agent.model_spaces()).to(device)
+        model = build_model(config.model, agent.model_spaces())
+        layout = agent.item_layout(eval_envs.stacks)
+        check_memory(config, layout, model)
+        if not resuming:
+            load_pretrained(model, agent.model_spaces())
+        model.to(device)
         _configure_torch(config, model, device)
         optimizers = build_optimizers(config.optim, model)
-        replay = _build_replay(config, agent)
-        size = config.actors.envs_per_thread
-        envs = [closing(config.env.build(size)) for _ in range(config.actors.threads)]
+        replay = _build_replay(config, layout)
+
+        counter = None
+        if config.dump_state_counts or config.state_count_bonus:
+            counter = StateCounter(wrapping.inner, config.seed, config.state_count_bonus)
+        envs = []
+        for _ in range(config.actors.threads):
+            bare = closing(config.env.build(config.actors.envs_per_thread))
+            _require_same_spaces(bare, bare_eval_envs)
+            if counter:
+                counter.attach(bare)
+            envs.append(wrapping.wrap(bare, training=True))
         actors = ActorPool(config, agent, envs, model, replay)
         resources.callback(actors.close)
         learner = agent.learner(model, optimizers)
@@ -117,6 +148,8 @@ def setup_training(cfg: ConfigLike) -> TrainingSetup:
             device=device,
             envs=envs,
             eval_envs=eval_envs,
+            wrapping=wrapping,
+            state_counter=counter,
             agent=agent,
             model=model,
             optimizers=optimizers,
@@ -133,8 +166,15 @@ def setup_training(cfg: ConfigLike) -> TrainingSetup:
     return setup
 
 
-def _build_replay(config: Config, agent: Agent) -> _native.Replay:
-    layout = agent.writer().layout(agent.layout.fields, agent.action_fields | agent.extra_fields())
+def _require_same_spaces(training: VectorEnv, evaluation: VectorEnv) -> None:
+    if not same_layout(training.spaces, evaluation.spaces):
+        raise ConfigError(
+            f"env.eval: gives the spaces {tuple(evaluation.spaces)}, and training has "
+            f"{tuple(training.spaces)}. Change only what leaves their shapes alone."
+        )
+
+
+def _build_replay(config: Config, layout: ItemLayout) -> _native.Replay:
     seed = derive_seed(config.seed, "replay")
     try:
         return build_replay(config.replay, layout, config.actors.envs, seed)
@@ -160,18 +200,16 @@ def _parameters(module: nn.Module) -> int:
 def _describe(setup: TrainingSetup) -> list[str]:
     config, replay = setup.config, setup.config.replay
     action = setup.agent.spaces.action
-    shapes = ", ".join(
-        f"{name} {f.dtype}{list(f.shape)}" for name, f in setup.agent.layout.fields.items()
-    )
-    megabytes = (
-        replay.capacity * (setup.replay.items.row_bytes + setup.replay.steps.row_bytes) / 1e6
-    )
+    shapes = describe_fields(setup.agent.spaces)
     drawn = (
         f"prioritized (alpha {replay.alpha:g}, beta {replay.beta:g})" if replay.alpha else "uniform"
     )
     ratio = replay.samples_per_insert
     rows = [
-        ("env", f"{getattr(config.env, 'id', config.env.kind)}: {shapes}; actions {action}"),
+        (
+            "env",
+            f"{getattr(config.env, 'id', None) or config.env.kind}: {shapes}; actions {action}",
+        ),
         ("agent", config.agent.kind),
         *(
             ("model", f"{path}: {module}, {_parameters(module):,} parameters")
@@ -184,7 +222,7 @@ def _describe(setup: TrainingSetup) -> list[str]:
             + (", in lockstep with the learner" if config.deterministic else ""),
         ),
         ("inference", "; ".join(setup.actors.inference.choices)),
-        ("replay", f"{drawn}, capacity {replay.capacity:,} ({megabytes:,.0f} MB)"),
+        ("replay", f"{drawn}, capacity {replay.capacity:,}"),
         (
             "sampling",
             f"batch {replay.batch_size}, warm-up {replay.warmup:,}, prefetch "

@@ -1,6 +1,7 @@
 """Gymnasium's spaces as the core's flat, named fields, and back."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from hucc.errors import ConfigError
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 _CATEGORICAL = (spaces.Discrete, spaces.MultiDiscrete)
+# Keys of a Dict observation that hucc gives a meaning.
+MASK_KEY, TIME_KEY, GOAL_KEY = "action_mask", "time", "_goal_space"
 
 
 class Field(NamedTuple):
@@ -21,6 +24,10 @@ class Field(NamedTuple):
     @classmethod
     def of_rows(cls, rows: Array) -> "Field":
         return cls(rows.shape[1:], rows.dtype.name)
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
 
 Fields = dict[str, Field]
@@ -64,6 +71,28 @@ class Layout:
     def nest(self, flat: Mapping[str, Any]) -> Any:
         """The structure that Gymnasium gives: an array, or dicts and tuples of them."""
         return _nested(self.space, (flat[name] for name in self.leaves))
+
+    def at(self, data: Mapping[str, Any], step: int) -> Any:
+        """From a batch of replay items, the observations at this step of their windows."""
+        return _nested(self.space, (data[name][step] for name in self.leaves))
+
+
+def is_hidden(key: object) -> bool:
+    """Whether this key of a Dict observation is a side channel, which no policy may see."""
+    return str(key).startswith("_")
+
+
+def without(space: Space[Any], unwanted: Callable[[str], bool]) -> Space[Any]:
+    """Leaves these keys out of every Dict. A Layout of the rest picks it from a whole value."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(k, without(s, unwanted)) for k, s in space.items() if not unwanted(k)])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(without(part, unwanted) for part in space)
+    return space
+
+
+def unbounded(*shape: int) -> spaces.Box:
+    return spaces.Box(-np.inf, np.inf, shape)
 
 
 def describe_space(space: Space[Any]) -> dict[str, Any]:

@@ -2,12 +2,9 @@
 
 import functools
 import json
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
-
-import numpy as np
 
 from hucc.config import BUDGET_KEYS, INERT_KEYS, parse_config
 from hucc.errors import ConfigError
@@ -27,6 +24,8 @@ class RunRules(Rules):
     def validate(self, config: dict[str, Any]) -> dict[str, Any]:
         parsed = parse_config(config)
         parsed.env.check()
+        if parsed.env.eval:
+            parsed.env.for_evaluation().check()
         if parsed.eval.function:
             load_object(parsed.eval.function, "eval.function")
         return parsed.to_dict()
@@ -46,8 +45,8 @@ class RunRules(Rules):
         return goal_moved or super().extends(budget, {**earlier, "stop_at_return": None})
 
     def needs(self, config: dict[str, Any]) -> Needs:
-        actors = config["actors"]
-        acting = actors["threads"] * max(1, config["env"].get("workers", 0))
+        actors, env = config["actors"], config["env"]
+        acting = actors["threads"] * max(1, env.get("workers", 0), env.get("threads", 0))
         devices = [config["device"], *(actors["devices"] or ())]
         gpus = [int(name.partition(":")[2] or 0) + 1 for name in devices if name.startswith("cuda")]
         return Needs(acting + (config["learner"]["threads"] or 1), max(gpus, default=None))
@@ -62,8 +61,11 @@ class RunRules(Rules):
 
 @functools.cache
 def _observation_bytes(env: str) -> int:
+    from hucc.envs.wrappers.chain import Wrapping
     from hucc.spaces import Layout
 
-    with closing(parse_config({"env": json.loads(env)}).env.build(1)) as envs:
-        fields = Layout(envs.spaces.observation).fields.values()
-    return sum(math.prod(field.shape) * np.dtype(field.dtype).itemsize for field in fields)
+    config = parse_config({"env": json.loads(env)}).env
+    with closing(config.build(1)) as envs:
+        chain = Wrapping(config.batch_wrappers, envs.spaces).chain(1, False, envs.stacks)
+    fields = Layout(chain.spaces.observation).fields.items()
+    return sum(f.bytes // (f.shape[0] if name in chain.stacks else 1) for name, f in fields)

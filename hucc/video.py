@@ -16,6 +16,7 @@ from torch import nn
 from hucc.agents.base import Agent
 from hucc.config import Config
 from hucc.devices import adopt_thread_limit
+from hucc.envs.wrappers.chain import Wrapping
 from hucc.errors import HuccError
 from hucc.policy import Policy
 from hucc.seeding import derive_seed
@@ -28,10 +29,11 @@ _MOST_FRAMES, _WIDTH, _CAPTION, _FRAME_MS = 200, 360, 20, 40
 _LAST_VIDEO_S = 60
 
 
-def film_episode(policy: Policy, config: Config) -> list[Image.Image]:
+def film_episode(policy: Policy, config: Config, wrapping: Wrapping) -> list[Image.Image]:
     """The evaluation's first episode. A long one keeps every second frame, or fourth, and so on."""
     frames: list[Image.Image] = []
-    with closing(config.env.build_for_video()) as envs:
+    with closing(config.env.for_evaluation().build_for_video()) as bare:
+        envs = wrapping.wrap(bare, training=False)
         observation = envs.reset(derive_seed(config.seed, "eval", 0))
         policy.reset()
         total, reward, stride = 0.0, 0.0, 1
@@ -83,9 +85,15 @@ class RenderQueue:
     """Films copies of the weights on a thread. If it falls behind, only the newest copy waits."""
 
     def __init__(
-        self, config: Config, agent: Agent, folder: Path, also: Callable[[int, bytes], None]
+        self,
+        config: Config,
+        agent: Agent,
+        wrapping: Wrapping,
+        folder: Path,
+        also: Callable[[int, bytes], None],
     ) -> None:
         self._config, self._agent, self._folder, self._also = config, agent, folder, also
+        self._wrapping = wrapping
         self._waiting: tuple[int, nn.ModuleDict] | None = None
         self._closing, self._last = False, -float("inf")
         self._changed = threading.Condition()
@@ -113,7 +121,9 @@ class RenderQueue:
         try:
             while job := self._next():
                 step, model = job
-                gif = encode_gif(film_episode(Policy(self._agent, model), self._config))
+                gif = encode_gif(
+                    film_episode(Policy(self._agent, model), self._config, self._wrapping)
+                )
                 self._folder.mkdir(exist_ok=True)
                 with atomic_file(self._folder / f"{step:015d}.gif") as file:
                     file.write(gif)

@@ -1,3 +1,5 @@
 # Compiled, and equal to Gymnasium's CartPole-v1 step for step.
 kind: cartpole
 max_episode_steps: 500
+wrappers: []
+eval: {}

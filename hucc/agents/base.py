@@ -1,7 +1,7 @@
 """All that setup and the loop know of an algorithm."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -10,8 +10,11 @@ from torch import Tensor, nn
 from hucc import _native
 from hucc.inference import Inference, Tensors
 from hucc.models.tree import SpacesTree
-from hucc.replay.writers import Writer
-from hucc.spaces import Arrays, Field, Fields, Layout, Spaces
+from hucc.replay.writers import ItemLayout, Writer
+from hucc.spaces import Arrays, Field, Fields, Layout, Spaces, is_hidden, without
+
+# Keeps an item with no error in reach.
+LEAST_PRIORITY = 1e-6
 
 
 class Objective(NamedTuple):
@@ -52,14 +55,17 @@ class Learner(ABC):
 
 class Agent(ABC):
     """An algorithm, for an env with the given spaces. It holds no weights and never changes, so
-    any thread may call it."""
+    any thread may call it. Of the keys that start with `_`, it gets only its `side_channels`."""
 
     objective = Objective()
     step_unit = "env steps"
+    side_channels: Collection[str] = ()
+    evaluate: Any = None  # its own evaluation, if greedy episodes don't measure it
 
     def __init__(self, spaces: Spaces) -> None:
-        self.spaces = spaces
-        self.layout = Layout(spaces.observation)
+        seen = without(spaces.observation, lambda k: is_hidden(k) and k not in self.side_channels)
+        self.spaces = Spaces(seen, spaces.action)
+        self.layout = Layout(seen)
         self.action_fields = Layout(spaces.action, "action").fields
 
     @abstractmethod
@@ -68,6 +74,11 @@ class Agent(ABC):
 
     @abstractmethod
     def writer(self) -> Writer: ...
+
+    def item_layout(self, stacks: Collection[str]) -> ItemLayout:
+        """`stacks` are the env's fields that are stacks of frames."""
+        layout = self.writer().layout(self.layout.fields, self.action_fields | self.extra_fields())
+        return layout._replace(stacks=tuple(name for name in stacks if name in layout.step_fields))
 
     @abstractmethod
     def learner(self, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> Learner: ...

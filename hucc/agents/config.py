@@ -1,6 +1,8 @@
 from abc import abstractmethod
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
+from hucc.envs.wrappers.config import BatchWrapperConfig
 from hucc.schema import Choice
 
 if TYPE_CHECKING:
@@ -9,6 +11,21 @@ if TYPE_CHECKING:
 
 
 class AgentConfig(Choice):
+    """An algorithm's settings: a field a key."""
+
     @abstractmethod
     def build(self, spaces: "Spaces") -> "Agent":
-        """The agent for an env with these spaces. Raises ConfigError if it cannot act there."""
+        """The agent for an env with these spaces."""
+
+    @classmethod
+    def lacks(cls, spaces: "Spaces") -> str | None:
+        """What it needs that such an env doesn't have, worded to follow "needs"."""
+        return None
+
+    def env_wrappers(self) -> Sequence[BatchWrapperConfig]:
+        """Those that it puts around the env's own."""
+        return ()
+
+    def implied_settings(self) -> Mapping[str, Any]:
+        """Nested settings of the whole config that follow from these, and are saved with it."""
+        return {}

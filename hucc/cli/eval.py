@@ -25,21 +25,23 @@ def main(arguments: Sequence[str]) -> None:
     import torch
 
     from hucc.evaluation import build_eval_envs, evaluation_function, run_evaluation
-    from hucc.policy import load_trained
+    from hucc.policy import Policy, load_trained
 
     torch.set_num_threads(1)
-    policy, config, step = load_trained(options.run, options.device)
+    config, step, agent, model, wrapping = load_trained(options.run, options.device)
+    policy = Policy(agent, model)
     episodes = options.episodes or config.eval.episodes
     config = config.with_changes(
         {"seed": options.seed or config.seed, "eval": {"episodes": episodes}}
     )
-    with closing(build_eval_envs(config)) as envs:
-        scores = run_evaluation(evaluation_function(config), policy, envs, config)
+    with closing(build_eval_envs(config)) as bare:
+        envs = wrapping.wrap(bare, training=False)
+        scores = run_evaluation(evaluation_function(config, agent), policy, envs, config)
     if options.video:
         from hucc.video import film_episode, save_video
 
         try:
-            save_video(film_episode(policy, config), options.video)
+            save_video(film_episode(policy, config, wrapping), options.video)
         except (OSError, gymnasium.error.Error) as error:
             raise HuccError(
                 f"--video: cannot film to {options.video}: {one_line(error)}"

@@ -20,12 +20,14 @@ from hucc.sweeping import RunRules
 from hucc_launch.errors import LaunchError
 from hucc_launch.run_folder import RunFolder
 
+_ENV_RESOURCES = ("env.workers=", "env.threads=")
+
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     if any(each.startswith("hydra.run.dir=") for each in arguments):
         # The folder's env may have this key where the default env hasn't.
-        arguments = [f"++{a}" if a.startswith("env.workers=") else a for a in arguments]
+        arguments = [f"++{a}" if a.startswith(_ENV_RESOURCES) else a for a in arguments]
     # Hydra's parser takes no option between two overrides.
     sys.argv[1:] = sorted(map(quote_text, arguments), key=_is_override)
     with exit_plainly():

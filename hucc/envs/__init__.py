@@ -1,1 +1,1 @@
-"""Vector envs: compiled, or any of Gymnasium's."""
+"""Vector envs: compiled, Gymnasium's, and those of other engines; and their wrappers."""

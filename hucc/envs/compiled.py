@@ -1,14 +1,17 @@
 """The compiled envs, with their spaces."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 from PIL import Image, ImageDraw
 
 from hucc import _native
 from hucc.envs.vector import VectorEnv
-from hucc.spaces import Array, Spaces
+from hucc.spaces import GOAL_KEY, Array, Spaces, unbounded
+
+Rectangle = Sequence[float]
 
 
 def cartpole(size: int, max_episode_steps: int) -> VectorEnv:
@@ -17,6 +20,28 @@ def cartpole(size: int, max_episode_steps: int) -> VectorEnv:
     native = _native.CartPole(size, max_episode_steps)
     observations = native.observation()["obs"]
     return VectorEnv(native, spaces, draw=lambda: _draw_cartpole(observations[0]))
+
+
+def pendulum(size: int, max_episode_steps: int) -> VectorEnv:
+    high = np.array([1, 1, 8], np.float32)
+    spaces = Spaces(Box(-high, high), Box(-2, 2, (1,)))
+    native = _native.Pendulum(size, max_episode_steps)
+    observations = native.observation()["obs"]
+    return VectorEnv(native, spaces, draw=lambda: _draw_pendulum(observations[0]))
+
+
+def point_mass(
+    size: int, max_episode_steps: int, walls: Sequence[Rectangle], target: Rectangle | None
+) -> VectorEnv:
+    parts = [
+        ("observation", Box(-1, 1, (2,))),
+        ("position", unbounded(2)),
+        (GOAL_KEY, unbounded(2)),
+    ]
+    spaces = Spaces(Dict(list(parts)), Box(-1, 1, (2,)))
+    native = _native.PointMass(size, max_episode_steps, walls, target)
+    positions = native.observation()["obs.position"]
+    return VectorEnv(native, spaces, draw=lambda: _draw_point_mass(positions[0], walls, target))
 
 
 def _draw_cartpole(observation: Array) -> Array:
@@ -29,4 +54,26 @@ def _draw_cartpole(observation: Array) -> Array:
     pen.line([(0, rail + 10), (width, rail + 10)], "#999", 2)
     pen.rectangle([x - 30, rail - 8, x + 30, rail + 24], "#4477aa")
     pen.line([(x, rail), tip], "#ee7733", 10)
+    return np.asarray(image)
+
+
+def _draw_pendulum(observation: Array) -> Array:
+    cos, sin, _ = observation.tolist()
+    image = Image.new("RGB", (360, 360), "white")
+    pen = ImageDraw.Draw(image)
+    pen.line([(180, 180), (180 - 150 * sin, 180 - 150 * cos)], "#ee7733", 14)
+    pen.ellipse([170, 170, 190, 190], "#4477aa")
+    return np.asarray(image)
+
+
+def _draw_point_mass(
+    position: Array, walls: Sequence[Rectangle], target: Rectangle | None
+) -> Array:
+    shapes = [*((wall, "#777") for wall in walls), *([(target, "#66bb77")] if target else [])]
+    scale = 175 / max([3, *(abs(edge) for shape, _ in shapes for edge in shape)])
+    shapes.append(([*position - 0.12, *position + 0.12], "#ee7733"))
+    image = Image.new("RGB", (360, 360), "white")
+    for (left, bottom, right, top), colour in shapes:
+        corners = [180 + scale * edge for edge in (left, -top, right, -bottom)]
+        ImageDraw.Draw(image).rectangle(corners, colour)
     return np.asarray(image)

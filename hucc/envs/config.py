@@ -1,19 +1,36 @@
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import AfterValidator, Field, model_validator
 
-from hucc.schema import Choice, Count, Plain, Whole
+from hucc.envs.extras import require_extra
+from hucc.envs.wrappers.config import AnyWrapper, BatchWrapperConfig, GymWrapperConfig
+from hucc.schema import Choice, Count, Fraction, Number, Plain, Whole, merged
 
 if TYPE_CHECKING:
     from hucc.envs.vector import VectorEnv
 
+
+def _ordered(corners: tuple[float, ...]) -> tuple[float, ...]:
+    if corners[0] > corners[2] or corners[1] > corners[3]:
+        raise ValueError("should be [left, bottom, right, top]")
+    return corners
+
+
 EpisodeSteps = Annotated[Count, Field(lt=2**31)]
+Parallel = Annotated[Whole, Field(le=1024)]
+Rectangle = Annotated[tuple[Number, Number, Number, Number], AfterValidator(_ordered)]
 
 
 class EnvConfig(Choice):
+    wrappers: tuple[AnyWrapper, ...] = ()
+    eval: dict[str, Plain] = Field(default={})  # the settings that differ in evaluation
+
+    takes_gym_wrappers: ClassVar[bool] = False
+
     @abstractmethod
-    def build(self, size: int) -> "VectorEnv": ...
+    def build(self, size: int) -> "VectorEnv":
+        """With Gymnasium's wrappers, and without hucc's, which belong to the whole run."""
 
     def build_for_video(self) -> "VectorEnv":
         """One env that can render."""
@@ -21,6 +38,35 @@ class EnvConfig(Choice):
 
     def check(self) -> None:
         """Raises ConfigError for what can be found wrong without building an env."""
+
+    def for_evaluation(self) -> Self:
+        if not self.eval:
+            return self
+        return self.parse(merged(self.to_dict(), self.eval) | {"eval": {}}, "env.eval")
+
+    @property
+    def gym_wrappers(self) -> list[GymWrapperConfig]:
+        return [each for each in self.wrappers if isinstance(each, GymWrapperConfig)]
+
+    @property
+    def batch_wrappers(self) -> list[BatchWrapperConfig]:
+        return [each for each in self.wrappers if isinstance(each, BatchWrapperConfig)]
+
+    @model_validator(mode="after")
+    def _wrappers_fit(self) -> Self:
+        own = ", ".join(BatchWrapperConfig.kinds())
+        if self.gym_wrappers and not self.takes_gym_wrappers:
+            raise ValueError(
+                f"env.wrappers: {self.gym_wrappers[0].kind} is not one of {own}, which are all "
+                "that this env takes. Gymnasium's wrappers need env=gym, not vectorized."
+            )
+        if list(self.wrappers) != [*self.gym_wrappers, *self.batch_wrappers]:
+            raise ValueError(f"env.wrappers: put Gymnasium's wrappers before hucc's ({own}).")
+        if "kind" in self.eval:
+            raise ValueError("env.eval.kind: evaluation takes the kind of env that training does.")
+        if self.eval and self.for_evaluation().batch_wrappers != self.batch_wrappers:
+            raise ValueError(f"env.eval.wrappers: hucc's own ({own}) must be those of training.")
+        return self
 
 
 class CartPoleConfig(EnvConfig):
@@ -32,30 +78,116 @@ class CartPoleConfig(EnvConfig):
         return cartpole(size, self.max_episode_steps)
 
 
-class WrapperConfig(Choice):
-    """One of gymnasium.wrappers, or `module:Class`. Further keys are its arguments."""
+class PendulumConfig(EnvConfig):
+    max_episode_steps: EpisodeSteps
 
-    model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, Plain] = Field(init=False)
+    def build(self, size: int) -> "VectorEnv":
+        from hucc.envs.compiled import pendulum
+
+        return pendulum(size, self.max_episode_steps)
+
+
+class PointMassConfig(EnvConfig):
+    max_episode_steps: EpisodeSteps
+    walls: tuple[Rectangle, ...]
+    target: Rectangle | None
+
+    def build(self, size: int) -> "VectorEnv":
+        from hucc.envs.compiled import point_mass
+
+        return point_mass(size, self.max_episode_steps, self.walls, self.target)
 
 
 class GymConfig(EnvConfig):
     id: str
     args: dict[str, Plain]
     max_episode_steps: EpisodeSteps | None
-    wrappers: tuple[WrapperConfig, ...]
-    workers: Annotated[Whole, Field(le=1024)]
+    workers: Parallel
+    vectorized: bool
+
+    @property
+    def takes_gym_wrappers(self) -> bool:  # type: ignore[override]
+        return not self.vectorized
 
     def build(self, size: int) -> "VectorEnv":
         from hucc.envs.gym import gym_envs
 
         return gym_envs(self, size)
 
+    def build_for_video(self) -> "VectorEnv":
+        from hucc.envs.gym import gym_env_for_video
+
+        return gym_env_for_video(self)
+
     def check(self) -> None:
         from hucc.envs.gym import check_names
 
         check_names(self)
 
+
+class BiskConfig(EnvConfig):
+    id: str | None
+    robot: str
+    args: dict[str, Plain]
+    max_episode_steps: EpisodeSteps | None
+    workers: Parallel
+
+    takes_gym_wrappers = True
+
+    def build(self, size: int) -> "VectorEnv":
+        from hucc.envs.bisk import bisk_maker
+        from hucc.envs.single import single_envs
+
+        return single_envs(bisk_maker(self), self.gym_wrappers, size, self.workers)
+
     def build_for_video(self) -> "VectorEnv":
-        args = self.args | {"render_mode": "rgb_array"}
-        return self.model_copy(update={"args": args, "workers": 0}).build(1)
+        from hucc.envs.bisk import bisk_maker
+        from hucc.envs.single import mujoco_env_for_video
+
+        return mujoco_env_for_video(bisk_maker(self), self.gym_wrappers)
+
+    def check(self) -> None:
+        from hucc.envs.bisk import bisk_maker
+
+        bisk_maker(self)
+
+
+class AtariConfig(EnvConfig):
+    id: str
+    life_loss: bool
+    clip_rewards: bool
+    sticky_actions: Fraction
+    args: dict[str, Plain]
+    threads: Parallel
+
+    def build(self, size: int) -> "VectorEnv":
+        from hucc.envs.atari import atari_envs
+
+        return atari_envs(self, size)
+
+    def build_for_video(self) -> "VectorEnv":
+        from hucc.envs.atari import atari_envs
+
+        return atari_envs(self, 1, filmed=True)
+
+    def check(self) -> None:
+        from hucc.envs.atari import rom_name
+
+        rom_name(self.id)
+
+
+class EnvPoolConfig(EnvConfig):
+    id: str
+    args: dict[str, Plain]
+    threads: Parallel
+
+    def build(self, size: int) -> "VectorEnv":
+        from hucc.envs.envpool import pool_envs
+
+        return pool_envs(self, size)
+
+    def build_for_video(self) -> "VectorEnv":
+        return self.model_copy(update={"args": self.args | {"render_mode": "rgb_array"}}).build(1)
+
+    def check(self) -> None:
+        require_extra("envpool", "envpool")

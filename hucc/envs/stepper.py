@@ -1,40 +1,28 @@
 """Steps Gymnasium envs one after another, straight into the core's buffers."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium
 import numpy as np
 
-from hucc.errors import ConfigError
-from hucc.spaces import Array, Arrays, Fields, Layout
+from hucc.envs.vector import Buffers
+from hucc.spaces import Arrays, Layout
 
 
-class Buffers(NamedTuple):
-    """A row an env."""
-
-    action: Array
-    observation: Arrays
-    final_observation: Arrays
-    outcome: Arrays  # reward, terminated and truncated
-
-    def rows(self, rows: slice) -> "Buffers":
-        groups = ({name: column[rows] for name, column in group.items()} for group in self[1:])
-        return Buffers(self.action[rows], *groups)
-
-
-def action_field(space: gymnasium.Space[Any]) -> Fields:
-    fields = Layout(space, "action").fields
-    if "action" not in fields:
-        raise ConfigError(
-            f"env: its actions are a {type(space).__name__}. Make them one array with a wrapper "
-            "in env.wrappers."
-        )
-    return fields
+def store(columns: Arrays, rows: slice, flat: dict[str, Any]) -> None:
+    for name, value in flat.items():
+        target = columns[name][rows]
+        if np.size(value) != target.size:  # NumPy would broadcast some wrong shapes without a word
+            raise ValueError(
+                f"the env gave {name} the shape {np.shape(value)}, "
+                f"but its observation space says {target.shape[1:]}"
+            )
+        target[...] = value
 
 
 class Stepper:
-    buffers: Buffers  # set before the first call
+    buffers: Buffers
 
     def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]], first_index: int = 0) -> None:
         self._envs = envs
@@ -58,17 +46,12 @@ class Stepper:
                 seen, _ = env.reset()
             self._store(observation, row, seen)
 
+    def render(self) -> Any:
+        return self._envs[0].render()
+
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
     def _store(self, columns: Arrays, row: int, observation: Any) -> None:
-        for name, value in self._layout.flatten(observation).items():
-            column = columns[name]
-            # NumPy would broadcast some wrong shapes without a word.
-            if np.size(value) * len(column) != column.size:
-                raise ValueError(
-                    f"the env gave {name} the shape {np.shape(value)}, "
-                    f"but its observation space says {column.shape[1:]}"
-                )
-            column[row : row + 1] = value
+        store(columns, slice(row, row + 1), self._layout.flatten(observation))

@@ -1,11 +1,11 @@
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from hucc import _native
-from hucc.errors import HuccError
+from hucc.errors import ConfigError, HuccError
 from hucc.spaces import Array, Arrays, Layout, Spaces
 
 
@@ -15,6 +15,30 @@ class Step(NamedTuple):
     terminated: Array
     truncated: Array
     final_observation: Any  # valid where an episode has ended
+
+
+class Buffers(NamedTuple):
+    """Views of the core's, a row an env. native/envs/vec_env.h says what the outcome holds."""
+
+    action: Array
+    observation: Arrays
+    final_observation: Arrays
+    outcome: Arrays
+
+    def rows(self, rows: slice) -> "Buffers":
+        groups = ({name: column[rows] for name, column in group.items()} for group in self[1:])
+        return Buffers(self.action[rows], *groups)
+
+
+class Backend(Protocol):
+    """Python code that steps a batch of envs, straight into the buffers."""
+
+    buffers: Buffers  # set before the first call
+
+    def reset(self, seed: int) -> None: ...
+    def step(self) -> None: ...
+    def render(self) -> Any: ...
+    def close(self) -> Any: ...
 
 
 class Abandoned(Exception):
@@ -30,33 +54,39 @@ class VectorEnv:
         spaces: Spaces,
         on_close: Callable[[], None] = lambda: None,
         draw: Callable[[], Any] = lambda: None,
+        stacks: tuple[str, ...] = (),
     ) -> None:
         self.native = native
         self.spaces = spaces
+        self.stacks = stacks  # the fields that are stacks of frames, which the replay can share
+        self.state: Arrays | None = native.state() or None  # live views, if it can be saved
+        self.buffers = Buffers(
+            native.action()["action"],
+            native.observation(),
+            native.final_observation(),
+            native.outcome(),
+        )
         self.calls = 0  # odd during a call, for a watchdog on another thread
         self.abandoned = False
         self.close = weakref.finalize(self, on_close)
         self._draw = draw
         self._layout = Layout(spaces.observation)
-        self._action = native.action()["action"]
-        self._observation = native.observation()
-        self._final_observation = native.final_observation()
-        self._outcome = native.outcome()
 
     def __len__(self) -> int:
         return len(self.native)
 
     def reset(self, seed: int) -> Any:
         self._watched(self.native.reset, seed)
-        return self._copy(self._observation)
+        return self._copy(self.buffers.observation)
 
     def step(self, actions: Array) -> Step:
-        self._action[...] = actions
+        action, observation, final_observation, outcome = self.buffers
+        action[...] = actions
         self._watched(self.native.step)
         return Step(
-            observation=self._copy(self._observation),
-            final_observation=self._copy(self._final_observation),
-            **{name: column.copy() for name, column in self._outcome.items()},
+            observation=self._copy(observation),
+            final_observation=self._copy(final_observation),
+            **{name: outcome[name].copy() for name in ("reward", "terminated", "truncated")},
         )
 
     def render(self) -> Array:
@@ -76,3 +106,18 @@ class VectorEnv:
 
     def _copy(self, columns: Arrays) -> Any:
         return self._layout.nest({name: column.copy() for name, column in columns.items()})
+
+
+def python_env(
+    backend: Backend, spaces: Spaces, size: int, stacks: tuple[str, ...] = ()
+) -> VectorEnv:
+    if "action" not in (action := Layout(spaces.action, "action").fields):
+        raise ConfigError(
+            f"env: its actions are a {type(spaces.action).__name__}. Make them one array with a "
+            "wrapper in env.wrappers."
+        )
+    observation = Layout(spaces.observation).fields
+    native = _native.PythonEnv(observation, action, size, backend.reset, backend.step)
+    envs = VectorEnv(native, spaces, backend.close, backend.render, stacks)
+    backend.buffers = envs.buffers
+    return envs

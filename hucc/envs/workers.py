@@ -2,18 +2,18 @@
 
 A worker is a fresh interpreter: forking beside torch's threads is unsafe, and multiprocessing's
 spawn would run the user's script again. It leaves signals to its parent, which needs it while
-saving, and it exits when its parent does, however that happens.
+saving, and it ends with its parent, however that happens, as do the processes that it started.
 """
 
 import contextlib
+import fcntl
 import os
 import pickle
 import signal
 import subprocess
 import sys
-import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -21,7 +21,8 @@ import cloudpickle
 import gymnasium
 import numpy as np
 
-from hucc.envs.stepper import Buffers, Stepper
+from hucc.envs.stepper import Stepper
+from hucc.envs.vector import Buffers
 from hucc_launch.errors import one_line
 
 _BOOT = """\
@@ -32,7 +33,7 @@ sys.path[:] = sys.argv[2:]
 from hucc.envs.workers import serve
 serve(int(sys.argv[1]))
 """
-_CLOSE_TIMEOUT_S = 1.0
+_CLOSE_TIMEOUT_S, _POLL_S = 1.0, 0.2
 
 
 class EnvWorkerError(Exception):
@@ -40,14 +41,20 @@ class EnvWorkerError(Exception):
 
 
 class WorkerPool:
-    """Has the methods of a Stepper, and runs one in each process."""
+    """Runs a Stepper in each process. With `variables` for their environment, they are silent."""
 
-    buffers: Buffers  # set before the first call
+    buffers: Buffers
 
-    def __init__(self, make: Callable[[], gymnasium.Env[Any, Any]], size: int, count: int) -> None:
+    def __init__(
+        self,
+        make: Callable[[], gymnasium.Env[Any, Any]],
+        size: int,
+        count: int,
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
         pickled = cloudpickle.dumps(make)
         self._workers = [
-            _Worker(pickled, slice(size * i // count, size * (i + 1) // count))
+            _Worker(pickled, slice(size * i // count, size * (i + 1) // count), variables)
             for i in range(count)
         ]
 
@@ -60,6 +67,10 @@ class WorkerPool:
         for worker in self._workers:
             worker.send(("step", self.buffers.action[worker.rows]))
         self._collect()
+
+    def render(self) -> Any:
+        self._workers[0].send(("render", None))
+        return self._workers[0].receive()
 
     def close(self) -> None:
         for worker in self._workers:
@@ -75,7 +86,9 @@ class WorkerPool:
 
 
 class _Worker:
-    def __init__(self, pickled_make: bytes, rows: slice) -> None:
+    def __init__(
+        self, pickled_make: bytes, rows: slice, variables: Mapping[str, str] | None
+    ) -> None:
         self.rows = rows
         self._connection, theirs = Pipe()
         with theirs:
@@ -83,7 +96,8 @@ class _Worker:
                 [sys.executable, "-c", _BOOT, str(theirs.fileno()), *sys.path],
                 stdin=subprocess.PIPE,  # never written: its closing tells of our death
                 pass_fds=[theirs.fileno()],
-                env={"OMP_NUM_THREADS": "1"} | os.environ,
+                env={"OMP_NUM_THREADS": "1"} | os.environ | dict(variables or {}),
+                stderr=subprocess.DEVNULL if variables else None,
                 start_new_session=True,
             )
         self.send((pickled_make, rows))
@@ -94,6 +108,10 @@ class _Worker:
 
     def receive(self) -> Any:
         try:
+            # A process that the env forked would hold the pipe open after a crash.
+            while not self._connection.poll(_POLL_S):
+                if self._process.poll() is not None and not self._connection.poll():
+                    raise EOFError
             fault, result = self._connection.recv()
         except (EOFError, OSError):
             code = self._process.wait()
@@ -106,18 +124,18 @@ class _Worker:
         return result
 
     def end(self) -> None:
-        try:
+        with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_CLOSE_TIMEOUT_S)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()
         assert self._process.stdin is not None
         self._process.stdin.close()
         self._connection.close()
 
 
 def serve(descriptor: int) -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    _end_with_parent()
     connection = Connection(descriptor)
     try:
         pickled_make, rows = connection.recv()
@@ -133,6 +151,9 @@ def _obey(connection: Connection, stepper: Stepper) -> None:
         command, argument = connection.recv()
         if command == "close":
             return stepper.close()
+        if command == "render":
+            connection.send((None, stepper.render()))
+            continue
         if command == "reset":
             seed, stepper.buffers = argument
             stepper.reset(seed)
@@ -144,6 +165,10 @@ def _obey(connection: Connection, stepper: Stepper) -> None:
         connection.send((None, (observation, final_observation if any_ended else {}, outcome)))
 
 
-def _exit_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(1)
+def _end_with_parent() -> None:
+    """Has the kernel signal our process group when stdin closes. No thread of ours could, while an
+    env hangs with the GIL."""
+    fcntl.fcntl(0, fcntl.F_SETOWN, -os.getpid())
+    if sys.platform == "linux":  # elsewhere it is SIGIO
+        fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(0, fcntl.F_SETFL, fcntl.fcntl(0, fcntl.F_GETFL) | os.O_ASYNC)

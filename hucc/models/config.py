@@ -1,5 +1,5 @@
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -10,18 +10,49 @@ if TYPE_CHECKING:
 
     from hucc.spaces import Spaces
 
+Width = Annotated[Count, Field(le=2**16)]
+
 
 class ModelConfig(PerModule):
     @abstractmethod
     def build(self, spaces: "Spaces") -> "nn.Module":
         """A module from a batch of observations to float32 [batch, flatdim(spaces.action)]."""
 
+    def build_ensemble(self, spaces: "Spaces", size: int) -> "nn.Module":
+        """Several such modules as one, whose output has a leading axis of `size`."""
+        from hucc.models.ensemble import Ensemble
+
+        return Ensemble(self.build(spaces) for _ in range(size))
+
 
 class MlpConfig(ModelConfig):
-    hidden: tuple[Annotated[Count, Field(le=2**16)], ...]
+    hidden: tuple[Width, ...]
     activation: Literal["relu", "tanh"]
+
+    sees_input: ClassVar[bool] = False
 
     def build(self, spaces: "Spaces") -> "nn.Module":
         from hucc.models.mlp import Mlp
 
-        return Mlp(spaces, self.hidden, self.activation)
+        return Mlp(spaces, self.hidden, self.activation, self.sees_input)
+
+    def build_ensemble(self, spaces: "Spaces", size: int) -> "nn.Module":
+        from hucc.models.mlp import Mlp
+
+        return Mlp(spaces, self.hidden, self.activation, self.sees_input, size)
+
+
+class D2rlConfig(MlpConfig):
+    """Every hidden layer sees the input too (Sinha et al., 2020)."""
+
+    sees_input = True
+
+
+class CnnConfig(ModelConfig):
+    convolutions: Annotated[tuple[tuple[Width, Width, Width], ...], Field(min_length=1)]
+    hidden: tuple[Width, ...]
+
+    def build(self, spaces: "Spaces") -> "nn.Module":
+        from hucc.models.cnn import Cnn
+
+        return Cnn(spaces, self.convolutions, self.hidden)

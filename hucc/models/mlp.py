@@ -1,4 +1,4 @@
-import itertools
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,25 +8,43 @@ from torch import Tensor, nn
 
 from hucc import _native
 from hucc.models.encoder import Encoder
+from hucc.models.ensemble import Linears
 from hucc.spaces import Spaces
 
 _ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
 
 
 class Mlp(nn.Module):
-    def __init__(self, spaces: Spaces, hidden: Sequence[int], activation: str) -> None:
+    """With `sees_input`, hidden layers after the first get the input too. With `ensemble`, it is
+    that many networks, and its output has a leading axis."""
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        hidden: Sequence[int],
+        activation: str,
+        sees_input: bool = False,
+        ensemble: int = 0,
+    ) -> None:
         super().__init__()
         self.encoder = Encoder(spaces.observation)
-        self.activation = activation
+        self.activation, self.sees_input, self.ensemble = activation, sees_input, ensemble
         self.widths = (self.encoder.width, *hidden, flatdim(spaces.action))
-        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(self.widths))
+        self._joins = [sees_input and 0 < i < len(hidden) for i in range(len(hidden) + 1)]
+        linear = functools.partial(Linears, ensemble) if ensemble else nn.Linear
+        self.layers = nn.ModuleList(
+            linear(self.widths[i] + joins * self.widths[0], self.widths[i + 1])
+            for i, joins in enumerate(self._joins)
+        )
 
     def forward(self, observation: Any) -> Tensor:
         *hidden, last = self.layers
         activate = _ACTIVATIONS[self.activation]
-        x = self.encoder(observation)
-        for layer in hidden:
-            x = activate(layer(x))
+        x = inputs = self.encoder(observation)
+        if self.ensemble:
+            x = inputs = x.expand(self.ensemble, -1, -1)
+        for layer, joins in zip(hidden, self._joins, strict=False):
+            x = activate(layer(torch.cat([x, inputs], -1) if joins else x))
         output: Tensor = last(x)
         return output
 
@@ -34,16 +52,15 @@ class Mlp(nn.Module):
         self, path: str, locker: _native.ModelLocker, instruction_set: str
     ) -> _native.Function:
         """The same forward pass in SIMD kernels, with the locker's weights under `path`."""
-        inputs = [
-            _native.MlpInput({name: self.encoder.layout.fields[name]}, *encoding)
-            for name, encoding in self.encoder.encodings.items()
-        ]
         activations = [self.activation] * (len(self.layers) - 1) + ["none"]
         layers = [
-            _native.MlpLayer(f"{path}.layers.{i}", self.widths[i + 1], _native.Activation[name])
+            _native.MlpLayer(
+                f"{path}.layers.{i}", self.widths[i + 1], _native.Activation[name], self._joins[i]
+            )
             for i, name in enumerate(activations)
         ]
-        return _native.Mlp(inputs, layers, locker, instruction_set)
+        return _native.Mlp(self.encoder.compiled(), layers, locker, instruction_set)
 
     def __repr__(self) -> str:
-        return f"Mlp({' > '.join(map(str, self.widths))}, {self.activation})"
+        name = f"{self.ensemble} x " * bool(self.ensemble) + ("D2rl" if self.sees_input else "Mlp")
+        return f"{name}({' > '.join(map(str, self.widths))}, {self.activation})"

@@ -1,7 +1,8 @@
 """The model dict, nested to any depth, and optimisers nested the same way."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
 
 from torch import nn
 
@@ -12,7 +13,24 @@ from hucc.schema import PerModule
 from hucc.spaces import Spaces
 from hucc_launch.errors import suggest
 
-SpacesTree: TypeAlias = Mapping[str, "Spaces | SpacesTree"]
+
+class Several(NamedTuple):
+    """An ensemble, such as twin critics, whose output has a leading axis of `size`."""
+
+    spaces: Spaces
+    size: int
+
+
+class Pretrained(NamedTuple):
+    """A module that takes its weights from another run, and doesn't learn."""
+
+    spaces: Spaces
+    run: Path
+    module: str  # its dotted path there
+    key: str  # the setting that names the run
+
+
+SpacesTree: TypeAlias = Mapping[str, "Spaces | Several | Pretrained | SpacesTree"]
 
 
 def build_model(config: ModelConfig, spaces: SpacesTree, key: str = "model") -> nn.ModuleDict:
@@ -21,6 +39,10 @@ def build_model(config: ModelConfig, spaces: SpacesTree, key: str = "model") -> 
     for name, inner in spaces.items():
         if isinstance(inner, Spaces):
             model[name] = config.at(name).build(inner)
+        elif isinstance(inner, Several):
+            model[name] = config.at(name).build_ensemble(*inner)
+        elif isinstance(inner, Pretrained):
+            model[name] = config.at(name).build(inner.spaces).eval().requires_grad_(False)
         else:
             model[name] = build_model(config.at(name), inner, f"{key}.{name}")
     return model
@@ -34,7 +56,8 @@ def build_optimizers(
     optimizers: dict[str, Any] = {}
     for name, module in model.items():
         if type(module) is nn.ModuleDict:
-            optimizers[name] = build_optimizers(config.at(name), module, f"{key}.{name}")
+            if inner := build_optimizers(config.at(name), module, f"{key}.{name}"):
+                optimizers[name] = inner
         elif parameters := [p for p in module.parameters() if p.requires_grad]:
             optimizers[name] = config.at(name).build(parameters)
     return optimizers

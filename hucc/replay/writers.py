@@ -14,6 +14,24 @@ class ItemLayout(NamedTuple):
     step_fields: Fields  # stored once, however many items cover the step
     window: int  # steps that an item covers
     spare_steps: int  # for each env: stored steps that begin no item, or not yet
+    stacks: tuple[str, ...] = ()  # step fields of which only the newest frame is stored
+
+    @property
+    def depth(self) -> int:
+        return self.step_fields[self.stacks[0]].shape[0] if self.stacks else 1
+
+    @property
+    def stored_bytes(self) -> int:
+        """An item's share of the replay, with its ids, its priority and its step."""
+        own = sum(field.bytes for field in self.item_fields.values()) + 8 * self.window + 9
+        fields = self.step_fields.items()
+        step = sum(f.bytes // (self.depth if name in self.stacks else 1) for name, f in fields)
+        return own + step + 8 * (self.depth - 1)
+
+    @property
+    def sampled_bytes(self) -> int:
+        step = sum(field.bytes for field in self.step_fields.values())
+        return sum(field.bytes for field in self.item_fields.values()) + self.window * step
 
 
 class Writer(ABC):
@@ -28,7 +46,10 @@ class Writer(ABC):
 
 @dataclass(frozen=True)
 class NStep(Writer):
-    """An item a step: observations t and t+n, the discounted `reward` between, and `discount`."""
+    """An item a step: observations t and t+n, the discounted `reward` between, and `discount`.
+
+    If the agent has the extra field `boundary`, no item reaches past a step where that is true.
+    """
 
     n: int
     gamma: float
@@ -50,9 +71,10 @@ def build_replay(config: ReplayConfig, layout: ItemLayout, envs: int, seed: int)
         config.beta,
         seed,
         step_fields=layout.step_fields,
-        step_capacity=config.capacity + envs * layout.spare_steps,
+        step_capacity=config.capacity + envs * (layout.spare_steps + 2 * (layout.depth - 1)),
         window=layout.window,
         warmup=max(config.warmup, 1),
         samples_per_insert=config.samples_per_insert or 0,
         slack=2 * config.batch_size,  # enough for the actors to work while the learner does
+        stacks=layout.stacks,
     )

@@ -61,8 +61,8 @@ class Progress {
 // Threads: call these only while its Context is paused.
 class Actor : public Worker {
  public:
-  // False if it has state that cannot be listed: then a resumed run must Restart it.
-  virtual bool ListState(StateViews& state) = 0;
+  // Without its env's, which the env's owner saves.
+  virtual void ListState(StateViews& state) = 0;
   // Drops what is under way. The next step starts afresh from this seed.
   virtual void Restart(std::uint64_t seed) = 0;
 

@@ -18,6 +18,8 @@ EnvActor::EnvActor(std::shared_ptr<VecEnv> env, std::shared_ptr<Function> policy
       state_(initial_state_.spec(), env_->size()),
       returns_(env_->size()),
       lengths_(env_->size()),
+      rewards_(env_->size()),
+      endings_(env_->size()),
       decision_(policy_->outputs(), env_->size()),
       final_decision_(policy_->outputs(), env_->size()),
       inputs_(Select(policy_->inputs(), {&env_->buffers()->observation, &state_})),
@@ -31,7 +33,9 @@ EnvActor::EnvActor(std::shared_ptr<VecEnv> env, std::shared_ptr<Function> policy
     if (!Find(decision_.spec(), next_state[f].name)) continue;
     carried_.emplace_back(IndexOf(decision_.spec(), next_state[f]), f);
   }
-  writer_->Attach({*env_, state_, decision_, final_decision_});
+  const VecEnv::Buffers& io = *env_->buffers();
+  writer_->Attach({io.observation, state_, decision_, rewards_, endings_, io.final_observation,
+                   final_decision_});
 }
 
 bool EnvActor::AwaitWork(Seconds timeout) {
@@ -53,7 +57,8 @@ void EnvActor::Step() {
   const std::byte* actions = decision_.At(action_);
   env_->buffers()->action.Write(0, {&actions, 1}, 0, envs);
   env_->Step();
-  CountEpisodes();
+  ReadOutcome();
+  const std::size_t steps = CountEpisodes();
 
   Spend(Progress::kInference, "choosing actions");
   CarryState();
@@ -63,7 +68,7 @@ void EnvActor::Step() {
   Spend(Progress::kReplay, "writing to the replay");
   writer_->RecordOutcome();
   progress_->AddCosts(TakeCosts());
-  progress_->AddSteps(static_cast<std::int64_t>(envs));
+  progress_->AddSteps(static_cast<std::int64_t>(steps));
 }
 
 void EnvActor::Begin() {
@@ -76,30 +81,49 @@ void EnvActor::Begin() {
   begun_ = 1;
 }
 
-void EnvActor::CountEpisodes() {
+void EnvActor::ReadOutcome() {
   const std::size_t envs = env_->size();
-  const float* reward = env_->reward();
+  const float *reward = env_->reward(), *shaping = env_->shaping();
   int not_finite = 0;
   for (std::size_t env = 0; env < envs; ++env) {
-    not_finite |= !(std::abs(reward[env]) < INFINITY);
+    rewards_[env] = reward[env] + shaping[env];
+    not_finite |= !(std::abs(rewards_[env]) < INFINITY);
     returns_[env] += reward[env];
     ++lengths_[env];
   }
   Require(!not_finite, "an env gave a reward that is NaN or infinite");
 
+  for (std::size_t env : ended_) endings_[env] = Ending::kNone;
   ended_.clear();
   timed_out_.clear();
-  Progress::Episodes episodes;
   const bool *terminated = env_->terminated(), *truncated = env_->truncated();
+  const bool *life_lost = env_->life_lost(), *idle = env_->idle();
   for (std::size_t env = 0; env < envs; ++env) {
-    if (!terminated[env] && !truncated[env]) continue;
+    if (!(terminated[env] | truncated[env] | life_lost[env] | idle[env])) continue;
+    endings_[env] = idle[env]                           ? Ending::kVoid
+                    : terminated[env] || life_lost[env] ? Ending::kTerminated
+                                                        : Ending::kTruncated;
     ended_.push_back(env);
-    if (!terminated[env]) timed_out_.push_back(env);
-    ++episodes.count;
-    episodes.total_return += std::exchange(returns_[env], 0);
-    episodes.total_length += std::exchange(lengths_[env], 0);
+    if (endings_[env] == Ending::kTruncated) timed_out_.push_back(env);
+  }
+}
+
+std::size_t EnvActor::CountEpisodes() {
+  std::size_t steps = env_->size();
+  Progress::Episodes episodes;
+  for (std::size_t env : ended_) {
+    if (endings_[env] == Ending::kVoid) {
+      --steps;
+      returns_[env] = 0;
+      lengths_[env] = 0;
+    } else if (env_->terminated()[env] || env_->truncated()[env]) {
+      ++episodes.count;
+      episodes.total_return += std::exchange(returns_[env], 0);
+      episodes.total_length += std::exchange(lengths_[env], 0);
+    }
   }
   if (episodes.count > 0) progress_->AddEpisodes(episodes);
+  return steps;
 }
 
 void EnvActor::CarryState() {
@@ -119,7 +143,7 @@ void EnvActor::DecideAtTimeLimits() {
   }
 }
 
-bool EnvActor::ListState(StateViews& state) {
+void EnvActor::ListState(StateViews& state) {
   state.Add("rng", rng_.words());
   state.AddScalar("begun", begun_);
   state.Add("returns", std::span(returns_));
@@ -127,7 +151,6 @@ bool EnvActor::ListState(StateViews& state) {
   state.AddBatch("state.", state_);
   state.AddBatch("observation.", env_->buffers()->observation);
   writer_->ListState(state);
-  return env_->ListState(state);
 }
 
 void EnvActor::Restart(std::uint64_t seed) {

@@ -3,6 +3,7 @@
 #include "actors/actor.h"
 #include "actors/writer.h"
 #include "core/function.h"
+#include "envs/vec_env.h"
 
 namespace hucc {
 
@@ -19,12 +20,14 @@ class EnvActor : public Actor {
 
   bool AwaitWork(Seconds timeout) override;
   void Step() override;
-  bool ListState(StateViews& state) override;
+  void ListState(StateViews& state) override;
   void Restart(std::uint64_t seed) override;
 
  private:
   void Begin();
-  void CountEpisodes();
+  void ReadOutcome();
+  // Returns how many envs took a real step.
+  std::size_t CountEpisodes();
   void CarryState();
   void DecideAtTimeLimits();
 
@@ -40,6 +43,8 @@ class EnvActor : public Actor {
   std::vector<double> returns_;
   std::vector<std::int64_t> lengths_;
 
+  std::vector<float> rewards_;  // as the learner sees them, like the endings
+  std::vector<Ending> endings_;
   Batch decision_, final_decision_;
   const std::vector<const std::byte*> inputs_, final_inputs_;
   const std::size_t action_;

@@ -20,15 +20,18 @@ NStepWriter::NStepWriter(std::shared_ptr<Replay> replay, std::size_t n, double g
 }
 
 void NStepWriter::Attach(const Experience& experience) {
-  Require(!env_, "a writer serves one actor");
+  Require(!log_, "a writer serves one actor");
   const Replay::Options& options = replay_->options();
-  envs_ = experience.env.size();
-  observation_ = Select(options.step_fields, {&experience.env.buffers()->observation});
-  final_observation_ = Select(options.step_fields, {&experience.env.buffers()->final_observation});
+  envs_ = experience.observation.rows();
+  rewards_ = experience.rewards;
+  endings_ = experience.endings;
+  observation_ = Select(options.step_fields, {&experience.observation});
+  final_observation_ = Select(options.step_fields, {&experience.final_observation});
 
   Spec copied = options.item_fields;
   std::erase_if(copied, [](const Field& f) { return f.name == "reward" || f.name == "discount"; });
   const Spec& decided = experience.decision.spec();
+  if (Find(decided, "boundary")) boundaries_ = experience.decision.Column<bool>("boundary");
   const bool prioritizes =
       options.alpha > 0 && Find(decided, "value") && Find(decided, "action_value");
   if (prioritizes && !Find(copied, "action_value"))
@@ -52,7 +55,7 @@ void NStepWriter::Attach(const Experience& experience) {
   rows_.resize(rows);
   windows_.resize(2 * rows);
   priorities_.resize(rows);
-  env_ = &experience.env;
+  log_.emplace(replay_, envs_);
 }
 
 inline void NStepWriter::Emit(std::size_t row, std::int64_t next_step, float discount,
@@ -68,44 +71,48 @@ inline void NStepWriter::Emit(std::size_t row, std::int64_t next_step, float dis
   priorities_[item] = std::abs(error) + kLeastPriority;
 }
 
+void NStepWriter::EmitWaiting(std::size_t env, std::size_t ahead,
+                              std::optional<std::int64_t> next_step, float next_value) {
+  const std::size_t now = RowAt(0), rows = returns_.size();
+  for (std::size_t k = std::exchange(waiting_[env], 0); k > 0; --k) {
+    const std::size_t back = (k - ahead) * envs_;
+    const std::size_t row = (now >= back ? now - back : now + rows - back) + env;
+    Emit(row, next_step.value_or(step_ids_[row]), next_step ? discounts_[k] : 0, next_value);
+  }
+}
+
 void NStepWriter::RecordDecision() {
-  const std::int64_t first_id = replay_->steps().Append(observation_, 0, envs_);
   const std::size_t now = RowAt(0), oldest = RowAt(n_);
+  log_->StoreAll(observation_, &step_ids_[now]);
   pending_->Write(now, copied_, 0, envs_);
+  for (std::size_t env = 0; boundaries_ && env < envs_; ++env) {
+    if (boundaries_[env]) EmitWaiting(env, 0, step_ids_[now + env], values_ ? values_[env] : 0);
+  }
   for (std::size_t env = 0; env < envs_; ++env) {
-    const std::int64_t id = first_id + static_cast<std::int64_t>(env);
-    step_ids_[now + env] = id;
     returns_[now + env] = 0;
     if (waiting_[env] < n_) {
       ++waiting_[env];
     } else {
-      Emit(oldest + env, id, discounts_[n_], values_ ? values_[env] : 0);
+      Emit(oldest + env, step_ids_[now + env], discounts_[n_], values_ ? values_[env] : 0);
     }
   }
 }
 
 void NStepWriter::RecordOutcome() {
-  const float* reward = env_->reward();
+  const float* reward = rewards_.data();
   for (std::size_t age = 0; age < n_; ++age) {
     float* returns = &returns_[RowAt(age)];
     const float discount = discounts_[age];
     for (std::size_t env = 0; env < envs_; ++env) returns[env] += discount * reward[env];
   }
 
-  const bool *terminated = env_->terminated(), *truncated = env_->truncated();
-  const std::size_t now = RowAt(0), rows = returns_.size();
   for (std::size_t env = 0; env < envs_; ++env) {
-    if (!terminated[env] && !truncated[env]) continue;
-    const bool bootstraps = !terminated[env];
-    const std::int64_t last = bootstraps ? replay_->steps().Append(final_observation_, env, 1) : 0;
-    for (std::size_t age = std::min<std::size_t>(waiting_[env], n_); age-- > 0;) {
-      const std::size_t back = age * envs_;
-      const std::size_t row = (now >= back ? now - back : now + rows - back) + env;
-      if (bootstraps) {
-        Emit(row, last, discounts_[age + 1], values_ ? final_values_[env] : 0);
-      } else {
-        Emit(row, step_ids_[row], 0, 0);
-      }
+    if (endings_[env] == Ending::kNone) [[likely]] {
+      continue;
+    }
+    if (endings_[env] == Ending::kTerminated) EmitWaiting(env, 1, std::nullopt, 0);
+    if (endings_[env] == Ending::kTruncated) {
+      EmitWaiting(env, 1, log_->Store(final_observation_, env), values_ ? final_values_[env] : 0);
     }
     waiting_[env] = 0;
   }
@@ -127,9 +134,11 @@ void NStepWriter::Flush() {
 void NStepWriter::Clear() {
   std::ranges::fill(waiting_, 0);
   finished_ = 0;
+  log_->Clear();
 }
 
 void NStepWriter::ListState(StateViews& state) {
+  log_->ListState(state);
   state.AddBatch("writer.pending.", *pending_);
   state.Add("writer.returns", std::span(returns_));
   state.Add("writer.step_ids", std::span(step_ids_));

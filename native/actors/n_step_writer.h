@@ -1,7 +1,7 @@
 #pragma once
 
+#include "actors/step_log.h"
 #include "actors/writer.h"
-#include "replay/replay.h"
 
 namespace hucc {
 
@@ -13,6 +13,7 @@ namespace hucc {
 // The replay's other item fields are copied, by name, from step t's decision or state.
 //
 // If the policy gives "value" and "action_value", an item's priority is its TD error by those.
+// If it gives "boundary", no item reaches past a step at which that is true.
 class NStepWriter : public Writer {
  public:
   NStepWriter(std::shared_ptr<Replay> replay, std::size_t n, double gamma);
@@ -29,13 +30,19 @@ class NStepWriter : public Writer {
   // The row of `pending_` for env 0, `age` steps ago.
   std::size_t RowAt(std::size_t age) const { return (clock_ + n_ + 1 - age) % (n_ + 1) * envs_; }
   void Emit(std::size_t row, std::int64_t next_step, float discount, float next_value);
+  // Ends all of an env's waiting items at a step `ahead` of the current one.
+  void EmitWaiting(std::size_t env, std::size_t ahead, std::optional<std::int64_t> next_step,
+                   float next_value);
   void Flush();
 
   const std::shared_ptr<Replay> replay_;
   const std::size_t n_;
   std::vector<float> discounts_;  // gamma^k
 
-  const VecEnv* env_ = nullptr;
+  std::optional<StepLog> log_;
+  std::span<const float> rewards_;
+  std::span<const Ending> endings_;
+  const bool* boundaries_ = nullptr;
   std::size_t envs_ = 0;
   std::vector<const std::byte*> observation_, final_observation_, copied_;
   const float *values_ = nullptr, *final_values_ = nullptr;

@@ -1,16 +1,27 @@
 #pragma once
 
+#include "core/state.h"
 #include "core/worker.h"
-#include "envs/vec_env.h"
 
 namespace hucc {
 
+// How a step ended, as the learner should see it.
+enum class Ending : std::uint8_t {
+  kNone,
+  kTerminated,
+  kTruncated,  // by a time limit, so it bootstraps from the final observation
+  kVoid,       // it was no step of any episode: drop it
+};
+
 // An actor's buffers, a row an env, as its writer sees them.
 struct Experience {
-  const VecEnv& env;
+  const Batch& observation;
   const Batch& state;     // what the policy carried into this step
   const Batch& decision;  // the policy's outputs
-  // The policy's outputs for the final observations of episodes cut short by a time limit.
+  std::span<const float> rewards;
+  std::span<const Ending> endings;
+  // In the rows that were truncated: the last observation, and the policy's outputs for it.
+  const Batch& final_observation;
   const Batch& final_decision;
 };
 

@@ -27,11 +27,7 @@ void BindActors(nb::module_& module) {
 
   nb::class_<Actor, Worker>(module, "Actor")
       .def("restart", &Actor::Restart, "seed"_a)
-      .def("state", [](Actor& self) -> std::optional<Arrays> {
-        StateViews state;
-        if (!self.ListState(state)) return std::nullopt;
-        return View(state, nb::find(self));
-      });
+      .def("state", &ViewState<Actor>);
 
   nb::class_<EnvActor, Actor>(module, "EnvActor")
       .def(

@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -62,6 +63,12 @@ nb::capsule Owner(std::shared_ptr<const void> memory);
 // Views, not copies, of shape [leading..., field's shape...].
 Arrays View(const Batch& batch, const std::vector<std::size_t>& leading, nb::handle owner);
 Arrays View(const StateViews& state, nb::handle owner);
+template <typename Stateful>
+Arrays ViewState(Stateful& self) {
+  StateViews state;
+  self.ListState(state);
+  return View(state, nb::find(self));
+}
 // Hands a whole batch over to Python.
 Arrays Release(Batch batch);
 

@@ -1,5 +1,8 @@
 #include "bindings/border.h"
 #include "envs/cartpole.h"
+#include "envs/counted_env.h"
+#include "envs/pendulum.h"
+#include "envs/point_mass.h"
 
 namespace hucc::bindings {
 namespace {
@@ -39,14 +42,26 @@ void BindEnvs(nb::module_& module) {
       .def("outcome", ViewBuffer(&VecEnv::Buffers::outcome))
       .def("reset", &VecEnv::Reset, "seed"_a, ReleaseGil())
       .def("step", &VecEnv::Step, ReleaseGil())
-      .def("state", [](VecEnv& self) {
-        StateViews state;
-        self.ListState(state);
-        return View(state, nb::find(self));
-      });
+      .def("state", &ViewState<VecEnv>);
 
   nb::class_<CartPole, VecEnv>(module, "CartPole")
       .def(nb::init<std::size_t, std::int32_t>(), "size"_a, "max_episode_steps"_a);
+  nb::class_<Pendulum, VecEnv>(module, "Pendulum")
+      .def(nb::init<std::size_t, std::int32_t>(), "size"_a, "max_episode_steps"_a);
+  using Rectangle = PointMass::Rectangle;
+  nb::class_<PointMass, VecEnv>(module, "PointMass")
+      .def(nb::init<std::size_t, std::int32_t, std::vector<Rectangle>, std::optional<Rectangle>>(),
+           "size"_a, "max_episode_steps"_a, "walls"_a, "target"_a.none());
+
+  nb::class_<StateCounts>(module, "StateCounts")
+      .def(nb::init<>())
+      .def_ro_static("BITS", &StateCounts::kBits)
+      .def("distinct", &StateCounts::Distinct, ReleaseGil())
+      .def("state", &ViewState<StateCounts>);
+  nb::class_<CountedEnv, VecEnv>(module, "CountedEnv")
+      .def(nb::init<std::shared_ptr<VecEnv>, std::shared_ptr<Function>,
+                    std::shared_ptr<StateCounts>, float>(),
+           "env"_a, "projection"_a, "counts"_a, "bonus"_a);
 
   nb::class_<PythonEnv, VecEnv>(module, "PythonEnv")
       .def(

@@ -1,4 +1,5 @@
 #include "actors/epsilon_greedy.h"
+#include "actors/squashed_gaussian.h"
 #include "bindings/border.h"
 #include "core/batch_runner.h"
 #include "nn/mlp.h"
@@ -68,7 +69,8 @@ void BindMlp(nb::module_& module) {
           "field"_a, "scale"_a, "classes"_a, "starts"_a);
 
   nb::class_<Mlp::Layer>(module, "MlpLayer")
-      .def(nb::init<std::string, std::size_t, Activation>(), "name"_a, "outputs"_a, "activation"_a);
+      .def(nb::init<std::string, std::size_t, Activation, bool>(), "name"_a, "outputs"_a,
+           "activation"_a, "sees_input"_a = false);
 
   nb::class_<Mlp, Function>(module, "Mlp")
       .def(
@@ -107,6 +109,19 @@ void BindInference(nb::module_& module) {
                 {dueling, first_action, mask ? std::optional(ToField(*mask)) : std::nullopt});
           },
           "network"_a, "dueling"_a, "first_action"_a = 0, "mask"_a = nb::none());
+
+  nb::class_<SquashedGaussian, Function>(module, "SquashedGaussian")
+      .def(
+          "__init__",
+          [](SquashedGaussian* self, std::shared_ptr<Function> network,
+             std::shared_ptr<Progress> progress, const Fields& action, std::vector<float> low,
+             std::vector<float> high, std::array<float, 2> log_std_range,
+             std::int64_t random_steps) {
+            new (self) SquashedGaussian(network, progress,
+                                        {ToField(action), low, high, log_std_range, random_steps});
+          },
+          "network"_a, "progress"_a, "action"_a, "low"_a, "high"_a, "log_std_range"_a,
+          "random_steps"_a);
 }
 
 }  // namespace hucc::bindings

@@ -91,14 +91,15 @@ void BindReplay(nb::module_& module) {
           "__init__",
           [](Replay* self, const Fields& item_fields, std::size_t capacity, float alpha, float beta,
              std::uint64_t seed, const Fields& step_fields, std::size_t step_capacity,
-             std::size_t window, std::int64_t warmup, double samples_per_insert, double slack) {
-            new (self)
-                Replay({ToSpec(item_fields), capacity, ToSpec(step_fields), step_capacity, window,
-                        alpha, beta, seed, Pacer::Options{warmup, samples_per_insert, slack}});
+             std::size_t window, std::int64_t warmup, double samples_per_insert, double slack,
+             std::vector<std::string> stacks) {
+            new (self) Replay(
+                {ToSpec(item_fields), capacity, ToSpec(step_fields), step_capacity, window, alpha,
+                 beta, seed, Pacer::Options{warmup, samples_per_insert, slack}, std::move(stacks)});
           },
           "item_fields"_a, "capacity"_a, "alpha"_a, "beta"_a, "seed"_a,
           "step_fields"_a = nb::dict(), "step_capacity"_a = 1, "window"_a = 0, "warmup"_a = 1,
-          "samples_per_insert"_a = 0.0, "slack"_a = 0.0)
+          "samples_per_insert"_a = 0.0, "slack"_a = 0.0, "stacks"_a = std::vector<std::string>())
       .def("__len__", &Replay::size, ReleaseGil())
       .def_prop_ro("steps", &Replay::steps)
       .def_prop_ro("items", &Replay::items)

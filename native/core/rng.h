@@ -2,7 +2,9 @@
 
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstdint>
+#include <numbers>
 #include <span>
 
 namespace hucc {
@@ -38,6 +40,12 @@ class Rng {
   double Uniform() { return static_cast<double>(Bits() >> 11) * 0x1p-53; }
   // In [0, count), for a count below 2^32.
   std::uint64_t Below(std::uint64_t count) { return ((Bits() >> 32) * count) >> 32; }
+
+  // Standard normal, by Box and Muller's transform.
+  double Normal() {
+    const double radius = std::sqrt(-2 * std::log(1 - Uniform()));
+    return radius * std::cos(2 * std::numbers::pi * Uniform());
+  }
 
   std::span<std::uint64_t> words() { return words_; }
 

@@ -6,21 +6,29 @@ namespace hucc {
 
 // Steps a batch of envs in place. An env whose episode ends is reset within the same step: its
 // last observation goes to `final_observation`, and `observation` starts the next episode.
+//
+// The outcome is "reward", "terminated" and "truncated", which are what logs and evaluations count,
+// and three fields that most envs leave at zero:
+//   "shaping"    is added to the reward for the learner alone: a bonus, or what clipping takes off;
+//   "life_lost"  ends the episode for the learner alone;
+//   "idle"       marks a step that only reset its env, for those that cannot do so in the same
+//                step. The observation before it and the action are of no episode.
 // Threads: one at a time.
 class VecEnv {
  public:
   struct Buffers {
     Batch action;             // the caller's to fill before Step
     Batch observation;        // valid until the next Step
-    Batch final_observation;  // valid in the rows that ended
-    Batch outcome;            // "reward", "terminated" and "truncated"
+    Batch final_observation;  // valid in the rows that terminated or were truncated
+    Batch outcome;
   };
 
   VecEnv(const Spec& observation, const Field& action, std::size_t size)
-      : buffers_(std::make_shared<Buffers>(Buffers{
+      : VecEnv(std::make_shared<Buffers>(Buffers{
             Batch({action}, size), Batch(observation, size), Batch(observation, size),
             Batch(
-                {FieldOf<float>("reward"), FieldOf<bool>("terminated"), FieldOf<bool>("truncated")},
+                {FieldOf<float>("reward"), FieldOf<bool>("terminated"), FieldOf<bool>("truncated"),
+                 FieldOf<float>("shaping"), FieldOf<bool>("life_lost"), FieldOf<bool>("idle")},
                 size)})) {
     Require(size > 0, "a vector env needs at least one env");
   }
@@ -28,16 +36,28 @@ class VecEnv {
 
   std::size_t size() const { return buffers_->action.rows(); }
   const std::shared_ptr<Buffers>& buffers() const { return buffers_; }
-  float* reward() const { return reinterpret_cast<float*>(buffers_->outcome.At(0)); }
-  bool* terminated() const { return reinterpret_cast<bool*>(buffers_->outcome.At(1)); }
-  bool* truncated() const { return reinterpret_cast<bool*>(buffers_->outcome.At(2)); }
+  float* reward() const { return Outcome<float>(0); }
+  bool* terminated() const { return Outcome<bool>(1); }
+  bool* truncated() const { return Outcome<bool>(2); }
+  float* shaping() const { return Outcome<float>(3); }
+  bool* life_lost() const { return Outcome<bool>(4); }
+  bool* idle() const { return Outcome<bool>(5); }
 
   virtual void Reset(std::uint64_t seed) = 0;
   virtual void Step() = 0;
-  // Lists the state besides the buffers. False if there is state that cannot be listed.
-  virtual bool ListState(StateViews&) { return false; }
+  // The state besides the buffers, if it is kept in C++.
+  virtual void ListState(StateViews&) {}
+
+ protected:
+  // For an env that adds to another one in place.
+  explicit VecEnv(std::shared_ptr<Buffers> buffers) : buffers_(std::move(buffers)) {}
 
  private:
+  template <typename T>
+  T* Outcome(std::size_t field) const {
+    return reinterpret_cast<T*>(buffers_->outcome.At(field));
+  }
+
   const std::shared_ptr<Buffers> buffers_;
 };
 

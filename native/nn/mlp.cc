@@ -87,21 +87,24 @@ Mlp::Mlp(std::vector<Input> inputs, const std::vector<Layer>& layers,
     encoders_.push_back({input, encode, input.field.bytes(), width});
     width += Features(input);
   }
-  std::size_t widest = width;
-  for (const auto& [name, outputs, activation] : layers) {
+  std::size_t widest = features_ = width;
+  for (const auto& [name, outputs, activation, sees_input] : layers) {
+    Require(!sees_input || !layers_.empty(), "the first layer sees only the input");
+    if (sees_input) width += features_;
     layers_.push_back({{nullptr, nullptr, width, outputs, activation},
                        IndexOf(locker_->spec(), FieldOf<float>(name + ".weight", {outputs, width})),
-                       IndexOf(locker_->spec(), FieldOf<float>(name + ".bias", {outputs}))});
+                       IndexOf(locker_->spec(), FieldOf<float>(name + ".bias", {outputs})),
+                       sees_input});
+    widest = std::max({widest, width, outputs});
     width = outputs;
-    widest = std::max(widest, width);
   }
-  blocks_.emplace(Spec(2, FieldOf<float>("block", {widest})), kernels_.block_rows);
+  blocks_.emplace(Spec(3, FieldOf<float>("block", {widest})), kernels_.block_rows);
 }
 
 void Mlp::Refresh() {
   if (locker_->version() == snapshot_.version) return;
   snapshot_ = locker_->Latest();
-  for (auto& [layer, weight, bias] : layers_) {
+  for (auto& [layer, weight, bias, sees_input] : layers_) {
     layer.weight = reinterpret_cast<const float*>(snapshot_.weights->At(weight));
     layer.bias = reinterpret_cast<const float*>(snapshot_.weights->At(bias));
   }
@@ -111,19 +114,25 @@ void Mlp::Call(Inputs in, Outputs out, std::size_t rows, Rng&) {
   Refresh();
   const std::size_t stride = kernels_.block_rows;
   const std::size_t width = layers_.back().layer.outputs;
-  auto* x = reinterpret_cast<float*>(blocks_->At(0));
-  auto* y = reinterpret_cast<float*>(blocks_->At(1));
+  const auto block = [&](std::size_t index) {
+    return reinterpret_cast<float*>(blocks_->At(index));
+  };
 
   // A block goes through every layer while it is in the first-level cache.
   for (std::size_t first = 0; first < rows; first += stride) {
     const std::size_t count = std::min(stride, rows - first);
+    float* x = block(0);
     for (std::size_t i = 0; i < encoders_.size(); ++i) {
       const auto& [input, encode, row_bytes, first_feature] = encoders_[i];
       encode(input, in[i] + first * row_bytes, count, x + first_feature * stride, stride);
     }
     for (const Dense& dense : layers_) {
+      if (dense.sees_input) {
+        std::copy_n(block(0), features_ * stride, x + (dense.layer.inputs - features_) * stride);
+      }
+      float* y = block(x == block(1) ? 2 : 1);
       kernels_.dense(dense.layer, x, y, count);
-      std::swap(x, y);
+      x = y;
     }
     float* output = reinterpret_cast<float*>(out[0]) + first * width;
     for (std::size_t o = 0; o < width; ++o) {

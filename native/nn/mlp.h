@@ -22,6 +22,7 @@ class Mlp : public Function {
     std::string name;  // the locker holds NAME.weight and NAME.bias
     std::size_t outputs;
     Activation activation;
+    bool sees_input = false;  // after the layer before's outputs, as in D2RL
   };
 
   Mlp(std::vector<Input> inputs, const std::vector<Layer>& layers,
@@ -42,6 +43,7 @@ class Mlp : public Function {
   struct Dense {
     DenseLayer layer;
     std::size_t weight, bias;  // fields of the locker
+    bool sees_input;
   };
 
   void Refresh();
@@ -51,7 +53,8 @@ class Mlp : public Function {
   std::vector<Encoder> encoders_;
   std::vector<Dense> layers_;
   ModelLocker::Snapshot snapshot_{-1, nullptr};
-  std::optional<Batch> blocks_;  // two, swapped between layers
+  std::size_t features_ = 0;
+  std::optional<Batch> blocks_;  // the input, and two that layers take turns to write
 };
 
 }  // namespace hucc

@@ -17,6 +17,27 @@ Spec ItemSpec(const Replay::Options& options) {
               {FieldOf<std::int64_t>("_window", {options.window}), FieldOf<float>("_mass")});
 }
 
+std::size_t Depth(const Replay::Options& options) {
+  std::size_t depth = 1;
+  for (const std::string& name : options.stacks) {
+    const auto field = Find(options.step_fields, name);
+    Require(field && !options.step_fields[*field].shape.empty(), "'" + name + "' is no stack");
+    const std::size_t own = options.step_fields[*field].shape[0];
+    Require(own > 1 && (depth == 1 || own == depth), "stacks must have one depth, of 2 or more");
+    depth = own;
+  }
+  return depth;
+}
+
+Spec StepSpec(const Replay::Options& options, std::size_t depth) {
+  Spec spec = options.step_fields;
+  if (depth == 1) return spec;
+  for (Field& field : spec) {
+    if (std::ranges::count(options.stacks, field.name)) field.shape.erase(field.shape.begin());
+  }
+  return Join(spec, {FieldOf<std::int64_t>("_earlier", {depth - 1})});
+}
+
 void RequireFiniteAndNotNegative(const float* values, std::size_t count) {
   int bad = 0;
   for (std::size_t i = 0; i < count; ++i) bad |= !((values[i] >= 0) & (values[i] < INFINITY));
@@ -39,16 +60,23 @@ struct Replay::Session {
 
 Replay::Replay(Options options)
     : options_(std::move(options)),
+      depth_(Depth(options_)),
       pacer_(options_.pacing),
-      steps_(options_.step_fields, options_.step_capacity),
+      steps_(StepSpec(options_, depth_), options_.step_capacity),
       items_(ItemSpec(options_), options_.capacity),
       windows_(items_.storage().Column<std::int64_t>("_window", {options_.window})),
+      earlier_(depth_ > 1 ? steps_.storage().Column<std::int64_t>("_earlier", {depth_ - 1})
+                          : nullptr),
       initial_masses_(items_.storage().Column<float>("_mass")),
       rng_(options_.seed) {
   Require(options_.alpha >= 0 && options_.alpha < INFINITY, "alpha must be 0 or more");
   Require(options_.beta >= 0 && options_.beta < INFINITY, "beta must be 0 or more");
   Join(options_.item_fields, options_.step_fields);  // a sample shows both under their names
   if (options_.alpha > 0) tree_.emplace(items_.storage().rows());
+}
+
+bool Replay::IsStack(std::size_t step_field) const {
+  return steps_.spec()[step_field] != options_.step_fields[step_field];
 }
 
 std::vector<float> Replay::Masses(const float* priorities, std::size_t rows) {
@@ -81,8 +109,13 @@ void Replay::Add(Inputs fields, const std::int64_t* windows, const float* priori
 
 bool Replay::Alive(const Session& session, std::size_t slot) const {
   const std::int64_t* window = windows_ + slot * options_.window;
-  return std::all_of(window, window + options_.window,
-                     [&](std::int64_t step) { return session.steps.Pins(step); });
+  const auto pinned = [&](std::int64_t step) { return session.steps.Pins(step); };
+  return std::all_of(window, window + options_.window, [&](std::int64_t step) {
+    if (!pinned(step)) return false;
+    if (!earlier_) return true;
+    const std::int64_t* frames = earlier_ + session.steps.SlotOf(step) * (depth_ - 1);
+    return std::all_of(frames, frames + depth_ - 1, pinned);
+  });
 }
 
 void Replay::Evict(std::int64_t until) {
@@ -142,6 +175,21 @@ std::vector<std::size_t> Replay::Choose(const Session& session, std::size_t rows
   return slots;
 }
 
+void Replay::GatherSteps(const Session& session, std::span<const std::size_t> slots,
+                         Batch& target) const {
+  std::vector<std::size_t> frames;
+  for (std::size_t i = 0; earlier_ && i < slots.size(); ++i) {
+    for (std::int64_t id : std::span(earlier_ + slots[i] * (depth_ - 1), depth_ - 1)) {
+      frames.push_back(session.steps.SlotOf(id));
+    }
+    frames.push_back(slots[i]);
+  }
+  const Batch& source = steps_.storage();
+  for (std::size_t f = 0; f < target.spec().size(); ++f) {
+    Gather(target.At(f), source.At(f), source.row_bytes(f), IsStack(f) ? frames : slots);
+  }
+}
+
 void Replay::Weigh(std::span<const std::size_t> slots, float* weights) const {
   float least = INFINITY;
   for (std::size_t i = 0; i < slots.size(); ++i) {
@@ -159,11 +207,6 @@ std::optional<Replay::Sample> Replay::Draw(std::size_t rows) {
   Sample sample{Batch(options_.item_fields, rows),
                 Batch(options_.step_fields, CheckedProduct(window, rows)),
                 Batch({FieldOf<std::int64_t>("ids"), FieldOf<float>("weights")}, rows)};
-  const auto gather = [](Batch& target, const Ring& ring, std::span<const std::size_t> slots) {
-    for (std::size_t f = 0; f < target.spec().size(); ++f) {
-      Gather(target.At(f), ring.storage().At(f), target.row_bytes(f), slots);
-    }
-  };
   // Even if nothing is alive, or the actors would wait for a sample that waits for them.
   pacer_.Add({.sampled = static_cast<std::int64_t>(rows)});
   const Session session(*this);
@@ -177,8 +220,10 @@ std::optional<Replay::Sample> Replay::Draw(std::size_t rows) {
       step_slots[t * rows + i] = session.steps.SlotOf(windows_[slots[i] * window + t]);
     }
   }
-  gather(sample.items, items_, slots);
-  gather(sample.steps, steps_, step_slots);
+  for (std::size_t f = 0; f < sample.items.spec().size(); ++f) {
+    Gather(sample.items.At(f), items_.storage().At(f), sample.items.row_bytes(f), slots);
+  }
+  GatherSteps(session, step_slots, sample.steps);
   Weigh(slots, sample.draws.Column<float>("weights"));
   return sample;
 }

@@ -16,6 +16,9 @@ namespace hucc {
 // one from each of as many equal strata as the batch has rows. With alpha 0 there is no tree.
 // The oldest rows are evicted first, and an item goes when a step of its window does.
 //
+// Step fields may be stacks of frames, [depth, ...]. The log then holds a step's newest frame, and
+// in "_earlier" the ids of the rows that hold its others.
+//
 // Threads: any may call any method. Adding never touches the sum tree, so actors don't wait for the
 // learner: a sampler moves new items' masses into the tree before it draws.
 class Replay {
@@ -30,6 +33,7 @@ class Replay {
     float beta = 0;
     std::uint64_t seed = 0;
     Pacer::Options pacing = {};
+    std::vector<std::string> stacks = {};  // names of step fields, all of one depth
   };
 
   struct Sample {
@@ -52,6 +56,8 @@ class Replay {
   Pacer& pacer() { return pacer_; }
   Ring& steps() { return steps_; }
   Ring& items() { return items_; }
+  std::size_t depth() const { return depth_; }  // 1 without stacks
+  bool IsStack(std::size_t step_field) const;
 
   // `windows` is [rows, window]. Without priorities, items get the largest seen so far.
   void Add(Inputs fields, const std::int64_t* windows, const float* priorities, std::size_t rows);
@@ -75,13 +81,16 @@ class Replay {
   bool Alive(const Session& session, std::size_t slot) const;
   void Locate(const Session& session, std::span<double> fractions, std::span<std::size_t> slots);
   std::vector<std::size_t> Choose(const Session& session, std::size_t rows);
+  void GatherSteps(const Session& session, std::span<const std::size_t> slots, Batch& target) const;
   void Weigh(std::span<const std::size_t> slots, float* weights) const;
 
   const Options options_;
+  const std::size_t depth_;
   Pacer pacer_;
   Ring steps_;
   Ring items_;  // the item fields, then "_window" and "_mass"
   const std::int64_t* const windows_;
+  const std::int64_t* const earlier_;
   const float* const initial_masses_;
   std::atomic<float> largest_mass_ = 1;
 

@@ -8,9 +8,7 @@ from torch import Tensor, nn
 
 from hucc.agents.apex.losses import dueling_q
 from hucc.errors import ConfigError
-from hucc.spaces import Array, Fields, Layout, Spaces
-
-MASK_KEY = "action_mask"
+from hucc.spaces import MASK_KEY, Array, Fields, Layout, Spaces
 
 
 def epsilon_ladder(envs: int, base: float, spread: float) -> Array:
@@ -26,11 +24,7 @@ class QHead(NamedTuple):
 
     @classmethod
     def of(cls, spaces: Spaces, dueling: bool) -> "QHead":
-        if not isinstance(spaces.action, Discrete):
-            raise ConfigError(
-                f"agent: apex needs Discrete actions, and this env's are {spaces.action}. Choose "
-                "another env, or discretise them: env.wrappers=[{kind:DiscretizeAction,bins:5}]."
-            )
+        assert isinstance(spaces.action, Discrete)
         actions, name = int(spaces.action.n), f"obs.{MASK_KEY}"
         mask = Layout(spaces.observation).fields.get(name)
         if mask and (mask.shape != (actions,) or np.dtype(mask.dtype).itemsize != 1):

@@ -1,8 +1,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-from gymnasium.spaces import Box
 from torch import nn
 
 from hucc import _native
@@ -13,17 +11,17 @@ from hucc.agents.apex.losses import best_action
 from hucc.agents.base import Agent, Decision, Learner
 from hucc.inference import Inference, Tensors
 from hucc.replay.writers import NStep, Writer
-from hucc.spaces import Arrays, Spaces
+from hucc.spaces import Arrays, Spaces, unbounded
 
 
 class Apex(Agent):
     def __init__(self, config: ApexConfig, spaces: Spaces) -> None:
         super().__init__(spaces)
         self._config = config
-        self._head = QHead.of(spaces, config.dueling)
+        self._head = QHead.of(self.spaces, config.dueling)
 
     def model_spaces(self) -> dict[str, Spaces]:
-        scores = Box(-np.inf, np.inf, (self._head.actions + self._head.dueling,))
+        scores = unbounded(self._head.actions + self._head.dueling)
         return {"q": Spaces(self.spaces.observation, scores)}
 
     def writer(self) -> Writer:

@@ -19,6 +19,12 @@ class ApexConfig(AgentConfig):
     epsilon: Fraction
     epsilon_spread: NotNegative
 
+    @classmethod
+    def lacks(cls, spaces: "Spaces") -> str | None:
+        from gymnasium.spaces import Discrete
+
+        return None if isinstance(spaces.action, Discrete) else "Discrete actions"
+
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.apex.agent import Apex
 

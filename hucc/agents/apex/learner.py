@@ -7,12 +7,10 @@ from torch import Tensor, nn
 from hucc.agents.apex.acting import QHead
 from hucc.agents.apex.config import ApexConfig
 from hucc.agents.apex.losses import best_action, td_loss, value_of
-from hucc.agents.base import Learner, Update
+from hucc.agents.base import LEAST_PRIORITY, Learner, Update
 from hucc.inference import Tensors
+from hucc.models.optim import descend
 from hucc.spaces import Layout
-
-# Keeps an item with no error in reach.
-_LEAST_PRIORITY = 1e-6
 
 
 class ApexLearner(Learner):
@@ -30,22 +28,18 @@ class ApexLearner(Learner):
         self._updates = 0
 
     def update(self, data: Tensors, weights: Tensor) -> Update:
-        now, later = (
-            self._layout.nest({name: data[name][t] for name in self._layout.fields}) for t in (0, 1)
-        )
+        now, later = self._layout.at(data, 0), self._layout.at(data, 1)
         next_value = self._next_value(later)
         action = data["action"] - self._head.first_action
         q_taken = value_of(self._head.q_values(self._online, now), action)
         loss, error = td_loss(q_taken, data["reward"], data["discount"], next_value, weights)
 
-        self._optimizer.zero_grad()
-        loss.backward()
-        self._optimizer.step()
+        descend(loss, self._optimizer)
         self._updates += 1
         if self._updates % self._config.target_interval == 0:
             self._target.load_state_dict(self._online.state_dict())
         metrics = {"loss": loss.item(), "q": q_taken.detach().mean().item()}
-        return Update(metrics, error + _LEAST_PRIORITY)
+        return Update(metrics, error + LEAST_PRIORITY)
 
     @torch.no_grad()
     def _next_value(self, observation: Any) -> Tensor:

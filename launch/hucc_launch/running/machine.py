@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 from pathlib import Path
 
 _THREAD_VARIABLES = ("HUCC_CPUS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -31,19 +32,43 @@ def share_out(runs: int, cpus: int) -> list[dict[str, str]]:
     return slots
 
 
+def usable_memory() -> tuple[int, str]:
+    """The most bytes that this process can have, and whose limit that is."""
+    limits = [(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "this machine")]
+    granted_mb = int(os.environ.get("SLURM_MEM_PER_NODE") or 0)
+    per_cpu_mb = int(os.environ.get("SLURM_MEM_PER_CPU") or 0)
+    if granted_mb := granted_mb or per_cpu_mb * int(os.environ.get("SLURM_CPUS_ON_NODE") or 0):
+        limits.append((granted_mb << 20, "this job"))
+    owner = "this job" if "SLURM_JOB_ID" in os.environ else "this container"
+    for file in _cgroup_files("memory.limit_in_bytes", "memory.max"):
+        found = (_read(folder / file.name).strip() for folder in file.parents)
+        limits += [(int(limit), owner) for limit in found if limit.isdigit()]
+    return min(limits)
+
+
+def resident_bytes() -> int:
+    pages = _read(Path("/proc/self/statm")).split()
+    return int(pages[1]) * resource.getpagesize() if pages else 0
+
+
 def out_of_memory_kills() -> int:
     """How many processes the kernel has killed for memory: in our cgroup, or else on the node."""
-    candidates = []
-    for line in _read(Path("/proc/self/cgroup")).splitlines():
-        _, controllers, group = line.split(":", 2)
-        if controllers == "memory":
-            candidates.append(Path(f"/sys/fs/cgroup/memory{group}/memory.oom_control"))
-        elif not controllers:
-            candidates.append(Path(f"/sys/fs/cgroup{group}/memory.events"))
-    for file in (*candidates, Path("/proc/vmstat")):
+    for file in (*_cgroup_files("memory.oom_control", "memory.events"), Path("/proc/vmstat")):
         if found := re.search(r"^oom_kill (\d+)$", _read(file), re.MULTILINE):
             return int(found[1])
     return 0
+
+
+def _cgroup_files(version_1: str, version_2: str) -> list[Path]:
+    """A file of our memory cgroup, by its names in the two versions."""
+    files = []
+    for line in _read(Path("/proc/self/cgroup")).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if controllers == "memory":
+            files.append(Path(f"/sys/fs/cgroup/memory{group}/{version_1}"))
+        elif not controllers:
+            files.append(Path(f"/sys/fs/cgroup{group}/{version_2}"))
+    return files
 
 
 def _read(file: Path) -> str:

@@ -1,0 +1,7 @@
+# EnvPool's compiled envs. Needs the extra `envpool`.
+kind: envpool
+id: ???     # such as Acrobot-v1 or HalfCheetah-v5
+args: {}    # for envpool.make, such as +env.args.max_episode_steps=100
+threads: 0  # the pool's, for each actor thread; 0 takes one a CPU
+wrappers: []
+eval: {}

@@ -1,0 +1,6 @@
+# Gymnasium's MuJoCo tasks. Needs the extra `mujoco`.
+defaults:
+  - gym
+  - _self_
+
+id: HalfCheetah-v5

@@ -1,0 +1,5 @@
+# Compiled, and equal to Gymnasium's Pendulum-v1 step for step.
+kind: pendulum
+max_episode_steps: 200
+wrappers: []
+eval: {}

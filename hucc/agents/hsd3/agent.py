@@ -1,0 +1,131 @@
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Dict, Discrete
+from torch import Tensor, nn
+
+from hucc.agents.base import Agent, Decision, Learner
+from hucc.agents.hsd3.config import Hsd3Config
+from hucc.agents.hsd3.learner import Hsd3Learner
+from hucc.agents.sac.acting import ActionRange
+from hucc.agents.sac.losses import squashed_mean, squashed_sample
+from hucc.agents.skills.goals import BODY_KEY, GoalSpace
+from hucc.errors import ConfigError
+from hucc.inference import Tensors
+from hucc.models.tree import Pretrained, Several, SpacesTree
+from hucc.replay.writers import NStep, Writer
+from hucc.spaces import (
+    GOAL_KEY,
+    Array,
+    Arrays,
+    Field,
+    Fields,
+    Layout,
+    Spaces,
+    is_hidden,
+    unbounded,
+    without,
+)
+
+
+class Hsd3(Agent):
+    """Carries the decision in force: `subset`, `goal` in [-1, 1], and `target`, which is that goal
+    in the features' own units. `phase` is the steps since it was made."""
+
+    side_channels = (GOAL_KEY,)
+
+    def __init__(self, config: Hsd3Config, spaces: Spaces) -> None:
+        super().__init__(spaces)
+        assert config.goals is not None
+        self._config = config
+        self._goals = GoalSpace(config.goals, spaces.observation)
+        self._masks = torch.from_numpy(_allowed_masks(config, self._goals))
+        self._upper = Layout(without(spaces.observation, is_hidden))
+        self._actions = ActionRange(spaces.action, config.action_limit)
+
+    def model_spaces(self) -> SpacesTree:
+        (subsets, features), seen = self._masks.shape, self._upper.space
+        decided = [("mask", unbounded(features)), ("goal", unbounded(features))]
+        judged = Dict([("observation", seen), *decided, ("phase", Discrete(self._config.interval))])
+        skill = Spaces(self._goals.skill_observation, unbounded(2 * self._actions.size))
+        return {
+            "hi": {
+                "pi_task": Spaces(seen, unbounded(subsets)),
+                "pi_subgoal": Spaces(seen, unbounded(subsets * 2 * features)),
+                "q": Several(Spaces(judged, unbounded(1)), 2),
+            },
+            "lo": {"pi": Pretrained(skill, Path(self._config.skills or ""), "pi", "agent.skills")},
+        }
+
+    def writer(self) -> Writer:
+        return NStep(self._config.interval, self._config.gamma)
+
+    def learner(self, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> Learner:
+        return Hsd3Learner(self._config, self._upper, self._masks, model["hi"], optimizers["hi"])
+
+    def initial_state(self, envs: int) -> Arrays:
+        indices = {name: np.zeros(envs, np.int64) for name in ("phase", "subset")}
+        shape = envs, self._goals.size
+        return indices | {name: np.zeros(shape, np.float32) for name in ("goal", "target")}
+
+    def extra_fields(self) -> Fields:
+        index, goal = Field((), "int64"), Field((self._goals.size,), "float32")
+        return {"phase": index, "subset": index, "goal": goal, "boundary": Field((), "bool")}
+
+    def greedy(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
+        return self._decide(model, observation, state, explore=False)
+
+    def act(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
+        return self._decide(model, observation, state, explore=True)
+
+    def _decide(self, model: Any, observation: Any, state: Tensors, explore: bool) -> Decision:
+        features, phase, goals = observation[GOAL_KEY], state["phase"], self._goals
+        masks, due = self._masks.to(features.device), phase == 0
+        subset, goal, target = state["subset"], state["goal"], state["target"]
+        if due.any():
+            seen = self._upper.nest(self._upper.flatten(observation))
+            new_subset, new_goal = _choose(model["hi"], seen, masks, explore)
+            middle, half, relative = map(
+                features.new_tensor, (goals.middle, goals.half, goals.relative)
+            )
+            new_target = middle + half * new_goal + relative * features
+            subset = torch.where(due, new_subset, subset)
+            goal = torch.where(due[:, None], new_goal, goal)
+            target = torch.where(due[:, None], new_target, target)
+
+        mask, body = masks[subset], observation[BODY_KEY][:, goals.seen]
+        moments = model["lo"]["pi"](
+            {BODY_KEY: body, "mask": mask, "offset": (target - features) * mask}
+        )
+        decided = {"subset": subset, "goal": goal}
+        return Decision(
+            self._actions.to_env(squashed_mean(moments)),
+            decided | {"target": target, "phase": (phase + 1) % self._config.interval},
+            decided | {"phase": phase, "boundary": due},
+        )
+
+
+def _choose(hi: Any, observation: Any, masks: Tensor, explore: bool) -> tuple[Tensor, Tensor]:
+    """A subset [B], and a goal [B, D] that is zero outside it."""
+    logits = hi["pi_task"](observation)
+    subset = torch.multinomial(logits.softmax(1), 1)[:, 0] if explore else logits.argmax(1)
+    heads = hi["pi_subgoal"](observation).unflatten(1, (len(masks), -1))
+    moments = heads[torch.arange(len(subset), device=subset.device), subset]
+    return subset, (squashed_sample(moments)[0] if explore else squashed_mean(moments)) * masks[
+        subset
+    ]
+
+
+def _allowed_masks(config: Hsd3Config, goals: GoalSpace) -> Array:
+    if config.subset is None:
+        return goals.masks
+    groups = goals.names[-1]
+    wanted = set(groups if config.subset == "all" else config.subset)
+    if unknown := sorted(wanted - set(groups)):
+        raise ConfigError(
+            f"agent.subset: there is no group {unknown[0]}. Choose from {list(groups)}."
+        )
+    return goals.masks[[set(names) == wanted for names in goals.names]]

@@ -1,0 +1,33 @@
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+from gymnasium.spaces import Box
+from torch import Tensor
+
+
+class ActionRange:
+    """Maps between an env's actions and the flat vectors in [-1, 1] that networks deal in."""
+
+    def __init__(self, space: Space[Any], limit: float) -> None:
+        """An infinite bound is put `limit` beyond zero, or beyond the other bound."""
+        assert isinstance(space, Box)
+        low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
+        huge = np.finfo(np.float32).max  # some envs mean infinity by it
+        self.low = np.where(low > -huge, low, np.minimum(high, 0) - limit).astype(np.float32)
+        self.high = np.where(high < huge, high, np.maximum(low, 0) + limit).astype(np.float32)
+        self.shape, self.size = space.shape, len(low)
+        self._low, self._high = torch.from_numpy(self.low), torch.from_numpy(self.high)
+        self._middle, self._half = self._low / 2 + self._high / 2, self._high / 2 - self._low / 2
+        self._inverse = torch.where(self._half > 0, 1 / self._half, 0)
+
+    def to_env(self, unit: Tensor) -> Tensor:
+        middle, half, low, high = (
+            each.to(unit.device) for each in (self._middle, self._half, self._low, self._high)
+        )
+        return torch.addcmul(middle, half, unit).clamp(low, high).reshape(-1, *self.shape)
+
+    def to_unit(self, action: Tensor) -> Tensor:
+        centred = action.reshape(-1, self.size) - self._middle.to(action.device)
+        return centred * self._inverse.to(action.device)

@@ -1,0 +1,38 @@
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from hucc.agents.config import AgentConfig
+from hucc.schema import Count, Fraction, NotNegative, Number, Positive, Whole
+
+if TYPE_CHECKING:
+    from hucc.agents.base import Agent
+    from hucc.spaces import Spaces
+
+
+class SoftConfig(AgentConfig):
+    """What all agents with soft critics have."""
+
+    gamma: Fraction
+    polyak: Fraction
+    temperature: Positive
+    temperature_lr: NotNegative
+    target_entropy: Number
+    action_limit: Positive
+
+    @classmethod
+    def lacks(cls, spaces: "Spaces") -> str | None:
+        from gymnasium.spaces import Box
+
+        is_continuous = isinstance(spaces.action, Box) and spaces.action.low.dtype.kind == "f"
+        return None if is_continuous else "continuous actions (a Box of floats)"
+
+
+class SacConfig(SoftConfig):
+    n_step: Annotated[Count, Field(le=10_000)]
+    random_steps: Whole
+
+    def build(self, spaces: "Spaces") -> "Agent":
+        from hucc.agents.sac.agent import Sac
+
+        return Sac(self, spaces)

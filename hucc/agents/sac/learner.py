@@ -1,0 +1,108 @@
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hucc.agents.base import LEAST_PRIORITY, Learner, Update
+from hucc.agents.sac.acting import ActionRange
+from hucc.agents.sac.config import SacConfig, SoftConfig
+from hucc.agents.sac.losses import critic_loss, squashed_sample
+from hucc.inference import Tensors
+from hucc.models.optim import descend
+from hucc.spaces import Layout
+
+
+class SoftLearner(Learner):
+    """Twin critics with a trailing copy, and temperatures that hold entropies at their targets."""
+
+    def __init__(
+        self,
+        config: SoftConfig,
+        critics: nn.Module,
+        optimizer: torch.optim.Optimizer,
+        temperatures: int,
+    ) -> None:
+        self._critics, self._critic_optimizer = critics, optimizer
+        self._target = copy.deepcopy(critics).eval().requires_grad_(False)
+        pairs = zip(self._target.state_dict().values(), critics.state_dict().values(), strict=True)
+        self._trailing, self._leading = zip(
+            *(p for p in pairs if p[0].is_floating_point()), strict=True
+        )
+        self._share = 1 - config.polyak
+        device = next(critics.parameters()).device
+        self._log_temperatures = torch.full(
+            (temperatures,), math.log(config.temperature), device=device
+        )
+        self._temperature_optimizer = torch.optim.Adam(
+            [self._log_temperatures], config.temperature_lr, fused=True
+        )
+
+    def _fit_critics(
+        self, inputs: Any, data: Tensors, next_value: Tensor, weights: Tensor
+    ) -> tuple[dict[str, float], Tensor]:
+        """Returns metrics and priorities."""
+        q = self._critics(inputs).squeeze(2)
+        loss, errors = critic_loss(q, data["reward"], data["discount"], next_value, weights)
+        descend(loss, self._critic_optimizer)
+        torch._foreach_lerp_(self._trailing, self._leading, self._share)
+        metrics = {"loss": loss.item(), "q": q.detach().mean().item()}
+        return metrics, errors.abs().mean(0) + LEAST_PRIORITY
+
+    def _fit_temperatures(self, excess_entropy: Tensor) -> None:
+        self._log_temperatures.grad = excess_entropy.detach()
+        self._temperature_optimizer.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "target": self._target.state_dict(),
+            "log_temperatures": self._log_temperatures,
+            "temperature_optimizer": self._temperature_optimizer.state_dict(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._target.load_state_dict(state["target"])
+        self._log_temperatures.copy_(state["log_temperatures"])
+        self._temperature_optimizer.load_state_dict(state["temperature_optimizer"])
+
+
+class SacLearner(SoftLearner):
+    def __init__(
+        self,
+        config: SacConfig,
+        layout: Layout,
+        actions: ActionRange,
+        model: nn.ModuleDict,
+        optimizers: Mapping[str, Any],
+    ) -> None:
+        super().__init__(config, model["q"], optimizers["q"], temperatures=1)
+        self._layout, self._actions = layout, actions
+        self._policy, self._policy_optimizer = model["pi"], optimizers["pi"]
+        self._target_entropy = config.target_entropy * actions.size
+
+    def update(self, data: Tensors, weights: Tensor) -> Update:
+        now, later = self._layout.at(data, 0), self._layout.at(data, 1)
+        temperature = self._log_temperatures.exp()
+        with torch.no_grad():
+            next_value, _ = self._soft_value(self._target, later, temperature)
+        taken = {"observation": now, "action": self._actions.to_unit(data["action"])}
+        metrics, priorities = self._fit_critics(taken, data, next_value, weights)
+
+        value, log_prob = self._soft_value(self._critics, now, temperature)
+        policy_loss = -value.mean()
+        descend(policy_loss, self._policy_optimizer)
+        entropy = -log_prob.detach().mean(0, keepdim=True)
+        self._fit_temperatures(entropy - self._target_entropy)
+        own = {"policy_loss": policy_loss, "entropy": entropy, "temperature": temperature}
+        return Update(metrics | {name: each.item() for name, each in own.items()}, priorities)
+
+    def _soft_value(
+        self, critics: nn.Module, observation: Any, temperature: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """min Q - temperature * log pi for one action of the policy's, and that log pi: [B]."""
+        action, log_probs = squashed_sample(self._policy(observation))
+        log_prob = log_probs.sum(1)
+        q = critics({"observation": observation, "action": action}).min(0).values.squeeze(1)
+        return torch.addcmul(q, temperature, log_prob, value=-1), log_prob

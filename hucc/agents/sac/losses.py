@@ -1,0 +1,39 @@
+"""The mathematics of SAC. B is the batch, and A the elements of an action, each in [-1, 1]."""
+
+import math
+
+import torch
+from torch import Tensor
+
+LOG_STD_RANGE = (-5.0, 2.0)
+_LOG_PROB_OFFSET = -0.5 * math.log(2 * math.pi) - math.log(4)
+
+
+def squashed_sample(moments: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """tanh of a Gaussian, and each element's log-density: [..., 2A] -> [..., A] twice.
+
+    `moments` holds the means, and then the logarithms of the standard deviations.
+    """
+    mean, log_std = moments.chunk(2, -1)
+    log_std = log_std.clamp(*LOG_STD_RANGE)
+    noise = torch.randn_like(mean) if noise is None else noise
+    raw = torch.addcmul(mean, log_std.exp(), noise)
+    # -log(1 - tanh(x)^2) = 2 log(e^x + e^-x) - log 4, which doesn't overflow.
+    gaussian = (noise * noise).mul_(-0.5).add_(_LOG_PROB_OFFSET) - log_std
+    return raw.tanh(), torch.add(gaussian, torch.logaddexp(raw, -raw), alpha=2)
+
+
+def squashed_mean(moments: Tensor) -> Tensor:
+    return moments.chunk(2, -1)[0].tanh()
+
+
+def critic_loss(
+    q: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor, weights: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The importance-weighted mean squared error of critics [N, B], and the errors [N, B].
+
+    The rest are [B]. `discount` is zero after termination, never after a time limit.
+    """
+    assert q.shape[1:] == reward.shape == discount.shape == next_value.shape == weights.shape
+    errors = q - torch.addcmul(reward, discount, next_value.detach())
+    return (errors * errors * weights).mean(), errors.detach()

@@ -1,0 +1,76 @@
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from hucc.agents.sac.config import SacConfig, SoftConfig
+from hucc.envs.wrappers.config import BatchWrapperConfig
+from hucc.schema import Count, NotNegative, Number, Positive, Section, Whole
+
+if TYPE_CHECKING:
+    from hucc.agents.base import Agent
+    from hucc.envs.wrappers.base import Site, Wrapper
+    from hucc.spaces import Spaces
+
+
+def _rising(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] >= bounds[1]:
+        raise ValueError("should be [low, high]")
+    return bounds
+
+
+class FeatureGroup(Section):
+    """Features of `_goal_space`, which a subset takes together or not at all."""
+
+    name: str
+    ranges: Annotated[
+        tuple[Annotated[tuple[Number, Number], AfterValidator(_rising)], ...], Field(min_length=1)
+    ]
+    relative: bool = False  # then a goal is a displacement from where it was set
+
+
+class GoalsConfig(Section):
+    groups: Annotated[tuple[FeatureGroup, ...], Field(max_length=8)]
+    unseen: tuple[Whole, ...]  # elements of `observation` that skills don't see
+
+
+class GoalAgentConfig(SoftConfig):
+    @classmethod
+    def lacks(cls, spaces: "Spaces") -> str | None:
+        from hucc.agents.skills.goals import lacks_goal_space
+
+        return super().lacks(spaces) or lacks_goal_space(spaces.observation)
+
+
+class SkillsConfig(GoalAgentConfig, SacConfig):
+    goals: GoalsConfig
+    goal_steps: Count
+    tolerance: Positive
+    action_cost: NotNegative
+    curriculum_steps: Whole
+
+    def build(self, spaces: "Spaces") -> "Agent":
+        from hucc.agents.skills.agent import Skills
+
+        return Skills(self, spaces)
+
+    def env_wrappers(self) -> Sequence[BatchWrapperConfig]:
+        return [_GoalTaskConfig(kind="goals", skills=self)]
+
+    @model_validator(mode="after")
+    def _has_groups(self) -> Self:
+        if not self.goals.groups:
+            raise ValueError(
+                "agent.goals.groups: describe the env's goal space, or take a preset such as "
+                "experiment=pointmass_pretrain."
+            )
+        return self
+
+
+class _GoalTaskConfig(BatchWrapperConfig):
+    skills: SkillsConfig
+
+    def build(self, site: "Site") -> "Wrapper":
+        from hucc.agents.skills.task import GoalTask
+
+        return GoalTask(site, self.skills)

@@ -1,0 +1,91 @@
+"""Atari games, on ale-py's vector env."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from hucc.envs.config import AtariConfig
+from hucc.envs.extras import require_extra
+from hucc.envs.vector import VectorEnv, python_env
+from hucc.envs.vectorized import VectorStepper
+from hucc.errors import ConfigError
+from hucc_launch.errors import suggest
+from hucc_launch.running.machine import usable_cpus
+
+# ale-py's own life loss starts a new game, and its clipping hides the score.
+_FIXED = {"autoreset_mode": "SameStep", "reward_clipping": False, "episodic_life": False}
+_NOT_ARGS = {*_FIXED, "life_loss_info", "repeat_action_probability", "num_threads", "batch_size"}
+_SCREEN = {"grayscale": False, "img_height": 210, "img_width": 160}
+
+
+def atari_envs(config: AtariConfig, size: int, filmed: bool = False) -> VectorEnv:
+    stepper = _Filmed(config) if filmed else _Atari(config, size)
+    shape = stepper.spaces.observation.shape
+    return python_env(stepper, stepper.spaces, size, ("obs",) if shape and shape[0] > 1 else ())
+
+
+def rom_name(game: str) -> str:
+    """From ms_pacman, MsPacman or ALE/MsPacman-v5."""
+    require_extra("ale_py", "atari")
+    from ale_py import roms
+
+    known: dict[str, str] = {name.replace("_", ""): name for name in roms.get_all_rom_ids()}
+    if name := known.get(re.sub(r"^ale/|-v5$|_", "", game.lower())):
+        return name
+    raise ConfigError(f"env.id: there is no game {game}. {suggest(game.lower(), known.values())}")
+
+
+def _emulators(config: AtariConfig, size: int, **more: Any) -> Any:
+    game = rom_name(config.id)
+    from ale_py.vector_env import AtariVectorEnv
+
+    if taken := sorted(config.args.keys() & _NOT_ARGS):
+        raise ConfigError(
+            f"env.args.{taken[0]}: hucc sets it. See env.life_loss, env.clip_rewards, "
+            "env.sticky_actions and env.threads."
+        )
+    try:
+        return AtariVectorEnv(
+            game,
+            size,
+            num_threads=min(size, config.threads or usable_cpus()),
+            repeat_action_probability=config.sticky_actions,
+            **(_FIXED | config.args | more),
+        )
+    except TypeError as error:
+        raise ConfigError(f"env.args: {str(error).splitlines()[0]}") from error
+
+
+class _Atari(VectorStepper):
+    def __init__(self, config: AtariConfig, size: int) -> None:
+        super().__init__(_emulators(config, size))
+        self._config = config
+
+    def step(self) -> None:
+        lives = self.info["lives"]
+        super().step()
+        outcome = self.buffers.outcome
+        if self._config.life_loss:
+            outcome["life_lost"][:] = (self.info["lives"] < lives) & ~self._ended
+        if self._config.clip_rewards:
+            outcome["shaping"][:] = np.sign(outcome["reward"]) - outcome["reward"]
+
+
+class _Filmed(_Atari):
+    """Plays each move in a second emulator too, which keeps the screen's size and colours."""
+
+    def __init__(self, config: AtariConfig) -> None:
+        super().__init__(config, 1)
+        self._twin = _emulators(config, 1, **_SCREEN)
+
+    def reset(self, seed: int) -> None:
+        super().reset(seed)
+        self._screens = self._twin.reset(seed=self.seed_of(seed))[0]
+
+    def step(self) -> None:
+        super().step()
+        self._screens = self._twin.step(self.buffers.action)[0]
+
+    def render(self) -> Any:
+        return self._screens[0, -1]

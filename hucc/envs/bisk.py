@@ -1,0 +1,109 @@
+"""The bipedal-skills tasks, which are written for the legacy `gym`, as Gymnasium envs."""
+
+import contextlib
+import functools
+import importlib
+import io
+import types
+import warnings
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from hucc.envs.config import BiskConfig
+from hucc.envs.extras import require_extra
+from hucc.envs.single import Env, Make
+from hucc.errors import ConfigError
+from hucc.spaces import GOAL_KEY, Arrays, unbounded
+from hucc_launch.errors import one_line, suggest
+
+_FLAT_GROUND = "bisk:BiskSingleRobotEnv"
+_WALKER_FEATURES = 7
+
+
+def bisk_maker(config: BiskConfig) -> Make:
+    require_extra("bisk", "bisk")
+    entry_point, arguments, limit = _FLAT_GROUND, {"robot": ""}, 1000
+    if config.id is not None:
+        tasks = {name: spec for name, spec in _registry().items() if name.startswith("Bisk")}
+        if config.id not in tasks:
+            raise ConfigError(f"env.id: there is no task {config.id}. {suggest(config.id, tasks)}")
+        spec = tasks[config.id]
+        entry_point, arguments, limit = spec.entry_point, spec.kwargs, spec.max_episode_steps
+    # Some ids name their robot.
+    arguments = arguments | {"robot": arguments["robot"] or config.robot} | config.args
+    return functools.partial(_make, entry_point, arguments, config.max_episode_steps or limit)
+
+
+@functools.cache
+def _registry() -> Any:
+    # gym prints that it is unmaintained, and dm_control that there is no display.
+    with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        import bisk.tasks.goalwall
+        import gym
+
+    if not hasattr(np, "in1d"):  # NumPy has dropped it
+        bisk.tasks.goalwall.np = types.SimpleNamespace(**vars(np), in1d=np.isin)
+    return gym.envs.registry
+
+
+def _make(entry_point: str, arguments: dict[str, Any], limit: int) -> Env:
+    _registry()
+    module, _, name = entry_point.partition(":")
+    try:
+        task = getattr(importlib.import_module(module), name)(**arguments)
+    except FileNotFoundError as error:
+        raise ConfigError(
+            f"env.robot: there is no {arguments['robot']}. Try Walker, HalfCheetah or Humanoid."
+        ) from error
+    except TypeError as error:
+        raise ConfigError(f"env.args: {one_line(error)}") from error
+    return gymnasium.wrappers.TimeLimit(BiskEnv(task), limit)
+
+
+class BiskEnv(gymnasium.Env[Any, Any]):
+    """Observations are a Dict, in which `observation` is the robot's own state. A Walker also has
+    `_goal_space`: its torso's z, x and pitch, and each foot's x and z from the torso."""
+
+    def __init__(self, task: Any) -> None:
+        self._task = task
+        parts = getattr(task.observation_space, "spaces", {"observation": task.observation_space})
+        boxes: list[Any] = [(key, spaces.Box(box.low, box.high)) for key, box in parts.items()]
+        self._is_walker = task.robot == "walker"
+        if self._is_walker:
+            boxes.append((GOAL_KEY, unbounded(_WALKER_FEATURES)))
+            body = functools.partial(task.p.model.name2id, object_type="body")
+            self._bodies = [body(f"robot/{name}") for name in ("torso", "left_foot", "right_foot")]
+        self.observation_space = spaces.Dict(boxes)
+        self.action_space = spaces.Box(task.action_space.low, task.action_space.high)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Arrays, Any]:
+        observation, info = self._task.reset(seed=seed)
+        self._last = self._observe(observation)
+        return self._last, info
+
+    def step(self, action: Any) -> tuple[Arrays, float, bool, bool, Any]:
+        try:
+            observation, reward, terminated, truncated, info = self._task.step(action)
+        except ValueError as error:
+            # A task means to end the episode when its physics blows up, and then returns too few
+            # values for its own subclasses to unpack.
+            if "values to unpack" not in str(error):
+                raise
+            return self._last, -1.0, True, False, {}
+        self._last = self._observe(observation)
+        return self._last, reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        return self._task.render(width=360, height=360)
+
+    def _observe(self, observation: Any) -> Arrays:
+        parts = dict(observation) if isinstance(observation, dict) else {"observation": observation}
+        if self._is_walker:
+            data = self._task.p.data
+            places = data.xpos[self._bodies, ::2]
+            feet = (places[1:] - places[0]).ravel()
+            parts[GOAL_KEY] = np.concatenate([data.qpos[:3], feet], dtype=np.float32)
+        return parts

@@ -1,0 +1,53 @@
+"""EnvPool's compiled envs."""
+
+import warnings
+from typing import Any
+
+from hucc.envs.config import EnvPoolConfig
+from hucc.envs.vector import VectorEnv, python_env
+from hucc.envs.vectorized import VectorStepper
+from hucc.errors import ConfigError
+from hucc_launch.errors import one_line, suggest
+from hucc_launch.running.machine import usable_cpus
+
+
+def pool_envs(config: EnvPoolConfig, size: int) -> VectorEnv:
+    stepper = _Pool(config, size)
+    is_stack = stepper.envs.config.get("stack_num", 1) > 1 and stepper.envs.config["gray_scale"]  # type: ignore[attr-defined]
+    return python_env(stepper, stepper.spaces, size, ("obs",) if is_stack else ())
+
+
+def _make(config: EnvPoolConfig, size: int, seed: int) -> Any:
+    config.check()
+    import envpool
+
+    if config.id not in (known := envpool.list_all_envs()):
+        raise ConfigError(f"env.id: EnvPool has no {config.id}. {suggest(config.id, known)}")
+    threads = min(size, config.threads or usable_cpus())
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*precision lowered")
+            pool = envpool.make_gymnasium(
+                config.id,
+                num_envs=size,
+                batch_size=size,
+                num_threads=threads,
+                seed=seed,
+                **config.args,
+            )
+            _ = pool.single_observation_space, pool.single_action_space  # they warn on first use
+    except (TypeError, ValueError, AssertionError) as error:
+        raise ConfigError(f"env.args: {one_line(error)}") from error
+    return pool
+
+
+class _Pool(VectorStepper):
+    def __init__(self, config: EnvPoolConfig, size: int) -> None:
+        super().__init__(_make(config, size, 0))
+        self._config = config
+
+    def reset(self, seed: int) -> None:
+        """A pool takes its seed only when it is made."""
+        earlier, self.envs = self.envs, _make(self._config, self.envs.num_envs, self.seed_of(seed))
+        earlier.close()
+        self._begin(*self.envs.reset())

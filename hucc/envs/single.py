@@ -1,0 +1,81 @@
+"""Envs with Gymnasium's single-env interface, as a vector env that the core calls once a batch."""
+
+import functools
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+
+from hucc.envs.stepper import Stepper
+from hucc.envs.vector import Backend, VectorEnv, python_env
+from hucc.envs.workers import EnvWorkerError, WorkerPool
+from hucc.envs.wrappers.config import BatchWrapperConfig, GymWrapperConfig
+from hucc.errors import ConfigError, HuccError
+from hucc.schema import load_object
+from hucc.spaces import Layout, Spaces
+from hucc_launch.errors import one_line, suggest
+
+Env = gymnasium.Env[Any, Any]
+Make = Callable[[], Env]
+
+
+def single_envs(
+    make_bare: Make,
+    wrappers: Sequence[GymWrapperConfig],
+    size: int,
+    workers: int,
+    variables: Mapping[str, str] | None = None,
+) -> VectorEnv:
+    make = functools.partial(
+        _wrapped, make_bare, [(each.kind, wrapper_of(each)) for each in wrappers]
+    )
+    first = make()
+    spaces = Spaces(first.observation_space, first.action_space)
+    is_stack = isinstance(first, gymnasium.wrappers.FrameStackObservation) and first.stack_size > 1
+    stacks = tuple(Layout(spaces.observation).fields) if is_stack else ()
+    backend: Backend
+    if workers:
+        first.close()
+        backend = WorkerPool(make, size, min(workers, size), variables)
+    else:
+        backend = Stepper([first, *(make() for _ in range(size - 1))])
+    return python_env(backend, spaces, size, stacks)
+
+
+def mujoco_env_for_video(make: Make, wrappers: Sequence[GymWrapperConfig]) -> VectorEnv:
+    """In a process of its own, as OpenGL is chosen once a process, and can abort it."""
+    chosen = os.environ.get("MUJOCO_GL")
+    candidates = ["glfw"] * ("DISPLAY" in os.environ) + ["egl", "osmesa"]
+    for candidate in [chosen] if chosen else candidates:
+        envs = single_envs(make, wrappers, 1, 1, {"MUJOCO_GL": candidate})
+        try:
+            envs.reset(0)
+            envs.render()
+            return envs
+        except EnvWorkerError:
+            envs.close()
+    raise HuccError(
+        f"This machine cannot render MuJoCo with {chosen or ' or '.join(candidates)}. "
+        "Install libosmesa6, or on a GPU node libegl1."
+    )
+
+
+def wrapper_of(config: GymWrapperConfig) -> Callable[[Env], Env]:
+    kind, arguments = config.kind, config.model_extra or {}
+    if ":" in kind:
+        return functools.partial(load_object(kind, "env.wrappers"), **arguments)
+    if kind not in gymnasium.wrappers.__all__:
+        known = suggest(kind, [*BatchWrapperConfig.kinds(), *gymnasium.wrappers.__all__])
+        raise ConfigError(f"env.wrappers: there is no wrapper {kind}. {known}")
+    return functools.partial(getattr(gymnasium.wrappers, kind), **arguments)
+
+
+def _wrapped(make: Make, wrappers: Sequence[tuple[str, Callable[[Env], Env]]]) -> Env:
+    env = make()
+    for kind, wrap in wrappers:
+        try:
+            env = wrap(env)
+        except (TypeError, ValueError, AssertionError, gymnasium.error.Error) as error:
+            raise ConfigError(f"env.wrappers: {kind} raised {one_line(error)}") from error
+    return env

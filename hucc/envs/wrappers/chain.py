@@ -1,0 +1,132 @@
+"""A run's wrappers: around its envs, or around its saved policy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hucc.envs.vector import Buffers, VectorEnv, python_env
+from hucc.envs.wrappers.base import Site, Wrapper
+from hucc.envs.wrappers.config import BatchWrapperConfig
+from hucc.spaces import Array, Arrays, Layout, Spaces
+
+
+class Wrapping:
+    """The wrappers' configs, and what they learn in training."""
+
+    def __init__(self, configs: Sequence[BatchWrapperConfig], inner: Spaces) -> None:
+        self.configs, self.inner = configs, inner
+        self.shared: list[Arrays] = [{} for _ in configs]
+        self.spaces = self.chain(1, training=False).spaces
+
+    def chain(self, size: int, training: bool, stacks: tuple[str, ...] = ()) -> "Chain":
+        wrappers, spaces = [], self.inner
+        for config, shared in zip(self.configs, self.shared, strict=True):
+            wrappers.append(config.build(Site(spaces, stacks, size, training, shared)))
+            spaces, stacks = wrappers[-1].spaces, wrappers[-1].stacks
+        return Chain(wrappers, Site(spaces, stacks, size, training, {}), self.inner)
+
+    def wrap(self, envs: VectorEnv, training: bool) -> VectorEnv:
+        if not self.configs:
+            return envs
+        chain = self.chain(len(envs), training, envs.stacks)
+        wrapped = python_env(_Wrapped(envs, chain), chain.spaces, len(envs), chain.stacks)
+        if envs.state is not None:
+            wrapped.state = envs.state | chain.state
+        return wrapped
+
+    def load(self, saved: Sequence[Arrays]) -> None:
+        for shared, arrays in zip(self.shared, saved, strict=True):
+            for name, array in shared.items():
+                array[...] = arrays[name]
+
+
+class Chain:
+    """Wrappers in a row, the innermost first. Observations go in and come out as flat fields."""
+
+    def __init__(self, wrappers: Sequence[Wrapper], outer: Site, inner: Spaces) -> None:
+        self._wrappers = wrappers
+        self.spaces, self.stacks = outer.spaces, outer.stacks
+        self._inner, self._outer = Layout(inner.observation), Layout(outer.spaces.observation)
+        self.state = {
+            f"wrapper.{index}.{name}": array
+            for index, wrapper in enumerate(wrappers)
+            for name, array in wrapper.state.items()
+        }
+
+    def seed(self, seed: int) -> None:
+        for wrapper in self._wrappers:
+            wrapper.seed(seed)
+
+    def action(self, actions: Array) -> Array:
+        for wrapper in reversed(self._wrappers):
+            actions = wrapper.action(actions)
+        return actions
+
+    def begin(self, flat: Arrays, rows: Array, target: Arrays) -> None:
+        """Begins episodes in these rows of `flat`, and writes those rows of `target`."""
+        observation = self._inner.nest({name: column[rows] for name, column in flat.items()})
+        for wrapper in self._wrappers:
+            observation = wrapper.begin(observation, rows)
+        self._write(observation, target, rows)
+
+    def advance(self, flat: Arrays, outcome: Arrays, target: Arrays) -> None:
+        observation = self._inner.nest(flat)
+        for wrapper in self._wrappers:
+            observation = wrapper.advance(observation, outcome)
+        self._write(observation, target, slice(None))
+
+    def _write(self, observation: Any, target: Arrays, rows: Array | slice) -> None:
+        for name, values in self._outer.flatten(observation).items():
+            target[name][rows] = values
+
+
+class Lens:
+    """Shows a saved policy the observations of envs that hucc doesn't step."""
+
+    def __init__(self, wrapping: Wrapping, size: int) -> None:
+        self.chain = wrapping.chain(size, training=False)
+        self.fresh = np.ones(size, bool)  # the rows whose next observation begins an episode
+        fields = Layout(wrapping.spaces.observation).fields.items()
+        self._seen = {name: np.zeros((size, *field.shape), field.dtype) for name, field in fields}
+        self._outcome = {"reward": np.zeros(size), "terminated": np.zeros(size, bool)}
+
+    def observe(self, flat: Arrays) -> Arrays:
+        if not self.fresh.all():
+            self.chain.advance(flat, self._outcome, self._seen)
+        if self.fresh.any():
+            self.chain.begin(flat, np.flatnonzero(self.fresh), self._seen)
+        self.fresh[:] = False
+        return self._seen
+
+
+class _Wrapped:
+    buffers: Buffers
+
+    def __init__(self, envs: VectorEnv, chain: Chain) -> None:
+        self._native, self._inner, self._chain = envs.native, envs.buffers, chain
+        self.close, self.render = envs.close, envs.render
+
+    def reset(self, seed: int) -> None:
+        self._native.reset(seed)
+        self._chain.seed(seed)
+        rows = np.arange(len(self._native))
+        self._chain.begin(self._inner.observation, rows, self.buffers.observation)
+
+    def step(self) -> None:
+        inner, (action, observation, final_observation, outcome) = self._inner, self.buffers
+        inner.action[...] = self._chain.action(action)
+        self._native.step()
+        for name, column in outcome.items():
+            column[...] = inner.outcome[name]
+        ended = outcome["terminated"] | outcome["truncated"]
+        reached = inner.observation
+        if ended.any():
+            reached = {name: column.copy() for name, column in reached.items()}
+            for name, column in reached.items():
+                column[ended] = inner.final_observation[name][ended]
+        self._chain.advance(reached, outcome, observation)
+        if len(rows := np.flatnonzero(ended | outcome["idle"])):
+            for name, column in observation.items():
+                final_observation[name][rows] = column[rows]
+            self._chain.begin(inner.observation, rows, observation)

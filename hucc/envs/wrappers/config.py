@@ -1,0 +1,97 @@
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import BeforeValidator, ConfigDict, Field, SerializeAsAny, model_validator
+
+from hucc.schema import Choice, Count, Number, Plain, Positive
+
+if TYPE_CHECKING:
+    from hucc.envs.wrappers.base import Site, Wrapper
+
+
+class GymWrapperConfig(Choice):
+    """One of gymnasium.wrappers, or `module:Class`. Further keys are its arguments."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Plain] = Field(init=False)
+
+
+class BatchWrapperConfig(Choice):
+    @abstractmethod
+    def build(self, site: "Site") -> "Wrapper": ...
+
+    @staticmethod
+    def kinds() -> list[str]:
+        return list(_BUILT_IN)
+
+
+class TimeConfig(BatchWrapperConfig):
+    unit: Positive = 1000
+
+    def build(self, site: "Site") -> "Wrapper":
+        from hucc.envs.wrappers.standard import Time
+
+        return Time(site, self.unit)
+
+
+class FlattenConfig(BatchWrapperConfig):
+    def build(self, site: "Site") -> "Wrapper":
+        from hucc.envs.wrappers.standard import Flatten
+
+        return Flatten(site)
+
+
+class FrameStackConfig(BatchWrapperConfig):
+    depth: Annotated[Count, Field(ge=2, le=1024)] = 4
+
+    def build(self, site: "Site") -> "Wrapper":
+        from hucc.envs.wrappers.standard import FrameStack
+
+        return FrameStack(site, self.depth)
+
+
+class NormalizeConfig(BatchWrapperConfig):
+    clip: Positive = 10
+
+    def build(self, site: "Site") -> "Wrapper":
+        from hucc.envs.wrappers.standard import Normalize
+
+        return Normalize(site, self.clip)
+
+
+class RescaleActionConfig(BatchWrapperConfig):
+    low: Number = -1
+    high: Number = 1
+
+    def build(self, site: "Site") -> "Wrapper":
+        from hucc.envs.wrappers.standard import RescaleAction
+
+        return RescaleAction(site, self.low, self.high)
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.low >= self.high:
+            raise ValueError("env.wrappers: rescale_action's low should be less than its high.")
+        return self
+
+
+_BUILT_IN: dict[str, type[BatchWrapperConfig]] = {
+    "time": TimeConfig,
+    "flatten": FlattenConfig,
+    "frame_stack": FrameStackConfig,
+    "normalize": NormalizeConfig,
+    "rescale_action": RescaleActionConfig,
+}
+
+
+def _typed(settings: Any) -> Any:
+    settings = {"kind": settings} if isinstance(settings, str) else settings
+    if not isinstance(settings, Mapping):
+        return settings
+    return _BUILT_IN.get(str(settings.get("kind")), GymWrapperConfig).parse(
+        settings, "env.wrappers"
+    )
+
+
+AnyWrapper = Annotated[SerializeAsAny[Choice], BeforeValidator(_typed)]

@@ -1,0 +1,193 @@
+"""The wrappers that `env.wrappers` can name."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+
+from hucc.envs.wrappers.base import Site, Wrapper
+from hucc.errors import ConfigError
+from hucc.spaces import MASK_KEY, TIME_KEY, Array, Arrays, Layout, is_hidden, without
+
+_OBSERVATION_KEY = "observation"  # for an observation that must become part of a Dict
+
+
+def _is_apart(key: object) -> bool:
+    """Whether a key is for the agent rather than its networks, and so is passed on as it is."""
+    return is_hidden(key) or key == MASK_KEY
+
+
+class Time(Wrapper):
+    """Adds the key `time`: the steps since the reset, in units of `unit` steps."""
+
+    def __init__(self, site: Site, unit: float) -> None:
+        super().__init__(site)
+        self._unit, inner = unit, site.spaces.observation
+        self._is_dict = isinstance(inner, spaces.Dict)
+        parts = dict(inner.spaces) if isinstance(inner, spaces.Dict) else {_OBSERVATION_KEY: inner}
+        if TIME_KEY in parts:
+            raise ConfigError(f"env.wrappers: the observation has `{TIME_KEY}` already. Drop time.")
+        outer = spaces.Dict([*parts.items(), (TIME_KEY, spaces.Box(0, np.inf, (1,)))])
+        self.spaces = site.spaces._replace(observation=outer)
+        if not self._is_dict:
+            self.stacks = tuple(f"obs.{_OBSERVATION_KEY}{name[3:]}" for name in site.stacks)
+        self._steps = self.state["steps"] = np.zeros((site.size, 1), np.int64)
+
+    def begin(self, observation: Any, rows: Array) -> Any:
+        self._steps[rows] = 0
+        return self._timed(observation, self._steps[rows])
+
+    def advance(self, observation: Any, outcome: Arrays) -> Any:
+        self._steps += 1
+        return self._timed(observation, self._steps)
+
+    def _timed(self, observation: Any, steps: Array) -> Any:
+        parts = observation if self._is_dict else {_OBSERVATION_KEY: observation}
+        return {**parts, TIME_KEY: (steps / self._unit).astype(np.float32)}
+
+
+class Flatten(Wrapper):
+    """Joins the observation into one vector, with categories one-hot."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        inner = site.spaces.observation
+        self._layout = Layout(without(inner, _is_apart))
+        flat = spaces.flatten_space(self._layout.space)
+        assert isinstance(flat, spaces.Box)
+        dtype: Any = np.uint8 if flat.dtype == np.uint8 else np.float32  # pixels stay small
+        self._box = spaces.Box(flat.low.astype(dtype), flat.high.astype(dtype), dtype=dtype)
+        parts = inner.spaces if isinstance(inner, spaces.Dict) else {}
+        self._apart = {key: part for key, part in parts.items() if _is_apart(key)}
+        whole = spaces.Dict([(_OBSERVATION_KEY, self._box), *self._apart.items()])
+        self.spaces = site.spaces._replace(observation=whole if self._apart else self._box)
+        self.stacks = ()
+
+    def transform(self, observation: Any) -> Any:
+        columns = []
+        for name, values in self._layout.flatten(observation).items():
+            space, rows = self._layout.leaves[name].space, values.reshape(len(values), -1)
+            if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+                sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+                indices = (rows - np.ravel(space.start)).T
+                columns += [i[:, None] == np.arange(n) for i, n in zip(indices, sizes, strict=True)]
+            else:
+                columns.append(rows)
+        vector = np.concatenate(columns, 1, dtype=self._box.dtype, casting="unsafe")
+        apart = {key: observation[key] for key in self._apart}
+        return {_OBSERVATION_KEY: vector, **apart} if apart else vector
+
+
+class _ByField(Wrapper):
+    """Replaces some fields of the observation, and passes the others on."""
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self._layout = Layout(site.spaces.observation)
+        self._seen = Layout(without(site.spaces.observation, _is_apart))
+
+    def _replace_spaces(self, changed: Mapping[str, spaces.Space[Any]]) -> None:
+        leaves = {name: leaf.space for name, leaf in self._layout.leaves.items()}
+        self.spaces = self.spaces._replace(
+            observation=_as_space(self._layout.nest(leaves | {**changed}))
+        )
+
+
+def _as_space(nested: Any) -> spaces.Space[Any]:
+    if isinstance(nested, dict):
+        return spaces.Dict([(key, _as_space(part)) for key, part in nested.items()])
+    return spaces.Tuple(map(_as_space, nested)) if isinstance(nested, tuple) else nested
+
+
+class FrameStack(_ByField):
+    """Each array gains a leading axis of its last values, the oldest first. An episode's first
+    value fills the whole stack."""
+
+    def __init__(self, site: Site, depth: int) -> None:
+        super().__init__(site)
+        leaves, fields = self._seen.leaves, self._seen.fields
+        self._replace_spaces(
+            {name: batch_space(leaf.space, depth) for name, leaf in leaves.items()}
+        )
+        self.stacks = tuple(fields)
+        self.state = {
+            name: np.zeros((site.size, depth, *field.shape), field.dtype)
+            for name, field in fields.items()
+        }
+
+    def begin(self, observation: Any, rows: Array) -> Any:
+        flat = self._layout.flatten(observation)
+        for name, stack in self.state.items():
+            stack[rows] = flat[name][:, None]
+            flat[name] = stack[rows]
+        return self._layout.nest(flat)
+
+    def advance(self, observation: Any, outcome: Arrays) -> Any:
+        flat = self._layout.flatten(observation)
+        for name, stack in self.state.items():
+            flat[name] = stack[...] = np.concatenate([stack[:, 1:], flat[name][:, None]], 1)
+        return self._layout.nest(flat)
+
+
+class Normalize(_ByField):
+    """Gives each float the mean 0 and the variance 1, over all that training has seen so far."""
+
+    _lock = threading.Lock()  # actors share the moments
+
+    def __init__(self, site: Site, clip: float) -> None:
+        super().__init__(site)
+        self._clip, self._training = clip, site.training
+        shapes = {
+            name: field.shape
+            for name, field in self._seen.fields.items()
+            if field.dtype == "float32" and name != f"obs.{TIME_KEY}"
+        }
+        if not shapes:
+            raise ConfigError(f"env.wrappers: normalize finds no floats in {self._layout.space}.")
+        self._replace_spaces({name: spaces.Box(-clip, clip, s) for name, s in shapes.items()})
+        self.stacks = tuple(name for name in site.stacks if name not in shapes)
+        # Count, mean, and sum of squared deviations.
+        self._moments = {n: site.shared.setdefault(n, np.zeros((3, *s))) for n, s in shapes.items()}
+
+    def transform(self, observation: Any) -> Any:
+        flat = self._layout.flatten(observation)
+        with self._lock:
+            for name, moments in self._moments.items():
+                if self._training:
+                    _absorb(moments, flat[name].astype(np.float64))
+                count, mean, squares = moments
+                variance = np.where(count > 1, squares / np.maximum(count, 1), 1)
+                scaled = (flat[name] - mean) / np.sqrt(variance + 1e-8)
+                flat[name] = scaled.clip(-self._clip, self._clip).astype(np.float32)
+        return self._layout.nest(flat)
+
+
+def _absorb(moments: Array, values: Array) -> None:
+    """The pairwise update of Chan, Golub and LeVeque."""
+    if not np.isfinite(values).all():  # or it would spoil the moments of the last checkpoint
+        raise ValueError("an observation is NaN or infinite")
+    count, more = moments[0], len(values)
+    shift, share = values.mean(0) - moments[1], more / (count + more)
+    moments[2] += values.var(0) * more + shift**2 * count * share
+    moments[1] += shift * share
+    moments[0] += more
+
+
+class RescaleAction(Wrapper):
+    """The agent acts within [low, high], whatever the env's bounds."""
+
+    def __init__(self, site: Site, low: float, high: float) -> None:
+        super().__init__(site)
+        inner = site.spaces.action
+        if not (isinstance(inner, spaces.Box) and inner.is_bounded()):
+            raise ConfigError(f"env.wrappers: rescale_action needs a bounded Box, not {inner}.")
+        self._inner, self._low, self._span = inner, low, high - low
+        self.spaces = site.spaces._replace(action=spaces.Box(low, high, inner.shape))
+
+    def action(self, actions: Array) -> Array:
+        low, high = self._inner.low, self._inner.high
+        stretched: Array = low + (actions - self._low) / self._span * (high - low)
+        return stretched.clip(low, high).astype(np.float32)

@@ -1,0 +1,42 @@
+"""Fits a run's agent to its env."""
+
+from gymnasium.spaces import flatdim
+
+from hucc.agents.base import Agent
+from hucc.config import AGENTS, Config
+from hucc.envs.wrappers.chain import Wrapping
+from hucc.errors import ConfigError
+from hucc.spaces import Layout, Spaces, is_hidden, without
+
+
+def fit_agent(config: Config, env: Spaces) -> tuple[Agent, Wrapping]:
+    """The agent, and the wrappers that come between it and an env with these spaces."""
+    if not Layout(without(env.observation, is_hidden)).fields:
+        raise ConfigError("env: every key of its observation starts with _, so none is seen.")
+    offered = Wrapping(config.env.batch_wrappers, env).spaces
+    if need := config.agent.lacks(offered):
+        fitting = [f"agent={name}" for name, cls in AGENTS.items() if not cls.lacks(offered)]
+        remedy = (
+            f"These fit it: {', '.join(fitting)}."
+            if fitting
+            else "No built-in agent fits it: change its actions with a wrapper in env.wrappers."
+        )
+        raise ConfigError(
+            f"agent: {config.agent.kind} needs {need}, and this env has the actions "
+            f"{offered.action} and the observations {describe_fields(offered)}. {remedy}"
+        )
+    wrapping = Wrapping([*config.env.batch_wrappers, *config.agent.env_wrappers()], env)
+    return config.agent.build(wrapping.spaces), wrapping
+
+
+def describe_fields(spaces: Spaces) -> str:
+    fields = Layout(spaces.observation).fields
+    return ", ".join(f"{name} {field.dtype}{list(field.shape)}" for name, field in fields.items())
+
+
+def same_layout(first: Spaces, second: Spaces) -> bool:
+    """Whether one model can serve both."""
+    return all(
+        Layout(ours).fields == Layout(theirs).fields and flatdim(ours) == flatdim(theirs)
+        for ours, theirs in zip(first, second, strict=True)
+    )

@@ -1,0 +1,39 @@
+"""What a run will need of memory, worked out before it takes any."""
+
+import logging
+
+from torch import nn
+
+from hucc.config import Config
+from hucc.errors import ConfigError
+from hucc.replay.writers import ItemLayout
+from hucc_launch.running.machine import resident_bytes, usable_memory
+from hucc_launch.text import size
+
+log = logging.getLogger(__name__)
+
+# Weights, gradients, Adam's two moments, a target network, and what the actors hold.
+_MODEL_COPIES = 8
+_SPARE_SLOTS = 1 + 1 / 64
+
+
+def check_memory(config: Config, layout: ItemLayout, model: nn.Module) -> None:
+    """Logs the estimate, and raises if it is more than the machine or the job has."""
+    replay = config.replay
+    item_bytes = layout.stored_bytes * _SPARE_SLOTS
+    filled = int(min(replay.capacity, config.max_steps) * item_bytes)  # the rest is never touched
+    batches = (replay.prefetch + 2) * replay.batch_size * layout.sampled_bytes
+    weights = _MODEL_COPIES * sum(parameter.nbytes for parameter in model.parameters())
+    rest = resident_bytes() + batches + weights
+    limit, owner = usable_memory()
+    estimate = f"about {size(filled + rest)} ({size(filled)} of it replay)"
+    log.info("%-10s%s, of %s's %s", "memory", estimate, owner, size(limit))
+    if filled + rest <= limit:
+        return
+    fitting = int(0.95 * (limit - rest) / item_bytes)
+    key = "replay.capacity" if fitting >= replay.batch_size else "replay.batch_size"
+    remedy = f"Lower it to {fitting:,}" if fitting >= replay.batch_size else "Lower it"
+    more = ", or raise hydra.launcher.mem_gb" if owner == "this job" else ""
+    raise ConfigError(
+        f"{key}: this run needs {estimate}, and {owner} has {size(limit)}. {remedy}{more}."
+    )

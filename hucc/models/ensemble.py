@@ -1,0 +1,24 @@
+"""Several networks as one."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class Ensemble(nn.ModuleList):
+    def forward(self, observation: Any) -> Tensor:
+        return torch.stack([member(observation) for member in self])
+
+
+class Linears(nn.Module):
+    """Independent linear layers in one product: [size, batch, inputs] to [size, batch, outputs]."""
+
+    def __init__(self, size: int, inputs: int, outputs: int) -> None:
+        super().__init__()
+        bound = inputs**-0.5  # as nn.Linear has it
+        self.weight = nn.Parameter(torch.empty(size, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(size, 1, outputs).uniform_(-bound, bound))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, x, self.weight)
