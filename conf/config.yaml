@@ -29,7 +29,8 @@ actors:
   stuck_after_s: 120    # the watchdog ends a run in which one step of an env takes longer
 
 learner:
-  threads: null         # torch's; null takes 1 for a small model, or else the CPUs left over
+  compiled: true        # MLPs learn in compiled kernels, on up to four CPU threads; false uses torch
+  threads: null         # null takes 1 for a small model, or else the CPUs left over
 
 eval:
   interval: 5000        # environment steps; null evaluates only at the end

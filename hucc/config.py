@@ -114,6 +114,7 @@ class ActorsConfig(Section):
 
 
 class LearnerConfig(Section):
+    compiled: bool
     threads: Threads | None
 
 

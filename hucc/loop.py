@@ -7,14 +7,11 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-import torch
-
 from hucc.checkpoint import Checkpoints
 from hucc.display import Display
 from hucc.errors import ActorError, DivergedError, EvaluationError
 from hucc.evaluation import run_evaluation
-from hucc.inference import to_tensors
-from hucc.recorder import Averages, Recorder
+from hucc.recorder import Averages, PendingMetrics, Recorder
 from hucc.replay.batch import Batch
 from hucc.setup import TrainingSetup
 from hucc.timing import ACTOR_STAGES, Stages, mark_weights, policy_lag
@@ -25,7 +22,7 @@ log = logging.getLogger(__name__)
 
 # After a request to stop, how long an actor gets to finish its step.
 _PATIENCE_S = 3.0
-_UPDATES_PER_LAG = 16
+_UPDATES_PER_READING = 16
 _DIVERGED = "Training has diverged, and this state is not saved. Try a lower optim.lr."
 
 
@@ -48,6 +45,7 @@ class Loop:
         self._setup, self._config, self._actors = setup, setup.config, setup.actors
         self._run_dir, self._stop = run_dir, stop
         self._counters, self._averages = Counters(), Averages()
+        self._pending = PendingMetrics()
         self._stages = Stages(self._config)
         self._updated = False  # in this attempt
         self._checkpoints = Checkpoints(run_dir, setup.replay)
@@ -137,28 +135,38 @@ class Loop:
 
     def _learn(self, batch: Batch) -> None:
         setup = self._setup
-        weights = torch.from_numpy(batch.weights).to(setup.device)
-        update = setup.learner.update(to_tensors(batch.data, setup.device), weights)
-        for name, value in update.metrics.items():
-            if not math.isfinite(value):
-                shown = "NaN" if math.isnan(value) else value
-                where = f"step {self._steps:,}, update {self._counters.updates + 1:,}"
-                raise DivergedError(f"train/{name} became {shown} at {where}. {_DIVERGED}")
-            self._averages.add(f"train/{name}", value)
-        if update.priorities is not None:
-            setup.replay.update_priorities(batch.ids, update.priorities.numpy(force=True))
+        update = setup.learn(batch)
+        self._pending.add(update.metrics)
         counters, self._updated = self._counters, True
-        if counters.updates % _UPDATES_PER_LAG == 0:
-            lag = policy_lag(counters.weight_marks, batch.ids, counters.updates)
-            self._averages.add("replay/policy_lag", lag)
         counters.updates += 1
+        if update.priorities is not None and self._config.replay.alpha:
+            priorities = update.priorities.numpy(force=True)
+            if not math.isfinite(priorities.sum()):
+                self._read_metrics()
+            setup.replay.update_priorities(batch.ids, priorities)
+        if counters.updates % _UPDATES_PER_READING == 1:
+            self._read_metrics()
+            lag = policy_lag(counters.weight_marks, batch.ids, counters.updates - 1)
+            self._averages.add("replay/policy_lag", lag)
         if counters.updates % self._config.actors.sync_interval == 0:
             self._actors.weights.publish()
             capacity = self._config.replay.capacity
             mark_weights(counters.weight_marks, setup.replay.inserted, counters.updates, capacity)
 
+    def _read_metrics(self) -> None:
+        """Raises if training has diverged."""
+        updates = self._pending.take()
+        for number, metrics in enumerate(updates, self._counters.updates - len(updates) + 1):
+            for name, value in metrics.items():
+                if not math.isfinite(value):
+                    shown = "NaN" if math.isnan(value) else value
+                    where = f"step {self._steps:,}, update {number:,}"
+                    raise DivergedError(f"train/{name} became {shown} at {where}. {_DIVERGED}")
+                self._averages.add(f"train/{name}", value)
+
     def _evaluate(self) -> None:
         setup, counters = self._setup, self._counters
+        self._read_metrics()
         if not self._pause():
             return
         self._tick()
@@ -179,6 +187,7 @@ class Loop:
 
     def _record(self, scores: dict[str, float]) -> None:
         counters, step = self._counters, self._steps
+        self._read_metrics()
         self._count_episodes()
         values = {"time": counters.time_s, **self._averages.take(), **scores}
         values |= {"train/updates": counters.updates, "replay/size": len(self._setup.replay)}
@@ -199,6 +208,7 @@ class Loop:
         self._display.show(step, values)
 
     def _save(self, paused: bool, drop_replay: bool = False) -> None:
+        self._read_metrics()
         if not all(parameter.isfinite().all() for parameter in self._setup.model.parameters()):
             raise DivergedError(f"A weight became NaN by step {self._steps:,}. {_DIVERGED}")
         self._tick()

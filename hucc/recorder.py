@@ -6,8 +6,11 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+import torch
 from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
+from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
@@ -30,6 +33,30 @@ class Averages:
     def take(self) -> dict[str, float]:
         sums, self.sums = self.sums, {}
         return {name: total / count for name, (total, count) in sums.items() if count}
+
+
+class PendingMetrics:
+    """The metrics of the last few updates. They are read together, as reading a tensor waits for
+    its device, and on the CPU costs as much as a layer does."""
+
+    def __init__(self) -> None:
+        self._updates: list[Mapping[str, float | Tensor]] = []
+
+    def add(self, metrics: Mapping[str, float | Tensor]) -> None:
+        self._updates.append(
+            {k: v.detach() if isinstance(v, Tensor) else v for k, v in metrics.items()}
+        )
+
+    def take(self) -> list[dict[str, float]]:
+        updates, self._updates = self._updates, []
+        return [{name: _mean(value) for name, value in each.items()} for each in updates]
+
+
+def _mean(value: float | Tensor) -> float:
+    if not isinstance(value, Tensor):
+        return value
+    array = (value if value.dtype is torch.float32 else value.float()).numpy(force=True)
+    return float(np.add.reduce(array, None, np.float64)) / array.size
 
 
 class Recorder:

@@ -11,7 +11,7 @@ from torch import nn
 
 from hucc import _native
 from hucc.actors import ActorPool
-from hucc.agents.base import Agent, Learner
+from hucc.agents.base import Agent, Learner, Update
 from hucc.config import Config, ConfigLike, parse_config
 from hucc.counting import StateCounter
 from hucc.devices import learner_threads, resolve_device
@@ -20,9 +20,13 @@ from hucc.envs.wrappers.chain import Wrapping
 from hucc.errors import ConfigError
 from hucc.evaluation import Evaluate, build_eval_envs, evaluation_function
 from hucc.fitting import describe_fields, fit_agent, same_layout
+from hucc.inference import to_tensors
 from hucc.memory import check_memory
+from hucc.models.backprop import Kernels, compiled_backprop
+from hucc.models.mlp import Mlp
 from hucc.models.tree import build_model, build_optimizers, leaves
 from hucc.policy import Policy
+from hucc.replay.batch import Batch
 from hucc.replay.writers import ItemLayout, build_replay
 from hucc.seeding import derive_seed, random_state, restore_random_state, seed_globals
 from hucc.spaces import describe_space
@@ -32,6 +36,9 @@ __all__ = ["TrainingSetup", "setup_training"]
 
 log = logging.getLogger(__name__)
 
+# The kernels share out a batch's rows, which suits only a few threads.
+_MOST_KERNEL_THREADS = 4
+
 
 @dataclass(repr=False, eq=False)
 class TrainingSetup:
@@ -39,6 +46,7 @@ class TrainingSetup:
 
     config: Config
     device: torch.device  # the learner's
+    kernels: Kernels | None  # in which its MLPs learn, if not in torch
     envs: list[VectorEnv]  # one an actor thread
     eval_envs: VectorEnv
     wrapping: Wrapping
@@ -56,6 +64,11 @@ class TrainingSetup:
     def policy(self) -> Policy:
         """Acts greedily with the learner's own weights."""
         return Policy(self.agent, self.model)
+
+    def learn(self, batch: Batch) -> Update:
+        weights = torch.from_numpy(batch.weights).to(self.device)
+        with compiled_backprop(self.kernels):
+            return self.learner.update(to_tensors(batch.data, self.device), weights)
 
     def state_dict(self, paused: bool) -> dict[str, Any]:
         """All but the replay. `paused` says that the actors are between steps."""
@@ -126,7 +139,7 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         if not resuming:
             load_pretrained(model, agent.model_spaces())
         model.to(device)
-        _configure_torch(config, model, device)
+        kernels = _configure_learner(config, model, device)
         optimizers = build_optimizers(config.optim, model)
         replay = _build_replay(config, layout)
 
@@ -146,6 +159,7 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         setup = TrainingSetup(
             config=config,
             device=device,
+            kernels=kernels,
             envs=envs,
             eval_envs=eval_envs,
             wrapping=wrapping,
@@ -184,13 +198,18 @@ def _build_replay(config: Config, layout: ItemLayout) -> _native.Replay:
         ) from None
 
 
-def _configure_torch(config: Config, model: nn.Module, device: torch.device) -> None:
-    threads = learner_threads(_parameters(model), config.actors.threads)
-    # Sums depend on the number of threads, so a deterministic run doesn't take it from the node.
-    torch.set_num_threads(config.learner.threads or (1 if config.deterministic else threads))
+def _configure_learner(config: Config, model: nn.Module, device: torch.device) -> Kernels | None:
+    _native.keep_freed_memory()
     if config.deterministic and device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
+    spare = learner_threads(_parameters(model), config.actors.threads)
+    # Sums depend on the number of threads, so a deterministic run doesn't take it from the node.
+    threads = config.learner.threads or (1 if config.deterministic else spare)
+    covered = device.type == "cpu" and all(type(each) is Mlp for _, each in leaves(model))
+    compiled = config.learner.compiled and covered and threads <= _MOST_KERNEL_THREADS
+    torch.set_num_threads(1 if compiled else threads)
+    return Kernels(_native.instruction_sets()[0], threads) if compiled else None
 
 
 def _parameters(module: nn.Module) -> int:
@@ -205,6 +224,8 @@ def _describe(setup: TrainingSetup) -> list[str]:
         f"prioritized (alpha {replay.alpha:g}, beta {replay.beta:g})" if replay.alpha else "uniform"
     )
     ratio = replay.samples_per_insert
+    engine, threads = setup.kernels or ("torch", torch.get_num_threads())
+    engine = f"compiled ({engine})" if setup.kernels else engine
     rows = [
         (
             "env",
@@ -215,7 +236,7 @@ def _describe(setup: TrainingSetup) -> list[str]:
             ("model", f"{path}: {module}, {_parameters(module):,} parameters")
             for path, module in leaves(setup.model)
         ),
-        ("learner", f"device {setup.device}, torch threads {torch.get_num_threads()}"),
+        ("learner", f"device {setup.device}, {engine}, threads {threads}"),
         (
             "actors",
             f"threads {config.actors.threads} x envs {config.actors.envs_per_thread}"

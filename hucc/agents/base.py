@@ -36,7 +36,8 @@ class Decision(NamedTuple):
 
 
 class Update(NamedTuple):
-    metrics: Mapping[str, float]  # logged under train/; one that is not finite ends the run
+    # Logged under train/, a tensor as its mean. One that is not finite ends the run.
+    metrics: Mapping[str, float | Tensor]
     priorities: Tensor | None = None  # [batch]
 
 

@@ -17,8 +17,8 @@ class Linears(nn.Module):
     def __init__(self, size: int, inputs: int, outputs: int) -> None:
         super().__init__()
         bound = inputs**-0.5  # as nn.Linear has it
-        self.weight = nn.Parameter(torch.empty(size, inputs, outputs).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.empty(size, 1, outputs).uniform_(-bound, bound))
+        self.weight = nn.Parameter(torch.empty(size, outputs, inputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(size, outputs).uniform_(-bound, bound))
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, x, self.weight)
+        return torch.baddbmm(self.bias.unsqueeze(1), x, self.weight.mT)

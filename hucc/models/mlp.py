@@ -7,6 +7,7 @@ from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
 from hucc import _native
+from hucc.models.backprop import CompiledLayers
 from hucc.models.encoder import Encoder
 from hucc.models.ensemble import Linears
 from hucc.spaces import Spaces
@@ -36,11 +37,18 @@ class Mlp(nn.Module):
             linear(self.widths[i] + joins * self.widths[0], self.widths[i + 1])
             for i, joins in enumerate(self._joins)
         )
+        self._compiled_layers = CompiledLayers(activation)
 
     def forward(self, observation: Any) -> Tensor:
+        # Not through attributes, which a Module is slow to find.
+        layers: Any = self._modules["layers"]
+        parameters = [each for layer in layers for each in layer._parameters.values()]
+        return self._compiled_layers(self.encoder(observation), parameters, self._plain)
+
+    def _plain(self, inputs: Tensor) -> Tensor:
         *hidden, last = self.layers
         activate = _ACTIVATIONS[self.activation]
-        x = inputs = self.encoder(observation)
+        x = inputs
         if self.ensemble:
             x = inputs = x.expand(self.ensemble, -1, -1)
         for layer, joins in zip(hidden, self._joins, strict=False):

@@ -7,7 +7,7 @@ from pydantic import Field
 from hucc.schema import Fraction, NotNegative, PerModule, Positive
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn, optim
+    from torch import nn, optim
 
 Decay = Annotated[Fraction, Field(lt=1)]
 
@@ -39,9 +39,9 @@ class AdamConfig(OptimConfig):
     weight_decay: NotNegative
 
     def create(self, parameters: Sequence["nn.Parameter"]) -> "optim.Optimizer":
-        from torch.optim import Adam
+        from hucc.models.descent import Adam
 
-        return Adam(parameters, self.lr, self.betas, self.eps, self.weight_decay, fused=True)
+        return Adam(parameters, self.lr, self.betas, self.eps, self.weight_decay)
 
 
 class RmspropConfig(OptimConfig):
@@ -56,13 +56,3 @@ class RmspropConfig(OptimConfig):
         return RMSprop(
             parameters, self.lr, self.decay, self.eps, centered=self.centered, foreach=True
         )
-
-
-def descend(loss: "Tensor", *optimizers: "optim.Optimizer") -> None:
-    """One step down the loss. It computes no gradients but those that these optimisers take."""
-    parameters = [p for each in optimizers for group in each.param_groups for p in group["params"]]
-    for parameter in parameters:
-        parameter.grad = None
-    loss.backward(inputs=parameters)
-    for optimizer in optimizers:
-        optimizer.step()

@@ -72,6 +72,12 @@ Arrays ViewState(Stateful& self) {
 // Hands a whole batch over to Python.
 Arrays Release(Batch batch);
 
+template <typename Call>
+auto WithoutGil(Call call) {
+  const nb::gil_scoped_release released;
+  return call();
+}
+
 // A Python callable that any thread may call, copy or drop without holding the GIL.
 class Callback {
  public:
@@ -85,6 +91,7 @@ class Callback {
 
 void BindReplay(nb::module_& module);
 void BindInference(nb::module_& module);
+void BindBackprop(nb::module_& module);
 void BindEnvs(nb::module_& module);
 void BindThreads(nb::module_& module);
 void BindActors(nb::module_& module);

@@ -17,12 +17,6 @@ std::optional<Sampled> Release(std::optional<Replay::Sample> drawn) {
   return Sampled{data, View(sample->draws, {rows}, owner)};
 }
 
-template <typename Call>
-auto WithoutGil(Call call) {
-  const nb::gil_scoped_release released;
-  return call();
-}
-
 void BindRing(nb::module_& module) {
   nb::class_<Ring>(module, "Ring")
       .def_prop_ro("row_bytes",

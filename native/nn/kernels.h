@@ -25,6 +25,14 @@ struct Kernels {
   std::size_t block_rows;
   // Computes at least the first `rows` of a block, and perhaps more of it.
   void (*dense)(const DenseLayer& layer, const float* x, float* y, std::size_t rows);
+  // dx = the gradient of the layer's input, given dy, that of its output before the activation.
+  void (*dense_backward)(const DenseLayer& layer, const float* dy, float* dx, std::size_t rows);
+  // Takes gradients back through an activation, given the `count` values that it gave.
+  void (*activation_backward)(Activation activation, const float* y, float* dy, std::size_t count);
+  // Adds to the gradients of the weight and the bias, over blocks that are `stride` floats apart.
+  // Rows that pad the last block must be zero in dy, and finite in x.
+  void (*dense_gradients)(const DenseLayer& layer, const float* x, const float* dy,
+                          std::size_t stride, std::size_t rows, float* weight, float* bias);
   // y = x^exponent to within 1e-5, for finite x >= 0 and exponent >= 0. y may be x.
   void (*power)(const float* x, float exponent, float* y, std::size_t count);
 };

@@ -67,20 +67,24 @@ HUCC_INLINE Floats Activate(Floats x) {
   return x;
 }
 
-template <Activation kActivation, size_t kOutputs, size_t kVectors>
+// Backwards, the weight is read transposed and there is no bias.
+template <Activation kActivation, bool kBackward, size_t kOutputs, size_t kVectors>
 HUCC_INLINE void Tile(const DenseLayer& layer, size_t first, const float* x, float* y) {
-  const size_t inputs = layer.inputs;
-  const float* weight = layer.weight + first * inputs;
+  const size_t inputs = kBackward ? layer.outputs : layer.inputs;
+  const size_t output_step = kBackward ? 1 : layer.inputs,
+               input_step = kBackward ? layer.inputs : 1;
+  const float* weight = layer.weight + first * output_step;
   Floats sums[kOutputs][kVectors];
 #pragma GCC unroll 16
   for (size_t t = 0; t < kOutputs * kVectors; ++t) {
-    sums[t / kVectors][t % kVectors] = Splat(layer.bias[first + t / kVectors]);
+    sums[t / kVectors][t % kVectors] = Splat(kBackward ? 0 : layer.bias[first + t / kVectors]);
   }
   for (size_t i = 0; i < inputs; ++i) {
 #pragma GCC unroll 16
     for (size_t t = 0; t < kOutputs * kVectors; ++t) {
       const size_t o = t / kVectors, v = t % kVectors;
-      sums[o][v] += weight[o * inputs + i] * Load(x + i * kBlockRows + v * kLanes);
+      sums[o][v] +=
+          weight[o * output_step + i * input_step] * Load(x + i * kBlockRows + v * kLanes);
     }
   }
 #pragma GCC unroll 16
@@ -90,19 +94,21 @@ HUCC_INLINE void Tile(const DenseLayer& layer, size_t first, const float* x, flo
   }
 }
 
-template <Activation kActivation, size_t kVectors = kTileVectors>
+template <Activation kActivation, bool kBackward = false, size_t kVectors = kTileVectors>
 void Block(const DenseLayer layer, const float* x, float* y, size_t rows) {
   if constexpr (kVectors > 1) {
-    if (rows <= (kVectors - 1) * kLanes) return Block<kActivation, kVectors - 1>(layer, x, y, rows);
+    if (rows <= (kVectors - 1) * kLanes)
+      return Block<kActivation, kBackward, kVectors - 1>(layer, x, y, rows);
   }
+  const size_t outputs = kBackward ? layer.inputs : layer.outputs;
   size_t first = 0;
-  for (; first + kTileOutputs <= layer.outputs; first += kTileOutputs) {
-    Tile<kActivation, kTileOutputs, kVectors>(layer, first, x, y);
+  for (; first + kTileOutputs <= outputs; first += kTileOutputs) {
+    Tile<kActivation, kBackward, kTileOutputs, kVectors>(layer, first, x, y);
   }
-  const size_t left = layer.outputs - first;
-  if (left == 3) Tile<kActivation, 3, kVectors>(layer, first, x, y);
-  if (left == 2) Tile<kActivation, 2, kVectors>(layer, first, x, y);
-  if (left == 1) Tile<kActivation, 1, kVectors>(layer, first, x, y);
+  const size_t left = outputs - first;
+  if (left == 3) Tile<kActivation, kBackward, 3, kVectors>(layer, first, x, y);
+  if (left == 2) Tile<kActivation, kBackward, 2, kVectors>(layer, first, x, y);
+  if (left == 1) Tile<kActivation, kBackward, 1, kVectors>(layer, first, x, y);
 }
 
 void Dense(const DenseLayer& layer, const float* x, float* y, size_t rows) {
@@ -113,6 +119,100 @@ void Dense(const DenseLayer& layer, const float* x, float* y, size_t rows) {
       return Block<Activation::kRelu>(layer, x, y, rows);
     case Activation::kTanh:
       return Block<Activation::kTanh>(layer, x, y, rows);
+  }
+}
+
+void DenseBackward(const DenseLayer& layer, const float* dy, float* dx, size_t rows) {
+  Block<Activation::kNone, true>(layer, dy, dx, rows);
+}
+
+void ActivationBackward(Activation activation, const float* y, float* dy, size_t count) {
+  for (size_t i = 0; activation != Activation::kNone && i < count; i += kLanes) {
+    const Floats value = Load(y + i), gradient = Load(dy + i);
+    Store(dy + i, activation == Activation::kTanh ? gradient * (1.f - value * value)
+                  : value > 0.f                   ? gradient
+                                                  : Floats{});
+  }
+}
+
+using Four = float __attribute__((vector_size(16)));
+
+// The sum of the lanes of each.
+HUCC_INLINE Four Totals(const Floats (&vectors)[4]) {
+  Four folded[4] = {};
+#pragma GCC unroll 4
+  for (size_t v = 0; v < 4; ++v) {
+    Four parts[kLanes / 4];
+    __builtin_memcpy(parts, &vectors[v], sizeof parts);
+    folded[v] = parts[0];
+    for (size_t part = 1; part < kLanes / 4; ++part) folded[v] += parts[part];
+  }
+  const auto pairs = [](Four a, Four b) {
+    return Four{a[0], a[2], b[0], b[2]} + Four{a[1], a[3], b[1], b[3]};
+  };
+  return pairs(pairs(folded[0], folded[1]), pairs(folded[2], folded[3]));
+}
+
+// Calls visit(offset) for each vector of rows.
+template <typename Visit>
+HUCC_INLINE void ForEachVector(size_t stride, size_t rows, Visit visit) {
+  size_t block = 0;
+  for (; rows >= kBlockRows; rows -= kBlockRows, block += stride) {
+#pragma GCC unroll 1
+    for (size_t row = 0; row < kBlockRows; row += kLanes) visit(block + row);
+  }
+  for (size_t row = 0; row < rows; row += kLanes) visit(block + row);
+}
+
+// The gradients of kOutputs x kInputs weights, each a dot product along the rows.
+template <size_t kOutputs, size_t kInputs>
+HUCC_INLINE void GradientTile(const float* x, const float* dy, size_t stride, size_t rows,
+                              float* weight, size_t inputs) {
+  Floats sums[kOutputs][4] = {};
+  ForEachVector(stride, rows, [&](size_t at) __attribute__((always_inline)) {
+#pragma GCC unroll 16
+    for (size_t t = 0; t < kOutputs * kInputs; ++t) {
+      const size_t i = t / kOutputs, o = t % kOutputs;
+      sums[o][i] += Load(dy + at + o * kBlockRows) * Load(x + at + i * kBlockRows);
+    }
+  });
+#pragma GCC unroll 4
+  for (size_t o = 0; o < kOutputs; ++o) {
+    const Four totals = Totals(sums[o]);
+    for (size_t i = 0; i < kInputs; ++i) weight[o * inputs + i] += totals[i];
+  }
+}
+
+template <size_t kOutputs>
+void GradientRows(const float* x, const float* dy, size_t stride, size_t rows, float* weight,
+                  size_t inputs, size_t count) {
+  size_t i = 0;
+  for (; i + 4 <= count; i += 4) {
+    GradientTile<kOutputs, 4>(x + i * kBlockRows, dy, stride, rows, weight + i, inputs);
+  }
+  for (; i < count; ++i) {
+    GradientTile<kOutputs, 1>(x + i * kBlockRows, dy, stride, rows, weight + i, inputs);
+  }
+}
+
+void DenseGradients(const DenseLayer& layer, const float* x, const float* dy, size_t stride,
+                    size_t rows, float* weight, float* bias) {
+  constexpr size_t kCachedInputs = 16;  // which stay in the first-level cache for all outputs
+  const size_t inputs = layer.inputs;
+  for (size_t i = 0; i < inputs; i += kCachedInputs) {
+    const size_t count = inputs - i < kCachedInputs ? inputs - i : kCachedInputs;
+    for (size_t o = 0; o < layer.outputs;) {
+      const bool whole = o + kTileVectors <= layer.outputs;
+      (whole ? GradientRows<kTileVectors>
+             : GradientRows<1>)(x + i * kBlockRows, dy + o * kBlockRows, stride, rows,
+                                weight + o * inputs + i, inputs, count);
+      o += whole ? kTileVectors : 1;
+    }
+  }
+  for (size_t o = 0; o < layer.outputs; ++o) {
+    Floats sums[4] = {};
+    ForEachVector(stride, rows, [&](size_t at) { sums[0] += Load(dy + at + o * kBlockRows); });
+    bias[o] += Totals(sums)[0];
   }
 }
 
@@ -132,8 +232,10 @@ void Power(const float* x, float exponent, float* y, size_t count) {
 
 }  // namespace
 
-#define HUCC_DEFINE_KERNELS_NAMED(isa) \
-  extern const Kernels kKernels_##isa { #isa, kBlockRows, Dense, Power }
+#define HUCC_DEFINE_KERNELS_NAMED(isa)                                                \
+  extern const Kernels kKernels_##isa {                                               \
+    #isa, kBlockRows, Dense, DenseBackward, ActivationBackward, DenseGradients, Power \
+  }
 #define HUCC_DEFINE_KERNELS(isa) HUCC_DEFINE_KERNELS_NAMED(isa)
 HUCC_DEFINE_KERNELS(HUCC_ISA);
 

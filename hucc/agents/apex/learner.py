@@ -9,7 +9,7 @@ from hucc.agents.apex.config import ApexConfig
 from hucc.agents.apex.losses import best_action, td_loss, value_of
 from hucc.agents.base import LEAST_PRIORITY, Learner, Update
 from hucc.inference import Tensors
-from hucc.models.optim import descend
+from hucc.models.descent import descend
 from hucc.spaces import Layout
 
 
@@ -38,8 +38,7 @@ class ApexLearner(Learner):
         self._updates += 1
         if self._updates % self._config.target_interval == 0:
             self._target.load_state_dict(self._online.state_dict())
-        metrics = {"loss": loss.item(), "q": q_taken.detach().mean().item()}
-        return Update(metrics, error + LEAST_PRIORITY)
+        return Update({"loss": loss, "q": q_taken}, error + LEAST_PRIORITY)
 
     @torch.no_grad()
     def _next_value(self, observation: Any) -> Tensor:

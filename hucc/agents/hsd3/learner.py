@@ -10,7 +10,7 @@ from hucc.agents.hsd3.config import Hsd3Config
 from hucc.agents.hsd3.losses import entropy_of, sample_goals, soft_value
 from hucc.agents.sac.learner import SoftLearner
 from hucc.inference import Tensors
-from hucc.models.optim import descend
+from hucc.models.descent import ascend, held_fixed
 from hucc.spaces import Layout
 
 
@@ -39,9 +39,10 @@ class Hsd3Learner(SoftLearner):
         taken = {"observation": now, "mask": mask, "goal": goal, "phase": phase}
         metrics, priorities = self._fit_critics(taken, data, next_value, weights)
 
-        q, subset_log_probs, goal_log_probs = self._judge(self._critics, now)
-        policy_loss = -soft_value(q, subset_log_probs, goal_log_probs, temperatures).mean()
-        descend(policy_loss, *self._policy_optimizers)
+        with held_fixed(self._critic_optimizer):
+            q, subset_log_probs, goal_log_probs = self._judge(self._critics, now)
+        value = soft_value(q, subset_log_probs, goal_log_probs, temperatures)
+        ascend(value, *self._policy_optimizers)
 
         with torch.no_grad():
             shares = subset_log_probs.exp()
@@ -50,13 +51,13 @@ class Hsd3Learner(SoftLearner):
             subset_excess = subset_entropy - config.subset_entropy * math.log(len(self._masks))
             self._fit_temperatures(torch.cat([goal_excess, subset_excess]))
         own = {
-            "policy_loss": policy_loss,
+            "value": value,
             "entropy": goal_excess.sum() + config.target_entropy,
             "subset_entropy": subset_entropy,
             "temperature": temperatures[:-1].mean(),
             "subset_temperature": temperatures[-1],
         }
-        return Update(metrics | {name: each.item() for name, each in own.items()}, priorities)
+        return Update(metrics | own, priorities)
 
     def _judge(self, critics: nn.Module, observation: Any) -> tuple[Tensor, Tensor, Tensor]:
         """For every subset: min Q of a goal drawn for it, and the log-probabilities of the subset

@@ -11,7 +11,7 @@ from hucc.agents.sac.acting import ActionRange
 from hucc.agents.sac.config import SacConfig, SoftConfig
 from hucc.agents.sac.losses import critic_loss, squashed_sample
 from hucc.inference import Tensors
-from hucc.models.optim import descend
+from hucc.models.descent import Adam, ascend, descend, held_fixed
 from hucc.spaces import Layout
 
 
@@ -36,20 +36,17 @@ class SoftLearner(Learner):
         self._log_temperatures = torch.full(
             (temperatures,), math.log(config.temperature), device=device
         )
-        self._temperature_optimizer = torch.optim.Adam(
-            [self._log_temperatures], config.temperature_lr, fused=True
-        )
+        self._temperature_optimizer = Adam([self._log_temperatures], config.temperature_lr)
 
     def _fit_critics(
         self, inputs: Any, data: Tensors, next_value: Tensor, weights: Tensor
-    ) -> tuple[dict[str, float], Tensor]:
+    ) -> tuple[Tensors, Tensor]:
         """Returns metrics and priorities."""
         q = self._critics(inputs).squeeze(2)
         loss, errors = critic_loss(q, data["reward"], data["discount"], next_value, weights)
         descend(loss, self._critic_optimizer)
         torch._foreach_lerp_(self._trailing, self._leading, self._share)
-        metrics = {"loss": loss.item(), "q": q.detach().mean().item()}
-        return metrics, errors.abs().mean(0) + LEAST_PRIORITY
+        return {"loss": loss, "q": q}, errors.sum(0).add_(LEAST_PRIORITY)
 
     def _fit_temperatures(self, excess_entropy: Tensor) -> None:
         self._log_temperatures.grad = excess_entropy.detach()
@@ -90,13 +87,13 @@ class SacLearner(SoftLearner):
         taken = {"observation": now, "action": self._actions.to_unit(data["action"])}
         metrics, priorities = self._fit_critics(taken, data, next_value, weights)
 
-        value, log_prob = self._soft_value(self._critics, now, temperature)
-        policy_loss = -value.mean()
-        descend(policy_loss, self._policy_optimizer)
-        entropy = -log_prob.detach().mean(0, keepdim=True)
+        with held_fixed(self._critic_optimizer):
+            value, log_prob = self._soft_value(self._critics, now, temperature)
+        ascend(value, self._policy_optimizer)
+        entropy = log_prob.detach().sum(0, keepdim=True).div_(-len(log_prob))
         self._fit_temperatures(entropy - self._target_entropy)
-        own = {"policy_loss": policy_loss, "entropy": entropy, "temperature": temperature}
-        return Update(metrics | {name: each.item() for name, each in own.items()}, priorities)
+        own = {"value": value, "entropy": entropy, "temperature": temperature}
+        return Update(metrics | own, priorities)
 
     def _soft_value(
         self, critics: nn.Module, observation: Any, temperature: Tensor

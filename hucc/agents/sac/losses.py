@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 LOG_STD_RANGE = (-5.0, 2.0)
-_LOG_PROB_OFFSET = -0.5 * math.log(2 * math.pi) - math.log(4)
+_LOG_PROB_OFFSET = torch.tensor(-0.5 * math.log(2 * math.pi) - math.log(4))
 
 
 def squashed_sample(moments: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -18,9 +18,10 @@ def squashed_sample(moments: Tensor, noise: Tensor | None = None) -> tuple[Tenso
     log_std = log_std.clamp(*LOG_STD_RANGE)
     noise = torch.randn_like(mean) if noise is None else noise
     raw = torch.addcmul(mean, log_std.exp(), noise)
-    # -log(1 - tanh(x)^2) = 2 log(e^x + e^-x) - log 4, which doesn't overflow.
-    gaussian = (noise * noise).mul_(-0.5).add_(_LOG_PROB_OFFSET) - log_std
-    return raw.tanh(), torch.add(gaussian, torch.logaddexp(raw, -raw), alpha=2)
+    gaussian = torch.addcmul(_LOG_PROB_OFFSET.to(noise.device), noise, noise, value=-0.5) - log_std
+    # -log(1 - tanh(x)^2) = 2x + 2 log(1 + e^-2x) - log 4, and this softplus is -log(1 + e^-2x) / 2.
+    squashing = torch.add(raw, torch.nn.functional.softplus(raw, beta=-2), alpha=-2)
+    return raw.tanh(), torch.add(gaussian, squashing, alpha=2)
 
 
 def squashed_mean(moments: Tensor) -> Tensor:
@@ -30,10 +31,11 @@ def squashed_mean(moments: Tensor) -> Tensor:
 def critic_loss(
     q: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor, weights: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The importance-weighted mean squared error of critics [N, B], and the errors [N, B].
+    """The importance-weighted squared errors of N critics, and the absolute errors: [N, B], as q is.
 
     The rest are [B]. `discount` is zero after termination, never after a time limit.
     """
     assert q.shape[1:] == reward.shape == discount.shape == next_value.shape == weights.shape
-    errors = q - torch.addcmul(reward, discount, next_value.detach())
-    return (errors * errors * weights).mean(), errors.detach()
+    target = torch.addcmul(reward, discount, next_value.detach()).expand_as(q)
+    squares = torch.nn.functional.mse_loss(q, target, reduction="none")
+    return squares * weights, squares.detach().sqrt()

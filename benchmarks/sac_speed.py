@@ -1,0 +1,73 @@
+"""SAC's environment steps a second on Pendulum, beside Stable-Baselines3's, at equal settings.
+
+Both take one env, make one update of 256 for each step, and run with whichever of one and two
+threads is quicker for them. hucc's time is that of a whole run's training, with logging.
+"""
+
+import statistics
+import tempfile
+import time
+
+import torch
+from common import print_table
+from stable_baselines3 import SAC
+
+import hucc
+
+WARMUP, ROUNDS = 256, 5
+STEPS = {64: 1500, 256: 500}
+
+
+def peer_rate(width: int, threads: int) -> float:
+    torch.set_num_threads(threads)
+    network = {"net_arch": [width, width]}
+    model = SAC(
+        "MlpPolicy", "Pendulum-v1", learning_starts=WARMUP, policy_kwargs=network, device="cpu"
+    )
+    model.learn(WARMUP + 10)
+    start = time.perf_counter()
+    model.learn(STEPS[width], reset_num_timesteps=False)
+    return STEPS[width] / (time.perf_counter() - start)
+
+
+def our_rate(width: int, threads: int, env: str = "env=gym env.id=Pendulum-v1") -> float:
+    settings = (
+        f"experiment=pendulum_sac {env} device=cpu model.hidden=[{width},{width}] "
+        f"learner.threads={threads} actors.envs_per_thread=1 replay.samples_per_insert=256 "
+        f"replay.warmup={WARMUP} agent.random_steps={WARMUP} max_steps={WARMUP + 2 * STEPS[width]}"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        result = hucc.train(hucc.compose(*settings.split(), "eval.episodes=1"), folder)
+    return (result["step"] - WARMUP) / result["time"]
+
+
+def compiled_rate(width: int, threads: int) -> float:
+    return our_rate(width, threads, "env=pendulum")
+
+
+def main() -> None:
+    sides = {
+        "Stable-Baselines3": peer_rate,
+        "hucc, with Gymnasium's env": our_rate,
+        "hucc, with the compiled env": compiled_rate,
+    }
+    rows = []
+    for width in STEPS:
+        rates: dict[tuple[str, int], list[float]] = {
+            (name, n): [] for name in sides for n in (1, 2)
+        }
+        for _ in range(ROUNDS):  # in turn, so that the machine's drift falls on all alike
+            for (name, threads), found in rates.items():
+                found.append(sides[name](width, threads))
+        medians = {key: statistics.median(found) for key, found in rates.items()}
+        peer = max(medians["Stable-Baselines3", threads] for threads in (1, 2))
+        for name in sides:
+            one, two = medians[name, 1], medians[name, 2]
+            rows.append(
+                [f"2x{width}", name, f"{one:.0f}", f"{two:.0f}", f"{max(one, two) / peer:.2f}"]
+            )
+    print_table(["Networks", "Trainer", "One thread", "Two threads", "Times the peer"], rows)
+
+
+if __name__ == "__main__":
+    main()

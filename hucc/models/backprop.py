@@ -1,0 +1,92 @@
+"""An MLP's layers as one operation of autograd's, run by the compiled kernels."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hucc import _native
+
+
+class Kernels(NamedTuple):
+    instruction_set: str
+    threads: int
+
+
+# Only within a learner's update. Elsewhere a model is plain torch, which can be traced or exported.
+_kernels: ContextVar[Kernels | None] = ContextVar("kernels", default=None)
+
+
+@contextlib.contextmanager
+def compiled_backprop(kernels: Kernels | None) -> Iterator[None]:
+    token = _kernels.set(kernels)
+    try:
+        yield
+    finally:
+        _kernels.reset(token)
+
+
+class CompiledLayers:
+    """Holds views of one network's parameters, and follows them if they move."""
+
+    def __init__(self, activation: str) -> None:
+        self._activation = activation
+        self._key: list[object] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompiledLayers, (self._activation,)
+
+    def __call__(
+        self, x: Tensor, parameters: Sequence[Tensor], plain: Callable[[Tensor], Tensor]
+    ) -> Tensor:
+        """`parameters` are each layer's weight and bias in turn, and `plain` the same in torch."""
+        kernels = _kernels.get()
+        if not (kernels and x.is_cpu and x.dtype is parameters[0].dtype is torch.float32):
+            return plain(x)
+        if (key := [kernels, *map(Tensor.data_ptr, parameters)]) != self._key:
+            arrays = [each.detach().numpy() for each in parameters]
+            arrays = arrays if parameters[0].dim() == 3 else [each[None] for each in arrays]
+            activation = _native.Activation[self._activation]
+            self._native = _native.Ensemble(arrays[::2], arrays[1::2], activation, *kernels)
+            self._key = key
+        if torch.is_grad_enabled():
+            output: Tensor = _Layers.apply(self._native, plain, x, *parameters)
+            return output
+        return _forward(self._native, x, parameters[-1], record=False)[0]
+
+
+def _forward(
+    native: _native.Ensemble, x: Tensor, last_bias: Tensor, record: bool
+) -> tuple[Tensor, _native.Pass]:
+    *members, width = last_bias.shape
+    y = torch.empty(*members, x.shape[0], width)
+    return y, native.forward(x.numpy(force=True), y.numpy() if members else y.numpy()[None], record)
+
+
+class _Layers(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, native: _native.Ensemble, plain: Any, x: Tensor, *parameters: Tensor
+    ) -> Tensor:
+        y, ctx.recorded = _forward(native, x, parameters[-1], record=True)
+        ctx.plain = plain
+        ctx.save_for_backward(x, *parameters)
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        (dy,), saved, wanted = gradients, ctx.saved_tensors, ctx.needs_input_grad[2:]
+        if torch.is_grad_enabled():  # for a gradient of this gradient
+            inputs = [each for each, is_wanted in zip(saved, wanted, strict=True) if is_wanted]
+            found = iter(torch.autograd.grad(ctx.plain(saved[0]), inputs, dy, create_graph=True))
+            return None, None, *(next(found) if is_wanted else None for is_wanted in wanted)
+        is_ensemble, array = dy.dim() == 3, dy.numpy(force=True)
+        arrays = ctx.recorded.backward(
+            array if is_ensemble else array[None], wanted[0], any(wanted[1:])
+        )
+        dx = torch.from_numpy(arrays.pop("x")) if wanted[0] else None
+        own = [torch.from_numpy(each if is_ensemble else each[0]) for each in arrays.values()]
+        return None, None, dx, *(own or [None] * len(saved[1:]))

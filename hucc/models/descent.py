@@ -1,0 +1,86 @@
+"""Steps down a loss, with little of torch's time spent around the arithmetic."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def descend(losses: Tensor, *optimizers: torch.optim.Optimizer) -> None:
+    """One step down their mean."""
+    _step(losses, 1 / losses.numel(), optimizers)
+
+
+def ascend(values: Tensor, *optimizers: torch.optim.Optimizer) -> None:
+    """One step up their mean."""
+    _step(values, -1 / values.numel(), optimizers)
+
+
+def _step(outputs: Tensor, gradient: float, optimizers: Sequence[torch.optim.Optimizer]) -> None:
+    for optimizer in optimizers:
+        for parameter in _parameters(optimizer):
+            parameter.grad = None
+    outputs.backward(torch.full_like(outputs, gradient))
+    for optimizer in optimizers:
+        optimizer.step()
+
+
+@contextlib.contextmanager
+def held_fixed(optimizer: torch.optim.Optimizer) -> Iterator[None]:
+    """What is computed within passes gradients through its parameters, and none to them."""
+    parameters = _parameters(optimizer)
+    for parameter in parameters:
+        parameter.requires_grad = False
+    try:
+        yield
+    finally:
+        for parameter in parameters:
+            parameter.requires_grad = True
+
+
+def _parameters(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+class Adam(torch.optim.Adam):
+    """torch's fused Adam. After the first step it skips the checks, the sorting by device and the
+    profiler's marks, which take several times as long as a small network's update."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments, fused=True)  # type: ignore[misc]
+
+    def step(self, closure: Any = None) -> Any:
+        for hook in self._optimizer_step_pre_hooks.values():
+            hook(self, (), {})
+        group, *others = self.param_groups
+        parameters = group["params"]
+        gradients, states = [p.grad for p in parameters], [self.state[p] for p in parameters]
+        if closure or others or not all(states) or any(each is None for each in gradients):
+            for state in filter(None, self.state.values()):
+                state["step"] = state["step"].clone()  # torch counts each apart
+            return super().step(closure)
+        count = states[0]["step"].add_(1)
+        for state in states:
+            state["step"] = count
+        means, squares = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq"))
+        with torch.no_grad():
+            torch._fused_adam_(
+                parameters,
+                gradients,
+                means,
+                squares,
+                [],
+                [count] * len(states),
+                lr=group["lr"],
+                beta1=group["betas"][0],
+                beta2=group["betas"][1],
+                weight_decay=group["weight_decay"],
+                eps=group["eps"],
+                amsgrad=False,
+                maximize=False,
+            )
+        return None
+
+    step.hooked = True  # type: ignore[attr-defined]  # or torch would wrap it again

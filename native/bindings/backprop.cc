@@ -1,0 +1,75 @@
+#include "bindings/border.h"
+#include "nn/ensemble.h"
+
+namespace hucc::bindings {
+namespace {
+
+template <std::size_t kAxes>
+using Floats = nb::ndarray<float, nb::ndim<kAxes>, nb::c_contig, nb::device::cpu>;
+
+void RequireShape(const auto& array, std::initializer_list<std::size_t> shape) {
+  Require(std::equal(shape.begin(), shape.end(), array.shape_ptr()),
+          "an array has the wrong shape");
+}
+
+// An ensemble, with the arrays that it reads: each has a leading axis for the members.
+struct Networks {
+  std::vector<Floats<3>> weights;
+  std::vector<Floats<2>> biases;
+  Ensemble ensemble;
+};
+
+struct Recorded {
+  std::shared_ptr<const Networks> networks;
+  std::shared_ptr<const Ensemble::Pass> pass;
+};
+
+void Create(Networks* self, const std::vector<Floats<3>>& weights,
+            const std::vector<Floats<2>>& biases, Activation activation,
+            const std::string& instruction_set, std::size_t threads) {
+  Require(!weights.empty() && weights.size() == biases.size(), "give a bias for each weight");
+  std::vector<Backprop> members;
+  for (std::size_t m = 0, size = weights[0].shape(0); m < size; ++m) {
+    std::vector<DenseLayer> layers;
+    for (std::size_t l = 0; l < weights.size(); ++l) {
+      const std::size_t outputs = weights[l].shape(1), inputs = weights[l].shape(2);
+      RequireShape(weights[l], {size, outputs, inputs});
+      RequireShape(biases[l], {size, outputs});
+      layers.push_back({weights[l].data() + m * outputs * inputs, biases[l].data() + m * outputs,
+                        inputs, outputs, l + 1 < weights.size() ? activation : Activation::kNone});
+    }
+    members.emplace_back(std::move(layers), KernelsNamed(instruction_set));
+  }
+  new (self) Networks{weights, biases, Ensemble(std::move(members), threads)};
+}
+
+Recorded Forward(std::shared_ptr<Networks> self, const Floats<2>& x, const Floats<3>& y,
+                 bool record) {
+  const Ensemble& ensemble = self->ensemble;
+  const std::size_t rows = x.shape(0);
+  RequireShape(x, {rows, ensemble.member().inputs()});
+  RequireShape(y, {ensemble.size(), rows, ensemble.member().outputs()});
+  return {self, std::make_shared<Ensemble::Pass>(WithoutGil(
+                    [&] { return ensemble.Forward(x.data(), y.data(), rows, record); }))};
+}
+
+Arrays Backward(const Recorded& self, const Floats<3>& dy, bool of_input, bool of_weights) {
+  const Ensemble& ensemble = self.networks->ensemble;
+  RequireShape(dy, {ensemble.size(), self.pass->rows, ensemble.member().outputs()});
+  const auto gradients = std::make_shared<Batch>(
+      WithoutGil([&] { return ensemble.Backward(*self.pass, dy.data(), of_input, of_weights); }));
+  return View(*gradients, {}, Owner(gradients));
+}
+
+}  // namespace
+
+void BindBackprop(nb::module_& module) {
+  nb::class_<Recorded>(module, "Pass")
+      .def("backward", &Backward, "dy"_a, "of_input"_a, "of_weights"_a);
+  nb::class_<Networks>(module, "Ensemble")
+      .def("__init__", &Create, "weights"_a.noconvert(), "biases"_a.noconvert(), "activation"_a,
+           "instruction_set"_a, "threads"_a)
+      .def("forward", &Forward, "x"_a, "y"_a.noconvert(), "record"_a);
+}
+
+}  // namespace hucc::bindings

@@ -1,0 +1,116 @@
+#include "nn/backprop.h"
+
+#include <algorithm>
+#include <new>
+
+namespace hucc {
+namespace {
+
+// Gradients of weights are summed over about this many rows at a time, which stay in the cache.
+constexpr std::size_t kChunkRows = 256;
+
+// Row-major rows into a feature-major block.
+void ToBlock(const float* source, std::size_t rows, std::size_t width, float* block,
+             std::size_t block_rows) {
+  for (std::size_t f = 0; f < width; ++f) {
+    for (std::size_t r = 0; r < rows; ++r) block[f * block_rows + r] = source[r * width + f];
+  }
+}
+
+void AddFromBlock(const float* block, std::size_t block_rows, float* target, std::size_t rows,
+                  std::size_t width) {
+  for (std::size_t f = 0; f < width; ++f) {
+    for (std::size_t r = 0; r < rows; ++r) target[r * width + f] += block[f * block_rows + r];
+  }
+}
+
+}  // namespace
+
+Backprop::Backprop(std::vector<DenseLayer> layers, const Kernels& kernels)
+    : layers_(std::move(layers)), kernels_(kernels), slots_{0} {
+  Require(!layers_.empty() && layers_.back().activation == Activation::kNone,
+          "an MLP ends in a layer with no activation");
+  std::size_t given = inputs();
+  for (const DenseLayer& layer : layers_) {
+    Require(layer.inputs == given || layer.inputs == given + inputs(), "the layers don't fit");
+    slots_.push_back(slots_.back() + layer.inputs * kernels_.block_rows);
+    given = layer.outputs;
+  }
+  // Some cache lines past a whole number of pages, or all blocks would share the same cache sets.
+  constexpr std::size_t kPage = 1024, kLine = 16;
+  stride_ =
+      (slots_.back() + outputs() * kernels_.block_rows + kPage - 1) / kPage * kPage + 23 * kLine;
+}
+
+Backprop::Tape Backprop::Allocate(std::size_t rows) const {
+  const std::size_t blocks = rows / kernels_.block_rows + 1;
+  Tape tape{.rows = rows};
+  tape.values.reset(
+      static_cast<float*>(std::aligned_alloc(64, CheckedProduct(blocks, stride_ * sizeof(float)))));
+  if (!tape.values) throw std::bad_alloc();
+  return tape;
+}
+
+void Backprop::Forward(const float* x, float* y, std::size_t rows, Tape* tape) const {
+  const std::size_t block_rows = kernels_.block_rows;
+  Tape own = Allocate(tape ? rows : 0);
+  float* block = own.values.get();
+  std::fill_n(y, rows * outputs(), 0.f);
+  for (std::size_t first = 0; first < rows; first += block_rows, block += tape ? stride_ : 0) {
+    const std::size_t count = std::min(block_rows, rows - first);
+    if (count < block_rows) std::fill_n(block, stride_, 0.f);
+    ToBlock(x + first * inputs(), count, inputs(), block, block_rows);
+    for (std::size_t l = 0; l < layers_.size(); ++l) {
+      if (l > 0 && layers_[l].inputs > layers_[l - 1].outputs) {
+        std::copy_n(block, slots_[1], block + slots_[l + 1] - slots_[1]);
+      }
+      kernels_.dense(layers_[l], block + slots_[l], block + slots_[l + 1], count);
+    }
+    AddFromBlock(block + slots_.back(), block_rows, y + first * outputs(), count, outputs());
+  }
+  if (tape) *tape = std::move(own);
+}
+
+// `deltas` is laid out as `values` is, and starts with the gradient of the output.
+void Backprop::BackwardBlock(const float* values, float* deltas, std::size_t rows,
+                             float* dx) const {
+  const std::size_t block_rows = kernels_.block_rows;
+  for (std::size_t l = layers_.size(); l-- > (dx ? 0 : 1);) {
+    kernels_.dense_backward(layers_[l], deltas + slots_[l + 1], deltas + slots_[l], rows);
+    const std::size_t activated = l > 0 ? layers_[l - 1].outputs : 0;
+    if (activated > 0) {
+      kernels_.activation_backward(layers_[l - 1].activation, values + slots_[l],
+                                   deltas + slots_[l], activated * block_rows);
+    }
+    if (dx && layers_[l].inputs > activated) {
+      AddFromBlock(deltas + slots_[l] + activated * block_rows, block_rows, dx, rows, inputs());
+    }
+  }
+}
+
+void Backprop::Backward(const Tape& tape, const float* dy, float* dx,
+                        std::span<float* const> gradients) const {
+  const std::size_t block_rows = kernels_.block_rows;
+  const std::size_t chunk_rows = (kChunkRows + block_rows - 1) / block_rows * block_rows;
+  const Tape scratch = Allocate(gradients.empty() ? 0 : std::min(chunk_rows, tape.rows));
+  float* const deltas = scratch.values.get();
+
+  for (std::size_t chunk = 0; chunk < tape.rows; chunk += chunk_rows) {
+    const std::size_t rows = std::min(chunk_rows, tape.rows - chunk);
+    const float* values = tape.values.get() + chunk / block_rows * stride_;
+    for (std::size_t first = 0; first < rows; first += block_rows) {
+      const std::size_t count = std::min(block_rows, rows - first), row = chunk + first;
+      const std::size_t offset = first / block_rows * stride_;
+      float* const block = deltas + (gradients.empty() ? 0 : offset);
+      if (count < block_rows) std::fill_n(block, stride_, 0.f);
+      ToBlock(dy + row * outputs(), count, outputs(), block + slots_.back(), block_rows);
+      BackwardBlock(values + offset, block, count, dx ? dx + row * inputs() : nullptr);
+    }
+    for (std::size_t l = 0; 2 * l < gradients.size(); ++l) {
+      kernels_.dense_gradients(layers_[l], values + slots_[l], deltas + slots_[l + 1], stride_,
+                               rows, gradients[2 * l], gradients[2 * l + 1]);
+    }
+  }
+}
+
+}  // namespace hucc

@@ -1,0 +1,89 @@
+#include "nn/ensemble.h"
+
+#include <algorithm>
+#include <future>
+
+namespace hucc {
+namespace {
+
+// Multiplications, below which a thread costs more to start than it saves.
+constexpr std::size_t kWorkPerThread = 6'000'000;
+
+// Calls work(member, part, first row, rows) for each of a pass's tasks.
+template <typename Work>
+void ShareOut(const Ensemble::Pass& pass, std::size_t members, Work work) {
+  const auto run = [&](std::size_t thread) {
+    for (std::size_t task = thread; task < members * pass.parts; task += pass.threads) {
+      const std::size_t part = task % pass.parts, first = pass.rows * part / pass.parts;
+      work(task / pass.parts, part, first, pass.rows * (part + 1) / pass.parts - first);
+    }
+  };
+  std::vector<std::future<void>> others;
+  for (std::size_t thread = 1; thread < pass.threads; ++thread) {
+    others.push_back(std::async(std::launch::async, run, thread));
+  }
+  run(0);
+  for (std::future<void>& other : others) other.get();
+}
+
+float* FloatsAt(const Batch& batch, std::size_t field, std::size_t row) {
+  return reinterpret_cast<float*>(batch.At(field, row));
+}
+
+void AddRowsToFirst(Batch& batch, std::size_t field, std::size_t rows) {
+  float* const sums = FloatsAt(batch, field, 0);
+  const std::size_t count = batch.row_bytes(field) / sizeof(float);
+  for (std::size_t row = 1; row < rows; ++row) {
+    for (std::size_t i = 0; i < count; ++i) sums[i] += sums[row * count + i];
+  }
+}
+
+}  // namespace
+
+Ensemble::Ensemble(std::vector<Backprop> members, std::size_t threads)
+    : members_(std::move(members)), threads_(threads) {
+  Require(!members_.empty() && threads_ > 0, "an ensemble needs a member and a thread");
+}
+
+Ensemble::Pass Ensemble::Forward(const float* x, float* y, std::size_t rows, bool record) const {
+  std::size_t work = 0;
+  for (const DenseLayer& layer : member().layers())
+    work += size() * rows * layer.inputs * layer.outputs;
+  const std::size_t threads = std::clamp<std::size_t>(work / kWorkPerThread, 1, threads_);
+  Pass pass{rows, std::max<std::size_t>(1, threads / size()), threads, {}};
+  pass.tapes.resize(record ? size() * pass.parts : 0);
+  ShareOut(pass, size(), [&](auto m, auto part, auto first, auto count) {
+    members_[m].Forward(x + first * member().inputs(), y + (m * rows + first) * member().outputs(),
+                        count, record ? &pass.tapes[m * pass.parts + part] : nullptr);
+  });
+  return pass;
+}
+
+Batch Ensemble::Backward(const Pass& pass, const float* dy, bool of_input, bool of_weights) const {
+  Require(!pass.tapes.empty(), "this pass was not recorded");
+  Spec spec;
+  for (const DenseLayer& layer : member().layers()) {
+    if (!of_weights) break;
+    spec.push_back(
+        FieldOf<float>(std::to_string(spec.size()), {size(), layer.outputs, layer.inputs}));
+    spec.push_back(FieldOf<float>(std::to_string(spec.size()), {size(), layer.outputs}));
+  }
+  const std::size_t tensors = spec.size(), inputs = member().inputs();
+  if (of_input) spec.push_back(FieldOf<float>("x", {pass.rows, inputs}));
+  // Tasks that add to the same gradient do so in rows of their own.
+  Batch gradients(spec, std::max(pass.parts, of_input ? size() : 1));
+  ShareOut(pass, size(), [&](auto m, auto part, auto first, auto) {
+    std::vector<float*> own;
+    for (std::size_t f = 0; f < tensors; ++f) {
+      own.push_back(FloatsAt(gradients, f, part) + m * spec[f].elements() / size());
+    }
+    members_[m].Backward(
+        pass.tapes[m * pass.parts + part], dy + (m * pass.rows + first) * member().outputs(),
+        of_input ? FloatsAt(gradients, tensors, m) + first * inputs : nullptr, own);
+  });
+  for (std::size_t f = 0; f < spec.size(); ++f)
+    AddRowsToFirst(gradients, f, f < tensors ? pass.parts : size());
+  return gradients;
+}
+
+}  // namespace hucc
