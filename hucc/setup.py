@@ -209,7 +209,7 @@ def _configure_learner(config: Config, model: nn.Module, device: torch.device) -
     covered = device.type == "cpu" and all(type(each) is Mlp for _, each in leaves(model))
     compiled = config.learner.compiled and covered and threads <= _MOST_KERNEL_THREADS
     torch.set_num_threads(1 if compiled else threads)
-    return Kernels(_native.instruction_sets()[0], threads) if compiled else None
+    return Kernels(_native.instruction_sets()[0], _native.Crew(threads)) if compiled else None
 
 
 def _parameters(module: nn.Module) -> int:
@@ -224,8 +224,8 @@ def _describe(setup: TrainingSetup) -> list[str]:
         f"prioritized (alpha {replay.alpha:g}, beta {replay.beta:g})" if replay.alpha else "uniform"
     )
     ratio = replay.samples_per_insert
-    engine, threads = setup.kernels or ("torch", torch.get_num_threads())
-    engine = f"compiled ({engine})" if setup.kernels else engine
+    engine = f"compiled ({setup.kernels.instruction_set})" if setup.kernels else "torch"
+    threads = len(setup.kernels.crew) if setup.kernels else torch.get_num_threads()
     rows = [
         (
             "env",

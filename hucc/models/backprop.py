@@ -13,7 +13,7 @@ from hucc import _native
 
 class Kernels(NamedTuple):
     instruction_set: str
-    threads: int
+    crew: _native.Crew
 
 
 # Only within a learner's update. Elsewhere a model is plain torch, which can be traced or exported.

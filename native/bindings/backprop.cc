@@ -26,7 +26,7 @@ struct Recorded {
 
 void Create(Networks* self, const std::vector<Floats<3>>& weights,
             const std::vector<Floats<2>>& biases, Activation activation,
-            const std::string& instruction_set, std::size_t threads) {
+            const std::string& instruction_set, std::shared_ptr<Crew> crew) {
   Require(!weights.empty() && weights.size() == biases.size(), "give a bias for each weight");
   std::vector<Backprop> members;
   for (std::size_t m = 0, size = weights[0].shape(0); m < size; ++m) {
@@ -40,7 +40,7 @@ void Create(Networks* self, const std::vector<Floats<3>>& weights,
     }
     members.emplace_back(std::move(layers), KernelsNamed(instruction_set));
   }
-  new (self) Networks{weights, biases, Ensemble(std::move(members), threads)};
+  new (self) Networks{weights, biases, Ensemble(std::move(members), crew)};
 }
 
 Recorded Forward(std::shared_ptr<Networks> self, const Floats<2>& x, const Floats<3>& y,
@@ -64,11 +64,14 @@ Arrays Backward(const Recorded& self, const Floats<3>& dy, bool of_input, bool o
 }  // namespace
 
 void BindBackprop(nb::module_& module) {
+  nb::class_<Crew>(module, "Crew")
+      .def(nb::init<std::size_t>(), "size"_a)
+      .def("__len__", &Crew::size);
   nb::class_<Recorded>(module, "Pass")
       .def("backward", &Backward, "dy"_a, "of_input"_a, "of_weights"_a);
   nb::class_<Networks>(module, "Ensemble")
       .def("__init__", &Create, "weights"_a.noconvert(), "biases"_a.noconvert(), "activation"_a,
-           "instruction_set"_a, "threads"_a)
+           "instruction_set"_a, "crew"_a)
       .def("forward", &Forward, "x"_a, "y"_a.noconvert(), "record"_a);
 }
 

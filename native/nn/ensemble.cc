@@ -1,30 +1,12 @@
 #include "nn/ensemble.h"
 
 #include <algorithm>
-#include <future>
 
 namespace hucc {
 namespace {
 
-// Multiplications, below which a thread costs more to start than it saves.
-constexpr std::size_t kWorkPerThread = 6'000'000;
-
-// Calls work(member, part, first row, rows) for each of a pass's tasks.
-template <typename Work>
-void ShareOut(const Ensemble::Pass& pass, std::size_t members, Work work) {
-  const auto run = [&](std::size_t thread) {
-    for (std::size_t task = thread; task < members * pass.parts; task += pass.threads) {
-      const std::size_t part = task % pass.parts, first = pass.rows * part / pass.parts;
-      work(task / pass.parts, part, first, pass.rows * (part + 1) / pass.parts - first);
-    }
-  };
-  std::vector<std::future<void>> others;
-  for (std::size_t thread = 1; thread < pass.threads; ++thread) {
-    others.push_back(std::async(std::launch::async, run, thread));
-  }
-  run(0);
-  for (std::future<void>& other : others) other.get();
-}
+// Multiplications, below which a pass is not worth sharing out.
+constexpr std::size_t kLeastShared = 4'000'000;
 
 float* FloatsAt(const Batch& batch, std::size_t field, std::size_t row) {
   return reinterpret_cast<float*>(batch.At(field, row));
@@ -40,19 +22,29 @@ void AddRowsToFirst(Batch& batch, std::size_t field, std::size_t rows) {
 
 }  // namespace
 
-Ensemble::Ensemble(std::vector<Backprop> members, std::size_t threads)
-    : members_(std::move(members)), threads_(threads) {
-  Require(!members_.empty() && threads_ > 0, "an ensemble needs a member and a thread");
+Ensemble::Ensemble(std::vector<Backprop> members, std::shared_ptr<Crew> crew)
+    : members_(std::move(members)), crew_(std::move(crew)) {
+  Require(!members_.empty(), "an ensemble needs a member");
+}
+
+template <typename Work>
+void Ensemble::ShareOut(const Pass& pass, Work work) const {
+  const auto run = [&](std::size_t task) {
+    const std::size_t part = task % pass.parts, first = pass.rows * part / pass.parts;
+    work(task / pass.parts, part, first, pass.rows * (part + 1) / pass.parts - first);
+  };
+  if (pass.shared) return crew_->Run(size() * pass.parts, run);
+  for (std::size_t task = 0; task < size(); ++task) run(task);
 }
 
 Ensemble::Pass Ensemble::Forward(const float* x, float* y, std::size_t rows, bool record) const {
   std::size_t work = 0;
   for (const DenseLayer& layer : member().layers())
     work += size() * rows * layer.inputs * layer.outputs;
-  const std::size_t threads = std::clamp<std::size_t>(work / kWorkPerThread, 1, threads_);
-  Pass pass{rows, std::max<std::size_t>(1, threads / size()), threads, {}};
+  const std::size_t threads = work >= kLeastShared ? crew_->size() : 1;
+  Pass pass{rows, std::max<std::size_t>(1, threads / size()), threads > 1, {}};
   pass.tapes.resize(record ? size() * pass.parts : 0);
-  ShareOut(pass, size(), [&](auto m, auto part, auto first, auto count) {
+  ShareOut(pass, [&](auto m, auto part, auto first, auto count) {
     members_[m].Forward(x + first * member().inputs(), y + (m * rows + first) * member().outputs(),
                         count, record ? &pass.tapes[m * pass.parts + part] : nullptr);
   });
@@ -72,7 +64,7 @@ Batch Ensemble::Backward(const Pass& pass, const float* dy, bool of_input, bool 
   if (of_input) spec.push_back(FieldOf<float>("x", {pass.rows, inputs}));
   // Tasks that add to the same gradient do so in rows of their own.
   Batch gradients(spec, std::max(pass.parts, of_input ? size() : 1));
-  ShareOut(pass, size(), [&](auto m, auto part, auto first, auto) {
+  ShareOut(pass, [&](auto m, auto part, auto first, auto) {
     std::vector<float*> own;
     for (std::size_t f = 0; f < tensors; ++f) {
       own.push_back(FloatsAt(gradients, f, part) + m * spec[f].elements() / size());

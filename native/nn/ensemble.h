@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/crew.h"
 #include "nn/backprop.h"
 
 namespace hucc {
@@ -12,11 +13,11 @@ class Ensemble {
   struct Pass {
     std::size_t rows = 0;
     std::size_t parts = 1;  // into which each member's rows are cut
-    std::size_t threads = 1;
+    bool shared = false;
     std::vector<Backprop::Tape> tapes;  // [members, parts]
   };
 
-  Ensemble(std::vector<Backprop> members, std::size_t threads);
+  Ensemble(std::vector<Backprop> members, std::shared_ptr<Crew> crew);
 
   std::size_t size() const { return members_.size(); }
   const Backprop& member() const { return members_.front(); }
@@ -27,8 +28,12 @@ class Ensemble {
   Batch Backward(const Pass& pass, const float* dy, bool of_input, bool of_weights) const;
 
  private:
+  // Calls work(member, part, first row, rows) for each of a pass's tasks.
+  template <typename Work>
+  void ShareOut(const Pass& pass, Work work) const;
+
   const std::vector<Backprop> members_;
-  const std::size_t threads_;
+  const std::shared_ptr<Crew> crew_;
 };
 
 }  // namespace hucc
