@@ -46,6 +46,9 @@ bench: install  ## measures hucc beside its peers
 	.venv/bin/python benchmarks/act_rate.py
 	.venv/bin/python benchmarks/replay_speed.py
 	.venv/bin/python benchmarks/time_to_solve.py
+	.venv/bin/python benchmarks/sac_speed.py
+	.venv/bin/python benchmarks/atari_rate.py
+	.venv/bin/python benchmarks/large_checkpoint.py
 	.venv/bin/python benchmarks/launch_speed.py
 	.venv/bin/python benchmarks/monitor_cost.py
 	.venv/bin/python benchmarks/pruning.py

@@ -79,3 +79,14 @@ def fill(setup, items):
         setup.actors.resume()
         setup.actors.next_batch()
     setup.actors.pause()
+
+
+def unbounded(**changes):
+    return tiny(max_steps=1e9, replay={"capacity": 10**5}).with_changes(changes)
+
+
+def stored(replay, field="obs"):
+    """Every item, with this field of its two observations."""
+    _, items = replay.items.copy(0, 2**62)
+    first, steps = replay.steps.copy(0, 2**62)
+    return items, *steps[field][items["_window"].T - first]

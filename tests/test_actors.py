@@ -1,32 +1,32 @@
 import numpy as np
 import pytest
 import torch
-from helpers import fill, tiny, toy_env
+from helpers import fill, stored, tiny, toy_env, unbounded
 from toys import Counting
 
 import hucc
 from hucc.agents.apex.acting import QHead, epsilon_ladder
 
 
-def stored(replay):
-    """Every item, with its two observations."""
-    _, items = replay.items.copy(0, 2**62)
-    first, steps = replay.steps.copy(0, 2**62)
-    return items, *steps["obs"][items["_window"].T - first]
-
-
-def unbounded(**changes):
-    return tiny(max_steps=1e9, **changes).with_changes({"replay": {"capacity": 10**6}})
+def vectorized(mode):
+    return toy_env("CountingVector", mode=mode) | {"vectorized": True}
 
 
 @pytest.mark.parametrize(
-    ("n", "threads", "workers", "inference"),
-    [(1, 1, 0, "compiled"), (3, 3, 0, "compiled"), (3, 2, 2, "torch"), (10, 1, 0, "torch")],
+    ("n", "threads", "env", "inference"),
+    [
+        (1, 1, toy_env("Counting"), "compiled"),
+        (3, 3, toy_env("Counting"), "compiled"),
+        (3, 2, toy_env("Counting", workers=2), "torch"),
+        (10, 1, toy_env("Counting"), "torch"),
+        *((3, 2, vectorized(mode), "compiled") for mode in ("NextStep", "SameStep", "Disabled")),
+        (1, 1, vectorized("NextStep") | {"wrappers": ["flatten"]}, "compiled"),
+    ],
 )
-def test_n_step_items_follow_the_formulas(n, threads, workers, inference):
+def test_n_step_items_follow_the_formulas(n, threads, env, inference):
     gamma, alpha = 0.9, 0.6
     config = unbounded(
-        env=toy_env("Counting", workers),
+        env=env,
         agent={"n_step": n, "gamma": gamma},
         actors={"threads": threads, "envs_per_thread": 5},
         inference=inference,
@@ -35,6 +35,7 @@ def test_n_step_items_follow_the_formulas(n, threads, workers, inference):
         fill(setup, 1500)
         items, now, later = stored(setup.replay)
         steps = setup.actors.progress.steps
+        episodes, total_return, total_length = setup.actors.progress.take_episodes()
         head = QHead.of(setup.agent.spaces, dueling=True)
         with torch.no_grad():
             q_now, q_later = (
@@ -42,8 +43,12 @@ def test_n_step_items_follow_the_formulas(n, threads, workers, inference):
             )
 
     assert steps - n * 5 * threads <= len(now) <= steps  # every step becomes an item
+    last = [t for tag, t in now.astype(int) + np.array([0, 1]) if t == Counting.length_of(tag)]
+    assert (episodes, total_length) == (len(last), sum(last))
+    assert total_return == sum(t * (t + 1) / 2 for t in last)
     timed_out = 0
     for i, (tag, t) in enumerate(now.astype(int)):
+        assert t < Counting.length_of(tag)
         end = min(t + n, Counting.length_of(tag))
         terminated = end == Counting.length_of(tag) and tag % 2 == 1
         timed_out += end == Counting.length_of(tag) and not terminated

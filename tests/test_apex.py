@@ -69,3 +69,16 @@ def test_learns_from_nested_observations_with_a_mask_and_offset_actions(tmp_path
     envs = gymnasium.make_vec("toys:Matching-v0", 30)
     actions = hucc.load_policy(tmp_path)(envs.reset(seed=5)[0])
     assert envs.step(actions)[1].mean() > 0.9
+
+
+def test_a_convolutional_network_learns_from_pictures_and_a_flag(tmp_path):
+    model = {"kind": "cnn", "convolutions": [[8, 3, 3]], "hidden": [32]}
+    config = tiny(
+        env=toy_env("Spot"),
+        model=model,
+        max_steps=6000,
+        deterministic=True,
+        replay={"samples_per_insert": 4},
+        eval={"episodes": 100, "interval": None},
+    )
+    assert hucc.train(config, tmp_path)["eval/return"] > 0.9

@@ -105,3 +105,37 @@ def test_wrappers_apply_in_order_to_train_and_eval_envs():
 def test_a_space_survives_its_description():
     space = Matching.observation_space
     assert rebuild_space(describe_space(space)) == space
+
+
+def test_pendulum_equals_gymnasiums_step_for_step():
+    size, rng = 4, np.random.default_rng(0)
+    ours = tiny(env={"kind": "pendulum"}).env.build(size)
+    theirs = [gymnasium.make("Pendulum-v1") for _ in range(size)]
+    assert ours.spaces == (theirs[0].observation_space, theirs[0].action_space)
+    ours.reset(seed=0)
+    for step in range(400):
+        for row, env in enumerate(theirs if step % 200 == 0 else ()):
+            env.reset()
+            env.unwrapped.state = np.array([ours.state[k][row] for k in PHYSICS[2:]])
+        actions = rng.uniform(-3, 3, (size, 1)).astype(np.float32)
+        observation, reward, terminated, truncated, final = ours.step(actions)
+        for row, env in enumerate(theirs):
+            seen, paid, *ended, _ = env.step(actions[row])
+            assert [terminated[row], truncated[row]] == ended
+            np.testing.assert_allclose((final if ended[1] else observation)[row], seen, atol=1e-6)
+            assert reward[row] == pytest.approx(paid, rel=1e-6)
+
+
+def test_the_point_mass_by_hand():
+    env = {"kind": "pointmass", "walls": [[0.3, -9, 0.31, 9]], "target": [-9, 1, 9, 2]}
+    envs = tiny(env=env).env.build(1)
+    envs.reset(seed=0)
+    envs.state["env.position"][:] = 0
+    steps = [envs.step([[5, 1]]) for _ in range(12)]  # the force is clipped
+    path = [step.observation["position"][0] for step in steps[:5]]
+    along = [0.05, 0.125, 0.2125]  # at 1/2, 3/4 and 7/8 of the top speed
+    expected = [*zip(along, along, strict=True), (0.2125, 0.30625), (0.2625, 0.403125)]
+    np.testing.assert_allclose(path, expected, rtol=1e-5)
+    assert [step.reward[0] for step in steps] == [0] * 10 + [1, 0]
+    assert [step.terminated[0] for step in steps] == [0] * 10 + [1, 0]
+    assert steps[10].final_observation["position"][0, 0] < 0.3

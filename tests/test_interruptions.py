@@ -116,12 +116,29 @@ def test_the_watchdog_names_what_is_stuck_and_the_process_ends(tmp_path, fault, 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_stuck_worker_neither_blocks_ctrl_c_nor_outlives_the_run(tmp_path, number):
-    command = faulty("sleep", "env.workers=2", "log.interval=16", f"hydra.run.dir={tmp_path}")
+    command = faulty("seize", "env.workers=2", "log.interval=16", f"hydra.run.dir={tmp_path}")
     with background(*command) as process:
         wait_until(lambda: last_step(tmp_path) == 19 * 16)
         workers = children(process)
+        simulators = wait_until(lambda: len(found := grandchildren(workers)) == 2 and found)
         process.send_signal(number)
         process.wait(timeout=30)
     assert len(workers) == 4  # two for training and two for evaluation
-    wait_until(lambda: gone(workers), timeout_s=10)
+    wait_until(lambda: gone(workers + simulators), timeout_s=10)
     assert bool(newest_checkpoint(tmp_path)) == (number == signal.SIGINT)
+
+
+def test_a_hung_worker_fails_the_run_and_leaves_no_process(tmp_path):
+    settings = "env.workers=1", "actors.stuck_after_s=3", f"hydra.run.dir={tmp_path}"
+    with background(*faulty("seize", *settings)) as process:
+        simulators = wait_until(lambda: grandchildren(children(process)))
+        workers = children(process)
+        output = process.communicate(timeout=30)[0]
+    assert "actor 0 has been stuck for 3 s while stepping its envs" in output
+    assert record(tmp_path)["state"] == "failed"
+    wait_until(lambda: gone(workers + simulators), timeout_s=10)
+
+
+def grandchildren(parents):
+    found = run("pgrep", "-P", ",".join(map(str, parents)) or "0", "sleep", check=False)
+    return found.stdout.split()

@@ -1,7 +1,7 @@
 """A user's agent in pure Python, with a nested model, carried state and an extra field."""
 
 import torch
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, flatdim
 from torch import nn
 
 from hucc.agents.base import Agent, Decision, Learner, Objective, Update
@@ -76,3 +76,15 @@ class DropoutConfig(ModelConfig):
 
 def count_envs(policy, envs, config):
     return {"eval/return": len(envs), "eval/training": policy.model.training}
+
+
+class JoiningConfig(ModelConfig):
+    """A linear critic."""
+
+    def build(self, spaces):
+        return Joining(flatdim(spaces.observation), 1)
+
+
+class Joining(nn.Linear):
+    def forward(self, parts):
+        return super().forward(torch.cat([parts["observation"], parts["action"]], 1))

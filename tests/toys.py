@@ -1,8 +1,10 @@
 """Envs and an agent whose every number can be predicted. `env.id=toys:NAME` names an env."""
 
 import copy
+import ctypes
 import os
 import signal
+import subprocess
 import time
 
 import gymnasium
@@ -79,6 +81,9 @@ class Faulty(Counting):
             os.kill(os.getpid(), signal.SIGINT)
             time.sleep(0.3)
             raise BrokenPipeError
+        if self.fault == "seize":  # hangs with the GIL, beside a process of its own
+            subprocess.Popen(["sleep", "1000"])
+            ctypes.PyDLL(None).sleep(1000)
         if self.fault == "sleep":
             time.sleep(1000)
         while self.fault == "spin":
@@ -90,5 +95,67 @@ class Faulty(Counting):
         return observation, {"nan": np.nan, "huge": 1e38}[self.fault], *rest
 
 
-for env in (Counting, Matching, Faulty):
+class Secretive(gymnasium.Env):
+    """One step, which pays for repeating a bit that is shown under `key`."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, key):
+        self.key = key
+        self.observation_space = spaces.Dict({key: spaces.Discrete(2), "noise": spaces.Box(0, 1)})
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = {self.key: self.np_random.integers(2), "noise": self.np_random.random(1)}
+        return self.seen, {}
+
+    def step(self, action):
+        return self.seen, float(action == self.seen[self.key]), True, False, {}
+
+
+class Spot(gymnasium.Env):
+    """One step: name the half of a picture that has a bright spot, or the other if told to."""
+
+    observation_space = spaces.Dict(
+        {"picture": spaces.Box(0, 255, (12, 12, 3), np.uint8), "other": spaces.Discrete(2)}
+    )
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        y, x, other = self.np_random.integers([12, 12, 2])
+        self.seen = {"picture": np.zeros((12, 12, 3), np.uint8), "other": other}
+        self.seen["picture"][y, x], self.answer = 255, (x >= 6) ^ other
+        return self.seen, {}
+
+    def step(self, action):
+        return self.seen, float(action == self.answer), True, False, {}
+
+
+class Aiming(gymnasium.Env):
+    """One step, with a matrix of actions whose bounds are lopsided, infinite and equal."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Box(
+        np.array([[10, -np.inf], [-0.01, 3]], np.float32),
+        np.array([[30, np.inf], [0, 3]], np.float32),
+    )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = self.np_random.uniform(-1, 1, 1).astype(np.float32)
+        return self.cue, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        unit = [(action[0, 0] - 20) / 10, action[0, 1], (action[1, 0] + 0.005) / 0.005]
+        return self.cue, -np.abs(unit - self.cue * [0.5, -0.5, 0.5]).mean(), True, False, {}
+
+
+def counting_vector(num_envs, mode):
+    return gymnasium.vector.SyncVectorEnv([Counting] * num_envs, autoreset_mode=mode)
+
+
+for env in (Counting, Matching, Faulty, Secretive, Spot, Aiming):
     gymnasium.register(f"{env.__name__}-v0", env)
+gymnasium.register("CountingVector-v0", vector_entry_point=counting_vector)

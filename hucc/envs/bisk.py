@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import io
+import logging
 import types
 import warnings
 from typing import Any
@@ -40,6 +41,7 @@ def bisk_maker(config: BiskConfig) -> Make:
 @functools.cache
 def _registry() -> Any:
     # gym prints that it is unmaintained, and dm_control that there is no display.
+    logging.getLogger("absl").setLevel(logging.WARNING)
     with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
         import bisk.tasks.goalwall
         import gym
@@ -101,6 +103,8 @@ class BiskEnv(gymnasium.Env[Any, Any]):
 
     def _observe(self, observation: Any) -> Arrays:
         parts = dict(observation) if isinstance(observation, dict) else {"observation": observation}
+        # It reads contact forces before MuJoCo has solved for a new contact, and can find NaN.
+        parts["observation"] = np.nan_to_num(parts["observation"])
         if self._is_walker:
             data = self._task.p.data
             places = data.xpos[self._bodies, ::2]

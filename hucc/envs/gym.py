@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 from collections.abc import Iterator
 
 import gymnasium
@@ -51,9 +52,18 @@ def _spec(config: GymConfig) -> EnvSpec:
         raise ConfigError(f"env.id: use env=atari, or for the bare game env.id=ale_py:{config.id}.")
     with _naming_the_key(config):
         spec = _find_spec(config.id)
-    if str(spec.entry_point).startswith("gymnasium.envs.mujoco"):
+    if _is_mujoco(spec):
         require_extra("mujoco", "mujoco")
     return spec
+
+
+def _is_mujoco(spec: EnvSpec) -> bool:
+    return str(spec.entry_point).startswith("gymnasium.envs.mujoco")
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    logging.getLogger(__name__).warning("MuJoCo: %s", message)
 
 
 def _maker(config: GymConfig) -> Make:
@@ -62,6 +72,11 @@ def _maker(config: GymConfig) -> Make:
 
 
 def _make(spec: EnvSpec, config: GymConfig) -> Env:
+    if _is_mujoco(spec):
+        import mujoco
+
+        # Or it prints a warning for each env, and leaves a log in the working folder.
+        mujoco.set_mju_user_warning(_warn_once)
     with _naming_the_key(config):
         return gymnasium.make(
             spec, config.max_episode_steps, disable_env_checker=True, **config.args

@@ -57,7 +57,7 @@ class Adam(torch.optim.Adam):
         group, *others = self.param_groups
         parameters = group["params"]
         gradients, states = [p.grad for p in parameters], [self.state[p] for p in parameters]
-        if closure or others or not all(states) or any(each is None for each in gradients):
+        if closure or others or any(each is None for each in gradients) or not _in_step(states):
             for state in filter(None, self.state.values()):
                 state["step"] = state["step"].clone()  # torch counts each apart
             return super().step(closure)
@@ -84,3 +84,9 @@ class Adam(torch.optim.Adam):
         return None
 
     step.hooked = True  # type: ignore[attr-defined]  # or torch would wrap it again
+
+
+def _in_step(states: Sequence[dict[str, Tensor]]) -> bool:
+    """Whether all the parameters have taken the same number of steps, and at least one."""
+    first = states[0].get("step")
+    return all(states) and all(s["step"] is first or s["step"] == first for s in states)

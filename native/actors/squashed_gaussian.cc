@@ -23,18 +23,18 @@ void SquashedGaussian::Call(Inputs in, Outputs out, std::size_t rows, Rng& rng) 
   moments_.resize(rows * 2 * size);
   const bool uniform = progress_->steps() < options_.random_steps;
   auto* const moments = reinterpret_cast<std::byte*>(moments_.data());
-  if (!uniform) network_->Call(in, {&moments, 1}, rows, rng);
+  network_->Call(in, {&moments, 1}, rows, rng);
 
   auto* action = reinterpret_cast<float*>(out[0]);
   const auto [least, largest] = options_.log_std_range;
   for (std::size_t row = 0; row < rows; ++row) {
     const float *mean = moments_.data() + row * 2 * size, *log_std = mean + size;
     for (std::size_t i = 0; i < size; ++i) {
+      Require(std::isfinite(mean[i] + log_std[i]),
+              "an action is NaN: an observation holds such a number, or training diverged");
       const double deviation = std::exp(std::min(std::max(log_std[i], least), largest));
       const double share =
           uniform ? rng.Uniform() : (1 + std::tanh(mean[i] + deviation * rng.Normal())) / 2;
-      Require(!std::isnan(share),
-              "an action is NaN: an observation holds such a number, or training diverged");
       const double low = options_.low[i], high = options_.high[i];
       *action++ = static_cast<float>(low + share * (high - low));
     }

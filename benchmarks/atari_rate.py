@@ -1,0 +1,68 @@
+"""Acting on Atari, with the replay, beside the bare emulator.
+
+Both run 16 games of Pong on every core. hucc's policy is trivial, but takes the path that a real
+one does: batched through torch, with epsilon-greedy actions, priorities and three-step items.
+"""
+
+import statistics
+import time
+from typing import Any
+
+import numpy as np
+from ale_py.vector_env import AtariVectorEnv
+from common import print_table
+from gymnasium.spaces import flatdim
+from torch import Tensor, nn
+
+import hucc
+from hucc.bench import measure_act_rate
+from hucc_launch.running.machine import usable_cpus
+
+GAMES, ROUNDS, WINDOW_S = 16, 5, 1.0
+
+
+class TrivialConfig(hucc.ModelConfig):
+    def build(self, spaces: hucc.Spaces) -> nn.Module:
+        return OnePixel(1, flatdim(spaces.action))
+
+
+class OnePixel(nn.Linear):
+    def forward(self, input: Any) -> Tensor:
+        return super().forward(input[:, -1, 42, 42:43] / 255)
+
+
+def bare_rate() -> float:
+    games, rng = AtariVectorEnv("pong", GAMES, num_threads=usable_cpus()), np.random.default_rng(0)
+    games.reset(seed=0)
+    steps, start = 0, time.perf_counter()
+    while (elapsed := time.perf_counter() - start) < 3 * WINDOW_S:
+        games.step(rng.integers(6, size=GAMES))
+        steps += GAMES
+    return steps / elapsed
+
+
+def our_rate(actors: int) -> float:
+    config = hucc.compose("experiment=pong_apex", "device=cpu", "replay.warmup=1", "eval.envs=1")
+    changes = {
+        "model": {"kind": "atari_rate:TrivialConfig"},
+        "env": {"threads": usable_cpus() // actors},
+        "actors": {"threads": actors, "envs_per_thread": GAMES // actors},
+    }
+    return measure_act_rate(config.with_changes(changes), WINDOW_S)["act_rate"]
+
+
+def main() -> None:
+    rounds = [(bare_rate(), our_rate(1), our_rate(2)) for _ in range(ROUNDS)]
+    names = ["ale-py's vector env alone", "hucc, one actor thread", "hucc, two actor threads"]
+    rates = list(map(statistics.median, zip(*rounds, strict=True)))
+    print_table(
+        ["Pipeline", "Steps a second", "Share of the emulator's"],
+        [
+            (name, f"{rate:,.0f}", f"{rate / rates[0]:.0%}")
+            for name, rate in zip(names, rates, strict=True)
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()

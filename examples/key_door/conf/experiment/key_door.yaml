@@ -1,0 +1,14 @@
+# @package _global_
+defaults:
+  - override /env: key_door
+  - override /model: embedding
+  - override /agent: sarsa
+
+max_steps: 50_000
+stop_at_return: 1
+replay:
+  warmup: 5000
+eval:
+  interval: 2500
+  episodes: 50
+  envs: 50

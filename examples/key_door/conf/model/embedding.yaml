@@ -1,0 +1,2 @@
+kind: embedding:EmbeddingConfig
+width: 64

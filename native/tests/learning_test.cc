@@ -1,0 +1,87 @@
+#include <gtest/gtest.h>
+
+#include <numeric>
+
+#include "actors/step_log.h"
+#include "nn/ensemble.h"
+#include "tests/threads.h"
+
+namespace hucc {
+namespace {
+
+TEST(Crew, DoesEveryTaskOnceForEveryCaller) {
+  Crew crew(3);
+  InParallel(2, [&](int) {
+    for (std::size_t tasks = 0; tasks < 200; ++tasks) {
+      std::vector<int> done(tasks);
+      crew.Run(tasks, [&](std::size_t task) { ++done[task]; });
+      ASSERT_EQ(done, std::vector<int>(tasks, 1));
+    }
+  });
+}
+
+TEST(Crew, ThrowsWhatATaskThrewAndGoesOn) {
+  Crew crew(2);
+  EXPECT_THROW(crew.Run(4, [](std::size_t task) { Require(task != 2, "two"); }),
+               std::invalid_argument);
+  EXPECT_NO_THROW(crew.Run(4, [](std::size_t) {}));
+}
+
+// With every weight 1/width and no bias, a layer passes on the mean of its inputs.
+TEST(Ensemble, GradientsOfAMeanAreRightOnEveryInstructionSetAndCrew) {
+  constexpr std::size_t kWidth = 101, kRows = 299;
+  const std::vector<float> weight(kWidth * kWidth, 1.f / kWidth), bias(kWidth),
+      ones(2 * kRows * kWidth, 1);
+  for (const Kernels* kernels : AvailableKernels()) {
+    for (std::size_t threads : {1, 2, 4}) {
+      const Backprop member({{weight.data(), bias.data(), kWidth, kWidth, Activation::kRelu},
+                             {weight.data(), bias.data(), kWidth, 1, Activation::kNone}},
+                            *kernels);
+      const Ensemble ensemble({member, member}, std::make_shared<Crew>(threads));
+      std::vector<float> y(2 * kRows);
+      const Batch gradients = ensemble.Backward(
+          ensemble.Forward(ones.data(), y.data(), kRows, true), ones.data(), true, true);
+      EXPECT_NEAR(y.back(), 1, 1e-4);
+      EXPECT_NEAR(gradients.Column<float>("0", {2, kWidth, kWidth})[2 * kWidth * kWidth - 1],
+                  1.0 * kRows / kWidth, 1e-3);
+      EXPECT_EQ(gradients.Column<float>("3", {2, 1})[1], kRows);
+      EXPECT_NEAR(gradients.Column<float>("x", {kRows, kWidth})[kRows * kWidth - 1], 2.0 / kWidth,
+                  1e-6);
+    }
+  }
+}
+
+TEST(StepLog, StacksStayWholeWhileThreadsOverwriteTheirFrames) {
+  constexpr std::size_t kDepth = 4;
+  const auto replay = std::make_shared<Replay>(
+      Replay::Options{.item_fields = {},
+                      .capacity = 64,
+                      .step_fields = {FieldOf<std::int64_t>("obs", {kDepth})},
+                      .step_capacity = 64,
+                      .window = 1,
+                      .alpha = 1,
+                      .stacks = {"obs"}});
+  std::atomic<int> writing = 2;
+  InParallel(3, [&](int thread) {
+    if (thread < 2) {
+      StepLog log(replay, 1);
+      for (std::int64_t t = 0; t < 3000; ++t) {
+        std::int64_t stack[kDepth];
+        std::iota(stack, stack + kDepth, thread * 1'000'000 + t + t / 10 * 100);  // jumps at times
+        const std::int64_t id = log.Store(std::vector{AsBytes(stack)}, 0);
+        replay->Add({}, &id, nullptr, 1);
+      }
+      --writing;
+    }
+    while (thread == 2 && writing > 0) {
+      const auto sample = replay->Draw(1);
+      if (!sample) continue;
+      const auto* stack = sample->steps.Column<std::int64_t>("obs", {kDepth});
+      for (std::size_t i = 1; i < kDepth; ++i) ASSERT_EQ(stack[i], stack[i - 1] + 1);
+    }
+  });
+  EXPECT_EQ(replay->steps().Read().end(), 2 * (3000 + 300 * 3));
+}
+
+}  // namespace
+}  // namespace hucc

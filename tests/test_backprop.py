@@ -1,0 +1,100 @@
+"""The compiled backward pass and the lean Adam, against torch's own."""
+
+import copy
+
+import pytest
+import torch
+from gymnasium.spaces import Box
+
+from hucc import _native
+from hucc.models.backprop import Kernels, compiled_backprop
+from hucc.models.descent import Adam, descend, held_fixed
+from hucc.models.mlp import Mlp
+from hucc.spaces import Spaces
+
+
+def network(inputs, hidden, outputs, *more):
+    torch.manual_seed(0)
+    return Mlp(Spaces(Box(-1, 1, (inputs,)), Box(-1, 1, (outputs,))), hidden, *more)
+
+
+def best_kernels():
+    return compiled_backprop(Kernels(_native.instruction_sets()[0], _native.Crew(1)))
+
+
+@pytest.mark.parametrize("instruction_set", _native.instruction_sets())
+@pytest.mark.parametrize(
+    ("rows", "threads", "arguments"),
+    [
+        (1, 1, (1, [], 1, "relu")),
+        (37, 1, (5, [7, 18], 3, "tanh")),
+        (256, 1, (4, [64, 64], 1, "relu", False, 2)),
+        (601, 1, (9, [33, 9, 9], 6, "relu", True)),
+        (301, 3, (20, [130, 130], 2, "tanh", True)),
+        (301, 2, (20, [100, 100], 1, "tanh", True, 3)),
+        (301, 4, (20, [100, 100], 1, "tanh", False, 2)),
+    ],
+)
+def test_outputs_and_gradients_equal_torchs(instruction_set, rows, threads, arguments):
+    model = network(*arguments)
+    x = torch.randn(rows, arguments[0], requires_grad=True)
+    dy = torch.randn_like(model(x))
+
+    def results():
+        y = model(x)
+        return y, *torch.autograd.grad(y, [x, *model.parameters()], dy)
+
+    expected = results()
+    with compiled_backprop(Kernels(instruction_set, _native.Crew(threads))):
+        got = results()
+        with torch.no_grad():
+            unrecorded = model(x)
+    assert "_Layers" in got[0].grad_fn.name()
+    torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4)
+    assert torch.equal(unrecorded, got[0])
+
+
+def test_a_gradient_penalty_equals_torchs():
+    model, x = network(3, [8], 1, "tanh"), torch.randn(5, 3, requires_grad=True)
+
+    def results():
+        (slope,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), model.layers[0].weight)
+
+    expected = results()
+    with best_kernels():
+        torch.testing.assert_close(results(), expected)
+
+
+def test_a_copy_and_new_parameters_are_followed():
+    model, x = network(3, [8], 2, "relu"), torch.randn(5, 3)
+    with best_kernels():
+        before, twin = model(x), copy.deepcopy(model)
+        model.load_state_dict({k: v + 1 for k, v in model.state_dict().items()}, assign=True)
+        after = model(x)
+        assert torch.equal(twin(x), before)
+    torch.testing.assert_close(after, model(x))
+
+
+def test_a_network_held_fixed_passes_gradients_on_and_takes_none():
+    model, x = network(3, [8], 1, "tanh"), torch.randn(5, 3, requires_grad=True)
+    (expected,) = torch.autograd.grad(model(x).sum(), x)
+    with best_kernels(), held_fixed(Adam(model.parameters())):
+        y = model(x)
+    y.sum().backward()
+    torch.testing.assert_close(x.grad, expected)
+    assert all(each.requires_grad and each.grad is None for each in model.parameters())
+
+
+def test_adam_equals_torchs_even_when_a_gradient_is_missing():
+    ours, theirs = network(3, [8], 1, "tanh"), network(3, [8], 1, "tanh")
+    settings = 0.01, (0.8, 0.9), 1e-6, 0.1
+    pairs = [
+        (ours, Adam(ours.parameters(), *settings)),
+        (theirs, torch.optim.Adam(theirs.parameters(), *settings)),
+    ]
+    for step in range(9):
+        x = torch.randn(5, 3)
+        for model, optimizer in pairs:
+            descend(model.layers[0](x) if step in (3, 4) else model(x), optimizer)
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())

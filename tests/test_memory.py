@@ -1,0 +1,41 @@
+import logging
+import re
+
+import pytest
+from helpers import tiny, toy_env
+
+import hucc
+from hucc_launch.running import machine
+
+PICTURES = {"env": toy_env("Spot"), "max_steps": 1e12}
+
+
+def test_a_replay_too_large_for_the_machine_is_refused(caplog):
+    config = tiny(**PICTURES, replay={"capacity": 2**34})
+    with (
+        caplog.at_level(logging.INFO),
+        pytest.raises(hucc.ConfigError, match=r"replay.capacity: this run needs about 8,\d\d\d GB"),
+    ):
+        hucc.setup_training(config)
+    assert caplog.messages[0].startswith("memory")
+
+
+def test_a_jobs_limit_counts_and_the_advice_fits(monkeypatch):
+    granted_mb = machine.resident_bytes() // 2**20 + 500
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", str(granted_mb // 2))
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "2")
+    config = tiny(**PICTURES, replay={"capacity": 2e6})
+    with pytest.raises(hucc.ConfigError, match=r"this job has .*hydra.launcher.mem_gb") as raised:
+        hucc.setup_training(config)
+    advised = int(re.search(r"Lower it to ([\d,]+\d)", str(raised.value))[1].replace(",", ""))
+    assert 0.7e6 < advised < 1.1e6  # items of about 500 bytes
+    hucc.setup_training(config.with_changes({"replay": {"capacity": advised}})).close()
+    hucc.setup_training(config.with_changes({"max_steps": 1000})).close()  # it never fills
+
+
+def test_a_cgroups_limit_counts_from_any_ancestor(monkeypatch, tmp_path):
+    (tmp_path / "job" / "step").mkdir(parents=True)
+    (tmp_path / "job" / "memory.max").write_text("123456789\n")
+    (own := tmp_path / "job" / "step" / "memory.max").write_text("max\n")
+    monkeypatch.setattr(machine, "_cgroup_files", lambda *_: [own])
+    assert machine.usable_memory() == (123456789, "this container")
