@@ -40,7 +40,6 @@ class ActorPool:
         replay: _native.Replay,
     ) -> None:
         self._config, self._envs = config, envs
-        self.progress = _native.Progress()
         self.weights = Weights(model)
         options = InferenceOptions(
             config.inference,
@@ -48,7 +47,8 @@ class ActorPool:
             config.actors.max_batch or config.actors.envs,
             learner_device=next(model.parameters()).device,
         )
-        self.inference = Inference(model, self.weights.locker, options, self.progress)
+        self.inference = Inference(model, self.weights.locker, options)
+        self.progress = self.inference.progress
 
         state = agent.initial_state(config.actors.envs)
         self._actors = [

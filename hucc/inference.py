@@ -49,13 +49,9 @@ class Inference:
     """Makes the functions that actor threads call. Threads on one device share a BatchRunner."""
 
     def __init__(
-        self,
-        model: nn.ModuleDict,
-        locker: _native.ModelLocker,
-        options: InferenceOptions,
-        progress: _native.Progress,
+        self, model: nn.ModuleDict, locker: _native.ModelLocker, options: InferenceOptions
     ) -> None:
-        self.progress = progress  # for a policy that changes with the run's steps
+        self.progress = _native.Progress()  # the run's, as a policy may change with its steps
         self._model = model
         self._locker = locker
         self._options = options

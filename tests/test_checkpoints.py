@@ -89,7 +89,7 @@ def test_a_typo_or_a_changed_env_leaves_a_finished_run_alone(tmp_path, monkeypat
         hucc.train(config.with_changes({"eval": {"function": "typo:f"}}), tmp_path)
     monkeypatch.setattr(Counting, "observation_space", Box(0, 1, (3,)))
     with pytest.raises(
-        hucc.ConfigError, match=r"env: it had the space .*\(2,\).* now has .*\(3,\)"
+        hucc.ConfigError, match=r"env: it had the spaces .*\(2,\).* now has .*\(3,\)"
     ):
         hucc.train(config, tmp_path)
     assert (record(tmp_path), (tmp_path / "config.yaml").read_text()) == before

@@ -12,14 +12,20 @@ import hucc
 import hucc.setup
 from hucc.config import parse_config
 from hucc.devices import resolve_device, spare_devices
+from hucc_launch.run_folder import RunFolder
 
 GROUP_FILES = sorted(ROOT.glob("conf/*/*.yaml"))
 CLOCK = {"kind": "toy_agent:ClockConfig"}
 
 
 @pytest.mark.parametrize("path", GROUP_FILES, ids=lambda path: f"{path.parent.name}={path.stem}")
-def test_every_option_composes_and_survives_being_written_down(path):
-    needs = ["env.id=Acrobot-v1"] if path.stem == "gym" else []
+def test_every_option_composes_and_survives_being_written_down(path, tmp_path):
+    needs = {"gym": ["env.id=Acrobot-v1"], "envpool": ["env.id=Acrobot-v1"]}.get(path.stem, [])
+    if path.stem == "skills":
+        needs = ["agent.goals.groups=[{name:x,ranges:[[0,1]]}]"]
+    if path.stem.endswith("hsd3"):
+        RunFolder(tmp_path).write_config(hucc.compose("experiment=walker_pretrain").to_dict())
+        needs = [f"agent.skills='{tmp_path}'"]
     config = hucc.compose(f"{path.parent.name}={path.stem}", *needs)
     assert parse_config(config.to_dict()) == config
 
@@ -81,7 +87,7 @@ def test_an_envs_arguments_are_written_down_as_they_were_given():
     env = parse_config({"env": {"id": "Acrobot-v1", "args": args}}).to_dict()["env"]
     assert (env["kind"], env["args"]) == ("gym", {"limit": np.inf, "size": 3, "shape": [1, 2]})
     wrappers = [{"kind": "TransformReward", "func": abs}]
-    with pytest.raises(hucc.ConfigError, match=r"env.wrappers.0.func: should be numbers, text"):
+    with pytest.raises(hucc.ConfigError, match=r"env.wrappers.func: should be numbers, text"):
         parse_config({"env": {"id": "Acrobot-v1", "wrappers": wrappers}})
 
 

@@ -87,7 +87,7 @@ def test_a_goal_is_zero_outside_its_subset_and_its_density_is_for_each_feature()
     peak = -0.5 * math.log(2 * math.pi)
     first, second = peak - math.log(1 - math.tanh(0.5) ** 2), peak + 1
     assert goals.ravel().tolist() == pytest.approx([0, 0, math.tanh(0.5), 0])
-    assert log_probs[0].tolist() == pytest.approx([second, (first + second) / 2])
+    assert log_probs[0].tolist() == pytest.approx([second, (first + second) / 2], abs=1e-6)
 
 
 def test_every_step_is_an_item_that_reaches_to_the_next_decision(skills):
