@@ -35,6 +35,7 @@ from hucc.schema import (
     Positive,
     Section,
     Whole,
+    listed,
     merged,
     packaged_defaults,
 )
@@ -75,6 +76,7 @@ INERT_KEYS = (
     "env.workers",
     "env.threads",
     "replay.prefetch",
+    "dump_state_counts",
     "eval.interval",
     "log",
     "video",
@@ -90,12 +92,8 @@ def _device(name: str) -> str:
     return name
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
-
-
 Device = Annotated[str, AfterValidator(_device)]
-Devices = Annotated[tuple[Device, ...], Field(min_length=1), BeforeValidator(_listed)]
+Devices = Annotated[tuple[Device, ...], Field(min_length=1), BeforeValidator(listed)]
 Threads = Annotated[Count, Field(le=1024)]
 Envs = Annotated[Count, Field(le=2**20)]
 
@@ -216,7 +214,7 @@ def parse_config(source: ConfigLike) -> Config:
     settings.pop("hydra", None)
     if "experiment" in settings:
         raise ConfigError("experiment: a preset's file must start with `# @package _global_`.")
-    settings = merged(settings, _AGENT.parse(settings.get("agent", {})).implied_settings())
+    settings = merged(settings, _AGENT.parse(settings.get("agent", {})).implied_settings(settings))
     groups = {group.name: group.parse(settings.get(group.name, {})) for group in GROUPS}
     return Config.parse(settings | groups)
 

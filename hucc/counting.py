@@ -1,12 +1,15 @@
 """Hash counts of the states that training reaches."""
 
+import math
+
 import numpy as np
+from gymnasium.spaces import Box
 
 from hucc import _native
 from hucc.envs.vector import VectorEnv
 from hucc.models.encoder import Encoder
 from hucc.seeding import derive_seed
-from hucc.spaces import TIME_KEY, Arrays, Field, Spaces, is_hidden, without
+from hucc.spaces import TIME_KEY, Array, Arrays, Field, Spaces, is_hidden, without
 
 
 class StateCounter:
@@ -18,10 +21,9 @@ class StateCounter:
         hashed = without(spaces.observation, lambda key: is_hidden(key) or key == TIME_KEY)
         self._encoder, bits = Encoder(hashed), _native.StateCounts.BITS
         rng = np.random.default_rng(derive_seed(seed, "state counts"))
-        self._weights: Arrays = {
-            "hash.weight": rng.standard_normal((bits, self._encoder.width), np.float32),
-            "hash.bias": np.zeros(bits, np.float32),
-        }
+        centre, scale = _standardised(self._encoder)
+        weight = rng.standard_normal((bits, self._encoder.width), np.float32) * scale
+        self._weights: Arrays = {"hash.weight": weight, "hash.bias": -(weight @ centre)}
         self._locker = _native.ModelLocker(
             {name: Field(array.shape, "float32") for name, array in self._weights.items()}
         )
@@ -48,3 +50,20 @@ class StateCounter:
         for size, (table,) in self._counts.state().items():
             table[:] = 0
             table[state[size]["buckets"]] = state[size]["counts"]
+
+
+def _standardised(encoder: Encoder) -> tuple[Array, Array]:
+    """The centre and the scale that take each bounded float to [-1, 1]. Signs see only directions
+    from the origin, which is far from all the states of some envs."""
+    centres, scales = [], []
+    for name, encoding in encoder.encodings.items():
+        space, field = encoder.layout.leaves[name].space, encoder.layout.fields[name]
+        width = sum(encoding.classes) or math.prod(field.shape)
+        low, high = -np.ones(width), np.ones(width)
+        if isinstance(space, Box) and field.dtype == "float32":
+            least, most = space.low.ravel().astype(float), space.high.ravel().astype(float)
+            bounded = (least < most) & (most - least < 1e6)
+            low, high = np.where(bounded, least, low), np.where(bounded, most, high)
+        centres.append((high + low) / 2)
+        scales.append(2 / (high - low))
+    return np.concatenate(centres, dtype=np.float32), np.concatenate(scales, dtype=np.float32)

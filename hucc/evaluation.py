@@ -11,7 +11,7 @@ from hucc.agents.base import Agent
 from hucc.config import Config
 from hucc.devices import adopt_thread_limit
 from hucc.envs.vector import VectorEnv
-from hucc.errors import EvaluationError
+from hucc.errors import ConfigError, EvaluationError
 from hucc.policy import Policy
 from hucc.schema import load_object
 from hucc.seeding import derive_seed, random_state, restore_random_state, seed_globals
@@ -60,7 +60,12 @@ def evaluation_function(config: Config, agent: Agent) -> Evaluate:
 
 def build_eval_envs(config: Config) -> VectorEnv:
     """Without hucc's wrappers."""
-    return config.env.for_evaluation().build(min(config.eval.envs, config.eval.episodes))
+    try:
+        return config.env.for_evaluation().build(min(config.eval.envs, config.eval.episodes))
+    except ConfigError as error:
+        if not str(error).startswith(tuple(f"env.{key}" for key in config.env.eval)):
+            raise
+        raise ConfigError(f"env.eval{str(error).removeprefix('env')}") from error
 
 
 def run_evaluation(

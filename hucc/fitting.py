@@ -1,16 +1,26 @@
-"""Fits a run's agent to its env."""
+"""Fits a run's agent to its env. Imports no torch."""
+
+from typing import TYPE_CHECKING
 
 from gymnasium.spaces import flatdim
 
-from hucc.agents.base import Agent
 from hucc.config import AGENTS, Config
 from hucc.envs.wrappers.chain import Wrapping
 from hucc.errors import ConfigError
 from hucc.spaces import Layout, Spaces, is_hidden, without
 
+if TYPE_CHECKING:
+    from hucc.agents.base import Agent
 
-def fit_agent(config: Config, env: Spaces) -> tuple[Agent, Wrapping]:
+
+def fit_agent(config: Config, env: Spaces) -> tuple["Agent", Wrapping]:
     """The agent, and the wrappers that come between it and an env with these spaces."""
+    require_fit(config, env)
+    wrapping = Wrapping([*config.env.batch_wrappers, *config.agent.env_wrappers()], env)
+    return config.agent.build(wrapping.spaces), wrapping
+
+
+def require_fit(config: Config, env: Spaces) -> None:
     if not Layout(without(env.observation, is_hidden)).fields:
         raise ConfigError("env: every key of its observation starts with _, so none is seen.")
     offered = Wrapping(config.env.batch_wrappers, env).spaces
@@ -25,8 +35,6 @@ def fit_agent(config: Config, env: Spaces) -> tuple[Agent, Wrapping]:
             f"agent: {config.agent.kind} needs {need}, and this env has the actions "
             f"{offered.action} and the observations {describe_fields(offered)}. {remedy}"
         )
-    wrapping = Wrapping([*config.env.batch_wrappers, *config.agent.env_wrappers()], env)
-    return config.agent.build(wrapping.spaces), wrapping
 
 
 def describe_fields(spaces: Spaces) -> str:
@@ -36,7 +44,7 @@ def describe_fields(spaces: Spaces) -> str:
 
 def same_layout(first: Spaces, second: Spaces) -> bool:
     """Whether one model can serve both."""
-    return all(
-        Layout(ours).fields == Layout(theirs).fields and flatdim(ours) == flatdim(theirs)
-        for ours, theirs in zip(first, second, strict=True)
+    ours, theirs = (
+        (Layout(s.observation).fields, flatdim(s.observation), s.action) for s in (first, second)
     )
+    return ours == theirs

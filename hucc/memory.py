@@ -17,14 +17,17 @@ _MODEL_COPIES = 8
 _SPARE_SLOTS = 1 + 1 / 64
 
 
-def check_memory(config: Config, layout: ItemLayout, model: nn.Module) -> None:
-    """Logs the estimate, and raises if it is more than the machine or the job has."""
+def check_memory(config: Config, layout: ItemLayout, model: nn.Module, env_bytes: int) -> None:
+    """Logs the estimate, and raises if it is more than the machine or the job has.
+
+    `env_bytes` are for the envs that are still to be built.
+    """
     replay = config.replay
     item_bytes = layout.stored_bytes * _SPARE_SLOTS
     filled = int(min(replay.capacity, config.max_steps) * item_bytes)  # the rest is never touched
     batches = (replay.prefetch + 2) * replay.batch_size * layout.sampled_bytes
     weights = _MODEL_COPIES * sum(parameter.nbytes for parameter in model.parameters())
-    rest = resident_bytes() + batches + weights
+    rest = resident_bytes() + env_bytes + batches + weights
     limit, owner = usable_memory()
     estimate = f"about {size(filled + rest)} ({size(filled)} of it replay)"
     log.info("%-10s%s, of %s's %s", "memory", estimate, owner, size(limit))

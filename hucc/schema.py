@@ -38,6 +38,11 @@ def _plain(value: Any) -> Any:
     raise ValueError("should be numbers, text, lists or dicts, which config.yaml can hold")
 
 
+def listed(value: Any) -> Any:
+    """Lets one name stand for a list of one."""
+    return [value] if isinstance(value, str) else value
+
+
 Plain = Annotated[Any, BeforeValidator(_plain)]
 Number = Annotated[float, BeforeValidator(_number)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]

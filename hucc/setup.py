@@ -31,6 +31,7 @@ from hucc.replay.writers import ItemLayout, build_replay
 from hucc.seeding import derive_seed, random_state, restore_random_state, seed_globals
 from hucc.spaces import describe_space
 from hucc.transfer import load_pretrained
+from hucc_launch.running.machine import resident_bytes
 
 __all__ = ["TrainingSetup", "setup_training"]
 
@@ -135,7 +136,11 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         seed_globals(config.seed)  # again, so that the weights don't depend on the envs' draws
         model = build_model(config.model, agent.model_spaces())
         layout = agent.item_layout(eval_envs.stacks)
-        check_memory(config, layout, model)
+        before, size = resident_bytes(), config.actors.envs_per_thread
+        bare_envs = [closing(config.env.build(size))]
+        _require_same_spaces(bare_envs[0], bare_eval_envs)
+        other_envs = max(0, resident_bytes() - before) * (config.actors.threads - 1)
+        check_memory(config, layout, model, other_envs)
         if not resuming:
             load_pretrained(model, agent.model_spaces())
         model.to(device)
@@ -143,16 +148,13 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         optimizers = build_optimizers(config.optim, model)
         replay = _build_replay(config, layout)
 
+        bare_envs += [closing(config.env.build(size)) for _ in range(config.actors.threads - 1)]
         counter = None
         if config.dump_state_counts or config.state_count_bonus:
             counter = StateCounter(wrapping.inner, config.seed, config.state_count_bonus)
-        envs = []
-        for _ in range(config.actors.threads):
-            bare = closing(config.env.build(config.actors.envs_per_thread))
-            _require_same_spaces(bare, bare_eval_envs)
-            if counter:
+            for bare in bare_envs:
                 counter.attach(bare)
-            envs.append(wrapping.wrap(bare, training=True))
+        envs = [wrapping.wrap(bare, training=True) for bare in bare_envs]
         actors = ActorPool(config, agent, envs, model, replay)
         resources.callback(actors.close)
         learner = agent.learner(model, optimizers)
@@ -184,7 +186,7 @@ def _require_same_spaces(training: VectorEnv, evaluation: VectorEnv) -> None:
     if not same_layout(training.spaces, evaluation.spaces):
         raise ConfigError(
             f"env.eval: gives the spaces {tuple(evaluation.spaces)}, and training has "
-            f"{tuple(training.spaces)}. Change only what leaves their shapes alone."
+            f"{tuple(training.spaces)}. Change only what leaves them alone."
         )
 
 

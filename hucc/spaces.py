@@ -91,6 +91,11 @@ def without(space: Space[Any], unwanted: Callable[[str], bool]) -> Space[Any]:
     return space
 
 
+def holds_pixels(space: Space[Any]) -> bool:
+    is_bytes = isinstance(space, spaces.Box) and space.dtype == np.uint8
+    return is_bytes and bool(np.all(space.high == 255))  # type: ignore[attr-defined]
+
+
 def unbounded(*shape: int) -> spaces.Box:
     return spaces.Box(-np.inf, np.inf, shape)
 

@@ -4,13 +4,16 @@ import functools
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hucc.config import BUDGET_KEYS, INERT_KEYS, parse_config
 from hucc.errors import ConfigError
 from hucc.schema import load_object
 from hucc_launch.planning.app import Needs, Rules
 from hucc_launch.settings import digest
+
+if TYPE_CHECKING:
+    from hucc.spaces import Spaces
 
 # For estimates: an item without its observation, a line of metrics in both formats, and the rest.
 _ITEM_BYTES, _LINE_BYTES, _FOLDER_BYTES = 44, 800, 500_000
@@ -26,6 +29,10 @@ class RunRules(Rules):
         parsed.env.check()
         if parsed.env.eval:
             parsed.env.for_evaluation().check()
+        if parsed.env.is_harmless:
+            from hucc.fitting import require_fit
+
+            require_fit(parsed, _spaces(parsed.env.model_dump_json())[0])
         if parsed.eval.function:
             load_object(parsed.eval.function, "eval.function")
         return parsed.to_dict()
@@ -60,12 +67,18 @@ class RunRules(Rules):
 
 
 @functools.cache
+def _spaces(env: str) -> tuple["Spaces", tuple[str, ...]]:
+    """With the fields that are stacks."""
+    with closing(parse_config({"env": json.loads(env)}).env.build(1)) as envs:
+        return envs.spaces, envs.stacks
+
+
+@functools.cache
 def _observation_bytes(env: str) -> int:
     from hucc.envs.wrappers.chain import Wrapping
     from hucc.spaces import Layout
 
-    config = parse_config({"env": json.loads(env)}).env
-    with closing(config.build(1)) as envs:
-        chain = Wrapping(config.batch_wrappers, envs.spaces).chain(1, False, envs.stacks)
+    (spaces, stacks), config = _spaces(env), parse_config({"env": json.loads(env)}).env
+    chain = Wrapping(config.batch_wrappers, spaces).chain(1, False, stacks)
     fields = Layout(chain.spaces.observation).fields.items()
     return sum(f.bytes // (f.shape[0] if name in chain.stacks else 1) for name, f in fields)

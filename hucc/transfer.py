@@ -8,21 +8,22 @@ from torch import Tensor, nn
 from hucc.checkpoint import read_checkpoint
 from hucc.errors import ConfigError
 from hucc.models.tree import Pretrained, SpacesTree, leaves
-from hucc.retention import newest_checkpoint
 
 
 def load_pretrained(model: nn.ModuleDict, spaces: SpacesTree) -> None:
     for path, leaf in leaves(spaces):
         if isinstance(leaf, Pretrained):
-            weights = _weights_of(leaf.run, leaf.key).items()
+            weights = _weights_of(leaf.checkpoint, leaf.key).items()
             prefix = f"{leaf.module}."
             own = {name.removeprefix(prefix): w for name, w in weights if name.startswith(prefix)}
-            _load(model.get_submodule(path), own, f"{leaf.key}: {leaf.run} doesn't fit {path}")
+            _load(
+                model.get_submodule(path), own, f"{leaf.key}: {leaf.checkpoint} doesn't fit {path}"
+            )
 
 
-def _weights_of(run: Path, key: str) -> Mapping[str, Tensor]:
-    if (checkpoint := newest_checkpoint(run)) is None:
-        raise ConfigError(f"{key}: {run} has no checkpoint yet. Train it first.")
+def _weights_of(checkpoint: Path, key: str) -> Mapping[str, Tensor]:
+    if not checkpoint.is_file():
+        raise ConfigError(f"{key}: {checkpoint} is gone. Has its run gone on since? Name it again.")
     weights: Mapping[str, Tensor] = read_checkpoint(checkpoint, "model")["model"]
     return weights
 

@@ -39,13 +39,13 @@ def test_counts_and_bonuses_equal_a_plain_reference():
 
 @pytest.mark.parametrize(("key", "hashed"), [("bit", True), ("_bit", False), ("time", False)])
 def test_side_channels_and_time_are_not_hashed(key, hashed):
-    """What is left is one positive number, whose projection always has the same signs."""
+    """What is left is one number, which is above the middle of its range or below."""
     with hucc.setup_training(
         unbounded(env=toy_env("Secretive", key=key), dump_state_counts=1)
     ) as setup:
         fill(setup, 500)
         found = setup.state_counter.distinct()
-    assert (found > 1) == hashed
+    assert found > 2 if hashed else found == 2
 
 
 def test_the_bonus_reaches_the_learner_and_not_the_logs():
@@ -72,3 +72,11 @@ def test_counts_are_logged_and_survive_a_resume(tmp_path):
     assert whole == pieces
     assert 10 < whole[400] < whole[2000] < 2000
     assert same_weights(tmp_path / "whole", tmp_path / "pieces")
+
+
+def test_states_far_from_the_origin_are_told_apart():
+    with hucc.setup_training(
+        unbounded(env={"kind": "gym", "id": "MountainCar-v0"}, dump_state_counts=1)
+    ) as setup:
+        fill(setup, 2000)
+        assert setup.state_counter.distinct() > 10

@@ -11,6 +11,7 @@ from helpers import fill, stored, tiny, unbounded
 from PIL import Image
 
 import hucc
+from hucc.envs.bisk import bisk_maker
 from hucc.replay.batch import Batch
 
 LINEAR = {"hidden": []}
@@ -176,6 +177,15 @@ def test_bisk_tasks_step_and_a_fall_costs_one(task):
     assert step.reward[0] == -1 or task == "PoleBalance"  # there the pole falls first
 
 
+def test_the_walkers_height_is_from_the_ground_below_it():
+    env = bisk_maker(tiny(env={"kind": "bisk", "id": "BiskStairs-v1"}).env)()
+    env.reset(seed=0)
+    env.unwrapped._task.p.data.qpos[:2] = 3.4, 10
+    for _ in range(8):
+        height = env.step(np.zeros(6))[0]["_goal_space"][0]
+    assert height < env.unwrapped._task.p.data.qpos[0] - 1
+
+
 def test_bisk_time_limits_bootstrap():
     env = {"kind": "bisk", "id": None, "max_episode_steps": 3, "wrappers": COUNTED}
     config = unbounded(
@@ -196,6 +206,9 @@ def test_bisk_time_limits_bootstrap():
     [
         ("env=atari env.id=brekout", "there is no game brekout.*breakout"),
         ("env=atari +env.args.episodic_life=true", "env.args.episodic_life: hucc sets it"),
+        ("env=atari env.id=combat", "two players only"),
+        ("env=atari +env.args.stack_num=0", "env.args.stack_num: should be"),
+        ("env=gym env.id=FrozenLake-v1 +env.eval.args.map_name=9x9", "env.eval.args: .*9x9"),
         ("env=atari +env.args.frames=2", "env.args: .*frames"),
         ("env=atari env.wrappers=[ClipReward]", "ClipReward is not one of time, flatten"),
         ("env=envpool env.id=Cartpole-v1", "EnvPool has no Cartpole-v1.*CartPole-v1"),

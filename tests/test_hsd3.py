@@ -91,7 +91,10 @@ def test_a_goal_is_zero_outside_its_subset_and_its_density_is_for_each_feature()
 
 
 def test_every_step_is_an_item_that_reaches_to_the_next_decision(skills):
-    settings = "env.wrappers=[{kind:time,unit:1}] env.max_episode_steps=13 agent.gamma=0.5 env.target=[0.3,-9,9,9]"
+    settings = (
+        "env.wrappers=[{kind:time,unit:1}] env.max_episode_steps=13 agent.gamma=0.5 "
+        "env.target=[0.3,-9,9,9]"
+    )
     with hucc.setup_training(hsd3(skills, settings)) as setup:
         fill(setup, 3000)
         items, t, t_later = stored(setup.replay, "obs.time")
@@ -113,6 +116,12 @@ def test_every_step_is_an_item_that_reaches_to_the_next_decision(skills):
         (1, 0, 1),
         (2, 1, 1),
     }
+
+
+def test_the_config_names_the_very_checkpoint_of_the_skills(skills):
+    (checkpoint,) = skills.glob("checkpoints/*12000.npz")
+    assert hsd3(skills).agent.skills == str(checkpoint)
+    assert hsd3(checkpoint) == hsd3(skills)
 
 
 def test_the_model_dict_and_what_each_level_sees(skills):
@@ -158,7 +167,10 @@ def test_a_run_resumes_exactly_and_loads_without_the_skills_folder(skills, tmp_p
 
 
 def test_the_walker_goes_through_pre_training_hurdles_and_a_resume(tmp_path):
-    small = "actors.envs_per_thread=2 replay.warmup=40 replay.batch_size=8 replay.samples_per_insert=2 eval.envs=1 eval.episodes=1 checkpoint.keep_replay=true"
+    small = (
+        "actors.envs_per_thread=2 replay.warmup=40 replay.batch_size=8 eval.envs=1 "
+        "replay.samples_per_insert=2 eval.episodes=1 checkpoint.keep_replay=true"
+    )
     hucc.train(
         hucc.compose("experiment=walker_pretrain", "max_steps=60", *small.split()),
         tmp_path / "skills",
@@ -176,13 +188,19 @@ def test_the_walker_goes_through_pre_training_hurdles_and_a_resume(tmp_path):
     ("settings", "message"),
     [
         ("experiment=pointmass_hsd3", "agent.skills: is required"),
-        ("experiment=pointmass_hsd3 agent.skills=nowhere", "nowhere holds no pre-training run"),
+        ("experiment=pointmass_hsd3 agent.skills=nowhere", "nowhere holds no pre-trained skills"),
         ("experiment=pointmass_hsd3 agent.skills=SKILLS agent.subset=[z]", "no group z"),
         (
             "experiment=walker_hsd3 agent.skills=SKILLS eval.envs=1",
             "2 ranges, and the env's _goal_space has 7",
         ),
         ("experiment=pointmass_hsd3 agent.skills=SKILLS env=pendulum", "needs a Dict observation"),
+        (
+            "experiment=pointmass_hsd3 agent.skills=SKILLS env.wrappers=[normalize]",
+            "Drop normalize",
+        ),
+        ("experiment=pointmass_hsd3 agent.skills=SKILLS +model.lo.hidden=[7]", "model.lo: is the"),
+        ("experiment=pointmass_hsd3 agent.skills=SKILLS +optim.lo.lr=1", "optim.lo: that module"),
         ("env=pointmass agent=skills", "agent.goals.groups: describe"),
         ("experiment=pointmass_pretrain agent.goals.unseen=[2]", "agent.goals.unseen"),
     ],

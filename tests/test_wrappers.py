@@ -11,6 +11,7 @@ from hucc.envs.wrappers.chain import Wrapping
 from hucc.replay.batch import Batch
 from hucc.retention import newest_checkpoint
 from hucc.spaces import Layout
+from hucc.sweeping import RunRules
 
 STACK = {"kind": "frame_stack", "depth": 3}
 
@@ -67,6 +68,17 @@ def test_wrappers_equal_gymnasiums(name, ours, wrap):
         np.testing.assert_allclose(step.reward, reward, atol=1e-5)
         for row in np.flatnonzero(step.terminated | step.truncated):
             assert_same(step.final_observation, info["final_obs"][row], row)
+
+
+def test_flatten_scales_pixels_that_join_other_numbers():
+    seen = wrapped(toy_env("Spot") | {"wrappers": ["flatten"]}, 2).reset(seed=0)
+    assert (seen.max(), seen.sum(1).tolist()) == (1, [4, 4])  # a white pixel, and a one-hot flag
+
+
+def test_a_sweep_refuses_an_agent_that_does_not_fit_before_it_is_submitted():
+    for env in (["env=pendulum"], ["env=gym", "env.id=Pendulum-v1"]):
+        with pytest.raises(hucc.ConfigError, match="These fit it: agent=sac"):
+            RunRules(None).validate(hucc.compose(*env).to_dict())
 
 
 def test_normalize_uses_the_moments_of_all_that_training_saw():
@@ -169,6 +181,7 @@ def test_a_key_that_starts_with_an_underscore_is_hidden(tmp_path, key, low, high
         ("+env.eval.steps=3", "env.eval.steps: is not a setting"),
         ("+env.eval.wrappers=[time]", "must be those of training"),
         ("env=gym env.id=Taxi-v4 +env.eval.id=Acrobot-v1", "env.eval: gives the spaces"),
+        ("env=gym env.id=Pendulum-v1 agent=sac +env.eval.wrappers=[ClipAction]", "env.eval: gives"),
         ("env=pendulum", "apex needs Discrete actions.*These fit it: agent=sac\\."),
         ("env=pointmass", "These fit it: agent=sac, agent=skills, agent=hsd3"),
         ("agent=sac", "sac needs continuous actions.*These fit it: agent=apex"),

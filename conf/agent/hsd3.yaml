@@ -1,5 +1,5 @@
 kind: hsd3
-skills: null          # the folder of a run of agent=skills
+skills: null          # a run of agent=skills, or one of its checkpoints
 goals: null           # taken from that run, as model.lo is
 subset: null          # null learns to choose; `all`, or groups such as [x,z], fixes one (SD)
 interval: 5           # steps between decisions

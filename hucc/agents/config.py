@@ -26,6 +26,6 @@ class AgentConfig(Choice):
         """Those that it puts around the env's own."""
         return ()
 
-    def implied_settings(self) -> Mapping[str, Any]:
-        """Nested settings of the whole config that follow from these, and are saved with it."""
+    def implied_settings(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What follows from these for the whole config, which is `given`. It is saved with it."""
         return {}

@@ -16,6 +16,7 @@ from hucc_launch.running.machine import usable_cpus
 # ale-py's own life loss starts a new game, and its clipping hides the score.
 _FIXED = {"autoreset_mode": "SameStep", "reward_clipping": False, "episodic_life": False}
 _NOT_ARGS = {*_FIXED, "life_loss_info", "repeat_action_probability", "num_threads", "batch_size"}
+_COUNTS = {"stack_num", "frameskip", "img_height", "img_width", "max_num_frames_per_episode"}
 _SCREEN = {"grayscale": False, "img_height": 210, "img_width": 160}
 
 
@@ -28,10 +29,12 @@ def atari_envs(config: AtariConfig, size: int, filmed: bool = False) -> VectorEn
 def rom_name(game: str) -> str:
     """From ms_pacman, MsPacman or ALE/MsPacman-v5."""
     require_extra("ale_py", "atari")
-    from ale_py import roms
+    from ale_py import ALEInterface, roms
 
     known: dict[str, str] = {name.replace("_", ""): name for name in roms.get_all_rom_ids()}
     if name := known.get(re.sub(r"^ale/|-v5$|_", "", game.lower())):
+        if not ALEInterface.isSupportedROM(roms.get_rom_path(name)):  # it would exit the process
+            raise ConfigError(f"env.id: {game} is for two players only. Choose another game.")
         return name
     raise ConfigError(f"env.id: there is no game {game}. {suggest(game.lower(), known.values())}")
 
@@ -45,6 +48,9 @@ def _emulators(config: AtariConfig, size: int, **more: Any) -> Any:
             f"env.args.{taken[0]}: hucc sets it. See env.life_loss, env.clip_rewards, "
             "env.sticky_actions and env.threads."
         )
+    for key in config.args.keys() & _COUNTS:
+        if not (isinstance(config.args[key], int) and config.args[key] > 0):
+            raise ConfigError(f"env.args.{key}: should be a whole number of at least 1.")
     try:
         return AtariVectorEnv(
             game,

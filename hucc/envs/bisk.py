@@ -106,8 +106,8 @@ class BiskEnv(gymnasium.Env[Any, Any]):
         # It reads contact forces before MuJoCo has solved for a new contact, and can find NaN.
         parts["observation"] = np.nan_to_num(parts["observation"])
         if self._is_walker:
-            data = self._task.p.data
-            places = data.xpos[self._bodies, ::2]
+            places = self._task.p.data.xpos[self._bodies, ::2]
             feet = (places[1:] - places[0]).ravel()
-            parts[GOAL_KEY] = np.concatenate([data.qpos[:3], feet], dtype=np.float32)
+            torso = parts["observation"][:3]  # on stairs, its z is from the step below
+            parts[GOAL_KEY] = np.concatenate([torso, feet], dtype=np.float32)
         return parts

@@ -39,6 +39,11 @@ class EnvConfig(Choice):
     def check(self) -> None:
         """Raises ConfigError for what can be found wrong without building an env."""
 
+    @property
+    def is_harmless(self) -> bool:
+        """Whether building it is sure to be quick and safe on a login node."""
+        return False
+
     def for_evaluation(self) -> Self:
         if not self.eval:
             return self
@@ -69,7 +74,15 @@ class EnvConfig(Choice):
         return self
 
 
-class CartPoleConfig(EnvConfig):
+class CompiledConfig(EnvConfig):
+    """An env of the core's own."""
+
+    @property
+    def is_harmless(self) -> bool:
+        return True
+
+
+class CartPoleConfig(CompiledConfig):
     max_episode_steps: EpisodeSteps
 
     def build(self, size: int) -> "VectorEnv":
@@ -78,7 +91,7 @@ class CartPoleConfig(EnvConfig):
         return cartpole(size, self.max_episode_steps)
 
 
-class PendulumConfig(EnvConfig):
+class PendulumConfig(CompiledConfig):
     max_episode_steps: EpisodeSteps
 
     def build(self, size: int) -> "VectorEnv":
@@ -87,7 +100,7 @@ class PendulumConfig(EnvConfig):
         return pendulum(size, self.max_episode_steps)
 
 
-class PointMassConfig(EnvConfig):
+class PointMassConfig(CompiledConfig):
     max_episode_steps: EpisodeSteps
     walls: tuple[Rectangle, ...]
     target: Rectangle | None
@@ -108,6 +121,12 @@ class GymConfig(EnvConfig):
     @property
     def takes_gym_wrappers(self) -> bool:  # type: ignore[override]
         return not self.vectorized
+
+    @property
+    def is_harmless(self) -> bool:
+        from hucc.envs.gym import is_gymnasiums_own
+
+        return is_gymnasiums_own(self)
 
     def build(self, size: int) -> "VectorEnv":
         from hucc.envs.gym import gym_envs

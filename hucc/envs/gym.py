@@ -14,6 +14,7 @@ from hucc.envs.single import Env, Make, mujoco_env_for_video, single_envs, wrapp
 from hucc.envs.vector import VectorEnv, python_env
 from hucc.envs.vectorized import VectorStepper
 from hucc.errors import ConfigError
+from hucc_launch.errors import one_line
 
 
 def gym_envs(config: GymConfig, size: int) -> VectorEnv:
@@ -45,6 +46,12 @@ def check_names(config: GymConfig) -> None:
     for wrapper in config.gym_wrappers:
         wrapper_of(wrapper)
     _spec(config)
+
+
+def is_gymnasiums_own(config: GymConfig) -> bool:
+    kinds = "".join(wrapper.kind for wrapper in config.gym_wrappers)
+    is_own = str(_spec(config).entry_point).startswith("gymnasium.envs.")
+    return is_own and not config.workers and ":" not in kinds
 
 
 def _spec(config: GymConfig) -> EnvSpec:
@@ -89,7 +96,11 @@ def _naming_the_key(config: GymConfig) -> Iterator[None]:
         yield
     except (gymnasium.error.Error, ImportError) as error:
         raise ConfigError(f"env.id: cannot make {config.id}. {error}") from error
-    except TypeError as error:
+    except (TypeError, KeyError, ValueError, AssertionError) as error:
+        if "render_mode" in str(error):
+            raise ConfigError(
+                f"env: {config.id} takes no render_mode, so it has no video."
+            ) from error
         if not config.args:
             raise
-        raise ConfigError(f"env.args: {error}") from error
+        raise ConfigError(f"env.args: {config.id} raised {one_line(error)}") from error

@@ -65,7 +65,7 @@ def wrapper_of(config: GymWrapperConfig) -> Callable[[Env], Env]:
     kind, arguments = config.kind, config.model_extra or {}
     if ":" in kind:
         return functools.partial(load_object(kind, "env.wrappers"), **arguments)
-    if kind not in gymnasium.wrappers.__all__:
+    if kind not in gymnasium.wrappers.__all__ or kind == "vector":
         known = suggest(kind, [*BatchWrapperConfig.kinds(), *gymnasium.wrappers.__all__])
         raise ConfigError(f"env.wrappers: there is no wrapper {kind}. {known}")
     return functools.partial(getattr(gymnasium.wrappers, kind), **arguments)

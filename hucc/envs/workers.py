@@ -115,7 +115,8 @@ class _Worker:
             fault, result = self._connection.recv()
         except (EOFError, OSError):
             code = self._process.wait()
-            cause = f"signal {signal.Signals(-code).name}" if code < 0 else f"exit code {code}"
+            names = {int(each): each.name for each in signal.Signals}
+            cause = f"signal {names.get(-code, -code)}" if code < 0 else f"exit code {code}"
             raise EnvWorkerError(f"worker process {self._process.pid} died with {cause}") from None
         if fault:
             error = EnvWorkerError(fault)

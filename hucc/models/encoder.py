@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 from torch import Tensor, nn
 
 from hucc import _native
-from hucc.spaces import Layout
+from hucc.spaces import Layout, holds_pixels
 
 
 class Encoding(NamedTuple):
@@ -24,8 +24,7 @@ class Encoding(NamedTuple):
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
             return cls(1.0, tuple(np.ravel(sizes).tolist()), tuple(np.ravel(space.start).tolist()))
-        pixels = isinstance(space, spaces.Box) and space.dtype == np.uint8
-        return cls(1 / 255 if pixels and np.all(space.high == 255) else 1.0)  # type: ignore[attr-defined]
+        return cls(1 / 255 if holds_pixels(space) else 1.0)
 
     def apply(self, values: Tensor) -> Tensor:
         if values.dim() != 2:

@@ -25,9 +25,9 @@ class Pretrained(NamedTuple):
     """A module that takes its weights from another run, and doesn't learn."""
 
     spaces: Spaces
-    run: Path
+    checkpoint: Path
     module: str  # its dotted path there
-    key: str  # the setting that names the run
+    key: str  # the setting that names it
 
 
 SpacesTree: TypeAlias = Mapping[str, "Spaces | Several | Pretrained | SpacesTree"]
@@ -60,6 +60,8 @@ def build_optimizers(
                 optimizers[name] = inner
         elif parameters := [p for p in module.parameters() if p.requires_grad]:
             optimizers[name] = config.at(name).build(parameters)
+        if name in config.modules and name not in optimizers:
+            raise ConfigError(f"{key}.{name}: that module doesn't learn. Drop its settings.")
     return optimizers
 
 

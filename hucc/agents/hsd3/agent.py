@@ -123,7 +123,7 @@ def _allowed_masks(config: Hsd3Config, goals: GoalSpace) -> Array:
     if config.subset is None:
         return goals.masks
     groups = goals.names[-1]
-    wanted = set(groups if config.subset == "all" else config.subset)
+    wanted = set(groups if config.subset == ("all",) else config.subset)
     if unknown := sorted(wanted - set(groups)):
         raise ConfigError(
             f"agent.subset: there is no group {unknown[0]}. Choose from {list(groups)}."

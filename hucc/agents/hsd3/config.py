@@ -1,12 +1,13 @@
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from hucc.agents.skills.config import GoalAgentConfig, GoalsConfig
 from hucc.errors import ConfigError
-from hucc.schema import Count, Fraction
+from hucc.retention import newest_checkpoint
+from hucc.schema import Count, Fraction, listed
 from hucc_launch.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ _REMEDY = "Name the folder of a run of agent=skills, such as experiment=pointmas
 class Hsd3Config(GoalAgentConfig):
     skills: str | None
     goals: GoalsConfig | None
-    subset: Literal["all"] | Annotated[tuple[str, ...], Field(min_length=1)] | None
+    subset: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(listed)] | None
     interval: Annotated[Count, Field(le=1000)]
     subset_entropy: Fraction
 
@@ -28,24 +29,47 @@ class Hsd3Config(GoalAgentConfig):
 
         return Hsd3(self, spaces)
 
-    def implied_settings(self) -> Mapping[str, Any]:
-        """The skills' goal space and network. Once they are saved, a run needs no other folder."""
+    def implied_settings(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The skills' checkpoint, goal space and network, which a resumed run finds in its own."""
         if self.skills is None:
             raise ConfigError(f"agent.skills: is required. {_REMEDY}")
+        if _normalizes(given):
+            raise ConfigError("env.wrappers: skills need the env's own units. Drop normalize.")
         if self.goals is not None:
             return {}
-        folder = Path(self.skills).expanduser().resolve()
-        saved = RunFolder(folder).config() or {}
-        if saved.get("agent", {}).get("kind") != "skills":
-            raise ConfigError(f"agent.skills: {folder} holds no pre-training run. {_REMEDY}")
-        if any(wrapper["kind"] == "normalize" for wrapper in saved["env"]["wrappers"]):
+        checkpoint, saved = _pretraining(Path(self.skills).expanduser().resolve())
+        if "lo" in given.get("model", {}):
             raise ConfigError(
-                f"agent.skills: {folder} normalised its observations, so its skills fit no other "
-                "run. Pre-train without that wrapper."
+                "model.lo: is the network that the skills were trained with. Drop it."
             )
         network = {key: value for key, value in saved["model"].items() if key not in ("pi", "q")}
         agent = {"goals": saved["agent"]["goals"], "action_limit": saved["agent"]["action_limit"]}
         return {
-            "agent": agent | {"skills": str(folder)},
+            "agent": agent | {"skills": str(checkpoint)},
             "model": {"lo": saved["model"].get("pi", network)},
         }
+
+
+def _pretraining(source: Path) -> tuple[Path, Mapping[str, Any]]:
+    """The checkpoint, and its run's config."""
+    folder = source.parents[1] if source.is_file() and len(source.parents) > 1 else source
+    saved = RunFolder(folder).config() or {}
+    checkpoint = source if source.is_file() else newest_checkpoint(folder)
+    if saved.get("agent", {}).get("kind") != "skills" or checkpoint is None:
+        raise ConfigError(
+            f"agent.skills: {source} holds no pre-trained skills. {_REMEDY} To resume a run whose "
+            "skills have moved, give only its hydra.run.dir."
+        )
+    if _normalizes(saved):
+        raise ConfigError(
+            f"agent.skills: {folder} normalised its observations, so its skills fit no other run. "
+            "Pre-train without that wrapper."
+        )
+    return checkpoint, saved
+
+
+def _normalizes(settings: Mapping[str, Any]) -> bool:
+    wrappers = settings.get("env", {}).get("wrappers") or ()
+    return "normalize" in (
+        each.get("kind") if isinstance(each, Mapping) else each for each in wrappers
+    )

@@ -31,7 +31,7 @@ def squashed_mean(moments: Tensor) -> Tensor:
 def critic_loss(
     q: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor, weights: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """The importance-weighted squared errors of N critics, and the absolute errors: [N, B], as q is.
+    """Importance-weighted squared errors of N critics, and the absolute errors: [N, B], like q.
 
     The rest are [B]. `discount` is zero after termination, never after a time limit.
     """

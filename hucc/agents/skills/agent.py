@@ -1,3 +1,4 @@
+from collections import defaultdict
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -5,7 +6,7 @@ import numpy as np
 
 from hucc.agents.base import Objective
 from hucc.agents.sac.agent import Sac
-from hucc.agents.skills.task import ATTEMPT_KEY, REACHED, UNDER_WAY
+from hucc.agents.skills.task import ATTEMPT_KEY, GROUPS_KEY, REACHED, UNDER_WAY
 from hucc.envs.vector import VectorEnv
 from hucc.seeding import derive_seed
 from hucc.spaces import Array
@@ -21,16 +22,21 @@ def attempt_goals(
     episodes = config.eval.episodes
     left = np.bincount(np.arange(episodes) % len(envs), minlength=len(envs))
     observation = envs.reset(derive_seed(config.seed, "eval", 0))
-    reached, fell, total, steps = 0, 0, 0.0, 0
+    outcomes: dict[str, list[bool]] = defaultdict(list)
+    total, steps = 0.0, 0
     while (counted := left > 0).any():
+        groups = observation[GROUPS_KEY]
         observation, reward, terminated, truncated, final = envs.step(policy(observation))
         attempt = np.where(terminated | truncated, final[ATTEMPT_KEY], observation[ATTEMPT_KEY])
-        reached += (counted & (attempt == REACHED)).sum()
-        fell += (counted & terminated).sum()
         total, steps = total + reward[counted].sum(), steps + counted.sum()
-        left -= (attempt != UNDER_WAY) | truncated
-    sums = {"goal_rate": reached, "fall_rate": fell, "return": total, "episode_length": steps}
-    return {f"eval/{name}": float(value) / episodes for name, value in sums.items()}
+        for env in np.flatnonzero(counted & ((attempt != UNDER_WAY) | truncated)):
+            for name in ("goal_rate", f"goal_rate_{groups[env]}"):
+                outcomes[name].append(attempt[env] == REACHED)
+            outcomes["fall_rate"].append(terminated[env])
+            left[env] -= 1
+    means = {name: np.mean(found) for name, found in sorted(outcomes.items())}
+    means |= {"return": np.divide(total, episodes), "episode_length": np.divide(steps, episodes)}
+    return {f"eval/{name}": float(value) for name, value in means.items()}
 
 
 class Skills(Sac):

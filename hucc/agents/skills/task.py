@@ -8,8 +8,8 @@ from hucc.agents.skills.goals import BODY_KEY, GoalSpace
 from hucc.envs.wrappers.base import Site, Wrapper
 from hucc.spaces import GOAL_KEY, Array, Arrays
 
-# A side channel: what became of the goal in the step that led to this observation.
-ATTEMPT_KEY = "_attempt"
+# Side channels: what became of a goal in the step that led here, and the current one's groups.
+ATTEMPT_KEY, GROUPS_KEY = "_attempt", "_groups"
 UNDER_WAY, REACHED, MISSED = range(3)
 
 
@@ -21,7 +21,13 @@ class GoalTask(Wrapper):
         super().__init__(site)
         self._config, self._training = config, site.training
         self._goals = goals = GoalSpace(config.goals, site.spaces.observation)
-        outer = Dict([*goals.skill_observation.items(), (ATTEMPT_KEY, Discrete(3))])
+        outer = Dict(
+            [
+                *goals.skill_observation.items(),
+                (ATTEMPT_KEY, Discrete(3)),
+                (GROUPS_KEY, Discrete(len(config.goals.groups), start=1)),
+            ]
+        )
         self.spaces, self.stacks = site.spaces._replace(observation=outer), ()
         self._run_steps = site.shared.setdefault("steps", np.zeros((), np.int64))
         self._subset_sizes = np.array([len(names) for names in goals.names])
@@ -29,6 +35,7 @@ class GoalTask(Wrapper):
         self._mask = self.state["mask"] = np.zeros((site.size, goals.size), np.float32)
         self._goal = self.state["goal"] = np.zeros((site.size, goals.size), np.float32)
         self._distance = self.state["distance"] = np.zeros(site.size, np.float32)
+        self._groups = self.state["groups"] = np.zeros(site.size, np.int64)
         self._age = self.state["age"] = np.zeros(site.size, np.int64)
         self._key = self.state["key"] = np.zeros(2, np.uint64)  # a seed, and the draws so far
 
@@ -67,7 +74,8 @@ class GoalTask(Wrapper):
         rng = np.random.default_rng(self._key)
         largest = 1 + self._run_steps // every if self._training and every else goals.size
         admitted = np.count_nonzero(self._subset_sizes <= largest)
-        self._mask[rows] = goals.masks[rng.integers(admitted, size=len(rows))]
+        subsets = rng.integers(admitted, size=len(rows))
+        self._mask[rows], self._groups[rows] = goals.masks[subsets], self._subset_sizes[subsets]
         unit = rng.uniform(-1, 1, features.shape)
         self._goal[rows] = goals.middle + goals.half * unit + goals.relative * features
         self._distance[rows] = self._distance_of(features, rows)
@@ -88,4 +96,5 @@ class GoalTask(Wrapper):
             "mask": self._mask[rows],
             "offset": self._offset(observation[GOAL_KEY], rows),
             ATTEMPT_KEY: attempt,
+            GROUPS_KEY: self._groups[rows],
         }

@@ -10,7 +10,7 @@ from gymnasium.vector.utils import batch_space
 
 from hucc.envs.wrappers.base import Site, Wrapper
 from hucc.errors import ConfigError
-from hucc.spaces import MASK_KEY, TIME_KEY, Array, Arrays, Layout, is_hidden, without
+from hucc.spaces import MASK_KEY, TIME_KEY, Array, Arrays, Layout, holds_pixels, is_hidden, without
 
 _OBSERVATION_KEY = "observation"  # for an observation that must become part of a Dict
 
@@ -56,9 +56,14 @@ class Flatten(Wrapper):
         super().__init__(site)
         inner = site.spaces.observation
         self._layout = Layout(without(inner, _is_apart))
-        flat = spaces.flatten_space(self._layout.space)
+        leaves = {name: leaf.space for name, leaf in self._layout.leaves.items()}
+        pixels = {name for name, space in leaves.items() if holds_pixels(space)}
+        # Pixels alone stay bytes. Among others, a model couldn't tell that they need scaling.
+        self._scaled = set() if pixels == leaves.keys() else pixels
+        leaves |= {name: spaces.Box(0, 1, leaves[name].shape) for name in self._scaled}
+        flat = spaces.flatten_space(spaces.Tuple(leaves.values()))
         assert isinstance(flat, spaces.Box)
-        dtype: Any = np.uint8 if flat.dtype == np.uint8 else np.float32  # pixels stay small
+        dtype: Any = np.uint8 if pixels and not self._scaled else np.float32
         self._box = spaces.Box(flat.low.astype(dtype), flat.high.astype(dtype), dtype=dtype)
         parts = inner.spaces if isinstance(inner, spaces.Dict) else {}
         self._apart = {key: part for key, part in parts.items() if _is_apart(key)}
@@ -75,7 +80,7 @@ class Flatten(Wrapper):
                 indices = (rows - np.ravel(space.start)).T
                 columns += [i[:, None] == np.arange(n) for i, n in zip(indices, sizes, strict=True)]
             else:
-                columns.append(rows)
+                columns.append(rows / np.float32(255) if name in self._scaled else rows)
         vector = np.concatenate(columns, 1, dtype=self._box.dtype, casting="unsafe")
         apart = {key: observation[key] for key in self._apart}
         return {_OBSERVATION_KEY: vector, **apart} if apart else vector
