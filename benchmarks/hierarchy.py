@@ -6,6 +6,7 @@ Flat SAC runs twice: with the settings of HSD-3's upper levels, and with its own
 import argparse
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from common import print_table
 
@@ -33,7 +34,7 @@ def compare(seed: int, folder: Path) -> list[str]:
         if key in ("gamma", "polyak", "temperature", "temperature_lr")
     }
     flat = {"agent": agent | {"kind": "sac", "n_step": 5, "random_steps": hsd3.replay.warmup}}
-    alike = hsd3.to_dict() | budget | flat | {"model": {}}
+    alike: dict[str, Any] = hsd3.to_dict() | budget | flat | {"model": {}}
     plain = hucc.compose("env=pointmass", "agent=sac", f"seed={seed}")
     return [
         str(seed),

@@ -11,6 +11,7 @@ defaults:
   - override hydra/sweeper: hucc
 
 seed: 0
+init_from: null         # a run, a checkpoint or a file of weights to start from
 device: auto            # the learner's: auto, cpu, cuda, cuda:N or mps
 max_steps: 100_000      # environment steps
 max_time_s: null        # training seconds, over all attempts

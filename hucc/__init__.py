@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hucc.agents.base import Agent, Decision, Learner, Objective, Update
     from hucc.agents.config import AgentConfig
+    from hucc.collecting import collect
     from hucc.composition import compose
     from hucc.errors import ConfigError, HuccError
     from hucc.models.config import ModelConfig
@@ -30,6 +31,7 @@ __all__ = [
     "PrioritizedReplay",
     "Spaces",
     "Update",
+    "collect",
     "compose",
     "load_policy",
     "setup_training",
@@ -40,6 +42,7 @@ __all__ = [
 _MODULES = {
     "agents.base": ("Agent", "Decision", "Learner", "Objective", "Update"),
     "agents.config": ("AgentConfig",),
+    "collecting": ("collect",),
     "composition": ("compose",),
     "errors": ("ConfigError", "HuccError"),
     "models.config": ("ModelConfig",),

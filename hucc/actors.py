@@ -14,7 +14,7 @@ from hucc.errors import ActorError
 from hucc.inference import Inference, InferenceOptions, Weights
 from hucc.replay.batch import Batch
 from hucc.seeding import derive_seed
-from hucc.spaces import Arrays
+from hucc.spaces import Arrays, team_size
 from hucc_launch.errors import one_line
 
 POLL_S = 0.05
@@ -28,8 +28,11 @@ def stuck_message(who: str, stage: str, limit_s: float) -> str:
     )
 
 
-class ActorPool:
-    """The actors and the prefetcher. They start paused. Call every method from one thread."""
+class ActorThreads:
+    """An actor for each vector env. They start paused. Call every method from one thread.
+
+    For a `dataset`, writers get the envs' own rewards and episodes.
+    """
 
     def __init__(
         self,
@@ -37,30 +40,37 @@ class ActorPool:
         agent: Agent,
         envs: Sequence[VectorEnv],
         model: nn.ModuleDict,
-        replay: _native.Replay,
+        writers: Sequence[_native.Writer],
+        explore: bool = True,
+        dataset: bool = False,
     ) -> None:
         self._config, self._envs = config, envs
         self.weights = Weights(model)
+        count = sum(map(len, envs))
         options = InferenceOptions(
             config.inference,
             config.actors.devices,
-            config.actors.max_batch or config.actors.envs,
+            config.actors.max_batch or count * max(1, team_size(agent.spaces)),
             learner_device=next(model.parameters()).device,
         )
         self.inference = Inference(model, self.weights.locker, options)
         self.progress = self.inference.progress
 
-        state = agent.initial_state(config.actors.envs)
+        state, policy = (
+            agent.initial_state(count),
+            agent.actor_policy if explore else agent.greedy_policy,
+        )
         self._actors = [
             _native.EnvActor(
                 env.native,
-                agent.actor_policy(self.inference, thread),
+                policy(self.inference, thread),
                 # Dealt out, so that a fast thread doesn't favour one end of an epsilon ladder.
                 {name: rows[thread :: len(envs)].copy() for name, rows in state.items()},
-                agent.writer().build(replay),
+                writer,
                 self.progress,
+                shaped=not dataset,
             )
-            for thread, env in enumerate(envs)
+            for thread, (env, writer) in enumerate(zip(envs, writers, strict=True))
         ]
         self._restart()
 
@@ -69,30 +79,13 @@ class ActorPool:
         self.close = weakref.finalize(self, self._context.terminate, _JOIN_TIMEOUT_S)
         for thread, actor in enumerate(self._actors):
             self._context.start(f"actor {thread}", actor)
-        self.prefetch = 0 if config.deterministic else config.replay.prefetch
-        self._sampler = _native.Sampler(replay, config.replay.batch_size, self.prefetch)
-        if self.prefetch:
-            self._context.start("the prefetcher", self._sampler)
 
     def resume(self) -> None:
-        """Lets the threads run freely. In lockstep they run only within `next_batch`."""
-        if not self._config.deterministic:
-            self.progress.set_limit(self._config.max_steps)
-            self._context.resume()
+        self._context.resume()
 
     def pause(self, give_up: Callable[[], bool] = lambda: False) -> bool:
         """Waits until every thread is between steps. False if `give_up` came first."""
         return self._wait(self._context.pause, give_up)
-
-    def next_batch(self, give_up: Callable[[], bool] = lambda: False) -> Batch | None:
-        """A batch if one is due. If not, the actors get a moment, or in lockstep one step each."""
-        self.check()
-        lockstep = self._config.deterministic
-        if sampled := self._sampler.next(0.0 if lockstep else POLL_S):
-            return Batch.of(sampled)
-        if lockstep:
-            self._wait(self._context.advance, give_up)
-        return None
 
     def check(self) -> None:
         """Raises if a thread has failed or is stuck."""
@@ -103,6 +96,53 @@ class ActorPool:
             raise ActorError(stuck_message(failure.worker, failure.stage, limit_s))
         message = f"{failure.worker} failed while {failure.stage}: {one_line(error)}"
         raise ActorError(message) from error
+
+    def _restart(self) -> None:
+        for thread, actor in enumerate(self._actors):
+            actor.restart(derive_seed(self._config.seed, "actor", thread, self.progress.steps))
+
+    def _wait(self, done: Callable[[float], bool], give_up: Callable[[], bool]) -> bool:
+        finished = done(POLL_S)
+        while not finished and not give_up():
+            self.check()
+            finished = self._context.pause(POLL_S)
+        self.check()
+        return finished
+
+
+class ActorPool(ActorThreads):
+    """A run's actors, which write to the replay, and the prefetcher."""
+
+    def __init__(
+        self,
+        config: Config,
+        agent: Agent,
+        envs: Sequence[VectorEnv],
+        model: nn.ModuleDict,
+        replay: _native.Replay,
+        batch_size: int,
+    ) -> None:
+        super().__init__(config, agent, envs, model, [agent.writer().build(replay) for _ in envs])
+        self.prefetch = 0 if config.deterministic else config.replay.prefetch
+        self._sampler = _native.Sampler(replay, batch_size, self.prefetch)
+        if self.prefetch:
+            self._context.start("the prefetcher", self._sampler)
+
+    def resume(self) -> None:
+        """Lets the threads run freely. In lockstep they run only within `next_batch`."""
+        if not self._config.deterministic:
+            self.progress.set_limit(self._config.max_steps)
+            self._context.resume()
+
+    def next_batch(self, give_up: Callable[[], bool] = lambda: False) -> Batch | None:
+        """A batch if one is due. If not, the actors get a moment, or in lockstep one step each."""
+        self.check()
+        lockstep = self._config.deterministic
+        if sampled := self._sampler.next(0.0 if lockstep else POLL_S):
+            return Batch.of(sampled)
+        if lockstep:
+            self._wait(self._context.advance, give_up)
+        return None
 
     def state_dict(self, paused: bool) -> dict[str, Any]:
         """Views of live memory, to be written out before the actors resume. An actor that is in
@@ -130,18 +170,6 @@ class ActorPool:
         """Each actor's state, if its envs can be saved."""
         pairs = zip(self._actors, self._envs, strict=True)
         return [None if envs.state is None else actor.state() | envs.state for actor, envs in pairs]
-
-    def _restart(self) -> None:
-        for thread, actor in enumerate(self._actors):
-            actor.restart(derive_seed(self._config.seed, "actor", thread, self.progress.steps))
-
-    def _wait(self, done: Callable[[float], bool], give_up: Callable[[], bool]) -> bool:
-        finished = done(POLL_S)
-        while not finished and not give_up():
-            self.check()
-            finished = self._context.pause(POLL_S)
-        self.check()
-        return finished
 
 
 def _shapes(state: Arrays | None) -> dict[str, tuple[int, ...]]:

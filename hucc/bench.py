@@ -19,7 +19,7 @@ def measure_act_rate(config: Config, window_s: float) -> dict[str, float]:
     unpaced = {"samples_per_insert": None, "prefetch": 0}
     changes = {"deterministic": False, "max_steps": 2**62, "replay": unpaced}
     with setup_training(config.with_changes(changes)) as setup:
-        replay, batch_size = setup.replay, config.replay.batch_size
+        replay, batch_size = setup.replay, setup.replay_config.batch_size
         priorities = np.random.default_rng(0).uniform(0.1, 2, batch_size).astype(np.float32)
 
         def sample() -> None:
@@ -27,7 +27,7 @@ def measure_act_rate(config: Config, window_s: float) -> dict[str, float]:
                 replay.update_priorities(Batch.of(sampled).ids, priorities)
 
         setup.actors.resume()
-        while replay.inserted < max(config.replay.warmup, 1):
+        while replay.inserted < max(setup.replay_config.warmup, 1):
             setup.actors.check()
             time.sleep(POLL_S)
         alone = _phase(setup, lambda: time.sleep(min(window_s, POLL_S)), window_s)

@@ -1,9 +1,11 @@
 """A run's whole config, typed and validated. Imports no torch, so a sweep is checked quickly."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import yaml
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
@@ -11,22 +13,23 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 from hucc.agents.apex.config import ApexConfig
 from hucc.agents.config import AgentConfig
 from hucc.agents.hsd3.config import Hsd3Config
+from hucc.agents.r2d2.config import R2d2Config
 from hucc.agents.sac.config import SacConfig
 from hucc.agents.skills.config import SkillsConfig
-from hucc.envs.config import (
-    AtariConfig,
-    BiskConfig,
+from hucc.envs.compiled.config import (
     CartPoleConfig,
-    EnvConfig,
-    EnvPoolConfig,
-    GymConfig,
+    HanabiConfig,
+    MemoryConfig,
     PendulumConfig,
     PointMassConfig,
+    TinyHanabiConfig,
 )
+from hucc.envs.config import AtariConfig, BiskConfig, EnvConfig, EnvPoolConfig, GymConfig
 from hucc.errors import ConfigError
 from hucc.models.config import CnnConfig, D2rlConfig, MlpConfig, ModelConfig
 from hucc.models.optim import AdamConfig, OptimConfig, RmspropConfig
 from hucc.replay.config import ReplayConfig
+from hucc.retention import newest_checkpoint
 from hucc.schema import (
     Count,
     Group,
@@ -39,6 +42,7 @@ from hucc.schema import (
     merged,
     packaged_defaults,
 )
+from hucc_launch.errors import one_line
 from hucc_launch.settings import flat_items, is_under
 
 _ENVS: dict[str, type[EnvConfig]] = {
@@ -46,12 +50,16 @@ _ENVS: dict[str, type[EnvConfig]] = {
     "gym": GymConfig,
     "pendulum": PendulumConfig,
     "pointmass": PointMassConfig,
+    "memory": MemoryConfig,
+    "hanabi": HanabiConfig,
+    "tiny_hanabi": TinyHanabiConfig,
     "atari": AtariConfig,
     "bisk": BiskConfig,
     "envpool": EnvPoolConfig,
 }
 AGENTS: dict[str, type[AgentConfig]] = {
     "apex": ApexConfig,
+    "r2d2": R2d2Config,
     "sac": SacConfig,
     "skills": SkillsConfig,
     "hsd3": Hsd3Config,
@@ -90,6 +98,12 @@ def _device(name: str) -> str:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
         raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
     return name
+
+
+def _weights_file(name: str | Path) -> str:
+    """The very file, so that runs of one config start alike. A resumed run doesn't read it."""
+    path = Path(name).expanduser().resolve()
+    return str(newest_checkpoint(path) or path)
 
 
 Device = Annotated[str, AfterValidator(_device)]
@@ -157,6 +171,7 @@ class Config(Section):
     optim: OptimConfig
 
     seed: Whole
+    init_from: Annotated[str | Path, AfterValidator(_weights_file)] | None
     device: Device
     max_steps: Count
     max_time_s: Positive | None
@@ -191,6 +206,16 @@ class Config(Section):
     def with_changes(self, changes: Mapping[str, Any]) -> "Config":
         """A copy with these nested values laid over it."""
         return parse_config(merged(self.to_dict(), changes))
+
+    def with_overrides(self, overrides: Sequence[str]) -> "Config":
+        """A copy with keys set as on the command line. Groups cannot be chosen this way."""
+        if wrong := [each for each in overrides if "=" not in each]:
+            raise ConfigError(f"{wrong[0]}: should have the form key=value.")
+        try:
+            changes = OmegaConf.from_dotlist([each.lstrip("+") for each in overrides])
+        except yaml.YAMLError as error:
+            raise ConfigError(f"{' '.join(overrides)}: {one_line(error)}") from None
+        return self.with_changes(_resolved(changes))
 
     def conflicts_with(self, earlier: "Config") -> list[str]:
         """What differs from an earlier attempt's config and would make it another experiment."""

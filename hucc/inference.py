@@ -4,6 +4,7 @@ import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from gymnasium.spaces import flatdim
@@ -13,6 +14,7 @@ from hucc import _native
 from hucc.devices import adopt_thread_limit, resolve_device, spare_devices
 from hucc.errors import ConfigError
 from hucc.models.mlp import Mlp
+from hucc.models.recurrent import Recurrent
 from hucc.spaces import Arrays, Field, Fields, Layout, Spaces
 
 Tensors = dict[str, Tensor]
@@ -62,19 +64,28 @@ class Inference:
     def network(
         self, thread: int, path: str, spaces: Spaces, method: str = "forward"
     ) -> _native.Function:
-        """A method of the module at this dotted path, from an observation to `output`."""
-        module = self._model.get_submodule(path)
+        """A method of the module at this dotted path, from an observation to `output`. A recurrent
+        one also takes `hidden` and gives `next.hidden`."""
+        module: Any = self._model.get_submodule(path)
+        is_recurrent = isinstance(module, Recurrent)
         on_cpu = not self._devices or self._devices[thread % len(self._devices)].type == "cpu"
         # Not a subclass, whose forward pass may differ.
-        if type(module) is Mlp and method == "forward" and on_cpu and self._options.mode != "torch":
+        covered = type(module.torso if is_recurrent else module) is Mlp and method == "forward"
+        if covered and on_cpu and self._options.mode != "torch":
             instruction_set = _native.instruction_sets()[0]
             self.choices[f"{path}: compiled ({instruction_set})"] = None
-            return module.compiled(path, self._locker, instruction_set)
+            compiled: _native.Function = module.compiled(path, self._locker, instruction_set)
+            return compiled
 
         layout = Layout(spaces.observation)
-        outputs = {"output": Field((flatdim(spaces.action),), "float32")}
+        inputs, outputs = (
+            dict(layout.fields),
+            {"output": Field((flatdim(spaces.action),), "float32")},
+        )
+        if is_recurrent:
+            inputs["hidden"] = outputs["next.hidden"] = Field(module.state_shape, "float32")
         call = functools.partial(_call_method, path, method, layout)
-        return self.batched(thread, f"{path}.{method}", call, layout.fields, outputs)
+        return self.batched(thread, f"{path}.{method}", call, inputs, outputs)
 
     def batched(
         self, thread: int, name: str, call: ModelCall, inputs: Fields, outputs: Fields
@@ -101,6 +112,9 @@ def _call_method(
 ) -> Tensors:
     module = model.get_submodule(path)
     call = module if method == "forward" else getattr(module, method)  # hooks run on a plain call
+    if "hidden" in inputs:
+        output, hidden = call(layout.nest(inputs), inputs["hidden"])
+        return {"output": output, "next.hidden": hidden}
     return {"output": call(layout.nest(inputs))}
 
 

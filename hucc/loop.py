@@ -150,7 +150,7 @@ class Loop:
             self._averages.add("replay/policy_lag", lag)
         if counters.updates % self._config.actors.sync_interval == 0:
             self._actors.weights.publish()
-            capacity = self._config.replay.capacity
+            capacity = setup.replay_config.capacity
             mark_weights(counters.weight_marks, setup.replay.inserted, counters.updates, capacity)
 
     def _read_metrics(self) -> None:
@@ -194,7 +194,7 @@ class Loop:
         counter, every = self._setup.state_counter, self._config.dump_state_counts
         if counter and self._crossed(every, counters.logged_step, step):
             values["train/distinct_states"] = counter.distinct()
-        if (earned := self._setup.replay.inserted - self._config.replay.warmup) > 0:
+        if (earned := self._setup.replay.inserted - self._setup.replay_config.warmup) > 0:
             values["replay/samples_per_insert"] = self._setup.replay.sampled / earned
         if step > counters.logged_step:
             spent = zip(ACTOR_STAGES, self._actors.progress.take_seconds(), strict=True)

@@ -22,9 +22,11 @@ def check_memory(config: Config, layout: ItemLayout, model: nn.Module, env_bytes
 
     `env_bytes` are for the envs that are still to be built.
     """
-    replay = config.replay
-    item_bytes = layout.stored_bytes * _SPARE_SLOTS
-    filled = int(min(replay.capacity, config.max_steps) * item_bytes)  # the rest is never touched
+    replay, steps = config.replay.for_items_of(layout.players), config.max_steps * layout.lanes
+    # What a short run never fills takes no memory.
+    filled = min(replay.capacity, steps) * layout.item_bytes
+    filled += min(replay.capacity * layout.stride, steps) * layout.step_bytes
+    filled = int(filled * _SPARE_SLOTS)
     batches = (replay.prefetch + 2) * replay.batch_size * layout.sampled_bytes
     weights = _MODEL_COPIES * sum(parameter.nbytes for parameter in model.parameters())
     rest = resident_bytes() + env_bytes + batches + weights
@@ -33,7 +35,7 @@ def check_memory(config: Config, layout: ItemLayout, model: nn.Module, env_bytes
     log.info("%-10s%s, of %s's %s", "memory", estimate, owner, size(limit))
     if filled + rest <= limit:
         return
-    fitting = int(0.95 * (limit - rest) / item_bytes)
+    fitting = int(0.95 * (limit - rest) / _SPARE_SLOTS / layout.stored_bytes) * layout.players
     key = "replay.capacity" if fitting >= replay.batch_size else "replay.batch_size"
     remedy = f"Lower it to {fitting:,}" if fitting >= replay.batch_size else "Lower it"
     more = ", or raise hydra.launcher.mem_gb" if owner == "this job" else ""

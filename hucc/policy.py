@@ -1,6 +1,7 @@
 """A trained agent that acts on Gymnasium's observations."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,12 +15,13 @@ from hucc.checkpoint import read_checkpoint
 from hucc.config import Config, parse_config
 from hucc.devices import resolve_device
 from hucc.envs.wrappers.chain import Lens, Wrapping
-from hucc.errors import HuccError
+from hucc.errors import ConfigError, HuccError
 from hucc.fitting import fit_agent
 from hucc.inference import Tensors, to_tensors
 from hucc.models.tree import build_model
 from hucc.retention import newest_checkpoint
 from hucc.spaces import Array, Arrays, Layout, Spaces, rebuild_space
+from hucc.transfer import load_weights
 
 
 class Policy:
@@ -93,10 +95,29 @@ class Trained(NamedTuple):
     wrapping: Wrapping
 
 
-def load_policy(run_dir: str | os.PathLike[str], device: str = "cpu") -> Policy:
+class SavedPolicy(Policy):
+    """A policy that knows its run's config."""
+
+    def __init__(self, trained: Trained) -> None:
+        super().__init__(trained.agent, trained.model, trained.wrapping)
+        self.config, self._trained = trained.config, trained
+
+    def clone(self, *overrides: str, device: str | None = None) -> "SavedPolicy":
+        """A copy with weights of its own, and with settings changed, such as "agent.vdn=false"."""
+        old = self._trained
+        config = old.config.with_overrides(overrides)
+        device = device or str(next(old.model.parameters()).device)
+        if config.env.batch_wrappers != old.config.env.batch_wrappers:
+            raise ConfigError(
+                "env.wrappers: a clone keeps those that its weights were trained with."
+            )
+        state = {"step": old.step, "model": old.model.state_dict(), "wrappers": old.wrapping.shared}
+        return SavedPolicy(_rebuild(config, old.wrapping.inner, state, device))
+
+
+def load_policy(run_dir: str | os.PathLike[str], device: str = "cpu") -> SavedPolicy:
     """The policy of a run's newest checkpoint, or of one checkpoint file."""
-    trained = load_trained(Path(run_dir), device)
-    return Policy(trained.agent, trained.model, trained.wrapping)
+    return SavedPolicy(load_trained(Path(run_dir), device))
 
 
 def load_trained(source: Path, device: str) -> Trained:
@@ -104,10 +125,14 @@ def load_trained(source: Path, device: str) -> Trained:
     if path is None:
         raise HuccError(f"{source} has no checkpoint. Name a run folder: it holds checkpoints/.")
     state = read_checkpoint(path, "config", "spaces", "wrappers", "model", "step")
-    config = parse_config(state["config"])
-    agent, wrapping = fit_agent(config, Spaces(*map(rebuild_space, state["spaces"])))
+    spaces = Spaces(*map(rebuild_space, state["spaces"]))
+    return _rebuild(parse_config(state["config"]), spaces, state, device)
+
+
+def _rebuild(config: Config, spaces: Spaces, state: Mapping[str, Any], device: str) -> Trained:
+    agent, wrapping = fit_agent(config, spaces)
     wrapping.load(state["wrappers"])
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
         model = build_model(config.model, agent.model_spaces())
-    model.load_state_dict(state["model"])
+    load_weights(model, state["model"], "model: the saved weights don't fit these settings")
     return Trained(config, state["step"], agent, model.to(resolve_device(device)).eval(), wrapping)

@@ -4,6 +4,7 @@ import logging
 import os
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -27,10 +28,11 @@ from hucc.models.mlp import Mlp
 from hucc.models.tree import build_model, build_optimizers, leaves
 from hucc.policy import Policy
 from hucc.replay.batch import Batch
+from hucc.replay.config import ReplayConfig
 from hucc.replay.writers import ItemLayout, build_replay
 from hucc.seeding import derive_seed, random_state, restore_random_state, seed_globals
 from hucc.spaces import describe_space
-from hucc.transfer import load_pretrained
+from hucc.transfer import load_pretrained, start_from
 from hucc_launch.running.machine import resident_bytes
 
 __all__ = ["TrainingSetup", "setup_training"]
@@ -57,6 +59,7 @@ class TrainingSetup:
     optimizers: dict[str, Any]  # nested as the model is
     learner: Learner
     replay: _native.Replay
+    replay_config: ReplayConfig  # in items, where config.replay counts a team's players
     actors: ActorPool
     evaluate: Evaluate  # assign another to replace it
     _resources: ExitStack = field(default_factory=ExitStack)
@@ -143,9 +146,12 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         check_memory(config, layout, model, other_envs)
         if not resuming:
             load_pretrained(model, agent.model_spaces())
+            if config.init_from:
+                start_from(Path(config.init_from), model, wrapping)
         model.to(device)
         kernels = _configure_learner(config, model, device)
         optimizers = build_optimizers(config.optim, model)
+        replay_config = config.replay.for_items_of(layout.players)
         replay = _build_replay(config, layout)
 
         bare_envs += [closing(config.env.build(size)) for _ in range(config.actors.threads - 1)]
@@ -155,7 +161,7 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
             for bare in bare_envs:
                 counter.attach(bare)
         envs = [wrapping.wrap(bare, training=True) for bare in bare_envs]
-        actors = ActorPool(config, agent, envs, model, replay)
+        actors = ActorPool(config, agent, envs, model, replay, replay_config.batch_size)
         resources.callback(actors.close)
         learner = agent.learner(model, optimizers)
         setup = TrainingSetup(
@@ -171,6 +177,7 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
             optimizers=optimizers,
             learner=learner,
             replay=replay,
+            replay_config=replay_config,
             actors=actors,
             evaluate=evaluate,
             _resources=resources.pop_all(),
@@ -193,7 +200,9 @@ def _require_same_spaces(training: VectorEnv, evaluation: VectorEnv) -> None:
 def _build_replay(config: Config, layout: ItemLayout) -> _native.Replay:
     seed = derive_seed(config.seed, "replay")
     try:
-        return build_replay(config.replay, layout, config.actors.envs, seed)
+        return build_replay(
+            config.replay.for_items_of(layout.players), layout, config.actors.envs, seed
+        )
     except MemoryError:
         raise ConfigError(
             f"replay.capacity: {config.replay.capacity:,} items don't fit in memory. Lower it."
@@ -208,8 +217,12 @@ def _configure_learner(config: Config, model: nn.Module, device: torch.device) -
     spare = learner_threads(_parameters(model), config.actors.threads)
     # Sums depend on the number of threads, so a deterministic run doesn't take it from the node.
     threads = config.learner.threads or (1 if config.deterministic else spare)
-    covered = device.type == "cpu" and all(type(each) is Mlp for _, each in leaves(model))
-    compiled = config.learner.compiled and covered and threads <= _MOST_KERNEL_THREADS
+    # Either the kernels take the threads, or torch does.
+    if threads == 1:
+        covered = any(type(each) is Mlp for each in model.modules())
+    else:
+        covered = threads <= _MOST_KERNEL_THREADS and all(type(m) is Mlp for _, m in leaves(model))
+    compiled = config.learner.compiled and device.type == "cpu" and covered
     torch.set_num_threads(1 if compiled else threads)
     return Kernels(_native.instruction_sets()[0], _native.Crew(threads)) if compiled else None
 
@@ -219,7 +232,7 @@ def _parameters(module: nn.Module) -> int:
 
 
 def _describe(setup: TrainingSetup) -> list[str]:
-    config, replay = setup.config, setup.config.replay
+    config, replay = setup.config, setup.replay_config
     action = setup.agent.spaces.action
     shapes = describe_fields(setup.agent.spaces)
     drawn = (

@@ -14,7 +14,8 @@ Array = NDArray[Any]
 Arrays = dict[str, Array]
 _CATEGORICAL = (spaces.Discrete, spaces.MultiDiscrete)
 # Keys of a Dict observation that hucc gives a meaning.
-MASK_KEY, TIME_KEY, GOAL_KEY = "action_mask", "time", "_goal_space"
+MASK_KEY, TIME_KEY = "action_mask", "time"
+GOAL_KEY, OWN_CARDS_KEY = "_goal_space", "_own_cards"
 
 
 class Field(NamedTuple):
@@ -89,6 +90,38 @@ def without(space: Space[Any], unwanted: Callable[[str], bool]) -> Space[Any]:
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple(without(part, unwanted) for part in space)
     return space
+
+
+def team_size(env: Spaces) -> int:
+    """How many players act at once, or 0. A team's action is MultiDiscrete with equal entries, and
+    every array of its observation has a row for each player."""
+    action = env.action
+    if not isinstance(action, spaces.MultiDiscrete) or action.nvec.ndim != 1:
+        return 0
+    leading = {field.shape[:1] for field in Layout(env.observation).fields.values()}
+    is_team = leading == {action.shape} and len({*action.nvec}) == len({*action.start}) == 1
+    return len(action.nvec) if is_team else 0
+
+
+def seat_space(space: Space[Any]) -> Space[Any]:
+    """One player's row of a team's space."""
+    match space:
+        case spaces.Dict():
+            return spaces.Dict([(key, seat_space(part)) for key, part in space.items()])
+        case spaces.Tuple():
+            return spaces.Tuple(map(seat_space, space))
+        case spaces.Box():
+            return spaces.Box(space.low.min(0), space.high.max(0), space.shape[1:], space.low.dtype)
+        case spaces.MultiDiscrete():
+            start = space.start.min(0)
+            count = (space.start + space.nvec).max(0) - start
+            return (
+                spaces.MultiDiscrete(count, start=start)
+                if count.ndim
+                else spaces.Discrete(count, start=start)
+            )
+    assert space.shape is not None
+    return spaces.MultiBinary(space.shape[1:]) if space.shape[1:] else spaces.Box(0, 1, (), np.int8)
 
 
 def holds_pixels(space: Space[Any]) -> bool:

@@ -18,7 +18,7 @@ from hucc.spaces import Array, Arrays
 from hucc_launch.errors import one_line
 from hucc_launch.files import atomic_file
 
-_MANIFEST = "manifest.json"
+MANIFEST = "manifest.json"
 
 
 class DamagedFileError(HuccError):
@@ -29,7 +29,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array], manifest: str | None =
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
         if manifest is not None:
-            archive.writestr(_MANIFEST, manifest)
+            archive.writestr(MANIFEST, manifest)
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 np.lib.format.write_array(entry, array, allow_pickle=False)
@@ -51,7 +51,7 @@ def write_state(path: Path, state: Mapping[str, Any]) -> None:
 def read_state(path: Path, *keys: str) -> dict[str, Any]:
     """The state, or only these of its top keys."""
     with _opened(path) as archive:
-        manifest = json.loads(archive.read(_MANIFEST))
+        manifest = json.loads(archive.read(MANIFEST))
         return {
             key: _decode(manifest[key], lambda name: _read_array(archive, name))
             for key in keys or manifest

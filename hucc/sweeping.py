@@ -4,6 +4,7 @@ import functools
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hucc.config import BUDGET_KEYS, INERT_KEYS, parse_config
@@ -33,6 +34,8 @@ class RunRules(Rules):
             from hucc.fitting import require_fit
 
             require_fit(parsed, _spaces(parsed.env.model_dump_json())[0])
+        if parsed.init_from and not Path(parsed.init_from).is_file():
+            raise ConfigError(f"init_from: there are no weights at {parsed.init_from}.")
         if parsed.eval.function:
             load_object(parsed.eval.function, "eval.function")
         return parsed.to_dict()

@@ -1,13 +1,11 @@
 # Compiled. A point starts at the origin and moves at most 0.1 a step along each axis. It is paid 1
-# for entering the target, which is behind a wall. Rectangles are [left, bottom, right, top].
+# for entering the target, but starts in a pen that opens the other way.
 kind: pointmass
-max_episode_steps: 200
-target: [2.2, -4, 4, -1]
+max_episode_steps: 300
+target: [2, -2, 5, 2]  # left, bottom, right, top
 walls:
-  - [2, -4, 2.2, 1]
-  - [-4.2, -4.2, 4.2, -4]
-  - [-4.2, 4, 4.2, 4.2]
-  - [-4.2, -4, -4, 4]
-  - [4, -4, 4.2, 4]
+  - [0.6, -0.6, 0.8, 0.6]
+  - [-0.6, 0.6, 0.8, 0.8]
+  - [-0.6, -0.8, 0.8, -0.6]
 wrappers: []
 eval: {}

@@ -1,18 +1,17 @@
 # @package _global_
-# Finds the target behind the wall. Set agent.skills to a run of pointmass_pretrain.
+# Finds the target behind the pen. Set agent.skills to a run of pointmass_pretrain.
 defaults:
   - override /env: pointmass
   - override /agent: hsd3
-  - override /replay: uniform
 
-max_steps: 170_000
+max_steps: 220_000
 agent:
   polyak: 0.98
   temperature: 0.01
   temperature_lr: 1e-4
 replay:
-  capacity: 200_000
-  warmup: 50_000
+  capacity: 250_000
+  warmup: 75_000
 optim:
   lr: 2e-3
   max_grad_norm: null

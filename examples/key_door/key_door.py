@@ -9,7 +9,7 @@ from gymnasium import spaces
 MOVES = np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])
 
 
-class KeyDoor(gymnasium.Env[Any, int]):
+class KeyDoor(gymnasium.Env[Any, Any]):
     def __init__(self, side: int = 5) -> None:
         self.side = side
         self.observation_space = spaces.MultiDiscrete([side, side, 2])  # x, y, has the key

@@ -1,7 +1,7 @@
 """All that setup and the loop know of an algorithm."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -102,16 +102,24 @@ class Agent(ABC):
 
     def actor_policy(self, inference: Inference, thread: int) -> _native.Function:
         """One actor thread's policy: `act`, batched. Override it to stay out of Python."""
+        return self._batched(inference, thread, self.act, self.extra_fields())
+
+    def greedy_policy(self, inference: Inference, thread: int) -> _native.Function:
+        return self._batched(inference, thread, self.greedy, {})
+
+    def _batched(
+        self, inference: Inference, thread: int, decide: Callable[..., Decision], extras: Fields
+    ) -> _native.Function:
         state = {name: Field.of_rows(rows) for name, rows in self.initial_state(1).items()}
 
         def call(model: nn.ModuleDict, inputs: Tensors) -> Tensors:
             carried = {name: inputs[name] for name in state}
-            decision = self.act(model, self.layout.nest(inputs), carried)
+            decision = decide(model, self.layout.nest(inputs), carried)
             following = _as_next({**carried, **decision.state})
             return {"action": decision.action, **following, **decision.extras}
 
-        outputs = self.action_fields | _as_next(state) | self.extra_fields()
-        return inference.batched(thread, "act", call, self.layout.fields | state, outputs)
+        outputs = self.action_fields | _as_next(state) | extras
+        return inference.batched(thread, decide.__name__, call, self.layout.fields | state, outputs)
 
 
 def _as_next(state: Mapping[str, Any]) -> dict[str, Any]:

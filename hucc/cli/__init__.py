@@ -19,6 +19,8 @@ _COMMANDS = {
     "clean": "free the disk space that finished runs don't need",
     "doctor": "try your cluster with one tiny job",
     "eval": "score a run's newest checkpoint",
+    "collect": "fill a dataset with a trained agent's episodes",
+    "crossplay": "score every pair of a sweep's runs as a team",
     "monitor": "watch a sweep live, on a Visdom page",
     "report": "rank the configs of a sweep",
     "bench": "measure how fast the actors produce experience",
@@ -27,7 +29,7 @@ _COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
-    listing = "\n".join(f"  {name:<9}{purpose}" for name, purpose in _COMMANDS.items())
+    listing = "\n".join(f"  {name:<11}{purpose}" for name, purpose in _COMMANDS.items())
     parser = argparse.ArgumentParser(
         prog="hucc",
         usage="hucc COMMAND [ARGUMENTS]",

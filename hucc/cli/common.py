@@ -18,6 +18,13 @@ def folder_parser(
     return parser
 
 
+def count(text: str) -> int:
+    """For argparse. It takes 1e3 too."""
+    if not 1 <= (number := float(text)) < 2**40 or number != int(number):
+        raise argparse.ArgumentTypeError(f"should be a whole number of at least 1, not {text}")
+    return int(number)
+
+
 def one_run(folder: Path) -> RunFolder:
     first, *others = find_runs(folder)
     if others:

@@ -1,25 +1,18 @@
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from hucc.envs.extras import require_extra
 from hucc.envs.wrappers.config import AnyWrapper, BatchWrapperConfig, GymWrapperConfig
-from hucc.schema import Choice, Count, Fraction, Number, Plain, Whole, merged
+from hucc.schema import Choice, Count, Fraction, Plain, Whole, merged
 
 if TYPE_CHECKING:
     from hucc.envs.vector import VectorEnv
 
 
-def _ordered(corners: tuple[float, ...]) -> tuple[float, ...]:
-    if corners[0] > corners[2] or corners[1] > corners[3]:
-        raise ValueError("should be [left, bottom, right, top]")
-    return corners
-
-
 EpisodeSteps = Annotated[Count, Field(lt=2**31)]
 Parallel = Annotated[Whole, Field(le=1024)]
-Rectangle = Annotated[tuple[Number, Number, Number, Number], AfterValidator(_ordered)]
 
 
 class EnvConfig(Choice):
@@ -43,6 +36,10 @@ class EnvConfig(Choice):
     def is_harmless(self) -> bool:
         """Whether building it is sure to be quick and safe on a login node."""
         return False
+
+    def action_names(self) -> list[str] | None:
+        """For plots. A team's action of waiting is `pass`."""
+        return None
 
     def for_evaluation(self) -> Self:
         if not self.eval:
@@ -72,43 +69,6 @@ class EnvConfig(Choice):
         if self.eval and self.for_evaluation().batch_wrappers != self.batch_wrappers:
             raise ValueError(f"env.eval.wrappers: hucc's own ({own}) must be those of training.")
         return self
-
-
-class CompiledConfig(EnvConfig):
-    """An env of the core's own."""
-
-    @property
-    def is_harmless(self) -> bool:
-        return True
-
-
-class CartPoleConfig(CompiledConfig):
-    max_episode_steps: EpisodeSteps
-
-    def build(self, size: int) -> "VectorEnv":
-        from hucc.envs.compiled import cartpole
-
-        return cartpole(size, self.max_episode_steps)
-
-
-class PendulumConfig(CompiledConfig):
-    max_episode_steps: EpisodeSteps
-
-    def build(self, size: int) -> "VectorEnv":
-        from hucc.envs.compiled import pendulum
-
-        return pendulum(size, self.max_episode_steps)
-
-
-class PointMassConfig(CompiledConfig):
-    max_episode_steps: EpisodeSteps
-    walls: tuple[Rectangle, ...]
-    target: Rectangle | None
-
-    def build(self, size: int) -> "VectorEnv":
-        from hucc.envs.compiled import point_mass
-
-        return point_mass(size, self.max_episode_steps, self.walls, self.target)
 
 
 class GymConfig(EnvConfig):

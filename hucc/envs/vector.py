@@ -66,6 +66,7 @@ class VectorEnv:
             native.final_observation(),
             native.outcome(),
         )
+        self.greedy_action: Array | None = native.action().get("greedy_action")  # if it takes one
         self.calls = 0  # odd during a call, for a watchdog on another thread
         self.abandoned = False
         self.close = weakref.finalize(self, on_close)
@@ -82,6 +83,8 @@ class VectorEnv:
     def step(self, actions: Array) -> Step:
         action, observation, final_observation, outcome = self.buffers
         action[...] = actions
+        if self.greedy_action is not None:
+            self.greedy_action[...] = actions
         self._watched(self.native.step)
         return Step(
             observation=self._copy(observation),
@@ -109,13 +112,19 @@ class VectorEnv:
 
 
 def python_env(
-    backend: Backend, spaces: Spaces, size: int, stacks: tuple[str, ...] = ()
+    backend: Backend,
+    spaces: Spaces,
+    size: int,
+    stacks: tuple[str, ...] = (),
+    takes_greedy: bool = False,
 ) -> VectorEnv:
     if "action" not in (action := Layout(spaces.action, "action").fields):
         raise ConfigError(
             f"env: its actions are a {type(spaces.action).__name__}. Make them one array with a "
             "wrapper in env.wrappers."
         )
+    if takes_greedy:
+        action["greedy_action"] = action["action"]
     observation = Layout(spaces.observation).fields
     native = _native.PythonEnv(observation, action, size, backend.reset, backend.step)
     envs = VectorEnv(native, spaces, backend.close, backend.render, stacks)

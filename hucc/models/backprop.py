@@ -88,5 +88,7 @@ class _Layers(torch.autograd.Function):
             array if is_ensemble else array[None], wanted[0], any(wanted[1:])
         )
         dx = torch.from_numpy(arrays.pop("x")) if wanted[0] else None
-        own = [torch.from_numpy(each if is_ensemble else each[0]) for each in arrays.values()]
+        own: list[Tensor | None] = [
+            torch.from_numpy(each if is_ensemble else each[0]) for each in arrays.values()
+        ]
         return None, None, dx, *(own or [None] * len(saved[1:]))

@@ -49,7 +49,7 @@ class Adam(torch.optim.Adam):
     profiler's marks, which take several times as long as a small network's update."""
 
     def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments, fused=True)  # type: ignore[misc]
+        super().__init__(*arguments, fused=True)
 
     def step(self, closure: Any = None) -> Any:
         for hook in self._optimizer_step_pre_hooks.values():

@@ -4,13 +4,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+from gymnasium.spaces import flatdim
 from torch import nn
 
 from hucc.errors import ConfigError
 from hucc.models.config import ModelConfig
 from hucc.models.optim import OptimConfig
+from hucc.models.recurrent import Recurrent
 from hucc.schema import PerModule
-from hucc.spaces import Spaces
+from hucc.spaces import Spaces, unbounded
 from hucc_launch.errors import suggest
 
 
@@ -19,6 +21,15 @@ class Several(NamedTuple):
 
     spaces: Spaces
     size: int
+
+
+class WithMemory(NamedTuple):
+    """The configured model as a torso, under LSTM layers."""
+
+    spaces: Spaces
+    width: int
+    layers: int
+    auxiliary: int = 0  # outputs of a second head
 
 
 class Pretrained(NamedTuple):
@@ -30,7 +41,7 @@ class Pretrained(NamedTuple):
     key: str  # the setting that names it
 
 
-SpacesTree: TypeAlias = Mapping[str, "Spaces | Several | Pretrained | SpacesTree"]
+SpacesTree: TypeAlias = Mapping[str, "Spaces | Several | WithMemory | Pretrained | SpacesTree"]
 
 
 def build_model(config: ModelConfig, spaces: SpacesTree, key: str = "model") -> nn.ModuleDict:
@@ -41,6 +52,10 @@ def build_model(config: ModelConfig, spaces: SpacesTree, key: str = "model") -> 
             model[name] = config.at(name).build(inner)
         elif isinstance(inner, Several):
             model[name] = config.at(name).build_ensemble(*inner)
+        elif isinstance(inner, WithMemory):
+            (observation, outputs), width, layers, auxiliary = inner
+            torso = config.at(name).build(Spaces(observation, unbounded(width)))
+            model[name] = Recurrent(torso, width, layers, flatdim(outputs), auxiliary)
         elif isinstance(inner, Pretrained):
             model[name] = config.at(name).build(inner.spaces).eval().requires_grad_(False)
         else:

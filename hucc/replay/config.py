@@ -14,6 +14,13 @@ class ReplayConfig(Section):
     beta: NotNegative
     prefetch: Annotated[Whole, Field(le=1024)]
 
+    def for_items_of(self, players: int) -> Self:
+        """Sizes count players, so that a team's joint items are as much data as its own ones."""
+        sizes = {
+            key: -(-getattr(self, key) // players) for key in ("capacity", "batch_size", "warmup")
+        }
+        return self.model_copy(update=sizes)
+
     @model_validator(mode="after")
     def _batch_fits(self) -> Self:
         if self.batch_size > self.capacity:

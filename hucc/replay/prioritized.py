@@ -1,4 +1,7 @@
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -30,6 +33,23 @@ class PrioritizedReplay:
         self._native = _native.Replay(
             self._fields, _count(capacity, "capacity"), alpha, beta, seed % 2**64
         )
+
+    @classmethod
+    def from_dataset(
+        cls, path: str | os.PathLike[str], *, episodes: bool = False, **settings: Any
+    ) -> Self:
+        """A replay that holds what `hucc collect` wrote: an item a step, or an item an episode.
+
+        `settings` are the constructor's. The capacity is by default just enough.
+        """
+        from hucc.replay import dataset
+
+        arrays = dataset.read_dataset(Path(path))
+        items = dataset.padded_episodes(arrays) if episodes else dataset.transitions(arrays)
+        fields = {name: Field.of_rows(rows) for name, rows in items.items()}
+        replay = cls(fields, **({"capacity": len(items["reward"])} | settings))
+        replay.add(items)
+        return replay
 
     def __len__(self) -> int:
         return len(self._native)

@@ -9,12 +9,13 @@ namespace hucc {
 
 EnvActor::EnvActor(std::shared_ptr<VecEnv> env, std::shared_ptr<Function> policy,
                    Batch initial_state, std::shared_ptr<Writer> writer,
-                   std::shared_ptr<Progress> progress)
+                   std::shared_ptr<Progress> progress, bool shaped)
     : env_(std::move(env)),
       policy_(std::move(policy)),
       writer_(std::move(writer)),
       progress_(std::move(progress)),
       initial_state_(std::move(initial_state)),
+      shaped_(shaped),
       state_(initial_state_.spec(), env_->size()),
       returns_(env_->size()),
       lengths_(env_->size()),
@@ -24,10 +25,13 @@ EnvActor::EnvActor(std::shared_ptr<VecEnv> env, std::shared_ptr<Function> policy
       final_decision_(policy_->outputs(), env_->size()),
       inputs_(Select(policy_->inputs(), {&env_->buffers()->observation, &state_})),
       final_inputs_(Select(policy_->inputs(), {&env_->buffers()->final_observation, &state_})),
-      action_(IndexOf(policy_->outputs(), env_->buffers()->action.spec()[0])),
       packed_inputs_(policy_->inputs(), env_->size()),
       packed_outputs_(policy_->outputs(), env_->size()) {
   Require(initial_state_.rows() == env_->size(), "the initial state needs a row for each env");
+  for (Field field : env_->buffers()->action.spec()) {
+    if (!Find(decision_.spec(), field.name)) field.name = "action";  // for want of a greedy one
+    actions_.push_back(decision_.At(IndexOf(decision_.spec(), field)));
+  }
   const Spec next_state = WithPrefix("next.", state_.spec());
   for (std::size_t f = 0; f < next_state.size(); ++f) {
     if (!Find(decision_.spec(), next_state[f].name)) continue;
@@ -54,8 +58,7 @@ void EnvActor::Step() {
   writer_->RecordDecision();
 
   Spend(Progress::kEnv, "stepping its envs");
-  const std::byte* actions = decision_.At(action_);
-  env_->buffers()->action.Write(0, {&actions, 1}, 0, envs);
+  env_->buffers()->action.Write(0, actions_, 0, envs);
   env_->Step();
   ReadOutcome();
   const std::size_t steps = CountEpisodes();
@@ -86,7 +89,7 @@ void EnvActor::ReadOutcome() {
   const float *reward = env_->reward(), *shaping = env_->shaping();
   int not_finite = 0;
   for (std::size_t env = 0; env < envs; ++env) {
-    rewards_[env] = reward[env] + shaping[env];
+    rewards_[env] = reward[env] + (shaped_ ? shaping[env] : 0);
     not_finite |= !(std::abs(rewards_[env]) < INFINITY);
     returns_[env] += reward[env];
     ++lengths_[env];
@@ -100,6 +103,7 @@ void EnvActor::ReadOutcome() {
   const bool *life_lost = env_->life_lost(), *idle = env_->idle();
   for (std::size_t env = 0; env < envs; ++env) {
     if (!(terminated[env] | truncated[env] | life_lost[env] | idle[env])) continue;
+    if (life_lost[env] && !shaped_) continue;
     endings_[env] = idle[env]                           ? Ending::kVoid
                     : terminated[env] || life_lost[env] ? Ending::kTerminated
                                                         : Ending::kTruncated;

@@ -13,10 +13,12 @@ namespace hucc {
 // are "action", "next.NAME" for each field of the state that it changes, and whatever else the
 // writer should see. An env's state returns to its row of `initial_state` when an episode begins,
 // so a setting that differs by env, such as its epsilon, is state that never changes.
+//
+// Unless it is `shaped`, the writer gets the env's own rewards and episodes, not the learner's.
 class EnvActor : public Actor {
  public:
   EnvActor(std::shared_ptr<VecEnv> env, std::shared_ptr<Function> policy, Batch initial_state,
-           std::shared_ptr<Writer> writer, std::shared_ptr<Progress> progress);
+           std::shared_ptr<Writer> writer, std::shared_ptr<Progress> progress, bool shaped = true);
 
   bool AwaitWork(Seconds timeout) override;
   void Step() override;
@@ -36,6 +38,7 @@ class EnvActor : public Actor {
   const std::shared_ptr<Writer> writer_;
   const std::shared_ptr<Progress> progress_;
   const Batch initial_state_;
+  const bool shaped_;
 
   Rng rng_;
   std::uint8_t begun_ = 0;
@@ -47,7 +50,7 @@ class EnvActor : public Actor {
   std::vector<Ending> endings_;
   Batch decision_, final_decision_;
   const std::vector<const std::byte*> inputs_, final_inputs_;
-  const std::size_t action_;
+  std::vector<const std::byte*> actions_;
   std::vector<std::pair<std::size_t, std::size_t>> carried_;  // fields of decision_ and state_
   std::vector<std::size_t> ended_, timed_out_;                // envs, in this step
   Batch packed_inputs_, packed_outputs_;                      // the rows of timed_out_

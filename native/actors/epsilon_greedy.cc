@@ -12,6 +12,16 @@ Spec InputSpec(Spec spec, const EpsilonGreedy::Options& options) {
   return spec;
 }
 
+Spec OutputSpec(const Spec& network, const EpsilonGreedy::Options& options) {
+  Require(!network.empty(), "a Q network must give scores");
+  Spec spec{FieldOf<std::int64_t>("action"), FieldOf<float>("action_value"),
+            FieldOf<float>("value")};
+  if (options.episodic) {
+    spec = Join(spec, {FieldOf<std::int64_t>("greedy_action"), FieldOf<float>("next.epsilon")});
+  }
+  return Join(spec, {network.begin() + 1, network.end()});
+}
+
 std::size_t RandomLegalAction(const std::uint8_t* mask, std::size_t legal, Rng& rng) {
   std::size_t action = 0;
   for (std::size_t skip = rng.Below(legal); !mask[action] || skip-- > 0;) ++action;
@@ -21,15 +31,12 @@ std::size_t RandomLegalAction(const std::uint8_t* mask, std::size_t legal, Rng& 
 }  // namespace
 
 EpsilonGreedy::EpsilonGreedy(std::shared_ptr<Function> network, Options options)
-    : Function(InputSpec(network->inputs(), options),
-               {FieldOf<std::int64_t>("action"), FieldOf<float>("action_value"),
-                FieldOf<float>("value")}),
+    : Function(InputSpec(network->inputs(), options), OutputSpec(network->outputs(), options)),
       network_(std::move(network)),
       options_(std::move(options)) {
   const Spec& scores = network_->outputs();
-  Require(scores.size() == 1 && scores[0].dtype == kDTypeOf<float> &&
-              scores[0].elements() > options_.dueling,
-          "a Q network must give one float32 output, with a value for each action");
+  Require(scores[0].dtype == kDTypeOf<float> && scores[0].elements() > options_.dueling,
+          "a Q network must first give a float32 for each action");
   width_ = scores[0].elements();
   actions_ = width_ - options_.dueling;
   Require(!options_.mask || (options_.mask->dtype.bytes == 1 && options_.mask->bytes() == actions_),
@@ -38,14 +45,22 @@ EpsilonGreedy::EpsilonGreedy(std::shared_ptr<Function> network, Options options)
 
 void EpsilonGreedy::Call(Inputs in, Outputs out, std::size_t rows, Rng& rng) {
   if (scores_.size() < rows * width_) scores_.resize(rows * width_);
-  auto* const scores = reinterpret_cast<std::byte*>(scores_.data());
+  const Outputs passed_on = out.last(network_->outputs().size() - 1);
+  network_outputs_.assign(1, reinterpret_cast<std::byte*>(scores_.data()));
+  network_outputs_.insert(network_outputs_.end(), passed_on.begin(), passed_on.end());
   const std::size_t network_inputs = network_->inputs().size();
-  network_->Call(in.first(network_inputs), {&scores, 1}, rows, rng);
+  network_->Call(in.first(network_inputs), network_outputs_, rows, rng);
   in = in.subspan(network_inputs);
-  options_.mask ? Choose<true>(in, out, rows, rng) : Choose<false>(in, out, rows, rng);
+  if (options_.episodic) {
+    options_.mask ? Choose<true, true>(in, out, rows, rng)
+                  : Choose<false, true>(in, out, rows, rng);
+  } else {
+    options_.mask ? Choose<true, false>(in, out, rows, rng)
+                  : Choose<false, false>(in, out, rows, rng);
+  }
 }
 
-template <bool kMasked>
+template <bool kMasked, bool kEpisodic>
 void EpsilonGreedy::Choose(Inputs in, Outputs out, std::size_t rows, Rng& rng) const {
   const auto* epsilons = reinterpret_cast<const float*>(in[0]);
   const auto* masks = reinterpret_cast<const std::uint8_t*>(in[kMasked]);
@@ -70,7 +85,15 @@ void EpsilonGreedy::Choose(Inputs in, Outputs out, std::size_t rows, Rng& rng) c
       sum += scores[a];
       ++legal;
     }
-    if (rng.Uniform() < epsilons[row] && legal > 0) {
+    float epsilon = epsilons[row];
+    if constexpr (kEpisodic) {
+      const std::vector<float>& ladder = options_.ladder;
+      if (epsilon < 0 && !ladder.empty()) epsilon = ladder[rng.Below(ladder.size())];
+      reinterpret_cast<std::int64_t*>(out[3])[row] =
+          options_.first_action + static_cast<std::int64_t>(action);
+      reinterpret_cast<float*>(out[4])[row] = epsilon;
+    }
+    if (rng.Uniform() < epsilon && legal > 0) {
       action = kMasked ? RandomLegalAction(mask, legal, rng) : rng.Below(count);
     }
     const float offset = dueling ? scores[-1] - sum * share : 0;

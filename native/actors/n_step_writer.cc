@@ -5,12 +5,6 @@
 #include <utility>
 
 namespace hucc {
-namespace {
-
-// Keeps an item with no error in reach of the learner.
-constexpr float kLeastPriority = 1e-6f;
-
-}  // namespace
 
 NStepWriter::NStepWriter(std::shared_ptr<Replay> replay, std::size_t n, double gamma)
     : replay_(std::move(replay)), n_(n) {

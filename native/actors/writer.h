@@ -5,6 +5,9 @@
 
 namespace hucc {
 
+// Keeps an item with no error in reach of the learner.
+constexpr float kLeastPriority = 1e-6f;
+
 // How a step ended, as the learner should see it.
 enum class Ending : std::uint8_t {
   kNone,

@@ -1,5 +1,7 @@
 #include "actors/env_actor.h"
+#include "actors/episode_writer.h"
 #include "actors/n_step_writer.h"
+#include "actors/sequence_writer.h"
 #include "bindings/border.h"
 
 namespace hucc::bindings {
@@ -24,6 +26,24 @@ void BindActors(nb::module_& module) {
   nb::class_<Writer>(module, "Writer");
   nb::class_<NStepWriter, Writer>(module, "NStepWriter")
       .def(nb::init<std::shared_ptr<Replay>, std::size_t, double>(), "replay"_a, "n"_a, "gamma"_a);
+  nb::class_<SequenceWriter, Writer>(module, "SequenceWriter")
+      .def(
+          "__init__",
+          [](SequenceWriter* self, std::shared_ptr<Replay> replay, std::size_t burn_in,
+             std::size_t length, std::size_t n, double gamma, float max_share, bool rescaled,
+             std::size_t split) {
+            new (self)
+                SequenceWriter(replay, {burn_in, length, n, gamma, max_share, rescaled, split});
+          },
+          "replay"_a, "burn_in"_a, "length"_a, "n"_a, "gamma"_a, "max_share"_a, "rescaled"_a,
+          "split"_a);
+  nb::class_<EpisodeWriter, Writer>(module, "EpisodeWriter")
+      .def(nb::init<std::vector<std::size_t>, std::size_t>(), "shares"_a, "max_steps"_a)
+      .def_prop_ro("missing", &EpisodeWriter::missing)
+      .def("take", [](EpisodeWriter& self) {
+        auto [steps, ends] = self.Take();
+        return std::pair(Release(std::move(steps)), Release(std::move(ends)));
+      });
 
   nb::class_<Actor, Worker>(module, "Actor")
       .def("restart", &Actor::Restart, "seed"_a)
@@ -34,11 +54,11 @@ void BindActors(nb::module_& module) {
           "__init__",
           [](EnvActor* self, std::shared_ptr<VecEnv> env, std::shared_ptr<Function> policy,
              const Arrays& initial_state, std::shared_ptr<Writer> writer,
-             std::shared_ptr<Progress> progress) {
-            new (self)
-                EnvActor(env, policy, CopyRows(initial_state, env->size()), writer, progress);
+             std::shared_ptr<Progress> progress, bool shaped) {
+            new (self) EnvActor(env, policy, CopyRows(initial_state, env->size()), writer, progress,
+                                shaped);
           },
-          "env"_a, "policy"_a, "initial_state"_a, "writer"_a, "progress"_a);
+          "env"_a, "policy"_a, "initial_state"_a, "writer"_a, "progress"_a, "shaped"_a = true);
 }
 
 }  // namespace hucc::bindings

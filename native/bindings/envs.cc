@@ -1,8 +1,11 @@
 #include "bindings/border.h"
 #include "envs/cartpole.h"
 #include "envs/counted_env.h"
+#include "envs/hanabi.h"
 #include "envs/pendulum.h"
 #include "envs/point_mass.h"
+#include "envs/recall.h"
+#include "envs/tiny_hanabi.h"
 
 namespace hucc::bindings {
 namespace {
@@ -10,7 +13,7 @@ namespace {
 // Envs written in Python, called once a batch. The callbacks fill the buffers.
 class PythonEnv : public VecEnv {
  public:
-  PythonEnv(const Spec& observation, const Field& action, std::size_t size, nb::callable reset,
+  PythonEnv(const Spec& observation, const Spec& action, std::size_t size, nb::callable reset,
             nb::callable step)
       : VecEnv(observation, action, size), reset_(std::move(reset)), step_(std::move(step)) {}
 
@@ -52,6 +55,22 @@ void BindEnvs(nb::module_& module) {
   nb::class_<PointMass, VecEnv>(module, "PointMass")
       .def(nb::init<std::size_t, std::int32_t, std::vector<Rectangle>, std::optional<Rectangle>>(),
            "size"_a, "max_episode_steps"_a, "walls"_a, "target"_a.none());
+  nb::class_<Recall, VecEnv>(module, "Recall")
+      .def(nb::init<std::size_t, std::size_t, std::int32_t>(), "size"_a, "cues"_a, "delay"_a);
+  nb::class_<TinyHanabi, VecEnv>(module, "TinyHanabi")
+      .def(nb::init<std::size_t, bool>(), "size"_a, "sad"_a);
+  nb::class_<Hanabi, VecEnv>(module, "Hanabi")
+      .def(
+          "__init__",
+          [](Hanabi* self, std::size_t size, int players, int colors, int ranks, int hand_size,
+             int hints, int lives, int bomb, int max_moves, bool sad, bool beliefs,
+             bool other_play) {
+            new (self)
+                Hanabi(size, hanabi::Rules(players, colors, ranks, hand_size, hints, lives, bomb),
+                       {max_moves, sad, beliefs, other_play});
+          },
+          "size"_a, "players"_a, "colors"_a, "ranks"_a, "hand_size"_a, "hints"_a, "lives"_a,
+          "bomb"_a, "max_moves"_a, "sad"_a, "beliefs"_a, "other_play"_a);
 
   nb::class_<StateCounts>(module, "StateCounts")
       .def(nb::init<>())
@@ -68,7 +87,7 @@ void BindEnvs(nb::module_& module) {
           "__init__",
           [](PythonEnv* self, const Fields& observation, const Fields& action, std::size_t size,
              nb::typed<nb::callable, void(int)> reset, nb::typed<nb::callable, void()> step) {
-            new (self) PythonEnv(ToSpec(observation), ToField(action), size, reset, step);
+            new (self) PythonEnv(ToSpec(observation), ToSpec(action), size, reset, step);
           },
           "observation"_a, "action"_a, "size"_a, "reset"_a, "step"_a);
 }

@@ -1,8 +1,10 @@
 #include "actors/epsilon_greedy.h"
+#include "actors/per_player.h"
 #include "actors/squashed_gaussian.h"
 #include "bindings/border.h"
 #include "core/batch_runner.h"
 #include "nn/mlp.h"
+#include "nn/recurrent.h"
 
 namespace hucc::bindings {
 namespace {
@@ -81,6 +83,17 @@ void BindMlp(nb::module_& module) {
                 Mlp(std::move(inputs), layers, std::move(locker), KernelsNamed(instruction_set));
           },
           "inputs"_a, "layers"_a, "locker"_a, "instruction_set"_a);
+
+  nb::class_<Recurrent, Function>(module, "Recurrent")
+      .def(
+          "__init__",
+          [](Recurrent* self, std::shared_ptr<Function> torso, const std::string& path,
+             std::size_t layers, std::size_t width, std::size_t outputs,
+             std::shared_ptr<ModelLocker> locker, const std::string& instruction_set) {
+            new (self) Recurrent(torso, path, layers, width, outputs, locker,
+                                 KernelsNamed(instruction_set));
+          },
+          "torso"_a, "path"_a, "layers"_a, "width"_a, "outputs"_a, "locker"_a, "instruction_set"_a);
 }
 
 }  // namespace
@@ -103,12 +116,17 @@ void BindInference(nb::module_& module) {
       .def(
           "__init__",
           [](EpsilonGreedy* self, std::shared_ptr<Function> network, bool dueling,
-             std::int64_t first_action, const std::optional<Fields>& mask) {
+             std::int64_t first_action, const std::optional<Fields>& mask,
+             const std::optional<std::vector<float>>& ladder) {
             new (self) EpsilonGreedy(
                 std::move(network),
-                {dueling, first_action, mask ? std::optional(ToField(*mask)) : std::nullopt});
+                {dueling, first_action, mask ? std::optional(ToField(*mask)) : std::nullopt,
+                 ladder.has_value(), ladder.value_or(std::vector<float>())});
           },
-          "network"_a, "dueling"_a, "first_action"_a = 0, "mask"_a = nb::none());
+          "network"_a, "dueling"_a, "first_action"_a = 0, "mask"_a = nb::none(),
+          "ladder"_a = nb::none());
+  nb::class_<PerPlayer, Function>(module, "PerPlayer")
+      .def(nb::init<std::shared_ptr<Function>, std::size_t>(), "function"_a, "players"_a);
 
   nb::class_<SquashedGaussian, Function>(module, "SquashedGaussian")
       .def(

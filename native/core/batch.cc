@@ -10,6 +10,7 @@ namespace hucc {
 namespace {
 
 constexpr std::size_t kCacheLine = 64;
+constexpr std::size_t kLeastMapped = std::size_t{1} << 30;
 
 constexpr std::size_t RoundUp(std::size_t value, std::size_t unit) {
   return (value + unit - 1) / unit * unit;
@@ -42,13 +43,25 @@ constexpr std::integral_constant<std::size_t, kBytes> kFixed;
 
 }  // namespace
 
+void Batch::Free::operator()(void* memory) const {
+  if (mapped_bytes == 0) return std::free(memory);
+  munmap(memory, mapped_bytes);
+}
+
 Batch::Batch(Spec spec, std::size_t rows) : spec_(std::move(spec)), rows_(rows) {
   std::size_t total = kCacheLine;
   for (const Field& field : spec_) {
     row_bytes_.push_back(field.bytes());
     total += RoundUp(CheckedProduct(row_bytes_.back(), rows), kCacheLine);
   }
-  memory_.reset(std::calloc(total, 1));
+  if (total < kLeastMapped) {
+    memory_.reset(std::calloc(total, 1));
+  } else {
+    // Without a reservation, as a short run may have a replay larger than the machine's memory.
+    void* mapped = mmap(nullptr, total, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (mapped != MAP_FAILED) memory_ = {mapped, Free{total}};
+  }
   if (!memory_) throw std::bad_alloc();
   AskForHugePages(memory_.get(), total);
 

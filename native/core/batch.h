@@ -40,7 +40,8 @@ class Batch {
 
  private:
   struct Free {
-    void operator()(void* memory) const { std::free(memory); }
+    std::size_t mapped_bytes;  // 0 if it came from calloc
+    void operator()(void* memory) const;
   };
 
   Spec spec_;

@@ -70,6 +70,11 @@ Spec WithPrefix(std::string_view prefix, Spec spec) {
   return spec;
 }
 
+Spec WithAxis(std::size_t size, Spec spec) {
+  for (Field& field : spec) field.shape.insert(field.shape.begin(), size);
+  return spec;
+}
+
 void Require(bool condition, std::string_view message) {
   if (!condition) throw std::invalid_argument(std::string(message));
 }

@@ -54,6 +54,8 @@ std::size_t IndexOf(const Spec& spec, const Field& field);
 // Throws if the two share a name.
 Spec Join(Spec first, const Spec& second);
 Spec WithPrefix(std::string_view prefix, Spec spec);
+// Gives every field a leading axis.
+Spec WithAxis(std::size_t size, Spec spec);
 
 // Throws std::invalid_argument unless `condition` holds.
 void Require(bool condition, std::string_view message);

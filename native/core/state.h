@@ -28,8 +28,7 @@ class StateViews {
 
   void AddBatch(std::string_view prefix, Batch& batch) {
     std::size_t index = 0;
-    for (Field& field : WithPrefix(prefix, batch.spec())) {
-      field.shape.insert(field.shape.begin(), batch.rows());
+    for (Field& field : WithAxis(batch.rows(), WithPrefix(prefix, batch.spec()))) {
       views_.push_back({std::move(field), batch.At(index++)});
     }
   }

@@ -37,7 +37,7 @@ void Integrate(std::size_t count, const double* force, const double* sin, const 
 }  // namespace
 
 CartPole::CartPole(std::size_t size, std::int32_t max_episode_steps)
-    : EpisodicEnv({FieldOf<float>("obs", {4})}, FieldOf<std::int64_t>("action"),
+    : EpisodicEnv({FieldOf<float>("obs", {4})}, {FieldOf<std::int64_t>("action")},
                   {FieldOf<double>("x"), FieldOf<double>("x_dot"), FieldOf<double>("theta"),
                    FieldOf<double>("theta_dot")},
                   size, max_episode_steps),

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <limits>
+
 #include "core/rng.h"
 #include "envs/vec_env.h"
 
@@ -8,7 +10,7 @@ namespace hucc {
 // A vector env made of rules for one env. It adds the time limit, the resets and the saved state.
 class EpisodicEnv : public VecEnv {
  public:
-  EpisodicEnv(const Spec& observation, const Field& action, const Spec& state, std::size_t size,
+  EpisodicEnv(const Spec& observation, const Spec& action, const Spec& state, std::size_t size,
               std::int32_t max_episode_steps)
       : VecEnv(observation, action, size),
         state_(Join(state, {FieldOf<std::int32_t>("steps")}), size),
@@ -29,6 +31,8 @@ class EpisodicEnv : public VecEnv {
   }
 
  protected:
+  static constexpr std::int32_t kNoLimit = std::numeric_limits<std::int32_t>::max();
+
   struct Result {
     float reward;
     bool terminated;
@@ -58,8 +62,8 @@ class EpisodicEnv : public VecEnv {
   }
 
   template <typename T>
-  const T* actions() const {
-    return reinterpret_cast<const T*>(buffers()->action.At(0));
+  const T* actions(std::size_t field = 0) const {
+    return reinterpret_cast<const T*>(buffers()->action.At(field));
   }
 
   Rng rng_;

@@ -23,7 +23,7 @@ double Wrapped(double angle) {
 }  // namespace
 
 Pendulum::Pendulum(std::size_t size, std::int32_t max_episode_steps)
-    : EpisodicEnv({FieldOf<float>("obs", {3})}, FieldOf<float>("action", {1}),
+    : EpisodicEnv({FieldOf<float>("obs", {3})}, {FieldOf<float>("action", {1})},
                   {FieldOf<double>("theta"), FieldOf<double>("theta_dot")}, size,
                   max_episode_steps),
       theta_(state_.Column<double>("theta")),

@@ -25,7 +25,7 @@ Field Pair(std::string name) { return FieldOf<float>(std::move(name), {2}); }
 PointMass::PointMass(std::size_t size, std::int32_t max_episode_steps, std::vector<Rectangle> walls,
                      std::optional<Rectangle> target)
     : EpisodicEnv({Pair("obs.observation"), Pair("obs.position"), Pair("obs._goal_space")},
-                  Pair("action"), {Pair("position"), Pair("velocity")}, size, max_episode_steps),
+                  {Pair("action")}, {Pair("position"), Pair("velocity")}, size, max_episode_steps),
       walls_(std::move(walls)),
       target_(target),
       positions_(state_.Column<float>("position", {2})),

@@ -10,9 +10,12 @@ namespace hucc {
 // The outcome is "reward", "terminated" and "truncated", which are what logs and evaluations count,
 // and three fields that most envs leave at zero:
 //   "shaping"    is added to the reward for the learner alone: a bonus, or what clipping takes off;
-//   "life_lost"  ends the episode for the learner alone;
+//   "life_lost"  ends the episode for the learner alone, at a step that doesn't end it for all;
 //   "idle"       marks a step that only reset its env, for those that cannot do so in the same
 //                step. The observation before it and the action are of no episode.
+//
+// The action is "action". An env may also take "greedy_action", the one that would have been chosen
+// without exploration.
 // Threads: one at a time.
 class VecEnv {
  public:
@@ -23,9 +26,9 @@ class VecEnv {
     Batch outcome;
   };
 
-  VecEnv(const Spec& observation, const Field& action, std::size_t size)
+  VecEnv(const Spec& observation, const Spec& action, std::size_t size)
       : VecEnv(std::make_shared<Buffers>(Buffers{
-            Batch({action}, size), Batch(observation, size), Batch(observation, size),
+            Batch(action, size), Batch(observation, size), Batch(observation, size),
             Batch(
                 {FieldOf<float>("reward"), FieldOf<bool>("terminated"), FieldOf<bool>("truncated"),
                  FieldOf<float>("shaping"), FieldOf<bool>("life_lost"), FieldOf<bool>("idle")},
@@ -60,5 +63,12 @@ class VecEnv {
 
   const std::shared_ptr<Buffers> buffers_;
 };
+
+// The action fields of an env in which each of a team's players chooses at every step.
+inline Spec TeamActions(std::size_t players, bool takes_greedy) {
+  Spec spec{FieldOf<std::int64_t>("action", {players})};
+  if (takes_greedy) spec.push_back(FieldOf<std::int64_t>("greedy_action", {players}));
+  return spec;
+}
 
 }  // namespace hucc

@@ -3,19 +3,13 @@
 #include <algorithm>
 #include <new>
 
+#include "nn/blocks.h"
+
 namespace hucc {
 namespace {
 
 // Gradients of weights are summed over about this many rows at a time, which stay in the cache.
 constexpr std::size_t kChunkRows = 256;
-
-// Row-major rows into a feature-major block.
-void ToBlock(const float* source, std::size_t rows, std::size_t width, float* block,
-             std::size_t block_rows) {
-  for (std::size_t f = 0; f < width; ++f) {
-    for (std::size_t r = 0; r < rows; ++r) block[f * block_rows + r] = source[r * width + f];
-  }
-}
 
 void AddFromBlock(const float* block, std::size_t block_rows, float* target, std::size_t rows,
                   std::size_t width) {
@@ -55,18 +49,18 @@ void Backprop::Forward(const float* x, float* y, std::size_t rows, Tape* tape) c
   const std::size_t block_rows = kernels_.block_rows;
   Tape own = Allocate(tape ? rows : 0);
   float* block = own.values.get();
-  std::fill_n(y, rows * outputs(), 0.f);
   for (std::size_t first = 0; first < rows; first += block_rows, block += tape ? stride_ : 0) {
     const std::size_t count = std::min(block_rows, rows - first);
     if (count < block_rows) std::fill_n(block, stride_, 0.f);
-    ToBlock(x + first * inputs(), count, inputs(), block, block_rows);
+    ToBlock(x + first * inputs(), inputs(), count, inputs(), block, block_rows);
     for (std::size_t l = 0; l < layers_.size(); ++l) {
       if (l > 0 && layers_[l].inputs > layers_[l - 1].outputs) {
         std::copy_n(block, slots_[1], block + slots_[l + 1] - slots_[1]);
       }
       kernels_.dense(layers_[l], block + slots_[l], block + slots_[l + 1], count);
     }
-    AddFromBlock(block + slots_.back(), block_rows, y + first * outputs(), count, outputs());
+    FromBlock(block + slots_.back(), block_rows, y + first * outputs(), outputs(), count,
+              outputs());
   }
   if (tape) *tape = std::move(own);
 }
@@ -103,7 +97,7 @@ void Backprop::Backward(const Tape& tape, const float* dy, float* dx,
       const std::size_t offset = first / block_rows * stride_;
       float* const block = deltas + (gradients.empty() ? 0 : offset);
       if (count < block_rows) std::fill_n(block, stride_, 0.f);
-      ToBlock(dy + row * outputs(), count, outputs(), block + slots_.back(), block_rows);
+      ToBlock(dy + row * outputs(), outputs(), count, outputs(), block + slots_.back(), block_rows);
       BackwardBlock(values + offset, block, count, dx ? dx + row * inputs() : nullptr);
     }
     for (std::size_t l = 0; 2 * l < gradients.size(); ++l) {

@@ -33,6 +33,9 @@ struct Kernels {
   // Rows that pad the last block must be zero in dy, and finite in x.
   void (*dense_gradients)(const DenseLayer& layer, const float* x, const float* dy,
                           std::size_t stride, std::size_t rows, float* weight, float* bias);
+  // One step of an LSTM, for a block. Its gates are the sum of two blocks, each in torch's order.
+  void (*lstm)(const float* from_input, const float* from_hidden, std::size_t width, float* hidden,
+               float* cell);
   // y = x^exponent to within 1e-5, for finite x >= 0 and exponent >= 0. y may be x.
   void (*power)(const float* x, float exponent, float* y, std::size_t count);
 };

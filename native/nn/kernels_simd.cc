@@ -216,6 +216,21 @@ void DenseGradients(const DenseLayer& layer, const float* x, const float* dy, si
   }
 }
 
+void Lstm(const float* from_input, const float* from_hidden, size_t width, float* hidden,
+          float* cell) {
+  const size_t count = width * kBlockRows;
+  for (size_t i = 0; i < count; i += kLanes) {
+    const auto gate = [&](size_t g) {
+      return Load(from_input + g * count + i) + Load(from_hidden + g * count + i);
+    };
+    const auto sigmoid = [](Floats x) { return 1.f / (1.f + Exp2(-1.44269504f * x)); };
+    const Floats kept =
+        sigmoid(gate(1)) * Load(cell + i) + sigmoid(gate(0)) * Activate<Activation::kTanh>(gate(2));
+    Store(cell + i, kept);
+    Store(hidden + i, sigmoid(gate(3)) * Activate<Activation::kTanh>(kept));
+  }
+}
+
 void Power(const float* x, float exponent, float* y, size_t count) {
   const Floats at_zero = Splat(exponent == 0 ? 1.f : 0.f);
   const auto raise = [&](Floats base) {
@@ -232,9 +247,9 @@ void Power(const float* x, float exponent, float* y, size_t count) {
 
 }  // namespace
 
-#define HUCC_DEFINE_KERNELS_NAMED(isa)                                                \
-  extern const Kernels kKernels_##isa {                                               \
-    #isa, kBlockRows, Dense, DenseBackward, ActivationBackward, DenseGradients, Power \
+#define HUCC_DEFINE_KERNELS_NAMED(isa)                                                      \
+  extern const Kernels kKernels_##isa {                                                     \
+    #isa, kBlockRows, Dense, DenseBackward, ActivationBackward, DenseGradients, Lstm, Power \
   }
 #define HUCC_DEFINE_KERNELS(isa) HUCC_DEFINE_KERNELS_NAMED(isa)
 HUCC_DEFINE_KERNELS(HUCC_ISA);

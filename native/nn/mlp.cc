@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "nn/blocks.h"
+
 namespace hucc {
 namespace {
 
@@ -66,7 +68,7 @@ Spec InputSpec(const std::vector<Mlp::Input>& inputs) {
 }
 
 Spec OutputSpec(const std::vector<Mlp::Layer>& layers) {
-  Require(!layers.empty(), "an MLP needs a layer");
+  Require(!layers.empty() && !layers[0].sees_input, "an MLP needs a layer, which has one input");
   return {FieldOf<float>("output", {layers.back().outputs})};
 }
 
@@ -75,8 +77,8 @@ Spec OutputSpec(const std::vector<Mlp::Layer>& layers) {
 Mlp::Mlp(std::vector<Input> inputs, const std::vector<Layer>& layers,
          std::shared_ptr<const ModelLocker> locker, const Kernels& kernels)
     : Function(InputSpec(inputs), OutputSpec(layers)),
-      locker_(std::move(locker)),
-      kernels_(kernels) {
+      kernels_(kernels),
+      layers_(std::move(locker)) {
   std::size_t width = 0;
   for (const Input& input : inputs) {
     const Encode encode =
@@ -89,31 +91,17 @@ Mlp::Mlp(std::vector<Input> inputs, const std::vector<Layer>& layers,
   }
   std::size_t widest = features_ = width;
   for (const auto& [name, outputs, activation, sees_input] : layers) {
-    Require(!sees_input || !layers_.empty(), "the first layer sees only the input");
     if (sees_input) width += features_;
-    layers_.push_back({{nullptr, nullptr, width, outputs, activation},
-                       IndexOf(locker_->spec(), FieldOf<float>(name + ".weight", {outputs, width})),
-                       IndexOf(locker_->spec(), FieldOf<float>(name + ".bias", {outputs})),
-                       sees_input});
+    layers_.Add(name + ".weight", name + ".bias", width, outputs, activation);
     widest = std::max({widest, width, outputs});
     width = outputs;
   }
   blocks_.emplace(Spec(3, FieldOf<float>("block", {widest})), kernels_.block_rows);
 }
 
-void Mlp::Refresh() {
-  if (locker_->version() == snapshot_.version) return;
-  snapshot_ = locker_->Latest();
-  for (auto& [layer, weight, bias, sees_input] : layers_) {
-    layer.weight = reinterpret_cast<const float*>(snapshot_.weights->At(weight));
-    layer.bias = reinterpret_cast<const float*>(snapshot_.weights->At(bias));
-  }
-}
-
 void Mlp::Call(Inputs in, Outputs out, std::size_t rows, Rng&) {
-  Refresh();
+  const std::span<const DenseLayer> layers = layers_.Latest();
   const std::size_t stride = kernels_.block_rows;
-  const std::size_t width = layers_.back().layer.outputs;
   const auto block = [&](std::size_t index) {
     return reinterpret_cast<float*>(blocks_->At(index));
   };
@@ -126,18 +114,15 @@ void Mlp::Call(Inputs in, Outputs out, std::size_t rows, Rng&) {
       const auto& [input, encode, row_bytes, first_feature] = encoders_[i];
       encode(input, in[i] + first * row_bytes, count, x + first_feature * stride, stride);
     }
-    for (const Dense& dense : layers_) {
-      if (dense.sees_input) {
-        std::copy_n(block(0), features_ * stride, x + (dense.layer.inputs - features_) * stride);
-      }
+    std::size_t width = features_;
+    for (const DenseLayer& layer : layers) {
+      if (layer.inputs > width) std::copy_n(block(0), features_ * stride, x + width * stride);
       float* y = block(x == block(1) ? 2 : 1);
-      kernels_.dense(dense.layer, x, y, count);
+      kernels_.dense(layer, x, y, count);
       x = y;
+      width = layer.outputs;
     }
-    float* output = reinterpret_cast<float*>(out[0]) + first * width;
-    for (std::size_t o = 0; o < width; ++o) {
-      for (std::size_t r = 0; r < count; ++r) output[r * width + o] = x[o * stride + r];
-    }
+    FromBlock(x, stride, reinterpret_cast<float*>(out[0]) + first * width, width, count, width);
   }
 }
 

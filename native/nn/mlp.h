@@ -1,8 +1,7 @@
 #pragma once
 
 #include "core/function.h"
-#include "core/model_locker.h"
-#include "nn/kernels.h"
+#include "nn/locked_layers.h"
 
 namespace hucc {
 
@@ -40,19 +39,10 @@ class Mlp : public Function {
     std::size_t row_bytes;
     std::size_t first_feature;
   };
-  struct Dense {
-    DenseLayer layer;
-    std::size_t weight, bias;  // fields of the locker
-    bool sees_input;
-  };
 
-  void Refresh();
-
-  const std::shared_ptr<const ModelLocker> locker_;
   const Kernels& kernels_;
   std::vector<Encoder> encoders_;
-  std::vector<Dense> layers_;
-  ModelLocker::Snapshot snapshot_{-1, nullptr};
+  LockedLayers layers_;
   std::size_t features_ = 0;
   std::optional<Batch> blocks_;  // the input, and two that layers take turns to write
 };

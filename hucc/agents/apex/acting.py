@@ -37,5 +37,7 @@ class QHead(NamedTuple):
         return observation[MASK_KEY].bool() if self.mask_field else None
 
     def q_values(self, network: nn.Module, observation: Any) -> Tensor:
-        scores: Tensor = network(observation)
+        return self.q_of(network(observation), observation)
+
+    def q_of(self, scores: Tensor, observation: Any) -> Tensor:
         return dueling_q(scores, self.mask(observation)) if self.dueling else scores

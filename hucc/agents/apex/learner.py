@@ -13,7 +13,29 @@ from hucc.models.descent import descend
 from hucc.spaces import Layout
 
 
-class ApexLearner(Learner):
+class QLearner(Learner):
+    """A network, and a target network that is copied from it at intervals."""
+
+    def __init__(self, target_interval: int, online: Any, optimizer: torch.optim.Optimizer) -> None:
+        self._online, self._optimizer, self._interval = online, optimizer, target_interval
+        self._target = copy.deepcopy(online).eval().requires_grad_(False)
+        self._updates = 0
+
+    def _descend(self, loss: Tensor) -> None:
+        descend(loss, self._optimizer)
+        self._updates += 1
+        if self._updates % self._interval == 0:
+            self._target.load_state_dict(self._online.state_dict())
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"target": self._target.state_dict(), "updates": self._updates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._target.load_state_dict(state["target"])
+        self._updates = state["updates"]
+
+
+class ApexLearner(QLearner):
     def __init__(
         self,
         config: ApexConfig,
@@ -22,10 +44,8 @@ class ApexLearner(Learner):
         online: nn.Module,
         optimizer: torch.optim.Optimizer,
     ) -> None:
+        super().__init__(config.target_interval, online, optimizer)
         self._config, self._head, self._layout = config, head, layout
-        self._online, self._optimizer = online, optimizer
-        self._target = copy.deepcopy(online).eval().requires_grad_(False)
-        self._updates = 0
 
     def update(self, data: Tensors, weights: Tensor) -> Update:
         now, later = self._layout.at(data, 0), self._layout.at(data, 1)
@@ -34,10 +54,7 @@ class ApexLearner(Learner):
         q_taken = value_of(self._head.q_values(self._online, now), action)
         loss, error = td_loss(q_taken, data["reward"], data["discount"], next_value, weights)
 
-        descend(loss, self._optimizer)
-        self._updates += 1
-        if self._updates % self._config.target_interval == 0:
-            self._target.load_state_dict(self._online.state_dict())
+        self._descend(loss)
         return Update({"loss": loss, "q": q_taken}, error + LEAST_PRIORITY)
 
     @torch.no_grad()
@@ -48,10 +65,3 @@ class ApexLearner(Learner):
             self._head.q_values(self._online, observation) if self._config.double else target_q
         )
         return value_of(target_q, best_action(chooser, self._head.mask(observation)))
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"target": self._target.state_dict(), "updates": self._updates}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._target.load_state_dict(state["target"])
-        self._updates = state["updates"]

@@ -30,7 +30,9 @@ class Wrapping:
         if not self.configs:
             return envs
         chain = self.chain(len(envs), training, envs.stacks)
-        wrapped = python_env(_Wrapped(envs, chain), chain.spaces, len(envs), chain.stacks)
+        backend, takes_greedy = _Wrapped(envs, chain), envs.greedy_action is not None
+        wrapped = python_env(backend, chain.spaces, len(envs), chain.stacks, takes_greedy)
+        backend.greedy_actions = wrapped.greedy_action, envs.greedy_action
         if envs.state is not None:
             wrapped.state = envs.state | chain.state
         return wrapped
@@ -102,6 +104,7 @@ class Lens:
 
 class _Wrapped:
     buffers: Buffers
+    greedy_actions: tuple[Any, Any]  # the outer and the inner, or None twice
 
     def __init__(self, envs: VectorEnv, chain: Chain) -> None:
         self._native, self._inner, self._chain = envs.native, envs.buffers, chain
@@ -116,6 +119,8 @@ class _Wrapped:
     def step(self) -> None:
         inner, (action, observation, final_observation, outcome) = self._inner, self.buffers
         inner.action[...] = self._chain.action(action)
+        if self.greedy_actions[0] is not None:
+            self.greedy_actions[1][...] = self.greedy_actions[0]
         self._native.step()
         for name, column in outcome.items():
             column[...] = inner.outcome[name]

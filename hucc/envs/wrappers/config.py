@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, SerializeAsAny, model_validator
 
-from hucc.schema import Choice, Count, Number, Plain, Positive
+from hucc.schema import Choice, Count, Number, Plain, Positive, Whole
 
 if TYPE_CHECKING:
     from hucc.envs.wrappers.base import Site, Wrapper
@@ -40,6 +40,15 @@ class FlattenConfig(BatchWrapperConfig):
         from hucc.envs.wrappers.standard import Flatten
 
         return Flatten(site)
+
+
+class SelectConfig(BatchWrapperConfig):
+    indices: Annotated[tuple[Whole, ...], Field(min_length=1)]
+
+    def build(self, site: "Site") -> "Wrapper":
+        from hucc.envs.wrappers.standard import Select
+
+        return Select(site, self.indices)
 
 
 class FrameStackConfig(BatchWrapperConfig):
@@ -79,6 +88,7 @@ class RescaleActionConfig(BatchWrapperConfig):
 _BUILT_IN: dict[str, type[BatchWrapperConfig]] = {
     "time": TimeConfig,
     "flatten": FlattenConfig,
+    "select": SelectConfig,
     "frame_stack": FrameStackConfig,
     "normalize": NormalizeConfig,
     "rescale_action": RescaleActionConfig,

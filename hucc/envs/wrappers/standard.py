@@ -1,7 +1,7 @@
 """The wrappers that `env.wrappers` can name."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,6 +84,23 @@ class Flatten(Wrapper):
         vector = np.concatenate(columns, 1, dtype=self._box.dtype, casting="unsafe")
         apart = {key: observation[key] for key in self._apart}
         return {_OBSERVATION_KEY: vector, **apart} if apart else vector
+
+
+class Select(Wrapper):
+    """Keeps some elements of a vector."""
+
+    def __init__(self, site: Site, indices: Sequence[int]) -> None:
+        super().__init__(site)
+        box, self._indices = site.spaces.observation, list(indices)
+        if not (
+            isinstance(box, spaces.Box) and len(box.shape) == 1 and max(indices) < box.shape[0]
+        ):
+            raise ConfigError(f"env.wrappers: select needs a vector with those indices, not {box}.")
+        kept = spaces.Box(box.low[self._indices], box.high[self._indices], dtype=box.low.dtype)
+        self.spaces, self.stacks = site.spaces._replace(observation=kept), ()
+
+    def transform(self, observation: Any) -> Any:
+        return observation[:, self._indices]
 
 
 class _ByField(Wrapper):

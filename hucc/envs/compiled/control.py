@@ -1,4 +1,4 @@
-"""The compiled envs, with their spaces."""
+"""The compiled control tasks, with their spaces and their pictures."""
 
 import math
 from collections.abc import Sequence

@@ -1,0 +1,73 @@
+"""Hanabi's steps a second on one thread: the env beside OpenSpiel's, and acting with an LSTM.
+
+Both envs are driven from Python with random legal moves, and give both players' observations and
+the legal moves at every step.
+"""
+
+import random
+import statistics
+
+import numpy as np
+import pyspiel
+from common import print_table, rate
+
+import hucc
+from hucc.bench import measure_act_rate
+
+GAMES, ROUNDS = 512, 3
+
+
+def peer_rate() -> float:
+    game = pyspiel.load_game("hanabi")
+    state = game.new_initial_state()
+
+    def step() -> None:
+        nonlocal state
+        if state.is_terminal():
+            state = game.new_initial_state()
+        while state.is_chance_node():
+            cards, chances = zip(*state.chance_outcomes(), strict=True)
+            state.apply_action(random.choices(cards, chances)[0])
+        state.observation_tensor(0)
+        state.observation_tensor(1)
+        state.apply_action(random.choice(state.legal_actions()))
+
+    return rate(step, 2)
+
+
+def our_rate() -> float:
+    envs, rng = hucc.compose("env=hanabi").env.build(GAMES), np.random.default_rng(0)
+    legal = envs.buffers.observation["obs.action_mask"]
+    envs.reset(seed=0)
+
+    def step() -> None:
+        draws = rng.bit_generator.random_raw(legal.size // 4).view(np.uint16).reshape(legal.shape)
+        envs.buffers.action[...] = ((draws | 1) * legal.view(np.uint8)).argmax(2)
+        envs.native.step()
+
+    return GAMES * rate(step, 2)
+
+
+def act_rate(preset: str, inference: str) -> float:
+    settings = "device=cpu actors.threads=1 learner.threads=1 replay.warmup=1 replay.capacity=4096"
+    config = hucc.compose(f"experiment={preset}", f"inference={inference}", *settings.split())
+    return measure_act_rate(config, window_s=0.3)["act_rate"]
+
+
+def main() -> None:
+    rounds = [(peer_rate(), our_rate()) for _ in range(ROUNDS)]
+    peer, ours = map(statistics.median, zip(*rounds, strict=True))
+    print_table(
+        ["Env", "Steps a second", "Times OpenSpiel"],
+        [("OpenSpiel", f"{peer:,.0f}", "1.0"), ("hucc", f"{ours:,.0f}", f"{ours / peer:.1f}")],
+    )
+    rows = []
+    for preset in ("hanabi_small", "hanabi_sad"):
+        rounds = [(act_rate(preset, "torch"), act_rate(preset, "compiled")) for _ in range(ROUNDS)]
+        torch, compiled = map(statistics.median, zip(*rounds, strict=True))
+        rows.append([preset, f"{torch:,.0f}", f"{compiled:,.0f}", f"{compiled / torch:.2f}"])
+    print_table(["Acting, with the replay", "torch", "Compiled", "Ratio"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,5 @@
+# Compiled. A two-step game in which signalling scores 10, and playing safe 8.
+kind: tiny_hanabi
+sad: false  # the second player sees the first one's greedy move too
+wrappers: []
+eval: {}

@@ -1,0 +1,46 @@
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import Field, model_validator
+
+from hucc.agents.apex.config import ApexConfig
+from hucc.models.config import Width
+from hucc.schema import Count, Fraction, NotNegative, Whole
+
+if TYPE_CHECKING:
+    from hucc.agents.base import Agent
+    from hucc.spaces import Spaces
+
+
+class R2d2Config(ApexConfig):
+    epsilon_rungs: Annotated[Count, Field(le=10**6)] | None
+    lstm_width: Width
+    lstm_layers: Annotated[Count, Field(le=16)]
+    length: Annotated[Count, Field(le=100_000)]
+    burn_in: Whole
+    stored_state: bool
+    priority_max: Fraction
+    rescale: bool
+    vdn: bool
+    aux_weight: NotNegative
+
+    @classmethod
+    def lacks(cls, spaces: "Spaces") -> str | None:
+        from hucc.spaces import team_size
+
+        if team_size(spaces) or not super().lacks(spaces):
+            return None
+        return "Discrete actions, or a team's MultiDiscrete with a row of observations for each"
+
+    def build(self, spaces: "Spaces") -> "Agent":
+        from hucc.agents.r2d2.agent import R2d2
+
+        return R2d2(self, spaces)
+
+    @model_validator(mode="after")
+    def _burn_in_fits(self) -> Self:
+        if self.burn_in > self.length:
+            raise ValueError(
+                f"agent.burn_in: {self.burn_in} is more than agent.length, {self.length}. "
+                "Lower the one or raise the other."
+            )
+        return self

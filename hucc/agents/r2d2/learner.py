@@ -1,0 +1,102 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hucc.agents.apex.acting import QHead
+from hucc.agents.apex.learner import QLearner
+from hucc.agents.apex.losses import best_action, value_of
+from hucc.agents.base import LEAST_PRIORITY, Update
+from hucc.agents.r2d2.config import R2d2Config
+from hucc.agents.r2d2.losses import (
+    n_step_targets,
+    own_cards_loss,
+    sequence_priority,
+    squash,
+    unsquash,
+)
+from hucc.inference import Tensors
+from hucc.models.recurrent import Recurrent
+from hucc.spaces import OWN_CARDS_KEY, Layout
+
+
+class R2d2Learner(QLearner):
+    """`seat` is what one player sees. If an item holds several, their Q-values are summed (VDN)."""
+
+    def __init__(
+        self,
+        config: R2d2Config,
+        head: QHead,
+        seat: Layout,
+        online: Any,
+        optimizer: torch.optim.Optimizer,
+    ) -> None:
+        super().__init__(config.target_interval, online, optimizer)
+        self._config, self._head, self._seat = config, head, seat
+
+    def update(self, data: Tensors, weights: Tensor) -> Update:
+        config, steps = self._config, data["steps"]
+        # Up to the last real observation of any item: the rest is padding in all of them.
+        span = slice(config.burn_in, config.burn_in + int(steps.max()) + 1)
+        observations = self._observations(data, span)
+        features = self._unroll(self._online, data, observations)
+        time, batch = len(features), len(steps)
+        q = self._head.q_of(self._online.head(features).flatten(0, 1), observations)
+        action = (data["action"].movedim(0, 1)[span].flatten() - self._head.first_action).clamp(
+            0, q.shape[1] - 1
+        )
+        q_taken = value_of(q, action).view(time, batch, -1).sum(2)
+        with torch.no_grad():
+            scores = self._target.head(self._unroll(self._target, data, observations))
+            target_q = self._head.q_of(scores.flatten(0, 1), observations)
+            best = best_action(q if config.double else target_q, self._head.mask(observations))
+            target = self._targets(
+                data, span, value_of(target_q, best).view(time, batch, -1).sum(2)
+            )
+
+        real = torch.arange(time, device=steps.device)[:, None] < steps.clamp(max=config.length)
+        losses = functional.huber_loss(q_taken, target, reduction="none")
+        metrics = {"q": q_taken[0]}
+        if config.aux_weight:
+            labels = data[f"obs.{OWN_CARDS_KEY}"][span].long()
+            labels = labels.view(time, batch, -1, labels.shape[-1])
+            guessing = own_cards_loss(
+                self._online.auxiliary(features).view(*labels.shape, -1), labels
+            )
+            losses = losses + config.aux_weight * guessing
+            metrics["aux_loss"] = (guessing * real).sum() / real.sum()
+        loss = ((losses * real).sum(0) * weights).mean()
+        self._descend(loss)
+        priorities = sequence_priority(target - q_taken.detach(), real, config.priority_max)
+        return Update({"loss": loss} | metrics, priorities + LEAST_PRIORITY)
+
+    def _observations(self, data: Tensors, span: slice) -> Any:
+        """As [time * batch * players, ...]."""
+        fields = self._seat.fields.items()
+        return self._seat.nest({name: data[name][span].reshape(-1, *f.shape) for name, f in fields})
+
+    def _unroll(self, network: Recurrent, data: Tensors, observations: Any) -> Tensor:
+        """Burns in, and then returns [time, batch * players, width]."""
+        rows = data["action"][:, 0].numel()
+        hidden = data.get("hidden", data["reward"].new_zeros(()).expand(rows, *network.state_shape))
+        hidden = hidden.reshape(rows, *network.state_shape)
+        if burn_in := self._config.burn_in:
+            with torch.no_grad():
+                warm = network.unroll(self._observations(data, slice(burn_in)), hidden)[1]
+            burns_in = data["burns_in"].repeat_interleave(rows // len(data["burns_in"]))
+            hidden = torch.where(burns_in[:, None, None, None], warm, hidden)
+        return network.unroll(observations, hidden)[0]
+
+    def _targets(self, data: Tensors, span: slice, value: Tensor) -> Tensor:
+        config = self._config
+        value = unsquash(value) if config.rescale else value
+        target = n_step_targets(
+            data["reward"].T[span],
+            value,
+            data["steps"],
+            data["terminated"],
+            config.n_step,
+            config.gamma,
+        )
+        return squash(target) if config.rescale else target

@@ -1,0 +1,66 @@
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from hucc.cli.common import count
+from hucc.errors import HuccError
+from hucc_launch.text import size
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="hucc collect",
+        description="Fills a dataset with a trained agent's episodes, in its evaluation env.",
+        epilog="example: hucc collect outputs/hanabi --episodes 1000 --action-matrix moves.png",
+    )
+    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder, or a checkpoint file")
+    parser.add_argument(
+        "overrides", nargs="*", help="settings to change, such as seed=1 or actors.threads=8"
+    )
+    parser.add_argument(
+        "--episodes", type=count, required=True, metavar="N", help="exactly so many"
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="by default episodes.npz, in the run's folder"
+    )
+    parser.add_argument("--explore", action="store_true", help="acts as in training, not greedily")
+    parser.add_argument("--device", default="cpu", help="auto, cpu (the default), cuda or cuda:N")
+    parser.add_argument(
+        "--action-matrix", type=Path, metavar="FILE", help="plots which action follows which"
+    )
+    options = parser.parse_intermixed_args(arguments)
+
+    import torch
+    from gymnasium.spaces import Discrete
+
+    from hucc.collecting import collect
+    from hucc.policy import load_policy
+    from hucc.spaces import seat_space, team_size
+
+    torch.set_num_threads(1)
+    policy = load_policy(options.run).clone(*options.overrides, device=options.device)
+    spaces = policy._trained.agent.spaces
+    moves = seat_space(spaces.action) if team_size(spaces) else spaces.action
+    if options.action_matrix and not isinstance(moves, Discrete):
+        raise HuccError(f"--action-matrix: needs Discrete actions, and these are {moves}.")
+    path = (
+        options.out
+        or (options.run.parent if options.run.is_file() else options.run) / "episodes.npz"
+    )
+    dataset = collect(policy, options.episodes, path, explore=options.explore)
+    print(
+        f"{path}: {options.episodes:,} episodes, {len(dataset['reward']):,} steps, "
+        f"{size(path.stat().st_size)}; mean return {dataset['episode.return'].mean():.4g}"
+    )
+    if options.action_matrix and isinstance(moves, Discrete):
+        from hucc.monitor.heat_map import save_heat_map
+        from hucc.replay.dataset import action_matrix
+
+        names = policy.config.env.action_names() or [str(moves.start + i) for i in range(moves.n)]
+        waiting = names.index("pass") if "pass" in names else None
+        matrix = action_matrix(
+            dataset | {"action": dataset["action"] - moves.start}, len(names), waiting
+        )
+        texts = "Which action follows which", "action", "the next", "share of the row"
+        save_heat_map(options.action_matrix, matrix[:waiting, :waiting], names[:waiting], *texts)
+        print(options.action_matrix)

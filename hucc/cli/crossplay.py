@@ -1,0 +1,79 @@
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from hucc.cli.common import count, folder_parser
+from hucc.errors import HuccError
+from hucc.retention import newest_checkpoint
+from hucc_launch.run_folder import RunFolder, find_runs
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = folder_parser("crossplay", "Scores every ordered pair of a sweep's runs as one team.")
+    parser.add_argument(
+        "--episodes", type=count, default=1000, metavar="N", help="for each pair (default 1000)"
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="chooses the deals")
+    parser.add_argument("--device", default="cpu", help="auto, cpu (the default), cuda or cuda:N")
+    parser.add_argument(
+        "--plot", type=Path, metavar="FILE", help="by default crossplay.png, in DIR"
+    )
+    parser.add_argument("--json", action="store_true", help="prints one JSON object")
+    options = parser.parse_args(arguments)
+    found = sorted(find_runs(options.dir), key=lambda run: run.record().get("number", 0))
+    if not (runs := [run for run in found if newest_checkpoint(run.path)]):
+        raise HuccError(f"No run in {options.dir} has a checkpoint yet.")
+
+    import numpy as np
+
+    from hucc.crossplay import crossplay
+    from hucc.monitor.heat_map import save_heat_map
+    from hucc.policy import load_policy
+
+    names = _names(runs)
+    policies = [load_policy(run.path, options.device) for run in runs]
+    scores = crossplay(policies, names, options.episodes, options.seed)
+    alone = np.eye(len(runs), dtype=bool)
+    means = {
+        "self_play": scores[alone].mean(),
+        "cross_play": scores[~alone].mean() if len(runs) > 1 else None,
+    }
+    summary = ", ".join(f"{k.replace('_', '-')} {v:.2f}" for k, v in means.items() if v is not None)
+    plot = options.plot or options.dir / "crossplay.png"
+    if options.json:
+        listed = [
+            {"dir": str(run.path), "name": name} for run, name in zip(runs, names, strict=True)
+        ]
+        print(json.dumps({"runs": listed, "returns": scores.tolist(), **means, "plot": str(plot)}))
+    else:
+        table = Table(
+            "",
+            "first seat",
+            *(Column(str(i + 1), justify="right") for i in range(len(runs))),
+            box=None,
+        )
+        for number, (name, row) in enumerate(zip(names, scores, strict=True), 1):
+            table.add_row(str(number), Text(name), *(f"{score:.2f}" for score in row))
+        Console(width=10_000).print(table)
+        left_out = f" Left out for want of a checkpoint: {len(found) - len(runs)}." * (
+            found != runs
+        )
+        print(f"Mean return over {options.episodes:,} games a pair: {summary}.{left_out}\n{plot}")
+    save_heat_map(
+        plot, scores, names, summary.capitalize(), "first seat", "other seats", "mean return"
+    )
+
+
+def _names(runs: Sequence[RunFolder]) -> list[str]:
+    """By the overrides that tell them apart."""
+    overrides = [run.record().get("overrides", []) for run in runs]
+    common = set.intersection(*map(set, overrides))
+    names = [" ".join(each for each in own if each not in common) for own in overrides]
+    return [
+        name if name and names.count(name) == 1 else f"{name} {run.path.name}".strip()
+        for name, run in zip(names, runs, strict=True)
+    ]

@@ -1,0 +1,67 @@
+"""A frozen agent fills a dataset, on the actor threads."""
+
+import json
+import os
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+
+from hucc import _native
+from hucc.actors import POLL_S, ActorThreads
+from hucc.errors import ConfigError
+from hucc.fitting import same_layout
+from hucc.policy import SavedPolicy, Trained, load_policy
+from hucc.replay.dataset import assemble, write_dataset
+from hucc.seeding import derive_seed
+from hucc.spaces import Arrays
+
+
+def collect(
+    source: SavedPolicy | str | os.PathLike[str],
+    episodes: int,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    explore: bool = False,
+) -> Arrays:
+    """Plays exactly this many episodes in the run's evaluation env, with a run or a loaded policy.
+
+    Returns the dataset's arrays, and writes them to `path` if one is given.
+    """
+    if not 1 <= episodes < 2**40 or episodes != int(episodes):
+        raise ConfigError(f"episodes: should be a whole number of at least 1, not {episodes!r}.")
+    trained = (source if isinstance(source, SavedPolicy) else load_policy(source))._trained
+    parts = _play(trained, int(episodes), explore)
+    about = {"step": trained.step, "explore": explore, "config": trained.config.to_dict()}
+    dataset = assemble(parts, json.dumps(about))
+    if path is not None:
+        write_dataset(Path(path), dataset)
+    return dataset
+
+
+def _play(trained: Trained, episodes: int, explore: bool) -> list[tuple[Arrays, Arrays]]:
+    config, _, agent, model, wrapping = trained
+    config = config.with_changes({"seed": derive_seed(config.seed, "collect"), "inference": "auto"})
+    threads = min(config.actors.threads, episodes)
+    size = min(config.actors.envs_per_thread, -(-episodes // threads))
+    shares = np.full(threads * size, episodes // (threads * size))
+    shares[: episodes % len(shares)] += 1
+    longest = config.eval.max_episode_steps
+    writers = [_native.EpisodeWriter(shares[i::threads].tolist(), longest) for i in range(threads)]
+    with ExitStack() as stack:
+        bare = [
+            stack.enter_context(closing(config.env.for_evaluation().build(size))) for _ in writers
+        ]
+        if not same_layout(bare[0].spaces, wrapping.inner):
+            raise ConfigError("env: these settings change its spaces, so the agent no longer fits.")
+        envs = [wrapping.wrap(each, training=False) for each in bare]
+        actors = ActorThreads(config, agent, envs, model, writers, explore, dataset=True)
+        stack.callback(actors.close)
+        actors.progress.add_steps(trained.step)  # past any random start
+        actors.resume()
+        while any(writer.missing for writer in writers):
+            actors.check()
+            time.sleep(POLL_S)
+        actors.pause()
+    return [writer.take() for writer in writers]

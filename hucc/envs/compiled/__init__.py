@@ -1,0 +1,1 @@
+"""The envs of the core's own."""

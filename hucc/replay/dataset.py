@@ -1,0 +1,95 @@
+"""Whole episodes in one .npz file. docs/formats.md has its arrays."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from hucc.errors import HuccError
+from hucc.spaces import Array, Arrays
+from hucc.storage import read_arrays, write_arrays
+
+FORMAT = 1
+_FINAL = "episode.final."
+
+
+def assemble(parts: Sequence[tuple[Arrays, Arrays]], about: str) -> Arrays:
+    """From each actor's steps, and its episodes' ends."""
+    steps, ends = (
+        {name: np.concatenate([each[name] for each in group]) for name in group[0]}
+        for group in zip(*parts, strict=True)
+    )
+    ends["start"] = np.cumsum(ends["length"]) - ends["length"]
+    ends["return"] = np.add.reduceat(steps["reward"], ends["start"], dtype=np.float64)
+    header = {"format": np.array(FORMAT), "about": np.array(about)}
+    return header | steps | {f"episode.{name}": array for name, array in ends.items()}
+
+
+def write_dataset(path: Path, dataset: Arrays) -> None:
+    try:
+        write_arrays(path, dataset)
+    except OSError as error:
+        raise HuccError(
+            f"{path} cannot be written ({error.strerror}). Name another file."
+        ) from error
+
+
+def read_dataset(path: Path) -> Arrays:
+    dataset = read_arrays(path)
+    if "episode.length" not in dataset or "format" not in dataset:
+        raise HuccError(f"{path} is no dataset. Make one with hucc collect.")
+    if dataset["format"] > FORMAT:
+        raise HuccError(
+            f"{path} has format {dataset['format']}, newer than {FORMAT}. Upgrade hucc."
+        )
+    return dataset
+
+
+def transitions(dataset: Arrays) -> Arrays:
+    """A row a step, with `next.` observations and how it ended."""
+    last = dataset["episode.start"] + dataset["episode.length"] - 1
+    items = {name: dataset[name] for name in (*_observed(dataset), "action", "reward")}
+    for name in _observed(dataset):
+        items[f"next.{name}"] = following = np.roll(dataset[name], -1, 0)
+        following[last] = dataset[_FINAL + name]
+    terminated = dataset["episode.terminated"]
+    for name, flags in (("terminated", terminated), ("truncated", ~terminated)):
+        items[name] = np.zeros(len(dataset["reward"]), bool)
+        items[name][last] = flags
+    return items
+
+
+def padded_episodes(dataset: Arrays) -> Arrays:
+    """A row an episode, padded with zeros. Its last observation follows its steps."""
+    lengths = dataset["episode.length"]
+    real = np.arange(lengths.max() + 1) < lengths[:, None]
+
+    def padded(steps: Array) -> Array:
+        rows = np.zeros((*real.shape, *steps.shape[1:]), steps.dtype)
+        rows[real] = steps
+        return rows
+
+    items = {name: padded(dataset[name])[:, :-1] for name in ("action", "reward")}
+    for name in _observed(dataset):
+        items[name] = padded(dataset[name])
+        items[name][np.arange(len(lengths)), lengths] = dataset[_FINAL + name]
+    return items | {"length": lengths, "terminated": dataset["episode.terminated"]}
+
+
+def action_matrix(dataset: Arrays, actions: int, waiting: int | None) -> Array:
+    """How often each action is followed by each within an episode, as shares of its row.
+
+    In a team, a step's action is that of the first player who isn't `waiting`.
+    """
+    moves = dataset["action"]
+    if moves.ndim > 1:
+        moves = np.take_along_axis(moves, (moves != waiting).argmax(1)[:, None], 1)[:, 0]
+    replies = np.delete(np.arange(len(moves)), dataset["episode.start"])
+    counts = np.zeros((actions, actions))
+    np.add.at(counts, (moves[replies - 1], moves[replies]), 1)
+    shares: Array = counts / counts.sum(1, keepdims=True).clip(1)
+    return shares
+
+
+def _observed(dataset: Arrays) -> list[str]:
+    return [name.removeprefix(_FINAL) for name in dataset if name.startswith(_FINAL)]

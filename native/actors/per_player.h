@@ -1,0 +1,24 @@
+#pragma once
+
+#include "core/function.h"
+
+namespace hucc {
+
+// Gives every field of a function a leading axis for a team's players, who each get a row of it.
+class PerPlayer : public Function {
+ public:
+  PerPlayer(std::shared_ptr<Function> function, std::size_t players)
+      : Function(WithAxis(players, function->inputs()), WithAxis(players, function->outputs())),
+        function_(std::move(function)),
+        players_(players) {}
+
+  void Call(Inputs in, Outputs out, std::size_t rows, Rng& rng) override {
+    function_->Call(in, out, rows * players_, rng);
+  }
+
+ private:
+  const std::shared_ptr<Function> function_;
+  const std::size_t players_;
+};
+
+}  // namespace hucc
