@@ -1,7 +1,7 @@
 """SAC's environment steps a second on Pendulum, beside Stable-Baselines3's, at equal settings.
 
-Both take one env, make one update of 256 for each step, and run with whichever of one and two
-threads is quicker for them. hucc's time is that of a whole run's training, with logging.
+Both take one of Gymnasium's envs, and make one update of 256 for each step. Each is given whichever
+of one and two threads is quicker for it. hucc's time is a whole run's training, with logging.
 """
 
 import statistics
@@ -14,7 +14,7 @@ from stable_baselines3 import SAC
 
 import hucc
 
-WARMUP, ROUNDS = 256, 5
+WARMUP, ROUNDS = 256, 3
 STEPS = {64: 1500, 256: 500}
 
 
@@ -30,9 +30,10 @@ def peer_rate(width: int, threads: int) -> float:
     return STEPS[width] / (time.perf_counter() - start)
 
 
-def our_rate(width: int, threads: int, env: str = "env=gym env.id=Pendulum-v1") -> float:
+def our_rate(width: int, threads: int) -> float:
     settings = (
-        f"experiment=pendulum_sac {env} device=cpu model.hidden=[{width},{width}] "
+        f"experiment=pendulum_sac env=gym env.id=Pendulum-v1 device=cpu "
+        f"model.hidden=[{width},{width}] "
         f"learner.threads={threads} actors.envs_per_thread=1 replay.samples_per_insert=256 "
         f"replay.warmup={WARMUP} agent.random_steps={WARMUP} max_steps={WARMUP + 2 * STEPS[width]}"
     )
@@ -41,16 +42,8 @@ def our_rate(width: int, threads: int, env: str = "env=gym env.id=Pendulum-v1") 
     return (result["step"] - WARMUP) / result["time"]
 
 
-def compiled_rate(width: int, threads: int) -> float:
-    return our_rate(width, threads, "env=pendulum")
-
-
 def main() -> None:
-    sides = {
-        "Stable-Baselines3": peer_rate,
-        "hucc, with Gymnasium's env": our_rate,
-        "hucc, with the compiled env": compiled_rate,
-    }
+    sides = {"Stable-Baselines3": peer_rate, "hucc": our_rate}
     rows = []
     for width in STEPS:
         rates: dict[tuple[str, int], list[float]] = {

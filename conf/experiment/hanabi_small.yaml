@@ -14,26 +14,25 @@ env:
   sad: true
   beliefs: true
 model:
-  hidden: []
+  hidden: [128]
 agent:
   gamma: 0.999
   n_step: 3
-  target_interval: 100
+  target_interval: 50
   epsilon: 0.1
   epsilon_spread: 3
   epsilon_rungs: 80
-  lstm_width: 128
+  lstm_width: 64
   length: 40  # more than any game lasts
   burn_in: 0
   stored_state: false
   rescale: false
   aux_weight: 0.25
 replay:
-  capacity: 32_768
-  batch_size: 128
+  capacity: 16_384
+  batch_size: 32
   warmup: 2000
   samples_per_insert: 2
-  alpha: 0.6
 optim:
   lr: 1e-3
   max_grad_norm: 5

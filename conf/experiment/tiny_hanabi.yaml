@@ -5,7 +5,8 @@ defaults:
   - override /agent: r2d2
   - override /replay: uniform
 
-max_steps: 100_000
+max_steps: 1_000_000
+stop_at_return: 10
 env:
   sad: true
 model:
@@ -13,21 +14,20 @@ model:
 agent:
   gamma: 1
   n_step: 1
-  epsilon: 0.5
+  epsilon: 0.3
   epsilon_spread: 0
   lstm_width: 32
   length: 2
   burn_in: 0
   stored_state: false
-  rescale: false
 replay:
   capacity: 2000
   batch_size: 128
   warmup: 500
   samples_per_insert: 4
 eval:
-  interval: 20_000
-  episodes: 1000
-  envs: 1000
+  interval: 2000
+  episodes: 200
+  envs: 200
 log:
   interval: 10_000

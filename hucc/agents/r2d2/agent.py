@@ -29,6 +29,7 @@ from hucc.spaces import (
 
 _CARD_CLASSES = 3
 _LEAST_EPSILON = 1e-6
+_LONGEST_SPAN = 20  # units that start by remembering longer would barely heed the present
 
 
 class R2d2(Agent):
@@ -52,7 +53,10 @@ class R2d2(Agent):
 
     def model_spaces(self) -> SpacesTree:
         config, guesses = self._config, self._cards.shape[-1] * _CARD_CLASSES if self._cards else 0
-        return {"q": WithMemory(self._network, config.lstm_width, config.lstm_layers, guesses)}
+        span = min(config.burn_in + config.length, _LONGEST_SPAN)
+        return {
+            "q": WithMemory(self._network, config.lstm_width, config.lstm_layers, span, guesses)
+        }
 
     def writer(self) -> Writer:
         config = self._config
