@@ -5,12 +5,12 @@ one does: batched through torch, with epsilon-greedy actions, priorities and thr
 """
 
 import statistics
-import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
-from common import print_table
+from common import print_table, rate
 from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
@@ -18,7 +18,7 @@ import hucc
 from hucc.bench import measure_act_rate
 from hucc_launch.running.machine import usable_cpus
 
-GAMES, ROUNDS, WINDOW_S = 16, 5, 1.0
+GAMES, ROUNDS, WINDOW_S = 16, 3, 1.0
 
 
 class TrivialConfig(hucc.ModelConfig):
@@ -31,35 +31,45 @@ class OnePixel(nn.Linear):
         return super().forward(input[:, -1, 42, 42:43] / 255)
 
 
-def bare_rate() -> float:
-    games, rng = AtariVectorEnv("pong", GAMES, num_threads=usable_cpus()), np.random.default_rng(0)
-    games.reset(seed=0)
-    steps, start = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - start) < 3 * WINDOW_S:
-        games.step(rng.integers(6, size=GAMES))
-        steps += GAMES
-    return steps / elapsed
+def bare_rate(pools: int) -> float:
+    """With the games in this many vector envs, each stepped by a thread of its own."""
+    size, threads = GAMES // pools, max(1, usable_cpus() // pools)
+    envs = [AtariVectorEnv("pong", size, num_threads=threads) for _ in range(pools)]
+    for games in envs:
+        games.reset(seed=0)
+
+    def play(games: Any) -> float:
+        rng = np.random.default_rng(0)
+        return size * rate(lambda: games.step(rng.integers(6, size=size)), 3 * WINDOW_S)
+
+    with ThreadPoolExecutor(pools) as executor:
+        return sum(executor.map(play, envs))
 
 
 def our_rate(actors: int) -> float:
     config = hucc.compose("experiment=pong_apex", "device=cpu", "replay.warmup=1", "eval.envs=1")
     changes = {
         "model": {"kind": "atari_rate:TrivialConfig"},
-        "env": {"threads": usable_cpus() // actors},
+        "env": {"threads": max(1, usable_cpus() // actors)},
         "actors": {"threads": actors, "envs_per_thread": GAMES // actors},
     }
     return measure_act_rate(config.with_changes(changes), WINDOW_S)["act_rate"]
 
 
 def main() -> None:
-    rounds = [(bare_rate(), our_rate(1), our_rate(2)) for _ in range(ROUNDS)]
-    names = ["ale-py's vector env alone", "hucc, one actor thread", "hucc, two actor threads"]
+    rounds = [(bare_rate(1), bare_rate(2), our_rate(1), our_rate(2)) for _ in range(ROUNDS)]
+    names = [
+        "ale-py alone, one vector env",
+        "ale-py alone, two",
+        "hucc, one actor thread",
+        "hucc, two actor threads",
+    ]
     rates = list(map(statistics.median, zip(*rounds, strict=True)))
     print_table(
-        ["Pipeline", "Steps a second", "Share of the emulator's"],
+        ["Pipeline", "Steps a second", "Share of the emulator's best"],
         [
-            (name, f"{rate:,.0f}", f"{rate / rates[0]:.0%}")
-            for name, rate in zip(names, rates, strict=True)
+            (name, f"{found:,.0f}", f"{found / max(rates[:2]):.0%}")
+            for name, found in zip(names, rates, strict=True)
         ],
     )
 

@@ -59,7 +59,7 @@ def test_priorities_and_the_auxiliary_loss_by_hand():
 
 
 @pytest.mark.parametrize("instruction_set", _native.instruction_sets())
-@pytest.mark.parametrize(("rows", "width", "layers"), [(1, 1, 1), (70, 33, 2), (25, 128, 3)])
+@pytest.mark.parametrize(("rows", "width", "layers"), [(1, 1, 1), (600, 33, 2), (25, 128, 3)])
 def test_the_compiled_lstm_equals_torchs(instruction_set, rows, width, layers):
     torch.manual_seed(0)
     space = Dict({"a": Box(-1, 1, (5,)), "b": Discrete(3)})

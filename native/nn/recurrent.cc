@@ -5,6 +5,12 @@
 #include "nn/blocks.h"
 
 namespace hucc {
+namespace {
+
+// A wide LSTM's weights fit no cache, so each slice of them is used for several blocks in a row.
+constexpr std::size_t kGroup = 8, kSliceWeights = 32 << 10;
+
+}  // namespace
 
 Recurrent::Recurrent(std::shared_ptr<Function> torso, const std::string& path, std::size_t layers,
                      std::size_t width, std::size_t outputs,
@@ -18,7 +24,7 @@ Recurrent::Recurrent(std::shared_ptr<Function> torso, const std::string& path, s
       kernels_(kernels),
       dense_(std::move(locker)),
       blocks_(Spec(5, FieldOf<float>("block", {std::max(CheckedProduct(4, width), outputs)})),
-              kernels.block_rows) {
+              kGroup * kernels.block_rows) {
   Require(torso_->outputs() == Spec{FieldOf<float>("output", {width})},
           "the torso must be as wide as the LSTM");
   for (std::size_t layer = 0; layer < layers; ++layer) {
@@ -40,28 +46,56 @@ void Recurrent::Call(Inputs in, Outputs out, std::size_t rows, Rng& rng) {
   const std::span<const DenseLayer> dense = dense_.Latest();
   const std::size_t block_rows = kernels_.block_rows, state_size = layers_ * 2 * width_;
   const std::size_t outputs = dense.back().outputs;
-  const auto block = [&](std::size_t index) { return reinterpret_cast<float*>(blocks_.At(index)); };
-  float *x = block(0), *hidden = block(1), *const cell = block(2), *const from_input = block(3),
-        *const from_hidden = block(4);
-  for (std::size_t first = 0; first < rows; first += block_rows) {
-    const std::size_t count = std::min(block_rows, rows - first);
-    ToBlock(&features_[first * width_], width_, count, width_, x, block_rows);
-    for (std::size_t layer = 0; layer < layers_; ++layer) {
-      const std::size_t offset = first * state_size + layer * 2 * width_;
-      const float* before = reinterpret_cast<const float*>(in.back()) + offset;
-      float* after = reinterpret_cast<float*>(out[1]) + offset;
-      ToBlock(before, state_size, count, width_, hidden, block_rows);
-      ToBlock(before + width_, state_size, count, width_, cell, block_rows);
-      kernels_.dense(dense[2 * layer], x, from_input, count);
-      kernels_.dense(dense[2 * layer + 1], hidden, from_hidden, count);
-      kernels_.lstm(from_input, from_hidden, width_, hidden, cell);
-      FromBlock(hidden, block_rows, after, state_size, count, width_);
-      FromBlock(cell, block_rows, after + width_, state_size, count, width_);
-      std::swap(x, hidden);
+  std::size_t x = 0, hidden = 1;  // fields of blocks_
+  constexpr std::size_t kCell = 2, kFromInput = 3, kFromHidden = 4;
+
+  for (std::size_t first = 0; first < rows; first += kGroup * block_rows) {
+    // Calls visit(block of a field, row, count) for each block of the group.
+    const auto each_block = [&](auto visit) {
+      for (std::size_t row = first; row < std::min(rows, first + kGroup * block_rows);
+           row += block_rows) {
+        const auto block = [&](std::size_t field) {
+          return reinterpret_cast<float*>(blocks_.At(field, row - first));
+        };
+        visit(block, row, std::min(block_rows, rows - row));
+      }
+    };
+    const auto multiply = [&](const DenseLayer& whole, std::size_t from, std::size_t to) {
+      const std::size_t step = std::max<std::size_t>(kSliceWeights / width_ / 4, 1) * 4;
+      for (std::size_t o = 0; o < whole.outputs; o += step) {
+        const DenseLayer slice{whole.weight + o * width_, whole.bias + o, width_,
+                               std::min(step, whole.outputs - o), whole.activation};
+        each_block([&](auto block, auto, auto count) {
+          kernels_.dense(slice, block(from), block(to) + o * block_rows, count);
+        });
+      }
+    };
+
+    each_block([&](auto block, auto row, auto count) {
+      ToBlock(&features_[row * width_], width_, count, width_, block(x), block_rows);
+    });
+    for (std::size_t layer = 0; layer < layers_; ++layer, std::swap(x, hidden)) {
+      const float* before = reinterpret_cast<const float*>(in.back()) + layer * 2 * width_;
+      float* after = reinterpret_cast<float*>(out[1]) + layer * 2 * width_;
+      each_block([&](auto block, auto row, auto count) {
+        ToBlock(before + row * state_size, state_size, count, width_, block(hidden), block_rows);
+        ToBlock(before + row * state_size + width_, state_size, count, width_, block(kCell),
+                block_rows);
+      });
+      multiply(dense[2 * layer], x, kFromInput);
+      multiply(dense[2 * layer + 1], hidden, kFromHidden);
+      each_block([&](auto block, auto row, auto count) {
+        kernels_.lstm(block(kFromInput), block(kFromHidden), width_, block(hidden), block(kCell));
+        FromBlock(block(hidden), block_rows, after + row * state_size, state_size, count, width_);
+        FromBlock(block(kCell), block_rows, after + row * state_size + width_, state_size, count,
+                  width_);
+      });
     }
-    kernels_.dense(dense.back(), x, from_input, count);
-    FromBlock(from_input, block_rows, reinterpret_cast<float*>(out[0]) + first * outputs, outputs,
-              count, outputs);
+    multiply(dense.back(), x, kFromInput);
+    each_block([&](auto block, auto row, auto count) {
+      FromBlock(block(kFromInput), block_rows, reinterpret_cast<float*>(out[0]) + row * outputs,
+                outputs, count, outputs);
+    });
   }
 }
 
