@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import sys
 import tempfile
 
 from common import print_table
@@ -39,6 +40,7 @@ def main() -> None:
     for seed in range(seeds):
         config = hucc.compose(f"experiment={preset}", f"seed={seed}")
         rows.append([*outcome(config), *outcome(config.with_changes(changes))])
+        print(f"seed {seed}: {rows[-1]}", file=sys.stderr)
     cells = [
         [seed, *(f"{x:.3g}" if i % 2 == 0 else f"{x:,}" for i, x in enumerate(row))]
         for seed, row in enumerate(rows)

@@ -65,7 +65,7 @@ def test_the_compiled_lstm_equals_torchs(instruction_set, rows, width, layers):
     space = Dict({"a": Box(-1, 1, (5,)), "b": Discrete(3)})
     config = MlpConfig(kind="mlp", hidden=(9,), activation="tanh")
     model = build_model(
-        config, {"q": WithMemory(Spaces(space, Box(-1, 1, (7,))), width, layers, 5)}
+        config, {"q": WithMemory(Spaces(space, Box(-1, 1, (7,))), width, layers)}
     )
     compiled = model["q"].compiled("q", Weights(model).locker, instruction_set)
     theirs = torch.randn(rows, layers, 2, width)

@@ -5,6 +5,8 @@ from torch import Tensor, nn
 
 from hucc import _native
 
+_FIRST_MEMORY = 20
+
 
 class Recurrent(nn.Module):
     """A torso, a ReLU, LSTM layers and a linear head, perhaps beside an auxiliary one.
@@ -13,18 +15,18 @@ class Recurrent(nn.Module):
     """
 
     def __init__(
-        self, torso: nn.Module, width: int, layers: int, span: int, outputs: int, auxiliary: int
+        self, torso: nn.Module, width: int, layers: int, outputs: int, auxiliary: int
     ) -> None:
         super().__init__()
         self.torso, self.lstm = torso, nn.LSTM(width, width, layers)
         self.head = nn.Linear(width, outputs)
         self.auxiliary = nn.Linear(width, auxiliary) if auxiliary else None
         self.state_shape = (layers, 2, width)
-        # Its units start by remembering for 1 to `span` steps (Tallec and Ollivier, 2018).
+        # Its units start by remembering for 1 to _FIRST_MEMORY steps (Tallec and Ollivier, 2018).
         with torch.no_grad():
             for layer in range(layers):
                 enter, keep, *_ = getattr(self.lstm, f"bias_hh_l{layer}").chunk(4)
-                enter.copy_(-keep.uniform_(1, span).log_())
+                enter.copy_(-keep.uniform_(1, _FIRST_MEMORY).log_())
 
     def forward(self, observation: Any, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """One step: the head's outputs, and the next state."""

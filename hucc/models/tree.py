@@ -29,7 +29,6 @@ class WithMemory(NamedTuple):
     spaces: Spaces
     width: int
     layers: int
-    span: int  # the steps that it may need to remember
     auxiliary: int = 0  # outputs of a second head
 
 
@@ -54,9 +53,9 @@ def build_model(config: ModelConfig, spaces: SpacesTree, key: str = "model") -> 
         elif isinstance(inner, Several):
             model[name] = config.at(name).build_ensemble(*inner)
         elif isinstance(inner, WithMemory):
-            (observation, outputs), width, layers, span, auxiliary = inner
+            (observation, outputs), width, layers, auxiliary = inner
             torso = config.at(name).build(Spaces(observation, unbounded(width)))
-            model[name] = Recurrent(torso, width, layers, span, flatdim(outputs), auxiliary)
+            model[name] = Recurrent(torso, width, layers, flatdim(outputs), auxiliary)
         elif isinstance(inner, Pretrained):
             model[name] = config.at(name).build(inner.spaces).eval().requires_grad_(False)
         else:

@@ -29,7 +29,6 @@ from hucc.spaces import (
 
 _CARD_CLASSES = 3
 _LEAST_EPSILON = 1e-6
-_LONGEST_SPAN = 20  # units that start by remembering longer would barely heed the present
 
 
 class R2d2(Agent):
@@ -53,10 +52,7 @@ class R2d2(Agent):
 
     def model_spaces(self) -> SpacesTree:
         config, guesses = self._config, self._cards.shape[-1] * _CARD_CLASSES if self._cards else 0
-        span = min(config.burn_in + config.length, _LONGEST_SPAN)
-        return {
-            "q": WithMemory(self._network, config.lstm_width, config.lstm_layers, span, guesses)
-        }
+        return {"q": WithMemory(self._network, config.lstm_width, config.lstm_layers, guesses)}
 
     def writer(self) -> Writer:
         config = self._config
