@@ -14,6 +14,7 @@ from hucc_launch.metrics import read_metrics
 STEPS = 720_000  # of 7.1 kB each
 SETTINGS = (
     "experiment=pong_apex device=cpu actors.threads=2 actors.envs_per_thread=8 "
+    "+env.args.frameskip=1 +env.args.maxpool=false "  # fills it four times as fast
     "model.convolutions=[[4,8,8]] model.hidden=[] replay.batch_size=32 "
     "replay.samples_per_insert=0.05 eval.interval=null eval.envs=1 checkpoint.interval_s=1e6"
 )

@@ -97,9 +97,13 @@ class ActorThreads:
         message = f"{failure.worker} failed while {failure.stage}: {one_line(error)}"
         raise ActorError(message) from error
 
+    def restart(self, thread: int, occasion: int) -> None:
+        """While paused: that actor's envs begin new episodes, with seeds for the occasion."""
+        self._actors[thread].restart(derive_seed(self._config.seed, "actor", thread, occasion))
+
     def _restart(self) -> None:
-        for thread, actor in enumerate(self._actors):
-            actor.restart(derive_seed(self._config.seed, "actor", thread, self.progress.steps))
+        for thread in range(len(self._actors)):
+            self.restart(thread, self.progress.steps)
 
     def _wait(self, done: Callable[[float], bool], give_up: Callable[[], bool]) -> bool:
         finished = done(POLL_S)

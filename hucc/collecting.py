@@ -13,7 +13,7 @@ from hucc.actors import POLL_S, ActorThreads
 from hucc.errors import ConfigError
 from hucc.fitting import same_layout
 from hucc.policy import SavedPolicy, Trained, load_policy
-from hucc.replay.dataset import assemble, write_dataset
+from hucc.replay.dataset import assemble, check_writable, write_dataset
 from hucc.seeding import derive_seed
 from hucc.spaces import Arrays
 
@@ -29,9 +29,11 @@ def collect(
 
     Returns the dataset's arrays, and writes them to `path` if one is given.
     """
-    if not 1 <= episodes < 2**40 or episodes != int(episodes):
-        raise ConfigError(f"episodes: should be a whole number of at least 1, not {episodes!r}.")
+    if not 1 <= episodes <= 1e12 or episodes != int(episodes):
+        raise ConfigError(f"episodes: should be a whole number from 1 to 1e12, not {episodes!r}.")
     trained = (source if isinstance(source, SavedPolicy) else load_policy(source))._trained
+    if path is not None:
+        check_writable(Path(path))
     parts = _play(trained, int(episodes), explore)
     about = {"step": trained.step, "explore": explore, "config": trained.config.to_dict()}
     dataset = assemble(parts, json.dumps(about))
@@ -42,7 +44,10 @@ def collect(
 
 def _play(trained: Trained, episodes: int, explore: bool) -> list[tuple[Arrays, Arrays]]:
     config, _, agent, model, wrapping = trained
-    config = config.with_changes({"seed": derive_seed(config.seed, "collect"), "inference": "auto"})
+    inference = "torch" if config.inference == "torch" else "auto"  # greedy policies are in torch
+    config = config.with_changes(
+        {"seed": derive_seed(config.seed, "collect"), "inference": inference}
+    )
     threads = min(config.actors.threads, episodes)
     size = min(config.actors.envs_per_thread, -(-episodes // threads))
     shares = np.full(threads * size, episodes // (threads * size))
@@ -63,5 +68,11 @@ def _play(trained: Trained, episodes: int, explore: bool) -> list[tuple[Arrays, 
         while any(writer.missing for writer in writers):
             actors.check()
             time.sleep(POLL_S)
+            for thread, writer in enumerate(writers):
+                if writer.stalled:  # its episodes were cut, and might never end by themselves
+                    actors.pause()
+                    actors.restart(thread, writer.missing)
+                    writer.unstall()
+                    actors.resume()
         actors.pause()
     return [writer.take() for writer in writers]

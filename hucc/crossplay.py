@@ -14,7 +14,7 @@ from hucc.spaces import Array, team_size
 
 _MOST_ENVS = 1000
 _EXTRAS = {"sad", "beliefs"}  # of an observation; an agent ignores those that it never had
-_NO_RULES = {*_EXTRAS, "other_play", "wrappers", "workers"}
+_NO_RULES = {*_EXTRAS, "other_play", "workers"}
 
 
 class _Team(Policy):
@@ -61,7 +61,12 @@ def _shared_config(policies: Sequence[SavedPolicy], names: Sequence[str]) -> Con
     extras = {
         key: any(game[key] for game in games if key in game) for key in games[0].keys() & _EXTRAS
     }
-    rules = [{k: v for k, v in game.items() if k not in _NO_RULES} for game in games]
+    rules = [
+        {key: value for key, value in game.items() if key not in _NO_RULES}
+        # A policy applies hucc's own wrappers itself.
+        | {"wrappers": policy.config.env.for_evaluation().gym_wrappers}
+        for game, policy in zip(games, policies, strict=True)
+    ]
     for name, own in zip(names, rules, strict=True):
         if keys := [key for key in own | rules[0] if own.get(key) != rules[0].get(key)]:
             raise HuccError(f"{names[0]} and {name} play other games: their env.{keys[0]} differ.")

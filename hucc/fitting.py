@@ -7,7 +7,7 @@ from gymnasium.spaces import flatdim
 from hucc.config import AGENTS, Config
 from hucc.envs.wrappers.chain import Wrapping
 from hucc.errors import ConfigError
-from hucc.spaces import Layout, Spaces, is_hidden, without
+from hucc.spaces import Layout, Spaces, describe_space, is_hidden, rebuild_space, team_size, without
 
 if TYPE_CHECKING:
     from hucc.agents.base import Agent
@@ -24,6 +24,9 @@ def require_fit(config: Config, env: Spaces) -> None:
     if not Layout(without(env.observation, is_hidden)).fields:
         raise ConfigError("env: every key of its observation starts with _, so none is seen.")
     offered = Wrapping(config.env.batch_wrappers, env).spaces
+    mixing = [each.kind for each in config.env.batch_wrappers if not each.keeps_rows]
+    if mixing and team_size(env) and not config.agent.lacks(env):
+        raise ConfigError(f"env.wrappers: {mixing[0]} would mix a team's players' rows. Drop it.")
     if need := config.agent.lacks(offered):
         fitting = [f"agent={name}" for name, cls in AGENTS.items() if not cls.lacks(offered)]
         remedy = (
@@ -45,6 +48,11 @@ def describe_fields(spaces: Spaces) -> str:
 def same_layout(first: Spaces, second: Spaces) -> bool:
     """Whether one model can serve both."""
     ours, theirs = (
-        (Layout(s.observation).fields, flatdim(s.observation), s.action) for s in (first, second)
+        (
+            Layout(s.observation).fields,
+            flatdim(s.observation),
+            rebuild_space(describe_space(s.action)),
+        )
+        for s in (first, second)
     )
     return ours == theirs

@@ -105,7 +105,11 @@ class SavedPolicy(Policy):
     def clone(self, *overrides: str, device: str | None = None) -> "SavedPolicy":
         """A copy with weights of its own, and with settings changed, such as "agent.vdn=false"."""
         old = self._trained
-        config = old.config.with_overrides(overrides)
+        # Or env.eval would hide changes to the keys that it has.
+        playing = old.config.model_copy(update={"env": old.config.env.for_evaluation()})
+        config = playing.with_overrides(overrides)
+        if config.device != old.config.device:
+            device = config.device
         device = device or str(next(old.model.parameters()).device)
         if config.env.batch_wrappers != old.config.env.batch_wrappers:
             raise ConfigError(

@@ -31,7 +31,7 @@ from hucc.replay.batch import Batch
 from hucc.replay.config import ReplayConfig
 from hucc.replay.writers import ItemLayout, build_replay
 from hucc.seeding import derive_seed, random_state, restore_random_state, seed_globals
-from hucc.spaces import describe_space
+from hucc.spaces import describe_space, team_size
 from hucc.transfer import load_pretrained, start_from
 from hucc_launch.running.machine import resident_bytes
 
@@ -241,12 +241,13 @@ def _describe(setup: TrainingSetup) -> list[str]:
     ratio = replay.samples_per_insert
     engine = f"compiled ({setup.kernels.instruction_set})" if setup.kernels else "torch"
     threads = len(setup.kernels.crew) if setup.kernels else torch.get_num_threads()
+    players = team_size(setup.agent.spaces)
     rows = [
         (
             "env",
             f"{getattr(config.env, 'id', None) or config.env.kind}: {shapes}; actions {action}",
         ),
-        ("agent", config.agent.kind),
+        ("agent", config.agent.kind + f", for a team of {players}" * bool(players)),
         *(
             ("model", f"{path}: {module}, {_parameters(module):,} parameters")
             for path, module in leaves(setup.model)

@@ -98,8 +98,10 @@ def team_size(env: Spaces) -> int:
     action = env.action
     if not isinstance(action, spaces.MultiDiscrete) or action.nvec.ndim != 1:
         return 0
-    leading = {field.shape[:1] for field in Layout(env.observation).fields.values()}
-    is_team = leading == {action.shape} and len({*action.nvec}) == len({*action.start}) == 1
+    shapes = [field.shape for field in Layout(env.observation).fields.values()]
+    # A plain vector that happens to be as long as the action is one player's.
+    has_rows = {shape[:1] for shape in shapes} == {action.shape} and max(map(len, shapes)) > 1
+    is_team = has_rows and len({*action.nvec}) == len({*action.start}) == 1
     return len(action.nvec) if is_team else 0
 
 
@@ -161,7 +163,7 @@ def rebuild_space(saved: Mapping[str, Any]) -> Space[Any]:
         case "Discrete":
             return spaces.Discrete(saved["n"], start=saved["start"])
         case "MultiDiscrete":
-            return spaces.MultiDiscrete(saved["nvec"], start=saved["start"])
+            return spaces.MultiDiscrete(saved["nvec"], saved["nvec"].dtype, start=saved["start"])
     return spaces.MultiBinary(saved["n"])
 
 

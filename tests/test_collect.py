@@ -76,7 +76,9 @@ def test_short_episodes_are_not_favoured(tmp_path):
 
 def test_continuous_actions_exploration_and_endless_episodes(tmp_path):
     run = trained(tmp_path, env={"kind": "pendulum", "wrappers": ["time"]}, agent={"kind": "sac"})
-    policy = hucc.load_policy(run).clone("eval.max_episode_steps=30", "actors.envs_per_thread=2")
+    policy = hucc.load_policy(run).clone(
+        "eval.max_episode_steps=30", "env.max_episode_steps=2e9", "actors.envs_per_thread=2"
+    )
     greedy, again, exploring = (
         hucc.collect(policy, 5, explore=flag) for flag in (False, False, True)
     )
@@ -93,6 +95,7 @@ def test_a_clone_has_its_own_weights_and_settings_and_plays_alike(teams):
     together, apart = hucc.collect(policy, 20), hucc.collect(clone, 20)
     assert together["obs.observation"].shape[1] == together["action"].shape[1] == 2
     np.testing.assert_array_equal(together["action"], apart["action"])
+    assert hucc.collect(policy.clone("env.max_moves=1"), 5)["episode.length"].tolist() == [1] * 5
     torch.nn.init.zeros_(clone.model["q"].head.weight)
     assert policy.model["q"].head.weight.any()
     for override, message in [("agent.lstm_width=9", "there and .* here"), ("agent.vdm=1", "vdn")]:
@@ -127,6 +130,8 @@ def test_the_collect_command(teams, tmp_path, capsys):
             str(plot),
         ]
     )
+    with pytest.raises(hucc.HuccError, match="cannot be written"):
+        hucc.collect(teams / "run1", 1e12, tmp_path)
     assert "100 episodes" in capsys.readouterr().out
     assert json.loads(np.load(out)["about"].item())["config"]["seed"] == 3
     assert Image.open(plot).width > 400

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from helpers import fill, same_weights, tiny, toy_env, unbounded
 from toys import Counting
 
@@ -18,7 +18,7 @@ from hucc.inference import Weights
 from hucc.models.config import MlpConfig
 from hucc.models.tree import WithMemory, build_model
 from hucc.replay.batch import Batch
-from hucc.spaces import Spaces
+from hucc.spaces import Spaces, team_size
 
 SMALL = {"kind": "hanabi", "colors": 2, "hand_size": 2, "hints": 3, "lives": 3, "sad": True}
 
@@ -64,9 +64,7 @@ def test_the_compiled_lstm_equals_torchs(instruction_set, rows, width, layers):
     torch.manual_seed(0)
     space = Dict({"a": Box(-1, 1, (5,)), "b": Discrete(3)})
     config = MlpConfig(kind="mlp", hidden=(9,), activation="tanh")
-    model = build_model(
-        config, {"q": WithMemory(Spaces(space, Box(-1, 1, (7,))), width, layers)}
-    )
+    model = build_model(config, {"q": WithMemory(Spaces(space, Box(-1, 1, (7,))), width, layers)})
     compiled = model["q"].compiled("q", Weights(model).locker, instruction_set)
     theirs = torch.randn(rows, layers, 2, width)
     ours = theirs.numpy()
@@ -208,3 +206,8 @@ def test_a_large_preset_takes_a_few_updates(tmp_path, preset):
     )
     hucc.train(hucc.compose(f"experiment={preset}", *small.split()), tmp_path)
     assert "train/loss" in (tmp_path / "metrics.jsonl").read_text()
+
+
+@pytest.mark.parametrize(("shape", "players"), [((2,), 0), ((2, 5), 2), ((3, 5), 0)])
+def test_a_team_has_a_row_of_observations_for_each_action(shape, players):
+    assert team_size(Spaces(Box(0, 1, shape), MultiDiscrete([3, 3]))) == players

@@ -20,8 +20,8 @@ def folder_parser(
 
 def count(text: str) -> int:
     """For argparse. It takes 1e3 too."""
-    if not 1 <= (number := float(text)) < 2**40 or number != int(number):
-        raise argparse.ArgumentTypeError(f"should be a whole number of at least 1, not {text}")
+    if not 1 <= (number := float(text)) <= 1e12 or number != int(number):
+        raise argparse.ArgumentTypeError(f"should be a whole number from 1 to 1e12, not {text}")
     return int(number)
 
 

@@ -13,7 +13,7 @@ from hucc.envs.workers import EnvWorkerError, WorkerPool
 from hucc.envs.wrappers.config import BatchWrapperConfig, GymWrapperConfig
 from hucc.errors import ConfigError, HuccError
 from hucc.schema import load_object
-from hucc.spaces import Layout, Spaces
+from hucc.spaces import Layout, Spaces, team_size
 from hucc_launch.errors import one_line, suggest
 
 Env = gymnasium.Env[Any, Any]
@@ -34,6 +34,10 @@ def single_envs(
     spaces = Spaces(first.observation_space, first.action_space)
     is_stack = isinstance(first, gymnasium.wrappers.FrameStackObservation) and first.stack_size > 1
     stacks = tuple(Layout(spaces.observation).fields) if is_stack else ()
+    if is_stack and team_size(Spaces(first.env.observation_space, first.action_space)):  # type: ignore[attr-defined]
+        raise ConfigError(
+            "env.wrappers: a stack of frames would mix a team's players' rows. Drop it."
+        )
     backend: Backend
     if workers:
         first.close()

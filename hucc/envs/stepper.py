@@ -28,6 +28,7 @@ class Stepper:
         self._envs = envs
         self._first_index = first_index
         self._layout = Layout(envs[0].observation_space)
+        self._dtype = envs[0].action_space.dtype
         self._discrete = isinstance(envs[0].action_space, gymnasium.spaces.Discrete)
 
     def reset(self, seed: int) -> None:
@@ -38,7 +39,7 @@ class Stepper:
     def step(self) -> None:
         action, observation, final_observation, outcome = self.buffers
         rewards, terminals, timeouts = (outcome[k] for k in ("reward", "terminated", "truncated"))
-        actions = action.tolist() if self._discrete else action.copy()
+        actions = action.tolist() if self._discrete else action.astype(self._dtype)
         for row, env in enumerate(self._envs):
             seen, rewards[row], terminals[row], timeouts[row], _ = env.step(actions[row])
             if terminals[row] or timeouts[row]:

@@ -15,7 +15,7 @@ _MOST_WRITTEN = 12  # rows whose cells are large enough for their numbers
 def save_heat_map(
     path: Path, values: Any, labels: Sequence[str], title: str, rows: str, columns: str, unit: str
 ) -> None:
-    """A square matrix, in the format that the file's name asks for."""
+    """A square matrix, in the format that the file's name asks for, or as PNG."""
     side = min(4 + 0.2 * len(labels), 20) + 0.06 * max(map(len, labels))
     figure = Figure((side + 1.2, side), layout="constrained")
     axes = figure.subplots()
@@ -31,6 +31,6 @@ def save_heat_map(
             axes.text(column, row, f"{value:.2f}", ha="center", va="center", color=color, size=9)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path, dpi=120)
+        figure.savefig(path, dpi=120, format=path.suffix[1:] or "png")
     except (OSError, ValueError) as error:
         raise HuccError(f"Cannot draw {path}: {one_line(error)}") from error

@@ -23,6 +23,15 @@ EpisodeWriter::EpisodeWriter(std::vector<std::size_t> shares, std::size_t max_st
     lanes_.push_back({share});
     missing_ += share;
   }
+  Unstall();
+}
+
+void EpisodeWriter::Unstall() {
+  playing_ = 0;
+  for (Lane& lane : lanes_) {
+    lane.waiting = false;
+    playing_ += lane.wanted > 0;
+  }
 }
 
 void EpisodeWriter::Attach(const Experience& experience) {
@@ -40,15 +49,15 @@ void EpisodeWriter::Attach(const Experience& experience) {
 }
 
 bool EpisodeWriter::AwaitRoom(Seconds timeout) {
-  if (missing_ == 0) std::this_thread::sleep_for(timeout);
-  return missing_ > 0;
+  if (playing_ == 0) std::this_thread::sleep_for(timeout);
+  return playing_ > 0;
 }
 
 void EpisodeWriter::RecordDecision() {
   const Batch& decision = experience_->decision;
   for (std::size_t env = 0; env < lanes_.size(); ++env) {
     Lane& lane = lanes_[env];
-    if (lane.wanted == 0 || lane.passing_over) continue;
+    if (lane.wanted == 0 || lane.waiting) continue;
     Append(lane.steps[1], decision.At(action_, env), decision.row_bytes(action_));
     AppendRow(std::span(lane.steps).subspan(2), experience_->observation, env);
   }
@@ -59,10 +68,7 @@ void EpisodeWriter::RecordOutcome() {
     Lane& lane = lanes_[env];
     const Ending ending = experience_->endings[env];
     const bool goes_on = ending == Ending::kNone;
-    if (lane.wanted == 0 || lane.passing_over) {
-      lane.passing_over = goes_on;
-      continue;
-    }
+    if (lane.wanted == 0 || lane.waiting) continue;
     Append(lane.steps[0], &experience_->rewards[env], sizeof(float));
     if (ending == Ending::kVoid) {
       for (std::size_t f = 0; f < lane.steps.size(); ++f)
@@ -76,9 +82,10 @@ void EpisodeWriter::RecordOutcome() {
     AppendRow(std::span(lane.ends).subspan(2),
               goes_on ? experience_->observation : experience_->final_observation, env);
     lane.length = 0;
-    lane.passing_over = goes_on;
+    lane.waiting = goes_on;
     --lane.wanted;
     --missing_;
+    if (lane.wanted == 0 || lane.waiting) --playing_;
   }
 }
 

@@ -15,11 +15,15 @@ class EpisodeWriter : public Writer {
     Batch ends;   // a row an episode: "length", "terminated", and "final." + each observed field
   };
 
-  // An episode is cut after `max_steps`, and the rest of it is passed over.
+  // An episode is cut after `max_steps`, and its env then waits for a restart of the actor.
   EpisodeWriter(std::vector<std::size_t> shares, std::size_t max_steps);
 
   // Any thread may ask.
   std::size_t missing() const { return missing_; }
+  // Whether every env that is still wanted waits so. Any thread may ask.
+  bool stalled() const { return missing_ > 0 && playing_ == 0; }
+  // Call with the actor paused, and restart that.
+  void Unstall();
   // Once none is missing, and the actor is paused. Ordered by env.
   Episodes Take();
 
@@ -36,7 +40,7 @@ class EpisodeWriter : public Writer {
   struct Lane {
     std::size_t wanted;
     std::int64_t length = 0;
-    bool passing_over = false;
+    bool waiting = false;
     Columns steps = {}, ends = {};
   };
 
@@ -44,7 +48,7 @@ class EpisodeWriter : public Writer {
 
   const std::size_t max_steps_;
   std::vector<Lane> lanes_;
-  std::atomic<std::size_t> missing_ = 0;
+  std::atomic<std::size_t> missing_ = 0, playing_ = 0;
   std::optional<Experience> experience_;
   std::size_t action_ = 0;
   Spec step_spec_, end_spec_;

@@ -40,6 +40,8 @@ void BindActors(nb::module_& module) {
   nb::class_<EpisodeWriter, Writer>(module, "EpisodeWriter")
       .def(nb::init<std::vector<std::size_t>, std::size_t>(), "shares"_a, "max_steps"_a)
       .def_prop_ro("missing", &EpisodeWriter::missing)
+      .def_prop_ro("stalled", &EpisodeWriter::stalled)
+      .def("unstall", &EpisodeWriter::Unstall)
       .def("take", [](EpisodeWriter& self) {
         auto [steps, ends] = self.Take();
         return std::pair(Release(std::move(steps)), Release(std::move(ends)));

@@ -142,7 +142,8 @@ TEST(Training, ActorsPrefetcherAndLearnerHoldTheRatioThroughPauses) {
 
     ASSERT_TRUE(context.Pause(kPatience));
     StateViews state;
-    ASSERT_TRUE(actors[0]->ListState(state));
+    actors[0]->ListState(state);
+    ASSERT_FALSE(state.views().empty());
     for (const auto& [field, data] : state.views()) {
       EXPECT_EQ(std::vector(data, data + field.bytes()).size(), field.bytes());  // reads it all
     }

@@ -119,3 +119,19 @@ def test_the_doctor_finds_what_works_and_what_does_not(remote):
     assert not list(remote.folder.glob("hucc-doctor-*"))
     assert findings("gres=gpu:1")["GPU"] == "FAILED"  # the cluster's are pretend
     assert findings("python=/no/python") == {"folder": "ok", "package": "FAILED"}
+
+
+def test_a_preempted_team_with_memory_ends_as_an_unbroken_one(remote, tmp_path):
+    small = "env=hanabi env.colors=2 agent=r2d2 replay.batch_size=8 replay.samples_per_insert=1"
+    settings = [*DETERMINISTIC, *small.split()]
+    remote.train(*settings, "max_steps=1e9")
+    remote.until_working(attempts=1)
+    remote.preempt()
+    remote.until_working(attempts=2)
+    remote.hucc("cancel")
+    (run,) = remote.status()
+    config = hucc.compose(*settings, f"max_steps={run['step'] + 3000}")
+    for folder in (run["dir"], tmp_path / "unbroken"):
+        hucc.train(config, folder)
+    assert same_weights(run["dir"], tmp_path / "unbroken")
+    assert read_metrics(tmp_path / "unbroken")[-1]["train/updates"] > 100

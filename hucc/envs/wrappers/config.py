@@ -1,6 +1,6 @@
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, SerializeAsAny, model_validator
 
@@ -18,6 +18,8 @@ class GymWrapperConfig(Choice):
 
 
 class BatchWrapperConfig(Choice):
+    keeps_rows: ClassVar[bool] = False  # whether a team's arrays still have one for each player
+
     @abstractmethod
     def build(self, site: "Site") -> "Wrapper": ...
 
@@ -62,6 +64,8 @@ class FrameStackConfig(BatchWrapperConfig):
 
 class NormalizeConfig(BatchWrapperConfig):
     clip: Positive = 10
+
+    keeps_rows = True
 
     def build(self, site: "Site") -> "Wrapper":
         from hucc.envs.wrappers.standard import Normalize
