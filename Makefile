@@ -17,8 +17,9 @@ run: install  ## a small sweep, and its results
 
 install: .venv/.installed  ## builds .venv, with every extra
 
+# More workers than cores, as the SLURM tests mostly wait.
 test: install
-	.venv/bin/pytest -n 2
+	.venv/bin/pytest -n 3 --dist worksteal
 
 lint: install
 	.venv/bin/ruff check .

@@ -10,6 +10,7 @@ agent:
   gamma: 0.98
 replay:
   samples_per_insert: 64
+  prefetch: 0  # so small a batch is quicker drawn than handed over
 optim:
   lr: 3e-3
   max_grad_norm: null
