@@ -1,8 +1,7 @@
-"""What R2D2 learns beside agents that lack its memory or SAD's signal, scored on new episodes."""
+"""What R2D2 learns beside Ape-X, which has no memory, scored on new episodes."""
 
 import argparse
 import statistics
-import sys
 import tempfile
 
 from common import print_table
@@ -15,12 +14,7 @@ APEX = {
     "model": {"hidden": [64, 64]},
     "replay": {"batch_size": 256, "capacity": 100_000},
 }
-# Presets, with their seeds and what each is compared with.
-TASKS = {
-    "memory_r2d2": (3, "Ape-X", APEX),
-    "cartpole_r2d2": (3, "Ape-X", APEX),
-    "tiny_hanabi": (10, "without SAD", {"env": {"sad": False}, "max_steps": 100_000}),
-}
+SEEDS = 3
 
 
 def outcome(config: Config) -> tuple[float, float]:
@@ -33,19 +27,17 @@ def outcome(config: Config) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("preset", choices=TASKS)
+    parser.add_argument("preset", choices=["memory_r2d2", "cartpole_r2d2"])
     preset = parser.parse_args().preset
-    seeds, rival, changes = TASKS[preset]
     rows = []
-    for seed in range(seeds):
+    for seed in range(SEEDS):
         config = hucc.compose(f"experiment={preset}", f"seed={seed}")
-        rows.append([*outcome(config), *outcome(config.with_changes(changes))])
-        print(f"seed {seed}: {rows[-1]}", file=sys.stderr)
+        rows.append([*outcome(config), *outcome(config.with_changes(APEX))])
     cells = [
         [seed, *(f"{x:.3g}" if i % 2 == 0 else f"{x:,}" for i, x in enumerate(row))]
         for seed, row in enumerate(rows)
     ]
-    print_table(["Seed", preset, "steps", rival, "steps"], cells)
+    print_table(["Seed", preset, "steps", "Ape-X", "steps"], cells)
     print("Means:", *(f"{statistics.mean(row[i] for row in rows):.3g}" for i in (0, 2)))
 
 

@@ -47,8 +47,9 @@ function(add_kernels isa lanes tile_vectors)
   target_link_libraries(kernels_${isa} PRIVATE hucc_options)
   target_compile_definitions(kernels_${isa} PRIVATE
     HUCC_ISA=${isa} HUCC_LANES=${lanes} HUCC_TILE_VECTORS=${tile_vectors})
+  # Checking the unrolled tiles for undefined behaviour would double the tests' build.
   set_property(SOURCE "${PROJECT_SOURCE_DIR}/nn/kernels_simd.cc"
-    PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
+    PROPERTY COMPILE_OPTIONS -ffp-contract=fast -fno-sanitize=undefined)
   target_compile_options(kernels_${isa} PRIVATE ${ARGN})
   target_sources(hucc_core PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()

@@ -25,6 +25,8 @@ def test_every_option_composes_and_survives_being_written_down(path, tmp_path):
         needs = ["agent.goals.groups=[{name:x,ranges:[[0,1]]}]"]
     if path.stem.endswith("hsd3"):
         RunFolder(tmp_path).write_config(hucc.compose("experiment=walker_pretrain").to_dict())
+        (tmp_path / "checkpoints").mkdir()
+        (tmp_path / "checkpoints" / "1.npz").touch()
         needs = [f"agent.skills='{tmp_path}'"]
     config = hucc.compose(f"{path.parent.name}={path.stem}", *needs)
     assert parse_config(config.to_dict()) == config
