@@ -57,7 +57,7 @@ def test_a_bad_setting_gets_a_short_message_and_leaves_no_folder(tmp_path):
 
 
 def test_a_local_sweep_survives_a_bad_run_and_is_reported(tmp_path, capsys):
-    sweep = ["-m", *QUICK, "env=gym", "env.id=CartPole-v1,Pendulum-v1,Acrobot-v1", "seed=0,1"]
+    sweep = ["-m", *QUICK, "env=gym", "env.id=CartPole-v1,toys:Aiming-v0,Acrobot-v1", "seed=0,1"]
     done = run(HUCC, "train", *sweep, f"hydra.sweep.dir={tmp_path}", check=False)
     assert done.returncode == 1
     runs = sorted(
@@ -68,7 +68,11 @@ def test_a_local_sweep_survives_a_bad_run_and_is_reported(tmp_path, capsys):
 
     main(["report", str(tmp_path), "--json"])
     rows = json.loads(capsys.readouterr().out)
-    assert [row["config"]["env.id"] for row in rows] == ["CartPole-v1", "Acrobot-v1", "Pendulum-v1"]
+    assert [row["config"]["env.id"] for row in rows] == [
+        "CartPole-v1",
+        "Acrobot-v1",
+        "toys:Aiming-v0",
+    ]
     assert [row["seeds"] for row in rows] == [2, 2, 0]
     assert rows[0]["mean"] == sum(read_metrics(each)[-1]["eval/return"] for each in runs[:2]) / 2
 

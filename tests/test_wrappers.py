@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -78,7 +80,9 @@ def test_flatten_scales_pixels_that_join_other_numbers():
 def test_a_sweep_refuses_an_agent_that_does_not_fit_before_it_is_submitted():
     for env in (["env=pendulum"], ["env=gym", "env.id=Pendulum-v1"]):
         with pytest.raises(hucc.ConfigError, match="These fit it: agent=sac"):
-            RunRules(None).validate(hucc.compose(*env).to_dict())
+            RunRules(SimpleNamespace(budget_keys=(), ignored_keys=())).validate(
+                hucc.compose(*env).to_dict()
+            )
 
 
 def test_normalize_uses_the_moments_of_all_that_training_saw():

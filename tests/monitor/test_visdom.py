@@ -36,7 +36,9 @@ def page():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-        yield playwright.chromium.launch(executable_path=browser, args=quiet).new_page()
+        page = playwright.chromium.launch(executable_path=browser, args=quiet).new_page()
+        page.set_default_timeout(120_000)  # the monitor gives way to all other work
+        yield page
 
 
 @contextlib.contextmanager
