@@ -39,7 +39,7 @@ sanitize: sanitize-thread sanitize-address,undefined  ## the core's tests; needs
 # Without address randomisation, with which older sanitizers fail on newer kernels.
 sanitize-%: install
 	.venv/bin/cmake -S native -B build/$@ -G Ninja -DHUCC_SANITIZE=$* -DHUCC_WERROR=ON >/dev/null
-	.venv/bin/cmake --build build/$@ -- --quiet
+	MAKEFLAGS= .venv/bin/cmake --build build/$@ -- --quiet
 	setarch -R build/$@/tests/native_tests --gtest_brief=1
 
 bench: install  ## measures hucc beside its peers
