@@ -24,7 +24,10 @@ state_count_bonus: 0    # the learner's reward gains this / sqrt(visits to the s
 actors:
   threads: 1
   envs_per_thread: 16
-  devices: null         # for inference, round robin over the threads, such as [cuda:1,cuda:2]
+  devices: null         # for inference, such as [cuda:1,cuda:2]; spare: the GPUs the learner leaves
+  threads_per_device: null  # in place of `threads`
+  copies_per_device: 1  # of the model in torch; each batches the requests of its own threads
+  precision: float32    # or float16 or bfloat16, where actors run the model in torch
   max_batch: null       # most rows in one torch call; null takes all the envs of a device
   sync_interval: 4      # updates between weights sent to the actors
   stuck_after_s: 120    # the watchdog ends a run in which one step of an env takes longer

@@ -1,20 +1,22 @@
 """A run's threads, as the loop sees them: batches come out, and weights go in."""
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import nn
 
 from hucc import _native
-from hucc.agents.base import Agent
-from hucc.config import Config
+from hucc.agents.base import Agent, Post
+from hucc.config import MOST_THREADS, Config
+from hucc.devices import actor_devices
 from hucc.envs.vector import VectorEnv
 from hucc.errors import ActorError
 from hucc.inference import Inference, InferenceOptions, Weights
 from hucc.replay.batch import Batch
-from hucc.seeding import derive_seed
-from hucc.spaces import Arrays, team_size
+from hucc.replay.writers import MAIN
+from hucc.seeding import derive_seed, rank
+from hucc.spaces import Arrays
 from hucc_launch.errors import one_line
 
 POLL_S = 0.05
@@ -29,10 +31,7 @@ def stuck_message(who: str, stage: str, limit_s: float) -> str:
 
 
 class ActorThreads:
-    """An actor for each vector env. They start paused. Call every method from one thread.
-
-    For a `dataset`, writers get the envs' own rewards and episodes.
-    """
+    """An actor for each vector env. They start paused. Call every method from one thread."""
 
     def __init__(
         self,
@@ -40,37 +39,23 @@ class ActorThreads:
         agent: Agent,
         envs: Sequence[VectorEnv],
         model: nn.ModuleDict,
-        writers: Sequence[_native.Writer],
-        explore: bool = True,
-        dataset: bool = False,
+        build: Callable[[Post], _native.Actor],
     ) -> None:
         self._config, self._envs = config, envs
         self.weights = Weights(model)
-        count = sum(map(len, envs))
+        settings, device = config.actors, next(model.parameters()).device
         options = InferenceOptions(
             config.inference,
-            config.actors.devices,
-            config.actors.max_batch or count * max(1, team_size(agent.spaces)),
-            learner_device=next(model.parameters()).device,
+            actor_devices(settings.devices, device),
+            settings.max_batch or sum(map(len, envs)) * agent.rows_per_env(),
+            device,
+            settings.copies_per_device,
+            settings.precision,
         )
         self.inference = Inference(model, self.weights.locker, options)
         self.progress = self.inference.progress
-
-        state, policy = (
-            agent.initial_state(count),
-            agent.actor_policy if explore else agent.greedy_policy,
-        )
         self._actors = [
-            _native.EnvActor(
-                env.native,
-                policy(self.inference, thread),
-                # Dealt out, so that a fast thread doesn't favour one end of an epsilon ladder.
-                {name: rows[thread :: len(envs)].copy() for name, rows in state.items()},
-                writer,
-                self.progress,
-                shaped=not dataset,
-            )
-            for thread, (env, writer) in enumerate(zip(envs, writers, strict=True))
+            build(Post(thread, len(envs), own, self.inference)) for thread, own in enumerate(envs)
         ]
         self._restart()
 
@@ -99,7 +84,8 @@ class ActorThreads:
 
     def restart(self, thread: int, occasion: int) -> None:
         """While paused: that actor's envs begin new episodes, with seeds for the occasion."""
-        self._actors[thread].restart(derive_seed(self._config.seed, "actor", thread, occasion))
+        place = rank() * MOST_THREADS + thread
+        self._actors[thread].restart(derive_seed(self._config.seed, "actor", place, occasion))
 
     def _restart(self) -> None:
         for thread in range(len(self._actors)):
@@ -115,7 +101,7 @@ class ActorThreads:
 
 
 class ActorPool(ActorThreads):
-    """A run's actors, which write to the replay, and the prefetcher."""
+    """A run's actors, which write to its replays, and the prefetcher."""
 
     def __init__(
         self,
@@ -123,12 +109,13 @@ class ActorPool(ActorThreads):
         agent: Agent,
         envs: Sequence[VectorEnv],
         model: nn.ModuleDict,
-        replay: _native.Replay,
+        replays: Mapping[str, _native.Replay],
         batch_size: int,
     ) -> None:
-        super().__init__(config, agent, envs, model, [agent.writer().build(replay) for _ in envs])
+        super().__init__(config, agent, envs, model, lambda post: agent.actor(post, replays))
         self.prefetch = 0 if config.deterministic else config.replay.prefetch
-        self._sampler = _native.Sampler(replay, batch_size, self.prefetch)
+        self._sampler = _native.Sampler(replays[MAIN], batch_size, self.prefetch)
+        self._others = {name: replay for name, replay in replays.items() if name != MAIN}
         if self.prefetch:
             self._context.start("the prefetcher", self._sampler)
 
@@ -143,7 +130,11 @@ class ActorPool(ActorThreads):
         self.check()
         lockstep = self._config.deterministic
         if sampled := self._sampler.next(0.0 if lockstep else POLL_S):
-            return Batch.of(sampled)
+            batch = Batch.of(sampled)
+            for name, replay in self._others.items():
+                data, _ = replay.sample(len(batch.ids)) or ({}, {})
+                batch.data.update({f"{name}.{field}": rows for field, rows in data.items()})
+            return batch
         if lockstep:
             self._wait(self._context.advance, give_up)
         return None

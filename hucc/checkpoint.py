@@ -1,6 +1,7 @@
 """A run's checkpoints: one file each, which names the replay chunks that go with it."""
 
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,9 +30,9 @@ def read_checkpoint(path: Path, *keys: str) -> dict[str, Any]:
 
 
 class Checkpoints:
-    def __init__(self, run_dir: Path, replay: _native.Replay) -> None:
+    def __init__(self, run_dir: Path, replays: Mapping[str, _native.Replay]) -> None:
         self._run_dir = run_dir
-        self._archive = ReplayArchive(replay, replay_folder(run_dir))
+        self._archive = ReplayArchive(replays, replay_folder(run_dir))
 
     def open(self) -> dict[str, Any] | None:
         """Refills the replay from the newest checkpoint, if there is one, and returns the rest."""
@@ -40,7 +41,7 @@ class Checkpoints:
             state = read_checkpoint(path)
             cleaned = files_of(state["replay_rings"]) and not replay_folder(self._run_dir).exists()
             if state["replay"] and not cleaned:
-                self._archive.restore(state["replay"] | {"rings": state["replay_rings"]})
+                self._archive.restore(state["replay"], state["replay_rings"])
             else:
                 log.info("The replay was not kept, so any further training warms up again.")
                 state["actors"]["actors"] = []  # their half-written items refer to it
@@ -49,8 +50,7 @@ class Checkpoints:
         return state
 
     def save(self, step: int, state: dict[str, Any]) -> None:
-        replay = self._archive.save()
-        rings = replay.pop("rings")  # apart, as pruning reads them and not the priorities
+        replay, rings = self._archive.save()  # apart, as pruning reads them and not the priorities
         self._write(step, state | {"replay": replay, "replay_rings": rings})
         self._prune()
 

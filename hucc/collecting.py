@@ -10,10 +10,11 @@ import numpy as np
 
 from hucc import _native
 from hucc.actors import POLL_S, ActorThreads
-from hucc.errors import ConfigError
+from hucc.agents.base import Post
+from hucc.errors import ConfigError, check_writable
 from hucc.fitting import same_layout
 from hucc.policy import SavedPolicy, Trained, load_policy
-from hucc.replay.dataset import assemble, check_writable, write_dataset
+from hucc.replay.dataset import assemble, write_dataset
 from hucc.seeding import derive_seed
 from hucc.spaces import Arrays
 
@@ -61,7 +62,11 @@ def _play(trained: Trained, episodes: int, explore: bool) -> list[tuple[Arrays, 
         if not same_layout(bare[0].spaces, wrapping.inner):
             raise ConfigError("env: these settings change its spaces, so the agent no longer fits.")
         envs = [wrapping.wrap(each, training=False) for each in bare]
-        actors = ActorThreads(config, agent, envs, model, writers, explore, dataset=True)
+
+        def build(post: Post) -> _native.Actor:
+            return agent.env_actor(post, writers[post.thread], explore, shaped=False)
+
+        actors = ActorThreads(config, agent, envs, model, build)
         stack.callback(actors.close)
         actors.progress.add_steps(trained.step)  # past any random start
         actors.resume()

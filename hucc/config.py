@@ -14,11 +14,14 @@ from hucc.agents.apex.config import ApexConfig
 from hucc.agents.config import AgentConfig
 from hucc.agents.hsd3.config import Hsd3Config
 from hucc.agents.r2d2.config import R2d2Config
+from hucc.agents.rebel.config import RebelConfig
 from hucc.agents.sac.config import SacConfig
 from hucc.agents.skills.config import SkillsConfig
 from hucc.envs.compiled.config import (
     CartPoleConfig,
     HanabiConfig,
+    KuhnPokerConfig,
+    LiarsDiceConfig,
     MemoryConfig,
     PendulumConfig,
     PointMassConfig,
@@ -53,6 +56,8 @@ _ENVS: dict[str, type[EnvConfig]] = {
     "memory": MemoryConfig,
     "hanabi": HanabiConfig,
     "tiny_hanabi": TinyHanabiConfig,
+    "liars_dice": LiarsDiceConfig,
+    "kuhn_poker": KuhnPokerConfig,
     "atari": AtariConfig,
     "bisk": BiskConfig,
     "envpool": EnvPoolConfig,
@@ -63,6 +68,7 @@ AGENTS: dict[str, type[AgentConfig]] = {
     "sac": SacConfig,
     "skills": SkillsConfig,
     "hsd3": Hsd3Config,
+    "rebel": RebelConfig,
 }
 _AGENT = Group("agent", AgentConfig, AGENTS)
 GROUPS: tuple[Group[Any], ...] = (
@@ -72,12 +78,14 @@ GROUPS: tuple[Group[Any], ...] = (
     Group("optim", OptimConfig, {"adam": AdamConfig, "rmsprop": RmspropConfig}),
 )
 
+MOST_THREADS = 1024
 BUDGET_KEYS = ("max_steps", "max_time_s", "stop_at_return")
 # Resources and reporting. They, and all under them, are no part of a run's id in a sweep.
 INERT_KEYS = (
     "device",
     "inference",
     "actors.devices",
+    "actors.copies_per_device",
     "actors.max_batch",
     "actors.stuck_after_s",
     "learner",
@@ -100,6 +108,12 @@ def _device(name: str) -> str:
     return name
 
 
+def _actors_device(name: str) -> str:
+    if not re.fullmatch(r"spare|auto|cpu|mps|cuda(:\d+)?", name):
+        raise ValueError("should be auto, cpu, cuda, cuda:N, mps or spare")
+    return name
+
+
 def _weights_file(name: str | Path) -> str:
     """The very file, so that runs of one config start alike. A resumed run doesn't read it."""
     path = Path(name).expanduser().resolve()
@@ -107,8 +121,12 @@ def _weights_file(name: str | Path) -> str:
 
 
 Device = Annotated[str, AfterValidator(_device)]
-Devices = Annotated[tuple[Device, ...], Field(min_length=1), BeforeValidator(listed)]
-Threads = Annotated[Count, Field(le=1024)]
+Devices = Annotated[
+    tuple[Annotated[str, AfterValidator(_actors_device)], ...],
+    Field(min_length=1),
+    BeforeValidator(listed),
+]
+Threads = Annotated[Count, Field(le=MOST_THREADS)]
 Envs = Annotated[Count, Field(le=2**20)]
 
 
@@ -116,6 +134,9 @@ class ActorsConfig(Section):
     threads: Threads
     envs_per_thread: Envs
     devices: Devices | None
+    threads_per_device: Threads | None
+    copies_per_device: Threads
+    precision: Literal["float32", "float16", "bfloat16"]
     max_batch: Envs | None
     sync_interval: Count
     stuck_after_s: Positive

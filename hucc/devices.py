@@ -1,6 +1,7 @@
 """Which devices and how many threads a run gets."""
 
 import logging
+from collections.abc import Sequence
 
 import torch
 
@@ -50,6 +51,14 @@ def spare_devices(learner: torch.device) -> list[torch.device]:
     """The GPUs that the learner doesn't use, or else its own device."""
     count = torch.cuda.device_count() if learner.type == "cuda" else 0
     return [torch.device("cuda", i) for i in range(count) if i != learner.index] or [learner]
+
+
+def actor_devices(names: Sequence[str] | None, learner: torch.device) -> list[torch.device]:
+    found: list[torch.device] = []
+    for name in names or ():
+        is_spare = name == "spare"
+        found += spare_devices(learner) if is_spare else [resolve_device(name, "actors.devices")]
+    return found
 
 
 def learner_threads(parameters: int, actor_threads: int) -> int:

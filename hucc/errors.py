@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 from hucc_launch.errors import LaunchError
 
 
@@ -19,3 +22,10 @@ class EvaluationError(HuccError):
 
 class DivergedError(HuccError):
     """A loss or a weight is no longer a number."""
+
+
+def check_writable(path: Path) -> None:
+    """Before the work whose result would otherwise be lost."""
+    folder = next(each for each in path.absolute().parents if each.exists())
+    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise HuccError(f"{path} cannot be written. Name a file in a folder of yours.")

@@ -38,6 +38,7 @@ def require_fit(config: Config, env: Spaces) -> None:
             f"agent: {config.agent.kind} needs {need}, and this env has the actions "
             f"{offered.action} and the observations {describe_fields(offered)}. {remedy}"
         )
+    config.agent.check(offered)
 
 
 def describe_fields(spaces: Spaces) -> str:

@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
 from hucc import _native
-from hucc.devices import adopt_thread_limit, resolve_device, spare_devices
+from hucc.devices import adopt_thread_limit, spare_devices
 from hucc.errors import ConfigError
 from hucc.models.mlp import Mlp
 from hucc.models.recurrent import Recurrent
@@ -42,13 +43,16 @@ class Weights:
 @dataclass(frozen=True)
 class InferenceOptions:
     mode: str  # auto, compiled or torch
-    devices: Sequence[str] | None
+    devices: Sequence[torch.device]  # none: the CPU for compiled kernels, spare GPUs for torch
     max_batch: int
     learner_device: torch.device
+    copies: int = 1  # of the model on each device
+    precision: str = "float32"  # of torch's arithmetic
 
 
 class Inference:
-    """Makes the functions that actor threads call. Threads on one device share a BatchRunner."""
+    """Makes the functions that actor threads call. Threads are dealt out to the devices, and
+    there to the model's copies. Those of one copy share a BatchRunner."""
 
     def __init__(
         self, model: nn.ModuleDict, locker: _native.ModelLocker, options: InferenceOptions
@@ -57,9 +61,16 @@ class Inference:
         self._model = model
         self._locker = locker
         self._options = options
-        self._devices = [resolve_device(name, "actors.devices") for name in options.devices or ()]
+        self._devices = options.devices
         self._runners: dict[tuple[str, int], _native.Function] = {}
         self.choices: dict[str, None] = {}  # what runs where, in order, for the log
+
+    @classmethod
+    def of(cls, model: nn.ModuleDict, max_batch: int, mode: str = "auto") -> "Inference":
+        """For one thread, with the weights as they are now, on their own device."""
+        device = next(model.parameters()).device
+        options = InferenceOptions(mode, [device], max_batch, device)
+        return cls(model, Weights(model).locker, options)
 
     def network(
         self, thread: int, path: str, spaces: Spaces, method: str = "forward"
@@ -91,19 +102,21 @@ class Inference:
         self, thread: int, name: str, call: ModelCall, inputs: Fields, outputs: Fields
     ) -> _native.Function:
         """Any torch code, given a copy of the model on the thread's device, in eval mode."""
-        devices = self._devices or spare_devices(self._options.learner_device)
-        place = thread % len(devices)
-        if self._options.mode == "compiled":
+        options = self._options
+        devices = self._devices or spare_devices(options.learner_device)
+        device, place = devices[thread % len(devices)], thread % (len(devices) * options.copies)
+        if options.mode == "compiled":
             raise ConfigError(
                 f"inference: the compiled kernels run model=mlp on the CPU, and not {name} on "
-                f"{devices[place]}. Set inference=auto."
+                f"{device}. Set inference=auto."
             )
         if (name, place) not in self._runners:
-            replica = _Replica(self._model, self._locker, devices[place], name, call)
+            replica = _Replica(self._model, self._locker, device, name, call, options.precision)
             self._runners[name, place] = _native.BatchRunner(
-                inputs, outputs, self._options.max_batch, replica
+                inputs, outputs, options.max_batch, replica
             )
-            self.choices[f"{name}: torch on {devices[place]}"] = None
+            halved = f" in {options.precision}" * (options.precision != "float32")
+            self.choices[f"{name}: torch on {device}{halved}"] = None
         return self._runners[name, place]
 
 
@@ -128,11 +141,15 @@ class _Replica:
         device: torch.device,
         name: str,
         call: ModelCall,
+        precision: str,
     ) -> None:
         self._model = copy.deepcopy(model).to(device).eval().requires_grad_(False)
         self._tensors = self._model.state_dict()
         self._locker, self._device, self._name, self._call = locker, device, name, call
         self._version = 0
+        self._precision: AbstractContextManager[Any] = nullcontext()
+        if precision != "float32":
+            self._precision = torch.autocast(device.type, getattr(torch, precision))
 
     @torch.no_grad()
     def __call__(self, inputs: Arrays, outputs: Arrays) -> None:
@@ -141,7 +158,8 @@ class _Replica:
             self._version, weights = self._locker.latest()
             for name, array in weights.items():
                 self._tensors[name].copy_(torch.from_numpy(array))
-        results = self._call(self._model, to_tensors(inputs, self._device))
+        with self._precision:
+            results = self._call(self._model, to_tensors(inputs, self._device))
         for name, target in outputs.items():
             found = tuple(results[name].shape) if name in results else "nothing"
             if found != target.shape:

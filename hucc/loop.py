@@ -48,7 +48,7 @@ class Loop:
         self._pending = PendingMetrics()
         self._stages = Stages(self._config)
         self._updated = False  # in this attempt
-        self._checkpoints = Checkpoints(run_dir, setup.replay)
+        self._checkpoints = Checkpoints(run_dir, setup.replays)
         self._display = Display(self._config.max_steps, setup.agent.step_unit)
 
     def run(self) -> dict[str, float] | None:
@@ -135,7 +135,7 @@ class Loop:
 
     def _learn(self, batch: Batch) -> None:
         setup = self._setup
-        update = setup.learn(batch)
+        update = setup.learn(batch, self._counters.updates)
         self._pending.add(update.metrics)
         counters, self._updated = self._counters, True
         counters.updates += 1

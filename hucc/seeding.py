@@ -6,11 +6,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import distributed
 
 
 def derive_seed(seed: int, purpose: str, *indices: int) -> int:
     sequence = np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *indices))
     return int(sequence.generate_state(1, np.uint64)[0]) >> 1
+
+
+def rank() -> int:
+    """This process's place among a run's learners."""
+    is_one_of_many = distributed.is_available() and distributed.is_initialized()
+    return distributed.get_rank() if is_one_of_many else 0
 
 
 def seed_globals(seed: int) -> None:

@@ -1,5 +1,6 @@
 """From a config to everything that a run needs."""
 
+import functools
 import logging
 import os
 from contextlib import ExitStack
@@ -15,7 +16,7 @@ from hucc.actors import ActorPool
 from hucc.agents.base import Agent, Learner, Update
 from hucc.config import Config, ConfigLike, parse_config
 from hucc.counting import StateCounter
-from hucc.devices import learner_threads, resolve_device
+from hucc.devices import actor_devices, learner_threads, resolve_device
 from hucc.envs.vector import VectorEnv
 from hucc.envs.wrappers.chain import Wrapping
 from hucc.errors import ConfigError
@@ -25,11 +26,12 @@ from hucc.inference import to_tensors
 from hucc.memory import check_memory
 from hucc.models.backprop import Kernels, compiled_backprop
 from hucc.models.mlp import Mlp
+from hucc.models.optim import OptimConfig
 from hucc.models.tree import build_model, build_optimizers, leaves
 from hucc.policy import Policy
 from hucc.replay.batch import Batch
 from hucc.replay.config import ReplayConfig
-from hucc.replay.writers import ItemLayout, build_replay
+from hucc.replay.writers import MAIN, ItemLayout, build_replay
 from hucc.seeding import derive_seed, random_state, restore_random_state, seed_globals
 from hucc.spaces import describe_space, team_size
 from hucc.transfer import load_pretrained, start_from
@@ -58,7 +60,7 @@ class TrainingSetup:
     model: nn.ModuleDict
     optimizers: dict[str, Any]  # nested as the model is
     learner: Learner
-    replay: _native.Replay
+    replays: dict[str, _native.Replay]
     replay_config: ReplayConfig  # in items, where config.replay counts a team's players
     actors: ActorPool
     evaluate: Evaluate  # assign another to replace it
@@ -69,13 +71,29 @@ class TrainingSetup:
         """Acts greedily with the learner's own weights."""
         return Policy(self.agent, self.model)
 
-    def learn(self, batch: Batch) -> Update:
+    @property
+    def replay(self) -> _native.Replay:
+        """The one that sets the pace."""
+        return self.replays[MAIN]
+
+    @functools.cached_property
+    def _schedules(self) -> list[tuple[OptimConfig, Any]]:
+        settings = (
+            (functools.reduce(OptimConfig.at, path.split("."), self.config.optim), optimizer)
+            for path, optimizer in leaves(self.optimizers)
+        )
+        return [(own, optimizer) for own, optimizer in settings if own.is_scheduled]
+
+    def learn(self, batch: Batch, updates: int = 0) -> Update:
+        """`updates` is how many came before, which sets the learning rates."""
+        for settings, optimizer in self._schedules:
+            settings.set_rate(optimizer, updates)
         weights = torch.from_numpy(batch.weights).to(self.device)
         with compiled_backprop(self.kernels):
             return self.learner.update(to_tensors(batch.data, self.device), weights)
 
     def state_dict(self, paused: bool) -> dict[str, Any]:
-        """All but the replay. `paused` says that the actors are between steps."""
+        """All but the replays. `paused` says that the actors are between steps."""
         return {
             "config": self.config.to_dict(),
             "spaces": [describe_space(space) for space in self.wrapping.inner],
@@ -124,6 +142,9 @@ def setup_training(cfg: ConfigLike) -> TrainingSetup:
 def build_setup(config: Config, resuming: bool) -> TrainingSetup:
     """When `resuming`, the weights will be a checkpoint's, so no other run's are read."""
     device = resolve_device(config.device)
+    if per_device := config.actors.threads_per_device:
+        count = max(1, len(actor_devices(config.actors.devices, device)))
+        config = config.with_changes({"actors": {"threads": per_device * count}})
     seed_globals(config.seed)
 
     with ExitStack() as resources:
@@ -134,16 +155,17 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
 
         bare_eval_envs = closing(build_eval_envs(config))
         agent, wrapping = fit_agent(config, bare_eval_envs.spaces)
+        agent.check(config)
         eval_envs = wrapping.wrap(bare_eval_envs, training=False)
         evaluate = evaluation_function(config, agent)
         seed_globals(config.seed)  # again, so that the weights don't depend on the envs' draws
         model = build_model(config.model, agent.model_spaces())
-        layout = agent.item_layout(eval_envs.stacks)
+        layouts = agent.item_layouts(eval_envs.stacks)
         before, size = resident_bytes(), config.actors.envs_per_thread
         bare_envs = [closing(config.env.build(size))]
         _require_same_spaces(bare_envs[0], bare_eval_envs)
         other_envs = max(0, resident_bytes() - before) * (config.actors.threads - 1)
-        check_memory(config, layout, model, other_envs)
+        check_memory(config, layouts, model, other_envs)
         if not resuming:
             load_pretrained(model, agent.model_spaces())
             if config.init_from:
@@ -151,8 +173,8 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         model.to(device)
         kernels = _configure_learner(config, model, device)
         optimizers = build_optimizers(config.optim, model)
-        replay_config = config.replay.for_items_of(layout.players)
-        replay = _build_replay(config, layout)
+        replay_config = layouts[MAIN].settings(config.replay)
+        replays = {name: _build_replay(config, name, each) for name, each in layouts.items()}
 
         bare_envs += [closing(config.env.build(size)) for _ in range(config.actors.threads - 1)]
         counter = None
@@ -161,7 +183,7 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
             for bare in bare_envs:
                 counter.attach(bare)
         envs = [wrapping.wrap(bare, training=True) for bare in bare_envs]
-        actors = ActorPool(config, agent, envs, model, replay, replay_config.batch_size)
+        actors = ActorPool(config, agent, envs, model, replays, replay_config.batch_size)
         resources.callback(actors.close)
         learner = agent.learner(model, optimizers)
         setup = TrainingSetup(
@@ -176,7 +198,7 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
             model=model,
             optimizers=optimizers,
             learner=learner,
-            replay=replay,
+            replays=replays,
             replay_config=replay_config,
             actors=actors,
             evaluate=evaluate,
@@ -197,15 +219,16 @@ def _require_same_spaces(training: VectorEnv, evaluation: VectorEnv) -> None:
         )
 
 
-def _build_replay(config: Config, layout: ItemLayout) -> _native.Replay:
-    seed = derive_seed(config.seed, "replay")
+def _build_replay(config: Config, name: str, layout: ItemLayout) -> _native.Replay:
+    settings, purpose = layout.settings(config.replay), "replay"
+    if name != MAIN:
+        settings = settings.model_copy(update={"alpha": 0, "samples_per_insert": None})
+        purpose = f"replay {name}"
     try:
-        return build_replay(
-            config.replay.for_items_of(layout.players), layout, config.actors.envs, seed
-        )
+        return build_replay(settings, layout, config.actors.envs, derive_seed(config.seed, purpose))
     except MemoryError:
         raise ConfigError(
-            f"replay.capacity: {config.replay.capacity:,} items don't fit in memory. Lower it."
+            f"replay.capacity: {settings.capacity:,} items don't fit in memory. Lower it."
         ) from None
 
 
@@ -219,12 +242,18 @@ def _configure_learner(config: Config, model: nn.Module, device: torch.device) -
     threads = config.learner.threads or (1 if config.deterministic else spare)
     # Either the kernels take the threads, or torch does.
     if threads == 1:
-        covered = any(type(each) is Mlp for each in model.modules())
+        covered = any(map(_learns_compiled, model.modules()))
     else:
-        covered = threads <= _MOST_KERNEL_THREADS and all(type(m) is Mlp for _, m in leaves(model))
+        covered = threads <= _MOST_KERNEL_THREADS and all(
+            _learns_compiled(module) for _, module in leaves(model)
+        )
     compiled = config.learner.compiled and device.type == "cpu" and covered
     torch.set_num_threads(1 if compiled else threads)
     return Kernels(_native.instruction_sets()[0], _native.Crew(threads)) if compiled else None
+
+
+def _learns_compiled(module: nn.Module) -> bool:
+    return type(module) is Mlp and module.learns_compiled
 
 
 def _parameters(module: nn.Module) -> int:
@@ -238,6 +267,7 @@ def _describe(setup: TrainingSetup) -> list[str]:
     drawn = (
         f"prioritized (alpha {replay.alpha:g}, beta {replay.beta:g})" if replay.alpha else "uniform"
     )
+    others = "".join(f"; another for the {name}" for name in setup.replays if name != MAIN)
     ratio = replay.samples_per_insert
     engine = f"compiled ({setup.kernels.instruction_set})" if setup.kernels else "torch"
     threads = len(setup.kernels.crew) if setup.kernels else torch.get_num_threads()
@@ -259,7 +289,7 @@ def _describe(setup: TrainingSetup) -> list[str]:
             + (", in lockstep with the learner" if config.deterministic else ""),
         ),
         ("inference", "; ".join(setup.actors.inference.choices)),
-        ("replay", f"{drawn}, capacity {replay.capacity:,}"),
+        ("replay", f"{drawn}, capacity {replay.capacity:,}{others}"),
         (
             "sampling",
             f"batch {replay.batch_size}, warm-up {replay.warmup:,}, prefetch "

@@ -56,7 +56,10 @@ class RunRules(Rules):
 
     def needs(self, config: dict[str, Any]) -> Needs:
         actors, env = config["actors"], config["env"]
-        acting = actors["threads"] * max(1, env.get("workers", 0), env.get("threads", 0))
+        per_device = (actors["threads_per_device"] or 0) * len(actors["devices"] or [None])
+        acting = (per_device or actors["threads"]) * max(
+            1, env.get("workers", 0), env.get("threads", 0)
+        )
         devices = [config["device"], *(actors["devices"] or ())]
         gpus = [int(name.partition(":")[2] or 0) + 1 for name in devices if name.startswith("cuda")]
         return Needs(acting + (config["learner"]["threads"] or 1), max(gpus, default=None))

@@ -36,7 +36,8 @@ if(HUCC_SANITIZE)
   target_link_options(hucc_options INTERFACE -fsanitize=${HUCC_SANITIZE})
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS actors/*.cc core/*.cc envs/*.cc nn/*.cc replay/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS actors/*.cc core/*.cc envs/*.cc nn/*.cc replay/*.cc
+  search/*.cc)
 list(FILTER sources EXCLUDE REGEX "kernels_simd")
 add_library(hucc_core STATIC ${sources})
 target_link_libraries(hucc_core PUBLIC hucc_options Threads::Threads)

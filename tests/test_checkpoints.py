@@ -105,7 +105,7 @@ def test_the_replay_is_saved_in_the_background_and_old_chunks_go(tmp_path, monke
     monkeypatch.setattr(archive, "CHUNK_BYTES", 3600)  # 100 items
     config, folder = tiny(max_steps=1e9, deterministic=True), tmp_path / "checkpoints" / "replay"
     with hucc.setup_training(config) as setup, hucc.setup_training(config) as again:
-        checkpoints = Checkpoints(tmp_path, setup.replay)
+        checkpoints = Checkpoints(tmp_path, setup.replays)
         checkpoints.open()
         fill(setup, 950)
         wait_until(lambda: len(list(folder.glob("items-*"))) >= 9)
@@ -121,7 +121,7 @@ def test_the_replay_is_saved_in_the_background_and_old_chunks_go(tmp_path, monke
         assert len(list(tmp_path.glob("checkpoints/*.npz"))) == 2
         assert len(list(folder.glob("items-*"))) < 25
 
-        restored = Checkpoints(tmp_path, again.replay)
+        restored = Checkpoints(tmp_path, again.replays)
         restored.open()
         restored.close()
         np.testing.assert_equal(again.replay.sample(500), setup.replay.sample(500))

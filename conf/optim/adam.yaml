@@ -3,4 +3,7 @@ lr: 4e-3
 betas: [0.9, 0.999]
 eps: 1e-8
 weight_decay: 0
-max_grad_norm: 10  # null leaves gradients unclipped
+max_grad_norm: 10    # null leaves gradients unclipped
+lr_ramp: 0           # updates over which the rate rises from zero
+lr_drops: []         # updates after which it is multiplied by lr_drop_factor
+lr_drop_factor: 0.5

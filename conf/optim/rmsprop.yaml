@@ -3,4 +3,7 @@ lr: 2.5e-4
 decay: 0.95
 eps: 1.5e-7
 centered: true
-max_grad_norm: 40  # null leaves gradients unclipped
+max_grad_norm: 40    # null leaves gradients unclipped
+lr_ramp: 0           # updates over which the rate rises from zero
+lr_drops: []         # updates after which it is multiplied by lr_drop_factor
+lr_drop_factor: 0.5

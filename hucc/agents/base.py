@@ -2,16 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch import Tensor, nn
 
 from hucc import _native
+from hucc.envs.vector import VectorEnv
+from hucc.errors import HuccError
 from hucc.inference import Inference, Tensors
 from hucc.models.tree import SpacesTree
-from hucc.replay.writers import ItemLayout, Writer
-from hucc.spaces import Arrays, Field, Fields, Layout, Spaces, is_hidden, without
+from hucc.replay.writers import MAIN, ItemLayout, Writer
+from hucc.spaces import Arrays, Field, Fields, Layout, Spaces, is_hidden, team_size, without
+
+if TYPE_CHECKING:
+    from hucc.config import Config
 
 # Keeps an item with no error in reach.
 LEAST_PRIORITY = 1e-6
@@ -39,6 +45,15 @@ class Update(NamedTuple):
     # Logged under train/, a tensor as its mean. One that is not finite ends the run.
     metrics: Mapping[str, float | Tensor]
     priorities: Tensor | None = None  # [batch]
+
+
+class Post(NamedTuple):
+    """Where an actor works."""
+
+    thread: int
+    threads: int
+    envs: VectorEnv
+    inference: Inference
 
 
 class Learner(ABC):
@@ -73,13 +88,45 @@ class Agent(ABC):
     def model_spaces(self) -> SpacesTree:
         """The model dict's shape, with what each module takes in and puts out."""
 
-    @abstractmethod
-    def writer(self) -> Writer: ...
+    def writer(self) -> Writer:
+        """Needed unless the agent has an `actor` and `item_layouts` of its own."""
+        raise NotImplementedError(f"{type(self).__name__} should say how it stores steps: writer()")
 
-    def item_layout(self, stacks: Collection[str]) -> ItemLayout:
-        """`stacks` are the env's fields that are stacks of frames."""
+    def item_layouts(self, stacks: Collection[str]) -> dict[str, ItemLayout]:
+        """A replay for each. MAIN sets the pace and takes the priorities. A batch of each other one
+        comes with every batch of it, with fields named REPLAY.FIELD.
+
+        `stacks` are the env's fields that are stacks of frames.
+        """
         layout = self.writer().layout(self.layout.fields, self.action_fields | self.extra_fields())
-        return layout._replace(stacks=tuple(name for name in stacks if name in layout.step_fields))
+        stacks = tuple(name for name in stacks if name in layout.step_fields)
+        return {MAIN: layout._replace(stacks=stacks)}
+
+    def actor(self, post: Post, replays: Mapping[str, _native.Replay]) -> _native.Actor:
+        """One thread's maker of replay items."""
+        return self.env_actor(post, self.writer().build(replays[MAIN]))
+
+    def env_actor(
+        self, post: Post, writer: _native.Writer, explore: bool = True, shaped: bool = True
+    ) -> _native.Actor:
+        """Unless it is `shaped`, the writer gets the envs' own rewards and episodes."""
+        thread, threads, envs, inference = post
+        policy = (self.actor_policy if explore else self.greedy_policy)(inference, thread)
+        # Dealt out, so that a fast thread doesn't favour one end of an epsilon ladder.
+        everyones = self.initial_state(threads * len(envs))
+        state = {name: rows[thread::threads].copy() for name, rows in everyones.items()}
+        return _native.EnvActor(envs.native, policy, state, writer, inference.progress, shaped)
+
+    def rows_per_env(self) -> int:
+        """The most that one env asks of a network at once."""
+        return max(1, team_size(self.spaces))
+
+    def check(self, config: "Config") -> None:  # noqa: B027
+        """Raises ConfigError if it cannot train with these settings on this machine."""
+
+    def exporting(self, path: Path) -> Any:
+        """An evaluation that also writes the whole policy to this file."""
+        raise HuccError("--policy-out: only agent=rebel has a policy that fits in a table.")
 
     @abstractmethod
     def learner(self, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> Learner: ...

@@ -22,6 +22,9 @@ class AgentConfig(Choice):
         """What it needs that such an env doesn't have, worded to follow "needs"."""
         return None
 
+    def check(self, spaces: "Spaces") -> None:
+        """Raises ConfigError if, with these settings, no machine could train it on such an env."""
+
     def env_wrappers(self) -> Sequence[BatchWrapperConfig]:
         """Those that it puts around the env's own."""
         return ()

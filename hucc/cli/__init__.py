@@ -21,6 +21,7 @@ _COMMANDS = {
     "eval": "score a run's newest checkpoint",
     "collect": "fill a dataset with a trained agent's episodes",
     "crossplay": "score every pair of a sweep's runs as a team",
+    "solve": "solve Liar's Dice or Kuhn poker whole, without a network",
     "monitor": "watch a sweep live, on a Visdom page",
     "report": "rank the configs of a sweep",
     "bench": "measure how fast the actors produce experience",

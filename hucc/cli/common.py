@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from hucc.errors import HuccError
+from hucc.errors import HuccError, check_writable
 from hucc_launch.jobs import Sweep
 from hucc_launch.run_folder import RunFolder, find_runs
 
@@ -23,6 +23,12 @@ def count(text: str) -> int:
     if not 1 <= (number := float(text)) <= 1e12 or number != int(number):
         raise argparse.ArgumentTypeError(f"should be a whole number from 1 to 1e12, not {text}")
     return int(number)
+
+
+def writable(text: str) -> Path:
+    """For argparse."""
+    check_writable(path := Path(text).expanduser())
+    return path
 
 
 def one_run(folder: Path) -> RunFolder:

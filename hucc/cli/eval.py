@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from hucc.cli.common import writable
 from hucc.errors import HuccError
 from hucc_launch.errors import one_line
 
@@ -18,6 +19,9 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--seed", metavar="N", help="plays other episodes than the run's")
     parser.add_argument("--device", default="cpu", help="auto, cpu (the default), cuda or cuda:N")
     parser.add_argument("--video", type=Path, metavar="FILE", help="films an episode: .gif or .mp4")
+    parser.add_argument(
+        "--policy-out", type=writable, metavar="FILE", help="writes ReBeL's whole policy as JSON"
+    )
     parser.add_argument("--json", action="store_true", help="prints one JSON object")
     options = parser.parse_args(arguments)
 
@@ -34,9 +38,11 @@ def main(arguments: Sequence[str]) -> None:
     config = config.with_changes(
         {"seed": options.seed or config.seed, "eval": {"episodes": episodes}}
     )
+    out = options.policy_out
+    evaluate = agent.exporting(out) if out else evaluation_function(config, agent)
     with closing(build_eval_envs(config)) as bare:
         envs = wrapping.wrap(bare, training=False)
-        scores = run_evaluation(evaluation_function(config, agent), policy, envs, config)
+        scores = run_evaluation(evaluate, policy, envs, config)
     if options.video:
         from hucc.video import film_episode, save_video
 
@@ -51,4 +57,4 @@ def main(arguments: Sequence[str]) -> None:
         print(json.dumps(result))
     else:
         for name, value in result.items():
-            print(f"{name:<22}{value:,.10g}")
+            print(f"{name:<28}{value:,.10g}")

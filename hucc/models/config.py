@@ -27,19 +27,22 @@ class ModelConfig(PerModule):
 
 class MlpConfig(ModelConfig):
     hidden: tuple[Width, ...]
-    activation: Literal["relu", "tanh"]
+    activation: Literal["relu", "tanh", "gelu"]
+    layer_norm: bool
 
     sees_input: ClassVar[bool] = False
 
     def build(self, spaces: "Spaces") -> "nn.Module":
         from hucc.models.mlp import Mlp
 
-        return Mlp(spaces, self.hidden, self.activation, self.sees_input)
+        return Mlp(spaces, self.hidden, self.activation, self.sees_input, self.layer_norm)
 
     def build_ensemble(self, spaces: "Spaces", size: int) -> "nn.Module":
         from hucc.models.mlp import Mlp
 
-        return Mlp(spaces, self.hidden, self.activation, self.sees_input, size)
+        if self.layer_norm:
+            return super().build_ensemble(spaces, size)
+        return Mlp(spaces, self.hidden, self.activation, self.sees_input, ensemble=size)
 
 
 class D2rlConfig(MlpConfig):

@@ -12,7 +12,7 @@ from hucc.models.encoder import Encoder
 from hucc.models.ensemble import Linears
 from hucc.spaces import Spaces
 
-_ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
+_ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_, "gelu": nn.functional.gelu}
 
 
 class Mlp(nn.Module):
@@ -25,6 +25,7 @@ class Mlp(nn.Module):
         hidden: Sequence[int],
         activation: str,
         sees_input: bool = False,
+        layer_norm: bool = False,
         ensemble: int = 0,
     ) -> None:
         super().__init__()
@@ -37,9 +38,13 @@ class Mlp(nn.Module):
             linear(self.widths[i] + joins * self.widths[0], self.widths[i + 1])
             for i, joins in enumerate(self._joins)
         )
+        self.norms = nn.ModuleList(map(nn.LayerNorm, hidden)) if layer_norm else None
+        self.learns_compiled = not layer_norm and activation != "gelu"
         self._compiled_layers = CompiledLayers(activation)
 
     def forward(self, observation: Any) -> Tensor:
+        if not self.learns_compiled:
+            return self._plain(self.encoder(observation))
         # Not through attributes, which a Module is slow to find.
         layers: Any = self._modules["layers"]
         parameters = [each for layer in layers for each in layer._parameters.values()]
@@ -51,8 +56,9 @@ class Mlp(nn.Module):
         x = inputs
         if self.ensemble:
             x = inputs = x.expand(self.ensemble, -1, -1)
-        for layer, joins in zip(hidden, self._joins, strict=False):
-            x = activate(layer(torch.cat([x, inputs], -1) if joins else x))
+        for i, layer in enumerate(hidden):
+            x = layer(torch.cat([x, inputs], -1) if self._joins[i] else x)
+            x = activate(self.norms[i](x) if self.norms else x)
         output: Tensor = last(x)
         return output
 
@@ -63,7 +69,11 @@ class Mlp(nn.Module):
         activations = [self.activation] * (len(self.layers) - 1) + ["none"]
         layers = [
             _native.MlpLayer(
-                f"{path}.layers.{i}", self.widths[i + 1], _native.Activation[name], self._joins[i]
+                f"{path}.layers.{i}",
+                self.widths[i + 1],
+                _native.Activation[name],
+                self._joins[i],
+                f"{path}.norms.{i}" if i < len(self.norms or ()) else "",
             )
             for i, name in enumerate(activations)
         ]
@@ -71,4 +81,5 @@ class Mlp(nn.Module):
 
     def __repr__(self) -> str:
         name = f"{self.ensemble} x " * bool(self.ensemble) + ("D2rl" if self.sees_input else "Mlp")
-        return f"{name}({' > '.join(map(str, self.widths))}, {self.activation})"
+        norm = "layer norm, " * bool(self.norms)
+        return f"{name}({' > '.join(map(str, self.widths))}, {norm}{self.activation})"

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from hucc.schema import Fraction, NotNegative, PerModule, Positive
+from hucc.schema import Fraction, NotNegative, PerModule, Positive, Whole
 
 if TYPE_CHECKING:
     from torch import nn, optim
@@ -14,6 +14,20 @@ Decay = Annotated[Fraction, Field(lt=1)]
 
 class OptimConfig(PerModule):
     max_grad_norm: Positive | None = None
+    lr_ramp: Whole = 0
+    lr_drops: tuple[Whole, ...] = ()
+    lr_drop_factor: Fraction = 0.5
+
+    @property
+    def is_scheduled(self) -> bool:
+        return bool(self.lr_ramp or self.lr_drops)
+
+    def set_rate(self, optimizer: "optim.Optimizer", updates: int) -> None:
+        """For the update that follows this many. It keeps no state, so a resume needs none."""
+        factor = self.lr_drop_factor ** sum(updates >= drop for drop in self.lr_drops)
+        factor *= min(1, (updates + 1) / max(self.lr_ramp, 1))
+        for group in optimizer.param_groups:
+            group["lr"] = factor * group.setdefault("initial_lr", group["lr"])
 
     @abstractmethod
     def create(self, parameters: Sequence["nn.Parameter"]) -> "optim.Optimizer": ...

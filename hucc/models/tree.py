@@ -23,6 +23,13 @@ class Several(NamedTuple):
     size: int
 
 
+class Muted(NamedTuple):
+    """A module whose last linear layer starts `scale` times as large as it would."""
+
+    spaces: Spaces
+    scale: float
+
+
 class WithMemory(NamedTuple):
     """The configured model as a torso, under LSTM layers."""
 
@@ -41,7 +48,8 @@ class Pretrained(NamedTuple):
     key: str  # the setting that names it
 
 
-SpacesTree: TypeAlias = Mapping[str, "Spaces | Several | WithMemory | Pretrained | SpacesTree"]
+Leaf: TypeAlias = Spaces | Several | Muted | WithMemory | Pretrained
+SpacesTree: TypeAlias = Mapping[str, "Leaf | SpacesTree"]
 
 
 def build_model(config: ModelConfig, spaces: SpacesTree, key: str = "model") -> nn.ModuleDict:
@@ -52,6 +60,8 @@ def build_model(config: ModelConfig, spaces: SpacesTree, key: str = "model") -> 
             model[name] = config.at(name).build(inner)
         elif isinstance(inner, Several):
             model[name] = config.at(name).build_ensemble(*inner)
+        elif isinstance(inner, Muted):
+            model[name] = mute(config.at(name).build(inner.spaces), inner.scale)
         elif isinstance(inner, WithMemory):
             (observation, outputs), width, layers, auxiliary = inner
             torso = config.at(name).build(Spaces(observation, unbounded(width)))
@@ -61,6 +71,13 @@ def build_model(config: ModelConfig, spaces: SpacesTree, key: str = "model") -> 
         else:
             model[name] = build_model(config.at(name), inner, f"{key}.{name}")
     return model
+
+
+def mute(module: nn.Module, scale: float) -> nn.Module:
+    for last in [each for each in module.modules() if isinstance(each, nn.Linear)][-1:]:
+        for parameter in last.parameters():
+            parameter.detach().mul_(scale)
+    return module
 
 
 def build_optimizers(

@@ -1,4 +1,4 @@
-"""A replay's copy on disk: append-only chunks, written in the background as they fill.
+"""The copy on disk of a run's replays: append-only chunks, written in the background as they fill.
 
 Rows never change once stored, so a checkpoint need only write the rows since the last chunk, and
 the priorities.
@@ -7,11 +7,12 @@ the priorities.
 import logging
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from hucc import _native
+from hucc.replay.writers import MAIN
 from hucc.storage import read_arrays, write_arrays
 from hucc_launch.errors import one_line
 
@@ -22,11 +23,15 @@ _POLL_S = 0.25
 
 
 class ReplayArchive:
-    def __init__(self, replay: _native.Replay, folder: Path) -> None:
-        self._replay = replay
+    def __init__(self, replays: Mapping[str, _native.Replay], folder: Path) -> None:
+        self._replays = replays
         self._folder = folder
         # Items first, so that every step that a saved item covers is saved after it.
-        self._rings = {"items": replay.items, "steps": replay.steps}
+        self._rings = {
+            ring if name == MAIN else f"{name}.{ring}": getattr(replay, ring)
+            for name, replay in replays.items()
+            for ring in ("items", "steps")
+        }
         self._chunks: dict[str, list[dict[str, Any]]] = {name: [] for name in self._rings}
         self._protected: set[str] = set()  # files that a checkpoint names
         self._lock = threading.Lock()
@@ -41,35 +46,39 @@ class ReplayArchive:
         if self._thread.is_alive():
             self._thread.join()
 
-    def save(self) -> dict[str, Any]:
-        """Writes the tail, and returns what a checkpoint must hold to bring all of it back."""
+    def save(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Writes the tail, and returns what a checkpoint must hold to bring all of it back: each
+        replay's index and counts, and each ring's chunks."""
         with self._lock:
-            state: dict[str, Any] = {
-                "index": self._replay.save_index(),
-                "inserted": self._replay.inserted,
-                "sampled": self._replay.sampled,
-                "rings": {},
+            indices = {
+                name: {
+                    "index": each.save_index(),
+                    "inserted": each.inserted,
+                    "sampled": each.sampled,
+                }
+                for name, each in self._replays.items()
             }
+            rings = {}
             for name, ring in self._rings.items():
                 end = ring.bounds()[1]
                 while self._write_chunk(name, end, whole_only=False):
                     pass
-                state["rings"][name] = {"end": end, "chunks": list(self._chunks[name])}
-            self._protected |= files_of(state["rings"])
-            return state
+                rings[name] = {"end": end, "chunks": list(self._chunks[name])}
+            self._protected |= files_of(rings)
+            return indices, rings
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, indices: dict[str, Any], rings: dict[str, Any]) -> None:
         for name, ring in self._rings.items():
-            saved = state["rings"][name]
-            self._chunks[name] = chunks = list(saved["chunks"])
-            ring.restart_at(chunks[0]["first"] if chunks else saved["end"])
+            self._chunks[name] = chunks = list(rings[name]["chunks"])
+            ring.restart_at(chunks[0]["first"] if chunks else rings[name]["end"])
             for chunk in chunks:
                 ring.append(read_arrays(self._folder / chunk["file"]))
-        index = state["index"]
-        self._replay.restore_index(
-            index["first"].item(), index["masses"], index["largest_mass"].item(), index["rng"]
-        )
-        self._replay.count(state["inserted"], state["sampled"])
+        for name, replay in self._replays.items():
+            index = indices[name]["index"]
+            replay.restore_index(
+                index["first"].item(), index["masses"], index["largest_mass"].item(), index["rng"]
+            )
+            replay.count(indices[name]["inserted"], indices[name]["sampled"])
 
     def keep_only(self, files: Iterable[str]) -> None:
         """Deletes the chunks that are neither among these nor still in the replay."""

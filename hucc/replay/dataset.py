@@ -1,6 +1,5 @@
 """Whole episodes in one .npz file. docs/formats.md has its arrays."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,13 +23,6 @@ def assemble(parts: Sequence[tuple[Arrays, Arrays]], about: str) -> Arrays:
     ends["return"] = np.add.reduceat(steps["reward"], ends["start"], dtype=np.float64)
     header = {"format": np.array(FORMAT), "about": np.array(about)}
     return header | steps | {f"episode.{name}": array for name, array in ends.items()}
-
-
-def check_writable(path: Path) -> None:
-    """Before the episodes are played, which would otherwise be lost."""
-    folder = next(each for each in path.absolute().parents if each.exists())
-    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise HuccError(f"{path} cannot be written. Name a file in a folder of yours.")
 
 
 def write_dataset(path: Path, dataset: Arrays) -> None:

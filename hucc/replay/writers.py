@@ -8,6 +8,8 @@ from hucc import _native
 from hucc.replay.config import ReplayConfig
 from hucc.spaces import Field, Fields
 
+MAIN = "main"  # of an agent's replays
+
 
 class ItemLayout(NamedTuple):
     item_fields: Fields
@@ -18,6 +20,12 @@ class ItemLayout(NamedTuple):
     stride: int = 1  # steps from one item to the next
     lanes: int = 1  # players of an env that each have steps and items of their own
     players: int = 1  # whom an item holds
+    capacity: int | None = None  # in place of replay.capacity
+
+    def settings(self, given: ReplayConfig) -> ReplayConfig:
+        """Its replay's, in items."""
+        own = given.for_items_of(self.players)
+        return own.model_copy(update={"capacity": self.capacity or own.capacity})
 
     @property
     def depth(self) -> int:

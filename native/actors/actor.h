@@ -3,6 +3,7 @@
 #include <array>
 #include <limits>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "core/state.h"
@@ -61,24 +62,38 @@ class Progress {
 // Threads: call these only while its Context is paused.
 class Actor : public Worker {
  public:
+  explicit Actor(std::shared_ptr<Progress> progress) : progress_(std::move(progress)) {}
+
+  bool AwaitWork(Seconds timeout) final {
+    if (!progress_->spent()) return AwaitRoom(timeout) && !progress_->spent();
+    std::this_thread::sleep_for(timeout);
+    return false;
+  }
+
   // Without its env's, which the env's owner saves.
   virtual void ListState(StateViews& state) = 0;
   // Drops what is under way. The next step starts afresh from this seed.
   virtual void Restart(std::uint64_t seed) = 0;
 
  protected:
+  // Whether the replay wants more items, waiting up to `timeout` for that.
+  virtual bool AwaitRoom(Seconds timeout) = 0;
+
   // Within a step: names the stage for the watchdog, and charges the time from now on to `cost`.
   void Spend(Progress::Cost cost, const char* stage) {
     Charge();
     cost_ = cost;
     Enter(stage);
   }
-  // At the end of a step.
-  Progress::Costs TakeCosts() {
+  // Ends a step, which took this many of the run's steps.
+  void Report(std::size_t steps) {
     Charge();
     cost_.reset();
-    return std::exchange(costs_, {});
+    progress_->AddCosts(std::exchange(costs_, {}));
+    progress_->AddSteps(static_cast<std::int64_t>(steps));
   }
+
+  const std::shared_ptr<Progress> progress_;
 
  private:
   void Charge() {

@@ -3,17 +3,16 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <thread>
 
 namespace hucc {
 
 EnvActor::EnvActor(std::shared_ptr<VecEnv> env, std::shared_ptr<Function> policy,
                    Batch initial_state, std::shared_ptr<Writer> writer,
                    std::shared_ptr<Progress> progress, bool shaped)
-    : env_(std::move(env)),
+    : Actor(std::move(progress)),
+      env_(std::move(env)),
       policy_(std::move(policy)),
       writer_(std::move(writer)),
-      progress_(std::move(progress)),
       initial_state_(std::move(initial_state)),
       shaped_(shaped),
       state_(initial_state_.spec(), env_->size()),
@@ -42,12 +41,6 @@ EnvActor::EnvActor(std::shared_ptr<VecEnv> env, std::shared_ptr<Function> policy
                    final_decision_});
 }
 
-bool EnvActor::AwaitWork(Seconds timeout) {
-  if (!progress_->spent()) return writer_->AwaitRoom(timeout) && !progress_->spent();
-  std::this_thread::sleep_for(timeout);
-  return false;
-}
-
 void EnvActor::Step() {
   const std::size_t envs = env_->size();
   if (!begun_) Begin();
@@ -70,8 +63,7 @@ void EnvActor::Step() {
 
   Spend(Progress::kReplay, "writing to the replay");
   writer_->RecordOutcome();
-  progress_->AddCosts(TakeCosts());
-  progress_->AddSteps(static_cast<std::int64_t>(steps));
+  Report(steps);
 }
 
 void EnvActor::Begin() {

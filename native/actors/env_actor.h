@@ -20,12 +20,12 @@ class EnvActor : public Actor {
   EnvActor(std::shared_ptr<VecEnv> env, std::shared_ptr<Function> policy, Batch initial_state,
            std::shared_ptr<Writer> writer, std::shared_ptr<Progress> progress, bool shaped = true);
 
-  bool AwaitWork(Seconds timeout) override;
   void Step() override;
   void ListState(StateViews& state) override;
   void Restart(std::uint64_t seed) override;
 
  private:
+  bool AwaitRoom(Seconds timeout) override { return writer_->AwaitRoom(timeout); }
   void Begin();
   void ReadOutcome();
   // Returns how many envs took a real step.
@@ -36,7 +36,6 @@ class EnvActor : public Actor {
   const std::shared_ptr<VecEnv> env_;
   const std::shared_ptr<Function> policy_;
   const std::shared_ptr<Writer> writer_;
-  const std::shared_ptr<Progress> progress_;
   const Batch initial_state_;
   const bool shaped_;
 

@@ -95,5 +95,6 @@ void BindBackprop(nb::module_& module);
 void BindEnvs(nb::module_& module);
 void BindThreads(nb::module_& module);
 void BindActors(nb::module_& module);
+void BindGames(nb::module_& module);
 
 }  // namespace hucc::bindings

@@ -59,7 +59,8 @@ void BindMlp(nb::module_& module) {
   nb::enum_<Activation>(module, "Activation")
       .value("none", Activation::kNone)
       .value("relu", Activation::kRelu)
-      .value("tanh", Activation::kTanh);
+      .value("tanh", Activation::kTanh)
+      .value("gelu", Activation::kGelu);
 
   nb::class_<Mlp::Input>(module, "MlpInput")
       .def(
@@ -71,8 +72,8 @@ void BindMlp(nb::module_& module) {
           "field"_a, "scale"_a, "classes"_a, "starts"_a);
 
   nb::class_<Mlp::Layer>(module, "MlpLayer")
-      .def(nb::init<std::string, std::size_t, Activation, bool>(), "name"_a, "outputs"_a,
-           "activation"_a, "sees_input"_a = false);
+      .def(nb::init<std::string, std::size_t, Activation, bool, std::string>(), "name"_a,
+           "outputs"_a, "activation"_a, "sees_input"_a = false, "norm"_a = "");
 
   nb::class_<Mlp, Function>(module, "Mlp")
       .def(

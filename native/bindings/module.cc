@@ -28,4 +28,5 @@ NB_MODULE(_native, module) {
   BindBackprop(module);
   BindEnvs(module);
   BindActors(module);
+  BindGames(module);
 }

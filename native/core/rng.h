@@ -41,6 +41,19 @@ class Rng {
   // In [0, count), for a count below 2^32.
   std::uint64_t Below(std::uint64_t count) { return ((Bits() >> 32) * count) >> 32; }
 
+  // An index below `count`, where chance(index) adds up to 1. Rounding never picks a chance of 0.
+  template <typename Chance>
+  std::size_t Choose(std::size_t count, Chance chance) {
+    double left = Uniform();
+    std::size_t chosen = 0;
+    for (std::size_t index = 0; index < count && left >= 0; ++index) {
+      const double own = chance(index);
+      if (own > 0) chosen = index;
+      left -= own;
+    }
+    return chosen;
+  }
+
   // Standard normal, by Box and Muller's transform.
   double Normal() {
     const double radius = std::sqrt(-2 * std::log(1 - Uniform()));

@@ -27,6 +27,8 @@ Backprop::Backprop(std::vector<DenseLayer> layers, const Kernels& kernels)
   std::size_t given = inputs();
   for (const DenseLayer& layer : layers_) {
     Require(layer.inputs == given || layer.inputs == given + inputs(), "the layers don't fit");
+    Require(layer.activation != Activation::kGelu && !layer.norm_weight,
+            "GELU and LayerNorm have no compiled backward pass");
     slots_.push_back(slots_.back() + layer.inputs * kernels_.block_rows);
     given = layer.outputs;
   }

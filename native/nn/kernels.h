@@ -8,7 +8,7 @@
 
 namespace hucc {
 
-enum class Activation { kNone, kRelu, kTanh };
+enum class Activation { kNone, kRelu, kTanh, kGelu };
 
 struct DenseLayer {
   const float* weight;  // [outputs, inputs], as torch keeps it
@@ -16,6 +16,9 @@ struct DenseLayer {
   std::size_t inputs;
   std::size_t outputs;
   Activation activation;
+  // A LayerNorm's, [outputs], before the activation. Neither it nor GELU has a backward pass.
+  const float* norm_weight = nullptr;
+  const float* norm_bias = nullptr;
 };
 
 struct Kernels {

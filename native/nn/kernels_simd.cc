@@ -33,10 +33,8 @@ HUCC_INLINE void Store(float* target, Floats values) {
   __builtin_memcpy(target, &values, sizeof values);
 }
 
-// 2^x, saturating at 2^-126 and 2^127. NaN stays NaN.
-HUCC_INLINE Floats Exp2(Floats x) {
-  x = x < -126.f ? Splat(-126.f) : x;
-  x = x > 127.f ? Splat(127.f) : x;
+// 2^x, for x from -126 to 127.
+HUCC_INLINE Floats ModerateExp2(Floats x) {
   constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
   const Floats rounded = x + kRounder;
   const Floats r = (x - (rounded - kRounder)) * 0.69314718f;
@@ -44,6 +42,12 @@ HUCC_INLINE Floats Exp2(Floats x) {
   constexpr float kTerms[] = {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f};
   for (float term : kTerms) series = series * r + term;
   return series * (Floats)((((Ints)rounded + 127) & 0xff) << 23);
+}
+
+// 2^x, saturating at 2^-126 and 2^127. NaN stays NaN.
+HUCC_INLINE Floats Exp2(Floats x) {
+  x = x < -126.f ? Splat(-126.f) : x;
+  return ModerateExp2(x > 127.f ? Splat(127.f) : x);
 }
 
 // log2(x) for x > 0.
@@ -60,8 +64,19 @@ HUCC_INLINE Floats Log2(Floats x) {
   return __builtin_convertvector(exponent - (subnormal & 24), Floats) + 2.88539008f * z * series;
 }
 
+// x * Phi(x), to within 1e-6. The polynomial is a fit of log2(Phi(-|x|)), which beyond 6 is nil.
+HUCC_INLINE Floats Gelu(Floats x) {
+  Floats size = (Floats)((Ints)x & 0x7fffffff);
+  size = size < 6.f ? size : Splat(6.f);
+  Floats tail = Splat(-0.00047885268f);
+  constexpr float kTerms[] = {0.0071269529f, -0.051944692f, -0.45984856f, -1.1508638f, -1.0000245f};
+  for (float term : kTerms) tail = tail * size + term;
+  return (x < 0.f ? Floats{} : x) - size * ModerateExp2(tail);
+}
+
 template <Activation kActivation>
 HUCC_INLINE Floats Activate(Floats x) {
+  if constexpr (kActivation == Activation::kGelu) return Gelu(x);
   if constexpr (kActivation == Activation::kRelu) return x < 0.f ? Floats{} : x;
   if constexpr (kActivation == Activation::kTanh) return 1.f - 2.f / (Exp2(2.88539008f * x) + 1.f);
   return x;
@@ -111,14 +126,57 @@ void Block(const DenseLayer layer, const float* x, float* y, size_t rows) {
   if (left == 1) Tile<kActivation, kBackward, 1, kVectors>(layer, first, x, y);
 }
 
+// Normalizes each row in place, if the layer has a norm, and activates it.
+template <Activation kActivation>
+void Finish(const DenseLayer layer, float* y, size_t rows) {
+  constexpr float kEpsilon = 1e-5f;  // torch's
+  const float share = 1.f / static_cast<float>(layer.outputs);
+  Floats means[kTileVectors] = {}, scales[kTileVectors] = {};
+  const auto for_each = [&](auto visit) __attribute__((always_inline)) {
+    for (size_t o = 0; o < layer.outputs; ++o) {
+#pragma GCC unroll 4
+      for (size_t v = 0; v < kTileVectors; ++v) {
+        if (v * kLanes < rows) visit(o, v, y + o * kBlockRows + v * kLanes);
+      }
+    }
+  };
+  if (!layer.norm_weight) {
+    return for_each([](size_t, size_t, float* at) { Store(at, Activate<kActivation>(Load(at))); });
+  }
+  for_each([&](size_t, size_t v, float* at) { means[v] += share * Load(at); });
+  for_each([&](size_t, size_t v, float* at) {
+    scales[v] += (Load(at) - means[v]) * (Load(at) - means[v]);
+  });
+  for (Floats& scale : scales) {
+    scale = share * scale + kEpsilon;
+    for (size_t lane = 0; lane < kLanes; ++lane) scale[lane] = __builtin_sqrtf(scale[lane]);
+    scale = 1.f / scale;
+  }
+  for_each([&](size_t o, size_t v, float* at) __attribute__((always_inline)) {
+    const Floats normal = (Load(at) - means[v]) * scales[v];
+    Store(at, Activate<kActivation>(normal * layer.norm_weight[o] + layer.norm_bias[o]));
+  });
+}
+
+template <Activation kActivation>
+void Forward(const DenseLayer& layer, const float* x, float* y, size_t rows) {
+  if constexpr (kActivation != Activation::kGelu) {
+    if (!layer.norm_weight) return Block<kActivation>(layer, x, y, rows);
+  }
+  Block<Activation::kNone>(layer, x, y, rows);
+  Finish<kActivation>(layer, y, rows);
+}
+
 void Dense(const DenseLayer& layer, const float* x, float* y, size_t rows) {
   switch (layer.activation) {
     case Activation::kNone:
-      return Block<Activation::kNone>(layer, x, y, rows);
+      return Forward<Activation::kNone>(layer, x, y, rows);
     case Activation::kRelu:
-      return Block<Activation::kRelu>(layer, x, y, rows);
+      return Forward<Activation::kRelu>(layer, x, y, rows);
     case Activation::kTanh:
-      return Block<Activation::kTanh>(layer, x, y, rows);
+      return Forward<Activation::kTanh>(layer, x, y, rows);
+    case Activation::kGelu:
+      return Forward<Activation::kGelu>(layer, x, y, rows);
   }
 }
 

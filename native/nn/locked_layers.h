@@ -14,25 +14,41 @@ class LockedLayers {
   void Add(const std::string& weight, const std::string& bias, std::size_t inputs,
            std::size_t outputs, Activation activation) {
     layers_.push_back({nullptr, nullptr, inputs, outputs, activation});
-    fields_.emplace_back(IndexOf(locker_->spec(), FieldOf<float>(weight, {outputs, inputs})),
-                         IndexOf(locker_->spec(), FieldOf<float>(bias, {outputs})));
+    Bind(&DenseLayer::weight, weight, {outputs, inputs});
+    Bind(&DenseLayer::bias, bias, {outputs});
+  }
+  // Gives the last layer a LayerNorm.
+  void AddNorm(const std::string& weight, const std::string& bias) {
+    Bind(&DenseLayer::norm_weight, weight, {layers_.back().outputs});
+    Bind(&DenseLayer::norm_bias, bias, {layers_.back().outputs});
   }
 
   // Valid until the next call.
   std::span<const DenseLayer> Latest() {
     if (locker_->version() == snapshot_.version) return layers_;
     snapshot_ = locker_->Latest();
-    for (std::size_t i = 0; i < layers_.size(); ++i) {
-      layers_[i].weight = reinterpret_cast<const float*>(snapshot_.weights->At(fields_[i].first));
-      layers_[i].bias = reinterpret_cast<const float*>(snapshot_.weights->At(fields_[i].second));
+    for (const auto& [layer, member, field] : bindings_) {
+      layers_[layer].*member = reinterpret_cast<const float*>(snapshot_.weights->At(field));
     }
     return layers_;
   }
 
  private:
+  using Member = const float* DenseLayer::*;
+  struct Binding {
+    std::size_t layer;
+    Member member;
+    std::size_t field;
+  };
+
+  void Bind(Member member, const std::string& name, std::vector<std::size_t> shape) {
+    bindings_.push_back(
+        {layers_.size() - 1, member, IndexOf(locker_->spec(), FieldOf<float>(name, shape))});
+  }
+
   const std::shared_ptr<const ModelLocker> locker_;
   std::vector<DenseLayer> layers_;
-  std::vector<std::pair<std::size_t, std::size_t>> fields_;  // of the weight and the bias
+  std::vector<Binding> bindings_;
   ModelLocker::Snapshot snapshot_{-1, nullptr};
 };
 

@@ -90,9 +90,10 @@ Mlp::Mlp(std::vector<Input> inputs, const std::vector<Layer>& layers,
     width += Features(input);
   }
   std::size_t widest = features_ = width;
-  for (const auto& [name, outputs, activation, sees_input] : layers) {
+  for (const auto& [name, outputs, activation, sees_input, norm] : layers) {
     if (sees_input) width += features_;
     layers_.Add(name + ".weight", name + ".bias", width, outputs, activation);
+    if (!norm.empty()) layers_.AddNorm(norm + ".weight", norm + ".bias");
     widest = std::max({widest, width, outputs});
     width = outputs;
   }

@@ -22,6 +22,7 @@ class Mlp : public Function {
     std::size_t outputs;
     Activation activation;
     bool sees_input = false;  // after the layer before's outputs, as in D2RL
+    std::string norm = {};    // the name of its LayerNorm, if it has one
   };
 
   Mlp(std::vector<Input> inputs, const std::vector<Layer>& layers,

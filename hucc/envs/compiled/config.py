@@ -1,3 +1,5 @@
+import math
+from abc import abstractmethod
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -6,6 +8,7 @@ from hucc.envs.config import EnvConfig, EpisodeSteps
 from hucc.schema import Count, Number
 
 if TYPE_CHECKING:
+    from hucc import _native
     from hucc.envs.vector import VectorEnv
 
 
@@ -18,6 +21,7 @@ def _ordered(corners: tuple[float, ...]) -> tuple[float, ...]:
 Rectangle = Annotated[tuple[Number, Number, Number, Number], AfterValidator(_ordered)]
 UpToFive = Annotated[Count, Field(le=5)]
 Tokens = Annotated[Count, Field(le=255)]
+_MOST_HANDS, _MOST_BIDS = 100_000, 1000
 
 
 class CompiledConfig(EnvConfig):
@@ -116,5 +120,52 @@ class HanabiConfig(CompiledConfig):
             raise ValueError(
                 f"env.hand_size: {self.players} hands of {self.hand} are more than the deck's "
                 f"{deck} cards. Lower it, or raise env.colors."
+            )
+        return self
+
+
+class GameConfig(CompiledConfig):
+    """A game that can be solved. As an env, it is one seat against a random opponent."""
+
+    @abstractmethod
+    def game(self) -> "_native.Game": ...
+
+    def build(self, size: int) -> "VectorEnv":
+        from hucc.envs.compiled.zero_sum import game_envs
+
+        return game_envs(self.game(), size)
+
+
+class KuhnPokerConfig(GameConfig):
+    def game(self) -> "_native.Game":
+        from hucc import _native
+
+        return _native.KuhnPoker()
+
+    def action_names(self) -> list[str]:
+        return ["check or fold", "bet or call"]
+
+
+class LiarsDiceConfig(GameConfig):
+    dice: Annotated[Count, Field(le=100)]
+    faces: Annotated[Count, Field(le=100)]
+
+    def game(self) -> "_native.Game":
+        from hucc import _native
+
+        return _native.LiarsDice(self.dice, self.faces)
+
+    def action_names(self) -> list[str]:
+        bids = range(2 * self.dice * self.faces)
+        return [*(f"{1 + bid // self.faces}-{1 + bid % self.faces}" for bid in bids), "liar"]
+
+    @model_validator(mode="after")
+    def _can_be_listed(self) -> Self:
+        hands, bids = math.comb(self.dice + self.faces - 1, self.dice), 2 * self.dice * self.faces
+        if hands > _MOST_HANDS or bids > _MOST_BIDS:
+            raise ValueError(
+                f"env.dice: {self.dice} dice of {self.faces} faces make a game too large, of "
+                f"{hands:.3g} hands and {bids:,} bids. The most are {_MOST_HANDS:,} and "
+                f"{_MOST_BIDS:,}. Lower it, or env.faces."
             )
         return self

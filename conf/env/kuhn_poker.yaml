@@ -1,0 +1,4 @@
+# Compiled, and equal to OpenSpiel's.
+kind: kuhn_poker
+wrappers: []
+eval: {}

@@ -1,0 +1,132 @@
+import functools
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from hucc import _native
+from hucc.agents.base import Agent, Decision, Learner, Objective, Post
+from hucc.agents.rebel.config import RebelConfig
+from hucc.agents.rebel.learner import RebelLearner
+from hucc.agents.rebel.search import CPU_BATCH, Search
+from hucc.envs.compiled.zero_sum import HISTORY_KEY, game_of, hand_key
+from hucc.envs.vector import VectorEnv
+from hucc.errors import ConfigError
+from hucc.inference import Tensors
+from hucc.models.tree import Muted, SpacesTree
+from hucc.replay.writers import MAIN, ItemLayout
+from hucc.seeding import derive_seed
+from hucc.solving import require_memory, tree_bytes, write_policy
+from hucc.spaces import Arrays, Field, Spaces
+from hucc_launch.running.machine import usable_cpus
+
+if TYPE_CHECKING:
+    from hucc.config import Config
+    from hucc.policy import Policy
+
+
+class Rebel(Agent):
+    objective = Objective("eval/exploitability", maximize=False)
+    step_unit = "examples"
+
+    def __init__(self, config: RebelConfig, spaces: Spaces) -> None:
+        super().__init__(spaces)
+        game = game_of(spaces)
+        assert game is not None
+        self._config, self._game, self._search = config, game, Search(config, game)
+        self._hands = {tuple(pieces): hand for hand, pieces in enumerate(game.pieces())}
+
+    def check(self, config: "Config") -> None:
+        for key in ("env.wrappers", "dump_state_counts", "state_count_bonus"):
+            if functools.reduce(getattr, key.split("."), config):
+                raise ConfigError(f"{key}: rebel solves subgames, and steps no env. Drop it.")
+        self._require_memory(config, config.actors.envs)
+
+    def model_spaces(self) -> SpacesTree:
+        return {name: Muted(spaces, 0.01) for name, spaces in self._search.networks.items()}
+
+    def item_layouts(self, stacks: Collection[str]) -> dict[str, ItemLayout]:
+        config, hands, actions = self._config, self._game.hands, self._game.actions
+        query = {"obs": Field((self._search.table.query_width,), "float32")}
+        layouts = {MAIN: ItemLayout(query | {"target": Field((hands,), "float32")}, {}, 0, 0)}
+        if config.policy_network:
+            target = Field((hands, actions), "uint8" if config.policy_bits == 8 else "float32")
+            fields = query | {"legal": Field((actions,), "bool"), "target": target}
+            layouts["policy"] = ItemLayout(fields, {}, 0, 0, capacity=config.policy_capacity)
+        return layouts
+
+    def rows_per_env(self) -> int:
+        return max(1, self._search.most_leaves)
+
+    def actor(self, post: Post, replays: Mapping[str, _native.Replay]) -> _native.Actor:
+        return _native.SelfPlay(
+            self._search.subgames(post.inference, post.thread, len(post.envs)),
+            self._config.exploration,
+            replays[MAIN],
+            replays.get("policy"),
+            post.inference.progress,
+        )
+
+    def learner(self, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> Learner:
+        return RebelLearner(model, optimizers)
+
+    def initial_state(self, envs: int) -> Arrays:
+        """Which sample of the recursive policy each seat follows. 0 is not yet drawn."""
+        return {"sample": np.zeros((envs, 2), np.int64)}
+
+    def greedy(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
+        """An equilibrium is mixed, so this draws from it. A seat keeps to one sample for a game."""
+        histories = [[a for a in row if a >= 0] for row in observation[HISTORY_KEY].tolist()]
+        samples, turns = state["sample"].cpu().clone(), []
+        for own, history, pieces in zip(
+            samples, histories, observation[hand_key(self._game)].tolist(), strict=True
+        ):
+            if (hand := self._hands.get(tuple(sorted(pieces)))) is None:
+                raise ValueError(f"{pieces} is no hand of this game")
+            seat = len(history) % 2
+            if len(history) < 2 or not own[seat]:
+                own[seat] = torch.randint(1, 2**62, ())
+            turns.append(_native.Turn(history, hand, int(own[seat])))
+        chances = self._search.subgames_of(model, len(turns)).chances(turns)
+        action = torch.multinomial(torch.from_numpy(chances), 1).squeeze(1)
+        device = state["sample"].device
+        return Decision(action.to(device), {"sample": samples.to(device)})
+
+    def evaluate(
+        self, policy: "Policy", envs: VectorEnv, config: "Config", path: Path | None = None
+    ) -> dict[str, float]:
+        """Exact, for the mean of `eval.episodes` samples of the recursive policy."""
+        self._require_memory(config, 0)
+        seed, threads = derive_seed(config.seed, "eval"), _evaluation_threads(config)
+        profile = self._search.averaged_policy(
+            policy.model, config.eval.episodes, seed, threads, lambda: envs.abandoned
+        )
+        if path:
+            write_policy(profile, path)
+        scores = dict(zip(("eval/exploitability", "eval/value"), profile.score(), strict=True))
+        if self._config.policy_network:
+            del profile
+            scores["eval/policy_exploitability"] = self._search.imitated_policy(
+                policy.model
+            ).score()[0]
+        return scores
+
+    def exporting(self, path: Path) -> Any:
+        return functools.partial(self.evaluate, path=path)
+
+    def _require_memory(self, config: "Config", games: int) -> None:
+        """For an evaluation, beside this many games of self-play."""
+        game, threads = self._game, _evaluation_threads(config)
+        whole = max(threads * tree_bytes(game, tables=2), tree_bytes(game, tables=4))
+        require_memory(game, whole)
+        # The queries of a subgame's leaves take about as much as four tables.
+        subgames = (games + threads * CPU_BATCH) * tree_bytes(game, 9, self._config.depth)
+        require_memory(game, whole + subgames, "Lower agent.depth or actors.envs_per_thread.")
+
+
+def _evaluation_threads(config: "Config") -> int:
+    """The actors' and the learner's, which are paused."""
+    return min(config.actors.threads + 1, usable_cpus(), config.eval.episodes)

@@ -1,0 +1,45 @@
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from hucc.agents.config import AgentConfig
+from hucc.schema import Count, Fraction
+
+if TYPE_CHECKING:
+    from hucc.agents.base import Agent
+    from hucc.spaces import Spaces
+
+
+def _even(count: int) -> int:
+    if count % 2:
+        raise ValueError("should be even, as the players take turns")
+    return count
+
+
+class RebelConfig(AgentConfig):
+    solver: Literal["cfr", "fp"]
+    iterations: Annotated[Count, Field(le=10**6), AfterValidator(_even)]
+    depth: Annotated[Count, Field(le=1000)]
+    exploration: Fraction
+    policy_network: bool
+    policy_bits: Literal[8, 32]
+    policy_capacity: Annotated[Count, Field(le=2**36)] | None
+
+    @classmethod
+    def lacks(cls, spaces: "Spaces") -> str | None:
+        from hucc.envs.compiled.zero_sum import game_of
+
+        return None if game_of(spaces) else "env=liars_dice or env=kuhn_poker"
+
+    def check(self, spaces: "Spaces") -> None:
+        from hucc.envs.compiled.zero_sum import game_of
+        from hucc.solving import require_memory
+
+        game = game_of(spaces)
+        assert game is not None
+        require_memory(game, 0)
+
+    def build(self, spaces: "Spaces") -> "Agent":
+        from hucc.agents.rebel.agent import Rebel
+
+        return Rebel(self, spaces)

@@ -1,0 +1,68 @@
+"""Subgames that a model's value network serves: for self-play, for acting, and for whole games."""
+
+import functools
+import operator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from torch import nn
+
+from hucc import _native
+from hucc.agents.rebel.config import RebelConfig
+from hucc.devices import adopt_thread_limit
+from hucc.envs.vector import Abandoned
+from hucc.inference import Inference
+from hucc.spaces import Array, Spaces, unbounded
+
+# How many subgames share a call of the network, in a whole game's policy.
+CPU_BATCH, GPU_BATCH = 32, 512
+
+
+class Search:
+    def __init__(self, config: RebelConfig, game: _native.Game) -> None:
+        self._config, self.table = config, _native.GameTable(game)
+        self.most_leaves = int(game.count_nodes(config.depth) - game.count_nodes(config.depth - 1))
+        query = unbounded(self.table.query_width)
+        self.networks = {"value": Spaces(query, unbounded(game.hands))}
+        if config.policy_network:
+            self.networks["policy"] = Spaces(query, unbounded(game.hands * game.actions))
+
+    def subgames(self, inference: Inference, thread: int, size: int) -> _native.Subgames:
+        config, values = self._config, inference.network(thread, "value", self.networks["value"])
+        method = _native.Method[config.solver]
+        return _native.Subgames(self.table, method, config.depth, config.iterations, values, size)
+
+    def subgames_of(self, model: nn.ModuleDict, size: int) -> _native.Subgames:
+        return self.subgames(Inference.of(model, size * max(1, self.most_leaves)), 0, size)
+
+    def averaged_policy(
+        self,
+        model: nn.ModuleDict,
+        samples: int,
+        seed: int,
+        threads: int,
+        give_up: Callable[[], bool],
+    ) -> _native.Profile:
+        """The mean of this many samples of the recursive policy."""
+        size = CPU_BATCH if next(model.parameters()).is_cpu else GPU_BATCH
+
+        def add_up(share: int) -> Array:
+            adopt_thread_limit()
+            first, end = samples * share // threads, samples * (share + 1) // threads
+            total = _native.PolicySum(self.subgames_of(model, size), seed, first, end, samples)
+            while total.advance():
+                if give_up():
+                    raise Abandoned
+            return total.sums()
+
+        with ThreadPoolExecutor(threads, "search") as pool:
+            sums = functools.reduce(operator.iadd, pool.map(add_up, range(threads)))
+        profile = _native.Profile(self.table)
+        profile.adopt(sums)
+        return profile
+
+    def imitated_policy(self, model: nn.ModuleDict) -> _native.Profile:
+        """The policy network's, without search."""
+        profile = _native.Profile(self.table)
+        profile.imitate(Inference.of(model, 4096).network(0, "policy", self.networks["policy"]))
+        return profile

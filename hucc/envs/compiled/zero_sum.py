@@ -1,0 +1,41 @@
+"""The games that can be solved, as envs."""
+
+import numpy as np
+from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
+
+from hucc import _native
+from hucc.envs.vector import VectorEnv
+from hucc.spaces import MASK_KEY, Spaces
+
+HISTORY_KEY = "history"
+
+
+def game_envs(game: _native.Game, size: int) -> VectorEnv:
+    return VectorEnv(_native.GameEnv(size, game, hand_key(game)), game_spaces(game))
+
+
+def hand_key(game: _native.Game) -> str:
+    return "dice" if isinstance(game, _native.LiarsDice) else "card"
+
+
+def game_spaces(game: _native.Game) -> Spaces:
+    lowest, highest = np.array(game.pieces())[[0, -1]]
+    turns = np.ones(game.longest_history, np.int64)
+    parts = [
+        (hand_key(game), MultiDiscrete(highest - lowest + 1, start=lowest)),
+        (HISTORY_KEY, MultiDiscrete(turns + game.actions, start=-turns)),
+        (MASK_KEY, MultiBinary(game.actions)),
+    ]
+    return Spaces(Dict(list(parts)), Discrete(game.actions))
+
+
+def game_of(spaces: Spaces) -> _native.Game | None:
+    """The game whose env has just these spaces. So a checkpoint's spaces are enough to name it."""
+    dice = spaces.observation.get("dice") if isinstance(spaces.observation, Dict) else None
+    game: _native.Game = _native.KuhnPoker()
+    if isinstance(dice, MultiDiscrete):
+        try:
+            game = _native.LiarsDice(dice.nvec.size, int(dice.nvec.max()))
+        except ValueError:
+            return None
+    return game if game_spaces(game) == spaces else None
