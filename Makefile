@@ -51,6 +51,7 @@ bench: install  ## measures hucc beside its peers
 	.venv/bin/python benchmarks/atari_rate.py
 	.venv/bin/python benchmarks/large_checkpoint.py
 	.venv/bin/python benchmarks/hanabi_rate.py
+	.venv/bin/python benchmarks/rebel_speed.py
 	.venv/bin/python benchmarks/launch_speed.py
 	.venv/bin/python benchmarks/monitor_cost.py
 	.venv/bin/python benchmarks/pruning.py

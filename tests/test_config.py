@@ -54,7 +54,10 @@ def test_counts_take_any_spelling(text):
         ("agent.gamma=nan", "agent.gamma: should be"),
         ("actors.threads=0", "actors.threads: should be greater than or equal to 1, not 0"),
         ("actors.threads=1e6", "actors.threads: should be less than or equal to 1024"),
-        ("actors.devices=[gpu]", "actors.devices.0: should be auto, cpu, cuda, cuda:N or mps"),
+        (
+            "actors.devices=[gpu]",
+            "actors.devices.0: should be auto, cpu, cuda, cuda:N, mps or spare",
+        ),
         ("model.hidden=[64,0]", "model.hidden.1: should be greater"),
         ("inference=fast", "inference: should be 'auto', 'compiled' or 'torch'"),
         ("+agent.gama=0.9", "agent.gama: is not a setting. Did you mean gamma?"),

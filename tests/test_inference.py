@@ -40,7 +40,9 @@ def compiled(mlp, instruction_set="portable"):
 
 
 @pytest.mark.parametrize("instruction_set", _native.instruction_sets())
-@pytest.mark.parametrize("activation", ["relu", "tanh"])
+@pytest.mark.parametrize(
+    ("activation", "norm"), [("relu", 0), ("tanh", 0), ("gelu", 0), ("gelu", 1), ("relu", 1)]
+)
 @pytest.mark.parametrize(
     ("observation", "hidden", "outputs"),
     [
@@ -54,14 +56,29 @@ def compiled(mlp, instruction_set="portable"):
     ],
     ids=lambda value: type(value).__name__ if isinstance(value, spaces.Space) else str(value),
 )
-def test_compiled_equals_torch(instruction_set, activation, observation, hidden, outputs):
+def test_compiled_equals_torch(instruction_set, activation, norm, observation, hidden, outputs):
     torch.manual_seed(0)
-    mlp = Mlp(Spaces(observation, box(outputs)), hidden, activation)
+    mlp = Mlp(Spaces(observation, box(outputs)), hidden, activation, layer_norm=norm)
+    for parameter in mlp.norms.parameters() if norm else ():
+        parameter.data.normal_()
     function, _ = compiled(mlp, instruction_set)
     for rows in (1, 2, 7, 8, 9, 23, 24, 25, 63, 64, 65, 301):
         flat, nested = sample(observation, rows)
         expected = mlp(nested).detach().numpy()
-        np.testing.assert_allclose(function(flat)["output"], expected, rtol=1e-5, atol=2e-6)
+        np.testing.assert_allclose(
+            function(flat)["output"], expected, rtol=1e-5, atol=2e-5 if norm else 2e-6
+        )
+
+
+@pytest.mark.parametrize("instruction_set", _native.instruction_sets())
+def test_compiled_gelu_is_right_everywhere(instruction_set):
+    mlp = Mlp(Spaces(box(1), box(1)), [1], "gelu")
+    for name, parameter in mlp.named_parameters():
+        parameter.data.fill_("weight" in name)
+    x = np.r_[np.linspace(-9, 9, 10_001), -1e30, 1e30, np.nan].astype(np.float32)[:, None]
+    expected = nn.functional.gelu(torch.from_numpy(x).double())
+    found = compiled(mlp, instruction_set)[0]({"obs": x})["output"]
+    np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 def test_the_encoding_equals_gymnasiums_flatten():
@@ -83,7 +100,7 @@ def test_actors_see_new_weights_only_once_they_are_published(mode):
     io = Spaces(box(1), box(1))
     model = nn.ModuleDict({"q": Mlp(io, [], "relu")})
     weights = Weights(model)
-    function = Inference(model, weights.locker, InferenceOptions(mode, None, 8, CPU)).network(
+    function = Inference(model, weights.locker, InferenceOptions(mode, [], 8, CPU)).network(
         0, "q", io
     )
     zero, bias = {"obs": np.zeros((1, 1), np.float32)}, model["q"].layers[0].bias
@@ -106,17 +123,18 @@ class Probe(nn.Module):
         return torch.cat([observation, torch.tensor([row]).expand(len(observation), 3)], 1)
 
 
-def probes(threads, devices, max_batch):
+def probes(threads, devices, max_batch, copies=1):
     model = nn.ModuleDict({"a": nn.ModuleDict({"probe": Probe()})})
-    options = InferenceOptions("auto", devices, max_batch, CPU)
+    options = InferenceOptions("auto", devices, max_batch, CPU, copies)
     inference, io = Inference(model, Weights(model).locker, options), Spaces(box(1), box(4))
     return model, [
         inference.network(thread, "a.probe", io, "describe") for thread in range(threads)
     ]
 
 
-def test_threads_take_devices_in_turn_each_with_its_own_copy_in_eval_mode():
-    model, functions = probes(5, ["cpu", "cpu"], 8)
+@pytest.mark.parametrize(("devices", "copies"), [(2, 1), (1, 2)])
+def test_threads_take_devices_and_copies_in_turn_in_eval_mode(devices, copies):
+    model, functions = probes(5, [CPU] * devices, 8, copies)
     rows = [function({"obs": np.zeros((1, 1), np.float32)})["output"][0] for function in functions]
     copies = [row[1] for row in rows]
     assert copies[0] == copies[2] == copies[4] != copies[1] == copies[3]
@@ -125,8 +143,20 @@ def test_threads_take_devices_in_turn_each_with_its_own_copy_in_eval_mode():
     assert model.training
 
 
+@pytest.mark.parametrize(
+    ("precision", "third"), [("float16", 1365 / 4096), ("bfloat16", 171 / 512)]
+)
+def test_half_precision_rounds_as_its_format_does(precision, third):
+    io = Spaces(box(1), box(1))
+    model = nn.ModuleDict({"q": Mlp(io, [], "relu")})
+    model["q"].layers[0].load_state_dict({"weight": torch.ones(1, 1), "bias": torch.zeros(1)})
+    options = InferenceOptions("torch", [], 8, CPU, precision=precision)
+    function = Inference(model, Weights(model).locker, options).network(0, "q", io)
+    assert function({"obs": np.full((1, 1), 1 / 3, np.float32)})["output"].item() == third
+
+
 def test_a_batch_runner_merges_threads_up_to_its_largest_batch():
-    _, functions = probes(6, None, max_batch=5)
+    _, functions = probes(6, [], max_batch=5)
     results = {}
 
     def request(thread):

@@ -4,13 +4,14 @@ import time
 import numpy as np
 import pytest
 import yaml
-from helpers import record, same_weights, tiny, toy_env
+from helpers import fill, record, same_weights, tiny, toy_env, unbounded
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toys import Counting
 
 import hucc
 from hucc.errors import ActorError, DivergedError, EvaluationError
 from hucc.evaluation import play_episodes
+from hucc.replay.batch import Batch
 from hucc.seeding import derive_seed
 from hucc_launch.metrics import MetricsFile, read_metrics
 from hucc_launch.run_folder import RunFolder
@@ -188,3 +189,14 @@ def test_metrics_show_each_step_once_whatever_a_crash_left(tmp_path):
     file.close()
     expected = [{"step": 1, "a": 1}, {"step": 2, "a": 2, "é": 5}, {"step": 3, "a": None}]
     assert read_metrics(tmp_path) == expected
+
+
+def test_the_learning_rate_ramps_up_and_drops():
+    optim = {"lr": 0.8, "q": {"lr_ramp": 4, "lr_drops": [5, 7], "lr_drop_factor": 0.25}}
+    with hucc.setup_training(unbounded(optim=optim)) as setup:
+        fill(setup, 200)
+        batch, rates = Batch.of(setup.replay.sample(8)), []
+        for updates in (0, 1, 3, 4, 5, 7, 1):
+            setup.learn(batch, updates)
+            rates.append(setup.optimizers["q"].param_groups[0]["lr"])
+    assert rates == pytest.approx([0.2, 0.4, 0.8, 0.8, 0.2, 0.05, 0.4])

@@ -55,7 +55,7 @@ void Solver::Iterate(const float* answers) {
 
 void Solver::MatchRegrets(const Node& node, Id id, double weight) {
   played_.Expect(node, id, values_);
-  constexpr Pair kFloor{Profile::kFloor, Profile::kFloor};
+  const Pair floor = weight * Pair{Profile::kFloor, Profile::kFloor};
   const std::size_t pairs = played_.table().pairs(), end = (node.end - node.first) * pairs;
   const Pair* const values = values_[node.first];
   Pair *const regrets = regrets_[node.first], *const strategy = played_.strategy()[node.first];
@@ -64,7 +64,7 @@ void Solver::MatchRegrets(const Node& node, Id id, double weight) {
     Pair total{};
     for (std::size_t i = p; i < end; i += pairs) {
       const Pair regret = regrets[i] += weight * (values[i] - expected);
-      total += strategy[i] = regret > kFloor ? regret : kFloor;
+      total += strategy[i] = regret > floor ? regret : floor;
     }
     const Pair scale = 1 / total;
     for (std::size_t i = p; i < end; i += pairs) strategy[i] *= scale;

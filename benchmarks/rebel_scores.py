@@ -1,0 +1,67 @@
+"""Exploitability: the full-game solvers', and `liars_dice_rebel`'s as OpenSpiel computes it.
+
+Each seed's run takes both cores for several minutes.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import pyspiel
+from common import print_table
+from open_spiel.python.algorithms.exploitability import exploitability
+from open_spiel.python.policy import TabularPolicy
+
+GAMES = (1, 4), (1, 5), (1, 6), (2, 3)
+
+
+def hucc(*arguments: object) -> str:
+    command = [sys.executable, "-m", "hucc", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def solved(solver: str, dice: int, faces: int) -> str:
+    result = hucc("solve", f"env.dice={dice}", f"env.faces={faces}", "--solver", solver, "--json")
+    return f"{json.loads(result)['exploitability']:.4f}"
+
+
+def openspiel_score(path: Path) -> Any:
+    game = pyspiel.load_game("liars_dice", {"numdice": 1, "dice_sides": 4})
+    policy, chances = TabularPolicy(game), json.loads(path.read_text())
+    for name, row in policy.state_lookup.items():
+        policy.action_probability_array[row, policy.legal_actions_mask[row] > 0] = chances[name]
+    return exploitability(game, policy)
+
+
+def trained(seed: int, *overrides: str) -> tuple[str, str]:
+    """The exploitability, and the minutes that the command took with its evaluations."""
+    with tempfile.TemporaryDirectory() as run:
+        start, path = time.perf_counter(), Path(run, "policy.json")
+        hucc(
+            "train",
+            "experiment=liars_dice_rebel",
+            f"seed={seed}",
+            f"hydra.run.dir={run}",
+            *overrides,
+        )
+        minutes = (time.perf_counter() - start) / 60
+        hucc("eval", run, "--policy-out", path)
+        return f"{openspiel_score(path):.4f}", f"{minutes:.1f}"
+
+
+def main() -> None:
+    rows = [[solver, *(solved(solver, *game) for game in GAMES)] for solver in ("fp", "cfr")]
+    print_table(["Solver", *(f"{dice}x{faces}f" for dice, faces in GAMES)], rows)
+    seeds = map(int, sys.argv[1:] or "012")
+    print_table(
+        ["Seed", "Untrained", "Trained", "Minutes"],
+        ([seed, trained(seed, "max_steps=1")[0], *trained(seed)] for seed in seeds),
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,65 @@
+"""Full-game CFR beside OpenSpiel's C++ solver, and self-play with compiled inference beside torch.
+
+Self-play runs on one thread with the preset's settings, and with a network that has been trained
+briefly, as its strategies decide how many leaves need a value. Each side has its best number of
+games.
+"""
+
+import statistics
+import tempfile
+import time
+
+import pyspiel
+from common import print_table, rate
+
+import hucc
+from hucc import _native
+
+ROUNDS, GAMES, SECONDS = 3, (8, 32, 128, 512), 3
+PRESET = "experiment=liars_dice_rebel", "device=cpu", "learner.threads=1"
+
+
+def solver_rates() -> tuple[float, float]:
+    """Updates of both players a second, over the first 512."""
+    peer = pyspiel.CFRSolver(pyspiel.load_game("liars_dice", {"numdice": 1, "dice_sides": 4}))
+    table = _native.GameTable(_native.LiarsDice(1, 4))
+    ours = rate(lambda: _native.Solver(table, _native.Method["cfr"]).iterate(1024), 1)
+    return rate(peer.evaluate_and_update_policy, 1.5), 512 * ours
+
+
+def self_play_rate(weights: str, inference: str, games: int) -> float:
+    """Over whole steps of the actor, in lockstep with no learner."""
+    settings = f"inference={inference}", f"actors.envs_per_thread={games}", f"init_from={weights}"
+    unpaced = "actors.threads=1", "deterministic=true", "replay.warmup=1e9", "max_steps=1e10"
+    with hucc.setup_training(hucc.compose(*PRESET, *settings, *unpaced)) as setup:
+        for _ in range(2):  # past the games' openings
+            setup.actors.next_batch()
+        first, start = setup.actors.progress.steps, time.perf_counter()
+        while (elapsed := time.perf_counter() - start) < SECONDS:
+            setup.actors.next_batch()
+        return (setup.actors.progress.steps - first) / elapsed
+
+
+def main() -> None:
+    peer, ours = map(statistics.median, zip(*(solver_rates() for _ in range(ROUNDS)), strict=True))
+    print_table(
+        ["Full-game CFR on 1x4f", "Updates of both players a second", "Times OpenSpiel"],
+        [("OpenSpiel", f"{peer:,.0f}", "1"), ("hucc", f"{ours:,.0f}", f"{ours / peer:.0f}")],
+    )
+    with tempfile.TemporaryDirectory() as weights:
+        brief = "max_steps=2e4", "agent.iterations=128", "eval.episodes=1"
+        hucc.train(hucc.compose(*PRESET, *brief), weights)
+        modes = "torch", "compiled"
+        rates = {games: [self_play_rate(weights, mode, games) for mode in modes] for games in GAMES}
+    best = [max(column) for column in zip(*rates.values(), strict=True)]
+    print_table(
+        ["Games at once", "torch, examples a second", "Compiled", "Ratio"],
+        [
+            (games, f"{torch:,.0f}", f"{compiled:,.0f}", f"{compiled / torch:.2f}")
+            for games, (torch, compiled) in [*rates.items(), ("the best of each", best)]
+        ],
+    )
+
+
+if __name__ == "__main__":
+    main()
