@@ -66,10 +66,10 @@ class Inference:
         self.choices: dict[str, None] = {}  # what runs where, in order, for the log
 
     @classmethod
-    def of(cls, model: nn.ModuleDict, max_batch: int, mode: str = "auto") -> "Inference":
+    def of(cls, model: nn.ModuleDict, max_batch: int) -> "Inference":
         """For one thread, with the weights as they are now, on their own device."""
         device = next(model.parameters()).device
-        options = InferenceOptions(mode, [device], max_batch, device)
+        options = InferenceOptions("auto", [device], max_batch, device)
         return cls(model, Weights(model).locker, options)
 
     def network(

@@ -12,7 +12,6 @@ from hucc import _native
 from hucc.agents.rebel.losses import policy_loss, value_loss
 from hucc.cli import main
 from hucc.solving import policy_items
-from hucc.sweeping import RunRules
 from hucc_launch.metrics import read_metrics
 
 MODEL = {"hidden": [32, 32], "activation": "gelu", "layer_norm": True}
@@ -117,7 +116,7 @@ def test_leaves_are_drawn_by_the_strategies_of_a_random_iteration(solver, explor
 
 @pytest.mark.parametrize("solver", ["cfr", "fp"])
 def test_the_averaged_policy_and_acting_equal_the_exact_mean_over_all_stops(solver):
-    with still(agent={"solver": solver, "iterations": 6}) as setup:
+    with still(agent={"solver": solver, "iterations": 2, "eval_iterations": 6}) as setup:
         add_recursive_policy(subgame_of(setup), 6, sums := {})
         search, game = setup.agent._search, setup.config.env.game()
         found = dict(policy_items(search.averaged_policy(setup.model, 4000, 0, 2, lambda: False)))
@@ -235,7 +234,13 @@ def test_free_threads_in_half_precision_hold_the_ratio(tmp_path):
 
 @pytest.mark.parametrize("preset", ["liars_dice_rebel", "liars_dice_rebel_paper"])
 def test_a_preset_takes_a_few_updates(tmp_path, preset):
-    smaller = "agent.iterations=8", "eval.episodes=2", "max_steps=3000", "device=cpu"
+    smaller = (
+        "agent.iterations=8",
+        "agent.eval_iterations=8",
+        "eval.episodes=2",
+        "max_steps=3000",
+        "device=cpu",
+    )
     hucc.train(hucc.compose(f"experiment={preset}", *smaller), tmp_path)
     assert read_metrics(tmp_path)[-1]["train/updates"] > 5
 
@@ -275,9 +280,10 @@ def test_bad_settings_are_named(monkeypatch, changes, message):
         hucc.setup_training(rebel().with_changes(changes))
 
 
-def test_a_game_that_no_machine_could_hold_is_refused_at_submission():
-    with pytest.raises(hucc.ConfigError, match="too large"):
-        RunRules(None).validate(rebel(env={"dice": 5, "faces": 6}).to_dict())
+def test_a_game_that_no_machine_could_hold_is_refused_at_submission(tmp_path):
+    sweep = "experiment=liars_dice_rebel", "env.dice=1,5", f"hydra.sweep.dir={tmp_path}"
+    assert "too large" in run(HUCC, "train", "-m", *sweep, check=False).stderr
+    assert not any(tmp_path.glob("*/run.json"))
 
 
 def test_only_rebel_exports_a_policy(tmp_path):

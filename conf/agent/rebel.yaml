@@ -2,6 +2,7 @@
 kind: rebel
 solver: cfr            # linear CFR, or fp: linear fictitious play
 iterations: 128        # of each subgame; the players take turns
+eval_iterations: null  # in evaluation and load_policy; null takes `iterations`
 depth: 2               # actions from a subgame's root to its leaves
 exploration: 0.25      # the chance that one player of a subgame acts at random
 policy_network: false  # also learns the strategies that search finds

@@ -5,27 +5,28 @@ defaults:
   - override /agent: rebel
   - override /replay: uniform
 
-max_steps: 1_000_000
+max_steps: 1_500_000
 model:
   hidden: [64, 64]
   activation: gelu
   layer_norm: true
 agent:
-  iterations: 1024
+  iterations: 256  # four times the examples that 1,024 would give
+  eval_iterations: 1024
 replay:
-  capacity: 200_000
+  capacity: 600_000
   batch_size: 512
   warmup: 1024
   samples_per_insert: 16
 optim:
   lr: 3e-3
-  lr_drops: []
+  lr_drops: [15_000, 23_000, 30_000, 36_000, 41_000, 44_000]
   max_grad_norm: 5
 actors:
   threads: 2
   envs_per_thread: 32
 eval:
-  interval: 100_000
+  interval: 300_000
   episodes: 1024
 log:
   interval: 10_000

@@ -59,11 +59,12 @@ class Rebel(Agent):
         return layouts
 
     def rows_per_env(self) -> int:
-        return max(1, self._search.most_leaves)
+        return self._search.most_leaves
 
     def actor(self, post: Post, replays: Mapping[str, _native.Replay]) -> _native.Actor:
+        size, iterations = len(post.envs), self._config.iterations
         return _native.SelfPlay(
-            self._search.subgames(post.inference, post.thread, len(post.envs)),
+            self._search.subgames(post.inference, post.thread, size, iterations),
             self._config.exploration,
             replays[MAIN],
             replays.get("policy"),

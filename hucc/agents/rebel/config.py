@@ -16,9 +16,13 @@ def _even(count: int) -> int:
     return count
 
 
+Iterations = Annotated[Count, Field(le=10**6), AfterValidator(_even)]
+
+
 class RebelConfig(AgentConfig):
     solver: Literal["cfr", "fp"]
-    iterations: Annotated[Count, Field(le=10**6), AfterValidator(_even)]
+    iterations: Iterations
+    eval_iterations: Iterations | None
     depth: Annotated[Count, Field(le=1000)]
     exploration: Fraction
     policy_network: bool

@@ -21,19 +21,24 @@ CPU_BATCH, GPU_BATCH = 32, 512
 class Search:
     def __init__(self, config: RebelConfig, game: _native.Game) -> None:
         self._config, self.table = config, _native.GameTable(game)
-        self.most_leaves = int(game.count_nodes(config.depth) - game.count_nodes(config.depth - 1))
+        deepest = game.count_nodes(config.depth) - game.count_nodes(config.depth - 1)
+        self.most_leaves = max(1, int(deepest))
         query = unbounded(self.table.query_width)
         self.networks = {"value": Spaces(query, unbounded(game.hands))}
         if config.policy_network:
             self.networks["policy"] = Spaces(query, unbounded(game.hands * game.actions))
 
-    def subgames(self, inference: Inference, thread: int, size: int) -> _native.Subgames:
-        config, values = self._config, inference.network(thread, "value", self.networks["value"])
-        method = _native.Method[config.solver]
-        return _native.Subgames(self.table, method, config.depth, config.iterations, values, size)
+    def subgames(
+        self, inference: Inference, thread: int, size: int, iterations: int
+    ) -> _native.Subgames:
+        values = inference.network(thread, "value", self.networks["value"])
+        method = _native.Method[self._config.solver]
+        return _native.Subgames(self.table, method, self._config.depth, iterations, values, size)
 
     def subgames_of(self, model: nn.ModuleDict, size: int) -> _native.Subgames:
-        return self.subgames(Inference.of(model, size * max(1, self.most_leaves)), 0, size)
+        """For evaluation and for acting."""
+        iterations = self._config.eval_iterations or self._config.iterations
+        return self.subgames(Inference.of(model, size * self.most_leaves), 0, size, iterations)
 
     def averaged_policy(
         self,
