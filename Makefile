@@ -44,6 +44,7 @@ sanitize-%: install
 
 bench: install  ## measures hucc beside its peers
 	$(PIP) -r benchmarks/requirements.txt
+	$(PIP) --no-deps LightZero==0.2.0
 	.venv/bin/python benchmarks/act_rate.py
 	.venv/bin/python benchmarks/replay_speed.py
 	.venv/bin/python benchmarks/time_to_solve.py
@@ -52,6 +53,7 @@ bench: install  ## measures hucc beside its peers
 	.venv/bin/python benchmarks/large_checkpoint.py
 	.venv/bin/python benchmarks/hanabi_rate.py
 	.venv/bin/python benchmarks/rebel_speed.py
+	.venv/bin/python benchmarks/search_speed.py
 	.venv/bin/python benchmarks/launch_speed.py
 	.venv/bin/python benchmarks/monitor_cost.py
 	.venv/bin/python benchmarks/pruning.py

@@ -14,6 +14,7 @@ seed: 0
 init_from: null         # a run, a checkpoint or a file of weights to start from
 device: auto            # the learner's: auto, cpu, cuda, cuda:N or mps
 max_steps: 100_000      # environment steps
+final_updates: 0        # of the learner alone, once max_steps have been taken
 max_time_s: null        # training seconds, over all attempts
 stop_at_return: null    # stop once an evaluation is at least this good
 deterministic: false    # actors and learner take turns, so a seed fixes the weights to the bit

@@ -115,7 +115,7 @@ class ActorPool(ActorThreads):
         super().__init__(config, agent, envs, model, lambda post: agent.actor(post, replays))
         self.prefetch = 0 if config.deterministic else config.replay.prefetch
         self._sampler = _native.Sampler(replays[MAIN], batch_size, self.prefetch)
-        self._others = {name: replay for name, replay in replays.items() if name != MAIN}
+        self._replays, self._batch_size = replays, batch_size
         if self.prefetch:
             self._context.start("the prefetcher", self._sampler)
 
@@ -130,14 +130,21 @@ class ActorPool(ActorThreads):
         self.check()
         lockstep = self._config.deterministic
         if sampled := self._sampler.next(0.0 if lockstep else POLL_S):
-            batch = Batch.of(sampled)
-            for name, replay in self._others.items():
-                data, _ = replay.sample(len(batch.ids)) or ({}, {})
-                batch.data.update({f"{name}.{field}": rows for field, rows in data.items()})
-            return batch
+            return self._joined(Batch.of(sampled))
         if lockstep:
             self._wait(self._context.advance, give_up)
         return None
+
+    def draw(self) -> Batch | None:
+        """A batch, whether or not one is due."""
+        sampled = self._replays[MAIN].sample(self._batch_size)
+        return self._joined(Batch.of(sampled)) if sampled else None
+
+    def _joined(self, batch: Batch) -> Batch:
+        for name, replay in self._replays.items():
+            if name != MAIN and (sampled := replay.sample(self._batch_size)):
+                batch.data.update({f"{name}.{field}": rows for field, rows in sampled[0].items()})
+        return batch
 
     def state_dict(self, paused: bool) -> dict[str, Any]:
         """Views of live memory, to be written out before the actors resume. An actor that is in
@@ -149,23 +156,24 @@ class ActorPool(ActorThreads):
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
-        """False if the actors start new episodes, for want of a state that fits them."""
+        """False if the envs start new episodes, for want of a state that fits them. Even then,
+        writers keep what they can."""
         self.progress.add_steps(state["steps"])
         self.weights.locker.publish(state["weights"])
         views = self._views()
-        if None in views or list(map(_shapes, views)) != list(map(_shapes, state["actors"])):
-            self._restart()
-            return False
-        for view, saved in zip(views, state["actors"], strict=True):
-            for name, array in (view or {}).items():
+        fits = list(map(_shapes, views)) == list(map(_shapes, state["actors"]))
+        for view, saved in zip(views, state["actors"], strict=True) if fits else ():
+            for name, array in view.items():
                 array[...] = saved[name]
-        return True
+        if not (goes_on := fits and all(envs.state is not None for envs in self._envs)):
+            self._restart()
+        return goes_on
 
-    def _views(self) -> list[Arrays | None]:
-        """Each actor's state, if its envs can be saved."""
+    def _views(self) -> list[Arrays]:
+        """Each actor's state, with its envs' if they can be saved."""
         pairs = zip(self._actors, self._envs, strict=True)
-        return [None if envs.state is None else actor.state() | envs.state for actor, envs in pairs]
+        return [actor.state() | (envs.state or {}) for actor, envs in pairs]
 
 
-def _shapes(state: Arrays | None) -> dict[str, tuple[int, ...]]:
-    return {name: array.shape for name, array in (state or {}).items()}
+def _shapes(state: Arrays) -> dict[str, tuple[int, ...]]:
+    return {name: array.shape for name, array in state.items()}

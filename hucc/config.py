@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_v
 
 from hucc.agents.apex.config import ApexConfig
 from hucc.agents.config import AgentConfig
+from hucc.agents.efficientzero.config import EfficientZeroConfig
 from hucc.agents.hsd3.config import Hsd3Config
 from hucc.agents.r2d2.config import R2d2Config
 from hucc.agents.rebel.config import RebelConfig
@@ -19,6 +20,7 @@ from hucc.agents.sac.config import SacConfig
 from hucc.agents.skills.config import SkillsConfig
 from hucc.envs.compiled.config import (
     CartPoleConfig,
+    CatchConfig,
     HanabiConfig,
     KuhnPokerConfig,
     LiarsDiceConfig,
@@ -29,8 +31,8 @@ from hucc.envs.compiled.config import (
 )
 from hucc.envs.config import AtariConfig, BiskConfig, EnvConfig, EnvPoolConfig, GymConfig
 from hucc.errors import ConfigError
-from hucc.models.config import CnnConfig, D2rlConfig, MlpConfig, ModelConfig
-from hucc.models.optim import AdamConfig, OptimConfig, RmspropConfig
+from hucc.models.config import CnnConfig, D2rlConfig, MlpConfig, ModelConfig, ResnetConfig
+from hucc.models.optim import AdamConfig, OptimConfig, RmspropConfig, SgdConfig
 from hucc.replay.config import ReplayConfig
 from hucc.retention import newest_checkpoint
 from hucc.schema import (
@@ -53,6 +55,7 @@ _ENVS: dict[str, type[EnvConfig]] = {
     "gym": GymConfig,
     "pendulum": PendulumConfig,
     "pointmass": PointMassConfig,
+    "catch": CatchConfig,
     "memory": MemoryConfig,
     "hanabi": HanabiConfig,
     "tiny_hanabi": TinyHanabiConfig,
@@ -69,13 +72,18 @@ AGENTS: dict[str, type[AgentConfig]] = {
     "skills": SkillsConfig,
     "hsd3": Hsd3Config,
     "rebel": RebelConfig,
+    "efficientzero": EfficientZeroConfig,
 }
 _AGENT = Group("agent", AgentConfig, AGENTS)
 GROUPS: tuple[Group[Any], ...] = (
     Group("env", EnvConfig, _ENVS),
-    Group("model", ModelConfig, {"mlp": MlpConfig, "d2rl": D2rlConfig, "cnn": CnnConfig}),
+    Group(
+        "model",
+        ModelConfig,
+        {"mlp": MlpConfig, "d2rl": D2rlConfig, "cnn": CnnConfig, "resnet": ResnetConfig},
+    ),
     _AGENT,
-    Group("optim", OptimConfig, {"adam": AdamConfig, "rmsprop": RmspropConfig}),
+    Group("optim", OptimConfig, {"adam": AdamConfig, "rmsprop": RmspropConfig, "sgd": SgdConfig}),
 )
 
 MOST_THREADS = 1024
@@ -195,6 +203,7 @@ class Config(Section):
     init_from: Annotated[str | Path, AfterValidator(_weights_file)] | None
     device: Device
     max_steps: Count
+    final_updates: Whole
     max_time_s: Positive | None
     stop_at_return: Number | None
     deterministic: bool

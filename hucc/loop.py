@@ -11,8 +11,8 @@ from hucc.checkpoint import Checkpoints
 from hucc.display import Display
 from hucc.errors import ActorError, DivergedError, EvaluationError
 from hucc.evaluation import run_evaluation
+from hucc.feed import Lesson
 from hucc.recorder import Averages, PendingMetrics, Recorder
-from hucc.replay.batch import Batch
 from hucc.setup import TrainingSetup
 from hucc.timing import ACTOR_STAGES, Stages, mark_weights, policy_lag
 from hucc.video import RenderQueue
@@ -31,6 +31,7 @@ class Counters:
     """The loop's own part of a checkpoint."""
 
     updates: int = 0
+    final_updates: int = 0  # those since max_steps was reached
     time_s: float = 0.0  # of training, over all attempts
     logged_step: int = 0
     logged_time_s: float = 0.0
@@ -99,6 +100,7 @@ class Loop:
         log.info("Resuming from step %s.", f"{state['step']:,}")
         self._setup.load_state_dict(state)
         self._counters, self._averages = Counters(**state["counters"]), Averages(state["averages"])
+        self._setup.follow_beta(self._counters.updates)
         if state["config"]["eval"] != self._config.eval.to_dict():
             self._counters.evaluated_updates = -1  # its scores are no longer current
         return self._steps
@@ -126,16 +128,26 @@ class Loop:
             if time.monotonic() - self._last_save >= config.checkpoint.interval_s:
                 self._save(paused=self._pause())
 
-            self._actors.resume()
-            if batch := self._actors.next_batch(self._out_of_patience):
-                start = time.monotonic()
-                self._learn(batch)
-                self._stages.add("learner", time.monotonic() - start)
+            self._turn()
         return None
 
-    def _learn(self, batch: Batch) -> None:
+    def _turn(self) -> None:
+        feed, actors, counters = self._setup.feed, self._actors, self._counters
+        actors.resume()
+        if feed.is_busy:
+            with self._stages.timing("learner"):
+                feed.wait()
+            return
+        is_final = self._steps >= self._config.max_steps and self._owes_updates()
+        batch = actors.draw() if is_final else actors.next_batch(self._out_of_patience)
+        with self._stages.timing("learner"):
+            if lesson := feed.exchange(batch):
+                self._learn(lesson)
+                counters.final_updates = counters.final_updates + 1 if is_final else 0
+
+    def _learn(self, lesson: Lesson) -> None:
         setup = self._setup
-        update = setup.learn(batch, self._counters.updates)
+        update = setup.learn(lesson, self._counters.updates)
         self._pending.add(update.metrics)
         counters, self._updated = self._counters, True
         counters.updates += 1
@@ -143,10 +155,10 @@ class Loop:
             priorities = update.priorities.numpy(force=True)
             if not math.isfinite(priorities.sum()):
                 self._read_metrics()
-            setup.replay.update_priorities(batch.ids, priorities)
+            setup.replay.update_priorities(lesson.ids, priorities)
         if counters.updates % _UPDATES_PER_READING == 1:
             self._read_metrics()
-            lag = policy_lag(counters.weight_marks, batch.ids, counters.updates - 1)
+            lag = policy_lag(counters.weight_marks, lesson.ids, counters.updates - 1)
             self._averages.add("replay/policy_lag", lag)
         if counters.updates % self._config.actors.sync_interval == 0:
             self._actors.weights.publish()
@@ -229,11 +241,15 @@ class Loop:
         score, goal = self._counters.scores.get(objective.metric), config.stop_at_return
         if goal is not None and score is not None and objective.reaches(score, goal):
             return "stop_at_return"
-        if self._steps >= config.max_steps:
+        if self._steps >= config.max_steps and not self._owes_updates():
             return "max_steps"
         if config.max_time_s is not None and self._counters.time_s >= config.max_time_s:
             return "max_time_s"
         return None
+
+    def _owes_updates(self) -> bool:
+        owed = self._counters.final_updates < self._config.final_updates
+        return owed and len(self._setup.replay) > 0
 
     def _scores_are_current(self) -> bool:
         counters = self._counters

@@ -19,11 +19,15 @@ _SPARE_SLOTS = 1 + 1 / 64
 
 
 def check_memory(
-    config: Config, layouts: Mapping[str, ItemLayout], model: nn.Module, env_bytes: int
+    config: Config,
+    layouts: Mapping[str, ItemLayout],
+    model: nn.Module,
+    env_bytes: int,
+    working_bytes: int,
 ) -> None:
     """Logs the estimate, and raises if it is more than the machine or the job has.
 
-    `env_bytes` are for the envs that are still to be built.
+    `env_bytes` are for the envs that are still to be built, and `working_bytes` the agent's.
     """
     layout, replay = layouts[MAIN], layouts[MAIN].settings(config.replay)
     # What a short run never fills takes no memory.
@@ -38,7 +42,7 @@ def check_memory(
         if name != MAIN
     )
     weights = _MODEL_COPIES * sum(parameter.nbytes for parameter in model.parameters())
-    rest = resident_bytes() + env_bytes + batches + weights
+    rest = resident_bytes() + env_bytes + working_bytes + batches + weights
     limit, owner = usable_memory()
     total = filled + others + rest
     estimate = f"about {size(total)} ({size(filled + others)} of it replay)"

@@ -21,15 +21,14 @@ from hucc.envs.vector import VectorEnv
 from hucc.envs.wrappers.chain import Wrapping
 from hucc.errors import ConfigError
 from hucc.evaluation import Evaluate, build_eval_envs, evaluation_function
+from hucc.feed import Feed, Lesson
 from hucc.fitting import describe_fields, fit_agent, same_layout
-from hucc.inference import to_tensors
 from hucc.memory import check_memory
 from hucc.models.backprop import Kernels, compiled_backprop
 from hucc.models.mlp import Mlp
 from hucc.models.optim import OptimConfig
 from hucc.models.tree import build_model, build_optimizers, leaves
 from hucc.policy import Policy
-from hucc.replay.batch import Batch
 from hucc.replay.config import ReplayConfig
 from hucc.replay.writers import MAIN, ItemLayout, build_replay
 from hucc.seeding import derive_seed, random_state, restore_random_state, seed_globals
@@ -63,6 +62,7 @@ class TrainingSetup:
     replays: dict[str, _native.Replay]
     replay_config: ReplayConfig  # in items, where config.replay counts a team's players
     actors: ActorPool
+    feed: Feed
     evaluate: Evaluate  # assign another to replace it
     _resources: ExitStack = field(default_factory=ExitStack)
 
@@ -84,13 +84,18 @@ class TrainingSetup:
         )
         return [(own, optimizer) for own, optimizer in settings if own.is_scheduled]
 
-    def learn(self, batch: Batch, updates: int = 0) -> Update:
-        """`updates` is how many came before, which sets the learning rates."""
+    def learn(self, lesson: Lesson, updates: int = 0) -> Update:
+        """`updates` is how many came before, which sets the learning rates and beta."""
         for settings, optimizer in self._schedules:
             settings.set_rate(optimizer, updates)
-        weights = torch.from_numpy(batch.weights).to(self.device)
         with compiled_backprop(self.kernels):
-            return self.learner.update(to_tensors(batch.data, self.device), weights)
+            update = self.learner.update(lesson.data, lesson.weights)
+        self.follow_beta(updates + 1)
+        return update
+
+    def follow_beta(self, updates: int) -> None:
+        if self.replay_config.beta_updates:
+            self.replay.set_beta(self.replay_config.beta_after(updates))
 
     def state_dict(self, paused: bool) -> dict[str, Any]:
         """All but the replays. `paused` says that the actors are between steps."""
@@ -165,7 +170,7 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         bare_envs = [closing(config.env.build(size))]
         _require_same_spaces(bare_envs[0], bare_eval_envs)
         other_envs = max(0, resident_bytes() - before) * (config.actors.threads - 1)
-        check_memory(config, layouts, model, other_envs)
+        check_memory(config, layouts, model, other_envs, agent.working_bytes(config, model))
         if not resuming:
             load_pretrained(model, agent.model_spaces())
             if config.init_from:
@@ -186,6 +191,8 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         actors = ActorPool(config, agent, envs, model, replays, replay_config.batch_size)
         resources.callback(actors.close)
         learner = agent.learner(model, optimizers)
+        feed = Feed(learner, replays[MAIN], device, overlaps=actors.prefetch > 0)
+        resources.callback(feed.close)
         setup = TrainingSetup(
             config=config,
             device=device,
@@ -201,6 +208,7 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
             replays=replays,
             replay_config=replay_config,
             actors=actors,
+            feed=feed,
             evaluate=evaluate,
             _resources=resources.pop_all(),
         )

@@ -1,7 +1,9 @@
 """Where a run's time goes, and how old the policies are that its samples came from."""
 
+import contextlib
+import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -31,6 +33,12 @@ class Stages:
         """`name` is an actor's stage, `learner`, or `elapsed`."""
         for sums in (self._recent, self._total):
             sums[name] += seconds / self._lanes if name in ACTOR_STAGES else seconds
+
+    @contextlib.contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self.add(name, time.monotonic() - start)
 
     def take(self) -> dict[str, float]:
         """The shares since the last call."""

@@ -1,10 +1,11 @@
 import json
+import sys
 import time
 
 import numpy as np
 import pytest
 import yaml
-from helpers import fill, record, same_weights, tiny, toy_env, unbounded
+from helpers import fill, record, run, same_weights, tiny, toy_env, unbounded
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toys import Counting
 
@@ -197,6 +198,32 @@ def test_the_learning_rate_ramps_up_and_drops():
         fill(setup, 200)
         batch, rates = Batch.of(setup.replay.sample(8)), []
         for updates in (0, 1, 3, 4, 5, 7, 1):
-            setup.learn(batch, updates)
+            setup.learn(setup.feed.ready(batch), updates)
             rates.append(setup.optimizers["q"].param_groups[0]["lr"])
     assert rates == pytest.approx([0.2, 0.4, 0.8, 0.8, 0.2, 0.05, 0.4])
+
+
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_final_updates_follow_the_last_step_and_are_not_repeated(tmp_path, deterministic):
+    config = tiny(max_steps=800, final_updates=100, deterministic=deterministic)
+    for _ in range(2):
+        assert hucc.train(config, tmp_path)["step"] == 800
+        assert 130 <= read_metrics(tmp_path)[-1]["train/updates"] <= 138  # 37 were due
+
+
+def test_beta_rises_to_one():
+    replay = {"alpha": 1, "beta": 0.2, "beta_updates": 10, "capacity": 64, "warmup": 64}
+    with hucc.setup_training(unbounded(replay=replay, deterministic=True)) as setup:
+        fill(setup, 64)
+        for updates, beta in ((0, 0.28), (4, 0.6), (50, 1)):
+            setup.learn(setup.feed.ready(Batch.of(setup.replay.sample(8))), updates)
+            ids = np.arange(*setup.replay.items.bounds())
+            setup.replay.update_priorities(ids, np.float32(1 + ids % 2))
+            assert Batch.of(setup.replay.sample(999)).weights.min() == pytest.approx(
+                0.5**beta, 1e-4
+            )
+
+
+def test_training_with_adam_never_imports_torchs_compiler(tmp_path):
+    code = "import hucc, sys; hucc.train({'max_steps': 1100}, '.'); print(*sys.modules)"
+    assert "torch._dynamo" not in run(sys.executable, "-c", code, cwd=tmp_path).stdout.split()

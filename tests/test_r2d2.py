@@ -134,7 +134,9 @@ def test_the_learner_finds_the_priorities_that_the_actors_gave(env, agent, infer
     with hucc.setup_training(unbounded(env=env, agent=agent, inference=inference)) as setup:
         fill(setup, 200)
         data, priorities = everything(setup)
-        update = setup.learn(Batch(data, None, np.ones(len(priorities), np.float32)))
+        update = setup.learn(
+            setup.feed.ready(Batch(data, None, np.ones(len(priorities), np.float32)))
+        )
     np.testing.assert_allclose(update.priorities, priorities, rtol=1e-3, atol=1e-4)
 
 

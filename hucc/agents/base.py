@@ -57,6 +57,10 @@ class Post(NamedTuple):
 
 
 class Learner(ABC):
+    # Work on a batch that needs no gradients, done on another thread while the batch before is
+    # learnt from. Its arguments are the data, and how many items have come since each: [batch].
+    prepare: Callable[[Tensors, Tensor], Tensors] | None = None
+
     @abstractmethod
     def update(self, data: Tensors, weights: Tensor) -> Update:
         """One step of learning from a batch of replay items and their importance weights."""
@@ -123,6 +127,10 @@ class Agent(ABC):
 
     def check(self, config: "Config") -> None:  # noqa: B027
         """Raises ConfigError if it cannot train with these settings on this machine."""
+
+    def working_bytes(self, config: "Config", model: nn.ModuleDict) -> int:
+        """What it needs of memory besides the models, the replays and their batches."""
+        return 0
 
     def exporting(self, path: Path) -> Any:
         """An evaluation that also writes the whole policy to this file."""

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from gymnasium.spaces import Box, flatdim
+from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
 from hucc.errors import ConfigError
 from hucc.models.encoder import Encoder
+from hucc.models.images import image_shapes, planes
 from hucc.spaces import Spaces
-
-_COLOURS = (1, 3, 4)
 
 
 class Cnn(nn.Module):
@@ -23,16 +22,12 @@ class Cnn(nn.Module):
     ) -> None:
         super().__init__()
         self.encoder = Encoder(spaces.observation)
-        self._shapes = {
-            name: leaf.space.shape
-            for name, leaf in self.encoder.layout.leaves.items()
-            if isinstance(leaf.space, Box) and _is_image(leaf.space)
-        }
+        self._shapes = image_shapes(self.encoder.layout)
         if not self._shapes:
             raise ConfigError(f"model: cnn finds no image in {spaces.observation}. Use model=mlp.")
         self.towers, width = nn.ModuleList(), self.encoder.width
         for shape in self._shapes.values():
-            tower, features = _tower(_planes(torch.empty(1, *shape)).shape[1:], convolutions)
+            tower, features = _tower(shape, convolutions)
             self.towers.append(tower)
             width += features - math.prod(shape)
         self.widths = (width, *hidden, flatdim(spaces.action))
@@ -45,8 +40,8 @@ class Cnn(nn.Module):
             encoding = self.encoder.encodings[name]
             if name in self._shapes:
                 # Reordered while they are still bytes. Convolutions are quickest channels-last.
-                planes = _planes(values).contiguous(memory_format=torch.channels_last)
-                parts.append(next(towers)(planes * encoding.scale).flatten(1))
+                pixels = planes(values).contiguous(memory_format=torch.channels_last)
+                parts.append(next(towers)(pixels * encoding.scale).flatten(1))
             else:
                 parts.append(encoding.apply(values))
         x = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
@@ -61,23 +56,11 @@ class Cnn(nn.Module):
         return f"Cnn({' > '.join(map(str, (*convolutions, *self.widths)))})"
 
 
-def _is_image(space: Box) -> bool:
-    """A matrix of floats is more likely a stack of vectors."""
-    return len(space.shape) > 2 or (len(space.shape) == 2 and space.dtype == "uint8")
-
-
-def _planes(images: Tensor) -> Tensor:
-    """[batch, ..., height, width], perhaps with colours last, as [batch, planes, height, width]."""
-    if images.dim() > 3 and images.shape[-1] in _COLOURS:
-        images = images.movedim(-1, -3)
-    return images.reshape(len(images), -1, *images.shape[-2:])
-
-
 def _tower(
     shape: Sequence[int], convolutions: Sequence[tuple[int, int, int]]
 ) -> tuple[nn.Module, int]:
     """The layers, and how many features they give."""
-    planes, *sides = shape
+    depth, *sides = shape
     tower = nn.Sequential()
     for channels, kernel, stride in convolutions:
         if kernel > min(sides):
@@ -85,6 +68,6 @@ def _tower(
                 f"model.convolutions: they leave nothing of an image of {shape[1]} x {shape[2]}. "
                 "Use fewer, or smaller kernels and strides."
             )
-        tower.extend([nn.Conv2d(planes, channels, kernel, stride), nn.ReLU(inplace=True)])
-        planes, sides = channels, [(side - kernel) // stride + 1 for side in sides]
-    return tower, planes * math.prod(sides)
+        tower.extend([nn.Conv2d(depth, channels, kernel, stride), nn.ReLU(inplace=True)])
+        depth, sides = channels, [(side - kernel) // stride + 1 for side in sides]
+    return tower, depth * math.prod(sides)

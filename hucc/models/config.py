@@ -59,3 +59,17 @@ class CnnConfig(ModelConfig):
         from hucc.models.cnn import Cnn
 
         return Cnn(spaces, self.convolutions, self.hidden)
+
+
+class ResnetConfig(ModelConfig):
+    channels: Width
+    head_channels: Width
+    hidden: tuple[Width, ...]
+
+    def build(self, spaces: "Spaces") -> "nn.Module":
+        from gymnasium.spaces import flatdim
+
+        from hucc.models.resnet import Resnet
+
+        sizes = self.channels, self.head_channels, self.hidden, flatdim(spaces.action)
+        return Resnet(spaces.observation, *sizes)

@@ -1,6 +1,7 @@
 """Steps down a loss, with little of torch's time spent around the arithmetic."""
 
 import contextlib
+import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -45,8 +46,13 @@ def _parameters(optimizer: torch.optim.Optimizer) -> list[Tensor]:
 
 
 class Adam(torch.optim.Adam):
-    """torch's fused Adam. After the first step it skips the checks, the sorting by device and the
-    profiler's marks, which take several times as long as a small network's update."""
+    """torch's fused Adam. It skips the checks, the sorting by device and the profiler's marks,
+    which take several times as long as a small network's update."""
+
+    # Without the wrappers that import torch's compiler, which would double a run's start-up.
+    add_param_group = inspect.unwrap(torch.optim.Adam.add_param_group)
+    state_dict = inspect.unwrap(torch.optim.Adam.state_dict)
+    load_state_dict = inspect.unwrap(torch.optim.Adam.load_state_dict)
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments, fused=True)
@@ -57,7 +63,13 @@ class Adam(torch.optim.Adam):
         group, *others = self.param_groups
         parameters = group["params"]
         gradients, states = [p.grad for p in parameters], [self.state[p] for p in parameters]
-        if closure or others or any(each is None for each in gradients) or not _in_step(states):
+        is_plain = not (closure or others or any(each is None for each in gradients))
+        if is_plain and not any(states):
+            for state, parameter in zip(states, parameters, strict=True):
+                state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
+                state["exp_avg"] = torch.zeros_like(parameter)
+                state["exp_avg_sq"] = torch.zeros_like(parameter)
+        if not (is_plain and _in_step(states)):
             for state in filter(None, self.state.values()):
                 state["step"] = state["step"].clone()  # torch counts each apart
             return super().step(closure)
@@ -87,6 +99,6 @@ class Adam(torch.optim.Adam):
 
 
 def _in_step(states: Sequence[dict[str, Tensor]]) -> bool:
-    """Whether all the parameters have taken the same number of steps, and at least one."""
+    """Whether all the parameters have taken the same number of steps, and have a state."""
     first = states[0].get("step")
     return all(states) and all(s["step"] is first or s["step"] == first for s in states)

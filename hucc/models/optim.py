@@ -70,3 +70,14 @@ class RmspropConfig(OptimConfig):
         return RMSprop(
             parameters, self.lr, self.decay, self.eps, centered=self.centered, foreach=True
         )
+
+
+class SgdConfig(OptimConfig):
+    lr: NotNegative
+    momentum: Decay
+    weight_decay: NotNegative
+
+    def create(self, parameters: Sequence["nn.Parameter"]) -> "optim.Optimizer":
+        from torch.optim import SGD
+
+        return SGD(parameters, self.lr, self.momentum, weight_decay=self.weight_decay, foreach=True)

@@ -1,6 +1,6 @@
 """The model dict, nested to any depth, and optimisers nested the same way."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -48,7 +48,13 @@ class Pretrained(NamedTuple):
     key: str  # the setting that names it
 
 
-Leaf: TypeAlias = Spaces | Several | Muted | WithMemory | Pretrained
+class Assembled(NamedTuple):
+    """A module that the agent puts together itself, from parts of the configured kind."""
+
+    build: Callable[[ModelConfig], nn.Module]
+
+
+Leaf: TypeAlias = Spaces | Several | Muted | WithMemory | Pretrained | Assembled
 SpacesTree: TypeAlias = Mapping[str, "Leaf | SpacesTree"]
 
 
@@ -66,6 +72,8 @@ def build_model(config: ModelConfig, spaces: SpacesTree, key: str = "model") -> 
             (observation, outputs), width, layers, auxiliary = inner
             torso = config.at(name).build(Spaces(observation, unbounded(width)))
             model[name] = Recurrent(torso, width, layers, flatdim(outputs), auxiliary)
+        elif isinstance(inner, Assembled):
+            model[name] = inner.build(config.at(name))
         elif isinstance(inner, Pretrained):
             model[name] = config.at(name).build(inner.spaces).eval().requires_grad_(False)
         else:

@@ -12,6 +12,7 @@ class ReplayConfig(Section):
     samples_per_insert: Positive | None
     alpha: NotNegative
     beta: NotNegative
+    beta_updates: Count | None
     prefetch: Annotated[Whole, Field(le=1024)]
 
     def for_items_of(self, players: int) -> Self:
@@ -20,6 +21,10 @@ class ReplayConfig(Section):
             key: -(-getattr(self, key) // players) for key in ("capacity", "batch_size", "warmup")
         }
         return self.model_copy(update=sizes)
+
+    def beta_after(self, updates: int) -> float:
+        risen = min(1, updates / self.beta_updates) if self.beta_updates else 0
+        return self.beta + risen * (1 - self.beta)
 
     @model_validator(mode="after")
     def _batch_fits(self) -> Self:

@@ -123,6 +123,26 @@ class Sequences(Writer):
         return _native.SequenceWriter(replay, *settings, split=self.players * self.apart)
 
 
+@dataclass(frozen=True)
+class Blocks(Writer):
+    """An item a step, with the next `gap`. native/actors/block_writer.h has its fields."""
+
+    length: int
+    gap: int
+    pool: int
+
+    def layout(self, observation: Fields, decision: Fields) -> ItemLayout:
+        own = {"steps": Field((), "int64"), "terminated": Field((), "bool")}
+        kept = {"reward": Field((), "float32")} | decision
+        kept.pop("priority", None)
+        own |= {name: Field((self.gap, *f.shape), f.dtype) for name, f in kept.items()}
+        waiting = (2 + self.pool) * (self.length + self.gap + 1)
+        return ItemLayout(own, observation, self.gap + 1, waiting)
+
+    def build(self, replay: _native.Replay) -> _native.Writer:
+        return _native.BlockWriter(replay, self.length, self.gap, self.pool)
+
+
 def build_replay(config: ReplayConfig, layout: ItemLayout, envs: int, seed: int) -> _native.Replay:
     spare_steps = envs * layout.lanes * (layout.spare_steps + 2 * (layout.depth - 1))
     return _native.Replay(

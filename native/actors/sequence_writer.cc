@@ -5,18 +5,10 @@
 #include <cstring>
 #include <numeric>
 
+#include "core/squash.h"
+
 namespace hucc {
 namespace {
-
-constexpr double kLinear = 1e-3;
-
-double Squash(double x) { return std::copysign(std::sqrt(std::abs(x) + 1) - 1, x) + kLinear * x; }
-
-double Unsquash(double x) {
-  const double root =
-      (std::sqrt(1 + 4 * kLinear * (std::abs(x) + 1 + kLinear)) - 1) / (2 * kLinear);
-  return std::copysign(root * root - 1, x);
-}
 
 // Moves rows [first + by, first + count) to `first`, and zeroes those that they leave.
 void ShiftRows(Batch& batch, std::size_t first, std::size_t count, std::size_t by) {

@@ -45,7 +45,7 @@ class Writer {
   // The envs have taken those actions.
   virtual void RecordOutcome() = 0;
 
-  // Drops steps that are not yet part of an item.
+  // The envs will begin new episodes. Steps that are not yet part of an item may be dropped.
   virtual void Clear() = 0;
   virtual void ListState(StateViews& state) = 0;
 };

@@ -1,3 +1,4 @@
+#include "actors/block_writer.h"
 #include "actors/env_actor.h"
 #include "actors/episode_writer.h"
 #include "actors/n_step_writer.h"
@@ -37,6 +38,12 @@ void BindActors(nb::module_& module) {
           },
           "replay"_a, "burn_in"_a, "length"_a, "n"_a, "gamma"_a, "max_share"_a, "rescaled"_a,
           "split"_a);
+  nb::class_<BlockWriter, Writer>(module, "BlockWriter")
+      .def(
+          "__init__",
+          [](BlockWriter* self, std::shared_ptr<Replay> replay, std::size_t length, std::size_t gap,
+             std::size_t pool) { new (self) BlockWriter(replay, {length, gap, pool}); },
+          "replay"_a, "length"_a, "gap"_a, "pool"_a);
   nb::class_<EpisodeWriter, Writer>(module, "EpisodeWriter")
       .def(nb::init<std::vector<std::size_t>, std::size_t>(), "shares"_a, "max_steps"_a)
       .def_prop_ro("missing", &EpisodeWriter::missing)

@@ -41,6 +41,8 @@ using Arrays = nb::typed<nb::dict, nb::str, nb::any>;  // name -> array
 using AnyArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 template <typename T>
 using Vector = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+template <typename T>
+using Matrix = nb::ndarray<const T, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 
 Spec ToSpec(const Fields& fields);
 // From fields that hold exactly one.
@@ -96,5 +98,6 @@ void BindEnvs(nb::module_& module);
 void BindThreads(nb::module_& module);
 void BindActors(nb::module_& module);
 void BindGames(nb::module_& module);
+void BindForest(nb::module_& module);
 
 }  // namespace hucc::bindings

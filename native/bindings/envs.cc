@@ -1,5 +1,6 @@
 #include "bindings/border.h"
 #include "envs/cartpole.h"
+#include "envs/catch.h"
 #include "envs/counted_env.h"
 #include "envs/hanabi.h"
 #include "envs/pendulum.h"
@@ -57,6 +58,8 @@ void BindEnvs(nb::module_& module) {
            "size"_a, "max_episode_steps"_a, "walls"_a, "target"_a.none());
   nb::class_<Recall, VecEnv>(module, "Recall")
       .def(nb::init<std::size_t, std::size_t, std::int32_t>(), "size"_a, "cues"_a, "delay"_a);
+  nb::class_<Catch, VecEnv>(module, "Catch")
+      .def(nb::init<std::size_t, std::size_t, std::size_t>(), "size"_a, "rows"_a, "columns"_a);
   nb::class_<TinyHanabi, VecEnv>(module, "TinyHanabi")
       .def(nb::init<std::size_t, bool>(), "size"_a, "sad"_a);
   nb::class_<Hanabi, VecEnv>(module, "Hanabi")

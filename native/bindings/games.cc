@@ -10,8 +10,6 @@ namespace {
 
 using Any = nb::any;
 using Table = std::shared_ptr<GameTable>;
-template <typename T>
-using Matrix = nb::ndarray<const T, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 
 // As [nodes, hands], without the padding.
 Any ToArray(const Rows& rows, const PublicTree& tree, std::size_t hands) {

@@ -29,4 +29,5 @@ NB_MODULE(_native, module) {
   BindEnvs(module);
   BindActors(module);
   BindGames(module);
+  BindForest(module);
 }

@@ -60,6 +60,19 @@ class Rng {
     return radius * std::cos(2 * std::numbers::pi * Uniform());
   }
 
+  // Of scale 1, by Marsaglia and Tsang's method.
+  double Gamma(double shape) {
+    if (shape < 1) {
+      const double factor = std::pow(Uniform(), 1 / shape);
+      return factor * Gamma(shape + 1);
+    }
+    const double d = shape - 1.0 / 3;
+    while (true) {
+      const double x = Normal(), root = 1 + x / std::sqrt(9 * d), v = root * root * root;
+      if (v > 0 && std::log(Uniform()) < x * x / 2 + d * (1 - v + std::log(v))) return d * v;
+    }
+  }
+
   std::span<std::uint64_t> words() { return words_; }
 
  private:

@@ -70,9 +70,14 @@ Replay::Replay(Options options)
       initial_masses_(items_.storage().Column<float>("_mass")),
       rng_(options_.seed) {
   Require(options_.alpha >= 0 && options_.alpha < INFINITY, "alpha must be 0 or more");
-  Require(options_.beta >= 0 && options_.beta < INFINITY, "beta must be 0 or more");
+  set_beta(options_.beta);
   Join(options_.item_fields, options_.step_fields);  // a sample shows both under their names
   if (options_.alpha > 0) tree_.emplace(items_.storage().rows());
+}
+
+void Replay::set_beta(float beta) {
+  Require(beta >= 0 && beta < INFINITY, "beta must be 0 or more");
+  beta_ = beta;
 }
 
 bool Replay::IsStack(std::size_t step_field) const {
@@ -198,7 +203,7 @@ void Replay::Weigh(std::span<const std::size_t> slots, float* weights) const {
   }
   // The size and the total mass cancel in the division by the largest weight.
   for (std::size_t i = 0; i < slots.size(); ++i) weights[i] = least / weights[i];
-  BestKernels().power(weights, options_.beta, weights, slots.size());
+  BestKernels().power(weights, beta_, weights, slots.size());
 }
 
 std::optional<Replay::Sample> Replay::Draw(std::size_t rows) {

@@ -67,6 +67,7 @@ class Replay {
   // Ignores items that have been evicted.
   void UpdatePriorities(const std::int64_t* ids, const float* priorities, std::size_t rows);
   std::size_t size();
+  void set_beta(float beta);
 
   Index SaveIndex();
   // Call once the rings are refilled.
@@ -92,7 +93,7 @@ class Replay {
   const std::int64_t* const windows_;
   const std::int64_t* const earlier_;
   const float* const initial_masses_;
-  std::atomic<float> largest_mass_ = 1;
+  std::atomic<float> largest_mass_ = 1, beta_ = 0;
 
   std::mutex sampler_mutex_;  // guards the rest
   std::optional<SumTree> tree_;

@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 from torch import nn
 
 from hucc import _native
@@ -58,7 +59,7 @@ class Search:
             while total.advance():
                 if give_up():
                     raise Abandoned
-            return total.sums()
+            return np.asarray(total.sums())
 
         with ThreadPoolExecutor(threads, "search") as pool:
             sums = functools.reduce(operator.iadd, pool.map(add_up, range(threads)))

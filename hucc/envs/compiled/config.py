@@ -71,6 +71,19 @@ class MemoryConfig(CompiledConfig):
         return memory(size, self.cues, self.delay)
 
 
+class CatchConfig(CompiledConfig):
+    rows: Annotated[Count, Field(ge=2, le=1024)]
+    columns: Annotated[Count, Field(le=1024)]
+
+    def build(self, size: int) -> "VectorEnv":
+        from hucc.envs.compiled.control import catch
+
+        return catch(size, self.rows, self.columns)
+
+    def action_names(self) -> list[str]:
+        return ["left", "stay", "right"]
+
+
 class TinyHanabiConfig(CompiledConfig):
     sad: bool
 

@@ -44,6 +44,19 @@ def point_mass(
     return VectorEnv(native, spaces, draw=lambda: _draw_point_mass(positions[0], walls, target))
 
 
+def catch(size: int, rows: int, columns: int) -> VectorEnv:
+    native = _native.Catch(size, rows, columns)
+    boards = native.observation()["obs"]
+    spaces = Spaces(Box(0, 1, (rows, columns)), Discrete(3))
+    return VectorEnv(native, spaces, draw=lambda: _draw_board(boards[0]))
+
+
+def _draw_board(board: Array) -> Array:
+    cell = max(1, 360 // max(board.shape))
+    colours = np.array([[255, 255, 255], [238, 119, 51]], np.uint8)
+    return colours.take(board.astype(int), 0).repeat(cell, 0).repeat(cell, 1)
+
+
 def _draw_cartpole(observation: Array) -> Array:
     width, rail, pixels_per_metre = 720, 230, 130
     x, _, angle, _ = observation.tolist()

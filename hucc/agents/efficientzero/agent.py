@@ -1,0 +1,102 @@
+import functools
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+from gymnasium.spaces import Discrete
+from torch import nn
+
+from hucc import _native
+from hucc.agents.base import Agent, Decision, Learner
+from hucc.agents.efficientzero.config import EfficientZeroConfig
+from hucc.agents.efficientzero.learner import EfficientZeroLearner
+from hucc.agents.efficientzero.networks import Network
+from hucc.agents.efficientzero.search import legal_actions, search
+from hucc.errors import ConfigError
+from hucc.inference import Inference, Tensors
+from hucc.models.tree import Assembled, SpacesTree
+from hucc.replay.writers import Blocks, Writer
+from hucc.spaces import MASK_KEY, Field, Fields, Spaces
+
+if TYPE_CHECKING:
+    from hucc.config import Config
+
+
+class EfficientZero(Agent):
+    def __init__(self, config: EfficientZeroConfig, spaces: Spaces) -> None:
+        super().__init__(spaces)
+        assert isinstance(spaces.action, Discrete)
+        self._config = config
+        self._actions, self._first_action = int(spaces.action.n), int(spaces.action.start)
+        mask = self.layout.fields.get(f"obs.{MASK_KEY}")
+        if mask and mask.shape[-1:] != (self._actions,):
+            raise ConfigError(
+                f"env: its {MASK_KEY} is {mask.shape}. Make it MultiBinary({self._actions})."
+            )
+
+    def check(self, config: "Config") -> None:
+        if config.replay.batch_size < 2:
+            raise ConfigError("replay.batch_size: batch normalisation needs 2 or more. Raise it.")
+
+    def working_bytes(self, config: "Config", model: nn.ModuleDict) -> int:
+        """The searches' states and trees."""
+        network: Any = model["network"]
+        node = 4 * (math.prod(network.shape) + network.memory_width) + 16 * self._actions + 36
+        roots = config.actors.envs + config.replay.batch_size * (self._config.unroll + 1)
+        return int(node * roots * self._config.simulations)
+
+    def model_spaces(self) -> SpacesTree:
+        return {"network": Assembled(functools.partial(Network, self._config, self.spaces))}
+
+    def writer(self) -> Writer:
+        config = self._config
+        return Blocks(config.block, config.unroll + config.td_steps, config.pool)
+
+    def extra_fields(self) -> Fields:
+        fields = {"policy": Field((self._actions,), "float32")}
+        if self._config.first_priority == "error":
+            fields["priority"] = Field((), "float32")
+        return fields
+
+    def learner(self, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> Learner:
+        network: Any = model["network"]
+        return EfficientZeroLearner(
+            self._config, self.layout, self._first_action, network, optimizers["network"]
+        )
+
+    def greedy(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
+        """Without noise, and with a fixed seed for breaking ties."""
+        network: Any = model["network"]
+        found = search(network, self._config, observation, seed=0, explores=False)
+        return Decision(found["action"] + self._first_action)
+
+    def actor_policy(self, inference: Inference, thread: int) -> _native.Function:
+        def self_play(model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
+            return self._explore(model["network"], observation, inference.progress.steps)
+
+        return self._batched(inference, thread, self_play, self.extra_fields())
+
+    def _explore(self, network: Any, observation: Any, steps: int) -> Decision:
+        config = self._config
+        if steps < config.random_steps:
+            return self._at_random(observation)
+        found = search(network, config, observation, int(torch.randint(2**62, ())), explores=True)
+        action = found["action"]  # which Gumbel search has already drawn
+        if config.search == "puct":
+            sharpness = 2 ** sum(steps >= drop for drop in config.temperature_drops)
+            chances = (found["visits"].log() * sharpness).softmax(1)
+            action = torch.multinomial(chances, 1).squeeze(1)
+        error = (found["predicted"] - found["value"]).abs()
+        return Decision(
+            action + self._first_action, {}, {"policy": found["policy"], "priority": error}
+        )
+
+    def _at_random(self, observation: Any) -> Decision:
+        rows = next(iter(self.layout.flatten(observation).values()))
+        chances = torch.ones(len(rows), self._actions, device=rows.device)
+        if (legal := legal_actions(observation, self._actions)) is not None:
+            chances *= legal | ~legal.any(1, keepdim=True)
+        action = torch.multinomial(chances, 1).squeeze(1) + self._first_action
+        policy = chances / chances.sum(1, keepdim=True)
+        return Decision(action, {}, {"policy": policy, "priority": chances.new_ones(len(rows))})

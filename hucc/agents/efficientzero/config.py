@@ -1,0 +1,68 @@
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field
+
+from hucc.agents.apex.config import ApexConfig
+from hucc.agents.config import AgentConfig
+from hucc.models.config import Width
+from hucc.schema import Count, Fraction, NotNegative, Positive, Whole
+
+if TYPE_CHECKING:
+    from hucc.agents.base import Agent
+    from hucc.spaces import Spaces
+
+Steps = Annotated[Count, Field(le=1000)]
+Many = Annotated[Count, Field(le=10_000)]
+
+
+class EfficientZeroConfig(AgentConfig):
+    gamma: Fraction
+
+    search: Literal["puct", "gumbel"]
+    simulations: Many
+    noise_share: Fraction
+    noise_alpha: Annotated[Positive, Field(ge=1e-6, le=1e6)]
+    temperature_drops: Annotated[tuple[Whole, ...], Field(max_length=16)]
+    candidates: Count
+    gumbel_scale: Annotated[NotNegative, Field(le=1e6)]
+    random_steps: Whole
+
+    block: Many
+    pool: Steps
+    first_priority: Literal["max", "error"]
+
+    unroll: Steps
+    td_steps: Steps
+    value_weight: NotNegative
+    reanalyse: Fraction
+    search_bootstrap: bool
+    target_interval: Count
+
+    consistency: bool
+    consistency_weight: NotNegative
+    shift: Annotated[Whole, Field(le=1000)]
+    intensity: Fraction
+    value_prefix: bool
+    prefix_steps: Steps
+    offpolicy_correction: bool
+    offpolicy_steps: Count
+
+    support: Many
+    state_width: Annotated[Width, Field(ge=2)]
+    lstm_width: Width
+    projection: Annotated[tuple[Width, ...], Field(min_length=1)]
+    predictor: tuple[Width, ...]
+
+    @property
+    def horizon(self) -> int:
+        """How many rewards a value prefix sums at the most."""
+        return self.prefix_steps if self.value_prefix else 1
+
+    @classmethod
+    def lacks(cls, spaces: "Spaces") -> str | None:
+        return ApexConfig.lacks(spaces)
+
+    def build(self, spaces: "Spaces") -> "Agent":
+        from hucc.agents.efficientzero.agent import EfficientZero
+
+        return EfficientZero(self, spaces)

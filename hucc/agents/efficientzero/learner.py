@@ -1,0 +1,113 @@
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hucc.agents.base import LEAST_PRIORITY, Learner, Update
+from hucc.agents.efficientzero.config import EfficientZeroConfig
+from hucc.agents.efficientzero.losses import (
+    consistency_loss,
+    expectation,
+    policy_loss,
+    support_loss,
+)
+from hucc.agents.efficientzero.networks import Network
+from hucc.agents.efficientzero.reanalysis import Reanalysis
+from hucc.agents.r2d2.losses import unsquash
+from hucc.inference import Tensors
+from hucc.models.descent import descend
+from hucc.models.images import augment
+from hucc.spaces import Layout
+
+
+class EfficientZeroLearner(Learner):
+    def __init__(
+        self,
+        config: EfficientZeroConfig,
+        layout: Layout,
+        first_action: int,
+        network: Network,
+        optimizer: torch.optim.Optimizer,
+    ) -> None:
+        self._config, self._layout = config, layout
+        self._network, self._optimizer = network, optimizer
+        self._reanalysis = Reanalysis(config, layout, first_action)
+        # Replaced and never changed, as another thread may be searching with one.
+        self._target, self._recent = self._snapshot(), self._snapshot()
+        self._updates, self._seed = 0, int(torch.randint(2**62, ()))
+        self.prepare = self._reanalyse
+
+    def _reanalyse(self, data: Tensors, ages: Tensor) -> Tensors:
+        self._seed += 2
+        return self._reanalysis(self._target, data, ages, self._seed)
+
+    def update(self, data: Tensors, weights: Tensor) -> Update:
+        config, network = self._config, self._network
+        states = self._unroll(network.representation(self._seen(data, slice(1))), data["action"])
+        # The heads take all the steps as one batch.
+        following, times = states[len(weights) :], (config.unroll + 1, -1)
+        value, policy = (logits.unflatten(0, times) for logits in network.predict(states))
+        losses = {
+            "policy_loss": policy_loss(policy, data["policy"]),
+            "value_loss": support_loss(value, data["value"]) * data["has_value"],
+            "prefix_loss": support_loss(self._prefixes(following), data["prefix"])
+            * data["has_value"][:-1],
+        }
+        if config.consistency:
+            losses["consistency_loss"] = self._inconsistency(following, data)
+        losses = {name: loss.sum(0) for name, loss in losses.items()}
+        shares = {"value_loss": config.value_weight, "consistency_loss": config.consistency_weight}
+        loss = sum(shares.get(name, 1) * part for name, part in losses.items()) * weights
+        descend(loss / config.unroll, self._optimizer)
+
+        self._updates += 1
+        if self._updates % config.target_interval == 0:
+            self._target, self._recent = self._recent, self._snapshot()
+        predicted = unsquash(expectation(value[0].detach()))
+        priorities = (predicted - data["value"][0]).abs() + LEAST_PRIORITY
+        return Update({"loss": loss, **losses, "value": predicted}, priorities)
+
+    def _seen(self, data: Tensors, steps: slice) -> Any:
+        flat = {name: data[name][steps].flatten(0, 1) for name in self._layout.fields}
+        config, observation = self._config, self._layout.nest(flat)
+        return augment(observation, self._layout, config.shift, config.intensity)
+
+    def _unroll(self, state: Tensor, actions: Tensor) -> Tensor:
+        """[(U + 1) * B, ...]."""
+        states = [state]
+        for action in actions:
+            states.append(self._network.dynamics(states[-1], action))
+            states[-1].register_hook(lambda gradient: gradient / 2)
+        return torch.cat(states)
+
+    def _prefixes(self, following: Tensor) -> Tensor:
+        network, unroll, seen = self._network, self._config.unroll, []
+        for step, features in enumerate(network.features(following).chunk(unroll)):
+            if step % self._config.horizon == 0:
+                memory = features.new_zeros(len(features), network.memory_width)
+            output, memory = network.remember(features, memory)
+            seen.append(output)
+        logits: Tensor = network.prefix_head(torch.cat(seen))
+        return logits.view(unroll, -1, network.bins)
+
+    def _inconsistency(self, following: Tensor, data: Tensors) -> Tensor:
+        network, counts = self._network, data["is_observed"][1:]
+        with torch.no_grad():
+            observed = network.projector(network.representation(self._seen(data, slice(1, None))))
+        predicted = network.predictor(network.projector(following))
+        return consistency_loss(predicted, observed).view_as(counts) * counts
+
+    def _snapshot(self, weights: Tensors | None = None) -> Network:
+        snapshot = copy.deepcopy(self._network).eval().requires_grad_(False)
+        if weights:
+            snapshot.load_state_dict(weights)
+        return snapshot
+
+    def state_dict(self) -> dict[str, Any]:
+        networks = {"target": self._target.state_dict(), "recent": self._recent.state_dict()}
+        return networks | {"updates": self._updates, "seed": self._seed}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._target, self._recent = map(self._snapshot, (state["target"], state["recent"]))
+        self._updates, self._seed = state["updates"], state["seed"]

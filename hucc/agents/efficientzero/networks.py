@@ -1,0 +1,139 @@
+"""The learnt model. A state is a vector, or with model=resnet a stack of planes."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from gymnasium.spaces import flatdim
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hucc.agents.efficientzero.config import EfficientZeroConfig
+from hucc.models.config import MlpConfig, ModelConfig, ResnetConfig
+from hucc.models.resnet import Block, Tower, convolution, dense_head, flat_features, head
+from hucc.models.tree import mute
+from hucc.spaces import Spaces, unbounded
+
+
+class _Parts(NamedTuple):
+    shape: tuple[int, ...]  # of a state
+    representation: nn.Module
+    dynamics: nn.Module  # takes states and actions
+    prediction: nn.Module  # gives the value's logits, and then the policy's
+    features: nn.Module  # of a state, for the value prefix
+    width: int  # of those
+    prefix_head: nn.Module
+
+
+class Network(nn.Module):
+    """Memory is the LSTM's h and c side by side. Without a value prefix it has no width."""
+
+    def __init__(self, config: EfficientZeroConfig, spaces: Spaces, model: ModelConfig) -> None:
+        super().__init__()
+        self.actions, self.bins = flatdim(spaces.action), 2 * config.support + 1
+        lstm_width = config.lstm_width * config.value_prefix
+        parts = (
+            _planar_parts(model, spaces, self.bins, lstm_width)
+            if isinstance(model, ResnetConfig)
+            else _vector_parts(model, spaces, self.bins, lstm_width, config.state_width)
+        )
+        self.shape, self.memory_width = parts.shape, 2 * lstm_width
+        self.representation, self.dynamics = parts.representation, parts.dynamics
+        self.prediction, self.features = parts.prediction, parts.features
+        self.lstm = nn.LSTMCell(parts.width, lstm_width) if lstm_width else None
+        self.prefix_head = mute(parts.prefix_head, 0)
+        if config.consistency:
+            *hidden, width = config.projection
+            projector = dense_head(math.prod(self.shape), hidden, width)
+            self.projector = nn.Sequential(nn.Flatten(), projector, nn.BatchNorm1d(width))
+            self.predictor = dense_head(width, config.predictor, width)
+
+    def predict(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """The value's logits, and the policy's."""
+        outputs = self.prediction(states)
+        return outputs[:, : self.bins], outputs[:, self.bins :]
+
+    def remember(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """What the prefix's head takes, and the next memory."""
+        if self.lstm is None:
+            return features, memory
+        hidden, cell = self.lstm(features, memory.chunk(2, 1))
+        return hidden, torch.cat([hidden, cell], 1)
+
+    def __repr__(self) -> str:
+        prefix = f"a value prefix by LSTM({self.memory_width // 2})" if self.lstm else "rewards"
+        return f"states of {'x'.join(map(str, self.shape))}, {prefix}, {self.bins} bins"
+
+
+def _vector_parts(model: ModelConfig, spaces: Spaces, bins: int, lstm: int, width: int) -> _Parts:
+    # A model that needs images makes only the representation.
+    plain = model if isinstance(model, MlpConfig) else _mlp_like(model)
+    actions = flatdim(spaces.action)
+
+    def between(inputs: int, outputs: int) -> nn.Module:
+        return plain.build(Spaces(unbounded(inputs), unbounded(outputs)))
+
+    encoder = model.build(Spaces(spaces.observation, unbounded(width)))
+    return _Parts(
+        (width,),
+        nn.Sequential(encoder, nn.LayerNorm(width, elementwise_affine=False)),
+        _VectorDynamics(between(width + actions, width), actions),
+        mute(between(width, bins + actions), 0),
+        nn.Identity(),
+        width,
+        nn.Linear(lstm, bins) if lstm else between(width, bins),
+    )
+
+
+def _mlp_like(model: ModelConfig) -> MlpConfig:
+    hidden = getattr(model, "hidden", (64, 64))
+    return MlpConfig(kind="mlp", hidden=hidden, activation="relu", layer_norm=False)
+
+
+class _VectorDynamics(nn.Module):
+    def __init__(self, change: nn.Module, actions: int) -> None:
+        super().__init__()
+        self.change = change
+        self.one_hot: Tensor
+        self.register_buffer("one_hot", torch.eye(actions), persistent=False)
+
+    def forward(self, states: Tensor, actions: Tensor) -> Tensor:
+        change = self.change(torch.cat([states, self.one_hot.index_select(0, actions)], 1))
+        return functional.layer_norm(states + change, states.shape[1:])
+
+
+def _planar_parts(model: ResnetConfig, spaces: Spaces, bins: int, lstm: int) -> _Parts:
+    tower, actions = Tower(spaces.observation, model.channels), flatdim(spaces.action)
+    features, width = flat_features(tower.shape, model.head_channels)
+    heads = (
+        mute(head(tower.shape, model.head_channels, model.hidden, n), 0) for n in (bins, actions)
+    )
+    before = [nn.BatchNorm1d(lstm), nn.ReLU()] if lstm else []
+    return _Parts(
+        tower.shape,
+        tower,
+        _PlanarDynamics(model.channels, actions),
+        nn.Sequential(Block(model.channels, model.channels), _SideBySide(heads)),
+        features,
+        width,
+        nn.Sequential(*before, dense_head(lstm or width, model.hidden, bins)),
+    )
+
+
+class _PlanarDynamics(nn.Module):
+    def __init__(self, channels: int, actions: int) -> None:
+        super().__init__()
+        self.change, self.block = convolution(channels + 1, channels), Block(channels, channels)
+        self._actions = actions
+
+    def forward(self, states: Tensor, actions: Tensor) -> Tensor:
+        plane = (actions / self._actions).view(-1, 1, 1, 1).expand_as(states[:, :1])
+        following: Tensor = self.block(
+            (self.change(torch.cat([states, plane], 1)) + states).relu_()
+        )
+        return following
+
+
+class _SideBySide(nn.ModuleList):
+    def forward(self, x: Any) -> Tensor:
+        return torch.cat([module(x) for module in self], 1)

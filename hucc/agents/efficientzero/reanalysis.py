@@ -1,0 +1,82 @@
+"""From a batch of replay items to its targets, by a target network."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hucc.agents.efficientzero.config import EfficientZeroConfig
+from hucc.agents.efficientzero.losses import (
+    bootstrap_places,
+    expectation,
+    prefix_targets,
+    td_horizons,
+    value_targets,
+)
+from hucc.agents.efficientzero.networks import Network
+from hucc.agents.efficientzero.search import search
+from hucc.agents.r2d2.losses import unsquash
+from hucc.inference import Tensors
+from hucc.spaces import Layout
+
+
+class Reanalysis:
+    """Its results are time-major: [U + 1, B, ...], or [U, B] for what follows an action.
+
+    After termination the model learns a state that pays nothing, whatever is done there, since
+    search cannot tell that an episode is over. After a time limit it learns nothing.
+    """
+
+    def __init__(self, config: EfficientZeroConfig, layout: Layout, first_action: int) -> None:
+        self._config, self._layout, self._first_action = config, layout, first_action
+
+    @torch.no_grad()
+    def __call__(self, network: Network, data: Tensors, ages: Tensor, seed: int) -> Tensors:
+        config, unroll = self._config, self._config.unroll
+        steps, terminated, reward = data["steps"], data["terminated"], data["reward"].T
+        time = torch.arange(unroll + 1, device=steps.device).unsqueeze(1)
+        decided = time < steps
+
+        horizons = torch.full_like(steps, config.td_steps)
+        if config.offpolicy_correction:
+            horizons = td_horizons(ages, config.td_steps, config.offpolicy_steps)
+        places = bootstrap_places(steps, horizons, unroll)
+        values = self._values(network, data, places, seed)
+
+        taken = data["action"].T[:unroll] - self._first_action
+        generator = torch.Generator().manual_seed(seed)
+        any_action = torch.randint(network.actions, taken.shape, generator=generator)
+        return {name: data[name][: unroll + 1] for name in self._layout.fields} | {
+            "action": torch.where(decided[:-1], taken, any_action.to(taken.device)),
+            "policy": self._policies(network, data, decided, ages, seed),
+            "value": value_targets(reward, steps, terminated, places, values, config.gamma),
+            "prefix": prefix_targets(reward[:unroll], config.horizon),
+            "has_value": decided | terminated,
+            "is_observed": decided | ((time == steps) & ~terminated),
+        }
+
+    def _values(self, network: Network, data: Tensors, places: Tensor, seed: int) -> Tensor:
+        rows = torch.arange(places.shape[1], device=places.device).repeat(len(places))
+        observation = self._observations(data, places.flatten(), rows)
+        if self._config.search_bootstrap:
+            values = search(network, self._config, observation, seed + 1, explores=True)["value"]
+        else:
+            values = unsquash(expectation(network.predict(network.representation(observation))[0]))
+        return values.view_as(places)
+
+    def _policies(
+        self, network: Network, data: Tensors, decided: Tensor, ages: Tensor, seed: int
+    ) -> Tensor:
+        """Zero past the end. The youngest items keep those that they were stored with."""
+        policies = data["policy"][:, : len(decided)].transpose(0, 1).clone()
+        stale = torch.zeros_like(decided)
+        stale[:, ages.topk(round(self._config.reanalyse * len(ages))).indices] = True
+        times, rows = (stale & decided).nonzero(as_tuple=True)
+        if len(rows):
+            observation = self._observations(data, times, rows)
+            found = search(network, self._config, observation, seed, explores=True)
+            policies[times, rows] = found["policy"]
+        return policies
+
+    def _observations(self, data: Tensors, times: Tensor, rows: Tensor) -> Any:
+        return self._layout.nest({name: data[name][times, rows] for name in self._layout.fields})
