@@ -30,6 +30,11 @@ def stuck_message(who: str, stage: str, limit_s: float) -> str:
     )
 
 
+def _end(progress: _native.Progress, context: _native.Context) -> None:
+    progress.abandon()
+    context.terminate(_JOIN_TIMEOUT_S)
+
+
 class ActorThreads:
     """An actor for each vector env. They start paused. Call every method from one thread."""
 
@@ -57,11 +62,11 @@ class ActorThreads:
         self._actors = [
             build(Post(thread, len(envs), own, self.inference)) for thread, own in enumerate(envs)
         ]
-        self._restart()
+        self.restart_all()
 
         self._context = _native.Context(config.actors.stuck_after_s)
         # At exit too: a thread that calls Python while it shuts down would abort the process.
-        self.close = weakref.finalize(self, self._context.terminate, _JOIN_TIMEOUT_S)
+        self.close = weakref.finalize(self, _end, self.progress, self._context)
         for thread, actor in enumerate(self._actors):
             self._context.start(f"actor {thread}", actor)
 
@@ -87,7 +92,8 @@ class ActorThreads:
         place = rank() * MOST_THREADS + thread
         self._actors[thread].restart(derive_seed(self._config.seed, "actor", place, occasion))
 
-    def _restart(self) -> None:
+    def restart_all(self) -> None:
+        """While paused. Writers give the replay what they can of the episodes that are cut."""
         for thread in range(len(self._actors)):
             self.restart(thread, self.progress.steps)
 
@@ -166,7 +172,7 @@ class ActorPool(ActorThreads):
             for name, array in view.items():
                 array[...] = saved[name]
         if not (goes_on := fits and all(envs.state is not None for envs in self._envs)):
-            self._restart()
+            self.restart_all()
         return goes_on
 
     def _views(self) -> list[Arrays]:

@@ -87,7 +87,7 @@ GROUPS: tuple[Group[Any], ...] = (
 )
 
 MOST_THREADS = 1024
-BUDGET_KEYS = ("max_steps", "max_time_s", "stop_at_return")
+BUDGET_KEYS = ("max_steps", "final_updates", "max_time_s", "stop_at_return")
 # Resources and reporting. They, and all under them, are no part of a run's id in a sweep.
 INERT_KEYS = (
     "device",

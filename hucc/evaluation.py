@@ -6,6 +6,7 @@ from concurrent.futures import Future, wait
 
 import numpy as np
 
+from hucc.abandoning import abandon_when
 from hucc.actors import POLL_S, stuck_message
 from hucc.agents.base import Agent
 from hucc.config import Config
@@ -16,6 +17,8 @@ from hucc.policy import Policy
 from hucc.schema import load_object
 from hucc.seeding import derive_seed, random_state, restore_random_state, seed_globals
 from hucc_launch.errors import one_line
+
+_UNWIND_S = 2.0
 
 Metrics = Mapping[str, float]
 Evaluate = Callable[[Policy, VectorEnv, Config], Metrics]
@@ -80,11 +83,14 @@ def run_evaluation(
     It runs on a thread, so that the caller can name an env that is stuck, or give up and get None.
     """
     result: Future[Metrics] = Future()
+    unwanted = threading.Event()
 
     def work() -> None:
         adopt_thread_limit()
         try:
-            if not isinstance(scores := evaluate(policy, envs, config), Mapping):
+            with abandon_when(unwanted.is_set):
+                scores = evaluate(policy, envs, config)
+            if not isinstance(scores, Mapping):
                 raise TypeError(f"it should return metrics by name, not {scores!r}")
             result.set_result({name: float(value) for name, value in scores.items()})
         except BaseException as error:
@@ -94,7 +100,6 @@ def run_evaluation(
     generators = random_state()
     policy.model.eval()
     seed_globals(derive_seed(config.seed, "eval"))
-    envs.abandoned = False
     threading.Thread(target=work, name="evaluation", daemon=True).start()
     try:
         if not _watch(result, envs, config.actors.stuck_after_s, give_up):
@@ -103,8 +108,8 @@ def run_evaluation(
             raise EvaluationError(f"the evaluation failed: {one_line(error)}") from error
         return dict(result.result())
     finally:
-        envs.abandoned = not result.done()
-        wait([result], timeout=10 * POLL_S)
+        unwanted.set()
+        wait([result], timeout=_UNWIND_S)
         restore_random_state(generators)
         for module, training in modes.items():
             module.training = training

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from hucc import _native
+from hucc.abandoning import abandon_when
 from hucc.actors import POLL_S
 from hucc.agents.base import Learner
 from hucc.devices import adopt_thread_limit
@@ -33,6 +34,7 @@ class Feed:
         self._prepare, self._replay, self._device = learner.prepare, replay, device
         self._overlaps = overlaps and self._prepare is not None
         self._thread = ThreadPoolExecutor(1, "prepare", adopt_thread_limit)
+        self._closed = False
         self._ahead: Future[Lesson] | None = None
 
     @property
@@ -43,7 +45,8 @@ class Feed:
         data = to_tensors(batch.data, self._device)
         if self._prepare:
             ages = torch.from_numpy(self._replay.inserted - batch.ids).to(self._device)
-            data = self._prepare(data, ages)
+            with abandon_when(lambda: self._closed):
+                data = self._prepare(data, ages)
         return Lesson(data, torch.from_numpy(batch.weights).to(self._device), batch.ids)
 
     def exchange(self, batch: Batch | None) -> Lesson | None:
@@ -59,4 +62,5 @@ class Feed:
         wait([self._ahead] if self._ahead else [], POLL_S)
 
     def close(self) -> None:
+        self._closed = True
         self._thread.shutdown()

@@ -12,6 +12,7 @@ from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
 from hucc import _native
+from hucc.abandoning import abandon_when
 from hucc.devices import adopt_thread_limit, spare_devices
 from hucc.errors import ConfigError
 from hucc.models.mlp import Mlp
@@ -111,7 +112,9 @@ class Inference:
                 f"{device}. Set inference=auto."
             )
         if (name, place) not in self._runners:
-            replica = _Replica(self._model, self._locker, device, name, call, options.precision)
+            replica = _Replica(
+                self._model, self._locker, device, name, call, options.precision, self.progress
+            )
             self._runners[name, place] = _native.BatchRunner(
                 inputs, outputs, options.max_batch, replica
             )
@@ -142,11 +145,12 @@ class _Replica:
         name: str,
         call: ModelCall,
         precision: str,
+        progress: _native.Progress,
     ) -> None:
         self._model = copy.deepcopy(model).to(device).eval().requires_grad_(False)
         self._tensors = self._model.state_dict()
         self._locker, self._device, self._name, self._call = locker, device, name, call
-        self._version = 0
+        self._version, self._is_abandoned = 0, progress.abandoned
         self._precision: AbstractContextManager[Any] = nullcontext()
         if precision != "float32":
             self._precision = torch.autocast(device.type, getattr(torch, precision))
@@ -158,7 +162,7 @@ class _Replica:
             self._version, weights = self._locker.latest()
             for name, array in weights.items():
                 self._tensors[name].copy_(torch.from_numpy(array))
-        with self._precision:
+        with self._precision, abandon_when(self._is_abandoned):
             results = self._call(self._model, to_tensors(inputs, self._device))
         for name, target in outputs.items():
             found = tuple(results[name].shape) if name in results else "nothing"

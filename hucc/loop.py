@@ -48,7 +48,7 @@ class Loop:
         self._counters, self._averages = Counters(), Averages()
         self._pending = PendingMetrics()
         self._stages = Stages(self._config)
-        self._updated = False  # in this attempt
+        self._updated = self._drained = False  # in this attempt
         self._checkpoints = Checkpoints(run_dir, setup.replays)
         self._display = Display(self._config.max_steps, setup.agent.step_unit)
 
@@ -84,6 +84,9 @@ class Loop:
         if reason is None:
             log.info("Interrupted and saved %s.", where)
             return None
+        if not self._counters.updates and self._steps > self._config.replay.warmup:
+            size = len(self._setup.replay)
+            log.warning("It never learnt: the replay got %s items, fewer than replay.warmup.", size)
         if self._updated and (verdict := self._stages.verdict()):
             log.info("%s", verdict)
         metric = self._setup.agent.objective.metric
@@ -116,6 +119,7 @@ class Loop:
         while not self._stop:
             self._tick()
             self._display.show(self._steps, {})
+            self._drain_for_final_updates()
             reason = self._reason_to_end()
             if reason and self._scores_are_current():
                 return reason
@@ -131,6 +135,16 @@ class Loop:
             self._turn()
         return None
 
+    def _drain_for_final_updates(self) -> None:
+        """The last steps may still be with the writers."""
+        config = self._config
+        is_due = (
+            self._steps >= config.max_steps and self._counters.final_updates < config.final_updates
+        )
+        if is_due and not self._drained and self._pause():
+            self._actors.restart_all()
+            self._drained = True
+
     def _turn(self) -> None:
         feed, actors, counters = self._setup.feed, self._actors, self._counters
         actors.resume()
@@ -144,6 +158,8 @@ class Loop:
             if lesson := feed.exchange(batch):
                 self._learn(lesson)
                 counters.final_updates = counters.final_updates + 1 if is_final else 0
+        if lesson and is_final and counters.final_updates % self._config.log.interval == 0:
+            self._record({})
 
     def _learn(self, lesson: Lesson) -> None:
         setup = self._setup

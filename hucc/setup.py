@@ -34,7 +34,7 @@ from hucc.replay.writers import MAIN, ItemLayout, build_replay
 from hucc.seeding import derive_seed, random_state, restore_random_state, seed_globals
 from hucc.spaces import describe_space, team_size
 from hucc.transfer import load_pretrained, start_from
-from hucc_launch.running.machine import resident_bytes
+from hucc_launch.running.machine import resident_bytes, usable_cpus
 
 __all__ = ["TrainingSetup", "setup_training"]
 
@@ -150,6 +150,13 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
     if per_device := config.actors.threads_per_device:
         count = max(1, len(actor_devices(config.actors.devices, device)))
         config = config.with_changes({"actors": {"threads": per_device * count}})
+        if count > 1 and per_device * count > usable_cpus():
+            log.warning(
+                "%s actor threads share %s CPUs. Raise hydra.launcher.cpus_per_task, or lower "
+                "actors.threads_per_device.",
+                per_device * count,
+                usable_cpus(),
+            )
     seed_globals(config.seed)
 
     with ExitStack() as resources:

@@ -31,7 +31,7 @@ target_include_directories(hucc_options INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
 target_compile_options(hucc_options INTERFACE -Wall -Wextra -Wconversion -Wno-sign-conversion
   -ffp-contract=off -fno-math-errno $<$<BOOL:${HUCC_WERROR}>:-Werror>)
 if(HUCC_SANITIZE)
-  target_compile_options(hucc_options INTERFACE -O1 -g -fsanitize=${HUCC_SANITIZE}
+  target_compile_options(hucc_options INTERFACE -O1 -g1 -fsanitize=${HUCC_SANITIZE}
     -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   target_link_options(hucc_options INTERFACE -fsanitize=${HUCC_SANITIZE})
 endif()
@@ -41,6 +41,11 @@ file(GLOB sources CONFIGURE_DEPENDS actors/*.cc core/*.cc envs/*.cc nn/*.cc repl
 list(FILTER sources EXCLUDE REGEX "kernels_simd")
 add_library(hucc_core STATIC ${sources})
 target_link_libraries(hucc_core PUBLIC hucc_options Threads::Threads)
+# Most of a file's time goes to the standard library's headers, so files are compiled in batches.
+set(batched UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+set_target_properties(hucc_core PROPERTIES ${batched})
+file(GLOB envs envs/*.cc)  # which have private names in common
+set_source_files_properties(${envs} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Compiles the kernels for one instruction set. Further arguments are its compiler flags.
 function(add_kernels isa lanes tile_vectors)
@@ -73,4 +78,5 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cc)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOSTRIP ${bindings})
 target_link_libraries(_native PRIVATE hucc_core)
+set_target_properties(_native PROPERTIES ${batched})
 install(TARGETS _native LIBRARY DESTINATION hucc)

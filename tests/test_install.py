@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, record, run
 
+from hucc import _native
+
 CHECK = ["sh", ROOT / "tools" / "check_machine.sh"]
 
 
@@ -39,12 +41,14 @@ def test_an_installed_copy_trains(tmp_path, source, route):
     packages = next(venv.glob("lib/*/site-packages"))
     (packages / "borrowed.pth").write_text(site.getsitepackages()[0])
 
-    requirement = f"git+file://{source}"
-    if route == "wheel":  # by way of an sdist
-        run(sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, source, env=clean)
-        requirement = next(tmp_path.glob("*.whl"))
     pip = [venv / "bin/python", "-m", "pip", "install", "--ignore-installed", "--no-deps"]
-    run(*pip, "--no-build-isolation", requirement, env=clean)
+    if route == "wheel":  # by way of an sdist, and unoptimised, which compiles sooner
+        build = "build", "--no-isolation", "-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0"
+        run(sys.executable, "-m", *build, "-o", tmp_path, source, env=clean)
+        run(*pip, next(tmp_path.glob("*.whl")), env=clean)
+    else:  # the other route shows that the core compiles
+        run(*pip, "--no-build-isolation", "-Cwheel.cmake=false", f"git+file://{source}", env=clean)
+        shutil.copy(_native.__file__, packages / "hucc")
     shutil.rmtree(source)
 
     overrides = ["experiment=cartpole_apex", "max_steps=3000", "hydra.run.dir=run"]

@@ -142,3 +142,28 @@ def test_a_hung_worker_fails_the_run_and_leaves_no_process(tmp_path):
 def grandchildren(parents):
     found = run("pgrep", "-P", ",".join(map(str, parents)) or "0", "sleep", check=False)
     return found.stdout.split()
+
+
+ENDLESS = "agent.simulations=1e4 agent.state_width=2 model.hidden=[2000,2000]"
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "liars_dice_rebel agent.iterations=1e6 inference=torch",
+        "liars_dice_rebel agent.iterations=2 agent.eval_iterations=1e6 max_steps=1",
+        f"catch_efficientzero {ENDLESS} agent.random_steps=300 replay.warmup=100",
+        f"catch_efficientzero {ENDLESS} max_steps=1",
+    ],
+    ids=["a solve", "a policy's evaluation", "self-play and reanalysis", "a search's evaluation"],
+)
+def test_ctrl_c_ends_a_long_search_cleanly(tmp_path, settings):
+    with background(
+        HUCC, "train", *f"experiment={settings}".split(), f"hydra.run.dir={tmp_path}"
+    ) as process:
+        wait_until((tmp_path / "tb").exists)
+        time.sleep(2)
+        process.send_signal(signal.SIGINT)
+        output = process.communicate(timeout=30)[0]
+    assert process.returncode == 128 + signal.SIGINT, output
+    assert "Interrupted and saved" in output

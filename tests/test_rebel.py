@@ -119,7 +119,7 @@ def test_the_averaged_policy_and_acting_equal_the_exact_mean_over_all_stops(solv
     with still(agent={"solver": solver, "iterations": 2, "eval_iterations": 6}) as setup:
         add_recursive_policy(subgame_of(setup), 6, sums := {})
         search, game = setup.agent._search, setup.config.env.game()
-        found = dict(policy_items(search.averaged_policy(setup.model, 4000, 0, 2, lambda: False)))
+        found = dict(policy_items(search.averaged_policy(setup.model, 4000, 0, 2)))
         compared = 0
         for history, weights in sums.items():
             for hand, name in enumerate(game.information_states(history)):

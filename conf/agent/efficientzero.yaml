@@ -24,8 +24,8 @@ target_interval: 50       # updates between target networks; the one in use is o
 
 consistency: true         # a predicted state should look like that of the real observation
 consistency_weight: 2
-shift: 4                  # images are moved by up to this many pixels
-intensity: 0.05           # and their brightness is varied by this much
+shift: 0                  # for learning, images are moved by up to this many pixels
+intensity: 0              # and their brightness is varied by this much
 value_prefix: true        # an LSTM predicts sums of rewards; false predicts each reward alone
 prefix_steps: 5           # after which the sum and the LSTM start again
 offpolicy_correction: true  # older items take fewer rewards

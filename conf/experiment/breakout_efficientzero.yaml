@@ -19,6 +19,8 @@ agent:
   random_steps: 2000
   block: 400
   target_interval: 200
+  shift: 4
+  intensity: 0.05
   support: 300
   lstm_width: 512
   projection: [1024, 1024, 1024]

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from hucc import _native
+from hucc.abandoning import check_abandoned
 from hucc.errors import ConfigError, HuccError
 from hucc.spaces import Array, Arrays, Layout, Spaces
 
@@ -41,10 +42,6 @@ class Backend(Protocol):
     def close(self) -> Any: ...
 
 
-class Abandoned(Exception):
-    """Raised in a thread that goes on stepping envs after it was told to stop."""
-
-
 class VectorEnv:
     """A batch of envs that reset themselves. Actors step `native`; Python calls the methods."""
 
@@ -68,7 +65,6 @@ class VectorEnv:
         )
         self.greedy_action: Array | None = native.action().get("greedy_action")  # if it takes one
         self.calls = 0  # odd during a call, for a watchdog on another thread
-        self.abandoned = False
         self.close = weakref.finalize(self, on_close)
         self._draw = draw
         self._layout = Layout(spaces.observation)
@@ -99,8 +95,7 @@ class VectorEnv:
         return picture
 
     def _watched(self, call: Callable[..., None], *arguments: int) -> None:
-        if self.abandoned:
-            raise Abandoned
+        check_abandoned()
         self.calls += 1
         try:
             call(*arguments)

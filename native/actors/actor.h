@@ -27,6 +27,9 @@ class Progress {
   std::int64_t steps() const { return steps_.load(std::memory_order_relaxed); }
   bool spent() const { return steps() >= limit_.load(std::memory_order_relaxed); }
   void set_limit(std::int64_t steps) { limit_ = steps; }
+  // The run is over, and saved. A long step may be left unfinished.
+  void Abandon() { abandoned_ = true; }
+  bool abandoned() const { return abandoned_.load(std::memory_order_relaxed); }
   void AddSteps(std::int64_t steps) { steps_.fetch_add(steps, std::memory_order_relaxed); }
 
   void AddCosts(const Costs& more) {
@@ -52,6 +55,7 @@ class Progress {
 
  private:
   std::atomic<std::int64_t> steps_ = 0;
+  std::atomic<bool> abandoned_ = false;
   std::atomic<std::int64_t> limit_ = std::numeric_limits<std::int64_t>::max();
   std::array<std::atomic<std::int64_t>, 3> costs_{};
   std::mutex mutex_;
@@ -72,7 +76,7 @@ class Actor : public Worker {
 
   // Without its env's, which the env's owner saves.
   virtual void ListState(StateViews& state) = 0;
-  // Drops what is under way. The next step starts afresh from this seed.
+  // Ends what is under way. The next step starts afresh from this seed.
   virtual void Restart(std::uint64_t seed) = 0;
 
  protected:

@@ -131,6 +131,7 @@ void BlockWriter::Clear() {
     filled_[env] -= filled_[env] > 0;
     EndEpisode(env, false);
   }
+  if (pooled_blocks_ > 0) Flush();
   log_->Clear();
 }
 

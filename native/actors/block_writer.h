@@ -27,7 +27,8 @@ class BlockWriter : public Writer {
   bool AwaitRoom(Seconds timeout) override { return replay_->pacer().AwaitInsert(timeout); }
   void RecordDecision() override;
   void RecordOutcome() override;
-  // A block is much to lose, so its episode is ended at its last observation, as by a time limit.
+  // A block is much to lose, so each episode is ended at its last observation, as by a time limit,
+  // and the pool is flushed.
   void Clear() override;
   void ListState(StateViews& state) override;
 

@@ -72,7 +72,6 @@ void EnvActor::Begin() {
   state_.Write(0, initial_state_.columns(), 0, env_->size());
   std::ranges::fill(returns_, 0);
   std::ranges::fill(lengths_, 0);
-  writer_->Clear();
   begun_ = 1;
 }
 
@@ -150,6 +149,7 @@ void EnvActor::ListState(StateViews& state) {
 }
 
 void EnvActor::Restart(std::uint64_t seed) {
+  writer_->Clear();
   rng_ = Rng(seed);
   begun_ = 0;
 }

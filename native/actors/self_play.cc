@@ -62,6 +62,7 @@ void SelfPlay::Step() {
   }
   const std::vector stops(subgames.size(), iterations);
   do {
+    if (progress_->abandoned()) return;
     for (std::size_t game = 0; game < subgames.size(); ++game) {
       if (subgames[game].iterations() == departures[game]) MoveOn(game);
     }

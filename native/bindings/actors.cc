@@ -12,6 +12,8 @@ void BindActors(nb::module_& module) {
       .def(nb::init<>())
       .def_prop_ro("steps", &Progress::steps)
       .def("add_steps", &Progress::AddSteps, "steps"_a)
+      .def("abandon", &Progress::Abandon)
+      .def("abandoned", &Progress::abandoned)
       .def("set_limit", &Progress::set_limit, "steps"_a)
       .def("take_seconds",
            [](Progress& self) {

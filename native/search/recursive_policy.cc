@@ -47,23 +47,28 @@ std::int64_t PolicySum::StopOf(const Job& job) const {
   return StopAt(fraction, subgames_->options().iterations);
 }
 
-bool PolicySum::Advance() {
+void PolicySum::StartBatch() {
   Subgames& subgames = *subgames_;
   const std::vector<double>& priors = subgames.table().priors();
   while (jobs_.size() < subgames.size() && next_ < end_) {
     jobs_.push_back({0, next_++, priors, std::vector(priors.size(), 1.0)});
   }
-  std::vector<Job> batch;
-  std::vector<std::int64_t> stops;
-  for (; batch.size() < subgames.size() && !jobs_.empty(); jobs_.pop_back()) {
+  batch_.clear();
+  stops_.clear();
+  for (; batch_.size() < subgames.size() && !jobs_.empty(); jobs_.pop_back()) {
     Job& job = jobs_.back();
-    subgames[batch.size()].Start(whole_.nodes[job.root].state, job.beliefs.data());
-    stops.push_back(StopOf(job));
-    batch.push_back(std::move(job));
+    subgames[batch_.size()].Start(whole_.nodes[job.root].state, job.beliefs.data());
+    stops_.push_back(StopOf(job));
+    batch_.push_back(std::move(job));
   }
-  subgames.Run(stops);
-  for (std::size_t i = 0; i < batch.size(); ++i) Absorb(batch[i], subgames[i].played());
-  return !batch.empty();
+}
+
+bool PolicySum::Advance() {
+  constexpr std::int64_t kIterations = 64;
+  if (subgames_->Run(stops_, kIterations)) return true;
+  for (std::size_t i = 0; i < batch_.size(); ++i) Absorb(batch_[i], (*subgames_)[i].played());
+  StartBatch();
+  return !batch_.empty();
 }
 
 void PolicySum::Absorb(const Job& job, const Profile& played) {
@@ -112,7 +117,7 @@ void ChancesAt(std::span<const Turn> turns, Subgames& subgames, double* chances)
       subgames[stops.size()].Start(walk.state, walk.beliefs.data());
       stops.push_back(StopAt(walk.rng.Uniform(), subgames.options().iterations));
     }
-    subgames.Run(stops);
+    subgames.Run(stops, subgames.options().iterations);
     std::vector<Walk> deeper;
     for (std::size_t i = 0; i < walks.size(); ++i) {
       Walk& walk = walks[i];

@@ -15,7 +15,7 @@ class PolicySum {
   PolicySum(std::shared_ptr<Subgames> subgames, std::uint64_t seed, std::size_t first,
             std::size_t end, std::size_t samples);
 
-  // Solves one batch of subgames. False if none was left.
+  // Does a little more of the work. False if none was left.
   bool Advance();
   const PublicTree& tree() const { return whole_; }
   std::size_t hands() const { return subgames_->table().hands(); }
@@ -28,6 +28,7 @@ class PolicySum {
     std::vector<double> beliefs, reach;  // [2, hands]; the reach is by a player's own choices
   };
 
+  void StartBatch();
   std::int64_t StopOf(const Job& job) const;
   void Absorb(const Job& job, const Profile& played);
 
@@ -37,7 +38,8 @@ class PolicySum {
   const std::size_t end_, samples_;
   PublicTree whole_;
   Rows sums_;
-  std::vector<Job> jobs_;
+  std::vector<Job> jobs_, batch_;  // waiting, and being solved
+  std::vector<std::int64_t> stops_;
 };
 
 // What a player faces. Rows with one seed follow one sample of the policy.

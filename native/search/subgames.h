@@ -66,10 +66,13 @@ class Subgames {
     return !waiting_.empty();
   }
 
-  void Run(std::span<const std::int64_t> stops) {
+  // Up to `most` iterations. False once all have reached their stops.
+  bool Run(std::span<const std::int64_t> stops, std::int64_t most) {
     Rng unused;
-    while (Iterate(stops, unused, [](bool) {})) {
+    while (most-- > 0) {
+      if (!Iterate(stops, unused, [](bool) {})) return false;
     }
+    return true;
   }
 
  private:

@@ -12,11 +12,15 @@ import hucc
 from hucc_launch.metrics import read_metrics
 
 DETERMINISTIC = ["deterministic=true", "device=cpu", "replay.capacity=5000", "eval.interval=null"]
+# A run that mostly sleeps in its evaluations, which leave the weights alone.
+SLOW = [*DETERMINISTIC, "eval.interval=500", "eval.function=nap:nap"]
+NAP = "import time\ndef nap(*_):\n    time.sleep(0.5)\n    return {'eval/return': 0}"
 
 
 @pytest.mark.timeout(600)
 def test_a_run_that_suffers_every_interruption_ends_as_an_unbroken_one(remote, tmp_path):
-    remote.train(*DETERMINISTIC, "max_steps=1e9")
+    remote.write("nap.py", NAP)
+    remote.train(*SLOW, "max_steps=1e9")
     job = remote.until_working(attempts=1)[0]["job"]
     remote.preempt()
     wait_until(lambda: f"{job} PENDING" in remote.queue("%i %T"), poll_s=0.5)
@@ -35,7 +39,7 @@ def test_a_run_that_suffers_every_interruption_ends_as_an_unbroken_one(remote, t
 
     (run,) = remote.status()
     budget = f"max_steps={run['step'] + 3000}"
-    remote.train(*DETERMINISTIC, budget, "hydra.launcher.wait=true")
+    remote.train(*SLOW, budget, "hydra.launcher.wait=true")
     hucc.train(hucc.compose(*DETERMINISTIC, budget), tmp_path / "unbroken")
     assert same_weights(run["dir"], tmp_path / "unbroken")
     log = Path(run["dir"], "train.log").read_text()

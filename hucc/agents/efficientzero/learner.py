@@ -71,6 +71,8 @@ class EfficientZeroLearner(Learner):
     def _seen(self, data: Tensors, steps: slice) -> Any:
         flat = {name: data[name][steps].flatten(0, 1) for name in self._layout.fields}
         config, observation = self._config, self._layout.nest(flat)
+        if not (config.shift or config.intensity):
+            return observation
         return augment(observation, self._layout, config.shift, config.intensity)
 
     def _unroll(self, state: Tensor, actions: Tensor) -> Tensor:

@@ -67,4 +67,6 @@ def value_targets(
 
 def prefix_targets(reward: Tensor, horizon: int) -> Tensor:
     """Undiscounted sums that start again every `horizon` steps: [U, B] to [U, B]."""
-    return torch.cat([part.cumsum(0) for part in reward.split(horizon)])
+    time = torch.arange(len(reward), device=reward.device)
+    counts = (time <= time[:, None]) & (time // horizon == time[:, None] // horizon)
+    return (counts.unsqueeze(2) * reward).sum(1)  # CUDA's cumsum is not deterministic

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from hucc import _native
+from hucc.abandoning import check_abandoned
 from hucc.agents.efficientzero.config import EfficientZeroConfig
 from hucc.agents.efficientzero.losses import expectation
 from hucc.agents.efficientzero.networks import Network
@@ -51,6 +52,7 @@ def search(
     all_states, all_memories = states.flatten(0, 1), memories.flatten(0, 1)
     request = [torch.from_numpy(array) for array in forest.request().values()]
     for simulation in range(1, config.simulations + 1):
+        check_abandoned()
         parents, actions, goes_on = request if roots.is_cpu else (r.to(device) for r in request)
         state = network.dynamics(all_states.index_select(0, parents), actions)
         seen, memory = network.remember(

@@ -102,9 +102,7 @@ class Rebel(Agent):
         """Exact, for the mean of `eval.episodes` samples of the recursive policy."""
         self._require_memory(config, 0)
         seed, threads = derive_seed(config.seed, "eval"), _evaluation_threads(config)
-        profile = self._search.averaged_policy(
-            policy.model, config.eval.episodes, seed, threads, lambda: envs.abandoned
-        )
+        profile = self._search.averaged_policy(policy.model, config.eval.episodes, seed, threads)
         if path:
             write_policy(profile, path)
         scores = dict(zip(("eval/exploitability", "eval/value"), profile.score(), strict=True))

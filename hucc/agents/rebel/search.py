@@ -2,16 +2,16 @@
 
 import functools
 import operator
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 from torch import nn
 
 from hucc import _native
+from hucc.abandoning import check_abandoned
 from hucc.agents.rebel.config import RebelConfig
 from hucc.devices import adopt_thread_limit
-from hucc.envs.vector import Abandoned
 from hucc.inference import Inference
 from hucc.spaces import Array, Spaces, unbounded
 
@@ -42,27 +42,28 @@ class Search:
         return self.subgames(Inference.of(model, size * self.most_leaves), 0, size, iterations)
 
     def averaged_policy(
-        self,
-        model: nn.ModuleDict,
-        samples: int,
-        seed: int,
-        threads: int,
-        give_up: Callable[[], bool],
+        self, model: nn.ModuleDict, samples: int, seed: int, threads: int
     ) -> _native.Profile:
         """The mean of this many samples of the recursive policy."""
         size = CPU_BATCH if next(model.parameters()).is_cpu else GPU_BATCH
+        unwanted = threading.Event()
 
         def add_up(share: int) -> Array:
             adopt_thread_limit()
             first, end = samples * share // threads, samples * (share + 1) // threads
             total = _native.PolicySum(self.subgames_of(model, size), seed, first, end, samples)
-            while total.advance():
-                if give_up():
-                    raise Abandoned
+            while total.advance() and not unwanted.is_set():
+                pass
             return np.asarray(total.sums())
 
         with ThreadPoolExecutor(threads, "search") as pool:
-            sums = functools.reduce(operator.iadd, pool.map(add_up, range(threads)))
+            shares = [pool.submit(add_up, share) for share in range(threads)]
+            try:
+                while wait(shares, timeout=0.05).not_done:
+                    check_abandoned()
+            finally:
+                unwanted.set()
+        sums = functools.reduce(operator.iadd, (share.result() for share in shares))
         profile = _native.Profile(self.table)
         profile.adopt(sums)
         return profile
