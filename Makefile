@@ -3,7 +3,7 @@ export CXX
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 PIP := .venv/bin/python -m pip --disable-pip-version-check install --quiet
-NATIVE := $(shell find native -name '*.cc' -o -name '*.h')
+NATIVE := $(shell find native hucc/include examples -name '*.cc' -o -name '*.[ch]')
 CONSTRAINTS := tools/visdom-constraints.txt
 EXTRAS := atari,bisk,dev,envpool,mujoco,video,visdom
 SWEEP := multirun/demo-$(shell date +%Y%m%d-%H%M%S)

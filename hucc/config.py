@@ -29,7 +29,14 @@ from hucc.envs.compiled.config import (
     PointMassConfig,
     TinyHanabiConfig,
 )
-from hucc.envs.config import AtariConfig, BiskConfig, EnvConfig, EnvPoolConfig, GymConfig
+from hucc.envs.config import (
+    AtariConfig,
+    BiskConfig,
+    EnvConfig,
+    EnvPoolConfig,
+    GymConfig,
+    NativeConfig,
+)
 from hucc.errors import ConfigError
 from hucc.models.config import CnnConfig, D2rlConfig, MlpConfig, ModelConfig, ResnetConfig
 from hucc.models.optim import AdamConfig, OptimConfig, RmspropConfig, SgdConfig
@@ -64,6 +71,7 @@ _ENVS: dict[str, type[EnvConfig]] = {
     "atari": AtariConfig,
     "bisk": BiskConfig,
     "envpool": EnvPoolConfig,
+    "native": NativeConfig,
 }
 AGENTS: dict[str, type[AgentConfig]] = {
     "apex": ApexConfig,

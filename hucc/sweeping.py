@@ -64,12 +64,21 @@ class RunRules(Rules):
         gpus = [int(name.partition(":")[2] or 0) + 1 for name in devices if name.startswith("cuda")]
         return Needs(acting + (config["learner"]["threads"] or 1), max(gpus, default=None))
 
+    def code_files(self, config: dict[str, Any]) -> list[str]:
+        return _code_files(json.dumps(config["env"]))
+
     def disk_bytes(self, config: dict[str, Any]) -> tuple[int, int]:
         parsed = parse_config(config)
         row = _ITEM_BYTES + _observation_bytes(json.dumps(config["env"]))
         replay = row * min(parsed.max_steps, 2 * parsed.replay.capacity)  # for two checkpoints
         rest = _FOLDER_BYTES + _LINE_BYTES * parsed.max_steps // parsed.log.interval
         return rest + replay, rest + replay * parsed.keeps_replay
+
+
+@functools.cache
+def _code_files(env: str) -> list[str]:
+    config = parse_config({"env": json.loads(env)}).env
+    return [*config.code_files(), *config.for_evaluation().code_files()]
 
 
 @functools.cache

@@ -26,7 +26,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 find_package(Threads REQUIRED)
 
 add_library(hucc_options INTERFACE)
-target_include_directories(hucc_options INTERFACE "${CMAKE_CURRENT_SOURCE_DIR}")
+target_include_directories(hucc_options INTERFACE "${PROJECT_SOURCE_DIR}"
+  "${PROJECT_SOURCE_DIR}/../hucc/include")
 # No fused multiply-adds outside the kernels: envs must round as their Python originals do.
 target_compile_options(hucc_options INTERFACE -Wall -Wextra -Wconversion -Wno-sign-conversion
   -ffp-contract=off -fno-math-errno $<$<BOOL:${HUCC_WERROR}>:-Werror>)
@@ -40,7 +41,7 @@ file(GLOB sources CONFIGURE_DEPENDS actors/*.cc core/*.cc envs/*.cc nn/*.cc repl
   search/*.cc)
 list(FILTER sources EXCLUDE REGEX "kernels_simd")
 add_library(hucc_core STATIC ${sources})
-target_link_libraries(hucc_core PUBLIC hucc_options Threads::Threads)
+target_link_libraries(hucc_core PUBLIC hucc_options Threads::Threads ${CMAKE_DL_LIBS})
 # Most of a file's time goes to the standard library's headers, so files are compiled in batches.
 set(batched UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
 set_target_properties(hucc_core PROPERTIES ${batched})

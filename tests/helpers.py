@@ -33,6 +33,19 @@ def toy_env(name, workers=0, **args):
     return {"kind": "gym", "id": f"toys:{name}-v0", "workers": workers, "args": args}
 
 
+def build_car(path, *edits):
+    """The example of a compiled env, with these pairs of old and new text."""
+    source = (ROOT / "examples" / "mountain_car" / "mountain_car.c").read_text()
+    for old, new in edits:
+        assert old in source
+        source = source.replace(old, new)
+    strict = [] if edits else ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic"]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    flags = "-O1", "-shared", "-fPIC", "-ffp-contract=off", f"-I{ROOT}/hucc/include", *strict
+    run("cc", *flags, "-xc", "-", "-o", path, "-lm", input=source)
+    return path
+
+
 def environment(**more):
     return os.environ | {"PYTHONPATH": str(TESTS)} | more
 

@@ -21,6 +21,8 @@ CLOCK = {"kind": "toy_agent:ClockConfig"}
 @pytest.mark.parametrize("path", GROUP_FILES, ids=lambda path: f"{path.parent.name}={path.stem}")
 def test_every_option_composes_and_survives_being_written_down(path, tmp_path):
     needs = {"gym": ["env.id=Acrobot-v1"], "envpool": ["env.id=Acrobot-v1"]}.get(path.stem, [])
+    if path.stem == "native":
+        needs = ["env.library=mine.so"]
     if path.stem == "skills":
         needs = ["agent.goals.groups=[{name:x,ranges:[[0,1]]}]"]
     if path.stem.endswith("hsd3"):

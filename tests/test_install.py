@@ -54,6 +54,9 @@ def test_an_installed_copy_trains(tmp_path, source, route):
     overrides = ["experiment=cartpole_apex", "max_steps=3000", "hydra.run.dir=run"]
     run(venv / "bin/hucc", "train", *overrides, cwd=tmp_path, env=clean)
     assert record(tmp_path / "run")["state"] == "done"
+    include = Path(run(venv / "bin/hucc", "check", "--include", env=clean).stdout.strip())
+    assert include.is_relative_to(packages)
+    assert (include / "hucc_env.h").is_file()
     code = "import hucc.conf, hucc._native; print(hucc.conf.__file__, hucc._native.__file__)"
     found = run(venv / "bin/python", "-c", code, cwd=tmp_path, env=clean).stdout.split()
     assert all(Path(file).is_relative_to(packages) for file in found)

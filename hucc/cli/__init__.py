@@ -18,6 +18,7 @@ _COMMANDS = {
     "debug": "rerun a sweep's run here, under pdb",
     "clean": "free the disk space that finished runs don't need",
     "doctor": "try your cluster with one tiny job",
+    "check": "check that an env keeps what training relies on",
     "eval": "score a run's newest checkpoint",
     "collect": "fill a dataset with a trained agent's episodes",
     "crossplay": "score every pair of a sweep's runs as a team",

@@ -1,11 +1,12 @@
 from abc import abstractmethod
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from hucc.envs.extras import require_extra
 from hucc.envs.wrappers.config import AnyWrapper, BatchWrapperConfig, GymWrapperConfig
-from hucc.schema import Choice, Count, Fraction, Plain, Whole, merged
+from hucc.schema import Choice, Count, Fraction, Number, Plain, Whole, merged
 
 if TYPE_CHECKING:
     from hucc.envs.vector import VectorEnv
@@ -31,6 +32,10 @@ class EnvConfig(Choice):
 
     def check(self) -> None:
         """Raises ConfigError for what can be found wrong without building an env."""
+
+    def code_files(self) -> list[str]:
+        """Those that a sweep must freeze, besides what Python imports."""
+        return []
 
     @property
     def is_harmless(self) -> bool:
@@ -102,6 +107,29 @@ class GymConfig(EnvConfig):
         from hucc.envs.gym import check_names
 
         check_names(self)
+
+
+def _absolute(name: str | Path) -> str:
+    return str(Path(name).expanduser().resolve())
+
+
+class NativeConfig(EnvConfig):
+    library: Annotated[str | Path, AfterValidator(_absolute)]
+    args: dict[str, Number]
+    max_episode_steps: EpisodeSteps | None
+
+    def build(self, size: int) -> "VectorEnv":
+        from hucc.envs.library import library_envs
+
+        return library_envs(self, size)
+
+    def check(self) -> None:
+        from hucc.envs.library import library_file
+
+        library_file(self)
+
+    def code_files(self) -> list[str]:
+        return [str(self.library)]
 
 
 class BiskConfig(EnvConfig):

@@ -55,10 +55,12 @@ class Launch:
             raise LaunchError(
                 "This sweeper needs each run's result. Leave out wait=false and dry_run=true."
             )
-        if self._snapshot is None:
-            self._snapshot = Snapshot(
-                Sources.of(self._entry, options.snapshot_exclude), options.snapshot_max_mb
-            )
+        files = sorted(
+            {file for run in wanted for file in self._planner.rules.code_files(run.config)}
+        )
+        if self._snapshot is None or {*files} - {*self._snapshot.manifest["sources"]["files"]}:
+            sources = Sources.of(self._entry, options.snapshot_exclude, files)
+            self._snapshot = Snapshot(sources, options.snapshot_max_mb)
         snapshot = self._snapshot
 
         if options.dry_run:

@@ -3,6 +3,7 @@
 #include "envs/catch.h"
 #include "envs/counted_env.h"
 #include "envs/hanabi.h"
+#include "envs/library_env.h"
 #include "envs/pendulum.h"
 #include "envs/point_mass.h"
 #include "envs/recall.h"
@@ -33,6 +34,36 @@ auto ViewBuffer(Batch VecEnv::Buffers::* buffer) {
   return [buffer](const VecEnv& self) {
     return View(*self.buffers().*buffer, {self.size()}, Owner(self.buffers()));
   };
+}
+
+// Its key, dtype, shape and bounds.
+auto Describe(const hucc_array& array) {
+  const Field field = EnvLibrary::ToField(array.name ? array.name : "", array);
+  return std::tuple(field.name, field.dtype.name(), field.shape, array.low, array.high);
+}
+
+void BindLibrary(nb::module_& module) {
+  nb::class_<EnvLibrary>(module, "EnvLibrary")
+      .def(nb::init<std::string>(), "path"_a)
+      .def("action", [](const EnvLibrary& self) { return Describe(self.env().action); })
+      .def("observations",
+           [](const EnvLibrary& self) {
+             std::vector<decltype(Describe({}))> arrays;
+             for (const hucc_array& array : self.observations()) arrays.push_back(Describe(array));
+             return arrays;
+           })
+      .def("settings",
+           [](const EnvLibrary& self) {
+             std::vector<std::pair<std::string, double>> defaults;
+             for (const auto& [name, value] : self.settings()) defaults.emplace_back(name, value);
+             return defaults;
+           })
+      .def_prop_ro("max_episode_steps",
+                   [](const EnvLibrary& self) { return self.env().max_episode_steps; });
+  nb::class_<LibraryEnv, VecEnv>(module, "LibraryEnv")
+      .def(nb::init<std::size_t, std::shared_ptr<EnvLibrary>, std::vector<double>, std::int32_t>(),
+           "size"_a, "library"_a, "settings"_a, "max_episode_steps"_a)
+      .def("draw", [](const LibraryEnv& self) { return Release(self.Draw()); });
 }
 
 }  // namespace
@@ -74,6 +105,8 @@ void BindEnvs(nb::module_& module) {
           },
           "size"_a, "players"_a, "colors"_a, "ranks"_a, "hand_size"_a, "hints"_a, "lives"_a,
           "bomb"_a, "max_moves"_a, "sad"_a, "beliefs"_a, "other_play"_a);
+
+  BindLibrary(module);
 
   nb::class_<StateCounts>(module, "StateCounts")
       .def(nb::init<>())

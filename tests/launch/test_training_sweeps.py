@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import HUCC, same_weights, wait_until
+from helpers import HUCC, build_car, same_weights, wait_until
+from projects import HOLD
 
 import hucc
 from hucc_launch.metrics import read_metrics
@@ -139,3 +140,13 @@ def test_a_preempted_team_with_memory_ends_as_an_unbroken_one(remote, tmp_path):
         hucc.train(config, folder)
     assert same_weights(run["dir"], tmp_path / "unbroken")
     assert read_metrics(tmp_path / "unbroken")[-1]["train/updates"] > 100
+
+
+def test_a_compiled_env_is_frozen_even_in_a_build_folder(remote):
+    library = build_car(remote.folder / "build" / "car.so", ("{-1, car", "{-2, car"))
+    remote.write("build/CMakeCache.txt")
+    remote.train("env=native", "env.library=build/car.so", "max_steps=16", HOLD)
+    build_car(library)
+    remote.release()
+    remote.hucc("wait")
+    assert remote.column("score") == [-400]

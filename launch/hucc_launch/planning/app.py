@@ -40,6 +40,10 @@ class Rules:
     def needs(self, config: Config) -> Needs:
         return Needs()
 
+    def code_files(self, config: Config) -> list[str]:
+        """Absolute paths of code that it loads without importing it."""
+        return []
+
     def disk_bytes(self, config: Config) -> tuple[int, int] | None:
         """A run's folder at its largest, and once it is done. Only a dry run asks."""
         return None

@@ -37,16 +37,17 @@ class Sources:
     packages: dict[str, list[str]]  # name -> the folders, or the one file, that it is made of
     script: str | None
     exclude: list[str]
+    files: list[str] = field(default_factory=list)  # that configs name
 
     @classmethod
-    def of(cls, entry: dict[str, Any], exclude: Sequence[str]) -> "Sources":
+    def of(cls, entry: dict[str, Any], exclude: Sequence[str], files: list[str]) -> "Sources":
         on_path = dict.fromkeys(Path(each).resolve() for each in sys.path)
         roots = [str(path) for path in on_path if path.is_dir() and not is_installed(path)]
         # The launcher and the app even when installed, as an upgrade must not reach a queued job.
         names = ["hucc_launch", entry.get("module", "").partition(".")[0], *_editable_names()]
         found = {name: _locations(name) for name in names if name.isidentifier()}
         packages = {name: places for name, places in found.items() if places}
-        return cls(roots, packages, entry.get("script"), list(exclude))
+        return cls(roots, packages, entry.get("script"), list(exclude), files)
 
 
 @dataclass
@@ -71,8 +72,14 @@ def list_files(sources: Sources) -> Listing:
             siblings = _entries(above, top=True) or []
             if len(siblings) <= _MOST_ENTRIES:
                 listing.links |= {_place(Path(each.path)): Path(each.path) for each in siblings}
-    if sources.script:
-        listing.copies[_place(Path(sources.script))] = Path(sources.script)
+    for file in map(Path, filter(None, [sources.script, *sources.files])):
+        listing.copies[_place(file)] = file
+        # A link to a folder above it would lead back to the working tree, and is dropped below.
+        for above in file.parents:
+            if _place(above) in listing.links:
+                for folder in file.parents[: file.parents.index(above) + 1]:
+                    beside = (Path(each.path) for each in _entries(folder, top=True) or ())
+                    listing.links |= {_place(each): each for each in beside}
     # Roots may lie within one another, and what one links the other may have copied.
     every = (*listing.copies, *listing.links)
     taken = {*listing.copies, *(str(each) for place in every for each in Path(place).parents)}

@@ -17,6 +17,12 @@ def usable_cpus() -> int:
     return os.cpu_count() or 1
 
 
+def frozen_file(path: Path) -> Path:
+    """A launched run's copy of a file that its app's rules had frozen, or else the file itself."""
+    copy = Path(os.environ.get("HUCC_TREE", "") + str(path))
+    return copy if copy.exists() else path
+
+
 def job_has_gpus() -> bool:
     named = any(os.environ.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS"))
     counted = any(os.environ.get(name, "0") != "0" for name in ("SLURM_GPUS_ON_NODE", "SLURM_GPUS"))

@@ -1,0 +1,39 @@
+import argparse
+import faulthandler
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import hucc
+from hucc.cli.common import count
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="hucc check",
+        description="Plays an env at random, without hucc's wrappers, and checks what training "
+        "relies on: its bounds and its seeds, and for a compiled env its state and its threads.",
+        epilog="example: hucc check env=native env.library=mountain_car.so",
+    )
+    parser.add_argument("overrides", nargs="*", help="the env, as for train")
+    parser.add_argument("--steps", type=count, default=1000, help="of each check (default 1000)")
+    parser.add_argument("--config-dir", type=Path, help="a folder of your own groups and presets")
+    parser.add_argument("--include", action="store_true", help="prints the folder of hucc_env.h")
+    options = parser.parse_intermixed_args(arguments)
+    if options.include:
+        print(Path(hucc.__file__).parent / "include")
+        return
+
+    from hucc.envs.conformance import Conformance, Fault
+
+    config, faults = hucc.compose(*options.overrides, config_dir=options.config_dir), 0
+    faulthandler.enable(2)  # a crash in the env's own code then names the check
+    with ExitStack() as stack:
+        for name, check in Conformance(config.env, options.steps, stack).checks():
+            try:
+                verdict = f"ok     {check() or ''}".rstrip()
+            except Fault as fault:
+                verdict, faults = f"FAULT  {fault}", faults + 1
+            print(f"{name:<11}{verdict}", flush=True)
+    if faults:
+        raise SystemExit(1)

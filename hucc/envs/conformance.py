@@ -1,0 +1,136 @@
+"""Whether an env keeps the promises that training relies on. Each check raises Fault if not."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from typing import Any
+
+import numpy as np
+from gymnasium.vector.utils import batch_space
+
+from hucc.envs.config import EnvConfig
+from hucc.envs.vector import VectorEnv
+from hucc.spaces import MASK_KEY, Array, Layout
+
+ENVS = 8
+
+
+class Fault(Exception):
+    pass
+
+
+class Player:
+    """Plays random legal actions, and keeps a digest of all that it sees."""
+
+    def __init__(self, envs: VectorEnv, seed: int) -> None:
+        self.envs, self.episodes, self._digest = envs, 0, hashlib.sha256()
+        self._actions = batch_space(envs.spaces.action, len(envs))
+        self.choose_by(seed)
+        for array in envs.buffers.observation.values():
+            array[...] = 0  # so that only `observing` finds those that are not written
+        envs.reset(seed)
+
+    def choose_by(self, seed: int) -> None:
+        self._actions.seed(seed)
+        self._digest = hashlib.sha256()
+
+    def choose(self) -> Array:
+        if (mask := self.envs.buffers.observation.get(f"obs.{MASK_KEY}")) is None:
+            return np.asarray(self._actions.sample())
+        action: Any = self.envs.spaces.action
+        best: Array = (self._actions.np_random.random(mask.shape) * (mask != 0)).argmax(-1)
+        return best + action.start
+
+    def play(self, steps: int, before_each: Callable[[], object] = lambda: None) -> bytes:
+        _, observation, _, outcome = self.envs.buffers
+        for _ in range(steps):
+            actions = self.choose()
+            before_each()
+            step = self.envs.step(actions)
+            self.episodes += int((step.terminated | step.truncated).sum())
+            for array in (*observation.values(), *outcome.values()):
+                self._digest.update(array.tobytes())
+        return self._digest.digest()
+
+
+class Conformance:
+    def __init__(self, config: EnvConfig, steps: int, stack: ExitStack) -> None:
+        self._steps = steps
+        self._first, self._second = (stack.enter_context(closing(config.build(ENVS))) for _ in "12")
+
+    def checks(self) -> Iterator[tuple[str, Callable[[], str | None]]]:
+        yield "bounds", self._bounds
+        yield "seeds", self._seeds
+        if self._first.state is not None:
+            yield "observing", self._observing
+            yield "resuming", self._resuming
+            yield "threads", self._threads
+        yield "speed", self._speed
+
+    def _bounds(self) -> str:
+        player, buffers = Player(self._first, 0), self._first.buffers
+        leaves = Layout(self._first.spaces.observation).leaves.items()
+        spaces = {name: batch_space(leaf.space, ENVS) for name, leaf in leaves}
+        for step in range(self._steps):
+            for name, space in spaces.items():
+                values = buffers.observation[name]
+                if not (np.isfinite(values).all() and space.contains(values.astype(space.dtype))):
+                    raise Fault(
+                        f"after {step} steps, {name} ranges from {values.min():g} to "
+                        f"{values.max():g}, which is outside its space."
+                    )
+            player.play(1)
+            if not np.isfinite(buffers.outcome["reward"]).all():
+                raise Fault(f"step {step + 1} gave a reward that is NaN or infinite.")
+        return f"{player.episodes:,} episodes ended in {ENVS * self._steps:,} random steps"
+
+    def _seeds(self) -> None:
+        if len({Player(envs, 1).play(self._steps) for envs in (self._first, self._second)}) > 1:
+            raise Fault("one seed gave two games. Take all randomness from the seeded generator.")
+
+    def _observing(self) -> None:
+        def soil(byte: int) -> Callable[[], object]:
+            arrays = self._first.buffers.observation.values()
+            return lambda: [array.view(np.uint8).fill(byte) for array in arrays]
+
+        if len({Player(self._first, 2).play(self._steps, soil(byte)) for byte in (0, 1)}) > 1:
+            raise Fault("some elements of the observation are not written at every step.")
+
+    def _resuming(self) -> None:
+        original = Player(self._first, 3)
+        original.play(self._steps // 2 + 1)
+        arrays = (self._first.state or {}) | self._first.buffers.observation
+        saved = {name: array.copy() for name, array in arrays.items()}
+        original.choose_by(4)
+        expected = original.play(self._steps)
+        Player(self._first, 5).play(3)
+        copy = Player(self._second, 4)
+        for name, array in ((self._second.state or {}) | self._second.buffers.observation).items():
+            array[...] = saved[name]
+        if copy.play(self._steps) != expected:
+            raise Fault(
+                "a copy of the state played on differently. Keep all in it, and no pointer."
+            )
+
+    def _threads(self) -> None:
+        def play(envs: VectorEnv, seed: int) -> bytes:
+            return Player(envs, seed).play(self._steps)
+
+        both, seeds = (self._first, self._second), (6, 7)
+        with ThreadPoolExecutor(2) as pool:
+            together = list(pool.map(play, both, seeds))
+        if together != list(map(play, both, seeds)):
+            raise Fault("envs on two threads disturbed each other. Use no global that changes.")
+
+    def _speed(self) -> str:
+        player, seconds = Player(self._first, 8), 0.0
+        for _ in range(self._steps):
+            self._first.buffers.action[...] = player.choose()
+            if self._first.greedy_action is not None:
+                self._first.greedy_action[...] = self._first.buffers.action
+            start = time.perf_counter()
+            self._first.native.step()
+            seconds += time.perf_counter() - start
+        return f"{ENVS * self._steps / seconds:,.0f} steps a second, {ENVS} at a time"
