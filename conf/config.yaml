@@ -24,6 +24,7 @@ state_count_bonus: 0    # the learner's reward gains this / sqrt(visits to the s
 
 actors:
   threads: 1
+  first_rank_threads: null  # with several learners, those of the one that logs and evaluates
   envs_per_thread: 16
   devices: null         # for inference, such as [cuda:1,cuda:2]; spare: the GPUs the learner leaves
   threads_per_device: null  # in place of `threads`

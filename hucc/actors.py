@@ -8,14 +8,15 @@ from torch import nn
 
 from hucc import _native
 from hucc.agents.base import Agent, Post
-from hucc.config import MOST_THREADS, Config
+from hucc.config import Config
 from hucc.devices import actor_devices
 from hucc.envs.vector import VectorEnv
 from hucc.errors import ActorError
 from hucc.inference import Inference, InferenceOptions, Weights
+from hucc.ranks import place
 from hucc.replay.batch import Batch
 from hucc.replay.writers import MAIN
-from hucc.seeding import derive_seed, rank
+from hucc.seeding import derive_seed, rank_seed
 from hucc.spaces import Arrays
 from hucc_launch.errors import one_line
 
@@ -89,8 +90,8 @@ class ActorThreads:
 
     def restart(self, thread: int, occasion: int) -> None:
         """While paused: that actor's envs begin new episodes, with seeds for the occasion."""
-        place = rank() * MOST_THREADS + thread
-        self._actors[thread].restart(derive_seed(self._config.seed, "actor", place, occasion))
+        seed = derive_seed(rank_seed(self._config.seed), "actor", thread, occasion)
+        self._actors[thread].restart(seed)
 
     def restart_all(self) -> None:
         """While paused. Writers give the replay what they can of the episodes that are cut."""
@@ -121,6 +122,7 @@ class ActorPool(ActorThreads):
         super().__init__(config, agent, envs, model, lambda post: agent.actor(post, replays))
         self.prefetch = 0 if config.deterministic else config.replay.prefetch
         self._sampler = _native.Sampler(replays[MAIN], batch_size, self.prefetch)
+        self.budget = -(-config.max_steps // place().count)  # this rank's share of the steps
         self._replays, self._batch_size = replays, batch_size
         if self.prefetch:
             self._context.start("the prefetcher", self._sampler)
@@ -128,7 +130,7 @@ class ActorPool(ActorThreads):
     def resume(self) -> None:
         """Lets the threads run freely. In lockstep they run only within `next_batch`."""
         if not self._config.deterministic:
-            self.progress.set_limit(self._config.max_steps)
+            self.progress.set_limit(self.budget)
             self._context.resume()
 
     def next_batch(self, give_up: Callable[[], bool] = lambda: False) -> Batch | None:

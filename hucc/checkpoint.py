@@ -49,6 +49,21 @@ class Checkpoints:
         self._archive.start()
         return state
 
+    def open_with(self, first: Path | None, rank: int) -> dict[str, Any] | None:
+        """For a further rank, given the first one's checkpoint. That is written last, and so
+        decides: if this rank's own is of another moment, it gives only the replay."""
+        for path in checkpoint_files(self._run_dir):
+            if first is None or path.name > first.name:
+                path.unlink()
+        own = self.open()
+        if first is None:
+            return None
+        if own and own["moment"] == read_checkpoint(first, "moment")["moment"]:
+            return own
+        state = read_checkpoint(first)
+        state["actors"] |= {"steps": state["moment"]["steps"][rank], "actors": []}
+        return state | {"held": None, "random": None}
+
     def save(self, step: int, state: dict[str, Any]) -> None:
         replay, rings = self._archive.save()  # apart, as pruning reads them and not the priorities
         self._write(step, state | {"replay": replay, "replay_rings": rings})

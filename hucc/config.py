@@ -94,7 +94,6 @@ GROUPS: tuple[Group[Any], ...] = (
     Group("optim", OptimConfig, {"adam": AdamConfig, "rmsprop": RmspropConfig, "sgd": SgdConfig}),
 )
 
-MOST_THREADS = 1024
 BUDGET_KEYS = ("max_steps", "final_updates", "max_time_s", "stop_at_return")
 # Resources and reporting. They, and all under them, are no part of a run's id in a sweep.
 INERT_KEYS = (
@@ -142,7 +141,7 @@ Devices = Annotated[
     Field(min_length=1),
     BeforeValidator(listed),
 ]
-Threads = Annotated[Count, Field(le=MOST_THREADS)]
+Threads = Annotated[Count, Field(le=1024)]
 Envs = Annotated[Count, Field(le=2**20)]
 
 
@@ -150,6 +149,7 @@ class ActorsConfig(Section):
     threads: Threads
     envs_per_thread: Envs
     devices: Devices | None
+    first_rank_threads: Threads | None
     threads_per_device: Threads | None
     copies_per_device: Threads
     precision: Literal["float32", "float16", "bfloat16"]

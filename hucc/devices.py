@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from hucc.errors import ConfigError
+from hucc.ranks import place
 from hucc_launch.running.machine import job_has_gpus, usable_cpus
 
 log = logging.getLogger(__name__)
@@ -41,15 +42,17 @@ def resolve_device(name: str, key: str = "device") -> torch.device:
         return torch.device("cpu")
     if device.type != "cuda":
         return device
-    index, count = device.index or 0, torch.cuda.device_count()
+    count = torch.cuda.device_count()
+    index = place().local % count if device.index is None else device.index
     if index >= count:
         raise ConfigError(f"{key}: there is no {name}. The last GPU here is cuda:{count - 1}.")
     return torch.device("cuda", index)
 
 
 def spare_devices(learner: torch.device) -> list[torch.device]:
-    """The GPUs that the learner doesn't use, or else its own device."""
-    count = torch.cuda.device_count() if learner.type == "cuda" else 0
+    """The GPUs that the learner doesn't use, or else its own device. With several learners, the
+    others may be theirs."""
+    count = torch.cuda.device_count() if learner.type == "cuda" and place().count == 1 else 0
     return [torch.device("cuda", i) for i in range(count) if i != learner.index] or [learner]
 
 

@@ -34,7 +34,7 @@ class ConsoleHandler(logging.Handler):
 
 
 class Display:
-    def __init__(self, max_steps: int, unit: str) -> None:
+    def __init__(self, max_steps: int, unit: str, may_be_live: bool = True) -> None:
         self._max_steps, self._unit = max_steps, unit
         self._step = 0
         self._values: dict[str, float] = {}
@@ -47,7 +47,8 @@ class Display:
             console=console,
         )
         self._task = self._bar.add_task("", total=max_steps)
-        self._is_live = console.is_jupyter or (console.is_terminal and not console.is_dumb_terminal)
+        is_terminal = console.is_terminal and not console.is_dumb_terminal
+        self._is_live = may_be_live and (console.is_jupyter or is_terminal)
         self._live = Live(console=console, get_renderable=self._render, refresh_per_second=4)
 
     def __enter__(self) -> Self:

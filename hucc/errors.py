@@ -20,6 +20,10 @@ class EvaluationError(HuccError):
     """The evaluation raised, or is stuck."""
 
 
+class RankError(HuccError):
+    """Another of the run's learners has gone, or doesn't answer."""
+
+
 class DivergedError(HuccError):
     """A loss or a weight is no longer a number."""
 

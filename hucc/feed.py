@@ -23,6 +23,10 @@ class Lesson(NamedTuple):
     weights: Tensor
     ids: Array
 
+    def to(self, device: torch.device) -> "Lesson":
+        data = {name: rows.to(device) for name, rows in self.data.items()}
+        return Lesson(data, self.weights.to(device), self.ids)
+
 
 class Feed:
     """With `overlaps`, the learner's `prepare` runs one batch ahead, on a thread. That batch is in

@@ -8,11 +8,14 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from hucc.checkpoint import Checkpoints
+from hucc.council import Council, Report
 from hucc.display import Display
-from hucc.errors import ActorError, DivergedError, EvaluationError
+from hucc.errors import ActorError, DivergedError, EvaluationError, RankError
 from hucc.evaluation import run_evaluation
 from hucc.feed import Lesson
+from hucc.ranks import Ranks
 from hucc.recorder import Averages, PendingMetrics, Recorder
+from hucc.retention import newest_checkpoint, rank_folder
 from hucc.setup import TrainingSetup
 from hucc.timing import ACTOR_STAGES, Stages, mark_weights, policy_lag
 from hucc.video import RenderQueue
@@ -42,43 +45,41 @@ class Counters:
 
 
 class Loop:
-    def __init__(self, setup: TrainingSetup, run_dir: Path, stop: StopRequest) -> None:
+    """Every rank runs it, and decides by what the council last agreed. The first also records."""
+
+    def __init__(
+        self, setup: TrainingSetup, run_dir: Path, stop: StopRequest, ranks: Ranks
+    ) -> None:
         self._setup, self._config, self._actors = setup, setup.config, setup.actors
         self._run_dir, self._stop = run_dir, stop
+        self._ranks, self._council = ranks, Council(ranks, stop)
         self._counters, self._averages = Counters(), Averages()
         self._pending = PendingMetrics()
         self._stages = Stages(self._config)
         self._updated = self._drained = False  # in this attempt
-        self._checkpoints = Checkpoints(run_dir, setup.replays)
-        self._display = Display(self._config.max_steps, setup.agent.step_unit)
+        self._held: Lesson | None = None  # until every rank has one
+        self._checkpoints = Checkpoints(rank_folder(run_dir, ranks.rank), setup.replays)
+        self._display = Display(self._config.max_steps, setup.agent.step_unit, ranks.leads)
+        self._recorder: Recorder | None = None
+        self._videos: RenderQueue | None = None
 
     def run(self) -> dict[str, float] | None:
         """Trains from the newest checkpoint. Returns the final scores, or None if interrupted."""
         with ExitStack() as stack:
             stack.enter_context(closing(self._checkpoints))
-            self._recorder = stack.enter_context(closing(Recorder(self._run_dir, self._resume())))
-            self._recorder.describe(self._config, self._setup.agent.objective.metric)
-            self._videos = RenderQueue(
-                self._config,
-                self._setup.agent,
-                self._setup.wrapping,
-                self._run_dir / "videos",
-                self._recorder.add_video,
-            )
-            stack.callback(self._videos.close)
-            self._last_tick = self._last_save = time.monotonic()
-            reason, paused = None, False
+            resumed_step = self._resume()
+            if self._ranks.leads:
+                self._open_records(resumed_step, stack)
+            patience_s = 2 * self._config.actors.stuck_after_s
             try:
-                with self._display:
-                    reason = self._train()
-                paused = self._pause()
-            except (ActorError, EvaluationError) as error:
-                reason, paused = None, isinstance(error, EvaluationError)
-                if not self._stop:  # or else the signal itself has probably broken an env
-                    self._save(paused)  # the learner's work is sound
+                stack.enter_context(self._ranks.training(self._setup.device, patience_s))
+                reason = self._train_and_save()
+            except RankError:
+                if not self._stop:
                     raise
-            self._save(paused, drop_replay=bool(reason) and not self._config.keeps_replay)
-            if reason:
+                log.info("Interrupted, too suddenly for every rank to save.")
+                return None
+            if reason and self._videos:
                 self._videos.close(finish=True)
         where = f"at {self._steps:,} {self._setup.agent.step_unit}, {self._counters.time_s:.1f} s"
         if reason is None:
@@ -95,18 +96,47 @@ class Loop:
 
     @property
     def _steps(self) -> int:
-        return self._actors.progress.steps
+        return self._council.steps
 
     def _resume(self) -> int | None:
-        if (state := self._checkpoints.open()) is None:
+        ranks, checkpoints = self._ranks, self._checkpoints
+        first = ranks.from_first(newest_checkpoint(self._run_dir))
+        state = checkpoints.open() if ranks.leads else checkpoints.open_with(first, ranks.rank)
+        if state is None:
             return None
         log.info("Resuming from step %s.", f"{state['step']:,}")
         self._setup.load_state_dict(state)
         self._counters, self._averages = Counters(**state["counters"]), Averages(state["averages"])
         self._setup.follow_beta(self._counters.updates)
+        self._held = state["held"] and Lesson(*state["held"]).to(self._setup.device)
         if state["config"]["eval"] != self._config.eval.to_dict():
             self._counters.evaluated_updates = -1  # its scores are no longer current
-        return self._steps
+        return int(state["step"])
+
+    def _open_records(self, resumed_step: int | None, stack: ExitStack) -> None:
+        setup, folder = self._setup, self._run_dir
+        self._recorder = stack.enter_context(closing(Recorder(folder, resumed_step)))
+        self._recorder.describe(self._config, setup.agent.objective.metric)
+        self._videos = RenderQueue(
+            self._config, setup.agent, setup.wrapping, folder / "videos", self._recorder.add_video
+        )
+        stack.callback(self._videos.close)
+
+    def _train_and_save(self) -> str | None:
+        self._last_tick = self._last_save = time.monotonic()
+        try:
+            with self._display:
+                reason = self._train()
+            paused = self._pause()
+        except (ActorError, EvaluationError) as error:
+            if not self._council.knows_of_failure:
+                self._confer(failed=True)
+            reason, paused = None, isinstance(error, EvaluationError)
+            if not self._council.is_stopping:  # or else the signal has probably broken an env
+                self._save(paused)  # the learner's work is sound
+                raise
+        self._save(paused, drop_replay=bool(reason) and not self._config.keeps_replay)
+        return reason
 
     def _train(self) -> str | None:
         """Returns why training ended, or None if it was interrupted.
@@ -116,8 +146,11 @@ class Loop:
         turns that an unbroken one would.
         """
         config, counters = self._config, self._counters
-        while not self._stop:
+        while True:
             self._tick()
+            self._confer()
+            if self._council.is_stopping:
+                return None
             self._display.show(self._steps, {})
             self._drain_for_final_updates()
             reason = self._reason_to_end()
@@ -129,37 +162,45 @@ class Loop:
             intervals = config.log.interval, config.dump_state_counts
             if any(self._crossed(each, counters.logged_step) for each in intervals):
                 self._record({})
-            if time.monotonic() - self._last_save >= config.checkpoint.interval_s:
+            if self._council.since_save_s >= config.checkpoint.interval_s:
                 self._save(paused=self._pause())
-
             self._turn()
-        return None
 
     def _drain_for_final_updates(self) -> None:
         """The last steps may still be with the writers."""
         config = self._config
-        is_due = (
-            self._steps >= config.max_steps and self._counters.final_updates < config.final_updates
-        )
-        if is_due and not self._drained and self._pause():
+        is_owed = self._counters.final_updates < config.final_updates
+        if is_owed and self._steps >= config.max_steps and not self._drained and self._pause():
             self._actors.restart_all()
             self._drained = True
+            self._confer()
 
     def _turn(self) -> None:
-        feed, actors, counters = self._setup.feed, self._actors, self._counters
-        actors.resume()
+        counters = self._counters
+        is_final = self._steps >= self._config.max_steps and self._owes_updates()
+        self._actors.resume()
+        self._held = self._held or self._fetch(is_final)
+        is_ready = self._held is not None
+        if (self._confer(is_ready) if self._ranks.count > 1 else is_ready) and self._held:
+            lesson, self._held = self._held, None
+            with self._stages.timing("learner"):
+                self._learn(lesson)
+            counters.final_updates = counters.final_updates + 1 if is_final else 0
+            if is_final and counters.final_updates % self._config.log.interval == 0:
+                self._record({})
+
+    def _fetch(self, is_final: bool) -> Lesson | None:
+        feed, actors = self._setup.feed, self._actors
         if feed.is_busy:
             with self._stages.timing("learner"):
                 feed.wait()
-            return
-        is_final = self._steps >= self._config.max_steps and self._owes_updates()
-        batch = actors.draw() if is_final else actors.next_batch(self._out_of_patience)
+            return None
+        # A rank that has taken its share of the steps must not hold up those that have not.
+        is_done = self._ranks.count > 1 and actors.progress.steps >= actors.budget
+        is_unpaced = is_final or (is_done and not self._config.deterministic)
+        batch = actors.draw() if is_unpaced else actors.next_batch(self._out_of_patience)
         with self._stages.timing("learner"):
-            if lesson := feed.exchange(batch):
-                self._learn(lesson)
-                counters.final_updates = counters.final_updates + 1 if is_final else 0
-        if lesson and is_final and counters.final_updates % self._config.log.interval == 0:
-            self._record({})
+            return feed.exchange(batch)
 
     def _learn(self, lesson: Lesson) -> None:
         setup = self._setup
@@ -198,20 +239,33 @@ class Loop:
         if not self._pause():
             return
         self._tick()
-        scores = run_evaluation(
-            setup.evaluate, setup.policy, setup.eval_envs, self._config, lambda: bool(self._stop)
-        )
+        scores = self._score() if self._ranks.leads else None
+        while not self._confer():  # until the first rank has its scores
+            pass
+        scores = self._ranks.from_first(scores)
         self._last_tick = time.monotonic()  # training was paused
         if scores is None:
             return
-        if (metric := setup.agent.objective.metric) not in scores:
-            raise EvaluationError(
-                f"The evaluation should return {metric}, but gave {list(scores)}."
-            )
         counters.scores = scores
         counters.evaluated_step, counters.evaluated_updates = self._steps, counters.updates
         self._record(scores)
-        self._videos.offer(self._steps, setup.model, is_final=bool(self._reason_to_end()))
+        if self._videos:
+            self._videos.offer(self._steps, setup.model, is_final=bool(self._reason_to_end()))
+
+    def _score(self) -> dict[str, float] | None:
+        def give_up() -> bool:
+            self._confer(ready=False)
+            return self._council.is_stopping
+
+        setup, metric = self._setup, self._setup.agent.objective.metric
+        scores = run_evaluation(
+            setup.evaluate, setup.policy, setup.eval_envs, self._config, give_up
+        )
+        if scores is not None and metric not in scores:
+            raise EvaluationError(
+                f"The evaluation should return {metric}, but gave {list(scores)}."
+            )
+        return scores
 
     def _record(self, scores: dict[str, float]) -> None:
         counters, step = self._counters, self._steps
@@ -232,7 +286,8 @@ class Loop:
             elapsed_s = counters.time_s - counters.logged_time_s
             values["speed/steps_per_s"] = (step - counters.logged_step) / max(elapsed_s, 1e-9)
         counters.logged_step, counters.logged_time_s = step, counters.time_s
-        self._recorder.write(step, values)
+        if self._recorder:
+            self._recorder.write(step, values)
         self._display.show(step, values)
 
     def _save(self, paused: bool, drop_replay: bool = False) -> None:
@@ -241,10 +296,21 @@ class Loop:
             raise DivergedError(f"A weight became NaN by step {self._steps:,}. {_DIVERGED}")
         self._tick()
         self._count_episodes()
-        self._recorder.sync()
-        own = {"counters": asdict(self._counters), "averages": self._averages.sums}
+        counters, held = self._counters, self._held if self._config.deterministic else None
+        state = self._setup.state_dict(paused) | {
+            "counters": asdict(counters),
+            "averages": self._averages.sums,
+            "held": held and tuple(held),
+            "moment": {"steps": self._council.steps_by_rank, "updates": counters.updates},
+        }
         save = self._checkpoints.save_last if drop_replay else self._checkpoints.save
-        save(self._steps, self._setup.state_dict(paused) | own)
+        step = self._steps
+        if not self._ranks.leads:
+            save(step, state)
+        self._confer()  # the first rank's file commits the others'
+        if self._recorder:
+            self._recorder.sync()
+            save(step, state)
         self._last_save = time.monotonic()
 
     def _count_episodes(self) -> None:
@@ -265,7 +331,7 @@ class Loop:
 
     def _owes_updates(self) -> bool:
         owed = self._counters.final_updates < self._config.final_updates
-        return owed and len(self._setup.replay) > 0
+        return owed and self._council.all_have_items
 
     def _scores_are_current(self) -> bool:
         counters = self._counters
@@ -285,7 +351,15 @@ class Loop:
         self._last_tick = now
 
     def _pause(self) -> bool:
-        return self._actors.pause(self._out_of_patience)
+        return self._confer(self._actors.pause(self._out_of_patience))
+
+    def _confer(self, ready: bool = True, failed: bool = False) -> bool:
+        counters, since_save_s = self._counters, time.monotonic() - self._last_save
+        has_items = bool(self._config.final_updates) and len(self._setup.replay) > 0
+        own = Report(self._actors.progress.steps, counters.time_s, since_save_s, has_items)
+        all_are_ready = self._council.confer(own, ready, failed)
+        counters.time_s = self._council.time_s
+        return all_are_ready
 
     def _out_of_patience(self) -> bool:
         return self._stop.age_s > _PATIENCE_S

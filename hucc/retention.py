@@ -17,10 +17,16 @@ def replay_folder(run_dir: Path) -> Path:
     return run_dir / "checkpoints" / "replay"
 
 
+def rank_folder(run_dir: Path, rank: int) -> Path:
+    """Where a learner keeps its checkpoints and its log."""
+    return run_dir / "ranks" / str(rank) if rank else run_dir
+
+
 def spare_paths(run_dir: Path) -> list[Path]:
     """The replay, and every checkpoint but the newest. The run can still be scored, and continued
     after a new warm-up."""
-    return [*run_dir.glob("checkpoints/replay*"), *checkpoint_files(run_dir)[:-1]]
+    others = (path for folder in run_dir.glob("ranks/*") for path in spare_paths(folder))
+    return [*run_dir.glob("checkpoints/replay*"), *checkpoint_files(run_dir)[:-1], *others]
 
 
 def delete(path: Path) -> None:

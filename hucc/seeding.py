@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import distributed
+
+from hucc.ranks import place
 
 
 def derive_seed(seed: int, purpose: str, *indices: int) -> int:
@@ -14,10 +15,9 @@ def derive_seed(seed: int, purpose: str, *indices: int) -> int:
     return int(sequence.generate_state(1, np.uint64)[0]) >> 1
 
 
-def rank() -> int:
-    """This process's place among a run's learners."""
-    is_one_of_many = distributed.is_available() and distributed.is_initialized()
-    return distributed.get_rank() if is_one_of_many else 0
+def rank_seed(seed: int) -> int:
+    """What this learner draws its own numbers from. The first keeps the run's seed."""
+    return derive_seed(seed, "rank", rank) if (rank := place().rank) else seed
 
 
 def seed_globals(seed: int) -> None:

@@ -29,9 +29,10 @@ from hucc.models.mlp import Mlp
 from hucc.models.optim import OptimConfig
 from hucc.models.tree import build_model, build_optimizers, leaves
 from hucc.policy import Policy
+from hucc.ranks import place
 from hucc.replay.config import ReplayConfig
 from hucc.replay.writers import MAIN, ItemLayout, build_replay
-from hucc.seeding import derive_seed, random_state, restore_random_state, seed_globals
+from hucc.seeding import derive_seed, random_state, rank_seed, restore_random_state, seed_globals
 from hucc.spaces import describe_space, team_size
 from hucc.transfer import load_pretrained, start_from
 from hucc_launch.running.machine import resident_bytes, usable_cpus
@@ -121,7 +122,8 @@ class TrainingSetup:
             self.state_counter.load_state_dict(state["state_counts"])
         if not self.actors.load_state_dict(state["actors"]):
             log.info("The envs start new episodes.")
-        restore_random_state(state["random"])
+        if state["random"]:
+            restore_random_state(state["random"])
 
     def close(self) -> None:
         self._resources.close()
@@ -147,16 +149,7 @@ def setup_training(cfg: ConfigLike) -> TrainingSetup:
 def build_setup(config: Config, resuming: bool) -> TrainingSetup:
     """When `resuming`, the weights will be a checkpoint's, so no other run's are read."""
     device = resolve_device(config.device)
-    if per_device := config.actors.threads_per_device:
-        count = max(1, len(actor_devices(config.actors.devices, device)))
-        config = config.with_changes({"actors": {"threads": per_device * count}})
-        if count > 1 and per_device * count > usable_cpus():
-            log.warning(
-                "%s actor threads share %s CPUs. Raise hydra.launcher.cpus_per_task, or lower "
-                "actors.threads_per_device.",
-                per_device * count,
-                usable_cpus(),
-            )
+    config = _with_own_threads(config, device)
     seed_globals(config.seed)
 
     with ExitStack() as resources:
@@ -183,6 +176,8 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
             if config.init_from:
                 start_from(Path(config.init_from), model, wrapping)
         model.to(device)
+        if place().rank:  # all start from the same weights, and go on with numbers of their own
+            seed_globals(rank_seed(config.seed))
         kernels = _configure_learner(config, model, device)
         optimizers = build_optimizers(config.optim, model)
         replay_config = layouts[MAIN].settings(config.replay)
@@ -226,6 +221,29 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
     return setup
 
 
+def _with_own_threads(config: Config, device: torch.device) -> Config:
+    """With the number of actor threads that this rank has on this machine."""
+    actors, own = config.actors, place()
+    threads = actors.threads
+    if actors.threads_per_device:
+        devices = max(1, len(actor_devices(actors.devices, device)))
+        threads = actors.threads_per_device * devices
+        if devices > 1 and threads > usable_cpus():
+            log.warning(
+                "%s actor threads share %s CPUs. Raise hydra.launcher.cpus_per_task, or lower "
+                "actors.threads_per_device.",
+                threads,
+                usable_cpus(),
+            )
+    if own.count > 1 and own.rank == 0:
+        threads = actors.first_rank_threads or threads
+    return (
+        config
+        if threads == actors.threads
+        else config.with_changes({"actors": {"threads": threads}})
+    )
+
+
 def _require_same_spaces(training: VectorEnv, evaluation: VectorEnv) -> None:
     if not same_layout(training.spaces, evaluation.spaces):
         raise ConfigError(
@@ -240,7 +258,9 @@ def _build_replay(config: Config, name: str, layout: ItemLayout) -> _native.Repl
         settings = settings.model_copy(update={"alpha": 0, "samples_per_insert": None})
         purpose = f"replay {name}"
     try:
-        return build_replay(settings, layout, config.actors.envs, derive_seed(config.seed, purpose))
+        return build_replay(
+            settings, layout, config.actors.envs, derive_seed(rank_seed(config.seed), purpose)
+        )
     except MemoryError:
         raise ConfigError(
             f"replay.capacity: {settings.capacity:,} items don't fit in memory. Lower it."
@@ -249,6 +269,8 @@ def _build_replay(config: Config, name: str, layout: ItemLayout) -> _native.Repl
 
 def _configure_learner(config: Config, model: nn.Module, device: torch.device) -> Kernels | None:
     _native.keep_freed_memory()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     if config.deterministic and device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
@@ -286,6 +308,7 @@ def _describe(setup: TrainingSetup) -> list[str]:
     ratio = replay.samples_per_insert
     engine = f"compiled ({setup.kernels.instruction_set})" if setup.kernels else "torch"
     threads = len(setup.kernels.crew) if setup.kernels else torch.get_num_threads()
+    ranks = f", one of {place().count} ranks" * (place().count > 1)
     players = team_size(setup.agent.spaces)
     rows = [
         (
@@ -297,7 +320,7 @@ def _describe(setup: TrainingSetup) -> list[str]:
             ("model", f"{path}: {module}, {_parameters(module):,} parameters")
             for path, module in leaves(setup.model)
         ),
-        ("learner", f"device {setup.device}, {engine}, threads {threads}"),
+        ("learner", f"device {setup.device}, {engine}, threads {threads}{ranks}"),
         (
             "actors",
             f"threads {config.actors.threads} x envs {config.actors.envs_per_thread}"

@@ -215,7 +215,7 @@ def test_a_resumed_run_with_both_replays_equals_an_unbroken_one(tmp_path):
 def test_threads_and_ranks_play_different_games(monkeypatch):
     played = []
     for rank in (0, 1, 0):
-        monkeypatch.setattr("hucc.actors.rank", lambda rank=rank: rank)
+        monkeypatch.setenv("HUCC_TASK_RANK", str(rank))
         with still(actors={"threads": 2}) as setup:
             fill(setup, 128)
             played += [rows.tobytes() for rows in items(setup)["obs"][64:].reshape(2, -1)]

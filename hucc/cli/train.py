@@ -1,6 +1,7 @@
 """`hucc train` and train.py: where Hydra's runtime begins and ends."""
 
 import contextlib
+import math
 import sys
 import traceback
 from collections.abc import Sequence
@@ -40,9 +41,15 @@ def task(composed: DictConfig) -> float:
     folder = RunFolder(Path(runtime.runtime.output_dir))
     try:
         config = _config_for(folder, composed, runtime.overrides.task)
-        from hucc.run import train  # only now, so that a bad config doesn't wait for torch
+        # Only now, so that a bad config doesn't wait for torch.
+        from hucc.ranks import place
+        from hucc.run import train
 
         result = train(config, folder.path, overrides=list(runtime.overrides.task))
+        if place().rank:
+            with contextlib.suppress(OSError):
+                folder.path.rmdir()  # if Hydra made it, and the first rank's has another name
+            return math.nan
         return result[folder.record()["objective"]["metric"]]
     except LaunchError as error:
         with contextlib.suppress(OSError):

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import _global_optimizer_pre_hooks
 
 
 def descend(losses: Tensor, *optimizers: torch.optim.Optimizer) -> None:
@@ -58,7 +59,10 @@ class Adam(torch.optim.Adam):
         super().__init__(*arguments, fused=True)
 
     def step(self, closure: Any = None) -> Any:
-        for hook in self._optimizer_step_pre_hooks.values():
+        for hook in (
+            *_global_optimizer_pre_hooks.values(),
+            *self._optimizer_step_pre_hooks.values(),
+        ):
             hook(self, (), {})
         group, *others = self.param_groups
         parameters = group["params"]

@@ -47,10 +47,15 @@ class StopRequest:
         for number, handler in self._previous.items():
             signal.signal(number, handler or signal.SIG_DFL)
 
+    def take(self, number: int) -> None:
+        """As if this signal had come, as it has to another of the run's processes."""
+        if not self:
+            self._note(number, None)
+
     def pass_on(self) -> NoReturn:
         """Once all is saved, lets the handler that was there before act, such as submitit's."""
         assert self.signal is not None
-        if callable(previous := self._previous[self.signal]):
+        if callable(previous := self._previous.get(self.signal)):
             with suppress(SystemExit):
                 previous(self.signal, None)
         raise KeyboardInterrupt if self.signal == signal.SIGINT else SystemExit(128 + self.signal)

@@ -12,9 +12,8 @@ def usable_cpus() -> int:
     """This run's share if the launcher started it, or else all that this process may use."""
     if share := os.environ.get("HUCC_CPUS") or os.environ.get("SLURM_CPUS_PER_TASK"):
         return int(share)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, (cpus or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))  # torchrun's
 
 
 def frozen_file(path: Path) -> Path:

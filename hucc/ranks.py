@@ -1,0 +1,137 @@
+"""A run's several learners, on torch.distributed. Each is a process, and the first one leads."""
+
+import contextlib
+import os
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import distributed
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from hucc.errors import RankError
+from hucc_launch.errors import one_line
+from hucc_launch.run_folder import FINAL_STATES, RunFolder
+
+T = TypeVar("T")
+
+# For every rank to start, and to load its replay.
+_START_UP = timedelta(minutes=30)
+
+
+class Place(NamedTuple):
+    rank: int = 0
+    count: int = 1
+    local: int = 0  # among the ranks of its node
+
+
+def place() -> Place:
+    """As hucc's launcher or torchrun has started this process."""
+    if "HUCC_TASK_RANK" in os.environ:
+        names = "HUCC_TASK_RANK", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"
+    elif "MASTER_ADDR" in os.environ:
+        names = "RANK", "WORLD_SIZE", "LOCAL_RANK"
+    else:
+        return Place()
+    return Place(*(int(os.environ.get(n, own)) for n, own in zip(names, Place(), strict=True)))
+
+
+class Ranks:
+    """Every rank must make the same calls in the same order. Alone, they cost nothing."""
+
+    def __init__(self) -> None:
+        self.rank, self.count, _ = place()
+        self.leads = self.rank == 0
+        self._control: Any = None  # until training, the default group, which waits long
+
+    @contextlib.contextmanager
+    def joined(self, run_dir: Path) -> Iterator[None]:
+        if self.count == 1 or distributed.is_initialized():
+            yield
+            return
+        launched = "HUCC_TASK_RANK" in os.environ
+        meeting = self._meeting_file(run_dir) if launched else None
+        store = distributed.FileStore(str(meeting), self.count) if meeting else None
+        with _losses():
+            distributed.init_process_group(
+                "gloo", store=store, rank=self.rank, world_size=self.count, timeout=_START_UP
+            )
+        try:
+            yield
+        finally:
+            distributed.destroy_process_group()
+
+    @contextlib.contextmanager
+    def training(self, device: torch.device, patience_s: float) -> Iterator[None]:
+        """Within, every optimiser steps by the ranks' mean gradients, and a rank that keeps the
+        others waiting for `patience_s` counts as lost."""
+        if self.count == 1:
+            yield
+            return
+        timeout = timedelta(seconds=min(patience_s, 1e7))
+        with _losses():
+            distributed.barrier()
+            gradients = self._control = distributed.new_group(timeout=timeout, backend="gloo")
+            if device.type == "cuda":
+                gradients = distributed.new_group(timeout=timeout, backend="nccl")
+        with register_optimizer_step_pre_hook(lambda each, *_: self._average(each, gradients)):
+            yield
+
+    def exchange(self, numbers: tuple[float, ...]) -> list[Any]:
+        """Every rank's, in order."""
+        if self.count == 1:
+            return [numbers]
+        table = torch.zeros(self.count, len(numbers), dtype=torch.float64)
+        table.numpy()[self.rank] = numbers
+        with _losses():
+            distributed.all_reduce(table, group=self._control)
+        return table.tolist()
+
+    def from_first(self, value: T) -> T:
+        box = [value]
+        if self.count > 1:
+            with _losses():
+                distributed.broadcast_object_list(box, 0, self._control)
+        return box[0]
+
+    def _average(self, optimizer: torch.optim.Optimizer, group: Any) -> None:
+        own = [p for each in optimizer.param_groups for p in each["params"] if p.grad is not None]
+        flat = torch.cat([parameter.grad.reshape(-1) for parameter in own])
+        with _losses():
+            distributed.all_reduce(flat, group=group)
+        parts = flat.div_(self.count).split([parameter.numel() for parameter in own])
+        for parameter, part in zip(own, parts, strict=True):
+            parameter.grad = part.view_as(parameter).to(parameter.dtype)
+
+    def _meeting_file(self, run_dir: Path) -> Path:
+        """The ranks meet through the run's folder, so none needs to know another's address."""
+        names = "SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID"
+        path = run_dir / "-".join([".ranks", *(os.environ.get(name, "0") for name in names)])
+        if self.leads:
+            for stale in run_dir.glob(".ranks-*"):
+                stale.unlink(missing_ok=True)
+            path.touch()
+        deadline = time.monotonic() + _START_UP.total_seconds()
+        while not path.exists():
+            if RunFolder(run_dir).record().get("state") in FINAL_STATES:
+                raise SystemExit(0)  # the first rank had no reason to start
+            if time.monotonic() > deadline:
+                raise RankError(f"rank 0 has not started in {_START_UP}.")
+            time.sleep(0.1)
+        return path
+
+
+@contextlib.contextmanager
+def _losses() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        # If a signal ended that rank, ours is about to come, and then this is no failure.
+        time.sleep(1)
+        raise RankError(
+            f"rank {place().rank} lost another rank, so the run stops at its last checkpoint, and "
+            f"can be resumed. ({one_line(error)[-200:]})"
+        ) from None

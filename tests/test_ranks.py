@@ -1,0 +1,184 @@
+"""Several learners in one run, started as torchrun starts them."""
+
+import contextlib
+import shutil
+import signal
+import sys
+
+import pytest
+import torch
+from helpers import background, environment, record, run, wait_until
+
+import hucc
+from hucc.checkpoint import read_checkpoint
+from hucc.retention import newest_checkpoint
+from hucc_launch.metrics import read_metrics
+
+SMALL = "device=cpu replay.warmup=200 replay.batch_size=32 replay.samples_per_insert=2"
+# torch's meeting point would listen on every interface, so the ranks meet through a file.
+MEETING = """
+import os, sys, torch.distributed
+torch.distributed.init_process_group(
+    "gloo", "file://" + os.environ["MEETING"], rank=int(os.environ["RANK"]), world_size=2
+)
+"""
+TRAIN = MEETING + "from hucc.cli import main; main(['train', *sys.argv[1:]])"
+
+
+@contextlib.contextmanager
+def two_ranks(folder, code, *arguments):
+    meeting = folder.with_name(f"meeting-{len([*folder.parent.iterdir()])}-{id(code)}")
+    meeting.unlink(missing_ok=True)
+    shared = {
+        "MASTER_ADDR": "127.0.0.1",
+        "WORLD_SIZE": "2",
+        "MEETING": str(meeting),
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+    with contextlib.ExitStack() as stack:
+        yield [
+            stack.enter_context(
+                background(
+                    sys.executable, "-c", code, *arguments, env=environment(RANK=rank, **shared)
+                )
+            )
+            for rank in "01"
+        ]
+
+
+def training(folder, settings):
+    return two_ranks(folder, TRAIN, *f"{SMALL} {settings}".split(), f"hydra.run.dir={folder}")
+
+
+def finish(processes):
+    outputs = [process.communicate(timeout=120)[0] for process in processes]
+    return [process.returncode for process in processes], outputs
+
+
+def states(folder):
+    return [read_checkpoint(newest_checkpoint(own)) for own in (folder, folder / "ranks" / "1")]
+
+
+def alike(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+def last_step(folder):
+    return max((row["step"] for row in read_metrics(folder)), default=0)
+
+
+def test_a_step_takes_the_mean_gradient_before_it_is_clipped(tmp_path):
+    code = (
+        MEETING
+        + """
+from hucc.config import parse_config
+from hucc.ranks import Ranks
+ranks, weight = Ranks(), torch.nn.Parameter(torch.zeros(2))
+sgd = {"kind": "sgd", "lr": 1, "momentum": 0, "weight_decay": 0, "max_grad_norm": 2.5}
+optimizer = parse_config({"optim": sgd}).optim.build([weight])
+weight.grad = torch.tensor([[6.0, -2], [0.0, 10]][ranks.rank])
+with ranks.training(weight.device, 60):
+    optimizer.step()
+print([round(x, 4) for x in weight.tolist()])
+"""
+    )
+    with two_ranks(tmp_path / "run", code) as processes:
+        _, outputs = finish(processes)
+    assert [output.splitlines()[-1] for output in outputs] == ["[-1.5, -2.0]"] * 2
+
+
+def test_a_signal_to_one_rank_saves_both_and_the_resumed_run_equals_an_unbroken_one(tmp_path):
+    settings = "env=pendulum agent=sac deterministic=true actors.threads=2"
+    settings += " actors.first_rank_threads=1 eval.interval=2000"
+    folder, unbroken = tmp_path / "run", tmp_path / "unbroken"
+    with training(folder, f"{settings} max_steps=1e9") as processes:
+        wait_until(lambda: last_step(folder) > 2000)
+        processes[1].send_signal(signal.SIGTERM)
+        codes, outputs = finish(processes)
+    assert codes == [143, 143], outputs
+    assert record(folder)["state"] == "preempted"
+    assert "Interrupted and saved" in outputs[0]
+    assert "Interrupted" not in outputs[1]
+
+    budget = f"max_steps={states(folder)[0]['step'] + 1500}"
+    for each in (folder, unbroken):
+        with training(each, f"{settings} {budget}") as processes:
+            assert finish(processes)[0] == [0, 0]
+    first, second = states(folder)
+    assert alike(first["model"], second["model"])
+    assert torch.equal(first["learner"]["log_temperatures"], second["learner"]["log_temperatures"])
+    assert alike(first["model"], states(unbroken)[0]["model"])
+    assert [len(state["actors"]["actors"]) for state in (first, second)] == [1, 2]
+    assert first["step"] == first["actors"]["steps"] + second["actors"]["steps"]
+    ours, theirs = (state["actors"]["actors"][0]["rng"] for state in (first, second))
+    assert ours.tolist() != theirs.tolist()
+
+    with pytest.raises(hucc.ConfigError, match="trained by 2 ranks, and this run has 1"):
+        hucc.train(hucc.compose(*f"{SMALL} {settings} {budget}".split()), folder)
+
+
+def test_a_lost_rank_fails_the_run_which_resumes_even_without_that_ranks_files(tmp_path):
+    folder = tmp_path / "run"
+    with training(folder, "max_steps=1e9 checkpoint.interval_s=0.2") as processes:
+        wait_until(lambda: newest_checkpoint(folder) and last_step(folder) > 3000)
+        processes[1].kill()
+        codes, outputs = finish(processes)
+    assert codes[0] == 1
+    assert "Traceback" not in outputs[0]
+    assert "rank 0 lost another rank" in record(folder)["error"]
+
+    saved = int(newest_checkpoint(folder).stem)
+    shutil.rmtree(folder / "ranks")
+    with training(folder, f"max_steps={saved + 2000}") as processes:
+        assert finish(processes)[0] == [0, 0]
+    first, second = states(folder)
+    assert alike(first["model"], second["model"])
+    assert saved + 2000 <= first["step"] < saved + 2100
+    steps = [row["step"] for row in read_metrics(folder)]
+    assert steps == sorted(set(steps))
+
+
+def test_when_one_ranks_env_fails_both_save(tmp_path):
+    folder = tmp_path / "run"
+    faulty = "env=gym env.id=toys:Faulty-v0 +env.args.fault=raise"
+    faulty += " +env.args.at=${oc.decode:${oc.env:AT}} eval.interval=null"
+    code = TRAIN.replace(
+        "from hucc", "os.environ['AT'] = ['9999', '60'][int(os.environ['RANK'])]\nfrom hucc"
+    )
+    with two_ranks(
+        folder, code, *f"{SMALL} {faulty}".split(), f"hydra.run.dir={folder}"
+    ) as processes:
+        assert finish(processes)[0] == [1, 1]
+    assert record(folder)["error"].endswith("rank 1 failed. The cause is in ranks/1/train.log.")
+    assert "the gearbox fell off" in (folder / "ranks" / "1" / "train.log").read_text()
+    first, second = states(folder)
+    assert first["moment"] == second["moment"]
+    assert first["moment"]["updates"] > 10
+
+
+def test_torchrun_itself_makes_one_run(tmp_path):
+    if run("unshare", "--net", "ip", "link", "set", "lo", "up", check=False).returncode:
+        pytest.skip("needs a network namespace, as torchrun listens on every interface")
+    torchrun = (
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--master-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    )
+    isolated = "unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"
+    settings = *SMALL.split(), "max_steps=2000", "final_updates=5"
+    run(
+        *isolated,
+        *torchrun,
+        "-m",
+        "hucc",
+        "train",
+        *settings,
+        cwd=tmp_path,
+        env=environment(GLOO_SOCKET_IFNAME="lo"),
+    )
+    (folder,) = tmp_path.glob("outputs/*/*")
+    first, second = states(folder)
+    assert record(folder)["state"] == "done"
+    assert alike(first["model"], second["model"])
