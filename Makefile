@@ -5,7 +5,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PIP := .venv/bin/python -m pip --disable-pip-version-check install --quiet
 NATIVE := $(shell find native hucc/include examples -name '*.cc' -o -name '*.[ch]')
 CONSTRAINTS := tools/visdom-constraints.txt
-EXTRAS := atari,bisk,dev,envpool,mujoco,video,visdom
+EXTRAS := atari,bisk,dev,envpool,mujoco,ray,video,visdom
 SWEEP := multirun/demo-$(shell date +%Y%m%d-%H%M%S)
 
 .PHONY: run install test lint format sanitize bench clean

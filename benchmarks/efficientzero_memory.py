@@ -16,18 +16,18 @@ from common import print_table
 
 from hucc_launch.metrics import read_metrics
 
-STEPS = 1000  # of each of two attempts
+BUDGETS = 3500, 4500  # of two attempts
 SETTINGS = (
     "experiment=breakout_efficientzero device=cpu agent.random_steps=100 agent.block=50 "
     "agent.target_interval=10 actors.sync_interval=5 replay.capacity=300 replay.warmup=100 "
     "replay.batch_size=4 replay.samples_per_insert=0.2 final_updates=0 eval.interval=500 "
-    "eval.episodes=2 eval.max_episode_steps=20 log.interval=250 checkpoint.keep_replay=true"
+    "eval.episodes=2 eval.max_episode_steps=20 log.interval=500 checkpoint.keep_replay=true"
 )
 
 
 def attempt(run: Path, number: int) -> Iterator[list[object]]:
     """A row for each line of metrics, with the most memory that was seen since the one before."""
-    command = ["hucc", "train", *SETTINGS.split(), f"max_steps={number * STEPS}"]
+    command = ["hucc", "train", *SETTINGS.split(), f"max_steps={BUDGETS[number - 1]}"]
     shown, most = len(read_metrics(run)), 0
     with subprocess.Popen([sys.executable, "-m", *command, f"hydra.run.dir={run}"]) as process:
         while process.poll() is None:

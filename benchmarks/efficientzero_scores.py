@@ -9,7 +9,8 @@ from common import print_table, score
 import hucc
 from hucc.config import Config
 
-PEERS = {"catch": "env=catch", "cartpole": "experiment=cartpole_apex"}
+# Ape-X's defaults, which draw each step 16 times, and then twice that.
+PEERS = {"Ape-X": [], "Ape-X, 32 samples a step": ["replay.samples_per_insert=32"]}
 
 
 def outcome(config: Config) -> tuple[str, int, float]:
@@ -26,16 +27,17 @@ def outcome(config: Config) -> tuple[str, int, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=PEERS)
+    parser.add_argument("task", choices=["catch", "cartpole"])
     parser.add_argument("seeds", type=int, nargs="*", default=[0, 1, 2])
     options = parser.parse_args()
     rows = []
     for seed in options.seeds:
         preset = f"experiment={options.task}_efficientzero"
         ours, steps, minutes = outcome(hucc.compose(preset, f"seed={seed}"))
-        peer = hucc.compose(PEERS[options.task], f"seed={seed}", f"max_steps={steps}")
-        rows.append([seed, ours, f"{steps:,}", f"{minutes:.1f}", outcome(peer)[0]])
-    print_table(["Seed", "EfficientZero", "Steps", "Minutes", "Ape-X"], rows)
+        shared = f"env={options.task}", f"seed={seed}", f"max_steps={steps}", "replay.warmup=500"
+        peers = [outcome(hucc.compose(*shared, *own))[0] for own in PEERS.values()]
+        rows.append([seed, ours, f"{steps:,}", f"{minutes:.1f}", *peers])
+    print_table(["Seed", "EfficientZero", "Steps", "Minutes", *PEERS], rows)
 
 
 if __name__ == "__main__":

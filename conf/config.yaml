@@ -5,6 +5,7 @@ defaults:
   - agent: apex
   - replay: prioritized
   - optim: adam
+  - actors: null
   - experiment: null
   - override hydra/job_logging: console
   - override hydra/launcher: local
@@ -32,6 +33,7 @@ actors:
   precision: float32    # or float16 or bfloat16, where actors run the model in torch
   max_batch: null       # most rows in one torch call; null takes all the envs of a device
   sync_interval: 4      # updates between weights sent to the actors
+  ray: null             # actors=ray moves them to Ray's workers
   stuck_after_s: 120    # the watchdog ends a run in which one step of an env takes longer
 
 learner:

@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
@@ -31,38 +31,50 @@ def stuck_message(who: str, stage: str, limit_s: float) -> str:
     )
 
 
+class Cast(NamedTuple):
+    """Actors, and what they share."""
+
+    actors: Sequence[_native.Actor]
+    env_states: Sequence[Arrays | None]  # live views, where an actor's envs can be saved
+    weights: Weights
+    progress: _native.Progress
+    inference: str  # what runs the model, for the log
+
+
 def _end(progress: _native.Progress, context: _native.Context) -> None:
     progress.abandon()
     context.terminate(_JOIN_TIMEOUT_S)
 
 
-class ActorThreads:
-    """An actor for each vector env. They start paused. Call every method from one thread."""
+def local_actors(
+    config: Config,
+    agent: Agent,
+    envs: Sequence[VectorEnv],
+    model: nn.ModuleDict,
+    build: Callable[[Post], _native.Actor],
+) -> Cast:
+    """An actor for each vector env."""
+    weights, settings, device = Weights(model), config.actors, next(model.parameters()).device
+    options = InferenceOptions(
+        config.inference,
+        actor_devices(settings.devices, device),
+        settings.max_batch or sum(map(len, envs)) * agent.rows_per_env(),
+        device,
+        settings.copies_per_device,
+        settings.precision,
+    )
+    inference = Inference(model, weights.locker, options)
+    actors = [build(Post(thread, len(envs), own, inference)) for thread, own in enumerate(envs)]
+    states = [own.state for own in envs]
+    return Cast(actors, states, weights, inference.progress, "; ".join(inference.choices))
 
-    def __init__(
-        self,
-        config: Config,
-        agent: Agent,
-        envs: Sequence[VectorEnv],
-        model: nn.ModuleDict,
-        build: Callable[[Post], _native.Actor],
-    ) -> None:
-        self._config, self._envs = config, envs
-        self.weights = Weights(model)
-        settings, device = config.actors, next(model.parameters()).device
-        options = InferenceOptions(
-            config.inference,
-            actor_devices(settings.devices, device),
-            settings.max_batch or sum(map(len, envs)) * agent.rows_per_env(),
-            device,
-            settings.copies_per_device,
-            settings.precision,
-        )
-        self.inference = Inference(model, self.weights.locker, options)
-        self.progress = self.inference.progress
-        self._actors = [
-            build(Post(thread, len(envs), own, self.inference)) for thread, own in enumerate(envs)
-        ]
+
+class ActorThreads:
+    """A thread for each actor. They start paused. Call every method from one thread."""
+
+    def __init__(self, config: Config, cast: Cast) -> None:
+        self._config = config
+        self._actors, self._env_states, self.weights, self.progress, self.inference = cast
         self.restart_all()
 
         self._context = _native.Context(config.actors.stuck_after_s)
@@ -111,18 +123,12 @@ class ActorPool(ActorThreads):
     """A run's actors, which write to its replays, and the prefetcher."""
 
     def __init__(
-        self,
-        config: Config,
-        agent: Agent,
-        envs: Sequence[VectorEnv],
-        model: nn.ModuleDict,
-        replays: Mapping[str, _native.Replay],
-        batch_size: int,
+        self, config: Config, cast: Cast, replays: Mapping[str, _native.Replay], batch_size: int
     ) -> None:
-        super().__init__(config, agent, envs, model, lambda post: agent.actor(post, replays))
+        super().__init__(config, cast)
         self.prefetch = 0 if config.deterministic else config.replay.prefetch
         self._sampler = _native.Sampler(replays[MAIN], batch_size, self.prefetch)
-        self.budget = -(-config.max_steps // place().count)  # this rank's share of the steps
+        self.budget = -(-config.max_steps // place().ranks)  # this rank's share of the steps
         self._replays, self._batch_size = replays, batch_size
         if self.prefetch:
             self._context.start("the prefetcher", self._sampler)
@@ -173,14 +179,14 @@ class ActorPool(ActorThreads):
         for view, saved in zip(views, state["actors"], strict=True) if fits else ():
             for name, array in view.items():
                 array[...] = saved[name]
-        if not (goes_on := fits and all(envs.state is not None for envs in self._envs)):
+        if not (goes_on := fits and None not in self._env_states):
             self.restart_all()
         return goes_on
 
     def _views(self) -> list[Arrays]:
         """Each actor's state, with its envs' if they can be saved."""
-        pairs = zip(self._actors, self._envs, strict=True)
-        return [actor.state() | (envs.state or {}) for actor, envs in pairs]
+        pairs = zip(self._actors, self._env_states, strict=True)
+        return [actor.state() | (env_state or {}) for actor, env_state in pairs]
 
 
 def _shapes(state: Arrays) -> dict[str, tuple[int, ...]]:

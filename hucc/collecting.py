@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hucc import _native
-from hucc.actors import POLL_S, ActorThreads
+from hucc.actors import POLL_S, ActorThreads, local_actors
 from hucc.agents.base import Post
 from hucc.errors import ConfigError, check_writable
 from hucc.fitting import same_layout
@@ -66,7 +66,7 @@ def _play(trained: Trained, episodes: int, explore: bool) -> list[tuple[Arrays, 
         def build(post: Post) -> _native.Actor:
             return agent.env_actor(post, writers[post.thread], explore, shaped=False)
 
-        actors = ActorThreads(config, agent, envs, model, build)
+        actors = ActorThreads(config, local_actors(config, agent, envs, model, build))
         stack.callback(actors.close)
         actors.progress.add_steps(trained.step)  # past any random start
         actors.resume()

@@ -44,6 +44,7 @@ from hucc.replay.config import ReplayConfig
 from hucc.retention import newest_checkpoint
 from hucc.schema import (
     Count,
+    Fraction,
     Group,
     NotNegative,
     Number,
@@ -101,6 +102,8 @@ INERT_KEYS = (
     "inference",
     "actors.devices",
     "actors.copies_per_device",
+    "actors.ray.address",
+    "actors.ray.gpus",
     "actors.max_batch",
     "actors.stuck_after_s",
     "learner",
@@ -145,6 +148,18 @@ Threads = Annotated[Count, Field(le=1024)]
 Envs = Annotated[Count, Field(le=2**20)]
 
 
+class RayConfig(Section):
+    workers: Threads
+    address: str | None
+    gpus: Fraction
+    shipment: Envs
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, settings: Any) -> Any:
+        return merged(packaged_defaults("actors/ray")["ray"], settings)
+
+
 class ActorsConfig(Section):
     threads: Threads
     envs_per_thread: Envs
@@ -155,11 +170,16 @@ class ActorsConfig(Section):
     precision: Literal["float32", "float16", "bfloat16"]
     max_batch: Envs | None
     sync_interval: Count
+    ray: RayConfig | None
     stuck_after_s: Positive
 
     @property
+    def all_threads(self) -> int:
+        return self.threads * (self.ray.workers if self.ray else 1)
+
+    @property
     def envs(self) -> int:
-        return self.threads * self.envs_per_thread
+        return self.all_threads * self.envs_per_thread
 
 
 class LearnerConfig(Section):
@@ -233,6 +253,15 @@ class Config(Section):
                 "replay.samples_per_insert: cannot be null with deterministic=true, where it "
                 "decides whose turn it is. Give it a number."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _ray_is_free_and_far(self) -> Self:
+        for key in ("deterministic", "dump_state_counts", "state_count_bonus"):
+            if self.actors.ray and getattr(self, key):
+                raise ValueError(
+                    f"{key}: needs the actors in this process. Drop it, or actors=ray."
+                )
         return self
 
     @property

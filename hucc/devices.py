@@ -52,7 +52,7 @@ def resolve_device(name: str, key: str = "device") -> torch.device:
 def spare_devices(learner: torch.device) -> list[torch.device]:
     """The GPUs that the learner doesn't use, or else its own device. With several learners, the
     others may be theirs."""
-    count = torch.cuda.device_count() if learner.type == "cuda" and place().count == 1 else 0
+    count = torch.cuda.device_count() if learner.type == "cuda" and place().ranks == 1 else 0
     return [torch.device("cuda", i) for i in range(count) if i != learner.index] or [learner]
 
 

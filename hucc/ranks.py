@@ -24,7 +24,7 @@ _START_UP = timedelta(minutes=30)
 
 class Place(NamedTuple):
     rank: int = 0
-    count: int = 1
+    ranks: int = 1
     local: int = 0  # among the ranks of its node
 
 
@@ -54,7 +54,7 @@ class Ranks:
             return
         launched = "HUCC_TASK_RANK" in os.environ
         meeting = self._meeting_file(run_dir) if launched else None
-        store = distributed.FileStore(str(meeting), self.count) if meeting else None
+        store = distributed.FileStore(str(meeting), self.count) if meeting else None  # type: ignore[attr-defined]
         with _losses():
             distributed.init_process_group(
                 "gloo", store=store, rank=self.rank, world_size=self.count, timeout=_START_UP

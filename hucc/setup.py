@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from hucc import _native
-from hucc.actors import ActorPool
+from hucc.actors import ActorPool, local_actors
 from hucc.agents.base import Agent, Learner, Update
 from hucc.config import Config, ConfigLike, parse_config
 from hucc.counting import StateCounter
@@ -30,6 +30,7 @@ from hucc.models.optim import OptimConfig
 from hucc.models.tree import build_model, build_optimizers, leaves
 from hucc.policy import Policy
 from hucc.ranks import place
+from hucc.remote.fleet import remote_actors
 from hucc.replay.config import ReplayConfig
 from hucc.replay.writers import MAIN, ItemLayout, build_replay
 from hucc.seeding import derive_seed, random_state, rank_seed, restore_random_state, seed_globals
@@ -52,7 +53,7 @@ class TrainingSetup:
     config: Config
     device: torch.device  # the learner's
     kernels: Kernels | None  # in which its MLPs learn, if not in torch
-    envs: list[VectorEnv]  # one an actor thread
+    envs: list[VectorEnv]  # one an actor thread of this process
     eval_envs: VectorEnv
     wrapping: Wrapping
     state_counter: StateCounter | None
@@ -167,9 +168,10 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         model = build_model(config.model, agent.model_spaces())
         layouts = agent.item_layouts(eval_envs.stacks)
         before, size = resident_bytes(), config.actors.envs_per_thread
-        bare_envs = [closing(config.env.build(size))]
+        own_threads = 0 if config.actors.ray else config.actors.threads
+        bare_envs = [closing(config.env.build(size if own_threads else 1))]
         _require_same_spaces(bare_envs[0], bare_eval_envs)
-        other_envs = max(0, resident_bytes() - before) * (config.actors.threads - 1)
+        other_envs = max(0, resident_bytes() - before) * max(0, own_threads - 1)
         check_memory(config, layouts, model, other_envs, agent.working_bytes(config, model))
         if not resuming:
             load_pretrained(model, agent.model_spaces())
@@ -183,14 +185,20 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         replay_config = layouts[MAIN].settings(config.replay)
         replays = {name: _build_replay(config, name, each) for name, each in layouts.items()}
 
-        bare_envs += [closing(config.env.build(size)) for _ in range(config.actors.threads - 1)]
+        bare_envs += [closing(config.env.build(size)) for _ in range(own_threads - 1)]
         counter = None
         if config.dump_state_counts or config.state_count_bonus:
             counter = StateCounter(wrapping.inner, config.seed, config.state_count_bonus)
             for bare in bare_envs:
                 counter.attach(bare)
-        envs = [wrapping.wrap(bare, training=True) for bare in bare_envs]
-        actors = ActorPool(config, agent, envs, model, replays, replay_config.batch_size)
+        envs = [wrapping.wrap(bare, training=True) for bare in bare_envs[:own_threads]]
+        if config.actors.ray:
+            cast = resources.enter_context(
+                remote_actors(config, layouts[MAIN], model, replays, wrapping)
+            )
+        else:
+            cast = local_actors(config, agent, envs, model, lambda post: agent.actor(post, replays))
+        actors = ActorPool(config, cast, replays, replay_config.batch_size)
         resources.callback(actors.close)
         learner = agent.learner(model, optimizers)
         feed = Feed(learner, replays[MAIN], device, overlaps=actors.prefetch > 0)
@@ -235,7 +243,7 @@ def _with_own_threads(config: Config, device: torch.device) -> Config:
                 threads,
                 usable_cpus(),
             )
-    if own.count > 1 and own.rank == 0:
+    if own.ranks > 1 and own.rank == 0:
         threads = actors.first_rank_threads or threads
     return (
         config
@@ -274,7 +282,9 @@ def _configure_learner(config: Config, model: nn.Module, device: torch.device) -
     if config.deterministic and device.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
-    spare = learner_threads(_parameters(model), config.actors.threads)
+    ray = config.actors.ray
+    acting = 1 if ray and ray.address else config.actors.all_threads  # on this machine
+    spare = learner_threads(_parameters(model), acting)
     # Sums depend on the number of threads, so a deterministic run doesn't take it from the node.
     threads = config.learner.threads or (1 if config.deterministic else spare)
     # Either the kernels take the threads, or torch does.
@@ -308,7 +318,7 @@ def _describe(setup: TrainingSetup) -> list[str]:
     ratio = replay.samples_per_insert
     engine = f"compiled ({setup.kernels.instruction_set})" if setup.kernels else "torch"
     threads = len(setup.kernels.crew) if setup.kernels else torch.get_num_threads()
-    ranks = f", one of {place().count} ranks" * (place().count > 1)
+    ranks = f", one of {place().ranks} ranks" * (place().ranks > 1)
     players = team_size(setup.agent.spaces)
     rows = [
         (
@@ -324,9 +334,10 @@ def _describe(setup: TrainingSetup) -> list[str]:
         (
             "actors",
             f"threads {config.actors.threads} x envs {config.actors.envs_per_thread}"
+            + (f", on each of {ray.workers} Ray workers" if (ray := config.actors.ray) else "")
             + (", in lockstep with the learner" if config.deterministic else ""),
         ),
-        ("inference", "; ".join(setup.actors.inference.choices)),
+        ("inference", setup.actors.inference),
         ("replay", f"{drawn}, capacity {replay.capacity:,}{others}"),
         (
             "sampling",

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hucc.config import BUDGET_KEYS, INERT_KEYS, parse_config
+from hucc.envs.extras import require_extra
 from hucc.errors import ConfigError
 from hucc.schema import load_object
 from hucc_launch.planning.app import Needs, Rules
@@ -34,6 +35,8 @@ class RunRules(Rules):
             from hucc.fitting import require_fit
 
             require_fit(parsed, _spaces(parsed.env.model_dump_json())[0])
+        if parsed.actors.ray:
+            require_extra("ray", "ray", "actors")
         if parsed.init_from and not Path(parsed.init_from).is_file():
             raise ConfigError(f"init_from: there are no weights at {parsed.init_from}.")
         if parsed.eval.function:
@@ -60,6 +63,8 @@ class RunRules(Rules):
         acting = (per_device or actors["threads"]) * max(
             1, env.get("workers", 0), env.get("threads", 0)
         )
+        if ray := actors["ray"]:
+            acting = 1 if ray["address"] else acting * ray["workers"]
         devices = [config["device"], *(actors["devices"] or ())]
         gpus = [int(name.partition(":")[2] or 0) + 1 for name in devices if name.startswith("cuda")]
         return Needs(acting + (config["learner"]["threads"] or 1), max(gpus, default=None))

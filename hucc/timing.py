@@ -15,6 +15,7 @@ _REMEDIES = {
     "env": "raise actors.threads for a compiled env, or env.workers for a Gymnasium one",
     "inference": "raise actors.envs_per_thread or actors.threads, or give actors.devices a GPU",
     "replay": "raise replay.prefetch, or actors.envs_per_thread",
+    "shipping": "raise actors.ray.shipment, or train for longer than workers take to start",
     "learner": "lower replay.samples_per_insert, raise replay.batch_size, or use device=cuda",
 }
 _LAG_MARKS = 256
@@ -25,7 +26,8 @@ class Stages:
 
     def __init__(self, config: Config) -> None:
         # In lockstep the actors' threads take turns, so their times add up.
-        self._lanes = 1 if config.deterministic else config.actors.threads
+        self._lanes = 1 if config.deterministic else config.actors.all_threads
+        self._between = "shipping" if config.actors.ray else "replay"
         self._recent: dict[str, float] = defaultdict(float)
         self._total: dict[str, float] = defaultdict(float)
 
@@ -49,7 +51,7 @@ class Stages:
         if not (shares := _shares(self._total)):
             return None
         if min(shares["actors_waiting"], shares["learner_waiting"]) > 0.75:
-            name = "replay"  # both sides wait for the prefetcher
+            name = self._between  # both sides wait for it
         elif shares["learner_waiting"] <= shares["actors_waiting"]:
             name = "learner"
         else:

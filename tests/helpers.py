@@ -1,11 +1,13 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
 import torch
 
 import hucc
@@ -67,6 +69,14 @@ def background(*command, **options):
             yield process
         finally:
             process.kill()
+
+
+def isolated():
+    """Starts a command with only loopback, for a program that would use other addresses."""
+    prefix = "unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"
+    if not shutil.which("unshare") or run(*prefix, "true", check=False).returncode:
+        pytest.skip("needs root, for a network namespace")
+    return prefix
 
 
 def wait_until(condition, timeout_s=90, poll_s=0.02):

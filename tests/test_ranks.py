@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import torch
-from helpers import background, environment, record, run, wait_until
+from helpers import background, environment, isolated, record, run, wait_until
 
 import hucc
 from hucc.checkpoint import read_checkpoint
@@ -157,8 +157,6 @@ def test_when_one_ranks_env_fails_both_save(tmp_path):
 
 
 def test_torchrun_itself_makes_one_run(tmp_path):
-    if run("unshare", "--net", "ip", "link", "set", "lo", "up", check=False).returncode:
-        pytest.skip("needs a network namespace, as torchrun listens on every interface")
     torchrun = (
         sys.executable,
         "-m",
@@ -166,10 +164,9 @@ def test_torchrun_itself_makes_one_run(tmp_path):
         "--master-addr=127.0.0.1",
         "--nproc-per-node=2",
     )
-    isolated = "unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"
     settings = *SMALL.split(), "max_steps=2000", "final_updates=5"
     run(
-        *isolated,
+        *isolated(),
         *torchrun,
         "-m",
         "hucc",

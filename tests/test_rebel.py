@@ -11,6 +11,7 @@ import hucc
 from hucc import _native
 from hucc.agents.rebel.losses import policy_loss, value_loss
 from hucc.cli import main
+from hucc.inference import Inference
 from hucc.solving import policy_items
 from hucc_launch.metrics import read_metrics
 
@@ -296,5 +297,5 @@ def test_the_core_refuses_a_network_of_another_game():
     table = _native.GameTable(_native.KuhnPoker())
     with still() as setup, pytest.raises(ValueError, match="doesn't fit the game"):
         _native.Profile(table).imitate(
-            setup.actors.inference.network(0, "value", setup.agent._search.networks["value"])
+            Inference.of(setup.model, 1).network(0, "value", setup.agent._search.networks["value"])
         )

@@ -49,7 +49,8 @@ static void draw(const void* state, uint8_t* pixels, const hucc_context* context
     const int ground = (int)(HEIGHT * (0.55 - 0.4 * sin(3 * x)));
     const int is_car = fabs(x - ((const Car*)state)->position) < 0.04;
     for (int row = ground - 14 * is_car; row < HEIGHT; ++row) {
-      memcpy(pixels + 3 * (row * WIDTH + column), row < ground ? "\xee\x77\x33" : "\x99\x99\x99", 3);
+      memcpy(pixels + 3 * (row * WIDTH + column), row < ground ? "\xee\x77\x33" : "\x99\x99\x99",
+             3);
     }
   }
 }

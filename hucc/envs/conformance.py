@@ -1,5 +1,6 @@
 """Whether an env keeps the promises that training relies on. Each check raises Fault if not."""
 
+import functools
 import hashlib
 import time
 from collections.abc import Callable, Iterator
@@ -41,7 +42,7 @@ class Player:
             return np.asarray(self._actions.sample())
         action: Any = self.envs.spaces.action
         best: Array = (self._actions.np_random.random(mask.shape) * (mask != 0)).argmax(-1)
-        return best + action.start
+        return np.asarray(best + action.start)
 
     def play(self, steps: int, before_each: Callable[[], object] = lambda: None) -> bytes:
         _, observation, _, outcome = self.envs.buffers
@@ -91,11 +92,19 @@ class Conformance:
             raise Fault("one seed gave two games. Take all randomness from the seeded generator.")
 
     def _observing(self) -> None:
-        def soil(byte: int) -> Callable[[], object]:
-            arrays = self._first.buffers.observation.values()
-            return lambda: [array.view(np.uint8).fill(byte) for array in arrays]
+        def soil(byte: int) -> None:
+            for array in self._first.buffers.observation.values():
+                array.view(np.uint8).fill(byte)
 
-        if len({Player(self._first, 2).play(self._steps, soil(byte)) for byte in (0, 1)}) > 1:
+        if (
+            len(
+                {
+                    Player(self._first, 2).play(self._steps, functools.partial(soil, byte))
+                    for byte in (0, 1)
+                }
+            )
+            > 1
+        ):
             raise Fault("some elements of the observation are not written at every step.")
 
     def _resuming(self) -> None:

@@ -3,8 +3,8 @@ import importlib.util
 from hucc.errors import ConfigError
 
 
-def require_extra(module: str, extra: str) -> None:
+def require_extra(module: str, extra: str, key: str = "env") -> None:
     if importlib.util.find_spec(module) is None:
         raise ConfigError(
-            f"env: it needs the extra {extra}. In hucc's folder, run: pip install '.[{extra}]'"
+            f"{key}: it needs the extra {extra}. In hucc's folder, run: pip install '.[{extra}]'"
         )

@@ -6,6 +6,30 @@
 #include "bindings/border.h"
 
 namespace hucc::bindings {
+namespace {
+
+// An actor whose step is Python's, which counts its own steps and costs. It keeps no state.
+class PythonActor : public Actor {
+ public:
+  PythonActor(nb::callable step, std::shared_ptr<Replay> replay, std::shared_ptr<Progress> progress)
+      : Actor(std::move(progress)), step_(std::move(step)), replay_(std::move(replay)) {
+    Enter("fetching items");
+  }
+
+  void Step() override {
+    step_([](const nb::callable& function) { function(); });
+  }
+  void ListState(StateViews&) override {}
+  void Restart(std::uint64_t) override {}
+
+ private:
+  bool AwaitRoom(Seconds timeout) override { return replay_->pacer().AwaitInsert(timeout); }
+
+  const Callback step_;
+  const std::shared_ptr<Replay> replay_;
+};
+
+}  // namespace
 
 void BindActors(nb::module_& module) {
   nb::class_<Progress>(module, "Progress")
@@ -21,6 +45,21 @@ void BindActors(nb::module_& module) {
              const auto seconds = [](std::int64_t ns) { return static_cast<double>(ns) * 1e-9; };
              return std::tuple(seconds(env), seconds(inference), seconds(replay));
            })
+      .def(
+          "add_seconds",
+          [](Progress& self, Seconds env, Seconds inference, Seconds replay) {
+            const auto ns = [](Seconds time) {
+              return static_cast<std::int64_t>(time.count() * 1e9);
+            };
+            self.AddCosts({ns(env), ns(inference), ns(replay)});
+          },
+          "env"_a, "inference"_a, "replay"_a)
+      .def(
+          "add_episodes",
+          [](Progress& self, std::int64_t count, double total_return, std::int64_t total_length) {
+            self.AddEpisodes({count, total_return, total_length});
+          },
+          "count"_a, "total_return"_a, "total_length"_a)
       .def("take_episodes", [](Progress& self) {
         const auto [count, total_return, total_length] = self.TakeEpisodes();
         return std::tuple(count, total_return, total_length);
@@ -59,6 +98,11 @@ void BindActors(nb::module_& module) {
   nb::class_<Actor, Worker>(module, "Actor")
       .def("restart", &Actor::Restart, "seed"_a)
       .def("state", &ViewState<Actor>);
+
+  nb::class_<PythonActor, Actor>(module, "PythonActor")
+      .def(nb::init<nb::typed<nb::callable, void()>, std::shared_ptr<Replay>,
+                    std::shared_ptr<Progress>>(),
+           "step"_a, "replay"_a, "progress"_a);
 
   nb::class_<EnvActor, Actor>(module, "EnvActor")
       .def(

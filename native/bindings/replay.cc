@@ -105,6 +105,7 @@ void BindReplay(nb::module_& module) {
             self.pacer().Add({inserted, sampled});
           },
           "inserted"_a, "sampled"_a)
+      .def_prop_rw("largest_mass", &Replay::largest_mass, &Replay::set_largest_mass)
       .def("set_beta", &Replay::set_beta, "beta"_a)
       .def("add", &Add, "arrays"_a, "priorities"_a.none())
       .def(

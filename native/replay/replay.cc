@@ -80,6 +80,11 @@ void Replay::set_beta(float beta) {
   beta_ = beta;
 }
 
+void Replay::set_largest_mass(float mass) {
+  Require(mass >= 0 && mass <= kLargestMass, "a priority is out of range");
+  largest_mass_ = mass;
+}
+
 bool Replay::IsStack(std::size_t step_field) const {
   return steps_.spec()[step_field] != options_.step_fields[step_field];
 }

@@ -68,6 +68,9 @@ class Replay {
   void UpdatePriorities(const std::int64_t* ids, const float* priorities, std::size_t rows);
   std::size_t size();
   void set_beta(float beta);
+  // The largest priority^alpha so far, which an item without a priority gets.
+  float largest_mass() const { return largest_mass_; }
+  void set_largest_mass(float mass);
 
   Index SaveIndex();
   // Call once the rings are refilled.
