@@ -73,6 +73,7 @@ class Loop:
             patience_s = 2 * self._config.actors.stuck_after_s
             try:
                 stack.enter_context(self._ranks.training(self._setup.device, patience_s))
+                self._ranks.require_alike(self._setup.model)
                 reason = self._train_and_save()
             except RankError:
                 if not self._stop:
@@ -197,6 +198,8 @@ class Loop:
             return None
         # A rank that has taken its share of the steps must not hold up those that have not.
         is_done = self._ranks.count > 1 and actors.progress.steps >= actors.budget
+        if is_done and not len(self._setup.replay):  # as after a resume without its files
+            actors.budget = actors.progress.steps + 1
         is_unpaced = is_final or (is_done and not self._config.deterministic)
         batch = actors.draw() if is_unpaced else actors.next_batch(self._out_of_patience)
         with self._stages.timing("learner"):
@@ -294,6 +297,7 @@ class Loop:
         self._read_metrics()
         if not all(parameter.isfinite().all() for parameter in self._setup.model.parameters()):
             raise DivergedError(f"A weight became NaN by step {self._steps:,}. {_DIVERGED}")
+        self._ranks.require_alike(self._setup.model)
         self._tick()
         self._count_episodes()
         counters, held = self._counters, self._held if self._config.deterministic else None

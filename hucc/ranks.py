@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import socket
+import threading
 import time
 from collections.abc import Iterator
 from datetime import timedelta
@@ -12,8 +14,7 @@ import torch
 from torch import distributed
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from hucc.errors import RankError
-from hucc_launch.errors import one_line
+from hucc.errors import HuccError, RankError
 from hucc_launch.run_folder import FINAL_STATES, RunFolder
 
 T = TypeVar("T")
@@ -66,8 +67,8 @@ class Ranks:
 
     @contextlib.contextmanager
     def training(self, device: torch.device, patience_s: float) -> Iterator[None]:
-        """Within, every optimiser steps by the ranks' mean gradients, and a rank that keeps the
-        others waiting for `patience_s` counts as lost."""
+        """Within, this thread's optimisers step by the ranks' mean gradients, and a rank that keeps
+        the others waiting for `patience_s` counts as lost."""
         if self.count == 1:
             yield
             return
@@ -75,10 +76,28 @@ class Ranks:
         with _losses():
             distributed.barrier()
             gradients = self._control = distributed.new_group(timeout=timeout, backend="gloo")
-            if device.type == "cuda":
+            gpus: list[Any] = [None] * self.count
+            seat = socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES"), device.index
+            distributed.all_gather_object(gpus, seat if device.type == "cuda" else None)
+            if None not in gpus and len(set(gpus)) == self.count:  # NCCL cannot share one
                 gradients = distributed.new_group(timeout=timeout, backend="nccl")
-        with register_optimizer_step_pre_hook(lambda each, *_: self._average(each, gradients)):
+        own_thread = threading.get_ident()
+
+        def average(optimizer: torch.optim.Optimizer, *_: object) -> None:
+            if threading.get_ident() == own_thread:  # not an env's optimiser, or an evaluation's
+                self._average(optimizer, gradients)
+
+        with register_optimizer_step_pre_hook(average):
             yield
+
+    def require_alike(self, model: torch.nn.Module) -> None:
+        if self.count > 1:
+            weights = (each.detach().cpu().double().numpy().sum() for each in model.parameters())
+            if len({total for (total,) in self.exchange((float(sum(weights)),))}) > 1:
+                raise HuccError(
+                    "The ranks' weights differ. Build every rank's setup from one config, and "
+                    "change weights only through optimisers."
+                )
 
     def exchange(self, numbers: tuple[float, ...]) -> list[Any]:
         """Every rank's, in order."""
@@ -98,13 +117,17 @@ class Ranks:
         return box[0]
 
     def _average(self, optimizer: torch.optim.Optimizer, group: Any) -> None:
-        own = [p for each in optimizer.param_groups for p in each["params"] if p.grad is not None]
-        flat = torch.cat([parameter.grad.reshape(-1) for parameter in own])
+        """A gradient that a rank lacks counts as zero, unless all lack it."""
+        own = [parameter for each in optimizer.param_groups for parameter in each["params"]]
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in own]
+        present = own[0].new_tensor([p.grad is not None for p in own], dtype=torch.float32)
+        flat = torch.cat([*(gradient.reshape(-1) for gradient in gradients), present])
         with _losses():
             distributed.all_reduce(flat, group=group)
-        parts = flat.div_(self.count).split([parameter.numel() for parameter in own])
-        for parameter, part in zip(own, parts, strict=True):
-            parameter.grad = part.view_as(parameter).to(parameter.dtype)
+        *parts, present = flat.div_(self.count).split([*(p.numel() for p in own), len(own)])
+        for index, (parameter, part) in enumerate(zip(own, parts, strict=True)):
+            if parameter.grad is not None or present[index] > 0:
+                parameter.grad = part.view_as(parameter).to(parameter.dtype)
 
     def _meeting_file(self, run_dir: Path) -> Path:
         """The ranks meet through the run's folder, so none needs to know another's address."""
@@ -132,6 +155,6 @@ def _losses() -> Iterator[None]:
         # If a signal ended that rank, ours is about to come, and then this is no failure.
         time.sleep(1)
         raise RankError(
-            f"rank {place().rank} lost another rank, so the run stops at its last checkpoint, and "
-            f"can be resumed. ({one_line(error)[-200:]})"
-        ) from None
+            f"rank {place().rank} lost another rank. If that one failed, the cause is in its log: "
+            "train.log, or ranks/*/train.log. The run can resume from its last checkpoint."
+        ) from error

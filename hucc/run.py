@@ -48,6 +48,8 @@ def train(
     with ranks.joined(own_path):
         # Under torchrun, each process may have made up a folder's name from the time.
         folder = RunFolder(ranks.from_first(own_path))
+        if ranks.count > 1:
+            config = parse_config(ranks.from_first(config.to_dict()))
         if ranks.leads:
             return _lead(config, given, folder, overrides, ranks)
         return _follow(config, given, folder.path, ranks)
@@ -86,7 +88,7 @@ def _lead(
         with StopRequest() as stop:
             result = Loop(setup, folder.path, stop, ranks).run()
         if result is None:
-            if "job" not in folder.record():
+            if "job" not in folder.record() and ranks.count == 1:
                 log.info("To go on: hucc train %s", shlex.quote(f"hydra.run.dir={folder.path}"))
             stop.pass_on()
         return result

@@ -224,7 +224,7 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         )
     for line in _describe(setup):
         log.info(line)
-    if config.max_steps <= config.replay.warmup:
+    if actors.budget <= config.replay.warmup:
         log.warning("max_steps is within replay.warmup, so this run will not learn.")
     return setup
 

@@ -118,6 +118,14 @@ def test_the_built_in_envs_conform(capsys, env):
     ("old", "new", "check"),
     [
         ("-1.2, 0.6};", "-0.5, 0.6};", "bounds"),
+        ("{2}, -1.2", "{1}, -1.2", "sizes"),
+        ("= sizeof(Car)", "= sizeof(double)", "sizes"),
+        (
+            "(hucc_outcome){-1, car",
+            "car->position > -0.45 ? car->velocity = NAN, (hucc_outcome){0, 1} "
+            ": (hucc_outcome){-1, car",
+            "bounds",
+        ),
         ("{-1, car", "{NAN, car", "bounds"),
         ("{-0.6 + 0.2 * context->uniform(context)", "{-0.6 + 0.2 * drand48()", "seeds"),
         ("seen[1] =", "if (car->velocity > 0) seen[1] =", "observing"),

@@ -15,6 +15,7 @@ from hucc.retention import newest_checkpoint
 from hucc_launch.metrics import read_metrics
 
 SMALL = "device=cpu replay.warmup=200 replay.batch_size=32 replay.samples_per_insert=2"
+SEEDS = "seed=${oc.decode:${oc.env:RANK}}"  # a habit of torchrun's users
 # torch's meeting point would listen on every interface, so the ranks meet through a file.
 MEETING = """
 import os, sys, torch.distributed
@@ -71,20 +72,27 @@ def test_a_step_takes_the_mean_gradient_before_it_is_clipped(tmp_path):
     code = (
         MEETING
         + """
+import threading
 from hucc.config import parse_config
 from hucc.ranks import Ranks
 ranks, weight = Ranks(), torch.nn.Parameter(torch.zeros(2))
-sgd = {"kind": "sgd", "lr": 1, "momentum": 0, "weight_decay": 0, "max_grad_norm": 2.5}
-optimizer = parse_config({"optim": sgd}).optim.build([weight])
+rare, unused = (torch.nn.Parameter(torch.zeros(())) for _ in 'ab')
+sgd = {"kind": "sgd", "lr": 1, "momentum": 0, "weight_decay": 0, "max_grad_norm": 6.5}
+optimizer = parse_config({"optim": sgd}).optim.build([weight, rare, unused])
 weight.grad = torch.tensor([[6.0, -2], [0.0, 10]][ranks.rank])
+rare.grad = [None, torch.tensor(24.0)][ranks.rank]
 with ranks.training(weight.device, 60):
+    if ranks.leads:  # one on another thread is no business of the other rank's
+        private = threading.Thread(target=torch.optim.SGD([unused], 1).step)
+        private.start()
+        private.join()
     optimizer.step()
-print([round(x, 4) for x in weight.tolist()])
+print([round(x, 4) for x in (*weight.tolist(), rare.item())], unused.grad)
 """
     )
     with two_ranks(tmp_path / "run", code) as processes:
         _, outputs = finish(processes)
-    assert [output.splitlines()[-1] for output in outputs] == ["[-1.5, -2.0]"] * 2
+    assert [output.splitlines()[-1] for output in outputs] == ["[-1.5, -2.0, -6.0] None"] * 2
 
 
 def test_a_signal_to_one_rank_saves_both_and_the_resumed_run_equals_an_unbroken_one(tmp_path):
@@ -119,7 +127,7 @@ def test_a_signal_to_one_rank_saves_both_and_the_resumed_run_equals_an_unbroken_
 
 def test_a_lost_rank_fails_the_run_which_resumes_even_without_that_ranks_files(tmp_path):
     folder = tmp_path / "run"
-    with training(folder, "max_steps=1e9 checkpoint.interval_s=0.2") as processes:
+    with training(folder, f"{SEEDS} max_steps=1e9 checkpoint.interval_s=0.2") as processes:
         wait_until(lambda: newest_checkpoint(folder) and last_step(folder) > 3000)
         processes[1].kill()
         codes, outputs = finish(processes)
@@ -129,7 +137,7 @@ def test_a_lost_rank_fails_the_run_which_resumes_even_without_that_ranks_files(t
 
     saved = int(newest_checkpoint(folder).stem)
     shutil.rmtree(folder / "ranks")
-    with training(folder, f"max_steps={saved + 2000}") as processes:
+    with training(folder, f"{SEEDS} max_steps={saved + 2000}") as processes:
         assert finish(processes)[0] == [0, 0]
     first, second = states(folder)
     assert alike(first["model"], second["model"])
@@ -141,10 +149,9 @@ def test_a_lost_rank_fails_the_run_which_resumes_even_without_that_ranks_files(t
 def test_when_one_ranks_env_fails_both_save(tmp_path):
     folder = tmp_path / "run"
     faulty = "env=gym env.id=toys:Faulty-v0 +env.args.fault=raise"
-    faulty += " +env.args.at=${oc.decode:${oc.env:AT}} eval.interval=null"
-    code = TRAIN.replace(
-        "from hucc", "os.environ['AT'] = ['9999', '60'][int(os.environ['RANK'])]\nfrom hucc"
-    )
+    faulty += " +env.args.at=60 eval.interval=null"
+    spare = "import toys\nif os.environ['RANK'] == '0':\n    del toys.Faulty.step\nfrom hucc"
+    code = TRAIN.replace("from hucc", spare)
     with two_ranks(
         folder, code, *f"{SMALL} {faulty}".split(), f"hydra.run.dir={folder}"
     ) as processes:

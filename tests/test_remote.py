@@ -2,19 +2,26 @@
 
 import os
 import signal
+import threading
 import time
 from pathlib import Path
 
+import hydra
 import numpy as np
 import pytest
 from helpers import HUCC, background, isolated, record, run, tiny, toy_env, wait_until
 
 import hucc
+from hucc import _native
+from hucc.cli.train import _config_for
+from hucc.composition import own_hydra
 from hucc.inference import Weights
 from hucc.remote.fleet import Fleet, Link
+from hucc.remote.shipping import Receiver, Rows
 from hucc.remote_worker import Worker
 from hucc.replay.batch import Batch
 from hucc_launch.metrics import read_metrics
+from hucc_launch.run_folder import RunFolder
 
 
 class InProcess:
@@ -174,3 +181,34 @@ def test_it_learns_with_two_workers_while_one_is_killed(tmp_path, settings, goal
 def test_what_needs_local_actors_is_refused():
     with pytest.raises(hucc.ConfigError, match="deterministic: needs the actors in this process"):
         hucc.compose("actors=ray", "deterministic=true")
+
+
+def test_a_slow_threads_items_find_their_steps_or_none():
+    def replay(steps):
+        return _native.Replay({}, 8, 0, 0, 0, {"x": ((), "int64")}, steps, window=1)
+
+    ours, lock = replay(steps=100), threading.Lock()
+    receivers = [Receiver(ours, lock), Receiver(ours, lock)]
+    nothing = {"_window": np.zeros((0, 1), np.int64), "_mass": np.zeros(0, np.float32)}
+    for first in range(0, 60, 2):
+        for worker, receiver in enumerate(receivers):
+            receiver.put(Rows(first, {"x": 1000 * worker + np.arange(first, first + 2)}, nothing))
+    late = {"_window": np.array([[0], [11]]), "_mass": np.ones(2, np.float32)}
+    receivers[1].put(Rows(60, {"x": np.zeros(0, np.int64)}, late))
+    assert set(ours.sample(50)[0]["x"].ravel()) == {1011}
+
+
+@pytest.mark.parametrize("overrides", [["actors=ray"], ["++actors.ray.address=far:1"]])
+def test_a_resume_can_move_the_actors_and_keeps_their_settings(tmp_path, overrides):
+    saved = tiny(
+        actors={"envs_per_thread": 4, "ray": {"workers": 7} if "+" in overrides[0] else None}
+    )
+    RunFolder(tmp_path).write_config(saved.to_dict())
+    with own_hydra():
+        actors = _config_for(
+            RunFolder(tmp_path), hydra.compose("config", overrides), overrides
+        ).actors
+    assert actors.envs_per_thread == 4
+    assert (actors.ray.workers, actors.ray.address) == (
+        (7, "far:1") if saved.actors.ray else (2, None)
+    )

@@ -35,5 +35,7 @@ def main(arguments: Sequence[str]) -> None:
             except Fault as fault:
                 verdict, faults = f"FAULT  {fault}", faults + 1
             print(f"{name:<11}{verdict}", flush=True)
+            if faults and name == "sizes":  # playing on would corrupt memory
+                break
     if faults:
         raise SystemExit(1)

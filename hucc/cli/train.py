@@ -21,14 +21,14 @@ from hucc.sweeping import RunRules
 from hucc_launch.errors import LaunchError
 from hucc_launch.run_folder import RunFolder
 
-_ENV_RESOURCES = ("env.workers=", "env.threads=")
+_RESOURCES = ("env.workers=", "env.threads=", "actors.ray.")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     if any(each.startswith("hydra.run.dir=") for each in arguments):
-        # The folder's env may have this key where the default env hasn't.
-        arguments = [f"++{a}" if a.startswith(_ENV_RESOURCES) else a for a in arguments]
+        # The folder's config may have this key where the default one hasn't.
+        arguments = [f"++{a}" if a.startswith(_RESOURCES) else a for a in arguments]
     # Hydra's parser takes no option between two overrides.
     sys.argv[1:] = sorted(map(quote_text, arguments), key=_is_override)
     with exit_plainly():
@@ -74,7 +74,10 @@ def _config_for(folder: RunFolder, composed: DictConfig, overrides: Sequence[str
         return parse_config(composed)
     config = OmegaConf.create(saved)
     for key in keys:
-        OmegaConf.update(config, key, OmegaConf.select(composed, key))
+        if key == "actors":  # the group, which says only where they run
+            config.actors.ray = config.actors.get("ray") or composed.actors.ray
+        else:
+            OmegaConf.update(config, key, OmegaConf.select(composed, key))
     return parse_config(config)
 
 

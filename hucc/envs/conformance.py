@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from gymnasium.vector.utils import batch_space
 
+from hucc import _native
 from hucc.envs.config import EnvConfig
 from hucc.envs.vector import VectorEnv
-from hucc.spaces import MASK_KEY, Array, Layout
+from hucc.spaces import MASK_KEY, Array, Arrays, Layout
 
 ENVS = 8
 
@@ -62,6 +63,8 @@ class Conformance:
         self._first, self._second = (stack.enter_context(closing(config.build(ENVS))) for _ in "12")
 
     def checks(self) -> Iterator[tuple[str, Callable[[], str | None]]]:
+        if isinstance(self._first.native, _native.LibraryEnv):
+            yield "sizes", self._sizes
         yield "bounds", self._bounds
         yield "seeds", self._seeds
         if self._first.state is not None:
@@ -70,19 +73,33 @@ class Conformance:
             yield "threads", self._threads
         yield "speed", self._speed
 
+    def _sizes(self) -> None:
+        native: Any = self._first.native
+        self._first.buffers.action[...] = Player(self._first, 0).choose()
+        if name := native.find_overrun(self._steps):
+            raise Fault(f"it writes past the end of {name}. Check its shape, or state_bytes.")
+
     def _bounds(self) -> str:
         player, buffers = Player(self._first, 0), self._first.buffers
-        leaves = Layout(self._first.spaces.observation).leaves.items()
-        spaces = {name: batch_space(leaf.space, ENVS) for name, leaf in leaves}
+        leaves = Layout(self._first.spaces.observation).leaves
+
+        def check(columns: Arrays, rows: Any, step: int) -> None:
+            for name, (_, space) in leaves.items():
+                for values in columns[name][rows]:
+                    if not (
+                        np.isfinite(values).all()
+                        and space.contains(np.asarray(values, space.dtype))
+                    ):
+                        raise Fault(
+                            f"after {step} steps, {name} ranges from {values.min():g} to "
+                            f"{values.max():g}, which is outside its space."
+                        )
+
         for step in range(self._steps):
-            for name, space in spaces.items():
-                values = buffers.observation[name]
-                if not (np.isfinite(values).all() and space.contains(values.astype(space.dtype))):
-                    raise Fault(
-                        f"after {step} steps, {name} ranges from {values.min():g} to "
-                        f"{values.max():g}, which is outside its space."
-                    )
+            check(buffers.observation, slice(None), step)
             player.play(1)
+            ended = buffers.outcome["terminated"] | buffers.outcome["truncated"]
+            check(buffers.final_observation, ended, step + 1)
             if not np.isfinite(buffers.outcome["reward"]).all():
                 raise Fault(f"step {step + 1} gave a reward that is NaN or infinite.")
         return f"{player.episodes:,} episodes ended in {ENVS * self._steps:,} random steps"

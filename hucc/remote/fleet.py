@@ -3,6 +3,7 @@ has room for them."""
 
 import contextlib
 import logging
+import math
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -75,14 +76,12 @@ class Fleet:
         self.ray, self.config, self.weights = ray, config, weights
         self.replays, self.wrapping, self.progress = replays, wrapping, _native.Progress()
         self.lock, self.last_heard = threading.Lock(), 0.0
+        self.teacher: Link | None = None  # whose wrappers' learning is the run's
         self._published: tuple[int, Any] = -1, None
 
         # A worker's replay is a queue: room for the shipments that wait, and for one step's burst.
         envs = config.actors.threads * config.actors.envs_per_thread * layout.lanes
         capacity = 4 * settings.shipment + 2 * envs * (2 + layout.spare_steps // layout.stride)
-        self.reach = 2 * capacity * layout.stride + 2 * envs * (
-            layout.spare_steps + 2 * layout.depth
-        )
         queue = {
             "capacity": capacity * layout.players,
             "batch_size": settings.shipment * layout.players,
@@ -145,23 +144,20 @@ class Link:
         self._worker: Any = None
         self._request: Any = None
         self._lives = self._losses = 0
+        self._waited_s = self._silent_s = 0.0  # for this request; and since any worker answered
 
     def step(self) -> None:
         fleet, errors = self._fleet, self._fleet.ray.exceptions
         if self._worker is None:
             self._start()
         if self._request is None:
-            self._request, self._waited_s = self._order(), 0.0
+            self._request = self._order()
+            self._waited_s = self._silent_s = 0.0
         heard = fleet.last_heard
         try:
             shipment = fleet.ray.get(self._request, timeout=_WAIT_S)
         except errors.GetTimeoutError:
-            self._waited_s = self._waited_s + _WAIT_S if heard == fleet.last_heard else 0
-            if self._waited_s > (limit_s := fleet.config.actors.stuck_after_s):
-                raise ActorError(
-                    f"no Ray worker has answered for {limit_s:g} s. Check that the cluster has the "
-                    "CPUs and GPUs for one. If it is only slow, raise actors.stuck_after_s."
-                ) from None
+            self._wait(others_answer=heard != fleet.last_heard)
         except errors.RayTaskError as error:
             raise ActorError(f"Ray worker {self._index}: {one_line(error.cause)}") from error
         except errors.RayError as error:
@@ -170,6 +166,21 @@ class Link:
             self._request = None
             self._receive(shipment)
 
+    def _wait(self, others_answer: bool) -> None:
+        limit_s = self._fleet.config.actors.stuck_after_s
+        self._waited_s += _WAIT_S
+        self._silent_s = 0 if others_answer else self._silent_s + _WAIT_S
+        if self._silent_s > limit_s:
+            raise ActorError(
+                f"no Ray worker has answered for {limit_s:g} s. Check that the cluster has the "
+                "CPUs and GPUs for one. If it is only slow, raise actors.stuck_after_s."
+            )
+        if self._waited_s > limit_s and self._has_answered:
+            self._lose(TimeoutError())
+        elif self._waited_s > limit_s:
+            log.warning("Ray worker %s has not started. Has the cluster room for it?", self._index)
+            self._waited_s = -math.inf
+
     def close(self) -> None:
         if self._worker is not None:
             self._fleet.ray.kill(self._worker)
@@ -177,15 +188,14 @@ class Link:
     def _start(self) -> None:
         fleet = self._fleet
         self._worker, self._lives = fleet.start_worker(self._index, self._lives), self._lives + 1
-        self._request, self._version = None, -1
+        self._request, self._version, self._has_answered = None, -1, False
         # The pacing replay last, so that the others have items once it has.
         names = sorted(fleet.replays, key=MAIN.__eq__)
-        self._receivers = {n: Receiver(fleet.replays[n], fleet.lock, fleet.reach) for n in names}
+        self._receivers = {n: Receiver(fleet.replays[n], fleet.lock) for n in names}
 
     def _order(self) -> Any:
-        """The first worker teaches the wrappers, once it has been told what they knew."""
         fleet, (version, weights) = self._fleet, self._fleet.latest_weights()
-        teaches = self._index == 0 and self._version >= 0
+        teaches = fleet.teacher is self
         mass = fleet.replays[MAIN].largest_mass
         order = Order(fleet.progress.steps, mass, None if teaches else fleet.wrapping.shared)
         is_new, self._version = version != self._version, version
@@ -200,7 +210,8 @@ class Link:
         fleet.progress.add_episodes(*shipment.episodes)
         fleet.progress.add_seconds(*shipment.seconds)
         fleet.progress.add_steps(shipment.steps)
-        fleet.last_heard = time.monotonic()
+        fleet.last_heard, self._has_answered = time.monotonic(), True
+        fleet.teacher = fleet.teacher or self
         self._losses *= not shipment.steps
 
     def _lose(self, error: Exception) -> None:
@@ -212,3 +223,5 @@ class Link:
         log.warning("Ray worker %s was lost. Another takes its place.", self._index)
         self.close()
         self._worker = None
+        if self._fleet.teacher is self:
+            self._fleet.teacher = None

@@ -8,7 +8,7 @@ import numpy as np
 from hucc import _native
 from hucc.spaces import Array, Arrays
 
-_END = 2**62
+_END, _EVICTED = 2**62, -1
 
 
 class Rows(NamedTuple):
@@ -40,13 +40,10 @@ class Sender:
 
 
 class Receiver:
-    """For one worker's life. All of a replay's receivers share the lock, and only they write to it.
+    """For one worker's life. A replay's receivers share the lock, and only they write to it."""
 
-    No item refers further back than `reach` of the worker's steps.
-    """
-
-    def __init__(self, replay: _native.Replay, lock: threading.Lock, reach: int) -> None:
-        self._replay, self._lock, self._reach = replay, lock, reach
+    def __init__(self, replay: _native.Replay, lock: threading.Lock) -> None:
+        self._replay, self._lock = replay, lock
         # For each shipment of steps: its first id there, and what to add for its ids here.
         self._firsts, self._shifts = np.zeros(0, np.int64), np.zeros(0, np.int64)
 
@@ -54,8 +51,10 @@ class Receiver:
         first_step, steps, items = rows
         with self._lock:
             if _count(steps):
-                kept = max(0, np.searchsorted(self._firsts, first_step - self._reach) - 1)
-                shift = self._replay.steps.bounds()[1] - first_step
+                oldest, end = self._replay.steps.bounds()
+                shift = end - first_step
+                # A slow thread may still refer to any step that the replay has not evicted.
+                kept = max(0, np.searchsorted(self._firsts + self._shifts, oldest) - 1)
                 self._firsts = np.append(self._firsts[kept:], first_step)
                 self._shifts = np.append(self._shifts[kept:], shift)
                 self._replay.steps.append(self._renumbered(steps, "_earlier"))
@@ -67,8 +66,8 @@ class Receiver:
         ids: Array | None = rows.get(field)
         if ids is None or not ids.size:
             return rows
-        shipment = (np.searchsorted(self._firsts, ids, "right") - 1).clip(0)
-        return rows | {field: ids + self._shifts[shipment]}
+        shipment = np.searchsorted(self._firsts, ids, "right") - 1
+        return rows | {field: np.where(shipment < 0, _EVICTED, ids + self._shifts[shipment])}
 
 
 def _count(rows: Arrays) -> int:

@@ -63,6 +63,7 @@ void BindLibrary(nb::module_& module) {
   nb::class_<LibraryEnv, VecEnv>(module, "LibraryEnv")
       .def(nb::init<std::size_t, std::shared_ptr<EnvLibrary>, std::vector<double>, std::int32_t>(),
            "size"_a, "library"_a, "settings"_a, "max_episode_steps"_a)
+      .def("find_overrun", &LibraryEnv::FindOverrun, "steps"_a)
       .def("draw", [](const LibraryEnv& self) { return Release(self.Draw()); });
 }
 

@@ -118,6 +118,33 @@ void LibraryEnv::Observe(std::size_t env, Batch& target) const {
   rules_.observe(state_.At(0, env), arrays_.data(), &context_);
 }
 
+std::string LibraryEnv::FindOverrun(std::size_t steps) {
+  constexpr std::size_t kGuard = 4096;
+  constexpr std::byte kMark{0xa5};
+  const Spec spec = Join(library_->ObservationSpec(), {state_.spec()[0]});
+  Spec padded;
+  for (const Field& field : spec) {
+    padded.push_back(FieldOf<std::uint8_t>(field.name, {field.bytes() + kGuard}));
+  }
+  Batch memory(padded, 1);
+  for (std::size_t f = 0; f < spec.size(); ++f)
+    std::fill_n(memory.At(f) + spec[f].bytes(), kGuard, kMark);
+  const std::vector<void*> arrays(memory.columns().begin(), memory.columns().end());
+  void* const state = arrays.back();
+  bool ended = true;
+  for (std::size_t step = 0; step < steps; ++step) {
+    if (ended) rules_.begin(state, &context_);
+    rules_.observe(state, arrays.data(), &context_);
+    ended = rules_.step(state, buffers()->action.At(0, step % size()), &context_).terminated;
+    ended |= rules_.max_episode_steps > 0 && (step + 1) % rules_.max_episode_steps == 0;
+  }
+  for (std::size_t f = 0; f < spec.size(); ++f) {
+    const std::byte* guard = memory.At(f) + spec[f].bytes();
+    if (std::count(guard, guard + kGuard, kMark) != kGuard) return spec[f].name;
+  }
+  return "";
+}
+
 Batch LibraryEnv::Draw() const {
   if (!rules_.draw) return Batch({FieldOf<std::uint8_t>("pixels")}, 0);
   Batch picture({FieldOf<std::uint8_t>("pixels", {rules_.height, rules_.width, 3})}, 1);

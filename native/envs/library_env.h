@@ -39,6 +39,8 @@ class LibraryEnv final : public EpisodicEnv {
   void Observe(std::size_t env, Batch& target) const override;
   // The first env as "pixels", which has no rows if the library cannot draw.
   Batch Draw() const;
+  // Plays one env between guards. Names what the library wrote past the end of, or nothing.
+  std::string FindOverrun(std::size_t steps);
 
  private:
   struct Context : hucc_context {

@@ -21,7 +21,7 @@ class GameTable {
     Require(CountNodes(*game_, kWholeGame) <= PublicTree::kMostNodes, "the game is too large");
     payoffs_.resize(game_->situations() * 4 * hands_ * pairs_);
     for (int situation = 0; situation < game_->situations(); ++situation) {
-      for (std::uint8_t player : {0, 1}) Tabulate({situation, player, true});
+      for (bool player : {false, true}) Tabulate({situation, player, true});
     }
     for (std::size_t i = 0; i < 2 * hands_; ++i) priors_.push_back(game_->Prior(i % hands_));
   }
