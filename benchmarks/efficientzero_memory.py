@@ -1,50 +1,64 @@
-"""Resident memory of `breakout_efficientzero` through evaluations and a resume.
+"""Memory of `breakout_efficientzero` through evaluations and a resume. It needs glibc.
 
 The networks, the frames and the search are the paper's. The batch, the replay and the pace are cut
-down, so that a CPU fills the replay several times over.
+down, so that a CPU fills the replay many times over. Memory is read at each evaluation.
 """
 
-import re
-import subprocess
-import sys
+import ctypes
 import tempfile
-import time
-from collections.abc import Iterator
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 from common import print_table
 
-from hucc_launch.metrics import read_metrics
+import hucc
+from hucc.evaluation import Metrics, play_episodes
+from hucc_launch.running.machine import resident_bytes
 
 BUDGETS = 3500, 4500  # of two attempts
 SETTINGS = (
     "experiment=breakout_efficientzero device=cpu agent.random_steps=100 agent.block=50 "
     "agent.target_interval=10 actors.sync_interval=5 replay.capacity=300 replay.warmup=100 "
     "replay.batch_size=4 replay.samples_per_insert=0.2 final_updates=0 eval.interval=500 "
-    "eval.episodes=2 eval.max_episode_steps=20 log.interval=500 checkpoint.keep_replay=true"
+    "eval.episodes=2 eval.max_episode_steps=20 checkpoint.keep_replay=true"
 )
+_HEAP = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
 
 
-def attempt(run: Path, number: int) -> Iterator[list[object]]:
-    """A row for each line of metrics, with the most memory that was seen since the one before."""
-    command = ["hucc", "train", *SETTINGS.split(), f"max_steps={BUDGETS[number - 1]}"]
-    shown, most = len(read_metrics(run)), 0
-    with subprocess.Popen([sys.executable, "-m", *command, f"hydra.run.dir={run}"]) as process:
-        while process.poll() is None:
-            status = Path(f"/proc/{process.pid}/status").read_text()
-            most = max([most, *map(int, re.findall(r"VmRSS:\s+(\d+)", status))])
-            for row in read_metrics(run)[shown:]:
-                yield [number, row["step"], row["train/updates"], row["replay/size"], most // 1000]
-                shown, most = shown + 1, 0
-            time.sleep(0.2)
-    if process.returncode:
-        raise SystemExit(process.returncode)
+class Heap(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_size_t) for name in _HEAP.split())
+
+
+def allocated_bytes() -> int:
+    """Without what the allocator keeps of freed memory, which is resident too."""
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = Heap
+    heap = mallinfo2()
+    return int(heap.uordblks + heap.hblkhd)
+
+
+def attempt(run: str, max_steps: int) -> list[list[int]]:
+    rows: list[list[int]] = []
+    with hucc.setup_training(hucc.compose(*SETTINGS.split(), f"max_steps={max_steps}")) as setup:
+
+        def evaluate(*arguments: Any) -> Metrics:
+            scores = play_episodes(*arguments)
+            counts = setup.actors.progress.steps, setup.learner.state_dict()["updates"]
+            rows.append([*counts, allocated_bytes() // 10**6, resident_bytes() // 10**6])
+            return scores
+
+        setup.evaluate = evaluate
+        hucc.train(setup, run)
+    return rows
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as run:
-        rows = [*attempt(Path(run), 1), *attempt(Path(run), 2)]
-    print_table(["Attempt", "Step", "Updates", "Items", "Resident MB"], rows)
+    with (
+        tempfile.TemporaryDirectory() as run,
+        ProcessPoolExecutor(1, max_tasks_per_child=1) as fresh,
+    ):
+        rows = [row for steps in BUDGETS for row in fresh.submit(attempt, run, steps).result()]
+    print_table(["Step", "Updates", "Allocated MB", "Resident MB"], rows)
 
 
 if __name__ == "__main__":
