@@ -184,6 +184,8 @@ class ActorsConfig(Section):
 
 class LearnerConfig(Section):
     compiled: bool
+    precision: Literal["float32", "bfloat16"]
+    torch_compile: str | None
     threads: Threads | None
 
 

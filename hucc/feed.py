@@ -10,8 +10,9 @@ from hucc import _native
 from hucc.abandoning import abandon_when
 from hucc.actors import POLL_S
 from hucc.agents.base import Learner
+from hucc.copies import Download, SideStream, upload
 from hucc.devices import adopt_thread_limit
-from hucc.inference import Tensors, to_tensors
+from hucc.inference import Tensors
 from hucc.replay.batch import Batch
 from hucc.spaces import Array
 
@@ -29,14 +30,18 @@ class Lesson(NamedTuple):
 
 
 class Feed:
-    """With `overlaps`, the learner's `prepare` runs one batch ahead, on a thread. That batch is in
-    no checkpoint, so lockstep does without."""
+    """With `overlaps`, the copy to a GPU and the learner's `prepare` run one batch ahead, on a
+    thread, and priorities come back from a GPU one update late. Neither is in a checkpoint, so
+    lockstep does without."""
 
     def __init__(
         self, learner: Learner, replay: _native.Replay, device: torch.device, overlaps: bool
     ) -> None:
         self._prepare, self._replay, self._device = learner.prepare, replay, device
-        self._overlaps = overlaps and self._prepare is not None
+        self._overlaps = overlaps and (self._prepare is not None or device.type == "cuda")
+        self._defers = overlaps and device.type == "cuda"
+        self._stream = SideStream(device)
+        self._returning: tuple[Array, Download] | None = None
         self._thread = ThreadPoolExecutor(1, "prepare", adopt_thread_limit)
         self._closed = False
         self._ahead: Future[Lesson] | None = None
@@ -46,19 +51,36 @@ class Feed:
         return self._ahead is not None and not self._ahead.done()
 
     def ready(self, batch: Batch) -> Lesson:
-        data = to_tensors(batch.data, self._device)
+        data = upload(batch.data, self._device)
+        own = {"weights": batch.weights}
         if self._prepare:
-            ages = torch.from_numpy(self._replay.inserted - batch.ids).to(self._device)
+            own["ages"] = self._replay.inserted - batch.ids
+        weights, *ages = upload(own, self._device).values()
+        if self._prepare:
+            self._stream.catch_up()
             with abandon_when(lambda: self._closed):
-                data = self._prepare(data, ages)
-        return Lesson(data, torch.from_numpy(batch.weights).to(self._device), batch.ids)
+                data = self._prepare(data, *ages)
+        return Lesson(data, weights, batch.ids)
+
+    def _ready_aside(self, batch: Batch) -> Lesson:
+        with self._stream.entered():
+            lesson = self.ready(batch)
+        self._stream.hand_over(lesson.weights, *lesson.data.values())
+        return lesson
+
+    def fetch_priorities(self, ids: Array, priorities: Tensor) -> tuple[Array, Array] | None:
+        """Ids and their priorities on the host: these, or those of the update before."""
+        due: tuple[Array, Download] | None = ids, Download({"priorities": priorities})
+        if self._defers:
+            due, self._returning = self._returning, due
+        return due and (due[0], due[1].result()["priorities"].float().numpy())
 
     def exchange(self, batch: Batch | None) -> Lesson | None:
         """Takes a batch, if one is due, and gives one that is ready. Not while it is busy."""
         if not self._overlaps:
             return self.ready(batch) if batch else None
         lesson = self._ahead.result() if self._ahead else None
-        self._ahead = self._thread.submit(self.ready, batch) if batch else None
+        self._ahead = self._thread.submit(self._ready_aside, batch) if batch else None
         return lesson
 
     def wait(self) -> None:

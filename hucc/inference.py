@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from hucc import _native
 from hucc.abandoning import abandon_when
+from hucc.copies import Download, SideStream, upload
 from hucc.devices import adopt_thread_limit, spare_devices
 from hucc.errors import ConfigError
 from hucc.models.mlp import Mlp
@@ -38,7 +39,7 @@ class Weights:
         self.locker.publish(self._arrays())
 
     def _arrays(self) -> Arrays:
-        return {name: tensor.numpy(force=True) for name, tensor in self._tensors.items()}
+        return {name: each.numpy() for name, each in Download(self._tensors).result().items()}
 
 
 @dataclass(frozen=True)
@@ -151,6 +152,8 @@ class _Replica:
         self._tensors = self._model.state_dict()
         self._locker, self._device, self._name, self._call = locker, device, name, call
         self._version, self._is_abandoned = 0, progress.abandoned
+        self._stream = SideStream(device)
+        self._stream.catch_up()  # with the copy of the model
         self._precision: AbstractContextManager[Any] = nullcontext()
         if precision != "float32":
             self._precision = torch.autocast(device.type, getattr(torch, precision))
@@ -158,19 +161,18 @@ class _Replica:
     @torch.no_grad()
     def __call__(self, inputs: Arrays, outputs: Arrays) -> None:
         adopt_thread_limit()
-        if self._locker.version != self._version:
-            self._version, weights = self._locker.latest()
-            for name, array in weights.items():
-                self._tensors[name].copy_(torch.from_numpy(array))
-        with self._precision, abandon_when(self._is_abandoned):
-            results = self._call(self._model, to_tensors(inputs, self._device))
-        for name, target in outputs.items():
-            found = tuple(results[name].shape) if name in results else "nothing"
-            if found != target.shape:
-                raise ValueError(f"{self._name} should give {name} {target.shape}, not {found}")
-            torch.from_numpy(target).copy_(results[name])
-
-
-def to_tensors(arrays: Arrays, device: torch.device) -> Tensors:
-    """On the CPU these share the arrays' memory."""
-    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+        with self._stream.entered():
+            if self._locker.version != self._version:
+                self._version, weights = self._locker.latest()
+                for name, tensor in upload(weights, self._device).items():
+                    self._tensors[name].copy_(tensor)
+            with self._precision, abandon_when(self._is_abandoned):
+                results = self._call(self._model, upload(inputs, self._device))
+            for name, target in outputs.items():
+                found = tuple(results[name].shape) if name in results else "nothing"
+                if found != target.shape:
+                    raise ValueError(f"{self._name} should give {name} {target.shape}, not {found}")
+            for name, tensor in (
+                Download({name: results[name] for name in outputs}).result().items()
+            ):
+                torch.from_numpy(outputs[name]).copy_(tensor)

@@ -211,11 +211,13 @@ class Loop:
         self._pending.add(update.metrics)
         counters, self._updated = self._counters, True
         counters.updates += 1
-        if update.priorities is not None and self._config.replay.alpha:
-            priorities = update.priorities.numpy(force=True)
-            if not math.isfinite(priorities.sum()):
+        priorities = update.priorities if self._config.replay.alpha else None
+        if priorities is not None and (
+            fetched := setup.feed.fetch_priorities(lesson.ids, priorities)
+        ):
+            if not math.isfinite(fetched[1].sum()):
                 self._read_metrics()
-            setup.replay.update_priorities(lesson.ids, priorities)
+            setup.replay.update_priorities(*fetched)
         if counters.updates % _UPDATES_PER_READING == 1:
             self._read_metrics()
             lag = policy_lag(counters.weight_marks, lesson.ids, counters.updates - 1)

@@ -13,11 +13,12 @@ from torch import nn
 from hucc.agents.base import Agent
 from hucc.checkpoint import read_checkpoint
 from hucc.config import Config, parse_config
+from hucc.copies import upload
 from hucc.devices import resolve_device
 from hucc.envs.wrappers.chain import Lens, Wrapping
 from hucc.errors import ConfigError, HuccError
 from hucc.fitting import fit_agent
-from hucc.inference import Tensors, to_tensors
+from hucc.inference import Tensors
 from hucc.models.tree import build_model
 from hucc.retention import newest_checkpoint
 from hucc.spaces import Array, Arrays, Layout, Spaces, rebuild_space
@@ -48,11 +49,11 @@ class Policy:
         device = next(self.model.parameters()).device
         if (rows := len(next(iter(arrays.values())))) != self._rows:
             self._rows = rows
-            self._state = self._initial_state = to_tensors(self._agent.initial_state(rows), device)
+            self._state = self._initial_state = upload(self._agent.initial_state(rows), device)
             self._lens = Lens(self._wrapping, rows) if self._wrapping else None
         if self._lens:
             arrays = self._lens.observe(arrays)
-        observation = self._agent.layout.nest(to_tensors(arrays, device))
+        observation = self._agent.layout.nest(upload(arrays, device))
         decision = self._agent.greedy(self.model, observation, self._state)
         self._state = {**self._state, **decision.state}
         actions = decision.action.numpy(force=True)

@@ -2,8 +2,7 @@
 
 import functools
 import logging
-import os
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -16,16 +15,16 @@ from hucc.actors import ActorPool, local_actors
 from hucc.agents.base import Agent, Learner, Update
 from hucc.config import Config, ConfigLike, parse_config
 from hucc.counting import StateCounter
-from hucc.devices import actor_devices, learner_threads, resolve_device
+from hucc.devices import actor_devices, resolve_device
 from hucc.envs.vector import VectorEnv
 from hucc.envs.wrappers.chain import Wrapping
 from hucc.errors import ConfigError
 from hucc.evaluation import Evaluate, build_eval_envs, evaluation_function
 from hucc.feed import Feed, Lesson
 from hucc.fitting import describe_fields, fit_agent, same_layout
+from hucc.learning import configure_learner, parameter_count
 from hucc.memory import check_memory
 from hucc.models.backprop import Kernels, compiled_backprop
-from hucc.models.mlp import Mlp
 from hucc.models.optim import OptimConfig
 from hucc.models.tree import build_model, build_optimizers, leaves
 from hucc.policy import Policy
@@ -41,9 +40,6 @@ from hucc_launch.running.machine import resident_bytes, usable_cpus
 __all__ = ["TrainingSetup", "setup_training"]
 
 log = logging.getLogger(__name__)
-
-# The kernels share out a batch's rows, which suits only a few threads.
-_MOST_KERNEL_THREADS = 4
 
 
 @dataclass(repr=False, eq=False)
@@ -86,11 +82,18 @@ class TrainingSetup:
         )
         return [(own, optimizer) for own, optimizer in settings if own.is_scheduled]
 
+    @functools.cached_property
+    def _precision(self) -> AbstractContextManager[Any]:
+        if self.config.learner.precision == "float32":
+            return nullcontext()
+        # Without its cache, which would outlive an optimiser's step within the update.
+        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
+
     def learn(self, lesson: Lesson, updates: int = 0) -> Update:
         """`updates` is how many came before, which sets the learning rates and beta."""
         for settings, optimizer in self._schedules:
             settings.set_rate(optimizer, updates)
-        with compiled_backprop(self.kernels):
+        with compiled_backprop(self.kernels), self._precision:
             update = self.learner.update(lesson.data, lesson.weights)
         self.follow_beta(updates + 1)
         return update
@@ -180,7 +183,7 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         model.to(device)
         if place().rank:  # all start from the same weights, and go on with numbers of their own
             seed_globals(rank_seed(config.seed))
-        kernels = _configure_learner(config, model, device)
+        kernels = configure_learner(config, model, device)
         optimizers = build_optimizers(config.optim, model)
         replay_config = layouts[MAIN].settings(config.replay)
         replays = {name: _build_replay(config, name, each) for name, each in layouts.items()}
@@ -275,38 +278,6 @@ def _build_replay(config: Config, name: str, layout: ItemLayout) -> _native.Repl
         ) from None
 
 
-def _configure_learner(config: Config, model: nn.Module, device: torch.device) -> Kernels | None:
-    _native.keep_freed_memory()
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    if config.deterministic and device.type == "cuda":
-        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-        torch.use_deterministic_algorithms(True)
-    ray = config.actors.ray
-    acting = 1 if ray and ray.address else config.actors.all_threads  # on this machine
-    spare = learner_threads(_parameters(model), acting)
-    # Sums depend on the number of threads, so a deterministic run doesn't take it from the node.
-    threads = config.learner.threads or (1 if config.deterministic else spare)
-    # Either the kernels take the threads, or torch does.
-    if threads == 1:
-        covered = any(map(_learns_compiled, model.modules()))
-    else:
-        covered = threads <= _MOST_KERNEL_THREADS and all(
-            _learns_compiled(module) for _, module in leaves(model)
-        )
-    compiled = config.learner.compiled and device.type == "cpu" and covered
-    torch.set_num_threads(1 if compiled else threads)
-    return Kernels(_native.instruction_sets()[0], _native.Crew(threads)) if compiled else None
-
-
-def _learns_compiled(module: nn.Module) -> bool:
-    return type(module) is Mlp and module.learns_compiled
-
-
-def _parameters(module: nn.Module) -> int:
-    return sum(parameter.numel() for parameter in module.parameters())
-
-
 def _describe(setup: TrainingSetup) -> list[str]:
     config, replay = setup.config, setup.replay_config
     action = setup.agent.spaces.action
@@ -317,6 +288,8 @@ def _describe(setup: TrainingSetup) -> list[str]:
     others = "".join(f"; another for the {name}" for name in setup.replays if name != MAIN)
     ratio = replay.samples_per_insert
     engine = f"compiled ({setup.kernels.instruction_set})" if setup.kernels else "torch"
+    engine += f" in {config.learner.precision}" * (config.learner.precision != "float32")
+    engine += f" through {config.learner.torch_compile}" * bool(config.learner.torch_compile)
     threads = len(setup.kernels.crew) if setup.kernels else torch.get_num_threads()
     ranks = f", one of {place().ranks} ranks" * (place().ranks > 1)
     players = team_size(setup.agent.spaces)
@@ -327,7 +300,7 @@ def _describe(setup: TrainingSetup) -> list[str]:
         ),
         ("agent", config.agent.kind + f", for a team of {players}" * bool(players)),
         *(
-            ("model", f"{path}: {module}, {_parameters(module):,} parameters")
+            ("model", f"{path}: {module}, {parameter_count(module):,} parameters")
             for path, module in leaves(setup.model)
         ),
         ("learner", f"device {setup.device}, {engine}, threads {threads}{ranks}"),

@@ -10,7 +10,7 @@ import hucc
 from hucc.agents.efficientzero.reanalysis import Reanalysis
 from hucc.agents.r2d2.losses import squash
 from hucc.checkpoint import Checkpoints
-from hucc.inference import to_tensors
+from hucc.copies import upload
 from hucc.replay.batch import Batch
 
 GAMMA, SUPPORT = 0.9, 40
@@ -84,7 +84,9 @@ def test_targets_from_blocks_equal_those_from_whole_episodes(monkeypatch, seed):
         assert steps <= setup.replay.steps.bounds()[1] <= steps + len(episodes) * (1 + seed % 2)
         ages = setup.replay.inserted - batch.ids
         reanalysis = Reanalysis(config.agent, setup.agent.layout, 0)
-        found = reanalysis(Oracle(), to_tensors(batch.data, "cpu"), torch.from_numpy(ages), 0)
+        found = reanalysis(
+            Oracle(), upload(batch.data, torch.device("cpu")), torch.from_numpy(ages), 0
+        )
 
     found = {name: values.numpy() for name, values in found.items()}
     observed = found["obs"].reshape(unroll + 1, len(ages), -1)[..., -2:].astype(int)

@@ -101,7 +101,8 @@ def test_pong_apex_trains_resumes_and_films_in_colour(tmp_path):
 def test_a_million_atari_transitions_take_about_7_gb():
     config = hucc.compose("experiment=pong_apex")
     envs = config.env.build(1)
-    assert 7.0e3 < config.agent.build(envs.spaces).item_layout(envs.stacks).stored_bytes < 7.2e3
+    layout = config.agent.build(envs.spaces).item_layouts(envs.stacks)["main"]
+    assert 7.0e3 < layout.stored_bytes < 7.2e3
 
 
 @pytest.mark.parametrize(

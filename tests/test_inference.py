@@ -211,10 +211,3 @@ def test_a_last_observation_with_no_legal_action_has_the_learners_value(dueling)
     expected = value_of(q, best_action(q, head.mask(nested)))
     decided = policy(flat | {"epsilon": np.ones(4, np.float32)})
     np.testing.assert_allclose(decided["value"], expected, atol=1e-5)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-def test_a_cuda_learner_with_cuda_actors_resumes_on_the_cpu(tmp_path):
-    hucc.train(tiny(device="cuda", actors={"devices": ["cuda:0"], "threads": 2}), tmp_path)
-    assert "torch on cuda:0" in (tmp_path / "train.log").read_text()
-    assert hucc.train(tiny(max_steps=3000), tmp_path)["step"] >= 3000

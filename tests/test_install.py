@@ -47,7 +47,13 @@ def test_an_installed_copy_trains(tmp_path, source, route):
         run(sys.executable, "-m", *build, "-o", tmp_path, source, env=clean)
         run(*pip, next(tmp_path.glob("*.whl")), env=clean)
     else:  # the other route shows that the core compiles
-        run(*pip, "--no-build-isolation", "-Cwheel.cmake=false", f"git+file://{source}", env=clean)
+        run(
+            *pip,
+            "--no-build-isolation",
+            "--config-settings=wheel.cmake=false",
+            f"git+file://{source}",
+            env=clean,
+        )
         shutil.copy(_native.__file__, packages / "hucc")
     shutil.rmtree(source)
 

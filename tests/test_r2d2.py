@@ -63,7 +63,7 @@ def test_priorities_and_the_auxiliary_loss_by_hand():
 def test_the_compiled_lstm_equals_torchs(instruction_set, rows, width, layers):
     torch.manual_seed(0)
     space = Dict({"a": Box(-1, 1, (5,)), "b": Discrete(3)})
-    config = MlpConfig(kind="mlp", hidden=(9,), activation="tanh")
+    config = MlpConfig(kind="mlp", hidden=(9,), activation="tanh", layer_norm=layers == 2)
     model = build_model(config, {"q": WithMemory(Spaces(space, Box(-1, 1, (7,))), width, layers)})
     compiled = model["q"].compiled("q", Weights(model).locker, instruction_set)
     theirs = torch.randn(rows, layers, 2, width)

@@ -35,7 +35,9 @@ class MlpConfig(ModelConfig):
     def build(self, spaces: "Spaces") -> "nn.Module":
         from hucc.models.mlp import Mlp
 
-        return Mlp(spaces, self.hidden, self.activation, self.sees_input, self.layer_norm)
+        return Mlp(
+            spaces, self.hidden, self.activation, self.sees_input, layer_norm=self.layer_norm
+        )
 
     def build_ensemble(self, spaces: "Spaces", size: int) -> "nn.Module":
         from hucc.models.mlp import Mlp

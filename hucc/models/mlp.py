@@ -25,8 +25,8 @@ class Mlp(nn.Module):
         hidden: Sequence[int],
         activation: str,
         sees_input: bool = False,
-        layer_norm: bool = False,
         ensemble: int = 0,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         self.encoder = Encoder(spaces.observation)

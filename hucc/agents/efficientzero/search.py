@@ -11,7 +11,8 @@ from hucc.agents.efficientzero.config import EfficientZeroConfig
 from hucc.agents.efficientzero.losses import expectation
 from hucc.agents.efficientzero.networks import Network
 from hucc.agents.r2d2.losses import unsquash
-from hucc.inference import Tensors, to_tensors
+from hucc.copies import upload
+from hucc.inference import Tensors
 from hucc.spaces import MASK_KEY, Array
 
 
@@ -63,7 +64,7 @@ def search(
             torch.mul(memory, goes_on, out=memories[simulation])
         forest.simulate(_outputs(expectation(network.prefix_head(seen)), *network.predict(state)))
     predicted = unsquash(torch.from_numpy(outputs[:, 1])).to(device)
-    return to_tensors(forest.result(), device) | {"predicted": predicted}
+    return upload(forest.result(), device) | {"predicted": predicted}
 
 
 def _outputs(prefix: Tensor, value_logits: Tensor, policy_logits: Tensor) -> Array:

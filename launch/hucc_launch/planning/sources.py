@@ -40,14 +40,16 @@ class Sources:
     files: list[str] = field(default_factory=list)  # that configs name
 
     @classmethod
-    def of(cls, entry: dict[str, Any], exclude: Sequence[str], files: list[str]) -> "Sources":
+    def of(
+        cls, entry: dict[str, Any], exclude: Sequence[str], files: Sequence[str] = ()
+    ) -> "Sources":
         on_path = dict.fromkeys(Path(each).resolve() for each in sys.path)
         roots = [str(path) for path in on_path if path.is_dir() and not is_installed(path)]
         # The launcher and the app even when installed, as an upgrade must not reach a queued job.
         names = ["hucc_launch", entry.get("module", "").partition(".")[0], *_editable_names()]
         found = {name: _locations(name) for name in names if name.isidentifier()}
         packages = {name: places for name, places in found.items() if places}
-        return cls(roots, packages, entry.get("script"), list(exclude), files)
+        return cls(roots, packages, entry.get("script"), list(exclude), list(files))
 
 
 @dataclass

@@ -1,0 +1,43 @@
+"""Mixed precision and torch.compile, for the learner's model."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hucc.errors import ConfigError
+from hucc.models.ensemble import Linears
+from hucc.models.mlp import Mlp
+from hucc.models.recurrent import Recurrent
+from hucc_launch.errors import suggest
+
+
+def keep_outputs_in_float32(model: nn.Module) -> None:
+    """Networks end in a dense layer, so under autocast targets and losses keep their precision."""
+    for module in model.modules():
+        if isinstance(module, nn.Linear | Linears):
+            module.register_forward_hook(_as_float32)
+
+
+def _as_float32(module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+    return output.float()
+
+
+def compile_networks(model: nn.Module, backend: str) -> None:
+    """In place, so that weights keep their names. Copies, such as the actors', stay plain."""
+    if backend not in (known := torch.compiler.list_backends(exclude_tags=())):
+        raise ConfigError(
+            f"learner.torch_compile: torch has no {backend!r}. {suggest(backend, known)}"
+        )
+    for module in model.modules():
+        if isinstance(module, Mlp):
+            module.learns_compiled = False
+    waiting = [model]
+    while waiting:
+        module = waiting.pop()
+        if isinstance(module, Recurrent):  # torch does not compile an LSTM
+            waiting.append(module.torso)
+        elif type(module).forward is nn.Module.forward:  # it only holds networks
+            waiting += module.children()
+        else:
+            module.compile(backend=backend)
