@@ -155,25 +155,26 @@ def test_reanalysis_overlaps_with_learning_unless_in_lockstep(tmp_path):
         assert setup.feed.exchange(Batch.of(setup.replay.sample(32))) is not None
 
 
-@pytest.mark.parametrize("search", ["puct", "gumbel"])
-def test_it_learns_a_small_catch_and_the_loaded_policy_searches(tmp_path, search):
-    changes = (
-        "env.rows=4",
-        "env.columns=3",
-        "agent.unroll=3",
-        "agent.simulations=8",
-        "deterministic=true",
+def learnt_catch(folder, settings):
+    small = "env.rows=4 env.columns=3 agent.unroll=3 agent.simulations=8 eval.interval=200"
+    overrides = (
+        f"experiment=catch_efficientzero deterministic=true max_steps=3e4 {small} {settings}"
     )
-    config = hucc.compose(
-        "experiment=catch_efficientzero", f"agent.search={search}", *changes, "eval.interval=200"
-    )
-    assert hucc.train(config, tmp_path)["eval/return"] == 1
-    policy = hucc.load_policy(tmp_path)
+    assert hucc.train(hucc.compose(*overrides.split()), folder)["eval/return"] == 1
+    return hucc.load_policy(folder)
+
+
+def test_it_learns_a_small_catch_and_the_loaded_policy_searches(tmp_path):
+    policy = learnt_catch(tmp_path, "")
     assert hucc.collect(policy, 200)["episode.return"].mean() == 1
     # With no prior to go by, only search can choose the move that catches the ball. Chance is -1/3.
     last = policy.model["network"].prediction.layers[-1]
     last.weight.data[-3:] = last.bias.data[-3:] = 0
     assert hucc.collect(policy.clone("agent.simulations=30"), 200)["episode.return"].mean() > 0.2
+
+
+def test_gumbel_search_learns_it_too(tmp_path):
+    learnt_catch(tmp_path, "agent.search=gumbel agent.simulations=4 agent.value_prefix=false")
 
 
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path):

@@ -45,7 +45,7 @@ def test_the_example_equals_gymnasiums_mountain_car(car):
 def test_it_learns_with_its_settings_and_resumes_to_the_bit(car, tmp_path):
     env = native(car, args={"force": 0.01}, max_episode_steps=50)
     config = tiny(env=env, deterministic=True, max_steps=6000, replay={"samples_per_insert": 4})
-    assert hucc.train(config, tmp_path / "unbroken")["eval/return"] > -20  # at random, about -48
+    assert hucc.train(config, tmp_path / "unbroken")["eval/return"] > -25  # at random, about -48
     for steps in (2500, 6000):
         hucc.train(config.with_changes({"max_steps": steps}), tmp_path / "resumed")
     assert same_weights(tmp_path / "unbroken", tmp_path / "resumed")

@@ -130,3 +130,8 @@ def test_an_illegal_bid_is_an_error_and_a_large_game_can_still_be_played():
     assert envs.reset(0)["dice"].shape == (2, 5)
     with pytest.raises(ValueError, match="the action 61 is not legal"):
         envs.step(np.array([61, 61]))
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback():
+    done = run("sh", "-c", '"$0" solve --iterations 1e6 | head -1', HUCC)
+    assert (done.stdout.split()[0], done.stderr) == ("iterations", "")

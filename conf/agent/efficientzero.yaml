@@ -6,9 +6,10 @@ search: puct              # or gumbel, which suits few simulations
 simulations: 16
 noise_share: 0.25         # puct: of a root's prior that is Dirichlet noise
 noise_alpha: 0.3
-temperature_drops: []     # puct: steps after which the temperature of acting halves, from 1
 candidates: 16            # gumbel: actions that a root considers
 gumbel_scale: 0.1         # gumbel: how much Q counts against the prior
+gumbel_exploration: 0.4   # gumbel: the chance of acting by the visits, and not by the search's choice
+temperature_drops: []     # steps after which that chance halves, or puct's temperature, from 1
 random_steps: 1000        # before the first search
 
 block: 40                 # steps of a trajectory block

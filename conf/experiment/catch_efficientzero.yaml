@@ -1,5 +1,5 @@
 # @package _global_
-# Learns Catch in well under a minute.
+# Learns Catch in about a minute.
 defaults:
   - override /env: catch
   - override /agent: efficientzero

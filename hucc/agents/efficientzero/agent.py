@@ -82,11 +82,14 @@ class EfficientZero(Agent):
         if steps < config.random_steps:
             return self._at_random(observation)
         found = search(network, config, observation, int(torch.randint(2**62, ())), explores=True)
-        action = found["action"]  # which Gumbel search has already drawn
+        sharpness = 2 ** sum(steps >= drop for drop in config.temperature_drops)
         if config.search == "puct":
-            sharpness = 2 ** sum(steps >= drop for drop in config.temperature_drops)
             chances = (found["visits"].log() * sharpness).softmax(1)
             action = torch.multinomial(chances, 1).squeeze(1)
+        else:  # Gumbel noise alone stops exploring once the prior is sure, even of a wrong move
+            strays = torch.rand_like(found["value"]) < config.gumbel_exploration / sharpness
+            by_visits = torch.multinomial(found["visits"], 1).squeeze(1)
+            action = torch.where(strays, by_visits, found["action"])
         error = (found["predicted"] - found["value"]).abs()
         return Decision(
             action + self._first_action, {}, {"policy": found["policy"], "priority": error}

@@ -25,6 +25,7 @@ class EfficientZeroConfig(AgentConfig):
     temperature_drops: Annotated[tuple[Whole, ...], Field(max_length=16)]
     candidates: Count
     gumbel_scale: Annotated[NotNegative, Field(le=1e6)]
+    gumbel_exploration: Fraction
     random_steps: Whole
 
     block: Many
