@@ -13,6 +13,8 @@ def upload(arrays: Arrays, device: torch.device) -> dict[str, Tensor]:
     """On the CPU these share the arrays' memory. For a GPU they pass through torch's pool of pinned
     buffers, so the arrays may be changed at once."""
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    if device.type == "cpu":
+        return tensors
     if device.type != "cuda":
         return {name: tensor.to(device) for name, tensor in tensors.items()}
     return {name: t.pin_memory().to(device, non_blocking=True) for name, t in tensors.items()}

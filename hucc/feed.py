@@ -70,9 +70,9 @@ class Feed:
 
     def fetch_priorities(self, ids: Array, priorities: Tensor) -> tuple[Array, Array] | None:
         """Ids and their priorities on the host: these, or those of the update before."""
-        due: tuple[Array, Download] | None = ids, Download({"priorities": priorities})
-        if self._defers:
-            due, self._returning = self._returning, due
+        if not self._defers:
+            return ids, priorities.float().numpy(force=True)
+        due, self._returning = self._returning, (ids, Download({"priorities": priorities}))
         return due and (due[0], due[1].result()["priorities"].float().numpy())
 
     def exchange(self, batch: Batch | None) -> Lesson | None:
