@@ -3,10 +3,12 @@ export CXX
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 PIP := .venv/bin/python -m pip --disable-pip-version-check install --quiet
-NATIVE := $(shell find native hucc/include examples -name '*.cc' -o -name '*.[ch]')
+NATIVE := $(shell find native hucc/include examples benchmarks -name '*.cc' -o -name '*.[ch]')
 CONSTRAINTS := tools/visdom-constraints.txt
 EXTRAS := atari,bisk,dev,envpool,mujoco,ray,video,visdom
 SWEEP := multirun/demo-$(shell date +%Y%m%d-%H%M%S)
+BENCHMARKS := act_rate contention replay_speed time_to_solve sac_speed sac_sweep atari_rate \
+    large_checkpoint hanabi_rate rebel_speed search_speed launch_speed monitor_cost pruning
 
 .PHONY: run install test lint format sanitize bench clean
 
@@ -42,21 +44,12 @@ sanitize-%: install
 	MAKEFLAGS= .venv/bin/cmake --build build/$@ -- --quiet
 	setarch -R build/$@/tests/native_tests --gtest_brief=1
 
-bench: install  ## measures hucc beside its peers
+bench: install  ## measures hucc beside its peers, and rewrites the tables of docs/performance.md
 	$(PIP) -r benchmarks/requirements.txt
 	$(PIP) --no-deps LightZero==0.2.0
-	.venv/bin/python benchmarks/act_rate.py
-	.venv/bin/python benchmarks/replay_speed.py
-	.venv/bin/python benchmarks/time_to_solve.py
-	.venv/bin/python benchmarks/sac_speed.py
-	.venv/bin/python benchmarks/atari_rate.py
-	.venv/bin/python benchmarks/large_checkpoint.py
-	.venv/bin/python benchmarks/hanabi_rate.py
-	.venv/bin/python benchmarks/rebel_speed.py
-	.venv/bin/python benchmarks/search_speed.py
-	.venv/bin/python benchmarks/launch_speed.py
-	.venv/bin/python benchmarks/monitor_cost.py
-	.venv/bin/python benchmarks/pruning.py
+	for name in $(BENCHMARKS); do \
+	    HUCC_BENCH_PAGE=docs/performance.md .venv/bin/python benchmarks/$$name.py || exit; \
+	done
 
 clean:
 	rm -rf .venv build dist

@@ -4,16 +4,20 @@ A peer does a little less than hucc: it makes one-step items, where hucc makes t
 Both compute priorities from the Q-values that they acted on.
 """
 
+import itertools
 import statistics
+import tempfile
 from collections.abc import Callable
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import cpprb
 import envpool
 import gymnasium
 import numpy as np
 import torch
-from common import print_table, rate
+from common import headline, print_table, rate
+from limits import build_library, mlp_flops, share_of_arithmetic
 from torch import nn
 
 import hucc
@@ -21,7 +25,7 @@ from hucc.bench import measure_act_rate
 
 CAPACITY = 2**20
 FIELDS = {"obs": {"shape": 4}, "next_obs": {"shape": 4}, "act": {}, "rew": {}, "done": {}}
-ROUNDS = 3
+ROUNDS, PRECISIONS = 5, ("float32", "bfloat16")
 PEERS: dict[str, Callable[[int], Any]] = {
     "Gymnasium's NumPy vector env": lambda size: gymnasium.make_vec(
         "CartPole-v1", size, vectorization_mode="vector_entry_point"
@@ -33,11 +37,12 @@ PEERS: dict[str, Callable[[int], Any]] = {
 class Pipeline:
     """Envs, a 2x64 MLP in torch, epsilon-greedy actions, and cpprb's prioritized replay."""
 
-    def __init__(self, envs: Any, size: int) -> None:
+    def __init__(self, envs: Any, size: int, precision: str) -> None:
+        self.dtype = getattr(torch, precision)
         self.envs, self.size, self.rows = envs, size, np.arange(size)
         self.network = nn.Sequential(
             nn.Linear(4, 64), nn.ReLU(True), nn.Linear(64, 64), nn.ReLU(True), nn.Linear(64, 2)
-        )
+        ).to(self.dtype)
         self.replay = cpprb.PrioritizedReplayBuffer(CAPACITY, FIELDS, alpha=0.6)
         self.rng = np.random.default_rng(0)
         self.epsilon = 0.4 ** np.linspace(1, 8, size)
@@ -46,7 +51,7 @@ class Pipeline:
 
     @torch.inference_mode()
     def q_values(self, observation: Any) -> Any:
-        return self.network(torch.from_numpy(observation)).numpy()
+        return self.network(torch.from_numpy(observation).to(self.dtype)).float().numpy()
 
     def step(self) -> None:
         draw = self.rng.random(self.size)
@@ -66,47 +71,63 @@ class Pipeline:
         self.observation, self.q = following, q
 
 
-def peer_rate(name: str, size: int, torch_threads: int, seconds: float) -> float:
-    torch.set_num_threads(torch_threads)
-    return size * rate(Pipeline(PEERS[name](size), size).step, seconds)
+class Peer(NamedTuple):
+    name: str
+    precision: str
+    size: int
+    torch_threads: int
+
+    def rate(self, seconds: float = 1) -> float:
+        torch.set_num_threads(self.torch_threads)
+        pipeline = Pipeline(PEERS[self.name](self.size), self.size, self.precision)
+        return self.size * rate(pipeline.step, seconds)
+
+    def __str__(self) -> str:
+        setting = f"{self.size:,} envs, torch threads {self.torch_threads}"
+        return f"{self.name}, torch in {self.precision} and cpprb ({setting})"
 
 
-def best_setting(name: str) -> tuple[int, int]:
-    settings = [(1 << power, threads) for power in range(8, 17) for threads in (1, 2)]
-    rates = {(size, threads): peer_rate(name, size, threads, 0.7) for size, threads in settings}
-    return max(rates, key=rates.__getitem__)
+def at_its_best(name: str, precision: str) -> Peer:
+    settings = itertools.product((1 << power for power in range(9, 17)), (1, 2))
+    return max((Peer(name, precision, *each) for each in settings), key=lambda p: p.rate(0.4))
 
 
 def main() -> None:
-    settings = {name: best_setting(name) for name in PEERS}
-    configs = [hucc.compose("experiment=bench_cartpole", f"actors.threads={n}") for n in (1, 2)]
-    peers: dict[str, list[float]] = {name: [] for name in PEERS}
-    ours: list[list[dict[str, float]]] = [[], []]
-    for _ in range(ROUNDS):  # in turn, so that the machine's drift falls on all alike
-        for name, setting in settings.items():
-            peers[name].append(peer_rate(name, *setting, seconds=2))
-        for config, results in zip(configs, ours, strict=True):
-            results.append(measure_act_rate(config, window_s=0.5))
-
-    def median(threads: int, key: str) -> float:
-        return statistics.median(result[key] for result in ours[threads - 1])
-
-    rates = {
-        f"{name}, torch and cpprb ({size:,} envs, torch threads {threads})": statistics.median(
-            peers[name]
-        )
-        for name, (size, threads) in settings.items()
-    }
-    best = max(rates.values())
-    rates["hucc, one thread"] = median(1, "act_rate")
-    rates["hucc, one thread, while another samples"] = median(1, "act_rate_sampling")
-    rates["hucc, two threads"] = median(2, "act_rate")
+    gym, pool = PEERS
+    peers = [*(at_its_best(gym, each) for each in PRECISIONS), at_its_best(pool, "float32")]
+    one, two = "hucc, one thread", "hucc, two threads"
+    rates: dict[str, list[float]] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        library = f"env.library={build_library('cartpole', Path(folder))}"
+        ours = {
+            one: ["actors.threads=1"],
+            two: [],
+            f"{two}, CartPole through `env=native`": ["env=native", library],
+            f"{two}, `actors.precision=bfloat16`": ["actors.precision=bfloat16"],
+        }
+        for _ in range(ROUNDS):  # in turn, so that the machine's drift falls on all alike
+            for peer in peers:
+                rates.setdefault(str(peer), []).append(peer.rate())
+            for name, settings in ours.items():
+                found = measure_act_rate(hucc.compose("experiment=bench_cartpole", *settings), 0.3)
+                rates.setdefault(name, []).append(found["act_rate"])
+                if name == one:
+                    sampling = rates.setdefault(f"{one}, while another samples", [])
+                    sampling.append(found["act_rate_sampling"])
+    medians = {name: statistics.median(found) for name, found in rates.items()}
+    best = max(medians[str(peer)] for peer in peers)
     print_table(
         ["Pipeline", "Steps a second", "Times the best peer"],
-        [(name, f"{value / 1e6:.2f}M", f"{value / best:.1f}") for name, value in rates.items()],
+        [(name, f"{value / 1e6:.2f}M", f"{value / best:.1f}") for name, value in medians.items()],
+        "acting",
     )
-    kept = median(1, "act_rate_sampling") / median(1, "act_rate")
-    print(f"One thread keeps {kept:.0%} of its rate while another samples.")
+    headline(
+        "Acting in CartPole",
+        f"{medians[two] / 1e6:.1f}M steps/s",
+        f"Gymnasium, torch and cpprb: {best / 1e6:.1f}M",
+        medians[two] / best,
+        share_of_arithmetic(medians[two] * mlp_flops([4, 64, 64, 3]), 2),
+    )
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from ale_py.vector_env import AtariVectorEnv
-from common import print_table, rate
+from common import headline, print_table, rate
 from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
@@ -71,7 +71,11 @@ def main() -> None:
             (name, f"{found:,.0f}", f"{found / max(rates[:2]):.0%}")
             for name, found in zip(names, rates, strict=True)
         ],
+        "atari",
     )
+    bare, ours = max(rates[:2]), rates[3]
+    cells = f"{ours:,.0f} steps/s", f"ale-py with no agent: {bare:,.0f}"
+    headline("Acting in Pong", *cells, ours / bare, f"{ours / bare:.0%} of the emulator")
 
 
 if __name__ == "__main__":

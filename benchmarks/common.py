@@ -1,15 +1,13 @@
 """What the benchmarks share."""
 
+import os
 import platform
+import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-import gymnasium
-import numpy as np
-
 from hucc import _native
-from hucc.spaces import Array
 from hucc_launch.running.machine import usable_cpus
 
 
@@ -23,26 +21,34 @@ def rate(work: Callable[[], object], seconds: float) -> float:
     return calls / elapsed
 
 
-def score(policy: Callable[[Array], Array], env_id: str, episodes: int, seed: int) -> float:
-    """The mean return in Gymnasium's own env, one episode an env, cut at 1,000 steps."""
-    envs = gymnasium.make_vec(env_id, episodes, vectorization_mode="sync")
-    observation, _ = envs.reset(seed=seed)
-    playing, total = np.ones(episodes, bool), np.zeros(episodes)
-    for _ in range(1000):
-        observation, reward, terminated, truncated, _ = envs.step(policy(observation))
-        total += reward * playing
-        playing &= ~(terminated | truncated)
-        if not playing.any():
-            break
-    return float(total.mean())
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], place: str = "") -> None:
+    """In Markdown, over the machine's description. Under `make bench` it also replaces the table
+    that follows the comment `<!-- place -->` in the manual."""
+    lines = map(_line, (header, ["---"] * len(header), *rows))
+    machine = f"{_cpu_name()}, {usable_cpus()} cores, {_native.instruction_sets()[0]}"
+    table = "\n".join([*lines, "", f"<sup>{machine}</sup>"])
+    print(f"\n{table}\n")
+    if place:
+        _rewrite(rf"(?s)(?<=<!-- {place} -->\n).*?</sup>", table)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """In Markdown, under the machine's description."""
-    print(f"\n{_cpu_name()}, {usable_cpus()} cores, {_native.instruction_sets()[0]}\n")
-    for row in (header, ["---"] * len(header), *rows):
-        print("| " + " | ".join(map(str, row)) + " |")
-    print()
+def headline(work: str, ours: str, peer: str, ratio: float, limit: str = "") -> None:
+    """The row of the manual's first table that begins with `work`."""
+    row = _line([work, ours, peer, f"{ratio:.{1 if ratio < 20 else 0}f}x", limit or "none known"])
+    print(row)
+    _rewrite(rf"(?m)^\| {re.escape(work)} \|.*$", row)
+
+
+def _line(cells: Sequence[object]) -> str:
+    return "| " + " | ".join(map(str, cells)) + " |"
+
+
+def _rewrite(pattern: str, text: str) -> None:
+    if page := os.environ.get("HUCC_BENCH_PAGE"):
+        written, found = re.subn(pattern, lambda _: text, Path(page).read_text(), count=1)
+        if not found:
+            raise LookupError(f"{page} has no place that matches {pattern}")
+        Path(page).write_text(written)
 
 
 def _cpu_name() -> str:

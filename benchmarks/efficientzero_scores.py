@@ -4,7 +4,8 @@ import argparse
 import tempfile
 import time
 
-from common import print_table, score
+from common import print_table
+from scoring import score
 
 import hucc
 from hucc.config import Config

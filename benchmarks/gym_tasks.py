@@ -5,7 +5,8 @@ import tempfile
 
 import gymnasium
 import numpy as np
-from common import print_table, score
+from common import print_table
+from scoring import score
 
 import hucc
 from hucc.spaces import Array

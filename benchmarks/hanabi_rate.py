@@ -9,12 +9,13 @@ import statistics
 
 import numpy as np
 import pyspiel
-from common import print_table, rate
+from common import headline, print_table, rate
 
 import hucc
 from hucc.bench import measure_act_rate
 
 GAMES, ROUNDS = 512, 3
+WAYS = "inference=torch", "inference=compiled", "actors.precision=bfloat16"
 
 
 def peer_rate() -> float:
@@ -48,25 +49,24 @@ def our_rate() -> float:
     return GAMES * rate(step, 2)
 
 
-def act_rate(preset: str, inference: str) -> float:
+def act_rate(preset: str, way: str) -> float:
     settings = "device=cpu actors.threads=1 learner.threads=1 replay.warmup=1 replay.capacity=4096"
-    config = hucc.compose(f"experiment={preset}", f"inference={inference}", *settings.split())
-    return measure_act_rate(config, window_s=0.3)["act_rate"]
+    config = hucc.compose(f"experiment={preset}", way, *settings.split())
+    return measure_act_rate(config, window_s=0.2)["act_rate"]
 
 
 def main() -> None:
     rounds = [(peer_rate(), our_rate()) for _ in range(ROUNDS)]
     peer, ours = map(statistics.median, zip(*rounds, strict=True))
-    print_table(
-        ["Env", "Steps a second", "Times OpenSpiel"],
-        [("OpenSpiel", f"{peer:,.0f}", "1.0"), ("hucc", f"{ours:,.0f}", f"{ours / peer:.1f}")],
+    headline(
+        "Stepping Hanabi", f"{ours / 1e6:.1f}M steps/s", f"OpenSpiel: {peer:,.0f}", ours / peer
     )
     rows = []
     for preset in ("hanabi_small", "hanabi_sad"):
-        rounds = [(act_rate(preset, "torch"), act_rate(preset, "compiled")) for _ in range(ROUNDS)]
-        torch, compiled = map(statistics.median, zip(*rounds, strict=True))
-        rows.append([preset, f"{torch:,.0f}", f"{compiled:,.0f}", f"{compiled / torch:.2f}"])
-    print_table(["Acting, with the replay", "torch", "Compiled", "Ratio"], rows)
+        ways = [[act_rate(preset, way) for way in WAYS] for _ in range(ROUNDS)]
+        medians = map(statistics.median, zip(*ways, strict=True))
+        rows.append([f"`{preset}`", *(f"{each:,.0f}" for each in medians)])
+    print_table(["Network", "torch", "Compiled", "Compiled, in bfloat16"], rows, "hanabi")
 
 
 if __name__ == "__main__":

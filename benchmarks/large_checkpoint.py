@@ -48,7 +48,9 @@ def main() -> None:
         if (folder / "train.log").read_text().count("Interrupted and saved") != 2:
             raise RuntimeError("an attempt did not save")
     print_table(
-        ["Attempt", "Seconds it ran", "Items", "GB on disk", "Seconds from signal to exit"], rows
+        ["Attempt", "Seconds it ran", "Items", "GB on disk", "Seconds from signal to exit"],
+        rows,
+        "saving",
     )
 
 

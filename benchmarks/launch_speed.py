@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import print_table
+from common import headline, print_table
 
 ROOT = Path(__file__).parents[1]
 HUCC = str(Path(sys.executable).with_name("hucc"))
@@ -78,20 +78,15 @@ def main() -> None:
         folder = Path(name)
         theirs_s = submit(stock, RUNS, folder / "stock")
         ours_s = statistics.median(submit(ours, RUNS, folder / f"try{i}") for i in range(ROUNDS))
-        print_table(
-            [f"Submitting {RUNS:,} runs", "Seconds", "Times as fast"],
-            [
-                ("The stock launcher", f"{theirs_s:.1f}", "1.0"),
-                ("hucc", f"{ours_s:.1f}", f"{theirs_s / ours_s:.1f}"),
-            ],
-        )
+        cells = f"{ours_s:.1f} s", f"the stock submitit launcher: {theirs_s:.0f} s"
+        headline(f"Submitting {RUNS:,} runs", *cells, theirs_s / ours_s)
         rows = []
         for runs in STATUS_RUNS:
             submit(ours, runs, sweep := folder / str(runs))
             finish_half(sweep)
             seconds = (status_seconds(sweep), status_seconds(sweep, "--json"))
             rows.append([f"{runs:,}", *(f"{each:.2f}" for each in seconds)])
-        print_table(["Runs", "`hucc status`, seconds", "with `--json`"], rows)
+        print_table(["Runs", "`hucc status`, seconds", "with `--json`"], rows, "status")
 
 
 if __name__ == "__main__":

@@ -72,7 +72,7 @@ def main() -> None:
             [f"{n:,}", f"{refresh_ms(n, server.port, folder / str(n)):.0f}"]
             for n in (1000, 100_000)
         ]
-        print_table(["Points a run", "Milliseconds a refresh"], costs)
+        print_table(["Points a run", "Milliseconds a refresh"], costs, "refresh")
         speeds: dict[str, list[float]] = {mode: [] for mode in MODES}
         for index in range(ROUNDS * len(MODES)):
             mode = MODES[index % len(MODES)]
@@ -84,7 +84,7 @@ def main() -> None:
         kept = statistics.median(a / b for a, b in zip(values, speeds[MODES[0]], strict=True))
         spread = f"{min(values):,.0f} to {max(values):,.0f}"
         rows.append([mode, f"{median:,.0f}", spread, f"{1 - kept:.1%}"])
-    print_table(["Training", "Steps a second", "Range", "Cost"], rows)
+    print_table(["Training", "Steps a second", "Range", "Cost"], rows, "watching")
 
 
 if __name__ == "__main__":

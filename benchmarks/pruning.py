@@ -40,7 +40,9 @@ def main() -> None:
         config = " ".join(f"{key}={value}" for key, value in best["config"].items())
         score = f"{best['mean']:.0f} ({best['ci_low']:.0f} to {best['ci_high']:.0f})"
         rows.append([name, f"{steps:,}", f"{steps / results['full'][0]:.0%}", config, score])
-    print_table(["Sweep", "Steps", "Share", "Best config", "Its mean, and 95% interval"], rows)
+    print_table(
+        ["Sweep", "Steps", "Share", "Best config", "Its mean, and 95% interval"], rows, "pruning"
+    )
 
 
 if __name__ == "__main__":

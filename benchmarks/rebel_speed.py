@@ -10,12 +10,12 @@ import tempfile
 import time
 
 import pyspiel
-from common import print_table, rate
+from common import headline, print_table, rate
 
 import hucc
 from hucc import _native
 
-ROUNDS, GAMES, SECONDS = 3, (8, 32, 128, 512), 3
+ROUNDS, GAMES, SECONDS = 3, (8, 32, 128, 512), 2
 PRESET = "experiment=liars_dice_rebel", "device=cpu", "learner.threads=1"
 
 
@@ -42,10 +42,8 @@ def self_play_rate(weights: str, inference: str, games: int) -> float:
 
 def main() -> None:
     peer, ours = map(statistics.median, zip(*(solver_rates() for _ in range(ROUNDS)), strict=True))
-    print_table(
-        ["Full-game CFR on 1x4f", "Updates of both players a second", "Times OpenSpiel"],
-        [("OpenSpiel", f"{peer:,.0f}", "1"), ("hucc", f"{ours:,.0f}", f"{ours / peer:.0f}")],
-    )
+    cells = f"{ours:,.0f} iterations/s", f"OpenSpiel: {peer:,.0f}"
+    headline("CFR on Liar's Dice", *cells, ours / peer)
     with tempfile.TemporaryDirectory() as weights:
         brief = "max_steps=2e4", "agent.iterations=128", "eval.episodes=1"
         hucc.train(hucc.compose(*PRESET, *brief), weights)
@@ -58,6 +56,7 @@ def main() -> None:
             (games, f"{torch:,.0f}", f"{compiled:,.0f}", f"{compiled / torch:.2f}")
             for games, (torch, compiled) in [*rates.items(), ("the best of each", best)]
         ],
+        "self-play",
     )
 
 

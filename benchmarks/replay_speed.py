@@ -4,7 +4,8 @@ import statistics
 
 import cpprb
 import numpy as np
-from common import print_table, rate
+from common import headline, print_table, rate
+from limits import random_reads
 
 import hucc
 
@@ -34,6 +35,17 @@ def main() -> None:
             (name, f"{median / 1e6:.2f}M", f"{median / medians[0]:.1f}")
             for name, median in zip(cycles, medians, strict=True)
         ],
+        "sampling",
+    )
+    peer, own = medians
+    lines = len(SHAPES) + 1  # and the priority
+    reads = random_reads(sum(each.nbytes for each in data.values()))
+    headline(
+        "Prioritized sampling",
+        f"{own / 1e6:.1f}M items/s",
+        f"cpprb: {peer / 1e6:.2f}M",
+        own / peer,
+        f"{own * lines / reads:.0%} of random reads",
     )
 
 

@@ -3,7 +3,8 @@
 import argparse
 import tempfile
 
-from common import print_table, score
+from common import print_table
+from scoring import score
 
 import hucc
 

@@ -9,13 +9,14 @@ import tempfile
 import time
 
 import torch
-from common import print_table
+from common import headline, print_table
+from limits import sac_flops, share_of_arithmetic
 from stable_baselines3 import SAC
 
 import hucc
 
 WARMUP, ROUNDS = 256, 3
-STEPS = {64: 1500, 256: 500}
+STEPS = {64: 800, 256: 300}
 
 
 def peer_rate(width: int, threads: int) -> float:
@@ -59,7 +60,11 @@ def main() -> None:
             rows.append(
                 [f"2x{width}", name, f"{one:.0f}", f"{two:.0f}", f"{max(one, two) / peer:.2f}"]
             )
-    print_table(["Networks", "Trainer", "One thread", "Two threads", "Times the peer"], rows)
+        best, cores = max((medians["hucc", threads], threads) for threads in (1, 2))
+        share = share_of_arithmetic(best * sac_flops(width), cores)
+        cells = f"{best:.0f} updates/s", f"Stable-Baselines3: {peer:.0f}"
+        headline(f"SAC with 2x{width} networks", *cells, best / peer, share)
+    print_table(["Networks", "Trainer", "One thread", "Two threads", "Times the peer"], rows, "sac")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from common import print_table, rate
+from common import headline, print_table, rate
 
 import hucc
 from hucc import _native
@@ -113,13 +113,17 @@ def main() -> None:
         rows.append(
             [size, actions, f"{peer / 1e6:.2f}M", f"{ours / 1e6:.1f}M", f"{ours / peer:.1f}"]
         )
-    print_table(["Roots", "Actions", "LightZero", "hucc", "Ratio"], rows)
+        if (size, actions) == (256, 4):
+            cells = f"{ours / 1e6:.1f}M simulations/s", f"LightZero: {peer / 1e6:.2f}M"
+            headline("Tree search", *cells, ours / peer)
+    print_table(["Roots", "Actions", "LightZero", "hucc", "Ratio"], rows, "trees")
 
     _native.Forest = TimedForest  # type: ignore[assignment,misc]
     searches = [("cartpole", 4), ("cartpole", 384), ("breakout", 4), ("breakout", 256)]
     print_table(
         ["Network", "Roots", "Simulations a second", "Tree work"],
         [tree_share(f"{name}_efficientzero", size) for name, size in searches],
+        "search",
     )
 
 

@@ -1,4 +1,4 @@
-"""Training time until CartPole-v1 scores 475, beside Stable-Baselines3's DQN.
+"""Training time until CartPole-v1 scores 475, beside Stable-Baselines3's DQN and PPO.
 
 Neither side's time includes set-up or evaluation. hucc runs its preset, which stops at a stricter
 score, and its saved policy is then scored in Gymnasium. The peer stops as soon as ten episodes
@@ -9,18 +9,22 @@ import argparse
 import statistics
 import tempfile
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
-from common import print_table, score
-from stable_baselines3 import DQN
+from common import headline, print_table
+from limits import mlp_flops, share_of_arithmetic
+from scoring import score
+from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.env_util import make_vec_env
 
 import hucc
 
 ENV, GOAL = "CartPole-v1", 475
-ZOO_STEPS = 50_000
-ZOO_SETTINGS = {  # RL Baselines3 Zoo's, for DQN on CartPole-v1
+# The budgets and settings are RL Baselines3 Zoo's for this env.
+ZOO_STEPS = {"DQN": 50_000, "PPO": 100_000}
+DQN_SETTINGS = {
     "learning_rate": 2.3e-3,
     "batch_size": 64,
     "buffer_size": 100_000,
@@ -32,6 +36,16 @@ ZOO_SETTINGS = {  # RL Baselines3 Zoo's, for DQN on CartPole-v1
     "exploration_fraction": 0.16,
     "exploration_final_eps": 0.04,
     "policy_kwargs": {"net_arch": [256, 256]},
+}
+PPO_ENVS = 8
+PPO_SETTINGS = {
+    "n_steps": 32,
+    "batch_size": 256,
+    "gae_lambda": 0.8,
+    "gamma": 0.98,
+    "n_epochs": 20,
+    "learning_rate": lambda left: 1e-3 * left,
+    "clip_range": lambda left: 0.2 * left,
 }
 
 
@@ -57,19 +71,24 @@ class StopAtGoal(BaseCallback):  # type: ignore[misc]
         return self.score < GOAL
 
 
-def train_peer(seed: int, torch_threads: int) -> Outcome:
+def build_peer(name: str, seed: int, torch_threads: int) -> Any:
     torch.set_num_threads(torch_threads)
-    model, stop = DQN("MlpPolicy", ENV, seed=seed, device="cpu", **ZOO_SETTINGS), StopAtGoal()
+    if name == "DQN":
+        return DQN("MlpPolicy", ENV, seed=seed, device="cpu", **DQN_SETTINGS)
+    return PPO("MlpPolicy", make_vec_env(ENV, PPO_ENVS), seed=seed, device="cpu", **PPO_SETTINGS)
+
+
+def train_peer(name: str, seed: int, torch_threads: int) -> Outcome:
+    model, stop = build_peer(name, seed, torch_threads), StopAtGoal()
     start = time.perf_counter()
-    model.learn(ZOO_STEPS, callback=stop)
+    model.learn(ZOO_STEPS[name], callback=stop)
     return Outcome(time.perf_counter() - start - stop.evaluating_s, model.num_timesteps, stop.score)
 
 
-def quickest_peer_threads() -> int:
+def quickest_threads(name: str) -> int:
     def seconds(threads: int) -> float:
-        torch.set_num_threads(threads)
-        model, start = DQN("MlpPolicy", ENV, device="cpu", **ZOO_SETTINGS), time.perf_counter()
-        model.learn(4000)
+        model, start = build_peer(name, 0, threads), time.perf_counter()
+        model.learn(2500)
         return time.perf_counter() - start
 
     seconds(1)  # warms up
@@ -86,20 +105,30 @@ def train_hucc(seed: int) -> Outcome:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=5)
-    seeds, threads = range(parser.parse_args().seeds), quickest_peer_threads()
-    pairs = [(train_hucc(seed), train_peer(seed, threads)) for seed in seeds]
-
-    def cells(outcome: Outcome) -> list[str]:
-        return [f"{outcome.seconds:.1f}", f"{outcome.steps:,}", f"{outcome.score:.0f}"]
-
+    parser.add_argument("--seeds", type=int, default=10)
+    seeds = range(parser.parse_args().seeds)
+    threads = {name: quickest_threads(name) for name in ZOO_STEPS}
+    rounds = [
+        [train_hucc(seed), *(train_peer(name, seed, threads[name]) for name in threads)]
+        for seed in seeds
+    ]
     print_table(
-        ["Seed", "hucc: seconds", "steps", "score", "SB3 DQN: seconds", "steps", "score"],
-        [[seed, *cells(ours), *cells(theirs)] for seed, (ours, theirs) in enumerate(pairs)],
+        ["Seed", "hucc: seconds, steps, score", *(f"SB3 {name}" for name in threads)],
+        [
+            [seed, *(f"{each.seconds:.2f}; {each.steps:,}; {each.score:.0f}" for each in sides)]
+            for seed, sides in enumerate(rounds)
+        ],
+        "solving",
     )
-    ours, theirs = (statistics.median(pair[side].seconds for pair in pairs) for side in (0, 1))
-    print(f"Medians: hucc {ours:.2f} s, SB3 {theirs:.1f} s ({threads} torch threads).")
-    print(f"hucc is {theirs / ours:.1f} times as fast.")
+    ours, *peers = (
+        statistics.median(each.seconds for each in side) for side in zip(*rounds, strict=True)
+    )
+    # A step is acted on once, and sampled twice for five passes.
+    speed = statistics.median(own.steps / own.seconds for own, *_ in rounds)
+    share = share_of_arithmetic(speed * 11 * mlp_flops([4, 64, 64, 3]), 2)
+    for name, theirs in zip(threads, peers, strict=True):
+        peer = f"Stable-Baselines3: {theirs:.1f} s"
+        headline(f"Solving CartPole, beside {name}", f"{ours:.2f} s", peer, theirs / ours, share)
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ actors:
   devices: null         # for inference, such as [cuda:1,cuda:2]; spare: the GPUs the learner leaves
   threads_per_device: null  # in place of `threads`
   copies_per_device: 1  # of the model in torch; each batches the requests of its own threads
-  precision: float32    # or float16 or bfloat16, where actors run the model in torch
+  precision: float32    # or bfloat16; or float16, where actors run the model in torch
   max_batch: null       # most rows in one torch call; null takes all the envs of a device
   sync_interval: 4      # updates between weights sent to the actors
   ray: null             # actors=ray moves them to Ray's workers

@@ -49,7 +49,7 @@ class InferenceOptions:
     max_batch: int
     learner_device: torch.device
     copies: int = 1  # of the model on each device
-    precision: str = "float32"  # of torch's arithmetic
+    precision: str = "float32"
 
 
 class Inference:
@@ -85,7 +85,8 @@ class Inference:
         # Not a subclass, whose forward pass may differ.
         covered = type(module.torso if is_recurrent else module) is Mlp and method == "forward"
         if covered and on_cpu and self._options.mode != "torch":
-            instruction_set = _native.instruction_sets()[0]
+            halved = self._options.precision == "bfloat16" and _native.bfloat16_instruction_set()
+            instruction_set = halved or _native.instruction_sets()[0]
             self.choices[f"{path}: compiled ({instruction_set})"] = None
             compiled: _native.Function = module.compiled(path, self._locker, instruction_set)
             return compiled

@@ -62,7 +62,8 @@ function(add_kernels isa lanes tile_vectors)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_kernels(avx512 16 4 -mavx512f -mfma)
+  # Compilers use bfloat16 only where told to, so these run on CPUs without it too.
+  add_kernels(avx512 16 4 -mavx512f -mavx512bf16 -mfma)
   add_kernels(avx2 8 3 -mavx2 -mfma)
   add_kernels(portable 4 2)
 else()

@@ -28,7 +28,7 @@ def test_td_loss_by_hand():
         weights=tensor([1.0, 0.5]),
     )
     assert error.tolist() == [0.5, 3.0]
-    assert loss.item() == (0.5**2 / 2 + 0.5 * (3 - 0.5)) / 2
+    assert loss.tolist() == [0.5**2 / 2, 0.5 * (3 - 0.5)]
 
 
 @pytest.mark.parametrize(("double", "next_value"), [(True, 10), (False, 20)])

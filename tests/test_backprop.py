@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 
 from hucc import _native
 from hucc.models.backprop import Kernels, compiled_backprop
-from hucc.models.descent import Adam, descend, held_fixed
+from hucc.models.descent import Adam, clip_gradients, descend, held_fixed
 from hucc.models.mlp import Mlp
 from hucc.spaces import Spaces
 
@@ -98,3 +98,14 @@ def test_adam_equals_torchs_even_when_a_gradient_is_missing():
         for model, optimizer in pairs:
             descend(model.layers[0](x) if step in (3, 4) else model(x), optimizer)
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+@pytest.mark.parametrize("limit", [0.1, 100])
+def test_clipping_equals_torchs(limit):
+    ours, theirs = ([torch.zeros(n, requires_grad=True) for n in (3, 5, 2)] for _ in range(2))
+    for own, other in zip(ours[:2], theirs, strict=False):
+        own.grad = torch.linspace(-1, 2, len(own))
+        other.grad = own.grad.clone()
+    clip_gradients(ours, limit)
+    torch.nn.utils.clip_grad_norm_(theirs, limit)
+    torch.testing.assert_close([each.grad for each in ours], [each.grad for each in theirs])

@@ -81,6 +81,25 @@ def test_compiled_gelu_is_right_everywhere(instruction_set):
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
+@pytest.mark.skipif(not _native.bfloat16_instruction_set(), reason="this CPU has no quick bfloat16")
+@pytest.mark.parametrize("hidden", [[64, 64], [33, 67, 35]])
+def test_compiled_bfloat16_rounds_the_wide_layers_operands_and_nothing_else(hidden):
+    torch.manual_seed(0)
+    mlp = Mlp(Spaces(box(4), box(3)), hidden, "relu")
+    function, weights = compiled(mlp, _native.bfloat16_instruction_set())
+    for rows in (1, 17, 64, 130):
+        mlp.layers[1].weight.data.normal_(std=0.2)
+        weights.publish()
+        flat, x = sample(box(4), rows)
+        exact, x = mlp(x).detach(), mlp.layers[0](x).relu()
+        for layer in mlp.layers[1:-1]:
+            x = (x.bfloat16().float() @ layer.weight.bfloat16().float().T + layer.bias).relu()
+        found = torch.from_numpy(function(flat)["output"])
+        error = (found - mlp.layers[-1](x)).abs()
+        assert error.median() < 1e-6 < 1e-5 < (found - exact).abs().median()
+        assert error.max() < 3e-3  # a sum may land on the other side of a rounding
+
+
 def test_the_encoding_equals_gymnasiums_flatten():
     space = spaces.Dict(a=spaces.MultiDiscrete([2, 3], start=[1, -1]), b=spaces.Tuple([box(2, 2)]))
     flat, nested = sample(space, 1)

@@ -39,3 +39,11 @@ def test_a_cgroups_limit_counts_from_any_ancestor(monkeypatch, tmp_path):
     (own := tmp_path / "job" / "step" / "memory.max").write_text("max\n")
     monkeypatch.setattr(machine, "_cgroup_files", lambda *_: [own])
     assert machine.usable_memory() == (123456789, "this container")
+
+
+@pytest.mark.parametrize(("quota", "cpus"), [("250000 100000", 3), ("max 100000", 64)])
+def test_a_containers_quota_bounds_its_cpus(monkeypatch, tmp_path, quota, cpus):
+    (tmp_path / "cpu.max").write_text(quota + "\n")
+    monkeypatch.setattr(machine, "_cgroup_files", lambda *_: [tmp_path / "inner" / "cpu.max"])
+    monkeypatch.setattr(machine.os, "sched_getaffinity", lambda _: range(64))
+    assert machine.usable_cpus() == cpus

@@ -213,3 +213,16 @@ def test_a_large_preset_takes_a_few_updates(tmp_path, preset):
 @pytest.mark.parametrize(("shape", "players"), [((2,), 0), ((2, 5), 2), ((3, 5), 0)])
 def test_a_team_has_a_row_of_observations_for_each_action(shape, players):
     assert team_size(Spaces(Box(0, 1, shape), MultiDiscrete([3, 3]))) == players
+
+
+@pytest.mark.skipif(not _native.bfloat16_instruction_set(), reason="this CPU has no quick bfloat16")
+def test_the_compiled_lstm_is_near_torchs_in_bfloat16():
+    torch.manual_seed(0)
+    spaces = WithMemory(
+        Spaces(Box(-9, 9, (5,)), Box(-9, 9, (3,))), 201, 2
+    )  # wide enough for slices
+    model = build_model(hucc.compose().model, {"q": spaces})
+    function = model["q"].compiled("q", Weights(model).locker, _native.bfloat16_instruction_set())
+    observation, hidden = torch.randn(70, 5), torch.randn(70, 2, 2, 201)
+    found = function({"obs": observation.numpy(), "hidden": hidden.numpy()})["next.hidden"]
+    assert 1e-5 < np.abs(found - model["q"](observation, hidden)[1].detach().numpy()).max() < 0.02

@@ -1,10 +1,12 @@
 """`hucc train` and train.py: where Hydra's runtime begins and ends."""
 
 import contextlib
+import gc
 import math
+import os
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import hydra
@@ -29,6 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if any(each.startswith("hydra.run.dir=") for each in arguments):
         # The folder's config may have this key where the default one hasn't.
         arguments = [f"++{a}" if a.startswith(_RESOURCES) else a for a in arguments]
+    # NumPy works on threads that each have one core, and its pool would spin on all the node's.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Hydra's parser takes no option between two overrides.
     sys.argv[1:] = sorted(map(quote_text, arguments), key=_is_override)
     with exit_plainly():
@@ -41,9 +45,9 @@ def task(composed: DictConfig) -> float:
     folder = RunFolder(Path(runtime.runtime.output_dir))
     try:
         config = _config_for(folder, composed, runtime.overrides.task)
-        # Only now, so that a bad config doesn't wait for torch.
-        from hucc.ranks import place
-        from hucc.run import train
+        with _lasting():  # only now, so that a bad config doesn't wait for torch
+            from hucc.ranks import place
+            from hucc.run import train
 
         result = train(config, folder.path, overrides=list(runtime.overrides.task))
         if place().rank:
@@ -64,6 +68,17 @@ def task(composed: DictConfig) -> float:
 
 
 task.rules = RunRules  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def _lasting() -> Iterator[None]:
+    """Keeps the garbage collector off what is imported within, which saves a run about a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _config_for(folder: RunFolder, composed: DictConfig, overrides: Sequence[str]) -> Config:

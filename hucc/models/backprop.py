@@ -53,7 +53,7 @@ class CompiledLayers:
             self._native = _native.Ensemble(arrays[::2], arrays[1::2], activation, *kernels)
             self._key = key
         if torch.is_grad_enabled():
-            output: Tensor = _Layers.apply(self._native, plain, x, *parameters)
+            output: Tensor = _apply_layers(self._native, plain, x, *parameters)
             return output
         return _forward(self._native, x, parameters[-1], record=False)[0]
 
@@ -92,3 +92,7 @@ class _Layers(torch.autograd.Function):
             torch.from_numpy(each if is_ensemble else each[0]) for each in arrays.values()
         ]
         return None, None, dx, *(own or [None] * len(saved[1:]))
+
+
+# Without the wrapper for torch.func's transforms, which these layers don't support.
+_apply_layers = super(torch.autograd.Function, _Layers).apply

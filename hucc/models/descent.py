@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import Variable
 from torch.optim.optimizer import _global_optimizer_pre_hooks
 
 
@@ -24,9 +25,23 @@ def _step(outputs: Tensor, gradient: float, optimizers: Sequence[torch.optim.Opt
     for optimizer in optimizers:
         for parameter in _parameters(optimizer):
             parameter.grad = None
-    outputs.backward(torch.full_like(outputs, gradient))
+    # Not through `backward`, whose checks import SymPy and cost as much as a layer.
+    Variable._execution_engine.run_backward(
+        (outputs,), (torch.full_like(outputs, gradient),), False, False, (), True, True
+    )
     for optimizer in optimizers:
         optimizer.step()
+
+
+def clip_gradients(parameters: Sequence[Tensor], limit: float) -> None:
+    """As `clip_grad_norm_` does, in a third of its time on a small network."""
+    if not (gradients := [each.grad for each in parameters if each.grad is not None]):
+        return
+    norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+    if not norm.is_cpu:  # where reading it would wait for the device
+        torch._foreach_mul_(gradients, (limit / (norm + 1e-6)).clamp_(max=1))
+    elif not (share := limit / (norm.item() + 1e-6)) >= 1:
+        torch._foreach_mul_(gradients, share)
 
 
 @contextlib.contextmanager

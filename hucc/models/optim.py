@@ -34,15 +34,11 @@ class OptimConfig(PerModule):
 
     def build(self, parameters: Sequence["nn.Parameter"]) -> "optim.Optimizer":
         """An optimiser whose `step` clips the gradients first."""
-        from torch.nn.utils import clip_grad_norm_
+        from hucc.models.descent import clip_gradients
 
         optimizer = self.create(parameters)
         if (limit := self.max_grad_norm) is not None:
-
-            def clip(*_: object) -> None:
-                clip_grad_norm_(parameters, limit, foreach=True)
-
-            optimizer.register_step_pre_hook(clip)
+            optimizer.register_step_pre_hook(lambda *_: clip_gradients(parameters, limit))
         return optimizer
 
 

@@ -92,8 +92,10 @@ void EnvActor::ReadOutcome() {
   timed_out_.clear();
   const bool *terminated = env_->terminated(), *truncated = env_->truncated();
   const bool *life_lost = env_->life_lost(), *idle = env_->idle();
-  for (std::size_t env = 0; env < envs; ++env) {
-    if (!(terminated[env] | truncated[env] | life_lost[env] | idle[env])) continue;
+  const auto is_flagged = [=](std::size_t env) -> bool {
+    return terminated[env] | truncated[env] | life_lost[env] | idle[env];
+  };
+  for (std::size_t env : flagged_.Of(envs, is_flagged)) {
     if (life_lost[env] && !shaped_) continue;
     endings_[env] = idle[env]                           ? Ending::kVoid
                     : terminated[env] || life_lost[env] ? Ending::kTerminated

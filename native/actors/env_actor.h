@@ -3,6 +3,7 @@
 #include "actors/actor.h"
 #include "actors/writer.h"
 #include "core/function.h"
+#include "core/selection.h"
 #include "envs/vec_env.h"
 
 namespace hucc {
@@ -51,8 +52,9 @@ class EnvActor : public Actor {
   const std::vector<const std::byte*> inputs_, final_inputs_;
   std::vector<const std::byte*> actions_;
   std::vector<std::pair<std::size_t, std::size_t>> carried_;  // fields of decision_ and state_
-  std::vector<std::size_t> ended_, timed_out_;                // envs, in this step
-  Batch packed_inputs_, packed_outputs_;                      // the rows of timed_out_
+  Selection flagged_;
+  std::vector<std::size_t> ended_, timed_out_;  // envs, in this step
+  Batch packed_inputs_, packed_outputs_;        // the rows of timed_out_
 };
 
 }  // namespace hucc

@@ -54,26 +54,30 @@ void EpsilonGreedy::Call(Inputs in, Outputs out, std::size_t rows, Rng& rng) {
   if (options_.episodic) {
     options_.mask ? Choose<true, true>(in, out, rows, rng)
                   : Choose<false, true>(in, out, rows, rng);
+  } else if (actions_ == 2 && !options_.mask) {
+    Choose<false, false, 2>(in, out, rows, rng);
   } else {
     options_.mask ? Choose<true, false>(in, out, rows, rng)
                   : Choose<false, false>(in, out, rows, rng);
   }
 }
 
-template <bool kMasked, bool kEpisodic>
-void EpsilonGreedy::Choose(Inputs in, Outputs out, std::size_t rows, Rng& rng) const {
+template <bool kMasked, bool kEpisodic, std::size_t kActions>
+void EpsilonGreedy::Choose(Inputs in, Outputs out, std::size_t rows, Rng& shared) const {
+  Rng rng = shared;  // a copy stays in registers
   const auto* epsilons = reinterpret_cast<const float*>(in[0]);
   const auto* masks = reinterpret_cast<const std::uint8_t*>(in[kMasked]);
   auto* actions = reinterpret_cast<std::int64_t*>(out[0]);
   auto* action_values = reinterpret_cast<float*>(out[1]);
   auto* values = reinterpret_cast<float*>(out[2]);
-  const std::size_t count = actions_;
+  const std::size_t count = kActions ? kActions : actions_, width = width_;
+  const std::int64_t first_action = options_.first_action;
   const bool dueling = options_.dueling;
   const float share = 1 / static_cast<float>(count);
 
   int not_finite = 0;
   for (std::size_t row = 0; row < rows; ++row) {
-    const float* scores = &scores_[row * width_ + dueling];
+    const float* scores = &scores_[row * width + dueling];
     const std::uint8_t* mask = kMasked ? masks + row * count : nullptr;
     std::size_t action = 0, legal = 0;
     float best = -INFINITY, sum = 0;
@@ -90,7 +94,7 @@ void EpsilonGreedy::Choose(Inputs in, Outputs out, std::size_t rows, Rng& rng) c
       const std::vector<float>& ladder = options_.ladder;
       if (epsilon < 0 && !ladder.empty()) epsilon = ladder[rng.Below(ladder.size())];
       reinterpret_cast<std::int64_t*>(out[3])[row] =
-          options_.first_action + static_cast<std::int64_t>(action);
+          first_action + static_cast<std::int64_t>(action);
       reinterpret_cast<float*>(out[4])[row] = epsilon;
     }
     if (rng.Uniform() < epsilon && legal > 0) {
@@ -98,12 +102,13 @@ void EpsilonGreedy::Choose(Inputs in, Outputs out, std::size_t rows, Rng& rng) c
     }
     const float offset = dueling ? scores[-1] - sum * share : 0;
     not_finite |= !(std::abs(sum + offset) < INFINITY);
-    actions[row] = options_.first_action + static_cast<std::int64_t>(action);
+    actions[row] = first_action + static_cast<std::int64_t>(action);
     // An episode's last observation may allow no action. The learner then values the first too.
     if (legal == 0) best = dueling ? 0 : scores[0];
     action_values[row] = (legal == 0 ? best : scores[action]) + offset;
     values[row] = best + offset;
   }
+  shared = rng;
   Require(!not_finite,
           "a Q-value is NaN or infinite: an observation holds such a number, or training diverged");
 }

@@ -25,7 +25,8 @@ class EpsilonGreedy : public Function {
   void Call(Inputs in, Outputs out, std::size_t rows, Rng& rng) override;
 
  private:
-  template <bool kMasked, bool kEpisodic>
+  // With kActions, the number of actions is a constant, and its loop is unrolled.
+  template <bool kMasked, bool kEpisodic, std::size_t kActions = 0>
   void Choose(Inputs in, Outputs out, std::size_t rows, Rng& rng) const;
 
   const std::shared_ptr<Function> network_;

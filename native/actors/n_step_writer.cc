@@ -82,14 +82,12 @@ void NStepWriter::RecordDecision() {
   for (std::size_t env = 0; boundaries_ && env < envs_; ++env) {
     if (boundaries_[env]) EmitWaiting(env, 0, step_ids_[now + env], values_ ? values_[env] : 0);
   }
-  for (std::size_t env = 0; env < envs_; ++env) {
-    returns_[now + env] = 0;
-    if (waiting_[env] < n_) {
-      ++waiting_[env];
-    } else {
-      Emit(oldest + env, step_ids_[now + env], discounts_[n_], values_ ? values_[env] : 0);
-    }
+  std::fill_n(&returns_[now], envs_, 0.f);
+  const std::size_t n = n_;
+  for (std::size_t env : chosen_.Of(envs_, [&](std::size_t env) { return waiting_[env] >= n; })) {
+    Emit(oldest + env, step_ids_[now + env], discounts_[n], values_ ? values_[env] : 0);
   }
+  for (std::uint32_t& count : waiting_) count += count < static_cast<std::uint32_t>(n);
 }
 
 void NStepWriter::RecordOutcome() {
@@ -100,10 +98,8 @@ void NStepWriter::RecordOutcome() {
     for (std::size_t env = 0; env < envs_; ++env) returns[env] += discount * reward[env];
   }
 
-  for (std::size_t env = 0; env < envs_; ++env) {
-    if (endings_[env] == Ending::kNone) [[likely]] {
-      continue;
-    }
+  const auto has_ended = [&](std::size_t env) { return endings_[env] != Ending::kNone; };
+  for (std::size_t env : chosen_.Of(envs_, has_ended)) {
     if (endings_[env] == Ending::kTerminated) EmitWaiting(env, 1, std::nullopt, 0);
     if (endings_[env] == Ending::kTruncated) {
       EmitWaiting(env, 1, log_->Store(final_observation_, env), values_ ? final_values_[env] : 0);

@@ -2,6 +2,7 @@
 
 #include "actors/step_log.h"
 #include "actors/writer.h"
+#include "core/selection.h"
 
 namespace hucc {
 
@@ -54,6 +55,8 @@ class NStepWriter : public Writer {
   const float* action_values_ = nullptr;
   std::vector<std::uint32_t> waiting_;  // for each env, how many of those are not yet items
   std::uint64_t clock_ = 0;
+
+  Selection chosen_;
 
   // Items finished in this step.
   std::optional<Batch> items_;

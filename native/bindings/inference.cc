@@ -55,6 +55,10 @@ void BindMlp(nb::module_& module) {
     for (const Kernels* kernels : AvailableKernels()) names.emplace_back(kernels->name);
     return names;
   });
+  module.def("bfloat16_instruction_set", []() -> std::optional<std::string> {
+    if (const Kernels* kernels = Bfloat16Kernels()) return kernels->name;
+    return std::nullopt;
+  });
 
   nb::enum_<Activation>(module, "Activation")
       .value("none", Activation::kNone)

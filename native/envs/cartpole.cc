@@ -72,7 +72,8 @@ void CartPole::Step() {
   }
   Integrate(count, force_.data(), sin_.data(), cos_.data(), x_, x_dot_, theta_, theta_dot_);
   StepEach(*this, [this](std::size_t env) {
-    return Result{1, std::abs(x_[env]) > kLargestX || std::abs(theta_[env]) > kLargestTheta};
+    return Result{1, static_cast<bool>((std::abs(x_[env]) > kLargestX) |
+                                       (std::abs(theta_[env]) > kLargestTheta))};
   });
 }
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "core/rng.h"
+#include "core/selection.h"
 #include "envs/vec_env.h"
 
 namespace hucc {
@@ -20,7 +21,8 @@ class EpisodicEnv : public VecEnv {
   void Reset(std::uint64_t seed) override {
     rng_ = Rng(seed);
     for (std::size_t env = 0; env < size(); ++env) {
-      Restart(env);
+      steps_[env] = 0;
+      Begin(env);
       Observe(env, buffers()->observation);
     }
   }
@@ -48,17 +50,24 @@ class EpisodicEnv : public VecEnv {
     Buffers& io = *self.buffers();
     float* const rewards = self.reward();
     bool *const terminated = self.terminated(), *const truncated = self.truncated();
-    for (std::size_t env = 0, count = self.size(); env < count; ++env) {
+    const std::size_t count = self.size();
+    for (std::size_t env = 0; env < count; ++env) {
       const Result result = advance(env);
       rewards[env] = result.reward;
       terminated[env] = result.terminated;
-      truncated[env] = ++self.steps_[env] >= self.max_episode_steps_;
-      if (terminated[env] || truncated[env]) {
-        self.Observe(env, io.final_observation);
-        self.Restart(env);
-      }
-      self.Observe(env, io.observation);
     }
+    std::int32_t* const steps = self.steps_;
+    const std::int32_t limit = self.max_episode_steps_;
+    for (std::size_t env = 0; env < count; ++env) truncated[env] = ++steps[env] >= limit;
+    const auto has_ended = [=](std::size_t env) -> bool {
+      return terminated[env] | truncated[env];
+    };
+    for (std::size_t env : self.ended_.Of(count, has_ended)) {
+      self.Observe(env, io.final_observation);
+      self.steps_[env] = 0;
+      self.Begin(env);
+    }
+    for (std::size_t env = 0; env < count; ++env) self.Observe(env, io.observation);
   }
 
   template <typename T>
@@ -71,11 +80,7 @@ class EpisodicEnv : public VecEnv {
   std::int32_t* const steps_;  // of each env's episode
 
  private:
-  void Restart(std::size_t env) {
-    steps_[env] = 0;
-    Begin(env);
-  }
-
+  Selection ended_;
   const std::int32_t max_episode_steps_;
 };
 

@@ -6,14 +6,14 @@
 
 namespace hucc {
 
-extern const Kernels kKernels_avx512, kKernels_avx2, kKernels_portable;
+extern const Kernels kKernels_avx512, kKernels_bfloat16, kKernels_avx2, kKernels_portable;
 
 std::span<const Kernels* const> AvailableKernels() {
   static const std::vector<const Kernels*> available = [] {
     std::vector<const Kernels*> found;
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-      if (__builtin_cpu_supports("avx512f")) found.push_back(&kKernels_avx512);
+      if (__builtin_cpu_supports("avx512bw")) found.push_back(&kKernels_avx512);
       found.push_back(&kKernels_avx2);
     }
 #endif
@@ -25,7 +25,16 @@ std::span<const Kernels* const> AvailableKernels() {
 
 const Kernels& BestKernels() { return *AvailableKernels().front(); }
 
+const Kernels* Bfloat16Kernels() {
+#ifdef __x86_64__
+  // Intel's cores have the instruction too, but at half the rate of their float32 one.
+  if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd")) return &kKernels_bfloat16;
+#endif
+  return nullptr;
+}
+
 const Kernels& KernelsNamed(std::string_view name) {
+  if (const Kernels* halving = Bfloat16Kernels(); halving && halving->name == name) return *halving;
   for (const Kernels* kernels : AvailableKernels()) {
     if (kernels->name == name) return *kernels;
   }

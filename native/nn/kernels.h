@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string_view>
 
@@ -19,6 +20,10 @@ struct DenseLayer {
   // A LayerNorm's, [outputs], before the activation. Neither it nor GELU has a backward pass.
   const float* norm_weight = nullptr;
   const float* norm_bias = nullptr;
+  // To multiply in bfloat16: the weight as Kernels::halve gives it, and room for a block of as
+  // many pairs of inputs. Sums stay float32.
+  const std::uint32_t* halved_weight = nullptr;
+  std::uint32_t* halved_input = nullptr;
 };
 
 struct Kernels {
@@ -41,11 +46,16 @@ struct Kernels {
                float* cell);
   // y = x^exponent to within 1e-5, for finite x >= 0 and exponent >= 0. y may be x.
   void (*power)(const float* x, float exponent, float* y, std::size_t count);
+  // Rounds a layer's weight to pairs of bfloat16, [outputs, (inputs + 1) / 2]. Null unless these
+  // kernels multiply in that.
+  void (*halve)(const DenseLayer& layer, std::uint32_t* pairs);
 };
 
 // Those that this CPU can run, the fastest first.
 std::span<const Kernels* const> AvailableKernels();
 const Kernels& BestKernels();
+// Null unless bfloat16 is quicker on this CPU.
+const Kernels* Bfloat16Kernels();
 const Kernels& KernelsNamed(std::string_view name);
 
 }  // namespace hucc

@@ -3,6 +3,10 @@
 // and might keep the AVX-512 one for all callers.
 #include <cstdint>
 
+#ifdef __AVX512BF16__
+#include <immintrin.h>
+#endif
+
 #include "nn/kernels.h"
 
 namespace hucc {
@@ -82,13 +86,57 @@ HUCC_INLINE Floats Activate(Floats x) {
   return x;
 }
 
-// Backwards, the weight is read transposed and there is no bias.
-template <Activation kActivation, bool kBackward, size_t kOutputs, size_t kVectors>
+// Backwards, the weight is read transposed and there is no bias. Halved, each input is a pair.
+enum class Product { kForward, kBackward, kHalved };
+
+#ifdef __AVX512BF16__
+using Pairs = std::uint32_t __attribute__((vector_size(4 * kLanes)));
+
+template <typename Bits>
+HUCC_INLINE Bits RoundedPair(Bits first, Bits second) {
+  return (first + 0x8000) >> 16 | ((second + 0x8000) & 0xffff0000);
+}
+
+void HalveWeight(const DenseLayer& layer, std::uint32_t* pairs) {
+  const size_t inputs = layer.inputs;
+  for (size_t o = 0; o < layer.outputs; ++o) {
+    const auto bits = [row = layer.weight + o * inputs](size_t i) {
+      return __builtin_bit_cast(std::uint32_t, row[i]);
+    };
+    for (size_t i = 0; i + 1 < inputs; i += 2) *pairs++ = RoundedPair(bits(i), bits(i + 1));
+    if (inputs % 2) *pairs++ = RoundedPair(bits(inputs - 1), 0u);
+  }
+}
+
+const float* HalveInput(const DenseLayer layer, const float* x) {
+  auto* const pairs = reinterpret_cast<float*>(layer.halved_input);
+  for (size_t i = 0; i < layer.inputs; i += 2, x += 2 * kBlockRows) {
+    for (size_t row = 0; row < kBlockRows; row += kLanes) {
+      const Floats second = i + 1 < layer.inputs ? Load(x + kBlockRows + row) : Floats{};
+      Store(pairs + i / 2 * kBlockRows + row,
+            (Floats)RoundedPair((Pairs)Load(x + row), (Pairs)second));
+    }
+  }
+  return pairs;
+}
+#endif
+
+template <Product kProduct>
+HUCC_INLINE Floats MultiplyAdd(const DenseLayer& layer, size_t at, Floats x, Floats sum) {
+#ifdef __AVX512BF16__
+  if constexpr (kProduct == Product::kHalved) {
+    return _mm512_dpbf16_ps(sum, (__m512bh)(layer.halved_weight[at] + Pairs{}), (__m512bh)x);
+  }
+#endif
+  return sum + layer.weight[at] * x;
+}
+
+template <Activation kActivation, Product kProduct, size_t kOutputs, size_t kVectors>
 HUCC_INLINE void Tile(const DenseLayer& layer, size_t first, const float* x, float* y) {
-  const size_t inputs = kBackward ? layer.outputs : layer.inputs;
-  const size_t output_step = kBackward ? 1 : layer.inputs,
-               input_step = kBackward ? layer.inputs : 1;
-  const float* weight = layer.weight + first * output_step;
+  constexpr bool kBackward = kProduct == Product::kBackward;
+  const size_t row = kProduct == Product::kHalved ? (layer.inputs + 1) / 2 : layer.inputs;
+  const size_t inputs = kBackward ? layer.outputs : row;
+  const size_t output_step = kBackward ? 1 : row, input_step = kBackward ? row : 1;
   Floats sums[kOutputs][kVectors];
 #pragma GCC unroll 16
   for (size_t t = 0; t < kOutputs * kVectors; ++t) {
@@ -98,8 +146,8 @@ HUCC_INLINE void Tile(const DenseLayer& layer, size_t first, const float* x, flo
 #pragma GCC unroll 16
     for (size_t t = 0; t < kOutputs * kVectors; ++t) {
       const size_t o = t / kVectors, v = t % kVectors;
-      sums[o][v] +=
-          weight[o * output_step + i * input_step] * Load(x + i * kBlockRows + v * kLanes);
+      sums[o][v] = MultiplyAdd<kProduct>(layer, (first + o) * output_step + i * input_step,
+                                         Load(x + i * kBlockRows + v * kLanes), sums[o][v]);
     }
   }
 #pragma GCC unroll 16
@@ -109,21 +157,31 @@ HUCC_INLINE void Tile(const DenseLayer& layer, size_t first, const float* x, flo
   }
 }
 
-template <Activation kActivation, bool kBackward = false, size_t kVectors = kTileVectors>
+template <Activation kActivation, Product kProduct, size_t kVectors = kTileVectors>
 void Block(const DenseLayer layer, const float* x, float* y, size_t rows) {
   if constexpr (kVectors > 1) {
     if (rows <= (kVectors - 1) * kLanes)
-      return Block<kActivation, kBackward, kVectors - 1>(layer, x, y, rows);
+      return Block<kActivation, kProduct, kVectors - 1>(layer, x, y, rows);
   }
-  const size_t outputs = kBackward ? layer.inputs : layer.outputs;
+  const size_t outputs = kProduct == Product::kBackward ? layer.inputs : layer.outputs;
   size_t first = 0;
   for (; first + kTileOutputs <= outputs; first += kTileOutputs) {
-    Tile<kActivation, kBackward, kTileOutputs, kVectors>(layer, first, x, y);
+    Tile<kActivation, kProduct, kTileOutputs, kVectors>(layer, first, x, y);
   }
   const size_t left = outputs - first;
-  if (left == 3) Tile<kActivation, kBackward, 3, kVectors>(layer, first, x, y);
-  if (left == 2) Tile<kActivation, kBackward, 2, kVectors>(layer, first, x, y);
-  if (left == 1) Tile<kActivation, kBackward, 1, kVectors>(layer, first, x, y);
+  if (left == 3) Tile<kActivation, kProduct, 3, kVectors>(layer, first, x, y);
+  if (left == 2) Tile<kActivation, kProduct, 2, kVectors>(layer, first, x, y);
+  if (left == 1) Tile<kActivation, kProduct, 1, kVectors>(layer, first, x, y);
+}
+
+template <Activation kActivation>
+void Multiply(const DenseLayer& layer, const float* x, float* y, size_t rows) {
+#ifdef __AVX512BF16__
+  if (layer.halved_weight) {
+    return Block<kActivation, Product::kHalved>(layer, HalveInput(layer, x), y, rows);
+  }
+#endif
+  Block<kActivation, Product::kForward>(layer, x, y, rows);
 }
 
 // Normalizes each row in place, if the layer has a norm, and activates it.
@@ -161,9 +219,9 @@ void Finish(const DenseLayer layer, float* y, size_t rows) {
 template <Activation kActivation>
 void Forward(const DenseLayer& layer, const float* x, float* y, size_t rows) {
   if constexpr (kActivation != Activation::kGelu) {
-    if (!layer.norm_weight) return Block<kActivation>(layer, x, y, rows);
+    if (!layer.norm_weight) return Multiply<kActivation>(layer, x, y, rows);
   }
-  Block<Activation::kNone>(layer, x, y, rows);
+  Multiply<Activation::kNone>(layer, x, y, rows);
   Finish<kActivation>(layer, y, rows);
 }
 
@@ -181,7 +239,7 @@ void Dense(const DenseLayer& layer, const float* x, float* y, size_t rows) {
 }
 
 void DenseBackward(const DenseLayer& layer, const float* dy, float* dx, size_t rows) {
-  Block<Activation::kNone, true>(layer, dy, dx, rows);
+  Block<Activation::kNone, Product::kBackward>(layer, dy, dx, rows);
 }
 
 void ActivationBackward(Activation activation, const float* y, float* dy, size_t count) {
@@ -303,13 +361,18 @@ void Power(const float* x, float exponent, float* y, size_t count) {
   __builtin_memcpy(y + i, &tail, (count - i) * sizeof(float));
 }
 
+constexpr Kernels Named(const char* name, decltype(Kernels::halve) halve = nullptr) {
+  return {name,           kBlockRows, Dense, DenseBackward, ActivationBackward,
+          DenseGradients, Lstm,       Power, halve};
+}
+
 }  // namespace
 
-#define HUCC_DEFINE_KERNELS_NAMED(isa)                                                      \
-  extern const Kernels kKernels_##isa {                                                     \
-    #isa, kBlockRows, Dense, DenseBackward, ActivationBackward, DenseGradients, Lstm, Power \
-  }
+#define HUCC_DEFINE_KERNELS_NAMED(isa) extern const Kernels kKernels_##isa = Named(#isa)
 #define HUCC_DEFINE_KERNELS(isa) HUCC_DEFINE_KERNELS_NAMED(isa)
 HUCC_DEFINE_KERNELS(HUCC_ISA);
+#ifdef __AVX512BF16__
+extern const Kernels kKernels_bfloat16 = Named("avx512 in bfloat16", HalveWeight);
+#endif
 
 }  // namespace hucc

@@ -78,7 +78,7 @@ Mlp::Mlp(std::vector<Input> inputs, const std::vector<Layer>& layers,
          std::shared_ptr<const ModelLocker> locker, const Kernels& kernels)
     : Function(InputSpec(inputs), OutputSpec(layers)),
       kernels_(kernels),
-      layers_(std::move(locker)) {
+      layers_(std::move(locker), kernels) {
   std::size_t width = 0;
   for (const Input& input : inputs) {
     const Encode encode =

@@ -22,7 +22,7 @@ Recurrent::Recurrent(std::shared_ptr<Function> torso, const std::string& path, s
       layers_(layers),
       width_(width),
       kernels_(kernels),
-      dense_(std::move(locker)),
+      dense_(std::move(locker), kernels),
       blocks_(Spec(5, FieldOf<float>("block", {std::max(CheckedProduct(4, width), outputs)})),
               kGroup * kernels.block_rows) {
   Require(torso_->outputs() == Spec{FieldOf<float>("output", {width})},
@@ -63,8 +63,11 @@ void Recurrent::Call(Inputs in, Outputs out, std::size_t rows, Rng& rng) {
     const auto multiply = [&](const DenseLayer& whole, std::size_t from, std::size_t to) {
       const std::size_t step = std::max<std::size_t>(kSliceWeights / width_ / 4, 1) * 4;
       for (std::size_t o = 0; o < whole.outputs; o += step) {
-        const DenseLayer slice{whole.weight + o * width_, whole.bias + o, width_,
-                               std::min(step, whole.outputs - o), whole.activation};
+        DenseLayer slice = whole;
+        slice.outputs = std::min(step, whole.outputs - o);
+        slice.weight += o * width_;
+        slice.bias += o;
+        if (slice.halved_weight) slice.halved_weight += o * ((width_ + 1) / 2);
         each_block([&](auto block, auto, auto count) {
           kernels_.dense(slice, block(from), block(to) + o * block_rows, count);
         });

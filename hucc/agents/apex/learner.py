@@ -19,13 +19,16 @@ class QLearner(Learner):
     def __init__(self, target_interval: int, online: Any, optimizer: torch.optim.Optimizer) -> None:
         self._online, self._optimizer, self._interval = online, optimizer, target_interval
         self._target = copy.deepcopy(online).eval().requires_grad_(False)
+        self._following, self._leading = (
+            list(each.state_dict().values()) for each in (self._target, online)
+        )
         self._updates = 0
 
     def _descend(self, loss: Tensor) -> None:
         descend(loss, self._optimizer)
         self._updates += 1
         if self._updates % self._interval == 0:
-            self._target.load_state_dict(self._online.state_dict())
+            torch._foreach_copy_(self._following, self._leading)
 
     def state_dict(self) -> dict[str, Any]:
         return {"target": self._target.state_dict(), "updates": self._updates}
@@ -57,7 +60,7 @@ class ApexLearner(QLearner):
         self._descend(loss)
         return Update({"loss": loss, "q": q_taken}, error + LEAST_PRIORITY)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _next_value(self, observation: Any) -> Tensor:
         """With `double`, the online network chooses the action that the target network values."""
         target_q = self._head.q_values(self._target, observation)

@@ -24,7 +24,7 @@ def legal_actions(observation: Any, actions: int) -> Tensor | None:
     return mask.reshape(len(mask), -1, actions)[:, -1].bool().contiguous()
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def search(
     network: Network, config: EfficientZeroConfig, observation: Any, seed: int, explores: bool
 ) -> Tensors:

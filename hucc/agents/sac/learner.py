@@ -82,7 +82,7 @@ class SacLearner(SoftLearner):
     def update(self, data: Tensors, weights: Tensor) -> Update:
         now, later = self._layout.at(data, 0), self._layout.at(data, 1)
         temperature = self._log_temperatures.exp()
-        with torch.no_grad():
+        with torch.inference_mode():
             next_value, _ = self._soft_value(self._target, later, temperature)
         taken = {"observation": now, "action": self._actions.to_unit(data["action"])}
         metrics, priorities = self._fit_critics(taken, data, next_value, weights)

@@ -1,8 +1,10 @@
 """What a job has on its node, and how its runs share that."""
 
+import math
 import os
 import re
 import resource
+import sys
 from pathlib import Path
 
 _THREAD_VARIABLES = ("HUCC_CPUS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -13,7 +15,19 @@ def usable_cpus() -> int:
     if share := os.environ.get("HUCC_CPUS") or os.environ.get("SLURM_CPUS_PER_TASK"):
         return int(share)
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, (cpus or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))  # torchrun's
+    cpus = min(cpus or 1, _cpu_quota())
+    return max(1, cpus // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))  # torchrun's
+
+
+def _cpu_quota() -> int:
+    """A container may see every CPU of its host, and have the time of only a few."""
+    quotas = [sys.maxsize]
+    for file in _cgroup_files("cpu", "cpu.cfs_quota_us", "cpu.max"):
+        for folder in file.parents:
+            words = f"{_read(folder / file.name)} {_read(folder / 'cpu.cfs_period_us')}".split()
+            if len(words) == 2 and words[0].isdigit():
+                quotas.append(math.ceil(int(words[0]) / int(words[1])))
+    return min(quotas)
 
 
 def frozen_file(path: Path) -> Path:
@@ -45,7 +59,7 @@ def usable_memory() -> tuple[int, str]:
     if granted_mb := granted_mb or per_cpu_mb * int(os.environ.get("SLURM_CPUS_ON_NODE") or 0):
         limits.append((granted_mb << 20, "this job"))
     owner = "this job" if "SLURM_JOB_ID" in os.environ else "this container"
-    for file in _cgroup_files("memory.limit_in_bytes", "memory.max"):
+    for file in _cgroup_files("memory", "memory.limit_in_bytes", "memory.max"):
         found = (_read(folder / file.name).strip() for folder in file.parents)
         limits += [(int(limit), owner) for limit in found if limit.isdigit()]
     return min(limits)
@@ -58,19 +72,22 @@ def resident_bytes() -> int:
 
 def out_of_memory_kills() -> int:
     """How many processes the kernel has killed for memory: in our cgroup, or else on the node."""
-    for file in (*_cgroup_files("memory.oom_control", "memory.events"), Path("/proc/vmstat")):
+    for file in (
+        *_cgroup_files("memory", "memory.oom_control", "memory.events"),
+        Path("/proc/vmstat"),
+    ):
         if found := re.search(r"^oom_kill (\d+)$", _read(file), re.MULTILINE):
             return int(found[1])
     return 0
 
 
-def _cgroup_files(version_1: str, version_2: str) -> list[Path]:
-    """A file of our memory cgroup, by its names in the two versions."""
+def _cgroup_files(controller: str, version_1: str, version_2: str) -> list[Path]:
+    """A file of our cgroup, by its names in the two versions."""
     files = []
     for line in _read(Path("/proc/self/cgroup")).splitlines():
         _, controllers, group = line.split(":", 2)
-        if controllers == "memory":
-            files.append(Path(f"/sys/fs/cgroup/memory{group}/{version_1}"))
+        if controller in controllers.split(","):
+            files.append(Path(f"/sys/fs/cgroup/{controller}{group}/{version_1}"))
         elif not controllers:
             files.append(Path(f"/sys/fs/cgroup{group}/{version_2}"))
     return files
