@@ -10,7 +10,7 @@ SWEEP := multirun/demo-$(shell date +%Y%m%d-%H%M%S)
 BENCHMARKS := act_rate contention replay_speed time_to_solve sac_speed sac_sweep atari_rate \
     large_checkpoint hanabi_rate rebel_speed search_speed launch_speed monitor_cost pruning
 
-.PHONY: run install test lint format sanitize bench clean
+.PHONY: run install test lint format sanitize fuzz bench clean
 
 run: install  ## a small sweep, and its results
 	.venv/bin/hucc train -m experiment=cartpole_apex agent.n_step=1,20 seed=0,1,2 \
@@ -36,13 +36,21 @@ format: install
 	.venv/bin/ruff format .
 	@.venv/bin/clang-format -i $(NATIVE)
 
-sanitize: sanitize-thread sanitize-address,undefined  ## the core's tests; needs GoogleTest
+sanitize: sanitize-thread fuzz  ## the core's tests and its border; needs GoogleTest
 
 # Without address randomisation, with which older sanitizers fail on newer kernels.
 sanitize-%: install
-	.venv/bin/cmake -S native -B build/$@ -G Ninja -DHUCC_SANITIZE=$* -DHUCC_WERROR=ON >/dev/null
+	.venv/bin/cmake -S native -B build/$@ -G Ninja -DHUCC_SANITIZE=$* -DHUCC_WERROR=ON \
+	    -DPython_EXECUTABLE=$(CURDIR)/.venv/bin/python \
+	    -Dnanobind_DIR=$$(.venv/bin/python -m nanobind --cmake_dir) >/dev/null
 	MAKEFLAGS= .venv/bin/cmake --build build/$@ -- --quiet
 	setarch -R build/$@/tests/native_tests --gtest_brief=1
+
+TRIALS ?= 1000
+fuzz: sanitize-address,undefined  ## calls the sanitized module with wrong arguments
+	PYTHONPATH=build/$< ASAN_OPTIONS=detect_leaks=0:max_allocation_size_mb=256 \
+	    LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	    setarch -R .venv/bin/python tests/fuzz_border.py $(TRIALS)
 
 bench: install  ## measures hucc beside its peers, and rewrites the tables of docs/performance.md
 	$(PIP) -r benchmarks/requirements.txt

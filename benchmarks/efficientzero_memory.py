@@ -4,12 +4,12 @@ The networks, the frames and the search are the paper's. The batch, the replay a
 down, so that a CPU fills the replay many times over. Memory is read at each evaluation.
 """
 
-import ctypes
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 from common import print_table
+from heap import allocated_bytes
 
 import hucc
 from hucc.evaluation import Metrics, play_episodes
@@ -22,19 +22,6 @@ SETTINGS = (
     "replay.batch_size=4 replay.samples_per_insert=0.2 final_updates=0 eval.interval=500 "
     "eval.episodes=2 eval.max_episode_steps=20 checkpoint.keep_replay=true"
 )
-_HEAP = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
-
-
-class Heap(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_size_t) for name in _HEAP.split())
-
-
-def allocated_bytes() -> int:
-    """Without what the allocator keeps of freed memory, which is resident too."""
-    mallinfo2 = ctypes.CDLL(None).mallinfo2
-    mallinfo2.restype = Heap
-    heap = mallinfo2()
-    return int(heap.uordblks + heap.hblkhd)
 
 
 def attempt(run: str, max_steps: int) -> list[list[int]]:

@@ -3,34 +3,21 @@
 It starts a private SLURM, as the tests do, so it needs root. Jobs are held, and none runs.
 """
 
-import contextlib
 import json
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
+from cluster import private_slurm
 from common import headline, print_table
 
 ROOT = Path(__file__).parents[1]
 HUCC = str(Path(sys.executable).with_name("hucc"))
 RUNS, STATUS_RUNS, ROUNDS = 1000, (1000, 2500, 5000, 10_000), 3
 HOLD = "+hydra.launcher.additional_parameters.hold=true"
-
-
-@contextlib.contextmanager
-def private_slurm(folder: Path) -> Iterator[None]:
-    os.environ |= {"SLURM_CONF": f"{folder}/slurm.conf", "MINI_SLURM_EXTRA": "MaxJobCount=50000"}
-    script = ["bash", str(ROOT / "tests" / "mini-slurm.sh")]
-    subprocess.run([*script, "start", folder], check=True, capture_output=True)
-    try:
-        yield
-    finally:
-        subprocess.run([*script, "stop", folder], check=True)
 
 
 def queued() -> int:

@@ -30,7 +30,7 @@ def solver_rates() -> tuple[float, float]:
 def self_play_rate(weights: str, inference: str, games: int) -> float:
     """Over whole steps of the actor, in lockstep with no learner."""
     settings = f"inference={inference}", f"actors.envs_per_thread={games}", f"init_from={weights}"
-    unpaced = "actors.threads=1", "deterministic=true", "replay.warmup=1e9", "max_steps=1e10"
+    unpaced = "actors.threads=1", "deterministic=true", "replay.warmup=6e5", "max_steps=1e10"
     with hucc.setup_training(hucc.compose(*PRESET, *settings, *unpaced)) as setup:
         for _ in range(2):  # past the games' openings
             setup.actors.next_batch()

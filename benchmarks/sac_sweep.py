@@ -29,7 +29,8 @@ Scores = dict[tuple[float, float], list[float]]
 
 def timed(*command: str | Path) -> float:
     start = time.perf_counter()
-    subprocess.run([sys.executable, *command], check=True, stdout=subprocess.DEVNULL)
+    here = Path(__file__).parent  # where the peer's jobs find what its app imports
+    subprocess.run([sys.executable, *command], check=True, stdout=subprocess.DEVNULL, cwd=here)
     return time.perf_counter() - start
 
 
@@ -47,7 +48,7 @@ def our_sweep(folder: Path) -> tuple[float, Scores]:
 
 def peer_sweep(folder: Path) -> tuple[float, Scores]:
     grid = f"lr={RATES}", f"gamma={GAMMAS}", SEEDS, f"hydra.sweep.dir={folder}"
-    app = Path(__file__).with_name("sb3_app.py")
+    app = "sb3_app.py"
     seconds = timed(app, "-m", "hydra/launcher=submitit_local", *grid)
     scores: Scores = defaultdict(list)
     for result in folder.glob("*/result.json"):

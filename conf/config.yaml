@@ -50,7 +50,7 @@ eval:
   function: null        # module:function, in place of the agent's own evaluation
 
 log:
-  interval: 1000        # environment steps between lines of metrics.jsonl
+  interval: 1000        # environment steps between lines of metrics.jsonl; or final updates
 
 video:
   enabled: false        # films an evaluation episode, off the training thread
@@ -66,6 +66,7 @@ visdom:                 # streams this run to a server; `hucc monitor` needs non
 
 checkpoint:
   interval_s: 300
+  keep: 2               # the newest; null keeps all. With 1 there is none to fall back on
   keep_replay: null     # once the run has finished; null keeps it only if deterministic
 
 hydra:
@@ -80,5 +81,13 @@ hydra:
         hucc train experiment=cartpole_apex          a preset
         hucc train env=gym env.id=Acrobot-v1         any Gymnasium env
         hucc train hydra.run.dir=DIR                 resumes the run in DIR
-        hucc train -m optim.lr=1e-3,3e-3 seed=0,1,2  a sweep
-    footer: "--hydra-help lists Hydra's own options."
+        hucc train -m optim.lr=1e-3,3e-3 seed=0,1,2  a sweep, on this machine
+
+      --config-dir DIR             adds groups and presets of your own
+      hydra.sweep.dir=DIR          a sweep's folder; repeating the command runs what is left
+      hydra/launcher=slurm         submits a sweep to SLURM
+      hydra.launcher.KEY=VALUE     such as mem_gb, gres, runs_per_job and dry_run
+      --cfg job                    prints the config, and trains nothing
+    footer: |
+      The files in hucc's conf/ explain each key. `--cfg hydra -p hydra.launcher` lists the
+      launcher's keys, and --hydra-help Hydra's own options.

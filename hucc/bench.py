@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hucc.actors import POLL_S
+from hucc.acting.pool import POLL_S
 from hucc.config import Config
 from hucc.replay.batch import Batch
 from hucc.setup import TrainingSetup, setup_training

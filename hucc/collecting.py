@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hucc import _native
-from hucc.actors import POLL_S, ActorThreads, local_actors
+from hucc.acting.pool import POLL_S, ActorThreads, local_actors
 from hucc.agents.base import Post
 from hucc.errors import ConfigError, check_writable
 from hucc.fitting import same_layout

@@ -3,44 +3,22 @@
 import contextlib
 import itertools
 import os
-import re
 from collections.abc import Iterator
-from typing import Any
 
 import hydra
-import yaml
-from hydra._internal.config_repository import ConfigRepository
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import ConfigCompositionException, HydraException
-from hydra.plugins.config_source import ConfigSource
+from hydra.errors import HydraException
+from omegaconf.errors import OmegaConfBaseException
 
 from hucc.config import Config, parse_config
 from hucc.errors import ConfigError
+from hucc.hydra_mends import mended_hydra
+from hucc.schema import MOST_DEPTH
 
 CONFIG_MODULE = "hucc.conf"
 
-_read_header, _load_config = ConfigSource._get_header_dict, ConfigRepository.load_config
-
-
-def _read_any_header(config_text: str) -> dict[str, str | None]:
-    """Hydra silently ignores a `# @package` line behind a byte-order mark, a comment or `---`."""
-    lines = (line.strip() for line in config_text.removeprefix("\ufeff").splitlines())
-    head = itertools.takewhile(lambda line: line[:1] in ("", "#") or line == "---", lines)
-    return _read_header("\n".join(line for line in head if re.match(r"#\s*@package\s", line)))
-
-
-def _load_or_explain(repository: ConfigRepository, config_path: str) -> Any:
-    try:
-        return _load_config(repository, config_path)
-    except (yaml.YAMLError, UnicodeDecodeError) as error:
-        message = f"{config_path} should be YAML in UTF-8, indented with spaces: {error}"
-        raise ConfigCompositionException(message) from None
-
-
-# Hydra has no hooks for these.
-ConfigSource._get_header_dict = staticmethod(_read_any_header)  # type: ignore[method-assign]
-ConfigRepository.load_config = _load_or_explain  # type: ignore[method-assign,assignment]
+_MOST_CHARACTERS = 100_000
 
 
 def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -> Config:
@@ -58,12 +36,24 @@ def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -
         with own_hydra():
             return parse_config(hydra.compose("config", arguments))
     except HydraException as error:
-        raise ConfigError(str(error).split("\nConfig search path")[0].strip()) from None
+        raise ConfigError(hydra_fault(error)) from None
+
+
+def hydra_fault(error: HydraException) -> str:
+    cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else ""
+    message = str(error).split("\nConfig search path")[0].strip().removeprefix("error: ")
+    return f"{message}\n{cause}".strip()
 
 
 def quote_text(override: str) -> str:
     """Quotes a value that Hydra's grammar refuses as typed, such as a path with accents."""
     key, equals, value = override.partition("=")
+    depths = itertools.accumulate((c in "[{(") - (c in "]})") for c in override)
+    if len(override) > _MOST_CHARACTERS or max(depths, default=0) + key.count(".") > MOST_DEPTH:
+        raise ConfigError(
+            f"{key[:80]}: an override has at most {_MOST_CHARACTERS:,} characters and "
+            f"{MOST_DEPTH} levels. Shorten it."
+        )
     if not equals or key.startswith("-") or value[:1] in "[{'\"":
         return override
     try:
@@ -83,7 +73,7 @@ def own_hydra() -> Iterator[None]:
     outer = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:
-        with hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
+        with mended_hydra(), hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
             yield
     finally:
         GlobalHydra.instance().hydra = outer

@@ -41,7 +41,7 @@ from hucc.errors import ConfigError
 from hucc.models.config import CnnConfig, D2rlConfig, MlpConfig, ModelConfig, ResnetConfig
 from hucc.models.optim import AdamConfig, OptimConfig, RmspropConfig, SgdConfig
 from hucc.replay.config import ReplayConfig
-from hucc.retention import newest_checkpoint
+from hucc.saving.retention import newest_checkpoint
 from hucc.schema import (
     Count,
     Fraction,
@@ -54,6 +54,7 @@ from hucc.schema import (
     listed,
     merged,
     packaged_defaults,
+    require_modest,
 )
 from hucc_launch.errors import one_line
 from hucc_launch.settings import flat_items, is_under
@@ -145,7 +146,8 @@ Devices = Annotated[
     BeforeValidator(listed),
 ]
 Threads = Annotated[Count, Field(le=1024)]
-Envs = Annotated[Count, Field(le=2**20)]
+_MOST_ENVS = 2**20
+Envs = Annotated[Count, Field(le=_MOST_ENVS)]
 
 
 class RayConfig(Section):
@@ -180,6 +182,15 @@ class ActorsConfig(Section):
     @property
     def envs(self) -> int:
         return self.all_threads * self.envs_per_thread
+
+    @model_validator(mode="after")
+    def _not_too_many(self) -> Self:
+        if self.envs > _MOST_ENVS:
+            raise ValueError(
+                f"actors.envs_per_thread: all threads would have {self.envs:,} envs, and the limit "
+                f"is {_MOST_ENVS:,}. Lower it, or actors.threads."
+            )
+        return self
 
 
 class LearnerConfig(Section):
@@ -219,6 +230,7 @@ class VisdomConfig(Section):
 
 class CheckpointConfig(Section):
     interval_s: Positive
+    keep: Count | None
     keep_replay: bool | None
 
 
@@ -304,7 +316,9 @@ def parse_config(source: ConfigLike) -> Config:
     if isinstance(source, Config):
         return source
     defaults = {**packaged_defaults("config"), "replay": packaged_defaults("replay/prioritized")}
-    settings = merged(defaults, _resolved(source) if isinstance(source, DictConfig) else source)
+    given = _resolved(source) if isinstance(source, DictConfig) else source
+    require_modest(given, "config")
+    settings = merged(defaults, given)
     settings.pop("hydra", None)
     if "experiment" in settings:
         raise ConfigError("experiment: a preset's file must start with `# @package _global_`.")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from hucc.errors import ConfigError
-from hucc.ranks import place
+from hucc.learning.ranks import place
 from hucc_launch.running.machine import job_has_gpus, usable_cpus
 
 log = logging.getLogger(__name__)

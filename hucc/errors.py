@@ -27,6 +27,10 @@ class RankError(HuccError):
 class DivergedError(HuccError):
     """A loss or a weight is no longer a number."""
 
+    def __str__(self) -> str:
+        advice = "Training has diverged, and this state is not saved. Try a lower optim.lr."
+        return f"{super().__str__()} {advice}"
+
 
 def check_writable(path: Path) -> None:
     """Before the work whose result would otherwise be lost."""

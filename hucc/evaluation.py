@@ -7,7 +7,7 @@ from concurrent.futures import Future, wait
 import numpy as np
 
 from hucc.abandoning import abandon_when
-from hucc.actors import POLL_S, stuck_message
+from hucc.acting.pool import POLL_S, stuck_message
 from hucc.agents.base import Agent
 from hucc.config import Config
 from hucc.devices import adopt_thread_limit

@@ -4,44 +4,24 @@ import logging
 import math
 import time
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from hucc.checkpoint import Checkpoints
-from hucc.council import Council, Report
-from hucc.display import Display
 from hucc.errors import ActorError, DivergedError, EvaluationError, RankError
 from hucc.evaluation import run_evaluation
-from hucc.feed import Lesson
-from hucc.ranks import Ranks
-from hucc.recorder import Averages, PendingMetrics, Recorder
-from hucc.retention import newest_checkpoint, rank_folder
+from hucc.learning.council import Council, Report
+from hucc.learning.feed import Lesson
+from hucc.learning.ranks import Ranks
+from hucc.records.journal import Journal
+from hucc.records.timing import mark_weights
+from hucc.saving.checkpoint import Checkpoints
+from hucc.saving.retention import newest_checkpoint, rank_folder
 from hucc.setup import TrainingSetup
-from hucc.timing import ACTOR_STAGES, Stages, mark_weights, policy_lag
-from hucc.video import RenderQueue
 from hucc_launch.signals import StopRequest
 
 log = logging.getLogger(__name__)
 
 # After a request to stop, how long an actor gets to finish its step.
 _PATIENCE_S = 3.0
-_UPDATES_PER_READING = 16
-_DIVERGED = "Training has diverged, and this state is not saved. Try a lower optim.lr."
-
-
-@dataclass
-class Counters:
-    """The loop's own part of a checkpoint."""
-
-    updates: int = 0
-    final_updates: int = 0  # those since max_steps was reached
-    time_s: float = 0.0  # of training, over all attempts
-    logged_step: int = 0
-    logged_time_s: float = 0.0
-    evaluated_step: int = 0
-    evaluated_updates: int = -1
-    scores: dict[str, float] = field(default_factory=dict)  # the last evaluation's
-    weight_marks: list[list[int]] = field(default_factory=list)  # for the policy lag
 
 
 class Loop:
@@ -53,15 +33,13 @@ class Loop:
         self._setup, self._config, self._actors = setup, setup.config, setup.actors
         self._run_dir, self._stop = run_dir, stop
         self._ranks, self._council = ranks, Council(ranks, stop)
-        self._counters, self._averages = Counters(), Averages()
-        self._pending = PendingMetrics()
-        self._stages = Stages(self._config)
+        self._journal = Journal(setup, self._council, shown=ranks.leads)
+        self._counters, self._stages = self._journal.counters, self._journal.stages
         self._updated = self._drained = False  # in this attempt
         self._held: Lesson | None = None  # until every rank has one
-        self._checkpoints = Checkpoints(rank_folder(run_dir, ranks.rank), setup.replays)
-        self._display = Display(self._config.max_steps, setup.agent.step_unit, ranks.leads)
-        self._recorder: Recorder | None = None
-        self._videos: RenderQueue | None = None
+        self._checkpoints = Checkpoints(
+            rank_folder(run_dir, ranks.rank), setup.replays, self._config.checkpoint.keep
+        )
 
     def run(self) -> dict[str, float] | None:
         """Trains from the newest checkpoint. Returns the final scores, or None if interrupted."""
@@ -69,7 +47,7 @@ class Loop:
             stack.enter_context(closing(self._checkpoints))
             resumed_step = self._resume()
             if self._ranks.leads:
-                self._open_records(resumed_step, stack)
+                self._journal.open(self._run_dir, resumed_step, stack)
             patience_s = 2 * self._config.actors.stuck_after_s
             try:
                 stack.enter_context(self._ranks.training(self._setup.device, patience_s))
@@ -80,8 +58,8 @@ class Loop:
                     raise
                 log.info("Interrupted, too suddenly for every rank to save.")
                 return None
-            if reason and self._videos:
-                self._videos.close(finish=True)
+            if reason and self._journal.videos:
+                self._journal.videos.close(finish=True)
         where = f"at {self._steps:,} {self._setup.agent.step_unit}, {self._counters.time_s:.1f} s"
         if reason is None:
             log.info("Interrupted and saved %s.", where)
@@ -107,26 +85,15 @@ class Loop:
             return None
         log.info("Resuming from step %s.", f"{state['step']:,}")
         self._setup.load_state_dict(state)
-        self._counters, self._averages = Counters(**state["counters"]), Averages(state["averages"])
+        self._journal.load_state_dict(state)
         self._setup.follow_beta(self._counters.updates)
         self._held = state["held"] and Lesson(*state["held"]).to(self._setup.device)
-        if state["config"]["eval"] != self._config.eval.to_dict():
-            self._counters.evaluated_updates = -1  # its scores are no longer current
         return int(state["step"])
-
-    def _open_records(self, resumed_step: int | None, stack: ExitStack) -> None:
-        setup, folder = self._setup, self._run_dir
-        self._recorder = stack.enter_context(closing(Recorder(folder, resumed_step)))
-        self._recorder.describe(self._config, setup.agent.objective.metric)
-        self._videos = RenderQueue(
-            self._config, setup.agent, setup.wrapping, folder / "videos", self._recorder.add_video
-        )
-        stack.callback(self._videos.close)
 
     def _train_and_save(self) -> str | None:
         self._last_tick = self._last_save = time.monotonic()
         try:
-            with self._display:
+            with self._journal.display:
                 reason = self._train()
             paused = self._pause()
         except (ActorError, EvaluationError) as error:
@@ -152,17 +119,15 @@ class Loop:
             self._confer()
             if self._council.is_stopping:
                 return None
-            self._display.show(self._steps, {})
+            self._journal.display.show(self._steps, {})
             self._drain_for_final_updates()
             reason = self._reason_to_end()
             if reason and self._scores_are_current():
                 return reason
-            if reason or self._crossed(config.eval.interval, counters.evaluated_step):
+            if reason or self._journal.is_due(config.eval.interval, counters.evaluated_step):
                 self._evaluate()
                 continue
-            intervals = config.log.interval, config.dump_state_counts
-            if any(self._crossed(each, counters.logged_step) for each in intervals):
-                self._record({})
+            self._journal.write_if_due()
             if self._council.since_save_s >= config.checkpoint.interval_s:
                 self._save(paused=self._pause())
             self._turn()
@@ -188,7 +153,7 @@ class Loop:
                 self._learn(lesson)
             counters.final_updates = counters.final_updates + 1 if is_final else 0
             if is_final and counters.final_updates % self._config.log.interval == 0:
-                self._record({})
+                self._journal.write({})
 
     def _fetch(self, is_final: bool) -> Lesson | None:
         feed, actors = self._setup.feed, self._actors
@@ -206,41 +171,25 @@ class Loop:
             return feed.exchange(batch)
 
     def _learn(self, lesson: Lesson) -> None:
-        setup = self._setup
-        update = setup.learn(lesson, self._counters.updates)
-        self._pending.add(update.metrics)
-        counters, self._updated = self._counters, True
-        counters.updates += 1
+        setup, counters = self._setup, self._counters
+        update = setup.learn(lesson, counters.updates)
+        self._journal.count_update(update, lesson.ids)
+        self._updated = True
         priorities = update.priorities if self._config.replay.alpha else None
         if priorities is not None and (
             fetched := setup.feed.fetch_priorities(lesson.ids, priorities)
         ):
             if not math.isfinite(fetched[1].sum()):
-                self._read_metrics()
+                self._journal.read_metrics()
             setup.replay.update_priorities(*fetched)
-        if counters.updates % _UPDATES_PER_READING == 1:
-            self._read_metrics()
-            lag = policy_lag(counters.weight_marks, lesson.ids, counters.updates - 1)
-            self._averages.add("replay/policy_lag", lag)
         if counters.updates % self._config.actors.sync_interval == 0:
             self._actors.weights.publish()
             capacity = setup.replay_config.capacity
             mark_weights(counters.weight_marks, setup.replay.inserted, counters.updates, capacity)
 
-    def _read_metrics(self) -> None:
-        """Raises if training has diverged."""
-        updates = self._pending.take()
-        for number, metrics in enumerate(updates, self._counters.updates - len(updates) + 1):
-            for name, value in metrics.items():
-                if not math.isfinite(value):
-                    shown = "NaN" if math.isnan(value) else value
-                    where = f"step {self._steps:,}, update {number:,}"
-                    raise DivergedError(f"train/{name} became {shown} at {where}. {_DIVERGED}")
-                self._averages.add(f"train/{name}", value)
-
     def _evaluate(self) -> None:
         setup, counters = self._setup, self._counters
-        self._read_metrics()
+        self._journal.read_metrics()
         if not self._pause():
             return
         self._tick()
@@ -253,9 +202,11 @@ class Loop:
             return
         counters.scores = scores
         counters.evaluated_step, counters.evaluated_updates = self._steps, counters.updates
-        self._record(scores)
-        if self._videos:
-            self._videos.offer(self._steps, setup.model, is_final=bool(self._reason_to_end()))
+        self._journal.write(scores)
+        if self._journal.videos:
+            self._journal.videos.offer(
+                self._steps, setup.model, is_final=bool(self._reason_to_end())
+            )
 
     def _score(self) -> dict[str, float] | None:
         def give_up() -> bool:
@@ -272,40 +223,15 @@ class Loop:
             )
         return scores
 
-    def _record(self, scores: dict[str, float]) -> None:
-        counters, step = self._counters, self._steps
-        self._read_metrics()
-        self._count_episodes()
-        values = {"time": counters.time_s, **self._averages.take(), **scores}
-        values |= {"train/updates": counters.updates, "replay/size": len(self._setup.replay)}
-        counter, every = self._setup.state_counter, self._config.dump_state_counts
-        if counter and self._crossed(every, counters.logged_step, step):
-            values["train/distinct_states"] = counter.distinct()
-        if (earned := self._setup.replay.inserted - self._setup.replay_config.warmup) > 0:
-            values["replay/samples_per_insert"] = self._setup.replay.sampled / earned
-        if step > counters.logged_step:
-            spent = zip(ACTOR_STAGES, self._actors.progress.take_seconds(), strict=True)
-            for stage, seconds in spent:
-                self._stages.add(stage, seconds)
-            values |= self._stages.take()
-            elapsed_s = counters.time_s - counters.logged_time_s
-            values["speed/steps_per_s"] = (step - counters.logged_step) / max(elapsed_s, 1e-9)
-        counters.logged_step, counters.logged_time_s = step, counters.time_s
-        if self._recorder:
-            self._recorder.write(step, values)
-        self._display.show(step, values)
-
     def _save(self, paused: bool, drop_replay: bool = False) -> None:
-        self._read_metrics()
+        self._journal.read_metrics()
         if not all(parameter.isfinite().all() for parameter in self._setup.model.parameters()):
-            raise DivergedError(f"A weight became NaN by step {self._steps:,}. {_DIVERGED}")
+            raise DivergedError(f"A weight became NaN by step {self._steps:,}.")
         self._ranks.require_alike(self._setup.model)
         self._tick()
-        self._count_episodes()
         counters, held = self._counters, self._held if self._config.deterministic else None
         state = self._setup.state_dict(paused) | {
-            "counters": asdict(counters),
-            "averages": self._averages.sums,
+            **self._journal.state_dict(),
             "held": held and tuple(held),
             "moment": {"steps": self._council.steps_by_rank, "updates": counters.updates},
         }
@@ -314,15 +240,10 @@ class Loop:
         if not self._ranks.leads:
             save(step, state)
         self._confer()  # the first rank's file commits the others'
-        if self._recorder:
-            self._recorder.sync()
+        if self._ranks.leads:
+            self._journal.sync()
             save(step, state)
         self._last_save = time.monotonic()
-
-    def _count_episodes(self) -> None:
-        count, total_return, total_length = self._actors.progress.take_episodes()
-        self._averages.add("train/episode_return", total_return, count)
-        self._averages.add("train/episode_length", total_length, count)
 
     def _reason_to_end(self) -> str | None:
         config, objective = self._config, self._setup.agent.objective
@@ -345,10 +266,6 @@ class Loop:
             self._steps,
             counters.updates,
         )
-
-    def _crossed(self, interval: int | None, last_step: int, step: int | None = None) -> bool:
-        step = self._steps if step is None else step
-        return bool(interval and step // interval > last_step // interval)
 
     def _tick(self) -> None:
         now = time.monotonic()

@@ -10,19 +10,18 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
+from hucc.acting.inference import Tensors
 from hucc.agents.base import Agent
-from hucc.checkpoint import read_checkpoint
 from hucc.config import Config, parse_config
 from hucc.copies import upload
 from hucc.devices import resolve_device
 from hucc.envs.wrappers.chain import Lens, Wrapping
-from hucc.errors import ConfigError, HuccError
+from hucc.errors import ConfigError
 from hucc.fitting import fit_agent
-from hucc.inference import Tensors
 from hucc.models.tree import build_model
-from hucc.retention import newest_checkpoint
+from hucc.saving.checkpoint import read_checkpoint, read_newest_sound
+from hucc.saving.transfer import load_weights
 from hucc.spaces import Array, Arrays, Layout, Spaces, rebuild_space
-from hucc.transfer import load_weights
 
 
 class Policy:
@@ -126,10 +125,8 @@ def load_policy(run_dir: str | os.PathLike[str], device: str = "cpu") -> SavedPo
 
 
 def load_trained(source: Path, device: str) -> Trained:
-    path = source if source.is_file() else newest_checkpoint(source)
-    if path is None:
-        raise HuccError(f"{source} has no checkpoint. Name a run folder: it holds checkpoints/.")
-    state = read_checkpoint(path, "config", "spaces", "wrappers", "model", "step")
+    read = read_checkpoint if source.is_file() else read_newest_sound
+    state = read(source, "config", "spaces", "wrappers", "model", "step")
     spaces = Spaces(*map(rebuild_space, state["spaces"]))
     return _rebuild(parse_config(state["config"]), spaces, state, device)
 

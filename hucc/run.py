@@ -3,23 +3,24 @@
 import logging
 import os
 import shlex
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
-from hucc.checkpoint import read_checkpoint
 from hucc.config import BUDGET_KEYS, Config, ConfigLike, VisdomConfig, parse_config
 from hucc.errors import ConfigError, HuccError
 from hucc.fitting import same_layout
+from hucc.learning.ranks import Ranks
 from hucc.loop import Loop
 from hucc.monitor.dashboard import Stream
 from hucc.monitor.outlets import LogFile, Outlet, Server
-from hucc.ranks import Ranks
-from hucc.retention import newest_checkpoint, rank_folder
+from hucc.records.logfile import logging_to
+from hucc.saving.checkpoint import read_checkpoint, settle_checkpoints
+from hucc.saving.retention import checkpoint_files, rank_folder
 from hucc.setup import TrainingSetup, build_setup
 from hucc.spaces import Spaces, rebuild_space
-from hucc_launch.errors import LaunchError
+from hucc_launch.errors import naming_disk_faults
 from hucc_launch.planning.snapshot import git_commit
 from hucc_launch.run_folder import RunFolder
 from hucc_launch.settings import key_of
@@ -33,25 +34,26 @@ def train(
     source: ConfigLike | TrainingSetup,
     run_dir: str | os.PathLike[str],
     *,
-    overrides: Sequence[str] = (),
+    labels: Sequence[str] = (),
 ) -> dict[str, float]:
     """Trains into `run_dir`, resuming the run that is there. Returns `step`, `time` and the final
     evaluation's metrics. Ctrl-C saves, and then raises KeyboardInterrupt.
 
-    A setup is trained once, and stays yours to close. `overrides` only label the run.
+    A setup is trained once, and stays yours to close. `labels`, such as "seed=1", change
+    nothing: they tell the run from others in `hucc status` and `hucc report`.
     """
     given = source if isinstance(source, TrainingSetup) else None
     if given and (given.actors.progress.steps > 0 or not given.actors.close.alive):
         raise HuccError("This setup has been trained or closed. To go on, train its config.")
     config = source.config if isinstance(source, TrainingSetup) else parse_config(source)
     ranks, own_path = Ranks(), Path(run_dir).absolute()
-    with ranks.joined(own_path):
+    with naming_disk_faults(own_path, HuccError), ranks.joined(own_path):
         # Under torchrun, each process may have made up a folder's name from the time.
         folder = RunFolder(ranks.from_first(own_path))
         if ranks.count > 1:
             config = parse_config(ranks.from_first(config.to_dict()))
         if ranks.leads:
-            return _lead(config, given, folder, overrides, ranks)
+            return _lead(config, given, folder, labels, ranks)
         return _follow(config, given, folder.path, ranks)
 
 
@@ -59,17 +61,26 @@ def _lead(
     config: Config,
     given: TrainingSetup | None,
     folder: RunFolder,
-    overrides: Sequence[str],
+    labels: Sequence[str],
     ranks: Ranks,
 ) -> dict[str, float]:
     with ExitStack() as stack:
         launched = folder.in_attempt  # then the launcher owns the folder, and keeps the record
         if not launched:
+            _refuse_other_files(folder.path)
             stack.enter_context(folder.owned())
-        if earlier := newest_checkpoint(folder.path):
+        had_finished = folder.record().get("state") == "done"  # and it refuses a newer format
+        with logging_to(folder.path / "train.log"):
+            earlier = settle_checkpoints(folder.path)
+        if earlier:  # outside the log, which may be another experiment's
             _refuse_another_experiment(config, earlier)
             _refuse_other_ranks(ranks.count, earlier)
-        stack.enter_context(_logging_to(folder.path / "train.log"))
+        elif had_finished:
+            raise HuccError(
+                f"{folder.path} holds a finished run without its checkpoints, and training would "
+                "replace its metrics. Choose another folder."
+            )
+        stack.enter_context(logging_to(folder.path / "train.log"))
         log.info("%-10s%s", "folder", folder.path)
         ranks.from_first(earlier)  # the others may now set up
         if earlier:  # before the attempt, so that a typo leaves the run's config and state alone
@@ -77,7 +88,8 @@ def _lead(
             _refuse_other_spaces(given, earlier)
         streaming = stack.enter_context(ExitStack())  # outside the attempt, to show how that ended
         if not launched:
-            stack.enter_context(_attempt(folder, config, overrides))
+            stack.enter_context(_attempt(folder, config, labels))
+        stack.enter_context(naming_disk_faults(folder.path, HuccError))  # for the record too
         setup = given or stack.enter_context(build_setup(config, resuming=False))
         folder.update(
             objective=setup.agent.objective._asdict(),
@@ -101,7 +113,7 @@ def _follow(
     resuming = ranks.from_first(None) is not None
     (own := rank_folder(run_dir, ranks.rank)).mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
-        stack.enter_context(_logging_to(own / "train.log", nowhere_else=True))
+        stack.enter_context(logging_to(own / "train.log", nowhere_else=True))
         setup = given or stack.enter_context(build_setup(config, resuming))
         with StopRequest() as stop:
             result = Loop(setup, run_dir, stop, ranks).run()
@@ -111,13 +123,13 @@ def _follow(
 
 
 def _attempt(
-    folder: RunFolder, config: Config, overrides: Sequence[str]
+    folder: RunFolder, config: Config, labels: Sequence[str]
 ) -> AbstractContextManager[None]:
-    labels = {key_of(line): line for line in (*folder.record().get("overrides", ()), *overrides)}
+    by_key = {key_of(line): line for line in (*folder.record().get("overrides", ()), *labels)}
     folder.write_config(config.to_dict())
     folder.cancel_marker.unlink(missing_ok=True)
     return folder.attempt(
-        overrides=list(labels.values()),
+        overrides=list(by_key.values()),
         budget={key: getattr(config, key) for key in BUDGET_KEYS},
         code={"commit": git_commit()},
     )
@@ -132,12 +144,24 @@ def _stream(visdom: VisdomConfig, run_dir: Path) -> Stream:
     return Stream(run_dir, outlets, visdom.env or run_dir.name)
 
 
+def _refuse_other_files(folder: Path) -> None:
+    if (folder / "sweep.json").exists():
+        raise HuccError(
+            f"{folder} holds a sweep. To go on with it, repeat its -m command or use hucc retry."
+        )
+    is_ours = any((folder / name).exists() for name in ("run.json", ".lock"))
+    for name in () if is_ours or checkpoint_files(folder) else ("config.yaml", "metrics.jsonl"):
+        if (folder / name).exists():
+            raise HuccError(f"{folder} holds no run, and its {name} would be lost. Choose another.")
+
+
 def _refuse_another_experiment(config: Config, checkpoint: Path) -> None:
     earlier = parse_config(read_checkpoint(checkpoint, "config")["config"])
     if conflicts := config.conflicts_with(earlier):
         raise ConfigError(
             f"{checkpoint.parents[1]} holds another experiment: {'; '.join(conflicts)}. "
-            "Give the same settings to resume it, or choose another folder."
+            "To resume it, give the same settings, or only budgets such as max_steps. Or choose "
+            "another folder."
         )
 
 
@@ -156,31 +180,3 @@ def _refuse_other_spaces(setup: TrainingSetup, checkpoint: Path) -> None:
             f"env: it had the spaces {tuple(was)} when {checkpoint} was saved, and now has "
             f"{tuple(now)}. Undo that change to resume, or choose another folder."
         )
-
-
-@contextmanager
-def _logging_to(path: Path, nowhere_else: bool = False) -> Iterator[None]:
-    handler = logging.FileHandler(path, encoding="utf-8")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    ours = logging.getLogger("hucc")
-    root, level, propagates = (
-        ours if nowhere_else else logging.getLogger(),
-        ours.level,
-        ours.propagate,
-    )
-    ours.propagate &= not nowhere_else
-    ours.setLevel(min(ours.getEffectiveLevel(), logging.INFO))
-    root.addHandler(handler)
-    try:
-        yield
-    except Exception as error:
-        # Only here: whoever catches it shows it on the console.
-        cause = error.__cause__ if isinstance(error, LaunchError) else error
-        details = (type(cause), cause, cause.__traceback__) if cause else None
-        handler.handle(log.makeRecord(log.name, logging.ERROR, "", 0, "%s", (error,), details))
-        raise
-    finally:
-        root.removeHandler(handler)
-        ours.setLevel(level)
-        ours.propagate = propagates
-        handler.close()

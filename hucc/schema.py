@@ -15,6 +15,24 @@ from pydantic import BeforeValidator, Field
 from hucc.errors import ConfigError
 from hucc_launch.errors import one_line, suggest
 
+MOST_VALUES, MOST_DEPTH = 10_000, 20
+
+
+def require_modest(settings: Any, name: str) -> None:
+    """Counts what aliases share as often as it appears, and so ends even on a cycle."""
+    waiting, seen = [(settings, 0)], 0
+    while waiting:
+        node, depth = waiting.pop()
+        inner = list(node.values()) if isinstance(node, Mapping) else node
+        if not isinstance(inner, list | tuple):
+            continue
+        if (seen := seen + len(inner)) > MOST_VALUES or depth >= MOST_DEPTH:
+            raise ConfigError(
+                f"{name}: is over the limit of {MOST_VALUES:,} values or {MOST_DEPTH} levels. "
+                "Keep large data in a file, and name that."
+            )
+        waiting += ((each, depth + 1) for each in inner)
+
 
 def _number(value: Any) -> Any:
     if isinstance(value, bool):
@@ -105,7 +123,10 @@ class Group(Generic[ChoiceT]):
     def parse(self, settings: Any, key: str = "") -> ChoiceT:
         key = key or self.name
         if not isinstance(settings, Mapping):
-            raise ConfigError(f"{key}: should hold settings such as {key}.kind, not {settings!r}.")
+            raise ConfigError(
+                f"{key}: should hold settings such as {key}.kind, not {settings!r}. A preset picks "
+                f"an option under `defaults:`, with `- override /{self.name}: OPTION`."
+            )
         kind = str(settings.get("kind", next(iter(self.built_in))))
         if "kind" not in settings:  # as in {"env": {"id": ...}}: the first that has all the keys
             fitting = (

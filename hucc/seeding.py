@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from hucc.ranks import place
+from hucc.learning.ranks import place
 
 
 def derive_seed(seed: int, purpose: str, *indices: int) -> int:

@@ -11,33 +11,32 @@ import torch
 from torch import nn
 
 from hucc import _native
-from hucc.actors import ActorPool, local_actors
+from hucc.acting.counting import StateCounter
+from hucc.acting.pool import ActorPool, local_actors
 from hucc.agents.base import Agent, Learner, Update
 from hucc.config import Config, ConfigLike, parse_config
-from hucc.counting import StateCounter
 from hucc.devices import actor_devices, resolve_device
 from hucc.envs.vector import VectorEnv
 from hucc.envs.wrappers.chain import Wrapping
 from hucc.errors import ConfigError
 from hucc.evaluation import Evaluate, build_eval_envs, evaluation_function
-from hucc.feed import Feed, Lesson
-from hucc.fitting import describe_fields, fit_agent, same_layout
-from hucc.learning import configure_learner, parameter_count
+from hucc.fitting import fit_agent, same_layout
+from hucc.learning.engine import configure_learner
+from hucc.learning.feed import Feed, Lesson
+from hucc.learning.ranks import place
 from hucc.memory import check_memory
 from hucc.models.backprop import Kernels, compiled_backprop
 from hucc.models.optim import OptimConfig
 from hucc.models.tree import build_model, build_optimizers, leaves
 from hucc.policy import Policy
-from hucc.ranks import place
+from hucc.records.summary import describe
 from hucc.remote.fleet import remote_actors
 from hucc.replay.config import ReplayConfig
 from hucc.replay.writers import MAIN, ItemLayout, build_replay
+from hucc.saving.transfer import load_pretrained, start_from
 from hucc.seeding import derive_seed, random_state, rank_seed, restore_random_state, seed_globals
-from hucc.spaces import describe_space, team_size
-from hucc.transfer import load_pretrained, start_from
+from hucc.spaces import describe_space
 from hucc_launch.running.machine import resident_bytes, usable_cpus
-
-__all__ = ["TrainingSetup", "setup_training"]
 
 log = logging.getLogger(__name__)
 
@@ -139,7 +138,7 @@ class TrainingSetup:
         self.close()
 
     def __repr__(self) -> str:
-        return "\n".join(_describe(self))
+        return "\n".join(describe(self))
 
 
 def setup_training(cfg: ConfigLike) -> TrainingSetup:
@@ -225,9 +224,9 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
             evaluate=evaluate,
             _resources=resources.pop_all(),
         )
-    for line in _describe(setup):
+    for line in describe(setup):
         log.info(line)
-    if actors.budget <= config.replay.warmup:
+    if actors.budget <= config.replay.warmup and not resuming:
         log.warning("max_steps is within replay.warmup, so this run will not learn.")
     return setup
 
@@ -276,46 +275,3 @@ def _build_replay(config: Config, name: str, layout: ItemLayout) -> _native.Repl
         raise ConfigError(
             f"replay.capacity: {settings.capacity:,} items don't fit in memory. Lower it."
         ) from None
-
-
-def _describe(setup: TrainingSetup) -> list[str]:
-    config, replay = setup.config, setup.replay_config
-    action = setup.agent.spaces.action
-    shapes = describe_fields(setup.agent.spaces)
-    drawn = (
-        f"prioritized (alpha {replay.alpha:g}, beta {replay.beta:g})" if replay.alpha else "uniform"
-    )
-    others = "".join(f"; another for the {name}" for name in setup.replays if name != MAIN)
-    ratio = replay.samples_per_insert
-    engine = f"compiled ({setup.kernels.instruction_set})" if setup.kernels else "torch"
-    engine += f" in {config.learner.precision}" * (config.learner.precision != "float32")
-    engine += f" through {config.learner.torch_compile}" * bool(config.learner.torch_compile)
-    threads = len(setup.kernels.crew) if setup.kernels else torch.get_num_threads()
-    ranks = f", one of {place().ranks} ranks" * (place().ranks > 1)
-    players = team_size(setup.agent.spaces)
-    rows = [
-        (
-            "env",
-            f"{getattr(config.env, 'id', None) or config.env.kind}: {shapes}; actions {action}",
-        ),
-        ("agent", config.agent.kind + f", for a team of {players}" * bool(players)),
-        *(
-            ("model", f"{path}: {module}, {parameter_count(module):,} parameters")
-            for path, module in leaves(setup.model)
-        ),
-        ("learner", f"device {setup.device}, {engine}, threads {threads}{ranks}"),
-        (
-            "actors",
-            f"threads {config.actors.threads} x envs {config.actors.envs_per_thread}"
-            + (f", on each of {ray.workers} Ray workers" if (ray := config.actors.ray) else "")
-            + (", in lockstep with the learner" if config.deterministic else ""),
-        ),
-        ("inference", setup.actors.inference),
-        ("replay", f"{drawn}, capacity {replay.capacity:,}{others}"),
-        (
-            "sampling",
-            f"batch {replay.batch_size}, warm-up {replay.warmup:,}, prefetch "
-            f"{setup.actors.prefetch}, samples per insert {f'{ratio:g}' if ratio else 'not held'}",
-        ),
-    ]
-    return [f"{label:<10}{text}" for label, text in rows]

@@ -15,7 +15,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
 endif()
 
 option(HUCC_WERROR "Treat warnings as errors" "$ENV{HUCC_WERROR}")
-set(HUCC_SANITIZE "" CACHE STRING "Build the core's tests, not the module, with these sanitizers")
+set(HUCC_SANITIZE "" CACHE STRING "Build the core's tests with these sanitizers")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -72,7 +72,9 @@ endif()
 
 if(HUCC_SANITIZE)
   add_subdirectory(tests)
-  return()
+  if(NOT HUCC_SANITIZE MATCHES address)
+    return()
+  endif()
 endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -81,4 +83,14 @@ file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cc)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOSTRIP ${bindings})
 target_link_libraries(_native PRIVATE hucc_core)
 set_target_properties(_native PROPERTIES ${batched})
+
+# With a standard library of its own, it runs on a node whose libstdc++ is older than the compiler's.
+include(CheckLinkerFlag)
+set(own_library -static-libstdc++ -Wl,--exclude-libs,ALL)
+check_linker_flag(CXX "${own_library}" can_hold_library)
+if(can_hold_library AND NOT HUCC_SANITIZE)
+  target_link_options(_native PRIVATE ${own_library})
+elseif(NOT APPLE AND NOT HUCC_SANITIZE)
+  message(WARNING "No static libstdc++ was found, so nodes will need this compiler's shared one.")
+endif()
 install(TARGETS _native LIBRARY DESTINATION hucc)

@@ -8,10 +8,10 @@ from toys import Counting
 
 import hucc
 from hucc.agents.efficientzero.reanalysis import Reanalysis
-from hucc.agents.r2d2.losses import squash
-from hucc.checkpoint import Checkpoints
+from hucc.agents.rescaling import squash
 from hucc.copies import upload
 from hucc.replay.batch import Batch
+from hucc.saving.checkpoint import Checkpoints
 
 GAMMA, SUPPORT = 0.9, 40
 
@@ -151,7 +151,8 @@ def test_envs_that_cannot_be_saved_lose_only_their_last_step_on_a_resume(monkeyp
 def test_a_full_replay_keeps_the_frames_of_all_its_items():
     agent = {"kind": "efficientzero", "random_steps": 1e9, "block": 50, "pool": 3}
     env = {"wrappers": ["frame_stack"], "max_episode_steps": 15}
-    config = tiny(agent=agent, env=env, max_steps=1e9, deterministic=True, replay={"warmup": 10**6})
+    idle = {"samples_per_insert": 1e-9}
+    config = tiny(agent=agent, env=env, max_steps=1e9, deterministic=True, replay=idle)
     with hucc.setup_training(config) as setup:
         fill(setup, 5000)
         assert len(setup.replay) == 1000

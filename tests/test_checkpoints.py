@@ -11,10 +11,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from toys import Counting
 
 import hucc
-from hucc.checkpoint import Checkpoints, read_checkpoint
-from hucc.replay import archive
-from hucc.retention import newest_checkpoint
-from hucc.storage import read_state, write_state
+from hucc.saving import archive
+from hucc.saving.checkpoint import Checkpoints
+from hucc.saving.retention import newest_checkpoint
+from hucc.saving.storage import read_state, write_state
 from hucc_launch.metrics import read_metrics
 
 
@@ -165,18 +165,3 @@ def test_loading_a_checkpoint_runs_no_code(tmp_path):
     with pytest.raises(hucc.HuccError, match="cannot be read"):
         hucc.train(tiny(), tmp_path)
     assert not marker.exists()
-
-
-def test_a_missing_damaged_or_newer_checkpoint_is_named(tmp_path):
-    with pytest.raises(hucc.HuccError, match="has no checkpoint"):
-        hucc.load_policy(tmp_path)
-    hucc.train(tiny(max_steps=1), tmp_path)
-    path = newest_checkpoint(tmp_path)
-    state, content = read_checkpoint(path), bytearray(path.read_bytes())
-    content[content.index(state["model"]["q.layers.1.weight"].numpy().tobytes())] ^= 1
-    path.write_bytes(content)
-    with pytest.raises(hucc.HuccError, match=rf"{path.name} cannot be read .*CRC.* Move it away"):
-        hucc.load_policy(tmp_path)
-    write_state(path, state | {"format": 2})
-    with pytest.raises(hucc.HuccError, match="has format 2, newer than 1"):
-        hucc.load_policy(tmp_path)

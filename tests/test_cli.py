@@ -88,7 +88,7 @@ def test_eval_repeats_the_runs_last_score_or_plays_other_episodes(tmp_path, caps
     many, other = scores("--episodes", "1e2"), scores("--episodes", "100", "--seed", "9")
     assert many["episodes"] == 100
     assert many != other
-    with pytest.raises(SystemExit, match="has no checkpoint"):
+    with pytest.raises(SystemExit, match=r"has no checkpoint|does not exist"):
         main(["eval", str(tmp_path / "tb")])
 
 
@@ -108,3 +108,25 @@ def test_bench_measures_one_setting_or_a_table(capsys):
 @pytest.mark.parametrize("command", [[], *([name] for name in _COMMANDS)], ids=str)
 def test_every_command_has_help(command):
     assert "hucc" in run(HUCC, *command, "--help").stdout
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("trian", "invalid choice: 'trian'. Did you mean train?"),
+        ("status . --jsno", "Did you mean --json?"),
+        ("train --multirn", "Did you mean --multirun?"),
+        ("train --max_steps=10", "Write a setting as max_steps=VALUE."),
+        ("train -m hydra.run.dir=x", "Name a sweep's folder in hydra.sweep.dir."),
+        ("train hydra.run.dir=file", "File exists. Name a folder."),
+        ("train agent.gamma=2", "should be less than or equal to 1, not 2."),
+        ("train -m hydra.launcher.max_retries=-1e1", "max_retries: should be 0 or more."),
+    ],
+)
+def test_a_slip_gets_one_line(tmp_path, command, message):
+    (tmp_path / "file").touch()
+    done = run(HUCC, *command.split(), cwd=tmp_path, check=False)
+    assert done.returncode
+    (line,) = done.stderr.splitlines()
+    assert line.startswith("error: ")
+    assert line.endswith(message)

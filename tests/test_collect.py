@@ -16,7 +16,7 @@ TEAM = {"kind": "hanabi", "colors": 2, "hand_size": 2, "hints": 3, "bomb": 1}
 
 
 def trained(folder, *overrides, **changes):
-    hucc.train(tiny(max_steps=300, **changes), folder, overrides=overrides)
+    hucc.train(tiny(max_steps=300, **changes), folder, labels=overrides)
     return folder
 
 

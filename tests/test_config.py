@@ -64,8 +64,24 @@ def test_counts_take_any_spelling(text):
         ("inference=fast", "inference: should be 'auto', 'compiled' or 'torch'"),
         ("+agent.gama=0.9", "agent.gama: is not a setting. Did you mean gamma?"),
         ("+eval.episode=3", "eval.episode: is not a setting. Did you mean episodes?"),
-        ("agent.gama=0.9", "agent.gama"),
-        ("agent=apx", "apex"),
+        ("agent.gama=0.9", r"^agent.gama: is not a setting. Did you mean agent.gamma\?$"),
+        ("agnet.gamma=0.9", "Did you mean agent.gamma"),
+        ("env.id=Acrobot-v1", "env.id: is not a setting of this env. Add one of: env=gym, "),
+        ("optim.momentum=0.9", "Add one of: optim=sgd"),
+        ("agent.colour=1", "agent.colour: is not a setting. --help lists"),
+        ("agent.lr=0.1", "Did you mean optim.lr"),
+        ("lr=0.1", "Did you mean optim.lr"),
+        ("max_step=1", "Did you mean max_steps"),
+        ("agnet=sac", "Did you mean agent"),
+        ("experimnt=pendulum_sac", "Did you mean experiment"),
+        ("hydra/lancher=slurm", "Did you mean hydra/launcher"),
+        ("env=gym env.args.g=1", r"To add it, write \+env.args.g=VALUE"),
+        ("agent=apx", r"^agent: there is no 'apx'. Did you mean apex\?$"),
+        ("experiment=cartpole_apx", "Did you mean cartpole_apex"),
+        ("replay.capacity=500", "replay.warmup: 1,000 is more than replay.capacity, 500"),
+        ("actors.threads=1000 actors.envs_per_thread=1e4", "10,000,000 envs, and the limit is"),
+        ("model.hidden=[65536,65536]", "model.hidden: should have at most"),
+        ("seed=" + "[" * 30, "seed: an override has at most"),
         ("agent.kind=apx", "agent.kind: there is no 'apx'. Did you mean apex?"),
         ("agent.kind=os:system", "agent.kind: os:system should be a subclass of AgentConfig"),
         ("agent.kind=nowhere:Agent", "agent.kind: cannot load nowhere:Agent"),
@@ -77,7 +93,7 @@ def test_counts_take_any_spelling(text):
         ("+model.pi.hidden=[3]", "model.pi: the agent has no such module. Choose from: q."),
         ("+optim.q.x.lr=1", "optim.q.x: the agent has no such module"),
         ("eval.function=json", "eval.function: should have the form module:name"),
-        ("env=gym env.id=CartPol-v1", "env.id: cannot make CartPol-v1.*CartPole"),
+        ("env=gym env.id=CartPol-v1", "env.id: cannot make CartPol-v1. Did you mean CartPole-v1"),
         ("env=gym env.id=nowhere:Env-v0", "env.id: cannot make nowhere:Env-v0"),
         ("env=gym env.id=CartPole-v1 +env.args.gravity=1", "env.args: .*gravity"),
         ("env=gym env.id=CartPole-v1 env.wrappers=[{kind:ClipRewrd}]", "Did you mean ClipReward"),
@@ -104,11 +120,13 @@ def test_the_remedy_for_continuous_actions_works():
         assert setup.agent.spaces.action.n == 5
 
 
-def test_a_users_preset_may_have_a_bom_crlf_and_an_accented_folder(tmp_path):
-    preset = tmp_path / "mes expériences" / "experiment" / "mine.yaml"
+@pytest.mark.parametrize("name", ["mine.yaml", "mine.yml"])
+def test_a_users_preset_may_have_a_bom_crlf_and_an_accented_folder(tmp_path, name):
+    preset = tmp_path / "mes expériences" / "experiment" / name
     preset.parent.mkdir(parents=True)
     preset.write_bytes(b"\xef\xbb\xbf# @package _global_\r\nmax_steps: 1e3\r\n")
-    assert hucc.compose("experiment=mine", config_dir=preset.parents[1]).max_steps == 1000
+    for given in ("mine", name):
+        assert hucc.compose(f"experiment={given}", config_dir=preset.parents[1]).max_steps == 1000
 
 
 @pytest.mark.parametrize(
@@ -116,8 +134,17 @@ def test_a_users_preset_may_have_a_bom_crlf_and_an_accented_folder(tmp_path):
     [
         ("# Résumé\n---\n# @package _global_\nseed: 7", None),
         ("seed: 7", "must start with `# @package _global_`"),
-        ("# @package _global_\neval:\n\tenvs: 7", r"(?s)experiment/mine should be YAML.*line 3"),
+        ("# @package _global_\neval:\n\tenvs: 7", r"(?s)mine.yaml should be YAML.*line 3"),
+        ("seed: 7\n" + "#" * 300_000, "mine.yaml: is over 256 kB"),
+        ("a: " + "[" * 25 + "]" * 25, "mine.yaml: is over the limit of .* 20 levels"),
+        ("a: " + "[" * 900 + "]" * 900, "mine.yaml is nested too deeply"),
+        ("a: &a [*a]", "mine.yaml should be YAML.*recursive"),
+        (
+            "k0: &k0 [1]\n" + "".join(f"k{i + 1}: &k{i + 1} [{f'*k{i},' * 9}]\n" for i in range(9)),
+            "mine.yaml: is over the limit of 10,000 values",
+        ),
     ],
+    ids=lambda text: str(text)[:20],
 )
 def test_a_preset_as_people_write_it_works_or_says_why(tmp_path, text, message):
     (tmp_path / "experiment").mkdir()

@@ -6,7 +6,7 @@ import pytest
 from helpers import fill, same_weights, stored, tiny, toy_env, unbounded
 
 import hucc
-from hucc.counting import StateCounter
+from hucc.acting.counting import StateCounter
 from hucc_launch.metrics import read_metrics
 
 SIZES = (999931, 999953, 999959, 999961, 999979, 999983)

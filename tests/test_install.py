@@ -68,6 +68,12 @@ def test_an_installed_copy_trains(tmp_path, source, route):
     assert all(Path(file).is_relative_to(packages) for file in found)
 
 
+def test_the_module_needs_neither_torch_nor_the_nodes_libstdcxx():
+    needed = re.findall(r"NEEDED.*\[(.*)\]", run("readelf", "--dynamic", _native.__file__).stdout)
+    assert "libc.so.6" in needed
+    assert not [name for name in needed if re.search("stdc|torch|c10", name)]
+
+
 def test_a_missing_compiler_or_an_old_python_gets_a_plain_message(tmp_path):
     old = tmp_path / "python"
     old.write_text('#!/bin/sh\n[ "$1" = --version ] && echo Python 3.8.1\n')

@@ -8,7 +8,7 @@ import pytest
 from helpers import HUCC, background, record, run, same_weights, wait_until
 
 import hucc
-from hucc.retention import newest_checkpoint
+from hucc.saving.retention import newest_checkpoint
 from hucc_launch.metrics import read_metrics
 
 DETERMINISTIC = [

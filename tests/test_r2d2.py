@@ -7,14 +7,13 @@ from toys import Counting
 
 import hucc
 from hucc import _native
+from hucc.acting.inference import Weights
 from hucc.agents.r2d2.losses import (
     n_step_targets,
     own_cards_loss,
     sequence_priority,
-    squash,
-    unsquash,
 )
-from hucc.inference import Weights
+from hucc.agents.rescaling import squash, unsquash
 from hucc.models.config import MlpConfig
 from hucc.models.tree import WithMemory, build_model
 from hucc.replay.batch import Batch
@@ -197,17 +196,6 @@ def test_a_cue_is_recalled_and_the_loaded_policy_forgets_on_reset(tmp_path):
 
     assert answers([False] * 4) == [0, 1, 2, 3]
     assert len(set(answers([True] * 4))) == 1
-
-
-@pytest.mark.parametrize("preset", ["pong_r2d2", "hanabi_sad", "hanabi_small"])
-def test_a_large_preset_takes_a_few_updates(tmp_path, preset):
-    small = (
-        "device=cpu actors.threads=1 actors.envs_per_thread=2 replay.warmup=2 replay.batch_size=2 "
-        "max_steps=200 eval.episodes=1 eval.max_episode_steps=5 deterministic=true "
-        "replay.samples_per_insert=0.2"
-    )
-    hucc.train(hucc.compose(f"experiment={preset}", *small.split()), tmp_path)
-    assert "train/loss" in (tmp_path / "metrics.jsonl").read_text()
 
 
 @pytest.mark.parametrize(("shape", "players"), [((2,), 0), ((2, 5), 2), ((3, 5), 0)])

@@ -10,8 +10,8 @@ import torch
 from helpers import background, environment, isolated, record, run, wait_until
 
 import hucc
-from hucc.checkpoint import read_checkpoint
-from hucc.retention import newest_checkpoint
+from hucc.saving.checkpoint import read_checkpoint
+from hucc.saving.retention import newest_checkpoint
 from hucc_launch.metrics import read_metrics
 
 SMALL = "device=cpu replay.warmup=200 replay.batch_size=32 replay.samples_per_insert=2"
@@ -74,7 +74,7 @@ def test_a_step_takes_the_mean_gradient_before_it_is_clipped(tmp_path):
         + """
 import threading
 from hucc.config import parse_config
-from hucc.ranks import Ranks
+from hucc.learning.ranks import Ranks
 ranks, weight = Ranks(), torch.nn.Parameter(torch.zeros(2))
 rare, unused = (torch.nn.Parameter(torch.zeros(())) for _ in 'ab')
 sgd = {"kind": "sgd", "lr": 1, "momentum": 0, "weight_decay": 0, "max_grad_norm": 6.5}

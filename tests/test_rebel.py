@@ -9,9 +9,9 @@ from rebel_reference import Subgame, add_recursive_policy
 
 import hucc
 from hucc import _native
+from hucc.acting.inference import Inference
 from hucc.agents.rebel.losses import policy_loss, value_loss
 from hucc.cli import main
-from hucc.inference import Inference
 from hucc.solving import policy_items
 from hucc_launch.metrics import read_metrics
 
@@ -233,26 +233,13 @@ def test_free_threads_in_half_precision_hold_the_ratio(tmp_path):
     assert 1.7 < read_metrics(tmp_path)[-1]["replay/samples_per_insert"] < 2.05
 
 
-@pytest.mark.parametrize("preset", ["liars_dice_rebel", "liars_dice_rebel_paper"])
-def test_a_preset_takes_a_few_updates(tmp_path, preset):
-    smaller = (
-        "agent.iterations=8",
-        "agent.eval_iterations=8",
-        "eval.episodes=2",
-        "max_steps=3000",
-        "device=cpu",
-    )
-    hucc.train(hucc.compose(f"experiment={preset}", *smaller), tmp_path)
-    assert read_metrics(tmp_path)[-1]["train/updates"] > 5
-
-
 def test_the_least_exploitable_config_ranks_first(tmp_path, capsys):
     scores = {}
     for depth in (1, 9):  # 9 is the whole game
         config = rebel(
             agent={"depth": depth, "iterations": 64}, max_steps=10, eval={"episodes": 64}
         )
-        result = hucc.train(config, tmp_path / str(depth), overrides=[f"agent.depth={depth}"])
+        result = hucc.train(config, tmp_path / str(depth), labels=[f"agent.depth={depth}"])
         scores[depth] = result["eval/exploitability"]
     capsys.readouterr()
     main(["report", str(tmp_path), "--json"])

@@ -13,12 +13,12 @@ from helpers import HUCC, background, isolated, record, run, tiny, toy_env, wait
 
 import hucc
 from hucc import _native
+from hucc.acting.inference import Weights
 from hucc.cli.train import _config_for
 from hucc.composition import own_hydra
-from hucc.inference import Weights
 from hucc.remote.fleet import Fleet, Link
 from hucc.remote.shipping import Receiver, Rows
-from hucc.remote_worker import Worker
+from hucc.remote.worker import Worker
 from hucc.replay.batch import Batch
 from hucc_launch.metrics import read_metrics
 from hucc_launch.run_folder import RunFolder

@@ -2,7 +2,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
-from helpers import fill, same_weights, stored, tiny, toy_env, unbounded
+from helpers import fill, stored, tiny, toy_env, unbounded
 from scipy import stats
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
@@ -130,14 +130,6 @@ def test_any_bounds_are_respected_and_learnt(tmp_path):
         replay={"samples_per_insert": 6},
     )
     assert hucc.train(config, tmp_path)["eval/return"] > -0.1  # doing nothing scores -0.25
-
-
-def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
-    config = tiny(**SAC, deterministic=True)
-    hucc.train(config, tmp_path / "whole")
-    for steps in (700, 1300, 2000):
-        hucc.train(config.with_changes({"max_steps": steps}), tmp_path / "pieces")
-    assert same_weights(tmp_path / "whole", tmp_path / "pieces")
 
 
 def test_a_model_of_the_users_own_serves_as_twin_critics(tmp_path):

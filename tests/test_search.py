@@ -12,7 +12,7 @@ import hucc
 from hucc import _native
 from hucc.agents.efficientzero.losses import expectation
 from hucc.agents.efficientzero.search import search
-from hucc.agents.r2d2.losses import unsquash
+from hucc.agents.rescaling import unsquash
 
 GAMMA = 0.9
 

@@ -4,7 +4,7 @@ import torch
 from helpers import same_weights, tiny
 
 import hucc
-from hucc.retention import newest_checkpoint
+from hucc.saving.retention import newest_checkpoint
 
 NORMALIZED = {"wrappers": ["normalize"]}
 

@@ -8,10 +8,10 @@ from helpers import fill, same_weights, tiny, toy_env, unbounded
 from toys import Counting
 
 import hucc
-from hucc.checkpoint import read_checkpoint
 from hucc.envs.wrappers.chain import Wrapping
 from hucc.replay.batch import Batch
-from hucc.retention import newest_checkpoint
+from hucc.saving.checkpoint import read_checkpoint
+from hucc.saving.retention import newest_checkpoint
 from hucc.spaces import Layout
 from hucc.sweeping import RunRules
 

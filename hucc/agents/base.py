@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from torch import Tensor, nn
 
 from hucc import _native
+from hucc.acting.inference import Inference, Tensors
 from hucc.envs.vector import VectorEnv
 from hucc.errors import HuccError
-from hucc.inference import Inference, Tensors
 from hucc.models.tree import SpacesTree
 from hucc.replay.writers import MAIN, ItemLayout, Writer
 from hucc.spaces import Arrays, Field, Fields, Layout, Spaces, is_hidden, team_size, without

@@ -10,6 +10,12 @@ if TYPE_CHECKING:
     from hucc.spaces import Spaces
 
 
+def lacks_discrete_actions(spaces: "Spaces") -> str | None:
+    from gymnasium.spaces import Discrete
+
+    return None if isinstance(spaces.action, Discrete) else "Discrete actions"
+
+
 class AgentConfig(Choice):
     """An algorithm's settings: a field a key."""
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from hucc.cli.exits import exit_plainly
+from hucc.cli.parser import Parser
 
 # Each is a module here with a `main`, imported only when it is called.
 _COMMANDS = {
@@ -32,7 +33,7 @@ _COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     listing = "\n".join(f"  {name:<11}{purpose}" for name, purpose in _COMMANDS.items())
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="hucc",
         usage="hucc COMMAND [ARGUMENTS]",
         description=f"Reinforcement-learning experiments.\n\ncommands:\n{listing}",
@@ -40,7 +41,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
-    command = parser.parse_args(arguments[:1] or ["--help"]).command
+    parser.add_argument("--version", action="store_true", help="prints hucc's version")
+    if not arguments or arguments[0] == "help":
+        arguments = [*arguments[1:2], "--help"]
+    if arguments[0] == "--version":
+        from importlib.metadata import version
+
+        print(f"hucc {version('hucc')}")
+        return
+    command = parser.parse_args(arguments[:1]).command
     # As `python train.py` does, so that `env.id=module:ID` finds a module in this folder.
     sys.path.append("")
     with exit_plainly():

@@ -1,4 +1,3 @@
-import argparse
 import itertools
 import json
 from collections.abc import Sequence
@@ -10,6 +9,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from hucc.cli.parser import Parser
 from hucc.composition import compose, quote_text
 from hucc.errors import ConfigError
 
@@ -27,7 +27,7 @@ _COLUMNS = {
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="hucc bench",
         description="Measures the actors' environment steps a second, without a learner: first "
         "alone, then while another thread samples the replay and updates priorities.",

@@ -1,4 +1,3 @@
-import argparse
 import faulthandler
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -6,10 +5,11 @@ from pathlib import Path
 
 import hucc
 from hucc.cli.common import count
+from hucc.cli.parser import Parser
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="hucc check",
         description="Plays an env at random, without hucc's wrappers, and checks what training "
         "relies on: its bounds and its seeds, and for a compiled env its state and its threads.",

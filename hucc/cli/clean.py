@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hucc.cli.common import folder_parser
-from hucc.retention import delete, spare_paths
+from hucc.saving.retention import delete, spare_paths
 from hucc_launch.files import LockedError
 from hucc_launch.run_folder import FINAL_STATES, find_runs
 from hucc_launch.status import survey

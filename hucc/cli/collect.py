@@ -1,14 +1,14 @@
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
 from hucc.cli.common import count
+from hucc.cli.parser import Parser
 from hucc.errors import HuccError
 from hucc_launch.text import size
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="hucc collect",
         description="Fills a dataset with a trained agent's episodes, in its evaluation env.",
         epilog="example: hucc collect outputs/hanabi --episodes 1000 --action-matrix moves.png",

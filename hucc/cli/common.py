@@ -4,15 +4,14 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from hucc.cli.parser import Parser
 from hucc.errors import HuccError, check_writable
 from hucc_launch.jobs import Sweep
 from hucc_launch.run_folder import RunFolder, find_runs
 
 
-def folder_parser(
-    command: str, description: str, run_only: bool = False
-) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog=f"hucc {command}", description=description)
+def folder_parser(command: str, description: str, run_only: bool = False) -> Parser:
+    parser = Parser(prog=f"hucc {command}", description=description)
     what = "a run's folder" if run_only else "a sweep's folder, or a run's"
     parser.add_argument("dir", type=Path, metavar="RUN" if run_only else "DIR", help=what)
     return parser
@@ -45,6 +44,7 @@ def by_sweep(runs: Sequence[RunFolder]) -> list[tuple[Sweep, list[RunFolder]]]:
         sweeps.setdefault(run.path.parent, []).append(run)
     if ours := [(Sweep(path), some) for path, some in sweeps.items() if Sweep(path).arrays()]:
         return ours
+    runs[0].record()  # refuses a newer format, which may keep its jobs elsewhere
     raise HuccError(
         f"{runs[0].path} was not started by hydra/launcher=local or slurm. Stop it with Ctrl-C or "
         f"scancel, and resume it with: hucc train hydra.run.dir={runs[0].path}"

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from hucc.cli.common import count, folder_parser
 from hucc.errors import HuccError
-from hucc.retention import newest_checkpoint
+from hucc.saving.retention import newest_checkpoint
 from hucc_launch.run_folder import RunFolder, find_runs
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hucc.cli.common import by_sweep, folder_parser, one_run
-from hucc.retention import replay_folder
+from hucc.saving.retention import replay_folder
 from hucc_launch.jobs import array_of
 from hucc_launch.planning.snapshot import BOOT
 

@@ -1,8 +1,8 @@
-import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from hucc.cli.parser import Parser
 from hucc.composition import own_hydra, quote_text
 from hucc.probe import probe
 from hucc_launch.doctor import examine
@@ -10,7 +10,7 @@ from hucc_launch.text import printable
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="hucc doctor",
         description="Sends one tiny job to SLURM with your profile, and reports whether its node "
         "sees the folder, the package, the GPU and the signal.",

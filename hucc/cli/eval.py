@@ -1,16 +1,16 @@
-import argparse
 import json
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
 from hucc.cli.common import writable
+from hucc.cli.parser import Parser
 from hucc.errors import HuccError
 from hucc_launch.errors import one_line
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="hucc eval",
         description="Scores a checkpoint, by default on the episodes that its run evaluated on.",
     )
@@ -44,7 +44,7 @@ def main(arguments: Sequence[str]) -> None:
         envs = wrapping.wrap(bare, training=False)
         scores = run_evaluation(evaluate, policy, envs, config)
     if options.video:
-        from hucc.video import film_episode, save_video
+        from hucc.records.video import film_episode, save_video
 
         try:
             save_video(film_episode(policy, config, wrapping), options.video)

@@ -1,4 +1,3 @@
-import argparse
 import getpass
 import os
 import secrets
@@ -8,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from hucc.cli.parser import Parser
 from hucc.errors import HuccError
 from hucc.monitor.assets import install_assets, require_assets
 from hucc.monitor.dashboard import Dashboard
@@ -25,7 +25,7 @@ That keeps other users out of the page. It doesn't encrypt, stop root, or guard 
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="hucc monitor", description="Shows a sweep, or a run, live on a Visdom page."
     )
     parser.add_argument("dir", type=Path, nargs="?", metavar="DIR", help="it may still be empty")

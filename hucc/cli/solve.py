@@ -1,10 +1,10 @@
-import argparse
 import json
 import time
 from collections.abc import Sequence
 
 from hucc import _native
 from hucc.cli.common import count, writable
+from hucc.cli.parser import Parser
 from hucc.composition import compose
 from hucc.envs.compiled.config import GameConfig
 from hucc.errors import ConfigError
@@ -15,7 +15,7 @@ _CELLS_PER_CALL = 1e7
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="hucc solve",
         description="Solves a whole game, without a network, and gives the exact exploitability "
         "of the average strategy and its value to the first player.",

@@ -7,21 +7,28 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 import hydra
+from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import CompactHydraException
+from hydra.errors import CompactHydraException, HydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from hucc.cli.exits import exit_plainly
-from hucc.composition import CONFIG_MODULE, quote_text
+from hucc.composition import CONFIG_MODULE, hydra_fault, quote_text
 from hucc.config import Config, free_on_resume, parse_config
-from hucc.errors import ActorError, EvaluationError
+from hucc.errors import ActorError, EvaluationError, HuccError
+from hucc.hydra_mends import mended_hydra
+from hucc.saving.retention import checkpoint_files
 from hucc.sweeping import RunRules
-from hucc_launch.errors import LaunchError
+from hucc_launch.errors import LaunchError, naming_disk_faults
 from hucc_launch.run_folder import RunFolder
+from hucc_launch.settings import flat_items
 
 _RESOURCES = ("env.workers=", "env.threads=", "actors.ray.")
 
@@ -33,23 +40,56 @@ def main(arguments: Sequence[str] | None = None) -> None:
         arguments = [f"++{a}" if a.startswith(_RESOURCES) else a for a in arguments]
     # NumPy works on threads that each have one core, and its pool would spin on all the node's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Hydra's parser takes no option between two overrides.
-    sys.argv[1:] = sorted(map(quote_text, arguments), key=_is_override)
-    with exit_plainly():
+    with exit_plainly(), mended_hydra(), _own_reports():
+        _refuse_slips(arguments)
+        # Hydra's parser takes no option between two overrides.
+        sys.argv[1:] = sorted(map(quote_text, arguments), key=_is_override)
         hydra.main(f"pkg://{CONFIG_MODULE}", "config", version_base="1.3")(task)()
+
+
+def _refuse_slips(arguments: Sequence[str]) -> None:
+    names = {each.partition("=")[0] for each in arguments}
+    known = get_args_parser()._option_string_actions
+    for name in sorted(names):
+        if name.startswith("--") and not any(each.startswith(name) for each in known):
+            match = get_close_matches(name, known, n=1, cutoff=0.8)
+            advice = (
+                f"Did you mean {match[0]}?" if match else f"Write a setting as {name[2:]}=VALUE."
+            )
+            raise HuccError(f"{name}: is not an option. {advice}")
+    if names & {"-m", "--multirun"} and "hydra.run.dir" in names and "hydra.sweep.dir" not in names:
+        raise HuccError("hydra.run.dir: is for one run. Name a sweep's folder in hydra.sweep.dir.")
+
+
+@contextlib.contextmanager
+def _own_reports() -> Iterator[None]:
+    """In place of Hydra's, which show a traceback even for a folder that cannot be made."""
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    try:
+        yield
+    except HydraException as error:
+        raise HuccError(hydra_fault(error)) from error
+    except OSError as error:
+        if traceback.extract_tb(error.__traceback__)[-1].name != "mkdir":
+            raise
+        with naming_disk_faults(Path(error.filename)):
+            raise
 
 
 def task(composed: DictConfig) -> float:
     """One run. Returns its objective, for sweepers that search."""
     runtime = HydraConfig.get()
     folder = RunFolder(Path(runtime.runtime.output_dir))
+    sweeping = ("hydra.sweep.dir=", "hydra/launcher=slurm")
+    if runtime.mode == RunMode.RUN and any(o.startswith(sweeping) for o in runtime.overrides.hydra):
+        print("Without -m this is one run, here, and not a sweep.", file=sys.stderr)
     try:
         config = _config_for(folder, composed, runtime.overrides.task)
         with _lasting():  # only now, so that a bad config doesn't wait for torch
-            from hucc.ranks import place
+            from hucc.learning.ranks import place
             from hucc.run import train
 
-        result = train(config, folder.path, overrides=list(runtime.overrides.task))
+        result = train(config, folder.path, labels=list(runtime.overrides.task))
         if place().rank:
             with contextlib.suppress(OSError):
                 folder.path.rmdir()  # if Hydra made it, and the first rank's has another name
@@ -64,6 +104,8 @@ def task(composed: DictConfig) -> float:
             and error.__cause__.__traceback__
         ):
             traceback.print_exception(error.__cause__)
+        if runtime.mode == RunMode.RUN:  # past Hydra, which would add a line of its own
+            raise SystemExit(f"error: {error}") from error
         raise CompactHydraException(f"error: {error}") from error
 
 
@@ -83,9 +125,11 @@ def _lasting() -> Iterator[None]:
 
 def _config_for(folder: RunFolder, composed: DictConfig, overrides: Sequence[str]) -> Config:
     """A command that names no experiment means the one in the folder, if there is one."""
-    keys = [each.key_or_group for each in OverridesParser.create().parse_overrides(list(overrides))]
-    keys = [key for key in keys if not key.startswith("hydra")]
-    if not all(map(free_on_resume, keys)) or not (saved := folder.config()):
+    folder.record()  # refuses a newer format, whose keys may be unknown
+    parsed = OverridesParser.create().parse_overrides(list(overrides))
+    given = flat_items({each.key_or_group: each.value() for each in parsed})
+    keys = [key for key, _ in given if not key.startswith("hydra")]
+    if not all(map(free_on_resume, keys)) or not (saved := _saved_config(folder)):
         return parse_config(composed)
     config = OmegaConf.create(saved)
     for key in keys:
@@ -94,6 +138,14 @@ def _config_for(folder: RunFolder, composed: DictConfig, overrides: Sequence[str
         else:
             OmegaConf.update(config, key, OmegaConf.select(composed, key))
     return parse_config(config)
+
+
+def _saved_config(folder: RunFolder) -> dict[str, Any]:
+    if (saved := folder.config()) or not checkpoint_files(folder.path):
+        return saved
+    from hucc.saving.checkpoint import read_newest_sound
+
+    return dict(read_newest_sound(folder.path, "config")["config"])
 
 
 def _is_override(argument: str) -> bool:

@@ -14,7 +14,7 @@ from hucc.envs.single import Env, Make, mujoco_env_for_video, single_envs, wrapp
 from hucc.envs.vector import VectorEnv, python_env
 from hucc.envs.vectorized import VectorStepper
 from hucc.errors import ConfigError
-from hucc_launch.errors import one_line
+from hucc_launch.errors import nearest, one_line
 
 
 def gym_envs(config: GymConfig, size: int) -> VectorEnv:
@@ -95,7 +95,10 @@ def _naming_the_key(config: GymConfig) -> Iterator[None]:
     try:
         yield
     except (gymnasium.error.Error, ImportError) as error:
-        raise ConfigError(f"env.id: cannot make {config.id}. {error}") from error
+        is_unknown = isinstance(error, gymnasium.error.NameNotFound)
+        match = is_unknown and nearest(config.id.rpartition(":")[2], gymnasium.registry)
+        why = f"Did you mean {match}?" if match else error
+        raise ConfigError(f"env.id: cannot make {config.id}. {why}") from error
     except (TypeError, KeyError, ValueError, AssertionError) as error:
         if "render_mode" in str(error):
             raise ConfigError(

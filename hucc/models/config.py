@@ -1,7 +1,8 @@
+import itertools
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from hucc.schema import Count, PerModule
 
@@ -11,6 +12,16 @@ if TYPE_CHECKING:
     from hucc.spaces import Spaces
 
 Width = Annotated[Count, Field(le=2**16)]
+
+
+def _buildable(widths: tuple[int, ...]) -> tuple[int, ...]:
+    """A run's memory is estimated from its model, so the model itself must be safe to build."""
+    if len(widths) > 256 or sum(a * b for a, b in itertools.pairwise(widths)) > 2**29:
+        raise ValueError("should have at most 256 layers and 2^29 weights")
+    return widths
+
+
+Widths = Annotated[tuple[Width, ...], AfterValidator(_buildable)]
 
 
 class ModelConfig(PerModule):
@@ -26,7 +37,7 @@ class ModelConfig(PerModule):
 
 
 class MlpConfig(ModelConfig):
-    hidden: tuple[Width, ...]
+    hidden: Widths
     activation: Literal["relu", "tanh", "gelu"]
     layer_norm: bool
 
@@ -55,7 +66,7 @@ class D2rlConfig(MlpConfig):
 
 class CnnConfig(ModelConfig):
     convolutions: Annotated[tuple[tuple[Width, Width, Width], ...], Field(min_length=1)]
-    hidden: tuple[Width, ...]
+    hidden: Widths
 
     def build(self, spaces: "Spaces") -> "nn.Module":
         from hucc.models.cnn import Cnn
@@ -66,7 +77,7 @@ class CnnConfig(ModelConfig):
 class ResnetConfig(ModelConfig):
     channels: Width
     head_channels: Width
-    hidden: tuple[Width, ...]
+    hidden: Widths
 
     def build(self, spaces: "Spaces") -> "nn.Module":
         from gymnasium.spaces import flatdim

@@ -42,6 +42,7 @@ class Curves:
     def __init__(self, run_dir: Path) -> None:
         self._path = run_dir / FILE_NAME
         self._stamp: tuple[int, int] | None = None
+        self.is_cut = False  # it ends within a line
         self._clear()
 
     def _clear(self) -> None:
@@ -62,10 +63,10 @@ class Curves:
                 if file.read(len(self._before)) != self._before:  # a resume dropped some lines
                     self._clear()
                     file.seek(0)
-                lines = file.read().split(b"\n")[:-1]
+                *lines, unfinished = file.read().split(b"\n")
         except OSError:
             return False
-        self._stamp = stamp
+        self._stamp, self.is_cut = stamp, bool(unfinished)
         for line in lines[:-1]:
             row = _parsed(line)
             for name, value in row.items():

@@ -101,7 +101,7 @@ def shown(value: Any) -> str:
 
 def _any_news(folders: Sequence[RunFolder], known: dict[Path, Run]) -> bool:
     return len(folders) != len(known) or any(
-        folder.path not in known or folder.record() != known[folder.path].status.record
+        folder.path not in known or folder.record_or_fault() != known[folder.path].status.record
         for folder in folders
     )
 

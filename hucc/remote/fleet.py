@@ -12,11 +12,11 @@ from typing import Any
 from torch import nn
 
 from hucc import _native
-from hucc.actors import Cast
+from hucc.acting.inference import Weights
+from hucc.acting.pool import Cast
 from hucc.config import Config, RayConfig
 from hucc.envs.wrappers.chain import Wrapping
 from hucc.errors import ActorError
-from hucc.inference import Weights
 from hucc.remote.cluster import connected, worker_environment
 from hucc.remote.shipping import Order, Receiver, Shipment
 from hucc.replay.writers import MAIN, ItemLayout
@@ -128,7 +128,7 @@ class _Worker:
         self._config, self._worker = config, None
 
     def ship(self, order: Order, weights: Any) -> Shipment:
-        worker: Any = self._worker or load_object("hucc.remote_worker:Worker", "actors")(
+        worker: Any = self._worker or load_object("hucc.remote.worker:Worker", "actors")(
             self._config
         )
         self._worker = worker

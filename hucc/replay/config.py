@@ -27,10 +27,11 @@ class ReplayConfig(Section):
         return self.beta + risen * (1 - self.beta)
 
     @model_validator(mode="after")
-    def _batch_fits(self) -> Self:
-        if self.batch_size > self.capacity:
-            raise ValueError(
-                f"replay.batch_size: {self.batch_size} is more than replay.capacity, "
-                f"{self.capacity}. Lower the one or raise the other."
-            )
+    def _fits(self) -> Self:
+        for key, size in (("batch_size", self.batch_size), ("warmup", self.warmup)):
+            if size > self.capacity:
+                raise ValueError(
+                    f"replay.{key}: {size:,} is more than replay.capacity, {self.capacity:,}, "
+                    "can ever hold. Lower the one or raise the other."
+                )
         return self

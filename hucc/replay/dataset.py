@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from hucc.errors import HuccError
+from hucc.saving.storage import read_arrays, write_arrays
 from hucc.spaces import Array, Arrays
-from hucc.storage import read_arrays, write_arrays
 
 FORMAT = 1
 _FINAL = "episode.final."
@@ -27,6 +27,7 @@ def assemble(parts: Sequence[tuple[Arrays, Arrays]], about: str) -> Arrays:
 
 def write_dataset(path: Path, dataset: Arrays) -> None:
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         write_arrays(path, dataset)
     except OSError as error:
         raise HuccError(

@@ -1,7 +1,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -36,18 +36,27 @@ class PrioritizedReplay:
 
     @classmethod
     def from_dataset(
-        cls, path: str | os.PathLike[str], *, episodes: bool = False, **settings: Any
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        episodes: bool = False,
+        capacity: int | None = None,
+        alpha: float = 0.6,
+        beta: float = 0.4,
+        seed: int = 0,
     ) -> Self:
         """A replay that holds what `hucc collect` wrote: an item a step, or an item an episode.
 
-        `settings` are the constructor's. The capacity is by default just enough.
+        The capacity is by default just enough.
         """
         from hucc.replay import dataset
 
         arrays = dataset.read_dataset(Path(path))
         items = dataset.padded_episodes(arrays) if episodes else dataset.transitions(arrays)
         fields = {name: Field.of_rows(rows) for name, rows in items.items()}
-        replay = cls(fields, **({"capacity": len(items["reward"])} | settings))
+        replay = cls(
+            fields, len(items["reward"]) if capacity is None else capacity, alpha, beta, seed
+        )
         replay.add(items)
         return replay
 

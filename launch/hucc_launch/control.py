@@ -9,11 +9,10 @@ from hydra.errors import HydraException
 
 from hucc_launch.errors import LaunchError
 from hucc_launch.files import LockedError
-from hucc_launch.jobs import JobArray, Sweep
+from hucc_launch.jobs import JobArray, Sweep, is_due
 from hucc_launch.planning.snapshot import Snapshot, git_commit
 from hucc_launch.planning.sources import Sources
 from hucc_launch.run_folder import FINAL_STATES, RunFolder
-from hucc_launch.running.supervisor import is_due
 from hucc_launch.slurm import commands
 from hucc_launch.status import RunStatus, Survey, survey
 from hucc_launch.submission import Entry, Group, Submitted, submit
@@ -50,6 +49,8 @@ def retry(
     their launcher keys."""
     with sweep.submitting():
         found, named = _answered(sweep.runs()), {folder.path for folder in folders}
+        for key in changes.keys() & {k for run in found.runs for k in run.record.get("budget", ())}:
+            raise LaunchError(f"retry: to change {key}, repeat the sweep's command with it.")
         runs = [run for run in found.runs if run.folder.path in named and _wants_retry(run)]
         groups: dict[JobArray, Group] = {}
         for run in sorted(runs, key=lambda each: each.record.get("number", 0)):

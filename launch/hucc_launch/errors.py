@@ -1,9 +1,43 @@
 import difflib
-from collections.abc import Iterable
+import errno
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_REFUSED = (errno.EACCES, errno.EPERM, errno.ENOTDIR)
 
 
 class LaunchError(Exception):
     """A fault that the user can mend. Its message says how, so it needs no traceback."""
+
+
+@contextmanager
+def naming_disk_faults(folder: Path, fault: type[LaunchError] = LaunchError) -> Iterator[None]:
+    """For work that writes in this folder. An error about any other file is left as it is."""
+    try:
+        yield
+    except OSError as error:
+        is_named = isinstance(error.filename, str | bytes | os.PathLike)
+        own = folder.absolute()
+        path = Path(os.fsdecode(error.filename)).absolute() if is_named else own
+        is_ours = path.is_relative_to(own) or own.is_relative_to(path)
+        is_vital = path.name in ("run.json", "metrics.jsonl") or path.suffix == ".partial"
+        if error.errno in _NO_ROOM:
+            advice = "What was saved before is whole. Free some space, and start it again."
+        elif is_ours and (error.errno == errno.EROFS or (is_named and error.errno in _REFUSED)):
+            advice = "Name a folder that you may write in, or copy this one to such a place."
+        elif is_named and error.errno == errno.EEXIST and path == own:
+            advice = "Name a folder."
+        elif is_ours and error.errno in (errno.EIO, errno.ESTALE):
+            advice = "What was saved before is whole. Start it again once the disk works."
+        elif is_ours and error.errno == errno.ENOENT and (is_vital or not own.exists()):
+            raise fault(f"{path} was deleted or moved while it was in use.") from error
+        else:
+            raise
+        where = own if is_ours else path
+        raise fault(f"cannot write in {where}: {error.strerror}. {advice}") from error
 
 
 def one_line(error: BaseException) -> str:
@@ -15,9 +49,13 @@ def last_line(output: bytes) -> str:
     return output.decode(errors="replace").strip().rpartition("\n")[2].strip()
 
 
+def nearest(name: str, choices: Iterable[str]) -> str | None:
+    return next(iter(difflib.get_close_matches(name, sorted(choices), n=1)), None)
+
+
 def suggest(name: str, choices: Iterable[str]) -> str:
     """A sentence that offers the nearest of `choices`, or else all of them."""
     choices = sorted(choices)
-    if nearest := difflib.get_close_matches(name, choices, n=1):
-        return f"Did you mean {nearest[0]}?"
+    if match := nearest(name, choices):
+        return f"Did you mean {match}?"
     return f"Choose from: {', '.join(choices)}." if choices else "Remove it."

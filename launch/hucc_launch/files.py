@@ -13,9 +13,14 @@ from typing import Any, BinaryIO
 from hucc_launch.errors import LaunchError
 
 PARTIAL_SUFFIX = ".partial"
+AGAIN = "repeat the command that trained or submitted it"
 
 
 class LockedError(LaunchError):
+    pass
+
+
+class DamagedJsonError(LaunchError):
     pass
 
 
@@ -54,7 +59,7 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (ValueError, KeyError, TypeError) as error:
-        raise LaunchError(f"{path} is damaged. Delete it, and repeat the command.") from error
+        raise DamagedJsonError(f"{path} is damaged. Delete it, and {AGAIN}.") from error
     if version > newest:
         raise LaunchError(f"{path} has format {version}, newer than {newest}. Upgrade hucc.")
     return content

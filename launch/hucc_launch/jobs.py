@@ -7,17 +7,17 @@ job that has been superseded, or submitted twice, does nothing.
 import dataclasses
 import functools
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hucc_launch.errors import LaunchError
+from hucc_launch.errors import LaunchError, naming_disk_faults
 from hucc_launch.files import locked, read_versioned, write_json
 from hucc_launch.options import Options
-from hucc_launch.run_folder import RunFolder
+from hucc_launch.run_folder import FINAL_STATES, SWEEP_FORMAT, RunFolder
 
-FORMAT = 1
 # What a job's process exits with when it has saved its runs and wants to be started again.
 REQUEUE_CODE = 75
 
@@ -42,7 +42,7 @@ class JobArray:
 
     @functools.cached_property
     def plan(self) -> dict[str, Any]:
-        if plan := read_versioned(self.path / "plan.json", FORMAT):
+        if plan := read_versioned(self.path / "plan.json", SWEEP_FORMAT):
             return plan
         raise LaunchError(f"{self.path}/plan.json is missing. Repeat the sweep's command.")
 
@@ -109,7 +109,7 @@ class Sweep:
         array = self.array(f"{max(taken, default=0) + 1:04d}")
         array.path.mkdir(parents=True)
         plan |= {"options": dataclasses.asdict(options), "tasks": tasks}
-        write_json(array.path / "plan.json", {"format": FORMAT} | plan)
+        write_json(array.path / "plan.json", {"format": SWEEP_FORMAT} | plan)
         return array
 
     @contextmanager
@@ -117,16 +117,13 @@ class Sweep:
         """Keeps others who would submit, feed or cancel waiting."""
         if (self.path / "run.json").exists():
             raise LaunchError(f"{self.path} holds a single run. Choose another hydra.sweep.dir.")
-        try:
+        with naming_disk_faults(self.path):
+            is_new = not read_versioned(self.path / "sweep.json", SWEEP_FORMAT)
             self._own.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise LaunchError(
-                f"hydra.sweep.dir: cannot use {self.path}: {error.strerror}."
-            ) from None
-        with locked(self._own / "lock", wait_s=600):
-            if not read_versioned(self.path / "sweep.json", FORMAT):
-                write_json(self.path / "sweep.json", {"format": FORMAT})
-            yield
+            with locked(self._own / "lock", wait_s=600):
+                if is_new:
+                    write_json(self.path / "sweep.json", {"format": SWEEP_FORMAT})
+                yield
 
 
 def array_of(run: RunFolder, ticket: str) -> tuple[JobArray, int]:
@@ -138,3 +135,19 @@ def array_of(run: RunFolder, ticket: str) -> tuple[JobArray, int]:
 def _array(sweep: Path, name: str) -> JobArray:
     """Shared, so that a plan is read once. Plans never change."""
     return Sweep(sweep).array(name)
+
+
+def is_due(run: RunFolder, ticket: str) -> bool:
+    record = run.record_or_fault()
+    mine = record.get("job") == ticket and not run.cancel_marker.exists()
+    return mine and (record["state"] not in FINAL_STATES or task_rank() > 0)
+
+
+def task_rank() -> int:
+    return int(os.environ.get("HUCC_TASK_RANK", 0))
+
+
+def job_name(array: JobArray, task: int) -> str:
+    if array.options.on_slurm:
+        return f"{os.environ.get('SLURM_ARRAY_JOB_ID')}_{task}"
+    return array.ticket(task)

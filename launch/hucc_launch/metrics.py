@@ -35,18 +35,21 @@ class MetricsFile:
     def __init__(self, run_dir: Path, resume_step: int | None) -> None:
         rows = [] if resume_step is None else read_metrics(run_dir)
         rows = [row for row in rows if row["step"] <= resume_step]
-        path = run_dir / FILE_NAME
-        write_text(path, "".join(map(_line, rows)))
-        self._file = path.open("ab", buffering=0)
+        self._path = run_dir / FILE_NAME
+        write_text(self._path, "".join(map(_line, rows)))
+        self._file = self._path.open("ab", buffering=0)
         self.last = rows[-1] if rows else {}
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
         """Values for the last line's step join that line, so that each step appears once."""
         row = {"step": step} | {k: v if math.isfinite(v) else None for k, v in values.items()}
+        self._path.stat()  # raises if it has been deleted, where writing would not
         if self.last.get("step") == step:
             self._file.truncate(self._file.seek(0, os.SEEK_END) - len(_line(self.last)))
             row = self.last | row
-        self._file.write(_line(row).encode())
+        line = _line(row).encode()
+        while line:  # a full disk takes part of it, and only then raises
+            line = line[self._file.write(line) :]
         self.last = row
 
     def sync(self) -> None:

@@ -137,7 +137,7 @@ class Options:
                 values[name] = value
             else:
                 try:
-                    typed[name] = value
+                    typed[name] = int(value) if type(value) is float and value % 1 == 0 else value
                     values[name] = OmegaConf.to_container(typed)[name]  # type: ignore[index,call-overload]
                 except OmegaConfBaseException as error:
                     raise LaunchError(f"{source}: {name}: {str(error).splitlines()[0]}") from None

@@ -86,7 +86,7 @@ class Judge:
             for run in (RunFolder(self._sweep.path / run_id) for run_id in ids):
                 if (score := self._score(run, rung)) is not None:
                     posted.append(score)
-                elif (state := run.record().get("state", "pending")) not in FINAL_STATES:
+                elif (state := run.record_or_fault().get("state", "pending")) not in FINAL_STATES:
                     waiting.append(state)
             late += waiting
             if posted and not waiting:
@@ -111,7 +111,7 @@ class Judge:
         """Higher is better. A run posts its own, and anyone may post for one that is done."""
         file = self._file(rung, f"{run.path.name}.score")
         if (score := _read(file)) is None:
-            record = run.record()
+            record = run.record_or_fault()
             ended = record.get("state") == "done"
             if (ended or run is self._run) and (
                 score := _measure(run, record, rung, ended)

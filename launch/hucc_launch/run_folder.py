@@ -5,21 +5,31 @@ import resource
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from hucc_launch.errors import LaunchError, one_line
-from hucc_launch.files import is_locked, locked, read_versioned, write_json, write_text
+from hucc_launch.files import (
+    AGAIN,
+    DamagedJsonError,
+    is_locked,
+    locked,
+    read_versioned,
+    write_json,
+    write_text,
+)
 from hucc_launch.settings import dump_yaml, load_yaml
 from hucc_launch.signals import is_interruption
 
-FORMAT = 1
+FORMAT, SWEEP_FORMAT = 1, 1
 FINAL_STATES = ("done", "failed", "cancelled", "pruned")
 _MEMORY_INTERVAL_S = 5.0
 _KEPT_CONFIG = ".config.yaml"
+# Set aside during an attempt, so that one which fills the disk can still say so.
+_RESERVE, _RESERVE_BYTES = ".reserve", 32 << 10
 
 _attempts_here: dict[Path, int] = {}  # folder -> the thread of this process that is running it
 _record_lock = threading.Lock()
@@ -53,6 +63,13 @@ class RunFolder:
         """run.json, or nothing if there is no run here."""
         return read_versioned(self.path / "run.json", FORMAT)
 
+    def record_or_fault(self) -> dict[str, Any]:
+        """For those who read many runs, and must not stop at one that is damaged or gone."""
+        try:
+            return self.record() or failure(f"its run.json was deleted or moved: {AGAIN}")
+        except DamagedJsonError as error:
+            return failure(str(error))
+
     def update(self, durable: bool = True, **fields: Any) -> None:
         with _record_lock:
             write_json(self.path / "run.json", {"format": FORMAT} | self.record() | fields, durable)
@@ -66,7 +83,8 @@ class RunFolder:
         except FileNotFoundError:
             return {}
         except (yaml.YAMLError, TypeError, ValueError) as error:
-            raise LaunchError(f"{file} is not a config: {one_line(error)}") from error
+            why = f" ({one_line(error)})" if isinstance(error, yaml.YAMLError) else ""
+            raise LaunchError(f"{file} is not a config{why}. Delete it, and {AGAIN}.") from error
 
     def write_config(self, config: Mapping[str, Any], durable: bool = True) -> None:
         write_text(self.path / "config.yaml", dump_yaml(config), durable)
@@ -96,6 +114,7 @@ class RunFolder:
     def attempt(self, will_retry: bool = False, **fields: Any) -> Iterator[None]:
         """Records a start, the peak memory as it grows, and how it ended. For the owner."""
         record, ended = self.record(), threading.Event()
+        (self.path / _RESERVE).write_bytes(os.urandom(_RESERVE_BYTES))
         self.update(state="running", attempts=record.get("attempts", 0) + 1, error=None, **fields)
         meter = threading.Thread(target=self._meter, args=(ended,), daemon=True)
         meter.start()
@@ -115,7 +134,10 @@ class RunFolder:
             ended.set()
             meter.join()
             peak = max(_peak_memory_mb(), record.get("peak_memory_mb", 0))
-            self.update(peak_memory_mb=peak, **outcome)
+            # The disk's fault must not hide the one that ended the attempt.
+            with nullcontext() if outcome["state"] == "done" else suppress(OSError):
+                (self.path / _RESERVE).unlink(missing_ok=True)
+                self.update(peak_memory_mb=peak, **outcome)
 
     def _meter(self, ended: threading.Event) -> None:
         recorded = self.record().get("peak_memory_mb", 0)
@@ -134,12 +156,17 @@ def find_runs(folder: Path) -> list[RunFolder]:
     if not folder.is_dir():
         raise LaunchError(f"There is no folder {folder}.")
     if runs := [RunFolder(Path(path)) for path in sorted(_run_paths(str(folder.resolve()), 6))]:
+        for parent in {run.path.parent for run in runs}:
+            read_versioned(parent / "sweep.json", SWEEP_FORMAT)  # refuses a newer one
         return runs
     raise LaunchError(f"{folder} holds no runs. Name a sweep's folder, or a run's.")
 
 
 def _run_paths(folder: str, depth: int) -> Iterator[str]:
-    if os.access(f"{folder}/run.json", os.F_OK):
+    def holds(name: str) -> bool:
+        return os.access(f"{folder}/{name}", os.F_OK)
+
+    if holds("run.json") or (holds(".lock") and holds("metrics.jsonl")):  # it has lost its record
         yield folder
     elif depth > 0:
         with suppress(OSError), os.scandir(folder) as entries:

@@ -44,8 +44,7 @@ class StopRequest:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, handler or signal.SIG_DFL)
+        self.release()
 
     def take(self, number: int) -> None:
         """As if this signal had come, as it has to another of the run's processes."""
@@ -53,9 +52,9 @@ class StopRequest:
             self._note(number, None)
 
     def pass_on(self) -> NoReturn:
-        """Once all is saved, lets the handler that was there before act, such as submitit's."""
+        """After the exit, lets the handler that was there before act, such as submitit's."""
         assert self.signal is not None
-        if callable(previous := self._previous.get(self.signal)):
+        if callable(previous := signal.getsignal(self.signal)):
             with suppress(SystemExit):
                 previous(self.signal, None)
         raise KeyboardInterrupt if self.signal == signal.SIGINT else SystemExit(128 + self.signal)

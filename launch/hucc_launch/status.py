@@ -94,7 +94,7 @@ def survey(folders: Sequence[RunFolder]) -> Survey:
 
 
 def recorded(folder: RunFolder) -> RunStatus:
-    record = folder.record()
+    record = folder.record_or_fault()
     return RunStatus(folder, record, record.get("state", "pending"), record.get("error"))
 
 

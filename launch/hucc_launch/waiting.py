@@ -12,6 +12,7 @@ from hucc_launch import local
 from hucc_launch.jobs import JobArray, Sweep
 from hucc_launch.run_folder import FINAL_STATES, RunFolder
 from hucc_launch.signals import StopRequest
+from hucc_launch.slurm.commands import NoAnswerError
 from hucc_launch.slurm.feeding import feed
 from hucc_launch.status import RunStatus, survey
 from hucc_launch.text import printable
@@ -84,16 +85,14 @@ class _Watch:
                 print(printable(f"{run.folder.path.name} failed: {run.error} [{overrides}]"))
         closed = {run.folder.path for run in over}
         self._open = [folder for folder in self._open if folder.path not in closed]
-        for sweep in {
-            run.folder.path.parent for run in believed if run.stranded and _on_slurm(run)
-        }:
-            _feed(Sweep(sweep))
+        silence = found.unanswered
+        try:
+            for sweep in {r.folder.path.parent for r in believed if r.stranded and _on_slurm(r)}:
+                _feed(Sweep(sweep))
+        except NoAnswerError as error:
+            silence = error
 
-        line = (
-            f"{found.unanswered} Still waiting."
-            if found.unanswered
-            else summary(list(self._runs.values()))
-        )
+        line = f"{silence} Still waiting." if silence else summary(list(self._runs.values()))
         changed, self._said = line != self._said, line
         if changed:
             print(f"{time.strftime('%H:%M:%S')} {line}", flush=True)

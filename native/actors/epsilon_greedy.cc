@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace hucc {
 namespace {
@@ -37,6 +38,7 @@ EpsilonGreedy::EpsilonGreedy(std::shared_ptr<Function> network, Options options)
   const Spec& scores = network_->outputs();
   Require(scores[0].dtype == kDTypeOf<float> && scores[0].elements() > options_.dueling,
           "a Q network must first give a float32 for each action");
+  Require(std::in_range<std::int32_t>(options_.first_action), "the first action is out of range");
   width_ = scores[0].elements();
   actions_ = width_ - options_.dueling;
   Require(!options_.mask || (options_.mask->dtype.bytes == 1 && options_.mask->bytes() == actions_),

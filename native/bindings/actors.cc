@@ -35,7 +35,9 @@ void BindActors(nb::module_& module) {
   nb::class_<Progress>(module, "Progress")
       .def(nb::init<>())
       .def_prop_ro("steps", &Progress::steps)
-      .def("add_steps", &Progress::AddSteps, "steps"_a)
+      .def(
+          "add_steps", [](Progress& self, std::int64_t steps) { self.AddSteps(Tally(steps)); },
+          "steps"_a)
       .def("abandon", &Progress::Abandon)
       .def("abandoned", &Progress::abandoned)
       .def("set_limit", &Progress::set_limit, "steps"_a)
@@ -57,7 +59,7 @@ void BindActors(nb::module_& module) {
       .def(
           "add_episodes",
           [](Progress& self, std::int64_t count, double total_return, std::int64_t total_length) {
-            self.AddEpisodes({count, total_return, total_length});
+            self.AddEpisodes({Tally(count), total_return, Tally(total_length)});
           },
           "count"_a, "total_return"_a, "total_length"_a)
       .def("take_episodes", [](Progress& self) {

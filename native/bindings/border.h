@@ -44,6 +44,13 @@ using Vector = nb::ndarray<const T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 template <typename T>
 using Matrix = nb::ndarray<const T, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 
+// What Python adds to a counter, which must not overflow.
+inline std::int64_t Tally(std::int64_t count) {
+  constexpr std::int64_t kMost = std::int64_t{1} << 53;
+  Require(-kMost < count && count < kMost, "a count is out of range");
+  return count;
+}
+
 Spec ToSpec(const Fields& fields);
 // From fields that hold exactly one.
 Field ToField(const Fields& fields);

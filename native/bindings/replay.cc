@@ -102,7 +102,7 @@ void BindReplay(nb::module_& module) {
       .def(
           "count",
           [](Replay& self, std::int64_t inserted, std::int64_t sampled) {
-            self.pacer().Add({inserted, sampled});
+            self.pacer().Add({Tally(inserted), Tally(sampled)});
           },
           "inserted"_a, "sampled"_a)
       .def_prop_rw("largest_mass", &Replay::largest_mass, &Replay::set_largest_mass)

@@ -24,11 +24,12 @@ Rules::Rules(int players, int colors, int ranks, int hand_size, int hints, int l
       hints(hints),
       lives(lives),
       bomb(bomb) {
-  for (int count : {players - 1, players, colors, ranks, hand_size}) {
-    Require(count >= 1 && count <= kMost,
+  for (int count : {players, colors, ranks, hand_size}) {
+    Require(players >= 2 && count >= 1 && count <= kMost,
             "Hanabi has 2 to 5 players, and 1 to 5 colours, ranks and cards in a hand");
   }
   Require(hints >= 1 && hints < 256 && lives >= 1 && lives < 256, "hints and lives are 1 to 255");
+  Require(bomb >= -1 && bomb <= 1, "bomb is -1, 0 or 1");
   for (int rank = 0; rank < ranks; ++rank) deck += colors * Copies(rank);
   Require(players * hand_size <= deck, "the deck is too small for the hands");
   first_color_hint = 2 * hand_size;

@@ -9,9 +9,6 @@
 namespace hucc {
 namespace {
 
-// Low enough that the sum over any replay stays finite.
-constexpr float kLargestMass = 1e26f;
-
 Spec ItemSpec(const Replay::Options& options) {
   return Join(options.item_fields,
               {FieldOf<std::int64_t>("_window", {options.window}), FieldOf<float>("_mass")});

@@ -53,7 +53,9 @@ void SumTree::Resum(std::size_t level, std::size_t node) {
 
 void SumTree::SetRun(std::size_t first, std::size_t count, const float* masses) {
   if (count == 0) return;
-  masses ? std::copy_n(masses, count, levels_[0] + first)
+  // Rows from a file may hold anything, and a mass that is no number would lead Find astray.
+  const auto sound = [](float mass) { return mass > 0 ? std::min(mass, kLargestMass) : 0.f; };
+  masses ? std::transform(masses, masses + count, levels_[0] + first, sound)
          : std::fill_n(levels_[0] + first, count, 0.f);
   std::size_t last = first + count - 1;
   for (std::size_t level = 1; level < levels_.size(); ++level) {

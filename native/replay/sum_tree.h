@@ -7,6 +7,9 @@
 
 namespace hucc {
 
+// Low enough that the sum over any replay stays finite.
+constexpr float kLargestMass = 1e26f;
+
 // Finds the leaf at a point of the leaves' cumulative mass. A node has 16 children, one cache line,
 // so a million leaves take five steps. Sums are recomputed and never adjusted: they cannot drift,
 // and a tree rebuilt from the same leaves is the same to the bit.

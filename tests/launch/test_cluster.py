@@ -121,6 +121,19 @@ def test_a_scheduler_that_fails_changes_nothing(remote):
     assert len(list(remote.sweep.glob(".hucc/jobs/*"))) == 1
 
 
+def test_waiting_outlasts_a_scheduler_that_does_not_answer(remote):
+    silent = remote.sweep.parent / "silent"
+    refusal = "echo 'error: Socket timed out on send/recv operation' >&2; exit 1"
+    shim(remote, "sbatch", f'[ ! -e {silent} ] || {{ {refusal}; }}; exec $real "$@"')
+    silent.touch()
+    assert "sbatch got no answer from SLURM" in remote.launch(*QUICK, check=False).stderr
+    with background(HUCC, "wait", remote.sweep, env=remote.env) as waiting:
+        assert any("Still waiting" in line for line in waiting.stdout)
+        silent.unlink()
+        assert waiting.wait(60) == 0
+    assert list(map(len, remote.starts())) == [1]
+
+
 def test_users_text_stays_text(remote):
     text = """a b'c"d #e \\f $(touch pwned) `touch pwned`; é\ntouch pwned"""
     config = {"text": text, "hydra": {"launcher": {"name": "${text}", "comment": "${text}"}}}

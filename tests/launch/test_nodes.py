@@ -9,8 +9,8 @@ import torch
 from helpers import wait_until
 from projects import Project
 
-from hucc.checkpoint import read_checkpoint
-from hucc.retention import newest_checkpoint
+from hucc.saving.checkpoint import read_checkpoint
+from hucc.saving.retention import newest_checkpoint
 
 TASKS = {
     "cartpole": ("experiment=cartpole_apex", lambda score: score >= 475),

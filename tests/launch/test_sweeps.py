@@ -1,5 +1,6 @@
 """What holds on this machine and on SLURM alike, shown with an app that is not hucc."""
 
+import json
 import os
 import signal
 from pathlib import Path
@@ -178,3 +179,26 @@ def test_debug_opens_pdb_in_the_frozen_code_and_touches_nothing(local):
             f"(333, '{version}')" in local.hucc("debug", "--code", code, on=folder, **asked).stdout
         )
     assert {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()} == before
+
+
+def test_deleting_one_runs_folder_spares_the_rest_of_its_job(local):
+    local.write("hold")
+    local.launch("x=0,1", wait=False, max_parallel=2)
+    doomed, _ = local.until_working()
+    Path(doomed["dir"]).rename(local.folder / "gone")
+    log = next(local.sweep.glob(".hucc/jobs/*/0.log"))
+    wait_until(lambda: "was deleted or moved" in log.read_text())
+    local.remove("hold")
+    local.hucc("wait")
+    assert local.column("attempts") == [1]
+
+
+def test_one_damaged_record_spares_the_rest_of_its_job_and_of_the_status(local):
+    local.write("hold")
+    local.launch("x=0,1,2", wait=False, max_parallel=1)
+    wait_until(lambda: "running" in local.column("state"))
+    queued = json.loads(local.hucc("status", "--json").stdout)[1]
+    Path(queued["dir"], "run.json").write_text("")
+    local.remove("hold")
+    assert "run.json is damaged" in local.hucc("wait", check=False).stdout
+    assert sorted(local.column("state")) == ["done", "done", "failed"]

@@ -14,12 +14,12 @@ from tensorboard.plugins.hparams.metadata import (
 from toys import Counting
 
 import hucc
+from hucc.acting.inference import _Replica
 from hucc.agents.apex.learner import ApexLearner
 from hucc.cli import main
-from hucc.inference import _Replica
 from hucc.monitor.sweep import SweepView
 from hucc.monitor.windows import run_windows
-from hucc.timing import mark_weights, policy_lag
+from hucc.records.timing import mark_weights, policy_lag
 from hucc_launch.metrics import read_metrics
 
 

@@ -6,7 +6,7 @@ formatters:
     datefmt: "%H:%M:%S"
 handlers:
   console:
-    class: hucc.display.ConsoleHandler
+    class: hucc.records.display.ConsoleHandler
     formatter: brief
 root:
   level: INFO

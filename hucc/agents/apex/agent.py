@@ -4,12 +4,12 @@ from typing import Any
 from torch import nn
 
 from hucc import _native
+from hucc.acting.inference import Inference, Tensors
 from hucc.agents.apex.acting import QHead, epsilon_ladder
 from hucc.agents.apex.config import ApexConfig
 from hucc.agents.apex.learner import ApexLearner
 from hucc.agents.apex.losses import best_action
 from hucc.agents.base import Agent, Decision, Learner
-from hucc.inference import Inference, Tensors
 from hucc.replay.writers import NStep, Writer
 from hucc.spaces import Arrays, Spaces, unbounded
 

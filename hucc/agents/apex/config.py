@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from hucc.agents.config import AgentConfig
+from hucc.agents.config import AgentConfig, lacks_discrete_actions
 from hucc.schema import Count, Fraction, NotNegative
 
 if TYPE_CHECKING:
@@ -21,9 +21,7 @@ class ApexConfig(AgentConfig):
 
     @classmethod
     def lacks(cls, spaces: "Spaces") -> str | None:
-        from gymnasium.spaces import Discrete
-
-        return None if isinstance(spaces.action, Discrete) else "Discrete actions"
+        return lacks_discrete_actions(spaces)
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.apex.agent import Apex

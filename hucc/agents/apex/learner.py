@@ -4,11 +4,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hucc.acting.inference import Tensors
 from hucc.agents.apex.acting import QHead
 from hucc.agents.apex.config import ApexConfig
 from hucc.agents.apex.losses import best_action, td_loss, value_of
 from hucc.agents.base import LEAST_PRIORITY, Learner, Update
-from hucc.inference import Tensors
 from hucc.models.descent import descend
 from hucc.spaces import Layout
 

@@ -8,13 +8,13 @@ from gymnasium.spaces import Discrete
 from torch import nn
 
 from hucc import _native
+from hucc.acting.inference import Inference, Tensors
 from hucc.agents.base import Agent, Decision, Learner
 from hucc.agents.efficientzero.config import EfficientZeroConfig
 from hucc.agents.efficientzero.learner import EfficientZeroLearner
 from hucc.agents.efficientzero.networks import Network
 from hucc.agents.efficientzero.search import legal_actions, search
 from hucc.errors import ConfigError
-from hucc.inference import Inference, Tensors
 from hucc.models.tree import Assembled, SpacesTree
 from hucc.replay.writers import Blocks, Writer
 from hucc.spaces import MASK_KEY, Field, Fields, Spaces

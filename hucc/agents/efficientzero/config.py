@@ -2,8 +2,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from hucc.agents.apex.config import ApexConfig
-from hucc.agents.config import AgentConfig
+from hucc.agents.config import AgentConfig, lacks_discrete_actions
 from hucc.models.config import Width
 from hucc.schema import Count, Fraction, NotNegative, Positive, Whole
 
@@ -61,7 +60,7 @@ class EfficientZeroConfig(AgentConfig):
 
     @classmethod
     def lacks(cls, spaces: "Spaces") -> str | None:
-        return ApexConfig.lacks(spaces)
+        return lacks_discrete_actions(spaces)
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.efficientzero.agent import EfficientZero

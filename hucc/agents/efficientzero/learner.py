@@ -4,6 +4,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hucc.acting.inference import Tensors
 from hucc.agents.base import LEAST_PRIORITY, Learner, Update
 from hucc.agents.efficientzero.config import EfficientZeroConfig
 from hucc.agents.efficientzero.losses import (
@@ -14,8 +15,7 @@ from hucc.agents.efficientzero.losses import (
 )
 from hucc.agents.efficientzero.networks import Network
 from hucc.agents.efficientzero.reanalysis import Reanalysis
-from hucc.agents.r2d2.losses import unsquash
-from hucc.inference import Tensors
+from hucc.agents.rescaling import unsquash
 from hucc.models.descent import descend
 from hucc.models.images import augment
 from hucc.spaces import Layout

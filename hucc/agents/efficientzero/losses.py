@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hucc.agents.r2d2.losses import squash
+from hucc.agents.rescaling import squash
 
 
 def expectation(logits: Tensor) -> Tensor:

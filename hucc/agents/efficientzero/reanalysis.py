@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hucc.acting.inference import Tensors
 from hucc.agents.efficientzero.config import EfficientZeroConfig
 from hucc.agents.efficientzero.losses import (
     bootstrap_places,
@@ -15,8 +16,7 @@ from hucc.agents.efficientzero.losses import (
 )
 from hucc.agents.efficientzero.networks import Network
 from hucc.agents.efficientzero.search import search
-from hucc.agents.r2d2.losses import unsquash
-from hucc.inference import Tensors
+from hucc.agents.rescaling import unsquash
 from hucc.spaces import Layout
 
 

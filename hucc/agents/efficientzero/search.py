@@ -7,12 +7,12 @@ from torch import Tensor
 
 from hucc import _native
 from hucc.abandoning import check_abandoned
+from hucc.acting.inference import Tensors
 from hucc.agents.efficientzero.config import EfficientZeroConfig
 from hucc.agents.efficientzero.losses import expectation
 from hucc.agents.efficientzero.networks import Network
-from hucc.agents.r2d2.losses import unsquash
+from hucc.agents.rescaling import unsquash
 from hucc.copies import upload
-from hucc.inference import Tensors
 from hucc.spaces import MASK_KEY, Array
 
 

@@ -7,6 +7,7 @@ import torch
 from gymnasium.spaces import Dict, Discrete
 from torch import Tensor, nn
 
+from hucc.acting.inference import Tensors
 from hucc.agents.base import Agent, Decision, Learner
 from hucc.agents.hsd3.config import Hsd3Config
 from hucc.agents.hsd3.learner import Hsd3Learner
@@ -14,7 +15,6 @@ from hucc.agents.sac.acting import ActionRange
 from hucc.agents.sac.losses import squashed_mean, squashed_sample
 from hucc.agents.skills.goals import BODY_KEY, GoalSpace
 from hucc.errors import ConfigError
-from hucc.inference import Tensors
 from hucc.models.tree import Pretrained, Several, SpacesTree
 from hucc.replay.writers import NStep, Writer
 from hucc.spaces import (

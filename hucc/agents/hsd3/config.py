@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from hucc.agents.skills.config import GoalAgentConfig, GoalsConfig
 from hucc.errors import ConfigError
-from hucc.retention import newest_checkpoint
+from hucc.saving.retention import newest_checkpoint
 from hucc.schema import Count, Fraction, listed
 from hucc_launch.run_folder import RunFolder
 

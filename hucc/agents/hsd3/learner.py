@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hucc.acting.inference import Tensors
 from hucc.agents.base import Update
 from hucc.agents.hsd3.config import Hsd3Config
 from hucc.agents.hsd3.losses import entropy_of, sample_goals, soft_value
 from hucc.agents.sac.learner import SoftLearner
-from hucc.inference import Tensors
 from hucc.models.descent import ascend, held_fixed
 from hucc.spaces import Layout
 

@@ -5,13 +5,13 @@ import numpy as np
 from torch import nn
 
 from hucc import _native
+from hucc.acting.inference import Inference, Tensors
 from hucc.agents.apex.acting import QHead, epsilon_ladder
 from hucc.agents.apex.losses import best_action
 from hucc.agents.base import Agent, Decision, Learner
 from hucc.agents.r2d2.config import R2d2Config
 from hucc.agents.r2d2.learner import R2d2Learner
 from hucc.errors import ConfigError
-from hucc.inference import Inference, Tensors
 from hucc.models.tree import SpacesTree, WithMemory
 from hucc.replay.writers import Sequences, Writer
 from hucc.spaces import (

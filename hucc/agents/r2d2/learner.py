@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hucc.acting.inference import Tensors
 from hucc.agents.apex.acting import QHead
 from hucc.agents.apex.learner import QLearner
 from hucc.agents.apex.losses import best_action, value_of
@@ -13,10 +14,8 @@ from hucc.agents.r2d2.losses import (
     n_step_targets,
     own_cards_loss,
     sequence_priority,
-    squash,
-    unsquash,
 )
-from hucc.inference import Tensors
+from hucc.agents.rescaling import squash, unsquash
 from hucc.models.recurrent import Recurrent
 from hucc.spaces import OWN_CARDS_KEY, Layout
 

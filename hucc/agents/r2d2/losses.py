@@ -4,20 +4,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_LINEAR = 1e-3
-
-
-def squash(x: Tensor) -> Tensor:
-    """h of Pohlen et al. (2018)."""
-    return x.sign() * ((x.abs() + 1).sqrt() - 1) + _LINEAR * x
-
-
-def unsquash(x: Tensor) -> Tensor:
-    # The usual formula, with its difference of near-equal numbers multiplied out.
-    shifted = x.abs() + 1 + _LINEAR
-    root = 2 * shifted / ((1 + 4 * _LINEAR * shifted).sqrt() + 1)
-    return x.sign() * (root.square() - 1)
-
 
 def n_step_targets(
     reward: Tensor, value: Tensor, steps: Tensor, terminated: Tensor, n: int, gamma: float

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from hucc import _native
+from hucc.acting.inference import Tensors
 from hucc.agents.base import Agent, Decision, Learner, Objective, Post
 from hucc.agents.rebel.config import RebelConfig
 from hucc.agents.rebel.learner import RebelLearner
@@ -15,7 +16,6 @@ from hucc.agents.rebel.search import CPU_BATCH, Search
 from hucc.envs.compiled.zero_sum import HISTORY_KEY, game_of, hand_key
 from hucc.envs.vector import VectorEnv
 from hucc.errors import ConfigError
-from hucc.inference import Tensors
 from hucc.models.tree import Muted, SpacesTree
 from hucc.replay.writers import MAIN, ItemLayout
 from hucc.seeding import derive_seed

@@ -3,9 +3,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from hucc.acting.inference import Tensors
 from hucc.agents.base import Learner, Update
 from hucc.agents.rebel.losses import policy_loss, value_loss
-from hucc.inference import Tensors
 from hucc.models.descent import descend
 
 

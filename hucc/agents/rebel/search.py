@@ -10,9 +10,9 @@ from torch import nn
 
 from hucc import _native
 from hucc.abandoning import check_abandoned
+from hucc.acting.inference import Inference
 from hucc.agents.rebel.config import RebelConfig
 from hucc.devices import adopt_thread_limit
-from hucc.inference import Inference
 from hucc.spaces import Array, Spaces, unbounded
 
 # How many subgames share a call of the network, in a whole game's policy.

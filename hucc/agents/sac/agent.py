@@ -5,12 +5,12 @@ from gymnasium.spaces import Box, Dict
 from torch import nn
 
 from hucc import _native
+from hucc.acting.inference import Inference, Tensors
 from hucc.agents.base import Agent, Decision, Learner
 from hucc.agents.sac.acting import ActionRange
 from hucc.agents.sac.config import SacConfig
 from hucc.agents.sac.learner import SacLearner
 from hucc.agents.sac.losses import LOG_STD_RANGE, squashed_mean
-from hucc.inference import Inference, Tensors
 from hucc.models.tree import Several, SpacesTree
 from hucc.replay.writers import NStep, Writer
 from hucc.spaces import Spaces, unbounded

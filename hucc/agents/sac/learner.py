@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hucc.acting.inference import Tensors
 from hucc.agents.base import LEAST_PRIORITY, Learner, Update
 from hucc.agents.sac.acting import ActionRange
 from hucc.agents.sac.config import SacConfig, SoftConfig
 from hucc.agents.sac.losses import critic_loss, squashed_sample
-from hucc.inference import Tensors
 from hucc.models.descent import Adam, ascend, descend, held_fixed
 from hucc.spaces import Layout
 

@@ -24,8 +24,8 @@ class BatchWrapperConfig(Choice):
     def build(self, site: "Site") -> "Wrapper": ...
 
     @staticmethod
-    def kinds() -> list[str]:
-        return list(_BUILT_IN)
+    def kinds() -> Mapping[str, type["BatchWrapperConfig"]]:
+        return _BUILT_IN
 
 
 class TimeConfig(BatchWrapperConfig):

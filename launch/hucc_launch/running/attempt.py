@@ -13,14 +13,14 @@ from typing import Any
 import cloudpickle
 from hydra.errors import CompactHydraException
 
+from hucc_launch.errors import LaunchError, naming_disk_faults
 from hucc_launch.files import LockedError, atomic_file
-from hucc_launch.jobs import JobArray
+from hucc_launch.jobs import JobArray, is_due, job_name, task_rank
 from hucc_launch.planning.snapshot import changed_versions, read_manifest
 from hucc_launch.planning.sources import installed_versions
 from hucc_launch.run_folder import RunFolder, failure
 from hucc_launch.running.app import run_app
 from hucc_launch.running.referee import Referee
-from hucc_launch.running.supervisor import is_due, job_name, task_rank
 from hucc_launch.signals import SignalLog, is_interruption, polled_stop
 
 # An earlier attempt may still be saving.
@@ -36,12 +36,14 @@ def main() -> None:
         if task_rank() > 0:  # the first task of a job keeps the record
             _work(array, run, task)
             return
-        with run.owned(_LOCK_WAIT_S):
+        with naming_disk_faults(run.path), run.owned(_LOCK_WAIT_S):
             if is_due(run, array.ticket(task)):
                 _attempt(array, run, task)
     except LockedError as error:
         print(error, file=sys.stderr)
-    except CompactHydraException as error:
+    except (CompactHydraException, LaunchError) as error:
+        if isinstance(error.__cause__, OSError):  # it may be the app's own, and of another disk
+            traceback.print_exception(error.__cause__)
         sys.exit(str(error))
     except BaseException as error:
         if not is_interruption(error):
@@ -74,7 +76,7 @@ def _attempt(array: JobArray, run: RunFolder, task: int) -> None:
         with run.attempt(will_retry, losses=losses, code=code, yielded=False), referee:
             _save_result(run, _work(array, run, task))
     finally:
-        if run.record()["state"] == "preempted":
+        if run.record().get("state") == "preempted":
             referee.record()
 
 

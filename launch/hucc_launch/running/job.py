@@ -6,9 +6,9 @@ import sys
 import time
 from pathlib import Path
 
-from hucc_launch.jobs import REQUEUE_CODE, JobArray
+from hucc_launch.jobs import REQUEUE_CODE, JobArray, is_due, task_rank
 from hucc_launch.running.machine import share_out, usable_cpus
-from hucc_launch.running.supervisor import Supervisor, Work, is_due, task_rank
+from hucc_launch.running.supervisor import Supervisor, Work
 
 
 def run_slurm_task(array: JobArray, task: int, time_left: str) -> int:
@@ -21,7 +21,9 @@ def run_slurm_task(array: JobArray, task: int, time_left: str) -> int:
     Supervisor(due, share_out(len(due), usable_cpus()), deadline).run()
     if task_rank() > 0:
         return int(runs[0].task_failure.exists())
-    states = [record["state"] for run in runs if (record := run.record()).get("job") == ticket]
+    states = [
+        record["state"] for run in runs if (record := run.record_or_fault()).get("job") == ticket
+    ]
     if any(is_due(run, ticket) for run in runs):
         return REQUEUE_CODE
     return int("failed" in states)
@@ -32,7 +34,7 @@ def run_locally(arrays: list[JobArray]) -> int:
     work = [
         Work(a, task, run) for a in arrays for task in range(len(a.tasks)) for run in a.runs(task)
     ]
-    work.sort(key=lambda each: each.run.record()["number"])
+    work.sort(key=lambda each: each.run.record_or_fault().get("number", 0))
     options = max((array.options for array in arrays), key=lambda each: each.cpus_per_task or 0)
     jobs, cpus = options.jobs_at_once, usable_cpus()
     if options.max_parallel is None:

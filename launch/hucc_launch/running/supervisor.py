@@ -9,13 +9,13 @@ import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from hucc_launch.errors import last_line
+from hucc_launch.errors import LaunchError, last_line, naming_disk_faults
 from hucc_launch.files import LockedError, read_tail, write_text
-from hucc_launch.jobs import JobArray
+from hucc_launch.jobs import JobArray, is_due, task_rank
 from hucc_launch.run_folder import FINAL_STATES, RunFolder, failure
 from hucc_launch.running.machine import out_of_memory_kills
 from hucc_launch.signals import STOP_SIGNALS, StopRequest
@@ -48,20 +48,15 @@ class _Child:
     terminated: float = math.inf
 
 
-def is_due(run: RunFolder, ticket: str) -> bool:
-    record = run.record()
-    mine = record.get("job") == ticket and not run.cancel_marker.exists()
-    return mine and (record["state"] not in FINAL_STATES or task_rank() > 0)
-
-
-def task_rank() -> int:
-    return int(os.environ.get("HUCC_TASK_RANK", 0))
-
-
-def job_name(array: JobArray, task: int) -> str:
-    if array.options.on_slurm:
-        return f"{os.environ.get('SLURM_ARRAY_JOB_ID')}_{task}"
-    return array.ticket(task)
+@contextlib.contextmanager
+def _sparing_the_others(run: RunFolder) -> Iterator[None]:
+    """One run's full, read-only or deleted folder is no reason to end the rest of its job."""
+    try:
+        with naming_disk_faults(run.path):
+            yield
+    except LaunchError as error:
+        with contextlib.suppress(OSError):
+            os.write(sys.stdout.fileno(), f"{run.path.name}: {error}\n".encode())
 
 
 class Supervisor:
@@ -85,12 +80,17 @@ class Supervisor:
                 while self._start_more():
                     time.sleep(_POLL_S)
                     for slot, child in list(self._children.items()):
-                        if child.process.poll() is None:
-                            self._signal(child)
-                        else:
-                            self._conclude(self._children.pop(slot))
+                        with _sparing_the_others(child.work.run):
+                            if child.process.poll() is None:
+                                self._signal(child)
+                            else:
+                                self._conclude(self._children.pop(slot))
             finally:
                 for child in self._children.values():
+                    child.process.terminate()
+                for child in self._children.values():
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        child.process.wait(_KILL_AFTER_S)
                     child.process.kill()
 
     def _start_more(self) -> bool:
@@ -99,9 +99,10 @@ class Supervisor:
         while free and self._queue and not self._stop:
             work = self._queue.popleft()
             in_time = time.monotonic() < self._deadline - work.array.options.warning_s
-            if in_time and is_due(work.run, work.ticket):
-                slot = free.pop(0)
-                self._children[slot] = self._start(work, self._slots[slot])
+            with _sparing_the_others(work.run):
+                if in_time and is_due(work.run, work.ticket):
+                    self._children[free[0]] = self._start(work, self._slots[free[0]])
+                    del free[0]
         return bool(self._children)
 
     def _start(self, work: Work, environment: Mapping[str, str]) -> _Child:
@@ -131,7 +132,7 @@ class Supervisor:
         # A grace time can be long, so whether to kill after the scheduler's TERM is left to it.
         run = child.work.run
         overdue = now > child.deadline or run.cancel_marker.exists() or run.task_failure.exists()
-        overdue = overdue or (task_rank() > 0 and run.record()["state"] == "failed")
+        overdue = overdue or (task_rank() > 0 and run.record_or_fault()["state"] == "failed")
         may_kill = overdue or self._deadline == math.inf
         if may_kill and now - child.terminated > _KILL_AFTER_S:
             child.process.kill()
@@ -148,6 +149,7 @@ class Supervisor:
         if task_rank() > 0:
             self._report_to_first_task(child)
             return
+        (run.path / "run.json").stat()  # or taking the lock would bring a deleted folder back
         with contextlib.suppress(LockedError), run.owned(wait_s=5):
             record = run.record()
             if record["job"] != child.work.ticket or record["state"] in ("done", "pruned"):
@@ -201,7 +203,8 @@ class Supervisor:
         if -code in STOP_SIGNALS or (code == -signal.SIGKILL and child.terminated < math.inf):
             return {"state": "preempted"}
         if code < 0:
-            return failure(f"killed by {signal.Signals(-code).name}")
+            name = signal.Signals(-code).name if -code < 32 else f"signal {-code}"
+            return failure(f"killed by {name}")
         return failure(f"exited with code {code}: {last_line(read_tail(run.output, 2048))}")
 
     def _next_step(self, child: _Child, record: dict[str, Any]) -> dict[str, Any]:

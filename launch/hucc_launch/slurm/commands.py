@@ -10,14 +10,20 @@ from typing import NamedTuple
 from hucc_launch.errors import LaunchError
 
 _TIMEOUT_S = 60
+_AGAIN = "It is safe to try again."
 _DEFAULT_MAX_ARRAY_SIZE = 1001
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
 _ENDED |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 _NO_ROOM = re.compile(r"MaxSubmit|GrpSubmit|job submit limit|queue full|temporarily una", re.I)
+_NO_ANSWER = re.compile(r"Unable to contact|timed out|Connection refused|Zero Bytes", re.I)
 
 
 class SlurmError(LaunchError):
     pass
+
+
+class NoAnswerError(SlurmError):
+    """The controller is down or busy. What was asked may yet have been done."""
 
 
 class NoRoomError(SlurmError):
@@ -123,8 +129,10 @@ def _call(*command: str) -> str:
             f"There is no {command[0]} here. Use a SLURM login node, or hydra/launcher=local."
         ) from None
     except subprocess.TimeoutExpired:
-        raise SlurmError(f"{command[0]} did not answer in {_TIMEOUT_S} s. Try again.") from None
+        raise NoAnswerError(f"{command[0]} did not answer in {_TIMEOUT_S} s. {_AGAIN}") from None
     if done.returncode != 0:
         said = "; ".join(line.split("error: ")[-1] for line in done.stderr.strip().splitlines())
+        if _NO_ANSWER.search(said):
+            raise NoAnswerError(f"{command[0]} got no answer from SLURM: {said}. {_AGAIN}")
         raise SlurmError(f"{command[0]} failed: {said}")
     return done.stdout

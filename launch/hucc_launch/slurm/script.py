@@ -29,7 +29,7 @@ echo "hucc: starting on $(hostname)"
 cd {cwd} || exit 1
 [ -z "${{SLURM_CPUS_PER_TASK:-}}" ] || export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK
 for _ in $(seq 0 {retries}); do
-    left=$(squeue -h -j "$job" -o %L) || true
+    left=$(timeout 20 squeue -h -j "$job" -o %L) || true
     code=0
     {srun} {python} {boot} hucc_launch.running.job slurm \\
         {array} "$SLURM_ARRAY_TASK_ID" "$left" || code=$?
@@ -39,8 +39,9 @@ echo "hucc: the job's step ended with code $code"
 
 # The runs are saved, or the signal came before they began. A cancelled job is not RUNNING.
 case $code in {requeue} | 140 | 143)
-    case $(squeue -h -j "$job" -o %T/%r) in RUNNING/* | */TimeLimit)
-        scontrol requeue "$job" || echo {not_requeued}
+    case $(squeue -h -j "$job" -o %T/%r || echo silent) in
+        RUNNING/* | */TimeLimit) scontrol requeue "$job" || echo {not_requeued} ;;
+        silent) echo {not_requeued}
     esac
 esac
 exit $code"""

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hucc.errors import ActorError
-from hucc.ranks import Ranks
+from hucc.learning.ranks import Ranks
 from hucc_launch.signals import StopRequest
 
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from hucc import _native
+from hucc.acting.inference import Inference, InferenceOptions, Weights
 from hucc.agents.base import Agent, Post
 from hucc.config import Config
 from hucc.devices import actor_devices
 from hucc.envs.vector import VectorEnv
 from hucc.errors import ActorError
-from hucc.inference import Inference, InferenceOptions, Weights
-from hucc.ranks import place
+from hucc.learning.ranks import place
 from hucc.replay.batch import Batch
 from hucc.replay.writers import MAIN
 from hucc.seeding import derive_seed, rank_seed

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hucc.checkpoint import read_checkpoint
 from hucc.envs.wrappers.chain import Wrapping
 from hucc.errors import ConfigError
 from hucc.models.tree import Pretrained, SpacesTree, leaves
-from hucc.storage import MANIFEST, read_arrays
+from hucc.saving.checkpoint import read_checkpoint
+from hucc.saving.retention import checkpoint_files
+from hucc.saving.storage import MANIFEST, read_arrays
 
 _FORMS = "Name a run, a checkpoint, or a state dict from torch.save or numpy.savez."
 
@@ -68,7 +69,7 @@ def _read(source: Path, key: str) -> dict[str, Any]:
     if zipfile.is_zipfile(source):
         with zipfile.ZipFile(source) as archive:
             names = archive.namelist()
-    if MANIFEST in names:
+    if MANIFEST in names or source in checkpoint_files(source.parent.parent):
         return read_checkpoint(source, "model", "wrappers")
     try:
         if names and all(name.endswith(".npy") for name in names):

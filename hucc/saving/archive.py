@@ -13,7 +13,7 @@ from typing import Any
 
 from hucc import _native
 from hucc.replay.writers import MAIN
-from hucc.storage import read_arrays, write_arrays
+from hucc.saving.storage import read_arrays, write_arrays
 from hucc_launch.errors import one_line
 
 log = logging.getLogger(__name__)
@@ -119,6 +119,7 @@ class ReplayArchive:
         count = len(next(iter(rows.values())))
         # A resumed run fills the same ids anew, so the ids alone would not name a file.
         file = f"{name}-{copied_from:015d}-{os.urandom(4).hex()}.npz"
+        self._folder.mkdir(exist_ok=True)
         write_arrays(self._folder / file, rows)
         chunks.append({"file": file, "first": copied_from, "end": copied_from + count})
         return True

@@ -3,30 +3,23 @@
 Nothing is pickled, so reading runs no code. Zip checksums every entry.
 """
 
-import contextlib
 import json
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from hucc.errors import HuccError
+from hucc.saving.damage import opened
 from hucc.spaces import Array, Arrays
-from hucc_launch.errors import one_line
 from hucc_launch.files import atomic_file
 
 MANIFEST = "manifest.json"
 
 
-class DamagedFileError(HuccError):
-    pass
-
-
 def write_arrays(path: Path, arrays: Mapping[str, Array], manifest: str | None = None) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
         if manifest is not None:
             archive.writestr(MANIFEST, manifest)
@@ -36,7 +29,7 @@ def write_arrays(path: Path, arrays: Mapping[str, Array], manifest: str | None =
 
 
 def read_arrays(path: Path) -> Arrays:
-    with _opened(path) as archive:
+    with opened(path) as archive:
         names = (entry.removesuffix(".npy") for entry in archive.namelist())
         return {name: _read_array(archive, name) for name in names}
 
@@ -50,7 +43,7 @@ def write_state(path: Path, state: Mapping[str, Any]) -> None:
 
 def read_state(path: Path, *keys: str) -> dict[str, Any]:
     """The state, or only these of its top keys."""
-    with _opened(path) as archive:
+    with opened(path) as archive:
         manifest = json.loads(archive.read(MANIFEST))
         return {
             key: _decode(manifest[key], lambda name: _read_array(archive, name))
@@ -58,18 +51,11 @@ def read_state(path: Path, *keys: str) -> dict[str, Any]:
         }
 
 
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            yield archive
-    except (zipfile.BadZipFile, FileNotFoundError, KeyError, ValueError, EOFError) as error:
-        raise DamagedFileError(f"{path} cannot be read ({one_line(error)}).") from error
-
-
 def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
     with archive.open(f"{name}.npy") as entry:
-        return np.lib.format.read_array(entry, allow_pickle=False)
+        array = np.lib.format.read_array(entry, allow_pickle=False)
+        entry.read()  # the checksum is compared at the end, which a damaged shape stops short of
+        return array
 
 
 def _encode(value: Any, path: str, arrays: Arrays) -> Any:

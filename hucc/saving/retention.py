@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+from hucc.saving.damage import is_sound
+
 
 def checkpoint_files(run_dir: Path) -> list[Path]:
     """The oldest first."""
@@ -23,10 +25,22 @@ def rank_folder(run_dir: Path, rank: int) -> Path:
 
 
 def spare_paths(run_dir: Path) -> list[Path]:
-    """The replay, and every checkpoint but the newest. The run can still be scored, and continued
-    after a new warm-up."""
+    """The replay, and the checkpoints before the newest sound one. The run can still be scored,
+    and continued after a new warm-up."""
     others = (path for folder in run_dir.glob("ranks/*") for path in spare_paths(folder))
-    return [*run_dir.glob("checkpoints/replay*"), *checkpoint_files(run_dir)[:-1], *others]
+    unused = {*run_dir.glob("checkpoints/replay*"), *run_dir.glob("checkpoints/*.damaged")}
+    older = checkpoint_files(run_dir)
+    while older:
+        newest = older.pop()
+        if older and is_sound(newest):
+            break
+    return [*sorted(unused), *older, *others]
+
+
+def set_aside(path: Path) -> None:
+    if (target := path.with_name(f"{path.name}.damaged")).exists():
+        delete(target)
+    path.rename(target)
 
 
 def delete(path: Path) -> None:

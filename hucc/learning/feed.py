@@ -8,11 +8,11 @@ from torch import Tensor
 
 from hucc import _native
 from hucc.abandoning import abandon_when
-from hucc.actors import POLL_S
+from hucc.acting.inference import Tensors
+from hucc.acting.pool import POLL_S
 from hucc.agents.base import Learner
 from hucc.copies import Download, SideStream, upload
 from hucc.devices import adopt_thread_limit
-from hucc.inference import Tensors
 from hucc.replay.batch import Batch
 from hucc.spaces import Array
 

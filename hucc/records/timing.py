@@ -14,7 +14,7 @@ ACTOR_STAGES = ("env", "inference", "replay")
 _REMEDIES = {
     "env": "raise actors.threads for a compiled env, or env.workers for a Gymnasium one",
     "inference": "raise actors.envs_per_thread or actors.threads, or give actors.devices a GPU",
-    "replay": "raise replay.prefetch, or actors.envs_per_thread",
+    "replay": "raise actors.envs_per_thread, or if not deterministic replay.prefetch",
     "shipping": "raise actors.ray.shipment, or train for longer than workers take to start",
     "learner": "lower replay.samples_per_insert, raise replay.batch_size, or use device=cuda",
 }

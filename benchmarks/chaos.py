@@ -1,0 +1,181 @@
+"""Deterministic runs on a private SLURM, under random preemptions, requeues and kill -9s.
+
+A blow counts only if it lands on a run that is training. Afterwards every run is made again,
+undisturbed, and the two are compared. It needs root.
+"""
+
+import argparse
+import fcntl
+import os
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from common import print_table
+
+import hucc
+from hucc_launch.metrics import read_metrics
+from hucc_launch.run_folder import RunFolder, find_runs
+from hucc_launch.status import RunStatus, survey
+
+SETTINGS = (
+    "deterministic=true device=cpu max_steps=12000 actors.threads=2 replay.capacity=4000 "
+    "replay.batch_size=64 replay.samples_per_insert=2 eval.interval=1000 log.interval=250 "
+    "checkpoint.interval_s=0.5 eval.function=chaos:nap"
+)
+LAUNCHER = "cpus_per_task=1", "max_retries=50"
+BLOWS = "preemption", "requeue", "kill -9 of the run", "kill -9 of its supervisor"
+_held: list[IO[bytes]] = []
+
+
+def nap(policy: Any, envs: Any, config: Any) -> dict[str, float]:
+    """An evaluation that takes time and no CPU, and notes if two processes train one run."""
+    if folder := os.environ.get("CHAOS_FOLDER"):
+        if not _held:
+            _held.append(Path(folder, f"{config.seed}.lock").open("ab"))  # noqa: SIM115
+            try:
+                fcntl.flock(_held[0], fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                Path(folder, f"{config.seed}.twice").touch()
+        time.sleep(0.4)
+    return {"eval/return": float(policy(envs.reset(seed=0)).mean())}
+
+
+def process_of(run: RunFolder) -> tuple[int, int] | None:
+    """Its id and its supervisor's."""
+    for entry in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (entry / "cmdline").read_bytes().endswith(os.fsencode(run.path) + b"\0"):
+                return int(entry.name), int((entry / "stat").read_text().split()[3])
+    return None
+
+
+def strike(blow: str, run: RunStatus) -> bool:
+    if not (run.job and (processes := process_of(run.folder))):
+        return False
+    if blow == "requeue":
+        return (
+            subprocess.run(["scontrol", "requeue", run.job.name], capture_output=True).returncode
+            == 0
+        )
+    if blow == "preemption":  # SLURM chooses the victim, so these are counted from its log
+        spare = subprocess.check_output(["sinfo", "-h", "-p", "main", "-o", "%C"], text=True)
+        cpus = f"--cpus-per-task={min(8, int(spare.split('/')[1]) + 1)}"
+        urgent = ["sbatch", "-Q", "-p", "high", cpus, "-o", "/dev/null", "--wrap", "true"]
+        return subprocess.run(urgent, check=True).returncode == 0
+    with suppress(ProcessLookupError):
+        os.kill(processes[blow == BLOWS[3]], signal.SIGKILL)
+        return True
+    return False
+
+
+def disturb(sweep: Path, wanted: int) -> tuple[Counter[str], dict[Path, int]]:
+    """Returns the blows, and each run's attempts when it was first seen to be done."""
+    rng, runs, blows = random.Random(0), find_runs(sweep), Counter[str]()
+    finished: dict[Path, int] = {}
+    struck: set[tuple[Path, int]] = set()
+    while len(finished) < len(runs):
+        time.sleep(rng.uniform(0.3, 1.5))
+        found = survey([run for run in runs if run.path not in finished]).runs
+        finished |= {r.folder.path: r.record["attempts"] for r in found if r.state == "done"}
+        if failed := [run for run in found if run.record["state"] in ("failed", "cancelled")]:
+            raise SystemExit(f"{failed[0].folder.path}: {failed[0].error}")
+        training = [
+            run
+            for run in found
+            if run.state == "running"
+            and (run.folder.path, run.record["attempts"]) not in struck
+            and is_training(run.folder)
+        ]
+        if training and blows.total() < wanted * (len(finished) + 15) / len(runs):
+            blow, victim = rng.choice(BLOWS), rng.choice(training)
+            if strike(blow, victim):
+                blows[blow] += 1
+                struck.add((victim.folder.path, victim.record["attempts"] * (blow != BLOWS[0])))
+    return blows, finished
+
+
+def is_training(run: RunFolder) -> bool:
+    attempt = run.output.read_text().rpartition("--- attempt")[2]
+    return "sampling" in attempt and "Done" not in attempt and "Interrupted" not in attempt
+
+
+def faults_of(run: Path) -> list[str]:
+    import torch
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    def results(folder: Path) -> list[dict[str, Any]]:
+        rows = read_metrics(folder)
+        return [{k: v for k, v in r.items() if not k.startswith(("time", "speed"))} for r in rows]
+
+    with tempfile.TemporaryDirectory() as name:
+        hucc.train(RunFolder(run).config(), name)
+        ours, theirs = (hucc.load_policy(each).model.parameters() for each in (run, name))
+        expected = results(Path(name))
+    events = EventAccumulator(str(run / "tb")).Reload().Scalars("train/updates")
+    sound = {
+        "weights": all(map(torch.equal, ours, theirs)),
+        "metrics": results(run) == expected,
+        "events": [event.step for event in events] == [row["step"] for row in expected],
+    }
+    return [name for name, is_sound in sound.items() if not is_sound]
+
+
+def main() -> None:
+    from cluster import private_slurm
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--blows", type=int, default=210)
+    options, folder = parser.parse_args(), Path(tempfile.mkdtemp(prefix="chaos"))
+    sweep, start = folder / "sweep", time.monotonic()
+    print(f"Working in {folder}", flush=True)
+    with private_slurm(folder / "slurm"):
+        command = [sys.executable, "-m", "hucc", "train", "-m", "hydra/launcher=slurm"]
+        command += [*SETTINGS.split(), *(f"hydra.launcher.{each}" for each in LAUNCHER)]
+        command += [f"seed=range({options.runs})", f"hydra.sweep.dir={sweep}"]
+        environment = os.environ | {"CHAOS_FOLDER": str(folder)}
+        subprocess.run(command, cwd=Path(__file__).parent, env=environment, check=True)
+        with subprocess.Popen(
+            [sys.executable, "-m", "hucc", "wait", sweep], stdout=subprocess.DEVNULL
+        ) as waiting:
+            try:
+                blows, finished = disturb(sweep, options.blows)
+            except BaseException:
+                waiting.kill()
+                raise
+        while subprocess.check_output(["squeue", "-h"]):  # a requeued job may still be to come
+            time.sleep(1)
+    minutes = (time.monotonic() - start) / 60
+    blows[BLOWS[0]] = (folder / "slurm/log/slurmctld.log").read_text().count("preempted JobId")
+    records = {path: RunFolder(path).record() for path in finished}
+    again = sum(records[path]["attempts"] > attempts for path, attempts in finished.items())
+    with ProcessPoolExecutor() as pool:
+        faults = Counter(fault for found in pool.map(faults_of, finished) for fault in found)
+    wrong = {
+        "Runs started again once done, or by two processes": again + len([*folder.glob("*.twice")]),
+        "Runs whose weights differ from an undisturbed one's": faults["weights"],
+        "Runs with any other line of metrics, times aside": faults["metrics"],
+        "Runs with a step missing or twice in TensorBoard": faults["events"],
+    }
+    rows = {
+        "Runs done": sum(record["state"] == "done" for record in records.values()),
+        "Starts": sum(record["attempts"] for record in records.values()),
+        **{f"Blows: {blow}": blows[blow] for blow in BLOWS},
+        **wrong,
+        "Minutes": round(minutes),
+    }
+    print_table(["Count", ""], rows.items(), "chaos")
+    sys.exit(any(wrong.values()) or waiting.returncode)
+
+
+if __name__ == "__main__":
+    main()

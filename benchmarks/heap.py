@@ -1,0 +1,17 @@
+"""What glibc's allocator has handed out."""
+
+import ctypes
+
+_HEAP = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+
+
+class Heap(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_size_t) for name in _HEAP.split())
+
+
+def allocated_bytes() -> int:
+    """Without what the allocator keeps of freed memory, which is resident too."""
+    mallinfo2 = ctypes.CDLL(None).mallinfo2
+    mallinfo2.restype = Heap
+    heap = mallinfo2()
+    return int(heap.uordblks + heap.hblkhd)

@@ -1,0 +1,66 @@
+"""Half an hour of free-running threads, with a pause for every evaluation and checkpoint."""
+
+import argparse
+import logging
+import statistics
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from common import print_table
+from heap import allocated_bytes
+
+import hucc
+from hucc_launch.metrics import read_metrics
+from hucc_launch.running.machine import resident_bytes
+
+SETTINGS = (
+    "device=cpu max_steps=1e12 actors.threads=4 actors.envs_per_thread=32 replay.capacity=2e5 "
+    "replay.samples_per_insert=2 optim.lr=1e-3 eval.interval=5e4 eval.episodes=4 "
+    "log.interval=1e4 checkpoint.interval_s=3"
+)
+ROWS, POLL_S, STALL_S, GROWTH = 6, 0.25, 10, 1.05
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=30)
+    seconds = 60 * parser.parse_args().minutes
+    logging.disable(logging.INFO)
+    config = hucc.compose(*SETTINGS.split(), f"max_time_s={seconds}")
+    rows: list[list[float]] = []
+    ended, saved = threading.Event(), set[Path]()
+
+    with tempfile.TemporaryDirectory() as name, hucc.setup_training(config) as setup:
+        folder = Path(name)
+
+        def watch() -> None:
+            start = moved = time.monotonic()
+            counts, gap_s, allocated = (0, 0), 0.0, []
+            while not ended.wait(POLL_S):
+                now, latest = time.monotonic(), (setup.replay.inserted, setup.replay.sampled)
+                gap_s = max(gap_s, now - moved)
+                if latest[0] > counts[0] and latest[1] > counts[1]:
+                    counts, moved = latest, now
+                allocated.append(allocated_bytes())
+                saved.update(folder.glob("checkpoints/*.npz"))
+                if now - start >= seconds * (len(rows) + 1) / ROWS - 2 * POLL_S:
+                    memory = statistics.median(allocated) / 1e6, resident_bytes() / 1e6
+                    rows.append([(now - start) / 60, counts[0], len(saved), *memory, gap_s])
+                    gap_s, allocated = 0, []
+
+        threading.Thread(target=watch, daemon=True).start()
+        hucc.train(setup, folder)
+        ended.set()
+        evaluations = sum("eval/return" in row for row in read_metrics(folder))
+    header = ["Minute", "Steps", "Checkpoints", "Allocated MB", "Resident MB", "Longest wait, s"]
+    cells = [[*(f"{each:,.0f}" for each in row[:-1]), f"{row[-1]:.1f}"] for row in rows[:ROWS]]
+    print_table(header, cells, "soak")
+    print(f"{evaluations:,} evaluations.")
+    if max(row[-1] for row in rows) > STALL_S or rows[-1][4] > GROWTH * rows[0][4]:
+        raise SystemExit("It stalled, or its memory grew.")
+
+
+if __name__ == "__main__":
+    main()

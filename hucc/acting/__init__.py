@@ -1,0 +1,1 @@
+"""The actor threads, and how they run the model."""

@@ -1,0 +1,1 @@
+"""What a run tells of itself: metrics, timings, videos and the terminal's display."""

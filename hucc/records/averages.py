@@ -1,0 +1,47 @@
+"""Metrics between two lines of the log."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Averages:
+    """Means of what has been added since they were last taken."""
+
+    def __init__(self, sums: Mapping[str, list[float]] | None = None) -> None:
+        self.sums = dict(sums or {})  # name -> [total, count]
+
+    def add(self, name: str, total: float, count: int = 1) -> None:
+        entry = self.sums.setdefault(name, [0.0, 0])
+        entry[0] += total
+        entry[1] += count
+
+    def take(self) -> dict[str, float]:
+        sums, self.sums = self.sums, {}
+        return {name: total / count for name, (total, count) in sums.items() if count}
+
+
+class PendingMetrics:
+    """The metrics of the last few updates. They are read together, as reading a tensor waits for
+    its device, and on the CPU costs as much as a layer does."""
+
+    def __init__(self) -> None:
+        self._updates: list[Mapping[str, float | Tensor]] = []
+
+    def add(self, metrics: Mapping[str, float | Tensor]) -> None:
+        self._updates.append(
+            {k: v.detach() if isinstance(v, Tensor) else v for k, v in metrics.items()}
+        )
+
+    def take(self) -> list[dict[str, float]]:
+        updates, self._updates = self._updates, []
+        return [{name: _mean(value) for name, value in each.items()} for each in updates]
+
+
+def _mean(value: float | Tensor) -> float:
+    if not isinstance(value, Tensor):
+        return value
+    array = (value if value.dtype is torch.float32 else value.float()).numpy(force=True)
+    return float(np.add.reduce(array, None, np.float64)) / array.size

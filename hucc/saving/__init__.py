@@ -1,0 +1,1 @@
+"""Checkpoints, the replay's copy on disk, and weights from other runs."""

@@ -1,0 +1,60 @@
+"""Folders that a release wrote, which every later one must open. Never write formats/1 again."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+import yaml
+from helpers import HUCC, TESTS, record, run
+
+import hucc
+from hucc.cli import main
+from hucc_launch.metrics import read_metrics
+
+AGENTS = "apex", "r2d2", "sac", "skills", "hsd3", "rebel", "efficientzero"
+
+
+@pytest.fixture
+def old(tmp_path):
+    """A small run of each agent, a dataset, and a sweep of four runs without its frozen code."""
+    with tarfile.open(TESTS / "formats" / "1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_run_of_format_1_scores_as_it_did_and_resumes_whole(old, agent, capsys):
+    folder = old / "runs" / agent
+    metric, before = record(folder)["objective"]["metric"], read_metrics(folder)
+    main(["eval", str(folder), "--json"])
+    assert json.loads(capsys.readouterr().out)[metric] == pytest.approx(before[-1][metric], 1e-3)
+    hucc.train(yaml.safe_load((folder / "config.yaml").read_text()) | {"max_steps": 700}, folder)
+    after, log = read_metrics(folder), (folder / "train.log").read_text()
+    assert after[: len(before)] == before
+    assert after[-1]["train/updates"] > before[-1]["train/updates"]
+    assert after[-1]["replay/size"] >= before[-1]["replay/size"]
+    assert "Resuming from step" in log
+    assert "new episodes" not in log
+    assert "warms up again" not in log
+
+
+def test_a_dataset_of_format_1_loads(old):
+    assert len(hucc.PrioritizedReplay.from_dataset(old / "episodes.npz", episodes=True)) == 3
+
+
+def test_a_sweep_of_format_1_is_reported_as_it_was_and_goes_on(old):
+    def printed(command):
+        return json.loads(run(HUCC, command, old / "sweep", "--json").stdout)
+
+    report = json.loads((old / "report.json").read_text())
+    assert [{key: now[key] for key in report[0]} for now in printed("report")] == report
+    before = {each["id"] for each in printed("status") if each["state"] == "done"}
+    assert len(before) == 4
+    again = (old / "overrides.txt").read_text().split()
+    run(HUCC, "train", "-m", *again, "max_steps=700", f"hydra.sweep.dir={old}/sweep")
+    runs = printed("status")
+    assert {(each["id"], each["step"], each["attempts"]) for each in runs} == {
+        (name, 700, 2) for name in before
+    }
+    assert all("Resuming" in Path(each["dir"], "train.log").read_text() for each in runs)
