@@ -134,6 +134,7 @@ def test_envs_that_cannot_be_saved_lose_only_their_last_step_on_a_resume(monkeyp
         for _ in range(30):
             setup.actors.next_batch()
         assert len(setup.replay) == 0
+        (tmp_path / "checkpoints").mkdir()
         Checkpoints(tmp_path, setup.replays).save(90, setup.state_dict(paused=True))
     with hucc.setup_training(config) as setup:
         checkpoints = Checkpoints(tmp_path, setup.replays)

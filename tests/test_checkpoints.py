@@ -148,7 +148,7 @@ class Payload:
         return open, (str(self.path), "w")
 
 
-def test_loading_a_checkpoint_runs_no_code(tmp_path):
+def test_loading_a_checkpoint_runs_no_code(tmp_path, caplog):
     hucc.train(tiny(max_steps=1), tmp_path)
     path, marker = newest_checkpoint(tmp_path), tmp_path / "ran"
     with zipfile.ZipFile(path) as original:
@@ -159,8 +159,9 @@ def test_loading_a_checkpoint_runs_no_code(tmp_path):
             forged.writestr(name, content)
         with forged.open("model/q.layers.0.bias.npy", "w") as entry:
             np.save(entry, np.array([Payload(marker)]), allow_pickle=True)
-    with pytest.raises(hucc.HuccError, match="Object arrays cannot be loaded"):
+    with pytest.raises(hucc.HuccError, match="no sound checkpoint"):
         hucc.load_policy(tmp_path)
+    assert "Object arrays cannot be loaded" in caplog.text
     path.write_bytes(pickle.dumps(Payload(marker)))
     with pytest.raises(hucc.HuccError, match="cannot be read"):
         hucc.train(tiny(), tmp_path)

@@ -21,7 +21,10 @@ class Embedding(nn.Module):
     def __init__(self, sizes: list[int], width: int, outputs: int) -> None:
         super().__init__()
         self.tables = nn.ModuleList(nn.Embedding(size, width) for size in sizes)
-        self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, outputs))
+        last = nn.Linear(width, outputs)
+        for parameter in last.parameters():  # with no favourite action, a softmax explores
+            nn.init.zeros_(parameter)
+        self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), last)
 
     def forward(self, observation: Tensor) -> Tensor:
         parts = [table(observation[:, i]) for i, table in enumerate(self.tables)]

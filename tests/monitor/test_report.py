@@ -67,9 +67,8 @@ def test_curves_follow_appends_rewrites_and_resumes_and_stay_thin(tmp_path):
 
 def test_a_report_ranks_what_finished_and_names_what_did_not(tmp_path, capsys):
     for seed, score in enumerate([10, 20, 30, 100]):
-        run = add_run(
-            tmp_path, f"a{seed}", {"lr": 0.1, "seed": seed}, [(5, 999), (9 + seed, score)]
-        )
+        add_run(tmp_path, f"a{seed}", {"lr": 0.1, "seed": seed}, [(5, 999), (9 + seed, score)])
+    run = add_run(tmp_path, "a4", {"lr": 0.1, "seed": 4}, [(5, 999)])
     with (run / "metrics.jsonl").open("a") as file:
         file.write('{"step": 99, "eval/return": 12')
     add_run(tmp_path, "b0", {"lr": 0.2, "seed": 0}, [(5, 500)])
@@ -79,7 +78,13 @@ def test_a_report_ranks_what_finished_and_names_what_did_not(tmp_path, capsys):
 
     best, second, last = json.loads(report(capsys, tmp_path, "--json"))
     assert (best["config"], best["seeds"], best["mean"]) == ({"lr": 0.2}, 1, 500)
-    assert best["left_out"] == ["seed 1 ended in NaN", "seed 2 failed (Boom)", "seed 3 missing"]
+    assert best["left_out"] == [
+        "seed 1 ended in NaN",
+        "seed 2 failed (Boom)",
+        "seed 3 missing",
+        "seed 4 missing",
+    ]
+    assert "seed 4 has a metrics.jsonl that is cut short" in second["left_out"][0]
     assert (second["seeds"], second["mean"], second["iqm"]) == (4, 40, 25)
     assert second["ci_low"] < 40 < second["ci_high"]
     assert (last["seeds"], last["mean"]) == (0, None)

@@ -6,6 +6,8 @@ defaults:
 
 max_steps: 50_000
 stop_at_return: 1
+optim:
+  lr: 1e-3
 replay:
   warmup: 5000
 eval:
