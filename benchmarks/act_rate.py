@@ -89,7 +89,8 @@ class Peer(NamedTuple):
 
 def at_its_best(name: str, precision: str) -> Peer:
     settings = itertools.product((1 << power for power in range(9, 17)), (1, 2))
-    return max((Peer(name, precision, *each) for each in settings), key=lambda p: p.rate(0.4))
+    ranked = sorted((Peer(name, precision, *each) for each in settings), key=lambda p: p.rate(0.4))
+    return max(ranked[-4:], key=lambda peer: peer.rate(2))  # one short look is too noisy
 
 
 def main() -> None:

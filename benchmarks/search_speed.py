@@ -86,7 +86,7 @@ def tree_share(preset: str, size: int) -> list[object]:
         f"experiment={preset}",
         "device=cpu",
         "learner.threads=1",
-        "replay.capacity=1000",
+        "replay.capacity=2000",
         "eval.episodes=1",
     )
     with hucc.setup_training(config) as setup:
