@@ -6,6 +6,7 @@ undisturbed, and the two are compared. It needs root.
 
 import argparse
 import fcntl
+import logging
 import os
 import random
 import signal
@@ -120,6 +121,7 @@ def faults_of(run: Path) -> list[str]:
         hucc.train(RunFolder(run).config(), name)
         ours, theirs = (hucc.load_policy(each).model.parameters() for each in (run, name))
         expected = results(Path(name))
+    logging.getLogger("tensorboard").disabled = True  # it warns at every resume
     events = EventAccumulator(str(run / "tb")).Reload().Scalars("train/updates")
     sound = {
         "weights": all(map(torch.equal, ours, theirs)),
