@@ -254,6 +254,9 @@ def backprop(call):
     networks = call(core.Ensemble, weights, biases, core.Activation.tanh, "portable", crew)
     recorded = call(networks.forward, ones(9, 3), ones(2, 9, 1), True)
     call(recorded.backward, ones(2, 9, 1), True, True)
+    sample = call(core.SquashedSample, ones(9, 6), ones(9, 3), (-5.0, 2.0), "portable")
+    call(sample.outputs)
+    call(sample.backward, ones(9, 3), ones(9, 3))
 
 
 @scenario

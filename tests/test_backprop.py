@@ -7,6 +7,7 @@ import torch
 from gymnasium.spaces import Box
 
 from hucc import _native
+from hucc.agents.sac.losses import squashed_sample
 from hucc.models.backprop import Kernels, compiled_backprop
 from hucc.models.descent import Adam, clip_gradients, descend, held_fixed
 from hucc.models.mlp import Mlp
@@ -86,18 +87,44 @@ def test_a_network_held_fixed_passes_gradients_on_and_takes_none():
     assert all(each.requires_grad and each.grad is None for each in model.parameters())
 
 
-def test_adam_equals_torchs_even_when_a_gradient_is_missing():
+@pytest.mark.parametrize("instruction_set", _native.instruction_sets())
+@pytest.mark.parametrize("shape", [(1, 1), (256, 1), (37, 5, 3)])
+def test_a_squashed_sample_and_its_gradient_equal_torchs(instruction_set, shape):
+    torch.manual_seed(0)
+    noise, d_action, d_log_prob = torch.randn(3, *shape)
+    moments = 4 * torch.randn(*shape[:-1], 2 * shape[-1])  # many deviations are out of range
+    moments[0, ..., 0] = 100
+
+    def results(moments):
+        outputs = squashed_sample(moments.requires_grad_(), noise.to(moments.dtype))
+        total = (outputs[0] * d_action + outputs[1] * d_log_prob).sum()
+        return *outputs, *torch.autograd.grad(total, moments)
+
+    expected = [each.float() for each in results(moments.double())]
+    with compiled_backprop(Kernels(instruction_set, _native.Crew(1))):
+        got = results(moments)
+        assert "_Sample" in squashed_sample(moments.flatten(0, -2))[0].grad_fn.name()
+        assert squashed_sample(torch.tensor([[0, torch.nan]]))[1].isnan()
+    torch.testing.assert_close(list(got), expected, rtol=1e-5, atol=1e-5)
+
+
+def test_adam_equals_torchs_even_when_a_gradient_is_missing_or_its_state_is_replaced():
     ours, theirs = network(3, [8], 1, "tanh"), network(3, [8], 1, "tanh")
     settings = 0.01, (0.8, 0.9), 1e-6, 0.1
     pairs = [
         (ours, Adam(ours.parameters(), *settings)),
         (theirs, torch.optim.Adam(theirs.parameters(), *settings)),
     ]
-    for step in range(9):
+    for step in range(14):
         x = torch.randn(5, 3)
         for model, optimizer in pairs:
-            descend(model.layers[0](x) if step in (3, 4) else model(x), optimizer)
+            if step == 2:
+                optimizer.state.clear()
+            if step == 4:
+                optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+            descend(model.layers[0](x) if step in (7, 8) else model(x), optimizer)
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+    torch.testing.assert_close(*(optimizer.state_dict()["state"] for _, optimizer in pairs))
 
 
 @pytest.mark.parametrize("limit", [0.1, 100])

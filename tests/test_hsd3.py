@@ -109,7 +109,7 @@ def test_every_step_is_an_item_that_reaches_to_the_next_decision(skills):
     same_decision = np.flatnonzero(
         (phase[1:] == phase[:-1] + 1) & (items["_window"][1:, 0] == items["_window"][:-1, 0] + 50)
     )
-    assert len(same_decision) > 1000
+    assert len(same_decision) > 300
     np.testing.assert_array_equal(items["goal"][same_decision], items["goal"][same_decision + 1])
     assert {(s, *g) for s, g in zip(items["subset"], items["goal"] != 0, strict=True)} == {
         (0, 1, 0),

@@ -29,6 +29,15 @@ def compiled_backprop(kernels: Kernels | None) -> Iterator[None]:
         _kernels.reset(token)
 
 
+def kernels_for(x: Tensor) -> Kernels | None:
+    return _kernels.get() if x.is_cpu and x.dtype is torch.float32 else None
+
+
+def quick_apply(function: Any) -> Any:
+    """Its `apply`, without the wrapper for torch.func's transforms, which kernels don't support."""
+    return super(torch.autograd.Function, function).apply
+
+
 class CompiledLayers:
     """Holds views of one network's parameters, and follows them if they move."""
 
@@ -43,8 +52,7 @@ class CompiledLayers:
         self, x: Tensor, parameters: Sequence[Tensor], plain: Callable[[Tensor], Tensor]
     ) -> Tensor:
         """`parameters` are each layer's weight and bias in turn, and `plain` the same in torch."""
-        kernels = _kernels.get()
-        if not (kernels and x.is_cpu and x.dtype is parameters[0].dtype is torch.float32):
+        if not ((kernels := kernels_for(x)) and parameters[0].dtype is x.dtype):
             return plain(x)
         if (key := [kernels, *map(Tensor.data_ptr, parameters)]) != self._key:
             arrays = [each.detach().numpy() for each in parameters]
@@ -94,5 +102,4 @@ class _Layers(torch.autograd.Function):
         return None, None, dx, *(own or [None] * len(saved[1:]))
 
 
-# Without the wrapper for torch.func's transforms, which these layers don't support.
-_apply_layers = super(torch.autograd.Function, _Layers).apply
+_apply_layers = quick_apply(_Layers)

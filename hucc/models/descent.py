@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -61,6 +61,15 @@ def _parameters(optimizer: torch.optim.Optimizer) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
+class _Gathered(NamedTuple):
+    """The state of an Adam whose parameters share one count of steps."""
+
+    means: list[Tensor]
+    squares: list[Tensor]
+    steps: Tensor
+    one: Tensor  # quicker to add than a number
+
+
 class Adam(torch.optim.Adam):
     """torch's fused Adam. It skips the checks, the sorting by device and the profiler's marks,
     which take several times as long as a small network's update."""
@@ -69,6 +78,8 @@ class Adam(torch.optim.Adam):
     add_param_group = inspect.unwrap(torch.optim.Adam.add_param_group)
     state_dict = inspect.unwrap(torch.optim.Adam.state_dict)
     load_state_dict = inspect.unwrap(torch.optim.Adam.load_state_dict)
+
+    _gathered: _Gathered | None = None
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments, fused=True)
@@ -80,30 +91,23 @@ class Adam(torch.optim.Adam):
         ):
             hook(self, (), {})
         group, *others = self.param_groups
-        parameters = group["params"]
-        gradients, states = [p.grad for p in parameters], [self.state[p] for p in parameters]
+        gradients = [each.grad for each in group["params"]]
         is_plain = not (closure or others or any(each is None for each in gradients))
-        if is_plain and not any(states):
-            for state, parameter in zip(states, parameters, strict=True):
-                state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
-                state["exp_avg"] = torch.zeros_like(parameter)
-                state["exp_avg_sq"] = torch.zeros_like(parameter)
-        if not (is_plain and _in_step(states)):
+        self._gathered = self._gather(group["params"]) if is_plain else None
+        if not self._gathered:
             for state in filter(None, self.state.values()):
                 state["step"] = state["step"].clone()  # torch counts each apart
             return super().step(closure)
-        count = states[0]["step"].add_(1)
-        for state in states:
-            state["step"] = count
-        means, squares = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq"))
-        with torch.no_grad():
+        means, squares, count, one = self._gathered
+        count.add_(one)
+        with torch.set_grad_enabled(False):
             torch._fused_adam_(
-                parameters,
+                group["params"],
                 gradients,
                 means,
                 squares,
                 [],
-                [count] * len(states),
+                [count] * len(means),
                 lr=group["lr"],
                 beta1=group["betas"][0],
                 beta2=group["betas"][1],
@@ -116,8 +120,21 @@ class Adam(torch.optim.Adam):
 
     step.hooked = True  # type: ignore[attr-defined]  # or torch would wrap it again
 
-
-def _in_step(states: Sequence[dict[str, Tensor]]) -> bool:
-    """Whether all the parameters have taken the same number of steps, and have a state."""
-    first = states[0].get("step")
-    return all(states) and all(s["step"] is first or s["step"] == first for s in states)
+    def _gather(self, parameters: Sequence[Tensor]) -> _Gathered | None:
+        """None if they have taken different numbers of steps."""
+        held = [id(state.get("exp_avg")) for state in self.state.values()]
+        if self._gathered and held == list(map(id, self._gathered.means)):
+            return self._gathered  # no state was loaded or cleared since
+        states = [self.state[each] for each in parameters]
+        for state, parameter in zip(states, parameters, strict=True):
+            if not state:
+                state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
+                state["exp_avg"] = torch.zeros_like(parameter)
+                state["exp_avg_sq"] = torch.zeros_like(parameter)
+        count = states[0]["step"]
+        if any(state["step"] != count for state in states):
+            return None
+        for state in states:
+            state["step"] = count
+        means, squares = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq"))
+        return _Gathered(means, squares, count, torch.ones_like(count))

@@ -1,5 +1,6 @@
 #include "bindings/border.h"
 #include "nn/ensemble.h"
+#include "nn/squashed_sample.h"
 
 namespace hucc::bindings {
 namespace {
@@ -61,6 +62,32 @@ Arrays Backward(const Recorded& self, const Floats<3>& dy, bool of_input, bool o
   return View(*gradients, {}, Owner(gradients));
 }
 
+void Draw(SquashedSample* self, const Floats<2>& moments, const Floats<2>& noise,
+          std::pair<float, float> log_std_range, const std::string& instruction_set) {
+  const std::size_t rows = noise.shape(0), size = noise.shape(1);
+  RequireShape(moments, {rows, 2 * size});
+  Require(size > 0, "an action needs an element");
+  new (self) SquashedSample(moments.data(), noise.data(), rows, size, log_std_range,
+                            KernelsNamed(instruction_set));
+}
+
+Arrays SampleOutputs(const SquashedSample& self) {
+  Batch outputs(
+      {FieldOf<float>("action", {self.size()}), FieldOf<float>("log_density", {self.size()})},
+      self.rows());
+  outputs.Write(0, std::array{AsBytes(self.action()), AsBytes(self.log_density())}, 0, self.rows());
+  return Release(std::move(outputs));
+}
+
+Arrays SampleBackward(const SquashedSample& self, const Floats<2>& d_action,
+                      const Floats<2>& d_log_density) {
+  RequireShape(d_action, {self.rows(), self.size()});
+  RequireShape(d_log_density, {self.rows(), self.size()});
+  Batch gradient({FieldOf<float>("moments", {2 * self.size()})}, self.rows());
+  self.Backward(d_action.data(), d_log_density.data(), reinterpret_cast<float*>(gradient.At(0)));
+  return Release(std::move(gradient));
+}
+
 }  // namespace
 
 void BindBackprop(nb::module_& module) {
@@ -73,6 +100,10 @@ void BindBackprop(nb::module_& module) {
       .def("__init__", &Create, "weights"_a.noconvert(), "biases"_a.noconvert(), "activation"_a,
            "instruction_set"_a, "crew"_a)
       .def("forward", &Forward, "x"_a, "y"_a.noconvert(), "record"_a);
+  nb::class_<SquashedSample>(module, "SquashedSample")
+      .def("__init__", &Draw, "moments"_a, "noise"_a, "log_std_range"_a, "instruction_set"_a)
+      .def("outputs", &SampleOutputs)
+      .def("backward", &SampleBackward, "d_action"_a, "d_log_density"_a);
 }
 
 }  // namespace hucc::bindings

@@ -44,6 +44,9 @@ struct Kernels {
   // One step of an LSTM, for a block. Its gates are the sum of two blocks, each in torch's order.
   void (*lstm)(const float* from_input, const float* from_hidden, std::size_t width, float* hidden,
                float* cell);
+  // Turns means, log-deviations and standard noise into tanh of the sample, its log-density and the
+  // scaled noise. `count` is a multiple of block_rows.
+  void (*squash)(float* means, float* log_stds, float* noise, std::size_t count);
   // y = x^exponent to within 1e-5, for finite x >= 0 and exponent >= 0. y may be x.
   void (*power)(const float* x, float exponent, float* y, std::size_t count);
   // Rounds a layer's weight to pairs of bfloat16, [outputs, (inputs + 1) / 2]. Null unless these

@@ -347,6 +347,20 @@ void Lstm(const float* from_input, const float* from_hidden, size_t width, float
   }
 }
 
+void Squash(float* means, float* log_stds, float* noise, size_t count) {
+  constexpr float kOffset = -2.30523289f;  // -log(2 pi) / 2 - log 4
+  for (size_t i = 0; i < count; i += kLanes) {
+    const Floats log_std = Load(log_stds + i), normal = Load(noise + i);
+    const Floats spread = Exp2(1.44269504f * log_std) * normal;
+    const Floats raw = Load(means + i) + spread, size = raw < 0.f ? -raw : raw;
+    // -log(1 - tanh(x)^2) = 2|x| + 2 log(1 + e^-2|x|) - log 4
+    const Floats squashing = 2.f * size + 1.38629436f * Log2(1.f + Exp2(-2.88539008f * size));
+    Store(means + i, Activate<Activation::kTanh>(raw));
+    Store(log_stds + i, kOffset - 0.5f * normal * normal - log_std + squashing);
+    Store(noise + i, spread);
+  }
+}
+
 void Power(const float* x, float exponent, float* y, size_t count) {
   const Floats at_zero = Splat(exponent == 0 ? 1.f : 0.f);
   const auto raise = [&](Floats base) {
@@ -362,8 +376,8 @@ void Power(const float* x, float exponent, float* y, size_t count) {
 }
 
 constexpr Kernels Named(const char* name, decltype(Kernels::halve) halve = nullptr) {
-  return {name,           kBlockRows, Dense, DenseBackward, ActivationBackward,
-          DenseGradients, Lstm,       Power, halve};
+  return {name,           kBlockRows, Dense,  DenseBackward, ActivationBackward,
+          DenseGradients, Lstm,       Squash, Power,         halve};
 }
 
 }  // namespace

@@ -5,6 +5,9 @@ import math
 import torch
 from torch import Tensor
 
+from hucc.models.backprop import kernels_for
+from hucc.models.squashing import compiled_sample
+
 LOG_STD_RANGE = (-5.0, 2.0)
 _LOG_PROB_OFFSET = torch.tensor(-0.5 * math.log(2 * math.pi) - math.log(4))
 
@@ -14,9 +17,13 @@ def squashed_sample(moments: Tensor, noise: Tensor | None = None) -> tuple[Tenso
 
     `moments` holds the means, and then the logarithms of the standard deviations.
     """
+    if noise is None:
+        *batch, width = moments.shape
+        noise = torch.randn(*batch, width // 2, dtype=moments.dtype, device=moments.device)
+    if kernels := kernels_for(moments):
+        return compiled_sample(kernels, moments, noise, LOG_STD_RANGE)
     mean, log_std = moments.chunk(2, -1)
     log_std = log_std.clamp(*LOG_STD_RANGE)
-    noise = torch.randn_like(mean) if noise is None else noise
     raw = torch.addcmul(mean, log_std.exp(), noise)
     gaussian = torch.addcmul(_LOG_PROB_OFFSET.to(noise.device), noise, noise, value=-0.5) - log_std
     # -log(1 - tanh(x)^2) = 2x + 2 log(1 + e^-2x) - log 4, and this softplus is -log(1 + e^-2x) / 2.
