@@ -36,7 +36,9 @@ def estimate(scores: Sequence[float]) -> Estimate:
     means = np.random.default_rng(0).choice(ordered, (_RESAMPLES, count)).mean(1)
     low, high = np.quantile(means, [0.025, 0.975])
     middle = ordered[count // 4 : count - count // 4]
-    return Estimate(float(ordered.mean()), float(middle.mean()), float(low), float(high))
+    rounding = 1e-14 * np.abs(ordered).max()  # all that is left of scores that cancel
+    found = ordered.mean(), middle.mean(), low, high
+    return Estimate(*(0.0 if abs(value) < rounding else float(value) for value in found))
 
 
 def band(curves: Sequence[Points]) -> Band | None:

@@ -29,6 +29,11 @@ def test_estimates_match_scipy(count):
     assert (ours.ci_low, ours.ci_high) == pytest.approx((low, high), abs=0.03 * (high - low))
 
 
+def test_scores_that_cancel_have_a_mean_of_zero_and_tiny_ones_keep_theirs():
+    assert estimate([-0.58, -0.22, 0.8])[:2] == (0, 0)
+    assert estimate([1e-20, 3e-20]).mean * 1e20 == pytest.approx(2)
+
+
 def test_a_band_joins_seeds_that_log_at_different_steps():
     steps, mean, low, high = band([([0, 10], [0, 10]), ([5, 20], [1, 4]), ([], [])])
     np.testing.assert_allclose([steps, mean], [[0, 5, 10, 20], [0, 3, 6, 4]])
