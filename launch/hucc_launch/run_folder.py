@@ -59,6 +59,10 @@ class RunFolder:
         """How a job's other tasks tell the first that they have failed."""
         return self.path / ".task-failure"
 
+    def task_error(self, rank: int) -> Path:
+        """What a task raised, for its supervisor: the last line of `output` may be any task's."""
+        return self.path / f".task-{rank}-error"
+
     def record(self) -> dict[str, Any]:
         """run.json, or nothing if there is no run here."""
         return read_versioned(self.path / "run.json", FORMAT)

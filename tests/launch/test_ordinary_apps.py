@@ -155,7 +155,10 @@ def test_a_main_program_sets_up_for_a_task_in_another_module(local):
 
 def test_any_task_that_raises_fails_the_run(remote):
     body = (
-        "if os.environ['SLURM_PROCID'] == '1':\n    raise ValueError('rank one')\ntime.sleep(100)"
+        "if os.environ['SLURM_PROCID'] == '1':\n"
+        "    __import__('atexit').register(print, 'a later line in the log that tasks share')\n"
+        "    raise ValueError('rank one')\n"
+        "time.sleep(100)"
     )
     write_app(remote, body)
     assert remote.launch(tasks_per_node=2, wait="true", check=False).returncode == 1

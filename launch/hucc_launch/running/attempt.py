@@ -1,5 +1,6 @@
 """The process of one run: `attempt ARRAY TASK RUN`."""
 
+import contextlib
 import os
 import pickle
 import signal
@@ -13,8 +14,8 @@ from typing import Any
 import cloudpickle
 from hydra.errors import CompactHydraException
 
-from hucc_launch.errors import LaunchError, naming_disk_faults
-from hucc_launch.files import LockedError, atomic_file
+from hucc_launch.errors import LaunchError, naming_disk_faults, one_line
+from hucc_launch.files import LockedError, atomic_file, write_text
 from hucc_launch.jobs import JobArray, is_due, job_name, task_rank
 from hucc_launch.planning.snapshot import changed_versions, read_manifest
 from hucc_launch.planning.sources import installed_versions
@@ -44,11 +45,19 @@ def main() -> None:
     except (CompactHydraException, LaunchError) as error:
         if isinstance(error.__cause__, OSError):  # it may be the app's own, and of another disk
             traceback.print_exception(error.__cause__)
+        _tell_supervisor(run, str(error))
         sys.exit(str(error))
     except BaseException as error:
         if not is_interruption(error):
             traceback.print_exc()
+            _tell_supervisor(run, one_line(error))
             sys.exit(1)
+
+
+def _tell_supervisor(run: RunFolder, error: str) -> None:
+    if task_rank() > 0:  # the first task has written its own in the record
+        with contextlib.suppress(OSError):
+            write_text(run.task_error(task_rank()), error)
 
 
 def _attempt(array: JobArray, run: RunFolder, task: int) -> None:

@@ -171,11 +171,12 @@ class Supervisor:
 
     def _report_to_first_task(self, child: _Child) -> None:
         run, code = child.work.run, child.process.returncode
+        note = run.task_error(task_rank())
+        error = last_line(note.read_bytes()) if note.exists() else f"see {run.output.name}"
+        note.unlink(missing_ok=True)
         if code == 0 or -code in STOP_SIGNALS or child.terminated < math.inf:
             return
-        cause = (
-            f"task {task_rank()} ended with code {code}: {last_line(read_tail(run.output, 2048))}"
-        )
+        cause = f"task {task_rank()} ended with code {code}: {error}"
         write_text(run.task_failure, cause)
         with contextlib.suppress(LockedError), run.owned(2 * _KILL_AFTER_S):
             run.update(**failure(cause))
