@@ -38,7 +38,7 @@ actors:
 
 learner:
   compiled: true        # MLPs learn in compiled kernels, on up to four CPU threads; false uses torch
-  precision: float32    # or bfloat16: layers run under autocast, and weights and losses stay float32
+  precision: float32    # or bfloat16: networks run under autocast, and weights and losses stay float32
   torch_compile: null   # a backend of torch.compile, such as inductor
   threads: null         # null takes 1 for a small model, or else the CPUs left over
 

@@ -3,9 +3,12 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from hucc.devices import gpu_module, is_gpu
 from hucc.spaces import Arrays
 
 
@@ -15,9 +18,25 @@ def upload(arrays: Arrays, device: torch.device) -> dict[str, Tensor]:
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     if device.type == "cpu":
         return tensors
-    if device.type != "cuda":
+    if not is_gpu(device):
         return {name: tensor.to(device) for name, tensor in tensors.items()}
-    return {name: t.pin_memory().to(device, non_blocking=True) for name, t in tensors.items()}
+    with gpu_module().device(device):  # pinning opens a context on the thread's current GPU
+        return {name: t.pin_memory().to(device, non_blocking=True) for name, t in tensors.items()}
+
+
+class Constant:
+    """A tensor that never changes, copied once to each device that asks for it. A copy in every
+    update would make the host wait for the device."""
+
+    def __init__(self, values: ArrayLike) -> None:
+        self._array = np.asarray(values)
+        self._copies: dict[torch.device, Tensor] = {}
+
+    def on(self, device: torch.device) -> Tensor:
+        if device not in self._copies:
+            with torch.inference_mode(False):  # so that autograd can use the copy later
+                self._copies[device] = torch.tensor(self._array).to(device)
+        return self._copies[device]
 
 
 class Download:
@@ -25,11 +44,11 @@ class Download:
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         self._tensors = {
-            name: tensor.detach().to("cpu", non_blocking=tensor.is_cuda)
+            name: tensor.detach().to("cpu", non_blocking=is_gpu(tensor.device))
             for name, tensor in tensors.items()
         }
-        gpus = {tensor.device for tensor in tensors.values() if tensor.is_cuda}
-        self._copied = [torch.cuda.current_stream(gpu).record_event() for gpu in gpus]
+        gpus = {tensor.device for tensor in tensors.values() if is_gpu(tensor.device)}
+        self._copied = [gpu_module().current_stream(gpu).record_event() for gpu in gpus]
 
     def result(self) -> dict[str, Tensor]:
         """Waits once for all of them."""
@@ -43,7 +62,7 @@ class SideStream:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._stream = gpu_module().Stream(device) if is_gpu(device) else None
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
@@ -51,17 +70,17 @@ class SideStream:
         if self._stream is None:
             yield
             return
-        with torch.cuda.stream(self._stream):
+        with gpu_module().stream(self._stream):
             yield
         self._stream.synchronize()
 
     def catch_up(self) -> None:
         """Before reading what the learner's stream has written."""
         if self._stream is not None:
-            self._stream.wait_stream(torch.cuda.default_stream(self._device))
+            self._stream.wait_stream(gpu_module().default_stream(self._device))
 
     def hand_over(self, *tensors: Tensor) -> None:
         """Or their memory might be used again while the learner's stream still reads it."""
         for tensor in tensors if self._stream is not None else ():
-            if tensor.is_cuda:
-                tensor.record_stream(torch.cuda.default_stream(self._device))
+            if is_gpu(tensor.device):
+                tensor.record_stream(gpu_module().default_stream(self._device))

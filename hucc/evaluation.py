@@ -10,7 +10,7 @@ from hucc.abandoning import abandon_when
 from hucc.acting.pool import POLL_S, stuck_message
 from hucc.agents.base import Agent
 from hucc.config import Config
-from hucc.devices import adopt_thread_limit
+from hucc.devices import device_of, prepare_thread
 from hucc.envs.vector import VectorEnv
 from hucc.errors import ConfigError, EvaluationError
 from hucc.policy import Policy
@@ -78,7 +78,7 @@ def run_evaluation(
     config: Config,
     give_up: Callable[[], bool] = lambda: False,
 ) -> dict[str, float] | None:
-    """Evaluates in eval mode, and leaves training's random numbers as they were.
+    """Evaluates, and leaves training's random numbers as they were.
 
     It runs on a thread, so that the caller can name an env that is stuck, or give up and get None.
     """
@@ -86,7 +86,7 @@ def run_evaluation(
     unwanted = threading.Event()
 
     def work() -> None:
-        adopt_thread_limit()
+        prepare_thread(device_of(policy.model))
         try:
             with abandon_when(unwanted.is_set):
                 scores = evaluate(policy, envs, config)
@@ -96,9 +96,7 @@ def run_evaluation(
         except BaseException as error:
             result.set_exception(error)
 
-    modes = {module: module.training for module in policy.model.modules()}
     generators = random_state()
-    policy.model.eval()
     seed_globals(derive_seed(config.seed, "eval"))
     threading.Thread(target=work, name="evaluation", daemon=True).start()
     try:
@@ -111,8 +109,6 @@ def run_evaluation(
         unwanted.set()
         wait([result], timeout=_UNWIND_S)
         restore_random_state(generators)
-        for module, training in modes.items():
-            module.training = training
 
 
 def _watch(

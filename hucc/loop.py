@@ -6,6 +6,7 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from hucc.devices import gpu_identity
 from hucc.errors import ActorError, DivergedError, EvaluationError, RankError
 from hucc.evaluation import run_evaluation
 from hucc.learning.council import Council, Report
@@ -50,7 +51,8 @@ class Loop:
                 self._journal.open(self._run_dir, resumed_step, stack)
             patience_s = 2 * self._config.actors.stuck_after_s
             try:
-                stack.enter_context(self._ranks.training(self._setup.device, patience_s))
+                gpu = gpu_identity(self._setup.device)
+                stack.enter_context(self._ranks.training(gpu, patience_s))
                 self._ranks.require_alike(self._setup.model)
                 reason = self._train_and_save()
             except RankError:

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +15,7 @@ from hucc.acting.counting import StateCounter
 from hucc.acting.pool import ActorPool, local_actors
 from hucc.agents.base import Agent, Learner, Update
 from hucc.config import Config, ConfigLike, parse_config
-from hucc.devices import actor_devices, resolve_device
+from hucc.devices import actor_devices, prepare_thread, resolve_device
 from hucc.envs.vector import VectorEnv
 from hucc.envs.wrappers.chain import Wrapping
 from hucc.errors import ConfigError
@@ -24,9 +24,11 @@ from hucc.fitting import fit_agent, same_layout
 from hucc.learning.engine import configure_learner
 from hucc.learning.feed import Feed, Lesson
 from hucc.learning.ranks import place
-from hucc.memory import check_memory
+from hucc.memory import check_memory, learner_bytes, ray_bytes
 from hucc.models.backprop import Kernels, compiled_backprop
+from hucc.models.copying import eval_view
 from hucc.models.optim import OptimConfig
+from hucc.models.precision import network_precision
 from hucc.models.tree import build_model, build_optimizers, leaves
 from hucc.policy import Policy
 from hucc.records.summary import describe
@@ -65,8 +67,8 @@ class TrainingSetup:
 
     @property
     def policy(self) -> Policy:
-        """Acts greedily with the learner's own weights."""
-        return Policy(self.agent, self.model)
+        """Acts greedily with the learner's own weights, in eval mode."""
+        return Policy(self.agent, eval_view(self.model))
 
     @property
     def replay(self) -> _native.Replay:
@@ -81,18 +83,12 @@ class TrainingSetup:
         )
         return [(own, optimizer) for own, optimizer in settings if own.is_scheduled]
 
-    @functools.cached_property
-    def _precision(self) -> AbstractContextManager[Any]:
-        if self.config.learner.precision == "float32":
-            return nullcontext()
-        # Without its cache, which would outlive an optimiser's step within the update.
-        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
-
     def learn(self, lesson: Lesson, updates: int = 0) -> Update:
         """`updates` is how many came before, which sets the learning rates and beta."""
         for settings, optimizer in self._schedules:
             settings.set_rate(optimizer, updates)
-        with compiled_backprop(self.kernels), self._precision:
+        precision = network_precision(self.device, self.config.learner.precision)
+        with compiled_backprop(self.kernels), precision:
             update = self.learner.update(lesson.data, lesson.weights)
         self.follow_beta(updates + 1)
         return update
@@ -152,6 +148,7 @@ def setup_training(cfg: ConfigLike) -> TrainingSetup:
 def build_setup(config: Config, resuming: bool) -> TrainingSetup:
     """When `resuming`, the weights will be a checkpoint's, so no other run's are read."""
     device = resolve_device(config.device)
+    prepare_thread(device)
     config = _with_own_threads(config, device)
     seed_globals(config.seed)
 
@@ -173,8 +170,12 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         own_threads = 0 if config.actors.ray else config.actors.threads
         bare_envs = [closing(config.env.build(size if own_threads else 1))]
         _require_same_spaces(bare_envs[0], bare_eval_envs)
-        other_envs = max(0, resident_bytes() - before) * max(0, own_threads - 1)
-        check_memory(config, layouts, model, other_envs, agent.working_bytes(config, model))
+        one_thread = max(0, resident_bytes() - before) + bare_envs[0].worker_bytes()
+        acting = config.actors.threads * one_thread
+        if config.actors.ray:
+            acting = ray_bytes(config, resident_bytes(private=True) + acting)
+        learning = learner_bytes(config, layouts[MAIN], model) + agent.working_bytes(config, model)
+        check_memory(config, layouts, before + bare_eval_envs.worker_bytes() + acting + learning)
         if not resuming:
             load_pretrained(model, agent.model_spaces())
             if config.init_from:

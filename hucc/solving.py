@@ -21,14 +21,13 @@ def tree_bytes(game: _native.Game, tables: int, depth: int | None = None) -> flo
 
 
 def require_memory(game: _native.Game, needed: float, remedy: str = _SMALLER) -> None:
-    nodes, (limit, owner) = game.count_nodes(), usable_memory()
+    nodes, limit = game.count_nodes(), usable_memory()
     fault = f"env: this game is too large. Its tree has {nodes:.3g} nodes"
     if nodes > MOST_NODES:
         raise ConfigError(f"{fault}, more than fit in memory. {_SMALLER}")
-    if needed + resident_bytes() > limit:
+    if needed + resident_bytes() > limit.size:
         raise ConfigError(
-            f"{fault}, which need about {size(needed)} of memory, and {owner} has {size(limit)}. "
-            f"{remedy}"
+            f"{fault}, which need about {size(needed)} of memory, and {limit}. {remedy}"
         )
 
 

@@ -2,29 +2,42 @@
 
 import functools
 import json
+import time
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hucc.config import BUDGET_KEYS, INERT_KEYS, parse_config
+from hucc.config import BUDGET_KEYS, INERT_KEYS, Config, parse_config
+from hucc.envs.config import EnvConfig
 from hucc.envs.extras import require_extra
-from hucc.errors import ConfigError
+from hucc.errors import ConfigError, HuccError
 from hucc.schema import load_object
-from hucc_launch.planning.app import Needs, Rules
+from hucc_launch.errors import one_line
+from hucc_launch.needs import Needs
+from hucc_launch.options import Options
+from hucc_launch.planning.app import Rules
 from hucc_launch.settings import digest
 
 if TYPE_CHECKING:
-    from hucc.spaces import Spaces
+    from hucc.envs.inspection import EnvFacts
 
 # For estimates: an item without its observation, a line of metrics in both formats, and the rest.
 _ITEM_BYTES, _LINE_BYTES, _FOLDER_BYTES = 44, 800, 500_000
+# How long one of a user's envs may take to start at submission. After this long in all, no further
+# one is started.
+_INSPECTION_S = 30.0
 
 
 class RunRules(Rules):
     budget_keys = BUDGET_KEYS
     ignored_keys = INERT_KEYS
     declares_objective = True
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._needs: dict[str, Needs] = {}
+        self._inspected: dict[str, EnvFacts | HuccError] = {}
+        self._inspection_s = _INSPECTION_S  # what is left of it
 
     def validate(self, config: dict[str, Any]) -> dict[str, Any]:
         parsed = parse_config(config)
@@ -34,7 +47,7 @@ class RunRules(Rules):
         if parsed.env.is_harmless:
             from hucc.fitting import require_fit
 
-            require_fit(parsed, _spaces(parsed.env.model_dump_json())[0])
+            require_fit(parsed, _facts(parsed.env.model_dump_json()).spaces)
         if parsed.actors.ray:
             require_extra("ray", "ray", "actors")
         if parsed.init_from and not Path(parsed.init_from).is_file():
@@ -57,24 +70,49 @@ class RunRules(Rules):
         )
         return goal_moved or super().extends(budget, {**earlier, "stop_at_return": None})
 
-    def needs(self, config: dict[str, Any]) -> Needs:
-        actors, env = config["actors"], config["env"]
-        per_device = (actors["threads_per_device"] or 0) * len(actors["devices"] or [None])
-        acting = (per_device or actors["threads"]) * max(
-            1, env.get("workers", 0), env.get("threads", 0)
-        )
-        if ray := actors["ray"]:
-            acting = 1 if ray["address"] else acting * ray["workers"]
-        devices = [config["device"], *(actors["devices"] or ())]
-        gpus = [int(name.partition(":")[2] or 0) + 1 for name in devices if name.startswith("cuda")]
-        return Needs(acting + (config["learner"]["threads"] or 1), max(gpus, default=None))
+    def needs(self, config: dict[str, Any], sizes_memory: bool) -> Needs:
+        # Of an agent's rates and weights, only whether they are zero can change a run's size.
+        agent = {k: bool(v) if isinstance(v, float) else v for k, v in config["agent"].items()}
+        key = json.dumps([config | {"seed": None, "optim": None, "agent": agent}, sizes_memory])
+        if key not in self._needs:
+            self._needs[key] = self._estimate(parse_config(config), sizes_memory)
+        return self._needs[key]
+
+    def _estimate(self, config: Config, sizes_memory: bool) -> Needs:
+        from hucc.sizing import needs_of
+
+        try:
+            if config.env.is_harmless:
+                return needs_of(config, _facts(config.env.model_dump_json()))
+            return needs_of(config, self._inspect(config.env) if sizes_memory else None)
+        except ConfigError:
+            raise
+        except Exception as error:  # a user's model, for one, may refuse torch's meta device
+            reason = str(error) if type(error) is HuccError else f"of {one_line(error)}"
+            return needs_of(config, None)._replace(unknown_memory=reason)
+
+    def _inspect(self, env: EnvConfig) -> "EnvFacts":
+        from hucc.envs.inspection import inspect_apart
+
+        if (key := env.model_dump_json()) not in self._inspected:
+            start = time.monotonic()
+            try:
+                if self._inspection_s <= 0:
+                    raise HuccError("starting all their envs here would take too long")
+                self._inspected[key] = inspect_apart(env, _INSPECTION_S)
+            except HuccError as error:
+                self._inspected[key] = error
+            self._inspection_s -= time.monotonic() - start
+        if isinstance(found := self._inspected[key], HuccError):
+            raise found
+        return found
 
     def code_files(self, config: dict[str, Any]) -> list[str]:
         return _code_files(json.dumps(config["env"]))
 
     def disk_bytes(self, config: dict[str, Any]) -> tuple[int, int]:
         parsed = parse_config(config)
-        row = _ITEM_BYTES + _observation_bytes(json.dumps(config["env"]))
+        row = _ITEM_BYTES + _facts(parsed.env.model_dump_json()).step_bytes
         replay = row * min(parsed.max_steps, 2 * parsed.replay.capacity)  # for two checkpoints
         rest = _FOLDER_BYTES + _LINE_BYTES * parsed.max_steps // parsed.log.interval
         return rest + replay, rest + replay * parsed.keeps_replay
@@ -87,18 +125,7 @@ def _code_files(env: str) -> list[str]:
 
 
 @functools.cache
-def _spaces(env: str) -> tuple["Spaces", tuple[str, ...]]:
-    """With the fields that are stacks."""
-    with closing(parse_config({"env": json.loads(env)}).env.build(1)) as envs:
-        return envs.spaces, envs.stacks
+def _facts(env: str) -> "EnvFacts":
+    from hucc.envs.inspection import inspect_here
 
-
-@functools.cache
-def _observation_bytes(env: str) -> int:
-    from hucc.envs.wrappers.chain import Wrapping
-    from hucc.spaces import Layout
-
-    (spaces, stacks), config = _spaces(env), parse_config({"env": json.loads(env)}).env
-    chain = Wrapping(config.batch_wrappers, spaces).chain(1, False, stacks)
-    fields = Layout(chain.spaces.observation).fields.items()
-    return sum(f.bytes // (f.shape[0] if name in chain.stacks else 1) for name, f in fields)
+    return inspect_here(parse_config({"env": json.loads(env)}).env)

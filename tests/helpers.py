@@ -48,6 +48,13 @@ def build_car(path, *edits):
     return path
 
 
+def without_flock(folder):
+    """A library for LD_PRELOAD, with which flock fails as on a Lustre mount that has none."""
+    source = "#include <errno.h>\nint flock(int file, int how) { errno = ENOSYS; return -1; }"
+    run("cc", "-shared", "-fPIC", "-xc", "-", "-o", path := folder / "no_flock.so", input=source)
+    return path
+
+
 def environment(**more):
     return os.environ | {"PYTHONPATH": str(TESTS)} | more
 

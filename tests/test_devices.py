@@ -1,79 +1,201 @@
-"""The learner's precision and compiler, and the copies to and from its device."""
+"""Everything that depends on the device. `make gpu-check` runs the tests marked `cuda` on a GPU,
+and test_standin.py runs most of them on a stand-in accelerator."""
+
+import contextlib
+import functools
+import signal
+import sys
 
 import numpy as np
 import pytest
 import torch
-from helpers import fill, same_weights, tiny, unbounded
+from helpers import fill, run, same_weights, tiny, toy_env, unbounded
+from torch import nn
 
 import hucc
+from hucc import devices
+from hucc.config import AGENTS as BUILT_IN
 from hucc.copies import Download, SideStream, upload
-from hucc.replay.batch import Batch
+from hucc.models.copying import frozen_copy
+from hucc.models.precision import add_precision_hooks, network_precision
 from hucc_launch.metrics import read_metrics
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
-PIXELS = {"kind": "atari", "threads": 1, "args": {"img_height": 36, "img_width": 36}}
+GPU = devices.gpu_module()
+ON_GPU = [pytest.mark.cuda, pytest.mark.skipif(not GPU.is_available(), reason="needs CUDA")]
+ON_REAL_GPU = [*ON_GPU, pytest.mark.skipif(GPU is not torch.cuda, reason="needs a real GPU")]
+DEVICES = ["cpu", pytest.param("cuda", marks=ON_GPU)]
+REAL_DEVICES = ["cpu", pytest.param("cuda", marks=ON_REAL_GPU)]
+
 SEARCH = {"kind": "efficientzero", "simulations": 2, "block": 5, "random_steps": 100}
+PICTURES = toy_env("Pictures")
 AGENTS = {
     "apex": {},
-    "cnn": {"env": PIXELS, "model": {"kind": "cnn", "hidden": [8]}},
-    "r2d2": {"agent": {"kind": "r2d2"}},
-    "sac": {"env": {"kind": "pendulum"}, "agent": {"kind": "sac"}},
+    "cnn": {"env": PICTURES, "model": {"kind": "cnn", "hidden": [8]}},
+    "r2d2": {"agent": {"kind": "r2d2", "length": 4, "burn_in": 2}},
+    "team": {
+        "env": {"kind": "hanabi", "colors": 2},
+        "agent": {"kind": "r2d2", "length": 4, "burn_in": 0, "aux_weight": 0.25},
+    },
+    "sac": {"env": {"kind": "pendulum"}, "agent": {"kind": "sac", "random_steps": 50}},
+    "skills": "pointmass_pretrain",
+    "hsd3": "pointmass_hsd3",
     "rebel": {
         "env": {"kind": "kuhn_poker"},
         "agent": {"kind": "rebel", "iterations": 4, "depth": 1, "policy_network": True},
     },
     "efficientzero": {"agent": SEARCH},
-    "resnet": {"env": PIXELS, "model": {"kind": "resnet", "channels": 4}, "agent": SEARCH},
+    "resnet": {
+        "env": PICTURES,
+        "model": {"kind": "resnet", "channels": 4},
+        "agent": SEARCH | {"shift": 2, "intensity": 0.05, "unroll": 2},
+    },
 }
 
 
-def updated(agent, **changes):
-    """The metrics of a first update, and the gradients that it left."""
+def marked(marks):
+    return lambda test: functools.reduce(lambda inner, mark: mark(inner), marks, test)
+
+
+def from_preset(name, *overrides):
+    config = hucc.compose(f"experiment={name}", *overrides).to_dict()
+    return {"env": config["env"], "agent": config["agent"], "model": config["model"]}
+
+
+@pytest.fixture(scope="module")
+def skills(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("skills")
+    hucc.train(tiny(max_steps=16, **from_preset(AGENTS["skills"])), folder)
+    return folder
+
+
+@pytest.fixture
+def settings(request, agent):
+    if agent == "hsd3":
+        return from_preset(AGENTS[agent], f"agent.skills={request.getfixturevalue('skills')}")
+    return from_preset(AGENTS[agent]) if agent == "skills" else AGENTS[agent]
+
+
+@contextlib.contextmanager
+def filled(settings, **changes):
+    """A setup whose replay holds a few items, and a batch of them that is ready to learn from."""
     small = {"replay": {"warmup": 10**4}, "actors": {"envs_per_thread": 2}, "eval": {"envs": 1}}
-    config = (
-        unbounded(deterministic=True, **AGENTS[agent]).with_changes(small).with_changes(changes)
-    )
+    config = unbounded(deterministic=True, **settings).with_changes(small).with_changes(changes)
     with hucc.setup_training(config) as setup:
         fill(setup, 40)
-        batch = Batch.of(setup.replay.sample(32))
+        yield setup, setup.feed.ready(setup.actors.draw())
+
+
+def updated(settings, **changes):
+    """The loss of a first update, and the gradients that it left."""
+    with filled(settings, **changes) as (setup, batch):
         torch.manual_seed(0)
-        update = setup.learn(setup.feed.ready(batch))
+        update = setup.learn(batch)
         gradients = [p.grad.flatten() for p in setup.model.parameters() if p.grad is not None]
-    return update.metrics["loss"].detach().mean(), torch.cat(gradients)
+    return update.metrics["loss"].detach().mean().cpu(), torch.cat(gradients).cpu()
 
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("agent", AGENTS)
-def test_bfloat16_rounds_an_update_but_keeps_its_direction(agent, device):
-    exact_loss, exact = updated(agent, device=device)
-    loss, rounded = updated(agent, device=device, learner={"precision": "bfloat16"})
+@contextlib.contextmanager
+def no_waits():
+    """Within, an operation that makes the host wait for the GPU raises."""
+    GPU.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        GPU.set_sync_debug_mode("default")
+
+
+def test_every_built_in_agent_is_tried_here():
+    assert BUILT_IN.keys() <= AGENTS.keys()
+
+
+@pytest.mark.parametrize("device", REAL_DEVICES)
+@pytest.mark.parametrize(
+    "agent", ["apex", "cnn", "r2d2", "sac", "rebel", "efficientzero", "resnet"]
+)
+def test_bfloat16_rounds_an_update_but_keeps_its_direction(settings, device):
+    exact_loss, exact = updated(settings, device=device)
+    loss, rounded = updated(settings, device=device, learner={"precision": "bfloat16"})
     assert loss.dtype == rounded.dtype == torch.float32
     assert loss.item() == pytest.approx(exact_loss.item(), rel=0.05)
     assert not torch.equal(rounded, exact)
     assert torch.cosine_similarity(rounded, exact, 0) > 0.9
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("device", REAL_DEVICES)
+def test_bfloat16_covers_the_networks_but_not_targets_lstms_or_backward_passes(device):
+    seen = {}
+
+    def note(name):
+        return lambda *values: seen.update({name: torch.is_autocast_enabled(device)})
+
+    changes = {"device": device, "learner": {"precision": "bfloat16"}}
+    with filled(AGENTS["r2d2"], **changes) as (setup, batch):
+        network, update = setup.model["q"], setup.learner.update
+        network.torso.layers[0].register_forward_hook(lambda *x: seen.update(torso=x[2].dtype))
+        network.lstm.register_forward_pre_hook(note("lstm"))
+        network.head.weight.register_hook(note("backward"))
+        network.head.register_forward_hook(lambda *x: seen.update(output=x[2].dtype))
+
+        def with_a_target(*arguments):
+            ones, powers = torch.ones(1, 3), 0.997 ** torch.arange(3)
+            seen["target"] = (ones.to(device) @ powers.to(device)).item()
+            return update(*arguments)
+
+        setup.learner.update = with_a_target
+        setup.learn(batch)
+    assert seen.pop("target") == pytest.approx(1 + 0.997 + 0.997**2, rel=1e-6)
+    assert seen == {
+        "torso": torch.bfloat16,
+        "lstm": False,
+        "backward": False,
+        "output": torch.float32,
+    }
+
+
+@pytest.mark.parametrize("device", REAL_DEVICES)
+def test_an_lstm_inside_a_users_network_runs_in_float32_and_a_failure_ends_autocast(device):
+    network, seen = nn.Sequential(nn.Linear(2, 2), nn.LSTM(2, 2)).to(device), []
+    network[1].register_forward_hook(lambda _, x, y: seen.extend([x[0].dtype, y[0].dtype]))
+    add_precision_hooks(network)
+    with network_precision(torch.device(device), "bfloat16"):
+        network(torch.ones(1, 2, device=device))
+        with pytest.raises(RuntimeError):
+            network(torch.ones(1, 3, device=device))
+        assert not torch.is_autocast_enabled(device)
+    assert seen == [torch.float32] * 2
+
+
+@pytest.mark.parametrize("device", REAL_DEVICES)
 def test_a_compiled_update_equals_a_plain_one(device):
     graphs = []
     torch._dynamo.register_backend(
         lambda graph, _: graphs.append(graph) or graph, f"noting_{device}"
     )
-    for agent in ("sac", "r2d2", "efficientzero"):
+    cases = (
+        ("sac", "float32"),
+        ("r2d2", "float32"),
+        ("efficientzero", "float32"),
+        ("sac", "bfloat16"),
+    )
+    for agent, precision in cases:
         graphs.clear()
-        found = updated(agent, device=device, learner={"torch_compile": f"noting_{device}"})
+        torch.compiler.reset()
+        plain = {"precision": precision}
+        compiled = plain | {"torch_compile": f"noting_{device}"}
+        found = updated(AGENTS[agent], device=device, learner=compiled)
         assert graphs
-        torch.testing.assert_close(found, updated(agent, device=device), atol=1e-4, rtol=1e-3)
+        expected = updated(AGENTS[agent], device=device, learner=plain)
+        torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
     with pytest.raises(hucc.ConfigError, match=r"learner.torch_compile: .* Did you mean inductor"):
         hucc.setup_training(tiny(learner={"torch_compile": "inducter"}))
 
 
-@pytest.mark.parametrize("device", DEVICES)
-def test_a_copy_on_a_side_stream_comes_back_whole(device):
-    stream, values = SideStream(torch.device(device)), np.arange(1 << 20, dtype=np.float32)
+@pytest.mark.parametrize("name", DEVICES)
+def test_a_copy_on_a_side_stream_comes_back_whole(name):
+    devices.prepare_thread(device := devices.resolve_device(name))
+    stream, values = SideStream(device), np.arange(1 << 20, dtype=np.float32)
     with stream.entered():
-        doubled = 2 * upload({"x": values}, torch.device(device))["x"]
+        doubled = 2 * upload({"x": values}, device)["x"]
     stream.hand_over(doubled)
     np.testing.assert_array_equal(Download({"x": doubled + 1}).result()["x"], 2 * values + 1)
 
@@ -86,22 +208,147 @@ def test_late_priorities_still_go_to_their_own_items():
     assert (ids.tolist(), priorities.tolist()) == ([1], [0.5])
 
 
-@needs_cuda
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_setups_policy_follows_the_weights_and_leaves_batch_norm_alone(device):
+    with filled(AGENTS["resnet"], device=device) as (setup, batch):
+        policy = setup.policy
+        setup.learn(batch)
+        before = {name: value.cpu().clone() for name, value in setup.model.state_dict().items()}
+        assert any("running_mean" in name for name in before)
+        policy(setup.eval_envs.reset(seed=0))
+        assert all(module.training for module in setup.model.modules())
+        for model in (setup.model, policy.model):
+            assert all(torch.equal(v.cpu(), before[k]) for k, v in model.state_dict().items())
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_every_copy_of_an_lstm_is_flattened(device, monkeypatch):
+    flattened = []
+    flatten = nn.LSTM.flatten_parameters
+    monkeypatch.setattr(nn.LSTM, "flatten_parameters", lambda x: flattened.append(x) or flatten(x))
+    with hucc.setup_training(tiny(device=device, **AGENTS["r2d2"])) as setup:
+        copies = setup.learner._target.lstm, frozen_copy(setup.model)["q"].lstm
+    for lstm in copies:
+        assert lstm in flattened
+        if lstm.weight_ih_l0.is_cuda:
+            assert len({weight.untyped_storage().data_ptr() for weight in lstm.parameters()}) == 1
+
+
+@marked(ON_GPU)
+@pytest.mark.parametrize(
+    "waiting",
+    [
+        lambda x: x.sum().item(),
+        lambda x: x.numpy(force=True),
+        lambda x: x[x > 0],
+        lambda x: x + torch.ones(2).to(x.device),
+        lambda x: x.new_tensor([1, 2]),
+    ],
+)
+def test_the_check_for_waits_finds_them(waiting):
+    values = torch.ones(2, device=devices.resolve_device("cuda"))
+    with no_waits(), pytest.raises(RuntimeError, match="synchronizing"):
+        waiting(values)
+
+
+@marked(ON_GPU)
 @pytest.mark.parametrize("agent", AGENTS)
-def test_a_cuda_learner_with_cuda_actors_resumes_on_the_cpu(tmp_path, agent):
-    actors = {"devices": ["cuda:0"], "threads": 2, "copies_per_device": 2, "precision": "float16"}
-    config = tiny(eval={"max_episode_steps": 20}, **AGENTS[agent])
-    hucc.train(config.with_changes({"device": "cuda", "actors": actors}), tmp_path)
-    assert "torch on cuda:0 in float16" in (tmp_path / "train.log").read_text()
+def test_no_update_waits_for_the_host(settings):
+    """From the first update on, through the targets' updates, and after loading a state."""
+    changes = {"device": "cuda", "optim": {"max_grad_norm": 10, "lr_ramp": 2}}
+    if hasattr(tiny(**settings).agent, "target_interval"):
+        changes["agent"] = {"target_interval": 2}
+    with filled(settings, **changes) as (setup, batch):
+        torch.use_deterministic_algorithms(False)  # CUDA's deterministic kernels may wait
+        with no_waits():
+            losses = [setup.learn(batch, number).metrics["loss"] for number in range(3)]
+        setup.load_state_dict(setup.state_dict(paused=True))
+        with no_waits():
+            setup.learn(batch, 3)
+    assert all(devices.is_gpu(loss.device) and loss.isfinite().all() for loss in losses)
+
+
+@marked(ON_GPU)
+@pytest.mark.parametrize("agent", ["apex", "cnn", "r2d2", "team", "rebel"])
+def test_an_update_on_the_gpu_equals_one_on_the_cpu(settings):
+    """For the agents whose update draws no noise. cuDNN may compute in TF32."""
+    with filled(settings, device="cpu") as (setup, batch), filled(settings, device="cuda") as other:
+        on_cpu, on_gpu = setup.learn(batch), other[0].learn(batch.to(other[0].device))
+    for name, expected in on_cpu.metrics.items():
+        torch.testing.assert_close(on_gpu.metrics[name].cpu(), expected, atol=2e-3, rtol=1e-2)
+
+
+def interrupted(config, folder):
+    with hucc.setup_training(config) as setup:
+        update, left = setup.learner.update, iter(range(2, -100, -1))
+
+        def counted(*arguments):
+            if next(left) == 0:
+                signal.raise_signal(signal.SIGINT)
+            return update(*arguments)
+
+        setup.learner.update = counted
+        with pytest.raises(KeyboardInterrupt):
+            hucc.train(setup, folder)
+
+
+@marked(ON_GPU)
+@pytest.mark.parametrize("agent", AGENTS)
+def test_an_agent_acts_learns_and_resumes_on_the_gpu_and_then_on_the_cpu(tmp_path, agent, settings):
+    last = GPU.device_count() - 1
+    actors = {
+        "devices": [f"cuda:{last}"],
+        "threads": 2,
+        "envs_per_thread": 4,
+        "copies_per_device": 2,
+    }
+    actors["precision"] = "float16" if GPU is torch.cuda else "float32"
+    per_update = 4 if agent in ("r2d2", "team") else 24  # items; a sequence takes several steps
+    replay = {"warmup": 16, "batch_size": 8, "samples_per_insert": 8 / per_update, "prefetch": 1}
+    short = {"max_episode_steps": 5, "interval": 200, "episodes": 2}
+    config = tiny(max_steps=400, replay=replay, eval=short, **settings)
+    on_gpu = config.with_changes({"device": "cuda", "actors": actors})
+    interrupted(on_gpu, tmp_path)
+    hucc.train(on_gpu, tmp_path)
+    log = (tmp_path / "train.log").read_text()
+    assert "Resuming from step" in log
+    assert f"learner   device {devices.GPU_TYPE}:0" in log
+    assert f"torch on {devices.GPU_TYPE}:{last}" in log
+
+    with contextlib.closing(config.env.build(2)) as envs:
+        envs.step(hucc.load_policy(tmp_path, "cuda")(envs.reset(seed=0)))
     before = read_metrics(tmp_path)[-1]["train/updates"]
-    hucc.train(config.with_changes({"max_steps": 3000}), tmp_path)
-    assert read_metrics(tmp_path)[-1]["train/updates"] > before > 0
+    hucc.train(config.with_changes({"max_steps": 800}), tmp_path)
+    assert read_metrics(tmp_path)[-1]["train/updates"] > before > 3
 
 
-@needs_cuda
-def test_cuda_learns_cartpole_and_repeats_a_deterministic_run(tmp_path):
-    config = hucc.compose("experiment=cartpole_apex", "device=cuda", "stop_at_return=475")
-    assert hucc.train(config, tmp_path / "free")["eval/return"] >= 475
+@marked(ON_GPU)
+def test_a_deterministic_run_on_the_gpu_repeats(tmp_path):
     for name in "ab":
-        hucc.train(tiny(device="cuda", deterministic=True), tmp_path / name)
+        hucc.train(tiny(device="cuda", deterministic=True, max_steps=600), tmp_path / name)
     assert same_weights(tmp_path / "a", tmp_path / "b")
+
+
+@marked(ON_REAL_GPU)
+def test_the_gpu_learns_cartpole(tmp_path):
+    config = hucc.compose("experiment=cartpole_apex", "device=cuda", "stop_at_return=475")
+    assert hucc.train(config, tmp_path)["eval/return"] >= 475
+
+
+@marked(ON_REAL_GPU)
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_a_run_on_the_second_gpu_leaves_the_first_alone(tmp_path):
+    code = """
+import sys, torch, hucc
+hucc.train(hucc.compose("device=cuda:1", "actors.devices=[cuda:1]", "max_steps=3000"), sys.argv[1])
+sys.exit(torch._C._cuda_hasPrimaryContext(0))
+"""
+    run(sys.executable, "-c", code, tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _restoring_torchs_settings():
+    """A deterministic run on a GPU makes torch refuse some operations for the whole process."""
+    yield
+    if torch.are_deterministic_algorithms_enabled():
+        torch.use_deterministic_algorithms(False)

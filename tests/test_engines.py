@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from contextlib import closing
 from ctypes.util import find_library
 
 import gymnasium
@@ -133,6 +134,25 @@ def test_items_follow_the_physics_and_time_limits_bootstrap(env):
             assert t_later[i] == t[i] + 1
     assert (t.max(), t_later.max()) == (13, 14)
     assert (items["discount"] == 0).sum() > 5
+
+
+@pytest.mark.parametrize(
+    ("name", "args", "stacks"),
+    [
+        ("D1Basic-v1", {}, ("obs",)),  # ViZDoom
+        ("D1Basic-v1", {"stack_num": 1}, ()),
+        ("Pong-v5", {}, ("obs",)),
+        ("Pong-v5", {"gray_scale": False}, ()),
+    ],
+)
+def test_envpools_stacks_of_frames_are_recognised(name, args, stacks, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # ViZDoom writes its settings in the working folder
+    with closing(tiny(env={"kind": "envpool", "id": name, "args": args}).env.build(1)) as envs:
+        before = envs.reset(seed=0)
+        after = envs.step([0]).observation
+    assert envs.stacks == stacks
+    if stacks:
+        np.testing.assert_array_equal(before[0, 1:], after[0, :-1])
 
 
 def test_an_envpool_repeats_a_seed_and_no_other():

@@ -4,12 +4,15 @@ import contextlib
 import shutil
 import signal
 import sys
+import types
 
 import pytest
 import torch
 from helpers import background, environment, isolated, record, run, wait_until
 
 import hucc
+from hucc.devices import gpu_identity
+from hucc.learning.ranks import gradient_backend
 from hucc.saving.checkpoint import read_checkpoint
 from hucc.saving.retention import newest_checkpoint
 from hucc_launch.metrics import read_metrics
@@ -186,3 +189,23 @@ def test_torchrun_itself_makes_one_run(tmp_path):
     first, second = states(folder)
     assert record(folder)["state"] == "done"
     assert alike(first["model"], second["model"])
+
+
+@pytest.mark.parametrize(
+    ("uuids", "backend", "reason"),
+    [
+        (["a", "b"], "nccl", "of its own"),  # as with gpus_per_task=1, where both are GPU 0
+        (["a", "a"], "gloo", "share a GPU"),
+        (["a", None], "gloo", "not every rank"),
+    ],
+)
+def test_nccl_is_chosen_by_the_gpus_uuids(monkeypatch, uuids, backend, reason):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setattr(torch.distributed, "is_nccl_available", lambda: True)
+    gpus = []
+    for uuid in uuids:
+        properties = types.SimpleNamespace(uuid=uuid)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _, own=properties: own)
+        gpus.append(gpu_identity(torch.device("cuda:0" if uuid else "cpu")))
+    assert gradient_backend(gpus)[0] == backend
+    assert reason in gradient_backend(gpus)[1]

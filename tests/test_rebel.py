@@ -14,6 +14,7 @@ from hucc.agents.rebel.losses import policy_loss, value_loss
 from hucc.cli import main
 from hucc.solving import policy_items
 from hucc_launch.metrics import read_metrics
+from hucc_launch.running.machine import MemoryLimit
 
 MODEL = {"hidden": [32, 32], "activation": "gelu", "layer_norm": True}
 
@@ -263,7 +264,7 @@ def test_the_least_exploitable_config_ranks_first(tmp_path, capsys):
     ],
 )
 def test_bad_settings_are_named(monkeypatch, changes, message):
-    monkeypatch.setattr("hucc.solving.usable_memory", lambda: (16e9, "this machine"))
+    monkeypatch.setattr("hucc.solving.usable_memory", lambda: MemoryLimit(16e9, "this machine"))
     with pytest.raises(hucc.ConfigError, match=message):
         hucc.setup_training(rebel().with_changes(changes))
 

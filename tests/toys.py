@@ -156,6 +156,32 @@ def counting_vector(num_envs, mode):
     return gymnasium.vector.SyncVectorEnv([Counting] * num_envs, autoreset_mode=mode)
 
 
-for env in (Counting, Matching, Faulty, Secretive, Spot, Aiming):
+class Pictures(gymnasium.Env):
+    """Random pictures that are large enough for Atari's networks, with a reward for action 1."""
+
+    observation_space, action_space = spaces.Box(0, 255, (2, 36, 36), np.uint8), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._picture(), {}
+
+    def step(self, action):
+        return self._picture(), float(action), bool(self.np_random.random() < 0.1), False, {}
+
+    def _picture(self):
+        return self.np_random.integers(256, size=self.observation_space.shape, dtype=np.uint8)
+
+
+class Heavy(Pictures):
+    """Holds 100 MB."""
+
+    def __init__(self):
+        self.memory = np.ones(100_000_000, np.uint8)
+
+    def close(self):
+        self.memory = None
+
+
+for env in (Counting, Matching, Faulty, Secretive, Spot, Aiming, Pictures, Heavy):
     gymnasium.register(f"{env.__name__}-v0", env)
 gymnasium.register("CountingVector-v0", vector_entry_point=counting_vector)

@@ -7,6 +7,7 @@ defaults:
   - override /agent: apex
   - override /replay: prioritized
 
+device: cuda
 env:
   id: boxing
   threads: 1

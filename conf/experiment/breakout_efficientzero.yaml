@@ -6,6 +6,7 @@ defaults:
   - override /agent: efficientzero
   - override /optim: sgd
 
+device: cuda
 max_steps: 100_000
 final_updates: 20_000
 env:

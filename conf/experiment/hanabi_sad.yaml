@@ -5,6 +5,7 @@ defaults:
   - override /env: hanabi
   - override /agent: r2d2
 
+device: cuda
 max_steps: 10_000_000_000
 env:
   max_moves: 80

@@ -6,6 +6,7 @@ defaults:
   - override /agent: rebel
   - override /replay: uniform
 
+device: cuda
 max_steps: 6_400_000
 model:
   hidden: [256, 256]

@@ -7,6 +7,7 @@ defaults:
   - override /replay: prioritized
   - override /optim: rmsprop
 
+device: cuda
 max_steps: 50_000_000
 env:
   id: pong

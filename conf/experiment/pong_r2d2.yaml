@@ -5,6 +5,7 @@ defaults:
   - override /model: cnn
   - override /agent: r2d2
 
+device: cuda
 max_steps: 50_000_000
 env:
   id: pong

@@ -4,6 +4,7 @@ defaults:
   - walker_pretrain
   - _self_
 
+device: cuda
 model:
   hidden: [1024, 1024, 1024, 1024]
 agent:

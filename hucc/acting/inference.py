@@ -1,9 +1,7 @@
 """How actors run the model: in compiled kernels, or in torch through a BatchRunner."""
 
-import copy
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +12,11 @@ from torch import Tensor, nn
 from hucc import _native
 from hucc.abandoning import abandon_when
 from hucc.copies import Download, SideStream, upload
-from hucc.devices import adopt_thread_limit, spare_devices
+from hucc.devices import prepare_thread, spare_devices
 from hucc.errors import ConfigError
+from hucc.models.copying import frozen_copy
 from hucc.models.mlp import Mlp
+from hucc.models.precision import add_precision_hooks, network_precision
 from hucc.models.recurrent import Recurrent
 from hucc.spaces import Arrays, Field, Fields, Layout, Spaces
 
@@ -149,25 +149,25 @@ class _Replica:
         precision: str,
         progress: _native.Progress,
     ) -> None:
-        self._model = copy.deepcopy(model).to(device).eval().requires_grad_(False)
+        self._model = frozen_copy(model, device)
         self._tensors = self._model.state_dict()
         self._locker, self._device, self._name, self._call = locker, device, name, call
         self._version, self._is_abandoned = 0, progress.abandoned
         self._stream = SideStream(device)
         self._stream.catch_up()  # with the copy of the model
-        self._precision: AbstractContextManager[Any] = nullcontext()
+        self._precision = precision
         if precision != "float32":
-            self._precision = torch.autocast(device.type, getattr(torch, precision))
+            add_precision_hooks(self._model)
 
     @torch.no_grad()
     def __call__(self, inputs: Arrays, outputs: Arrays) -> None:
-        adopt_thread_limit()
+        prepare_thread(self._device)
         with self._stream.entered():
             if self._locker.version != self._version:
                 self._version, weights = self._locker.latest()
                 for name, tensor in upload(weights, self._device).items():
                     self._tensors[name].copy_(tensor)
-            with self._precision, abandon_when(self._is_abandoned):
+            with network_precision(self._device, self._precision), abandon_when(self._is_abandoned):
                 results = self._call(self._model, upload(inputs, self._device))
             for name, target in outputs.items():
                 found = tuple(results[name].shape) if name in results else "nothing"

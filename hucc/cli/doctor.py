@@ -13,7 +13,7 @@ def main(arguments: Sequence[str]) -> None:
     parser = Parser(
         prog="hucc doctor",
         description="Sends one tiny job to SLURM with your profile, and reports whether its node "
-        "sees the folder, the package, the GPU and the signal.",
+        "has the folder, its locks, the package, the GPU and the signal.",
     )
     parser.add_argument(
         "changes", nargs="*", metavar="KEY=VALUE", help="launcher keys, such as gres=gpu:1"

@@ -21,6 +21,7 @@ class EnvConfig(Choice):
     eval: dict[str, Plain] = Field(default={})  # the settings that differ in evaluation
 
     takes_gym_wrappers: ClassVar[bool] = False
+    is_compiled: ClassVar[bool] = False  # whether it is built into hucc's core
 
     @abstractmethod
     def build(self, size: int) -> "VectorEnv":
@@ -166,6 +167,10 @@ class AtariConfig(EnvConfig):
     sticky_actions: Fraction
     args: dict[str, Plain]
     threads: Parallel
+
+    @property
+    def is_harmless(self) -> bool:
+        return True
 
     def build(self, size: int) -> "VectorEnv":
         from hucc.envs.atari import atari_envs

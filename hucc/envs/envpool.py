@@ -13,7 +13,9 @@ from hucc_launch.running.machine import usable_cpus
 
 def pool_envs(config: EnvPoolConfig, size: int) -> VectorEnv:
     stepper = _Pool(config, size)
-    is_stack = stepper.envs.config.get("stack_num", 1) > 1 and stepper.envs.config["gray_scale"]  # type: ignore[attr-defined]
+    # EnvPool joins colour frames along their channels, and then the first axis is not the frames'.
+    frames, shape = stepper.envs.config.get("stack_num", 1), stepper.spaces.observation.shape  # type: ignore[attr-defined]
+    is_stack = frames > 1 and shape is not None and shape[:1] == (frames,)
     return python_env(stepper, stepper.spaces, size, ("obs",) if is_stack else ())
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 
 from hucc.envs.stepper import Stepper
-from hucc.envs.vector import Backend, VectorEnv, python_env
+from hucc.envs.vector import VectorEnv, python_env
 from hucc.envs.workers import EnvWorkerError, WorkerPool
 from hucc.envs.wrappers.config import BatchWrapperConfig, GymWrapperConfig
 from hucc.errors import ConfigError, HuccError
@@ -38,13 +38,15 @@ def single_envs(
         raise ConfigError(
             "env.wrappers: a stack of frames would mix a team's players' rows. Drop it."
         )
-    backend: Backend
-    if workers:
-        first.close()
-        backend = WorkerPool(make, size, min(workers, size), variables)
-    else:
-        backend = Stepper([first, *(make() for _ in range(size - 1))])
-    return python_env(backend, spaces, size, stacks)
+    if not workers:
+        return python_env(
+            Stepper([first, *(make() for _ in range(size - 1))]), spaces, size, stacks
+        )
+    first.close()
+    pool = WorkerPool(make, size, min(workers, size), variables)
+    envs = python_env(pool, spaces, size, stacks)
+    envs.worker_bytes = pool.resident_bytes
+    return envs
 
 
 def mujoco_env_for_video(make: Make, wrappers: Sequence[GymWrapperConfig]) -> VectorEnv:

@@ -66,6 +66,7 @@ class VectorEnv:
         self.greedy_action: Array | None = native.action().get("greedy_action")  # if it takes one
         self.calls = 0  # odd during a call, for a watchdog on another thread
         self.close = weakref.finalize(self, on_close)
+        self.worker_bytes: Callable[[], int] = lambda: 0  # measures its worker processes, if any
         self._draw = draw
         self._layout = Layout(spaces.observation)
 

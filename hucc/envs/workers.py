@@ -12,6 +12,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import time
 import traceback
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection, Pipe
@@ -24,6 +25,7 @@ import numpy as np
 from hucc.envs.stepper import Stepper
 from hucc.envs.vector import Buffers
 from hucc_launch.errors import one_line
+from hucc_launch.running.machine import resident_bytes
 
 _BOOT = """\
 import signal, sys
@@ -33,7 +35,7 @@ sys.path[:] = sys.argv[2:]
 from hucc.envs.workers import serve
 serve(int(sys.argv[1]))
 """
-_CLOSE_TIMEOUT_S, _POLL_S = 1.0, 0.2
+_START_TIMEOUT_S, _CLOSE_TIMEOUT_S, _POLL_S = 10.0, 1.0, 0.2
 
 
 class EnvWorkerError(Exception):
@@ -72,6 +74,14 @@ class WorkerPool:
         self._workers[0].send(("render", None))
         return self._workers[0].receive()
 
+    def resident_bytes(self) -> int:
+        """The workers' memory, once they have built their envs. One that is stuck or has failed
+        counts as nothing here, and is reported when it is next used."""
+        deadline, total = time.monotonic() + _START_TIMEOUT_S, 0
+        for worker in self._workers:
+            total += worker.resident_bytes(deadline - time.monotonic())
+        return total
+
     def close(self) -> None:
         for worker in self._workers:
             worker.send(("close", None))
@@ -101,18 +111,33 @@ class _Worker:
                 start_new_session=True,
             )
         self.send((pickled_make, rows))
+        self._unread: list[tuple[str | None, Any]] = []  # a failure that has not been raised yet
+        self._resident_bytes: int | None = None  # its first message, once it has built its envs
+
+    def resident_bytes(self, timeout_s: float) -> int:
+        with contextlib.suppress(EOFError, OSError):
+            if self._resident_bytes is None and self._connection.poll(max(0, timeout_s)):
+                fault, result = self._connection.recv()
+                self._resident_bytes = 0 if fault else result
+                self._unread += [(fault, result)] if fault else []
+        return self._resident_bytes or 0
 
     def send(self, message: object) -> None:
         with contextlib.suppress(OSError):  # a dead worker is reported by `receive`
             self._connection.send(message)
 
     def receive(self) -> Any:
+        if self._resident_bytes is None:
+            self._resident_bytes = self._next_message()
+        return self._next_message()
+
+    def _next_message(self) -> Any:
         try:
             # A process that the env forked would hold the pipe open after a crash.
-            while not self._connection.poll(_POLL_S):
+            while not self._unread and not self._connection.poll(_POLL_S):
                 if self._process.poll() is not None and not self._connection.poll():
                     raise EOFError
-            fault, result = self._connection.recv()
+            fault, result = self._unread.pop() if self._unread else self._connection.recv()
         except (EOFError, OSError):
             code = self._process.wait()
             names = {int(each): each.name for each in signal.Signals}
@@ -141,7 +166,9 @@ def serve(descriptor: int) -> None:
     try:
         pickled_make, rows = connection.recv()
         make = pickle.loads(pickled_make)
-        _obey(connection, Stepper([make() for _ in range(rows.start, rows.stop)], rows.start))
+        stepper = Stepper([make() for _ in range(rows.start, rows.stop)], rows.start)
+        connection.send((None, resident_bytes(private=True)))
+        _obey(connection, stepper)
     except Exception as error:
         with contextlib.suppress(OSError):
             connection.send((one_line(error), traceback.format_exc()))

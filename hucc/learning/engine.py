@@ -8,9 +8,10 @@ from torch import nn
 from hucc import _native
 from hucc.config import Config
 from hucc.devices import learner_threads
-from hucc.models.acceleration import compile_networks, keep_outputs_in_float32
+from hucc.models.acceleration import compile_networks
 from hucc.models.backprop import Kernels
 from hucc.models.mlp import Mlp
+from hucc.models.precision import add_precision_hooks
 from hucc.models.tree import leaves
 
 # The kernels share out a batch's rows, which suits only a few threads.
@@ -21,13 +22,11 @@ def configure_learner(config: Config, model: nn.Module, device: torch.device) ->
     """Sets torch up. Returns the kernels in which the model's MLPs learn, if not in torch."""
     settings = config.learner
     _native.keep_freed_memory()
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-        if config.deterministic:
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            torch.use_deterministic_algorithms(True)
+    if device.type == "cuda" and config.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
     if settings.precision != "float32":
-        keep_outputs_in_float32(model)
+        add_precision_hooks(model, compiled=bool(settings.torch_compile))
     if settings.torch_compile:
         compile_networks(model, settings.torch_compile)
 

@@ -12,7 +12,7 @@ from hucc.acting.inference import Tensors
 from hucc.acting.pool import POLL_S
 from hucc.agents.base import Learner
 from hucc.copies import Download, SideStream, upload
-from hucc.devices import adopt_thread_limit
+from hucc.devices import is_gpu, prepare_thread
 from hucc.replay.batch import Batch
 from hucc.spaces import Array
 
@@ -38,11 +38,11 @@ class Feed:
         self, learner: Learner, replay: _native.Replay, device: torch.device, overlaps: bool
     ) -> None:
         self._prepare, self._replay, self._device = learner.prepare, replay, device
-        self._overlaps = overlaps and (self._prepare is not None or device.type == "cuda")
-        self._defers = overlaps and device.type == "cuda"
+        self._overlaps = overlaps and (self._prepare is not None or is_gpu(device))
+        self._defers = overlaps and is_gpu(device)
         self._stream = SideStream(device)
         self._returning: tuple[Array, Download] | None = None
-        self._thread = ThreadPoolExecutor(1, "prepare", adopt_thread_limit)
+        self._thread = ThreadPoolExecutor(1, "prepare", prepare_thread, (device,))
         self._closed = False
         self._ahead: Future[Lesson] | None = None
 

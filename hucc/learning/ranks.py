@@ -1,8 +1,8 @@
 """A run's several learners, on torch.distributed. Each is a process, and the first one leads."""
 
 import contextlib
+import logging
 import os
-import socket
 import threading
 import time
 from collections.abc import Iterator
@@ -15,12 +15,11 @@ from torch import distributed
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from hucc.errors import HuccError, RankError
-from hucc_launch.run_folder import FINAL_STATES, RunFolder
+from hucc.learning.rendezvous import START_UP, meet
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-# For every rank to start, and to load its replay.
-_START_UP = timedelta(minutes=30)
 
 
 class Place(NamedTuple):
@@ -40,6 +39,18 @@ def place() -> Place:
     return Place(*(int(os.environ.get(n, own)) for n, own in zip(names, Place(), strict=True)))
 
 
+def gradient_backend(gpus: list[str | None]) -> tuple[str, str]:
+    """The back end for the ranks' gradients, and the reason for it. `gpus` identifies the GPU of
+    each rank, with None for a rank that has none."""
+    if None in gpus:
+        return "gloo", "not every rank is on a GPU"
+    if len(set(gpus)) < len(gpus):
+        return "gloo", "some ranks share a GPU, which NCCL does not allow"
+    if not distributed.is_nccl_available():
+        return "gloo", "this build of torch has no NCCL"
+    return "nccl", "each rank has a GPU of its own"
+
+
 class Ranks:
     """Every rank must make the same calls in the same order. Alone, they cost nothing."""
 
@@ -53,12 +64,11 @@ class Ranks:
         if self.count == 1 or distributed.is_initialized():
             yield
             return
-        launched = "HUCC_TASK_RANK" in os.environ
-        meeting = self._meeting_file(run_dir) if launched else None
-        store = distributed.FileStore(str(meeting), self.count) if meeting else None  # type: ignore[attr-defined]
         with _losses():
+            is_launched = "HUCC_TASK_RANK" in os.environ  # torchrun arranges the meeting itself
+            store = meet(run_dir, self.rank, self.count) if is_launched else None
             distributed.init_process_group(
-                "gloo", store=store, rank=self.rank, world_size=self.count, timeout=_START_UP
+                "gloo", store=store, rank=self.rank, world_size=self.count, timeout=START_UP
             )
         try:
             yield
@@ -66,9 +76,9 @@ class Ranks:
             distributed.destroy_process_group()
 
     @contextlib.contextmanager
-    def training(self, device: torch.device, patience_s: float) -> Iterator[None]:
+    def training(self, gpu: str | None, patience_s: float) -> Iterator[None]:
         """Within, this thread's optimisers step by the ranks' mean gradients, and a rank that keeps
-        the others waiting for `patience_s` counts as lost."""
+        the others waiting for `patience_s` counts as lost. `gpu` identifies this rank's GPU."""
         if self.count == 1:
             yield
             return
@@ -77,10 +87,11 @@ class Ranks:
             distributed.barrier()
             gradients = self._control = distributed.new_group(timeout=timeout, backend="gloo")
             gpus: list[Any] = [None] * self.count
-            seat = socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES"), device.index
-            distributed.all_gather_object(gpus, seat if device.type == "cuda" else None)
-            if None not in gpus and len(set(gpus)) == self.count:  # NCCL cannot share one
-                gradients = distributed.new_group(timeout=timeout, backend="nccl")
+            distributed.all_gather_object(gpus, gpu)
+            backend, reason = gradient_backend(gpus)
+            if backend == "nccl":
+                gradients = distributed.new_group(timeout=timeout, backend=backend)
+        log.info("%-10s%s, averaging gradients with %s: %s", "ranks", self.count, backend, reason)
         own_thread = threading.get_ident()
 
         def average(optimizer: torch.optim.Optimizer, *_: object) -> None:
@@ -120,7 +131,11 @@ class Ranks:
         """A gradient that a rank lacks counts as zero, unless all lack it."""
         own = [parameter for each in optimizer.param_groups for parameter in each["params"]]
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in own]
-        present = own[0].new_tensor([p.grad is not None for p in own], dtype=torch.float32)
+        present = own[0].new_ones(
+            len(own), dtype=torch.float32
+        )  # filled on the device, with no wait
+        for index in (index for index, parameter in enumerate(own) if parameter.grad is None):
+            present[index].zero_()
         flat = torch.cat([*(gradient.reshape(-1) for gradient in gradients), present])
         with _losses():
             distributed.all_reduce(flat, group=group)
@@ -128,23 +143,6 @@ class Ranks:
         for index, (parameter, part) in enumerate(zip(own, parts, strict=True)):
             if parameter.grad is not None or present[index] > 0:
                 parameter.grad = part.view_as(parameter).to(parameter.dtype)
-
-    def _meeting_file(self, run_dir: Path) -> Path:
-        """The ranks meet through the run's folder, so none needs to know another's address."""
-        names = "SLURM_JOB_ID", "SLURM_RESTART_COUNT", "SLURM_STEP_ID"
-        path = run_dir / "-".join([".ranks", *(os.environ.get(name, "0") for name in names)])
-        if self.leads:
-            for stale in run_dir.glob(".ranks-*"):
-                stale.unlink(missing_ok=True)
-            path.touch()
-        deadline = time.monotonic() + _START_UP.total_seconds()
-        while not path.exists():
-            if RunFolder(run_dir).record().get("state") in FINAL_STATES:
-                raise SystemExit(0)  # the first rank had no reason to start
-            if time.monotonic() > deadline:
-                raise RankError(f"rank 0 has not started in {_START_UP}.")
-            time.sleep(0.1)
-        return path
 
 
 @contextlib.contextmanager

@@ -1,26 +1,12 @@
-"""Mixed precision and torch.compile, for the learner's model."""
-
-from typing import Any
+"""torch.compile, for the learner's model."""
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from hucc.errors import ConfigError
-from hucc.models.ensemble import Linears
 from hucc.models.mlp import Mlp
 from hucc.models.recurrent import Recurrent
 from hucc_launch.errors import suggest
-
-
-def keep_outputs_in_float32(model: nn.Module) -> None:
-    """Networks end in a dense layer, so under autocast targets and losses keep their precision."""
-    for module in model.modules():
-        if isinstance(module, nn.Linear | Linears):
-            module.register_forward_hook(_as_float32)
-
-
-def _as_float32(module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
-    return output.float()
 
 
 def compile_networks(model: nn.Module, backend: str) -> None:

@@ -77,12 +77,16 @@ class Adam(torch.optim.Adam):
     # Without the wrappers that import torch's compiler, which would double a run's start-up.
     add_param_group = inspect.unwrap(torch.optim.Adam.add_param_group)
     state_dict = inspect.unwrap(torch.optim.Adam.state_dict)
-    load_state_dict = inspect.unwrap(torch.optim.Adam.load_state_dict)
 
     _gathered: _Gathered | None = None
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments, fused=True)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        inspect.unwrap(torch.optim.Adam.load_state_dict)(self, state_dict)
+        if len(self.param_groups) == 1 and len(self.state) == len(_parameters(self)):
+            self._gathered = self._gather(_parameters(self))  # now, so that no update waits
 
     def step(self, closure: Any = None) -> Any:
         for hook in (
@@ -126,13 +130,16 @@ class Adam(torch.optim.Adam):
         if self._gathered and held == list(map(id, self._gathered.means)):
             return self._gathered  # no state was loaded or cleared since
         states = [self.state[each] for each in parameters]
+        is_new = not any(states)  # then no count need be read, which would wait for the device
         for state, parameter in zip(states, parameters, strict=True):
             if not state:
                 state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
                 state["exp_avg"] = torch.zeros_like(parameter)
                 state["exp_avg_sq"] = torch.zeros_like(parameter)
         count = states[0]["step"]
-        if any(state["step"] != count for state in states):
+        if not is_new and any(
+            state["step"] is not count and state["step"] != count for state in states
+        ):
             return None
         for state in states:
             state["step"] = count

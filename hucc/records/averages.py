@@ -28,7 +28,7 @@ class PendingMetrics:
     its device, and on the CPU costs as much as a layer does."""
 
     def __init__(self) -> None:
-        self._updates: list[Mapping[str, float | Tensor]] = []
+        self._updates: list[dict[str, float | Tensor]] = []
 
     def add(self, metrics: Mapping[str, float | Tensor]) -> None:
         self._updates.append(
@@ -37,11 +37,21 @@ class PendingMetrics:
 
     def take(self) -> list[dict[str, float]]:
         updates, self._updates = self._updates, []
+        on_device = {
+            (number, name): value
+            for number, each in enumerate(updates)
+            for name, value in each.items()
+            if isinstance(value, Tensor) and not value.is_cpu
+        }
+        if on_device:
+            means = torch.stack([value.float().mean() for value in on_device.values()])
+            for (number, name), mean in zip(on_device, means.tolist(), strict=True):
+                updates[number][name] = mean
         return [{name: _mean(value) for name, value in each.items()} for each in updates]
 
 
 def _mean(value: float | Tensor) -> float:
     if not isinstance(value, Tensor):
         return value
-    array = (value if value.dtype is torch.float32 else value.float()).numpy(force=True)
+    array = (value if value.dtype is torch.float32 else value.float()).numpy()
     return float(np.add.reduce(array, None, np.float64)) / array.size

@@ -1,6 +1,5 @@
 """Evaluation episodes on film, each frame marked with its step and reward."""
 
-import copy
 import io
 import logging
 import threading
@@ -10,14 +9,16 @@ from contextlib import closing
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image, ImageDraw, ImageFont
 from torch import nn
 
 from hucc.agents.base import Agent
 from hucc.config import Config
-from hucc.devices import adopt_thread_limit
+from hucc.devices import prepare_thread
 from hucc.envs.wrappers.chain import Wrapping
 from hucc.errors import HuccError
+from hucc.models.copying import frozen_copy
 from hucc.policy import Policy
 from hucc.seeding import derive_seed
 from hucc_launch.errors import one_line
@@ -104,7 +105,7 @@ class RenderQueue:
     def offer(self, step: int, model: nn.ModuleDict, is_final: bool) -> None:
         is_due = is_final or time.monotonic() - self._last >= self._config.video.interval_s
         if is_due and self._thread.is_alive():
-            self._last, weights = time.monotonic(), copy.deepcopy(model).cpu().eval()
+            self._last, weights = time.monotonic(), frozen_copy(model, torch.device("cpu"))
             with self._changed:
                 self._waiting = step, weights
                 self._changed.notify()
@@ -117,7 +118,7 @@ class RenderQueue:
             self._thread.join(_LAST_VIDEO_S if finish else 2)
 
     def _run(self) -> None:
-        adopt_thread_limit()
+        prepare_thread(torch.device("cpu"))
         try:
             while job := self._next():
                 step, model = job

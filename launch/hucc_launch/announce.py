@@ -1,16 +1,20 @@
 """What a submission, or a dry run, tells its user."""
 
+import os
 import shlex
+import sys
 from collections.abc import Sequence
 
 from hucc_launch.jobs import Sweep
-from hucc_launch.options import Options
 from hucc_launch.planning.app import Rules
 from hucc_launch.planning.plan import Plan
+from hucc_launch.planning.resources import shortfalls
 from hucc_launch.planning.snapshot import Snapshot, changed_code, read_manifest
+from hucc_launch.slurm import flags
+from hucc_launch.slurm.commands import ArrayId
 from hucc_launch.slurm.script import batch_script
 from hucc_launch.submission import Group, Submitted
-from hucc_launch.text import counted, listed, size, table, varying
+from hucc_launch.text import counted, listed, printable, size, table, varying
 
 _ACTIONS = {
     "new": "new",
@@ -25,7 +29,7 @@ _ACTIONS = {
     "mend": "failed (hucc retry runs those again, with these settings)",
     "failed": "failed (hucc retry runs those again)",
 }
-_MOST_ROWS = 100
+_MOST_ROWS, _MOST_REQUESTS = 100, 6
 
 
 def submitted(
@@ -35,12 +39,33 @@ def submitted(
     jobs_taken(sweep, jobs, detached)
 
 
+def requests(groups: Sequence[Group]) -> None:
+    """Warns where SLURM jobs get less than their runs need, and says what the shell changes."""
+    lines = []
+    for group in (each for each in groups if each.options.on_slurm):
+        lines += [f"warning: {text}" for text in shortfalls(group.request)]
+        own = flags.option_flags(group.options)
+        lines += [
+            f"note: {name}={os.environ[name]} in your shell is ignored, since the launcher sets "
+            "that itself. Launcher keys come first."
+            for name in flags.overridden_variables(own)
+        ]
+        if applied := [f"{name}={os.environ[name]}" for name in flags.applied_variables(own)]:
+            lines.append(f"note: Your shell adds to what the jobs ask for: {', '.join(applied)}")
+    for line in dict.fromkeys(lines):
+        print(printable(line), file=sys.stderr)
+
+
 def jobs_taken(sweep: Sweep, jobs: Submitted, detached: bool) -> None:
     receipts = [receipt for array in jobs.arrays for receipt in array.receipts()]
     taken = sum(len(receipt.tasks) for receipt in receipts)
     folder = shlex.quote(str(sweep.path))
     if receipts:
-        print(f"Submitted {counted(taken, 'job')} to SLURM: {listed([r.job_id for r in receipts])}")
+        ids = [str(ArrayId(receipt.job_id, receipt.cluster)) for receipt in receipts]
+        print(f"Submitted {counted(taken, 'job')} to SLURM: {listed(ids)}")
+        asked = [flags.describe_request(a.options) for a in jobs.arrays if a.options.on_slurm]
+        for request in list(dict.fromkeys(asked))[:_MOST_REQUESTS]:
+            print(f"Each job has {request}." if len(set(asked)) == 1 else f"Some have {request}.")
     if jobs.refusal:
         left = sum(len(array.tasks) for array in jobs.arrays) - taken
         print(f"SLURM has no room for {counted(left, 'more job')} ({jobs.refusal}).")
@@ -62,8 +87,9 @@ def dry_run(
     gpu_hours = 0.0
     for group in groups:
         jobs = len(group.packs())
-        gpu_hours += jobs * group.options.gpus * group.options.timeout_min / 60
-        print(f"{counted(jobs, 'job')} of {_resources(group.options)}")
+        gpus = group.options.nodes * flags.gpus_per_node(flags.effective_flags(group.options))
+        gpu_hours += jobs * gpus * group.options.timeout_min / 60
+        print(f"{counted(jobs, 'job')} of {flags.describe_request(group.options)}")
     print(f"GPU-hours: {gpu_hours:,.1f} if every job runs to its time limit once")
     print(f"Frozen code: {counted(snapshot.files, 'file')}, {size(snapshot.bytes)}")
     disk = [rules.disk_bytes(entry.config or {}) for group in groups for entry in group.entries]
@@ -75,6 +101,7 @@ def dry_run(
     for group in (each for each in groups[:3] if each.options.on_slurm):
         array, code = sweep.array("NNNN").path, sweep.code / snapshot.name
         print("\n" + batch_script(group.options, array, code, group.plan["cwd"]))
+    requests(groups)
     print("This was a dry run: nothing was submitted.")
 
 
@@ -100,15 +127,3 @@ def _other_code(sweep: Sweep, plan: Plan, snapshot: Snapshot) -> list[str]:
             runs = counted(names.count(name), "earlier run")
             notes.append(f"{runs} here came from other code. Changed since: {listed(changes)}")
     return notes
-
-
-def _resources(options: Options) -> str:
-    parts = [
-        counted(options.runs_per_job, "run"),
-        options.cpus_per_task and counted(options.cpus_per_task, "CPU"),
-        counted(options.gpus, "GPU"),
-        options.mem_gb and f"{options.mem_gb:g} GB",
-        f"{options.timeout_min:g} min",
-        options.partition and f"partition {options.partition}",
-    ]
-    return ", ".join(str(part) for part in parts if part)

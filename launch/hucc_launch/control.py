@@ -7,15 +7,18 @@ from typing import Any
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
+from hucc_launch import announce
 from hucc_launch.errors import LaunchError
 from hucc_launch.files import LockedError
 from hucc_launch.jobs import JobArray, Sweep, is_due
+from hucc_launch.planning.resources import request_for
 from hucc_launch.planning.snapshot import Snapshot, git_commit
 from hucc_launch.planning.sources import Sources
 from hucc_launch.run_folder import FINAL_STATES, RunFolder
 from hucc_launch.slurm import commands
+from hucc_launch.slurm.site import Site
 from hucc_launch.status import RunStatus, Survey, survey
-from hucc_launch.submission import Entry, Group, Submitted, submit
+from hucc_launch.submission import Entry, Group, Submitted, merge_groups, submit
 
 # Longer than a supervisor waits before it kills a run.
 _SAVE_WAIT_S = 40
@@ -53,16 +56,15 @@ def retry(
             raise LaunchError(f"retry: to change {key}, repeat the sweep's command with it.")
         runs = [run for run in found.runs if run.folder.path in named and _wants_retry(run)]
         groups: dict[JobArray, Group] = {}
+        site = Site()
         for run in sorted(runs, key=lambda each: each.record.get("number", 0)):
             assert run.place is not None
             if (array := run.place[0]) not in groups:
-                groups[array] = _group_like(array, changes, todays_code)
+                groups[array] = _group_like(array, changes, todays_code, site)
             groups[array].entries.append(Entry(run.folder))
-        merged: dict[str, Group] = {}
-        for group in groups.values():
-            empty = dataclasses.replace(group, entries=[])
-            merged.setdefault(repr(empty), empty).entries += group.entries
-        return [run.folder for run in runs], submit(sweep, list(merged.values()), found.live_jobs)
+        merged = merge_groups(groups.values())
+        announce.requests(merged)
+        return [run.folder for run in runs], submit(sweep, merged, found.live_jobs, site)
 
 
 def parse_changes(lines: Sequence[str]) -> dict[str, Any]:
@@ -90,14 +92,18 @@ def _wants_retry(run: RunStatus) -> bool:
     return run.place is not None and (run.state in ("failed", "cancelled") or run.stranded)
 
 
-def _group_like(array: JobArray, changes: Mapping[str, Any], todays_code: bool) -> Group:
+def _group_like(
+    array: JobArray, changes: Mapping[str, Any], todays_code: bool, site: Site
+) -> Group:
     if changes.get("dry_run"):
         raise LaunchError("retry has no dry run. `hucc status` shows the runs that it would take.")
-    options = array.options.changed(changes, "retry")
+    # The job is sized again, since a change such as runs_per_job changes what it needs.
+    unsized = dataclasses.replace(array.options, **array.plan.get("derived", {}))
+    options = unsized.changed(changes, "retry")
     options.check()
     plan = {name: array.plan[name] for name in _OF_A_PLAN}
     if todays_code:
         snapshot = Snapshot(Sources(**plan["sources"]), options.snapshot_max_mb)
         snapshot.write(array.sweep.code)
         plan |= {"snapshot": snapshot.name, "commit": git_commit()}
-    return Group(options, plan, [])
+    return Group(request_for(options, array.needs, site), plan, [])

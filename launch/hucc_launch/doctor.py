@@ -52,7 +52,7 @@ def examine(
     launch = Launch(GlobalHydra.instance().config_loader(), master, probe, needs_results=False)
     try:
         launch.run([[]])
-        status = _follow(launch.sweep.runs()[0])
+        status, lock_was_seen = _follow(launch.sweep.runs()[0])
     except (KeyboardInterrupt, LaunchError):
         cancel(launch.sweep, launch.sweep.runs())
         shutil.rmtree(folder, ignore_errors=True)
@@ -67,7 +67,19 @@ def examine(
         return [seen, Finding("package", False, f"{status.error}. See: hucc logs {folder}")]
     findings: list[Finding] = pickle.loads(status.folder.result.read_bytes())
     shutil.rmtree(folder, ignore_errors=True)
-    return [seen, *findings]
+    return [seen, _lock_finding(lock_was_seen, parent), *findings]
+
+
+def _lock_finding(lock_was_seen: bool, parent: Path) -> Finding:
+    if lock_was_seen:
+        return Finding("locks", True, "a lock that the node takes with flock is seen from here")
+    return Finding(
+        "locks",
+        False,
+        f"{parent} has no flock, or its locks hold on one node only. Sweeps on SLURM still work, "
+        "but nothing stops a second process that you start by hand in a run's folder. Prefer a "
+        "file system that has locks (for Lustre, the mount option flock).",
+    )
 
 
 def await_signal() -> Finding:
@@ -82,15 +94,19 @@ def await_signal() -> Finding:
     return Finding("signal", False, f"SLURM's USR2 did not arrive. {remedy}")
 
 
-def _follow(run: RunFolder) -> RunStatus:
-    said, signalled = "", False
+def _follow(run: RunFolder) -> tuple[RunStatus, bool]:
+    """Waits for the probe. Returns how it ended, and whether its lock was visible from here."""
+    said, signalled, lock_was_seen = "", False, False
     while (status := survey([run]).runs[0]).live or status.state == "running":
         if status.note and status.note != said:
             print(said := status.note, flush=True)
+        if status.blocked:
+            raise LaunchError("SLURM will never start the doctor's job. Give it other keys.")
         if status.job and not signalled and (run.path / _LISTENING).exists():
+            lock_was_seen = run.is_owned  # the probe holds the run's lock while it listens
             commands.cancel([status.job], signal="USR2")
             signalled = True
         time.sleep(_POLL_S)
     if status.state not in FINAL_STATES:
         status.error = status.note
-    return status
+    return status, lock_was_seen

@@ -15,10 +15,11 @@ from typing import Any, NamedTuple
 
 from hucc_launch.errors import LaunchError, naming_disk_faults
 from hucc_launch.files import locked, read_versioned, write_json
+from hucc_launch.needs import Needs
 from hucc_launch.options import Options
 from hucc_launch.run_folder import FINAL_STATES, SWEEP_FORMAT, RunFolder
 
-# What a job's process exits with when it has saved its runs and wants to be started again.
+# A job's exit code when it has saved its runs and wants to be started again.
 REQUEUE_CODE = 75
 
 
@@ -29,6 +30,7 @@ class Receipt(NamedTuple):
     tasks: list[int]
     share: int  # of the jobs that may run at once
     lane: str  # receipts of one lane run one after another
+    cluster: str = ""  # the one that sbatch chose, if it was given --clusters
 
 
 class JobArray:
@@ -51,6 +53,11 @@ class JobArray:
         return Options(**self.plan["options"])
 
     @property
+    def needs(self) -> Needs | None:
+        """The needs of its largest run, if the app declares any."""
+        return Needs(**needs) if (needs := self.plan.get("needs")) else None
+
+    @property
     def tasks(self) -> list[list[str]]:
         """The ids of each task's runs."""
         tasks: list[list[str]] = self.plan["tasks"]
@@ -69,6 +76,10 @@ class JobArray:
     def log(self, task: int) -> Path:
         return self.path / f"{task}.log"
 
+    def requeue_marker(self, task: int) -> Path:
+        """The file with which a task asks its batch script to requeue it."""
+        return self.path / f"{task}.requeue"
+
     def receipts(self) -> list[Receipt]:
         try:
             return [
@@ -82,7 +93,7 @@ class JobArray:
 
     @property
     def refusal(self) -> Path:
-        """What sbatch said when it last refused some of the tasks."""
+        """Why some of the tasks are not submitted, with what sbatch last said."""
         return self.path / "refusal.txt"
 
 

@@ -24,7 +24,7 @@ from hucc_launch.pruning import write_cohort
 from hucc_launch.run_folder import RunFolder
 from hucc_launch.settings import digest, is_seed, key_of
 from hucc_launch.status import RunStatus
-from hucc_launch.submission import Entry, Group, Submitted, rewrite, submit
+from hucc_launch.submission import Entry, Group, Submitted, merge_groups, rewrite, submit
 from hucc_launch.waiting import wait
 
 _STARTED = ("new", "resume", "continue")
@@ -102,7 +102,8 @@ class Launch:
             cohort = self._write_cohort(plan)
             for entry in (entry for group in groups for entry in group.entries):
                 entry.fields["pruning"] = cohort
-        return submit(self.sweep, groups, plan.survey.live_jobs)
+        announce.requests(groups)
+        return submit(self.sweep, groups, plan.survey.live_jobs, self._planner.site)
 
     def _write_cohort(self, plan: Plan) -> str | None:
         """The runs of one command are judged against each other."""
@@ -130,13 +131,13 @@ class Launch:
             "cwd": str(Path.cwd()),
             "commit": git_commit(),
         }
-        groups: dict[str, Group] = {}
+        groups: dict[int, Group] = {}  # runs with equal needs share one Request object
         number = max(first_number, len(plan.survey.runs))
         for run in (each for each in plan.runs if each.action in _STARTED):
-            group = groups.setdefault(repr(run.options), Group(run.options, shared, []))
+            group = groups.setdefault(id(run.request), Group(run.request, shared, []))
             group.entries.append(self._entry_for(run, number))
             number += run.action == "new"
-        return list(groups.values())
+        return merge_groups(groups.values())
 
     def _entry_for(self, run: Wanted, number: int) -> Entry:
         fields: dict[str, Any] = {

@@ -89,14 +89,6 @@ class Options:
             return self.array_parallelism
         return min(self.array_parallelism, self.max_parallel // self.runs_per_job)
 
-    @property
-    def gpus(self) -> int:
-        """For one job."""
-        in_gres = [part.split(":") for part in (self.gres or "").split(",") if part[:3] == "gpu"]
-        per_node = sum(int(parts[-1]) if parts[-1].isdigit() else 1 for parts in in_gres)
-        per_node += self.gpus_per_node or 0
-        return self.nodes * (per_node + (self.gpus_per_task or 0) * self.tasks_per_node)
-
     def check(self) -> None:
         for name in _POSITIVE:
             if (value := getattr(self, name)) is not None and not value > 0:

@@ -1,6 +1,6 @@
 """The true state of runs: what each recorded, corrected by what became of its job.
 
-It only reads, and asks the scheduler at most twice: squeue, and sacct for jobs that squeue forgot.
+It only reads, and asks each cluster at most twice: squeue, and sacct for jobs that squeue forgot.
 """
 
 import re
@@ -13,8 +13,10 @@ from hucc_launch.files import is_locked, read_tail
 from hucc_launch.jobs import JobArray, array_of
 from hucc_launch.run_folder import FINAL_STATES, RunFolder
 from hucc_launch.slurm import commands
-from hucc_launch.slurm.commands import Job, SlurmError
+from hucc_launch.slurm.commands import ArrayId, Job, SlurmError
+from hucc_launch.slurm.limits import is_lasting, retry_command
 from hucc_launch.slurm.script import NOT_REQUEUED
+from hucc_launch.slurm.site import clusters_for
 
 _OUT_OF_MEMORY = "out of memory: SLURM ended the job. Retry with a larger mem_gb."
 _CAUSES = {
@@ -26,10 +28,11 @@ _CAUSES = {
 }
 # What SLURM writes in a job's log, for when it has forgotten the job or blames it wrongly.
 _SIGNS = {
-    "OUT_OF_MEMORY": r"oom[-_]kill|[Ee]xceeded (job |step )?memory limit",
+    "OUT_OF_MEMORY": r"oom[-_]kill|exceeded (job |step )?memory limit",
     "NODE_FAIL": "DUE TO NODE FAILURE",
     "TIMEOUT": "DUE TO TIME LIMIT",
-    "CANCELLED": r"JOB \d+ ON \S+ CANCELLED AT \S+ \*\*\*",
+    # From 25.05 on, SLURM names the signal with which scancel ended the job.
+    "CANCELLED": r"JOB \d+ ON \S+ CANCELLED AT \S+ (DUE TO SIGNAL [^*]*)?\*\*\*",
 }
 
 
@@ -42,6 +45,7 @@ class RunStatus:
     note: str = ""
     job: Job | None = None  # SLURM's, while that knows of it
     live: bool = False  # something is running it, or will
+    blocked: bool = False  # its job is queued, but breaks a limit and so cannot start
     inferred: bool = False  # the run itself recorded another state
 
     @property
@@ -98,32 +102,35 @@ def recorded(folder: RunFolder) -> RunStatus:
     return RunStatus(folder, record, record.get("state", "pending"), record.get("error"))
 
 
-def _ask_slurm(runs: Sequence[RunStatus], result: Survey) -> dict[tuple[JobArray, int], str]:
+def _ask_slurm(runs: Sequence[RunStatus], result: Survey) -> dict[tuple[JobArray, int], ArrayId]:
     """Finds each run's job. Returns the array id of every task that was ever submitted."""
     arrays = {run.place[0] for run in runs if run.place}
     # Receipts before the queue, so that a job submitted in between isn't taken for a vanished one.
     submitted = {
-        (array, task): receipt.job_id
+        (array, task): ArrayId(receipt.job_id, receipt.cluster)
         for array in arrays
         for receipt in array.receipts()
         for task in receipt.tasks
     }
-    jobs = commands.queue({array.plan["user"] for array in arrays})
+    # A submitter that was killed may have left a job without a receipt, on any cluster it named.
+    clusters = {array_id.cluster for array_id in submitted.values()}
+    clusters |= {cluster for array in arrays for cluster in clusters_for(array.options)}
+    jobs = commands.queue({array.plan["user"] for array in arrays}, sorted(clusters))
     result.live_jobs = [job for job in jobs if job.is_live]
-    by_id = {(job.array_id, job.task): job for job in jobs}
-    # A submitter that was killed may have left a job without a receipt.
+    by_id = {(job.array, job.task): job for job in jobs}
     by_script = {(job.script, job.task): job for job in result.live_jobs}
     forgotten = []
     for run in runs:
-        array, task = place = run.place or (None, 0)
-        assert array is not None
-        array_id = submitted.get((array, task), "")
-        run.job = by_script.get((str(array.script), task)) or by_id.get((array_id, task))
-        if array_id and not run.job:
-            forgotten.append((run, (array_id, place[1])))
+        assert run.place is not None
+        array, task = run.place
+        run.job = by_script.get((str(array.script), task))
+        if not run.job and (array_id := submitted.get(run.place)):
+            run.job = by_id.get((array_id, task))
+            if not run.job:
+                forgotten.append((run, (array_id, task)))
     if forgotten:
         ended = commands.history({array_id for _, (array_id, _) in forgotten})
-        by_id = {(job.array_id, job.task): job for job in ended if not job.is_live}
+        by_id = {(job.array, job.task): job for job in ended if not job.is_live}
         for run, key in forgotten:
             run.job = by_id.get(key)
     return submitted
@@ -132,6 +139,12 @@ def _ask_slurm(runs: Sequence[RunStatus], result: Survey) -> dict[tuple[JobArray
 def _explain_live(run: RunStatus) -> None:
     if run.job and run.job.state not in ("RUNNING", "COMPLETING", "SUSPENDED"):
         reason = "queued" if run.job.reason == "None" else f"queued: {run.job.reason}"
+        if is_lasting(run.job.reason):
+            run.blocked = True
+            reason += (
+                ", so it cannot start. Cancel it, and change that with "
+                f"`{retry_command(run.job.reason)}`"
+            )
         if run.state == "running":
             run.settle("preempted", note=f"lost its node, or was killed; {reason}")
         else:
@@ -162,8 +175,8 @@ def _explain_jobless(run: RunStatus, submitted: bool) -> None:
         state = "pending" if run.state == "pending" else "preempted"
         run.settle(state, note="interrupted: repeat the command, or use hucc retry")
     elif not submitted:
-        refusal = last_line(read_tail(array.refusal, 2048)) or "its submitter was interrupted"
-        run.note = f"not submitted, until hucc wait does: {refusal}"
+        interrupted = "not submitted, until hucc wait does: its submitter was interrupted"
+        run.note = last_line(read_tail(array.refusal, 2048)) or interrupted
     else:
         _explain_ended_job(run, read_tail(array.log(task), 4096))
 
@@ -171,7 +184,7 @@ def _explain_jobless(run: RunStatus, submitted: bool) -> None:
 def _explain_ended_job(run: RunStatus, job_log: bytes) -> None:
     # Only the last start counts, as the log grows over requeues.
     text = job_log.decode(errors="replace").rpartition("hucc: starting")[2]
-    signs = [state for state, pattern in _SIGNS.items() if re.search(pattern, text)]
+    signs = [state for state, pattern in _SIGNS.items() if re.search(pattern, text, re.IGNORECASE)]
     ending = run.job.state if run.job else next(iter(signs), None)
     ending = "OUT_OF_MEMORY" if "OUT_OF_MEMORY" in signs and run.state != "preempted" else ending
     saved = run.state == "preempted"

@@ -4,19 +4,21 @@ run's ticket, and only then is the scheduler called."""
 import dataclasses
 import getpass
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from hucc_launch import local
 from hucc_launch.files import LockedError, write_text
 from hucc_launch.jobs import JobArray, Sweep
+from hucc_launch.needs import Needs
 from hucc_launch.options import Options
+from hucc_launch.planning.resources import Request
 from hucc_launch.run_folder import RunFolder
-from hucc_launch.slurm import commands
 from hucc_launch.slurm.commands import Job
 from hucc_launch.slurm.feeding import feed
 from hucc_launch.slurm.script import batch_script
+from hucc_launch.slurm.site import Site
 
 # A run whose job has just ended may still be saving.
 _OWNER_WAIT_S = 30
@@ -36,9 +38,13 @@ class Entry:
 class Group:
     """Runs that share their resources and their code."""
 
-    options: Options
+    request: Request
     plan: dict[str, Any]  # snapshot, sources, entry, cwd and commit
     entries: list[Entry]
+
+    @property
+    def options(self) -> Options:
+        return self.request.options
 
     def packs(self) -> list[list[Entry]]:
         size = self.options.runs_per_job
@@ -52,14 +58,24 @@ class Submitted:
     refusal: str | None  # why SLURM did not take every job
 
 
-def submit(sweep: Sweep, groups: Sequence[Group], live: Sequence[Job]) -> Submitted:
+def merge_groups(groups: Iterable[Group]) -> list[Group]:
+    """Joins the groups whose jobs ask for the same resources and run the same code."""
+    merged: dict[str, Group] = {}
+    for group in groups:
+        options, needs, derived = group.request
+        key = repr((options, needs and needs._replace(memory=0), derived, group.plan))
+        joined = merged.setdefault(key, dataclasses.replace(group, entries=[]))
+        joined.request = joined.request._replace(needs=Needs.largest([needs, joined.request.needs]))
+        joined.entries += group.entries
+    return list(merged.values())
+
+
+def submit(sweep: Sweep, groups: Sequence[Group], live: Sequence[Job], site: Site) -> Submitted:
     """Call while `sweep.submitting()`."""
-    on_slurm = any(group.options.on_slurm for group in groups)
-    limit = commands.max_array_size() if on_slurm else None
     arrays = []
     for group in groups:
         packs = group.packs()
-        size = limit if limit and group.options.on_slurm else len(packs)
+        size = site.max_array_size(group.options) if group.options.on_slurm else len(packs)
         arrays += [
             _add_array(sweep, group, packs[i : i + size]) for i in range(0, len(packs), size)
         ]
@@ -73,7 +89,7 @@ def submit(sweep: Sweep, groups: Sequence[Group], live: Sequence[Job]) -> Submit
 
 
 def _add_array(sweep: Sweep, group: Group, packs: list[list[Entry]]) -> JobArray:
-    plan = group.plan | {"user": getpass.getuser()}
+    plan = group.plan | group.request.recorded() | {"user": getpass.getuser()}
     tasks = [[entry.folder.path.name for entry in pack] for pack in packs]
     array = sweep.add_array(group.options, tasks, **plan)
     if group.options.on_slurm:

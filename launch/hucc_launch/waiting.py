@@ -55,6 +55,7 @@ class _Watch:
         self._runs: dict[Path, RunStatus] = {}
         self._doubted: set[Path] = set()
         self._said = ""
+        self._noted: set[str] = set()
 
     def run(self) -> list[RunStatus] | None:
         pause = _FIRST_POLL_S
@@ -86,11 +87,16 @@ class _Watch:
         closed = {run.folder.path for run in over}
         self._open = [folder for folder in self._open if folder.path not in closed]
         silence = found.unanswered
+        notes = [f"Some jobs are {run.note}." for run in found.runs if run.blocked]
         try:
             for sweep in {r.folder.path.parent for r in believed if r.stranded and _on_slurm(r)}:
-                _feed(Sweep(sweep))
+                if refusal := _feed(Sweep(sweep)):
+                    notes.append(f"SLURM has no room for more jobs yet ({refusal}).")
         except NoAnswerError as error:
             silence = error
+        for note in sorted(set(notes) - self._noted):
+            print(printable(note), flush=True)
+            self._noted.add(note)
 
         line = f"{silence} Still waiting." if silence else summary(list(self._runs.values()))
         changed, self._said = line != self._said, line
@@ -103,7 +109,8 @@ def _on_slurm(run: RunStatus) -> bool:
     return run.place is not None and run.place[0].options.on_slurm
 
 
-def _feed(sweep: Sweep) -> None:
+def _feed(sweep: Sweep) -> str | None:
+    """Submits the runs that have no job. Returns what SLURM said if it had no room for all."""
     with sweep.submitting():
         found = survey(sweep.runs())  # anew, now that nobody else can be submitting
         waiting: dict[JobArray, set[int]] = {}
@@ -111,4 +118,4 @@ def _feed(sweep: Sweep) -> None:
             if run.stranded and run.place and _on_slurm(run):
                 waiting.setdefault(run.place[0], set()).add(run.place[1])
         in_order = sorted(waiting, key=lambda array: array.path)
-        feed(sweep, {array: sorted(waiting[array]) for array in in_order}, found.live_jobs)
+        return feed(sweep, {array: sorted(waiting[array]) for array in in_order}, found.live_jobs)

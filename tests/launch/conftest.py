@@ -10,7 +10,7 @@ from projects import Project
 
 
 @contextlib.contextmanager
-def cluster(extra="", accounting=True, nodes=1):
+def cluster(extra="", accounting=True, nodes=1, login=False):
     """The environment in which commands reach a private SLURM."""
     if os.geteuid() != 0 or not shutil.which("slurmctld", path=os.environ["PATH"] + ":/usr/sbin"):
         reason = "needs root and the packages listed in tests/mini-slurm.sh"
@@ -18,8 +18,9 @@ def cluster(extra="", accounting=True, nodes=1):
     folder = tempfile.mkdtemp(prefix="slurm")  # short, as it holds sockets
     env = environment(
         SLURM_CONF=f"{folder}/slurm.conf",
-        MINI_SLURM_PORT=str(_free_ports(2 + nodes)),
+        MINI_SLURM_PORT=str(_free_ports(3 + nodes)),
         MINI_SLURM_NODES=str(nodes),
+        MINI_SLURM_LOGIN=str(int(login)),
         GLOO_SOCKET_IFNAME="lo",
         MINI_SLURM_EXTRA=f"MaxArraySize=10\n{extra}",
         MINI_SLURM_ACCOUNTING=str(int(accounting)),

@@ -5,9 +5,23 @@ import shutil
 import sys
 from pathlib import Path
 
+import hydra
 from helpers import HUCC, TESTS, run, wait_until
+from hydra.core.global_hydra import GlobalHydra
+
+from hucc.cli.train import task
+from hucc.composition import own_hydra
+from hucc_launch.planning.plan import Planner
 
 HOLD = "+hydra.launcher.additional_parameters.hold=true"
+
+
+def wanted(*batch, launcher=()):
+    """The runs that `hucc train -m` would plan, one for each line of overrides."""
+    with own_hydra():
+        master = hydra.compose("config", list(launcher), return_hydra_config=True)
+        planner = Planner(GlobalHydra.instance().config_loader(), master, task)
+        return planner.wanted([line.split() for line in batch])
 
 
 class Project:
@@ -71,6 +85,14 @@ class Project:
 
     def edit(self, name, old, new):
         self.write(name, (self.folder / name).read_text().replace(old, new))
+
+    def shim(self, name, body):
+        """Puts a shell script ahead of a command, which the script can call as $real."""
+        folder = self.sweep.parent / "shims"
+        folder.mkdir(exist_ok=True)
+        (folder / name).write_text(f"#!/bin/sh\nreal={shutil.which(name)}\n{body}\n")
+        (folder / name).chmod(0o755)
+        self.env["PATH"] = f"{folder}:{self.env['PATH']}"
 
     def queue(self, fields="%i"):
         return self.run("squeue", "-h", "-r", "-o", fields).stdout.splitlines()

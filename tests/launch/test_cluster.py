@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import os
-import shutil
 import signal
 import sys
 import time
@@ -18,15 +17,6 @@ from projects import HOLD, Project
 from hucc_launch.options import Options
 
 QUICK = ["hydra/sweeper=hucc", "steps=1"]
-
-
-def shim(project, name, body):
-    """Puts a shell script ahead of a SLURM command, which it can call as $real."""
-    folder = project.sweep.parent / "shims"
-    folder.mkdir(exist_ok=True)
-    (folder / name).write_text(f"#!/bin/sh\nreal={shutil.which(name)}\n{body}\n")
-    (folder / name).chmod(0o755)
-    project.env["PATH"] = f"{folder}:{project.env['PATH']}"
 
 
 def test_edits_while_jobs_are_held_change_nothing_but_new_packages_are_reported(remote):
@@ -88,7 +78,7 @@ def test_killing_the_submitter_halfway_and_repeating_runs_each_once(remote, when
     healthy, calls = dict(remote.env), remote.sweep.parent / "calls"
     submit = '$real "$@"'
     die = f"echo >> {calls}; [ $(wc -l < {calls}) -lt 2 ] || {{ kill -9 $PPID; exit; }}"
-    shim(remote, "sbatch", f"{die}; {submit}" if when == "before" else f"{submit}; {die}")
+    remote.shim("sbatch", f"{die}; {submit}" if when == "before" else f"{submit}; {die}")
     assert remote.launch(*QUICK, "x=range(35)", check=False).returncode == -signal.SIGKILL
     remote.env = healthy
     output = remote.launch(*QUICK, "x=range(35)").stdout
@@ -101,7 +91,7 @@ def test_status_makes_one_call_for_any_number_of_jobs_and_imports_no_torch(remot
     remote.launch(*QUICK, "x=range(25)", HOLD)
     calls = remote.sweep.parent / "calls"
     for name in ("squeue", "sacct", "scontrol"):
-        shim(remote, name, f'echo {name} >> {calls}; exec $real "$@"')
+        remote.shim(name, f'echo {name} >> {calls}; exec $real "$@"')
     assert remote.column("state") == ["pending"] * 25
     assert calls.read_text() == "squeue\n"
     for command in ("status", "cancel", "wait", "clean", "retry"):
@@ -114,7 +104,7 @@ def test_status_makes_one_call_for_any_number_of_jobs_and_imports_no_torch(remot
 
 def test_a_scheduler_that_fails_changes_nothing(remote):
     remote.launch(HOLD)
-    shim(remote, "squeue", "echo 'squeue: error: Unable to contact slurm controller' >&2; exit 1")
+    remote.shim("squeue", "echo 'squeue: error: Unable to contact slurm controller' >&2; exit 1")
     assert "Unable to contact" in remote.hucc("status").stderr
     assert remote.column("state") == ["pending"]
     assert "Unable to contact" in remote.launch(HOLD, check=False).stderr
@@ -124,7 +114,7 @@ def test_a_scheduler_that_fails_changes_nothing(remote):
 def test_waiting_outlasts_a_scheduler_that_does_not_answer(remote):
     silent = remote.sweep.parent / "silent"
     refusal = "echo 'error: Socket timed out on send/recv operation' >&2; exit 1"
-    shim(remote, "sbatch", f'[ ! -e {silent} ] || {{ {refusal}; }}; exec $real "$@"')
+    remote.shim("sbatch", f'[ ! -e {silent} ] || {{ {refusal}; }}; exec $real "$@"')
     silent.touch()
     assert "sbatch got no answer from SLURM" in remote.launch(*QUICK, check=False).stderr
     with background(HUCC, "wait", remote.sweep, env=remote.env) as waiting:
@@ -219,7 +209,7 @@ def test_without_sacct_every_ending_is_still_recognised(tmp_path, own_cluster):
     project.revive_node()
     project.remove("hold")
     assert project.hucc("wait", check=False).returncode == 1
-    shim(project, "squeue", "true")  # as when SLURM has forgotten the jobs
+    project.shim("squeue", "true")  # as when SLURM has forgotten the jobs
     assert project.column("state") == ["failed", "failed", "cancelled", "done"]
     assert [error.split()[0] for error in project.column("error")[:2]] == ["out", "killed,"]
 

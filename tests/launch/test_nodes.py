@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import wait_until
+from helpers import wait_until, without_flock
 from projects import Project
 
 from hucc.saving.checkpoint import read_checkpoint
@@ -25,7 +25,9 @@ TASKS = {
 
 @pytest.mark.timeout(600)
 def test_two_ranks_survive_preemption_keep_one_model_and_learn(own_cluster, tmp_path):
-    """Both runs at once. Each idles in its first evaluation until it has been preempted."""
+    """Both runs at once. Each idles in its first evaluation until it has been preempted.
+
+    Their nodes have no flock."""
     gate = """
 import pathlib, time
 from hucc.abandoning import check_abandoned
@@ -41,6 +43,7 @@ def evaluate(policy, envs, config):
         Project(tmp_path, "slurm", own_cluster(accounting=False, nodes=2))
     ) as project:
         project.write("gate.py", gate)
+        no_flock = without_flock(tmp_path)
         for (settings, _), goal in zip(TASKS.values(), (475, 0.02), strict=True):
             project.train(
                 *settings.split(),
@@ -48,6 +51,7 @@ def evaluate(policy, envs, config):
                 "device=cpu",
                 "eval.function=gate:evaluate",
                 "hydra.launcher.nodes=2",
+                f"hydra.launcher.setup=['export LD_PRELOAD={no_flock}']",
             )
         wait_until(lambda: len([*project.folder.glob("waiting-*")]) == 2, timeout_s=200, poll_s=0.5)
         assert project.queue("%N") == ["node[1-2]"] * 2
@@ -68,3 +72,4 @@ def evaluate(policy, envs, config):
         for log in (folder / "train.log", folder / "ranks/1/train.log"):
             saved = re.findall(r"Interrupted and saved at ([\d,]+)", text := log.read_text())
             assert re.findall(r"Resuming from step ([\d,]+)\.", text) == saved != []
+            assert "averaging gradients with gloo: not every rank is on a GPU" in text

@@ -7,30 +7,21 @@ import pytest
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
+from projects import wanted
 
 from hucc import _native
-from hucc.cli.train import task
 from hucc.composition import own_hydra
 from hucc_launch.errors import LaunchError
 from hucc_launch.options import Options, Profile
 from hucc_launch.planning.composer import Composer
-from hucc_launch.planning.plan import Planner
 from hucc_launch.planning.snapshot import Snapshot, changed_code
 from hucc_launch.planning.sources import Sources
 from hucc_launch.running.boot import lay_out_tree
-from hucc_launch.running.machine import share_out
 
 
 def composer(name, *overrides):
     master = hydra.compose(name, list(overrides), return_hydra_config=True)
     return Composer(GlobalHydra.instance().config_loader(), master)
-
-
-def wanted(*batch, launcher=()):
-    with own_hydra():
-        master = hydra.compose("config", list(launcher), return_hydra_config=True)
-        planner = Planner(GlobalHydra.instance().config_loader(), master, task)
-        return planner.wanted([line.split() for line in batch])
 
 
 def test_patched_configs_equal_hydras_own():
@@ -95,15 +86,6 @@ def test_one_bad_config_refuses_them_all(bad):
         wanted("seed=0", bad)
 
 
-def test_resources_follow_each_runs_config():
-    launcher = ["hydra/launcher=slurm", "hydra.launcher.mem_gb=${actors.threads}"]
-    runs = wanted(
-        "actors.threads=1 device=cpu", "actors.threads=4 device=cuda:1", launcher=launcher
-    )
-    asked = [(run.options.cpus_per_task, run.options.gpus, run.options.mem_gb) for run in runs]
-    assert asked == [(2, 0, 1), (5, 2, 4)]
-
-
 def test_a_profile_fills_what_the_command_leaves_alone(tmp_path, monkeypatch):
     profile = tmp_path / "profile.yaml"
     text = "account: 42\r\npartition: slow\r\nqos: low\r\ntimeout_min: 9\r\nsetup: cd ${HOME}\r\n"
@@ -121,17 +103,6 @@ def test_a_profile_fills_what_the_command_leaves_alone(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("minutes", "seconds"), [(1, 6), (10, 60), (600, 120)])
 def test_the_default_warning_is_at_most_a_tenth_of_the_limit(minutes, seconds):
     assert Options(timeout_min=minutes).warning_s == seconds
-
-
-@pytest.mark.parametrize(
-    ("visible", "runs", "shares"),
-    [("4,5", 3, ["4", "5", "4"]), ("0,1,2,3", 2, ["0,2", "1,3"]), ("", 2, [None, None])],
-)
-def test_a_pack_shares_its_gpus_and_cpus(monkeypatch, visible, runs, shares):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    slots = share_out(runs, cpus=6)
-    assert [slot.get("CUDA_VISIBLE_DEVICES") for slot in slots] == shares
-    assert {slot["OMP_NUM_THREADS"] for slot in slots} == {str(6 // runs)}
 
 
 def test_a_snapshot_copies_code_links_data_and_has_a_cap(tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import HUCC, build_car, same_weights, wait_until
+from helpers import HUCC, build_car, same_weights, wait_until, without_flock
 from projects import HOLD
 
 import hucc
@@ -115,14 +115,17 @@ def test_a_dry_run_tells_all_submits_nothing_and_imports_no_torch(local):
     assert not (local.folder / "multirun").exists()
 
 
-def test_the_doctor_finds_what_works_and_what_does_not(remote):
+def test_the_doctor_finds_what_works_and_what_does_not(remote, tmp_path):
     def findings(*keys):
         lines = remote.run(HUCC, "doctor", *keys, check=False).stdout.splitlines()
         return dict(line.split()[:2] for line in lines if re.match(r"\w+ +(ok|FAILED|-) ", line))
 
-    assert findings() == {"folder": "ok", "package": "ok", "GPU": "-", "signal": "ok"}
+    assert findings() == dict.fromkeys(["folder", "locks", "package", "signal"], "ok") | {
+        "GPU": "-"
+    }
     assert not list(remote.folder.glob("hucc-doctor-*"))
-    assert findings("gres=gpu:1")["GPU"] == "FAILED"  # the cluster's are pretend
+    lacking = findings("gres=gpu:1", f"setup=['export LD_PRELOAD={without_flock(tmp_path)}']")
+    assert lacking["GPU"] == lacking["locks"] == "FAILED"  # the cluster's GPUs are pretend
     assert findings("python=/no/python") == {"folder": "ok", "package": "FAILED"}
 
 

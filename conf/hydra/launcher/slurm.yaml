@@ -1,3 +1,3 @@
-# Submits a sweep to SLURM, and returns. Each job's CPUs and GPUs follow its runs' configs.
+# Submits a sweep to SLURM, and returns. Each job's CPUs, GPUs and memory follow its runs' configs.
 defaults:
   - hucc_slurm

@@ -1,4 +1,3 @@
-import copy
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from hucc.agents.apex.acting import QHead
 from hucc.agents.apex.config import ApexConfig
 from hucc.agents.apex.losses import best_action, td_loss, value_of
 from hucc.agents.base import LEAST_PRIORITY, Learner, Update
+from hucc.models.copying import frozen_copy
 from hucc.models.descent import descend
 from hucc.spaces import Layout
 
@@ -18,7 +18,7 @@ class QLearner(Learner):
 
     def __init__(self, target_interval: int, online: Any, optimizer: torch.optim.Optimizer) -> None:
         self._online, self._optimizer, self._interval = online, optimizer, target_interval
-        self._target = copy.deepcopy(online).eval().requires_grad_(False)
+        self._target = frozen_copy(online)
         self._following, self._leading = (
             list(each.state_dict().values()) for each in (self._target, online)
         )

@@ -1,4 +1,3 @@
-import copy
 from typing import Any
 
 import torch
@@ -16,6 +15,7 @@ from hucc.agents.efficientzero.losses import (
 from hucc.agents.efficientzero.networks import Network
 from hucc.agents.efficientzero.reanalysis import Reanalysis
 from hucc.agents.rescaling import unsquash
+from hucc.models.copying import frozen_copy
 from hucc.models.descent import descend
 from hucc.models.images import augment
 from hucc.spaces import Layout
@@ -101,7 +101,7 @@ class EfficientZeroLearner(Learner):
         return consistency_loss(predicted, observed).view_as(counts) * counts
 
     def _snapshot(self, weights: Tensors | None = None) -> Network:
-        snapshot = copy.deepcopy(self._network).eval().requires_grad_(False)
+        snapshot = frozen_copy(self._network)
         if weights:
             snapshot.load_state_dict(weights)
         return snapshot

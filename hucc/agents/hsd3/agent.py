@@ -14,6 +14,7 @@ from hucc.agents.hsd3.learner import Hsd3Learner
 from hucc.agents.sac.acting import ActionRange
 from hucc.agents.sac.losses import squashed_mean, squashed_sample
 from hucc.agents.skills.goals import BODY_KEY, GoalSpace
+from hucc.copies import Constant
 from hucc.errors import ConfigError
 from hucc.models.tree import Pretrained, Several, SpacesTree
 from hucc.replay.writers import NStep, Writer
@@ -43,6 +44,9 @@ class Hsd3(Agent):
         self._config = config
         self._goals = GoalSpace(config.goals, spaces.observation)
         self._masks = torch.from_numpy(_allowed_masks(config, self._goals))
+        goals = self._goals
+        constants = self._masks.numpy(), goals.seen, goals.middle, goals.half, goals.relative
+        self._constants = list(map(Constant, constants))
         self._upper = Layout(without(spaces.observation, is_hidden))
         self._actions = ActionRange(spaces.action, config.action_limit)
 
@@ -82,21 +86,19 @@ class Hsd3(Agent):
         return self._decide(model, observation, state, explore=True)
 
     def _decide(self, model: Any, observation: Any, state: Tensors, explore: bool) -> Decision:
-        features, phase, goals = observation[GOAL_KEY], state["phase"], self._goals
-        masks, due = self._masks.to(features.device), phase == 0
+        features, phase = observation[GOAL_KEY], state["phase"]
+        masks, visible, middle, half, relative = (c.on(features.device) for c in self._constants)
+        due = phase == 0
         subset, goal, target = state["subset"], state["goal"], state["target"]
         if due.any():
             seen = self._upper.nest(self._upper.flatten(observation))
             new_subset, new_goal = _choose(model["hi"], seen, masks, explore)
-            middle, half, relative = map(
-                features.new_tensor, (goals.middle, goals.half, goals.relative)
-            )
             new_target = middle + half * new_goal + relative * features
             subset = torch.where(due, new_subset, subset)
             goal = torch.where(due[:, None], new_goal, goal)
             target = torch.where(due[:, None], new_target, target)
 
-        mask, body = masks[subset], observation[BODY_KEY][:, goals.seen]
+        mask, body = masks[subset], observation[BODY_KEY][:, visible]
         moments = model["lo"]["pi"](
             {BODY_KEY: body, "mask": mask, "offset": (target - features) * mask}
         )

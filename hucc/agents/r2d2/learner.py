@@ -36,8 +36,11 @@ class R2d2Learner(QLearner):
 
     def update(self, data: Tensors, weights: Tensor) -> Update:
         config, steps = self._config, data["steps"]
-        # Up to the last real observation of any item: the rest is padding in all of them.
-        span = slice(config.burn_in, config.burn_in + int(steps.max()) + 1)
+        # On the CPU, skip the steps that are padding in every item. On a GPU, finding out how many
+        # those are would make the host wait.
+        span = slice(
+            config.burn_in, config.burn_in + int(steps.max()) + 1 if steps.is_cpu else None
+        )
         observations = self._observations(data, span)
         features = self._unroll(self._online, data, observations)
         time, batch = len(features), len(steps)

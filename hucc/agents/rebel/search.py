@@ -12,7 +12,7 @@ from hucc import _native
 from hucc.abandoning import check_abandoned
 from hucc.acting.inference import Inference
 from hucc.agents.rebel.config import RebelConfig
-from hucc.devices import adopt_thread_limit
+from hucc.devices import device_of, prepare_thread
 from hucc.spaces import Array, Spaces, unbounded
 
 # How many subgames share a call of the network, in a whole game's policy.
@@ -49,7 +49,7 @@ class Search:
         unwanted = threading.Event()
 
         def add_up(share: int) -> Array:
-            adopt_thread_limit()
+            prepare_thread(device_of(model))
             first, end = samples * share // threads, samples * (share + 1) // threads
             total = _native.PolicySum(self.subgames_of(model, size), seed, first, end, samples)
             while total.advance() and not unwanted.is_set():

@@ -6,6 +6,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 from torch import Tensor
 
+from hucc.copies import Constant
+
 
 class ActionRange:
     """Maps between an env's actions and the flat vectors in [-1, 1] that networks deal in."""
@@ -18,16 +20,22 @@ class ActionRange:
         self.low = np.where(low > -huge, low, np.minimum(high, 0) - limit).astype(np.float32)
         self.high = np.where(high < huge, high, np.maximum(low, 0) + limit).astype(np.float32)
         self.shape, self.size = space.shape, len(low)
-        self._low, self._high = torch.from_numpy(self.low), torch.from_numpy(self.high)
-        self._middle, self._half = self._low / 2 + self._high / 2, self._high / 2 - self._low / 2
-        self._inverse = torch.where(self._half > 0, 1 / self._half, 0)
+        self._low, self._high = Constant(self.low), Constant(self.high)
+        half = self.high / 2 - self.low / 2
+        self._middle, self._half = Constant(self.low / 2 + self.high / 2), Constant(half)
+        self._inverse = Constant(np.divide(1, half, np.zeros_like(half), where=half > 0))
+
+    def prepare(self, device: torch.device) -> None:
+        """Copies to this device what `to_unit` needs, so that not even its first call waits."""
+        self._middle.on(device)
+        self._inverse.on(device)
 
     def to_env(self, unit: Tensor) -> Tensor:
         middle, half, low, high = (
-            each.to(unit.device) for each in (self._middle, self._half, self._low, self._high)
+            each.on(unit.device) for each in (self._middle, self._half, self._low, self._high)
         )
         return torch.addcmul(middle, half, unit).clamp(low, high).reshape(-1, *self.shape)
 
     def to_unit(self, action: Tensor) -> Tensor:
-        centred = action.reshape(-1, self.size) - self._middle.to(action.device)
-        return centred * self._inverse.to(action.device)
+        centred = action.reshape(-1, self.size) - self._middle.on(action.device)
+        return centred * self._inverse.on(action.device)

@@ -1,4 +1,3 @@
-import copy
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -11,6 +10,7 @@ from hucc.agents.base import LEAST_PRIORITY, Learner, Update
 from hucc.agents.sac.acting import ActionRange
 from hucc.agents.sac.config import SacConfig, SoftConfig
 from hucc.agents.sac.losses import critic_loss, squashed_sample
+from hucc.models.copying import frozen_copy
 from hucc.models.descent import Adam, ascend, descend, held_fixed
 from hucc.spaces import Layout
 
@@ -26,7 +26,7 @@ class SoftLearner(Learner):
         temperatures: int,
     ) -> None:
         self._critics, self._critic_optimizer = critics, optimizer
-        self._target = copy.deepcopy(critics).eval().requires_grad_(False)
+        self._target = frozen_copy(critics)
         pairs = zip(self._target.state_dict().values(), critics.state_dict().values(), strict=True)
         self._trailing, self._leading = zip(
             *(p for p in pairs if p[0].is_floating_point()), strict=True
@@ -76,6 +76,7 @@ class SacLearner(SoftLearner):
     ) -> None:
         super().__init__(config, model["q"], optimizers["q"], temperatures=1)
         self._layout, self._actions = layout, actions
+        actions.prepare(self._log_temperatures.device)
         self._policy, self._policy_optimizer = model["pi"], optimizers["pi"]
         self._target_entropy = config.target_entropy * actions.size
 

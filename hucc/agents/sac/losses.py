@@ -9,7 +9,7 @@ from hucc.models.backprop import kernels_for
 from hucc.models.squashing import compiled_sample
 
 LOG_STD_RANGE = (-5.0, 2.0)
-_LOG_PROB_OFFSET = torch.tensor(-0.5 * math.log(2 * math.pi) - math.log(4))
+_LOG_PROB_OFFSET = -0.5 * math.log(2 * math.pi) - math.log(4)
 
 
 def squashed_sample(moments: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -25,7 +25,9 @@ def squashed_sample(moments: Tensor, noise: Tensor | None = None) -> tuple[Tenso
     mean, log_std = moments.chunk(2, -1)
     log_std = log_std.clamp(*LOG_STD_RANGE)
     raw = torch.addcmul(mean, log_std.exp(), noise)
-    gaussian = torch.addcmul(_LOG_PROB_OFFSET.to(noise.device), noise, noise, value=-0.5) - log_std
+    gaussian = (
+        torch.addcmul(noise.new_full((), _LOG_PROB_OFFSET), noise, noise, value=-0.5) - log_std
+    )
     # -log(1 - tanh(x)^2) = 2x + 2 log(1 + e^-2x) - log 4, and this softplus is -log(1 + e^-2x) / 2.
     squashing = torch.add(raw, torch.nn.functional.softplus(raw, beta=-2), alpha=-2)
     return raw.tanh(), torch.add(gaussian, squashing, alpha=2)

@@ -27,6 +27,8 @@ _MOST_HANDS, _MOST_BIDS = 100_000, 1000
 class CompiledConfig(EnvConfig):
     """An env of the core's own."""
 
+    is_compiled = True
+
     @property
     def is_harmless(self) -> bool:
         return True

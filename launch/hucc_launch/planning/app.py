@@ -5,21 +5,15 @@ import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from hucc_launch.errors import LaunchError
+from hucc_launch.needs import Needs
 from hucc_launch.options import Options
 from hucc_launch.planning.sources import is_installed
 from hucc_launch.settings import digest, flat_items, is_under, key_of
 
 Config = dict[str, Any]
-
-
-class Needs(NamedTuple):
-    """What one run needs, where the user hasn't said."""
-
-    cpus: int | None = None
-    gpus: int | None = None
 
 
 class Rules:
@@ -37,8 +31,10 @@ class Rules:
         """The config as the app will see it. Raises LaunchError if it cannot run."""
         return config
 
-    def needs(self, config: Config) -> Needs:
-        return Needs()
+    def needs(self, config: Config, sizes_memory: bool) -> Needs | None:
+        """The resources of one run. With `sizes_memory`, the job's memory will be set from them,
+        so a slow estimate is worth its time."""
+        return None
 
     def code_files(self, config: Config) -> list[str]:
         """Absolute paths of code that it loads without importing it."""

@@ -12,11 +12,14 @@ from omegaconf import DictConfig
 
 from hucc_launch.errors import LaunchError
 from hucc_launch.jobs import Sweep
+from hucc_launch.needs import Needs
 from hucc_launch.options import Options, Profile
-from hucc_launch.planning.app import Config, Needs, Rules, rules_of
+from hucc_launch.planning.app import Config, Rules, rules_of
 from hucc_launch.planning.composer import Composed, Composer, Template
+from hucc_launch.planning.resources import Request, request_for, sets_memory
 from hucc_launch.run_folder import RunFolder
 from hucc_launch.settings import digest, key_of
+from hucc_launch.slurm.site import Site
 from hucc_launch.status import RunStatus, Survey, survey
 
 
@@ -29,10 +32,14 @@ class Wanted:
     config: Config
     identity: dict[str, Any]
     budget: dict[str, Any]
-    options: Options
+    request: Request
     template: Template
     existing: RunStatus | None = None
     action: str = "new"  # or resume, continue, extend, mend, or the state that it is left in
+
+    @property
+    def options(self) -> Options:
+        return self.request.options
 
 
 @dataclass
@@ -53,7 +60,9 @@ class Planner:
         self._profile = Profile.load()
         self.config_name = master.hydra.job.config_name
         self.own_arguments: list[str] = []  # the app's flags, which Hydra never saw
-        self._options: dict[str, Options] = {}
+        self._options: dict[str, tuple[Options, bool]] = {}
+        self._requests: dict[tuple[str, Needs | None], Request] = {}
+        self.site = Site()
         self.rules: Rules = rules_of(task, Options())
 
     def validate(self, batch: Sequence[Sequence[str]]) -> list[Composed]:
@@ -73,7 +82,7 @@ class Planner:
     def wanted(self, batch: Sequence[Sequence[str]]) -> list[Wanted]:
         runs = []
         for composed in self.validate(batch):
-            options = self._options_for(composed)
+            request = self._request_for(composed)
             identity = self.rules.identity(composed.config, composed.timestamped)
             if self.own_arguments:
                 identity["--"] = self.own_arguments
@@ -85,7 +94,7 @@ class Planner:
                     composed.config,
                     identity,
                     budget,
-                    options,
+                    request,
                     composed.template,
                 )
             )
@@ -115,17 +124,20 @@ class Planner:
             )
         return Plan([runs[run.id] for run in wanted], list(runs.values()), found, notes)
 
-    def _options_for(self, composed: Composed) -> Options:
-        needs = self.rules.needs(composed.config)
-        key = json.dumps([composed.launcher, needs], default=str)
+    def _request_for(self, composed: Composed) -> Request:
+        key = json.dumps(composed.launcher, default=str)
         if key not in self._options:
             options = Options(**composed.launcher)
             if options.on_slurm:
-                options = _with_needs(self._profile.fill(options, self._given), needs)
+                options = self._profile.fill(options, self._given)
             options.check()
-            self._options[key] = options
+            self._options[key] = options, options.on_slurm and not sets_memory(options)
             self.rules = rules_of(self._task, options)
-        return self._options[key]
+        options, sizes_memory = self._options[key]
+        needs = self.rules.needs(composed.config, sizes_memory)
+        if (key, needs) not in self._requests:
+            self._requests[key, needs] = request_for(options, needs, self.site)
+        return self._requests[key, needs]
 
     def _action(self, run: Wanted, status: RunStatus) -> str:
         larger = self.rules.extends(run.budget, status.record.get("budget", {}))
@@ -180,15 +192,3 @@ class Planner:
 
 def _resources(options: Options) -> Options:
     return dataclasses.replace(options, wait=None, dry_run=False)
-
-
-def _with_needs(options: Options, needs: Needs) -> Options:
-    """A pack adds up its runs' CPUs, and shares their GPUs."""
-    changes: dict[str, Any] = {}
-    said = options.additional_parameters.keys()
-    if needs.cpus and options.cpus_per_task is None and options.cpus_per_gpu is None:
-        changes["cpus_per_task"] = needs.cpus * options.runs_per_job
-    named = (options.gres, options.gpus_per_node, options.gpus_per_task)
-    if needs.gpus and named == (None, None, None) and not {"gres", "gpus"} & said:
-        changes["gres"] = f"gpu:{needs.gpus}"
-    return dataclasses.replace(options, **changes)

@@ -70,7 +70,9 @@ def _attempt(array: JobArray, run: RunFolder, task: int) -> None:
     if referee.ends_it_unstarted():
         return
     job = job_name(array, task)
-    print(f"--- attempt {record['attempts'] + 1}, job {job}, on {os.uname().nodename}", flush=True)
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
+    where = os.uname().nodename + (f", with CUDA_VISIBLE_DEVICES={gpus}" if gpus else "")
+    print(f"--- attempt {record['attempts'] + 1}, job {job}, on {where}", flush=True)
     if losses:
         print("The attempt before vanished: its node was lost, or it was killed.", flush=True)
     changed = changed_versions(

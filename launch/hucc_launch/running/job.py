@@ -7,24 +7,28 @@ import time
 from pathlib import Path
 
 from hucc_launch.jobs import REQUEUE_CODE, JobArray, is_due, task_rank
-from hucc_launch.running.machine import share_out, usable_cpus
+from hucc_launch.needs import Needs
+from hucc_launch.running.machine import usable_cpus, usable_memory
+from hucc_launch.running.slots import share_out, share_out_locally
 from hucc_launch.running.supervisor import Supervisor, Work
 
 
 def run_slurm_task(array: JobArray, task: int, time_left: str) -> int:
-    """The exit code tells the batch script, and so SLURM, how it went."""
+    """Returns the exit code. If runs are left to do, it leaves a marker for the batch script."""
     os.environ["HUCC_TASK_RANK"] = os.environ.get("SLURM_PROCID", "0")
     limit_s = 60 * array.options.timeout_min
     deadline = time.monotonic() + min(limit_s, _seconds(time_left) or limit_s)
     runs, ticket = array.runs(task), array.ticket(task)
     due = [Work(array, task, run) for run in runs if is_due(run, ticket)]
-    Supervisor(due, share_out(len(due), usable_cpus()), deadline).run()
+    slots = share_out(len(due), usable_cpus(), array.needs, array.options.tasks_per_node)
+    Supervisor(due, slots, deadline).run()
     if task_rank() > 0:
         return int(runs[0].task_failure.exists())
     states = [
         record["state"] for run in runs if (record := run.record_or_fault()).get("job") == ticket
     ]
     if any(is_due(run, ticket) for run in runs):
+        array.requeue_marker(task).touch()
         return REQUEUE_CODE
     return int("failed" in states)
 
@@ -36,12 +40,15 @@ def run_locally(arrays: list[JobArray]) -> int:
     ]
     work.sort(key=lambda each: each.run.record_or_fault().get("number", 0))
     options = max((array.options for array in arrays), key=lambda each: each.cpus_per_task or 0)
+    needs = Needs.largest([array.needs for array in arrays])
     jobs, cpus = options.jobs_at_once, usable_cpus()
     if options.max_parallel is None:
         jobs = min(jobs, max(1, cpus // (options.cpus_per_task or 1)))
     runs = min(len(work), jobs * options.runs_per_job)
+    if options.max_parallel is None and needs and needs.memory:
+        runs = min(runs, max(1, usable_memory().size // needs.memory))
     budget = options.cpus_per_task and options.cpus_per_task * runs // options.runs_per_job
-    supervisor = Supervisor(work, share_out(runs, budget or cpus))
+    supervisor = Supervisor(work, share_out_locally(runs, budget or cpus, needs))
     supervisor.run()
     return REQUEUE_CODE if supervisor.stopped else 0
 

@@ -1,4 +1,4 @@
-"""What a job has on its node, and how its runs share that."""
+"""The CPUs, GPUs and memory that this process may use."""
 
 import math
 import os
@@ -6,8 +6,20 @@ import re
 import resource
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
-_THREAD_VARIABLES = ("HUCC_CPUS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+from hucc_launch.text import size
+
+
+class MemoryLimit(NamedTuple):
+    size: int  # the most bytes that this run can have
+    owner: str  # whose limit it is: "this machine", "this container" or "this job"
+    shares: int = 1  # how many runs or ranks divide that limit evenly
+
+    def __str__(self) -> str:
+        whole = f"{self.owner} has {size(self.size * self.shares)}"
+        each = f", which is {size(self.size)} for each of its {self.shares} runs or ranks"
+        return whole + each * (self.shares > 1)
 
 
 def usable_cpus() -> int:
@@ -42,17 +54,8 @@ def job_has_gpus() -> bool:
     return named or counted
 
 
-def share_out(runs: int, cpus: int) -> list[dict[str, str]]:
-    """The environment of each of several runs that go at once: its threads and its GPUs."""
-    gpus = [gpu for gpu in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if gpu]
-    slots = [dict.fromkeys(_THREAD_VARIABLES, str(max(1, cpus // runs))) for _ in range(runs)]
-    for index, slot in enumerate(slots if gpus else []):
-        slot["CUDA_VISIBLE_DEVICES"] = ",".join(gpus[index % len(gpus) :: runs])
-    return slots
-
-
-def usable_memory() -> tuple[int, str]:
-    """The most bytes that this process can have, and whose limit that is."""
+def usable_memory() -> MemoryLimit:
+    """This run's share if the launcher or torchrun started it, or else the whole limit."""
     limits = [(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "this machine")]
     granted_mb = int(os.environ.get("SLURM_MEM_PER_NODE") or 0)
     per_cpu_mb = int(os.environ.get("SLURM_MEM_PER_CPU") or 0)
@@ -62,12 +65,16 @@ def usable_memory() -> tuple[int, str]:
     for file in _cgroup_files("memory", "memory.limit_in_bytes", "memory.max"):
         found = (_read(folder / file.name).strip() for folder in file.parents)
         limits += [(int(limit), owner) for limit in found if limit.isdigit()]
-    return min(limits)
+    shares = int(os.environ.get("HUCC_MEMORY_SHARES", 1))
+    shares *= int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # torchrun's
+    limit, owner = min(limits)
+    return MemoryLimit(limit // shares, owner, shares)
 
 
-def resident_bytes() -> int:
+def resident_bytes(private: bool = False) -> int:
+    """This process's memory. `private` leaves out libraries, which processes share."""
     pages = _read(Path("/proc/self/statm")).split()
-    return int(pages[1]) * resource.getpagesize() if pages else 0
+    return (int(pages[1]) - private * int(pages[2])) * resource.getpagesize() if pages else 0
 
 
 def out_of_memory_kills() -> int:

@@ -1,4 +1,7 @@
-"""SLURM's commands. Each function makes one call, however many jobs there are."""
+"""SLURM's commands. Each function makes one call for each cluster, however many jobs there are.
+
+A cluster is named as for `--clusters`. The empty name stands for the cluster of this machine.
+"""
 
 import os
 import re
@@ -8,14 +11,19 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hucc_launch.errors import LaunchError
+from hucc_launch.slurm.flags import overridden_variables, script_flags
 
 _TIMEOUT_S = 60
 _AGAIN = "It is safe to try again."
-_DEFAULT_MAX_ARRAY_SIZE = 1001
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
 _ENDED |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
-_NO_ROOM = re.compile(r"MaxSubmit|GrpSubmit|job submit limit|queue full|temporarily una", re.I)
+# Not "job submit limit", which SLURM says of every limit of a QOS or an association.
+_NO_ROOM = re.compile(r"MaxSubmit|GrpSubmit|queue full|temporarily una", re.I)
 _NO_ANSWER = re.compile(r"Unable to contact|timed out|Connection refused|Zero Bytes", re.I)
+# Inside a job, its own variables would leak into new jobs. Others would filter a command's rows.
+_UNSET = ("SLURM_", "SRUN_", "SQUEUE_", "SACCT_", "SCANCEL_", "SCONTROL_", "SUBMITIT_")
+_UNSET_TOO = ("HUCC_CPUS", "HUCC_MEMORY_SHARES")
+_KEPT = ("SLURM_CONF", "SLURM_JWT")
 
 
 class SlurmError(LaunchError):
@@ -27,11 +35,21 @@ class NoAnswerError(SlurmError):
 
 
 class NoRoomError(SlurmError):
-    """A limit on the number of queued jobs."""
+    """A limit on the number of queued jobs, which clears up as jobs end."""
+
+
+class ArrayId(NamedTuple):
+    """One call of sbatch. Each cluster numbers its jobs by itself."""
+
+    number: str
+    cluster: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.number} on {self.cluster}" if self.cluster else self.number
 
 
 class Job(NamedTuple):
-    array_id: str
+    array: ArrayId
     task: int
     state: str
     reason: str = ""
@@ -40,68 +58,87 @@ class Job(NamedTuple):
     @property
     def name(self) -> str:
         """Never the bare job id: the last task's is the array's own, and stands for every task."""
-        return f"{self.array_id}_{self.task}"
+        return f"{self.array.number}_{self.task}"
 
     @property
     def is_live(self) -> bool:
         return self.state not in _ENDED
 
 
-def queue(users: Collection[str]) -> list[Job]:
+def queue(users: Collection[str], clusters: Iterable[str]) -> list[Job]:
     """These users' array tasks, with those that ended in the last few minutes."""
     options = ["--noheader", "--array", "--all", "--states=all", f"--user={','.join(users)}"]
-    rows = (
-        line.split("|", 4)
-        for line in _call("squeue", *options, "--format=%F|%K|%T|%r|%o").splitlines()
-    )
-    return [
-        Job(row[0], int(row[1]), *row[2:]) for row in rows if len(row) == 5 and row[1].isdigit()
-    ]
+    jobs = []
+    for cluster in clusters:
+        text = _call("squeue", *_on(cluster), *options, "--format=%F|%K|%T|%r|%o")
+        rows = (line.split("|", 4) for line in text.splitlines())
+        jobs += [
+            Job(ArrayId(row[0], cluster), int(row[1]), *row[2:])
+            for row in rows
+            if len(row) == 5 and row[1].isdigit()
+        ]
+    return jobs
 
 
-def history(array_ids: Collection[str]) -> list[Job]:
+def history(arrays: Collection[ArrayId]) -> list[Job]:
     """How older tasks ended. Nothing where there is no accounting."""
     options = ["--noheader", "--parsable2", "--allocations", "--format=JobID,State"]
+    jobs = []
+    for cluster in {array.cluster for array in arrays}:
+        numbers = ",".join(array.number for array in arrays if array.cluster == cluster)
+        try:
+            text = _call("sacct", *_on(cluster), *options, f"--jobs={numbers}")
+        except SlurmError:
+            continue
+        rows = re.findall(r"^(\d+)_(\d+)\|(\w+)", text, re.MULTILINE)
+        jobs += [Job(ArrayId(number, cluster), int(task), state) for number, task, state in rows]
+    return jobs
+
+
+def show(subject: str, cluster: str) -> str:
+    """What `scontrol show` prints, or nothing if it fails."""
     try:
-        text = _call("sacct", *options, f"--jobs={','.join(array_ids)}")
+        return _call("scontrol", *_on(cluster), "--oneliner", "show", subject)
     except SlurmError:
-        return []
-    return [Job(a, int(t), s) for a, t, s in re.findall(r"^(\d+)_(\d+)\|(\w+)", text, re.MULTILINE)]
+        return ""
 
 
-def max_array_size() -> int:
-    try:
-        text = _call("scontrol", "show", "config")
-    except SlurmError:
-        return _DEFAULT_MAX_ARRAY_SIZE
-    limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", text)
-    if (size := min(map(int, limits), default=_DEFAULT_MAX_ARRAY_SIZE)) == 0:
-        raise SlurmError(
-            "This cluster has job arrays turned off. Use hydra/launcher=submitit_slurm."
-        )
-    return size
+def all_clusters() -> list[str]:
+    return _call(
+        "sacctmgr", "--noheader", "--parsable2", "list", "clusters", "format=Cluster"
+    ).split()
 
 
-def submit(script: Path, tasks: Sequence[int], at_once: int, dependency: str | None) -> str:
-    options = [f"--array={_ranges(tasks)}%{at_once}"]
+def submit(
+    script: Path, tasks: Sequence[int], at_once: int, dependency: str, clusters: Sequence[str]
+) -> ArrayId:
+    """Submits these tasks of a batch script to one of the `clusters`, which SLURM chooses."""
+    options = [f"--array={_ranges(tasks)}%{at_once}", *_on(",".join(clusters))]
     if dependency:
         options.append(f"--dependency={dependency}")
+    unset = overridden_variables(script_flags(script.read_text()))
     try:
-        output = _call("sbatch", "--parsable", *options, str(script))
+        output = _call("sbatch", "--parsable", *options, str(script), unset=unset)
     except SlurmError as error:
         raise NoRoomError(str(error)) if _NO_ROOM.search(str(error)) else error from None
-    if not (found := re.search(r"^(\d+)(;\S+)?$", output, re.MULTILINE)):
+    if not (found := re.search(r"^(\d+)(?:;(\S+))?$", output, re.MULTILINE)):
         raise SlurmError(f"sbatch gave no job id: {output.strip()}")
-    return found[1]
+    return ArrayId(found[1], found[2] or (clusters[0] if len(clusters) == 1 else ""))
 
 
 def cancel(jobs: Iterable[Job], signal: str | None = None) -> None:
-    tasks: dict[str, list[int]] = {}
+    tasks: dict[ArrayId, list[int]] = {}
     for job in jobs:
-        tasks.setdefault(job.array_id, []).append(job.task)
-    if tasks:
-        names = (f"{array_id}_[{_ranges(sorted(some))}]" for array_id, some in tasks.items())
-        _call("scancel", "--quiet", *([f"--signal={signal}"] if signal else []), *names)
+        tasks.setdefault(job.array, []).append(job.task)
+    options = ["--quiet", *([f"--signal={signal}"] if signal else [])]
+    for cluster in {array.cluster for array in tasks}:
+        own = {array.number: some for array, some in tasks.items() if array.cluster == cluster}
+        names = (f"{number}_[{_ranges(sorted(some))}]" for number, some in own.items())
+        _call("scancel", *_on(cluster), *options, *names)
+
+
+def _on(cluster: str) -> list[str]:
+    return [f"--clusters={cluster}"] if cluster else []
 
 
 def _ranges(numbers: Sequence[int]) -> str:
@@ -112,13 +149,12 @@ def _ranges(numbers: Sequence[int]) -> str:
     return ",".join(f"{a}-{b}" if a < b else str(a) for a, b in zip(firsts, lasts, strict=True))
 
 
-def _call(*command: str) -> str:
-    # From inside a job, its own variables would leak into new jobs. squeue's would filter rows.
+def _call(*command: str, unset: Collection[str] = ()) -> str:
     environment = {
         name: value
         for name, value in os.environ.items()
-        if name.startswith(("SLURM_CONF", "SLURM_JWT", "SLURM_CLUSTERS"))
-        or not name.startswith(("SLURM_", "SRUN_", "SQUEUE_", "SUBMITIT_", "HUCC_CPUS"))
+        if name not in (*unset, *_UNSET_TOO)
+        and (name.startswith(_KEPT) or not name.startswith(_UNSET))
     }
     try:
         done = subprocess.run(

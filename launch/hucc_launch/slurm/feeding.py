@@ -11,7 +11,10 @@ from dataclasses import dataclass, field
 from hucc_launch.files import write_text
 from hucc_launch.jobs import JobArray, Receipt, Sweep
 from hucc_launch.slurm import commands
-from hucc_launch.slurm.commands import Job, NoRoomError, SlurmError
+from hucc_launch.slurm.commands import ArrayId, Job, NoAnswerError, NoRoomError, SlurmError
+from hucc_launch.slurm.flags import describe_request
+from hucc_launch.slurm.limits import retry_command
+from hucc_launch.slurm.site import clusters_for
 
 
 @dataclass
@@ -21,57 +24,91 @@ class _Lane:
     job_ids: list[str] = field(default_factory=list)
 
 
+_Lanes = dict[ArrayId, _Lane]  # by the first array of each
+
+
 def feed(
     sweep: Sweep, waiting: Mapping[JobArray, Sequence[int]], live: Sequence[Job]
 ) -> str | None:
-    """Submits these tasks. Returns what SLURM said if it had no room for them all."""
-    lanes = _lanes(sweep, Counter(job.array_id for job in live))
-    left = sum(map(len, waiting.values()))
-    for array, all_tasks in waiting.items():
-        tasks = list(all_tasks)
-        size = len(tasks)
-        while tasks:
-            try:
-                _submit(array, tasks[:size], left, lanes)
-            except SlurmError as refusal:
-                lacks_room = isinstance(refusal, NoRoomError)
-                if size == 1 or not lacks_room:
-                    for each in waiting:
-                        write_text(each.refusal, str(refusal), durable=False)
-                    if lacks_room:
-                        return str(refusal)
-                    raise
-                size = (min(size, len(tasks)) + 1) // 2  # SLURM takes all of an array or none
-            else:
-                left -= len(tasks[:size])
-                del tasks[:size]
-    return None
+    """Submits these tasks. Returns what SLURM said if it had no room for them all.
+
+    Raises SlurmError if SLURM refuses an array for good, once the other arrays are submitted.
+    """
+    lanes = _lanes(sweep, Counter(job.array for job in live))
+    left = {array: list(tasks) for array, tasks in waiting.items()}
+    refusals, no_room = [], None
+    for array in waiting:
+        try:
+            _submit_array(array, left, lanes)
+        except (NoRoomError, NoAnswerError) as error:
+            for each in left:
+                _note_refusal(each, f"not submitted, until hucc wait does: {error}")
+            if isinstance(error, NoAnswerError):
+                raise
+            no_room = str(error)
+            break
+        except SlurmError as error:
+            advice = f"Change that with `{retry_command(str(error))}`"
+            _note_refusal(array, f"refused by SLURM. {advice}: {error}")
+            refusals.append(
+                f"{str(error).rstrip('.')}.\nEach job asks for {describe_request(array.options)}. "
+                f"Waiting will not help. {advice}, or repeat the sweep's command with other keys."
+            )
+        del left[array]
+    if refusals:
+        raise SlurmError(refusals[0])
+    return no_room
 
 
-def _lanes(sweep: Sweep, live: Counter[str]) -> dict[str, _Lane]:
-    lanes: dict[str, _Lane] = defaultdict(_Lane)
+def _note_refusal(array: JobArray, note: str) -> None:
+    write_text(array.refusal, note, durable=False)
+
+
+def _submit_array(array: JobArray, left: dict[JobArray, list[int]], lanes: _Lanes) -> None:
+    """Removes from `left` the tasks that SLURM has taken."""
+    tasks = left[array]
+    size = len(tasks)
+    while tasks:
+        try:
+            _submit(array, tasks[:size], sum(map(len, left.values())), lanes)
+        except NoRoomError:
+            if (size := min(size, len(tasks))) == 1:
+                raise
+            size = (size + 1) // 2  # SLURM takes all of an array or none
+        else:
+            del tasks[:size]
+    array.refusal.unlink(missing_ok=True)
+
+
+def _lanes(sweep: Sweep, live: Counter[ArrayId]) -> _Lanes:
+    lanes: _Lanes = defaultdict(_Lane)
     for receipt in (each for array in sweep.arrays() for each in array.receipts()):
-        if count := live[receipt.job_id]:
-            _join(lanes[receipt.lane], receipt, count)
+        if count := live[ArrayId(receipt.job_id, receipt.cluster)]:
+            _join(lanes, receipt, count)
     return lanes
 
 
-def _join(lane: _Lane, receipt: Receipt, tasks: int) -> None:
+def _join(lanes: _Lanes, receipt: Receipt, tasks: int) -> None:
+    lane = lanes[ArrayId(receipt.lane, receipt.cluster)]
     lane.share = max(lane.share, min(receipt.share, tasks))
     lane.tasks += tasks
     lane.job_ids.append(receipt.job_id)
 
 
-def _submit(array: JobArray, tasks: list[int], left: int, lanes: dict[str, _Lane]) -> None:
+def _submit(array: JobArray, tasks: list[int], left: int, lanes: _Lanes) -> None:
     free = array.options.jobs_at_once - sum(lane.share for lane in lanes.values())
     conditions = [array.options.additional_parameters.get("dependency")]
-    if free > 0:
+    clusters = clusters_for(array.options)
+    # A job can wait only for jobs of its own cluster.
+    joinable = [first for first in lanes if first.cluster in clusters]
+    if free > 0 or not joinable:
         name, share = None, max(1, free * len(tasks) // left)
     else:
-        name = min(lanes, key=lambda each: lanes[each].tasks / lanes[each].share)
-        share = lanes[name].share
-        conditions.append(f"afterany:{':'.join(lanes[name].job_ids)}")
-    job_id = commands.submit(array.script, tasks, share, ",".join(filter(None, conditions)))
-    receipt = Receipt(job_id, tasks, share, name or job_id)
+        first = min(joinable, key=lambda each: lanes[each].tasks / lanes[each].share)
+        name, share, clusters = first.number, lanes[first].share, [first.cluster]
+        conditions.append(f"afterany:{':'.join(lanes[first].job_ids)}")
+    dependency = ",".join(filter(None, conditions))
+    job_id, cluster = commands.submit(array.script, tasks, share, dependency, clusters)
+    receipt = Receipt(job_id, tasks, share, name or job_id, cluster)
     array.add_receipt(receipt)
-    _join(lanes[receipt.lane], receipt, len(tasks))
+    _join(lanes, receipt, len(tasks))

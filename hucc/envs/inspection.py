@@ -1,0 +1,89 @@
+"""Finds an env's spaces before a run starts, as the launcher must when it plans a sweep."""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from hucc.envs.config import EnvConfig
+from hucc.envs.vector import VectorEnv
+from hucc.envs.wrappers.chain import Wrapping
+from hucc.errors import HuccError
+from hucc.spaces import Layout, Spaces
+from hucc_launch.errors import last_line
+from hucc_launch.running.machine import resident_bytes
+
+_BOOT = "import sys; sys.path[:] = sys.argv[2:]; from {} import _serve; _serve(sys.argv[1])"
+
+
+class EnvFacts(NamedTuple):
+    spaces: Spaces
+    stacks: tuple[str, ...]  # the fields that are stacks of frames
+    step_bytes: int  # of one observation in the replay, after hucc's wrappers
+    # These two are measured only by `inspect_apart`.
+    instance_bytes: int = 0  # of one more env in a process
+    process_bytes: int = 0  # of a process that has imported the env, without any instance
+
+
+def inspect_here(config: EnvConfig) -> EnvFacts:
+    """Builds one env in this process."""
+    with _one_env(config) as envs:
+        spaces, stacks = envs.spaces, envs.stacks
+    chain = Wrapping(config.batch_wrappers, spaces).chain(1, False, stacks)
+    fields = Layout(chain.spaces.observation).fields.items()
+    stored = (f.bytes // (f.shape[0] if name in chain.stacks else 1) for name, f in fields)
+    return EnvFacts(spaces, stacks, sum(stored))
+
+
+def inspect_apart(config: EnvConfig, timeout_s: float) -> EnvFacts:
+    """Builds one env in another process, since a user's env may hang or crash on a login node.
+
+    Raises HuccError, with a reason that is worded to follow "as", if that does not work.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        file, errors = Path(folder, "env.pickle"), Path(folder, "errors.txt")
+        file.write_bytes(pickle.dumps(config))
+        with errors.open("wb") as log:
+            process = subprocess.Popen(
+                [sys.executable, "-c", _BOOT.format(__name__), file, *sys.path],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=log,
+                start_new_session=True,
+            )
+        try:
+            code = process.wait(timeout_s)
+        except subprocess.TimeoutExpired:
+            raise HuccError("their env takes too long to start here") from None
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # with any simulator that the env started
+            process.wait()
+        if code:
+            cause = last_line(errors.read_bytes()) or f"exit code {code}"
+            raise HuccError(f"their env does not start here ({cause})")
+        facts: EnvFacts = pickle.loads(file.read_bytes())
+    return facts
+
+
+def _one_env(config: EnvConfig) -> contextlib.closing[VectorEnv]:
+    if getattr(config, "workers", 0):
+        config = config.model_copy(update={"workers": 0})
+    return contextlib.closing(config.build(1))
+
+
+def _serve(file: str) -> None:
+    config = pickle.loads(Path(file).read_bytes())
+    with _one_env(config):  # the first one also imports and loads what all instances share
+        with_one = resident_bytes(private=True)
+        with _one_env(config):
+            instance = max(0, resident_bytes(private=True) - with_one)
+    facts = inspect_here(config)._replace(
+        instance_bytes=instance, process_bytes=with_one - instance
+    )
+    Path(file).write_bytes(pickle.dumps(facts))

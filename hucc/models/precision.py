@@ -1,0 +1,82 @@
+"""Mixed precision that covers a model's networks, and nothing around them.
+
+Autocast is on only during a network's forward pass, and its outputs are float32 again. So losses,
+targets and sampling keep their precision, and backward passes run outside autocast, as torch asks.
+"""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.precision: tuple[str, torch.dtype] | None = None  # the device type, and the dtype
+        self.calls: list[torch.autocast | None] = []  # what each forward pass under way entered
+
+
+_state = _ThreadState()
+
+
+@contextlib.contextmanager
+def network_precision(device: torch.device, precision: str) -> Iterator[None]:
+    """Within, this thread runs the networks that have `add_precision_hooks` in this precision."""
+    outer = _state.precision
+    _state.precision = None if precision == "float32" else (device.type, getattr(torch, precision))
+    try:
+        yield
+    finally:
+        _state.precision = outer
+
+
+def add_precision_hooks(model: nn.Module, compiled: bool = False) -> None:
+    """Makes the model's networks follow `network_precision`. Copies of the model do so too.
+
+    `compiled` says that the networks go through torch.compile, which must not trace the hooks.
+    """
+    if getattr(model, "_has_precision_hooks", False):
+        return
+    vars(model)["_has_precision_hooks"] = True
+    before, after = map(torch.compiler.disable, (_enter, _leave)) if compiled else (_enter, _leave)
+    for module in model.modules():
+        if type(module).forward is not nn.Module.forward:
+            module.register_forward_pre_hook(before)
+            module.register_forward_hook(after, always_call=True)
+
+
+def _enter(module: nn.Module, inputs: tuple[Any, ...]) -> Any:
+    if _state.precision is None:
+        return None
+    # cuDNN's recurrent layers autocast to float16 whatever is asked for, and there their gradients
+    # would underflow without a scaler. So they run in float32.
+    is_recurrent, autocast = isinstance(module, nn.RNNBase), None
+    if is_recurrent or not _state.calls:
+        # Without the cache of cast weights, which would outlive an optimiser's step.
+        autocast = torch.autocast(*_state.precision, enabled=not is_recurrent, cache_enabled=False)
+        autocast.__enter__()
+    _state.calls.append(autocast)
+    return _as_float32(inputs) if is_recurrent else None
+
+
+def _leave(module: nn.Module, inputs: Any, output: Any) -> Any:
+    if not _state.calls:
+        return None
+    if autocast := _state.calls.pop():
+        autocast.__exit__(None, None, None)
+    return None if _state.calls else _as_float32(output)
+
+
+def _as_float32(value: Any) -> Any:
+    """Casts the half-precision tensors in a tensor, or in nested tuples, lists and dicts."""
+    if isinstance(value, Tensor):
+        return value.float() if value.dtype in (torch.bfloat16, torch.float16) else value
+    if isinstance(value, dict):
+        return type(value)({key: _as_float32(item) for key, item in value.items()})
+    if isinstance(value, tuple | list):
+        make = getattr(value, "_make", type(value))  # a named tuple has `_make`
+        return make(map(_as_float32, value))
+    return value

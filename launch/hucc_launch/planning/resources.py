@@ -1,0 +1,111 @@
+"""Sizes a job by what its runs need, wherever the user has not asked for something else."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from hucc_launch.needs import Needs
+from hucc_launch.options import Options
+from hucc_launch.slurm import flags
+from hucc_launch.slurm.site import Site
+from hucc_launch.text import counted
+
+_GIB = 2**30  # the unit of mem_gb
+
+
+class Request(NamedTuple):
+    """What a job asks for."""
+
+    options: Options
+    needs: Needs | None = None  # None if the app does not declare any
+    derived: Mapping[str, Any] = {}  # the keys that `needs` changed, with their values before that
+
+    def recorded(self) -> dict[str, Any]:
+        """Its fields in an array's plan.json, from which a retry sizes the job again."""
+        return {"needs": self.needs and self.needs._asdict(), "derived": dict(self.derived)}
+
+
+def request_for(options: Options, needs: Needs | None, site: Site) -> Request:
+    """The runs of a pack add up their CPUs and their memory, and share their GPUs."""
+    if needs is None or not options.on_slurm:
+        return Request(options, needs)
+    given, sized = flags.effective_flags(options), options
+    if not flags.mentions_gpus(given) and (gpus := _gpus_per_node(options, needs)):
+        gres = ",".join(filter(None, [given.get("gres"), f"gpu:{gpus}"]))
+        if "gres" in options.additional_parameters:
+            parameters = options.additional_parameters | {"gres": gres}
+            sized = dataclasses.replace(sized, additional_parameters=parameters)
+        else:
+            sized = dataclasses.replace(sized, gres=gres)
+    if not given.keys() & flags.CPU_FLAGS:
+        sized = dataclasses.replace(sized, cpus_per_task=_cpus_per_task(sized, needs))
+    memory = _memory_per_node(options, needs)
+    if memory and not sets_memory(options) and memory > site.default_memory(sized):
+        sized = dataclasses.replace(sized, mem_gb=float(math.ceil(memory / _GIB)))
+    before, after = dataclasses.asdict(options), dataclasses.asdict(sized)
+    return Request(sized, needs, {key: before[key] for key in before if before[key] != after[key]})
+
+
+def sets_memory(options: Options) -> bool:
+    return bool(flags.effective_flags(options).keys() & flags.MEMORY_FLAGS)
+
+
+def shortfalls(request: Request) -> list[str]:
+    """Warnings for where a SLURM job gets less than its runs need."""
+    options, needs, _ = request
+    if needs is None or not options.on_slurm:
+        return []
+    asked, warnings = flags.effective_flags(options), []
+    gpus, memory = flags.gpus_per_node(asked), flags.memory_per_node(asked)
+    if not gpus and (needs.gpu_advice or _gpus_per_node(options, needs)):
+        warnings.append(
+            "These runs are sized for a GPU, but their jobs ask for none, so they will be slow. "
+            + (needs.gpu_advice or "Set hydra.launcher.gres=gpu:1.")
+        )
+    elif (seen := _gpus_per_run(options, needs)) < needs.numbered_gpus:
+        warnings.append(
+            f"These runs name cuda:{needs.numbered_gpus - 1}, but each will see only "
+            f"{counted(seen, 'GPU')}, and fail. Ask for more GPUs, or name a lower number."
+        )
+    if memory is not None and memory < (needed := _memory_per_node(options, needs)):
+        warnings.append(
+            f"Each job needs about {needed / _GIB:.3g} GB of memory on a node, but asks for "
+            f"{memory / _GIB:.3g} GB. Raise hydra.launcher.mem_gb, or leave it to the launcher."
+        )
+    if needs.unknown_memory and memory is None:
+        warnings.append(
+            f"The memory that these runs need is not known, as {needs.unknown_memory}. Their jobs "
+            "get the site's default, unless you set hydra.launcher.mem_gb."
+        )
+    return warnings
+
+
+def _gpus_per_node(options: Options, needs: Needs) -> int:
+    gpus = max(needs.numbered_gpus, needs.gpus_per_task * options.tasks_per_node)
+    return gpus + _takes_spare_gpus(options, needs)
+
+
+def _takes_spare_gpus(options: Options, needs: Needs) -> bool:
+    return needs.cpus_per_spare_gpu is not None and options.nodes * options.tasks_per_node == 1
+
+
+def _gpus_per_run(options: Options, needs: Needs) -> int:
+    """The most GPUs that a run sees, once the job has shared them out."""
+    asked = flags.effective_flags(options)
+    gpus = flags.gpus_per_node(asked)
+    if "gpus-per-task" in asked:  # which hides each task's GPUs from the others
+        gpus //= options.tasks_per_node
+    return math.ceil(gpus / needs.gpu_groups(gpus, options.runs_per_job))
+
+
+def _cpus_per_task(options: Options, needs: Needs) -> int:
+    cpus = needs.cpus
+    if needs.cpus_per_spare_gpu and _takes_spare_gpus(options, needs):
+        # `needs.cpus` already covers the first spare GPU, and the run has one GPU of its own.
+        cpus += needs.cpus_per_spare_gpu * max(0, _gpus_per_run(options, needs) - 2)
+    return cpus * options.runs_per_job
+
+
+def _memory_per_node(options: Options, needs: Needs) -> int:
+    return needs.memory * options.runs_per_job * options.tasks_per_node

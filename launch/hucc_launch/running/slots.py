@@ -1,0 +1,54 @@
+"""Shares a job's CPUs, memory and GPUs among the runs that go at once."""
+
+import os
+import re
+import subprocess
+
+from hucc_launch.needs import Needs
+
+_THREAD_VARIABLES = ("HUCC_CPUS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+Slot = dict[str, str]  # the environment variables that give one run its share
+
+
+def share_out(runs: int, cpus: int, needs: Needs | None = None, tasks: int = 1) -> list[Slot]:
+    """A slot for each of `runs` runs, with the GPUs that CUDA_VISIBLE_DEVICES lists.
+
+    `tasks` is the number of the job's tasks on this node, which share its memory too.
+    """
+    slot = dict.fromkeys(_THREAD_VARIABLES, str(max(1, cpus // max(1, runs))))
+    slot["HUCC_MEMORY_SHARES"] = str(runs * tasks)
+    gpus = [gpu for gpu in os.environ.get(_VISIBLE, "").split(",") if gpu]
+    return _with_gpus([slot] * runs, gpus, needs or Needs())
+
+
+def share_out_locally(runs: int, cpus: int, needs: Needs | None) -> list[Slot]:
+    """As `share_out`, but without CUDA_VISIBLE_DEVICES it shares out all of the machine's GPUs."""
+    slots = share_out(runs, cpus, needs)
+    # A run that names cuda:1 on its user's own machine means that very GPU.
+    if _VISIBLE in os.environ or runs < 2 or (needs and needs.numbered_gpus):
+        return slots
+    gpus = _machine_gpus()
+    if needs or not gpus:
+        return _with_gpus(slots, gpus, needs or Needs())
+    # An app that declares nothing may want several GPUs. So each run sees all, and its own first.
+    orders = ([*gpus[first:], *gpus[:first]] for first in (i % len(gpus) for i in range(runs)))
+    return [slot | {_VISIBLE: ",".join(order)} for slot, order in zip(slots, orders, strict=True)]
+
+
+def _with_gpus(slots: list[Slot], gpus: list[str], needs: Needs) -> list[Slot]:
+    if not gpus:
+        return slots
+    groups = needs.gpu_groups(len(gpus), len(slots))
+    return [slot | {_VISIBLE: ",".join(gpus[i % groups :: groups])} for i, slot in enumerate(slots)]
+
+
+def _machine_gpus() -> list[str]:
+    """As CUDA_VISIBLE_DEVICES names them: by number, or by UUID if they are split with MIG."""
+    try:
+        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60)
+    except (OSError, subprocess.TimeoutExpired):
+        return []
+    whole = re.findall(r"^GPU \d+:", listing.stdout, re.MULTILINE)
+    return re.findall(r"UUID: (MIG-[^)]+)", listing.stdout) or [str(i) for i in range(len(whole))]

@@ -1,0 +1,31 @@
+"""Explains SLURM's limits that a job can never satisfy, however long it waits."""
+
+import re
+
+# The reasons that squeue gives for such a job, at sites that queue it rather than refuse it.
+_LASTING = re.compile(
+    r"(QOS|Assoc)Max\w*Per(Job|Node)|QOSMin|Partition(TimeLimit|Config)|QOSNotAllowed"
+    r"|AccountNotAllowed|Invalid(QOS|Account)|DependencyNeverSatisfied"
+)
+# The launcher key to change, by a word in SLURM's reason. The first that matches counts.
+_KEYS = {
+    r"Wall|TimeLimit|time limit is invalid|Minutes": "timeout_min",
+    r"GRES|[Gg]res": "gres",
+    r"Mem": "mem_gb",
+    r"Cpu|CPU": "cpus_per_task",
+    r"(Max|Min)Node|Node count": "nodes",
+    r"[Ii]nvalid ?(QOS|qos)|QOSNotAllowed": "qos",
+    r"[Ii]nvalid ?[Aa]ccount|AccountNotAllowed": "account",
+    r"[Ii]nvalid partition": "partition",
+}
+
+
+def is_lasting(reason: str) -> bool:
+    """Whether a job that is pending for this reason stays so until something is changed."""
+    return bool(_LASTING.match(reason))
+
+
+def retry_command(reason: str) -> str:
+    """The command with which to change what SLURM objects to."""
+    key = next((key for word, key in _KEYS.items() if re.search(word, reason)), "KEY")
+    return f"hucc retry DIR {key}=VALUE"

@@ -1,0 +1,204 @@
+"""Clusters as sites configure them: limits, several clusters, cgroups and users' shells."""
+
+import contextlib
+import json
+from pathlib import Path
+
+import pytest
+from helpers import HUCC, background, wait_until
+from projects import HOLD, Project
+
+from hucc_launch.slurm import commands
+from hucc_launch.slurm.flags import applied_variables, overridden_variables
+
+QUICK = ["hydra/sweeper=hucc", "steps=1"]
+POLICY = (
+    "sbatch: error: Batch job submission failed: Job violates accounting/QOS policy "
+    "(job submit limit, user's size and/or time limits)"
+)
+
+
+def test_a_qos_limit_that_waiting_cannot_clear_fails_at_once(tmp_path, own_cluster):
+    project = Project(tmp_path, "slurm", own_cluster("AccountingStorageEnforce=limits,qos"))
+    limit = "sacctmgr", "-i", "modify", "qos", "normal", "set"
+    project.run(*limit, "MaxWall=30", "Flags=DenyOnLimit")
+    done = project.launch(*QUICK, "cpus=10,90", timeout_min="${cpus}", check=False)
+    assert done.returncode == 1
+    assert "QOSMaxWallDurationPerJobLimit" in done.stderr
+    assert (
+        "90 min. Waiting will not help. Change that with `hucc retry DIR timeout_min="
+        in done.stderr
+    )
+    project.until(lambda run: run["state"] == "done" or "refused by SLURM" in run["note"])
+    waited = project.hucc("wait", check=False)
+    assert (waited.returncode, project.column("state")) == (1, ["done", "pending"])
+    assert "QOSMaxWallDurationPerJobLimit" in waited.stderr
+
+    # Without DenyOnLimit, SLURM takes such a job, and never starts it.
+    project.run(*limit, "Flags=-1")
+    wait_until(lambda: project.hucc("retry", check=False).returncode == 0, poll_s=1)
+    project.until(lambda run: run["state"] == "done" or "so it cannot start" in run["note"])
+    with background(HUCC, "wait", project.sweep, env=project.env) as waiting:
+        assert any("QOSMaxWallDurationPerJobLimit, so it cannot" in x for x in waiting.stdout)
+    project.hucc("cancel")
+    project.hucc("retry", "timeout_min=30", "wait=true")
+    assert list(map(len, project.starts())) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("reason", "clears_up"),
+    [
+        ("QOSMaxSubmitJobPerUserLimit", True),
+        ("QOSGrpSubmitJobsLimit", True),
+        ("AssocMaxSubmitJobLimit", True),
+        ("AssocGrpSubmitJobsLimit", True),
+        ("MaxSubmitJobsPerAccount", True),
+        ("QOSMaxWallDurationPerJobLimit", False),
+        ("QOSMaxGRESPerUser", False),
+        ("QOSMinGRES", False),
+        ("AssocMaxCpuPerJobLimit", False),
+        ("AssocGrpBillingMinutes", False),
+    ],
+)
+def test_only_a_limit_on_submitted_jobs_is_waited_for(local, monkeypatch, reason, clears_up):
+    local.shim("sbatch", f'echo "sbatch: error: {reason}\n{POLICY}" >&2; exit 1')
+    monkeypatch.setenv("PATH", local.env["PATH"])
+    with pytest.raises(commands.SlurmError, match=reason) as refusal:
+        commands.submit(local.folder / "app.py", [0], 1, "", [""])
+    assert isinstance(refusal.value, commands.NoRoomError) == clears_up
+
+
+def test_jobs_on_another_cluster_are_followed_cancelled_and_not_submitted_twice(
+    tmp_path, own_cluster
+):
+    there = own_cluster(login=True)
+    here = there | {"SLURM_CONF": str(Path(there["SLURM_CONF"]).with_name("login.conf"))}
+    with contextlib.closing(Project(tmp_path, "slurm", here)) as project:
+
+        def queued():
+            return (
+                project.run("squeue", "-M", "mini", "-hr", "-o%T").stdout.split().count("PENDING")
+            )
+
+        # The node of a real second cluster has that cluster's configuration.
+        setup = f"['export SLURM_CONF={there['SLURM_CONF']}']"
+        command = *QUICK, "x=range(12)", "+hydra.launcher.additional_parameters.clusters=mini"
+        assert "on mini" in project.launch(*command, HOLD, setup=setup, max_parallel=2).stdout
+        assert (project.queue(), queued()) == ([], 12)
+        assert set(project.column("state")) == {"pending"}
+        assert "12 already queued" in project.launch(*command, setup=setup).stdout
+        assert "Cancelled 12 runs" in project.hucc("cancel").stdout
+        assert queued() == 0
+
+        # The variable is set only for the submission, and the jobs are found without it.
+        project.env["SBATCH_CLUSTERS"] = "mini"
+        project.write("hold")
+        project.launch(*QUICK, "x=0", setup=setup)
+        del project.env["SBATCH_CLUSTERS"]
+        wait_until(lambda: project.column("step")[0], poll_s=0.5)
+        project.run("scancel", "-M", "mini", "--signal=USR2", project.column("job")[0])
+        wait_until(lambda: project.column("attempts")[0] == 2, poll_s=0.5)
+        project.remove("hold")
+        project.hucc("wait", on=project.column("dir")[0])
+
+
+def test_a_job_requeues_its_healthy_runs_whatever_srun_exits_with(remote):
+    """Under task/cgroup, srun says this and exits with 1 if any process ran out of memory."""
+    said = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0."
+    remote.shim("srun", f"trap : USR2 TERM; $real \"$@\"; echo '{said}' >&2; exit 1")
+    remote.write("hold")
+    remote.write("fault-0", "allocate")
+    remote.launch("x=0,1", runs_per_job=2)
+    remote.until(lambda run: run["state"] == "failed" or run["step"] > 0)
+    remote.run("scancel", "--signal=USR2", remote.column("job")[1])
+    remote.until(lambda run: run["state"] in ("failed", "preempted"))
+    remote.remove("hold")
+    remote.until(lambda run: run["state"] in ("failed", "done"))  # with no `hucc wait` to help it
+    assert remote.column("state") == ["failed", "done"]
+    wait_until(lambda: not remote.queue(), poll_s=0.5)
+
+
+def test_launcher_keys_come_before_the_shells_variables_and_both_are_announced(remote):
+    remote.env |= {
+        "SBATCH_PARTITION": "high",
+        "SBATCH_TIMELIMIT": "5",
+        "SBATCH_MEM_PER_CPU": "100",
+        "SBATCH_GPUS": "2",
+        "SBATCH_OUTPUT": "/dev/null",
+        "SBATCH_WAIT": "1",
+        "SBATCH_ACCOUNT": "root",
+        "SBATCH_EXPORT": "NONE",
+        "SCANCEL_PARTITION": "high",
+    }
+    keys = {"partition": "grace", "mem_gb": 2, "gres": "gpu:1"}
+    done = remote.launch(*QUICK, HOLD, **keys)
+    assert remote.queue("%P %l %m %b %a") == ["grace 1:00:00 2G gres:gpu:1 root"]
+    assert "SBATCH_PARTITION=high in your shell is ignored" in done.stderr
+    assert "ask for: SBATCH_ACCOUNT=root, SBATCH_EXPORT=NONE\n" in done.stderr
+    remote.hucc("cancel")
+    assert remote.queue() == []
+    del remote.env["SBATCH_GPUS"]
+    remote.edit("parts.py", '"first"', 'os.environ.get("FROM_SETUP")')
+    remote.launch(*QUICK, wait="true", setup="['export FROM_SETUP=yes']")
+    assert remote.starts()[0][0]["version"] == "yes"  # in spite of --export=NONE
+
+
+@pytest.mark.parametrize(
+    ("flags", "variable", "applies"),
+    [
+        ({"gpus-per-node": 1}, "SBATCH_GRES=gpu:2", False),
+        ({"gpus-per-node": 1}, "SBATCH_GRES=scratch:10", True),
+        ({"gres": "gpu:1"}, "SBATCH_GRES=scratch:10", False),
+        ({"requeue": True}, "SBATCH_NO_REQUEUE=1", False),
+        ({"cpus-per-task": 2}, "SBATCH_CPUS_PER_GPU=8", False),
+        ({"mem": "1G"}, "SBATCH_RESERVATION=mine", True),
+        ({}, "SBATCH_ERROR=elsewhere", False),
+    ],
+)
+def test_a_variable_applies_unless_it_contradicts_the_script(monkeypatch, flags, variable, applies):
+    name, value = variable.split("=")
+    monkeypatch.setenv(name, value)
+    assert (name in applied_variables(flags), name in overridden_variables(flags)) == (
+        applies,
+        not applies,
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "state", "error"),
+    [
+        (
+            "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025-02-13T15:47:35 ***",
+            "cancelled",
+            "",
+        ),
+        (
+            "[2026-01-05T10:00:00.123] error: *** JOB 7 ON n1 CANCELLED AT 2026-01-05T10:00:00 "
+            "DUE to SIGNAL Terminated ***",
+            "cancelled",
+            "",
+        ),
+        (
+            "error: *** JOB 7 ON n1 CANCELLED AT 2026-01-05T10:00:00 DUE TO TIME LIMIT ***",
+            "failed",
+            "time limit",
+        ),
+    ],
+)
+def test_a_job_that_slurm_has_forgotten_is_explained_by_its_log(local, line, state, error):
+    local.scheduler = "slurm"
+    for name, answer in {
+        "sbatch": "7",
+        "squeue": "",
+        "sacct": "",
+        "scontrol": "",
+        "scancel": "",
+    }.items():
+        local.shim(name, f"echo {answer}")
+    local.launch()
+    (record,) = local.sweep.glob("*/run.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"state": "running"}))
+    (local.sweep / ".hucc/jobs/0001/0.log").write_text(f"hucc: starting on n1\n{line}\n")
+    (run,) = local.status()
+    assert run["state"] == state
+    assert error in (run["error"] or "")
