@@ -21,7 +21,7 @@ from limits import build_library, mlp_flops, share_of_arithmetic
 from torch import nn
 
 import hucc
-from hucc.bench import measure_act_rate
+from hucc.tools.bench import measure_act_rate
 
 CAPACITY = 2**20
 FIELDS = {"obs": {"shape": 4}, "next_obs": {"shape": 4}, "act": {}, "rew": {}, "done": {}}

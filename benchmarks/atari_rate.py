@@ -15,8 +15,8 @@ from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
 import hucc
-from hucc.bench import measure_act_rate
-from hucc_launch.running.machine import usable_cpus
+from hucc.tools.bench import measure_act_rate
+from hucc_launch.common.machine import usable_cpus
 
 GAMES, ROUNDS, WINDOW_S = 16, 3, 1.0
 

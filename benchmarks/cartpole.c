@@ -1,4 +1,4 @@
-/* CartPole as a user would write it, to be timed beside the built-in one. */
+/* CartPole written against hucc_env.h, to compare its speed with the built-in CartPole. */
 #include <hucc_env.h>
 #include <math.h>
 

@@ -23,9 +23,9 @@ from typing import IO, Any
 from common import print_table
 
 import hucc
-from hucc_launch.metrics import read_metrics
-from hucc_launch.run_folder import RunFolder, find_runs
-from hucc_launch.status import RunStatus, survey
+from hucc_launch.folders.metrics import read_metrics
+from hucc_launch.folders.run_folder import RunFolder, find_runs
+from hucc_launch.results.status import RunStatus, survey
 
 SETTINGS = (
     "deterministic=true device=cpu max_steps=12000 actors.threads=2 replay.capacity=4000 "

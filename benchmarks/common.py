@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from hucc import _native
-from hucc_launch.running.machine import usable_cpus
+from hucc_launch.common.machine import usable_cpus
 
 
 def rate(work: Callable[[], object], seconds: float) -> float:

@@ -9,7 +9,7 @@ import statistics
 from common import print_table
 
 import hucc
-from hucc.bench import measure_act_rate
+from hucc.tools.bench import measure_act_rate
 
 ROUNDS = 3
 LAYOUTS = (2, 768), (8, 768), (64, 768), (2, 48), (64, 48), (2, 1), (64, 1)

@@ -12,8 +12,8 @@ from common import print_table
 from heap import allocated_bytes
 
 import hucc
-from hucc.evaluation import Metrics, play_episodes
-from hucc_launch.running.machine import resident_bytes
+from hucc.evaluation.scoring import Metrics, play_episodes
+from hucc_launch.common.machine import resident_bytes
 
 BUDGETS = 3500, 4500  # of two attempts
 SETTINGS = (

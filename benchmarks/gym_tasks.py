@@ -9,7 +9,7 @@ from common import print_table
 from scoring import score
 
 import hucc
-from hucc.spaces import Array
+from hucc.core.spaces import Array
 
 TASKS = [
     "Acrobot-v1",

@@ -12,7 +12,7 @@ import pyspiel
 from common import headline, print_table, rate
 
 import hucc
-from hucc.bench import measure_act_rate
+from hucc.tools.bench import measure_act_rate
 
 GAMES, ROUNDS = 512, 3
 WAYS = "inference=torch", "inference=compiled", "actors.precision=bfloat16"

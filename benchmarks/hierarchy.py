@@ -12,7 +12,7 @@ from common import print_table
 
 import hucc
 from hucc.config import Config
-from hucc_launch.metrics import read_metrics
+from hucc_launch.folders.metrics import read_metrics
 
 
 def compare(seed: int, folder: Path) -> list[str]:

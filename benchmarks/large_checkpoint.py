@@ -9,7 +9,7 @@ from pathlib import Path
 
 from common import print_table
 
-from hucc_launch.metrics import read_metrics
+from hucc_launch.folders.metrics import read_metrics
 
 STEPS = 720_000  # of 7.1 kB each
 SETTINGS = (

@@ -12,11 +12,11 @@ from pathlib import Path
 from common import print_table
 
 import hucc
-from hucc.monitor.dashboard import Dashboard
-from hucc.monitor.outlets import Server
-from hucc.monitor.server import HOST, OwnServer
-from hucc.monitor.sweep import SweepView
-from hucc_launch.run_folder import RunFolder
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.monitor.dashboard import Dashboard
+from hucc_launch.monitor.server import HOST, OwnServer
+from hucc_launch.monitor.sinks import Server
+from hucc_launch.results.sweep_view import SweepView
 
 HUCC = str(Path(sys.executable).with_name("hucc"))
 MODES = ("unwatched", "`visdom.enabled=true`", "`hucc monitor` beside it")

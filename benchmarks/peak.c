@@ -1,4 +1,5 @@
-/* Independent multiply-adds on the widest vectors. Returns how many operations it made. */
+/* Measures the CPU's peak floating-point throughput. spin() runs independent multiply-adds on the
+ * widest available vectors, and returns the number of floating-point operations. */
 #if defined(__AVX512F__)
 enum { LANES = 16 };
 #elif defined(__AVX__)

@@ -19,8 +19,8 @@ from limits import sac_flops, share_of_arithmetic
 from scoring import score
 
 import hucc
-from hucc_launch.run_folder import RunFolder
-from hucc_launch.running.machine import usable_cpus
+from hucc_launch.common.machine import usable_cpus
+from hucc_launch.folders.run_folder import RunFolder
 
 RATES, GAMMAS, SEEDS = "1e-3,2e-3,3e-3,5e-3", "0.95,0.98", "seed=0,1,2"
 UPDATES = 24 * (20_000 - 1000) // 4

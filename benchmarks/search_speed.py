@@ -19,7 +19,7 @@ from common import headline, print_table, rate
 import hucc
 from hucc import _native
 from hucc.agents.efficientzero.search import search
-from hucc.spaces import Array
+from hucc.core.spaces import Array
 
 SIMULATIONS, GAMMA, HORIZON, ROUNDS = 50, 0.988, 5, 3
 

@@ -12,8 +12,8 @@ from common import print_table
 from heap import allocated_bytes
 
 import hucc
-from hucc_launch.metrics import read_metrics
-from hucc_launch.running.machine import resident_bytes
+from hucc_launch.common.machine import resident_bytes
+from hucc_launch.folders.metrics import read_metrics
 
 SETTINGS = (
     "device=cpu max_steps=1e12 actors.threads=4 actors.envs_per_thread=32 replay.capacity=2e5 "

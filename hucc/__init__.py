@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from hucc.agents.base import Agent, Decision, Learner, Objective, Update
     from hucc.agents.config import AgentConfig
-    from hucc.collecting import collect
-    from hucc.composition import compose
-    from hucc.errors import ConfigError, HuccError
+    from hucc.core.errors import ConfigError, HuccError
+    from hucc.core.spaces import Field, Spaces
+    from hucc.evaluation.policy import load_policy
+    from hucc.hydra_ext.composition import compose
     from hucc.models.config import ModelConfig
-    from hucc.policy import load_policy
     from hucc.replay.prioritized import PrioritizedReplay
     from hucc.replay.writers import NStep
-    from hucc.run import train
-    from hucc.setup import setup_training
-    from hucc.spaces import Field, Spaces
+    from hucc.tools.collect import collect
+    from hucc.training.building import setup_training
+    from hucc.training.run import train
 
 __all__ = [
     "Agent",
@@ -42,16 +42,16 @@ __all__ = [
 _MODULES = {
     "agents.base": ("Agent", "Decision", "Learner", "Objective", "Update"),
     "agents.config": ("AgentConfig",),
-    "collecting": ("collect",),
-    "composition": ("compose",),
-    "errors": ("ConfigError", "HuccError"),
+    "core.errors": ("ConfigError", "HuccError"),
+    "core.spaces": ("Field", "Spaces"),
+    "evaluation.policy": ("load_policy",),
+    "hydra_ext.composition": ("compose",),
     "models.config": ("ModelConfig",),
-    "policy": ("load_policy",),
     "replay.prioritized": ("PrioritizedReplay",),
     "replay.writers": ("NStep",),
-    "run": ("train",),
-    "setup": ("setup_training",),
-    "spaces": ("Field", "Spaces"),
+    "tools.collect": ("collect",),
+    "training.building": ("setup_training",),
+    "training.run": ("train",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

@@ -211,9 +211,9 @@ def continuous_actions(call):
         call(progress.add_seconds, 0.1, 0.1, 0.1)
         call(progress.add_episodes, 1, 1.0, 1)
     call(progress.set_limit, 9)
-    for method in (progress.take_seconds, progress.take_episodes, progress.abandon):
+    for method in (progress.take_seconds, progress.take_episodes, progress.cancel):
         call(method)
-    call(progress.abandoned)
+    call(progress.cancelled)
     network = mlp(call, 3, 2)
     policy = call(core.SquashedGaussian, network, progress, action, [-2.0], [2.0], [-5.0, 2.0], 1)
     act(call, call(core.Pendulum, 2, 4), policy, {}, call(core.EpisodeWriter, [1, 1], 9), 3)
@@ -250,8 +250,8 @@ def callbacks(call):
 @scenario
 def backprop(call):
     weights, biases = [ones(2, 5, 3), ones(2, 1, 5)], [ones(2, 5), ones(2, 1)]
-    crew = call(core.Crew, 2)
-    networks = call(core.Ensemble, weights, biases, core.Activation.tanh, "portable", crew)
+    thread_pool = call(core.ThreadPool, 2)
+    networks = call(core.Ensemble, weights, biases, core.Activation.tanh, "portable", thread_pool)
     recorded = call(networks.forward, ones(9, 3), ones(2, 9, 1), True)
     call(recorded.backward, ones(2, 9, 1), True, True)
     sample = call(core.SquashedSample, ones(9, 6), ones(9, 3), (-5.0, 2.0), "portable")

@@ -8,10 +8,11 @@ from gymnasium.spaces import Box
 
 from hucc import _native
 from hucc.agents.sac.losses import squashed_sample
+from hucc.core.spaces import Spaces
+from hucc.models.adam import Adam
 from hucc.models.backprop import Kernels, compiled_backprop
-from hucc.models.descent import Adam, clip_gradients, descend, held_fixed
 from hucc.models.mlp import Mlp
-from hucc.spaces import Spaces
+from hucc.models.optimizers import clip_gradients, frozen_parameters, minimize_mean
 
 
 def network(inputs, hidden, outputs, *more):
@@ -20,7 +21,7 @@ def network(inputs, hidden, outputs, *more):
 
 
 def best_kernels():
-    return compiled_backprop(Kernels(_native.instruction_sets()[0], _native.Crew(1)))
+    return compiled_backprop(Kernels(_native.instruction_sets()[0], _native.ThreadPool(1)))
 
 
 @pytest.mark.parametrize("instruction_set", _native.instruction_sets())
@@ -46,7 +47,7 @@ def test_outputs_and_gradients_equal_torchs(instruction_set, rows, threads, argu
         return y, *torch.autograd.grad(y, [x, *model.parameters()], dy)
 
     expected = results()
-    with compiled_backprop(Kernels(instruction_set, _native.Crew(threads))):
+    with compiled_backprop(Kernels(instruction_set, _native.ThreadPool(threads))):
         got = results()
         with torch.no_grad():
             unrecorded = model(x)
@@ -80,7 +81,7 @@ def test_a_copy_and_new_parameters_are_followed():
 def test_a_network_held_fixed_passes_gradients_on_and_takes_none():
     model, x = network(3, [8], 1, "tanh"), torch.randn(5, 3, requires_grad=True)
     (expected,) = torch.autograd.grad(model(x).sum(), x)
-    with best_kernels(), held_fixed(Adam(model.parameters())):
+    with best_kernels(), frozen_parameters(Adam(model.parameters())):
         y = model(x)
     y.sum().backward()
     torch.testing.assert_close(x.grad, expected)
@@ -101,7 +102,7 @@ def test_a_squashed_sample_and_its_gradient_equal_torchs(instruction_set, shape)
         return *outputs, *torch.autograd.grad(total, moments)
 
     expected = [each.float() for each in results(moments.double())]
-    with compiled_backprop(Kernels(instruction_set, _native.Crew(1))):
+    with compiled_backprop(Kernels(instruction_set, _native.ThreadPool(1))):
         got = results(moments)
         assert "_Sample" in squashed_sample(moments.flatten(0, -2))[0].grad_fn.name()
         assert squashed_sample(torch.tensor([[0, torch.nan]]))[1].isnan()
@@ -122,7 +123,7 @@ def test_adam_equals_torchs_even_when_a_gradient_is_missing_or_its_state_is_repl
                 optimizer.state.clear()
             if step == 4:
                 optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
-            descend(model.layers[0](x) if step in (7, 8) else model(x), optimizer)
+            minimize_mean(model.layers[0](x) if step in (7, 8) else model(x), optimizer)
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
     torch.testing.assert_close(*(optimizer.state_dict()["state"] for _, optimizer in pairs))
 

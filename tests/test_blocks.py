@@ -8,10 +8,10 @@ from toys import Counting
 
 import hucc
 from hucc.agents.efficientzero.reanalysis import Reanalysis
-from hucc.agents.rescaling import squash
-from hucc.copies import upload
+from hucc.agents.rescaling import rescale
+from hucc.checkpoints.store import Checkpoints
+from hucc.core.tensors import upload
 from hucc.replay.batch import Batch
-from hucc.saving.checkpoint import Checkpoints
 
 GAMMA, SUPPORT = 0.9, 40
 
@@ -30,7 +30,7 @@ class Oracle:
 
     def predict(self, states):
         atoms = torch.arange(-SUPPORT, SUPPORT + 1)
-        return (1 - (squash(value_at(*states.T))[:, None] - atoms).abs()).clamp(min=0).log(), None
+        return (1 - (rescale(value_at(*states.T))[:, None] - atoms).abs()).clamp(min=0).log(), None
 
 
 def blocks(env="Counting", envs=3, wrappers=(), **agent):

@@ -7,15 +7,15 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 from helpers import fill, record, same_weights, tiny, toy_env, wait_until
+from hucc.saving import archive
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toys import Counting
 
 import hucc
-from hucc.saving import archive
-from hucc.saving.checkpoint import Checkpoints
-from hucc.saving.retention import newest_checkpoint
-from hucc.saving.storage import read_state, write_state
-from hucc_launch.metrics import read_metrics
+from hucc.checkpoints.store import Checkpoints
+from hucc.core.array_files import read_state, write_state
+from hucc_launch.folders.checkpoints import newest_checkpoint
+from hucc_launch.folders.metrics import read_metrics
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from helpers import HUCC, ROOT, environment, record, run, tiny
 
 import hucc
 from hucc.cli import _COMMANDS, main
-from hucc_launch.metrics import read_metrics
+from hucc_launch.folders.metrics import read_metrics
 
 QUICK = ["max_steps=1500", "eval.episodes=2"]
 

@@ -9,7 +9,7 @@ from toys import Counting
 
 import hucc
 from hucc.cli import main
-from hucc.evaluation import play_episodes
+from hucc.evaluation.scoring import play_episodes
 from hucc.replay.dataset import action_matrix
 
 TEAM = {"kind": "hanabi", "colors": 2, "hand_size": 2, "hints": 3, "bomb": 1}

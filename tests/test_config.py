@@ -11,8 +11,8 @@ from helpers import ROOT, run, tiny
 import hucc
 import hucc.setup
 from hucc.config import parse_config
-from hucc.devices import resolve_device, spare_devices
-from hucc_launch.run_folder import RunFolder
+from hucc.core.devices import resolve_device, spare_devices
+from hucc_launch.folders.run_folder import RunFolder
 
 GROUP_FILES = sorted(ROOT.glob("conf/*/*.yaml"))
 CLOCK = {"kind": "toy_agent:ClockConfig"}

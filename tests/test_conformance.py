@@ -10,8 +10,8 @@ from helpers import HUCC, ROOT, record, run, same_weights
 
 import hucc
 from hucc.cli import main
-from hucc.config import AGENTS
-from hucc_launch.metrics import read_metrics
+from hucc.config.groups import AGENTS
+from hucc_launch.folders.metrics import read_metrics
 
 SMALL = (
     "device=cpu deterministic=true max_steps=600 model.hidden=[8] replay.capacity=400 "

@@ -6,8 +6,8 @@ import pytest
 from helpers import fill, same_weights, stored, tiny, toy_env, unbounded
 
 import hucc
-from hucc.acting.counting import StateCounter
-from hucc_launch.metrics import read_metrics
+from hucc.training.experience.state_counts import StateCounter
+from hucc_launch.folders.metrics import read_metrics
 
 SIZES = (999931, 999953, 999959, 999961, 999979, 999983)
 

@@ -14,11 +14,11 @@ from torch import nn
 
 import hucc
 from hucc import devices
-from hucc.config import AGENTS as BUILT_IN
-from hucc.copies import Download, SideStream, upload
+from hucc.config.groups import AGENTS as BUILT_IN
+from hucc.core.tensors import Download, SideStream, upload
 from hucc.models.copying import frozen_copy
 from hucc.models.precision import add_precision_hooks, network_precision
-from hucc_launch.metrics import read_metrics
+from hucc_launch.folders.metrics import read_metrics
 
 GPU = devices.gpu_module()
 ON_GPU = [pytest.mark.cuda, pytest.mark.skipif(not GPU.is_available(), reason="needs CUDA")]

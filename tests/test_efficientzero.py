@@ -13,10 +13,10 @@ from hucc.agents.efficientzero.losses import (
     policy_loss,
     support_loss,
 )
+from hucc.core.spaces import Layout
 from hucc.models.images import augment
 from hucc.replay.batch import Batch
-from hucc.spaces import Layout
-from hucc_launch.metrics import read_metrics
+from hucc_launch.folders.metrics import read_metrics
 
 SMALL = {"kind": "efficientzero", "simulations": 4, "random_steps": 200, "support": 4, "block": 10}
 

@@ -5,7 +5,7 @@ from helpers import tiny, toy_env
 from toys import Matching
 
 import hucc
-from hucc.spaces import Layout, describe_space, rebuild_space
+from hucc.core.spaces import Layout, describe_space, rebuild_space
 
 PHYSICS = ("env.x", "env.x_dot", "env.theta", "env.theta_dot")
 

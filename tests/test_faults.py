@@ -15,12 +15,12 @@ from helpers import HUCC, record, run, same_weights, tiny
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import hucc
+from hucc.checkpoints.store import choose_checkpoint, read_checkpoint
 from hucc.cli import main
-from hucc.saving.checkpoint import read_checkpoint, settle_checkpoints
-from hucc.saving.retention import checkpoint_files
-from hucc.saving.storage import write_state
-from hucc_launch.errors import naming_disk_faults
-from hucc_launch.metrics import read_metrics
+from hucc.core.array_files import write_state
+from hucc_launch.common.errors import naming_disk_faults
+from hucc_launch.folders.checkpoints import checkpoint_files
+from hucc_launch.folders.metrics import read_metrics
 
 CONFIG = tiny(deterministic=True, max_steps=3000)
 
@@ -90,7 +90,7 @@ def test_a_damaged_replay_does_not_send_a_run_back_to_a_checkpoint_that_has_none
         hucc.train(CONFIG.with_changes({"max_steps": steps, "checkpoint": checkpoint}), tmp_path)
     *_, older, newest = checkpoint_files(tmp_path)
     flip(min({*chunks(older)} & {*chunks(newest)}))
-    assert settle_checkpoints(tmp_path) == newest
+    assert choose_checkpoint(tmp_path) == newest
 
 
 def test_a_passing_fault_of_the_disk_is_not_taken_for_damage(begun, monkeypatch):
@@ -148,7 +148,7 @@ def test_no_changed_byte_changes_what_is_loaded_unnoticed(begun, caplog):
         changed = bytearray(content)
         changed[place] ^= 1 << rng.randrange(8)
         newest.write_bytes(changed)
-        assert settle_checkpoints(begun) == older or repr(read_checkpoint(newest)) == expected
+        assert choose_checkpoint(begun) == older or repr(read_checkpoint(newest)) == expected
     assert caplog.text.count("Falling back") > 30
 
 

@@ -10,7 +10,7 @@ from helpers import HUCC, TESTS, record, run
 
 import hucc
 from hucc.cli import main
-from hucc_launch.metrics import read_metrics
+from hucc_launch.folders.metrics import read_metrics
 
 AGENTS = "apex", "r2d2", "sac", "skills", "hsd3", "rebel", "efficientzero"
 

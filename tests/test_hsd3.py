@@ -9,8 +9,8 @@ from helpers import fill, same_weights, stored
 import hucc
 from hucc.agents.hsd3.losses import sample_goals, soft_value
 from hucc.agents.skills.task import MISSED, REACHED, UNDER_WAY
-from hucc.fitting import fit_agent
-from hucc_launch.metrics import read_metrics
+from hucc.config.compatibility import build_agent
+from hucc_launch.folders.metrics import read_metrics
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def hsd3(skills, settings=""):
 def goal_task(settings, size, training=True):
     config = hucc.compose(*settings.split())
     envs = config.env.build(size)
-    return envs, fit_agent(config, envs.spaces)[1].wrap(envs, training)
+    return envs, build_agent(config, envs.spaces)[1].wrap(envs, training)
 
 
 def test_goals_pay_for_progress_and_end_without_ending_the_episode():

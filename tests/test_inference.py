@@ -11,11 +11,11 @@ from toys import Matching
 
 import hucc
 from hucc import _native
-from hucc.acting.inference import Inference, InferenceOptions, Weights
 from hucc.agents.apex.acting import QHead
 from hucc.agents.apex.losses import best_action, value_of
+from hucc.core.spaces import Layout, Spaces
+from hucc.models.inference import Inference, InferenceOptions, Weights
 from hucc.models.mlp import Mlp
-from hucc.spaces import Layout, Spaces
 
 CPU = torch.device("cpu")
 

@@ -8,8 +8,8 @@ import pytest
 from helpers import HUCC, background, record, run, same_weights, wait_until
 
 import hucc
-from hucc.saving.retention import newest_checkpoint
-from hucc_launch.metrics import read_metrics
+from hucc_launch.folders.checkpoints import newest_checkpoint
+from hucc_launch.folders.metrics import read_metrics
 
 DETERMINISTIC = [
     "deterministic=true",

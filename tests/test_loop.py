@@ -10,12 +10,12 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from toys import Counting
 
 import hucc
-from hucc.errors import ActorError, DivergedError, EvaluationError
-from hucc.evaluation import play_episodes
+from hucc.core.errors import ActorError, DivergedError, EvaluationError
+from hucc.core.seeding import derive_seed
+from hucc.evaluation.scoring import play_episodes
 from hucc.replay.batch import Batch
-from hucc.seeding import derive_seed
-from hucc_launch.metrics import MetricsFile, read_metrics
-from hucc_launch.run_folder import RunFolder
+from hucc_launch.folders.metrics import MetricsFile, read_metrics
+from hucc_launch.folders.run_folder import RunFolder
 
 CLOCK = {"kind": "toy_agent:ClockConfig"}
 

@@ -7,17 +7,17 @@ from toys import Counting
 
 import hucc
 from hucc import _native
-from hucc.acting.inference import Weights
 from hucc.agents.r2d2.losses import (
     n_step_targets,
     own_cards_loss,
     sequence_priority,
 )
-from hucc.agents.rescaling import squash, unsquash
+from hucc.agents.rescaling import inverse_rescale, rescale
+from hucc.core.spaces import Spaces, team_size
 from hucc.models.config import MlpConfig
-from hucc.models.tree import WithMemory, build_model
+from hucc.models.inference import Weights
+from hucc.models.tree import RecurrentSpec, build_model
 from hucc.replay.batch import Batch
-from hucc.spaces import Spaces, team_size
 
 SMALL = {"kind": "hanabi", "colors": 2, "hand_size": 2, "hints": 3, "lives": 3, "sad": True}
 
@@ -36,8 +36,8 @@ def everything(setup):
 
 def test_value_rescaling_by_hand():
     x = torch.tensor([0.0, 3, -8, 1e4, 1e-3])
-    assert squash(x)[:3].tolist() == pytest.approx([0, 1.003, -2.008])
-    torch.testing.assert_close(unsquash(squash(x)), x, rtol=1e-5, atol=1e-6)
+    assert rescale(x)[:3].tolist() == pytest.approx([0, 1.003, -2.008])
+    torch.testing.assert_close(inverse_rescale(rescale(x)), x, rtol=1e-5, atol=1e-6)
 
 
 def test_targets_by_hand():
@@ -63,7 +63,9 @@ def test_the_compiled_lstm_equals_torchs(instruction_set, rows, width, layers):
     torch.manual_seed(0)
     space = Dict({"a": Box(-1, 1, (5,)), "b": Discrete(3)})
     config = MlpConfig(kind="mlp", hidden=(9,), activation="tanh", layer_norm=layers == 2)
-    model = build_model(config, {"q": WithMemory(Spaces(space, Box(-1, 1, (7,))), width, layers)})
+    model = build_model(
+        config, {"q": RecurrentSpec(Spaces(space, Box(-1, 1, (7,))), width, layers)}
+    )
     compiled = model["q"].compiled("q", Weights(model).locker, instruction_set)
     theirs = torch.randn(rows, layers, 2, width)
     ours = theirs.numpy()
@@ -206,7 +208,7 @@ def test_a_team_has_a_row_of_observations_for_each_action(shape, players):
 @pytest.mark.skipif(not _native.bfloat16_instruction_set(), reason="this CPU has no quick bfloat16")
 def test_the_compiled_lstm_is_near_torchs_in_bfloat16():
     torch.manual_seed(0)
-    spaces = WithMemory(
+    spaces = RecurrentSpec(
         Spaces(Box(-9, 9, (5,)), Box(-9, 9, (3,))), 201, 2
     )  # wide enough for slices
     model = build_model(hucc.compose().model, {"q": spaces})

@@ -11,11 +11,11 @@ import torch
 from helpers import background, environment, isolated, record, run, wait_until
 
 import hucc
-from hucc.devices import gpu_identity
-from hucc.learning.ranks import gradient_backend
-from hucc.saving.checkpoint import read_checkpoint
-from hucc.saving.retention import newest_checkpoint
-from hucc_launch.metrics import read_metrics
+from hucc.checkpoints.store import read_checkpoint
+from hucc.core.devices import gpu_identity
+from hucc.training.ranks.group import gradient_backend
+from hucc_launch.folders.checkpoints import newest_checkpoint
+from hucc_launch.folders.metrics import read_metrics
 
 SMALL = "device=cpu replay.warmup=200 replay.batch_size=32 replay.samples_per_insert=2"
 SEEDS = "seed=${oc.decode:${oc.env:RANK}}"  # a habit of torchrun's users
@@ -77,7 +77,7 @@ def test_a_step_takes_the_mean_gradient_before_it_is_clipped(tmp_path):
         + """
 import threading
 from hucc.config import parse_config
-from hucc.learning.ranks import Ranks
+from hucc.training.ranks.group import Ranks
 ranks, weight = Ranks(), torch.nn.Parameter(torch.zeros(2))
 rare, unused = (torch.nn.Parameter(torch.zeros(())) for _ in 'ab')
 sgd = {"kind": "sgd", "lr": 1, "momentum": 0, "weight_decay": 0, "max_grad_norm": 6.5}
@@ -85,7 +85,7 @@ optimizer = parse_config({"optim": sgd}).optim.build([weight, rare, unused])
 weight.grad = torch.tensor([[6.0, -2], [0.0, 10]][ranks.rank])
 rare.grad = [None, torch.tensor(24.0)][ranks.rank]
 with ranks.training(weight.device, 60):
-    if ranks.leads:  # one on another thread is no business of the other rank's
+    if ranks.is_first:  # one on another thread is no business of the other rank's
         private = threading.Thread(target=torch.optim.SGD([unused], 1).step)
         private.start()
         private.join()

@@ -14,7 +14,7 @@ import pytest
 from helpers import HUCC, ROOT, TESTS, background, environment, isolated, record, run, wait_until
 
 import hucc
-from hucc.remote.cluster import connected
+from hucc.training.ray.cluster import connected
 
 TOKEN = "the-token-of-the-test-cluster"
 SHORT_RUN = "experiment=cartpole_apex", "device=cpu", "max_steps=2000", "replay.warmup=200"
@@ -87,7 +87,7 @@ def files_with(token, folder):
 PRIVATE_THEN_JOIN = """
 import json, os, subprocess, sys
 import hucc, ray
-from hucc.remote.cluster import connected
+from hucc.training.ray.cluster import connected
 
 settings = hucc.compose("actors=ray", "actors.ray.workers=1").actors.ray
 before = dict(os.environ)
@@ -135,7 +135,7 @@ def test_joining_with_the_token_trains(cluster, tmp_path):
 JOIN_WITH_EACH = """
 import json, os, sys
 import hucc
-from hucc.remote.cluster import connected
+from hucc.training.ray.cluster import connected
 
 settings = hucc.compose("actors=ray", f"actors.ray.address={sys.argv[1]}").actors.ray
 for variables in json.loads(sys.argv[2]):
@@ -179,7 +179,7 @@ def test_a_ray_without_tokens_starts_with_a_warning(monkeypatch, caplog):
         cluster_resources=dict,
         shutdown=lambda: None,
     )
-    monkeypatch.setattr("hucc.remote.cluster.require_extra", lambda *_: None)
+    monkeypatch.setattr("hucc.training.ray.cluster.require_extra", lambda *_: None)
     monkeypatch.setitem(sys.modules, "ray", old)
     monkeypatch.setattr(os, "environ", {})
     with connected(hucc.compose("actors=ray").actors.ray, 1):

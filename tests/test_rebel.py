@@ -9,12 +9,12 @@ from rebel_reference import Subgame, add_recursive_policy
 
 import hucc
 from hucc import _native
-from hucc.acting.inference import Inference
 from hucc.agents.rebel.losses import policy_loss, value_loss
+from hucc.agents.rebel.whole_games import policy_items
 from hucc.cli import main
-from hucc.solving import policy_items
-from hucc_launch.metrics import read_metrics
-from hucc_launch.running.machine import MemoryLimit
+from hucc.models.inference import Inference
+from hucc_launch.common.machine import MemoryLimit
+from hucc_launch.folders.metrics import read_metrics
 
 MODEL = {"hidden": [32, 32], "activation": "gelu", "layer_norm": True}
 
@@ -264,7 +264,9 @@ def test_the_least_exploitable_config_ranks_first(tmp_path, capsys):
     ],
 )
 def test_bad_settings_are_named(monkeypatch, changes, message):
-    monkeypatch.setattr("hucc.solving.usable_memory", lambda: MemoryLimit(16e9, "this machine"))
+    monkeypatch.setattr(
+        "hucc.agents.rebel.whole_games.usable_memory", lambda: MemoryLimit(16e9, "this machine")
+    )
     with pytest.raises(hucc.ConfigError, match=message):
         hucc.setup_training(rebel().with_changes(changes))
 

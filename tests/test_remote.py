@@ -13,15 +13,15 @@ from helpers import HUCC, background, isolated, record, run, tiny, toy_env, wait
 
 import hucc
 from hucc import _native
-from hucc.acting.inference import Weights
 from hucc.cli.train import _config_for
-from hucc.composition import own_hydra
-from hucc.remote.fleet import Fleet, Link
-from hucc.remote.shipping import Receiver, Rows
-from hucc.remote.worker import Worker
+from hucc.hydra_ext.composition import own_hydra
+from hucc.models.inference import Weights
 from hucc.replay.batch import Batch
-from hucc_launch.metrics import read_metrics
-from hucc_launch.run_folder import RunFolder
+from hucc.training.ray.actors import Link, RayWorkers
+from hucc.training.ray.transport import Receiver, Rows
+from hucc.training.ray_worker import Worker
+from hucc_launch.folders.metrics import read_metrics
+from hucc_launch.folders.run_folder import RunFolder
 
 
 class InProcess:
@@ -54,7 +54,7 @@ def linked():
         setups.append(setup := hucc.setup_training(config))
         remote = config.with_changes({"actors": {"ray": {"shipment": 20}, "envs_per_thread": 3}})
         layout = setup.agent.item_layouts(setup.eval_envs.stacks)["main"]
-        fleet = Fleet(
+        fleet = RayWorkers(
             ray,
             remote,
             remote.actors.ray,
@@ -154,12 +154,12 @@ def workers_of(process):
 def test_it_learns_with_two_workers_while_one_is_killed(tmp_path, settings, goal):
     """Its first evaluation waits until then."""
     (tmp_path / "gate.py").write_text(
-        "import os, time, hucc.evaluation\n"
+        "import os, time, hucc.evaluation.scoring\n"
         "def evaluate(*arguments):\n"
         "    open('waiting', 'w').close()\n"
         "    while not os.path.exists('killed'):\n"
         "        time.sleep(0.05)\n"
-        "    scores = hucc.evaluation.play_episodes(*arguments)\n"
+        "    scores = hucc.evaluation.scoring.play_episodes(*arguments)\n"
         "    return scores if 'was lost' in open('run/train.log').read() else {'eval/return': -9}"
     )
     own = f"stop_at_return={goal}", "device=cpu", "eval.function=gate:evaluate", "hydra.run.dir=run"

@@ -9,7 +9,7 @@ from torch.distributions import Normal, TanhTransform, TransformedDistribution
 import hucc
 from hucc.agents.sac.losses import critic_loss, squashed_sample
 from hucc.replay.batch import Batch
-from hucc_launch.metrics import read_metrics
+from hucc_launch.folders.metrics import read_metrics
 
 SAC = {"env": {"kind": "pendulum"}, "agent": {"kind": "sac"}}
 

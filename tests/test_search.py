@@ -12,7 +12,7 @@ import hucc
 from hucc import _native
 from hucc.agents.efficientzero.losses import expectation
 from hucc.agents.efficientzero.search import search
-from hucc.agents.rescaling import unsquash
+from hucc.agents.rescaling import inverse_rescale
 
 GAMMA = 0.9
 
@@ -178,10 +178,10 @@ def test_a_networks_search_equals_the_reference_on_paths_unrolled_from_the_root(
                 memory, prefix = torch.zeros(1, network.memory_width), 0
             state = network.dynamics(state, torch.tensor([action]))
             seen, memory = network.remember(state, memory)
-            before, prefix = prefix, unsquash(expectation(network.prefix_head(seen))).item()
+            before, prefix = prefix, inverse_rescale(expectation(network.prefix_head(seen))).item()
             reward = prefix - before
         value, logits = network.predict(state)
-        return reward, unsquash(expectation(value)).item(), logits[0].numpy()
+        return reward, inverse_rescale(expectation(value)).item(), logits[0].numpy()
 
     trees = [
         Tree(functools.cache(functools.partial(model, row)), GAMMA, [True] * 2)

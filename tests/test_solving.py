@@ -10,9 +10,9 @@ from helpers import HUCC, run
 
 import hucc
 from hucc import _native
+from hucc.agents.rebel.whole_games import write_policy
 from hucc.cli import main
-from hucc.solving import write_policy
-from hucc_launch.running.machine import MemoryLimit
+from hucc_launch.common.machine import MemoryLimit
 
 GAMES = {
     "kuhn": ["env=kuhn_poker"],
@@ -94,7 +94,9 @@ def test_solve_prints_its_progress_and_writes_the_policy(tmp_path):
     ],
 )
 def test_solve_refuses_at_once(capsys, monkeypatch, arguments, message):
-    monkeypatch.setattr("hucc.solving.usable_memory", lambda: MemoryLimit(16e9, "this machine"))
+    monkeypatch.setattr(
+        "hucc.agents.rebel.whole_games.usable_memory", lambda: MemoryLimit(16e9, "this machine")
+    )
     with pytest.raises(SystemExit, match=re.escape(message)):
         main(["solve", *arguments.split()])
     assert not capsys.readouterr().out

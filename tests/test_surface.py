@@ -17,14 +17,16 @@ from hydra.core.config_store import ConfigStore
 import hucc
 import hucc_launch
 from hucc.cli import _COMMANDS
-from hucc.config import GROUPS, Config, RayConfig
+from hucc.config import Config
+from hucc.config.groups import GROUPS
+from hucc.config.sections import RayConfig
+from hucc.core.schema import Choice, Section
+from hucc.core.spaces import Layout
 from hucc.envs.vector import Step, VectorEnv
 from hucc.envs.wrappers.config import BatchWrapperConfig
-from hucc.policy import SavedPolicy
+from hucc.evaluation.policy import SavedPolicy
 from hucc.replay.batch import Batch
-from hucc.schema import Choice, Section
-from hucc.setup import TrainingSetup
-from hucc.spaces import Layout
+from hucc.training.setup import TrainingSetup
 from hucc_launch.options import Options
 from hydra_plugins.hucc_plugins.plugins import SweeperOptions
 

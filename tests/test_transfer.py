@@ -4,7 +4,7 @@ import torch
 from helpers import same_weights, tiny
 
 import hucc
-from hucc.saving.retention import newest_checkpoint
+from hucc_launch.folders.checkpoints import newest_checkpoint
 
 NORMALIZED = {"wrappers": ["normalize"]}
 

@@ -8,12 +8,12 @@ from helpers import fill, same_weights, tiny, toy_env, unbounded
 from toys import Counting
 
 import hucc
-from hucc.envs.wrappers.chain import Wrapping
+from hucc.checkpoints.store import read_checkpoint
+from hucc.core.spaces import Layout
+from hucc.envs.wrappers.chain import WrapperStack
+from hucc.hydra_ext.sweep_rules import RunRules
 from hucc.replay.batch import Batch
-from hucc.saving.checkpoint import read_checkpoint
-from hucc.saving.retention import newest_checkpoint
-from hucc.spaces import Layout
-from hucc.sweeping import RunRules
+from hucc_launch.folders.checkpoints import newest_checkpoint
 
 STACK = {"kind": "frame_stack", "depth": 3}
 
@@ -21,7 +21,7 @@ STACK = {"kind": "frame_stack", "depth": 3}
 def wrapped(env, size):
     config = tiny(env=env).env
     envs = config.build(size)
-    return Wrapping(config.batch_wrappers, envs.spaces).wrap(envs, training=True)
+    return WrapperStack(config.batch_wrappers, envs.spaces).wrap(envs, training=True)
 
 
 def timed(env):
@@ -113,7 +113,7 @@ def test_a_wrapped_run_resumes_exactly_and_its_policy_takes_the_bare_envs_observ
     policy, envs = hucc.load_policy(tmp_path / "whole"), wrapped(env, 4)
     policy(envs.reset(seed=1))
     policy.reset(np.ones(4, bool))
-    observation, total = envs.reset(hucc.seeding.derive_seed(0, "eval", 0)), 0
+    observation, total = envs.reset(hucc.core.seeding.derive_seed(0, "eval", 0)), 0
     for _ in range(20):
         observation, reward, *_ = envs.step(policy(observation))
         total += reward.mean()

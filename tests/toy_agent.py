@@ -6,9 +6,9 @@ from torch import nn
 
 from hucc.agents.base import Agent, Decision, Learner, Objective, Update
 from hucc.agents.config import AgentConfig
+from hucc.core.spaces import Field, Spaces
 from hucc.models.config import ModelConfig
 from hucc.replay.writers import NStep
-from hucc.spaces import Field, Spaces
 
 
 class ClockConfig(AgentConfig):

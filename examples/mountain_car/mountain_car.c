@@ -1,5 +1,6 @@
-/* A car that is too weak to climb a hill must first back up the one behind it (Moore, 1990).
- * With its defaults it equals Gymnasium's MountainCar-v0.
+/* The mountain car task (Moore, 1990). The car is too weak to climb the hill ahead, so it must
+ * first gain momentum by reversing up the hill behind it. With the default settings, this env is
+ * identical to Gymnasium's MountainCar-v0. Build it with:
  *
  *   cc -O2 -shared -fPIC -I"$(hucc check --include)" mountain_car.c -o mountain_car.so -lm
  */

@@ -2,25 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
-from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
 from hucc import _native
-from hucc.acting.inference import Inference, Tensors
+from hucc.agents.protocols import RunSettings
+from hucc.core.spaces import Arrays, Field, Fields, Layout, Spaces, is_hidden, team_size, without
+from hucc.core.tensors import Tensors
 from hucc.envs.vector import VectorEnv
-from hucc.errors import HuccError
+from hucc.models.inference import Inference
 from hucc.models.tree import SpacesTree
 from hucc.replay.writers import MAIN, ItemLayout, Writer
-from hucc.spaces import Arrays, Field, Fields, Layout, Spaces, is_hidden, team_size, without
-
-if TYPE_CHECKING:
-    from hucc.config import Config
 
 # Keeps an item with no error in reach.
-LEAST_PRIORITY = 1e-6
+MIN_PRIORITY = 1e-6
 
 
 class Objective(NamedTuple):
@@ -47,7 +44,7 @@ class Update(NamedTuple):
     priorities: Tensor | None = None  # [batch]
 
 
-class Post(NamedTuple):
+class ActorContext(NamedTuple):
     """Where an actor works."""
 
     thread: int
@@ -106,15 +103,19 @@ class Agent(ABC):
         stacks = tuple(name for name in stacks if name in layout.step_fields)
         return {MAIN: layout._replace(stacks=stacks)}
 
-    def actor(self, post: Post, replays: Mapping[str, _native.Replay]) -> _native.Actor:
+    def actor(self, context: ActorContext, replays: Mapping[str, _native.Replay]) -> _native.Actor:
         """One thread's maker of replay items."""
-        return self.env_actor(post, self.writer().build(replays[MAIN]))
+        return self.env_actor(context, self.writer().build(replays[MAIN]))
 
     def env_actor(
-        self, post: Post, writer: _native.Writer, explore: bool = True, shaped: bool = True
+        self,
+        context: ActorContext,
+        writer: _native.Writer,
+        explore: bool = True,
+        shaped: bool = True,
     ) -> _native.Actor:
         """Unless it is `shaped`, the writer gets the envs' own rewards and episodes."""
-        thread, threads, envs, inference = post
+        thread, threads, envs, inference = context
         policy = (self.actor_policy if explore else self.greedy_policy)(inference, thread)
         # Dealt out, so that a fast thread doesn't favour one end of an epsilon ladder.
         everyones = self.initial_state(threads * len(envs))
@@ -125,16 +126,12 @@ class Agent(ABC):
         """The most that one env asks of a network at once."""
         return max(1, team_size(self.spaces))
 
-    def check(self, config: "Config") -> None:  # noqa: B027
+    def check(self, config: RunSettings) -> None:  # noqa: B027
         """Raises ConfigError if it cannot train with these settings on this machine."""
 
-    def working_bytes(self, config: "Config", model: nn.ModuleDict) -> int:
+    def working_bytes(self, config: RunSettings, model: nn.ModuleDict) -> int:
         """What it needs of memory besides the models, the replays and their batches."""
         return 0
-
-    def exporting(self, path: Path) -> Any:
-        """An evaluation that also writes the whole policy to this file."""
-        raise HuccError("--policy-out: only agent=rebel has a policy that fits in a table.")
 
     @abstractmethod
     def learner(self, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> Learner: ...

@@ -2,12 +2,12 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from hucc.core.schema import Choice
 from hucc.envs.wrappers.config import BatchWrapperConfig
-from hucc.schema import Choice
 
 if TYPE_CHECKING:
     from hucc.agents.base import Agent
-    from hucc.spaces import Spaces
+    from hucc.core.spaces import Spaces
 
 
 def lacks_discrete_actions(spaces: "Spaces") -> str | None:

@@ -1,56 +1,22 @@
-"""The `hucc` command."""
+"""The `hucc` command. The commands that know only run folders are the launcher's."""
 
-import argparse
-import importlib
-import sys
 from collections.abc import Sequence
 
-from hucc.cli.exits import exit_plainly
-from hucc.cli.parser import Parser
+from hucc_launch.interface import COMMANDS as LAUNCHER_COMMANDS
+from hucc_launch.interface import Command, run_command
 
-# Each is a module here with a `main`, imported only when it is called.
-_COMMANDS = {
-    "train": "train one run, or with -m a sweep",
-    "status": "show a sweep's runs",
-    "wait": "wait for a sweep to end",
-    "cancel": "end a sweep's runs, or one of them",
-    "retry": "submit failed and cancelled runs again",
-    "logs": "print a run's output",
-    "debug": "rerun a sweep's run here, under pdb",
-    "clean": "free the disk space that finished runs don't need",
-    "doctor": "try your cluster with one tiny job",
-    "check": "check that an env keeps what training relies on",
-    "eval": "score a run's newest checkpoint",
-    "collect": "fill a dataset with a trained agent's episodes",
-    "crossplay": "score every pair of a sweep's runs as a team",
-    "solve": "solve Liar's Dice or Kuhn poker whole, without a network",
-    "monitor": "watch a sweep live, on a Visdom page",
-    "report": "rank the configs of a sweep",
-    "bench": "measure how fast the actors produce experience",
+COMMANDS = {
+    "train": Command(__name__, "train one run, or with -m a sweep"),
+    **LAUNCHER_COMMANDS,
+    "doctor": LAUNCHER_COMMANDS["doctor"]._replace(package=__name__),  # it also checks hucc itself
+    "check": Command(__name__, "check that an env behaves as training requires"),
+    "eval": Command(__name__, "score a run's newest checkpoint"),
+    "collect": Command(__name__, "fill a dataset with a trained agent's episodes"),
+    "crossplay": Command(__name__, "score every pair of a sweep's runs as a team"),
+    "solve": Command(__name__, "solve Liar's Dice or Kuhn poker exactly, without a network"),
+    "bench": Command(__name__, "measure how fast the actors produce experience"),
 }
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    listing = "\n".join(f"  {name:<11}{purpose}" for name, purpose in _COMMANDS.items())
-    parser = Parser(
-        prog="hucc",
-        usage="hucc COMMAND [ARGUMENTS]",
-        description=f"Reinforcement-learning experiments.\n\ncommands:\n{listing}",
-        epilog="`hucc COMMAND --help` tells more.",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
-    parser.add_argument("--version", action="store_true", help="prints hucc's version")
-    if not arguments or arguments[0] == "help":
-        arguments = [*arguments[1:2], "--help"]
-    if arguments[0] == "--version":
-        from importlib.metadata import version
-
-        print(f"hucc {version('hucc')}")
-        return
-    command = parser.parse_args(arguments[:1]).command
-    # As `python train.py` does, so that `env.id=module:ID` finds a module in this folder.
-    sys.path.append("")
-    with exit_plainly():
-        importlib.import_module(f"hucc.cli.{command}").main(arguments[1:])
+    run_command("hucc", "Reinforcement-learning experiments.", COMMANDS, arguments)

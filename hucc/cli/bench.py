@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from hucc.cli.parser import Parser
-from hucc.composition import compose, quote_text
-from hucc.errors import ConfigError
+from hucc.core.errors import ConfigError
+from hucc.hydra_ext.composition import compose, quote_text
+from hucc_launch.interface import Parser
 
 _COLUMNS = {
     "threads": "threads",
@@ -51,7 +51,7 @@ def main(arguments: Sequence[str]) -> None:
     settings = list(itertools.product(*choices))
     configs = [compose(*setting, config_dir=options.config_dir) for setting in settings]
 
-    from hucc.bench import measure_act_rate
+    from hucc.tools.bench import measure_act_rate
 
     results = [measure_act_rate(config, options.window_s) for config in configs]
     if options.json:

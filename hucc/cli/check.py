@@ -4,8 +4,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import hucc
-from hucc.cli.common import count
-from hucc.cli.parser import Parser
+from hucc.cli.arguments import count
+from hucc_launch.interface import Parser
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -1,10 +1,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hucc.cli.common import count
-from hucc.cli.parser import Parser
-from hucc.errors import HuccError
-from hucc_launch.text import size
+from hucc.cli.arguments import count
+from hucc.core.errors import HuccError
+from hucc_launch.interface import Parser, size
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -33,9 +32,9 @@ def main(arguments: Sequence[str]) -> None:
     import torch
     from gymnasium.spaces import Discrete
 
-    from hucc.collecting import collect
-    from hucc.policy import load_policy
-    from hucc.spaces import seat_space, team_size
+    from hucc.core.spaces import seat_space, team_size
+    from hucc.evaluation.policy import load_policy
+    from hucc.tools.collect import collect
 
     torch.set_num_threads(1)
     policy = load_policy(options.run).clone(*options.overrides, device=options.device)
@@ -53,8 +52,8 @@ def main(arguments: Sequence[str]) -> None:
         f"{size(path.stat().st_size)}; mean return {dataset['episode.return'].mean():.4g}"
     )
     if options.action_matrix and isinstance(moves, Discrete):
-        from hucc.monitor.heat_map import save_heat_map
         from hucc.replay.dataset import action_matrix
+        from hucc.tools.heat_map import save_heat_map
 
         names = policy.config.env.action_names() or [str(moves.start + i) for i in range(moves.n)]
         waiting = names.index("pass") if "pass" in names else None

@@ -6,10 +6,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from hucc.cli.common import count, folder_parser
-from hucc.errors import HuccError
-from hucc.saving.retention import newest_checkpoint
-from hucc_launch.run_folder import RunFolder, find_runs
+from hucc.cli.arguments import count
+from hucc.core.errors import HuccError
+from hucc_launch.interface import RunFolder, find_runs, folder_parser, newest_checkpoint
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -30,9 +29,9 @@ def main(arguments: Sequence[str]) -> None:
 
     import numpy as np
 
-    from hucc.crossplay import crossplay
-    from hucc.monitor.heat_map import save_heat_map
-    from hucc.policy import load_policy
+    from hucc.evaluation.policy import load_policy
+    from hucc.tools.crossplay import crossplay
+    from hucc.tools.heat_map import save_heat_map
 
     names = _names(runs)
     policies = [load_policy(run.path, options.device) for run in runs]

@@ -3,10 +3,9 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from hucc.cli.common import writable
-from hucc.cli.parser import Parser
-from hucc.errors import HuccError
-from hucc_launch.errors import one_line
+from hucc.cli.arguments import writable
+from hucc.core.errors import HuccError
+from hucc_launch.interface import Parser, one_line
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -28,8 +27,9 @@ def main(arguments: Sequence[str]) -> None:
     import gymnasium
     import torch
 
-    from hucc.evaluation import build_eval_envs, evaluation_function, run_evaluation
-    from hucc.policy import Policy, load_trained
+    from hucc.evaluation.policy import Policy, load_trained
+    from hucc.evaluation.scoring import build_eval_envs, evaluation_function, run_evaluation
+    from hucc.tools.export import evaluation_that_exports
 
     torch.set_num_threads(1)
     config, step, agent, model, wrapping = load_trained(options.run, options.device)
@@ -39,15 +39,15 @@ def main(arguments: Sequence[str]) -> None:
         {"seed": options.seed or config.seed, "eval": {"episodes": episodes}}
     )
     out = options.policy_out
-    evaluate = agent.exporting(out) if out else evaluation_function(config, agent)
+    evaluate = evaluation_that_exports(agent, out) if out else evaluation_function(config, agent)
     with closing(build_eval_envs(config)) as bare:
         envs = wrapping.wrap(bare, training=False)
         scores = run_evaluation(evaluate, policy, envs, config)
     if options.video:
-        from hucc.records.video import film_episode, save_video
+        from hucc.evaluation.video import record_episode, save_video
 
         try:
-            save_video(film_episode(policy, config, wrapping), options.video)
+            save_video(record_episode(policy, config, wrapping), options.video)
         except (OSError, gymnasium.error.Error) as error:
             raise HuccError(
                 f"--video: cannot film to {options.video}: {one_line(error)}"

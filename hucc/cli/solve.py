@@ -3,12 +3,12 @@ import time
 from collections.abc import Sequence
 
 from hucc import _native
-from hucc.cli.common import count, writable
-from hucc.cli.parser import Parser
-from hucc.composition import compose
+from hucc.agents.rebel.whole_games import require_memory, tree_bytes, write_policy
+from hucc.cli.arguments import count, writable
+from hucc.core.errors import ConfigError
 from hucc.envs.compiled.config import GameConfig
-from hucc.errors import ConfigError
-from hucc.solving import require_memory, tree_bytes, write_policy
+from hucc.hydra_ext.composition import compose
+from hucc_launch.interface import Parser
 
 # So that Ctrl-C is heard within a moment.
 _CELLS_PER_CALL = 1e7

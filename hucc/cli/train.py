@@ -12,24 +12,32 @@ from pathlib import Path
 from typing import Any
 
 import hydra
-from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import CompactHydraException, HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from hucc.cli.exits import exit_plainly
-from hucc.composition import CONFIG_MODULE, hydra_fault, quote_text
-from hucc.config import Config, free_on_resume, parse_config
-from hucc.errors import ActorError, EvaluationError, HuccError
-from hucc.hydra_mends import mended_hydra
-from hucc.saving.retention import checkpoint_files
-from hucc.sweeping import RunRules
-from hucc_launch.errors import LaunchError, naming_disk_faults
-from hucc_launch.run_folder import RunFolder
-from hucc_launch.settings import flat_items
+from hucc.config import Config, parse_config
+from hucc.config.keys import free_on_resume
+from hucc.core.errors import ActorError, EvaluationError, HuccError
+from hucc.hydra_ext.composition import CONFIG_MODULE, hydra_fault, quote_text
+from hucc.hydra_ext.patches import patched_hydra
+from hucc.hydra_ext.sweep_rules import RunRules
+from hucc_launch.interface import (
+    LaunchError,
+    RunFolder,
+    checkpoint_files,
+    exit_plainly,
+    flat_items,
+    naming_disk_faults,
+)
 
+HYDRA_OPTIONS = (
+    *("--help", "--hydra-help", "--version", "--cfg", "--resolve", "--package", "--info", "--run"),
+    *("--multirun", "--shell-completion", "--config-path", "--config-name", "--config-dir"),
+    "--experimental-rerun",
+)
 _RESOURCES = ("env.workers=", "env.threads=", "actors.ray.")
 
 
@@ -40,19 +48,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
         arguments = [f"++{a}" if a.startswith(_RESOURCES) else a for a in arguments]
     # NumPy works on threads that each have one core, and its pool would spin on all the node's.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    with exit_plainly(), mended_hydra(), _own_reports():
-        _refuse_slips(arguments)
+    with exit_plainly(), patched_hydra(), _plain_error_messages():
+        _refuse_misspelt_options(arguments)
         # Hydra's parser takes no option between two overrides.
         sys.argv[1:] = sorted(map(quote_text, arguments), key=_is_override)
         hydra.main(f"pkg://{CONFIG_MODULE}", "config", version_base="1.3")(task)()
 
 
-def _refuse_slips(arguments: Sequence[str]) -> None:
+def _refuse_misspelt_options(arguments: Sequence[str]) -> None:
     names = {each.partition("=")[0] for each in arguments}
-    known = get_args_parser()._option_string_actions
     for name in sorted(names):
-        if name.startswith("--") and not any(each.startswith(name) for each in known):
-            match = get_close_matches(name, known, n=1, cutoff=0.8)
+        if name.startswith("--") and not any(each.startswith(name) for each in HYDRA_OPTIONS):
+            match = get_close_matches(name, HYDRA_OPTIONS, n=1, cutoff=0.8)
             advice = (
                 f"Did you mean {match[0]}?" if match else f"Write a setting as {name[2:]}=VALUE."
             )
@@ -62,7 +69,7 @@ def _refuse_slips(arguments: Sequence[str]) -> None:
 
 
 @contextlib.contextmanager
-def _own_reports() -> Iterator[None]:
+def _plain_error_messages() -> Iterator[None]:
     """In place of Hydra's, which show a traceback even for a folder that cannot be made."""
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
@@ -85,12 +92,12 @@ def task(composed: DictConfig) -> float:
         print("Without -m this is one run, here, and not a sweep.", file=sys.stderr)
     try:
         config = _config_for(folder, composed, runtime.overrides.task)
-        with _lasting():  # only now, so that a bad config doesn't wait for torch
-            from hucc.learning.ranks import place
-            from hucc.run import train
+        with _without_garbage_collection():  # only now, so that a bad config doesn't wait for torch
+            from hucc.core.rank_info import rank_info
+            from hucc.training.run import train
 
         result = train(config, folder.path, labels=list(runtime.overrides.task))
-        if place().rank:
+        if rank_info().rank:
             with contextlib.suppress(OSError):
                 folder.path.rmdir()  # if Hydra made it, and the first rank's has another name
             return math.nan
@@ -113,7 +120,7 @@ task.rules = RunRules  # type: ignore[attr-defined]
 
 
 @contextlib.contextmanager
-def _lasting() -> Iterator[None]:
+def _without_garbage_collection() -> Iterator[None]:
     """Keeps the garbage collector off what is imported within, which saves a run about a second."""
     gc.disable()
     try:
@@ -143,7 +150,7 @@ def _config_for(folder: RunFolder, composed: DictConfig, overrides: Sequence[str
 def _saved_config(folder: RunFolder) -> dict[str, Any]:
     if (saved := folder.config()) or not checkpoint_files(folder.path):
         return saved
-    from hucc.saving.checkpoint import read_newest_sound
+    from hucc.checkpoints.store import read_newest_sound
 
     return dict(read_newest_sound(folder.path, "config")["config"])
 

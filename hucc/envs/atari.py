@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from hucc.core.errors import ConfigError
+from hucc.core.extras import require_extra
 from hucc.envs.config import AtariConfig
-from hucc.envs.extras import require_extra
 from hucc.envs.vector import VectorEnv, python_env
 from hucc.envs.vectorized import VectorStepper
-from hucc.errors import ConfigError
-from hucc_launch.errors import suggest
-from hucc_launch.running.machine import usable_cpus
+from hucc_launch.interface import suggest, usable_cpus
 
 # ale-py's own life loss starts a new game, and its clipping hides the score.
 _FIXED = {"autoreset_mode": "SameStep", "reward_clipping": False, "episodic_life": False}

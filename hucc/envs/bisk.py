@@ -13,12 +13,12 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from hucc.core.errors import ConfigError
+from hucc.core.extras import require_extra
+from hucc.core.spaces import GOAL_KEY, Arrays, unbounded
 from hucc.envs.config import BiskConfig
-from hucc.envs.extras import require_extra
 from hucc.envs.single import Env, Make
-from hucc.errors import ConfigError
-from hucc.spaces import GOAL_KEY, Arrays, unbounded
-from hucc_launch.errors import one_line, suggest
+from hucc_launch.interface import one_line, suggest
 
 _FLAT_GROUND = "bisk:BiskSingleRobotEnv"
 _WALKER_FEATURES = 7

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from hucc.envs.extras import require_extra
+from hucc.core.extras import require_extra
+from hucc.core.schema import Choice, Count, Fraction, Number, Plain, Whole, merged
 from hucc.envs.wrappers.config import AnyWrapper, BatchWrapperConfig, GymWrapperConfig
-from hucc.schema import Choice, Count, Fraction, Number, Plain, Whole, merged
 
 if TYPE_CHECKING:
     from hucc.envs.vector import VectorEnv
@@ -39,7 +39,7 @@ class EnvConfig(Choice):
         return []
 
     @property
-    def is_harmless(self) -> bool:
+    def is_safe_to_build(self) -> bool:
         """Whether building it is sure to be quick and safe on a login node."""
         return False
 
@@ -89,7 +89,7 @@ class GymConfig(EnvConfig):
         return not self.vectorized
 
     @property
-    def is_harmless(self) -> bool:
+    def is_safe_to_build(self) -> bool:
         from hucc.envs.gym import is_gymnasiums_own
 
         return is_gymnasiums_own(self)
@@ -169,7 +169,7 @@ class AtariConfig(EnvConfig):
     threads: Parallel
 
     @property
-    def is_harmless(self) -> bool:
+    def is_safe_to_build(self) -> bool:
         return True
 
     def build(self, size: int) -> "VectorEnv":

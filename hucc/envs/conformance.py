@@ -12,9 +12,9 @@ import numpy as np
 from gymnasium.vector.utils import batch_space
 
 from hucc import _native
+from hucc.core.spaces import MASK_KEY, Array, Arrays, Layout
 from hucc.envs.config import EnvConfig
 from hucc.envs.vector import VectorEnv
-from hucc.spaces import MASK_KEY, Array, Arrays, Layout
 
 ENVS = 8
 

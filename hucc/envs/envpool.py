@@ -3,12 +3,11 @@
 import warnings
 from typing import Any
 
+from hucc.core.errors import ConfigError
 from hucc.envs.config import EnvPoolConfig
 from hucc.envs.vector import VectorEnv, python_env
 from hucc.envs.vectorized import VectorStepper
-from hucc.errors import ConfigError
-from hucc_launch.errors import one_line, suggest
-from hucc_launch.running.machine import usable_cpus
+from hucc_launch.interface import one_line, suggest, usable_cpus
 
 
 def pool_envs(config: EnvPoolConfig, size: int) -> VectorEnv:

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, _find_spec
 
+from hucc.core.errors import ConfigError
+from hucc.core.extras import require_extra
 from hucc.envs.config import GymConfig
-from hucc.envs.extras import require_extra
 from hucc.envs.single import Env, Make, mujoco_env_for_video, single_envs, wrapper_of
 from hucc.envs.vector import VectorEnv, python_env
 from hucc.envs.vectorized import VectorStepper
-from hucc.errors import ConfigError
-from hucc_launch.errors import nearest, one_line
+from hucc_launch.interface import nearest, one_line
 
 
 def gym_envs(config: GymConfig, size: int) -> VectorEnv:

@@ -10,13 +10,12 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from hucc.core.errors import HuccError
+from hucc.core.spaces import Layout, Spaces
 from hucc.envs.config import EnvConfig
 from hucc.envs.vector import VectorEnv
-from hucc.envs.wrappers.chain import Wrapping
-from hucc.errors import HuccError
-from hucc.spaces import Layout, Spaces
-from hucc_launch.errors import last_line
-from hucc_launch.running.machine import resident_bytes
+from hucc.envs.wrappers.chain import WrapperStack
+from hucc_launch.interface import last_line, resident_bytes
 
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from {} import _serve; _serve(sys.argv[1])"
 
@@ -34,7 +33,7 @@ def inspect_here(config: EnvConfig) -> EnvFacts:
     """Builds one env in this process."""
     with _one_env(config) as envs:
         spaces, stacks = envs.spaces, envs.stacks
-    chain = Wrapping(config.batch_wrappers, spaces).chain(1, False, stacks)
+    chain = WrapperStack(config.batch_wrappers, spaces).chain(1, False, stacks)
     fields = Layout(chain.spaces.observation).fields.items()
     stored = (f.bytes // (f.shape[0] if name in chain.stacks else 1) for name, f in fields)
     return EnvFacts(spaces, stacks, sum(stored))

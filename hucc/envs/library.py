@@ -8,12 +8,11 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 
 from hucc import _native
+from hucc.core.errors import ConfigError
+from hucc.core.spaces import Spaces
 from hucc.envs.config import NativeConfig
 from hucc.envs.vector import VectorEnv
-from hucc.errors import ConfigError
-from hucc.spaces import Spaces
-from hucc_launch.errors import suggest
-from hucc_launch.running.machine import frozen_file
+from hucc_launch.interface import frozen_file, suggest
 
 
 def library_file(config: NativeConfig) -> Path:

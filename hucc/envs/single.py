@@ -7,14 +7,14 @@ from typing import Any
 
 import gymnasium
 
+from hucc.core.errors import ConfigError, HuccError
+from hucc.core.schema import load_object
+from hucc.core.spaces import Layout, Spaces, team_size
 from hucc.envs.stepper import Stepper
 from hucc.envs.vector import VectorEnv, python_env
 from hucc.envs.workers import EnvWorkerError, WorkerPool
 from hucc.envs.wrappers.config import BatchWrapperConfig, GymWrapperConfig
-from hucc.errors import ConfigError, HuccError
-from hucc.schema import load_object
-from hucc.spaces import Layout, Spaces, team_size
-from hucc_launch.errors import one_line, suggest
+from hucc_launch.interface import one_line, suggest
 
 Env = gymnasium.Env[Any, Any]
 Make = Callable[[], Env]

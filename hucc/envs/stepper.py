@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from hucc.core.spaces import Arrays, Layout
 from hucc.envs.vector import Buffers
-from hucc.spaces import Arrays, Layout
 
 
 def store(columns: Arrays, rows: slice, flat: dict[str, Any]) -> None:

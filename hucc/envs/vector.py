@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from hucc import _native
-from hucc.abandoning import check_abandoned
-from hucc.errors import ConfigError, HuccError
-from hucc.spaces import Array, Arrays, Layout, Spaces
+from hucc.core.cancellation import check_cancelled
+from hucc.core.errors import ConfigError, HuccError
+from hucc.core.spaces import Array, Arrays, Layout, Spaces
 
 
 class Step(NamedTuple):
@@ -96,7 +96,7 @@ class VectorEnv:
         return picture
 
     def _watched(self, call: Callable[..., None], *arguments: int) -> None:
-        check_abandoned()
+        check_cancelled()
         self.calls += 1
         try:
             call(*arguments)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from hucc.core.spaces import Array, Arrays, Layout, Spaces
 from hucc.envs.stepper import store
 from hucc.envs.vector import Buffers
-from hucc.spaces import Array, Arrays, Layout, Spaces
 
 _ALL = slice(None)
 

@@ -24,8 +24,7 @@ import numpy as np
 
 from hucc.envs.stepper import Stepper
 from hucc.envs.vector import Buffers
-from hucc_launch.errors import one_line
-from hucc_launch.running.machine import resident_bytes
+from hucc_launch.interface import one_line, resident_bytes
 
 _BOOT = """\
 import signal, sys

@@ -13,7 +13,7 @@ from hucc import _native
 
 class Kernels(NamedTuple):
     instruction_set: str
-    crew: _native.Crew
+    thread_pool: _native.ThreadPool
 
 
 # Only within a learner's update. Elsewhere a model is plain torch, which can be traced or exported.
@@ -31,11 +31,6 @@ def compiled_backprop(kernels: Kernels | None) -> Iterator[None]:
 
 def kernels_for(x: Tensor) -> Kernels | None:
     return _kernels.get() if x.is_cpu and x.dtype is torch.float32 else None
-
-
-def quick_apply(function: Any) -> Any:
-    """Its `apply`, without the wrapper for torch.func's transforms, which kernels don't support."""
-    return super(torch.autograd.Function, function).apply
 
 
 class CompiledLayers:
@@ -61,7 +56,7 @@ class CompiledLayers:
             self._native = _native.Ensemble(arrays[::2], arrays[1::2], activation, *kernels)
             self._key = key
         if torch.is_grad_enabled():
-            output: Tensor = _apply_layers(self._native, plain, x, *parameters)
+            output: Tensor = _Layers.apply(self._native, plain, x, *parameters)
             return output
         return _forward(self._native, x, parameters[-1], record=False)[0]
 
@@ -100,6 +95,3 @@ class _Layers(torch.autograd.Function):
             torch.from_numpy(each if is_ensemble else each[0]) for each in arrays.values()
         ]
         return None, None, dx, *(own or [None] * len(saved[1:]))
-
-
-_apply_layers = quick_apply(_Layers)

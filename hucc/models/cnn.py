@@ -7,10 +7,10 @@ import torch
 from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
-from hucc.errors import ConfigError
+from hucc.core.errors import ConfigError
+from hucc.core.spaces import Spaces
 from hucc.models.encoder import Encoder
 from hucc.models.images import image_shapes, planes
-from hucc.spaces import Spaces
 
 
 class Cnn(nn.Module):

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
-from hucc.schema import Count, PerModule
+from hucc.core.schema import Count, PerModule
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from hucc.spaces import Spaces
+    from hucc.core.spaces import Spaces
 
 Width = Annotated[Count, Field(le=2**16)]
 

@@ -9,7 +9,7 @@ from gymnasium import Space, spaces
 from torch import Tensor, nn
 
 from hucc import _native
-from hucc.spaces import Layout, holds_pixels
+from hucc.core.spaces import Layout, holds_pixels
 
 
 class Encoding(NamedTuple):

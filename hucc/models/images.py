@@ -6,7 +6,7 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor
 
-from hucc.spaces import Layout
+from hucc.core.spaces import Layout
 
 _COLOURS = (1, 3, 4)
 

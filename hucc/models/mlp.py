@@ -7,10 +7,10 @@ from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
 from hucc import _native
+from hucc.core.spaces import Spaces
 from hucc.models.backprop import CompiledLayers
 from hucc.models.encoder import Encoder
 from hucc.models.ensemble import Linears
-from hucc.spaces import Spaces
 
 _ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_, "gelu": nn.functional.gelu}
 
@@ -45,9 +45,8 @@ class Mlp(nn.Module):
     def forward(self, observation: Any) -> Tensor:
         if not self.learns_compiled:
             return self._plain(self.encoder(observation))
-        # Not through attributes, which a Module is slow to find.
-        layers: Any = self._modules["layers"]
-        parameters = [each for layer in layers for each in layer._parameters.values()]
+        layers: Any = self.layers
+        parameters = [each for layer in layers for each in (layer.weight, layer.bias)]
         return self._compiled_layers(self.encoder(observation), parameters, self._plain)
 
     def _plain(self, inputs: Tensor) -> Tensor:

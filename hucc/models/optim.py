@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from hucc.schema import Fraction, NotNegative, PerModule, Positive, Whole
+from hucc.core.schema import Fraction, NotNegative, PerModule, Positive, Whole
 
 if TYPE_CHECKING:
     from torch import nn, optim
@@ -34,7 +34,7 @@ class OptimConfig(PerModule):
 
     def build(self, parameters: Sequence["nn.Parameter"]) -> "optim.Optimizer":
         """An optimiser whose `step` clips the gradients first."""
-        from hucc.models.descent import clip_gradients
+        from hucc.models.optimizers import clip_gradients
 
         optimizer = self.create(parameters)
         if (limit := self.max_grad_norm) is not None:
@@ -49,7 +49,7 @@ class AdamConfig(OptimConfig):
     weight_decay: NotNegative
 
     def create(self, parameters: Sequence["nn.Parameter"]) -> "optim.Optimizer":
-        from hucc.models.descent import Adam
+        from hucc.models.adam import Adam
 
         return Adam(parameters, self.lr, self.betas, self.eps, self.weight_decay)
 

@@ -8,10 +8,10 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
-from hucc.errors import ConfigError
+from hucc.core.errors import ConfigError
+from hucc.core.spaces import MASK_KEY
 from hucc.models.encoder import Encoder
 from hucc.models.images import image_shapes, planes
-from hucc.spaces import MASK_KEY
 
 
 def convolution(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hucc import _native
-from hucc.models.backprop import Kernels, quick_apply
+from hucc.models.backprop import Kernels
 
 
 def compiled_sample(
@@ -21,7 +21,7 @@ def compiled_sample(
     sample = _native.SquashedSample(
         moments.numpy(force=True), noise.numpy(), log_std_range, kernels.instruction_set
     )
-    return _apply_sample(sample, moments) if moments.requires_grad else _outputs(sample)
+    return _Sample.apply(sample, moments) if moments.requires_grad else _outputs(sample)
 
 
 def _outputs(sample: _native.SquashedSample) -> tuple[Tensor, Tensor]:
@@ -39,6 +39,3 @@ class _Sample(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[None, Tensor]:
         d_action, d_log_density = (each.contiguous().numpy() for each in gradients)
         return None, torch.from_numpy(ctx.sample.backward(d_action, d_log_density)["moments"])
-
-
-_apply_sample = quick_apply(_Sample)

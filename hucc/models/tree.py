@@ -7,30 +7,30 @@ from typing import Any, NamedTuple, TypeAlias
 from gymnasium.spaces import flatdim
 from torch import nn
 
-from hucc.errors import ConfigError
+from hucc.core.errors import ConfigError
+from hucc.core.schema import PerModule
+from hucc.core.spaces import Spaces, unbounded
 from hucc.models.config import ModelConfig
 from hucc.models.optim import OptimConfig
 from hucc.models.recurrent import Recurrent
-from hucc.schema import PerModule
-from hucc.spaces import Spaces, unbounded
-from hucc_launch.errors import suggest
+from hucc_launch.interface import suggest
 
 
-class Several(NamedTuple):
+class EnsembleSpec(NamedTuple):
     """An ensemble, such as twin critics, whose output has a leading axis of `size`."""
 
     spaces: Spaces
     size: int
 
 
-class Muted(NamedTuple):
+class ScaledInitSpec(NamedTuple):
     """A module whose last linear layer starts `scale` times as large as it would."""
 
     spaces: Spaces
     scale: float
 
 
-class WithMemory(NamedTuple):
+class RecurrentSpec(NamedTuple):
     """The configured model as a torso, under LSTM layers."""
 
     spaces: Spaces
@@ -39,7 +39,7 @@ class WithMemory(NamedTuple):
     auxiliary: int = 0  # outputs of a second head
 
 
-class Pretrained(NamedTuple):
+class PretrainedSpec(NamedTuple):
     """A module that takes its weights from another run, and doesn't learn."""
 
     spaces: Spaces
@@ -48,13 +48,15 @@ class Pretrained(NamedTuple):
     key: str  # the setting that names it
 
 
-class Assembled(NamedTuple):
+class CustomSpec(NamedTuple):
     """A module that the agent puts together itself, from parts of the configured kind."""
 
     build: Callable[[ModelConfig], nn.Module]
 
 
-Leaf: TypeAlias = Spaces | Several | Muted | WithMemory | Pretrained | Assembled
+Leaf: TypeAlias = (
+    Spaces | EnsembleSpec | ScaledInitSpec | RecurrentSpec | PretrainedSpec | CustomSpec
+)
 SpacesTree: TypeAlias = Mapping[str, "Leaf | SpacesTree"]
 
 
@@ -64,24 +66,24 @@ def build_model(config: ModelConfig, spaces: SpacesTree, key: str = "model") -> 
     for name, inner in spaces.items():
         if isinstance(inner, Spaces):
             model[name] = config.at(name).build(inner)
-        elif isinstance(inner, Several):
+        elif isinstance(inner, EnsembleSpec):
             model[name] = config.at(name).build_ensemble(*inner)
-        elif isinstance(inner, Muted):
-            model[name] = mute(config.at(name).build(inner.spaces), inner.scale)
-        elif isinstance(inner, WithMemory):
+        elif isinstance(inner, ScaledInitSpec):
+            model[name] = scale_last_layer(config.at(name).build(inner.spaces), inner.scale)
+        elif isinstance(inner, RecurrentSpec):
             (observation, outputs), width, layers, auxiliary = inner
             torso = config.at(name).build(Spaces(observation, unbounded(width)))
             model[name] = Recurrent(torso, width, layers, flatdim(outputs), auxiliary)
-        elif isinstance(inner, Assembled):
+        elif isinstance(inner, CustomSpec):
             model[name] = inner.build(config.at(name))
-        elif isinstance(inner, Pretrained):
+        elif isinstance(inner, PretrainedSpec):
             model[name] = config.at(name).build(inner.spaces).eval().requires_grad_(False)
         else:
             model[name] = build_model(config.at(name), inner, f"{key}.{name}")
     return model
 
 
-def mute(module: nn.Module, scale: float) -> nn.Module:
+def scale_last_layer(module: nn.Module, scale: float) -> nn.Module:
     for last in [each for each in module.modules() if isinstance(each, nn.Linear)][-1:]:
         for parameter in last.parameters():
             parameter.detach().mul_(scale)

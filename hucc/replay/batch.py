@@ -1,6 +1,6 @@
 from typing import NamedTuple
 
-from hucc.spaces import Array, Arrays
+from hucc.core.spaces import Array, Arrays
 
 
 class Batch(NamedTuple):

@@ -2,7 +2,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from hucc.schema import Count, NotNegative, Positive, Section, Whole
+from hucc.core.schema import Count, NotNegative, Positive, Section, Whole
 
 
 class ReplayConfig(Section):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hucc.errors import HuccError
-from hucc.saving.storage import read_arrays, write_arrays
-from hucc.spaces import Array, Arrays
+from hucc.core.array_files import read_arrays, write_arrays
+from hucc.core.errors import HuccError
+from hucc.core.spaces import Array, Arrays
 
 FORMAT = 1
 _FINAL = "episode.final."

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from hucc import _native
+from hucc.core.spaces import Field
 from hucc.replay.batch import Batch
-from hucc.spaces import Field
-from hucc_launch.errors import suggest
+from hucc_launch.interface import suggest
 
 
 class PrioritizedReplay:

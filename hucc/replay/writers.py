@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from hucc import _native
+from hucc.core.spaces import Field, Fields
 from hucc.replay.config import ReplayConfig
-from hucc.spaces import Field, Fields
 
 MAIN = "main"  # of an agent's replays
 

@@ -11,7 +11,7 @@ import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from hucc_launch.errors import LaunchError, one_line, suggest
+from hucc_launch.common.errors import LaunchError, one_line, suggest
 
 
 @dataclass

@@ -7,8 +7,8 @@
 namespace hucc {
 namespace {
 
-// The places of the first fields of `pending_` and of `pool_`.
-enum Pending : std::size_t { kId, kFirstPriority, kReward, kDecision };
+// The indices of the leading fields of `pending_` and `pool_`.
+enum Pending : std::size_t { kId, kFirstPriority, kReward, kPolicyOutput };
 enum Pooled : std::size_t { kWindow, kPriority, kSteps, kTerminated, kRewards };
 
 template <typename T>
@@ -19,15 +19,17 @@ T& Cell(const Batch& batch, std::size_t field, std::size_t row) {
 }  // namespace
 
 BlockWriter::BlockWriter(std::shared_ptr<Replay> replay, Options options)
-    : replay_(std::move(replay)), options_(options), room_(options.length + options.gap + 1) {
+    : replay_(std::move(replay)),
+      options_(options),
+      rows_per_env_(options.length + options.gap + 1) {
   Require(std::min({options.length, options.gap, options.pool}) >= 1 &&
               std::max({options.length, options.gap, options.pool}) <= 1 << 15,
-          "a block's length, its gap and the pool must be from 1 to 32,768");
+          "length, gap and pool must each be from 1 to 32,768");
   Require(replay_->options().window == options.gap + 1, "the replay's window must be gap + 1");
 }
 
 void BlockWriter::Attach(const Experience& experience) {
-  Require(!log_, "a writer serves one actor");
+  Require(!log_, "this writer is already attached to an actor");
   const Replay::Options& replay = replay_->options();
   const std::size_t envs = experience.observation.rows();
   rewards_ = experience.rewards;
@@ -35,24 +37,26 @@ void BlockWriter::Attach(const Experience& experience) {
   observation_ = Select(replay.step_fields, {&experience.observation});
   final_observation_ = Select(replay.step_fields, {&experience.final_observation});
 
-  const Spec own{FieldOf<std::int64_t>("steps"), FieldOf<bool>("terminated"),
-                 FieldOf<float>("reward", {options_.gap})};
-  Spec decided;
+  const Spec writer_fields{FieldOf<std::int64_t>("steps"), FieldOf<bool>("terminated"),
+                           FieldOf<float>("reward", {options_.gap})};
+  Spec output_fields;
   for (Field field : replay.item_fields) {
-    if (Find(own, field.name) || field.shape.empty()) continue;
+    if (Find(writer_fields, field.name) || field.shape.empty()) continue;
     field.shape.erase(field.shape.begin());
-    decided.push_back(field);
+    output_fields.push_back(field);
   }
-  Require(replay.item_fields == Join(own, WithAxis(options_.gap, decided)),
-          "a block's fields are the writer's own, and then the decision's");
-  decision_ = Select(decided, {&experience.decision});
-  if (Find(experience.decision.spec(), "priority")) {
-    priorities_ = experience.decision.Column<float>("priority");
+  Require(
+      replay.item_fields == Join(writer_fields, WithAxis(options_.gap, output_fields)),
+      "the replay's item fields must be steps, terminated and reward, followed by policy outputs");
+  policy_output_ = Select(output_fields, {&experience.policy_output});
+  if (Find(experience.policy_output.spec(), "priority")) {
+    priorities_ = experience.policy_output.Column<float>("priority");
   }
 
   const Field priority = FieldOf<float>("priority");
-  pending_.emplace(Join({FieldOf<std::int64_t>("id"), priority, FieldOf<float>("reward")}, decided),
-                   CheckedProduct(envs, room_));
+  pending_.emplace(
+      Join({FieldOf<std::int64_t>("id"), priority, FieldOf<float>("reward")}, output_fields),
+      CheckedProduct(envs, rows_per_env_));
   ids_ = pending_->Column<std::int64_t>("id");
   pool_.emplace(
       Join({FieldOf<std::int64_t>("window", {replay.window}), priority}, replay.item_fields),
@@ -62,27 +66,26 @@ void BlockWriter::Attach(const Experience& experience) {
   log_.emplace(replay_, envs);
 }
 
-void BlockWriter::RecordDecision() {
+void BlockWriter::RecordPolicyOutput() {
   log_->StoreAll(observation_, new_ids_.data());
   for (std::size_t env = 0; env < filled_.size(); ++env) {
-    ids_[env * room_ + filled_[env]] = new_ids_[env];
-    if (filled_[env] + 1 == room_) CloseBlock(env, false);
-    const std::size_t row = env * room_ + filled_[env]++;
-    if (priorities_)
-      Cell<float>(*pending_, kFirstPriority, row) = priorities_[env] + kLeastPriority;
-    for (std::size_t f = 0; f < decision_.size(); ++f) {
-      const std::size_t bytes = pending_->row_bytes(kDecision + f);
-      std::memcpy(pending_->At(kDecision + f, row), decision_[f] + env * bytes, bytes);
+    ids_[env * rows_per_env_ + filled_[env]] = new_ids_[env];
+    if (filled_[env] + 1 == rows_per_env_) CloseBlock(env, false);
+    const std::size_t row = env * rows_per_env_ + filled_[env]++;
+    if (priorities_) Cell<float>(*pending_, kFirstPriority, row) = priorities_[env] + kMinPriority;
+    for (std::size_t f = 0; f < policy_output_.size(); ++f) {
+      const std::size_t bytes = pending_->row_bytes(kPolicyOutput + f);
+      std::memcpy(pending_->At(kPolicyOutput + f, row), policy_output_[f] + env * bytes, bytes);
     }
   }
 }
 
 void BlockWriter::RecordOutcome() {
   for (std::size_t env = 0; env < filled_.size(); ++env) {
-    const std::size_t end = env * room_ + filled_[env];
+    const std::size_t end = env * rows_per_env_ + filled_[env];
     Cell<float>(*pending_, kReward, end - 1) = rewards_[env];
     if (endings_[env] == Ending::kNone) continue;
-    if (endings_[env] == Ending::kVoid) filled_[env] = 0;
+    if (endings_[env] == Ending::kResetOnly) filled_[env] = 0;
     const bool bootstraps = endings_[env] == Ending::kTruncated;
     ids_[end] = bootstraps ? log_->Store(final_observation_, env) : ids_[end - 1];
     EndEpisode(env, !bootstraps);
@@ -93,9 +96,9 @@ void BlockWriter::EndEpisode(std::size_t env, bool terminated) {
   while (filled_[env] > 0) CloseBlock(env, terminated);
 }
 
-// `terminated` is of the last of the env's steps.
+// Moves the env's oldest block to the pool. `terminated` refers to the env's last pending step.
 void BlockWriter::CloseBlock(std::size_t env, bool terminated) {
-  const std::size_t first = env * room_, filled = filled_[env], gap = options_.gap;
+  const std::size_t first = env * rows_per_env_, filled = filled_[env], gap = options_.gap;
   const std::size_t count = std::min(filled, options_.length);
   for (std::size_t t = 0; t < count; ++t) {
     const std::size_t item = pooled_items_++, steps = std::min(gap, filled - t);
@@ -104,7 +107,7 @@ void BlockWriter::CloseBlock(std::size_t env, bool terminated) {
     Cell<float>(*pool_, kPriority, item) = Cell<float>(*pending_, kFirstPriority, first + t);
     Cell<std::int64_t>(*pool_, kSteps, item) = steps;
     Cell<bool>(*pool_, kTerminated, item) = terminated && t + steps == filled;
-    for (std::size_t f = 0; f <= decision_.size(); ++f) {
+    for (std::size_t f = 0; f <= policy_output_.size(); ++f) {
       const std::size_t bytes = pending_->row_bytes(kReward + f);
       std::byte* const target = pool_->At(kRewards + f, item);
       std::memcpy(target, pending_->At(kReward + f, first + t), steps * bytes);

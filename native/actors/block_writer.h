@@ -5,56 +5,64 @@
 
 namespace hucc {
 
-// Cuts episodes into blocks of `length` steps (Ye et al., 2021). A full block waits for the first
-// `gap` steps of its successor, so a boundary costs no target its rewards or its bootstrap. Then it
-// joins a pool, which goes to the replay when it has `pool` blocks.
+// Splits episodes into blocks of `length` steps, as in EfficientZero (Ye et al., 2021). A full
+// block is held back until the next `gap` steps are known, so that targets near its end still have
+// their rewards and bootstrap observation. The block then joins a pool, which is added to the
+// replay once it has `pool` blocks.
 //
-// Each step of a block is an item. Its window is the next gap + 1 observations, and its fields are
-//   "steps"       how many of the next `gap` steps are real; the observation after them is real
-//                 too, unless it is "terminated", and the rest of the window is padding;
-//   "reward"      and any fields of the decision, [gap, ...], zero in the padding.
-// Its priority is the decision's "priority", if it has one.
+// Each step of a block becomes one item. Its window is gap + 1 observations, starting with that
+// step's own, and its fields are:
+//   "steps"       The number of valid steps among the next `gap`. The observation after them is
+//                 also valid unless "terminated" is true. The rest of the window is padding.
+//   "terminated"  Whether the episode terminated at the last valid step.
+//   "reward"      [gap], zero in the padding.
+// Any other item field is a policy output, with shape [gap, ...] and zeros in the padding. If the
+// policy outputs "priority", that is the item's priority.
 class BlockWriter : public Writer {
  public:
   struct Options {
     std::size_t length, gap, pool;
   };
 
+  // Throws std::invalid_argument if an option is out of range or the replay's window is not gap +
+  // 1.
   BlockWriter(std::shared_ptr<Replay> replay, Options options);
 
   void Attach(const Experience& experience) override;
-  bool needs_final_decision() const override { return false; }
-  bool AwaitRoom(Seconds timeout) override { return replay_->pacer().AwaitInsert(timeout); }
-  void RecordDecision() override;
+  bool needs_final_policy_output() const override { return false; }
+  bool AwaitInsert(Seconds timeout) override {
+    return replay_->rate_limiter().AwaitInsert(timeout);
+  }
+  void RecordPolicyOutput() override;
   void RecordOutcome() override;
-  // A block is much to lose, so each episode is ended at its last observation, as by a time limit,
-  // and the pool is flushed.
+  // Dropping unfinished blocks would lose many steps. Instead, this truncates each episode at its
+  // last observation, as a time limit would, and flushes the pool.
   void Clear() override;
   void ListState(StateViews& state) override;
 
  private:
-  // The env's ids must reach one past its steps.
+  // The env's entries in `ids_` must include the observation after its last step.
   void EndEpisode(std::size_t env, bool terminated);
   void CloseBlock(std::size_t env, bool terminated);
   void Flush();
 
   const std::shared_ptr<Replay> replay_;
   const Options options_;
-  const std::size_t room_;  // rows that an env has in `pending_`
+  const std::size_t rows_per_env_;  // in `pending_`
 
   std::optional<StepLog> log_;
   std::span<const float> rewards_;
   std::span<const Ending> endings_;
-  std::vector<const std::byte*> observation_, final_observation_, decision_;
+  std::vector<const std::byte*> observation_, final_observation_, policy_output_;
   const float* priorities_ = nullptr;
   std::vector<std::int64_t> new_ids_;
 
-  // Each env's steps since its block began: an id, a priority, the reward, and the decision.
+  // Each env's steps since the start of its block: the step id, priority, reward and policy output.
   std::optional<Batch> pending_;
   std::int64_t* ids_ = nullptr;
   std::vector<std::uint32_t> filled_;
 
-  std::optional<Batch> pool_;  // a window, a priority, and the item's fields
+  std::optional<Batch> pool_;  // finished items: the window, priority and item fields
   std::uint32_t pooled_blocks_ = 0, pooled_items_ = 0;
 };
 

@@ -20,54 +20,55 @@ EnvActor::EnvActor(std::shared_ptr<VecEnv> env, std::shared_ptr<Function> policy
       lengths_(env_->size()),
       rewards_(env_->size()),
       endings_(env_->size()),
-      decision_(policy_->outputs(), env_->size()),
-      final_decision_(policy_->outputs(), env_->size()),
+      policy_output_(policy_->outputs(), env_->size()),
+      final_policy_output_(policy_->outputs(), env_->size()),
       inputs_(Select(policy_->inputs(), {&env_->buffers()->observation, &state_})),
       final_inputs_(Select(policy_->inputs(), {&env_->buffers()->final_observation, &state_})),
       packed_inputs_(policy_->inputs(), env_->size()),
       packed_outputs_(policy_->outputs(), env_->size()) {
   Require(initial_state_.rows() == env_->size(), "the initial state needs a row for each env");
   for (Field field : env_->buffers()->action.spec()) {
-    if (!Find(decision_.spec(), field.name)) field.name = "action";  // for want of a greedy one
-    actions_.push_back(decision_.At(IndexOf(decision_.spec(), field)));
+    // If the policy has no "greedy_action" output, the env gets "action" in its place.
+    if (!Find(policy_output_.spec(), field.name)) field.name = "action";
+    actions_.push_back(policy_output_.At(IndexOf(policy_output_.spec(), field)));
   }
   const Spec next_state = WithPrefix("next.", state_.spec());
   for (std::size_t f = 0; f < next_state.size(); ++f) {
-    if (!Find(decision_.spec(), next_state[f].name)) continue;
-    carried_.emplace_back(IndexOf(decision_.spec(), next_state[f]), f);
+    if (!Find(policy_output_.spec(), next_state[f].name)) continue;
+    state_updates_.emplace_back(IndexOf(policy_output_.spec(), next_state[f]), f);
   }
   const VecEnv::Buffers& io = *env_->buffers();
-  writer_->Attach({io.observation, state_, decision_, rewards_, endings_, io.final_observation,
-                   final_decision_});
+  writer_->Attach({io.observation, state_, policy_output_, rewards_, endings_, io.final_observation,
+                   final_policy_output_});
 }
 
 void EnvActor::Step() {
   const std::size_t envs = env_->size();
-  if (!begun_) Begin();
+  if (!begun_) ResetEnvs();
 
-  Spend(Progress::kInference, "choosing actions");
-  policy_->Call(inputs_, decision_.columns(), envs, rng_);
-  Spend(Progress::kReplay, "writing to the replay");
-  writer_->RecordDecision();
+  BeginStage(Progress::kInference, "choosing actions");
+  policy_->Call(inputs_, policy_output_.columns(), envs, rng_);
+  BeginStage(Progress::kReplay, "writing to the replay");
+  writer_->RecordPolicyOutput();
 
-  Spend(Progress::kEnv, "stepping its envs");
+  BeginStage(Progress::kEnv, "stepping its envs");
   env_->buffers()->action.Write(0, actions_, 0, envs);
   env_->Step();
   ReadOutcome();
   const std::size_t steps = CountEpisodes();
 
-  Spend(Progress::kInference, "choosing actions");
+  BeginStage(Progress::kInference, "choosing actions");
   CarryState();
-  if (!timed_out_.empty() && writer_->needs_final_decision()) DecideAtTimeLimits();
-  for (std::size_t env : ended_) state_.Write(env, initial_state_.columns(), env, 1);
+  if (!truncated_envs_.empty() && writer_->needs_final_policy_output()) RunPolicyOnTruncatedEnvs();
+  for (std::size_t env : ended_envs_) state_.Write(env, initial_state_.columns(), env, 1);
 
-  Spend(Progress::kReplay, "writing to the replay");
+  BeginStage(Progress::kReplay, "writing to the replay");
   writer_->RecordOutcome();
-  Report(steps);
+  EndStep(steps);
 }
 
-void EnvActor::Begin() {
-  Spend(Progress::kEnv, "resetting its envs");
+void EnvActor::ResetEnvs() {
+  BeginStage(Progress::kEnv, "resetting its envs");
   env_->Reset(rng_.Bits());
   state_.Write(0, initial_state_.columns(), 0, env_->size());
   std::ranges::fill(returns_, 0);
@@ -87,29 +88,29 @@ void EnvActor::ReadOutcome() {
   }
   Require(!not_finite, "an env gave a reward that is NaN or infinite");
 
-  for (std::size_t env : ended_) endings_[env] = Ending::kNone;
-  ended_.clear();
-  timed_out_.clear();
+  for (std::size_t env : ended_envs_) endings_[env] = Ending::kNone;
+  ended_envs_.clear();
+  truncated_envs_.clear();
   const bool *terminated = env_->terminated(), *truncated = env_->truncated();
   const bool *life_lost = env_->life_lost(), *idle = env_->idle();
   const auto is_flagged = [=](std::size_t env) -> bool {
     return terminated[env] | truncated[env] | life_lost[env] | idle[env];
   };
-  for (std::size_t env : flagged_.Of(envs, is_flagged)) {
+  for (std::size_t env : flagged_.Where(envs, is_flagged)) {
     if (life_lost[env] && !shaped_) continue;
-    endings_[env] = idle[env]                           ? Ending::kVoid
+    endings_[env] = idle[env]                           ? Ending::kResetOnly
                     : terminated[env] || life_lost[env] ? Ending::kTerminated
                                                         : Ending::kTruncated;
-    ended_.push_back(env);
-    if (endings_[env] == Ending::kTruncated) timed_out_.push_back(env);
+    ended_envs_.push_back(env);
+    if (endings_[env] == Ending::kTruncated) truncated_envs_.push_back(env);
   }
 }
 
 std::size_t EnvActor::CountEpisodes() {
   std::size_t steps = env_->size();
   Progress::Episodes episodes;
-  for (std::size_t env : ended_) {
-    if (endings_[env] == Ending::kVoid) {
+  for (std::size_t env : ended_envs_) {
+    if (endings_[env] == Ending::kResetOnly) {
       --steps;
       returns_[env] = 0;
       lengths_[env] = 0;
@@ -124,19 +125,19 @@ std::size_t EnvActor::CountEpisodes() {
 }
 
 void EnvActor::CarryState() {
-  for (const auto& [from, to] : carried_) {
-    std::memcpy(state_.At(to), decision_.At(from), state_.rows() * state_.row_bytes(to));
+  for (const auto& [from, to] : state_updates_) {
+    std::memcpy(state_.At(to), policy_output_.At(from), state_.rows() * state_.row_bytes(to));
   }
 }
 
-void EnvActor::DecideAtTimeLimits() {
+void EnvActor::RunPolicyOnTruncatedEnvs() {
   for (std::size_t f = 0; f < final_inputs_.size(); ++f) {
-    Gather(packed_inputs_.At(f), final_inputs_[f], packed_inputs_.row_bytes(f), timed_out_);
+    Gather(packed_inputs_.At(f), final_inputs_[f], packed_inputs_.row_bytes(f), truncated_envs_);
   }
   policy_->Call(std::as_const(packed_inputs_).columns(), packed_outputs_.columns(),
-                timed_out_.size(), rng_);
-  for (std::size_t i = 0; i < timed_out_.size(); ++i) {
-    packed_outputs_.Read(i, final_decision_.columns(), timed_out_[i], 1);
+                truncated_envs_.size(), rng_);
+  for (std::size_t i = 0; i < truncated_envs_.size(); ++i) {
+    packed_outputs_.Read(i, final_policy_output_.columns(), truncated_envs_[i], 1);
   }
 }
 

@@ -8,16 +8,20 @@
 
 namespace hucc {
 
-// Steps a vector env with a policy, and gives what happens to a writer.
+// Steps a vector env with a policy, and passes the experience to a writer.
 //
-// The policy's inputs are taken by name from the observation and the carried state. Its outputs
-// are "action", "next.NAME" for each field of the state that it changes, and whatever else the
-// writer should see. An env's state returns to its row of `initial_state` when an episode begins,
-// so a setting that differs by env, such as its epsilon, is state that never changes.
+// The policy's inputs are looked up by name in the observation and in a per-env state that the
+// actor carries between steps. The policy outputs "action", "next.NAME" for each state field NAME
+// that it updates, and any other fields that the writer needs. When an episode starts, the env's
+// state is reset to its row of `initial_state`. A per-env setting such as epsilon is therefore a
+// state field that is never updated.
 //
-// Unless it is `shaped`, the writer gets the env's own rewards and episodes, not the learner's.
+// If `shaped` is true, the writer's rewards include the env's "shaping", and a lost life ends the
+// writer's episode. Otherwise the writer gets the env's true rewards and episodes.
 class EnvActor : public Actor {
  public:
+  // `initial_state` has one row per env. Throws std::invalid_argument if it does not, or if the
+  // fields of the env, the policy and the writer don't match.
   EnvActor(std::shared_ptr<VecEnv> env, std::shared_ptr<Function> policy, Batch initial_state,
            std::shared_ptr<Writer> writer, std::shared_ptr<Progress> progress, bool shaped = true);
 
@@ -26,13 +30,13 @@ class EnvActor : public Actor {
   void Restart(std::uint64_t seed) override;
 
  private:
-  bool AwaitRoom(Seconds timeout) override { return writer_->AwaitRoom(timeout); }
-  void Begin();
+  bool AwaitInsert(Seconds timeout) override { return writer_->AwaitInsert(timeout); }
+  void ResetEnvs();
   void ReadOutcome();
-  // Returns how many envs took a real step.
+  // Reports finished episodes. Returns the number of env steps, excluding reset-only steps.
   std::size_t CountEpisodes();
   void CarryState();
-  void DecideAtTimeLimits();
+  void RunPolicyOnTruncatedEnvs();
 
   const std::shared_ptr<VecEnv> env_;
   const std::shared_ptr<Function> policy_;
@@ -46,15 +50,17 @@ class EnvActor : public Actor {
   std::vector<double> returns_;
   std::vector<std::int64_t> lengths_;
 
-  std::vector<float> rewards_;  // as the learner sees them, like the endings
+  // The rewards and endings that the writer sees.
+  std::vector<float> rewards_;
   std::vector<Ending> endings_;
-  Batch decision_, final_decision_;
+  Batch policy_output_, final_policy_output_;
   const std::vector<const std::byte*> inputs_, final_inputs_;
   std::vector<const std::byte*> actions_;
-  std::vector<std::pair<std::size_t, std::size_t>> carried_;  // fields of decision_ and state_
+  // Pairs of field indices, to copy from `policy_output_` to `state_` after each step.
+  std::vector<std::pair<std::size_t, std::size_t>> state_updates_;
   Selection flagged_;
-  std::vector<std::size_t> ended_, timed_out_;  // envs, in this step
-  Batch packed_inputs_, packed_outputs_;        // the rows of timed_out_
+  std::vector<std::size_t> ended_envs_, truncated_envs_;  // in the current step
+  Batch packed_inputs_, packed_outputs_;                  // the rows of `truncated_envs_`
 };
 
 }  // namespace hucc

@@ -14,7 +14,7 @@ Spec InputSpec(Spec spec, const EpsilonGreedy::Options& options) {
 }
 
 Spec OutputSpec(const Spec& network, const EpsilonGreedy::Options& options) {
-  Require(!network.empty(), "a Q network must give scores");
+  Require(!network.empty(), "a Q network must have at least one output");
   Spec spec{FieldOf<std::int64_t>("action"), FieldOf<float>("action_value"),
             FieldOf<float>("value")};
   if (options.episodic) {
@@ -37,7 +37,7 @@ EpsilonGreedy::EpsilonGreedy(std::shared_ptr<Function> network, Options options)
       options_(std::move(options)) {
   const Spec& scores = network_->outputs();
   Require(scores[0].dtype == kDTypeOf<float> && scores[0].elements() > options_.dueling,
-          "a Q network must first give a float32 for each action");
+          "a Q network's first output must have one float32 for each action");
   Require(std::in_range<std::int32_t>(options_.first_action), "the first action is out of range");
   width_ = scores[0].elements();
   actions_ = width_ - options_.dueling;
@@ -47,26 +47,26 @@ EpsilonGreedy::EpsilonGreedy(std::shared_ptr<Function> network, Options options)
 
 void EpsilonGreedy::Call(Inputs in, Outputs out, std::size_t rows, Rng& rng) {
   if (scores_.size() < rows * width_) scores_.resize(rows * width_);
-  const Outputs passed_on = out.last(network_->outputs().size() - 1);
+  const Outputs extra_outputs = out.last(network_->outputs().size() - 1);
   network_outputs_.assign(1, reinterpret_cast<std::byte*>(scores_.data()));
-  network_outputs_.insert(network_outputs_.end(), passed_on.begin(), passed_on.end());
+  network_outputs_.insert(network_outputs_.end(), extra_outputs.begin(), extra_outputs.end());
   const std::size_t network_inputs = network_->inputs().size();
   network_->Call(in.first(network_inputs), network_outputs_, rows, rng);
   in = in.subspan(network_inputs);
   if (options_.episodic) {
-    options_.mask ? Choose<true, true>(in, out, rows, rng)
-                  : Choose<false, true>(in, out, rows, rng);
+    options_.mask ? SelectActions<true, true>(in, out, rows, rng)
+                  : SelectActions<false, true>(in, out, rows, rng);
   } else if (actions_ == 2 && !options_.mask) {
-    Choose<false, false, 2>(in, out, rows, rng);
+    SelectActions<false, false, 2>(in, out, rows, rng);
   } else {
-    options_.mask ? Choose<true, false>(in, out, rows, rng)
-                  : Choose<false, false>(in, out, rows, rng);
+    options_.mask ? SelectActions<true, false>(in, out, rows, rng)
+                  : SelectActions<false, false>(in, out, rows, rng);
   }
 }
 
 template <bool kMasked, bool kEpisodic, std::size_t kActions>
-void EpsilonGreedy::Choose(Inputs in, Outputs out, std::size_t rows, Rng& shared) const {
-  Rng rng = shared;  // a copy stays in registers
+void EpsilonGreedy::SelectActions(Inputs in, Outputs out, std::size_t rows, Rng& caller_rng) const {
+  Rng rng = caller_rng;  // a local copy can stay in registers
   const auto* epsilons = reinterpret_cast<const float*>(in[0]);
   const auto* masks = reinterpret_cast<const std::uint8_t*>(in[kMasked]);
   auto* actions = reinterpret_cast<std::int64_t*>(out[0]);
@@ -75,7 +75,7 @@ void EpsilonGreedy::Choose(Inputs in, Outputs out, std::size_t rows, Rng& shared
   const std::size_t count = kActions ? kActions : actions_, width = width_;
   const std::int64_t first_action = options_.first_action;
   const bool dueling = options_.dueling;
-  const float share = 1 / static_cast<float>(count);
+  const float inverse_count = 1 / static_cast<float>(count);
 
   int not_finite = 0;
   for (std::size_t row = 0; row < rows; ++row) {
@@ -85,7 +85,7 @@ void EpsilonGreedy::Choose(Inputs in, Outputs out, std::size_t rows, Rng& shared
     float best = -INFINITY, sum = 0;
     for (std::size_t a = 0; a < count; ++a) {
       if (kMasked && !mask[a]) continue;
-      // Arithmetic, as a branch here is mispredicted half of the time.
+      // This uses arithmetic, because a branch would be mispredicted half of the time.
       action += (a - action) * (scores[a] > best);
       best = std::max(best, scores[a]);
       sum += scores[a];
@@ -102,17 +102,19 @@ void EpsilonGreedy::Choose(Inputs in, Outputs out, std::size_t rows, Rng& shared
     if (rng.Uniform() < epsilon && legal > 0) {
       action = kMasked ? RandomLegalAction(mask, legal, rng) : rng.Below(count);
     }
-    const float offset = dueling ? scores[-1] - sum * share : 0;
+    const float offset = dueling ? scores[-1] - sum * inverse_count : 0;
     not_finite |= !(std::abs(sum + offset) < INFINITY);
     actions[row] = first_action + static_cast<std::int64_t>(action);
-    // An episode's last observation may allow no action. The learner then values the first too.
+    // An episode's last observation may have no legal action. In that case use the first action's
+    // value, as the learner does.
     if (legal == 0) best = dueling ? 0 : scores[0];
     action_values[row] = (legal == 0 ? best : scores[action]) + offset;
     values[row] = best + offset;
   }
-  shared = rng;
+  caller_rng = rng;
   Require(!not_finite,
-          "a Q-value is NaN or infinite: an observation holds such a number, or training diverged");
+          "a Q-value is NaN or infinite. Either an observation contains NaN or infinity, or "
+          "training diverged");
 }
 
 }  // namespace hucc

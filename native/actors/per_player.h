@@ -4,7 +4,8 @@
 
 namespace hucc {
 
-// Gives every field of a function a leading axis for a team's players, who each get a row of it.
+// Applies a single-player function to each player of a team. Every input and output gets a leading
+// axis of length `players`, and the wrapped function sees each player as a separate row.
 class PerPlayer : public Function {
  public:
   PerPlayer(std::shared_ptr<Function> function, std::size_t players)

@@ -30,73 +30,78 @@ SelfPlay::SelfPlay(std::shared_ptr<Subgames> subgames, double exploration,
   const std::size_t hands = table_.hands(), actions = table_.game().actions();
   const Field query = FieldOf<float>("obs", {table_.query_width()});
   const Field legal = FieldOf<bool>("legal", {actions});
-  const auto holds = [](const Replay& replay, const Spec& fields) {
+  const auto has_fields = [](const Replay& replay, const Spec& fields) {
     return replay.options().item_fields == fields && replay.options().window == 0;
   };
-  Require(holds(*values_, {query, FieldOf<float>("target", {hands})}),
+  Require(has_fields(*values_, {query, FieldOf<float>("target", {hands})}),
           "the value replay doesn't fit the game");
   if (policies_) {
-    in_bytes_ =
-        holds(*policies_, {query, legal, FieldOf<std::uint8_t>("target", {hands, actions})});
-    Require(
-        in_bytes_ || holds(*policies_, {query, legal, FieldOf<float>("target", {hands, actions})}),
-        "the policy replay doesn't fit the game");
+    uint8_targets_ =
+        has_fields(*policies_, {query, legal, FieldOf<std::uint8_t>("target", {hands, actions})});
+    Require(uint8_targets_ ||
+                has_fields(*policies_, {query, legal, FieldOf<float>("target", {hands, actions})}),
+            "the policy replay doesn't fit the game");
   }
   Restart(0);
 }
 
 void SelfPlay::Step() {
   Subgames& subgames = *subgames_;
-  const auto enter = [this](bool valuing) {
-    valuing ? Spend(Progress::kInference, "valuing leaves") : Spend(Progress::kEnv, "solving");
+  const auto set_stage = [this](bool in_network) {
+    in_network ? BeginStage(Progress::kInference, "evaluating leaves")
+               : BeginStage(Progress::kEnv, "solving subgames");
   };
-  enter(false);
+  set_stage(false);
   const std::int64_t iterations = subgames.options().iterations;
-  std::vector<std::int64_t> departures;
+  std::vector<std::int64_t> sample_iterations;
   for (std::size_t game = 0; game < subgames.size(); ++game) {
     Require(situations_[game] >= -1 && situations_[game] < table_.game().situations() &&
                 players_[game] <= 1,
-            "a saved game is out of range");
+            "the restored state of a game is out of range");
     subgames[game].Start({situations_[game], players_[game]}, Beliefs(game));
-    departures.push_back(rng_.Below(iterations + 1));
+    sample_iterations.push_back(rng_.Below(iterations + 1));
   }
   const std::vector stops(subgames.size(), iterations);
   do {
-    if (progress_->abandoned()) return;
+    if (progress_->cancelled()) return;
     for (std::size_t game = 0; game < subgames.size(); ++game) {
-      if (subgames[game].iterations() == departures[game]) MoveOn(game);
+      if (subgames[game].iterations() == sample_iterations[game]) SampleNextRoot(game);
     }
-  } while (subgames.Iterate(stops, rng_, enter));
+  } while (subgames.Iterate(stops, rng_, set_stage));
 
-  Spend(Progress::kReplay, "writing to the replay");
-  // First, as the learner draws from both once there are values.
+  BeginStage(Progress::kReplay, "writing to the replay");
+  // Write the policies first, because the learner samples both replays as soon as there are values.
   for (std::size_t game = 0; policies_ && game < subgames.size(); ++game) {
     WritePolicies(subgames[game].Finish());
   }
   WriteValues();
-  Report(2 * subgames.size());
+  EndStep(2 * subgames.size());
 }
 
-// Beliefs follow the strategies alone, as if nobody explored.
-void SelfPlay::MoveOn(std::size_t game) {
-  const Profile& played = (*subgames_)[game].played();
-  const std::vector<PublicTree::Node>& nodes = played.tree().nodes;
+// Samples a leaf as the game's next root. The beliefs are updated from the strategies alone, and
+// ignore exploration.
+void SelfPlay::SampleNextRoot(std::size_t game) {
+  const Profile& profile = (*subgames_)[game].profile();
+  const std::vector<PublicTree::Node>& nodes = profile.tree().nodes;
   const std::uint64_t explorer = rng_.Below(2);
   const PublicTree::Node* node = &nodes[0];
-  while (node->decides()) {
+  while (node->is_decision()) {
     const std::size_t player = node->state.player, count = node->end - node->first;
-    played.WriteBeliefs(*node, Beliefs(game));
+    profile.WriteBeliefs(*node, Beliefs(game));
     const double* belief = Beliefs(game) + player * table_.hands();
-    const std::size_t hand = rng_.Choose(table_.hands(), [&](auto h) { return belief[h]; });
-    const auto chance = [&](auto i) { return played.strategy().Hands(node->first + i)[hand]; };
+    const std::size_t hand = rng_.Categorical(table_.hands(), [&](auto h) { return belief[h]; });
+    const auto probability = [&](auto i) {
+      return profile.strategy().Hands(node->first + i)[hand];
+    };
     const bool explores = player == explorer && rng_.Uniform() < exploration_;
-    node = &nodes[node->first + (explores ? rng_.Below(count) : rng_.Choose(count, chance))];
+    node =
+        &nodes[node->first + (explores ? rng_.Below(count) : rng_.Categorical(count, probability))];
   }
-  played.WriteBeliefs(*node, Beliefs(game));
-  Place(game, node->state);
+  profile.WriteBeliefs(*node, Beliefs(game));
+  SetRoot(game, node->state);
 }
 
-void SelfPlay::Place(std::size_t game, PublicState state) {
+void SelfPlay::SetRoot(std::size_t game, PublicState state) {
   if (state.over) {
     state = {};
     std::ranges::copy(table_.priors(), Beliefs(game));
@@ -110,7 +115,8 @@ void SelfPlay::WriteValues() {
   for (std::size_t row = 0; row < items.rows(); ++row) {
     const Solver& solver = (*subgames_)[row / 2];
     const int player = row & 1;
-    solver.played().WriteQuery(solver.played().tree().nodes[0], player, Row<float>(items, 0, row));
+    solver.profile().WriteQuery(solver.profile().tree().nodes[0], player,
+                                Row<float>(items, 0, row));
     for (std::size_t h = 0; h < table_.hands(); ++h) {
       Row<float>(items, 1, row)[h] = static_cast<float>(solver.MeanValues(player)[h]);
     }
@@ -128,13 +134,13 @@ void SelfPlay::WritePolicies(const Profile& average) {
       const int action = tree.nodes[child].action;
       Row<bool>(items, 1, row)[action] = true;
       for (std::size_t h = 0; h < table_.hands(); ++h) {
-        const double chance = average.strategy().Hands(child)[h];
+        const double probability = average.strategy().Hands(child)[h];
         const std::size_t at = h * table_.game().actions() + action;
-        if (in_bytes_) {
+        if (uint8_targets_) {
           Row<std::uint8_t>(items, 2, row)[at] =
-              static_cast<std::uint8_t>(std::lround(255 * chance));
+              static_cast<std::uint8_t>(std::lround(255 * probability));
         } else {
-          Row<float>(items, 2, row)[at] = static_cast<float>(chance);
+          Row<float>(items, 2, row)[at] = static_cast<float>(probability);
         }
       }
     }
@@ -151,7 +157,7 @@ void SelfPlay::ListState(StateViews& state) {
 
 void SelfPlay::Restart(std::uint64_t seed) {
   rng_ = Rng(seed);
-  for (std::size_t game = 0; game < subgames_->size(); ++game) Place(game, {.over = true});
+  for (std::size_t game = 0; game < subgames_->size(); ++game) SetRoot(game, {.over = true});
 }
 
 }  // namespace hucc

@@ -6,16 +6,20 @@
 
 namespace hucc {
 
-// ReBeL's self-play (Brown et al., 2020). A step solves a subgame of each of its games, and each
-// game goes on from a leaf that was drawn at a random iteration.
+// ReBeL's self-play actor (Brown et al., 2020). It plays several games at once, and each step
+// solves one subgame of each. A game then continues from a leaf that was sampled with the
+// strategies of a random solver iteration.
 //
-// A subgame gives `values` two examples, which are the run's steps: the root's query as "obs", and
-// that player's mean values as "target". It gives `policies`, if there is one, an item for each of
-// its decisions: "obs", "legal", and the average strategy as "target", [hands, actions], in float32
-// or in uint8 out of 255.
+// Each subgame adds two items to the `values` replay, one per player, and these count as the run's
+// steps. "obs" is the root's query, and "target" is that player's mean values, [hands].
+//
+// If the `policies` replay is not null, it gets one item per decision node of the subgame. The
+// fields are "obs", "legal" and "target". The target is the average strategy, [hands, actions], as
+// float32 or as uint8 scaled to 255.
 class SelfPlay : public Actor {
  public:
-  // One player of each subgame acts at random with the chance `exploration`.
+  // In each subgame, one player takes a uniformly random action with probability `exploration`.
+  // Throws std::invalid_argument if a replay's fields don't match the game.
   SelfPlay(std::shared_ptr<Subgames> subgames, double exploration, std::shared_ptr<Replay> values,
            std::shared_ptr<Replay> policies, std::shared_ptr<Progress> progress);
 
@@ -24,9 +28,11 @@ class SelfPlay : public Actor {
   void Restart(std::uint64_t seed) override;
 
  private:
-  bool AwaitRoom(Seconds timeout) override { return values_->pacer().AwaitInsert(timeout); }
-  void MoveOn(std::size_t game);
-  void Place(std::size_t game, PublicState state);
+  bool AwaitInsert(Seconds timeout) override {
+    return values_->rate_limiter().AwaitInsert(timeout);
+  }
+  void SampleNextRoot(std::size_t game);
+  void SetRoot(std::size_t game, PublicState state);
   void WriteValues();
   void WritePolicies(const Profile& average);
   double* Beliefs(std::size_t game) { return &beliefs_[game * 2 * table_.hands()]; }
@@ -35,10 +41,10 @@ class SelfPlay : public Actor {
   const GameTable& table_;
   const double exploration_;
   const std::shared_ptr<Replay> values_, policies_;
-  bool in_bytes_ = false;
+  bool uint8_targets_ = false;
 
   Rng rng_;
-  // Where each game's next subgame begins.
+  // The root of each game's next subgame.
   std::vector<std::int32_t> situations_;
   std::vector<std::uint8_t> players_;
   std::vector<double> beliefs_;

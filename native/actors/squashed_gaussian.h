@@ -5,17 +5,20 @@
 
 namespace hucc {
 
-// Draws "action" as tanh of a Gaussian, stretched over the action's bounds. The network gives the
-// means, and then the logarithms of the standard deviations.
+// A tanh-squashed Gaussian policy. It samples "action" and scales it to the action's bounds. The
+// network's "output" is [2 * action size]: the means, followed by the log standard deviations. Call
+// throws std::invalid_argument if any of those is not finite.
 class SquashedGaussian : public Function {
  public:
   struct Options {
     Field action;
-    std::vector<float> low, high;  // an element each
+    std::vector<float> low, high;  // the bounds of each action element
     std::array<float, 2> log_std_range;
-    std::int64_t random_steps;  // until the run has taken these, actions are uniform
+    std::int64_t random_steps;  // actions are uniformly random for this many steps of the run
   };
 
+  // Throws std::invalid_argument unless the action is float32 and matches the bounds and the
+  // network.
   SquashedGaussian(std::shared_ptr<Function> network, std::shared_ptr<const Progress> progress,
                    Options options);
 

@@ -27,19 +27,20 @@ std::int64_t StepLog::Store(Inputs columns, std::size_t env) {
   if (depth_ == 1) return replay_->steps().Append(columns, env, 1);
   std::int64_t* const ids = &frame_ids_[env * depth_];
   const std::size_t newest = depth_ - 1;
-  if (Slides(columns, env)) {
+  if (IsShiftedByOne(columns, env)) {
     std::copy_n(ids + 1, newest, ids);
   } else {
     for (std::size_t frame = 0; frame < newest; ++frame) {
-      ids[frame] = Repeats(columns, env, frame) ? ids[frame - 1] : StoreFrame(columns, env, frame);
+      ids[frame] = RepeatsPreviousFrame(columns, env, frame) ? ids[frame - 1]
+                                                             : StoreFrame(columns, env, frame);
     }
   }
   previous_.Write(env, columns, env, 1);
   return ids[newest] = StoreFrame(columns, env, newest);
 }
 
-// Whether all frames but the newest were in the previous observation, one place on.
-bool StepLog::Slides(Inputs columns, std::size_t env) const {
+// Returns whether the stack is the previous observation shifted by one frame, plus a new frame.
+bool StepLog::IsShiftedByOne(Inputs columns, std::size_t env) const {
   bool same = frame_ids_[env * depth_] >= 0;
   for (std::size_t f = 0; same && f < columns.size(); ++f) {
     same = std::memcmp(columns[f] + env * previous_.row_bytes(f),
@@ -48,8 +49,8 @@ bool StepLog::Slides(Inputs columns, std::size_t env) const {
   return same;
 }
 
-// Whether a frame equals the one before it, as padding does.
-bool StepLog::Repeats(Inputs columns, std::size_t env, std::size_t frame) const {
+// Returns whether a frame equals the one before it in the stack, as padding frames do.
+bool StepLog::RepeatsPreviousFrame(Inputs columns, std::size_t env, std::size_t frame) const {
   bool same = frame > 0;
   for (std::size_t f = 0; same && f < columns.size(); ++f) {
     const std::byte* start = columns[f] + env * previous_.row_bytes(f) + frame * frame_bytes_[f];
@@ -62,7 +63,8 @@ std::int64_t StepLog::StoreFrame(Inputs columns, std::size_t env, std::size_t fr
   for (std::size_t f = 0; f < columns.size(); ++f) {
     row_[f] = columns[f] + env * previous_.row_bytes(f) + frame * frame_bytes_[f];
   }
-  row_.back() = AsBytes(&frame_ids_[env * depth_]);  // read only of an observation's newest frame
+  // This is the "_earlier" field. The replay reads it only from an observation's newest frame.
+  row_.back() = AsBytes(&frame_ids_[env * depth_]);
   return replay_->steps().Append(row_, 0, 1);
 }
 

@@ -3,17 +3,18 @@
 #include "actors/episode_writer.h"
 #include "actors/n_step_writer.h"
 #include "actors/sequence_writer.h"
-#include "bindings/border.h"
+#include "bindings/conversion.h"
 
 namespace hucc::bindings {
 namespace {
 
-// An actor whose step is Python's, which counts its own steps and costs. It keeps no state.
+// An actor whose step is a Python callable. The callable must report its own steps and timings to
+// the Progress. The actor has no state to save.
 class PythonActor : public Actor {
  public:
   PythonActor(nb::callable step, std::shared_ptr<Replay> replay, std::shared_ptr<Progress> progress)
       : Actor(std::move(progress)), step_(std::move(step)), replay_(std::move(replay)) {
-    Enter("fetching items");
+    SetStage("fetching items");
   }
 
   void Step() override {
@@ -23,7 +24,9 @@ class PythonActor : public Actor {
   void Restart(std::uint64_t) override {}
 
  private:
-  bool AwaitRoom(Seconds timeout) override { return replay_->pacer().AwaitInsert(timeout); }
+  bool AwaitInsert(Seconds timeout) override {
+    return replay_->rate_limiter().AwaitInsert(timeout);
+  }
 
   const Callback step_;
   const std::shared_ptr<Replay> replay_;
@@ -36,14 +39,14 @@ void BindActors(nb::module_& module) {
       .def(nb::init<>())
       .def_prop_ro("steps", &Progress::steps)
       .def(
-          "add_steps", [](Progress& self, std::int64_t steps) { self.AddSteps(Tally(steps)); },
-          "steps"_a)
-      .def("abandon", &Progress::Abandon)
-      .def("abandoned", &Progress::abandoned)
+          "add_steps",
+          [](Progress& self, std::int64_t steps) { self.AddSteps(CheckedCount(steps)); }, "steps"_a)
+      .def("cancel", &Progress::Cancel)
+      .def("cancelled", &Progress::cancelled)
       .def("set_limit", &Progress::set_limit, "steps"_a)
       .def("take_seconds",
            [](Progress& self) {
-             const auto [env, inference, replay] = self.TakeCosts();
+             const auto [env, inference, replay] = self.TakeDurations();
              const auto seconds = [](std::int64_t ns) { return static_cast<double>(ns) * 1e-9; };
              return std::tuple(seconds(env), seconds(inference), seconds(replay));
            })
@@ -53,13 +56,13 @@ void BindActors(nb::module_& module) {
             const auto ns = [](Seconds time) {
               return static_cast<std::int64_t>(time.count() * 1e9);
             };
-            self.AddCosts({ns(env), ns(inference), ns(replay)});
+            self.AddDurations({ns(env), ns(inference), ns(replay)});
           },
           "env"_a, "inference"_a, "replay"_a)
       .def(
           "add_episodes",
           [](Progress& self, std::int64_t count, double total_return, std::int64_t total_length) {
-            self.AddEpisodes({Tally(count), total_return, Tally(total_length)});
+            self.AddEpisodes({CheckedCount(count), total_return, CheckedCount(total_length)});
           },
           "count"_a, "total_return"_a, "total_length"_a)
       .def("take_episodes", [](Progress& self) {
@@ -94,7 +97,7 @@ void BindActors(nb::module_& module) {
       .def("unstall", &EpisodeWriter::Unstall)
       .def("take", [](EpisodeWriter& self) {
         auto [steps, ends] = self.Take();
-        return std::pair(Release(std::move(steps)), Release(std::move(ends)));
+        return std::pair(MoveToPython(std::move(steps)), MoveToPython(std::move(ends)));
       });
 
   nb::class_<Actor, Worker>(module, "Actor")

@@ -1,4 +1,4 @@
-#include "bindings/border.h"
+#include "bindings/conversion.h"
 #include "nn/ensemble.h"
 #include "nn/squashed_sample.h"
 
@@ -13,22 +13,24 @@ void RequireShape(const auto& array, std::initializer_list<std::size_t> shape) {
           "an array has the wrong shape");
 }
 
-// An ensemble, with the arrays that it reads: each has a leading axis for the members.
-struct Networks {
+// An Ensemble, with references that keep its parameter arrays alive. Each array's leading axis is
+// the member.
+struct BoundEnsemble {
   std::vector<Floats<3>> weights;
   std::vector<Floats<2>> biases;
   Ensemble ensemble;
 };
 
-struct Recorded {
-  std::shared_ptr<const Networks> networks;
+struct RecordedPass {
+  std::shared_ptr<const BoundEnsemble> bound;
   std::shared_ptr<const Ensemble::Pass> pass;
 };
 
-void Create(Networks* self, const std::vector<Floats<3>>& weights,
-            const std::vector<Floats<2>>& biases, Activation activation,
-            const std::string& instruction_set, std::shared_ptr<Crew> crew) {
-  Require(!weights.empty() && weights.size() == biases.size(), "give a bias for each weight");
+void InitEnsemble(BoundEnsemble* self, const std::vector<Floats<3>>& weights,
+                  const std::vector<Floats<2>>& biases, Activation activation,
+                  const std::string& instruction_set, std::shared_ptr<ThreadPool> thread_pool) {
+  Require(!weights.empty() && weights.size() == biases.size(),
+          "there must be at least one weight, and one bias for each weight");
   std::vector<Backprop> members;
   for (std::size_t m = 0, size = weights[0].shape(0); m < size; ++m) {
     std::vector<DenseLayer> layers;
@@ -41,11 +43,11 @@ void Create(Networks* self, const std::vector<Floats<3>>& weights,
     }
     members.emplace_back(std::move(layers), KernelsNamed(instruction_set));
   }
-  new (self) Networks{weights, biases, Ensemble(std::move(members), crew)};
+  new (self) BoundEnsemble{weights, biases, Ensemble(std::move(members), thread_pool)};
 }
 
-Recorded Forward(std::shared_ptr<Networks> self, const Floats<2>& x, const Floats<3>& y,
-                 bool record) {
+RecordedPass Forward(std::shared_ptr<BoundEnsemble> self, const Floats<2>& x, const Floats<3>& y,
+                     bool record) {
   const Ensemble& ensemble = self->ensemble;
   const std::size_t rows = x.shape(0);
   RequireShape(x, {rows, ensemble.member().inputs()});
@@ -54,19 +56,19 @@ Recorded Forward(std::shared_ptr<Networks> self, const Floats<2>& x, const Float
                     [&] { return ensemble.Forward(x.data(), y.data(), rows, record); }))};
 }
 
-Arrays Backward(const Recorded& self, const Floats<3>& dy, bool of_input, bool of_weights) {
-  const Ensemble& ensemble = self.networks->ensemble;
+Arrays Backward(const RecordedPass& self, const Floats<3>& dy, bool of_input, bool of_weights) {
+  const Ensemble& ensemble = self.bound->ensemble;
   RequireShape(dy, {ensemble.size(), self.pass->rows, ensemble.member().outputs()});
   const auto gradients = std::make_shared<Batch>(
       WithoutGil([&] { return ensemble.Backward(*self.pass, dy.data(), of_input, of_weights); }));
   return View(*gradients, {}, Owner(gradients));
 }
 
-void Draw(SquashedSample* self, const Floats<2>& moments, const Floats<2>& noise,
-          std::pair<float, float> log_std_range, const std::string& instruction_set) {
+void InitSquashedSample(SquashedSample* self, const Floats<2>& moments, const Floats<2>& noise,
+                        std::pair<float, float> log_std_range, const std::string& instruction_set) {
   const std::size_t rows = noise.shape(0), size = noise.shape(1);
   RequireShape(moments, {rows, 2 * size});
-  Require(size > 0, "an action needs an element");
+  Require(size > 0, "an action must have at least one element");
   new (self) SquashedSample(moments.data(), noise.data(), rows, size, log_std_range,
                             KernelsNamed(instruction_set));
 }
@@ -76,7 +78,7 @@ Arrays SampleOutputs(const SquashedSample& self) {
       {FieldOf<float>("action", {self.size()}), FieldOf<float>("log_density", {self.size()})},
       self.rows());
   outputs.Write(0, std::array{AsBytes(self.action()), AsBytes(self.log_density())}, 0, self.rows());
-  return Release(std::move(outputs));
+  return MoveToPython(std::move(outputs));
 }
 
 Arrays SampleBackward(const SquashedSample& self, const Floats<2>& d_action,
@@ -85,23 +87,24 @@ Arrays SampleBackward(const SquashedSample& self, const Floats<2>& d_action,
   RequireShape(d_log_density, {self.rows(), self.size()});
   Batch gradient({FieldOf<float>("moments", {2 * self.size()})}, self.rows());
   self.Backward(d_action.data(), d_log_density.data(), reinterpret_cast<float*>(gradient.At(0)));
-  return Release(std::move(gradient));
+  return MoveToPython(std::move(gradient));
 }
 
 }  // namespace
 
 void BindBackprop(nb::module_& module) {
-  nb::class_<Crew>(module, "Crew")
+  nb::class_<ThreadPool>(module, "ThreadPool")
       .def(nb::init<std::size_t>(), "size"_a)
-      .def("__len__", &Crew::size);
-  nb::class_<Recorded>(module, "Pass")
+      .def("__len__", &ThreadPool::size);
+  nb::class_<RecordedPass>(module, "Pass")
       .def("backward", &Backward, "dy"_a, "of_input"_a, "of_weights"_a);
-  nb::class_<Networks>(module, "Ensemble")
-      .def("__init__", &Create, "weights"_a.noconvert(), "biases"_a.noconvert(), "activation"_a,
-           "instruction_set"_a, "crew"_a)
+  nb::class_<BoundEnsemble>(module, "Ensemble")
+      .def("__init__", &InitEnsemble, "weights"_a.noconvert(), "biases"_a.noconvert(),
+           "activation"_a, "instruction_set"_a, "thread_pool"_a)
       .def("forward", &Forward, "x"_a, "y"_a.noconvert(), "record"_a);
   nb::class_<SquashedSample>(module, "SquashedSample")
-      .def("__init__", &Draw, "moments"_a, "noise"_a, "log_std_range"_a, "instruction_set"_a)
+      .def("__init__", &InitSquashedSample, "moments"_a, "noise"_a, "log_std_range"_a,
+           "instruction_set"_a)
       .def("outputs", &SampleOutputs)
       .def("backward", &SampleBackward, "d_action"_a, "d_log_density"_a);
 }

@@ -1,4 +1,4 @@
-#include "bindings/border.h"
+#include "bindings/conversion.h"
 #include "envs/cartpole.h"
 #include "envs/catch.h"
 #include "envs/counted_env.h"
@@ -12,7 +12,8 @@
 namespace hucc::bindings {
 namespace {
 
-// Envs written in Python, called once a batch. The callbacks fill the buffers.
+// A vector env that is written in Python. Each callback runs once for the whole batch, and fills
+// the buffers.
 class PythonEnv : public VecEnv {
  public:
   PythonEnv(const Spec& observation, const Spec& action, std::size_t size, nb::callable reset,
@@ -36,7 +37,7 @@ auto ViewBuffer(Batch VecEnv::Buffers::* buffer) {
   };
 }
 
-// Its key, dtype, shape and bounds.
+// Returns the array's name, dtype, shape, lower bound and upper bound.
 auto Describe(const hucc_array& array) {
   const Field field = EnvLibrary::ToField(array.name ? array.name : "", array);
   return std::tuple(field.name, field.dtype.name(), field.shape, array.low, array.high);
@@ -64,7 +65,7 @@ void BindLibrary(nb::module_& module) {
       .def(nb::init<std::size_t, std::shared_ptr<EnvLibrary>, std::vector<double>, std::int32_t>(),
            "size"_a, "library"_a, "settings"_a, "max_episode_steps"_a)
       .def("find_overrun", &LibraryEnv::FindOverrun, "steps"_a)
-      .def("draw", [](const LibraryEnv& self) { return Release(self.Draw()); });
+      .def("draw", [](const LibraryEnv& self) { return MoveToPython(self.Draw()); });
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include "search/forest.h"
 
-#include "bindings/border.h"
+#include "bindings/conversion.h"
 
 namespace hucc::bindings {
 namespace {
@@ -11,7 +11,8 @@ void RequireRows(const auto& array, std::size_t rows, std::size_t width) {
 
 }  // namespace
 
-// Short calls keep the GIL: getting it back from a busy thread can take longer than they do.
+// Calls on few trees keep the GIL, because reacquiring it from a busy thread can take longer than
+// the call itself.
 void BindForest(nb::module_& module) {
   constexpr std::size_t kManyTrees = 256;
   nb::class_<Forest>(module, "Forest")
@@ -43,7 +44,7 @@ void BindForest(nb::module_& module) {
             self.Simulate(outputs.data());
           },
           "outputs"_a)
-      .def("result", [](Forest& self) { return Release(self.Result()); });
+      .def("result", [](Forest& self) { return MoveToPython(self.Result()); });
 }
 
 }  // namespace hucc::bindings

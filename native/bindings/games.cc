@@ -1,5 +1,5 @@
 #include "actors/self_play.h"
-#include "bindings/border.h"
+#include "bindings/conversion.h"
 #include "envs/game_env.h"
 #include "search/kuhn_poker.h"
 #include "search/liars_dice.h"
@@ -11,18 +11,19 @@ namespace {
 using Any = nb::any;
 using Table = std::shared_ptr<GameTable>;
 
-// As [nodes, hands], without the padding.
-Any ToArray(const Rows& rows, const PublicTree& tree, std::size_t hands) {
+// Copies `rows` to a NumPy array of shape [nodes, hands], dropping the SIMD padding.
+Any ToArray(const NodeValues& rows, const PublicTree& tree, std::size_t hands) {
   Batch copy({FieldOf<double>("rows", {hands})}, tree.nodes.size());
   for (std::size_t id = 0; id < copy.rows(); ++id) {
     std::copy_n(rows.Hands(id), hands, reinterpret_cast<double*>(copy.At(0, id)));
   }
-  return nb::borrow<Any>(Release(std::move(copy))["rows"]);
+  return nb::borrow<Any>(MoveToPython(std::move(copy))["rows"]);
 }
 
 void Adopt(Profile& self, const Matrix<double>& weights) {
   const std::size_t nodes = self.tree().nodes.size(), hands = self.table().hands();
-  Require(weights.shape(0) == nodes && weights.shape(1) == hands, "weights are [nodes, hands]");
+  Require(weights.shape(0) == nodes && weights.shape(1) == hands,
+          "weights must have the shape [nodes, hands]");
   for (std::size_t id = 0; id < nodes; ++id) {
     std::copy_n(weights.data() + id * hands, hands, self.strategy().Hands(id));
   }
@@ -53,7 +54,7 @@ void BindRules(nb::module_& module) {
           [](const Game& self, const std::vector<int>& history) {
             Require(
                 std::ranges::all_of(history, [&](int a) { return a >= 0 && a < self.actions(); }),
-                "there is no such action");
+                "an action in the history is out of range");
             std::vector<std::string> names;
             for (std::size_t hand = 0; hand < self.hands(); ++hand) {
               names.push_back(self.InformationState(hand, history));
@@ -72,7 +73,7 @@ void BindRules(nb::module_& module) {
       .def_prop_ro("query_width", &GameTable::query_width);
 }
 
-// Python's profiles and solvers are of whole games.
+// Profiles and solvers that are created from Python always cover the whole game.
 void BindSolving(nb::module_& module) {
   nb::class_<Profile>(module, "Profile")
       .def(
@@ -102,7 +103,7 @@ void BindSolving(nb::module_& module) {
       .def(
           "score",
           [](const Profile& self) {
-            const auto [exploitability, value] = ScoreOf(self);
+            const auto [exploitability, value] = Evaluate(self);
             return std::pair(exploitability, value);
           },
           ReleaseGil());
@@ -127,7 +128,7 @@ void BindSolving(nb::module_& module) {
           },
           "count"_a, ReleaseGil())
       .def("sums", [](const Solver& self) {
-        return ToArray(self.sums(), self.played().tree(), self.played().table().hands());
+        return ToArray(self.sums(), self.profile().tree(), self.profile().table().hands());
       });
 }
 
@@ -144,9 +145,11 @@ void BindSearch(nb::module_& module) {
           "chances",
           [](Subgames& self, const std::vector<Turn>& turns) -> Any {
             const std::size_t actions = self.table().game().actions();
-            Batch chances({FieldOf<double>("rows", {actions})}, turns.size());
-            WithoutGil([&] { ChancesAt(turns, self, reinterpret_cast<double*>(chances.At(0))); });
-            return nb::borrow<Any>(Release(std::move(chances))["rows"]);
+            Batch probabilities({FieldOf<double>("rows", {actions})}, turns.size());
+            WithoutGil([&] {
+              ActionProbabilities(turns, self, reinterpret_cast<double*>(probabilities.At(0)));
+            });
+            return nb::borrow<Any>(MoveToPython(std::move(probabilities))["rows"]);
           },
           "turns"_a);
 

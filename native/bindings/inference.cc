@@ -1,7 +1,7 @@
 #include "actors/epsilon_greedy.h"
 #include "actors/per_player.h"
 #include "actors/squashed_gaussian.h"
-#include "bindings/border.h"
+#include "bindings/conversion.h"
 #include "core/batch_runner.h"
 #include "nn/mlp.h"
 #include "nn/recurrent.h"
@@ -17,10 +17,11 @@ Arrays Call(Function& self, const Arrays& arrays, std::uint64_t seed) {
     Rng rng(seed);
     self.Call(inputs.columns, outputs.columns(), inputs.rows, rng);
   }
-  return Release(std::move(outputs));
+  return MoveToPython(std::move(outputs));
 }
 
-// `model` gets views of the inputs and outputs, which are valid until it returns.
+// Adapts a Python callable, model(inputs, outputs). Its arguments are NumPy views that are valid
+// only until it returns.
 BatchRunner::Model WrapModel(nb::callable model) {
   return [callback = Callback(std::move(model))](const auto& inputs, const auto& outputs,
                                                  std::size_t rows) {

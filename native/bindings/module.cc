@@ -1,4 +1,4 @@
-#include "bindings/border.h"
+#include "bindings/conversion.h"
 
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -6,8 +6,9 @@
 
 namespace {
 
-// An update frees what the next one allocates again. By default glibc hands that memory back to the
-// kernel in between, and faulting it in again takes a fifth of a small learner's time.
+// Each learner update frees memory that the next one allocates again. By default, glibc returns
+// that memory to the kernel in between, and the resulting page faults take a fifth of a small
+// learner's time.
 void KeepFreedMemory() {
 #ifdef __GLIBC__
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
@@ -19,7 +20,8 @@ void KeepFreedMemory() {
 
 NB_MODULE(_native, module) {
   using namespace hucc::bindings;
-  // A stuck actor is abandoned with all that it holds, which is no leak worth a page of warnings.
+  // A stuck actor's thread is detached and never frees its objects. That is expected, so nanobind
+  // should not report them as leaks.
   nb::set_leak_warnings(false);
   module.def("keep_freed_memory", KeepFreedMemory);
   BindThreads(module);

@@ -1,13 +1,13 @@
-#include "bindings/border.h"
+#include "bindings/conversion.h"
 #include "replay/sampler.h"
 
 namespace hucc::bindings {
 namespace {
 
-// The fields, and then "ids" and "weights".
+// A sample's item and step fields, and a second dict with its "ids" and "weights".
 using Sampled = std::pair<Arrays, Arrays>;
 
-std::optional<Sampled> Release(std::optional<Replay::Sample> drawn) {
+std::optional<Sampled> MoveToPython(std::optional<Replay::Sample> drawn) {
   if (!drawn) return std::nullopt;
   const auto sample = std::make_shared<Replay::Sample>(std::move(*drawn));
   const nb::capsule owner = Owner(sample);
@@ -36,7 +36,7 @@ void BindRing(nb::module_& module) {
           "copy",
           [](Ring& self, std::int64_t first, std::int64_t end) {
             auto [start, rows] = WithoutGil([&] { return self.Copy(first, end); });
-            return std::pair(start, bindings::Release(std::move(rows)));
+            return std::pair(start, bindings::MoveToPython(std::move(rows)));
           },
           "first"_a, "end"_a)
       .def("restart_at", &Ring::RestartAt, "id"_a)
@@ -51,9 +51,11 @@ void BindRing(nb::module_& module) {
 }
 
 void Add(Replay& self, const Arrays& arrays, const std::optional<Vector<float>>& priorities) {
-  Require(self.options().window == 0, "items with windows come from a writer");
+  Require(self.options().window == 0,
+          "a replay whose items have windows of steps can only be filled by a writer");
   const Borrowed items = BorrowRows(self.options().item_fields, arrays);
-  Require(!priorities || priorities->size() == items.rows, "give one priority for each item");
+  Require(!priorities || priorities->size() == items.rows,
+          "there must be one priority for each item");
   const nb::gil_scoped_release released;
   self.Add(items.columns, nullptr, priorities ? priorities->data() : nullptr, items.rows);
 }
@@ -87,9 +89,10 @@ void BindReplay(nb::module_& module) {
              std::uint64_t seed, const Fields& step_fields, std::size_t step_capacity,
              std::size_t window, std::int64_t warmup, double samples_per_insert, double slack,
              std::vector<std::string> stacks) {
-            new (self) Replay(
-                {ToSpec(item_fields), capacity, ToSpec(step_fields), step_capacity, window, alpha,
-                 beta, seed, Pacer::Options{warmup, samples_per_insert, slack}, std::move(stacks)});
+            new (self)
+                Replay({ToSpec(item_fields), capacity, ToSpec(step_fields), step_capacity, window,
+                        alpha, beta, seed, RateLimiter::Options{warmup, samples_per_insert, slack},
+                        std::move(stacks)});
           },
           "item_fields"_a, "capacity"_a, "alpha"_a, "beta"_a, "seed"_a,
           "step_fields"_a = nb::dict(), "step_capacity"_a = 1, "window"_a = 0, "warmup"_a = 1,
@@ -97,12 +100,12 @@ void BindReplay(nb::module_& module) {
       .def("__len__", &Replay::size, ReleaseGil())
       .def_prop_ro("steps", &Replay::steps)
       .def_prop_ro("items", &Replay::items)
-      .def_prop_ro("inserted", [](Replay& self) { return self.pacer().counts().inserted; })
-      .def_prop_ro("sampled", [](Replay& self) { return self.pacer().counts().sampled; })
+      .def_prop_ro("inserted", [](Replay& self) { return self.rate_limiter().counts().inserted; })
+      .def_prop_ro("sampled", [](Replay& self) { return self.rate_limiter().counts().sampled; })
       .def(
           "count",
           [](Replay& self, std::int64_t inserted, std::int64_t sampled) {
-            self.pacer().Add({Tally(inserted), Tally(sampled)});
+            self.rate_limiter().Add({CheckedCount(inserted), CheckedCount(sampled)});
           },
           "inserted"_a, "sampled"_a)
       .def_prop_rw("largest_mass", &Replay::largest_mass, &Replay::set_largest_mass)
@@ -111,13 +114,13 @@ void BindReplay(nb::module_& module) {
       .def(
           "sample",
           [](Replay& self, std::size_t rows) {
-            return Release(WithoutGil([&] { return self.Draw(rows); }));
+            return MoveToPython(WithoutGil([&] { return self.Draw(rows); }));
           },
           "rows"_a)
       .def(
           "update_priorities",
           [](Replay& self, const Vector<std::int64_t>& ids, const Vector<float>& priorities) {
-            Require(ids.size() == priorities.size(), "give one priority for each id");
+            Require(ids.size() == priorities.size(), "there must be one priority for each id");
             const nb::gil_scoped_release released;
             self.UpdatePriorities(ids.data(), priorities.data(), ids.size());
           },
@@ -131,7 +134,7 @@ void BindReplay(nb::module_& module) {
       .def(
           "next",
           [](Sampler& self, Seconds timeout) {
-            return Release(WithoutGil([&] { return self.Next(timeout); }));
+            return MoveToPython(WithoutGil([&] { return self.Next(timeout); }));
           },
           "timeout_s"_a);
 }

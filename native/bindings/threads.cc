@@ -1,4 +1,4 @@
-#include "bindings/border.h"
+#include "bindings/conversion.h"
 #include "core/context.h"
 
 namespace hucc::bindings {
@@ -13,7 +13,8 @@ class PythonContext : public Context {
   }
 
  private:
-  // Or else Python would build and drop one, with its thread-locals, at every callback.
+  // Keeps one Python thread state for the thread's lifetime. Otherwise Python would create and
+  // destroy one, along with its thread-local variables, for every callback.
   static void KeepThreadState(const std::function<void()>& body) {
     const PyGILState_STATE gil = PyGILState_Ensure();
     PyThreadState* const state = PyEval_SaveThread();

@@ -10,13 +10,13 @@ namespace hucc {
 namespace {
 
 constexpr std::size_t kCacheLine = 64;
-constexpr std::size_t kLeastMapped = std::size_t{1} << 30;
+constexpr std::size_t kMinMmapBytes = std::size_t{1} << 30;
 
 constexpr std::size_t RoundUp(std::size_t value, std::size_t unit) {
   return (value + unit - 1) / unit * unit;
 }
 
-// Sampling reads a replay at random, and on small pages nearly every read misses the TLB.
+// Sampling reads a replay at random addresses. With small pages, nearly every read misses the TLB.
 void AskForHugePages([[maybe_unused]] void* memory, [[maybe_unused]] std::size_t bytes) {
 #ifdef MADV_HUGEPAGE
   constexpr std::size_t kHugePage = std::size_t{2} << 20;
@@ -28,7 +28,7 @@ void AskForHugePages([[maybe_unused]] void* memory, [[maybe_unused]] std::size_t
 #endif
 }
 
-// With `Size` a constant, each copy compiles to a single move.
+// When `Size` is a compile-time constant, each copy compiles to a single move instruction.
 template <typename Size>
 void GatherRows(std::byte* target, const std::byte* source, Size size,
                 std::span<const std::size_t> rows) {
@@ -54,10 +54,10 @@ Batch::Batch(Spec spec, std::size_t rows) : spec_(std::move(spec)), rows_(rows) 
     row_bytes_.push_back(field.bytes());
     total += RoundUp(CheckedProduct(row_bytes_.back(), rows), kCacheLine);
   }
-  if (total < kLeastMapped) {
+  if (total < kMinMmapBytes) {
     memory_.reset(std::calloc(total, 1));
   } else {
-    // Without a reservation, as a short run may have a replay larger than the machine's memory.
+    // MAP_NORESERVE lets a short run use a replay whose capacity exceeds the machine's memory.
     void* mapped = mmap(nullptr, total, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapped != MAP_FAILED) memory_ = {mapped, Free{total}};
@@ -95,7 +95,7 @@ std::vector<const std::byte*> Select(const Spec& wanted,
     for (const Batch* source : sources) {
       if (!owner && Find(source->spec(), field.name)) owner = source;
     }
-    if (!owner) throw std::invalid_argument("nothing provides the field " + field.Describe());
+    if (!owner) throw std::invalid_argument("no input provides the field " + field.Describe());
     columns.push_back(owner->At(IndexOf(owner->spec(), field)));
   }
   return columns;

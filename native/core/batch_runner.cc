@@ -19,58 +19,59 @@ void BatchRunner::Call(Inputs in, Outputs out, std::size_t rows, Rng&) {
 
 void BatchRunner::Request(Inputs in, Outputs out, std::size_t first, std::size_t rows) {
   std::unique_lock lock(mutex_);
-  const bool leads = !open_ || open_->rows + rows > max_batch_;
-  Round& round = leads ? Open() : *open_;
-  const std::size_t offset = round.rows;
-  round.rows += rows;
-  ++round.members;
-  ++round.writers;
+  const bool is_leader = !open_ || open_->rows + rows > max_batch_;
+  PendingBatch& batch = is_leader ? OpenBatch() : *open_;
+  const std::size_t offset = batch.rows;
+  batch.rows += rows;
+  ++batch.readers;
+  ++batch.writers;
 
   lock.unlock();
-  round.inputs->Write(offset, in, first, rows);
+  batch.inputs->Write(offset, in, first, rows);
   lock.lock();
-  --round.writers;
+  --batch.writers;
 
-  if (leads) {
-    Lead(round, lock);
+  if (is_leader) {
+    RunAsLeader(batch, lock);
   } else {
-    if (round.writers == 0 && open_ != &round) changed_.notify_all();
-    changed_.wait(lock, [&] { return finished_ > round.ticket; });
+    if (batch.writers == 0 && open_ != &batch) changed_.notify_all();
+    changed_.wait(lock, [&] { return finished_ > batch.sequence_number; });
   }
 
-  const std::exception_ptr error = round.error;
+  const std::exception_ptr error = batch.error;
   lock.unlock();
-  if (!error) round.outputs->Read(offset, out, first, rows);
+  if (!error) batch.outputs->Read(offset, out, first, rows);
   lock.lock();
-  --round.members;
+  --batch.readers;
   if (error) std::rethrow_exception(error);
 }
 
-BatchRunner::Round& BatchRunner::Open() {
-  auto free = std::ranges::find_if(rounds_, [](const auto& round) { return round->members == 0; });
-  if (free == rounds_.end()) {
-    free = rounds_.insert(
-        free, std::make_unique<Round>(Round{std::make_shared<Batch>(inputs(), max_batch_),
-                                            std::make_shared<Batch>(outputs(), max_batch_)}));
+BatchRunner::PendingBatch& BatchRunner::OpenBatch() {
+  auto free = std::ranges::find_if(batches_, [](const auto& batch) { return batch->readers == 0; });
+  if (free == batches_.end()) {
+    free = batches_.insert(free, std::make_unique<PendingBatch>(
+                                     PendingBatch{std::make_shared<Batch>(inputs(), max_batch_),
+                                                  std::make_shared<Batch>(outputs(), max_batch_)}));
   }
   open_ = free->get();
-  open_->ticket = opened_++;
+  open_->sequence_number = opened_++;
   open_->rows = 0;
   return *open_;
 }
 
-void BatchRunner::Lead(Round& round, std::unique_lock<std::mutex>& lock) {
-  changed_.wait(lock, [&] { return finished_ == round.ticket; });
-  if (open_ == &round) open_ = nullptr;
-  changed_.wait(lock, [&] { return round.writers == 0; });
+void BatchRunner::RunAsLeader(PendingBatch& batch, std::unique_lock<std::mutex>& lock) {
+  changed_.wait(lock, [&] { return finished_ == batch.sequence_number; });
+  if (open_ == &batch) open_ = nullptr;
+  changed_.wait(lock, [&] { return batch.writers == 0; });
 
-  // Unlocked, as the model may wait for the GIL, and so may freeing an error that it raised.
+  // Release the lock, because both running the model and freeing an earlier Python error may wait
+  // for the GIL.
   lock.unlock();
-  round.error = nullptr;
+  batch.error = nullptr;
   try {
-    model_(round.inputs, round.outputs, round.rows);
+    model_(batch.inputs, batch.outputs, batch.rows);
   } catch (const std::exception&) {
-    round.error = std::current_exception();
+    batch.error = std::current_exception();
   }
   lock.lock();
   ++finished_;

@@ -13,8 +13,9 @@ namespace {
 
 // An idle worker notices a pause within this time.
 constexpr Seconds kIdleWait{0.002};
-// A longer gap between checks is taken for a suspension: Ctrl-Z, or a laptop's closed lid.
-constexpr Seconds kLongestGap{2.0};
+// If more time passes between two checks, the process was probably suspended, for example by Ctrl-Z
+// or by a laptop going to sleep.
+constexpr Seconds kMaxCheckInterval{2.0};
 
 }  // namespace
 
@@ -22,15 +23,15 @@ struct Context::Thread {
   std::string name;
   std::shared_ptr<Worker> worker;
   std::thread handle;
-  bool busy = false;                     // guarded by Shared::mutex
-  std::atomic<std::uint64_t> beats = 0;  // odd during a step
-  std::uint64_t beats_seen = 0;          // the watchdog's, as is `stalled`
+  bool busy = false;                         // guarded by Shared::mutex
+  std::atomic<std::uint64_t> heartbeat = 0;  // odd during a step
+  std::uint64_t last_heartbeat = 0;          // only Check uses this and `stalled`
   Seconds stalled{0};
 
   void Step() {
-    beats.fetch_add(1, std::memory_order_relaxed);
+    heartbeat.fetch_add(1, std::memory_order_relaxed);
     worker->Step();
-    beats.fetch_add(1, std::memory_order_relaxed);
+    heartbeat.fetch_add(1, std::memory_order_relaxed);
   }
 };
 
@@ -39,7 +40,7 @@ struct Context::Shared {
   std::condition_variable changed;
   std::vector<std::unique_ptr<Thread>> threads;
   std::atomic<bool> free_running = false;  // written under the mutex, polled without it
-  std::optional<std::size_t> turn;         // whose step it is, during a round
+  std::optional<std::size_t> turn;         // the thread that steps next, during Advance
   bool stopped = false;
   std::optional<Failure> failure;
 
@@ -84,7 +85,7 @@ struct Context::Shared {
       if (turn == index && ++*turn == threads.size()) turn.reset();
       lock.unlock();
       changed.notify_all();
-      error = nullptr;  // unlocked: freeing a Python error takes the GIL
+      error = nullptr;  // outside the lock, because freeing a Python error takes the GIL
       lock.lock();
     }
   }
@@ -99,7 +100,7 @@ void Context::Start(std::string name, std::shared_ptr<Worker> worker) {
   const std::lock_guard lock(shared_->mutex);
   Require(!shared_->stopped, "the context has been terminated");
   for (const auto& other : shared_->threads) {
-    Require(other->worker != worker, "a worker runs on one thread only");
+    Require(other->worker != worker, "this worker has already been started");
   }
   const std::size_t index = shared_->threads.size();
   auto thread = std::make_unique<Thread>();
@@ -127,7 +128,7 @@ bool Context::Pause(Seconds timeout) {
 bool Context::Advance(Seconds timeout) {
   {
     const std::lock_guard lock(shared_->mutex);
-    Require(!shared_->free_running, "pause the context before advancing it by rounds");
+    Require(!shared_->free_running, "the context must be paused before it is advanced");
     if (shared_->Idle() && !shared_->stopped && !shared_->threads.empty()) shared_->turn = 0;
   }
   shared_->changed.notify_all();
@@ -136,15 +137,15 @@ bool Context::Advance(Seconds timeout) {
 
 std::optional<Context::Failure> Context::Check() {
   const auto now = std::chrono::steady_clock::now();
-  const Seconds elapsed = std::min<Seconds>(now - last_check_, kLongestGap);
+  const Seconds elapsed = std::min<Seconds>(now - last_check_, kMaxCheckInterval);
   last_check_ = now;
 
   const std::lock_guard lock(shared_->mutex);
   if (shared_->failure) return shared_->failure;
   for (const auto& thread : shared_->threads) {
-    const std::uint64_t beats = thread->beats.load(std::memory_order_relaxed);
-    const bool same_step = beats % 2 == 1 && beats == thread->beats_seen;
-    thread->beats_seen = beats;
+    const std::uint64_t heartbeat = thread->heartbeat.load(std::memory_order_relaxed);
+    const bool same_step = heartbeat % 2 == 1 && heartbeat == thread->last_heartbeat;
+    thread->last_heartbeat = heartbeat;
     thread->stalled = same_step ? thread->stalled + elapsed : Seconds{0};
     if (thread->stalled > stuck_after_) {
       return Failure{thread->name, thread->worker->stage(), nullptr};

@@ -7,24 +7,26 @@
 
 namespace hucc {
 
-// Publishes versioned weights. A snapshot never changes, so an actor cannot see half an update,
-// and the lock covers only a pointer's swap, so a slow actor cannot hold the learner up.
-// Threads: one may Publish; any may read.
+// Publishes versioned weights from the learner to the actors. Snapshots are immutable, so an actor
+// never sees a partial update. The lock is held only to swap or copy a pointer, so a slow actor
+// cannot block the learner.
+// Threads: one thread may call Publish. Any thread may read.
 class ModelLocker {
  public:
   struct Snapshot {
     std::int64_t version = 0;
-    std::shared_ptr<const Batch> weights;  // one row; a field a tensor
+    std::shared_ptr<const Batch> weights;  // one row, with one field per tensor
   };
 
-  // Starts at version 0, with zeros.
+  // `spec` has one field per tensor. The locker starts at version 0, with all weights zero.
   explicit ModelLocker(Spec spec)
       : spec_(std::move(spec)), latest_{0, std::make_shared<Batch>(spec_, 1)} {}
 
   const Spec& spec() const { return spec_; }
-  // Takes no lock: poll this, and call Latest when it moves.
+  // Lock-free. Readers poll this, and call Latest when it changes.
   std::int64_t version() const { return version_.load(std::memory_order_acquire); }
 
+  // Copies `tensors`, which are in the order of spec(), and makes them the next version.
   void Publish(Inputs tensors) {
     auto copy = std::make_shared<Batch>(spec_, 1);
     copy->Write(0, tensors, 0, 1);

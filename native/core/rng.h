@@ -9,9 +9,9 @@
 
 namespace hucc {
 
-// xoshiro256++ (Blackman and Vigna, 2019), seeded through SplitMix64. Unlike the standard
-// library's distributions, it gives the same numbers on every platform.
-// Threads: one at a time.
+// The xoshiro256++ random number generator (Blackman and Vigna, 2019), seeded with SplitMix64.
+// Unlike the standard library's distributions, it gives the same numbers on every platform.
+// Threads: use from one thread at a time.
 class Rng {
  public:
   explicit Rng(std::uint64_t seed = 0) {
@@ -36,31 +36,32 @@ class Rng {
     return result;
   }
 
-  // In [0, 1).
+  // Returns a uniform sample from [0, 1).
   double Uniform() { return static_cast<double>(Bits() >> 11) * 0x1p-53; }
-  // In [0, count), for a count below 2^32.
+  // Returns a uniform integer in [0, count). `count` must be below 2^32.
   std::uint64_t Below(std::uint64_t count) { return ((Bits() >> 32) * count) >> 32; }
 
-  // An index below `count`, where chance(index) adds up to 1. Rounding never picks a chance of 0.
-  template <typename Chance>
-  std::size_t Choose(std::size_t count, Chance chance) {
+  // Samples index i in [0, count) with probability(i). The probabilities must sum to 1. An index
+  // with probability 0 is never returned, even if the sum has a rounding error.
+  template <typename Probability>
+  std::size_t Categorical(std::size_t count, Probability probability) {
     double left = Uniform();
     std::size_t chosen = 0;
     for (std::size_t index = 0; index < count && left >= 0; ++index) {
-      const double own = chance(index);
-      if (own > 0) chosen = index;
-      left -= own;
+      const double p = probability(index);
+      if (p > 0) chosen = index;
+      left -= p;
     }
     return chosen;
   }
 
-  // Standard normal, by Box and Muller's transform.
+  // Samples the standard normal distribution with the Box-Muller transform.
   double Normal() {
     const double radius = std::sqrt(-2 * std::log(1 - Uniform()));
     return radius * std::cos(2 * std::numbers::pi * Uniform());
   }
 
-  // Of scale 1, by Marsaglia and Tsang's method.
+  // Samples the gamma distribution with this shape and scale 1, by Marsaglia and Tsang's method.
   double Gamma(double shape) {
     if (shape < 1) {
       const double factor = std::pow(Uniform(), 1 / shape);
@@ -73,6 +74,7 @@ class Rng {
     }
   }
 
+  // Returns the generator's state, for saving and restoring.
   std::span<std::uint64_t> words() { return words_; }
 
  private:

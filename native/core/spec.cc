@@ -80,9 +80,9 @@ void Require(bool condition, std::string_view message) {
 }
 
 std::size_t CheckedProduct(std::size_t a, std::size_t b) {
-  constexpr std::size_t kLargest = std::size_t{1} << 46;
+  constexpr std::size_t kMaxProduct = std::size_t{1} << 46;
   std::size_t product;
-  if (__builtin_mul_overflow(a, b, &product) || product > kLargest) {
+  if (__builtin_mul_overflow(a, b, &product) || product > kMaxProduct) {
     throw std::length_error("a buffer would be larger than 64 TiB");
   }
   return product;

@@ -1,5 +1,5 @@
-// Named fields with a dtype and a shape. Every buffer follows a Spec, so the core knows no
-// algorithm.
+// A Spec is a list of named fields, each with a dtype and a shape. Every buffer is described by a
+// Spec, so the core does not depend on any particular algorithm.
 #pragma once
 
 #include <cstddef>
@@ -17,7 +17,8 @@ struct DType {
   Kind kind;
   std::size_t bytes;
 
-  // NumPy's names: "bool", "uint8", "float32", ...
+  // Parses a NumPy dtype name, such as "bool", "uint8" or "float32". Throws std::invalid_argument
+  // if the dtype is not supported.
   static DType Named(std::string_view name);
   std::string name() const;
   bool operator==(const DType&) const = default;
@@ -33,10 +34,11 @@ constexpr DType kDTypeOf{std::is_same_v<T, bool>       ? DType::Kind::kBool
 struct Field {
   std::string name;
   DType dtype;
-  std::vector<std::size_t> shape;  // of one row
+  std::vector<std::size_t> shape;  // the shape of one row, without the batch axis
 
   std::size_t elements() const;
   std::size_t bytes() const;
+  // Formats the field for error messages, as in "'obs' (float32 [4])".
   std::string Describe() const;
   bool operator==(const Field&) const = default;
 };
@@ -48,18 +50,21 @@ Field FieldOf(std::string name, std::vector<std::size_t> shape = {}) {
   return {std::move(name), kDTypeOf<T>, std::move(shape)};
 }
 
+// Returns the index of the field with this name, or nullopt if there is none.
 std::optional<std::size_t> Find(const Spec& spec, std::string_view name);
-// The place of the field with this name, dtype and shape. Throws if there is none.
+// Returns the index of the field with the same name, dtype and shape. Throws std::invalid_argument
+// if there is none.
 std::size_t IndexOf(const Spec& spec, const Field& field);
-// Throws if the two share a name.
+// Concatenates two specs. Throws std::invalid_argument if a field name would appear twice.
 Spec Join(Spec first, const Spec& second);
+// Prepends `prefix` to every field's name.
 Spec WithPrefix(std::string_view prefix, Spec spec);
-// Gives every field a leading axis.
+// Adds a leading axis of length `size` to every field.
 Spec WithAxis(std::size_t size, Spec spec);
 
 // Throws std::invalid_argument unless `condition` holds.
 void Require(bool condition, std::string_view message);
-// Throws std::length_error where the product is more than any machine could hold.
+// Returns a * b. Throws std::length_error if that exceeds 2^46 (64 TiB, as a number of bytes).
 std::size_t CheckedProduct(std::size_t a, std::size_t b);
 
 }  // namespace hucc

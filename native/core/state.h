@@ -4,10 +4,10 @@
 
 namespace hucc {
 
-// Writable views of all that an object must keep over a resume. Saving copies out of them and
-// restoring copies in, so each object lists its state once. Names, dtypes and shapes are part of
-// the checkpoint format.
-// Threads: the views are valid while the object lives, and safe while no thread runs it.
+// Writable views of all the state that an object needs in order to resume from a checkpoint. Saving
+// copies out of the views and restoring copies into them, so each object lists its state only once.
+// The names, dtypes and shapes are part of the checkpoint format.
+// Threads: the views are valid while the object lives. Use them only while no thread is running it.
 class StateViews {
  public:
   struct View {
@@ -26,6 +26,7 @@ class StateViews {
     Add(std::move(name), std::span<T>(&value, 1));
   }
 
+  // Adds each column of `batch`, named `prefix` + the field's name, with shape [rows, ...].
   void AddBatch(std::string_view prefix, Batch& batch) {
     std::size_t index = 0;
     for (Field& field : WithAxis(batch.rows(), WithPrefix(prefix, batch.spec()))) {

@@ -13,10 +13,11 @@ constexpr double kHalfLength = 0.5;
 constexpr double kPoleMoment = kPoleMass * kHalfLength;
 constexpr double kForces[] = {-10.0, 10.0};
 constexpr double kTimeStep = 0.02;
-constexpr double kLargestX = 2.4;
-constexpr double kLargestTheta = 12 * 2 * std::numbers::pi / 360;
+constexpr double kMaxX = 2.4;
+constexpr double kMaxTheta = 12 * 2 * std::numbers::pi / 360;
 
-// The pole amplifies any difference, so the order of these operations is Gymnasium's.
+// The dynamics amplify any rounding difference, so these operations are in the same order as in
+// Gymnasium.
 void Integrate(std::size_t count, const double* force, const double* sin, const double* cos,
                double* __restrict x, double* __restrict x_dot, double* __restrict theta,
                double* __restrict theta_dot) {
@@ -49,7 +50,7 @@ CartPole::CartPole(std::size_t size, std::int32_t max_episode_steps)
       sin_(size),
       cos_(size) {}
 
-void CartPole::Begin(std::size_t env) {
+void CartPole::ResetEnv(std::size_t env) {
   for (double* value : {x_, x_dot_, theta_, theta_dot_}) value[env] = 0.1 * rng_.Uniform() - 0.05;
 }
 
@@ -71,9 +72,9 @@ void CartPole::Step() {
     cos_[env] = std::cos(theta);
   }
   Integrate(count, force_.data(), sin_.data(), cos_.data(), x_, x_dot_, theta_, theta_dot_);
-  StepEach(*this, [this](std::size_t env) {
-    return Result{1, static_cast<bool>((std::abs(x_[env]) > kLargestX) |
-                                       (std::abs(theta_[env]) > kLargestTheta))};
+  StepAll(*this, [this](std::size_t env) {
+    return Result{
+        1, static_cast<bool>((std::abs(x_[env]) > kMaxX) | (std::abs(theta_[env]) > kMaxTheta))};
   });
 }
 

@@ -4,14 +4,15 @@
 
 namespace hucc {
 
-// The cart and pole of Barto, Sutton and Anderson (1983), with the constants, Euler steps and
-// rounding of Gymnasium's CartPole-v1.
+// The cart-pole task of Barto, Sutton and Anderson (1983), with the same constants, Euler
+// integration and rounding as Gymnasium's CartPole-v1. Step throws std::invalid_argument unless
+// every action is 0 or 1.
 class CartPole final : public EpisodicEnv {
  public:
   CartPole(std::size_t size, std::int32_t max_episode_steps);
 
   void Step() override;
-  void Begin(std::size_t env) override;
+  void ResetEnv(std::size_t env) override;
   void Observe(std::size_t env, Batch& target) const override;
 
  private:

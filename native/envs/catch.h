@@ -6,9 +6,10 @@
 
 namespace hucc {
 
-// A ball falls a row a step from a random column. A paddle on the bottom row starts in the middle,
-// and moves left, stays or moves right. Catching the ball pays 1, and missing it -1. The
-// observation is the board, with a 1 for each.
+// A ball starts in a random column and falls one row per step. A paddle starts in the middle of the
+// bottom row, and actions 0, 1 and 2 move it left, keep it still and move it right. The reward is 1
+// for catching the ball and -1 for missing it. The observation is the board, [rows, columns], with
+// a 1 at the ball and at the paddle.
 class Catch final : public EpisodicEnv {
  public:
   Catch(std::size_t size, std::size_t rows, std::size_t columns)
@@ -19,20 +20,20 @@ class Catch final : public EpisodicEnv {
         columns_(columns),
         balls_(state_.Column<std::int64_t>("ball")),
         paddles_(state_.Column<std::int64_t>("paddle")) {
-    Require(rows >= 2 && columns >= 1, "the board needs two rows and a column");
+    Require(rows >= 2 && columns >= 1, "the board needs at least two rows and one column");
   }
 
   void Step() override {
-    StepEach(*this, [this](std::size_t env) {
+    StepAll(*this, [this](std::size_t env) {
       const std::int64_t action = actions<std::int64_t>()[env];
-      Require(action >= 0 && action <= 2, "an action of Catch is 0, 1 or 2");
+      Require(action >= 0 && action <= 2, "Catch's actions are 0, 1 and 2");
       paddles_[env] = std::clamp<std::int64_t>(paddles_[env] + action - 1, 0, columns_ - 1);
       if (steps_[env] + 2 < rows_) return Result{0, false};
       return Result{paddles_[env] == balls_[env] ? 1.f : -1.f, true};
     });
   }
 
-  void Begin(std::size_t env) override {
+  void ResetEnv(std::size_t env) override {
     balls_[env] = rng_.Below(columns_);
     paddles_[env] = columns_ / 2;
   }

@@ -7,7 +7,8 @@
 namespace hucc {
 namespace {
 
-constexpr std::uint32_t kLargestCount = 1u << 31;  // leaves room for threads that pass it at once
+// Counts saturate here. This leaves headroom for threads that increment a bucket at the same time.
+constexpr std::uint32_t kMaxCount = 1u << 31;
 
 Spec TableSpec() {
   Spec spec;
@@ -28,14 +29,14 @@ StateCounts::StateCounts() : tables_(TableSpec(), 1) {}
 std::uint32_t StateCounts::Visit(const float* projection) {
   std::int64_t code = 0;
   for (std::size_t j = kBits; j-- > 0;) code = 2 * code + (projection[j] > 0 ? 1 : -1);
-  std::uint32_t least = kLargestCount;
+  std::uint32_t min_count = kMaxCount;
   for (std::size_t table = 0; table < kSizes.size(); ++table) {
     const std::int64_t size = kSizes[table];
     std::uint32_t* bucket = Bucket(tables_, table, (code % size + size) % size);
-    if (__atomic_load_n(bucket, __ATOMIC_RELAXED) >= kLargestCount) continue;
-    least = std::min(least, __atomic_add_fetch(bucket, 1, __ATOMIC_RELAXED));
+    if (__atomic_load_n(bucket, __ATOMIC_RELAXED) >= kMaxCount) continue;
+    min_count = std::min(min_count, __atomic_add_fetch(bucket, 1, __ATOMIC_RELAXED));
   }
-  return least;
+  return min_count;
 }
 
 double StateCounts::Distinct() const {
@@ -61,11 +62,11 @@ CountedEnv::CountedEnv(std::shared_ptr<VecEnv> env, std::shared_ptr<Function> pr
       reached_(projection_->inputs(), size()),
       projected_(projection_->outputs(), size()) {
   Require(projected_.spec() == Spec{FieldOf<float>("output", {StateCounts::kBits})},
-          "a projection must give a float32 for each bit");
+          "a projection must output one float32 for each bit");
 }
 
 void CountedEnv::Step() {
-  std::fill_n(shaping(), size(), 0.f);  // most envs never write it
+  std::fill_n(shaping(), size(), 0.f);  // most envs never overwrite this field
   env_->Step();
   for (std::size_t env = 0; env < size(); ++env) {
     const bool ended = terminated()[env] || truncated()[env];

@@ -7,8 +7,9 @@
 
 namespace hucc {
 
-// How often each hash code has been seen, in a count-min sketch (Tang et al., 2017).
-// Threads: any, but use the listed state only while none visits.
+// Counts the visits to each hash code in a count-min sketch (Tang et al., 2017).
+// Threads: thread-safe, except that the views from ListState may be used only while no thread calls
+// Visit.
 class StateCounts {
  public:
   static constexpr std::size_t kBits = 32;
@@ -17,20 +18,23 @@ class StateCounts {
 
   StateCounts();
 
-  // Counts the code that the signs of these kBits numbers spell, and returns its count so far.
+  // Increments and returns the count of a code. The code's bits are the signs of `projection`,
+  // [kBits].
   std::uint32_t Visit(const float* projection);
-  // The mean number of buckets in use, which is nearly the number of distinct codes.
+  // Estimates the number of distinct codes, as the mean number of nonzero buckets per table.
   double Distinct() const;
   void ListState(StateViews& state) { state.AddBatch("", tables_); }
 
  private:
-  Batch tables_;  // one row; a field a size
+  Batch tables_;  // one row, with one field per entry of kSizes
 };
 
-// Counts the states that another env's steps reach, and adds bonus / sqrt(count) to their reward.
+// Wraps an env with a count-based exploration bonus. It counts the state that each step reaches,
+// and adds bonus / sqrt(count) to the outcome's "shaping". It shares the wrapped env's buffers.
 class CountedEnv : public VecEnv {
  public:
-  // `projection` takes fields of the observation, and gives StateCounts::kBits floats.
+  // `projection` maps fields of the observation to "output", [StateCounts::kBits] float32. Throws
+  // std::invalid_argument if its fields differ.
   CountedEnv(std::shared_ptr<VecEnv> env, std::shared_ptr<Function> projection,
              std::shared_ptr<StateCounts> counts, float bonus);
 

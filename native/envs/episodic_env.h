@@ -8,9 +8,12 @@
 
 namespace hucc {
 
-// A vector env made of rules for one env. It adds the time limit, the resets and the saved state.
+// A base class that builds a vector env from the rules of a single env. It provides the time limit,
+// the automatic resets and the checkpoint state.
 class EpisodicEnv : public VecEnv {
  public:
+  // `state` describes the state of one env, and `size` is the number of envs. Episodes are
+  // truncated after `max_episode_steps` steps.
   EpisodicEnv(const Spec& observation, const Spec& action, const Spec& state, std::size_t size,
               std::int32_t max_episode_steps)
       : VecEnv(observation, action, size),
@@ -22,7 +25,7 @@ class EpisodicEnv : public VecEnv {
     rng_ = Rng(seed);
     for (std::size_t env = 0; env < size(); ++env) {
       steps_[env] = 0;
-      Begin(env);
+      ResetEnv(env);
       Observe(env, buffers()->observation);
     }
   }
@@ -40,13 +43,15 @@ class EpisodicEnv : public VecEnv {
     bool terminated;
   };
 
-  virtual void Begin(std::size_t env) = 0;
+  // Starts a new episode in one env.
+  virtual void ResetEnv(std::size_t env) = 0;
+  // Writes one env's observation to row `env` of `target`.
   virtual void Observe(std::size_t env, Batch& target) const = 0;
 
-  // The body of a Step, where advance(env) takes that env's action. `self` has the final class, so
-  // that its rules are inlined.
+  // Implements Step. advance(env) must apply that env's action and return a Result. `self` has the
+  // final class's type, so that its ResetEnv and Observe can be inlined.
   template <typename Self, typename Advance>
-  static void StepEach(Self& self, Advance advance) {
+  static void StepAll(Self& self, Advance advance) {
     Buffers& io = *self.buffers();
     float* const rewards = self.reward();
     bool *const terminated = self.terminated(), *const truncated = self.truncated();
@@ -62,10 +67,10 @@ class EpisodicEnv : public VecEnv {
     const auto has_ended = [=](std::size_t env) -> bool {
       return terminated[env] | truncated[env];
     };
-    for (std::size_t env : self.ended_.Of(count, has_ended)) {
+    for (std::size_t env : self.ended_.Where(count, has_ended)) {
       self.Observe(env, io.final_observation);
       self.steps_[env] = 0;
-      self.Begin(env);
+      self.ResetEnv(env);
     }
     for (std::size_t env = 0; env < count; ++env) self.Observe(env, io.observation);
   }
@@ -77,7 +82,7 @@ class EpisodicEnv : public VecEnv {
 
   Rng rng_;
   Batch state_;
-  std::int32_t* const steps_;  // of each env's episode
+  std::int32_t* const steps_;  // the number of steps in each env's current episode
 
  private:
   Selection ended_;

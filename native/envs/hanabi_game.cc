@@ -9,7 +9,7 @@ namespace {
 
 constexpr Byte ToByte(auto value) { return static_cast<Byte>(value); }
 
-void Narrow(Byte& possible, Byte& hinted, int value, bool is_touched) {
+void ApplyHint(Byte& possible, Byte& hinted, int value, bool is_touched) {
   possible &= ToByte(is_touched ? 1 << value : ~(1 << value));
   hinted |= is_touched;
 }
@@ -25,11 +25,12 @@ Rules::Rules(int players, int colors, int ranks, int hand_size, int hints, int l
       lives(lives),
       bomb(bomb) {
   for (int count : {players, colors, ranks, hand_size}) {
-    Require(players >= 2 && count >= 1 && count <= kMost,
+    Require(players >= 2 && count >= 1 && count <= kMaxCount,
             "Hanabi has 2 to 5 players, and 1 to 5 colours, ranks and cards in a hand");
   }
-  Require(hints >= 1 && hints < 256 && lives >= 1 && lives < 256, "hints and lives are 1 to 255");
-  Require(bomb >= -1 && bomb <= 1, "bomb is -1, 0 or 1");
+  Require(hints >= 1 && hints < 256 && lives >= 1 && lives < 256,
+          "hints and lives must be from 1 to 255");
+  Require(bomb >= -1 && bomb <= 1, "bomb must be -1, 0 or 1");
   for (int rank = 0; rank < ranks; ++rank) deck += colors * Copies(rank);
   Require(players * hand_size <= deck, "the deck is too small for the hands");
   first_color_hint = 2 * hand_size;
@@ -52,42 +53,43 @@ void Game::Deal(const Rules& rules, Rng& rng) {
 
 void Game::Draw(const Rules& rules, int player) {
   const int card = deck[drawn++];
-  hands[player][held[player]++] = {ToByte(card / rules.ranks),
-                                   ToByte(card % rules.ranks),
-                                   ToByte((1 << rules.colors) - 1),
-                                   ToByte((1 << rules.ranks) - 1),
-                                   0,
-                                   0};
+  hands[player][hand_sizes[player]++] = {ToByte(card / rules.ranks),
+                                         ToByte(card % rules.ranks),
+                                         ToByte((1 << rules.colors) - 1),
+                                         ToByte((1 << rules.ranks) - 1),
+                                         0,
+                                         0};
 }
 
 void Game::ListLegal(const Rules& rules, int player, Byte* legal) const {
   std::fill_n(legal, rules.pass, 0);
-  legal[rules.pass] = player != mover || IsOver(rules);
+  legal[rules.pass] = player != current_player || IsOver(rules);
   if (legal[rules.pass]) return;
-  std::fill_n(legal, held[mover], hints < rules.hints);
-  std::fill_n(legal + rules.hand_size, held[mover], 1);
+  std::fill_n(legal, hand_sizes[current_player], hints < rules.hints);
+  std::fill_n(legal + rules.hand_size, hand_sizes[current_player], 1);
   for (int offset = 1; hints > 0 && offset < rules.players; ++offset) {
-    const int target = (mover + offset) % rules.players;
-    for (const Card& card : std::span(hands[target], held[target])) {
+    const int target = (current_player + offset) % rules.players;
+    for (const Card& card : std::span(hands[target], hand_sizes[target])) {
       legal[rules.first_color_hint + (offset - 1) * rules.colors + card.color] = 1;
       legal[rules.first_rank_hint + (offset - 1) * rules.ranks + card.rank] = 1;
     }
   }
 }
 
-Move Game::Foresee(const Rules& rules, std::int64_t number) const {
+Move Game::DecodeMove(const Rules& rules, std::int64_t number) const {
   const auto require = [number](bool is_legal) {
     if (!is_legal) Require(false, "Hanabi's move " + std::to_string(number) + " is not legal here");
   };
   require(number >= 0 && number < rules.pass);
   Move move{};
-  move.player = mover;
+  move.player = current_player;
   if (number < rules.first_color_hint) {
     move.kind = number < rules.hand_size ? Move::kDiscard : Move::kPlay;
     move.slot = ToByte(number % rules.hand_size);
-    require(move.slot < held[mover] && (move.kind == Move::kPlay || hints < rules.hints));
-    move.color = hands[mover][move.slot].color;
-    move.rank = hands[mover][move.slot].rank;
+    require(move.slot < hand_sizes[current_player] &&
+            (move.kind == Move::kPlay || hints < rules.hints));
+    move.color = hands[current_player][move.slot].color;
+    move.rank = hands[current_player][move.slot].rank;
     move.scored = move.kind == Move::kPlay && fireworks[move.color] == move.rank;
     const bool completes = move.scored && move.rank == rules.ranks - 1;
     move.gained_hint = (completes || move.kind == Move::kDiscard) && hints < rules.hints;
@@ -98,9 +100,9 @@ Move Game::Foresee(const Rules& rules, std::int64_t number) const {
       static_cast<int>(number) - (by_color ? rules.first_color_hint : rules.first_rank_hint);
   const int values = by_color ? rules.colors : rules.ranks, value = index % values;
   move.kind = by_color ? Move::kColorHint : Move::kRankHint;
-  move.target = ToByte((mover + 1 + index / values) % rules.players);
+  move.target = ToByte((current_player + 1 + index / values) % rules.players);
   (by_color ? move.color : move.rank) = ToByte(value);
-  for (int slot = 0; slot < held[move.target]; ++slot) {
+  for (int slot = 0; slot < hand_sizes[move.target]; ++slot) {
     const Card& card = hands[move.target][slot];
     move.touched |= ToByte(((by_color ? card.color : card.rank) == value) << slot);
   }
@@ -111,25 +113,26 @@ Move Game::Foresee(const Rules& rules, std::int64_t number) const {
 void Game::Apply(const Rules& rules, const Move& move) {
   if (drawn == rules.deck) --turns_left;
   if (move.kind == Move::kPlay || move.kind == Move::kDiscard) {
-    Card* hand = hands[mover];
-    std::copy(hand + move.slot + 1, hand + held[mover], hand + move.slot);
-    --held[mover];
+    Card* hand = hands[current_player];
+    std::copy(hand + move.slot + 1, hand + hand_sizes[current_player], hand + move.slot);
+    --hand_sizes[current_player];
     ++(move.scored ? fireworks[move.color] : discarded[move.color][move.rank]);
     played += move.scored;
     hints += move.gained_hint;
     if (move.kind == Move::kPlay && !move.scored) --lives;
-    if (drawn < rules.deck && !IsOver(rules)) Draw(rules, mover);
+    if (drawn < rules.deck && !IsOver(rules)) Draw(rules, current_player);
   } else {
     --hints;
-    for (int slot = 0; slot < held[move.target]; ++slot) {
+    for (int slot = 0; slot < hand_sizes[move.target]; ++slot) {
       Card& card = hands[move.target][slot];
       const bool is_touched = move.touched >> slot & 1;
-      move.kind == Move::kColorHint ? Narrow(card.colors, card.color_hinted, move.color, is_touched)
-                                    : Narrow(card.ranks, card.rank_hinted, move.rank, is_touched);
+      move.kind == Move::kColorHint
+          ? ApplyHint(card.colors, card.color_hinted, move.color, is_touched)
+          : ApplyHint(card.ranks, card.rank_hinted, move.rank, is_touched);
     }
   }
   last = move;
-  mover = ToByte((mover + 1) % rules.players);
+  current_player = ToByte((current_player + 1) % rules.players);
 }
 
 bool Game::IsOver(const Rules& rules) const {

@@ -1,5 +1,6 @@
-// The rules of Hanabi. Moves are numbered as in OpenSpiel: discards, plays, colour hints and rank
-// hints, where hints go first to the next player. One more number is for players who must wait.
+// The rules of Hanabi. Moves are numbered as in OpenSpiel: discards, plays, colour hints and then
+// rank hints, with the hints to the next player first. One extra move, pass, is for players whose
+// turn it is not.
 #pragma once
 
 #include <cstdint>
@@ -11,51 +12,54 @@ namespace hucc::hanabi {
 
 using Byte = std::uint8_t;
 
-constexpr int kMost = 5;  // players, colours, ranks, and cards in a hand
-constexpr int kLargestDeck = 50;
+constexpr int kMaxCount = 5;  // the maximum number of players, colours, ranks, and cards in a hand
+constexpr int kMaxDeckSize = 50;
 
 struct Rules {
-  // After the last life, `bomb` 0 scores nothing, 1 keeps the score, and -1 takes one off it.
+  // `bomb` sets the score after the last life is lost: 0 scores zero, 1 keeps the score, and -1
+  // subtracts one from it. Throws std::invalid_argument if an argument is out of range.
   Rules(int players, int colors, int ranks, int hand_size, int hints, int lives, int bomb);
 
+  // Returns the number of cards of this rank in each colour.
   int Copies(int rank) const { return rank == 0 ? 3 : rank == ranks - 1 ? 1 : 2; }
 
   int players, colors, ranks, hand_size, hints, lives, bomb;
-  int deck = 0;
+  int deck = 0;                                 // the number of cards
   int first_color_hint, first_rank_hint, pass;  // move numbers
 };
 
 struct Card {
   Byte color, rank;
-  Byte colors, ranks;              // bits: what hints have left possible
-  Byte color_hinted, rank_hinted;  // whether one has named it
+  Byte colors, ranks;              // bit masks of the values that the hints still allow
+  Byte color_hinted, rank_hinted;  // whether a hint has named the colour or the rank
 };
 
-// A move, with what it shows.
+// A move, and the information that it reveals.
 struct Move {
   enum Kind : Byte { kNone, kPlay, kDiscard, kColorHint, kRankHint };
   Kind kind;
   Byte player, target, slot;
-  Byte color, rank;  // of the card, or the one hinted
-  Byte touched;      // bits: the slots that a hint points at
+  Byte color, rank;  // of the played or discarded card, or the hinted value
+  Byte touched;      // a bit mask of the slots that match a hint
   Byte scored, gained_hint;
 };
 
-// Plain bytes, whose layout is part of the checkpoint format.
+// The state of one game. Its byte layout is part of the checkpoint format.
 struct Game {
   void Deal(const Rules& rules, Rng& rng);
-  // Writes a byte for each move, `rules.pass` included.
+  // Writes the player's legal move mask, with one byte per move including `rules.pass`.
   void ListLegal(const Rules& rules, int player, Byte* legal) const;
-  // What the current player's move would do. Throws if it is not legal.
-  Move Foresee(const Rules& rules, std::int64_t number) const;
+  // Returns the effect of the current player's move `number`, without applying it. Throws
+  // std::invalid_argument if the move is illegal.
+  Move DecodeMove(const Rules& rules, std::int64_t number) const;
   void Apply(const Rules& rules, const Move& move);
   bool IsOver(const Rules& rules) const;
   int Score(const Rules& rules) const;
 
-  Byte deck[kLargestDeck];  // colour * ranks + rank, in the order of drawing
-  Byte drawn, mover, hints, lives, turns_left, played;
-  Byte fireworks[kMost], discarded[kMost][kMost], held[kMost];
-  Card hands[kMost][kMost];
+  Byte deck[kMaxDeckSize];  // colour * ranks + rank, in the order of drawing
+  Byte drawn, current_player, hints, lives, turns_left, played;
+  Byte fireworks[kMaxCount], discarded[kMaxCount][kMaxCount], hand_sizes[kMaxCount];
+  Card hands[kMaxCount][kMaxCount];
   Move last;
 
  private:

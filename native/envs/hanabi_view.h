@@ -4,8 +4,9 @@
 
 namespace hucc::hanabi {
 
-// A game as one player sees it. Players are counted from that one, and true colour c is shown as
-// `colors[c]`. Each method writes only the bytes that are not zero.
+// Encodes a game from one player's point of view. Players are numbered relative to that player, and
+// the true colour c appears as `colors[c]`. The methods may skip bytes that are zero, so `out` must
+// be zeroed first.
 class View {
  public:
   View(const Rules& rules, const Game& game, int player, const Byte* colors)
@@ -14,15 +15,17 @@ class View {
   static int CanonicalSize(const Rules& rules);
   static int MoveSize(const Rules& rules);
 
-  // OpenSpiel's: the others' hands, the board, the discards, the last move, and what hints have
-  // said.
+  // Writes OpenSpiel's canonical observation, [CanonicalSize]: the other players' hands, the board,
+  // the discards, the last move, and the knowledge from hints.
   void Canonical(Byte* out) const;
-  // As the last move is, but without what would tell this player about its own cards.
-  void Unmade(const Move& move, Byte* out) const { Encode(move, false, out); }
-  // [players, hand, colours * ranks]: each card's chances out of 255, by hints and by the copies
-  // that are neither played nor discarded.
+  // Writes a move that was not played, [MoveSize]. It is encoded like the last move, but omits
+  // anything that would reveal this player's own cards.
+  void GreedyMove(const Move& move, Byte* out) const { Encode(move, false, out); }
+  // Writes each card's distribution, [players, hand_size, colours * ranks], scaled to 255. It is
+  // based on the hints and on the number of copies that have not been played or discarded.
   void Beliefs(Byte* out) const;
-  // For each own card: 1 if it can be played, 2 if it has been, and 3 if it is for later.
+  // Writes a label for each of this player's cards, [hand_size]: 1 if it is playable now, 2 if a
+  // copy has already been played, and 3 if its rank is not playable yet.
   void OwnCards(Byte* out) const;
 
  private:
@@ -30,14 +33,16 @@ class View {
   int Offset(int seat) const { return (seat + rules_.players - player_) % rules_.players; }
   int Index(int color, int rank) const { return colors_[color] * rules_.ranks + rank; }
 
-  // Each returns the end of its part.
+  // Each of these writes one section of the observation, and returns a pointer to its end.
   Byte* Hands(Byte* out) const;
   Byte* Board(Byte* out) const;
   Byte* Discards(Byte* out) const;
-  Byte* Encode(const Move& move, bool was_made, Byte* out) const;
+  Byte* Encode(const Move& move, bool was_played, Byte* out) const;
   Byte* Knowledge(Byte* out) const;
 
-  const Rules rules_;  // a copy, as a write through a byte pointer might change the original
+  // This is a copy, because the compiler must assume that a write through a byte pointer could
+  // change a referenced object.
+  const Rules rules_;
   const Game& game_;
   const int player_;
   const Byte* const colors_;

@@ -5,11 +5,13 @@
 
 namespace hucc {
 
-// A user's shared library, which follows hucc_env.h. Loading it runs its code.
-// Threads: any.
+// A user's shared library that implements hucc_env.h. Loading the library runs its code.
+// Threads: immutable, and therefore thread-safe.
 class EnvLibrary {
  public:
-  // Throws std::invalid_argument, worded to follow the file's name, if it is no such library.
+  // Loads and validates the library. Throws std::invalid_argument if it cannot be loaded or its
+  // description is invalid. The message is a sentence without a subject, and the caller prepends
+  // the file's name.
   explicit EnvLibrary(const std::string& path);
 
   const hucc_env& env() const { return *env_; }
@@ -18,7 +20,8 @@ class EnvLibrary {
   }
   std::span<const hucc_setting> settings() const { return {env_->settings, env_->setting_count}; }
 
-  // One array is "obs", and each of several is "obs.NAME".
+  // Returns the observation's fields: "obs" if there is one array, and otherwise "obs.NAME" for
+  // each.
   Spec ObservationSpec() const;
   static Field ToField(std::string name, const hucc_array& array);
 
@@ -27,19 +30,23 @@ class EnvLibrary {
   const hucc_env* env_ = nullptr;
 };
 
+// A vector env that runs the env of an EnvLibrary.
 class LibraryEnv final : public EpisodicEnv {
  public:
-  // With a `max_episode_steps` of 0 there is no time limit.
+  // `settings` has one value for each of the library's settings, in order, or else this throws
+  // std::invalid_argument. A `max_episode_steps` of 0 means no time limit.
   LibraryEnv(std::size_t size, std::shared_ptr<const EnvLibrary> library,
              std::vector<double> settings, std::int32_t max_episode_steps);
 
   void Reset(std::uint64_t seed) override;
   void Step() override;
-  void Begin(std::size_t env) override { rules_.begin(state_.At(0, env), &context_); }
+  void ResetEnv(std::size_t env) override { api_.begin(state_.At(0, env), &context_); }
   void Observe(std::size_t env, Batch& target) const override;
-  // The first env as "pixels", which has no rows if the library cannot draw.
+  // Renders env 0 as one row of "pixels", [height, width, 3]. The result has no rows if the library
+  // has no draw function.
   Batch Draw() const;
-  // Plays one env between guards. Names what the library wrote past the end of, or nothing.
+  // Checks for buffer overruns by running one env for `steps` steps, with guard bytes after each
+  // buffer. Returns the name of a buffer that the library overran, or an empty string.
   std::string FindOverrun(std::size_t steps);
 
  private:
@@ -48,7 +55,7 @@ class LibraryEnv final : public EpisodicEnv {
   };
 
   const std::shared_ptr<const EnvLibrary> library_;
-  const hucc_env rules_;
+  const hucc_env api_;
   const std::vector<double> settings_;
   Context context_;
   mutable std::vector<void*> arrays_;

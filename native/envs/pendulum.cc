@@ -11,11 +11,11 @@ using std::numbers::pi;
 
 constexpr double kGravity = 10;
 constexpr double kTimeStep = 0.05;
-constexpr double kLargestSpeed = 8;
-constexpr float kLargestTorque = 2;
+constexpr double kMaxSpeed = 8;
+constexpr float kMaxTorque = 2;
 
-// In [-pi, pi).
-double Wrapped(double angle) {
+// Wraps an angle to [-pi, pi).
+double WrapAngle(double angle) {
   const double turned = std::fmod(angle + pi, 2 * pi);
   return (turned < 0 ? turned + 2 * pi : turned) - pi;
 }
@@ -29,7 +29,7 @@ Pendulum::Pendulum(std::size_t size, std::int32_t max_episode_steps)
       theta_(state_.Column<double>("theta")),
       theta_dot_(state_.Column<double>("theta_dot")) {}
 
-void Pendulum::Begin(std::size_t env) {
+void Pendulum::ResetEnv(std::size_t env) {
   theta_[env] = pi * (2 * rng_.Uniform() - 1);
   theta_dot_[env] = 2 * rng_.Uniform() - 1;
 }
@@ -42,14 +42,14 @@ void Pendulum::Observe(std::size_t env, Batch& target) const {
 }
 
 void Pendulum::Step() {
-  StepEach(*this, [this](std::size_t env) {
-    // The torque's own products are float32 in Gymnasium too.
-    const float torque = std::clamp(actions<float>()[env], -kLargestTorque, kLargestTorque);
+  StepAll(*this, [this](std::size_t env) {
+    // Products of the torque are computed in float32, as they are in Gymnasium.
+    const float torque = std::clamp(actions<float>()[env], -kMaxTorque, kMaxTorque);
     double &theta = theta_[env], &speed = theta_dot_[env];
-    const double angle = Wrapped(theta);
+    const double angle = WrapAngle(theta);
     const double cost = angle * angle + 0.1 * (speed * speed) + 0.001f * (torque * torque);
     speed += (1.5 * kGravity * std::sin(theta) + 3 * torque) * kTimeStep;
-    speed = std::clamp(speed, -kLargestSpeed, kLargestSpeed);
+    speed = std::clamp(speed, -kMaxSpeed, kMaxSpeed);
     theta += speed * kTimeStep;
     return Result{static_cast<float>(-cost), false};
   });

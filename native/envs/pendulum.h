@@ -4,13 +4,13 @@
 
 namespace hucc {
 
-// Swinging a pendulum up, with the constants and rounding of Gymnasium's Pendulum-v1.
+// The pendulum swing-up task, with the same constants and rounding as Gymnasium's Pendulum-v1.
 class Pendulum final : public EpisodicEnv {
  public:
   Pendulum(std::size_t size, std::int32_t max_episode_steps);
 
   void Step() override;
-  void Begin(std::size_t env) override;
+  void ResetEnv(std::size_t env) override;
   void Observe(std::size_t env, Batch& target) const override;
 
  private:

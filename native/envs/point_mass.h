@@ -6,11 +6,12 @@
 
 namespace hucc {
 
-// A point that is pushed across a plane, against drag. It starts near the origin, and stops at
-// walls. Its one reward is 1 for entering the target, which ends the episode.
+// A point mass that is pushed across a plane, with drag. It starts near the origin and is blocked
+// by walls. The only reward is 1 for entering the target, which ends the episode.
 //
-// Observations: "obs.observation" (its velocity, as a share of the top speed), "obs.position" and
-// "obs._goal_space" (the position again). Actions: a force in [-1, 1]^2.
+// The observation's fields are "obs.observation" (the velocity, as a fraction of the maximum
+// speed), "obs.position" and "obs._goal_space" (a copy of the position), each [2]. The action is a
+// force in [-1, 1]^2.
 class PointMass final : public EpisodicEnv {
  public:
   using Rectangle = std::array<float, 4>;  // left, bottom, right, top
@@ -19,7 +20,7 @@ class PointMass final : public EpisodicEnv {
             std::optional<Rectangle> target);
 
   void Step() override;
-  void Begin(std::size_t env) override;
+  void ResetEnv(std::size_t env) override;
   void Observe(std::size_t env, Batch& target) const override;
 
  private:

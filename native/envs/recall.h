@@ -4,8 +4,9 @@
 
 namespace hucc {
 
-// A test of memory. The first observation shows a cue, one-hot. `delay` steps later a last element
-// asks for it, and the action that names it is paid 1. Nothing else is shown or paid.
+// A memory task. The observation is [cues + 1], and the first one shows a one-hot cue. After
+// `delay` steps, the last element is set to 1, and the action that equals the cue gets a reward of
+// 1. All other observations and rewards are zero.
 class Recall final : public EpisodicEnv {
  public:
   Recall(std::size_t size, std::size_t cues, std::int32_t delay)
@@ -16,13 +17,13 @@ class Recall final : public EpisodicEnv {
         cues_(state_.Column<std::uint32_t>("cue")) {}
 
   void Step() override {
-    StepEach(*this, [this](std::size_t env) {
+    StepAll(*this, [this](std::size_t env) {
       const bool asked = steps_[env] >= delay_;
       return Result{asked && actions<std::int64_t>()[env] == cues_[env] ? 1.f : 0.f, asked};
     });
   }
 
-  void Begin(std::size_t env) override {
+  void ResetEnv(std::size_t env) override {
     cues_[env] = static_cast<std::uint32_t>(rng_.Below(count_));
   }
 

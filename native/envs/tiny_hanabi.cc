@@ -6,7 +6,7 @@ namespace {
 constexpr std::size_t kPlayers = 2, kCards = 2, kMoves = 3;
 constexpr std::size_t kWidth = kPlayers + kCards + kMoves;
 
-// By the first player's card, the second's, the first move and the reply.
+// Indexed by [first player's card][second player's card][first move][second move].
 constexpr float kPayoffs[kCards][kCards][kMoves][kMoves] = {
     {{{10, 0, 0}, {4, 8, 4}, {10, 0, 0}}, {{0, 0, 10}, {4, 8, 4}, {0, 0, 10}}},
     {{{0, 0, 10}, {4, 8, 4}, {0, 0, 0}}, {{10, 0, 0}, {4, 8, 4}, {10, 0, 0}}}};
@@ -27,7 +27,7 @@ TinyHanabi::TinyHanabi(std::size_t size, bool sad)
       cards_(state_.Column<std::uint8_t>("cards", {kPlayers})),
       moves_(state_.Column<std::uint8_t>("moves", {2})) {}
 
-void TinyHanabi::Begin(std::size_t env) {
+void TinyHanabi::ResetEnv(std::size_t env) {
   for (std::size_t p = 0; p < kPlayers; ++p)
     cards_[kPlayers * env + p] = static_cast<std::uint8_t>(rng_.Below(kCards));
 }
@@ -39,21 +39,21 @@ void TinyHanabi::Observe(std::size_t env, Batch& target) const {
     const auto next = [&](std::size_t width) {
       return reinterpret_cast<std::uint8_t*>(target.At(field++, env)) + p * width;
     };
-    const auto hot = [](std::uint8_t* bits, std::size_t count, std::size_t index) {
+    const auto one_hot = [](std::uint8_t* bits, std::size_t count, std::size_t index) {
       for (std::size_t i = 0; i < count; ++i) bits[i] = i == index;
     };
     std::uint8_t* observation = next(kWidth);
-    hot(observation, kPlayers, p);
-    hot(observation + kPlayers, kCards, cards_[kPlayers * env + p]);
-    hot(observation + kPlayers + kCards, kMoves, turn > 0 ? moves_[2 * env] : kMoves);
-    if (sad_) hot(next(kMoves), kMoves, turn > 0 ? moves_[2 * env + 1] : kMoves);
+    one_hot(observation, kPlayers, p);
+    one_hot(observation + kPlayers, kCards, cards_[kPlayers * env + p]);
+    one_hot(observation + kPlayers + kCards, kMoves, turn > 0 ? moves_[2 * env] : kMoves);
+    if (sad_) one_hot(next(kMoves), kMoves, turn > 0 ? moves_[2 * env + 1] : kMoves);
     std::uint8_t* mask = next(kMoves + 1);
     for (std::size_t a = 0; a <= kMoves; ++a) mask[a] = (a < kMoves) == (p == turn);
   }
 }
 
 void TinyHanabi::Step() {
-  StepEach(*this, [this](std::size_t env) {
+  StepAll(*this, [this](std::size_t env) {
     const std::size_t seat = kPlayers * env + (steps_[env] > 0);
     const std::uint64_t move = actions<std::uint64_t>()[seat],
                         greedy = actions<std::uint64_t>(sad_)[seat];

@@ -8,7 +8,7 @@
 namespace hucc {
 namespace {
 
-// Gradients of weights are summed over about this many rows at a time, which stay in the cache.
+// Weight gradients are accumulated over chunks of about this many rows, which fit in the cache.
 constexpr std::size_t kChunkRows = 256;
 
 void AddFromBlock(const float* block, std::size_t block_rows, float* target, std::size_t rows,
@@ -21,21 +21,23 @@ void AddFromBlock(const float* block, std::size_t block_rows, float* target, std
 }  // namespace
 
 Backprop::Backprop(std::vector<DenseLayer> layers, const Kernels& kernels)
-    : layers_(std::move(layers)), kernels_(kernels), slots_{0} {
+    : layers_(std::move(layers)), kernels_(kernels), offsets_{0} {
   Require(!layers_.empty() && layers_.back().activation == Activation::kNone,
-          "an MLP ends in a layer with no activation");
-  std::size_t given = inputs();
+          "an MLP must end in a layer with no activation");
+  std::size_t previous_outputs = inputs();
   for (const DenseLayer& layer : layers_) {
-    Require(layer.inputs == given || layer.inputs == given + inputs(), "the layers don't fit");
+    Require(layer.inputs == previous_outputs || layer.inputs == previous_outputs + inputs(),
+            "a layer's input size doesn't match the previous layer's output size");
     Require(layer.activation != Activation::kGelu && !layer.norm_weight,
             "GELU and LayerNorm have no compiled backward pass");
-    slots_.push_back(slots_.back() + layer.inputs * kernels_.block_rows);
-    given = layer.outputs;
+    offsets_.push_back(offsets_.back() + layer.inputs * kernels_.block_rows);
+    previous_outputs = layer.outputs;
   }
-  // Some cache lines past a whole number of pages, or all blocks would share the same cache sets.
+  // Make the stride a few cache lines longer than a whole number of pages. Otherwise all blocks
+  // would map to the same cache sets.
   constexpr std::size_t kPage = 1024, kLine = 16;
   stride_ =
-      (slots_.back() + outputs() * kernels_.block_rows + kPage - 1) / kPage * kPage + 23 * kLine;
+      (offsets_.back() + outputs() * kernels_.block_rows + kPage - 1) / kPage * kPage + 23 * kLine;
 }
 
 Backprop::Tape Backprop::Allocate(std::size_t rows) const {
@@ -49,37 +51,37 @@ Backprop::Tape Backprop::Allocate(std::size_t rows) const {
 
 void Backprop::Forward(const float* x, float* y, std::size_t rows, Tape* tape) const {
   const std::size_t block_rows = kernels_.block_rows;
-  Tape own = Allocate(tape ? rows : 0);
-  float* block = own.values.get();
+  Tape buffer = Allocate(tape ? rows : 0);
+  float* block = buffer.values.get();
   for (std::size_t first = 0; first < rows; first += block_rows, block += tape ? stride_ : 0) {
     const std::size_t count = std::min(block_rows, rows - first);
     if (count < block_rows) std::fill_n(block, stride_, 0.f);
     ToBlock(x + first * inputs(), inputs(), count, inputs(), block, block_rows);
     for (std::size_t l = 0; l < layers_.size(); ++l) {
       if (l > 0 && layers_[l].inputs > layers_[l - 1].outputs) {
-        std::copy_n(block, slots_[1], block + slots_[l + 1] - slots_[1]);
+        std::copy_n(block, offsets_[1], block + offsets_[l + 1] - offsets_[1]);
       }
-      kernels_.dense(layers_[l], block + slots_[l], block + slots_[l + 1], count);
+      kernels_.dense(layers_[l], block + offsets_[l], block + offsets_[l + 1], count);
     }
-    FromBlock(block + slots_.back(), block_rows, y + first * outputs(), outputs(), count,
+    FromBlock(block + offsets_.back(), block_rows, y + first * outputs(), outputs(), count,
               outputs());
   }
-  if (tape) *tape = std::move(own);
+  if (tape) *tape = std::move(buffer);
 }
 
-// `deltas` is laid out as `values` is, and starts with the gradient of the output.
+// `deltas` has the same layout as `values`. On entry it holds the gradient of the output.
 void Backprop::BackwardBlock(const float* values, float* deltas, std::size_t rows,
                              float* dx) const {
   const std::size_t block_rows = kernels_.block_rows;
   for (std::size_t l = layers_.size(); l-- > (dx ? 0 : 1);) {
-    kernels_.dense_backward(layers_[l], deltas + slots_[l + 1], deltas + slots_[l], rows);
+    kernels_.dense_backward(layers_[l], deltas + offsets_[l + 1], deltas + offsets_[l], rows);
     const std::size_t activated = l > 0 ? layers_[l - 1].outputs : 0;
     if (activated > 0) {
-      kernels_.activation_backward(layers_[l - 1].activation, values + slots_[l],
-                                   deltas + slots_[l], activated * block_rows);
+      kernels_.activation_backward(layers_[l - 1].activation, values + offsets_[l],
+                                   deltas + offsets_[l], activated * block_rows);
     }
     if (dx && layers_[l].inputs > activated) {
-      AddFromBlock(deltas + slots_[l] + activated * block_rows, block_rows, dx, rows, inputs());
+      AddFromBlock(deltas + offsets_[l] + activated * block_rows, block_rows, dx, rows, inputs());
     }
   }
 }
@@ -99,11 +101,12 @@ void Backprop::Backward(const Tape& tape, const float* dy, float* dx,
       const std::size_t offset = first / block_rows * stride_;
       float* const block = deltas + (gradients.empty() ? 0 : offset);
       if (count < block_rows) std::fill_n(block, stride_, 0.f);
-      ToBlock(dy + row * outputs(), outputs(), count, outputs(), block + slots_.back(), block_rows);
+      ToBlock(dy + row * outputs(), outputs(), count, outputs(), block + offsets_.back(),
+              block_rows);
       BackwardBlock(values + offset, block, count, dx ? dx + row * inputs() : nullptr);
     }
     for (std::size_t l = 0; 2 * l < gradients.size(); ++l) {
-      kernels_.dense_gradients(layers_[l], values + slots_[l], deltas + slots_[l + 1], stride_,
+      kernels_.dense_gradients(layers_[l], values + offsets_[l], deltas + offsets_[l + 1], stride_,
                                rows, gradients[2 * l], gradients[2 * l + 1]);
     }
   }

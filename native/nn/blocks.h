@@ -1,4 +1,5 @@
-// Between rows, which are `stride` floats apart, and the kernels' feature-major blocks.
+// Copies between row-major arrays and the kernels' feature-major blocks, [width, block_rows].
+// `stride` is the number of floats between consecutive rows of the row-major array.
 #pragma once
 
 #include <algorithm>
@@ -6,8 +7,8 @@
 
 namespace hucc {
 
-// Calls visit(row, feature), a cache line of each row at a time: rows that are whole pages apart
-// would evict each other.
+// Calls visit(row, feature) for every element. It visits a whole cache line of each row at a time,
+// because rows that are a multiple of the page size apart would evict each other from the cache.
 template <typename Visit>
 void ForEachCell(std::size_t rows, std::size_t width, Visit visit) {
   constexpr std::size_t kLine = 16;

@@ -27,14 +27,14 @@ const Kernels& BestKernels() { return *AvailableKernels().front(); }
 
 const Kernels* Bfloat16Kernels() {
 #ifdef __x86_64__
-  // Intel's cores have the instruction too, but at half the rate of their float32 one.
+  // Intel CPUs also have the bfloat16 dot product, but at half the throughput of float32.
   if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd")) return &kKernels_bfloat16;
 #endif
   return nullptr;
 }
 
 const Kernels& KernelsNamed(std::string_view name) {
-  if (const Kernels* halving = Bfloat16Kernels(); halving && halving->name == name) return *halving;
+  if (const Kernels* bf16 = Bfloat16Kernels(); bf16 && bf16->name == name) return *bf16;
   for (const Kernels* kernels : AvailableKernels()) {
     if (kernels->name == name) return *kernels;
   }

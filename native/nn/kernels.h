@@ -1,5 +1,6 @@
-// SIMD kernels, compiled once an instruction set and chosen at run time, so that one build runs on
-// every node. Threads: any.
+// SIMD kernels. They are compiled once per instruction set and selected at run time, so that one
+// build runs on every node.
+// Threads: every function here is thread-safe.
 #pragma once
 
 #include <cstddef>
@@ -12,53 +13,63 @@ namespace hucc {
 enum class Activation { kNone, kRelu, kTanh, kGelu };
 
 struct DenseLayer {
-  const float* weight;  // [outputs, inputs], as torch keeps it
+  const float* weight;  // [outputs, inputs], as torch stores it
   const float* bias;    // [outputs]
   std::size_t inputs;
   std::size_t outputs;
   Activation activation;
-  // A LayerNorm's, [outputs], before the activation. Neither it nor GELU has a backward pass.
+  // The parameters of an optional LayerNorm before the activation, each [outputs]. LayerNorm and
+  // GELU have no backward pass.
   const float* norm_weight = nullptr;
   const float* norm_bias = nullptr;
-  // To multiply in bfloat16: the weight as Kernels::halve gives it, and room for a block of as
-  // many pairs of inputs. Sums stay float32.
-  const std::uint32_t* halved_weight = nullptr;
-  std::uint32_t* halved_input = nullptr;
+  // Set these to multiply in bfloat16, while still accumulating in float32. `bf16_weight` is the
+  // output of Kernels::pack_bf16, and `bf16_input` is scratch space, [(inputs + 1) / 2,
+  // block_rows].
+  const std::uint32_t* bf16_weight = nullptr;
+  std::uint32_t* bf16_input = nullptr;
 };
 
+// The kernels for one instruction set.
 struct Kernels {
   const char* name;
-  // Activations are feature-major, [features, block_rows]: SIMD lanes run along the batch, so any
-  // layer width is as fast as any other, and weights need no repacking.
+  // The number of rows in a block. Kernels work on feature-major blocks, [features, block_rows].
+  // The SIMD lanes run along the batch, so all layer widths are equally efficient and weights need
+  // no repacking.
   std::size_t block_rows;
-  // Computes at least the first `rows` of a block, and perhaps more of it.
+  // Applies a layer to block x and writes block y. Computes the first `rows` rows, and possibly
+  // more.
   void (*dense)(const DenseLayer& layer, const float* x, float* y, std::size_t rows);
-  // dx = the gradient of the layer's input, given dy, that of its output before the activation.
+  // Computes dx, the gradient of the layer's input, from dy, the gradient of its pre-activation
+  // output.
   void (*dense_backward)(const DenseLayer& layer, const float* dy, float* dx, std::size_t rows);
-  // Takes gradients back through an activation, given the `count` values that it gave.
+  // Backpropagates dy through an activation in place. y is the activation's output, and both have
+  // `count` elements.
   void (*activation_backward)(Activation activation, const float* y, float* dy, std::size_t count);
-  // Adds to the gradients of the weight and the bias, over blocks that are `stride` floats apart.
-  // Rows that pad the last block must be zero in dy, and finite in x.
+  // Accumulates the weight and bias gradients over blocks that are `stride` floats apart. The
+  // padding rows of the last block must be zero in dy and finite in x.
   void (*dense_gradients)(const DenseLayer& layer, const float* x, const float* dy,
                           std::size_t stride, std::size_t rows, float* weight, float* bias);
-  // One step of an LSTM, for a block. Its gates are the sum of two blocks, each in torch's order.
+  // Runs one LSTM step on a block, updating `hidden` and `cell` in place. The gate pre-activations
+  // are from_input + from_hidden, each [4 * width, block_rows] in torch's gate order.
   void (*lstm)(const float* from_input, const float* from_hidden, std::size_t width, float* hidden,
                float* cell);
-  // Turns means, log-deviations and standard noise into tanh of the sample, its log-density and the
-  // scaled noise. `count` is a multiple of block_rows.
-  void (*squash)(float* means, float* log_stds, float* noise, std::size_t count);
-  // y = x^exponent to within 1e-5, for finite x >= 0 and exponent >= 0. y may be x.
+  // Samples a tanh-squashed Gaussian in place, from standard normal `noise`. Afterwards `means`
+  // holds the squashed sample, `log_stds` holds its log-density, and `noise` holds noise * std.
+  // `count` must be a multiple of block_rows.
+  void (*squashed_sample)(float* means, float* log_stds, float* noise, std::size_t count);
+  // Computes y = x^exponent to within 1e-5, for finite x >= 0 and exponent >= 0. y may alias x.
   void (*power)(const float* x, float exponent, float* y, std::size_t count);
-  // Rounds a layer's weight to pairs of bfloat16, [outputs, (inputs + 1) / 2]. Null unless these
-  // kernels multiply in that.
-  void (*halve)(const DenseLayer& layer, std::uint32_t* pairs);
+  // Rounds a layer's weight to bfloat16 and packs it in pairs, [outputs, (inputs + 1) / 2]. Null
+  // unless these kernels multiply in bfloat16.
+  void (*pack_bf16)(const DenseLayer& layer, std::uint32_t* pairs);
 };
 
-// Those that this CPU can run, the fastest first.
+// Returns the float32 kernels that this CPU supports, fastest first.
 std::span<const Kernels* const> AvailableKernels();
 const Kernels& BestKernels();
-// Null unless bfloat16 is quicker on this CPU.
+// Returns the bfloat16 kernels if they are faster than float32 on this CPU, and null otherwise.
 const Kernels* Bfloat16Kernels();
+// Throws std::invalid_argument if this CPU supports no kernels with that name.
 const Kernels& KernelsNamed(std::string_view name);
 
 }  // namespace hucc

@@ -1,6 +1,6 @@
-// Compiled once an instruction set, with HUCC_ISA, HUCC_LANES and HUCC_TILE_VECTORS defined.
-// Use nothing inline from the standard library here: the linker keeps one copy of such a function,
-// and might keep the AVX-512 one for all callers.
+// This file is compiled once per instruction set, with HUCC_ISA, HUCC_LANES and HUCC_TILE_VECTORS
+// defined. Do not call inline functions of the standard library here. The linker keeps only one
+// copy of each, and might keep the AVX-512 copy for all callers.
 #include <cstdint>
 
 #ifdef __AVX512BF16__
@@ -15,7 +15,7 @@ namespace {
 using std::size_t;
 
 constexpr size_t kLanes = HUCC_LANES;
-// A tile of 4 outputs by this many vectors of rows fills the registers.
+// A tile of 4 outputs by this many vectors of rows uses all the vector registers.
 constexpr size_t kTileVectors = HUCC_TILE_VECTORS;
 constexpr size_t kTileOutputs = 4;
 constexpr size_t kBlockRows = kLanes * kTileVectors;
@@ -38,11 +38,11 @@ HUCC_INLINE void Store(float* target, Floats values) {
 }
 
 // 2^x, for x from -126 to 127.
-HUCC_INLINE Floats ModerateExp2(Floats x) {
+HUCC_INLINE Floats Exp2InRange(Floats x) {
   constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
   const Floats rounded = x + kRounder;
   const Floats r = (x - (rounded - kRounder)) * 0.69314718f;
-  Floats series = Splat(1.f / 5040);  // Taylor's, for e^r with |r| < 0.35
+  Floats series = Splat(1.f / 5040);  // the Taylor series of e^r, for |r| < 0.35
   constexpr float kTerms[] = {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f};
   for (float term : kTerms) series = series * r + term;
   return series * (Floats)((((Ints)rounded + 127) & 0xff) << 23);
@@ -51,7 +51,7 @@ HUCC_INLINE Floats ModerateExp2(Floats x) {
 // 2^x, saturating at 2^-126 and 2^127. NaN stays NaN.
 HUCC_INLINE Floats Exp2(Floats x) {
   x = x < -126.f ? Splat(-126.f) : x;
-  return ModerateExp2(x > 127.f ? Splat(127.f) : x);
+  return Exp2InRange(x > 127.f ? Splat(127.f) : x);
 }
 
 // log2(x) for x > 0.
@@ -68,14 +68,15 @@ HUCC_INLINE Floats Log2(Floats x) {
   return __builtin_convertvector(exponent - (subnormal & 24), Floats) + 2.88539008f * z * series;
 }
 
-// x * Phi(x), to within 1e-6. The polynomial is a fit of log2(Phi(-|x|)), which beyond 6 is nil.
+// x * Phi(x), to within 1e-6. The polynomial approximates log2(Phi(-|x|)). Phi(-|x|) is negligible
+// for |x| > 6.
 HUCC_INLINE Floats Gelu(Floats x) {
-  Floats size = (Floats)((Ints)x & 0x7fffffff);
-  size = size < 6.f ? size : Splat(6.f);
+  Floats magnitude = (Floats)((Ints)x & 0x7fffffff);
+  magnitude = magnitude < 6.f ? magnitude : Splat(6.f);
   Floats tail = Splat(-0.00047885268f);
   constexpr float kTerms[] = {0.0071269529f, -0.051944692f, -0.45984856f, -1.1508638f, -1.0000245f};
-  for (float term : kTerms) tail = tail * size + term;
-  return (x < 0.f ? Floats{} : x) - size * ModerateExp2(tail);
+  for (float term : kTerms) tail = tail * magnitude + term;
+  return (x < 0.f ? Floats{} : x) - magnitude * Exp2InRange(tail);
 }
 
 template <Activation kActivation>
@@ -86,8 +87,9 @@ HUCC_INLINE Floats Activate(Floats x) {
   return x;
 }
 
-// Backwards, the weight is read transposed and there is no bias. Halved, each input is a pair.
-enum class Product { kForward, kBackward, kHalved };
+// The kind of matrix product. kBackward reads the weight transposed and adds no bias. In kBf16,
+// each input element is a pair of bfloat16 values.
+enum class Product { kForward, kBackward, kBf16 };
 
 #ifdef __AVX512BF16__
 using Pairs = std::uint32_t __attribute__((vector_size(4 * kLanes)));
@@ -97,7 +99,7 @@ HUCC_INLINE Bits RoundedPair(Bits first, Bits second) {
   return (first + 0x8000) >> 16 | ((second + 0x8000) & 0xffff0000);
 }
 
-void HalveWeight(const DenseLayer& layer, std::uint32_t* pairs) {
+void PackWeightBf16(const DenseLayer& layer, std::uint32_t* pairs) {
   const size_t inputs = layer.inputs;
   for (size_t o = 0; o < layer.outputs; ++o) {
     const auto bits = [row = layer.weight + o * inputs](size_t i) {
@@ -108,8 +110,8 @@ void HalveWeight(const DenseLayer& layer, std::uint32_t* pairs) {
   }
 }
 
-const float* HalveInput(const DenseLayer layer, const float* x) {
-  auto* const pairs = reinterpret_cast<float*>(layer.halved_input);
+const float* PackInputBf16(const DenseLayer layer, const float* x) {
+  auto* const pairs = reinterpret_cast<float*>(layer.bf16_input);
   for (size_t i = 0; i < layer.inputs; i += 2, x += 2 * kBlockRows) {
     for (size_t row = 0; row < kBlockRows; row += kLanes) {
       const Floats second = i + 1 < layer.inputs ? Load(x + kBlockRows + row) : Floats{};
@@ -124,8 +126,8 @@ const float* HalveInput(const DenseLayer layer, const float* x) {
 template <Product kProduct>
 HUCC_INLINE Floats MultiplyAdd(const DenseLayer& layer, size_t at, Floats x, Floats sum) {
 #ifdef __AVX512BF16__
-  if constexpr (kProduct == Product::kHalved) {
-    return _mm512_dpbf16_ps(sum, (__m512bh)(layer.halved_weight[at] + Pairs{}), (__m512bh)x);
+  if constexpr (kProduct == Product::kBf16) {
+    return _mm512_dpbf16_ps(sum, (__m512bh)(layer.bf16_weight[at] + Pairs{}), (__m512bh)x);
   }
 #endif
   return sum + layer.weight[at] * x;
@@ -134,7 +136,7 @@ HUCC_INLINE Floats MultiplyAdd(const DenseLayer& layer, size_t at, Floats x, Flo
 template <Activation kActivation, Product kProduct, size_t kOutputs, size_t kVectors>
 HUCC_INLINE void Tile(const DenseLayer& layer, size_t first, const float* x, float* y) {
   constexpr bool kBackward = kProduct == Product::kBackward;
-  const size_t row = kProduct == Product::kHalved ? (layer.inputs + 1) / 2 : layer.inputs;
+  const size_t row = kProduct == Product::kBf16 ? (layer.inputs + 1) / 2 : layer.inputs;
   const size_t inputs = kBackward ? layer.outputs : row;
   const size_t output_step = kBackward ? 1 : row, input_step = kBackward ? row : 1;
   Floats sums[kOutputs][kVectors];
@@ -177,18 +179,18 @@ void Block(const DenseLayer layer, const float* x, float* y, size_t rows) {
 template <Activation kActivation>
 void Multiply(const DenseLayer& layer, const float* x, float* y, size_t rows) {
 #ifdef __AVX512BF16__
-  if (layer.halved_weight) {
-    return Block<kActivation, Product::kHalved>(layer, HalveInput(layer, x), y, rows);
+  if (layer.bf16_weight) {
+    return Block<kActivation, Product::kBf16>(layer, PackInputBf16(layer, x), y, rows);
   }
 #endif
   Block<kActivation, Product::kForward>(layer, x, y, rows);
 }
 
-// Normalizes each row in place, if the layer has a norm, and activates it.
+// Applies the layer's LayerNorm, if it has one, and then the activation, in place.
 template <Activation kActivation>
-void Finish(const DenseLayer layer, float* y, size_t rows) {
-  constexpr float kEpsilon = 1e-5f;  // torch's
-  const float share = 1.f / static_cast<float>(layer.outputs);
+void NormalizeAndActivate(const DenseLayer layer, float* y, size_t rows) {
+  constexpr float kEpsilon = 1e-5f;  // torch's default
+  const float inverse_width = 1.f / static_cast<float>(layer.outputs);
   Floats means[kTileVectors] = {}, scales[kTileVectors] = {};
   const auto for_each = [&](auto visit) __attribute__((always_inline)) {
     for (size_t o = 0; o < layer.outputs; ++o) {
@@ -201,12 +203,12 @@ void Finish(const DenseLayer layer, float* y, size_t rows) {
   if (!layer.norm_weight) {
     return for_each([](size_t, size_t, float* at) { Store(at, Activate<kActivation>(Load(at))); });
   }
-  for_each([&](size_t, size_t v, float* at) { means[v] += share * Load(at); });
+  for_each([&](size_t, size_t v, float* at) { means[v] += inverse_width * Load(at); });
   for_each([&](size_t, size_t v, float* at) {
     scales[v] += (Load(at) - means[v]) * (Load(at) - means[v]);
   });
   for (Floats& scale : scales) {
-    scale = share * scale + kEpsilon;
+    scale = inverse_width * scale + kEpsilon;
     for (size_t lane = 0; lane < kLanes; ++lane) scale[lane] = __builtin_sqrtf(scale[lane]);
     scale = 1.f / scale;
   }
@@ -222,7 +224,7 @@ void Forward(const DenseLayer& layer, const float* x, float* y, size_t rows) {
     if (!layer.norm_weight) return Multiply<kActivation>(layer, x, y, rows);
   }
   Multiply<Activation::kNone>(layer, x, y, rows);
-  Finish<kActivation>(layer, y, rows);
+  NormalizeAndActivate<kActivation>(layer, y, rows);
 }
 
 void Dense(const DenseLayer& layer, const float* x, float* y, size_t rows) {
@@ -251,20 +253,20 @@ void ActivationBackward(Activation activation, const float* y, float* dy, size_t
   }
 }
 
-using Four = float __attribute__((vector_size(16)));
+using Float4 = float __attribute__((vector_size(16)));
 
-// The sum of the lanes of each.
-HUCC_INLINE Four Totals(const Floats (&vectors)[4]) {
-  Four folded[4] = {};
+// Returns the sum of the lanes of each of four vectors.
+HUCC_INLINE Float4 HorizontalSums(const Floats (&vectors)[4]) {
+  Float4 folded[4] = {};
 #pragma GCC unroll 4
   for (size_t v = 0; v < 4; ++v) {
-    Four parts[kLanes / 4];
+    Float4 parts[kLanes / 4];
     __builtin_memcpy(parts, &vectors[v], sizeof parts);
     folded[v] = parts[0];
     for (size_t part = 1; part < kLanes / 4; ++part) folded[v] += parts[part];
   }
-  const auto pairs = [](Four a, Four b) {
-    return Four{a[0], a[2], b[0], b[2]} + Four{a[1], a[3], b[1], b[3]};
+  const auto pairs = [](Float4 a, Float4 b) {
+    return Float4{a[0], a[2], b[0], b[2]} + Float4{a[1], a[3], b[1], b[3]};
   };
   return pairs(pairs(folded[0], folded[1]), pairs(folded[2], folded[3]));
 }
@@ -280,7 +282,7 @@ HUCC_INLINE void ForEachVector(size_t stride, size_t rows, Visit visit) {
   for (size_t row = 0; row < rows; row += kLanes) visit(block + row);
 }
 
-// The gradients of kOutputs x kInputs weights, each a dot product along the rows.
+// Accumulates the gradients of kOutputs x kInputs weights. Each is a dot product over the rows.
 template <size_t kOutputs, size_t kInputs>
 HUCC_INLINE void GradientTile(const float* x, const float* dy, size_t stride, size_t rows,
                               float* weight, size_t inputs) {
@@ -294,7 +296,7 @@ HUCC_INLINE void GradientTile(const float* x, const float* dy, size_t stride, si
   });
 #pragma GCC unroll 4
   for (size_t o = 0; o < kOutputs; ++o) {
-    const Four totals = Totals(sums[o]);
+    const Float4 totals = HorizontalSums(sums[o]);
     for (size_t i = 0; i < kInputs; ++i) weight[o * inputs + i] += totals[i];
   }
 }
@@ -313,7 +315,8 @@ void GradientRows(const float* x, const float* dy, size_t stride, size_t rows, f
 
 void DenseGradients(const DenseLayer& layer, const float* x, const float* dy, size_t stride,
                     size_t rows, float* weight, float* bias) {
-  constexpr size_t kCachedInputs = 16;  // which stay in the first-level cache for all outputs
+  // This many inputs stay in the L1 cache during the loop over all outputs.
+  constexpr size_t kCachedInputs = 16;
   const size_t inputs = layer.inputs;
   for (size_t i = 0; i < inputs; i += kCachedInputs) {
     const size_t count = inputs - i < kCachedInputs ? inputs - i : kCachedInputs;
@@ -328,7 +331,7 @@ void DenseGradients(const DenseLayer& layer, const float* x, const float* dy, si
   for (size_t o = 0; o < layer.outputs; ++o) {
     Floats sums[4] = {};
     ForEachVector(stride, rows, [&](size_t at) { sums[0] += Load(dy + at + o * kBlockRows); });
-    bias[o] += Totals(sums)[0];
+    bias[o] += HorizontalSums(sums)[0];
   }
 }
 
@@ -340,24 +343,25 @@ void Lstm(const float* from_input, const float* from_hidden, size_t width, float
       return Load(from_input + g * count + i) + Load(from_hidden + g * count + i);
     };
     const auto sigmoid = [](Floats x) { return 1.f / (1.f + Exp2(-1.44269504f * x)); };
-    const Floats kept =
+    const Floats new_cell =
         sigmoid(gate(1)) * Load(cell + i) + sigmoid(gate(0)) * Activate<Activation::kTanh>(gate(2));
-    Store(cell + i, kept);
-    Store(hidden + i, sigmoid(gate(3)) * Activate<Activation::kTanh>(kept));
+    Store(cell + i, new_cell);
+    Store(hidden + i, sigmoid(gate(3)) * Activate<Activation::kTanh>(new_cell));
   }
 }
 
-void Squash(float* means, float* log_stds, float* noise, size_t count) {
+void SampleSquashedGaussian(float* means, float* log_stds, float* noise, size_t count) {
   constexpr float kOffset = -2.30523289f;  // -log(2 pi) / 2 - log 4
   for (size_t i = 0; i < count; i += kLanes) {
     const Floats log_std = Load(log_stds + i), normal = Load(noise + i);
-    const Floats spread = Exp2(1.44269504f * log_std) * normal;
-    const Floats raw = Load(means + i) + spread, size = raw < 0.f ? -raw : raw;
+    const Floats scaled_noise = Exp2(1.44269504f * log_std) * normal;
+    const Floats raw = Load(means + i) + scaled_noise, magnitude = raw < 0.f ? -raw : raw;
     // -log(1 - tanh(x)^2) = 2|x| + 2 log(1 + e^-2|x|) - log 4
-    const Floats squashing = 2.f * size + 1.38629436f * Log2(1.f + Exp2(-2.88539008f * size));
+    const Floats log_det_correction =
+        2.f * magnitude + 1.38629436f * Log2(1.f + Exp2(-2.88539008f * magnitude));
     Store(means + i, Activate<Activation::kTanh>(raw));
-    Store(log_stds + i, kOffset - 0.5f * normal * normal - log_std + squashing);
-    Store(noise + i, spread);
+    Store(log_stds + i, kOffset - 0.5f * normal * normal - log_std + log_det_correction);
+    Store(noise + i, scaled_noise);
   }
 }
 
@@ -375,18 +379,26 @@ void Power(const float* x, float exponent, float* y, size_t count) {
   __builtin_memcpy(y + i, &tail, (count - i) * sizeof(float));
 }
 
-constexpr Kernels Named(const char* name, decltype(Kernels::halve) halve = nullptr) {
-  return {name,           kBlockRows, Dense,  DenseBackward, ActivationBackward,
-          DenseGradients, Lstm,       Squash, Power,         halve};
+constexpr Kernels MakeKernels(const char* name, decltype(Kernels::pack_bf16) pack_bf16 = nullptr) {
+  return {name,
+          kBlockRows,
+          Dense,
+          DenseBackward,
+          ActivationBackward,
+          DenseGradients,
+          Lstm,
+          SampleSquashedGaussian,
+          Power,
+          pack_bf16};
 }
 
 }  // namespace
 
-#define HUCC_DEFINE_KERNELS_NAMED(isa) extern const Kernels kKernels_##isa = Named(#isa)
+#define HUCC_DEFINE_KERNELS_NAMED(isa) extern const Kernels kKernels_##isa = MakeKernels(#isa)
 #define HUCC_DEFINE_KERNELS(isa) HUCC_DEFINE_KERNELS_NAMED(isa)
 HUCC_DEFINE_KERNELS(HUCC_ISA);
 #ifdef __AVX512BF16__
-extern const Kernels kKernels_bfloat16 = Named("avx512 in bfloat16", HalveWeight);
+extern const Kernels kKernels_bfloat16 = MakeKernels("avx512 in bfloat16", PackWeightBf16);
 #endif
 
 }  // namespace hucc

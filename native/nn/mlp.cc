@@ -50,10 +50,11 @@ auto NumberEncoder(const Field& field) -> decltype(&EncodeNumbers<T>) {
 
 std::size_t Features(const Mlp::Input& input) {
   if (input.classes.empty()) return input.field.elements();
-  Require(input.field.dtype == kDTypeOf<std::int64_t> &&
-              input.classes.size() == input.field.elements() &&
-              input.starts.size() == input.classes.size(),
-          "categories must be int64, with a number of classes and a start for each element");
+  Require(
+      input.field.dtype == kDTypeOf<std::int64_t> &&
+          input.classes.size() == input.field.elements() &&
+          input.starts.size() == input.classes.size(),
+      "a categorical input must be int64, with a number of classes and a start for each element");
   std::size_t features = 0;
   for (std::int64_t classes : input.classes) {
     features += CheckedProduct(static_cast<std::size_t>(classes), 1);
@@ -68,7 +69,8 @@ Spec InputSpec(const std::vector<Mlp::Input>& inputs) {
 }
 
 Spec OutputSpec(const std::vector<Mlp::Layer>& layers) {
-  Require(!layers.empty() && !layers[0].sees_input, "an MLP needs a layer, which has one input");
+  Require(!layers.empty() && !layers[0].sees_input,
+          "an MLP needs at least one layer, and its first layer cannot set sees_input");
   return {FieldOf<float>("output", {layers.back().outputs})};
 }
 
@@ -107,7 +109,7 @@ void Mlp::Call(Inputs in, Outputs out, std::size_t rows, Rng&) {
     return reinterpret_cast<float*>(blocks_->At(index));
   };
 
-  // A block goes through every layer while it is in the first-level cache.
+  // Run each block through all the layers while it is still in the L1 cache.
   for (std::size_t first = 0; first < rows; first += stride) {
     const std::size_t count = std::min(stride, rows - first);
     float* x = block(0);

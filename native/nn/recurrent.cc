@@ -7,8 +7,9 @@
 namespace hucc {
 namespace {
 
-// A wide LSTM's weights fit no cache, so each slice of them is used for several blocks in a row.
-constexpr std::size_t kGroup = 8, kSliceWeights = 32 << 10;
+// A wide LSTM's weights don't fit in the cache, so each slice of the weights is applied to a group
+// of blocks before the next slice is loaded.
+constexpr std::size_t kBlocksPerGroup = 8, kSliceWeights = 32 << 10;
 
 }  // namespace
 
@@ -24,7 +25,7 @@ Recurrent::Recurrent(std::shared_ptr<Function> torso, const std::string& path, s
       kernels_(kernels),
       dense_(std::move(locker), kernels),
       blocks_(Spec(5, FieldOf<float>("block", {std::max(CheckedProduct(4, width), outputs)})),
-              kGroup * kernels.block_rows) {
+              kBlocksPerGroup * kernels.block_rows) {
   Require(torso_->outputs() == Spec{FieldOf<float>("output", {width})},
           "the torso must be as wide as the LSTM");
   for (std::size_t layer = 0; layer < layers; ++layer) {
@@ -46,13 +47,14 @@ void Recurrent::Call(Inputs in, Outputs out, std::size_t rows, Rng& rng) {
   const std::span<const DenseLayer> dense = dense_.Latest();
   const std::size_t block_rows = kernels_.block_rows, state_size = layers_ * 2 * width_;
   const std::size_t outputs = dense.back().outputs;
-  std::size_t x = 0, hidden = 1;  // fields of blocks_
+  std::size_t x = 0, hidden = 1;  // field indices in blocks_
   constexpr std::size_t kCell = 2, kFromInput = 3, kFromHidden = 4;
 
-  for (std::size_t first = 0; first < rows; first += kGroup * block_rows) {
-    // Calls visit(block of a field, row, count) for each block of the group.
+  for (std::size_t first = 0; first < rows; first += kBlocksPerGroup * block_rows) {
+    // Calls visit(block, row, count) for each block of the group, where block(field) returns the
+    // address of that block in a field of blocks_.
     const auto each_block = [&](auto visit) {
-      for (std::size_t row = first; row < std::min(rows, first + kGroup * block_rows);
+      for (std::size_t row = first; row < std::min(rows, first + kBlocksPerGroup * block_rows);
            row += block_rows) {
         const auto block = [&](std::size_t field) {
           return reinterpret_cast<float*>(blocks_.At(field, row - first));
@@ -67,7 +69,7 @@ void Recurrent::Call(Inputs in, Outputs out, std::size_t rows, Rng& rng) {
         slice.outputs = std::min(step, whole.outputs - o);
         slice.weight += o * width_;
         slice.bias += o;
-        if (slice.halved_weight) slice.halved_weight += o * ((width_ + 1) / 2);
+        if (slice.bf16_weight) slice.bf16_weight += o * ((width_ + 1) / 2);
         each_block([&](auto block, auto, auto count) {
           kernels_.dense(slice, block(from), block(to) + o * block_rows, count);
         });

@@ -7,18 +7,18 @@ namespace hucc {
 SquashedSample::SquashedSample(const float* moments, const float* noise, std::size_t rows,
                                std::size_t size, std::pair<float, float> log_std_range,
                                const Kernels& kernels)
-    : rows_(rows), size_(size), spread_(noise, noise + rows * size), is_free_(rows * size) {
+    : rows_(rows), size_(size), scaled_noise_(noise, noise + rows * size), unclamped_(rows * size) {
   const std::size_t padded = (rows * size / kernels.block_rows + 1) * kernels.block_rows;
-  for (auto* values : {&action_, &log_density_, &spread_}) values->resize(padded);
-  const auto [least, largest] = log_std_range;
+  for (auto* values : {&action_, &log_density_, &scaled_noise_}) values->resize(padded);
+  const auto [min_log_std, max_log_std] = log_std_range;
   for (std::size_t row = 0, at = 0; row < rows; ++row, moments += 2 * size) {
     for (std::size_t i = 0; i < size; ++i, ++at) {
       action_[at] = moments[i];
-      log_density_[at] = std::min(std::max(moments[size + i], least), largest);
-      is_free_[at] = log_density_[at] == moments[size + i];
+      log_density_[at] = std::min(std::max(moments[size + i], min_log_std), max_log_std);
+      unclamped_[at] = log_density_[at] == moments[size + i];
     }
   }
-  kernels.squash(action_.data(), log_density_.data(), spread_.data(), padded);
+  kernels.squashed_sample(action_.data(), log_density_.data(), scaled_noise_.data(), padded);
 }
 
 void SquashedSample::Backward(const float* d_action, const float* d_log_density,
@@ -28,7 +28,7 @@ void SquashedSample::Backward(const float* d_action, const float* d_log_density,
       const float action = action_[at];
       const float d_mean = d_action[at] * (1 - action * action) + d_log_density[at] * 2 * action;
       d_moments[i] = d_mean;
-      d_moments[size_ + i] = is_free_[at] * (d_mean * spread_[at] - d_log_density[at]);
+      d_moments[size_ + i] = unclamped_[at] * (d_mean * scaled_noise_[at] - d_log_density[at]);
     }
   }
 }

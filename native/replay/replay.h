@@ -5,102 +5,118 @@
 #include <optional>
 
 #include "core/rng.h"
-#include "replay/pacer.h"
+#include "replay/rate_limiter.h"
 #include "replay/ring.h"
 #include "replay/sum_tree.h"
 
 namespace hucc {
 
-// Stores each step once. An item has fields of its own and a window: the ids of the steps that it
-// covers. Items are drawn with probability proportional to priority^alpha (Schaul et al., 2016),
-// one from each of as many equal strata as the batch has rows. With alpha 0 there is no tree.
-// The oldest rows are evicted first, and an item goes when a step of its window does.
+// A uniform or prioritized replay buffer that stores each env step only once. An item is the unit
+// of sampling. It has fields of its own and a window, which lists the ids of the steps it covers.
 //
-// Step fields may be stacks of frames, [depth, ...]. The log then holds a step's newest frame, and
-// in "_earlier" the ids of the rows that hold its others.
+// Items are sampled in proportion to their mass, priority^alpha (Schaul et al., 2016). Sampling is
+// stratified: the total mass is split into equal ranges, one per row of the batch. With alpha = 0,
+// sampling is uniform and no sum tree is built. The oldest rows are evicted first, and an item is
+// evicted as soon as any step in its window is.
 //
-// Threads: any may call any method. Adding never touches the sum tree, so actors don't wait for the
-// learner: a sampler moves new items' masses into the tree before it draws.
+// A step field may be a frame stack of shape [depth, ...]. A row of the step ring then holds only
+// the newest frame, and its field "_earlier" holds the ids of the rows with the other frames.
+//
+// Threads: thread-safe. Add never touches the sum tree, so actors don't wait for the learner.
+// Instead, the sampling thread moves the masses of new items into the tree before it samples.
 class Replay {
  public:
   struct Options {
     Spec item_fields;
-    std::size_t capacity = 1;
+    std::size_t capacity = 1;  // in items
     Spec step_fields = {};
     std::size_t step_capacity = 1;
-    std::size_t window = 0;
-    float alpha = 0;
-    float beta = 0;
+    std::size_t window = 0;  // steps per item
+    float alpha = 0;         // the priority exponent
+    float beta = 0;          // the importance sampling exponent
     std::uint64_t seed = 0;
-    Pacer::Options pacing = {};
-    std::vector<std::string> stacks = {};  // names of step fields, all of one depth
+    RateLimiter::Options rate_limit = {};
+    std::vector<std::string> stacks = {};  // step fields that are frame stacks, all of equal depth
   };
 
   struct Sample {
     Batch items;  // [batch]
     Batch steps;  // [window * batch], time-major
-    Batch draws;  // [batch]: "ids" and "weights", (size * P)^-beta over the batch's largest
+    // [batch]: the items' "ids" and importance "weights". A weight is (size * P)^-beta, divided by
+    // the largest weight in the batch.
+    Batch draws;
   };
 
-  // What a checkpoint needs besides the two rings.
+  // The sampling state, which a checkpoint stores in addition to the two rings.
   struct Index {
-    std::int64_t first = 0;     // the oldest live item
-    std::vector<float> masses;  // priority^alpha from there on; empty if uniform
+    std::int64_t first = 0;     // the id of the oldest live item
+    std::vector<float> masses;  // of the items from `first` on; empty if sampling is uniform
     float largest_mass = 1;
     Rng rng;
   };
 
+  // Throws std::invalid_argument if an option is out of range or two fields have the same name.
   explicit Replay(Options options);
 
   const Options& options() const { return options_; }
-  Pacer& pacer() { return pacer_; }
+  RateLimiter& rate_limiter() { return rate_limiter_; }
   Ring& steps() { return steps_; }
   Ring& items() { return items_; }
-  std::size_t depth() const { return depth_; }  // 1 without stacks
+  std::size_t depth() const { return depth_; }  // frames per stack; 1 if there are no stacks
   bool IsStack(std::size_t step_field) const;
 
-  // `windows` is [rows, window]. Without priorities, items get the largest seen so far.
+  // Adds `rows` items without waiting for the rate limiter. `fields` are the item fields, `windows`
+  // is [rows, window] step ids, and `priorities` is [rows]. If `priorities` is null, the items get
+  // the largest priority seen so far. Throws std::invalid_argument if a priority is NaN, infinite
+  // or negative.
   void Add(Inputs fields, const std::int64_t* windows, const float* priorities, std::size_t rows);
-  // Counts towards the pacer but doesn't wait for it. Nothing if no item is alive, which in a small
-  // replay can also happen for a moment, while steps are written ahead of their items.
+  // Samples `rows` items. They count towards the rate limit, but this does not wait for the rate
+  // limiter. Returns nullopt if there is no live item. In a small replay that can also happen
+  // briefly during training, because steps are written before their items. Throws
+  // std::runtime_error if every priority is zero.
   std::optional<Sample> Draw(std::size_t rows);
-  // Ignores items that have been evicted.
+  // Sets the priorities of the items with these ids, skipping any that were evicted. Both arrays
+  // are [rows]. Throws std::invalid_argument if a priority is NaN, infinite or negative.
   void UpdatePriorities(const std::int64_t* ids, const float* priorities, std::size_t rows);
+  // Returns the number of items that can be sampled.
   std::size_t size();
   void set_beta(float beta);
-  // The largest priority^alpha so far, which an item without a priority gets.
+  // Returns the largest mass seen so far. Items that are added without a priority get this mass.
   float largest_mass() const { return largest_mass_; }
   void set_largest_mass(float mass);
 
   Index SaveIndex();
-  // Call once the rings are refilled.
+  // Restores the sampling state. Call this after refilling both rings. Throws std::invalid_argument
+  // if `index` is invalid or does not match the items.
   void RestoreIndex(const Index& index);
 
  private:
-  struct Session;
+  struct LockedIndex;
 
-  std::vector<float> Masses(const float* priorities, std::size_t rows);
-  void Absorb(const Session& session);
+  std::vector<float> ComputeMasses(const float* priorities, std::size_t rows);
+  void SyncIndex(const LockedIndex& locked);
   void Evict(std::int64_t until);
-  bool Alive(const Session& session, std::size_t slot) const;
-  void Locate(const Session& session, std::span<double> fractions, std::span<std::size_t> slots);
-  std::vector<std::size_t> Choose(const Session& session, std::size_t rows);
-  void GatherSteps(const Session& session, std::span<const std::size_t> slots, Batch& target) const;
-  void Weigh(std::span<const std::size_t> slots, float* weights) const;
+  bool IsLive(const LockedIndex& locked, std::size_t slot) const;
+  void FindSlots(const LockedIndex& locked, std::span<double> fractions,
+                 std::span<std::size_t> slots);
+  std::vector<std::size_t> SampleSlots(const LockedIndex& locked, std::size_t rows);
+  void GatherSteps(const LockedIndex& locked, std::span<const std::size_t> slots,
+                   Batch& target) const;
+  void ComputeImportanceWeights(std::span<const std::size_t> slots, float* weights) const;
 
   const Options options_;
   const std::size_t depth_;
-  Pacer pacer_;
+  RateLimiter rate_limiter_;
   Ring steps_;
   Ring items_;  // the item fields, then "_window" and "_mass"
   const std::int64_t* const windows_;
-  const std::int64_t* const earlier_;
+  const std::int64_t* const earlier_frames_;
   const float* const initial_masses_;
   std::atomic<float> largest_mass_ = 1, beta_ = 0;
 
-  std::mutex sampler_mutex_;  // guards the rest
+  std::mutex sampler_mutex_;  // guards the members below
   std::optional<SumTree> tree_;
-  std::int64_t first_ = 0;  // items in [first_, end_) can be drawn
+  std::int64_t first_ = 0;  // items in [first_, end_) can be sampled
   std::int64_t end_ = 0;
   Rng rng_;
 };

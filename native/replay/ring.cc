@@ -22,7 +22,7 @@ Ring::Ring(Spec spec, std::size_t capacity)
       storage_(std::move(spec), static_cast<std::size_t>(slots_)) {}
 
 std::int64_t Ring::Append(Inputs columns, std::size_t from, std::size_t rows) {
-  Require(rows <= capacity(), "more rows at once than the replay's capacity");
+  Require(rows <= capacity(), "cannot append more rows at once than the replay's capacity");
   std::unique_lock lock(mutex_);
   const std::int64_t first = reserved_;
   if (rows == 0) return first;
@@ -33,7 +33,7 @@ std::int64_t Ring::Append(Inputs columns, std::size_t from, std::size_t rows) {
   });
 
   lock.unlock();
-  ForEachRun(first, end, [&](std::size_t slot, std::size_t count, std::size_t done) {
+  ForEachSegment(first, end, [&](std::size_t slot, std::size_t count, std::size_t done) {
     storage_.Write(slot, columns, from + done, count);
   });
   lock.lock();
@@ -51,7 +51,8 @@ void Ring::AppendAll(Inputs columns, std::size_t rows) {
 
 Ring::View Ring::Read() {
   std::unique_lock lock(mutex_);
-  // Rather than show no rows, wait for an append that holds back all of them.
+  // If an append in progress hides every stored row, wait for it instead of returning an empty
+  // view.
   released_.wait(lock, [&] {
     return writing_.empty() || std::max(origin_, reserved_ - slots_) < writing_.front();
   });
@@ -71,7 +72,7 @@ std::pair<std::int64_t, Batch> Ring::Copy(std::int64_t first, std::int64_t end) 
   first = std::clamp(first, view.first(), view.end());
   end = std::clamp(end, first, view.end());
   Batch rows(spec(), static_cast<std::size_t>(end - first));
-  ForEachRun(first, end, [&](std::size_t slot, std::size_t count, std::size_t done) {
+  ForEachSegment(first, end, [&](std::size_t slot, std::size_t count, std::size_t done) {
     storage_.Read(slot, rows.columns(), done, count);
   });
   return {first, std::move(rows)};

@@ -8,25 +8,29 @@
 
 namespace hucc {
 
-// The newest `capacity` rows of an endless log. A row's id is its place in that log, so an id is
-// never reused, and a row never changes.
+// A ring buffer that keeps the newest `capacity` rows of an append-only log. A row's id is its
+// position in that log, so ids are never reused and rows never change. A row's slot is its position
+// in storage().
 //
-// Threads: any may Append and Read at once. The lock covers only the cursors, and rows are copied
-// outside it. A View pins its rows. The ring has spare slots, so a writer waits only for a View
-// that lasts while all of those fill. Don't Append to a ring while holding its View.
+// Threads: any number of threads may call Append and Read at once. The lock protects only the
+// cursors, and rows are copied outside it. A View pins its rows, so that they are not overwritten.
+// The ring has spare slots, so a writer blocks only if a View stays alive while all of those fill
+// up. A thread must not append to a ring while it holds a View of that ring.
 class Ring {
  public:
+  // Pins a range of rows for reading until it is destroyed.
   class View {
    public:
     View(const View&) = delete;
     View& operator=(const View&) = delete;
     ~View() { ring_.Unpin(first_); }
 
-    // Ids in [first, end) are complete.
+    // The rows with ids in [first, end) are fully written.
     std::int64_t first() const { return first_; }
     std::int64_t end() const { return end_; }
-    // Also true of ids past the end, which are complete if their writer has said so.
-    bool Pins(std::int64_t id) const { return id >= first_ && id - first_ < slots_; }
+    // Returns whether this row is protected from being overwritten. That includes ids at or beyond
+    // end(), which are safe to read only if their writer is known to have finished them.
+    bool IsPinned(std::int64_t id) const { return id >= first_ && id - first_ < slots_; }
 
     std::size_t SlotOf(std::int64_t id) const {
       const std::int64_t slot = first_slot_ + (id - first_);
@@ -46,26 +50,32 @@ class Ring {
     const std::int64_t slots_, first_, end_, first_slot_;
   };
 
+  // Throws std::invalid_argument if `capacity` is 0.
   Ring(Spec spec, std::size_t capacity);
 
   const Spec& spec() const { return storage_.spec(); }
   std::size_t capacity() const { return static_cast<std::size_t>(capacity_); }
-  // Indexed by slot. Read only what a View pins.
+  // Returns the rows, indexed by slot. Read only the rows that a View pins.
   const Batch& storage() const { return storage_; }
 
-  // Appends at most `capacity` rows under consecutive ids, and returns the first.
+  // Appends `rows` rows of `columns`, starting at row `from`. They get consecutive ids, and the
+  // first id is returned. Throws std::invalid_argument if `rows` exceeds the capacity.
   std::int64_t Append(Inputs columns, std::size_t from, std::size_t rows);
   // Appends any number of rows.
   void AppendAll(Inputs columns, std::size_t rows);
   View Read();
-  // Copies out what is left of the rows [first, end). Returns the id of the first row copied too.
+  // Copies the rows with ids in [first, end) that are still stored. Returns the id of the first
+  // copied row, and the rows.
   std::pair<std::int64_t, Batch> Copy(std::int64_t first, std::int64_t end);
-  // Empties the ring and gives the next row this id, to restore a checkpoint.
+  // Makes `id` the id of the next row, in order to restore a checkpoint. Throws
+  // std::invalid_argument if the ring has been written to, a View is alive, or `id` is out of
+  // range.
   void RestartAt(std::int64_t id);
 
-  // Calls visit(slot, count, done) on the one or two runs of slots that hold ids [first, end).
+  // Calls visit(slot, count, done) for each of the one or two contiguous ranges of slots that hold
+  // the ids [first, end). `done` is the number of rows that were already visited.
   template <typename Visit>
-  void ForEachRun(std::int64_t first, std::int64_t end, Visit visit) const {
+  void ForEachSegment(std::int64_t first, std::int64_t end, Visit visit) const {
     for (std::int64_t id = first; id < end;) {
       const std::int64_t slot = id % slots_;
       const std::int64_t count = std::min(end - id, slots_ - slot);
@@ -87,8 +97,8 @@ class Ring {
   std::condition_variable released_;
   std::int64_t origin_ = 0;
   std::int64_t reserved_ = 0;
-  std::vector<std::int64_t> writing_;  // first ids of appends under way, ascending
-  std::vector<std::int64_t> pinned_;   // first ids of views, ascending
+  std::vector<std::int64_t> writing_;  // the first id of each append in progress, ascending
+  std::vector<std::int64_t> pinned_;   // the first id of each View, ascending
 };
 
 }  // namespace hucc

@@ -7,20 +7,22 @@
 
 namespace hucc {
 
-// Hands the learner batches at the pace that the replay allows. With `prefetch` above zero, start
-// it on a Context, and it keeps that many ready. With zero, Next draws on the caller's thread.
-// Threads: one may call Next, beside the Context's.
+// Supplies the learner with batches, as fast as the replay's rate limiter allows. If `prefetch` is
+// positive, start the sampler on a Context, and it keeps that many batches ready. If `prefetch` is
+// 0, Next samples on the caller's thread.
+// Threads: one thread may call Next while the Context's thread calls Step. Next blocks, so release
+// the GIL first.
 class Sampler : public Worker {
  public:
   Sampler(std::shared_ptr<Replay> replay, std::size_t batch_size, std::size_t prefetch)
       : replay_(std::move(replay)), batch_size_(batch_size), prefetch_(prefetch) {
-    Enter("sampling");
+    SetStage("sampling");
   }
 
-  // Nothing, if no batch is due within `timeout`.
+  // Returns the next batch, or nullopt if none is available within `timeout`.
   std::optional<Replay::Sample> Next(Seconds timeout) {
     if (prefetch_ == 0) {
-      if (!replay_->pacer().AwaitSample(timeout)) return std::nullopt;
+      if (!replay_->rate_limiter().AwaitSample(timeout)) return std::nullopt;
       return replay_->Draw(batch_size_);
     }
     std::unique_lock lock(mutex_);
@@ -36,7 +38,7 @@ class Sampler : public Worker {
     std::unique_lock lock(mutex_);
     if (!changed_.wait_for(lock, timeout, [&] { return ready_.size() < prefetch_; })) return false;
     lock.unlock();
-    return replay_->pacer().AwaitSample(timeout);
+    return replay_->rate_limiter().AwaitSample(timeout);
   }
 
   void Step() override {

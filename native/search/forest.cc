@@ -5,16 +5,19 @@
 #include <cmath>
 #include <functional>
 
-#include "core/squash.h"
+#include "core/rescale.h"
 
 namespace hucc {
 namespace {
 
-constexpr float kLeastRange = 0.01f;  // of Q, so that noise in a flat tree is not magnified
-constexpr float kGumbelVisits = 50;
+// The minimum range for normalizing Q-values, so that noise is not magnified when all are similar.
+constexpr float kMinQRange = 0.01f;
+constexpr float kGumbelVisits = 50;  // c_visit in Danihelka et al. (2022)
 
-// Sequential halving: each round shares its part of the simulations among the better half.
-std::vector<std::int32_t> Halving(std::size_t candidates, std::size_t simulations) {
+// Returns the visit count of the action to select in each simulation. Each round divides its
+// simulations equally among the remaining candidates, and then keeps the better half.
+std::vector<std::int32_t> SequentialHalvingSchedule(std::size_t candidates,
+                                                    std::size_t simulations) {
   const std::size_t rounds = std::max<std::size_t>(std::bit_width(candidates - 1), 1);
   std::vector<std::int32_t> order;
   for (std::int32_t visits = 0; order.size() < simulations;) {
@@ -31,7 +34,7 @@ const Forest::Options& Checked(const Forest::Options& options) {
           "actions and simulations must be from 1 to 2^20, and the horizon at least 1");
   Require(options.noise_share >= 0 && options.noise_share <= 1 && options.noise_alpha > 0 &&
               options.noise_alpha < INFINITY,
-          "the noise needs a share from 0 to 1, and a positive alpha");
+          "noise_share must be from 0 to 1, and noise_alpha must be positive and finite");
   return options;
 }
 
@@ -53,21 +56,22 @@ Forest::Forest(Options options, const float* roots, const bool* legal, std::size
       request_({FieldOf<std::int64_t>("parent"), FieldOf<std::int64_t>("action"),
                 FieldOf<float>("goes_on", {1})},
                trees),
-      halvings_(std::min(options.candidates, options.actions) + 1),
+      halving_schedules_(std::min(options.candidates, options.actions) + 1),
       scratch_(options.actions) {
-  for (double n = 0; bonus_.size() <= options.simulations; ++n) {
-    bonus_.push_back(static_cast<float>(std::sqrt(n) * (1.25 + std::log((n + 19653) / 19652))));
+  for (double n = 0; puct_factors_.size() <= options.simulations; ++n) {
+    puct_factors_.push_back(
+        static_cast<float>(std::sqrt(n) * (1.25 + std::log((n + 19653) / 19652))));
   }
   for (std::size_t t = 0; t < trees; ++t) {
     trees_.push_back(
         {reinterpret_cast<Node*>(storage_.At(0, t)), reinterpret_cast<Edge*>(storage_.At(1, t)),
          reinterpret_cast<float*>(storage_.At(2, t)), reinterpret_cast<float*>(storage_.At(3, t))});
     const float* output = roots + t * (2 + options.actions);
-    Open(trees_[t], 0, output, legal ? legal + t * options.actions : nullptr);
-    trees_[t].nodes[0].total = trees_[t].nodes[0].predicted;
+    Expand(trees_[t], 0, output, legal ? legal + t * options.actions : nullptr);
+    trees_[t].nodes[0].value_sum = trees_[t].nodes[0].predicted_value;
     trees_[t].nodes[0].visits = 1;
-    Perturb(trees_[t], output + 2);
-    Descend(t);
+    AddRootNoise(trees_[t], output + 2);
+    SelectLeaf(t);
   }
 }
 
@@ -77,8 +81,9 @@ std::span<Forest::Edge> Forest::Edges(const Tree& tree, std::size_t node) const 
   return {tree.edges + node * options_.actions, options_.actions};
 }
 
-// A root with no legal action, such as an episode's last observation, may take any.
-void Forest::Open(Tree& tree, std::size_t node, const float* output, const bool* legal) {
+// Sets a node's priors and values from the model's output. If a root has no legal action, as at an
+// episode's last observation, every action is allowed.
+void Forest::Expand(Tree& tree, std::size_t node, const float* output, const bool* legal) {
   const std::span<Edge> edges = Edges(tree, node);
   const float* logits = output + 2;
   if (legal && std::none_of(legal, legal + edges.size(), std::identity())) legal = nullptr;
@@ -92,14 +97,14 @@ void Forest::Open(Tree& tree, std::size_t node, const float* output, const bool*
     total += allowed ? edges[a].prior : 0;
   }
   Require(std::isfinite(total + output[0] + output[1]),
-          "the model gave NaN or infinity. Training has diverged: try a lower optim.lr");
-  const float share = 1 / total;
-  for (Edge& edge : edges) edge.prior *= share;
-  tree.nodes[node].prefix = static_cast<float>(Unsquash(output[0]));
-  tree.nodes[node].predicted = static_cast<float>(Unsquash(output[1]));
+          "the model returned NaN or infinity. Training has diverged: try a lower optim.lr");
+  const float inverse_total = 1 / total;
+  for (Edge& edge : edges) edge.prior *= inverse_total;
+  tree.nodes[node].value_prefix = static_cast<float>(InverseRescale(output[0]));
+  tree.nodes[node].predicted_value = static_cast<float>(InverseRescale(output[1]));
 }
 
-void Forest::Perturb(Tree& tree, const float* logits) {
+void Forest::AddRootNoise(Tree& tree, const float* logits) {
   const std::span<Edge> edges = Edges(tree, 0);
   if (options_.candidates) {
     for (std::size_t a = 0; a < edges.size(); ++a) {
@@ -107,8 +112,8 @@ void Forest::Perturb(Tree& tree, const float* logits) {
       tree.gumbels[a] = logits[a] + static_cast<float>(noise);
       tree.candidates += edges[a].prior >= 0 && tree.candidates < options_.candidates;
     }
-    std::vector<std::int32_t>& order = halvings_[tree.candidates];
-    if (order.empty()) order = Halving(tree.candidates, options_.simulations);
+    std::vector<std::int32_t>& order = halving_schedules_[tree.candidates];
+    if (order.empty()) order = SequentialHalvingSchedule(tree.candidates, options_.simulations);
   } else if (options_.explores) {  // Dirichlet
     float total = 0;
     for (std::size_t a = 0; a < edges.size(); ++a) {
@@ -123,65 +128,70 @@ void Forest::Perturb(Tree& tree, const float* logits) {
 }
 
 void Forest::Simulate(const float* outputs) {
-  Require(done_ < options_.simulations, "the search is over");
-  const std::size_t leaf = done_ + 1;
+  Require(simulations_done_ < options_.simulations,
+          "the search is over: all its simulations are done");
+  const std::size_t leaf = simulations_done_ + 1;
   for (std::size_t t = 0; t < trees_.size(); ++t) {
-    Open(trees_[t], leaf, outputs + t * (2 + options_.actions), nullptr);
+    Expand(trees_[t], leaf, outputs + t * (2 + options_.actions), nullptr);
   }
-  ++done_;
+  ++simulations_done_;
   for (std::size_t t = 0; t < trees_.size(); ++t) {
     BackUp(trees_[t], leaf);
-    if (done_ < options_.simulations) Descend(t);
+    if (simulations_done_ < options_.simulations) SelectLeaf(t);
   }
 }
 
 void Forest::BackUp(Tree& tree, std::size_t leaf) {
-  Node& fresh = tree.nodes[leaf];
-  const Node& above = tree.nodes[fresh.parent];
-  fresh.reward = fresh.prefix - (above.depth % options_.horizon ? above.prefix : 0);
-  float value = fresh.predicted;
+  Node& leaf_node = tree.nodes[leaf];
+  const Node& parent_node = tree.nodes[leaf_node.parent];
+  leaf_node.reward = leaf_node.value_prefix -
+                     (parent_node.depth % options_.horizon ? parent_node.value_prefix : 0);
+  float value = leaf_node.predicted_value;
   for (auto index = static_cast<std::int32_t>(leaf);;) {
     Node& node = tree.nodes[index];
-    node.total += value;
+    node.value_sum += value;
     ++node.visits;
     if (index == 0) break;
     Edge& edge = Edges(tree, node.parent)[node.action];
-    edge.q = node.reward + options_.gamma * node.total / static_cast<float>(node.visits);
+    edge.q = node.reward + options_.gamma * node.value_sum / static_cast<float>(node.visits);
     edge.visits = node.visits;
     edge.child = index;
     tree.qs[index] = edge.q;
     value = node.reward + options_.gamma * value;
     index = node.parent;
   }
-  // From the Qs as they are now: bounds that only widened would keep early errors.
+  // Recompute the bounds from the current Q-values. Running bounds would preserve early errors.
   float low = tree.qs[1], high = low;
   for (std::size_t index = 2; index <= leaf; ++index) {
     low = std::min(low, tree.qs[index]);
     high = std::max(high, tree.qs[index]);
   }
   tree.low = high > low ? low : 0;
-  tree.scale = high > low ? 1 / std::max(high - low, kLeastRange) : 1;
+  tree.scale = high > low ? 1 / std::max(high - low, kMinQRange) : 1;
 }
 
-void Forest::Descend(std::size_t index) {
+void Forest::SelectLeaf(std::size_t index) {
   const Tree& tree = trees_[index];
   std::int32_t node = 0;
   std::size_t action = 0;
   for (float mean_q = 0;; node = Edges(tree, node)[action].child) {
-    action = !options_.candidates ? ByUpperBound(tree, node, mean_q)
-             : node == 0          ? BestCandidate(tree, halvings_[tree.candidates][done_])
-                                  : ByImprovedPolicy(tree, node);
+    action = !options_.candidates ? SelectByPuct(tree, node, mean_q)
+             : node == 0
+                 ? BestCandidate(tree, halving_schedules_[tree.candidates][simulations_done_])
+                 : SelectByImprovedPolicy(tree, node);
     if (!Edges(tree, node)[action].child) break;
   }
   const std::int32_t depth = tree.nodes[node].depth + 1;
-  tree.nodes[done_ + 1] = {node, static_cast<std::int32_t>(action), depth, 0, 0, 0, 0, 0};
+  tree.nodes[simulations_done_ + 1] = {node, static_cast<std::int32_t>(action), depth, 0, 0, 0, 0,
+                                       0};
   *reinterpret_cast<std::int64_t*>(request_.At(0, index)) = node * trees_.size() + index;
   *reinterpret_cast<std::int64_t*>(request_.At(1, index)) = action;
   *reinterpret_cast<float*>(request_.At(2, index)) = depth % options_.horizon != 0;
 }
 
-// `mean_q` comes in as the parent's estimate for unvisited children, and leaves as this node's.
-std::size_t Forest::ByUpperBound(const Tree& tree, std::size_t node, float& mean_q) {
+// `mean_q` is the estimated Q-value of unvisited children. It holds the parent's estimate on entry,
+// and this node's on return.
+std::size_t Forest::SelectByPuct(const Tree& tree, std::size_t node, float& mean_q) {
   const std::span<Edge> edges = Edges(tree, node);
   const std::int32_t visits = tree.nodes[node].visits - 1;
   if (visits == 0 && node > 0) return rng_.Below(edges.size());  // all are tied
@@ -199,7 +209,7 @@ std::size_t Forest::ByUpperBound(const Tree& tree, std::size_t node, float& mean
     const Edge& edge = edges[a];
     if (edge.prior < 0) continue;
     const float score = tree.Normalize(edge.visits ? edge.q : mean_q) +
-                        edge.prior * bonus_[visits] / static_cast<float>(1 + edge.visits);
+                        edge.prior * puct_factors_[visits] / static_cast<float>(1 + edge.visits);
     if (score == best && rng_.Below(++ties) == 0) chosen = a;
     const bool better = score > best;
     chosen = better ? a : chosen;
@@ -209,21 +219,23 @@ std::size_t Forest::ByUpperBound(const Tree& tree, std::size_t node, float& mean
   return chosen;
 }
 
-// Unvisited actions take a mix of the node's predicted value and its visited actions' Qs.
+// The completed Q-value of an unvisited action mixes the node's predicted value with the Q-values
+// of its visited actions.
 void Forest::CompleteQs(const Tree& tree, std::size_t node) {
   const std::span<Edge> edges = Edges(tree, node);
   float mass = 0, total = 0;
-  std::int32_t most = 0;
+  std::int32_t max_visits = 0;
   for (const Edge& edge : edges) {
     const float weight = edge.visits ? edge.prior + 1e-30f : 0;
     mass += weight;
     total += weight * edge.q;
-    most = std::max(most, edge.visits);
+    max_visits = std::max(max_visits, edge.visits);
   }
-  const Node& own = tree.nodes[node];
-  const auto visits = static_cast<float>(own.visits);
-  const float mixed = (own.predicted + (most ? (visits - 1) * (total / mass) : 0)) / visits;
-  const float factor = (kGumbelVisits + static_cast<float>(most)) * options_.gumbel_scale;
+  const Node& current = tree.nodes[node];
+  const auto visits = static_cast<float>(current.visits);
+  const float mixed =
+      (current.predicted_value + (max_visits ? (visits - 1) * (total / mass) : 0)) / visits;
+  const float factor = (kGumbelVisits + static_cast<float>(max_visits)) * options_.gumbel_scale;
   for (std::size_t a = 0; a < edges.size(); ++a) {
     scratch_[a] = factor * tree.Normalize(edges[a].visits ? edges[a].q : mixed);
   }
@@ -240,11 +252,11 @@ void Forest::ImprovePolicy(const Tree& tree, std::size_t node) {
     total += scratch_[a] =
         edges[a].prior > 0 ? edges[a].prior * std::exp(scratch_[a] - largest) : 0;
   }
-  for (float& chance : scratch_) chance /= total;
+  for (float& probability : scratch_) probability /= total;
 }
 
-// The action whose share of the visits is furthest below its chance.
-std::size_t Forest::ByImprovedPolicy(const Tree& tree, std::size_t node) {
+// Returns the action whose fraction of the visits is furthest below its probability.
+std::size_t Forest::SelectByImprovedPolicy(const Tree& tree, std::size_t node) {
   ImprovePolicy(tree, node);
   const std::span<Edge> edges = Edges(tree, node);
   for (std::size_t a = 0; a < edges.size(); ++a) {
@@ -254,19 +266,19 @@ std::size_t Forest::ByImprovedPolicy(const Tree& tree, std::size_t node) {
   return std::ranges::max_element(scratch_) - scratch_.begin();
 }
 
-// Of the root's legal actions that have had this many visits.
+// Returns the best of the root's legal actions that have exactly `visits` visits.
 std::size_t Forest::BestCandidate(const Tree& tree, std::int32_t visits) {
   CompleteQs(tree, 0);
   const std::span<Edge> edges = Edges(tree, 0);
   for (std::size_t a = 0; a < edges.size(); ++a) {
-    const bool is_due = edges[a].prior >= 0 && edges[a].visits == visits;
-    scratch_[a] = is_due ? scratch_[a] + tree.gumbels[a] : -INFINITY;
+    const bool is_eligible = edges[a].prior >= 0 && edges[a].visits == visits;
+    scratch_[a] = is_eligible ? scratch_[a] + tree.gumbels[a] : -INFINITY;
   }
   return std::ranges::max_element(scratch_) - scratch_.begin();
 }
 
 Batch Forest::Result() {
-  Require(done_ > 0, "the search has not begun");
+  Require(simulations_done_ > 0, "the search has no result before its first simulation");
   const std::size_t actions = options_.actions;
   Batch result({FieldOf<float>("prior", {actions}), FieldOf<float>("visits", {actions}),
                 FieldOf<float>("policy", {actions}), FieldOf<float>("value"),
@@ -282,13 +294,15 @@ Batch Forest::Result() {
     for (std::size_t a = 0; a < actions; ++a) {
       row(0)[a] = std::max(edges[a].prior, 0.f);
       row(1)[a] = static_cast<float>(edges[a].visits);
-      row(2)[a] = options_.candidates ? scratch_[a] : row(1)[a] / static_cast<float>(done_);
+      row(2)[a] =
+          options_.candidates ? scratch_[a] : row(1)[a] / static_cast<float>(simulations_done_);
     }
-    *row(3) = tree.nodes[0].total / static_cast<float>(tree.nodes[0].visits);
-    const auto most = std::ranges::max_element(
+    *row(3) = tree.nodes[0].value_sum / static_cast<float>(tree.nodes[0].visits);
+    const auto most_visited = std::ranges::max_element(
         edges, {}, [](const Edge& edge) { return std::pair(edge.visits, edge.q); });
     *reinterpret_cast<std::int64_t*>(result.At(4, t)) =
-        options_.candidates ? BestCandidate(tree, most->visits) : most - edges.begin();
+        options_.candidates ? BestCandidate(tree, most_visited->visits)
+                            : most_visited - edges.begin();
   }
   return result;
 }

@@ -4,8 +4,8 @@
 
 namespace hucc {
 
-// Kuhn (1950): three cards, an ante of 1, and one bet of 1. Action 0 passes or folds, and 1 bets or
-// calls.
+// Kuhn poker (Kuhn, 1950), which has three cards, an ante of 1 and a single bet of 1. Action 0
+// passes or folds, and action 1 bets or calls.
 class KuhnPoker final : public Game {
  public:
   std::size_t hands() const override { return 3; }
@@ -14,12 +14,12 @@ class KuhnPoker final : public Game {
   std::size_t longest_history() const override { return 2; }
 
   double Prior(std::size_t) const override { return 1.0 / 3; }
-  double Coupling(std::size_t first, std::size_t second) const override {
+  double DealCorrection(std::size_t first, std::size_t second) const override {
     return first == second ? 0 : 1.5;
   }
 
-  bool Allows(PublicState, int action) const override { return action == 0 || action == 1; }
-  PublicState After(PublicState state, int action) const override {
+  bool IsLegal(PublicState, int action) const override { return action == 0 || action == 1; }
+  PublicState NextState(PublicState state, int action) const override {
     const int next = 2 * (state.situation + 1) + action;
     return {next, !state.player, next > kBet && next != kPassBet};
   }

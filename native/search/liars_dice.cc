@@ -20,21 +20,21 @@ LiarsDice::LiarsDice(int dice, int faces) : dice_(dice), faces_(faces) {
 }
 
 void LiarsDice::AddHand(std::span<const std::int64_t> hand) {
-  Require(hands() < kMostHands, "the game has too many hands");
-  double chance = 1;  // multinomial
+  Require(hands() < kMaxHands, "the game has too many hands");
+  double probability = 1;  // of the multinomial distribution
   for (int i = 0, alike = 0; i < dice_; ++i) {
     alike = i > 0 && hand[i] == hand[i - 1] ? alike + 1 : 1;
-    chance *= (i + 1.0) / (alike * faces_);
+    probability *= (i + 1.0) / (alike * faces_);
   }
-  priors_.push_back(chance);
+  priors_.push_back(probability);
   pieces_.insert(pieces_.end(), hand.begin(), hand.end());
 }
 
-bool LiarsDice::Allows(PublicState state, int action) const {
+bool LiarsDice::IsLegal(PublicState state, int action) const {
   return action > state.situation && action < bids_ + (state.situation >= 0);
 }
 
-PublicState LiarsDice::After(PublicState state, int action) const {
+PublicState LiarsDice::NextState(PublicState state, int action) const {
   const bool calls = action == bids_;
   return {calls ? state.situation : action, !state.player, calls};
 }
@@ -46,7 +46,8 @@ double LiarsDice::Payoff(PublicState state, std::size_t first, std::size_t secon
   const auto count = std::ranges::count_if(Pieces(first), matches) +
                      std::ranges::count_if(Pieces(second), matches);
   const bool bid_holds = count > state.situation / faces_;
-  return bid_holds == (state.player == 0) ? 1 : -1;  // after a call it is the bidder's turn
+  // After a challenge, state.player is the player who made the bid.
+  return bid_holds == (state.player == 0) ? 1 : -1;
 }
 
 std::string LiarsDice::InformationState(std::size_t hand, std::span<const int> history) const {

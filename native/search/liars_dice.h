@@ -6,13 +6,17 @@
 
 namespace hucc {
 
-// Action a bids that both hands together hold 1 + a / faces dice that show 1 + a % faces. The
-// highest face is wild. Bids rise, and the last action calls the last bid a lie. The situation is
-// that bid. The order of a hand's dice cannot matter, so hands are sorted and their priors differ.
+// Two-player Liar's Dice. Action a bids that the two hands together have at least 1 + a / faces
+// dice showing the face 1 + a % faces. The highest face is wild. Each bid must exceed the previous
+// one, and the last action challenges the latest bid. PublicState::situation is the latest bid.
+//
+// The order of the dice is irrelevant, so hands are sorted, and their priors are not uniform.
 class LiarsDice final : public Game {
  public:
-  static constexpr std::size_t kMostHands = 100'000;
+  static constexpr std::size_t kMaxHands = 100'000;
 
+  // `dice` is the number of dice per player. Throws std::invalid_argument if an argument is not
+  // from 1 to 100, or if there would be more than kMaxHands hands.
   LiarsDice(int dice, int faces);
 
   std::size_t hands() const override { return priors_.size(); }
@@ -21,8 +25,8 @@ class LiarsDice final : public Game {
   std::size_t longest_history() const override { return bids_; }
   double Prior(std::size_t hand) const override { return priors_[hand]; }
 
-  bool Allows(PublicState state, int action) const override;
-  PublicState After(PublicState state, int action) const override;
+  bool IsLegal(PublicState state, int action) const override;
+  PublicState NextState(PublicState state, int action) const override;
   double Payoff(PublicState state, std::size_t first, std::size_t second) const override;
 
   std::span<const std::int64_t> Pieces(std::size_t hand) const override {

@@ -4,30 +4,36 @@
 
 namespace hucc {
 
-// Linear CFR (Brown and Sandholm, 2019) or linear fictitious play (Brown et al., 2020), from a
-// public belief state to a given depth. An iteration updates one player, and they take turns.
-// Threads: one at a time.
+// Solves a depth-limited subgame that is rooted at a public belief state, with linear CFR (Brown
+// and Sandholm, 2019) or linear fictitious play (Brown et al., 2020). Updates alternate: each
+// iteration updates one player.
+// Threads: use from one thread at a time.
 class Solver {
  public:
   enum class Method { kCfr, kFictitiousPlay };
 
   Solver(std::shared_ptr<const GameTable> table, Method method, int depth)
-      : method_(method), depth_(depth), played_(std::move(table)) {}
+      : method_(method), depth_(depth), profile_(std::move(table)) {}
 
+  // Starts a new subgame at `root`. `beliefs` is [2, hands].
   void Start(PublicState root, const double* beliefs);
-  // Writes a query for each leaf that the next iteration needs, and returns how many.
-  std::size_t Ask(float* queries);
-  // `answers` are [queries, hands]: the values of the hands of the player whose turn it is.
-  void Iterate(const float* answers);
+  // Writes a query for each leaf whose value the next iteration needs, and returns their number.
+  // `queries` must have room for [leaves, query_width].
+  std::size_t WriteLeafQueries(float* queries);
+  // Runs one iteration. `leaf_values` is [queries, hands], the value of each hand of the player
+  // being updated. It may be null if the tree has no leaves.
+  void Iterate(const float* leaf_values);
 
   std::int64_t iterations() const { return iterations_; }
-  // What the next iteration responds to: CFR's current strategies, or fictitious play's averages.
-  const Profile& played() const { return played_; }
-  // Makes those the averages, which are what converges. It cannot iterate again until Start.
+  // Returns the strategies that the next iteration responds to. These are the current strategies in
+  // CFR, and the average strategies in fictitious play.
+  const Profile& profile() const { return profile_; }
+  // Sets profile() to the average strategies, which are the ones that converge, and returns it.
+  // Call Start before iterating again.
   const Profile& Finish();
-  // In proportion to the average strategies.
-  const Rows& sums() const { return sums_; }
-  // The root's values of the player's hands, averaged over the iterations.
+  // Returns the unnormalized average strategies.
+  const NodeValues& sums() const { return sums_; }
+  // Returns the value of each of the player's hands at the root, averaged over the iterations.
   const double* MeanValues(int player) const { return mean_values_.Hands(player); }
 
  private:
@@ -35,15 +41,15 @@ class Solver {
   using Node = Profile::Node;
 
   void MatchRegrets(const Node& node, Id id, double weight);
-  void Respond(const Node& node, Id id);
+  void BestRespond(const Node& node, Id id);
   void AddToSums(int player, double weight);
 
   Method method_;
   int depth_;
-  Profile played_;
+  Profile profile_;
   std::int64_t iterations_ = 0;
-  Rows values_, regrets_, sums_, mean_values_;
-  std::vector<Id> asked_;
+  NodeValues values_, regrets_, sums_, mean_values_;
+  std::vector<Id> queried_leaves_;
 };
 
 }  // namespace hucc

@@ -73,7 +73,7 @@ TEST(Kernels, PowerEqualsPow) {
   }
 }
 
-TEST(ModelLocker, ActorsNeverSeeHalfAnUpdate) {
+TEST(ModelLocker, ActorsNeverSeeAPartialUpdate) {
   constexpr std::size_t kWidth = 64;
   constexpr int kVersions = 2000;
   const auto locker = std::make_shared<ModelLocker>(
@@ -89,7 +89,7 @@ TEST(ModelLocker, ActorsNeverSeeHalfAnUpdate) {
     Mlp mlp({{FieldOf<float>("x")}}, {{"l", kWidth, Activation::kNone}}, locker, BestKernels());
     std::vector<float> y(kWidth);
     for (float last = 0; last < 2 * kVersions; last = y[0]) {
-      Call(mlp, std::vector{1.f}, y, 1);  // twice the version, in every output
+      Call(mlp, std::vector{1.f}, y, 1);  // every output is twice the version
       ASSERT_EQ(std::ranges::count(y, y[0]), std::ssize(y));
       ASSERT_EQ(std::fmod(y[0], 2), 0);
       ASSERT_GE(y[0], last);
@@ -97,7 +97,7 @@ TEST(ModelLocker, ActorsNeverSeeHalfAnUpdate) {
   });
 }
 
-TEST(BatchRunner, EveryThreadGetsItsOwnAnswers) {
+TEST(BatchRunner, EveryThreadGetsItsOwnOutputs) {
   constexpr std::size_t kMaxBatch = 16;
   std::size_t calls = 0;  // not atomic: the model runs on one thread at a time
   BatchRunner runner({FieldOf<int>("x")}, {FieldOf<int>("y")}, kMaxBatch,
@@ -121,7 +121,7 @@ TEST(BatchRunner, EveryThreadGetsItsOwnAnswers) {
   EXPECT_LT(calls, std::size_t{kThreads * kRequests}) << "no requests were merged";
 }
 
-TEST(BatchRunner, AnErrorReachesEveryRequestAndIsThenForgotten) {
+TEST(BatchRunner, AnErrorReachesEveryRequestButNotLaterBatches) {
   bool broken = true;
   BatchRunner runner({FieldOf<int>("x")}, {FieldOf<int>("y")}, 8, [&](auto&, auto&, std::size_t) {
     if (broken) throw std::runtime_error("boom");

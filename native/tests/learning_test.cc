@@ -9,26 +9,26 @@
 namespace hucc {
 namespace {
 
-TEST(Crew, DoesEveryTaskOnceForEveryCaller) {
-  Crew crew(3);
+TEST(ThreadPool, DoesEveryTaskOnceForEveryCaller) {
+  ThreadPool thread_pool(3);
   InParallel(2, [&](int) {
     for (std::size_t tasks = 0; tasks < 200; ++tasks) {
       std::vector<int> done(tasks);
-      crew.Run(tasks, [&](std::size_t task) { ++done[task]; });
+      thread_pool.Run(tasks, [&](std::size_t task) { ++done[task]; });
       ASSERT_EQ(done, std::vector<int>(tasks, 1));
     }
   });
 }
 
-TEST(Crew, ThrowsWhatATaskThrewAndGoesOn) {
-  Crew crew(2);
-  EXPECT_THROW(crew.Run(4, [](std::size_t task) { Require(task != 2, "two"); }),
+TEST(ThreadPool, RethrowsATaskErrorAndStaysUsable) {
+  ThreadPool thread_pool(2);
+  EXPECT_THROW(thread_pool.Run(4, [](std::size_t task) { Require(task != 2, "two"); }),
                std::invalid_argument);
-  EXPECT_NO_THROW(crew.Run(4, [](std::size_t) {}));
+  EXPECT_NO_THROW(thread_pool.Run(4, [](std::size_t) {}));
 }
 
-// With every weight 1/width and no bias, a layer passes on the mean of its inputs.
-TEST(Ensemble, GradientsOfAMeanAreRightOnEveryInstructionSetAndCrew) {
+// When every weight is 1 / width and the bias is zero, a layer outputs the mean of its inputs.
+TEST(Ensemble, GradientsOfAMeanAreCorrectForEveryKernelAndPoolSize) {
   constexpr std::size_t kWidth = 101, kRows = 299;
   const std::vector<float> weight(kWidth * kWidth, 1.f / kWidth), bias(kWidth),
       ones(2 * kRows * kWidth, 1);
@@ -37,7 +37,7 @@ TEST(Ensemble, GradientsOfAMeanAreRightOnEveryInstructionSetAndCrew) {
       const Backprop member({{weight.data(), bias.data(), kWidth, kWidth, Activation::kRelu},
                              {weight.data(), bias.data(), kWidth, 1, Activation::kNone}},
                             *kernels);
-      const Ensemble ensemble({member, member}, std::make_shared<Crew>(threads));
+      const Ensemble ensemble({member, member}, std::make_shared<ThreadPool>(threads));
       std::vector<float> y(2 * kRows);
       const Batch gradients = ensemble.Backward(
           ensemble.Forward(ones.data(), y.data(), kRows, true), ones.data(), true, true);
@@ -51,7 +51,7 @@ TEST(Ensemble, GradientsOfAMeanAreRightOnEveryInstructionSetAndCrew) {
   }
 }
 
-TEST(StepLog, StacksStayWholeWhileThreadsOverwriteTheirFrames) {
+TEST(StepLog, StacksStayConsistentWhileThreadsOverwriteFrames) {
   constexpr std::size_t kDepth = 4;
   const auto replay = std::make_shared<Replay>(
       Replay::Options{.item_fields = {},
@@ -67,7 +67,8 @@ TEST(StepLog, StacksStayWholeWhileThreadsOverwriteTheirFrames) {
       StepLog log(replay, 1);
       for (std::int64_t t = 0; t < 3000; ++t) {
         std::int64_t stack[kDepth];
-        std::iota(stack, stack + kDepth, thread * 1'000'000 + t + t / 10 * 100);  // jumps at times
+        // The frame numbers jump every 10 steps, as they would at a reset.
+        std::iota(stack, stack + kDepth, thread * 1'000'000 + t + t / 10 * 100);
         const std::int64_t id = log.Store(std::vector{AsBytes(stack)}, 0);
         replay->Add({}, &id, nullptr, 1);
       }

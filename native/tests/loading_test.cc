@@ -1,4 +1,4 @@
-// The replay's loader, fed what no run would have saved.
+// Tests restoring a replay from corrupt data.
 #include <gtest/gtest.h>
 
 #include <cstring>
@@ -8,25 +8,26 @@
 namespace hucc {
 namespace {
 
-// Ids are mostly near `near`, as wild ones alone would leave nothing to draw.
-void AppendNoise(Ring& ring, std::int64_t near, Rng& rng) {
+// Appends random rows. Most ids are close to `near`, because fully random ids would leave no live
+// item to sample.
+void AppendCorruptRows(Ring& ring, std::int64_t near, Rng& rng) {
   Batch rows(ring.spec(), rng.Below(40));
-  const std::uint64_t wildness = rng.Below(4);
+  const std::uint64_t corruption = rng.Below(4);
   for (std::size_t f = 0; f < rows.spec().size(); ++f) {
     const DType dtype = rows.spec()[f].dtype;
     for (std::size_t i = 0; i < rows.rows() * rows.spec()[f].elements(); ++i) {
       const float mass = static_cast<float>(rng.Uniform());
       std::uint64_t bits = near + rng.Below(30);
       if (dtype == kDTypeOf<float>) std::memcpy(&bits, &mass, sizeof mass);
-      if (rng.Below(8) < wildness) bits = rng.Below(2) ? rng.Bits() : ~std::uint64_t{0};
+      if (rng.Below(8) < corruption) bits = rng.Below(2) ? rng.Bits() : ~std::uint64_t{0};
       std::memcpy(rows.At(f) + i * dtype.bytes, &bits, dtype.bytes);
     }
   }
   ring.AppendAll(std::as_const(rows).columns(), rows.rows());
 }
 
-TEST(Loading, NoiseIsRefusedOrDrawnFromWithinTheRings) {
-  int drawn = 0, refused = 0;
+TEST(Loading, CorruptDataIsRejectedOrSampledWithinBounds) {
+  int drawn = 0, rejected = 0;
   for (std::uint64_t seed = 0; seed < 4000; ++seed) {
     Rng rng(seed);
     Replay replay({.item_fields = {FieldOf<std::uint8_t>("item", {3})},
@@ -43,8 +44,8 @@ TEST(Loading, NoiseIsRefusedOrDrawnFromWithinTheRings) {
       replay.steps().RestartAt(first_step);
       replay.items().RestartAt(first_item);
       for (std::uint64_t chunks = rng.Below(3); chunks-- > 0;) {
-        AppendNoise(replay.steps(), first_step, rng);
-        AppendNoise(replay.items(), first_step, rng);
+        AppendCorruptRows(replay.steps(), first_step, rng);
+        AppendCorruptRows(replay.items(), first_step, rng);
       }
       Replay::Index index{rng.Below(4) ? first_item : some_id(), {}, 1, Rng(seed)};
       index.masses.assign(rng.Below(60), rng.Below(20) ? 1.f : NAN);
@@ -60,13 +61,13 @@ TEST(Loading, NoiseIsRefusedOrDrawnFromWithinTheRings) {
       }
       ++drawn;
     } catch (const std::invalid_argument&) {
-      ++refused;
+      ++rejected;
     } catch (const std::runtime_error&) {  // every priority is zero
-      ++refused;
+      ++rejected;
     }
   }
   EXPECT_GT(drawn, 500);
-  EXPECT_GT(refused, 100);
+  EXPECT_GT(rejected, 100);
 }
 
 }  // namespace

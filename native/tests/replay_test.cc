@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::size_t kWidth = 32;
 
-// Adds items whose every value, in the item and in both of its steps, is one tag.
+// Adds items with consecutive tags. Every value in an item and in both of its steps equals its tag.
 void AddTagged(Replay& replay, std::int64_t first_tag, std::size_t rows) {
   std::vector<std::int64_t> tags, windows;
   for (std::size_t r = 0; r < rows; ++r) tags.insert(tags.end(), kWidth, first_tag + r);
@@ -29,7 +29,7 @@ void AddTagged(Replay& replay, std::int64_t first_tag, std::size_t rows) {
   replay.Add(columns, windows.data(), std::vector<float>(rows, 1.5f).data(), rows);
 }
 
-void ExpectWhole(const Replay::Sample& sample) {
+void ExpectConsistent(const Replay::Sample& sample) {
   const std::size_t values = sample.items.rows() * kWidth;
   const auto* items = sample.items.Column<std::int64_t>("item", {kWidth});
   const auto* steps = sample.steps.Column<std::int64_t>("step", {kWidth});
@@ -50,12 +50,12 @@ TEST_P(Overwriting, NeverTearsARowOrPairsAnItemWithOtherSteps) {
                  .alpha = GetParam(),
                  .beta = 0.4f});
   std::atomic<int> draws = 0;
-  const auto busy = [&] { return draws < 500 || replay.pacer().counts().inserted < 20'000; };
+  const auto busy = [&] { return draws < 500 || replay.rate_limiter().counts().inserted < 20'000; };
   InParallel(7, [&](int thread) {
     for (std::int64_t turn = 1; busy(); ++turn) {
       if (thread < 4) {
         AddTagged(replay, turn * 1000 + thread * 100, 1 + turn % 13);
-      } else if (thread == 4) {  // as the archive does
+      } else if (thread == 4) {  // reads the replay as saving a checkpoint does
         const auto [first, rows] = replay.steps().Copy(0, INT64_MAX);
         const auto* values = rows.Column<std::int64_t>("step", {kWidth});
         for (std::size_t i = 0; i < rows.rows() * kWidth; ++i) {
@@ -63,7 +63,7 @@ TEST_P(Overwriting, NeverTearsARowOrPairsAnItemWithOtherSteps) {
         }
         EXPECT_LE(replay.SaveIndex().masses.size(), 200u);
       } else if (const auto sample = replay.Draw(16)) {
-        ExpectWhole(*sample);
+        ExpectConsistent(*sample);
         replay.UpdatePriorities(sample->draws.Column<std::int64_t>("ids"),
                                 std::vector<float>(16, 0.5f).data(), 16);
         ++draws;
@@ -74,14 +74,14 @@ TEST_P(Overwriting, NeverTearsARowOrPairsAnItemWithOtherSteps) {
 
 INSTANTIATE_TEST_SUITE_P(UniformAndPrioritized, Overwriting, testing::Values(0.f, 0.6f));
 
-TEST(Replay, ItemsWithoutStepsDoNotHoldTheActorsUp) {
+TEST(Replay, ItemsWithEvictedStepsDoNotBlockTheActors) {
   const auto replay = std::make_shared<Replay>(Replay::Options{
-      .item_fields = {}, .capacity = 8, .window = 1, .pacing = {.samples_per_insert = 1}});
+      .item_fields = {}, .capacity = 8, .window = 1, .rate_limit = {.samples_per_insert = 1}});
   const std::vector<std::int64_t> evicted(8, -1);
   replay->Add({}, evicted.data(), nullptr, 8);
-  ASSERT_FALSE(replay->pacer().AwaitInsert(Seconds{0}));
+  ASSERT_FALSE(replay->rate_limiter().AwaitInsert(Seconds{0}));
   EXPECT_FALSE(Sampler(replay, 8, 0).Next(Seconds{0}));
-  EXPECT_TRUE(replay->pacer().AwaitInsert(Seconds{0}));
+  EXPECT_TRUE(replay->rate_limiter().AwaitInsert(Seconds{0}));
 }
 
 TEST(SumTree, NeverFindsALeafWithoutMass) {
@@ -107,12 +107,12 @@ TEST(Training, ActorsPrefetcherAndLearnerHoldTheRatioThroughPauses) {
                       .window = 2,
                       .alpha = 0.6f,
                       .beta = 0.4f,
-                      .pacing = {kWarmup, kRatio, kSlack}});
+                      .rate_limit = {kWarmup, kRatio, kSlack}});
   const auto locker = std::make_shared<ModelLocker>(
       Spec{FieldOf<float>("q.weight", {2, 4}), FieldOf<float>("q.bias", {2})});
   const auto progress = std::make_shared<Progress>();
 
-  Context context(kPatience);
+  Context context(kTestTimeout);
   std::vector<std::shared_ptr<Actor>> actors;
   for (int thread = 0; thread < kThreads; ++thread) {
     auto network = std::make_shared<Mlp>(std::vector<Mlp::Input>{{FieldOf<float>("obs", {4})}},
@@ -131,7 +131,7 @@ TEST(Training, ActorsPrefetcherAndLearnerHoldTheRatioThroughPauses) {
 
   Rng rng;
   for (int update = 1; update <= 1000; ++update) {
-    const auto sample = sampler->Next(kPatience);
+    const auto sample = sampler->Next(kTestTimeout);
     ASSERT_TRUE(sample);
     replay->UpdatePriorities(sample->draws.Column<std::int64_t>("ids"),
                              sample->items.Column<float>("reward"), kBatch);
@@ -140,14 +140,14 @@ TEST(Training, ActorsPrefetcherAndLearnerHoldTheRatioThroughPauses) {
     locker->Publish(std::vector(2, AsBytes(weights.data())));
     if (update % 50 != 0) continue;
 
-    ASSERT_TRUE(context.Pause(kPatience));
+    ASSERT_TRUE(context.Pause(kTestTimeout));
     StateViews state;
     actors[0]->ListState(state);
     ASSERT_FALSE(state.views().empty());
     for (const auto& [field, data] : state.views()) {
-      EXPECT_EQ(std::vector(data, data + field.bytes()).size(), field.bytes());  // reads it all
+      EXPECT_EQ(std::vector(data, data + field.bytes()).size(), field.bytes());  // reads every byte
     }
-    const auto [inserted, sampled] = replay->pacer().counts();
+    const auto [inserted, sampled] = replay->rate_limiter().counts();
     const std::int64_t credit = kRatio * (inserted - kWarmup) - sampled;
     EXPECT_GE(credit, -kBatch);
     EXPECT_LE(credit, kSlack + kRatio * kThreads * kEnvs * (kSteps + 1));

@@ -10,7 +10,7 @@ from helpers import HUCC, TESTS, run, wait_until
 from hydra.core.global_hydra import GlobalHydra
 
 from hucc.cli.train import task
-from hucc.composition import own_hydra
+from hucc.hydra_ext.composition import own_hydra
 from hucc_launch.planning.plan import Planner
 
 HOLD = "+hydra.launcher.additional_parameters.hold=true"

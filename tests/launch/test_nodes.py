@@ -9,8 +9,8 @@ import torch
 from helpers import wait_until, without_flock
 from projects import Project
 
-from hucc.saving.checkpoint import read_checkpoint
-from hucc.saving.retention import newest_checkpoint
+from hucc.checkpoints.store import read_checkpoint
+from hucc_launch.folders.checkpoints import newest_checkpoint
 
 TASKS = {
     "cartpole": ("experiment=cartpole_apex", lambda score: score >= 475),
@@ -30,12 +30,12 @@ def test_two_ranks_survive_preemption_keep_one_model_and_learn(own_cluster, tmp_
     Their nodes have no flock."""
     gate = """
 import pathlib, time
-from hucc.abandoning import check_abandoned
-from hucc.evaluation import play_episodes
+from hucc.core.cancellation import check_cancelled
+from hucc.evaluation.scoring import play_episodes
 def evaluate(policy, envs, config):
     pathlib.Path(f"waiting-{config.agent.kind}").touch()
     while not pathlib.Path("open").exists():
-        check_abandoned()
+        check_cancelled()
         time.sleep(0.1)
     return (policy._agent.evaluate or play_episodes)(policy, envs, config)
 """

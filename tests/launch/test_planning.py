@@ -10,12 +10,12 @@ from omegaconf import OmegaConf
 from projects import wanted
 
 from hucc import _native
-from hucc.composition import own_hydra
-from hucc_launch.errors import LaunchError
+from hucc.hydra_ext.composition import own_hydra
+from hucc_launch.common.errors import LaunchError
+from hucc_launch.folders.snapshot import Snapshot, changed_code
+from hucc_launch.folders.sources import Sources
 from hucc_launch.options import Options, Profile
 from hucc_launch.planning.composer import Composer
-from hucc_launch.planning.snapshot import Snapshot, changed_code
-from hucc_launch.planning.sources import Sources
 from hucc_launch.running.boot import lay_out_tree
 
 

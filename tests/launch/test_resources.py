@@ -11,7 +11,7 @@ from projects import HOLD, Project, wanted
 
 import hucc
 from hucc.envs.inspection import inspect_apart
-from hucc_launch.needs import Needs
+from hucc_launch.common.needs import Needs
 from hucc_launch.options import Options
 from hucc_launch.planning.resources import shortfalls
 from hucc_launch.running.slots import share_out, share_out_locally
@@ -29,7 +29,7 @@ SPARE = "actors.devices=spare actors.threads_per_device=4"
 def _plain_site(monkeypatch):
     """In this process, SLURM is never asked, and torch is a CPU build."""
     monkeypatch.setattr(commands, "show", lambda *_: "")
-    monkeypatch.setattr("hucc.sizing._torch_has_cuda", lambda: False)
+    monkeypatch.setattr("hucc.hydra_ext.sizing._torch_has_cuda", lambda: False)
 
 
 def request(overrides, keys=""):
@@ -119,10 +119,10 @@ def test_the_estimate_at_submission_covers_the_runs_own(overrides, monkeypatch):
     """The run's own estimate is taken with 350 MB for its process."""
 
     def note(config, layouts, rest):
-        raise MemoryError(sum(hucc.memory.replay_bytes(config, layouts).values()) + rest)
+        raise MemoryError(sum(hucc.config.memory.replay_bytes(config, layouts).values()) + rest)
 
-    monkeypatch.setattr("hucc.setup.check_memory", note)
-    monkeypatch.setattr("hucc.setup.resident_bytes", lambda: 350e6)
+    monkeypatch.setattr("hucc.training.setup.check_memory", note)
+    monkeypatch.setattr("hucc.training.setup.resident_bytes", lambda: 350e6)
     with pytest.raises(MemoryError) as own:
         hucc.setup_training(hucc.compose(*overrides.split(), "device=cpu"))
     assert 1 < request(overrides).needs.memory / own.value.args[0] < 1.35
@@ -239,8 +239,8 @@ from hucc.models.optim import AdamConfig
 
 if "SLURM_PROCID" in os.environ:
     import torch
-    from hucc.devices import actor_devices, resolve_device
-    from hucc_launch.running.machine import usable_memory
+    from hucc.core.devices import actor_devices, resolve_device
+    from hucc_launch.common.machine import usable_memory
 
     visible = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
     torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: len(visible)

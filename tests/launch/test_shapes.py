@@ -4,7 +4,7 @@ import pytest
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from scipy import stats
 
-from hucc_launch.errors import LaunchError
+from hucc_launch.common.errors import LaunchError
 from hucc_launch.planning.shapes import expand
 
 

@@ -9,7 +9,7 @@ import pytest
 import yaml
 from helpers import background, wait_until
 
-from hucc_launch.metrics import read_metrics
+from hucc_launch.folders.metrics import read_metrics
 
 BUDGET = {"budget_keys": "[steps]", "wait": "true"}
 

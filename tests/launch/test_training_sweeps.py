@@ -10,7 +10,7 @@ from helpers import HUCC, build_car, same_weights, wait_until, without_flock
 from projects import HOLD
 
 import hucc
-from hucc_launch.metrics import read_metrics
+from hucc_launch.folders.metrics import read_metrics
 
 DETERMINISTIC = ["deterministic=true", "device=cpu", "replay.capacity=5000", "eval.interval=null"]
 # A run that mostly sleeps in its evaluations, which leave the weights alone.

@@ -2,7 +2,7 @@
 
 import json
 
-from hucc_launch.run_folder import RunFolder
+from hucc_launch.folders.run_folder import RunFolder
 
 
 def add_run(sweep, name, config, points, state="done", error=None, maximize=True):

@@ -8,10 +8,10 @@ from made_up import add_points, add_run
 from scipy import stats
 
 from hucc.cli import main
-from hucc.monitor.estimates import band, estimate
-from hucc.monitor.series import MOST_POINTS, Curves
-from hucc.monitor.sweep import SweepView
-from hucc_launch.metrics import MetricsFile
+from hucc_launch.folders.metrics import MetricsFile
+from hucc_launch.results.estimates import band, estimate
+from hucc_launch.results.series import MOST_POINTS, Curves
+from hucc_launch.results.sweep_view import SweepView
 
 
 def report(capsys, *arguments):

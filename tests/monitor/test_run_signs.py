@@ -14,13 +14,13 @@ from tensorboard.plugins.hparams.metadata import (
 from toys import Counting
 
 import hucc
-from hucc.acting.inference import _Replica
 from hucc.agents.apex.learner import ApexLearner
 from hucc.cli import main
-from hucc.monitor.sweep import SweepView
-from hucc.monitor.windows import run_windows
-from hucc.records.timing import mark_weights, policy_lag
-from hucc_launch.metrics import read_metrics
+from hucc.models.inference import _Replica
+from hucc.training.metrics.timing import mark_weights, policy_lag
+from hucc_launch.folders.metrics import read_metrics
+from hucc_launch.monitor.windows import run_windows
+from hucc_launch.results.sweep_view import SweepView
 
 
 @pytest.mark.parametrize("env", [{}, {"kind": "gym", "id": "CartPole-v1"}], ids=["compiled", "gym"])

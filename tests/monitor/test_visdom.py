@@ -11,14 +11,14 @@ import socket
 import pytest
 import requests
 from helpers import HUCC, background, run, tiny, wait_until
+from hucc.monitor import assets
 from made_up import add_points, add_run
 from playwright.sync_api import sync_playwright
 
 import hucc
-from hucc.monitor import assets
-from hucc.monitor.outlets import Server
-from hucc.monitor.server import OwnServer
-from hucc_launch.metrics import read_metrics
+from hucc_launch.folders.metrics import read_metrics
+from hucc_launch.monitor.server import OwnServer
+from hucc_launch.monitor.sinks import Server
 
 HOSTILE = "<img src=x onerror=window.hacked=1><b>bold</b>"
 # The number of points in each mean curve of the first plot.

@@ -6,7 +6,7 @@ formatters:
     datefmt: "%H:%M:%S"
 handlers:
   console:
-    class: hucc.records.display.ConsoleHandler
+    class: hucc.training.metrics.display.ConsoleHandler
     formatter: brief
 root:
   level: INFO

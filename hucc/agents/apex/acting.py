@@ -7,8 +7,8 @@ from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
 from hucc.agents.apex.losses import dueling_q
-from hucc.errors import ConfigError
-from hucc.spaces import MASK_KEY, Array, Fields, Layout, Spaces
+from hucc.core.errors import ConfigError
+from hucc.core.spaces import MASK_KEY, Array, Fields, Layout, Spaces
 
 
 def epsilon_ladder(envs: int, base: float, spread: float) -> Array:

@@ -4,14 +4,15 @@ from typing import Any
 from torch import nn
 
 from hucc import _native
-from hucc.acting.inference import Inference, Tensors
 from hucc.agents.apex.acting import QHead, epsilon_ladder
 from hucc.agents.apex.config import ApexConfig
 from hucc.agents.apex.learner import ApexLearner
 from hucc.agents.apex.losses import best_action
 from hucc.agents.base import Agent, Decision, Learner
+from hucc.core.spaces import Arrays, Spaces, unbounded
+from hucc.core.tensors import Tensors
+from hucc.models.inference import Inference
 from hucc.replay.writers import NStep, Writer
-from hucc.spaces import Arrays, Spaces, unbounded
 
 
 class Apex(Agent):

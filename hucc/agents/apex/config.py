@@ -3,11 +3,11 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from hucc.agents.config import AgentConfig, lacks_discrete_actions
-from hucc.schema import Count, Fraction, NotNegative
+from hucc.core.schema import Count, Fraction, NotNegative
 
 if TYPE_CHECKING:
     from hucc.agents.base import Agent
-    from hucc.spaces import Spaces
+    from hucc.core.spaces import Spaces
 
 
 class ApexConfig(AgentConfig):

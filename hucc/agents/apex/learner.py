@@ -3,14 +3,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hucc.acting.inference import Tensors
 from hucc.agents.apex.acting import QHead
 from hucc.agents.apex.config import ApexConfig
 from hucc.agents.apex.losses import best_action, td_loss, value_of
-from hucc.agents.base import LEAST_PRIORITY, Learner, Update
-from hucc.models.copying import frozen_copy
-from hucc.models.descent import descend
-from hucc.spaces import Layout
+from hucc.agents.base import MIN_PRIORITY, Learner, Update
+from hucc.agents.target_network import TargetNetwork
+from hucc.core.spaces import Layout
+from hucc.core.tensors import Tensors
+from hucc.models.optimizers import minimize_mean
 
 
 class QLearner(Learner):
@@ -18,17 +18,14 @@ class QLearner(Learner):
 
     def __init__(self, target_interval: int, online: Any, optimizer: torch.optim.Optimizer) -> None:
         self._online, self._optimizer, self._interval = online, optimizer, target_interval
-        self._target = frozen_copy(online)
-        self._following, self._leading = (
-            list(each.state_dict().values()) for each in (self._target, online)
-        )
+        self._target = TargetNetwork(online)
         self._updates = 0
 
-    def _descend(self, loss: Tensor) -> None:
-        descend(loss, self._optimizer)
+    def _take_step(self, loss: Tensor) -> None:
+        minimize_mean(loss, self._optimizer)
         self._updates += 1
         if self._updates % self._interval == 0:
-            torch._foreach_copy_(self._following, self._leading)
+            self._target.copy_from_online()
 
     def state_dict(self) -> dict[str, Any]:
         return {"target": self._target.state_dict(), "updates": self._updates}
@@ -57,13 +54,13 @@ class ApexLearner(QLearner):
         q_taken = value_of(self._head.q_values(self._online, now), action)
         loss, error = td_loss(q_taken, data["reward"], data["discount"], next_value, weights)
 
-        self._descend(loss)
-        return Update({"loss": loss, "q": q_taken}, error + LEAST_PRIORITY)
+        self._take_step(loss)
+        return Update({"loss": loss, "q": q_taken}, error + MIN_PRIORITY)
 
     @torch.inference_mode()
     def _next_value(self, observation: Any) -> Tensor:
         """With `double`, the online network chooses the action that the target network values."""
-        target_q = self._head.q_values(self._target, observation)
+        target_q = self._head.q_values(self._target.network, observation)
         chooser = (
             self._head.q_values(self._online, observation) if self._config.double else target_q
         )

@@ -1,26 +1,25 @@
 import functools
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from gymnasium.spaces import Discrete
 from torch import nn
 
 from hucc import _native
-from hucc.acting.inference import Inference, Tensors
 from hucc.agents.base import Agent, Decision, Learner
 from hucc.agents.efficientzero.config import EfficientZeroConfig
 from hucc.agents.efficientzero.learner import EfficientZeroLearner
 from hucc.agents.efficientzero.networks import Network
 from hucc.agents.efficientzero.search import legal_actions, search
-from hucc.errors import ConfigError
-from hucc.models.tree import Assembled, SpacesTree
+from hucc.agents.protocols import RunSettings
+from hucc.core.errors import ConfigError
+from hucc.core.spaces import MASK_KEY, Field, Fields, Spaces
+from hucc.core.tensors import Tensors
+from hucc.models.inference import Inference
+from hucc.models.tree import CustomSpec, SpacesTree
 from hucc.replay.writers import Blocks, Writer
-from hucc.spaces import MASK_KEY, Field, Fields, Spaces
-
-if TYPE_CHECKING:
-    from hucc.config import Config
 
 
 class EfficientZero(Agent):
@@ -35,11 +34,11 @@ class EfficientZero(Agent):
                 f"env: its {MASK_KEY} is {mask.shape}. Make it MultiBinary({self._actions})."
             )
 
-    def check(self, config: "Config") -> None:
+    def check(self, config: RunSettings) -> None:
         if config.replay.batch_size < 2:
             raise ConfigError("replay.batch_size: batch normalisation needs 2 or more. Raise it.")
 
-    def working_bytes(self, config: "Config", model: nn.ModuleDict) -> int:
+    def working_bytes(self, config: RunSettings, model: nn.ModuleDict) -> int:
         """The searches' states and trees."""
         network: Any = model["network"]
         node = 4 * (math.prod(network.shape) + network.memory_width) + 16 * self._actions + 36
@@ -47,7 +46,7 @@ class EfficientZero(Agent):
         return int(node * roots * self._config.simulations)
 
     def model_spaces(self) -> SpacesTree:
-        return {"network": Assembled(functools.partial(Network, self._config, self.spaces))}
+        return {"network": CustomSpec(functools.partial(Network, self._config, self.spaces))}
 
     def writer(self) -> Writer:
         config = self._config

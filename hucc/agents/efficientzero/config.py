@@ -3,12 +3,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field
 
 from hucc.agents.config import AgentConfig, lacks_discrete_actions
+from hucc.core.schema import Count, Fraction, NotNegative, Positive, Whole
 from hucc.models.config import Width
-from hucc.schema import Count, Fraction, NotNegative, Positive, Whole
 
 if TYPE_CHECKING:
     from hucc.agents.base import Agent
-    from hucc.spaces import Spaces
+    from hucc.core.spaces import Spaces
 
 Steps = Annotated[Count, Field(le=1000)]
 Many = Annotated[Count, Field(le=10_000)]

@@ -3,8 +3,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hucc.acting.inference import Tensors
-from hucc.agents.base import LEAST_PRIORITY, Learner, Update
+from hucc.agents.base import MIN_PRIORITY, Learner, Update
 from hucc.agents.efficientzero.config import EfficientZeroConfig
 from hucc.agents.efficientzero.losses import (
     consistency_loss,
@@ -14,11 +13,12 @@ from hucc.agents.efficientzero.losses import (
 )
 from hucc.agents.efficientzero.networks import Network
 from hucc.agents.efficientzero.reanalysis import Reanalysis
-from hucc.agents.rescaling import unsquash
-from hucc.models.copying import frozen_copy
-from hucc.models.descent import descend
+from hucc.agents.rescaling import inverse_rescale
+from hucc.agents.target_network import TargetNetwork
+from hucc.core.spaces import Layout
+from hucc.core.tensors import Tensors
 from hucc.models.images import augment
-from hucc.spaces import Layout
+from hucc.models.optimizers import minimize_mean
 
 
 class EfficientZeroLearner(Learner):
@@ -33,14 +33,15 @@ class EfficientZeroLearner(Learner):
         self._config, self._layout = config, layout
         self._network, self._optimizer = network, optimizer
         self._reanalysis = Reanalysis(config, layout, first_action)
-        # Replaced and never changed, as another thread may be searching with one.
-        self._target, self._recent = self._snapshot(), self._snapshot()
+        # During training these are replaced and never changed in place, since the prefetcher's
+        # thread may be searching with one. The target is the older of the two.
+        self._target, self._recent = TargetNetwork(network), TargetNetwork(network)
         self._updates, self._seed = 0, int(torch.randint(2**62, ()))
         self.prepare = self._reanalyse
 
     def _reanalyse(self, data: Tensors, ages: Tensor) -> Tensors:
         self._seed += 2
-        return self._reanalysis(self._target, data, ages, self._seed)
+        return self._reanalysis(self._target.network, data, ages, self._seed)
 
     def update(self, data: Tensors, weights: Tensor) -> Update:
         config, network = self._config, self._network
@@ -59,13 +60,13 @@ class EfficientZeroLearner(Learner):
         losses = {name: loss.sum(0) for name, loss in losses.items()}
         shares = {"value_loss": config.value_weight, "consistency_loss": config.consistency_weight}
         loss = sum(shares.get(name, 1) * part for name, part in losses.items()) * weights
-        descend(loss / config.unroll, self._optimizer)
+        minimize_mean(loss / config.unroll, self._optimizer)
 
         self._updates += 1
         if self._updates % config.target_interval == 0:
-            self._target, self._recent = self._recent, self._snapshot()
-        predicted = unsquash(expectation(value[0].detach()))
-        priorities = (predicted - data["value"][0]).abs() + LEAST_PRIORITY
+            self._target, self._recent = self._recent, TargetNetwork(network)
+        predicted = inverse_rescale(expectation(value[0].detach()))
+        priorities = (predicted - data["value"][0]).abs() + MIN_PRIORITY
         return Update({"loss": loss, **losses, "value": predicted}, priorities)
 
     def _seen(self, data: Tensors, steps: slice) -> Any:
@@ -100,16 +101,11 @@ class EfficientZeroLearner(Learner):
         predicted = network.predictor(network.projector(following))
         return consistency_loss(predicted, observed).view_as(counts) * counts
 
-    def _snapshot(self, weights: Tensors | None = None) -> Network:
-        snapshot = frozen_copy(self._network)
-        if weights:
-            snapshot.load_state_dict(weights)
-        return snapshot
-
     def state_dict(self) -> dict[str, Any]:
         networks = {"target": self._target.state_dict(), "recent": self._recent.state_dict()}
         return networks | {"updates": self._updates, "seed": self._seed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._target, self._recent = map(self._snapshot, (state["target"], state["recent"]))
+        self._target.load_state_dict(state["target"])
+        self._recent.load_state_dict(state["recent"])
         self._updates, self._seed = state["updates"], state["seed"]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hucc.agents.rescaling import squash
+from hucc.agents.rescaling import rescale
 
 
 def expectation(logits: Tensor) -> Tensor:
@@ -23,7 +23,7 @@ def support_loss(logits: Tensor, values: Tensor) -> Tensor:
     """The cross-entropy with h(values), split between the two nearest integers."""
     assert logits.shape[:-1] == values.shape
     last = logits.shape[-1] - 1
-    place = (squash(values) + last // 2).clamp(0, last).unsqueeze(-1)
+    place = (rescale(values) + last // 2).clamp(0, last).unsqueeze(-1)
     below = place.floor().clamp(max=last - 1)
     pair = logits.log_softmax(-1).gather(-1, torch.cat([below, below + 1], -1).long())
     return -torch.lerp(pair[..., 0], pair[..., 1], (place - below).squeeze(-1))

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hucc.agents.efficientzero.config import EfficientZeroConfig
+from hucc.core.spaces import Spaces, unbounded
 from hucc.models.config import MlpConfig, ModelConfig, ResnetConfig
 from hucc.models.resnet import Block, Tower, convolution, dense_head, flat_features, head
-from hucc.models.tree import mute
-from hucc.spaces import Spaces, unbounded
+from hucc.models.tree import scale_last_layer
 
 
 class _Parts(NamedTuple):
@@ -41,7 +41,7 @@ class Network(nn.Module):
         self.representation, self.dynamics = parts.representation, parts.dynamics
         self.prediction, self.features = parts.prediction, parts.features
         self.lstm = nn.LSTMCell(parts.width, lstm_width) if lstm_width else None
-        self.prefix_head = mute(parts.prefix_head, 0)
+        self.prefix_head = scale_last_layer(parts.prefix_head, 0)
         if config.consistency:
             *hidden, width = config.projection
             projector = dense_head(math.prod(self.shape), hidden, width)
@@ -78,7 +78,7 @@ def _vector_parts(model: ModelConfig, spaces: Spaces, bins: int, lstm: int, widt
         (width,),
         nn.Sequential(encoder, nn.LayerNorm(width, elementwise_affine=False)),
         _VectorDynamics(between(width + actions, width), actions),
-        mute(between(width, bins + actions), 0),
+        scale_last_layer(between(width, bins + actions), 0),
         nn.Identity(),
         width,
         nn.Linear(lstm, bins) if lstm else between(width, bins),
@@ -106,7 +106,8 @@ def _planar_parts(model: ResnetConfig, spaces: Spaces, bins: int, lstm: int) -> 
     tower, actions = Tower(spaces.observation, model.channels), flatdim(spaces.action)
     features, width = flat_features(tower.shape, model.head_channels)
     heads = (
-        mute(head(tower.shape, model.head_channels, model.hidden, n), 0) for n in (bins, actions)
+        scale_last_layer(head(tower.shape, model.head_channels, model.hidden, n), 0)
+        for n in (bins, actions)
     )
     before = [nn.BatchNorm1d(lstm), nn.ReLU()] if lstm else []
     return _Parts(

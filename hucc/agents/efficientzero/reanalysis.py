@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hucc.acting.inference import Tensors
 from hucc.agents.efficientzero.config import EfficientZeroConfig
 from hucc.agents.efficientzero.losses import (
     bootstrap_places,
@@ -16,8 +15,9 @@ from hucc.agents.efficientzero.losses import (
 )
 from hucc.agents.efficientzero.networks import Network
 from hucc.agents.efficientzero.search import search
-from hucc.agents.rescaling import unsquash
-from hucc.spaces import Layout
+from hucc.agents.rescaling import inverse_rescale
+from hucc.core.spaces import Layout
+from hucc.core.tensors import Tensors
 
 
 class Reanalysis:
@@ -61,7 +61,9 @@ class Reanalysis:
         if self._config.search_bootstrap:
             values = search(network, self._config, observation, seed + 1, explores=True)["value"]
         else:
-            values = unsquash(expectation(network.predict(network.representation(observation))[0]))
+            values = inverse_rescale(
+                expectation(network.predict(network.representation(observation))[0])
+            )
         return values.view_as(places)
 
     def _policies(

@@ -6,14 +6,13 @@ import torch
 from torch import Tensor
 
 from hucc import _native
-from hucc.abandoning import check_abandoned
-from hucc.acting.inference import Tensors
 from hucc.agents.efficientzero.config import EfficientZeroConfig
 from hucc.agents.efficientzero.losses import expectation
 from hucc.agents.efficientzero.networks import Network
-from hucc.agents.rescaling import unsquash
-from hucc.copies import upload
-from hucc.spaces import MASK_KEY, Array
+from hucc.agents.rescaling import inverse_rescale
+from hucc.core.cancellation import check_cancelled
+from hucc.core.spaces import MASK_KEY, Array
+from hucc.core.tensors import Tensors, upload
 
 
 def legal_actions(observation: Any, actions: int) -> Tensor | None:
@@ -53,7 +52,7 @@ def search(
     all_states, all_memories = states.flatten(0, 1), memories.flatten(0, 1)
     request = [torch.from_numpy(array) for array in forest.request().values()]
     for simulation in range(1, config.simulations + 1):
-        check_abandoned()
+        check_cancelled()
         parents, actions, goes_on = request if roots.is_cpu else (r.to(device) for r in request)
         state = network.dynamics(all_states.index_select(0, parents), actions)
         seen, memory = network.remember(
@@ -63,7 +62,7 @@ def search(
             states[simulation] = state
             torch.mul(memory, goes_on, out=memories[simulation])
         forest.simulate(_outputs(expectation(network.prefix_head(seen)), *network.predict(state)))
-    predicted = unsquash(torch.from_numpy(outputs[:, 1])).to(device)
+    predicted = inverse_rescale(torch.from_numpy(outputs[:, 1])).to(device)
     return upload(forest.result(), device) | {"predicted": predicted}
 
 

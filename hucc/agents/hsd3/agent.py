@@ -7,18 +7,14 @@ import torch
 from gymnasium.spaces import Dict, Discrete
 from torch import Tensor, nn
 
-from hucc.acting.inference import Tensors
 from hucc.agents.base import Agent, Decision, Learner
 from hucc.agents.hsd3.config import Hsd3Config
 from hucc.agents.hsd3.learner import Hsd3Learner
 from hucc.agents.sac.acting import ActionRange
 from hucc.agents.sac.losses import squashed_mean, squashed_sample
 from hucc.agents.skills.goals import BODY_KEY, GoalSpace
-from hucc.copies import Constant
-from hucc.errors import ConfigError
-from hucc.models.tree import Pretrained, Several, SpacesTree
-from hucc.replay.writers import NStep, Writer
-from hucc.spaces import (
+from hucc.core.errors import ConfigError
+from hucc.core.spaces import (
     GOAL_KEY,
     Array,
     Arrays,
@@ -30,6 +26,9 @@ from hucc.spaces import (
     unbounded,
     without,
 )
+from hucc.core.tensors import Constant, Tensors
+from hucc.models.tree import EnsembleSpec, PretrainedSpec, SpacesTree
+from hucc.replay.writers import NStep, Writer
 
 
 class Hsd3(Agent):
@@ -59,9 +58,11 @@ class Hsd3(Agent):
             "hi": {
                 "pi_task": Spaces(seen, unbounded(subsets)),
                 "pi_subgoal": Spaces(seen, unbounded(subsets * 2 * features)),
-                "q": Several(Spaces(judged, unbounded(1)), 2),
+                "q": EnsembleSpec(Spaces(judged, unbounded(1)), 2),
             },
-            "lo": {"pi": Pretrained(skill, Path(self._config.skills or ""), "pi", "agent.skills")},
+            "lo": {
+                "pi": PretrainedSpec(skill, Path(self._config.skills or ""), "pi", "agent.skills")
+            },
         }
 
     def writer(self) -> Writer:

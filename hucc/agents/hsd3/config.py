@@ -5,14 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from hucc.agents.skills.config import GoalAgentConfig, GoalsConfig
-from hucc.errors import ConfigError
-from hucc.saving.retention import newest_checkpoint
-from hucc.schema import Count, Fraction, listed
-from hucc_launch.run_folder import RunFolder
+from hucc.core.errors import ConfigError
+from hucc.core.schema import Count, Fraction, listed
+from hucc_launch.interface import RunFolder, newest_checkpoint
 
 if TYPE_CHECKING:
     from hucc.agents.base import Agent
-    from hucc.spaces import Spaces
+    from hucc.core.spaces import Spaces
 
 _REMEDY = "Name the folder of a run of agent=skills, such as experiment=pointmass_pretrain makes."
 

@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hucc.acting.inference import Tensors
 from hucc.agents.base import Update
 from hucc.agents.hsd3.config import Hsd3Config
 from hucc.agents.hsd3.losses import entropy_of, sample_goals, soft_value
 from hucc.agents.sac.learner import SoftLearner
-from hucc.models.descent import ascend, held_fixed
-from hucc.spaces import Layout
+from hucc.core.spaces import Layout
+from hucc.core.tensors import Tensors
+from hucc.models.optimizers import frozen_parameters, maximize_mean
 
 
 class Hsd3Learner(SoftLearner):
@@ -34,15 +34,17 @@ class Hsd3Learner(SoftLearner):
         config, temperatures = self._config, self._log_temperatures.exp()
         now, later = self._layout.at(data, 0), self._layout.at(data, 1)
         with torch.no_grad():
-            next_value = soft_value(*self._judge(self._target, later), temperatures)
+            next_value = soft_value(
+                *self._evaluate_subsets(self._target.network, later), temperatures
+            )
         mask, goal, phase = self._masks[data["subset"]], data["goal"], data["phase"]
         taken = {"observation": now, "mask": mask, "goal": goal, "phase": phase}
         metrics, priorities = self._fit_critics(taken, data, next_value, weights)
 
-        with held_fixed(self._critic_optimizer):
-            q, subset_log_probs, goal_log_probs = self._judge(self._critics, now)
+        with frozen_parameters(self._critic_optimizer):
+            q, subset_log_probs, goal_log_probs = self._evaluate_subsets(self._critics, now)
         value = soft_value(q, subset_log_probs, goal_log_probs, temperatures)
-        ascend(value, *self._policy_optimizers)
+        maximize_mean(value, *self._policy_optimizers)
 
         with torch.no_grad():
             shares = subset_log_probs.exp()
@@ -59,7 +61,9 @@ class Hsd3Learner(SoftLearner):
         }
         return Update(metrics | own, priorities)
 
-    def _judge(self, critics: nn.Module, observation: Any) -> tuple[Tensor, Tensor, Tensor]:
+    def _evaluate_subsets(
+        self, critics: nn.Module, observation: Any
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """For every subset: min Q of a goal drawn for it, and the log-probabilities of the subset
         and of that goal. All are [B, K]."""
         subsets = len(self._masks)

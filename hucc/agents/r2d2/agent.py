@@ -5,16 +5,13 @@ import numpy as np
 from torch import nn
 
 from hucc import _native
-from hucc.acting.inference import Inference, Tensors
 from hucc.agents.apex.acting import QHead, epsilon_ladder
 from hucc.agents.apex.losses import best_action
 from hucc.agents.base import Agent, Decision, Learner
 from hucc.agents.r2d2.config import R2d2Config
 from hucc.agents.r2d2.learner import R2d2Learner
-from hucc.errors import ConfigError
-from hucc.models.tree import SpacesTree, WithMemory
-from hucc.replay.writers import Sequences, Writer
-from hucc.spaces import (
+from hucc.core.errors import ConfigError
+from hucc.core.spaces import (
     OWN_CARDS_KEY,
     Arrays,
     Field,
@@ -26,6 +23,10 @@ from hucc.spaces import (
     unbounded,
     without,
 )
+from hucc.core.tensors import Tensors
+from hucc.models.inference import Inference
+from hucc.models.tree import RecurrentSpec, SpacesTree
+from hucc.replay.writers import Sequences, Writer
 
 _CARD_CLASSES = 3
 _LEAST_EPSILON = 1e-6
@@ -52,7 +53,7 @@ class R2d2(Agent):
 
     def model_spaces(self) -> SpacesTree:
         config, guesses = self._config, self._cards.shape[-1] * _CARD_CLASSES if self._cards else 0
-        return {"q": WithMemory(self._network, config.lstm_width, config.lstm_layers, guesses)}
+        return {"q": RecurrentSpec(self._network, config.lstm_width, config.lstm_layers, guesses)}
 
     def writer(self) -> Writer:
         config = self._config

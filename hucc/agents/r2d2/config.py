@@ -3,12 +3,12 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import Field, model_validator
 
 from hucc.agents.apex.config import ApexConfig
+from hucc.core.schema import Count, Fraction, NotNegative, Whole
 from hucc.models.config import Width
-from hucc.schema import Count, Fraction, NotNegative, Whole
 
 if TYPE_CHECKING:
     from hucc.agents.base import Agent
-    from hucc.spaces import Spaces
+    from hucc.core.spaces import Spaces
 
 
 class R2d2Config(ApexConfig):
@@ -25,7 +25,7 @@ class R2d2Config(ApexConfig):
 
     @classmethod
     def lacks(cls, spaces: "Spaces") -> str | None:
-        from hucc.spaces import team_size
+        from hucc.core.spaces import team_size
 
         if team_size(spaces) or not super().lacks(spaces):
             return None

@@ -4,20 +4,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hucc.acting.inference import Tensors
 from hucc.agents.apex.acting import QHead
 from hucc.agents.apex.learner import QLearner
 from hucc.agents.apex.losses import best_action, value_of
-from hucc.agents.base import LEAST_PRIORITY, Update
+from hucc.agents.base import MIN_PRIORITY, Update
 from hucc.agents.r2d2.config import R2d2Config
 from hucc.agents.r2d2.losses import (
     n_step_targets,
     own_cards_loss,
     sequence_priority,
 )
-from hucc.agents.rescaling import squash, unsquash
+from hucc.agents.rescaling import inverse_rescale, rescale
+from hucc.core.spaces import OWN_CARDS_KEY, Layout
+from hucc.core.tensors import Tensors
 from hucc.models.recurrent import Recurrent
-from hucc.spaces import OWN_CARDS_KEY, Layout
 
 
 class R2d2Learner(QLearner):
@@ -50,7 +50,8 @@ class R2d2Learner(QLearner):
         )
         q_taken = value_of(q, action).view(time, batch, -1).sum(2)
         with torch.no_grad():
-            scores = self._target.head(self._unroll(self._target, data, observations))
+            target_network = self._target.network
+            scores = target_network.head(self._unroll(target_network, data, observations))
             target_q = self._head.q_of(scores.flatten(0, 1), observations)
             best = best_action(q if config.double else target_q, self._head.mask(observations))
             target = self._targets(
@@ -69,9 +70,9 @@ class R2d2Learner(QLearner):
             losses = losses + config.aux_weight * guessing
             metrics["aux_loss"] = (guessing * real).sum() / real.sum()
         loss = ((losses * real).sum(0) * weights).mean()
-        self._descend(loss)
+        self._take_step(loss)
         priorities = sequence_priority(target - q_taken.detach(), real, config.priority_max)
-        return Update({"loss": loss} | metrics, priorities + LEAST_PRIORITY)
+        return Update({"loss": loss} | metrics, priorities + MIN_PRIORITY)
 
     def _observations(self, data: Tensors, span: slice) -> Any:
         """As [time * batch * players, ...]."""
@@ -92,7 +93,7 @@ class R2d2Learner(QLearner):
 
     def _targets(self, data: Tensors, span: slice, value: Tensor) -> Tensor:
         config = self._config
-        value = unsquash(value) if config.rescale else value
+        value = inverse_rescale(value) if config.rescale else value
         target = n_step_targets(
             data["reward"].T[span],
             value,
@@ -101,4 +102,4 @@ class R2d2Learner(QLearner):
             config.n_step,
             config.gamma,
         )
-        return squash(target) if config.rescale else target
+        return rescale(target) if config.rescale else target

@@ -1,31 +1,28 @@
 import functools
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from hucc import _native
-from hucc.acting.inference import Tensors
-from hucc.agents.base import Agent, Decision, Learner, Objective, Post
+from hucc.agents.base import ActorContext, Agent, Decision, Learner, Objective
+from hucc.agents.protocols import GreedyPolicy, RunSettings
 from hucc.agents.rebel.config import RebelConfig
 from hucc.agents.rebel.learner import RebelLearner
 from hucc.agents.rebel.search import CPU_BATCH, Search
+from hucc.agents.rebel.whole_games import require_memory, tree_bytes, write_policy
+from hucc.core.errors import ConfigError
+from hucc.core.seeding import derive_seed
+from hucc.core.spaces import Arrays, Field, Spaces
+from hucc.core.tensors import Tensors
 from hucc.envs.compiled.zero_sum import HISTORY_KEY, game_of, hand_key
 from hucc.envs.vector import VectorEnv
-from hucc.errors import ConfigError
-from hucc.models.tree import Muted, SpacesTree
+from hucc.models.tree import ScaledInitSpec, SpacesTree
 from hucc.replay.writers import MAIN, ItemLayout
-from hucc.seeding import derive_seed
-from hucc.solving import require_memory, tree_bytes, write_policy
-from hucc.spaces import Arrays, Field, Spaces
-from hucc_launch.running.machine import usable_cpus
-
-if TYPE_CHECKING:
-    from hucc.config import Config
-    from hucc.policy import Policy
+from hucc_launch.interface import usable_cpus
 
 
 class Rebel(Agent):
@@ -39,14 +36,16 @@ class Rebel(Agent):
         self._config, self._game, self._search = config, game, Search(config, game)
         self._hands = {tuple(pieces): hand for hand, pieces in enumerate(game.pieces())}
 
-    def check(self, config: "Config") -> None:
+    def check(self, config: RunSettings) -> None:
         for key in ("env.wrappers", "dump_state_counts", "state_count_bonus"):
             if functools.reduce(getattr, key.split("."), config):
                 raise ConfigError(f"{key}: rebel solves subgames, and steps no env. Drop it.")
         self._require_memory(config, config.actors.envs)
 
     def model_spaces(self) -> SpacesTree:
-        return {name: Muted(spaces, 0.01) for name, spaces in self._search.networks.items()}
+        return {
+            name: ScaledInitSpec(spaces, 0.01) for name, spaces in self._search.networks.items()
+        }
 
     def item_layouts(self, stacks: Collection[str]) -> dict[str, ItemLayout]:
         config, hands, actions = self._config, self._game.hands, self._game.actions
@@ -61,14 +60,14 @@ class Rebel(Agent):
     def rows_per_env(self) -> int:
         return self._search.most_leaves
 
-    def actor(self, post: Post, replays: Mapping[str, _native.Replay]) -> _native.Actor:
-        size, iterations = len(post.envs), self._config.iterations
+    def actor(self, context: ActorContext, replays: Mapping[str, _native.Replay]) -> _native.Actor:
+        size, iterations = len(context.envs), self._config.iterations
         return _native.SelfPlay(
-            self._search.subgames(post.inference, post.thread, size, iterations),
+            self._search.subgames(context.inference, context.thread, size, iterations),
             self._config.exploration,
             replays[MAIN],
             replays.get("policy"),
-            post.inference.progress,
+            context.inference.progress,
         )
 
     def learner(self, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> Learner:
@@ -97,7 +96,7 @@ class Rebel(Agent):
         return Decision(action.to(device), {"sample": samples.to(device)})
 
     def evaluate(
-        self, policy: "Policy", envs: VectorEnv, config: "Config", path: Path | None = None
+        self, policy: GreedyPolicy, envs: VectorEnv, config: RunSettings, path: Path | None = None
     ) -> dict[str, float]:
         """Exact, for the mean of `eval.episodes` samples of the recursive policy."""
         self._require_memory(config, 0)
@@ -113,10 +112,7 @@ class Rebel(Agent):
             ).score()[0]
         return scores
 
-    def exporting(self, path: Path) -> Any:
-        return functools.partial(self.evaluate, path=path)
-
-    def _require_memory(self, config: "Config", games: int) -> None:
+    def _require_memory(self, config: RunSettings, games: int) -> None:
         """For an evaluation, beside this many games of self-play."""
         game, threads = self._game, _evaluation_threads(config)
         whole = max(threads * tree_bytes(game, tables=2), tree_bytes(game, tables=4))
@@ -126,6 +122,6 @@ class Rebel(Agent):
         require_memory(game, whole + subgames, "Lower agent.depth or actors.envs_per_thread.")
 
 
-def _evaluation_threads(config: "Config") -> int:
+def _evaluation_threads(config: RunSettings) -> int:
     """The actors' and the learner's, which are paused."""
     return min(config.actors.threads + 1, usable_cpus(), config.eval.episodes)

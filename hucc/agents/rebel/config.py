@@ -3,11 +3,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from hucc.agents.config import AgentConfig
-from hucc.schema import Count, Fraction
+from hucc.core.schema import Count, Fraction
 
 if TYPE_CHECKING:
     from hucc.agents.base import Agent
-    from hucc.spaces import Spaces
+    from hucc.core.spaces import Spaces
 
 
 def _even(count: int) -> int:
@@ -36,8 +36,8 @@ class RebelConfig(AgentConfig):
         return None if game_of(spaces) else "env=liars_dice or env=kuhn_poker"
 
     def check(self, spaces: "Spaces") -> None:
+        from hucc.agents.rebel.whole_games import require_memory
         from hucc.envs.compiled.zero_sum import game_of
-        from hucc.solving import require_memory
 
         game = game_of(spaces)
         assert game is not None

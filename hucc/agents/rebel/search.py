@@ -9,11 +9,11 @@ import numpy as np
 from torch import nn
 
 from hucc import _native
-from hucc.abandoning import check_abandoned
-from hucc.acting.inference import Inference
 from hucc.agents.rebel.config import RebelConfig
-from hucc.devices import device_of, prepare_thread
-from hucc.spaces import Array, Spaces, unbounded
+from hucc.core.cancellation import check_cancelled
+from hucc.core.devices import device_of, prepare_thread
+from hucc.core.spaces import Array, Spaces, unbounded
+from hucc.models.inference import Inference
 
 # How many subgames share a call of the network, in a whole game's policy.
 CPU_BATCH, GPU_BATCH = 32, 512
@@ -60,7 +60,7 @@ class Search:
             shares = [pool.submit(add_up, share) for share in range(threads)]
             try:
                 while wait(shares, timeout=0.05).not_done:
-                    check_abandoned()
+                    check_cancelled()
             finally:
                 unwanted.set()
         sums = functools.reduce(operator.iadd, (share.result() for share in shares))

@@ -6,7 +6,7 @@ from gymnasium import Space
 from gymnasium.spaces import Box
 from torch import Tensor
 
-from hucc.copies import Constant
+from hucc.core.tensors import Constant
 
 
 class ActionRange:

@@ -5,15 +5,16 @@ from gymnasium.spaces import Box, Dict
 from torch import nn
 
 from hucc import _native
-from hucc.acting.inference import Inference, Tensors
 from hucc.agents.base import Agent, Decision, Learner
 from hucc.agents.sac.acting import ActionRange
 from hucc.agents.sac.config import SacConfig
 from hucc.agents.sac.learner import SacLearner
 from hucc.agents.sac.losses import LOG_STD_RANGE, squashed_mean
-from hucc.models.tree import Several, SpacesTree
+from hucc.core.spaces import Spaces, unbounded
+from hucc.core.tensors import Tensors
+from hucc.models.inference import Inference
+from hucc.models.tree import EnsembleSpec, SpacesTree
 from hucc.replay.writers import NStep, Writer
-from hucc.spaces import Spaces, unbounded
 
 
 class Sac(Agent):
@@ -26,7 +27,7 @@ class Sac(Agent):
     def model_spaces(self) -> SpacesTree:
         action = Box(-1, 1, (self._actions.size,))
         judged = Dict([("observation", self.spaces.observation), ("action", action)])
-        return {"pi": self._policy_spaces, "q": Several(Spaces(judged, unbounded(1)), 2)}
+        return {"pi": self._policy_spaces, "q": EnsembleSpec(Spaces(judged, unbounded(1)), 2)}
 
     def writer(self) -> Writer:
         return NStep(self._config.n_step, self._config.gamma)

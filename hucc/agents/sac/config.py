@@ -3,11 +3,11 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field
 
 from hucc.agents.config import AgentConfig
-from hucc.schema import Count, Fraction, NotNegative, Number, Positive, Whole
+from hucc.core.schema import Count, Fraction, NotNegative, Number, Positive, Whole
 
 if TYPE_CHECKING:
     from hucc.agents.base import Agent
-    from hucc.spaces import Spaces
+    from hucc.core.spaces import Spaces
 
 
 class SoftConfig(AgentConfig):

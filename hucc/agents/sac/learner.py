@@ -5,14 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hucc.acting.inference import Tensors
-from hucc.agents.base import LEAST_PRIORITY, Learner, Update
+from hucc.agents.base import MIN_PRIORITY, Learner, Update
 from hucc.agents.sac.acting import ActionRange
 from hucc.agents.sac.config import SacConfig, SoftConfig
 from hucc.agents.sac.losses import critic_loss, squashed_sample
-from hucc.models.copying import frozen_copy
-from hucc.models.descent import Adam, ascend, descend, held_fixed
-from hucc.spaces import Layout
+from hucc.agents.target_network import TargetNetwork
+from hucc.core.spaces import Layout
+from hucc.core.tensors import Tensors
+from hucc.models.adam import Adam
+from hucc.models.optimizers import frozen_parameters, maximize_mean, minimize_mean
 
 
 class SoftLearner(Learner):
@@ -26,12 +27,7 @@ class SoftLearner(Learner):
         temperatures: int,
     ) -> None:
         self._critics, self._critic_optimizer = critics, optimizer
-        self._target = frozen_copy(critics)
-        pairs = zip(self._target.state_dict().values(), critics.state_dict().values(), strict=True)
-        self._trailing, self._leading = zip(
-            *(p for p in pairs if p[0].is_floating_point()), strict=True
-        )
-        self._share = 1 - config.polyak
+        self._target, self._target_fraction = TargetNetwork(critics), 1 - config.polyak
         device = next(critics.parameters()).device
         self._log_temperatures = torch.full(
             (temperatures,), math.log(config.temperature), device=device
@@ -44,9 +40,9 @@ class SoftLearner(Learner):
         """Returns metrics and priorities."""
         q = self._critics(inputs).squeeze(2)
         loss, errors = critic_loss(q, data["reward"], data["discount"], next_value, weights)
-        descend(loss, self._critic_optimizer)
-        torch._foreach_lerp_(self._trailing, self._leading, self._share)
-        return {"loss": loss, "q": q}, errors.sum(0).add_(LEAST_PRIORITY)
+        minimize_mean(loss, self._critic_optimizer)
+        self._target.move_toward_online(self._target_fraction)
+        return {"loss": loss, "q": q}, errors.sum(0).add_(MIN_PRIORITY)
 
     def _fit_temperatures(self, excess_entropy: Tensor) -> None:
         self._log_temperatures.grad = excess_entropy.detach()
@@ -84,13 +80,13 @@ class SacLearner(SoftLearner):
         now, later = self._layout.at(data, 0), self._layout.at(data, 1)
         temperature = self._log_temperatures.exp()
         with torch.inference_mode():
-            next_value, _ = self._soft_value(self._target, later, temperature)
+            next_value, _ = self._soft_value(self._target.network, later, temperature)
         taken = {"observation": now, "action": self._actions.to_unit(data["action"])}
         metrics, priorities = self._fit_critics(taken, data, next_value, weights)
 
-        with held_fixed(self._critic_optimizer):
+        with frozen_parameters(self._critic_optimizer):
             value, log_prob = self._soft_value(self._critics, now, temperature)
-        ascend(value, self._policy_optimizer)
+        maximize_mean(value, self._policy_optimizer)
         entropy = log_prob.detach().sum(0, keepdim=True).div_(-len(log_prob))
         self._fit_temperatures(entropy - self._target_entropy)
         own = {"value": value, "entropy": entropy, "temperature": temperature}

@@ -1,22 +1,20 @@
 from collections import defaultdict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from hucc.agents.base import Objective
+from hucc.agents.protocols import RunSettings
 from hucc.agents.sac.agent import Sac
 from hucc.agents.skills.task import ATTEMPT_KEY, GROUPS_KEY, REACHED, UNDER_WAY
+from hucc.core.seeding import derive_seed
+from hucc.core.spaces import Array
 from hucc.envs.vector import VectorEnv
-from hucc.seeding import derive_seed
-from hucc.spaces import Array
-
-if TYPE_CHECKING:
-    from hucc.config import Config
 
 
 def attempt_goals(
-    policy: Callable[[Any], Array], envs: VectorEnv, config: "Config"
+    policy: Callable[[Any], Array], envs: VectorEnv, config: RunSettings
 ) -> dict[str, float]:
     """An episode here is one goal, from any subset. Each env attempts a fixed share in a row."""
     episodes = config.eval.episodes

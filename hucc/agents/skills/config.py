@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from hucc.agents.sac.config import SacConfig, SoftConfig
+from hucc.core.schema import Count, NotNegative, Number, Positive, Section, Whole
 from hucc.envs.wrappers.config import BatchWrapperConfig
-from hucc.schema import Count, NotNegative, Number, Positive, Section, Whole
 
 if TYPE_CHECKING:
     from hucc.agents.base import Agent
-    from hucc.envs.wrappers.base import Site, Wrapper
-    from hucc.spaces import Spaces
+    from hucc.core.spaces import Spaces
+    from hucc.envs.wrappers.base import Wrapper, WrapperContext
 
 
 def _rising(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -70,7 +70,7 @@ class SkillsConfig(GoalAgentConfig, SacConfig):
 class _GoalTaskConfig(BatchWrapperConfig):
     skills: SkillsConfig
 
-    def build(self, site: "Site") -> "Wrapper":
+    def build(self, context: "WrapperContext") -> "Wrapper":
         from hucc.agents.skills.task import GoalTask
 
-        return GoalTask(site, self.skills)
+        return GoalTask(context, self.skills)

@@ -8,8 +8,8 @@ from gymnasium import Space
 from gymnasium.spaces import Box, Dict
 
 from hucc.agents.skills.config import GoalsConfig
-from hucc.errors import ConfigError
-from hucc.spaces import GOAL_KEY, Array, unbounded
+from hucc.core.errors import ConfigError
+from hucc.core.spaces import GOAL_KEY, Array, unbounded
 
 BODY_KEY = "observation"
 

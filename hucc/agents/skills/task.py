@@ -5,8 +5,8 @@ from gymnasium.spaces import Dict, Discrete
 
 from hucc.agents.skills.config import SkillsConfig
 from hucc.agents.skills.goals import BODY_KEY, GoalSpace
-from hucc.envs.wrappers.base import Site, Wrapper
-from hucc.spaces import GOAL_KEY, Array, Arrays
+from hucc.core.spaces import GOAL_KEY, Array, Arrays
+from hucc.envs.wrappers.base import Wrapper, WrapperContext
 
 # Side channels: what became of a goal in the step that led here, and the current one's groups.
 ATTEMPT_KEY, GROUPS_KEY = "_attempt", "_groups"
@@ -17,10 +17,10 @@ class GoalTask(Wrapper):
     """Sets one goal after another, and pays for coming nearer. A goal's end is no episode's end,
     and the env's termination is a fall."""
 
-    def __init__(self, site: Site, config: SkillsConfig) -> None:
-        super().__init__(site)
-        self._config, self._training = config, site.training
-        self._goals = goals = GoalSpace(config.goals, site.spaces.observation)
+    def __init__(self, context: WrapperContext, config: SkillsConfig) -> None:
+        super().__init__(context)
+        self._config, self._training = config, context.training
+        self._goals = goals = GoalSpace(config.goals, context.spaces.observation)
         outer = Dict(
             [
                 *goals.skill_observation.items(),
@@ -28,15 +28,15 @@ class GoalTask(Wrapper):
                 (GROUPS_KEY, Discrete(len(config.goals.groups), start=1)),
             ]
         )
-        self.spaces, self.stacks = site.spaces._replace(observation=outer), ()
-        self._run_steps = site.shared.setdefault("steps", np.zeros((), np.int64))
+        self.spaces, self.stacks = context.spaces._replace(observation=outer), ()
+        self._run_steps = context.shared.setdefault("steps", np.zeros((), np.int64))
         self._subset_sizes = np.array([len(names) for names in goals.names])
-        self._effort = np.zeros(site.size, np.float32)
-        self._mask = self.state["mask"] = np.zeros((site.size, goals.size), np.float32)
-        self._goal = self.state["goal"] = np.zeros((site.size, goals.size), np.float32)
-        self._distance = self.state["distance"] = np.zeros(site.size, np.float32)
-        self._groups = self.state["groups"] = np.zeros(site.size, np.int64)
-        self._age = self.state["age"] = np.zeros(site.size, np.int64)
+        self._effort = np.zeros(context.size, np.float32)
+        self._mask = self.state["mask"] = np.zeros((context.size, goals.size), np.float32)
+        self._goal = self.state["goal"] = np.zeros((context.size, goals.size), np.float32)
+        self._distance = self.state["distance"] = np.zeros(context.size, np.float32)
+        self._groups = self.state["groups"] = np.zeros(context.size, np.int64)
+        self._age = self.state["age"] = np.zeros(context.size, np.int64)
         self._key = self.state["key"] = np.zeros(2, np.uint64)  # a seed, and the draws so far
 
     def seed(self, seed: int) -> None:

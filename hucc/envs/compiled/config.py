@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from hucc.core.schema import Count, Number
 from hucc.envs.config import EnvConfig, EpisodeSteps
-from hucc.schema import Count, Number
 
 if TYPE_CHECKING:
     from hucc import _native
@@ -30,7 +30,7 @@ class CompiledConfig(EnvConfig):
     is_compiled = True
 
     @property
-    def is_harmless(self) -> bool:
+    def is_safe_to_build(self) -> bool:
         return True
 
 

@@ -8,8 +8,8 @@ from gymnasium.spaces import Box, Dict, Discrete
 from PIL import Image, ImageDraw
 
 from hucc import _native
+from hucc.core.spaces import GOAL_KEY, Array, Spaces, unbounded
 from hucc.envs.vector import VectorEnv
-from hucc.spaces import GOAL_KEY, Array, Spaces, unbounded
 
 Rectangle = Sequence[float]
 

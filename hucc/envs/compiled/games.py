@@ -6,9 +6,9 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 from hucc import _native
+from hucc.core.spaces import MASK_KEY, OWN_CARDS_KEY, Spaces
 from hucc.envs.compiled.config import HanabiConfig
 from hucc.envs.vector import VectorEnv
-from hucc.spaces import MASK_KEY, OWN_CARDS_KEY, Spaces
 
 _LARGEST = {"beliefs": 255, OWN_CARDS_KEY: 3}  # the others are bits
 

@@ -4,8 +4,8 @@ import numpy as np
 from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
 
 from hucc import _native
+from hucc.core.spaces import MASK_KEY, Spaces
 from hucc.envs.vector import VectorEnv
-from hucc.spaces import MASK_KEY, Spaces
 
 HISTORY_KEY = "history"
 

@@ -1,9 +1,9 @@
 from typing import Any, NamedTuple
 
-from hucc.spaces import Array, Arrays, Spaces
+from hucc.core.spaces import Array, Arrays, Spaces
 
 
-class Site(NamedTuple):
+class WrapperContext(NamedTuple):
     """Where a wrapper is put."""
 
     spaces: Spaces  # of what it wraps
@@ -17,8 +17,8 @@ class Wrapper:
     """Changes a batch's observations and actions, which nest as in Gymnasium. It must not write to
     those that it is given."""
 
-    def __init__(self, site: Site) -> None:
-        self.spaces, self.stacks = site.spaces, site.stacks
+    def __init__(self, context: WrapperContext) -> None:
+        self.spaces, self.stacks = context.spaces, context.stacks
         self.state: Arrays = {}  # this batch's own; changed only in place
 
     def seed(self, seed: int) -> None:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from hucc.core.spaces import Array, Arrays, Layout, Spaces
 from hucc.envs.vector import Buffers, VectorEnv, python_env
-from hucc.envs.wrappers.base import Site, Wrapper
+from hucc.envs.wrappers.base import Wrapper, WrapperContext
 from hucc.envs.wrappers.config import BatchWrapperConfig
-from hucc.spaces import Array, Arrays, Layout, Spaces
 
 
-class Wrapping:
+class WrapperStack:
     """The wrappers' configs, and what they learn in training."""
 
     def __init__(self, configs: Sequence[BatchWrapperConfig], inner: Spaces) -> None:
@@ -22,9 +22,9 @@ class Wrapping:
     def chain(self, size: int, training: bool, stacks: tuple[str, ...] = ()) -> "Chain":
         wrappers, spaces = [], self.inner
         for config, shared in zip(self.configs, self.shared, strict=True):
-            wrappers.append(config.build(Site(spaces, stacks, size, training, shared)))
+            wrappers.append(config.build(WrapperContext(spaces, stacks, size, training, shared)))
             spaces, stacks = wrappers[-1].spaces, wrappers[-1].stacks
-        return Chain(wrappers, Site(spaces, stacks, size, training, {}), self.inner)
+        return Chain(wrappers, WrapperContext(spaces, stacks, size, training, {}), self.inner)
 
     def wrap(self, envs: VectorEnv, training: bool) -> VectorEnv:
         if not self.configs:
@@ -46,7 +46,7 @@ class Wrapping:
 class Chain:
     """Wrappers in a row, the innermost first. Observations go in and come out as flat fields."""
 
-    def __init__(self, wrappers: Sequence[Wrapper], outer: Site, inner: Spaces) -> None:
+    def __init__(self, wrappers: Sequence[Wrapper], outer: WrapperContext, inner: Spaces) -> None:
         self._wrappers = wrappers
         self.spaces, self.stacks = outer.spaces, outer.stacks
         self._inner, self._outer = Layout(inner.observation), Layout(outer.spaces.observation)
@@ -83,10 +83,10 @@ class Chain:
             target[name][rows] = values
 
 
-class Lens:
+class ObservationAdapter:
     """Shows a saved policy the observations of envs that hucc doesn't step."""
 
-    def __init__(self, wrapping: Wrapping, size: int) -> None:
+    def __init__(self, wrapping: WrapperStack, size: int) -> None:
         self.chain = wrapping.chain(size, training=False)
         self.fresh = np.ones(size, bool)  # the rows whose next observation begins an episode
         fields = Layout(wrapping.spaces.observation).fields.items()

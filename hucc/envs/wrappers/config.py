@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, SerializeAsAny, model_validator
 
-from hucc.schema import Choice, Count, Number, Plain, Positive, Whole
+from hucc.core.schema import Choice, Count, Number, Plain, Positive, Whole
 
 if TYPE_CHECKING:
-    from hucc.envs.wrappers.base import Site, Wrapper
+    from hucc.envs.wrappers.base import Wrapper, WrapperContext
 
 
 class GymWrapperConfig(Choice):
@@ -21,7 +21,7 @@ class BatchWrapperConfig(Choice):
     keeps_rows: ClassVar[bool] = False  # whether a team's arrays still have one for each player
 
     @abstractmethod
-    def build(self, site: "Site") -> "Wrapper": ...
+    def build(self, context: "WrapperContext") -> "Wrapper": ...
 
     @staticmethod
     def kinds() -> Mapping[str, type["BatchWrapperConfig"]]:
@@ -31,35 +31,35 @@ class BatchWrapperConfig(Choice):
 class TimeConfig(BatchWrapperConfig):
     unit: Positive = 1000
 
-    def build(self, site: "Site") -> "Wrapper":
+    def build(self, context: "WrapperContext") -> "Wrapper":
         from hucc.envs.wrappers.standard import Time
 
-        return Time(site, self.unit)
+        return Time(context, self.unit)
 
 
 class FlattenConfig(BatchWrapperConfig):
-    def build(self, site: "Site") -> "Wrapper":
+    def build(self, context: "WrapperContext") -> "Wrapper":
         from hucc.envs.wrappers.standard import Flatten
 
-        return Flatten(site)
+        return Flatten(context)
 
 
 class SelectConfig(BatchWrapperConfig):
     indices: Annotated[tuple[Whole, ...], Field(min_length=1)]
 
-    def build(self, site: "Site") -> "Wrapper":
+    def build(self, context: "WrapperContext") -> "Wrapper":
         from hucc.envs.wrappers.standard import Select
 
-        return Select(site, self.indices)
+        return Select(context, self.indices)
 
 
 class FrameStackConfig(BatchWrapperConfig):
     depth: Annotated[Count, Field(ge=2, le=1024)] = 4
 
-    def build(self, site: "Site") -> "Wrapper":
+    def build(self, context: "WrapperContext") -> "Wrapper":
         from hucc.envs.wrappers.standard import FrameStack
 
-        return FrameStack(site, self.depth)
+        return FrameStack(context, self.depth)
 
 
 class NormalizeConfig(BatchWrapperConfig):
@@ -67,20 +67,20 @@ class NormalizeConfig(BatchWrapperConfig):
 
     keeps_rows = True
 
-    def build(self, site: "Site") -> "Wrapper":
+    def build(self, context: "WrapperContext") -> "Wrapper":
         from hucc.envs.wrappers.standard import Normalize
 
-        return Normalize(site, self.clip)
+        return Normalize(context, self.clip)
 
 
 class RescaleActionConfig(BatchWrapperConfig):
     low: Number = -1
     high: Number = 1
 
-    def build(self, site: "Site") -> "Wrapper":
+    def build(self, context: "WrapperContext") -> "Wrapper":
         from hucc.envs.wrappers.standard import RescaleAction
 
-        return RescaleAction(site, self.low, self.high)
+        return RescaleAction(context, self.low, self.high)
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:

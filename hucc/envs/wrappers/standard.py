@@ -8,9 +8,18 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
-from hucc.envs.wrappers.base import Site, Wrapper
-from hucc.errors import ConfigError
-from hucc.spaces import MASK_KEY, TIME_KEY, Array, Arrays, Layout, holds_pixels, is_hidden, without
+from hucc.core.errors import ConfigError
+from hucc.core.spaces import (
+    MASK_KEY,
+    TIME_KEY,
+    Array,
+    Arrays,
+    Layout,
+    holds_pixels,
+    is_hidden,
+    without,
+)
+from hucc.envs.wrappers.base import Wrapper, WrapperContext
 
 _OBSERVATION_KEY = "observation"  # for an observation that must become part of a Dict
 
@@ -23,18 +32,18 @@ def _is_apart(key: object) -> bool:
 class Time(Wrapper):
     """Adds the key `time`: the steps since the reset, in units of `unit` steps."""
 
-    def __init__(self, site: Site, unit: float) -> None:
-        super().__init__(site)
-        self._unit, inner = unit, site.spaces.observation
+    def __init__(self, context: WrapperContext, unit: float) -> None:
+        super().__init__(context)
+        self._unit, inner = unit, context.spaces.observation
         self._is_dict = isinstance(inner, spaces.Dict)
         parts = dict(inner.spaces) if isinstance(inner, spaces.Dict) else {_OBSERVATION_KEY: inner}
         if TIME_KEY in parts:
             raise ConfigError(f"env.wrappers: the observation has `{TIME_KEY}` already. Drop time.")
         outer = spaces.Dict([*parts.items(), (TIME_KEY, spaces.Box(0, np.inf, (1,)))])
-        self.spaces = site.spaces._replace(observation=outer)
+        self.spaces = context.spaces._replace(observation=outer)
         if not self._is_dict:
-            self.stacks = tuple(f"obs.{_OBSERVATION_KEY}{name[3:]}" for name in site.stacks)
-        self._steps = self.state["steps"] = np.zeros((site.size, 1), np.int64)
+            self.stacks = tuple(f"obs.{_OBSERVATION_KEY}{name[3:]}" for name in context.stacks)
+        self._steps = self.state["steps"] = np.zeros((context.size, 1), np.int64)
 
     def begin(self, observation: Any, rows: Array) -> Any:
         self._steps[rows] = 0
@@ -52,9 +61,9 @@ class Time(Wrapper):
 class Flatten(Wrapper):
     """Joins the observation into one vector, with categories one-hot."""
 
-    def __init__(self, site: Site) -> None:
-        super().__init__(site)
-        inner = site.spaces.observation
+    def __init__(self, context: WrapperContext) -> None:
+        super().__init__(context)
+        inner = context.spaces.observation
         self._layout = Layout(without(inner, _is_apart))
         leaves = {name: leaf.space for name, leaf in self._layout.leaves.items()}
         pixels = {name for name, space in leaves.items() if holds_pixels(space)}
@@ -68,7 +77,7 @@ class Flatten(Wrapper):
         parts = inner.spaces if isinstance(inner, spaces.Dict) else {}
         self._apart = {key: part for key, part in parts.items() if _is_apart(key)}
         whole = spaces.Dict([(_OBSERVATION_KEY, self._box), *self._apart.items()])
-        self.spaces = site.spaces._replace(observation=whole if self._apart else self._box)
+        self.spaces = context.spaces._replace(observation=whole if self._apart else self._box)
         self.stacks = ()
 
     def transform(self, observation: Any) -> Any:
@@ -89,15 +98,15 @@ class Flatten(Wrapper):
 class Select(Wrapper):
     """Keeps some elements of a vector."""
 
-    def __init__(self, site: Site, indices: Sequence[int]) -> None:
-        super().__init__(site)
-        box, self._indices = site.spaces.observation, list(indices)
+    def __init__(self, context: WrapperContext, indices: Sequence[int]) -> None:
+        super().__init__(context)
+        box, self._indices = context.spaces.observation, list(indices)
         if not (
             isinstance(box, spaces.Box) and len(box.shape) == 1 and max(indices) < box.shape[0]
         ):
             raise ConfigError(f"env.wrappers: select needs a vector with those indices, not {box}.")
         kept = spaces.Box(box.low[self._indices], box.high[self._indices], dtype=box.low.dtype)
-        self.spaces, self.stacks = site.spaces._replace(observation=kept), ()
+        self.spaces, self.stacks = context.spaces._replace(observation=kept), ()
 
     def transform(self, observation: Any) -> Any:
         return observation[:, self._indices]
@@ -106,10 +115,10 @@ class Select(Wrapper):
 class _ByField(Wrapper):
     """Replaces some fields of the observation, and passes the others on."""
 
-    def __init__(self, site: Site) -> None:
-        super().__init__(site)
-        self._layout = Layout(site.spaces.observation)
-        self._seen = Layout(without(site.spaces.observation, _is_apart))
+    def __init__(self, context: WrapperContext) -> None:
+        super().__init__(context)
+        self._layout = Layout(context.spaces.observation)
+        self._seen = Layout(without(context.spaces.observation, _is_apart))
 
     def _replace_spaces(self, changed: Mapping[str, spaces.Space[Any]]) -> None:
         leaves = {name: leaf.space for name, leaf in self._layout.leaves.items()}
@@ -128,15 +137,15 @@ class FrameStack(_ByField):
     """Each array gains a leading axis of its last values, the oldest first. An episode's first
     value fills the whole stack."""
 
-    def __init__(self, site: Site, depth: int) -> None:
-        super().__init__(site)
+    def __init__(self, context: WrapperContext, depth: int) -> None:
+        super().__init__(context)
         leaves, fields = self._seen.leaves, self._seen.fields
         self._replace_spaces(
             {name: batch_space(leaf.space, depth) for name, leaf in leaves.items()}
         )
         self.stacks = tuple(fields)
         self.state = {
-            name: np.zeros((site.size, depth, *field.shape), field.dtype)
+            name: np.zeros((context.size, depth, *field.shape), field.dtype)
             for name, field in fields.items()
         }
 
@@ -159,9 +168,9 @@ class Normalize(_ByField):
 
     _lock = threading.Lock()  # actors share the moments
 
-    def __init__(self, site: Site, clip: float) -> None:
-        super().__init__(site)
-        self._clip, self._training = clip, site.training
+    def __init__(self, context: WrapperContext, clip: float) -> None:
+        super().__init__(context)
+        self._clip, self._training = clip, context.training
         shapes = {
             name: field.shape
             for name, field in self._seen.fields.items()
@@ -170,9 +179,11 @@ class Normalize(_ByField):
         if not shapes:
             raise ConfigError(f"env.wrappers: normalize finds no floats in {self._layout.space}.")
         self._replace_spaces({name: spaces.Box(-clip, clip, s) for name, s in shapes.items()})
-        self.stacks = tuple(name for name in site.stacks if name not in shapes)
+        self.stacks = tuple(name for name in context.stacks if name not in shapes)
         # Count, mean, and sum of squared deviations.
-        self._moments = {n: site.shared.setdefault(n, np.zeros((3, *s))) for n, s in shapes.items()}
+        self._moments = {
+            n: context.shared.setdefault(n, np.zeros((3, *s))) for n, s in shapes.items()
+        }
 
     def transform(self, observation: Any) -> Any:
         flat = self._layout.flatten(observation)
@@ -201,13 +212,13 @@ def _absorb(moments: Array, values: Array) -> None:
 class RescaleAction(Wrapper):
     """The agent acts within [low, high], whatever the env's bounds."""
 
-    def __init__(self, site: Site, low: float, high: float) -> None:
-        super().__init__(site)
-        inner = site.spaces.action
+    def __init__(self, context: WrapperContext, low: float, high: float) -> None:
+        super().__init__(context)
+        inner = context.spaces.action
         if not (isinstance(inner, spaces.Box) and inner.is_bounded()):
             raise ConfigError(f"env.wrappers: rescale_action needs a bounded Box, not {inner}.")
         self._inner, self._low, self._span = inner, low, high - low
-        self.spaces = site.spaces._replace(action=spaces.Box(low, high, inner.shape))
+        self.spaces = context.spaces._replace(action=spaces.Box(low, high, inner.shape))
 
     def action(self, actions: Array) -> Array:
         low, high = self._inner.low, self._inner.high

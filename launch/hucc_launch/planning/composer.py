@@ -19,7 +19,8 @@ from hydra.errors import HydraException
 from omegaconf import Container, DictConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
 
-from hucc_launch.errors import LaunchError
+from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.rules import Rules
 
 KeyPath = tuple[Any, ...]
 # In the errors of what a job resolves: Hydra's runtime, SLURM's variables, and resolvers that the
@@ -74,8 +75,10 @@ class Template:
 
 
 class Composer:
-    def __init__(self, loader: ConfigLoader, master: DictConfig) -> None:
-        self._loader, self._master = loader, master
+    def __init__(
+        self, loader: ConfigLoader, master: DictConfig, rules: Rules | None = None
+    ) -> None:
+        self._loader, self._master, self._rules = loader, master, rules or Rules()
         self._parse = functools.cache(OverridesParser.create(loader).parse_override)
         self._is_group = functools.cache(lambda key: bool(loader.get_group_options(key)))
         self._templates: dict[tuple[str, ...], Template] = {}
@@ -86,6 +89,8 @@ class Composer:
             template, patches = self._template_for(overrides)
             config = template.patched(patches)
         except (HydraException, OmegaConfBaseException) as error:
+            if explanation := self._rules.explain(error):
+                raise LaunchError(explanation) from None
             reasons = (
                 str(each).split("\nConfig search path")[0]
                 for each in (error, error.__cause__)

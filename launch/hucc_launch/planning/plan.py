@@ -10,17 +10,18 @@ from typing import Any
 from hydra.core.config_loader import ConfigLoader
 from omegaconf import DictConfig
 
-from hucc_launch.errors import LaunchError
-from hucc_launch.jobs import Sweep
-from hucc_launch.needs import Needs
+from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.needs import Needs
+from hucc_launch.common.rules import Config, Rules
+from hucc_launch.common.settings import digest, key_of
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.sweep_folder import Sweep
 from hucc_launch.options import Options, Profile
-from hucc_launch.planning.app import Config, Rules, rules_of
+from hucc_launch.planning.app import rules_of
 from hucc_launch.planning.composer import Composed, Composer, Template
 from hucc_launch.planning.resources import Request, request_for, sets_memory
-from hucc_launch.run_folder import RunFolder
-from hucc_launch.settings import digest, key_of
+from hucc_launch.results.status import RunStatus, Survey, survey
 from hucc_launch.slurm.site import Site
-from hucc_launch.status import RunStatus, Survey, survey
 
 
 @dataclass
@@ -55,7 +56,8 @@ class Plan:
 
 class Planner:
     def __init__(self, loader: ConfigLoader, master: DictConfig, task: Callable[..., Any]) -> None:
-        self._composer, self._task = Composer(loader, master), task
+        self.rules: Rules = rules_of(task, Options())
+        self._composer, self._task = Composer(loader, master, self.rules), task
         self._given = {key_of(line).split(".")[-1] for line in master.hydra.overrides.hydra}
         self._profile = Profile.load()
         self.config_name = master.hydra.job.config_name
@@ -63,7 +65,6 @@ class Planner:
         self._options: dict[str, tuple[Options, bool]] = {}
         self._requests: dict[tuple[str, Needs | None], Request] = {}
         self.site = Site()
-        self.rules: Rules = rules_of(task, Options())
 
     def validate(self, batch: Sequence[Sequence[str]]) -> list[Composed]:
         """Every run's config. Raises at the first that cannot run."""

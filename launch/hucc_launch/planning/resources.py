@@ -5,11 +5,11 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from hucc_launch.needs import Needs
+from hucc_launch.common.needs import Needs
+from hucc_launch.common.text import counted
 from hucc_launch.options import Options
 from hucc_launch.slurm import flags
 from hucc_launch.slurm.site import Site
-from hucc_launch.text import counted
 
 _GIB = 2**30  # the unit of mem_gb
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Override
 
-from hucc_launch.errors import LaunchError
+from hucc_launch.common.errors import LaunchError
 
 MAX_RUNS = 100_000
 

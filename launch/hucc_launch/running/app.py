@@ -10,16 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from hydra import version
-from hydra._internal.callbacks import Callbacks
-from hydra._internal.config_loader_impl import get_overrides_dirname
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import run_job, setup_globals
-from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, flag_override
 
-from hucc_launch.errors import LaunchError
-from hucc_launch.jobs import JobArray
-from hucc_launch.run_folder import RunFolder
+from hucc_launch.common.errors import LaunchError
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.sweep_folder import JobArray
+from hucc_launch.running import hydra_private
 
 Task = Callable[[DictConfig], Any]
 
@@ -43,8 +40,8 @@ def run_app(array: JobArray, run: RunFolder, job_id: str, frozen: bool = True) -
         raise _Finished(result, None)
 
     # The program runs as it did at submission, so that all it sets up is there: its resolvers, its
-    # schemas, its globals. Hydra has no hook for taking over from it.
-    vars(importlib.import_module("hydra.main"))["_run_hydra"] = in_place_of_hydra
+    # schemas, its globals.
+    hydra_private.replace_hydra_main(in_place_of_hydra)
     sys.argv[:] = entry["argv"]
     tree = os.environ["HUCC_TREE"] if frozen else ""
     try:
@@ -66,19 +63,19 @@ def _call(task: Task, array: JobArray, run: RunFolder, job_id: str) -> Any:
     record = run.record()
     config: DictConfig = pickle.loads((array.sweep.templates / record["template"]).read_bytes())
     with flag_override(config, ["readonly", "struct"], [False, False]):
+        if rules := getattr(task, "rules", None):
+            rules.upgrade_template(config)
         _lay_over(config, run.config())
         config.hydra.sweep.dir = _literal(run.path.parent)
         config.hydra.sweep.subdir = run.path.name
         config.hydra.job.id, config.hydra.job.num = job_id, record["number"]
         config.hydra.overrides.task = record["overrides"]
-        parsed = OverridesParser.create().parse_overrides(record["overrides"])
-        style = config.hydra.job.config.override_dirname
-        name = get_overrides_dirname(parsed, style.exclude_keys, style.item_sep, style.kv_sep)
+        name = hydra_private.override_dirname(config, record["overrides"])
         config.hydra.job.override_dirname = _literal(name)
     if not hasattr(task, "rules"):
         run.keep_config()
     version.setbase(config.hydra.runtime.version_base)
-    context = HydraContext(config_loader=None, callbacks=Callbacks(config))  # type: ignore[arg-type]
+    context = hydra_private.context_for(config)
     return run_job(task, config, "hydra.sweep.dir", "hydra.sweep.subdir", context).return_value
 
 

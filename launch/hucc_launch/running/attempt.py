@@ -14,15 +14,15 @@ from typing import Any
 import cloudpickle
 from hydra.errors import CompactHydraException
 
-from hucc_launch.errors import LaunchError, naming_disk_faults, one_line
-from hucc_launch.files import LockedError, atomic_file, write_text
-from hucc_launch.jobs import JobArray, is_due, job_name, task_rank
-from hucc_launch.planning.snapshot import changed_versions, read_manifest
-from hucc_launch.planning.sources import installed_versions
-from hucc_launch.run_folder import RunFolder, failure
+from hucc_launch.common.errors import LaunchError, naming_disk_faults, one_line
+from hucc_launch.common.files import LockedError, atomic_file, write_text
+from hucc_launch.common.signals import SignalLog, is_interruption, polled_stop
+from hucc_launch.folders.run_folder import RunFolder, failure
+from hucc_launch.folders.snapshot import changed_versions, read_manifest
+from hucc_launch.folders.sources import installed_versions
+from hucc_launch.folders.sweep_folder import JobArray, is_due, job_name, task_rank
 from hucc_launch.running.app import run_app
-from hucc_launch.running.referee import Referee
-from hucc_launch.signals import SignalLog, is_interruption, polled_stop
+from hucc_launch.running.pruning_monitor import PruningMonitor
 
 # An earlier attempt may still be saving.
 _LOCK_WAIT_S = 60
@@ -66,8 +66,8 @@ def _attempt(array: JobArray, run: RunFolder, task: int) -> None:
     if losses > _MOST_LOSSES:
         run.update(**failure(f"lost its node, or was killed, {losses} times in a row"))
         return
-    referee = Referee(run)
-    if referee.ends_it_unstarted():
+    monitor = PruningMonitor(run)
+    if monitor.ends_it_unstarted():
         return
     job = job_name(array, task)
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -84,11 +84,11 @@ def _attempt(array: JobArray, run: RunFolder, task: int) -> None:
     will_retry = record["retries"] < array.options.max_retries
     code = record["code"] | {"changed_packages": changed}
     try:
-        with run.attempt(will_retry, losses=losses, code=code, yielded=False), referee:
+        with run.attempt(will_retry, losses=losses, code=code, yielded=False), monitor:
             _save_result(run, _work(array, run, task))
     finally:
         if run.record().get("state") == "preempted":
-            referee.record()
+            monitor.record()
 
 
 def _work(array: JobArray, run: RunFolder, task: int) -> Any:

@@ -6,8 +6,8 @@ import sys
 import traceback
 from pathlib import Path
 
-from hucc_launch.jobs import array_of
-from hucc_launch.run_folder import RunFolder
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.sweep_folder import array_of
 from hucc_launch.running.app import run_app
 
 

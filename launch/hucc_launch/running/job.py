@@ -6,9 +6,9 @@ import sys
 import time
 from pathlib import Path
 
-from hucc_launch.jobs import REQUEUE_CODE, JobArray, is_due, task_rank
-from hucc_launch.needs import Needs
-from hucc_launch.running.machine import usable_cpus, usable_memory
+from hucc_launch.common.machine import usable_cpus, usable_memory
+from hucc_launch.common.needs import Needs
+from hucc_launch.folders.sweep_folder import REQUEUE_CODE, JobArray, is_due, task_rank
 from hucc_launch.running.slots import share_out, share_out_locally
 from hucc_launch.running.supervisor import Supervisor, Work
 

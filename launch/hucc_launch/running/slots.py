@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 
-from hucc_launch.needs import Needs
+from hucc_launch.common.needs import Needs
 
 _THREAD_VARIABLES = ("HUCC_CPUS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _VISIBLE = "CUDA_VISIBLE_DEVICES"

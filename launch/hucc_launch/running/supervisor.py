@@ -13,12 +13,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from hucc_launch.errors import LaunchError, last_line, naming_disk_faults
-from hucc_launch.files import LockedError, read_tail, write_text
-from hucc_launch.jobs import JobArray, is_due, task_rank
-from hucc_launch.run_folder import FINAL_STATES, RunFolder, failure
-from hucc_launch.running.machine import out_of_memory_kills
-from hucc_launch.signals import STOP_SIGNALS, StopRequest
+from hucc_launch.common.errors import LaunchError, last_line, naming_disk_faults
+from hucc_launch.common.files import LockedError, read_tail, write_text
+from hucc_launch.common.machine import out_of_memory_kills
+from hucc_launch.common.signals import STOP_SIGNALS, StopRequest
+from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder, failure
+from hucc_launch.folders.sweep_folder import JobArray, is_due, task_rank
 
 _POLL_S = 0.1
 # Signals are sent again this often, as an app may not have been listening yet.

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hucc_launch.errors import LaunchError
+from hucc_launch.common.errors import LaunchError
 from hucc_launch.slurm.flags import overridden_variables, script_flags
 
 _TIMEOUT_S = 60

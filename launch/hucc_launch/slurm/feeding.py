@@ -8,8 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from hucc_launch.files import write_text
-from hucc_launch.jobs import JobArray, Receipt, Sweep
+from hucc_launch.common.files import write_text
+from hucc_launch.folders.sweep_folder import JobArray, Receipt, Sweep
 from hucc_launch.slurm import commands
 from hucc_launch.slurm.commands import ArrayId, Job, NoAnswerError, NoRoomError, SlurmError
 from hucc_launch.slurm.flags import describe_request

@@ -10,9 +10,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from hucc_launch.errors import LaunchError
+from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.text import counted
 from hucc_launch.options import Options
-from hucc_launch.text import counted
 
 # Flags without their dashes. A flag that takes no value has True.
 Flags = Mapping[str, Any]

@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from hucc_launch.jobs import REQUEUE_CODE
+from hucc_launch.folders.snapshot import BOOT
+from hucc_launch.folders.sweep_folder import REQUEUE_CODE
 from hucc_launch.options import Options
-from hucc_launch.planning.snapshot import BOOT
 from hucc_launch.slurm.flags import option_flags
+from hucc_launch.slurm.submitit_private import sbatch_script
 
 NOT_REQUEUED = "hucc: SLURM would not requeue this job"
 # SLURM looks at time limits this often, so its warning can come this much before it is due.
@@ -52,8 +53,6 @@ exit $code"""
 
 
 def batch_script(options: Options, array: Path, snapshot: Path, cwd: str) -> str:
-    from submitit.slurm import slurm
-
     body = _BODY.format(
         cwd=shlex.quote(cwd),
         retries=options.max_retries,
@@ -65,17 +64,9 @@ def batch_script(options: Options, array: Path, snapshot: Path, cwd: str) -> str
         not_requeued=shlex.quote(NOT_REQUEUED),
     )
     flags = option_flags(options) | {"output": str(array).replace("%", "%%") + "/%a.log"}
-    without_defaults: dict[str, Any] = {"job_name": None, "wckey": None}
-    text: str = slurm._make_sbatch_string(
-        command=body,
-        folder=array,
-        **without_defaults,
-        signal_delay_s=(early := int(options.warning_s) - _SLURM_TICK_S),
-        setup=options.setup,
-        stderr_to_stdout=True,
-        use_srun=False,
-        additional_parameters={name: _text(value) for name, value in flags.items()},
-    )
+    early = int(options.warning_s) - _SLURM_TICK_S
+    flags = {name: _text(value) for name, value in flags.items()}
+    text = sbatch_script(body, array, flags, early, options.setup)
     # A job keeps time itself as well, and that alone is exact enough for a short one.
     return text if early > 0 else text.replace(f"#SBATCH --signal=USR2@{early}\n", "")
 

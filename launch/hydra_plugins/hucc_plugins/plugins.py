@@ -16,7 +16,7 @@ from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
-from hucc_launch.errors import LaunchError
+from hucc_launch.common.errors import LaunchError
 from hucc_launch.options import Options
 
 
@@ -40,8 +40,8 @@ class LocalLauncher(Launcher):
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
-        from hucc_launch.launch import Launch
         from hucc_launch.planning.shapes import expand
+        from hucc_launch.submitting.launch import Launch
 
         sweeper = config.hydra.sweeper._target_.rpartition(".")[2]
         with _without_traceback():

@@ -1,1 +1,0 @@
-"""The actor threads, and how they run the model."""

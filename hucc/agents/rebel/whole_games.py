@@ -1,0 +1,58 @@
+"""Whole games: whether they fit in memory, and their policies as files. Imports no torch."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from hucc import _native
+from hucc.core.errors import ConfigError, HuccError
+from hucc_launch.interface import atomic_file, resident_bytes, size, usable_memory
+
+MOST_NODES = 2e9
+_NODE_BYTES = 72  # with the lists that name it, and room for them to grow
+_SMALLER = "Lower env.dice or env.faces."
+
+
+def tree_bytes(game: _native.Game, tables: int, depth: int | None = None) -> float:
+    """Of a tree, and this many tables with a number for each node and hand."""
+    return game.count_nodes(depth) * (_NODE_BYTES + 8 * tables * (game.hands + game.hands % 2))
+
+
+def require_memory(game: _native.Game, needed: float, remedy: str = _SMALLER) -> None:
+    nodes, limit = game.count_nodes(), usable_memory()
+    fault = f"env: this game is too large. Its tree has {nodes:.3g} nodes"
+    if nodes > MOST_NODES:
+        raise ConfigError(f"{fault}, more than fit in memory. {_SMALLER}")
+    if needed + resident_bytes() > limit.size:
+        raise ConfigError(
+            f"{fault}, which need about {size(needed)} of memory, and {limit}. {remedy}"
+        )
+
+
+def policy_items(profile: _native.Profile) -> Iterator[tuple[str, list[float]]]:
+    """OpenSpiel's name for each information state, with the chances of its legal actions."""
+    game, strategy = profile.table.game, profile.strategy()
+    waiting: list[tuple[int, list[int]]] = [(0, [])]
+    while waiting:
+        node, history = waiting.pop()
+        _, first, end = profile.node(node)
+        if first < end:
+            chances = strategy[first:end].T.tolist()
+            yield from zip(game.information_states(history), chances, strict=True)
+            children = reversed(range(first, end))
+            waiting += [(child, [*history, profile.node(child)[0]]) for child in children]
+
+
+def write_policy(profile: _native.Profile, path: Path) -> None:
+    """One JSON object, a line for each information state."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_file(path) as file:
+            for number, (name, chances) in enumerate(policy_items(profile)):
+                opening = "," if number else "{"
+                file.write(f"{opening}\n{json.dumps(name)}: {json.dumps(chances)}".encode())
+            file.write(b"\n}\n")
+    except OSError as error:
+        raise HuccError(
+            f"{path} cannot be written ({error.strerror}). Name another file."
+        ) from error

@@ -1,0 +1,1 @@
+"""Writing and reading checkpoints, the replay's files, and other runs' weights."""

@@ -1,0 +1,90 @@
+"""Weights from another run."""
+
+import pickle
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hucc.checkpoints.store import read_checkpoint
+from hucc.core.array_files import MANIFEST, read_arrays
+from hucc.core.errors import ConfigError
+from hucc.envs.wrappers.chain import WrapperStack
+from hucc.models.tree import PretrainedSpec, SpacesTree, leaves
+from hucc_launch.interface import checkpoint_files
+
+_FORMS = "Name a run, a checkpoint, or a state dict from torch.save or numpy.savez."
+
+
+def start_from(source: Path, model: nn.ModuleDict, wrapping: WrapperStack) -> None:
+    """A checkpoint also gives what the same wrappers had learnt, which its weights rely on."""
+    state = _read(source, "init_from")
+    load_weights(model, state["model"], f"init_from: {source} doesn't fit this run's model")
+    if "wrappers" in state:
+        ours, theirs = (
+            [each for each in shared if each] for shared in (wrapping.shared, state["wrappers"])
+        )
+        if list(map(_shapes, ours)) != list(map(_shapes, theirs)):
+            raise ConfigError(
+                f"init_from: {source} was trained with other env.wrappers. Use the same."
+            )
+        for own, saved in zip(ours, theirs, strict=True):
+            for name, array in own.items():
+                array[...] = saved[name]
+
+
+def load_pretrained(model: nn.ModuleDict, spaces: SpacesTree) -> None:
+    for path, leaf in leaves(spaces):
+        if isinstance(leaf, PretrainedSpec):
+            weights, prefix = _read(leaf.checkpoint, leaf.key)["model"].items(), f"{leaf.module}."
+            own = {name.removeprefix(prefix): w for name, w in weights if name.startswith(prefix)}
+            load_weights(
+                model.get_submodule(path), own, f"{leaf.key}: {leaf.checkpoint} doesn't fit {path}"
+            )
+
+
+def load_weights(module: nn.Module, weights: Mapping[str, Tensor], fault: str) -> None:
+    """`fault` begins the message if the shapes differ."""
+    ours, theirs = _shapes(module.state_dict()), _shapes(weights)
+    if differing := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]:
+        name, more = differing[0], f", and {len(differing) - 1} more differ" * (len(differing) > 1)
+        raise ConfigError(
+            f"{fault}: {name} is {theirs.get(name, 'missing')} there and "
+            f"{ours.get(name, 'missing')} here{more}. Use the same agent and model settings, and "
+            "an env with the same spaces."
+        )
+    module.load_state_dict(weights)
+
+
+def _read(source: Path, key: str) -> dict[str, Any]:
+    if not source.is_file():
+        gone = " If its run has gone on since, name that again." * (
+            source.parent.name == "checkpoints"
+        )
+        raise ConfigError(f"{key}: there are no weights at {source}.{gone or f' {_FORMS}'}")
+    names = []
+    if zipfile.is_zipfile(source):
+        with zipfile.ZipFile(source) as archive:
+            names = archive.namelist()
+    if MANIFEST in names or source in checkpoint_files(source.parent.parent):
+        return read_checkpoint(source, "model", "wrappers")
+    try:
+        if names and all(name.endswith(".npy") for name in names):
+            return {
+                "model": {
+                    name: torch.from_numpy(each) for name, each in read_arrays(source).items()
+                }
+            }
+        weights = torch.load(source, "cpu", weights_only=True)  # which runs no code of the file's
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, ValueError):
+        weights = None
+    if not (isinstance(weights, Mapping) and all(isinstance(w, Tensor) for w in weights.values())):
+        raise ConfigError(f"{key}: {source} holds no weights by name. {_FORMS}")
+    return {"model": weights}
+
+
+def _shapes(arrays: Mapping[str, Any]) -> dict[str, list[int]]:
+    return {name: list(array.shape) for name, array in arrays.items()}

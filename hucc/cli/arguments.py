@@ -1,0 +1,19 @@
+"""Types for argparse."""
+
+import argparse
+from pathlib import Path
+
+from hucc.core.errors import check_writable
+
+
+def count(text: str) -> int:
+    """A positive whole number, which may be written as 1e3."""
+    if not 1 <= (number := float(text)) <= 1e12 or number != int(number):
+        raise argparse.ArgumentTypeError(f"should be a whole number from 1 to 1e12, not {text}")
+    return int(number)
+
+
+def writable(text: str) -> Path:
+    """The path of a file that can be written."""
+    check_writable(path := Path(text).expanduser())
+    return path

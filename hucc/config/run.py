@@ -1,0 +1,154 @@
+"""A run's whole config, typed and validated. Imports no torch, so a sweep is checked quickly."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import AfterValidator, model_validator
+
+from hucc.agents.config import AgentConfig
+from hucc.config.groups import AGENT_GROUP, GROUPS
+from hucc.config.keys import free_on_resume
+from hucc.config.sections import (
+    ActorsConfig,
+    CheckpointConfig,
+    Device,
+    EvalConfig,
+    LearnerConfig,
+    LogConfig,
+    VideoConfig,
+    VisdomConfig,
+)
+from hucc.core.errors import ConfigError
+from hucc.core.schema import (
+    Count,
+    NotNegative,
+    Number,
+    Positive,
+    Section,
+    Whole,
+    merged,
+    packaged_defaults,
+    require_within_limits,
+)
+from hucc.envs.config import (
+    EnvConfig,
+)
+from hucc.models.config import ModelConfig
+from hucc.models.optim import OptimConfig
+from hucc.replay.config import ReplayConfig
+from hucc_launch.interface import flat_items, newest_checkpoint, one_line
+
+
+def _weights_file(name: str | Path) -> str:
+    """The very file, so that runs of one config start alike. A resumed run doesn't read it."""
+    path = Path(name).expanduser().resolve()
+    return str(newest_checkpoint(path) or path)
+
+
+class Config(Section):
+    env: EnvConfig
+    model: ModelConfig
+    agent: AgentConfig
+    replay: ReplayConfig
+    optim: OptimConfig
+
+    seed: Whole
+    init_from: Annotated[str | Path, AfterValidator(_weights_file)] | None
+    device: Device
+    max_steps: Count
+    final_updates: Whole
+    max_time_s: Positive | None
+    stop_at_return: Number | None
+    deterministic: bool
+    inference: Literal["auto", "compiled", "torch"]
+    dump_state_counts: Whole | None
+    state_count_bonus: NotNegative
+    actors: ActorsConfig
+    learner: LearnerConfig
+    eval: EvalConfig
+    log: LogConfig
+    video: VideoConfig
+    visdom: VisdomConfig
+    checkpoint: CheckpointConfig
+
+    @model_validator(mode="after")
+    def _lockstep_needs_a_ratio(self) -> Self:
+        if self.deterministic and self.replay.samples_per_insert is None:
+            raise ValueError(
+                "replay.samples_per_insert: cannot be null with deterministic=true, where it "
+                "decides whose turn it is. Give it a number."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _ray_is_compatible(self) -> Self:
+        for key in ("deterministic", "dump_state_counts", "state_count_bonus"):
+            if self.actors.ray and getattr(self, key):
+                raise ValueError(
+                    f"{key}: is incompatible with actors=ray, as it needs the actors in this "
+                    "process. Remove one of the two."
+                )
+        return self
+
+    @property
+    def keeps_replay(self) -> bool:
+        """Once finished. A deterministic run needs it to continue as an unbroken one would."""
+        keep = self.checkpoint.keep_replay
+        return self.deterministic if keep is None else keep
+
+    def with_changes(self, changes: Mapping[str, Any]) -> "Config":
+        """A copy with these nested values laid over it."""
+        return parse_config(merged(self.to_dict(), changes))
+
+    def with_overrides(self, overrides: Sequence[str]) -> "Config":
+        """A copy with keys set as on the command line. Groups cannot be chosen this way."""
+        if wrong := [each for each in overrides if "=" not in each]:
+            raise ConfigError(f"{wrong[0]}: should have the form key=value.")
+        try:
+            changes = OmegaConf.from_dotlist([each.lstrip("+") for each in overrides])
+        except yaml.YAMLError as error:
+            raise ConfigError(f"{' '.join(overrides)}: {one_line(error)}") from None
+        return self.with_changes(_resolved(changes))
+
+    def conflicts_with(self, earlier: "Config") -> list[str]:
+        """What differs from an earlier attempt's config and would make it another experiment."""
+        now, then = dict(flat_items(self.to_dict())), dict(flat_items(earlier.to_dict()))
+        return [
+            f"{key} was {then.get(key, 'not set')} and is now {now.get(key, 'not set')}"
+            for key in now | then
+            if now.get(key) != then.get(key) and not free_on_resume(key)
+        ]
+
+
+ConfigLike = Config | DictConfig | Mapping[str, Any]
+
+
+def parse_config(source: ConfigLike) -> Config:
+    """Validates what Hydra composed, or a nested dict. What is left out takes its default."""
+    if isinstance(source, Config):
+        return source
+    defaults = {**packaged_defaults("config"), "replay": packaged_defaults("replay/prioritized")}
+    given = _resolved(source) if isinstance(source, DictConfig) else source
+    require_within_limits(given, "config")
+    settings = merged(defaults, given)
+    settings.pop("hydra", None)
+    if "experiment" in settings:
+        raise ConfigError("experiment: a preset's file must start with `# @package _global_`.")
+    settings = merged(
+        settings, AGENT_GROUP.parse(settings.get("agent", {})).implied_settings(settings)
+    )
+    groups = {group.name: group.parse(settings.get(group.name, {})) for group in GROUPS}
+    return Config.parse(settings | groups)
+
+
+def _resolved(source: DictConfig) -> Any:
+    try:
+        if missing := sorted(k for k in OmegaConf.missing_keys(source) if k[:6] != "hydra."):
+            raise ConfigError(f"{missing[0]}: is required. Set it, as in {missing[0]}=VALUE.")
+        return OmegaConf.to_container(source, resolve=True)
+    except OmegaConfBaseException as error:
+        raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None

@@ -1,0 +1,1 @@
+"""What every other folder uses: errors, config types, spaces, seeding, devices and array files."""

@@ -1,0 +1,217 @@
+"""What typed configs are made of. The classes hold types and limits; conf/ holds the defaults."""
+
+import functools
+import importlib
+import importlib.resources
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Annotated, Any, Generic, Self, TypeVar, cast
+
+import pydantic
+import yaml
+from pydantic import BeforeValidator, Field
+
+from hucc.core.errors import ConfigError
+from hucc_launch.interface import one_line, suggest
+
+MOST_VALUES, MOST_DEPTH = 10_000, 20
+
+
+def require_within_limits(settings: Any, name: str) -> None:
+    """Counts what aliases share as often as it appears, and so ends even on a cycle."""
+    waiting, seen = [(settings, 0)], 0
+    while waiting:
+        node, depth = waiting.pop()
+        inner = list(node.values()) if isinstance(node, Mapping) else node
+        if not isinstance(inner, list | tuple):
+            continue
+        if (seen := seen + len(inner)) > MOST_VALUES or depth >= MOST_DEPTH:
+            raise ConfigError(
+                f"{name}: is over the limit of {MOST_VALUES:,} values or {MOST_DEPTH} levels. "
+                "Keep large data in a file, and name that."
+            )
+        waiting += ((each, depth + 1) for each in inner)
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if isinstance(value, str) and not value.isdigit():  # plain YAML reads 1e6 as text
+        try:
+            return float(value)
+        except ValueError:
+            raise ValueError("should be a number") from None
+    return value
+
+
+def _plain(value: Any) -> Any:
+    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if value is None or isinstance(value, bool | int | float | str | PurePath):
+        return value
+    raise ValueError("should be numbers, text, lists or dicts, which config.yaml can hold")
+
+
+def listed(value: Any) -> Any:
+    """Lets one name stand for a list of one."""
+    return [value] if isinstance(value, str) else value
+
+
+Plain = Annotated[Any, BeforeValidator(_plain)]
+Number = Annotated[float, BeforeValidator(_number)]
+Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
+NotNegative = Annotated[float, Field(ge=0), BeforeValidator(_number)]
+Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
+Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_number)]
+Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_number)]
+
+
+class Section(pydantic.BaseModel):
+    """Settings that cannot change, and that refuse a key they don't know."""
+
+    model_config = pydantic.ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, ser_json_inf_nan="constants"
+    )
+
+    @classmethod
+    def parse(cls, settings: Any, key: str = "") -> Self:
+        """Validates the settings found under `key`."""
+        try:
+            return cls.model_validate(settings)
+        except pydantic.ValidationError as error:
+            faults = [_explain(cls, key, fault) for fault in error.errors()]
+            raise ConfigError("\n".join(faults)) from None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, laid out as in a config file."""
+        sections = {name: value.to_dict() for name, value in self if isinstance(value, Section)}
+        return self.model_dump(mode="json", exclude=set(sections)) | sections
+
+
+class Choice(Section):
+    """One option of a config group. `kind` is a built-in's name, or `module:Class`."""
+
+    kind: str
+
+
+class PerModule(Choice):
+    """Settings for every module of a model dict. A key named after a module, or after a dict of
+    modules, holds the settings that differ there."""
+
+    modules: dict[str, "PerModule"] = Field(default={}, exclude=True)
+
+    def at(self, name: str) -> Self:
+        return cast(Self, self.modules.get(name) or self.model_copy(update={"modules": {}}))
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {name: inner.to_dict() for name, inner in self.modules.items()}
+
+
+ChoiceT = TypeVar("ChoiceT", bound=Choice)
+
+
+@dataclass(frozen=True)
+class Group(Generic[ChoiceT]):
+    name: str
+    base: type[ChoiceT]
+    built_in: Mapping[str, type[ChoiceT]]  # the first is the default
+
+    def parse(self, settings: Any, key: str = "") -> ChoiceT:
+        key = key or self.name
+        if not isinstance(settings, Mapping):
+            raise ConfigError(
+                f"{key}: should hold settings such as {key}.kind, not {settings!r}. A preset picks "
+                f"an option under `defaults:`, with `- override /{self.name}: OPTION`."
+            )
+        kind = str(settings.get("kind", next(iter(self.built_in))))
+        if "kind" not in settings:  # as in {"env": {"id": ...}}: the first that has all the keys
+            fitting = (
+                k for k, c in self.built_in.items() if settings.keys() <= c.model_fields.keys()
+            )
+            kind = next(fitting, kind)
+        cls = self._class_of(kind, f"{key}.kind")
+        settings = {**settings, "kind": kind}
+        if kind in self.built_in:
+            settings = {**packaged_defaults(f"{self.name}/{kind}"), **settings}
+        if not issubclass(cls, PerModule):
+            return cls.parse(settings, key)
+
+        inner = {
+            name: value
+            for name, value in settings.items()
+            if isinstance(value, Mapping) and name not in cls.model_fields
+        }
+        own = {name: value for name, value in settings.items() if name not in inner}
+        cls.parse(own, key)  # first, so that a fault is named where it was written
+        modules = {
+            name: self.parse(
+                {**own, **value} if value.get("kind", kind) == kind else value, f"{key}.{name}"
+            )
+            for name, value in inner.items()
+        }
+        return cls.parse(own | {"modules": modules}, key)
+
+    def _class_of(self, kind: str, key: str) -> type[ChoiceT]:
+        if kind in self.built_in:
+            return self.built_in[kind]
+        if ":" not in kind:
+            raise ConfigError(f"{key}: there is no {kind!r}. {suggest(kind, self.built_in)}")
+        cls = load_object(kind, key)
+        if not (isinstance(cls, type) and issubclass(cls, self.base)):
+            raise ConfigError(f"{key}: {kind} should be a subclass of {self.base.__name__}.")
+        return cls
+
+
+def merged(base: Any, changes: Any) -> Any:
+    """Settings of another `kind` replace the old ones, which would mean nothing to it."""
+    if not isinstance(base, Mapping) or not isinstance(changes, Mapping):
+        return changes
+    if changes.get("kind", base.get("kind")) != base.get("kind"):
+        return dict(changes)
+    return {**base, **{name: merged(base.get(name), value) for name, value in changes.items()}}
+
+
+@functools.cache
+def packaged_defaults(name: str) -> Mapping[str, Any]:
+    """The values in conf/NAME.yaml. They fill what a plain dict or an older run leaves out."""
+    text = (importlib.resources.files("hucc.conf") / f"{name}.yaml").read_bytes()
+    values = yaml.safe_load(text)
+    for parent in values.get("defaults", ()):  # such as sac, for an option that extends it
+        if isinstance(parent, str) and parent != "_self_":
+            values = {**packaged_defaults(str(PurePath(name).with_name(parent))), **values}
+    return {k: v for k, v in values.items() if k not in ("defaults", "hydra") and v != "???"}
+
+
+def load_object(reference: str, key: str) -> Any:
+    """The object that the setting `key` names as `module:name`."""
+    module, _, name = reference.partition(":")
+    if not module or not name:
+        raise ConfigError(f"{key}: should have the form module:name, not {reference!r}.")
+    try:
+        return functools.reduce(getattr, name.split("."), importlib.import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise ConfigError(
+            f"{key}: cannot load {reference} ({one_line(error)}). "
+            "Check its spelling, and that the module is installed or on PYTHONPATH."
+        ) from error
+
+
+def _explain(cls: Any, prefix: str, fault: Any) -> str:
+    key = ".".join(str(part) for part in (prefix, *fault["loc"]) if part != "")
+    if fault["type"] == "missing":
+        return f"{key}: is required. Set it, as in {key}=VALUE."
+    if fault["type"] == "extra_forbidden":
+        for part in fault["loc"][:-1]:
+            cls = getattr(getattr(cls, "model_fields", {}).get(part), "annotation", None)
+        known = set(getattr(cls, "model_fields", ())) - {"modules"}
+        return f"{key}: is not a setting. {suggest(str(fault['loc'][-1]), known)}"
+    message: str = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if fault["type"] == "value_error" and isinstance(fault["input"], Mapping) and ": " in message:
+        return message  # a rule over several keys names them itself
+    if fault["type"] == "int_from_float":
+        message = "should be a whole number"
+    return f"{key}: {message.split(', unable to')[0]}, not {fault['input']!r}."

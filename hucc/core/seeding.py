@@ -1,0 +1,42 @@
+"""Independent seeds from a run's one, and the global generators' state."""
+
+import random
+import zlib
+from typing import Any
+
+import numpy as np
+import torch
+
+from hucc.core.rank_info import rank_info
+
+
+def derive_seed(seed: int, purpose: str, *indices: int) -> int:
+    sequence = np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *indices))
+    return int(sequence.generate_state(1, np.uint64)[0]) >> 1
+
+
+def rank_seed(seed: int) -> int:
+    """What this learner draws its own numbers from. The first keeps the run's seed."""
+    return derive_seed(seed, "rank", rank) if (rank := rank_info().rank) else seed
+
+
+def seed_globals(seed: int) -> None:
+    random.seed(derive_seed(seed, "python"))
+    np.random.seed(derive_seed(seed, "numpy") % 2**32)
+    torch.manual_seed(derive_seed(seed, "torch"))
+
+
+def random_state() -> dict[str, Any]:
+    return {
+        "python": random.getstate(),
+        "numpy": np.random.get_state(legacy=False),
+        "torch": torch.get_rng_state(),
+        "cuda": torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else [],
+    }
+
+
+def restore_random_state(state: dict[str, Any]) -> None:
+    random.setstate(state["python"])
+    np.random.set_state(state["numpy"])
+    torch.set_rng_state(state["torch"])
+    torch.cuda.set_rng_state_all(state["cuda"][: torch.cuda.device_count()])

@@ -1,0 +1,88 @@
+"""Copies between the host and a GPU that leave the GPU at work. On the CPU nothing is copied."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from hucc.core.devices import gpu_module, is_gpu
+from hucc.core.spaces import Arrays
+
+Tensors = dict[str, Tensor]
+
+
+def upload(arrays: Arrays, device: torch.device) -> dict[str, Tensor]:
+    """On the CPU these share the arrays' memory. For a GPU they pass through torch's pool of pinned
+    buffers, so the arrays may be changed at once."""
+    tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
+    if device.type == "cpu":
+        return tensors
+    if not is_gpu(device):
+        return {name: tensor.to(device) for name, tensor in tensors.items()}
+    with gpu_module().device(device):  # pinning opens a context on the thread's current GPU
+        return {name: t.pin_memory().to(device, non_blocking=True) for name, t in tensors.items()}
+
+
+class Constant:
+    """A tensor that never changes, copied once to each device that asks for it. A copy in every
+    update would make the host wait for the device."""
+
+    def __init__(self, values: ArrayLike) -> None:
+        self._array = np.asarray(values)
+        self._copies: dict[torch.device, Tensor] = {}
+
+    def on(self, device: torch.device) -> Tensor:
+        if device not in self._copies:
+            with torch.inference_mode(False):  # so that autograd can use the copy later
+                self._copies[device] = torch.tensor(self._array).to(device)
+        return self._copies[device]
+
+
+class Download:
+    """Starts to copy these tensors to the host, behind the work that their stream has already."""
+
+    def __init__(self, tensors: Mapping[str, Tensor]) -> None:
+        self._tensors = {
+            name: tensor.detach().to("cpu", non_blocking=is_gpu(tensor.device))
+            for name, tensor in tensors.items()
+        }
+        gpus = {tensor.device for tensor in tensors.values() if is_gpu(tensor.device)}
+        self._copied = [gpu_module().current_stream(gpu).record_event() for gpu in gpus]
+
+    def result(self) -> dict[str, Tensor]:
+        """Waits once for all of them."""
+        for event in self._copied:
+            event.synchronize()
+        return self._tensors
+
+
+class SideStream:
+    """Work that need not queue behind the learner's."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._stream = gpu_module().Stream(device) if is_gpu(device) else None
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        """All that is started within has finished on leaving."""
+        if self._stream is None:
+            yield
+            return
+        with gpu_module().stream(self._stream):
+            yield
+        self._stream.synchronize()
+
+    def catch_up(self) -> None:
+        """Before reading what the learner's stream has written."""
+        if self._stream is not None:
+            self._stream.wait_stream(gpu_module().default_stream(self._device))
+
+    def hand_over(self, *tensors: Tensor) -> None:
+        """Or their memory might be used again while the learner's stream still reads it."""
+        for tensor in tensors if self._stream is not None else ():
+            if is_gpu(tensor.device):
+                tensor.record_stream(gpu_module().default_stream(self._device))

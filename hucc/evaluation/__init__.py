@@ -1,0 +1,1 @@
+"""Policies that act with trained weights, and their scoring."""

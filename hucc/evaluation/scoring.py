@@ -1,0 +1,125 @@
+"""Scores a policy on seeded episodes."""
+
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+
+import numpy as np
+
+from hucc.agents.base import Agent
+from hucc.config import Config
+from hucc.core.cancellation import cancel_when
+from hucc.core.devices import device_of, prepare_thread
+from hucc.core.errors import ConfigError, EvaluationError
+from hucc.core.schema import load_object
+from hucc.core.seeding import derive_seed, random_state, restore_random_state, seed_globals
+from hucc.core.watchdog import POLL_S, stuck_message
+from hucc.envs.vector import VectorEnv
+from hucc.evaluation.policy import Policy
+from hucc_launch.interface import one_line
+
+_UNWIND_S = 2.0
+
+Metrics = Mapping[str, float]
+Evaluate = Callable[[Policy, VectorEnv, Config], Metrics]
+
+
+def play_episodes(policy: Policy, envs: VectorEnv, config: Config) -> Metrics:
+    """Plays `eval.episodes` greedy episodes, from the same seeds every time.
+
+    Each env plays a fixed share. Taking the first episodes to end would favour short ones.
+    """
+    size, longest = len(envs), config.eval.max_episode_steps
+    returns, lengths = [], []
+    for first in range(0, config.eval.episodes, size):
+        playing = np.arange(size) < config.eval.episodes - first
+        count = int(playing.sum())
+        total, length = np.zeros(size), np.zeros(size, np.int64)
+        observation = envs.reset(derive_seed(config.seed, "eval", first))
+        policy.reset()
+        for _ in range(longest):
+            observation, reward, terminated, truncated, _ = envs.step(policy(observation))
+            total += reward * playing
+            length += playing
+            playing &= ~(terminated | truncated)
+            if not playing.any():
+                break
+        returns += total[:count].tolist()
+        lengths += length[:count].tolist()
+    return {
+        "eval/return": float(np.mean(returns)),
+        "eval/return_std": float(np.std(returns)),
+        "eval/episode_length": float(np.mean(lengths)),
+    }
+
+
+def evaluation_function(config: Config, agent: Agent) -> Evaluate:
+    if config.eval.function is None:
+        own: Evaluate = agent.evaluate or play_episodes
+        return own
+    function: Evaluate = load_object(config.eval.function, "eval.function")
+    return function
+
+
+def build_eval_envs(config: Config) -> VectorEnv:
+    """Without hucc's wrappers."""
+    try:
+        return config.env.for_evaluation().build(min(config.eval.envs, config.eval.episodes))
+    except ConfigError as error:
+        if not str(error).startswith(tuple(f"env.{key}" for key in config.env.eval)):
+            raise
+        raise ConfigError(f"env.eval{str(error).removeprefix('env')}") from error
+
+
+def run_evaluation(
+    evaluate: Evaluate,
+    policy: Policy,
+    envs: VectorEnv,
+    config: Config,
+    give_up: Callable[[], bool] = lambda: False,
+) -> dict[str, float] | None:
+    """Evaluates, and leaves training's random numbers as they were.
+
+    It runs on a thread, so that the caller can name an env that is stuck, or give up and get None.
+    """
+    result: Future[Metrics] = Future()
+    unwanted = threading.Event()
+
+    def work() -> None:
+        prepare_thread(device_of(policy.model))
+        try:
+            with cancel_when(unwanted.is_set):
+                scores = evaluate(policy, envs, config)
+            if not isinstance(scores, Mapping):
+                raise TypeError(f"it should return metrics by name, not {scores!r}")
+            result.set_result({name: float(value) for name, value in scores.items()})
+        except BaseException as error:
+            result.set_exception(error)
+
+    generators = random_state()
+    seed_globals(derive_seed(config.seed, "eval"))
+    threading.Thread(target=work, name="evaluation", daemon=True).start()
+    try:
+        if not _watch(result, envs, config.actors.stuck_after_s, give_up):
+            return None
+        if error := result.exception():
+            raise EvaluationError(f"the evaluation failed: {one_line(error)}") from error
+        return dict(result.result())
+    finally:
+        unwanted.set()
+        wait([result], timeout=_UNWIND_S)
+        restore_random_state(generators)
+
+
+def _watch(
+    result: Future[Metrics], envs: VectorEnv, limit_s: float, give_up: Callable[[], bool]
+) -> bool:
+    calls, stalled_s = envs.calls, 0.0
+    while not wait([result], timeout=POLL_S).done:
+        if give_up():
+            return False
+        same_call = envs.calls == calls and calls % 2 == 1
+        calls, stalled_s = envs.calls, stalled_s + POLL_S if same_call else 0.0
+        if stalled_s > limit_s:
+            raise EvaluationError(stuck_message("the evaluation", "stepping its envs", limit_s))
+    return True

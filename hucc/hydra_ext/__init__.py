@@ -1,0 +1,1 @@
+"""All that knows Hydra: config composition, patches to Hydra, and the rules for sweeps."""

@@ -1,0 +1,83 @@
+"""Hydra's composition of conf/, with or without its runtime."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+
+import hydra
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from omegaconf.errors import OmegaConfBaseException
+
+from hucc.config import Config, parse_config
+from hucc.core.errors import ConfigError
+from hucc.core.schema import MOST_DEPTH
+from hucc.hydra_ext.patches import patched_hydra
+from hucc.hydra_ext.suggestions import explain_misspelling
+
+CONFIG_MODULE = "hucc.conf"
+
+_MOST_CHARACTERS = 100_000
+
+
+def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -> Config:
+    """The config that `hucc train OVERRIDES` would run.
+
+    `config_dir` holds groups and presets of your own, as `--config-dir` does.
+    """
+    arguments = [quote_text(override) for override in overrides]
+    if config_dir is not None:
+        if not os.path.isdir(config_dir):  # noqa: PTH112
+            raise ConfigError(f"config_dir: there is no folder {config_dir}.")
+        folder = _quoted(f"file://{os.path.realpath(config_dir)}")
+        arguments.append(f"hydra.searchpath=[{folder}]")
+    try:
+        with own_hydra():
+            return parse_config(hydra.compose("config", arguments))
+    except HydraException as error:
+        raise ConfigError(hydra_fault(error)) from None
+
+
+def hydra_fault(error: HydraException) -> str:
+    """The message to show for an error of Hydra's."""
+    if explanation := explain_misspelling(error):
+        return explanation
+    cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else ""
+    message = str(error).split("\nConfig search path")[0].strip().removeprefix("error: ")
+    return f"{message}\n{cause}".strip()
+
+
+def quote_text(override: str) -> str:
+    """Quotes a value that Hydra's grammar refuses as typed, such as a path with accents."""
+    key, equals, value = override.partition("=")
+    depths = itertools.accumulate((c in "[{(") - (c in "]})") for c in override)
+    if len(override) > _MOST_CHARACTERS or max(depths, default=0) + key.count(".") > MOST_DEPTH:
+        raise ConfigError(
+            f"{key[:80]}: an override has at most {_MOST_CHARACTERS:,} characters and "
+            f"{MOST_DEPTH} levels. Shorten it."
+        )
+    if not equals or key.startswith("-") or value[:1] in "[{'\"":
+        return override
+    try:
+        OverridesParser.create().parse_override(override)
+    except HydraException:
+        return f"{key}={_quoted(value)}"
+    return override
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("'", "\\'") + "'"
+
+
+@contextlib.contextmanager
+def own_hydra() -> Iterator[None]:
+    """Sets aside the Hydra of an app that is calling us."""
+    outer = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with patched_hydra(), hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra = outer

@@ -1,0 +1,55 @@
+"""Turns Hydra's errors about misspelt keys and options into messages that suggest the right one."""
+
+import re
+
+from hydra.errors import MissingConfigException
+from omegaconf import DictConfig
+from omegaconf.errors import ConfigAttributeError, ConfigKeyError
+
+from hucc.config import parse_config
+from hucc.config.groups import GROUPS
+from hucc_launch.interface import flat_items, nearest, suggest
+
+_GROUPS_WITHOUT_A_KEY = ("experiment", "hydra/launcher", "hydra/sweeper")
+
+
+def explain_misspelling(error: BaseException) -> str | None:
+    """Returns a better message than the error's own, or None if it is of another kind."""
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, name = str(error.missing_cfg_file).rpartition("/")
+        return f"{group}: there is no {name!r}. {suggest(name, error.options)}"
+    cause, found = error.__cause__, re.match(r"Could not override '(.*)'\.", str(error))
+    if found and isinstance(cause, ConfigAttributeError | ConfigKeyError):
+        return _unknown_key(found[1], cause)
+    return None
+
+
+def _unknown_key(key: str, cause: ConfigAttributeError | ConfigKeyError) -> str:
+    parent, _, name = key.rpartition(".")
+    having = [
+        f"{parent}={kind}"
+        for group in GROUPS
+        for kind, cls in group.built_in.items()
+        if group.name == parent and name in cls.model_fields
+    ]
+    if having:
+        return f"{key}: is not a setting of this {parent}. Add one of: {', '.join(having)}."
+
+    # The node in which Hydra stopped, and the keys that it does have.
+    node, above = cause.parent_node, str(cause.full_key).rpartition(".")[0]
+    present = list(map(str, node)) if isinstance(node, DictConfig) else []
+    defaults = parse_config({}).to_dict()
+    known = {*defaults, *_GROUPS_WITHOUT_A_KEY, *dict(flat_items(defaults))}
+    known |= {f"{above}.{each}" if above else each for each in present}
+    parent_exists = bool(parent) and above == parent
+    if parent_exists:  # then only the last part is compared, as the candidates share the rest
+        match = (near := nearest(name, present)) and f"{parent}.{near}"
+    else:
+        match = nearest(key, known)
+    elsewhere = sorted(each for each in known if each.endswith(f".{name}") and each[:6] != "hydra.")
+    if elsewhere and not (parent and match):
+        match = elsewhere[0]
+    if ".args" in parent or ".eval" in parent or (parent_exists and not present and not match):
+        return f"{key}: is not in the config. To add it, write +{key}=VALUE."
+    advice = f"Did you mean {match}?" if match else "--help lists those that are."
+    return f"{key}: is not a setting. {advice}"

@@ -1,0 +1,140 @@
+"""What the launcher is told about hucc's configs. Imports no torch."""
+
+import functools
+import json
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hucc.config import Config, parse_config
+from hucc.config.keys import BUDGET_KEYS, RESOURCE_KEYS
+from hucc.core.errors import ConfigError, HuccError
+from hucc.core.extras import require_extra
+from hucc.core.schema import load_object
+from hucc.envs.config import EnvConfig
+from hucc.hydra_ext.suggestions import explain_misspelling
+from hucc_launch.interface import Needs, Rules, digest, one_line
+
+if TYPE_CHECKING:
+    from hucc.envs.inspection import EnvFacts
+
+# For estimates: an item without its observation, a line of metrics in both formats, and the rest.
+_ITEM_BYTES, _LINE_BYTES, _FOLDER_BYTES = 44, 800, 500_000
+# The templates in sweep folders of format 1 name the log handler by this path.
+_FORMAT_1_HANDLER = "hucc.records.display.ConsoleHandler"
+# How long one of a user's envs may take to start at submission. After this long in all, no further
+# one is started.
+_INSPECTION_S = 30.0
+
+
+class RunRules(Rules):
+    budget_keys = BUDGET_KEYS
+    ignored_keys = RESOURCE_KEYS
+    declares_objective = True
+
+    def __init__(self, budget_keys: Sequence[str] = (), ignored_keys: Sequence[str] = ()) -> None:
+        super().__init__(budget_keys, ignored_keys)
+        self._needs: dict[str, Needs] = {}
+        self._inspected: dict[str, EnvFacts | HuccError] = {}
+        self._inspection_s = _INSPECTION_S  # what is left of it
+
+    def validate(self, config: dict[str, Any]) -> dict[str, Any]:
+        parsed = parse_config(config)
+        parsed.env.check()
+        if parsed.env.eval:
+            parsed.env.for_evaluation().check()
+        if parsed.env.is_safe_to_build:
+            from hucc.config.compatibility import require_compatible
+
+            require_compatible(parsed, _facts(parsed.env.model_dump_json()).spaces)
+        if parsed.actors.ray:
+            require_extra("ray", "ray", "actors")
+        if parsed.init_from and not Path(parsed.init_from).is_file():
+            raise ConfigError(f"init_from: there are no weights at {parsed.init_from}.")
+        if parsed.eval.function:
+            load_object(parsed.eval.function, "eval.function")
+        return parsed.to_dict()
+
+    def explain(self, error: BaseException) -> str | None:
+        return explain_misspelling(error)
+
+    @classmethod
+    def upgrade_template(cls, config: Any) -> None:
+        for handler in config.hydra.job_logging.get("handlers", {}).values():
+            if handler.get("class") == _FORMAT_1_HANDLER:
+                handler["class"] = "hucc.training.metrics.display.ConsoleHandler"
+
+    def lineage(self, config: dict[str, Any], overrides: Sequence[str]) -> str:
+        """Parsing gives a key that is newer than the config its default."""
+        try:
+            return digest(self.identity(parse_config(config).to_dict()))
+        except ConfigError:
+            return "not one of today's"
+
+    def extends(self, budget: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
+        # Whether a higher goal is a harder one depends on the agent, so the run decides.
+        goal_moved = budget["stop_at_return"] != earlier.get(
+            "stop_at_return", budget["stop_at_return"]
+        )
+        return goal_moved or super().extends(budget, {**earlier, "stop_at_return": None})
+
+    def needs(self, config: dict[str, Any], sizes_memory: bool) -> Needs:
+        # Of an agent's rates and weights, only whether they are zero can change a run's size.
+        agent = {k: bool(v) if isinstance(v, float) else v for k, v in config["agent"].items()}
+        key = json.dumps([config | {"seed": None, "optim": None, "agent": agent}, sizes_memory])
+        if key not in self._needs:
+            self._needs[key] = self._estimate(parse_config(config), sizes_memory)
+        return self._needs[key]
+
+    def _estimate(self, config: Config, sizes_memory: bool) -> Needs:
+        from hucc.hydra_ext.sizing import needs_of
+
+        try:
+            if config.env.is_safe_to_build:
+                return needs_of(config, _facts(config.env.model_dump_json()))
+            return needs_of(config, self._inspect(config.env) if sizes_memory else None)
+        except ConfigError:
+            raise
+        except Exception as error:  # a user's model, for one, may refuse torch's meta device
+            reason = str(error) if type(error) is HuccError else f"of {one_line(error)}"
+            return needs_of(config, None)._replace(unknown_memory=reason)
+
+    def _inspect(self, env: EnvConfig) -> "EnvFacts":
+        from hucc.envs.inspection import inspect_apart
+
+        if (key := env.model_dump_json()) not in self._inspected:
+            start = time.monotonic()
+            try:
+                if self._inspection_s <= 0:
+                    raise HuccError("starting all their envs here would take too long")
+                self._inspected[key] = inspect_apart(env, _INSPECTION_S)
+            except HuccError as error:
+                self._inspected[key] = error
+            self._inspection_s -= time.monotonic() - start
+        if isinstance(found := self._inspected[key], HuccError):
+            raise found
+        return found
+
+    def code_files(self, config: dict[str, Any]) -> list[str]:
+        return _code_files(json.dumps(config["env"]))
+
+    def disk_bytes(self, config: dict[str, Any]) -> tuple[int, int]:
+        parsed = parse_config(config)
+        row = _ITEM_BYTES + _facts(parsed.env.model_dump_json()).step_bytes
+        replay = row * min(parsed.max_steps, 2 * parsed.replay.capacity)  # for two checkpoints
+        rest = _FOLDER_BYTES + _LINE_BYTES * parsed.max_steps // parsed.log.interval
+        return rest + replay, rest + replay * parsed.keeps_replay
+
+
+@functools.cache
+def _code_files(env: str) -> list[str]:
+    config = parse_config({"env": json.loads(env)}).env
+    return [*config.code_files(), *config.for_evaluation().code_files()]
+
+
+@functools.cache
+def _facts(env: str) -> "EnvFacts":
+    from hucc.envs.inspection import inspect_here
+
+    return inspect_here(parse_config({"env": json.loads(env)}).env)

@@ -1,0 +1,104 @@
+"""torch's fused Adam, with less Python around each step."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hucc.models.torch_private import adam_step_without_hooks, fused_adam, without_compiler_import
+
+# If a parameter group turns one of these on, torch's own step runs. It does too without `fused`.
+_UNUSUAL_OPTIONS = ("amsgrad", "maximize", "decoupled_weight_decay", "differentiable", "capturable")
+
+
+class _CachedState(NamedTuple):
+    """The state of parameters that have all taken the same number of steps."""
+
+    exp_avgs: list[Tensor]
+    exp_avg_sqs: list[Tensor]
+    step: Tensor  # one count, which they share
+    one: Tensor  # adding a tensor is quicker than adding a number
+
+
+class Adam(torch.optim.Adam):
+    """Behaves as `torch.optim.Adam(..., fused=True)`, hooks included.
+
+    In the usual case it calls the fused kernel directly: one parameter group, default options, and
+    a gradient for every parameter. In any other case it runs torch's own step.
+    """
+
+    add_param_group = without_compiler_import(torch.optim.Adam.add_param_group)
+    state_dict = without_compiler_import(torch.optim.Adam.state_dict)
+
+    _cached: _CachedState | None = None
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments, fused=True)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        without_compiler_import(torch.optim.Adam.load_state_dict)(self, state_dict)
+        parameters = self.param_groups[0]["params"]
+        if len(self.param_groups) == 1 and len(self.state) == len(parameters):
+            # Now, since comparing the counts in an update would make the host wait for a GPU.
+            self._cached = self._cache(parameters)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        group = self.param_groups[0]
+        gradients = [parameter.grad for parameter in group["params"]]
+        is_usual = closure is None and self._is_usual(group, gradients)
+        self._cached = self._cache(group["params"]) if is_usual else None
+        if self._cached is None:
+            for state in filter(None, self.state.values()):
+                state["step"] = state["step"].clone()  # torch adds to each count separately
+            return adam_step_without_hooks()(self, closure)
+        exp_avgs, exp_avg_sqs, step, one = self._cached
+        step.add_(one)
+        with torch.set_grad_enabled(False):
+            fused_adam(
+                group["params"],
+                gradients,
+                exp_avgs,
+                exp_avg_sqs,
+                [],
+                [step] * len(exp_avgs),
+                lr=group["lr"],
+                beta1=group["betas"][0],
+                beta2=group["betas"][1],
+                weight_decay=group["weight_decay"],
+                eps=group["eps"],
+                amsgrad=False,
+                maximize=False,
+            )
+        return None
+
+    def _is_usual(self, group: dict[str, Any], gradients: Sequence[Tensor | None]) -> bool:
+        return (
+            len(self.param_groups) == 1
+            and group["fused"]
+            and not any(map(group.get, _UNUSUAL_OPTIONS))
+            and not isinstance(group["lr"], Tensor)
+            and not hasattr(self, "found_inf")  # which a GradScaler sets for the step
+            and not any(gradient is None or gradient.is_sparse for gradient in gradients)
+        )
+
+    def _cache(self, parameters: Sequence[Tensor]) -> _CachedState | None:
+        """Returns None if the parameters have taken different numbers of steps."""
+        held = [id(state.get("exp_avg")) for state in self.state.values()]
+        is_unchanged = self._cached and held == list(map(id, self._cached.exp_avgs))
+        if is_unchanged and len(held) == len(parameters):
+            return self._cached
+        states = [self.state[parameter] for parameter in parameters]
+        is_new = not any(states)  # then no count has to be read, which would wait for a GPU
+        for state, parameter in zip(states, parameters, strict=True):
+            if not state:
+                state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)
+                state["exp_avg"] = torch.zeros_like(parameter)
+                state["exp_avg_sq"] = torch.zeros_like(parameter)
+        step = states[0]["step"]
+        if not is_new and any(s["step"] is not step and s["step"] != step for s in states):
+            return None
+        for state in states:
+            state["step"] = step
+        exp_avgs, squares = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq"))
+        return _CachedState(exp_avgs, squares, step, torch.ones_like(step))

@@ -1,0 +1,52 @@
+"""Optimiser steps and gradient clipping, for learners."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from hucc.models.torch_private import foreach_multiply, foreach_norm
+
+
+def minimize_mean(losses: Tensor, *optimizers: torch.optim.Optimizer) -> None:
+    """Clears the optimisers' gradients, and takes one step that lowers the mean of `losses`."""
+    for optimizer in optimizers:
+        for parameter in _parameters(optimizer):
+            parameter.grad = None  # as zero_grad does, which would import torch's compiler
+    losses.mean().backward()
+    for optimizer in optimizers:
+        optimizer.step()
+
+
+def maximize_mean(values: Tensor, *optimizers: torch.optim.Optimizer) -> None:
+    """As `minimize_mean`, but the step raises the mean."""
+    minimize_mean(-values, *optimizers)
+
+
+def clip_gradients(parameters: Sequence[Tensor], limit: float) -> None:
+    """As `clip_grad_norm_` does, in a third of its time on a small network."""
+    if not (gradients := [each.grad for each in parameters if each.grad is not None]):
+        return
+    norm = torch.linalg.vector_norm(torch.stack(foreach_norm(gradients)))
+    if not norm.is_cpu:  # where reading it would wait for the device
+        foreach_multiply(gradients, (limit / (norm + 1e-6)).clamp_(max=1))
+    elif not (share := limit / (norm.item() + 1e-6)) >= 1:
+        foreach_multiply(gradients, share)
+
+
+@contextlib.contextmanager
+def frozen_parameters(optimizer: torch.optim.Optimizer) -> Iterator[None]:
+    """What is computed within passes gradients through its parameters, and none to them."""
+    parameters = _parameters(optimizer)
+    for parameter in parameters:
+        parameter.requires_grad = False
+    try:
+        yield
+    finally:
+        for parameter in parameters:
+            parameter.requires_grad = True
+
+
+def _parameters(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]

@@ -1,1 +1,0 @@
-"""What a run tells of itself: metrics, timings, videos and the terminal's display."""

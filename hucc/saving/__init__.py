@@ -1,1 +1,0 @@
-"""Checkpoints, the replay's copy on disk, and weights from other runs."""

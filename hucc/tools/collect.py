@@ -1,0 +1,84 @@
+"""A frozen agent fills a dataset, on the actor threads."""
+
+import json
+import os
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+
+from hucc import _native
+from hucc.agents.base import ActorContext
+from hucc.config.compatibility import same_layout
+from hucc.core.errors import ConfigError, check_writable
+from hucc.core.seeding import derive_seed
+from hucc.core.spaces import Arrays
+from hucc.core.watchdog import POLL_S
+from hucc.evaluation.policy import SavedPolicy, Trained, load_policy
+from hucc.replay.dataset import assemble, write_dataset
+from hucc.training.experience.actors import ActorThreads, local_actors
+
+
+def collect(
+    source: SavedPolicy | str | os.PathLike[str],
+    episodes: int,
+    path: str | os.PathLike[str] | None = None,
+    *,
+    explore: bool = False,
+) -> Arrays:
+    """Plays exactly this many episodes in the run's evaluation env, with a run or a loaded policy.
+
+    Returns the dataset's arrays, and writes them to `path` if one is given.
+    """
+    if not 1 <= episodes <= 1e12 or episodes != int(episodes):
+        raise ConfigError(f"episodes: should be a whole number from 1 to 1e12, not {episodes!r}.")
+    trained = (source if isinstance(source, SavedPolicy) else load_policy(source))._trained
+    if path is not None:
+        check_writable(Path(path))
+    parts = _play(trained, int(episodes), explore)
+    about = {"step": trained.step, "explore": explore, "config": trained.config.to_dict()}
+    dataset = assemble(parts, json.dumps(about))
+    if path is not None:
+        write_dataset(Path(path), dataset)
+    return dataset
+
+
+def _play(trained: Trained, episodes: int, explore: bool) -> list[tuple[Arrays, Arrays]]:
+    config, _, agent, model, wrapping = trained
+    inference = "torch" if config.inference == "torch" else "auto"  # greedy policies are in torch
+    config = config.with_changes(
+        {"seed": derive_seed(config.seed, "collect"), "inference": inference}
+    )
+    threads = min(config.actors.threads, episodes)
+    size = min(config.actors.envs_per_thread, -(-episodes // threads))
+    shares = np.full(threads * size, episodes // (threads * size))
+    shares[: episodes % len(shares)] += 1
+    longest = config.eval.max_episode_steps
+    writers = [_native.EpisodeWriter(shares[i::threads].tolist(), longest) for i in range(threads)]
+    with ExitStack() as stack:
+        bare = [
+            stack.enter_context(closing(config.env.for_evaluation().build(size))) for _ in writers
+        ]
+        if not same_layout(bare[0].spaces, wrapping.inner):
+            raise ConfigError("env: these settings change its spaces, so the agent no longer fits.")
+        envs = [wrapping.wrap(each, training=False) for each in bare]
+
+        def build(context: ActorContext) -> _native.Actor:
+            return agent.env_actor(context, writers[context.thread], explore, shaped=False)
+
+        actors = ActorThreads(config, local_actors(config, agent, envs, model, build))
+        stack.callback(actors.close)
+        actors.progress.add_steps(trained.step)  # past any random start
+        actors.resume()
+        while any(writer.missing for writer in writers):
+            actors.check()
+            time.sleep(POLL_S)
+            for thread, writer in enumerate(writers):
+                if writer.stalled:  # its episodes were cut, and might never end by themselves
+                    actors.pause()
+                    actors.restart(thread, writer.missing)
+                    writer.unstall()
+                    actors.resume()
+        actors.pause()
+    return [writer.take() for writer in writers]

@@ -1,0 +1,1 @@
+"""A training run: its setup, its loop, and where its batches come from."""

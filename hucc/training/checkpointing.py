@@ -1,0 +1,80 @@
+"""Saves and restores the whole state of a training run."""
+
+import logging
+from pathlib import Path
+
+from hucc.checkpoints.store import Checkpoints
+from hucc.core.errors import DivergedError
+from hucc.training.batches import BatchSupply
+from hucc.training.metrics.tracker import MetricsTracker
+from hucc.training.prefetcher import DeviceBatch
+from hucc.training.ranks.sync import RankSync
+from hucc.training.setup import TrainingSetup
+from hucc_launch.interface import newest_checkpoint, rank_folder
+
+log = logging.getLogger(__name__)
+
+
+class Checkpointer:
+    """Each rank writes its own checkpoint. Rank 0 writes last, and its file commits the others'."""
+
+    def __init__(
+        self,
+        setup: TrainingSetup,
+        run_dir: Path,
+        sync: RankSync,
+        metrics: MetricsTracker,
+        batches: BatchSupply,
+    ) -> None:
+        self._setup, self._run_dir, self._sync = setup, run_dir, sync
+        self._metrics, self._batches = metrics, batches
+        folder, keep = rank_folder(run_dir, sync.ranks.rank), setup.config.checkpoint.keep
+        self._files = Checkpoints(folder, setup.source.stores, keep)
+
+    def resume(self) -> int | None:
+        """Loads the newest checkpoint. Returns its step, or None if the run is new."""
+        ranks, files = self._sync.ranks, self._files
+        committed = ranks.broadcast(newest_checkpoint(self._run_dir))
+        state = files.open() if ranks.is_first else files.open_with(committed, ranks.rank)
+        if state is None:
+            return None
+        log.info("Resuming from step %s.", f"{state['step']:,}")
+        self._setup.load_state_dict(state, state["counters"]["updates"])
+        self._metrics.load_state_dict(state)
+        self._batches.held = state["held"] and DeviceBatch(*state["held"]).to(self._setup.device)
+        return int(state["step"])
+
+    def save(self, paused: bool, is_finished: bool = False) -> None:
+        """Writes a checkpoint. Every rank must call this together.
+
+        Args:
+            paused: Whether the source has stopped between two steps, so that its state is whole.
+            is_finished: Whether training is over. Then the replay is dropped, unless it is kept.
+
+        Raises:
+            DivergedError: If a metric or a weight is not finite. Then nothing is written.
+        """
+        setup, sync, metrics = self._setup, self._sync, self._metrics
+        metrics.check_updates()
+        if not all(parameter.isfinite().all() for parameter in setup.model.parameters()):
+            raise DivergedError(f"A weight became NaN by step {sync.steps:,}.")
+        sync.ranks.require_equal_weights(setup.model)
+        metrics.count_time()
+        held = self._batches.held if setup.config.deterministic else None
+        state = setup.state_dict(paused) | {
+            **metrics.state_dict(),
+            "held": held and tuple(held),
+            "moment": {"steps": sync.steps_by_rank, "updates": metrics.counters.updates},
+        }
+        drops_replay = is_finished and not setup.config.keeps_replay
+        write, step = self._files.save_last if drops_replay else self._files.save, sync.steps
+        if not sync.ranks.is_first:
+            write(step, state)
+        sync.all_gather()  # waits for those writes
+        if sync.ranks.is_first:
+            metrics.flush_to_disk()
+            write(step, state)
+        sync.restart_save_timer()
+
+    def close(self) -> None:
+        self._files.close()

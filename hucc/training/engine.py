@@ -1,0 +1,56 @@
+"""How the learner's model runs: in which engine, and on how many threads."""
+
+import os
+
+import torch
+from torch import nn
+
+from hucc import _native
+from hucc.config import Config
+from hucc.core.devices import learner_threads
+from hucc.models.backprop import Kernels
+from hucc.models.compiling import compile_networks
+from hucc.models.mlp import Mlp
+from hucc.models.precision import add_precision_hooks
+from hucc.models.tree import leaves
+
+# The kernels share out a batch's rows, which suits only a few threads.
+_MOST_KERNEL_THREADS = 4
+
+
+def configure_learner(config: Config, model: nn.Module, device: torch.device) -> Kernels | None:
+    """Sets torch up. Returns the kernels in which the model's MLPs learn, if not in torch."""
+    settings = config.learner
+    _native.keep_freed_memory()
+    if device.type == "cuda" and config.deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        torch.use_deterministic_algorithms(True)
+    if settings.precision != "float32":
+        add_precision_hooks(model, compiled=bool(settings.torch_compile))
+    if settings.torch_compile:
+        compile_networks(model, settings.torch_compile)
+
+    ray = config.actors.ray
+    acting = 1 if ray and ray.address else config.actors.all_threads  # on this machine
+    spare = learner_threads(parameter_count(model), acting)
+    # Sums depend on the number of threads, so a deterministic run doesn't take it from the node.
+    threads = settings.threads or (1 if config.deterministic else spare)
+    # Either the kernels take the threads, or torch does.
+    if threads == 1:
+        covered = any(map(_learns_compiled, model.modules()))
+    else:
+        covered = threads <= _MOST_KERNEL_THREADS and all(
+            _learns_compiled(module) for _, module in leaves(model)
+        )
+    is_plain = device.type == "cpu" and settings.precision == "float32"
+    compiled = settings.compiled and is_plain and covered
+    torch.set_num_threads(1 if compiled else threads)
+    return Kernels(_native.instruction_sets()[0], _native.ThreadPool(threads)) if compiled else None
+
+
+def parameter_count(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+def _learns_compiled(module: nn.Module) -> bool:
+    return type(module) is Mlp and module.learns_compiled

@@ -1,0 +1,1 @@
+"""Experience sources, which give the training loop its batches."""

@@ -1,0 +1,194 @@
+"""The experience source of off-policy agents: a replay that actor threads fill."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hucc import _native
+from hucc.agents.base import Update
+from hucc.config import Config
+from hucc.core.devices import is_gpu
+from hucc.core.errors import ConfigError
+from hucc.core.rank_info import rank_info
+from hucc.core.seeding import derive_seed, rank_seed
+from hucc.core.spaces import Array
+from hucc.core.tensors import Download
+from hucc.core.watchdog import POLL_S
+from hucc.replay.batch import Batch
+from hucc.replay.config import ReplayConfig
+from hucc.replay.writers import MAIN, ItemLayout, build_replay
+from hucc.training.experience.actors import ACTOR_STAGES, ActorGroup, ActorThreads
+from hucc.training.experience.source import Episodes, ExperienceSource, GiveUp
+
+log = logging.getLogger(__name__)
+
+
+def build_replays(config: Config, layouts: Mapping[str, ItemLayout]) -> dict[str, _native.Replay]:
+    """Returns a replay for each layout. Only the main one is prioritized and rate-limited."""
+    replays = {}
+    for name, layout in layouts.items():
+        settings, purpose = layout.settings(config.replay), "replay"
+        if name != MAIN:
+            settings = settings.model_copy(update={"alpha": 0, "samples_per_insert": None})
+            purpose = f"replay {name}"
+        seed = derive_seed(rank_seed(config.seed), purpose)
+        try:
+            replays[name] = build_replay(settings, layout, config.actors.envs, seed)
+        except MemoryError:
+            raise ConfigError(
+                f"replay.capacity: {settings.capacity:,} items don't fit in memory. Lower it."
+            ) from None
+    return replays
+
+
+class ReplaySource(ExperienceSource):
+    """Samples batches from the main replay, at the rate that `replay.samples_per_insert` allows.
+
+    With `deterministic=true` it runs in lockstep: the actors take a step only inside `next_batch`,
+    one after another, and only when no batch is due.
+
+    Attributes:
+        actors: The actor threads.
+        replay: The main replay. A batch of each other one is added to each of its batches.
+        settings: The main replay's config, with sizes in items.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        group: ActorGroup,
+        replays: Mapping[str, _native.Replay],
+        settings: ReplayConfig,
+        device: torch.device,
+    ) -> None:
+        self.stores, self.replay, self.settings = replays, replays[MAIN], settings
+        self.capacity, self.actors = settings.capacity, ActorThreads(config, group)
+        self._config, self._has_other_ranks = config, rank_info().world_size > 1
+        self._step_budget = -(-config.max_steps // rank_info().world_size)  # this rank's share
+        self._prefetch = 0 if config.deterministic else config.replay.prefetch
+        self.works_ahead = self._prefetch > 0
+        self._sampler = _native.Sampler(self.replay, settings.batch_size, self._prefetch)
+        if self.works_ahead:
+            self.actors.add_thread("the prefetcher", self._sampler)
+        # Priorities from a GPU are applied one update late, so that the host need not wait.
+        self._defers_priorities = self.works_ahead and is_gpu(device)
+        self._deferred: tuple[Array, Download] | None = None
+
+    @property
+    def steps(self) -> int:
+        return self.actors.progress.steps
+
+    @property
+    def items_produced(self) -> int:
+        return self.replay.inserted
+
+    @property
+    def has_items(self) -> bool:
+        return len(self.replay) > 0
+
+    @property
+    def ends_within_warmup(self) -> bool:
+        return self._step_budget <= self._config.replay.warmup
+
+    def resume(self) -> None:
+        if not self._config.deterministic:
+            self.actors.progress.set_limit(self._step_budget)
+            self.actors.resume()
+
+    def pause(self, give_up: GiveUp = lambda: False) -> bool:
+        return self.actors.pause(give_up)
+
+    def flush(self) -> None:
+        self.actors.restart_all()
+
+    def next_batch(self, give_up: GiveUp = lambda: False, is_final: bool = False) -> Batch | None:
+        lockstep = self._config.deterministic
+        # A rank that has taken its share of the steps must not hold up those that have not.
+        is_done = self._has_other_ranks and self.steps >= self._step_budget
+        if is_done and not self.has_items:  # as after a resume without the replay's files
+            self._step_budget = self.steps + 1
+        if is_final or (is_done and not lockstep):
+            return self.sample()
+        self.actors.check()
+        if sampled := self._sampler.next(0.0 if lockstep else POLL_S):
+            return self._with_other_replays(Batch.of(sampled))
+        if lockstep:
+            self.actors.step_each(give_up)
+        return None
+
+    def sample(self) -> Batch | None:
+        """Returns a batch whether or not one is due, or None if the replay is empty."""
+        sampled = self.replay.sample(self.settings.batch_size)
+        return self._with_other_replays(Batch.of(sampled)) if sampled else None
+
+    def feedback(self, ids: Array, update: Update, updates: int) -> None:
+        self._set_beta(updates)
+        if update.priorities is not None and self.settings.alpha:
+            self._update_priorities(ids, update.priorities)
+
+    def offer_weights(self, updates: int) -> bool:
+        if is_due := updates % self._config.actors.sync_interval == 0:
+            self.actors.weights.publish()
+        return is_due
+
+    def take_episodes(self) -> Episodes:
+        return Episodes(*self.actors.progress.take_episodes())
+
+    def take_seconds(self) -> Mapping[str, float]:
+        return dict(zip(ACTOR_STAGES, self.actors.progress.take_seconds(), strict=True))
+
+    def metrics(self) -> dict[str, float]:
+        values: dict[str, float] = {"replay/size": len(self.replay)}
+        if (past_warmup := self.replay.inserted - self.settings.warmup) > 0:
+            values["replay/samples_per_insert"] = self.replay.sampled / past_warmup
+        return values
+
+    def describe(self) -> dict[str, str]:
+        actors, settings = self._config.actors, self.settings
+        ratio = f"{settings.samples_per_insert:g}" if settings.samples_per_insert else "not held"
+        prioritized = f"prioritized (alpha {settings.alpha:g}, beta {settings.beta:g})"
+        others = "".join(f"; another for the {name}" for name in self.stores if name != MAIN)
+        return {
+            "actors": f"threads {actors.threads} x envs {actors.envs_per_thread}"
+            + (f", on each of {actors.ray.workers} Ray workers" if actors.ray else "")
+            + (", in lockstep with the learner" if self._config.deterministic else ""),
+            "inference": self.actors.inference,
+            "replay": f"{prioritized if settings.alpha else 'uniform'}, "
+            f"capacity {settings.capacity:,}{others}",
+            "sampling": f"batch {settings.batch_size}, warm-up {settings.warmup:,}, "
+            f"prefetch {self._prefetch}, samples per insert {ratio}",
+        }
+
+    def why_no_updates(self, steps: int) -> str | None:
+        if steps <= self._config.replay.warmup:  # the setup has already warned of that
+            return None
+        return f"the replay got {len(self.replay)} items, fewer than replay.warmup"
+
+    def state_dict(self, paused: bool) -> dict[str, Any]:
+        return self.actors.state_dict(paused)
+
+    def load_state_dict(self, state: dict[str, Any], updates: int) -> None:
+        if not self.actors.load_state_dict(state):
+            log.info("The envs start new episodes.")
+        self._set_beta(updates)
+
+    def _set_beta(self, updates: int) -> None:
+        if self.settings.beta_updates:
+            self.replay.set_beta(self.settings.beta_after(updates))
+
+    def _update_priorities(self, ids: Array, priorities: Tensor) -> None:
+        if self._defers_priorities:
+            earlier, self._deferred = self._deferred, (ids, Download({"priorities": priorities}))
+            if earlier is None:
+                return
+            ids, priorities = earlier[0], earlier[1].result()["priorities"]
+        self.replay.update_priorities(ids, priorities.float().numpy(force=True))
+
+    def _with_other_replays(self, batch: Batch) -> Batch:
+        for name, replay in self.stores.items():
+            if name != MAIN and (sampled := replay.sample(self.settings.batch_size)):
+                batch.data.update({f"{name}.{field}": rows for field, rows in sampled[0].items()})
+        return batch

@@ -1,0 +1,117 @@
+"""The interface between the training loop and whatever produces its batches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from hucc import _native
+from hucc.agents.base import Update
+from hucc.core.spaces import Array
+from hucc.replay.batch import Batch
+
+# Polled during a wait. The wait ends early once it returns True.
+GiveUp = Callable[[], bool]
+
+
+class Episodes(NamedTuple):
+    """Sums over some finished training episodes."""
+
+    number: int
+    total_return: float
+    total_length: float
+
+
+class ExperienceSource(ABC):
+    """Gives the loop batches, and takes the learner's feedback and new weights.
+
+    A source numbers its items in the order in which it produces them, and a batch carries these
+    ids. It starts paused. Only the loop's thread calls it.
+
+    Attributes:
+        stores: Its bulk data by name. Checkpoints write these to disk piece by piece as they fill.
+        capacity: How many of the newest items it can still put in a batch.
+        works_ahead: Whether a batch may be taken before the one before it has been learnt from.
+    """
+
+    stores: Mapping[str, _native.Replay]
+    capacity: int
+    works_ahead: bool
+
+    @property
+    @abstractmethod
+    def steps(self) -> int:
+        """The environment steps that this rank has taken."""
+
+    @property
+    @abstractmethod
+    def items_produced(self) -> int:
+        """The id that the next item will get."""
+
+    @property
+    @abstractmethod
+    def has_items(self) -> bool:
+        """Whether it could give a batch without taking another step."""
+
+    @abstractmethod
+    def resume(self) -> None:
+        """Lets it produce experience."""
+
+    @abstractmethod
+    def pause(self, give_up: GiveUp) -> bool:
+        """Waits until it has stopped between two steps. Returns False if it gave up first."""
+
+    @abstractmethod
+    def flush(self) -> None:
+        """While paused, turns the steps of unfinished episodes into items, and ends those episodes."""
+
+    @abstractmethod
+    def next_batch(self, give_up: GiveUp, is_final: bool) -> Batch | None:
+        """Returns a batch, or None after a short wait if none is due yet.
+
+        Args:
+            give_up: Ends a longer wait.
+            is_final: Whether all steps have been taken, so that no batch must wait for new ones.
+
+        Raises:
+            ActorError: If producing experience has failed or is stuck.
+        """
+
+    @abstractmethod
+    def feedback(self, ids: Array, update: Update, updates: int) -> None:
+        """Takes the result of update number `updates`, which learnt from the items with these ids.
+
+        Raises:
+            ValueError: If a priority is negative or not finite.
+        """
+
+    @abstractmethod
+    def offer_weights(self, updates: int) -> bool:
+        """Called after each update. Returns whether it took the learner's current weights."""
+
+    @abstractmethod
+    def take_episodes(self) -> Episodes:
+        """Returns the episodes that have ended since the last call."""
+
+    @abstractmethod
+    def take_seconds(self) -> Mapping[str, float]:
+        """Returns the time that each stage of acting has taken since the last call."""
+
+    @abstractmethod
+    def metrics(self) -> dict[str, float]:
+        """Returns its own metrics, for a line of the log."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, str]:
+        """Returns labelled lines for the start of the log."""
+
+    @abstractmethod
+    def why_no_updates(self, steps: int) -> str | None:
+        """Explains why a run of this many steps got no batch, unless that is to be expected."""
+
+    @abstractmethod
+    def state_dict(self, paused: bool) -> dict[str, Any]:
+        """Returns its state without the `stores`. `paused` says whether `pause` succeeded."""
+
+    @abstractmethod
+    def load_state_dict(self, state: dict[str, Any], updates: int) -> None:
+        """Continues from a state that was saved after this many updates."""

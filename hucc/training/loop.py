@@ -1,0 +1,176 @@
+"""The one training loop: learn, evaluate, log, save and stop."""
+
+import logging
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from hucc.core.devices import gpu_identity
+from hucc.core.errors import ActorError, EvaluationError, RankError
+from hucc.evaluation.scoring import run_evaluation
+from hucc.training.batches import BatchSupply
+from hucc.training.checkpointing import Checkpointer
+from hucc.training.experience.source import GiveUp
+from hucc.training.metrics.counters import Counters, is_due
+from hucc.training.metrics.tracker import MetricsTracker
+from hucc.training.ranks.group import Ranks
+from hucc.training.ranks.sync import RankSync
+from hucc.training.setup import TrainingSetup
+from hucc_launch.interface import StopRequest
+
+log = logging.getLogger(__name__)
+
+
+class Loop:
+    """Trains a setup. With several ranks each runs this loop, and rank 0 also writes the records."""
+
+    def __init__(
+        self, setup: TrainingSetup, run_dir: Path, stop: StopRequest, ranks: Ranks
+    ) -> None:
+        self._setup, self._config, self._source = setup, setup.config, setup.source
+        self._run_dir, self._stop, self._counters = run_dir, stop, Counters()
+        self._sync = sync = RankSync(ranks, stop, setup.source, self._counters)
+        self._metrics = metrics = MetricsTracker(setup, self._counters, lambda: sync.steps)
+        self._batches = BatchSupply(setup.source, setup.prefetcher, sync, metrics.stages)
+        self._checkpointer = Checkpointer(setup, run_dir, sync, metrics, self._batches)
+        self._is_flushed = False
+
+    def _train(self) -> str | None:
+        """Returns the key of the budget that ended training, or None if it was interrupted.
+
+        Everything that is due follows from the counters, and checkpoints fall between iterations.
+        So a resumed run takes the same iterations as an uninterrupted one.
+        """
+        config, sync, metrics = self._config, self._sync, self._metrics
+        while True:
+            metrics.count_time()
+            sync.all_gather()
+            if sync.is_stopping:
+                return None
+            self._flush_before_final_updates()
+            reason = self._reason_to_end()
+            if reason and self._scores_are_current():
+                return reason
+            if reason or is_due(config.eval.interval, sync.steps, self._counters.evaluated_step):
+                self._evaluate()
+                continue
+            metrics.log_if_due()
+            if sync.since_save_s >= config.checkpoint.interval_s:
+                self._checkpointer.save(paused=sync.pause_sources())
+            self._learn()
+
+    def _learn(self) -> None:
+        """Makes one update, if a batch is ready."""
+        counters, metrics = self._counters, self._metrics
+        is_final = self._sync.steps >= self._config.max_steps and self._has_final_updates_left()
+        if (batch := self._batches.next(is_final)) is None:
+            return
+        with metrics.stages.timing("learner"):
+            update = self._setup.learn(batch, counters.updates)
+            metrics.count_update(update, batch.ids)
+            try:
+                self._source.feedback(batch.ids, update, counters.updates)
+            except ValueError:
+                metrics.check_updates()  # a bad priority usually means that training has diverged
+                raise
+            if self._source.offer_weights(counters.updates):
+                metrics.note_new_weights()
+        counters.final_updates = counters.final_updates + 1 if is_final else 0
+        if is_final and counters.final_updates % self._config.log.interval == 0:
+            metrics.log()
+
+    def _evaluate(self) -> None:
+        counters, sync, metrics = self._counters, self._sync, self._metrics
+        metrics.check_updates()
+        if not sync.pause_sources():
+            return
+        with metrics.clock_stopped():
+            scores = sync.on_first_rank(self._score)
+        if scores is not None:
+            counters.scores = scores
+            counters.evaluated_step, counters.evaluated_updates = sync.steps, counters.updates
+            metrics.log(scores)
+            metrics.offer_video(is_final=bool(self._reason_to_end()))
+
+    def _score(self, give_up: GiveUp) -> dict[str, float] | None:
+        setup, metric = self._setup, self._setup.agent.objective.metric
+        # An evaluation seeds the global generators, from which the learner's `prepare` may draw.
+        if not setup.prefetcher.wait(give_up):
+            return None
+        scores = run_evaluation(
+            setup.evaluate, setup.policy, setup.eval_envs, setup.config, give_up
+        )
+        if scores is not None and metric not in scores:
+            raise EvaluationError(
+                f"The evaluation should return {metric}, but gave {list(scores)}."
+            )
+        return scores
+
+    def _reason_to_end(self) -> str | None:
+        config, objective = self._config, self._setup.agent.objective
+        score, goal = self._counters.scores.get(objective.metric), config.stop_at_return
+        if goal is not None and score is not None and objective.reaches(score, goal):
+            return "stop_at_return"
+        if self._sync.steps >= config.max_steps and not self._has_final_updates_left():
+            return "max_steps"
+        if config.max_time_s is not None and self._counters.time_s >= config.max_time_s:
+            return "max_time_s"
+        return None
+
+    def _has_final_updates_left(self) -> bool:
+        any_left = self._counters.final_updates < self._config.final_updates
+        return any_left and self._sync.all_have_items
+
+    def _scores_are_current(self) -> bool:
+        evaluated = self._counters.evaluated_step, self._counters.evaluated_updates
+        return evaluated == (self._sync.steps, self._counters.updates)
+
+    def _flush_before_final_updates(self) -> None:
+        """The final updates should also learn from the last steps, which may not be items yet."""
+        config, sync = self._config, self._sync
+        are_next = (
+            sync.steps >= config.max_steps and self._counters.final_updates < config.final_updates
+        )
+        if are_next and not self._is_flushed and sync.pause_sources():
+            self._source.flush()
+            self._is_flushed = True
+            sync.all_gather()
+
+    def run(self) -> dict[str, float] | None:
+        """Trains from the newest checkpoint. Returns the final scores, or None if interrupted."""
+        setup, ranks = self._setup, self._sync.ranks
+        with ExitStack() as stack:
+            stack.enter_context(closing(self._checkpointer))
+            resumed_step = self._checkpointer.resume()
+            if ranks.is_first:
+                self._metrics.open(self._run_dir, resumed_step, stack)
+            patience_s = 2 * self._config.actors.stuck_after_s
+            try:
+                stack.enter_context(
+                    ranks.averaging_gradients(gpu_identity(setup.device), patience_s)
+                )
+                ranks.require_equal_weights(setup.model)
+                reason = self._train_and_save()
+            except RankError:
+                if not self._stop:
+                    raise
+                log.info("Interrupted, too suddenly for every rank to save.")
+                return None
+            if reason:
+                self._metrics.finish_videos()
+        return self._metrics.conclude(reason)
+
+    def _train_and_save(self) -> str | None:
+        sync = self._sync
+        sync.restart_save_timer()
+        try:
+            with self._metrics.running():
+                reason = self._train()
+            paused = sync.pause_sources()
+        except (ActorError, EvaluationError) as error:
+            sync.report_failure()
+            reason, paused = None, isinstance(error, EvaluationError)
+            if not sync.is_stopping:  # otherwise the signal itself has probably broken an env
+                self._checkpointer.save(paused)  # what the learner has learnt is still valid
+                raise
+        self._checkpointer.save(paused, is_finished=bool(reason))
+        return reason

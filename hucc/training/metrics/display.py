@@ -1,0 +1,89 @@
+"""A run's progress: live on a terminal, and plain lines anywhere else."""
+
+import logging
+import sys
+import time
+from collections.abc import Mapping
+from typing import Self
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from hucc_launch.interface import number
+
+log = logging.getLogger(__name__)
+
+_LINE_INTERVAL_S = 10.0
+_IN_A_LINE = ("eval/", "train/episode_return", "train/loss")
+
+
+class ConsoleHandler(logging.Handler):
+    """Prints to whatever stdout is now, so that lines land above a live display."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if getattr(record, "shown_live", False):
+            return
+        warning = "warning: " if record.levelno == logging.WARNING else ""
+        record = logging.makeLogRecord(vars(record) | {"msg": f"{warning}{record.msg}"})
+        try:
+            print(self.format(record), file=sys.stdout, flush=True)
+        except OSError:  # a closed pipe or terminal must not end the run
+            return
+
+
+class Display:
+    def __init__(self, max_steps: int, unit: str, may_be_live: bool = True) -> None:
+        self._max_steps, self._unit = max_steps, unit
+        self._step = 0
+        self._values: dict[str, float] = {}
+        self._last_line = time.monotonic()
+        console = Console()
+        self._bar = Progress(
+            BarColumn(),
+            TextColumn(f"{{task.completed:,}} / {max_steps:,} {unit}"),
+            TimeRemainingColumn(),
+            console=console,
+        )
+        self._task = self._bar.add_task("", total=max_steps)
+        is_terminal = console.is_terminal and not console.is_dumb_terminal
+        self._is_live = may_be_live and (console.is_jupyter or is_terminal)
+        self._live = Live(console=console, get_renderable=self._render, refresh_per_second=4)
+
+    def __enter__(self) -> Self:
+        if self._is_live:
+            self._live.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._live.stop()
+
+    def show(self, step: int, values: Mapping[str, float]) -> None:
+        """Cheap enough for every turn of the loop. New scores get a line within a second."""
+        self._step = step
+        if values:
+            kept = {name: value for name, value in values.items() if not name.startswith("time/")}
+            self._values = self._values | kept  # replaced, as another thread renders it
+        scored = any(name.startswith("eval/") for name in values)
+        if time.monotonic() - self._last_line > (1 if scored else _LINE_INTERVAL_S):
+            self._last_line = time.monotonic()
+            shown = [
+                f"{name} {number(value)}"
+                for name, value in sorted(self._values.items())
+                if name.startswith(_IN_A_LINE) and not name.endswith(("_std", "_length"))
+            ]
+            line = "  ".join([f"{step:,} / {self._max_steps:,} {self._unit}", *shown])
+            log.info(line, extra={"shown_live": self._is_live})
+
+    def _render(self) -> Group:
+        self._bar.update(self._task, completed=self._step)
+        table = Table.grid(padding=(0, 2))
+        cells = [(name, number(value)) for name, value in sorted(self._values.items())]
+        half = (len(cells) + 1) // 2
+        for _ in range(2):
+            table.add_column(style="cyan")
+            table.add_column(justify="right", min_width=9)
+        for left, right in zip(cells[:half], [*cells[half:], ("", "")], strict=False):
+            table.add_row(*left, *right)
+        return Group(self._bar, table)

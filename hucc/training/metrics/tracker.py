@@ -1,0 +1,175 @@
+"""Collects a run's metrics, and turns them into lines of metrics.jsonl and of the log."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from hucc.agents.base import Update
+from hucc.core.errors import DivergedError
+from hucc.core.rank_info import rank_info
+from hucc.core.spaces import Array
+from hucc.training.metrics.averages import Averages, PendingMetrics
+from hucc.training.metrics.counters import Counters, is_due
+from hucc.training.metrics.display import Display
+from hucc.training.metrics.timing import Stages, mark_weights, policy_lag
+from hucc.training.metrics.videos import VideoRecorder
+from hucc.training.metrics.writer import MetricsWriter
+from hucc.training.setup import TrainingSetup
+
+log = logging.getLogger(__name__)
+
+_UPDATES_PER_CHECK = 16
+
+
+class MetricsTracker:
+    """Every rank has one, but only rank 0 opens its files.
+
+    Args:
+        setup: The run's parts.
+        counters: The run's counters, which this updates.
+        steps: Returns the environment steps of all ranks together.
+    """
+
+    def __init__(self, setup: TrainingSetup, counters: Counters, steps: Callable[[], int]) -> None:
+        self._setup, self._config, self._source = setup, setup.config, setup.source
+        self.counters, self.stages, self._steps = counters, Stages(setup.config), steps
+        self._display = Display(
+            setup.config.max_steps, setup.agent.step_unit, rank_info().rank == 0
+        )
+        self._averages, self._pending = Averages(), PendingMetrics()
+        self._writer: MetricsWriter | None = None
+        self._videos: VideoRecorder | None = None
+        self._counted_until = time.monotonic()
+        self._has_updated = False  # in this attempt
+
+    def open(self, run_dir: Path, resumed_step: int | None, stack: ExitStack) -> None:
+        """Opens the run's metrics files, which `stack` closes."""
+        setup = self._setup
+        self._writer = stack.enter_context(closing(MetricsWriter(run_dir, resumed_step)))
+        self._writer.describe(self._config, setup.agent.objective.metric)
+        self._videos = VideoRecorder(
+            self._config, setup.agent, setup.wrapping, run_dir / "videos", self._writer.add_video
+        )
+        stack.callback(self._videos.close)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Starts the clock of training time, and shows the progress while it is entered."""
+        self._counted_until = time.monotonic()
+        with self._display:
+            yield
+
+    def count_time(self) -> None:
+        """Adds the time since the last call to the training time."""
+        now = time.monotonic()
+        self.counters.time_s += now - self._counted_until
+        self.stages.add("elapsed", now - self._counted_until)
+        self._counted_until = now
+
+    @contextmanager
+    def clock_stopped(self) -> Iterator[None]:
+        """The time spent within does not count as training time."""
+        self.count_time()
+        yield
+        self._counted_until = time.monotonic()
+
+    def count_update(self, update: Update, ids: Array) -> None:
+        """Counts an update that learnt from the items with these ids."""
+        counters, self._has_updated = self.counters, True
+        self._pending.add(update.metrics)
+        counters.updates += 1
+        if counters.updates % _UPDATES_PER_CHECK == 1:
+            self.check_updates()
+            lag = policy_lag(counters.weight_marks, ids, counters.updates - 1)
+            self._averages.add("replay/policy_lag", lag)
+
+    def note_new_weights(self) -> None:
+        """Notes that the source's next items come from the current weights."""
+        counters, source = self.counters, self._source
+        mark_weights(
+            counters.weight_marks, source.items_produced, counters.updates, source.capacity
+        )
+
+    def check_updates(self) -> None:
+        """Reads the metrics of the latest updates. Raises DivergedError if one is not finite."""
+        updates = self._pending.take()
+        for number, metrics in enumerate(updates, self.counters.updates - len(updates) + 1):
+            for name, value in metrics.items():
+                if not math.isfinite(value):
+                    shown = "NaN" if math.isnan(value) else value
+                    where = f"step {self._steps():,}, update {number:,}"
+                    raise DivergedError(f"train/{name} became {shown} at {where}.")
+                self._averages.add(f"train/{name}", value)
+
+    def log_if_due(self) -> None:
+        config, step, last = self._config, self._steps(), self.counters.logged_step
+        self._display.show(step, {})
+        if is_due(config.log.interval, step, last) or is_due(config.dump_state_counts, step, last):
+            self.log()
+
+    def log(self, scores: Mapping[str, float] | None = None) -> None:
+        """Writes a line of metrics, with the `scores` of an evaluation if there was one."""
+        counters, step, state_counter = self.counters, self._steps(), self._setup.state_counter
+        self.check_updates()
+        self._count_episodes()
+        values = {"time": counters.time_s, **self._averages.take(), **(scores or {})}
+        values |= {"train/updates": counters.updates, **self._source.metrics()}
+        if state_counter and is_due(self._config.dump_state_counts, step, counters.logged_step):
+            values["train/distinct_states"] = state_counter.distinct()
+        if step > counters.logged_step:
+            for stage, seconds in self._source.take_seconds().items():
+                self.stages.add(stage, seconds)
+            values |= self.stages.take()
+            elapsed_s = counters.time_s - counters.logged_time_s
+            values["speed/steps_per_s"] = (step - counters.logged_step) / max(elapsed_s, 1e-9)
+        counters.logged_step, counters.logged_time_s = step, counters.time_s
+        if self._writer:
+            self._writer.write(step, values)
+        self._display.show(step, values)
+
+    def offer_video(self, is_final: bool) -> None:
+        if self._videos:
+            self._videos.offer(self._steps(), self._setup.model, is_final)
+
+    def finish_videos(self) -> None:
+        if self._videos:
+            self._videos.close(finish=True)
+
+    def flush_to_disk(self) -> None:
+        if self._writer:
+            self._writer.sync()
+
+    def conclude(self, reason: str | None) -> dict[str, float] | None:
+        """Logs how the attempt ended, and returns its result. `reason` is None if interrupted."""
+        counters, agent, step = self.counters, self._setup.agent, self._steps()
+        where = f"at {step:,} {agent.step_unit}, {counters.time_s:.1f} s"
+        if reason is None:
+            log.info("Interrupted and saved %s.", where)
+            return None
+        if not counters.updates and (cause := self._source.why_no_updates(step)):
+            log.warning("It never learnt: %s.", cause)
+        if self._has_updated and (bottleneck := self.stages.bottleneck()):
+            log.info("%s", bottleneck)
+        metric = agent.objective.metric
+        log.info("Done %s (%s): %s %g", where, reason, metric, counters.scores[metric])
+        return {"step": step, "time": counters.logged_time_s} | counters.scores
+
+    def state_dict(self) -> dict[str, Any]:
+        self._count_episodes()
+        return {"counters": asdict(self.counters), "averages": self._averages.sums}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        vars(self.counters).update(state["counters"])
+        self._averages = Averages(state["averages"])
+        if state["config"]["eval"] != self._config.eval.to_dict():
+            self.counters.evaluated_updates = -1  # the saved scores are no longer current
+
+    def _count_episodes(self) -> None:
+        number, total_return, total_length = self._source.take_episodes()
+        self._averages.add("train/episode_return", total_return, number)
+        self._averages.add("train/episode_length", total_length, number)

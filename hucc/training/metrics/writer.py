@@ -1,0 +1,88 @@
+"""Writes a run's metrics to metrics.jsonl and to TensorBoard."""
+
+import io
+import json
+import math
+import threading
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard.summary import hparams
+
+from hucc.config import Config
+from hucc_launch.interface import MetricsFile, flat_items
+
+_EVENTS = "events.out.tfevents"
+
+
+class MetricsWriter:
+    """What an earlier attempt recorded past `resume_step` is dropped: it will happen again.
+
+    It writes events itself, as a SummaryWriter names its file by this node's clock, and meets a
+    full disk on a thread of its own.
+    """
+
+    def __init__(self, run_dir: Path, resume_step: int | None) -> None:
+        self._file = MetricsFile(run_dir, resume_step)
+        self._board = RecordWriter(_next_event_file(run_dir / "tb").open("wb"))
+        self._lock = threading.Lock()
+        self._post(0, file_version="brain.Event:2")
+        self._forget_from(0 if resume_step is None else resume_step + 1)
+
+    def write(self, step: int, values: Mapping[str, float]) -> None:
+        if self._file.last.get("step") == step:  # its line is amended, and so are its events
+            self._forget_from(step)
+        self._file.write(step, values)
+        row = [
+            Summary.Value(tag=name, simple_value=math.nan if value is None else value)
+            for name, value in self._file.last.items()
+            if name != "step"
+        ]
+        self._post(step, summary=Summary(value=row))
+
+    def describe(self, config: Config, objective: str) -> None:
+        """Fills the HParams tab."""
+        settings = {
+            key: value if isinstance(value, bool | int | float | str) else json.dumps(value)
+            for key, value in flat_items(config.to_dict())
+        }
+        for summary in hparams(settings, {objective: 0, "time": 0}):
+            self._post(0, summary=summary)
+
+    def add_video(self, step: int, gif: bytes) -> None:
+        """From any thread. TensorBoard plays a GIF that is given as an image."""
+        width, height = Image.open(io.BytesIO(gif)).size
+        image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=gif)
+        self._post(step, summary=Summary(value=[Summary.Value(tag="eval/video", image=image)]))
+
+    def sync(self) -> None:
+        self._file.sync()
+
+    def close(self) -> None:
+        self._file.close()
+        with self._lock:
+            self._board.close()
+
+    def _forget_from(self, step: int) -> None:
+        self._post(step, session_log=SessionLog(status=SessionLog.START))
+
+    def _post(self, step: int, **content: Any) -> None:
+        with self._lock:
+            if not self._board.closed:
+                event = Event(wall_time=time.time(), step=step, **content)
+                self._board.write(event.SerializeToString())
+                self._board.flush()
+
+
+def _next_event_file(folder: Path) -> Path:
+    """TensorBoard reads files in the order of their names, and an earlier node's clock may have
+    been ahead of this one's."""
+    folder.mkdir(exist_ok=True)
+    earlier = (int(path.name.split(".")[3]) for path in folder.glob(f"{_EVENTS}.[0-9]*"))
+    return folder / f"{_EVENTS}.{max(int(time.time()), max(earlier, default=0) + 1):010d}.hucc"

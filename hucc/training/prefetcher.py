@@ -1,0 +1,88 @@
+"""Moves batches to the learner's device, and runs the learner's `prepare` on them."""
+
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from hucc.agents.base import Learner
+from hucc.core.cancellation import cancel_when
+from hucc.core.devices import is_gpu, prepare_thread
+from hucc.core.spaces import Array
+from hucc.core.tensors import SideStream, Tensors, upload
+from hucc.core.watchdog import POLL_S
+from hucc.replay.batch import Batch
+from hucc.training.experience.source import ExperienceSource, GiveUp
+
+
+class DeviceBatch(NamedTuple):
+    """A batch on the learner's device, ready for an update."""
+
+    data: Tensors
+    weights: Tensor  # importance weights, float32 [batch]
+    ids: Array  # of its items, int64 [batch]
+
+    def to(self, device: torch.device) -> "DeviceBatch":
+        data = {name: rows.to(device) for name, rows in self.data.items()}
+        return DeviceBatch(data, self.weights.to(device), self.ids)
+
+
+class Prefetcher:
+    """Works one batch ahead on a thread, if the source allows that and there is work to overlap.
+
+    A batch that is under way is in no checkpoint, so a deterministic run never works ahead.
+    """
+
+    def __init__(self, learner: Learner, source: ExperienceSource, device: torch.device) -> None:
+        self._prepare, self._source, self._device = learner.prepare, source, device
+        self._works_ahead = source.works_ahead and (self._prepare is not None or is_gpu(device))
+        self._stream = SideStream(device)
+        self._thread = ThreadPoolExecutor(1, "prepare", prepare_thread, (device,))
+        self._closed = False
+        self._ahead: Future[DeviceBatch] | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return self._ahead is not None and not self._ahead.done()
+
+    def load(self, batch: Batch) -> DeviceBatch:
+        """Uploads and prepares a batch on the calling thread."""
+        data = upload(batch.data, self._device)
+        per_item = {"weights": batch.weights}
+        if self._prepare:
+            per_item["ages"] = self._source.items_produced - batch.ids
+        weights, *ages = upload(per_item, self._device).values()
+        if self._prepare:
+            self._stream.catch_up()
+            with cancel_when(lambda: self._closed):
+                data = self._prepare(data, *ages)
+        return DeviceBatch(data, weights, batch.ids)
+
+    def exchange(self, batch: Batch | None) -> DeviceBatch | None:
+        """Takes the next batch, if there is one, and returns a batch that is ready, if there is one.
+
+        Call it only while the prefetcher is not busy.
+        """
+        if not self._works_ahead:
+            return self.load(batch) if batch else None
+        ready = self._ahead.result() if self._ahead else None
+        self._ahead = self._thread.submit(self._load_on_side_stream, batch) if batch else None
+        return ready
+
+    def wait(self, give_up: GiveUp) -> bool:
+        """Waits until it is not busy. Returns False if it gave up first."""
+        while self._ahead and not wait([self._ahead], POLL_S).done:
+            if give_up():
+                return False
+        return True
+
+    def close(self) -> None:
+        self._closed = True
+        self._thread.shutdown()
+
+    def _load_on_side_stream(self, batch: Batch) -> DeviceBatch:
+        with self._stream.entered():
+            loaded = self.load(batch)
+        self._stream.hand_over(loaded.weights, *loaded.data.values())
+        return loaded

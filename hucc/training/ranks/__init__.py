@@ -1,0 +1,1 @@
+"""Data-parallel training: several learner processes, called ranks, that share one run."""

@@ -1,0 +1,142 @@
+"""A run's several learners, on torch.distributed. Each is a process, and the first one leads."""
+
+import contextlib
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import torch
+from torch import distributed
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from hucc.core.errors import HuccError, RankError
+from hucc.core.rank_info import rank_info
+from hucc.training.ranks.rendezvous import START_UP, meet
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+def gradient_backend(gpus: list[str | None]) -> tuple[str, str]:
+    """The back end for the ranks' gradients, and the reason for it. `gpus` identifies the GPU of
+    each rank, with None for a rank that has none."""
+    if None in gpus:
+        return "gloo", "not every rank is on a GPU"
+    if len(set(gpus)) < len(gpus):
+        return "gloo", "some ranks share a GPU, which NCCL does not allow"
+    if not distributed.is_nccl_available():
+        return "gloo", "this build of torch has no NCCL"
+    return "nccl", "each rank has a GPU of its own"
+
+
+class Ranks:
+    """Every rank must make the same calls in the same order. Alone, they cost nothing."""
+
+    def __init__(self) -> None:
+        self.rank, self.count, _ = rank_info()
+        self.is_first = self.rank == 0
+        self._control: Any = None  # until training, the default group, which waits long
+
+    @contextlib.contextmanager
+    def joined(self, run_dir: Path) -> Iterator[None]:
+        if self.count == 1 or distributed.is_initialized():
+            yield
+            return
+        with _reporting_lost_ranks():
+            is_launched = "HUCC_TASK_RANK" in os.environ  # torchrun arranges the meeting itself
+            store = meet(run_dir, self.rank, self.count) if is_launched else None
+            distributed.init_process_group(
+                "gloo", store=store, rank=self.rank, world_size=self.count, timeout=START_UP
+            )
+        try:
+            yield
+        finally:
+            distributed.destroy_process_group()
+
+    @contextlib.contextmanager
+    def averaging_gradients(self, gpu: str | None, patience_s: float) -> Iterator[None]:
+        """Within, this thread's optimisers step by the ranks' mean gradients, and a rank that keeps
+        the others waiting for `patience_s` counts as lost. `gpu` identifies this rank's GPU."""
+        if self.count == 1:
+            yield
+            return
+        timeout = timedelta(seconds=min(patience_s, 1e7))
+        with _reporting_lost_ranks():
+            distributed.barrier()
+            gradients = self._control = distributed.new_group(timeout=timeout, backend="gloo")
+            gpus: list[Any] = [None] * self.count
+            distributed.all_gather_object(gpus, gpu)
+            backend, reason = gradient_backend(gpus)
+            if backend == "nccl":
+                gradients = distributed.new_group(timeout=timeout, backend=backend)
+        log.info("%-10s%s, averaging gradients with %s: %s", "ranks", self.count, backend, reason)
+        own_thread = threading.get_ident()
+
+        def average(optimizer: torch.optim.Optimizer, *_: object) -> None:
+            if threading.get_ident() == own_thread:  # not an env's optimiser, or an evaluation's
+                self._average(optimizer, gradients)
+
+        with register_optimizer_step_pre_hook(average):
+            yield
+
+    def require_equal_weights(self, model: torch.nn.Module) -> None:
+        if self.count > 1:
+            weights = (each.detach().cpu().double().numpy().sum() for each in model.parameters())
+            if len({total for (total,) in self.all_gather((float(sum(weights)),))}) > 1:
+                raise HuccError(
+                    "The ranks' weights differ. Build every rank's setup from one config, and "
+                    "change weights only through optimisers."
+                )
+
+    def all_gather(self, numbers: tuple[float, ...]) -> list[Any]:
+        """Every rank's, in order."""
+        if self.count == 1:
+            return [numbers]
+        table = torch.zeros(self.count, len(numbers), dtype=torch.float64)
+        table.numpy()[self.rank] = numbers
+        with _reporting_lost_ranks():
+            distributed.all_reduce(table, group=self._control)
+        return table.tolist()
+
+    def broadcast(self, value: T) -> T:
+        box = [value]
+        if self.count > 1:
+            with _reporting_lost_ranks():
+                distributed.broadcast_object_list(box, 0, self._control)
+        return box[0]
+
+    def _average(self, optimizer: torch.optim.Optimizer, group: Any) -> None:
+        """A gradient that a rank lacks counts as zero, unless all lack it."""
+        own = [parameter for each in optimizer.param_groups for parameter in each["params"]]
+        gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in own]
+        present = own[0].new_ones(
+            len(own), dtype=torch.float32
+        )  # filled on the device, with no wait
+        for index in (index for index, parameter in enumerate(own) if parameter.grad is None):
+            present[index].zero_()
+        flat = torch.cat([*(gradient.reshape(-1) for gradient in gradients), present])
+        with _reporting_lost_ranks():
+            distributed.all_reduce(flat, group=group)
+        *parts, present = flat.div_(self.count).split([*(p.numel() for p in own), len(own)])
+        for index, (parameter, part) in enumerate(zip(own, parts, strict=True)):
+            if parameter.grad is not None or present[index] > 0:
+                parameter.grad = part.view_as(parameter).to(parameter.dtype)
+
+
+@contextlib.contextmanager
+def _reporting_lost_ranks() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        # If a signal ended that rank, ours is about to come, and then this is no failure.
+        time.sleep(1)
+        raise RankError(
+            f"rank {rank_info().rank} lost another rank. If that one failed, the cause is in its log: "
+            "train.log, or ranks/*/train.log. The run can resume from its last checkpoint."
+        ) from error

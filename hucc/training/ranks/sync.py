@@ -1,0 +1,101 @@
+"""Keeps a run's ranks in step, so that all of them take the same decisions."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from hucc.core.errors import ActorError
+from hucc.training.experience.source import ExperienceSource, GiveUp
+from hucc.training.metrics.counters import Counters
+from hucc.training.ranks.group import Ranks
+from hucc_launch.interface import StopRequest
+
+T = TypeVar("T")
+
+# After a request to stop, how long an actor gets to finish its step.
+_STOP_PATIENCE_S = 3.0
+
+
+class RankSync:
+    """The state of the whole run, as of the last all-gather. It is the same on every rank.
+
+    With one rank, an all-gather only reads this process's own state.
+
+    Attributes:
+        steps: The environment steps of all ranks together.
+        steps_by_rank: The environment steps of each rank.
+        since_save_s: The seconds since the last checkpoint, by rank 0's clock.
+        all_have_items: Whether every rank's source could give a batch.
+        is_stopping: Whether any rank has been asked to stop.
+    """
+
+    def __init__(
+        self, ranks: Ranks, stop: StopRequest, source: ExperienceSource, counters: Counters
+    ) -> None:
+        self.ranks, self._stop, self._source, self._counters = ranks, stop, source, counters
+        self.steps, self.steps_by_rank, self.since_save_s = 0, [0] * ranks.count, 0.0
+        self.all_have_items = self.is_stopping = self._failure_is_known = False
+        self.restart_save_timer()
+
+    def restart_save_timer(self) -> None:
+        self._last_save = time.monotonic()
+
+    def all_gather(self, ready: bool = True, failed: bool = False) -> bool:
+        """Updates the attributes, and returns whether every rank is `ready`.
+
+        Every all-gather has the same form, so a rank can report a failure whatever the others are
+        waiting for.
+
+        Raises:
+            ActorError: If another rank has `failed`.
+        """
+        source, since_save_s = self._source, time.monotonic() - self._last_save
+        progress = source.steps, self._counters.time_s, since_save_s, source.has_items
+        rows = self.ranks.all_gather((*progress, ready, failed, self._stop.signal or 0))
+        steps, times, since_save, have_items, are_ready, failures, signals = zip(*rows, strict=True)
+        self.steps_by_rank = list(map(int, steps))
+        self.steps, self.since_save_s = sum(self.steps_by_rank), since_save[0]
+        self._counters.time_s = times[0]
+        self.all_have_items, self.is_stopping = all(have_items), any(signals)
+        if self.is_stopping:
+            self._stop.take(int(max(signals)))
+        if any(failures):
+            self._failure_is_known = True
+            if not failed:
+                rank = failures.index(True)
+                log = f"ranks/{rank}/train.log" if rank else "train.log"
+                raise ActorError(f"rank {rank} failed. The cause is in {log}.")
+        return all(are_ready)
+
+    def all_ready(self, ready: bool) -> bool:
+        """Whether every rank is `ready`. With one rank, it leaves the attributes as they are."""
+        return self.all_gather(ready) if self.ranks.count > 1 else ready
+
+    def pause_sources(self) -> bool:
+        """Pauses every rank's source. Returns False if one was still busy well after a signal."""
+        return self.all_gather(self._source.pause(self.is_out_of_patience))
+
+    def on_first_rank(self, work: Callable[[GiveUp], T | None]) -> T | None:
+        """Runs `work` on rank 0, and returns its result on every rank.
+
+        `work` must poll its argument, which keeps the other ranks informed while they wait, and
+        which returns True once the run is asked to stop.
+        """
+
+        def give_up() -> bool:
+            self.all_gather(ready=False)
+            return self.is_stopping
+
+        result = work(give_up) if self.ranks.is_first else None
+        while not self.all_gather():
+            pass
+        return self.ranks.broadcast(result)
+
+    def report_failure(self) -> None:
+        """Tells the other ranks that this one has failed, unless a failure is already known."""
+        if not self._failure_is_known:
+            self.all_gather(failed=True)
+
+    def is_out_of_patience(self) -> bool:
+        """Whether a request to stop has waited too long for an actor's step."""
+        return self._stop.age_s > _STOP_PATIENCE_S

@@ -1,0 +1,92 @@
+"""Moves new rows from a worker's replay to the learner's, where their ids are others."""
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from hucc import _native
+from hucc.core.spaces import Array, Arrays
+
+_END, _EVICTED = 2**62, -1
+
+
+class Rows(NamedTuple):
+    first_step: int  # the id that it has in the worker's replay
+    steps: Arrays
+    items: Arrays
+
+
+class Sender:
+    """What it takes counts as sampled, so a worker's actors wait while nobody takes."""
+
+    def __init__(self, replay: _native.Replay) -> None:
+        self._replay, self._next_item, self._next_step = replay, 0, 0
+
+    @property
+    def waiting(self) -> int:
+        return self._replay.inserted - self._next_item
+
+    def take(self) -> Rows:
+        # Items first, so that all the steps that they cover are among those taken.
+        first_item, items = self._replay.items.copy(self._next_item, _END)
+        first_step, steps = self._replay.steps.copy(self._next_step, _END)
+        if first_step > self._next_step:
+            raise RuntimeError("a worker's steps were overwritten before they were sent")
+        end = first_item + _count(items)
+        self._replay.count(0, end - self._next_item)
+        self._next_item, self._next_step = end, first_step + _count(steps)
+        return Rows(first_step, steps, items)
+
+
+class Receiver:
+    """For one worker's life. A replay's receivers share the lock, and only they write to it."""
+
+    def __init__(self, replay: _native.Replay, lock: threading.Lock) -> None:
+        self._replay, self._lock = replay, lock
+        # For each shipment of steps: its first id there, and what to add for its ids here.
+        self._firsts, self._shifts = np.zeros(0, np.int64), np.zeros(0, np.int64)
+
+    def put(self, rows: Rows) -> None:
+        first_step, steps, items = rows
+        with self._lock:
+            if _count(steps):
+                oldest, end = self._replay.steps.bounds()
+                shift = end - first_step
+                # A slow thread may still refer to any step that the replay has not evicted.
+                kept = max(0, np.searchsorted(self._firsts + self._shifts, oldest) - 1)
+                self._firsts = np.append(self._firsts[kept:], first_step)
+                self._shifts = np.append(self._shifts[kept:], shift)
+                self._replay.steps.append(self._renumbered(steps, "_earlier"))
+            if count := _count(items):
+                self._replay.items.append(self._renumbered(items, "_window"))
+                self._replay.count(count, 0)
+
+    def _renumbered(self, rows: Arrays, field: str) -> Arrays:
+        ids: Array | None = rows.get(field)
+        if ids is None or not ids.size:
+            return rows
+        shipment = np.searchsorted(self._firsts, ids, "right") - 1
+        return rows | {field: np.where(shipment < 0, _EVICTED, ids + self._shifts[shipment])}
+
+
+def _count(rows: Arrays) -> int:
+    return len(next(iter(rows.values()), ()))
+
+
+class TransferRequest(NamedTuple):
+    """From the learner to a worker."""
+
+    steps: int  # the run's
+    largest_mass: float
+    wrappers: list[Arrays] | None  # what they have learnt, unless this worker teaches them
+
+
+class Transfer(NamedTuple):
+    """All that a worker has made since the last one."""
+
+    rows: dict[str, Rows]  # by replay
+    steps: int
+    episodes: tuple[int, float, int]
+    seconds: tuple[float, float, float]
+    wrappers: list[Arrays] | None

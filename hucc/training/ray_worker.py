@@ -1,0 +1,47 @@
+"""A Ray worker: a run's own actors, with a small replay that the learner empties."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from hucc.config import parse_config
+from hucc.core.spaces import Arrays
+from hucc.replay.writers import MAIN
+from hucc.training.building import build_setup
+from hucc.training.experience.replay_source import ReplaySource
+from hucc.training.ray.transport import Sender, Transfer, TransferRequest
+
+_GATHER_S, _POLL_S = 0.1, 0.001
+
+
+class Worker:
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self._setup = build_setup(parse_config(config), resuming=True)
+        assert isinstance(self._setup.source, ReplaySource)
+        self._source = self._setup.source
+        self._senders = {name: Sender(replay) for name, replay in self._source.stores.items()}
+        self._known_steps = 0  # of those in its count, the ones that the learner has too
+
+    def ship(self, order: TransferRequest, weights: Arrays | None) -> Transfer:
+        setup, source, actors = self._setup, self._source, self._source.actors
+        if weights is not None:
+            actors.weights.locker.publish(weights)
+        if order.wrappers is not None:
+            setup.wrapping.load(order.wrappers)
+        source.replay.largest_mass = order.largest_mass
+        # So that a policy's schedule follows the whole run's steps.
+        actors.progress.add_steps(order.steps - self._known_steps)
+        source.resume()
+
+        deadline, wanted = time.monotonic() + _GATHER_S, source.settings.batch_size
+        while self._senders[MAIN].waiting < wanted and time.monotonic() < deadline:
+            time.sleep(_POLL_S)
+        actors.check()
+        self._known_steps = actors.progress.steps
+        return Transfer(
+            {name: sender.take() for name, sender in self._senders.items()},
+            self._known_steps - order.steps,
+            actors.progress.take_episodes(),
+            actors.progress.take_seconds(),
+            setup.wrapping.shared if order.wrappers is None else None,
+        )

@@ -1,0 +1,152 @@
+"""The parts of a run, and one update of its learner."""
+
+import functools
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from hucc.agents.base import Agent, Learner, Update
+from hucc.config import Config
+from hucc.config.compatibility import describe_fields
+from hucc.core.rank_info import rank_info
+from hucc.core.seeding import random_state, restore_random_state
+from hucc.core.spaces import describe_space, team_size
+from hucc.envs.vector import VectorEnv
+from hucc.envs.wrappers.chain import WrapperStack
+from hucc.evaluation.policy import Policy
+from hucc.evaluation.scoring import Evaluate
+from hucc.models.backprop import Kernels, compiled_backprop
+from hucc.models.copying import eval_view
+from hucc.models.optim import OptimConfig
+from hucc.models.precision import network_precision
+from hucc.models.tree import leaves
+from hucc.training.engine import parameter_count
+from hucc.training.experience.source import ExperienceSource
+from hucc.training.experience.state_counts import StateCounter
+from hucc.training.prefetcher import DeviceBatch, Prefetcher
+
+
+@dataclass(repr=False, eq=False)
+class TrainingSetup:
+    """The parts of a run. Close it, or use it in a `with`, to end its threads and envs.
+
+    Attributes:
+        config: The validated config.
+        device: The learner's device.
+        kernels: The compiled kernels in which the model's MLPs learn, or None if they use torch.
+        envs: A vector env for each actor thread of this process.
+        eval_envs: The vector env for evaluation.
+        wrapping: hucc's env wrappers, and what they have learnt.
+        state_counter: Counts the states that training visits, if the config asks for that.
+        agent: The algorithm.
+        model: The networks, in a nested dict.
+        optimizers: An optimiser for each network that learns, nested as the model is.
+        learner: The algorithm's update.
+        source: Where the batches come from.
+        prefetcher: Moves batches to the device.
+        evaluate: The function that scores the policy. Assign another one to replace it.
+    """
+
+    config: Config
+    device: torch.device
+    kernels: Kernels | None
+    envs: list[VectorEnv]
+    eval_envs: VectorEnv
+    wrapping: WrapperStack
+    state_counter: StateCounter | None
+    agent: Agent
+    model: nn.ModuleDict
+    optimizers: dict[str, Any]
+    learner: Learner
+    source: ExperienceSource
+    prefetcher: Prefetcher
+    evaluate: Evaluate
+    is_closed: bool = False
+    _resources: ExitStack = field(default_factory=ExitStack)
+
+    @property
+    def policy(self) -> Policy:
+        """Acts greedily with the learner's own weights, in eval mode."""
+        return Policy(self.agent, eval_view(self.model))
+
+    def learn(self, batch: DeviceBatch, updates: int = 0) -> Update:
+        """Makes one update. `updates` is how many came before it, which sets the learning rates."""
+        for settings, optimizer in self._scheduled_optimizers:
+            settings.set_rate(optimizer, updates)
+        precision = network_precision(self.device, self.config.learner.precision)
+        with compiled_backprop(self.kernels), precision:
+            return self.learner.update(batch.data, batch.weights)
+
+    def state_dict(self, paused: bool) -> dict[str, Any]:
+        """Everything but the source's stores. `paused` says that the source is between steps."""
+        return {
+            "config": self.config.to_dict(),
+            "spaces": [describe_space(space) for space in self.wrapping.inner],
+            "wrappers": self.wrapping.shared,
+            "state_counts": self.state_counter and self.state_counter.state_dict(),
+            "model": self.model.state_dict(),
+            "optimizers": {path: each.state_dict() for path, each in leaves(self.optimizers)},
+            "learner": self.learner.state_dict(),
+            "actors": self.source.state_dict(paused),
+            "random": random_state(),
+        }
+
+    def load_state_dict(self, state: dict[str, Any], updates: int = 0) -> None:
+        """Continues from a state that was saved after this many updates."""
+        self.model.load_state_dict(state["model"])
+        for path, optimizer in leaves(self.optimizers):
+            optimizer.load_state_dict(state["optimizers"][path])
+        self.learner.load_state_dict(state["learner"])
+        self.wrapping.load(state["wrappers"])
+        if self.state_counter and state["state_counts"]:
+            self.state_counter.load_state_dict(state["state_counts"])
+        self.source.load_state_dict(state["actors"], updates)
+        if state["random"]:
+            restore_random_state(state["random"])
+
+    def close(self) -> None:
+        self.is_closed = True
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        """What was built, as in the first lines of a run's log."""
+        config, spaces = self.config, self.agent.spaces
+        env_name, players = getattr(config.env, "id", None) or config.env.kind, team_size(spaces)
+        rows = [
+            ("env", f"{env_name}: {describe_fields(spaces)}; actions {spaces.action}"),
+            ("agent", config.agent.kind + (f", for a team of {players}" if players else "")),
+            *(
+                ("model", f"{path}: {module}, {parameter_count(module):,} parameters")
+                for path, module in leaves(self.model)
+            ),
+            ("learner", self._describe_learner()),
+            *self.source.describe().items(),
+        ]
+        return "\n".join(f"{label:<10}{text}" for label, text in rows)
+
+    def _describe_learner(self) -> str:
+        settings, kernels, ranks = self.config.learner, self.kernels, rank_info().world_size
+        engine = f"compiled ({kernels.instruction_set})" if kernels else "torch"
+        engine += f" in {settings.precision}" if settings.precision != "float32" else ""
+        engine += f" through {settings.torch_compile}" if settings.torch_compile else ""
+        threads = len(kernels.thread_pool) if kernels else torch.get_num_threads()
+        one_of = f", one of {ranks} ranks" if ranks > 1 else ""
+        return f"device {self.device}, {engine}, threads {threads}{one_of}"
+
+    @functools.cached_property
+    def _scheduled_optimizers(self) -> list[tuple[OptimConfig, Any]]:
+        """The optimisers whose learning rate changes, each with its settings."""
+        settings = (
+            (functools.reduce(OptimConfig.at, path.split("."), self.config.optim), optimizer)
+            for path, optimizer in leaves(self.optimizers)
+        )
+        return [(own, optimizer) for own, optimizer in settings if own.is_scheduled]

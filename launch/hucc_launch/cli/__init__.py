@@ -1,0 +1,73 @@
+"""The `hucc-launch` command. The `hucc` command offers these too, beside its own."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from hucc_launch.cli.exits import exit_plainly
+from hucc_launch.cli.parser import Parser
+
+
+class Command(NamedTuple):
+    package: str  # it has a module of the command's name, with a `main` that takes the arguments
+    purpose: str
+
+
+COMMANDS = {
+    name: Command(__name__, purpose)
+    for name, purpose in {
+        "status": "show a sweep's runs",
+        "wait": "wait for a sweep to end",
+        "cancel": "end a sweep's runs, or one of them",
+        "retry": "submit failed and cancelled runs again",
+        "logs": "print a run's output",
+        "debug": "rerun a sweep's run here, under pdb",
+        "clean": "free the disk space that finished runs don't need",
+        "doctor": "try your cluster with one tiny job",
+        "monitor": "watch a sweep live, on a Visdom page",
+        "report": "rank the configs of a sweep",
+    }.items()
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    run_command("hucc-launch", "Sweeps of any Hydra app, locally or on SLURM.", COMMANDS, arguments)
+
+
+def run_command(
+    program: str, description: str, commands: Mapping[str, Command], arguments: Sequence[str] | None
+) -> None:
+    """Runs the command that the first argument names. Only that command's module is imported."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    listing = "\n".join(f"  {name:<11}{command.purpose}" for name, command in commands.items())
+    parser = Parser(
+        prog=program,
+        usage=f"{program} COMMAND [ARGUMENTS]",
+        description=f"{description}\n\ncommands:\n{listing}",
+        epilog=f"`{program} COMMAND --help` tells more.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("command", choices=commands, metavar="COMMAND", help=argparse.SUPPRESS)
+    parser.add_argument("--version", action="store_true", help="prints the version")
+    if not arguments or arguments[0] == "help":
+        arguments = [*arguments[1:2], "--help"]
+    if arguments[0] == "--version":
+        print(f"{program} {_version()}")
+        return
+    name = parser.parse_args(arguments[:1]).command
+    # As `python train.py` does, so that `env.id=module:ID` finds a module in this folder.
+    sys.path.append("")
+    with exit_plainly():
+        importlib.import_module(f"{commands[name].package}.{name}").main(arguments[1:])
+
+
+def _version() -> str:
+    """The launcher is installed either as a part of hucc, or alone."""
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        return version("hucc")
+    except PackageNotFoundError:
+        return version("hucc-launch")

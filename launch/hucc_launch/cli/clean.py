@@ -1,0 +1,51 @@
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from hucc_launch.cli.parser import folder_parser
+from hucc_launch.common.files import LockedError
+from hucc_launch.common.text import counted, size, table
+from hucc_launch.folders.checkpoints import delete, spare_paths
+from hucc_launch.folders.run_folder import FINAL_STATES, find_runs
+from hucc_launch.results.status import survey
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = folder_parser(
+        "clean",
+        "Frees the replays and older checkpoints of finished runs, after showing how much that is. "
+        "Metrics, logs and the newest checkpoint stay.",
+    )
+    parser.add_argument("--all", action="store_true", help="takes failed and cancelled runs too")
+    parser.add_argument("--yes", action="store_true", help="deletes without asking")
+    options = parser.parse_args(arguments)
+
+    states = FINAL_STATES if options.all else ("done", "pruned")
+    runs = [run for run in survey(find_runs(options.dir)).runs if run.state in states]
+    sizes = {run.folder: sum(map(_bytes, spare_paths(run.folder.path))) for run in runs}
+    runs = [run for run in runs if sizes[run.folder]]
+    if not runs:
+        print("There is nothing to free.")
+        return
+    rows = [[str(run.folder.path), run.state, size(sizes[run.folder])] for run in runs]
+    print(table(["run", "state", "would free"], rows))
+    print(f"\n{size(sum(sizes.values()))} in {counted(len(runs), 'run')}.")
+    if not options.yes and not (
+        sys.stdin.isatty() and input("Delete? [y/N] ").lower() in ("y", "yes")
+    ):
+        print("Nothing was deleted. --yes deletes it.")
+        return
+
+    freed = 0
+    for run in runs:
+        with suppress(LockedError), run.folder.owned():
+            if run.folder.record() == run.record:  # or else it has been submitted again
+                for path in spare_paths(run.folder.path):
+                    delete(path)
+                freed += sizes[run.folder]
+    print(f"Freed {size(freed)}.")
+
+
+def _bytes(path: Path) -> int:
+    return sum(each.stat().st_size for each in (path.iterdir() if path.is_dir() else [path]))

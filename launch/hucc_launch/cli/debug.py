@@ -1,0 +1,49 @@
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from hucc_launch.cli.common import by_sweep, one_run
+from hucc_launch.cli.parser import folder_parser
+from hucc_launch.folders.checkpoints import replay_folder
+from hucc_launch.folders.snapshot import BOOT
+from hucc_launch.folders.sweep_folder import array_of
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = folder_parser(
+        "debug",
+        "Runs a copy of a run in this process, from its last checkpoint, and opens pdb where it "
+        "raises. The run's own folder is not touched.",
+        run_only=True,
+    )
+    parser.add_argument(
+        "--code", choices=["frozen", "today"], default="frozen", help="as for retry"
+    )
+    parser.add_argument("--from-start", action="store_true", help="leaves its checkpoints behind")
+    parser.add_argument("--break", action="store_true", dest="stop", help="opens pdb first")
+    options = parser.parse_args(arguments)
+    run = one_run(options.dir)
+    by_sweep([run])
+    array, _ = array_of(run, run.record()["job"])
+
+    def copy_file(source: str, target: str) -> None:
+        if Path(source).parent == replay_folder(run.path):  # large, and never written again
+            Path(target).symlink_to(source)
+        else:
+            shutil.copy2(source, target)
+
+    def left_out(_: str, names: list[str]) -> set[str]:
+        return set(names) - {"config.yaml", "run.json"} if options.from_start else {".lock"}
+
+    copy = Path(tempfile.mkdtemp(prefix="hucc-debug-")) / run.path.name
+    shutil.copytree(run.path, copy, ignore=left_out, copy_function=copy_file)
+    print(f"Running a copy in {copy}", flush=True)
+    # Today's launcher is already imported, so this process starts afresh.
+    boot = [str(array.snapshot / BOOT)] if options.code == "frozen" else ["-m"]
+    how = [options.code, "break" if options.stop else "run"]
+    os.execv(
+        sys.executable, [sys.executable, *boot, "hucc_launch.running.debug", run.path, copy, *how]
+    )

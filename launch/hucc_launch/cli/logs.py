@@ -1,0 +1,45 @@
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from hucc_launch.cli.common import one_run
+from hucc_launch.cli.parser import folder_parser
+from hucc_launch.results.status import survey
+
+_FOLLOW_INTERVAL_S = 0.5
+_READS_PER_SURVEY = 10
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = folder_parser("logs", "Prints what a run printed, in all its attempts.", run_only=True)
+    parser.add_argument("-f", "--follow", action="store_true", help="goes on until the run ends")
+    parser.add_argument("--job", action="store_true", help="prints its job's own log instead")
+    options = parser.parse_args(arguments)
+    run = one_run(options.dir)
+    status = survey([run]).runs[0]
+
+    path = run.output if status.place or run.output.exists() else run.path / "train.log"
+    never_started = not path.exists() and not status.live
+    if status.place and (options.job or never_started):
+        array, task = status.place
+        path = array.log(task if array.options.on_slurm else 0)
+    shown = _print_from(path, 0)
+    while options.follow and status.live:
+        for _ in range(_READS_PER_SURVEY):
+            time.sleep(_FOLLOW_INTERVAL_S)
+            shown = _print_from(path, shown)
+        status = survey([run]).runs[0]
+    if not _print_from(path, shown):
+        print(f"There is no log yet: the run is {status.state}.", file=sys.stderr)
+
+
+def _print_from(path: Path, offset: int) -> int:
+    try:
+        with path.open("rb") as file:
+            file.seek(offset)
+            sys.stdout.buffer.write(file.read())
+            sys.stdout.flush()
+            return file.tell()
+    except FileNotFoundError:
+        return offset

@@ -1,0 +1,97 @@
+import getpass
+import os
+import secrets
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from hucc_launch.cli.parser import Parser
+from hucc_launch.common.errors import LaunchError
+from hucc_launch.monitor.assets import install_assets, require_assets
+from hucc_launch.monitor.dashboard import Dashboard
+from hucc_launch.monitor.errors import MonitorError
+from hucc_launch.monitor.server import HOST, OwnServer
+from hucc_launch.monitor.sinks import Server
+from hucc_launch.monitor.windows import env_name
+from hucc_launch.results.sweep_view import SweepView
+
+_INTERVAL_S = 2.0
+_OPEN = "Anyone logged in to this machine can open it, and change it. --login asks for a password."
+_GUARDED = """\
+Log in as {} with the password {}
+That keeps other users out of the page. It doesn't encrypt, stop root, or guard the run folders."""
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = Parser(
+        prog="hucc monitor", description="Shows a sweep, or a run, live on a Visdom page."
+    )
+    parser.add_argument("dir", type=Path, nargs="?", metavar="DIR", help="it may still be empty")
+    parser.add_argument("--port", type=int, help="by default the first free one from 8097")
+    parser.add_argument("--host", help="feeds the Visdom server there, and starts none")
+    parser.add_argument("--env", help="Visdom's environment, by default DIR's name with --host")
+    parser.add_argument(
+        "--login",
+        action="store_true",
+        help="with VISDOM_USERNAME and VISDOM_PASSWORD, or else your name and a new password",
+    )
+    parser.add_argument(
+        "--setup", action="store_true", help="fetches the page's scripts, and exits"
+    )
+    options = parser.parse_args(arguments)
+    if options.setup:
+        return install_assets()
+    if options.dir is None or not options.dir.is_dir():
+        parser.error(f"there is no folder {options.dir}" if options.dir else "name a folder")
+
+    os.nice(10)  # training on the same machine goes first
+    login = None
+    if options.login:
+        password = os.environ.get("VISDOM_PASSWORD") or secrets.token_urlsafe(12)
+        login = os.environ.get("VISDOM_USERNAME") or getpass.getuser(), password
+    os.environ["no_proxy"] = f"{HOST},localhost,{os.environ.get('no_proxy', '')}"
+    with ExitStack() as stack:
+        own = None
+        if options.host:
+            sink, env = (
+                Server(options.host, options.port or 8097, login),
+                options.dir.resolve().name,
+            )
+            print(f"Feeding Visdom at {sink}, in the environment {env_name(options.env or env)}")
+        else:
+            require_assets()
+            own = stack.enter_context(closing(OwnServer(options.port, login)))
+            own.keep_running()
+            sink, env = Server(HOST, own.port, login), "main"
+            _announce(own.port, options.env, login)
+        view = SweepView(options.dir)
+        return _follow(view, Dashboard(view, sink, options.env or env), own)
+
+
+def _announce(port: int, env: str | None, login: tuple[str, str] | None) -> None:
+    print(f"Open http://{HOST}:{port}{f'/env/{env_name(env)}' if env else ''}")
+    tunnel = f"ssh -N -L {port}:{HOST}:{port} {getpass.getuser()}@{socket.gethostname()}"
+    print(f"From another machine, first run: {tunnel}")
+    secret = login and ("in VISDOM_PASSWORD" if os.environ.get("VISDOM_PASSWORD") else login[1])
+    print(_GUARDED.format(login[0], secret) if login else _OPEN)
+    print("Ctrl-C ends it.", flush=True)
+
+
+def _follow(view: SweepView, dashboard: Dashboard, own: OwnServer | None) -> None:
+    said = ""
+    while True:
+        if own:
+            own.keep_running()
+        start, trouble = time.monotonic(), ""
+        try:
+            view.refresh()
+            dashboard.publish()
+        except MonitorError:
+            raise
+        except (OSError, LaunchError) as error:
+            trouble = f"{str(error).partition('. ')[0]}. Still trying."
+        if trouble != said:
+            print((said := trouble) or "Showing it.", flush=True)
+        time.sleep(max(_INTERVAL_S, time.monotonic() - start))  # at most half of a shared core

@@ -1,0 +1,44 @@
+import sys
+from collections.abc import Sequence
+
+from hucc_launch.cli.common import by_sweep
+from hucc_launch.cli.parser import folder_parser
+from hucc_launch.common.text import counted
+from hucc_launch.folders.run_folder import find_runs
+from hucc_launch.submitting import announce
+from hucc_launch.submitting.control import parse_changes, retry
+from hucc_launch.submitting.waiting import wait
+
+
+def main(arguments: Sequence[str]) -> None:
+    parser = folder_parser(
+        "retry",
+        "Submits again the runs that failed, were cancelled or were interrupted. Each goes on from "
+        "its last checkpoint.",
+    )
+    parser.add_argument(
+        "changes",
+        nargs="*",
+        metavar="KEY=VALUE",
+        help="launcher keys, such as mem_gb=64 timeout_min=240",
+    )
+    parser.add_argument(
+        "--code",
+        choices=["frozen", "today"],
+        default="frozen",
+        help="the code that they were submitted with (the default), or the working tree's",
+    )
+    options = parser.parse_intermixed_args(arguments)
+    changes = parse_changes(options.changes)
+
+    awaited, processes = [], []
+    for sweep, runs in by_sweep(find_runs(options.dir)):
+        retried, submitted = retry(sweep, runs, changes, todays_code=options.code == "today")
+        print(f"Retrying {counted(len(retried), 'run')} in {sweep.path}")
+        waits = any(array.options.waits for array in submitted.arrays)
+        announce.jobs_taken(sweep, submitted, detached=bool(retried) and not waits)
+        if waits:
+            awaited += retried
+            processes += submitted.processes
+    if awaited and not all(run.finished for run in wait(awaited, processes)):
+        sys.exit(1)

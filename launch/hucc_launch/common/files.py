@@ -1,0 +1,114 @@
+"""Writes that leave either the old file or the new one, and locks that die with their process."""
+
+import errno
+import fcntl
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from hucc_launch.common.errors import LaunchError
+
+PARTIAL_SUFFIX = ".partial"
+AGAIN = "repeat the command that trained or submitted it"
+
+
+class LockedError(LaunchError):
+    pass
+
+
+class DamagedJsonError(LaunchError):
+    pass
+
+
+@contextmanager
+def atomic_file(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
+    """`durable` also outlasts the node's death, at the cost of two waits for the disk."""
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
+        partial.replace(path)
+    except BaseException:
+        partial.unlink(missing_ok=True)
+        raise
+    if durable:
+        _sync_folder(path.parent)
+
+
+def write_text(path: Path, text: str, durable: bool = True) -> None:
+    with atomic_file(path, durable) as file:
+        file.write(text.encode())
+
+
+def write_json(path: Path, value: Any, durable: bool = True) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n", durable)
+
+
+def read_versioned(path: Path, newest: int) -> dict[str, Any]:
+    """A JSON object that has a `format`, or nothing if there is no such file."""
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        version = int(content["format"])
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedJsonError(f"{path} is damaged. Delete it, and {AGAIN}.") from error
+    if version > newest:
+        raise LaunchError(f"{path} has format {version}, newer than {newest}. Upgrade hucc.")
+    return content
+
+
+def read_tail(path: Path, size: int) -> bytes:
+    """The last bytes of a file, or none if it is missing."""
+    try:
+        with path.open("rb", buffering=0) as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+            return file.read()
+    except FileNotFoundError:
+        return b""
+
+
+@contextmanager
+def locked(path: Path, wait_s: float = 0, shared: bool = False) -> Iterator[int]:
+    """Holds a lock on this file, and gives its descriptor: a child that inherits it keeps the lock.
+    Where the file system has no locks, as on some Lustre mounts, it holds nothing."""
+    deadline = time.monotonic() + wait_s
+    with path.open("rb" if shared else "ab") as file:
+        while True:
+            try:
+                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+                break
+            except OSError as error:
+                if error.errno not in (errno.EAGAIN, errno.EACCES):
+                    break
+            if time.monotonic() >= deadline:
+                raise LockedError(
+                    f"{path.parent} is in use by another process. "
+                    "Wait for it to end, or choose another folder."
+                )
+            time.sleep(0.05)
+        yield file.fileno()
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with locked(path, shared=True):
+            return False
+    except FileNotFoundError:
+        return False
+    except LockedError:
+        return True
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    with suppress(OSError):  # some network file systems cannot sync a folder
+        os.fsync(descriptor)
+    os.close(descriptor)

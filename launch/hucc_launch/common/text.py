@@ -1,0 +1,62 @@
+"""Plain text for terminals. Tables are laid out here, as Rich takes seconds over 10,000 rows."""
+
+import importlib.util
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from hucc_launch.common.settings import key_of
+
+_HAS_HUCC = bool(getattr(importlib.util.find_spec("hucc"), "origin", None))
+# The command that messages tell the user to type. The launcher can be installed without hucc.
+PROGRAM = "hucc" if _HAS_HUCC and Path(sys.argv[0]).name != "hucc-launch" else "hucc-launch"
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[str], most: int = 6) -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + more
+
+
+def size(count: float) -> str:
+    unit, scale = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
+    return f"{count / scale:,.{int(count < 10 * scale)}f} {unit}"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 1.5 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def printable(text: str) -> str:
+    """So that a run's name or error cannot steer the terminal."""
+    return _CONTROL.sub(" ", text)
+
+
+def varying(overrides: Sequence[Sequence[str]]) -> tuple[list[str], list[list[str]]]:
+    """The keys whose values differ between runs, and each run's values of those."""
+    runs = [{key_of(line): line.partition("=")[2] for line in lines} for lines in overrides]
+    every = dict.fromkeys(key for run in runs for key in run)
+    keys = [key for key in every if any(run.get(key) != runs[0].get(key) for run in runs)]
+    return keys, [[run.get(key, "-") for key in keys] for run in runs]
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Columns that are empty in every row are left out."""
+    columns = [[printable(cell) for cell in column] for column in zip(header, *rows, strict=True)]
+    padded = []
+    for column in (each for each in columns if any(each[1:])):
+        width = max(map(len, column))
+        padded.append([cell.ljust(width) for cell in column])
+    return "\n".join("  ".join(cells).rstrip() for cells in zip(*padded, strict=True))
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"

@@ -1,0 +1,113 @@
+"""Frozen code: a copy that a sweep's jobs import, whatever happens to the working tree."""
+
+import dataclasses
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.files import write_json
+from hucc_launch.common.settings import digest
+from hucc_launch.folders.sources import CODE_SUFFIXES, Sources, installed_versions, list_files
+
+BOOT = "sitecustomize.py"
+
+
+class Snapshot:
+    """Named by its content, so sweeps into one folder share it until the code changes."""
+
+    def __init__(self, sources: Sources, max_mb: float) -> None:
+        self._listing = list_files(sources)
+        self._listing.copies[BOOT] = Path(__file__).parents[1] / "running" / "boot.py"
+        sizes = {place: path.stat().st_size for place, path in self._listing.copies.items()}
+        self.bytes, self.files = sum(sizes.values()), len(sizes)
+        if self.bytes > max_mb * 1e6:
+            self._refuse(sizes, max_mb)
+        # Read once, so that the copy is what was hashed.
+        self._content = {place: path.read_bytes() for place, path in self._listing.copies.items()}
+        self.manifest = {
+            "sources": dataclasses.asdict(sources),
+            "files": {
+                k: hashlib.sha256(data).hexdigest()[:16] for k, data in self._content.items()
+            },
+            "versions": installed_versions(sys.path),
+        }
+        self.name = digest(self.manifest)
+
+    def write(self, parent: Path) -> None:
+        final, partial = parent / self.name, parent / f".{self.name}.partial"
+        if not final.exists():
+            shutil.rmtree(partial, ignore_errors=True)
+            for place, data in self._content.items():
+                (partial / place).parent.mkdir(parents=True, exist_ok=True)
+                (partial / place).write_bytes(data)
+                shutil.copymode(self._listing.copies[place], partial / place)
+            write_json(partial / "manifest.json", self.manifest)
+            partial.rename(final)
+        # Links into the working tree are only listed here, and made by each job: TensorBoard and
+        # other tools that walk a sweep's folder would follow them without end.
+        links = {place: str(target) for place, target in self._listing.links.items()}
+        write_json(final / "links.json", {k: v for k, v in links.items() if k.startswith("tree/")})
+        for place, target in links.items():
+            if place.startswith("packages/") and not os.path.lexists(final / place):
+                (final / place).parent.mkdir(parents=True, exist_ok=True)
+                (final / place).symlink_to(target)
+
+    def _refuse(self, sizes: dict[str, int], max_mb: float) -> None:
+        by_folder: Counter[Path] = Counter()
+        for place, size in sizes.items():
+            by_folder[self._listing.copies[place].parent] += size
+        largest = ", ".join(
+            f"{path} ({size / 1e6:.1f} MB)" for path, size in by_folder.most_common(3)
+        )
+        raise LaunchError(
+            f"The code to freeze is {self.bytes / 1e6:.1f} MB, and the cap is {max_mb:g} MB. "
+            f"Most is in {largest}. Leave some out with hydra.launcher.snapshot_exclude=[NAME], "
+            "or raise hydra.launcher.snapshot_max_mb."
+        )
+
+
+def read_manifest(snapshot: Path) -> dict[str, Any]:
+    manifest: dict[str, Any] = json.loads((snapshot / "manifest.json").read_bytes())
+    return manifest
+
+
+def changed_code(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    """What differs between two manifests. Config files are left out, as a run's id covers them."""
+
+    def code(manifest: dict[str, Any]) -> set[tuple[str, str]]:
+        files = manifest["files"].items()
+        return {
+            (_shown(place, manifest), sha) for place, sha in files if place.endswith(CODE_SUFFIXES)
+        }
+
+    files = sorted({name for name, _ in code(old) ^ code(new)})
+    return files + changed_versions(old["versions"], new["versions"])
+
+
+def changed_versions(old: dict[str, str], new: dict[str, str]) -> list[str]:
+    """A package that was only added is no change."""
+    return [f"{k} {old[k]} -> {new.get(k, 'removed')}" for k in old if new.get(k) != old[k]]
+
+
+def git_commit() -> str | None:
+    """The commit of the working folder, marked if it has uncommitted changes."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        return (
+            subprocess.run(command, capture_output=True, text=True, timeout=10).stdout.strip()
+            or None
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+
+
+def _shown(place: str, manifest: dict[str, Any]) -> str:
+    tops = ["packages/", *(f"tree{root}/" for root in manifest["sources"]["roots"])]
+    return min((place.removeprefix(top) for top in tops), key=len)

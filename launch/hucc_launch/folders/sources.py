@@ -1,0 +1,197 @@
+"""Which files are the user's code."""
+
+import fnmatch
+import importlib.metadata
+import importlib.util
+import json
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+CODE_SUFFIXES = (".py", ".so", ".dylib")
+# Copied too while they are small: a simulator's model is source, and a dump of results is not.
+_TEXT_SUFFIXES = (".yaml", ".yml", ".toml", ".cfg", ".ini", ".xml", ".sh")
+_LARGEST_TEXT = 1 << 20
+# A folder that holds one of these is an output or an environment.
+_MARKERS = {"run.json", "sweep.json", "multirun.yaml", ".hydra", "pyvenv.cfg", "conda-meta"}
+_MARKERS |= {"CMakeCache.txt"}
+_NEVER_SOURCE = {"__pycache__", "node_modules", "site-packages", "outputs", "multirun", "wandb"}
+# Outside a package, a folder with more entries than this and no code among them is data,
+_MOST_ENTRIES = 500
+# and so is one this far below the last code.
+_DEEPEST = 3
+# What lies beside a root is linked this far up, for paths such as `Path(__file__).parents[1]`.
+_LEVELS_ABOVE = 2
+
+
+@dataclass
+class Sources:
+    """Where code comes from. All else is installed, and has only its version recorded."""
+
+    roots: list[str]  # folders on the import path
+    packages: dict[str, list[str]]  # name -> the folders, or the one file, that it is made of
+    script: str | None
+    exclude: list[str]
+    files: list[str] = field(default_factory=list)  # that configs name
+
+    @classmethod
+    def of(
+        cls,
+        entry: dict[str, Any],
+        exclude: Sequence[str],
+        files: Sequence[str] = (),
+        modules: Sequence[str] = (),
+    ) -> "Sources":
+        on_path = dict.fromkeys(Path(each).resolve() for each in sys.path)
+        roots = [str(path) for path in on_path if path.is_dir() and not is_installed(path)]
+        # The launcher and the app even when installed, as an upgrade must not reach a queued job.
+        packages_of = [module.partition(".")[0] for module in (entry.get("module", ""), *modules)]
+        names = ["hucc_launch", *packages_of, *_editable_names()]
+        found = {name: _locations(name) for name in names if name.isidentifier()}
+        packages = {name: places for name, places in found.items() if places}
+        return cls(roots, packages, entry.get("script"), list(exclude), list(files))
+
+
+@dataclass
+class Listing:
+    """By place in the snapshot. What is not copied is linked, so paths from `__file__` work."""
+
+    copies: dict[str, Path] = field(default_factory=dict)
+    links: dict[str, Path] = field(default_factory=dict)
+
+
+def list_files(sources: Sources) -> Listing:
+    listing, skipped = Listing(), {Path(p) for places in sources.packages.values() for p in places}
+    for name, places in sources.packages.items():
+        for place in map(Path, places):
+            if place.is_file():
+                listing.copies[f"packages/{place.name}"] = place
+            else:
+                _Walk(listing, sources.exclude, set()).visit(place, f"packages/{name}", top=True)
+    for root in map(Path, sources.roots):
+        _Walk(listing, sources.exclude, skipped).visit(root, _place(root), top=True)
+        for above in root.parents[: min(_LEVELS_ABOVE, len(root.parents) - 1)]:
+            siblings = _entries(above, top=True) or []
+            if len(siblings) <= _MOST_ENTRIES:
+                listing.links |= {_place(Path(each.path)): Path(each.path) for each in siblings}
+    for file in map(Path, filter(None, [sources.script, *sources.files])):
+        listing.copies[_place(file)] = file
+        # A link to a folder above it would lead back to the working tree, and is dropped below.
+        for above in file.parents:
+            if _place(above) in listing.links:
+                for folder in file.parents[: file.parents.index(above) + 1]:
+                    beside = (Path(each.path) for each in _entries(folder, top=True) or ())
+                    listing.links |= {_place(each): each for each in beside}
+    # Roots may lie within one another, and what one links the other may have copied.
+    every = (*listing.copies, *listing.links)
+    taken = {*listing.copies, *(str(each) for place in every for each in Path(place).parents)}
+    listing.links = {place: path for place, path in listing.links.items() if place not in taken}
+    return listing
+
+
+def _place(path: Path) -> str:
+    """The snapshot's tree mirrors the real one."""
+    return f"tree{path}"
+
+
+def installed_versions(path: Iterable[str]) -> dict[str, str]:
+    """From the names of the metadata folders: reading them takes seconds on a network disk."""
+    versions: dict[str, str] = {}
+    for info in _metadata_folders(path):
+        name, _, version = info.stem.partition("-")
+        versions.setdefault(name.lower(), version)
+    return dict(sorted(versions.items()))
+
+
+class _Walk:
+    def __init__(self, listing: Listing, exclude: Sequence[str], skipped: set[Path]) -> None:
+        self._listing, self._exclude, self._skipped = listing, exclude, skipped
+        self._above: list[Path] = []
+
+    def visit(self, folder: Path, place: str, depth: int = 0, top: bool = False) -> bool:
+        """Lists a folder. False, with nothing listed, if no source is in or below it."""
+        entries = None if (real := folder.resolve()) in self._above else _entries(folder, top)
+        if entries is None or depth > _DEEPEST:
+            return False
+        has_code = any(entry.name.endswith(CODE_SUFFIXES) for entry in entries)
+        links, found = {}, False
+        self._above.append(real)
+        for entry in entries:
+            path, inner = Path(entry.path), f"{place}/{entry.name}"
+            if entry.name == "__pycache__" or path in self._skipped:
+                continue
+            if self._is_excluded(path):
+                links[inner] = path
+            elif entry.is_dir() and self.visit(path, inner, 0 if has_code else depth + 1):
+                found = True
+            elif entry.is_file() and _is_source(entry):
+                self._listing.copies.setdefault(inner, path)
+                found = True
+            else:
+                links[inner] = path
+        self._above.pop()
+        if found or top:
+            self._listing.links |= links
+        return found
+
+    def _is_excluded(self, path: Path) -> bool:
+        if path.name.startswith(".") or path.name in _NEVER_SOURCE:
+            return True
+        return any(fnmatch.fnmatch(str(path), f"*/{each.strip('/')}") for each in self._exclude)
+
+
+def _entries(folder: Path, top: bool) -> list[os.DirEntry[str]] | None:
+    """None for data and outputs."""
+    is_package = top or os.access(folder / "__init__.py", os.F_OK)
+    entries, has_code = [], False
+    try:
+        with os.scandir(folder) as found:
+            for entry in found:
+                entries.append(entry)
+                has_code |= entry.name.endswith(CODE_SUFFIXES)
+                too_many = len(entries) > _MOST_ENTRIES and not has_code
+                if not is_package and (too_many or entry.name in _MARKERS):
+                    return None
+    except OSError:
+        return None
+    return sorted(entries, key=lambda entry: entry.name)
+
+
+def _is_source(entry: os.DirEntry[str]) -> bool:
+    if entry.name.endswith(_TEXT_SUFFIXES):
+        return entry.stat().st_size <= _LARGEST_TEXT
+    return entry.name.endswith(CODE_SUFFIXES)
+
+
+def is_installed(path: Path) -> bool:
+    homes = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "scripts")]
+    homes += [*site.getsitepackages(), site.getusersitepackages()]
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        return True
+    return any(path.is_relative_to(Path(home).resolve()) for home in homes)
+
+
+def _metadata_folders(path: Iterable[str]) -> Iterator[Path]:
+    for folder in path:
+        yield from Path(folder).glob("*.dist-info")
+
+
+def _editable_names() -> Iterator[str]:
+    """Packages that an import hook, and not the import path, may find in a working tree."""
+    for info in _metadata_folders(sys.path):
+        origin = info / "direct_url.json"
+        if origin.exists() and json.loads(origin.read_bytes()).get("dir_info", {}).get("editable"):
+            listed = importlib.metadata.Distribution.at(info).read_text("top_level.txt")
+            yield from (listed or info.stem.partition("-")[0]).split()
+
+
+def _locations(name: str) -> list[str]:
+    spec = importlib.util.find_spec(name)
+    if spec is None or spec.origin is None:  # a namespace, whose parts are found on the path
+        return []
+    return [str(Path(each).resolve()) for each in spec.submodule_search_locations or [spec.origin]]

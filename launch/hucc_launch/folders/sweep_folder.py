@@ -1,0 +1,164 @@
+"""A sweep folder's own files, under `.hucc`: its frozen code, and what it gave a scheduler.
+
+A run's record holds a ticket, `ARRAY/TASK`. A job runs only the runs that hold its own ticket, so a
+job that has been superseded, or submitted twice, does nothing.
+"""
+
+import dataclasses
+import functools
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hucc_launch.common.errors import LaunchError, naming_disk_faults
+from hucc_launch.common.files import locked, read_versioned, write_json
+from hucc_launch.common.needs import Needs
+from hucc_launch.folders.run_folder import FINAL_STATES, SWEEP_FORMAT, RunFolder
+from hucc_launch.options import Options
+
+# A job's exit code when it has saved its runs and wants to be started again.
+REQUEUE_CODE = 75
+
+
+class Receipt(NamedTuple):
+    """One call of sbatch."""
+
+    job_id: str
+    tasks: list[int]
+    share: int  # of the jobs that may run at once
+    lane: str  # receipts of one lane run one after another
+    cluster: str = ""  # the one that sbatch chose, if it was given --clusters
+
+
+class JobArray:
+    """Jobs that share their code and resources. Each task is a pack of runs."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.sweep = Sweep(path.parents[2])
+        self.script = path / "job.sh"
+        self.alive = path / "alive"  # locked while a local job has tasks left
+
+    @functools.cached_property
+    def plan(self) -> dict[str, Any]:
+        if plan := read_versioned(self.path / "plan.json", SWEEP_FORMAT):
+            return plan
+        raise LaunchError(f"{self.path}/plan.json is missing. Repeat the sweep's command.")
+
+    @functools.cached_property
+    def options(self) -> Options:
+        return Options(**self.plan["options"])
+
+    @property
+    def needs(self) -> Needs | None:
+        """The needs of its largest run, if the app declares any."""
+        return Needs(**needs) if (needs := self.plan.get("needs")) else None
+
+    @property
+    def tasks(self) -> list[list[str]]:
+        """The ids of each task's runs."""
+        tasks: list[list[str]] = self.plan["tasks"]
+        return tasks
+
+    @property
+    def snapshot(self) -> Path:
+        return self.sweep.code / str(self.plan["snapshot"])
+
+    def ticket(self, task: int) -> str:
+        return f"{self.path.name}/{task}"
+
+    def runs(self, task: int) -> list[RunFolder]:
+        return [RunFolder(self.sweep.path / run_id) for run_id in self.tasks[task]]
+
+    def log(self, task: int) -> Path:
+        return self.path / f"{task}.log"
+
+    def requeue_marker(self, task: int) -> Path:
+        """The file with which a task asks its batch script to requeue it."""
+        return self.path / f"{task}.requeue"
+
+    def receipts(self) -> list[Receipt]:
+        try:
+            return [
+                Receipt(**each) for each in json.loads((self.path / "receipts.json").read_bytes())
+            ]
+        except FileNotFoundError:
+            return []
+
+    def add_receipt(self, receipt: Receipt) -> None:
+        write_json(self.path / "receipts.json", [r._asdict() for r in (*self.receipts(), receipt)])
+
+    @property
+    def refusal(self) -> Path:
+        """Why some of the tasks are not submitted, with what sbatch last said."""
+        return self.path / "refusal.txt"
+
+
+class Sweep:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._own = path / ".hucc"
+        self.code = self._own / "code"
+        self.pruning = self._own / "pruning"
+        self.templates = self._own / "templates"
+
+    def array(self, name: str) -> JobArray:
+        return JobArray(self._own / "jobs" / name)
+
+    def arrays(self) -> list[JobArray]:
+        return [JobArray(plan.parent) for plan in sorted(self._own.glob("jobs/*/plan.json"))]
+
+    def runs(self) -> list[RunFolder]:
+        return [RunFolder(file.parent) for file in sorted(self.path.glob("*/run.json"))]
+
+    def add_array(self, options: Options, tasks: list[list[str]], **plan: Any) -> JobArray:
+        """Call while `submitting`."""
+        taken = [int(path.name) for path in self._own.glob("jobs/[0-9]*")]
+        array = self.array(f"{max(taken, default=0) + 1:04d}")
+        array.path.mkdir(parents=True)
+        plan |= {"options": dataclasses.asdict(options), "tasks": tasks}
+        write_json(array.path / "plan.json", {"format": SWEEP_FORMAT} | plan)
+        return array
+
+    @contextmanager
+    def submitting(self) -> Iterator[None]:
+        """Keeps others who would submit, feed or cancel waiting."""
+        if (self.path / "run.json").exists():
+            raise LaunchError(f"{self.path} holds a single run. Choose another hydra.sweep.dir.")
+        with naming_disk_faults(self.path):
+            is_new = not read_versioned(self.path / "sweep.json", SWEEP_FORMAT)
+            self._own.mkdir(parents=True, exist_ok=True)
+            with locked(self._own / "lock", wait_s=600):
+                if is_new:
+                    write_json(self.path / "sweep.json", {"format": SWEEP_FORMAT})
+                yield
+
+
+def array_of(run: RunFolder, ticket: str) -> tuple[JobArray, int]:
+    name, _, task = ticket.partition("/")
+    return _array(run.path.parent, name), int(task)
+
+
+@functools.lru_cache(maxsize=4096)
+def _array(sweep: Path, name: str) -> JobArray:
+    """Shared, so that a plan is read once. Plans never change."""
+    return Sweep(sweep).array(name)
+
+
+def is_due(run: RunFolder, ticket: str) -> bool:
+    record = run.record_or_fault()
+    mine = record.get("job") == ticket and not run.cancel_marker.exists()
+    return mine and (record["state"] not in FINAL_STATES or task_rank() > 0)
+
+
+def task_rank() -> int:
+    return int(os.environ.get("HUCC_TASK_RANK", 0))
+
+
+def job_name(array: JobArray, task: int) -> str:
+    if array.options.on_slurm:
+        return f"{os.environ.get('SLURM_ARRAY_JOB_ID')}_{task}"
+    return array.ticket(task)

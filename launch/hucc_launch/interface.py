@@ -1,0 +1,88 @@
+"""All that the hucc library uses of the launcher. It imports no other module of this package.
+
+This is not for users: their apps need only `hucc_launch.should_stop` and `log_metrics`. Importing
+it is quick, since Hydra and the monitor are imported only when they are used.
+"""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from hucc_launch.cli import COMMANDS, Command, run_command
+from hucc_launch.cli.exits import exit_plainly
+from hucc_launch.cli.parser import Parser, folder_parser
+from hucc_launch.common.errors import (
+    LaunchError,
+    last_line,
+    naming_disk_faults,
+    nearest,
+    one_line,
+    suggest,
+)
+from hucc_launch.common.files import PARTIAL_SUFFIX, atomic_file
+from hucc_launch.common.machine import (
+    frozen_file,
+    job_has_gpus,
+    resident_bytes,
+    usable_cpus,
+    usable_memory,
+)
+from hucc_launch.common.needs import Needs
+from hucc_launch.common.rules import Rules
+from hucc_launch.common.settings import digest, flat_items, is_under, key_of
+from hucc_launch.common.signals import StopRequest
+from hucc_launch.common.text import counted, number, size
+from hucc_launch.folders.checkpoints import (
+    checkpoint_files,
+    delete,
+    newest_checkpoint,
+    rank_folder,
+    replay_folder,
+)
+from hucc_launch.folders.metrics import MetricsFile
+from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder, find_runs
+from hucc_launch.folders.snapshot import git_commit
+
+# fmt: off
+__all__ = [  # noqa: RUF022
+    # What an app tells the launcher, and what the launcher gives a run.
+    "Rules", "Needs", "StopRequest",
+    "frozen_file", "job_has_gpus", "resident_bytes", "usable_cpus", "usable_memory",
+    # Run folders.
+    "RunFolder", "FINAL_STATES", "find_runs", "MetricsFile", "git_commit", "stream_to_visdom",
+    "checkpoint_files", "newest_checkpoint", "rank_folder", "replay_folder",
+    "atomic_file", "PARTIAL_SUFFIX", "delete",
+    # Commands.
+    "COMMANDS", "Command", "run_command", "run_doctor", "Parser", "folder_parser", "exit_plainly",
+    # Errors, and the wording of messages.
+    "LaunchError", "naming_disk_faults", "last_line", "one_line", "nearest", "suggest",
+    "counted", "number", "size",
+    # Configs as nested dicts.
+    "digest", "flat_items", "is_under", "key_of",
+]
+# fmt: on
+
+
+def stream_to_visdom(
+    run_dir: Path, env: str, server: tuple[str, int] | None, logfile: Path | None
+) -> AbstractContextManager[Any]:
+    """While entered, shows a run on the Visdom `server` (host and port), in `logfile`, or both."""
+    from hucc_launch.monitor.dashboard import Stream
+    from hucc_launch.monitor.sinks import LogFile, Server, Sink
+
+    sinks: list[Sink] = [LogFile(logfile)] if logfile else []
+    if server:
+        sinks.append(Server(*server))
+    return Stream(run_dir, sinks, env)
+
+
+def run_doctor(arguments: Sequence[str], check_node: Callable[[], Sequence[Any]]) -> None:
+    """The `doctor` command, with an app's own checks of the node.
+
+    `check_node` is a module's function. It runs in the job, and returns rows of a name, whether that
+    check passed (None if it was not tried), and a detail.
+    """
+    from hucc_launch.cli import doctor
+
+    doctor.main(arguments, check_node)

@@ -1,0 +1,1 @@
+"""The live Visdom page. It knows only run folders."""

@@ -1,0 +1,90 @@
+"""The scripts of Visdom's page. Visdom downloads them when it starts, and is blank without them, so
+they are put in place once, from packages."""
+
+import importlib.util
+import json
+import shutil
+import subprocess
+import tarfile
+import tempfile
+from pathlib import Path
+
+from hucc_launch.common.errors import last_line
+from hucc_launch.monitor.errors import MonitorError
+from hucc_launch.monitor.sinks import MISSING_VISDOM
+
+_PLOTLY = "js/plotly-plotly.min.js"
+# Where Visdom wants it: an npm package, and the file in that.
+_FROM_NPM = {
+    "js/layout_bin_packer.js": ("layout-bin-packer@1.4.0", "dist/layout-bin-packer.js"),
+    "js/jquery.min.js": ("jquery@3.1.1", "dist/jquery.min.js"),
+    "js/bootstrap.min.js": ("bootstrap@3.3.7", "dist/js/bootstrap.min.js"),
+    "js/sjcl.js": ("sjcl@1.0.7", "sjcl.js"),
+    "css/bootstrap.min.css": ("bootstrap@3.3.7", "dist/css/bootstrap.min.css"),
+    "css/react-resizable-styles.css": ("react-resizable@1.4.6", "css/styles.css"),
+    "css/react-grid-layout-styles.css": ("react-grid-layout@0.16.3", "css/styles.css"),
+    "fonts/glyphicons-halflings-regular.woff2": (
+        "bootstrap@3.3.7",
+        "dist/fonts/glyphicons-halflings-regular.woff2",
+    ),
+}
+
+
+def require_assets() -> None:
+    if missing := _missing():
+        raise MonitorError(
+            f"Visdom's page would be blank: {_static() / missing[0]} is missing. Run "
+            "`hucc monitor --setup` once, on a machine that has the internet and sees this folder."
+        )
+
+
+def install_assets() -> None:
+    """From npm's packages, or where there is no npm, by Visdom's own download."""
+    static = _static()
+    if not (static / _PLOTLY).exists():
+        shutil.copyfile(_package("plotly") / "package_data" / "plotly.min.js", static / _PLOTLY)
+    if (missing := _missing()) and shutil.which("npm"):
+        _unpack_from_npm(static, missing)
+    elif missing:
+        from visdom.server.build import download_scripts
+
+        download_scripts()
+    if missing := _missing():
+        raise MonitorError(f"{missing[0]} could not be fetched. Install npm, and try again online.")
+
+
+def _unpack_from_npm(static: Path, targets: list[str]) -> None:
+    packages = sorted({_FROM_NPM[target][0] for target in targets})
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["npm", "pack", "--json", "--ignore-scripts", *packages]
+        done = subprocess.run(command, cwd=folder, capture_output=True)
+        if done.returncode != 0:
+            raise MonitorError(f"npm could not fetch Visdom's scripts: {last_line(done.stderr)}")
+        files = {each["id"]: each["filename"] for each in json.loads(done.stdout)}
+        for target in targets:
+            package, member = _FROM_NPM[target]
+            with tarfile.open(Path(folder, files[package])) as archive:
+                content = archive.extractfile(f"package/{member}")
+                assert content is not None
+                (static / target).parent.mkdir(exist_ok=True)
+                (static / target).write_bytes(content.read())
+
+
+def _missing() -> list[str]:
+    """Of those that this version's pages use."""
+    static = _static()
+    pages = "".join(page.read_text() for page in static.glob("*.html"))
+    pages += " ".join(name for name in _FROM_NPM if "fonts/" in name and "bootstrap.min" in pages)
+    return [
+        name for name in (_PLOTLY, *_FROM_NPM) if name in pages and not (static / name).exists()
+    ]
+
+
+def _static() -> Path:
+    return _package("visdom") / "static"
+
+
+def _package(name: str) -> Path:
+    if (spec := importlib.util.find_spec(name)) is None or spec.origin is None:
+        raise MonitorError(MISSING_VISDOM)
+    return Path(spec.origin).parent

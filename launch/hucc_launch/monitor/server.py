@@ -1,0 +1,91 @@
+"""A Visdom server of our own, on loopback, that keeps nothing and ends when we do."""
+
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from hucc_launch.common.errors import last_line
+from hucc_launch.common.files import read_tail
+from hucc_launch.monitor.errors import MonitorError
+
+HOST = "127.0.0.1"
+_FIRST_PORT = 8097
+_START_TIMEOUT_S = 60
+# Through `main`, which skips Visdom's download of its scripts.
+_PROGRAM = """\
+import os, threading
+threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
+from visdom.server.run_server import main
+main()
+"""
+
+
+class OwnServer:
+    def __init__(self, port: int | None, login: tuple[str, str] | None) -> None:
+        ports = [port] if port else range(_FIRST_PORT, _FIRST_PORT + 1000)
+        if (free := next(filter(_is_free, ports), None)) is None:
+            raise MonitorError(
+                f"Port {ports[0]} is in use. Choose another --port, or feed the Visdom server "
+                f"that is there with --host localhost --port {ports[0]}."
+            )
+        self.port, self._login = free, login
+        self._home = tempfile.TemporaryDirectory(
+            prefix="hucc-visdom-"
+        )  # private: it has the cookie
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def keep_running(self) -> None:
+        """Starts it, or starts it again."""
+        if self._process and self._process.poll() is None:
+            return
+        home = Path(self._home.name)
+        (home / ".visdom").mkdir(exist_ok=True)
+        options = ["-port", str(self.port), "-bind_local", "-env_path", tempfile.mkdtemp(dir=home)]
+        environment = os.environ | {"HOME": str(home), "PYTHONPATH": os.pathsep.join(sys.path)}
+        if self._login:
+            options.append("-enable_login")
+            names = ("USERNAME", "PASSWORD", "COOKIE", "USE_ENV_CREDENTIALS")
+            values = (*self._login, secrets.token_hex(), "1")
+            environment |= {
+                f"VISDOM_{name}": value for name, value in zip(names, values, strict=True)
+            }
+        with (home / "log").open("wb") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, *options, "-logging_level", "WARNING"],
+                stdin=subprocess.PIPE,  # never written: its closing tells of our end
+                stdout=log,
+                stderr=log,
+                env=environment,
+                start_new_session=True,
+            )
+        deadline = time.monotonic() + _START_TIMEOUT_S
+        while not _answers(self.port):
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                raise MonitorError(
+                    f"Visdom did not start: {last_line(read_tail(home / 'log', 2048))}"
+                )
+            time.sleep(0.05)
+
+    def close(self) -> None:
+        if self._process:
+            self._process.kill()
+            self._process.communicate()
+        self._home.cleanup()
+
+
+def _is_free(port: int) -> bool:
+    try:
+        socket.create_server((HOST, port)).close()
+    except (OSError, OverflowError):
+        return False
+    return True
+
+
+def _answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0

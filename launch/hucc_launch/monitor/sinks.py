@@ -1,0 +1,102 @@
+"""Where windows go: to a Visdom server, or to a file that one can replay."""
+
+import importlib
+import json
+import logging
+from pathlib import Path
+from typing import Any, Protocol
+
+from hucc_launch.common.files import write_text
+from hucc_launch.monitor.errors import MonitorError
+from hucc_launch.monitor.windows import Window
+
+_TIMEOUT_S = 5
+MISSING_VISDOM = (
+    "Visdom is not installed. In hucc's folder, run `make install`, or "
+    "`PIP_CONSTRAINT=tools/visdom-constraints.txt "
+    "PIP_BUILD_CONSTRAINT=tools/visdom-constraints.txt pip install '.[visdom]'`."
+)
+
+
+class Sink(Protocol):
+    """Every method may raise OSError."""
+
+    def has(self, env: str, name: str) -> bool: ...
+    def send(self, env: str, name: str, window: Window) -> None: ...
+    def flush(self) -> None: ...
+
+
+class Server:
+    def __init__(self, host: str, port: int, login: tuple[str, str] | None = None) -> None:
+        self._host, self._port, self._login = host, port, login or (None, None)
+        self._client: Any = None
+
+    def __str__(self) -> str:
+        return f"{self._host}:{self._port}"
+
+    def has(self, env: str, name: str) -> bool:
+        return bool(self._post({"win": name, "eid": env}, "win_exists") == "true")
+
+    def send(self, env: str, name: str, window: Window) -> None:
+        self._post(window | {"win": name, "eid": env}, "events")
+
+    def flush(self) -> None:
+        pass
+
+    def _post(self, message: dict[str, Any], endpoint: str) -> Any:
+        try:
+            self._client = self._client or _connect(self._host, self._port, *self._login)
+            return self._client._send(message, endpoint, quiet=True)
+        except (OSError, RuntimeError) as error:
+            if self._client:
+                self._client._session = None  # a restarted server wants a new login
+            raise ConnectionError(f"Visdom at {self} does not answer, or refuses") from error
+
+
+class LogFile:
+    """Holds each window's latest message, in the form that `Visdom.replay_log` reads."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lines: dict[tuple[str, str], str] = {}
+        self._changed = False
+
+    def has(self, env: str, name: str) -> bool:
+        return (env, name) in self._lines
+
+    def send(self, env: str, name: str, window: Window) -> None:
+        self._lines[env, name] = json.dumps(["events", window | {"win": name, "eid": env}]) + "\n"
+        self._changed = True
+
+    def flush(self) -> None:
+        if self._changed:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            write_text(self._path, "".join(self._lines.values()), durable=False)
+            self._changed = False
+
+
+def _connect(host: str, port: int, username: str | None, password: str | None) -> Any:
+    try:
+        stock: Any = importlib.import_module("visdom").Visdom
+    except ImportError:
+        raise MonitorError(MISSING_VISDOM) from None
+    logging.getLogger("visdom").setLevel(logging.ERROR)
+    # A site's proxy cannot reach our loopback.
+    proxies = {"http": None, "all": None} if host in ("localhost", "127.0.0.1") else None
+
+    class Impatient(stock):  # type: ignore[misc]
+        """The stock client waits without end for a server that has stalled."""
+
+        def _handle_post(self, url: str, data: Any = None) -> str:
+            response = self.session.post(url, data=data, timeout=_TIMEOUT_S, proxies=proxies)
+            response.raise_for_status()
+            return str(response.text)
+
+    return Impatient(
+        server=host if "://" in host else f"http://{host}",
+        port=port,
+        username=username,
+        password=password,
+        use_incoming_socket=False,
+        raise_exceptions=True,
+    )

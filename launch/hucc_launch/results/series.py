@@ -1,0 +1,102 @@
+"""A run's curves, read as they grow and kept thin, so a refresh costs the same at any length."""
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from hucc_launch.folders.metrics import FILE_NAME
+
+MOST_POINTS = 400
+
+Points = tuple[list[float], list[float]]  # steps, and values
+
+
+class Thinned:
+    """Means over equal runs of points, which double in length whenever there are too many."""
+
+    def __init__(self) -> None:
+        self._buckets: list[list[float]] = []  # [sum of steps, sum of values, count]
+        self._size = 1
+
+    def add(self, step: float, value: float) -> None:
+        if not self._buckets or self._buckets[-1][2] >= self._size:
+            if len(self._buckets) == MOST_POINTS:
+                pairs = zip(self._buckets[::2], self._buckets[1::2], strict=True)
+                self._buckets = [[a + b for a, b in zip(*pair, strict=True)] for pair in pairs]
+                self._size *= 2
+            self._buckets.append([0, 0, 0])
+        bucket = self._buckets[-1]
+        bucket[0] += step
+        bucket[1] += value
+        bucket[2] += 1
+
+    def points(self) -> Points:
+        return [s / n for s, _, n in self._buckets], [v / n for _, v, n in self._buckets]
+
+
+class Curves:
+    """Follows one metrics.jsonl."""
+
+    def __init__(self, run_dir: Path) -> None:
+        self._path = run_dir / FILE_NAME
+        self._stamp: tuple[int, int] | None = None
+        self.is_cut = False  # it ends within a line
+        self._clear()
+
+    def _clear(self) -> None:
+        self._series: dict[str, Thinned] = {}
+        self.latest: dict[str, Any] = {}  # each name's last value; None where that was NaN
+        # The last whole line may yet be rewritten with more in it, so it is read again each time.
+        self._last: dict[str, Any] = {}
+        self._offset, self._before = 0, b""  # where that line starts, and the line before it
+
+    def refresh(self) -> bool:
+        """Reads what is new, and says whether there was any."""
+        try:
+            status = os.stat(self._path)  # noqa: PTH116
+            if (stamp := (status.st_size, status.st_mtime_ns)) == self._stamp:
+                return False
+            with self._path.open("rb") as file:
+                file.seek(self._offset - len(self._before))
+                if file.read(len(self._before)) != self._before:  # a resume dropped some lines
+                    self._clear()
+                    file.seek(0)
+                *lines, unfinished = file.read().split(b"\n")
+        except OSError:
+            return False
+        self._stamp, self.is_cut = stamp, bool(unfinished)
+        for line in lines[:-1]:
+            row = _parsed(line)
+            for name, value in row.items():
+                if value is not None and name != "step":
+                    self._series.setdefault(name, Thinned()).add(row["step"], value)
+            self.latest |= row
+            self._offset, self._before = self._offset + len(line) + 1, line + b"\n"
+        self._last = _parsed(lines[-1]) if lines else {}
+        self.latest |= self._last
+        return True
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name in self.latest if name not in ("step", "time")]
+
+    def points(self, name: str) -> Points:
+        steps, values = self._series[name].points() if name in self._series else ([], [])
+        if self._last.get(name) is not None:
+            return [*steps, self._last["step"]], [*values, self._last[name]]
+        return steps, values
+
+
+def _parsed(line: bytes) -> dict[str, Any]:
+    """Numbers, with None for those that are not finite. Nothing from a line that is damaged."""
+    try:
+        row = {
+            name: value if value is not None and math.isfinite(value) else None
+            for name, value in json.loads(line).items()
+            if value is None or isinstance(value, int | float)
+        }
+    except (ValueError, AttributeError):
+        return {}
+    return row if row.get("step") is not None else {}

@@ -1,0 +1,209 @@
+"""The true state of runs: what each recorded, corrected by what became of its job.
+
+It only reads, and asks each cluster at most twice: squeue, and sacct for jobs that squeue forgot.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hucc_launch.common.errors import last_line
+from hucc_launch.common.files import is_locked, read_tail
+from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
+from hucc_launch.folders.sweep_folder import JobArray, array_of
+from hucc_launch.slurm import commands
+from hucc_launch.slurm.commands import ArrayId, Job, SlurmError
+from hucc_launch.slurm.limits import is_lasting, retry_command
+from hucc_launch.slurm.script import NOT_REQUEUED
+from hucc_launch.slurm.site import clusters_for
+
+_OUT_OF_MEMORY = "out of memory: SLURM ended the job. Retry with a larger mem_gb."
+_CAUSES = {
+    "OUT_OF_MEMORY": _OUT_OF_MEMORY,
+    "NODE_FAIL": "its node was lost, and SLURM did not requeue it",
+    "BOOT_FAIL": "its node failed to boot",
+    "TIMEOUT": "time limit: the job ended before the run had saved",
+    "DEADLINE": "the job's deadline passed",
+}
+# What SLURM writes in a job's log, for when it has forgotten the job or blames it wrongly.
+_SIGNS = {
+    "OUT_OF_MEMORY": r"oom[-_]kill|exceeded (job |step )?memory limit",
+    "NODE_FAIL": "DUE TO NODE FAILURE",
+    "TIMEOUT": "DUE TO TIME LIMIT",
+    # From 25.05 on, SLURM names the signal with which scancel ended the job.
+    "CANCELLED": r"JOB \d+ ON \S+ CANCELLED AT \S+ (DUE TO SIGNAL [^*]*)?\*\*\*",
+}
+
+
+@dataclass
+class RunStatus:
+    folder: RunFolder
+    record: dict[str, Any]
+    state: str
+    error: str | None
+    note: str = ""
+    job: Job | None = None  # SLURM's, while that knows of it
+    live: bool = False  # something is running it, or will
+    blocked: bool = False  # its job is queued, but breaks a limit and so cannot start
+    inferred: bool = False  # the run itself recorded another state
+
+    @property
+    def place(self) -> tuple[JobArray, int] | None:
+        return array_of(self.folder, ticket) if (ticket := self.record.get("job")) else None
+
+    @property
+    def finished(self) -> bool:
+        return self.state in ("done", "pruned")
+
+    @property
+    def stranded(self) -> bool:
+        """Unfinished, with no job to finish it."""
+        return self.state not in FINAL_STATES and not self.live
+
+    def settle(self, state: str, error: str | None = None, note: str = "") -> None:
+        self.inferred = state != self.state
+        self.state, self.error, self.note = state, error, note
+
+
+@dataclass
+class Survey:
+    runs: list[RunStatus]
+    live_jobs: list[Job] = field(default_factory=list)
+    unanswered: SlurmError | None = None  # then unfinished runs are shown as they recorded
+
+
+def survey(folders: Sequence[RunFolder]) -> Survey:
+    result = Survey([recorded(folder) for folder in folders])
+    unfinished = [run for run in result.runs if run.state not in FINAL_STATES]
+    queued = [run for run in unfinished if run.place and run.place[0].options.on_slurm]
+    try:
+        submitted = _ask_slurm(queued, result) if queued else {}
+    except SlurmError as error:
+        result.unanswered, submitted = error, {}
+    alive: dict[JobArray, bool] = {}
+    for run in unfinished:
+        array, task = run.place or (None, 0)
+        if array and array.options.on_slurm:
+            run.live = bool(result.unanswered or (run.job and run.job.is_live))
+        elif array:
+            run.live = (
+                alive[array] if array in alive else alive.setdefault(array, is_locked(array.alive))
+            )
+        if run.live:
+            _explain_live(run)
+        else:
+            _explain_jobless(run, submitted=(array, task) in submitted)
+    return result
+
+
+def recorded(folder: RunFolder) -> RunStatus:
+    record = folder.record_or_fault()
+    return RunStatus(folder, record, record.get("state", "pending"), record.get("error"))
+
+
+def _ask_slurm(runs: Sequence[RunStatus], result: Survey) -> dict[tuple[JobArray, int], ArrayId]:
+    """Finds each run's job. Returns the array id of every task that was ever submitted."""
+    arrays = {run.place[0] for run in runs if run.place}
+    # Receipts before the queue, so that a job submitted in between isn't taken for a vanished one.
+    submitted = {
+        (array, task): ArrayId(receipt.job_id, receipt.cluster)
+        for array in arrays
+        for receipt in array.receipts()
+        for task in receipt.tasks
+    }
+    # A submitter that was killed may have left a job without a receipt, on any cluster it named.
+    clusters = {array_id.cluster for array_id in submitted.values()}
+    clusters |= {cluster for array in arrays for cluster in clusters_for(array.options)}
+    jobs = commands.queue({array.plan["user"] for array in arrays}, sorted(clusters))
+    result.live_jobs = [job for job in jobs if job.is_live]
+    by_id = {(job.array, job.task): job for job in jobs}
+    by_script = {(job.script, job.task): job for job in result.live_jobs}
+    forgotten = []
+    for run in runs:
+        assert run.place is not None
+        array, task = run.place
+        run.job = by_script.get((str(array.script), task))
+        if not run.job and (array_id := submitted.get(run.place)):
+            run.job = by_id.get((array_id, task))
+            if not run.job:
+                forgotten.append((run, (array_id, task)))
+    if forgotten:
+        ended = commands.history({array_id for _, (array_id, _) in forgotten})
+        by_id = {(job.array, job.task): job for job in ended if not job.is_live}
+        for run, key in forgotten:
+            run.job = by_id.get(key)
+    return submitted
+
+
+def _explain_live(run: RunStatus) -> None:
+    if run.job and run.job.state not in ("RUNNING", "COMPLETING", "SUSPENDED"):
+        reason = "queued" if run.job.reason == "None" else f"queued: {run.job.reason}"
+        if is_lasting(run.job.reason):
+            run.blocked = True
+            reason += (
+                ", so it cannot start. Cancel it, and change that with "
+                f"`{retry_command(run.job.reason)}`"
+            )
+        if run.state == "running":
+            run.settle("preempted", note=f"lost its node, or was killed; {reason}")
+        else:
+            run.note = reason
+    elif run.state == "preempted" and run.record.get("yielded"):
+        run.note = "letting others reach its rung"
+    elif run.state == "pending":
+        run.note = "starting" if run.job else "waiting for a free slot"
+
+
+def _explain_jobless(run: RunStatus, submitted: bool) -> None:
+    # Again, as it may have ended, or been submitted anew, since we first looked.
+    owned, latest = run.folder.is_owned, recorded(run.folder)
+    resubmitted = latest.record.get("job") != run.record.get("job")
+    run.record, run.state, run.error = latest.record, latest.state, latest.error
+    if run.state in FINAL_STATES:
+        return
+    array, task = run.place or (None, 0)
+    if owned or resubmitted:
+        run.live = True
+    elif run.folder.cancel_marker.exists():
+        run.settle("cancelled")
+    elif array is None and run.state == "running":
+        run.settle("failed", "killed, or its machine went down")
+    elif array is None:
+        run.note = "resume it with hydra.run.dir"
+    elif not array.options.on_slurm:
+        state = "pending" if run.state == "pending" else "preempted"
+        run.settle(state, note="interrupted: repeat the command, or use hucc retry")
+    elif not submitted:
+        interrupted = "not submitted, until hucc wait does: its submitter was interrupted"
+        run.note = last_line(read_tail(array.refusal, 2048)) or interrupted
+    else:
+        _explain_ended_job(run, read_tail(array.log(task), 4096))
+
+
+def _explain_ended_job(run: RunStatus, job_log: bytes) -> None:
+    # Only the last start counts, as the log grows over requeues.
+    text = job_log.decode(errors="replace").rpartition("hucc: starting")[2]
+    signs = [state for state, pattern in _SIGNS.items() if re.search(pattern, text, re.IGNORECASE)]
+    ending = run.job.state if run.job else next(iter(signs), None)
+    ending = "OUT_OF_MEMORY" if "OUT_OF_MEMORY" in signs and run.state != "preempted" else ending
+    saved = run.state == "preempted"
+    if ending == "CANCELLED":
+        run.settle("cancelled")
+    elif ending == "PREEMPTED" or (saved and (ending or NOT_REQUEUED in text)):
+        run.settle("preempted", note="not requeued, until hucc wait submits it again")
+    elif ending in _CAUSES:
+        run.settle("failed", _CAUSES[ending])
+    elif run.state == "running":
+        run.settle("failed", "killed, together with its job's supervisor")
+    elif saved or not (ending or job_log):  # it left the queue while it was waiting there
+        run.settle("cancelled")
+    elif job_log:
+        said = [
+            line for line in text.splitlines() if not line.startswith(("hucc: ", "srun: error: "))
+        ]
+        run.settle(
+            "failed", f"the job did not start: {last_line(chr(10).join(said or [text]).encode())}"
+        )
+    else:
+        run.settle("failed", "the job left no log: its node cannot see the sweep's folder")

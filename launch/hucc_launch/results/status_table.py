@@ -1,0 +1,81 @@
+"""`hucc status`: runs as JSON, or as a table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hucc_launch.common.files import read_tail
+from hucc_launch.common.text import duration, listed, size, table, varying
+from hucc_launch.folders.metrics import FILE_NAME, last_row
+from hucc_launch.results.status import RunStatus
+
+# Evaluations are rarer than other lines, so the latest is looked for this far back.
+_TAIL_BYTES = 1 << 16
+_FIRST = ("failed", "running", "preempted", "pending")
+
+
+def describe(run: RunStatus) -> dict[str, Any]:
+    tail = (
+        read_tail(run.folder.path / FILE_NAME, _TAIL_BYTES) if run.record.get("attempts") else b""
+    )
+    last = last_row(tail, "step")
+    metric = run.record.get("objective", {}).get("metric")
+    metric = metric or next((name for name in last if name not in ("step", "time")), None)
+    step, steps = last.get("step", 0), next(iter(run.record.get("budget", {}).values()), None)
+    progress = min(1.0, step / steps) if steps and isinstance(steps, int | float) else None
+    under_way = run.state in ("running", "preempted") and progress and last.get("time")
+    changed = run.record.get("code", {}).get("changed_packages")
+    return {
+        "id": run.folder.path.name,
+        "dir": str(run.folder.path),
+        "state": run.state,
+        "overrides": run.record.get("overrides", []),
+        "step": step,
+        "attempts": run.record.get("attempts", 0),
+        "error": run.error,
+        "note": run.note or (f"packages changed: {listed(changed, 3)}" if changed else None),
+        "job": run.job and run.job.name,
+        "progress": progress,
+        "eta_s": last["time"] * (1 / progress - 1) if progress and under_way else None,
+        "metric": metric,
+        "score": last_row(tail, metric).get(metric) if metric else None,
+        "peak_memory_mb": run.record.get("peak_memory_mb"),
+    }
+
+
+def in_order(runs: Sequence[RunStatus]) -> list[RunStatus]:
+    return sorted(runs, key=lambda run: (run.folder.path.parts[:-1], run.record.get("number", 0)))
+
+
+def as_table(runs: Sequence[RunStatus], most: int | None) -> str:
+    header, rows = status_rows(runs, most)
+    hidden = len(runs) - len(rows)
+    return table(header, rows) + (f"\nand {hidden:,} more, which --all shows" if hidden else "")
+
+
+def status_rows(runs: Sequence[RunStatus], most: int | None) -> tuple[list[str], list[list[str]]]:
+    """With more runs than `most`, those that failed or are under way come first."""
+    keys, values = varying([run.record.get("overrides", []) for run in runs])
+    pairs = list(zip(runs, values, strict=True))
+    if most is not None and len(pairs) > most:
+        pairs.sort(key=lambda pair: (*_FIRST, pair[0].state).index(pair[0].state))
+    shown = [(describe(run), row) for run, row in pairs[:most]]
+    metrics = {facts["metric"] for facts, _ in shown if facts["score"] is not None}
+    score = metrics.pop() if len(metrics) == 1 else "score"
+    header = ["id", *keys, "state", "step", "done", "eta", score, "memory", "starts", "why"]
+    return header, [[facts["id"], *row, *_cells(facts)] for facts, row in shown]
+
+
+def _cells(facts: dict[str, Any]) -> list[str]:
+    progress, eta_s, score, memory = (
+        facts[k] for k in ("progress", "eta_s", "score", "peak_memory_mb")
+    )
+    return [
+        facts["state"],
+        f"{facts['step']:,}" if facts["step"] else "",
+        f"{progress:.0%}" if progress and facts["state"] != "done" else "",
+        duration(eta_s) if eta_s else "",
+        "" if score is None else f"{score:.4g}",
+        size(memory * 2**20) if memory else "",
+        str(facts["attempts"] or ""),
+        (facts["error"] or facts["note"] or "")[:200],
+    ]

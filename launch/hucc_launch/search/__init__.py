@@ -1,0 +1,1 @@
+"""Decides from the results so far which runs go on."""

@@ -1,0 +1,1 @@
+"""Gives planned runs to a scheduler, and waits for them, cancels them or retries them."""

@@ -1,0 +1,109 @@
+"""Cancels and retries runs."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+
+from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.files import LockedError
+from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
+from hucc_launch.folders.snapshot import Snapshot, git_commit
+from hucc_launch.folders.sources import Sources
+from hucc_launch.folders.sweep_folder import JobArray, Sweep, is_due
+from hucc_launch.planning.resources import request_for
+from hucc_launch.results.status import RunStatus, Survey, survey
+from hucc_launch.slurm import commands
+from hucc_launch.slurm.site import Site
+from hucc_launch.submitting import announce
+from hucc_launch.submitting.submission import Entry, Group, Submitted, merge_groups, submit
+
+# Longer than a supervisor waits before it kills a run.
+_SAVE_WAIT_S = 40
+_OF_A_PLAN = ("snapshot", "sources", "entry", "cwd", "commit")
+
+
+def cancel(sweep: Sweep, folders: Sequence[RunFolder]) -> int:
+    """Returns how many runs it cancelled, once those that were running have saved."""
+    with sweep.submitting():
+        found = _answered(folders)
+        runs = [run for run in found.runs if run.state not in FINAL_STATES and run.place]
+        for run in runs:
+            run.folder.cancel_marker.touch()
+        # A job goes once none of its pack is left. Until then its supervisor sees the markers.
+        places = {run.job: run.place for run in runs if run.job and run.job.is_live and run.place}
+        commands.cancel(job for job, place in places.items() if _is_idle(*place))
+        for run in runs:
+            try:
+                with run.folder.owned(_SAVE_WAIT_S):
+                    if run.folder.record()["state"] != "done":
+                        run.folder.update(durable=False, state="cancelled", error=None)
+            except LockedError:
+                continue  # the marker holds
+    return len(runs)
+
+
+def retry(
+    sweep: Sweep, folders: Sequence[RunFolder], changes: Mapping[str, Any], todays_code: bool
+) -> tuple[list[RunFolder], Submitted]:
+    """Submits again the runs that failed, were cancelled or have no job, with these changes to
+    their launcher keys."""
+    with sweep.submitting():
+        found, named = _answered(sweep.runs()), {folder.path for folder in folders}
+        for key in changes.keys() & {k for run in found.runs for k in run.record.get("budget", ())}:
+            raise LaunchError(f"retry: to change {key}, repeat the sweep's command with it.")
+        runs = [run for run in found.runs if run.folder.path in named and _wants_retry(run)]
+        groups: dict[JobArray, Group] = {}
+        site = Site()
+        for run in sorted(runs, key=lambda each: each.record.get("number", 0)):
+            assert run.place is not None
+            if (array := run.place[0]) not in groups:
+                groups[array] = _group_like(array, changes, todays_code, site)
+            groups[array].entries.append(Entry(run.folder))
+        merged = merge_groups(groups.values())
+        announce.requests(merged)
+        return [run.folder for run in runs], submit(sweep, merged, found.live_jobs, site)
+
+
+def parse_changes(lines: Sequence[str]) -> dict[str, Any]:
+    """From `key=value`, with or without `hydra.launcher.` before it."""
+    try:
+        parsed = OverridesParser.create().parse_overrides(list(lines))
+    except HydraException as error:
+        raise LaunchError(
+            f"Write each launcher key as key=value: {str(error).splitlines()[0]}"
+        ) from None
+    return {each.key_or_group.removeprefix("hydra.launcher."): each.value() for each in parsed}
+
+
+def _answered(folders: Sequence[RunFolder]) -> Survey:
+    if (found := survey(folders)).unanswered:
+        raise LaunchError(f"{found.unanswered} Nothing was changed.")
+    return found
+
+
+def _is_idle(array: JobArray, task: int) -> bool:
+    return not any(is_due(run, array.ticket(task)) for run in array.runs(task))
+
+
+def _wants_retry(run: RunStatus) -> bool:
+    return run.place is not None and (run.state in ("failed", "cancelled") or run.stranded)
+
+
+def _group_like(
+    array: JobArray, changes: Mapping[str, Any], todays_code: bool, site: Site
+) -> Group:
+    if changes.get("dry_run"):
+        raise LaunchError("retry has no dry run. `hucc status` shows the runs that it would take.")
+    # The job is sized again, since a change such as runs_per_job changes what it needs.
+    unsized = dataclasses.replace(array.options, **array.plan.get("derived", {}))
+    options = unsized.changed(changes, "retry")
+    options.check()
+    plan = {name: array.plan[name] for name in _OF_A_PLAN}
+    if todays_code:
+        snapshot = Snapshot(Sources(**plan["sources"]), options.snapshot_max_mb)
+        snapshot.write(array.sweep.code)
+        plan |= {"snapshot": snapshot.name, "commit": git_commit()}
+    return Group(request_for(options, array.needs, site), plan, [])

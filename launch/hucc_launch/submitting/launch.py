@@ -1,0 +1,197 @@
+"""From a batch of overrides to jobs: what both launcher plugins do."""
+
+import pickle
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.errors import CompactHydraException
+from omegaconf import DictConfig, OmegaConf
+
+from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.files import atomic_file
+from hucc_launch.common.settings import digest, is_seed, key_of
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.snapshot import Snapshot, changed_code, git_commit, read_manifest
+from hucc_launch.folders.sources import Sources
+from hucc_launch.folders.sweep_folder import Sweep
+from hucc_launch.options import Options, Profile
+from hucc_launch.planning.app import entry_of
+from hucc_launch.planning.plan import Plan, Planner, Wanted
+from hucc_launch.planning.shapes import MAX_RUNS
+from hucc_launch.results.status import RunStatus
+from hucc_launch.search.successive_halving import write_cohort
+from hucc_launch.submitting import announce
+from hucc_launch.submitting.submission import Entry, Group, Submitted, merge_groups, rewrite, submit
+from hucc_launch.submitting.waiting import wait
+
+_STARTED = ("new", "resume", "continue")
+_REWRITTEN = ("extend", "mend")  # their configs change, and they stay where they are
+
+
+class Launch:
+    """`needs_results` says that the sweeper searches, and so must wait."""
+
+    def __init__(
+        self,
+        loader: ConfigLoader,
+        master: DictConfig,
+        task: Callable[..., Any],
+        needs_results: bool,
+    ) -> None:
+        self._planner, self._needs_results = Planner(loader, master, task), needs_results
+        self._entry = entry_of(task)
+        self._planner.own_arguments = self._entry.get("own_arguments", [])
+        self._snapshot: Snapshot | None = None  # taken once, for every batch of a search
+        self._other_modules: list[str] = []
+        self.sweep = Sweep(_sweep_dir(master))
+
+    def also_freeze(self, module: str) -> None:
+        """Freezes this module's package with the app, even if it is installed."""
+        self._other_modules.append(module)
+
+    def run(self, batch: Sequence[Sequence[str]], first_number: int = 0) -> list[JobReturn]:
+        wanted = self._planner.wanted(batch)
+        options = wanted[0].options
+        waits = options.waits or (self._needs_results and options.wait is None)
+        if self._needs_results and (options.dry_run or not waits):
+            raise LaunchError(
+                "This sweeper needs each run's result. Leave out wait=false and dry_run=true."
+            )
+        files = sorted(
+            {file for run in wanted for file in self._planner.rules.code_files(run.config)}
+        )
+        if self._snapshot is None or {*files} - {*self._snapshot.manifest["sources"]["files"]}:
+            sources = Sources.of(self._entry, options.snapshot_exclude, files, self._other_modules)
+            self._snapshot = Snapshot(sources, options.snapshot_max_mb)
+        snapshot = self._snapshot
+
+        if options.dry_run:
+            plan = self._plan(wanted)
+            groups = self._groups(plan, snapshot, first_number)
+            announce.dry_run(self.sweep, plan, groups, snapshot, self._planner.rules)
+            return [_job_return(run, None) for run in plan.requested]
+        with self.sweep.submitting():
+            plan = self._plan(wanted)
+            submitted = self._submit(plan, snapshot, first_number)
+        announce.submitted(self.sweep, plan, submitted, snapshot, detached=not waits)
+        if not waits:
+            return [_job_return(run, None) for run in plan.requested]
+        folders = [RunFolder(self.sweep.path / run.id) for run in plan.runs]
+        ended = {run.folder.path.name: run for run in wait(folders, submitted.processes)}
+        return [_job_return(run, ended[run.id]) for run in plan.requested]
+
+    def _plan(self, wanted: list[Wanted]) -> Plan:
+        plan = self._planner.plan(self.sweep, wanted)
+        if len(plan.survey.runs) + plan.counts()["new"] > MAX_RUNS:
+            raise LaunchError(
+                f"{self.sweep.path} would hold more than {MAX_RUNS:,} runs, which is the limit. "
+                "Choose another hydra.sweep.dir."
+            )
+        return plan
+
+    def _submit(self, plan: Plan, snapshot: Snapshot, first_number: int) -> Submitted:
+        self.sweep.templates.mkdir(exist_ok=True)
+        for template in {
+            run.template for run in plan.runs if run.action in (*_STARTED, *_REWRITTEN)
+        }:
+            with atomic_file(self.sweep.templates / template.name) as file:
+                file.write(template.pickled)
+        for run in plan.runs:
+            if run.action in _REWRITTEN and not rewrite(self._in_place(run, snapshot), wait_s=0):
+                run.action = "running on its old budget"
+        if groups := self._groups(plan, snapshot, first_number):
+            snapshot.write(self.sweep.code)
+            cohort = self._write_cohort(plan)
+            for entry in (entry for group in groups for entry in group.entries):
+                entry.fields["pruning"] = cohort
+        announce.requests(groups)
+        return submit(self.sweep, groups, plan.survey.live_jobs, self._planner.site)
+
+    def _write_cohort(self, plan: Plan) -> str | None:
+        """The runs of one command are judged against each other."""
+        if not (options := plan.runs[0].options).prune:
+            return None
+        steps = next(iter(plan.runs[0].budget.values()), None)
+        if steps is None and min(options.prune_at) < 1:
+            raise LaunchError(
+                "hydra.launcher.prune_at: give steps, or name the budget in budget_keys."
+            )
+        if options.metric is None and not self._planner.rules.declares_objective:
+            raise LaunchError("hydra.launcher.metric: pruning needs the name of the score.")
+        configs: dict[str, list[str]] = {}
+        for run in plan.runs:
+            others = sorted(line for line in run.overrides if not is_seed(key_of(line)))
+            configs.setdefault(digest(others), []).append(run.id)
+        rungs = {round(at if at >= 1 else at * float(steps or 0)) for at in options.prune_at}
+        return write_cohort(self.sweep, configs, sorted(rungs), options.prune_keep)
+
+    def _groups(self, plan: Plan, snapshot: Snapshot, first_number: int) -> list[Group]:
+        shared = {
+            "snapshot": snapshot.name,
+            "sources": snapshot.manifest["sources"],
+            "entry": self._entry,
+            "cwd": str(Path.cwd()),
+            "commit": git_commit(),
+        }
+        groups: dict[int, Group] = {}  # runs with equal needs share one Request object
+        number = max(first_number, len(plan.survey.runs))
+        for run in (each for each in plan.runs if each.action in _STARTED):
+            group = groups.setdefault(id(run.request), Group(run.request, shared, []))
+            group.entries.append(self._entry_for(run, number))
+            number += run.action == "new"
+        return merge_groups(groups.values())
+
+    def _in_place(self, run: Wanted, snapshot: Snapshot) -> Entry:
+        """The entry for a run that gets a new config, but keeps its job and its frozen code."""
+        entry = self._entry_for(run, 0)
+        frozen = run.existing and run.existing.place and run.existing.place[0].snapshot
+        if frozen and frozen.exists() and changed_code(read_manifest(frozen), snapshot.manifest):
+            del entry.fields["template"]  # today's may name modules which that code does not have
+        return entry
+
+    def _entry_for(self, run: Wanted, number: int) -> Entry:
+        fields: dict[str, Any] = {
+            "overrides": run.overrides,
+            "budget": run.budget,
+            "template": run.template.name,
+        }
+        fields["config_name"] = self._planner.config_name
+        fields["ignored"] = self._planner.rules.ignored_keys
+        if run.action == "new":
+            fields["number"] = number
+        if metric := run.options.metric:
+            fields["objective"] = {"metric": metric, "maximize": run.options.maximize}
+        return Entry(RunFolder(self.sweep.path / run.id), fields, run.config, run.action == "new")
+
+
+def _sweep_dir(master: DictConfig) -> Path:
+    """Hydra's default folder goes under the profile's `scratch`."""
+    written: Any = OmegaConf.to_container(master.hydra.sweep)
+    path = Path(master.hydra.sweep.dir)
+    on_slurm = Options(_target_=master.hydra.launcher._target_).on_slurm
+    if (
+        on_slurm
+        and written["dir"].startswith("multirun/${now:")
+        and (scratch := Profile.load().scratch)
+    ):
+        path = scratch / path
+        master.hydra.sweep.dir = str(path)  # for the sweeper
+    return path.resolve()
+
+
+def _job_return(run: Wanted, ended: RunStatus | None) -> JobReturn:
+    result = JobReturn(overrides=run.overrides, status=JobStatus.COMPLETED)
+    if ended is None:
+        return result
+    result.working_dir = str(ended.folder.path)
+    if not ended.finished:
+        result.status = JobStatus.FAILED
+        result.return_value = CompactHydraException(
+            f"{ended.folder.path} is {ended.state}: {ended.error or ended.note}"
+        )
+    elif ended.folder.result.exists():
+        result.return_value = pickle.loads(ended.folder.result.read_bytes())
+    return result

@@ -1,0 +1,126 @@
+"""Puts runs in jobs. Every step can be cut short and repeated: the plan is written first, then each
+run's ticket, and only then is the scheduler called."""
+
+import dataclasses
+import getpass
+import subprocess
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hucc_launch.common.files import LockedError, write_text
+from hucc_launch.common.needs import Needs
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.sweep_folder import JobArray, Sweep
+from hucc_launch.options import Options
+from hucc_launch.planning.resources import Request
+from hucc_launch.slurm.commands import Job
+from hucc_launch.slurm.feeding import feed
+from hucc_launch.slurm.script import batch_script
+from hucc_launch.slurm.site import Site
+from hucc_launch.submitting import local
+
+# A run whose job has just ended may still be saving.
+_OWNER_WAIT_S = 30
+
+
+@dataclass
+class Entry:
+    """A run to submit, with what is to be written in its folder."""
+
+    folder: RunFolder
+    fields: dict[str, Any] = field(default_factory=dict)
+    config: dict[str, Any] | None = None
+    is_new: bool = False
+
+
+@dataclass
+class Group:
+    """Runs that share their resources and their code."""
+
+    request: Request
+    plan: dict[str, Any]  # snapshot, sources, entry, cwd and commit
+    entries: list[Entry]
+
+    @property
+    def options(self) -> Options:
+        return self.request.options
+
+    def packs(self) -> list[list[Entry]]:
+        size = self.options.runs_per_job
+        return [self.entries[first : first + size] for first in range(0, len(self.entries), size)]
+
+
+@dataclass
+class Submitted:
+    arrays: list[JobArray]
+    processes: list[subprocess.Popen[bytes]]  # the local schedulers
+    refusal: str | None  # why SLURM did not take every job
+
+
+def merge_groups(groups: Iterable[Group]) -> list[Group]:
+    """Joins the groups whose jobs ask for the same resources and run the same code."""
+    merged: dict[str, Group] = {}
+    for group in groups:
+        options, needs, derived = group.request
+        key = repr((options, needs and needs._replace(memory=0), derived, group.plan))
+        joined = merged.setdefault(key, dataclasses.replace(group, entries=[]))
+        joined.request = joined.request._replace(needs=Needs.largest([needs, joined.request.needs]))
+        joined.entries += group.entries
+    return list(merged.values())
+
+
+def submit(sweep: Sweep, groups: Sequence[Group], live: Sequence[Job], site: Site) -> Submitted:
+    """Call while `sweep.submitting()`."""
+    arrays = []
+    for group in groups:
+        packs = group.packs()
+        size = site.max_array_size(group.options) if group.options.on_slurm else len(packs)
+        arrays += [
+            _add_array(sweep, group, packs[i : i + size]) for i in range(0, len(packs), size)
+        ]
+
+    by_code: dict[tuple[str, str], list[JobArray]] = {}
+    for array in (each for each in arrays if not each.options.on_slurm):
+        by_code.setdefault((array.plan["snapshot"], array.plan["cwd"]), []).append(array)
+    processes = [local.start(some) for some in by_code.values()]
+    waiting = {array: range(len(array.tasks)) for array in arrays if array.options.on_slurm}
+    return Submitted(arrays, processes, feed(sweep, waiting, live) if waiting else None)
+
+
+def _add_array(sweep: Sweep, group: Group, packs: list[list[Entry]]) -> JobArray:
+    plan = group.plan | group.request.recorded() | {"user": getpass.getuser()}
+    tasks = [[entry.folder.path.name for entry in pack] for pack in packs]
+    array = sweep.add_array(group.options, tasks, **plan)
+    if group.options.on_slurm:
+        write_text(
+            array.script, batch_script(group.options, array.path, array.snapshot, plan["cwd"])
+        )
+    code = {"snapshot": plan["snapshot"], "commit": plan["commit"]}
+    fresh = {"state": "pending", "error": None, "retries": 0, "timeouts": 0, "code": code}
+    for task, pack in enumerate(packs):
+        for entry in pack:
+            fields = entry.fields | fresh | {"job": array.ticket(task)}
+            rewrite(dataclasses.replace(entry, fields=fields), _OWNER_WAIT_S)
+    return array
+
+
+def rewrite(entry: Entry, wait_s: float) -> bool:
+    """False, with nothing written, if the run has an owner."""
+    folder = entry.folder
+    if entry.is_new:  # nobody else knows of it yet, and a thousand syncs would take seconds
+        folder.path.mkdir(exist_ok=True)
+        folder.write_config(entry.config or {}, durable=False)
+        folder.update(durable=False, attempts=0, **entry.fields)
+        return True
+    try:
+        with folder.owned(wait_s):
+            if entry.config is not None:
+                folder.write_config(entry.config)
+            folder.update(**entry.fields)
+            if "job" in entry.fields:
+                folder.cancel_marker.unlink(missing_ok=True)
+                folder.task_failure.unlink(missing_ok=True)
+    except LockedError:
+        return False
+    return True

@@ -1,0 +1,121 @@
+"""Waits for runs, and meanwhile submits those that SLURM had no room for or did not requeue."""
+
+import signal
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from hucc_launch.common.signals import StopRequest
+from hucc_launch.common.text import printable
+from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
+from hucc_launch.folders.sweep_folder import JobArray, Sweep
+from hucc_launch.results.status import RunStatus, survey
+from hucc_launch.slurm.commands import NoAnswerError
+from hucc_launch.slurm.feeding import feed
+from hucc_launch.submitting import local
+
+_LOCAL_POLL_S = 0.2
+# SLURM is asked less and less often while nothing changes.
+_FIRST_POLL_S, _LONGEST_POLL_S = 1.0, 20.0
+
+
+def wait(
+    folders: Sequence[RunFolder], processes: Sequence[subprocess.Popen[bytes]] = ()
+) -> list[RunStatus]:
+    """Returns once no run will change any more. Ctrl-C saves and stops the local `processes`, and
+    leaves all else running."""
+    with StopRequest() as stop:
+        ended = _Watch(folders, stop).run()
+        if ended is not None:
+            for process in processes:
+                process.poll()
+            return ended
+        print(
+            "Stopping the runs, which save first." if processes else "The jobs go on.", flush=True
+        )
+        for process in processes:
+            local.stop(process)
+    if processes:
+        print("To go on, repeat the command with the same hydra.sweep.dir, or use hucc retry.")
+    sys.exit(128 + (stop.signal or signal.SIGINT))
+
+
+def summary(runs: Sequence[RunStatus]) -> str:
+    return ", ".join(
+        f"{count:,} {state}" for state, count in Counter(r.state for r in runs).most_common()
+    )
+
+
+class _Watch:
+    def __init__(self, folders: Sequence[RunFolder], stop: StopRequest) -> None:
+        self._open, self._stop = list(folders), stop
+        self._runs: dict[Path, RunStatus] = {}
+        self._doubted: set[Path] = set()
+        self._said = ""
+        self._noted: set[str] = set()
+
+    def run(self) -> list[RunStatus] | None:
+        pause = _FIRST_POLL_S
+        while not self._stop:
+            changed = self._look()
+            if not self._open:
+                return list(self._runs.values())
+            pause = _FIRST_POLL_S if changed else min(1.2 * pause, _LONGEST_POLL_S)
+            on_slurm = any(_on_slurm(self._runs[folder.path]) for folder in self._open)
+            until = time.monotonic() + (
+                pause if on_slurm else _LOCAL_POLL_S + len(self._open) / 1e3
+            )
+            while time.monotonic() < until and not self._stop:
+                time.sleep(0.05)
+        return None
+
+    def _look(self) -> bool:
+        found = survey(self._open)
+        self._runs |= {run.folder.path: run for run in found.runs}
+        # What a run didn't record itself is believed the second time: a network disk can lag.
+        doubted = {run.folder.path for run in found.runs if run.inferred or run.stranded}
+        believed = [run for run in found.runs if run.folder.path not in doubted - self._doubted]
+        self._doubted = doubted
+        over = [r for r in believed if r.state in FINAL_STATES or (r.stranded and not _on_slurm(r))]
+        for run in over:
+            if run.state == "failed":
+                overrides = " ".join(run.record.get("overrides", []))
+                print(printable(f"{run.folder.path.name} failed: {run.error} [{overrides}]"))
+        closed = {run.folder.path for run in over}
+        self._open = [folder for folder in self._open if folder.path not in closed]
+        silence = found.unanswered
+        notes = [f"Some jobs are {run.note}." for run in found.runs if run.blocked]
+        try:
+            for sweep in {r.folder.path.parent for r in believed if r.stranded and _on_slurm(r)}:
+                if refusal := _feed(Sweep(sweep)):
+                    notes.append(f"SLURM has no room for more jobs yet ({refusal}).")
+        except NoAnswerError as error:
+            silence = error
+        for note in sorted(set(notes) - self._noted):
+            print(printable(note), flush=True)
+            self._noted.add(note)
+
+        line = f"{silence} Still waiting." if silence else summary(list(self._runs.values()))
+        changed, self._said = line != self._said, line
+        if changed:
+            print(f"{time.strftime('%H:%M:%S')} {line}", flush=True)
+        return changed
+
+
+def _on_slurm(run: RunStatus) -> bool:
+    return run.place is not None and run.place[0].options.on_slurm
+
+
+def _feed(sweep: Sweep) -> str | None:
+    """Submits the runs that have no job. Returns what SLURM said if it had no room for all."""
+    with sweep.submitting():
+        found = survey(sweep.runs())  # anew, now that nobody else can be submitting
+        waiting: dict[JobArray, set[int]] = {}
+        for run in found.runs:
+            if run.stranded and run.place and _on_slurm(run):
+                waiting.setdefault(run.place[0], set()).add(run.place[1])
+        in_order = sorted(waiting, key=lambda array: array.path)
+        return feed(sweep, {array: sorted(waiting[array]) for array in in_order}, found.live_jobs)
