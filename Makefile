@@ -1,5 +1,6 @@
 PYTHON ?= python3
 export CXX
+PATH_WITHOUT_VENV := $(PATH)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 PIP := .venv/bin/python -m pip --disable-pip-version-check install --quiet
@@ -10,18 +11,21 @@ SWEEP := multirun/demo-$(shell date +%Y%m%d-%H%M%S)
 BENCHMARKS := act_rate contention replay_speed time_to_solve sac_speed sac_sweep atari_rate \
     large_checkpoint hanabi_rate rebel_speed search_speed launch_speed monitor_cost pruning
 
-.PHONY: run install test lint format sanitize fuzz bench clean
+.PHONY: run install test test-quick lint format sanitize fuzz bench wheelhouse gpu-check clean
 
-run: install  ## a small sweep, and its results
+run: .venv/.base  ## a small sweep, and its results
 	.venv/bin/hucc train -m experiment=cartpole_apex agent.n_step=1,20 seed=0,1,2 \
 	    max_steps=60000 hydra.sweep.dir=$(SWEEP)
 	.venv/bin/hucc report $(SWEEP) --html $(SWEEP)/report.html
 
-install: .venv/.installed  ## builds .venv, with every extra
+install: .venv/.extras  ## builds .venv, with every extra
 
 # More workers than cores, as the SLURM tests mostly wait.
 test: install
 	.venv/bin/pytest -n 3 --dist worksteal
+
+test-quick: install  ## leaves out the tests that are marked slow
+	.venv/bin/pytest -n 2 --dist worksteal -m 'not slow'
 
 lint: install
 	.venv/bin/ruff check .
@@ -36,7 +40,7 @@ format: install
 	.venv/bin/ruff format .
 	@.venv/bin/clang-format -i $(NATIVE)
 
-sanitize: sanitize-thread fuzz  ## the core's tests and its border; needs GoogleTest
+sanitize: sanitize-thread fuzz  ## the core's tests, and its bindings; needs GoogleTest
 
 # Without address randomisation, with which older sanitizers fail on newer kernels.
 sanitize-%: install
@@ -50,7 +54,7 @@ TRIALS ?= 1000
 fuzz: sanitize-address,undefined  ## calls the sanitized module with wrong arguments
 	PYTHONPATH=build/$< ASAN_OPTIONS=detect_leaks=0:max_allocation_size_mb=256 \
 	    LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	    setarch -R .venv/bin/python tests/fuzz_border.py $(TRIALS)
+	    setarch -R .venv/bin/python tests/fuzz_bindings.py $(TRIALS)
 
 bench: install  ## measures hucc beside its peers, and rewrites the tables of docs/performance.md
 	$(PIP) -r benchmarks/requirements.txt
@@ -59,18 +63,44 @@ bench: install  ## measures hucc beside its peers, and rewrites the tables of do
 	    HUCC_BENCH_PAGE=docs/performance.md .venv/bin/python benchmarks/$$name.py || exit; \
 	done
 
-clean:
-	rm -rf .venv build dist
+# These two use the caller's own Python, and never .venv.
+wheelhouse gpu-check: PATH := $(PATH_WITHOUT_VENV)
+REQUIRE_PYTHON = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and \
+    "error: hucc needs Python 3.11 or newer. Name one, as in: make $@ PYTHON=python3.12")'
 
-.venv/.requirements: requirements.txt
+wheelhouse:  ## collects wheels for an offline node; takes NODE_PYTHON=3.12 and NODE_EXTRAS=atari,ray
+	@$(REQUIRE_PYTHON)
+	@test -x build/wheelhouse/tools/bin/pip || $(PYTHON) -m venv build/wheelhouse/tools
+	@build/wheelhouse/tools/bin/python -m pip --disable-pip-version-check install -qq \
+	    'pip>=25.3' 'uv>=0.10'
+	@build/wheelhouse/tools/bin/python tools/wheelhouse.py \
+	    --python '$(NODE_PYTHON)' --extras '$(NODE_EXTRAS)'
+
+DEVICE := cuda
+gpu-check:  ## on that node, installs, tests, trains and measures on the GPU; DEVICE=cpu rehearses
+	@$(REQUIRE_PYTHON)
+	@$(PYTHON) tools/gpu_check.py --device '$(DEVICE)'
+
+clean:
+	rm -rf .venv build dist wheelhouse
+
+.venv/.tools: requirements.txt
 	@sh tools/check_machine.sh '$(PYTHON)' '$(CXX)'
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
-	$(PIP) -r requirements.txt
-	PIP_CONSTRAINT=$(CONSTRAINTS) PIP_BUILD_CONSTRAINT=$(CONSTRAINTS) $(PIP) visdom
+	$(PIP) -c requirements.txt cmake nanobind ninja scikit-build-core
 	@touch $@
 
-.venv/.installed: .venv/.requirements pyproject.toml native/CMakeLists.txt $(NATIVE)
+INSTALL_HUCC := $(PIP) -c requirements.txt --no-build-isolation \
+    --config-settings=build-dir=build/module --editable
+
+# hucc without its extras, which is all that `make run` needs.
+.venv/.base: .venv/.tools pyproject.toml native/CMakeLists.txt $(NATIVE)
 	@sh tools/check_machine.sh .venv/bin/python '$(CXX)'
-	$(PIP) --no-build-isolation --config-settings=build-dir=build/module --editable '.[$(EXTRAS)]'
+	$(INSTALL_HUCC) .
+	@touch $@
+
+.venv/.extras: .venv/.tools pyproject.toml | .venv/.base
+	PIP_CONSTRAINT=$(CONSTRAINTS) PIP_BUILD_CONSTRAINT=$(CONSTRAINTS) $(PIP) visdom
+	$(INSTALL_HUCC) '.[$(EXTRAS)]'
 	-.venv/bin/hucc monitor --setup
 	@touch $@

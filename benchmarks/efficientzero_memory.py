@@ -30,7 +30,7 @@ def attempt(run: str, max_steps: int) -> list[list[int]]:
 
         def evaluate(*arguments: Any) -> Metrics:
             scores = play_episodes(*arguments)
-            counts = setup.actors.progress.steps, setup.learner.state_dict()["updates"]
+            counts = setup.source.steps, setup.learner.state_dict()["updates"]
             rows.append([*counts, allocated_bytes() // 10**6, resident_bytes() // 10**6])
             return scores
 

@@ -14,6 +14,7 @@ from common import headline, print_table, rate
 
 import hucc
 from hucc import _native
+from hucc.training.experience.replay_source import ReplaySource
 
 ROUNDS, GAMES, SECONDS = 3, (8, 32, 128, 512), 2
 PRESET = "experiment=liars_dice_rebel", "device=cpu", "learner.threads=1"
@@ -32,12 +33,14 @@ def self_play_rate(weights: str, inference: str, games: int) -> float:
     settings = f"inference={inference}", f"actors.envs_per_thread={games}", f"init_from={weights}"
     unpaced = "actors.threads=1", "deterministic=true", "replay.warmup=6e5", "max_steps=1e10"
     with hucc.setup_training(hucc.compose(*PRESET, *settings, *unpaced)) as setup:
+        source = setup.source
+        assert isinstance(source, ReplaySource)
         for _ in range(2):  # past the games' openings
-            setup.actors.next_batch()
-        first, start = setup.actors.progress.steps, time.perf_counter()
+            source.next_batch()
+        first, start = source.steps, time.perf_counter()
         while (elapsed := time.perf_counter() - start) < SECONDS:
-            setup.actors.next_batch()
-        return (setup.actors.progress.steps - first) / elapsed
+            source.next_batch()
+        return (source.steps - first) / elapsed
 
 
 def main() -> None:

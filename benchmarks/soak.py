@@ -12,6 +12,7 @@ from common import print_table
 from heap import allocated_bytes
 
 import hucc
+from hucc.replay.writers import MAIN
 from hucc_launch.common.machine import resident_bytes
 from hucc_launch.folders.metrics import read_metrics
 
@@ -39,7 +40,10 @@ def main() -> None:
             start = moved = time.monotonic()
             counts, gap_s, allocated = (0, 0), 0.0, []
             while not ended.wait(POLL_S):
-                now, latest = time.monotonic(), (setup.replay.inserted, setup.replay.sampled)
+                now, latest = (
+                    time.monotonic(),
+                    (setup.source.items_produced, setup.source.stores[MAIN].sampled),
+                )
                 gap_s = max(gap_s, now - moved)
                 if latest[0] > counts[0] and latest[1] > counts[1]:
                     counts, moved = latest, now

@@ -1,7 +1,7 @@
 """Every use of Hydra's and OmegaConf's private API in the library. Check these on an upgrade.
 
-Hydra has no hooks for how it reads config files, so a few of its methods are replaced while hucc uses
-it. Each replacement says below what it is needed for.
+Hydra has no hooks for how it reads config files, so a few of its methods are replaced while hucc
+uses it. Each replacement says below what it is needed for.
 """
 
 import contextlib

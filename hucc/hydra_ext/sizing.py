@@ -56,9 +56,11 @@ def needs_of(config: Config, env: EnvFacts | None) -> Needs:
 
     size = _size(config, env) if env else _Size(0, _dense_parameters(config))
     is_gpu_sized = size.parameters >= _GPU_SIZED_PARAMETERS and not uses_gpus
+    takes_any_gpu = config.device == "auto" and not uses_gpus
     return Needs(
         cpus=acting + (config.learner.threads or 1),
         memory=_memory(config, env, size, threads, uses_gpus) if env else 0,
+        memory_if_given_gpu=_CUDA if env and takes_any_gpu and _torch_has_cuda() else 0,
         gpus_per_task=own_gpus,
         numbered_gpus=max(numbered, default=0),
         cpus_per_spare_gpu=(actors.threads_per_device or 0) * per_thread if takes_spare else None,

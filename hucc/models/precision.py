@@ -5,6 +5,8 @@ targets and sampling keep their precision, and backward passes run outside autoc
 """
 
 import contextlib
+import copy
+import dataclasses
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -71,12 +73,23 @@ def _leave(module: nn.Module, inputs: Any, output: Any) -> Any:
 
 
 def _as_float32(value: Any) -> Any:
-    """Casts the half-precision tensors in a tensor, or in nested tuples, lists and dicts."""
+    """Casts the half-precision tensors in a network's output, whatever holds them."""
     if isinstance(value, Tensor):
         return value.float() if value.dtype in (torch.bfloat16, torch.float16) else value
-    if isinstance(value, dict):
-        return type(value)({key: _as_float32(item) for key, item in value.items()})
     if isinstance(value, tuple | list):
         make = getattr(value, "_make", type(value))  # a named tuple has `_make`
         return make(map(_as_float32, value))
-    return value
+    if isinstance(value, dict):
+        cast = copy.copy(value)
+        cast.update((key, _as_float32(item)) for key, item in value.items())
+        return cast
+    if isinstance(value, torch.distributions.Distribution):
+        fields = vars(value)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    else:
+        return value
+    result = copy.copy(value)
+    for name, item in fields.items():
+        object.__setattr__(result, name, _as_float32(item))  # a dataclass may be frozen
+    return result

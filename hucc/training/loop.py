@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class Loop:
-    """Trains a setup. With several ranks each runs this loop, and rank 0 also writes the records."""
+    """Trains a setup. Every rank runs this loop, and rank 0 also writes the records."""
 
     def __init__(
         self, setup: TrainingSetup, run_dir: Path, stop: StopRequest, ranks: Ranks

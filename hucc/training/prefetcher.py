@@ -60,7 +60,7 @@ class Prefetcher:
         return DeviceBatch(data, weights, batch.ids)
 
     def exchange(self, batch: Batch | None) -> DeviceBatch | None:
-        """Takes the next batch, if there is one, and returns a batch that is ready, if there is one.
+        """Takes the source's next batch, if any, and returns a batch that is ready, if any.
 
         Call it only while the prefetcher is not busy.
         """

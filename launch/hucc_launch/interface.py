@@ -20,7 +20,7 @@ from hucc_launch.common.errors import (
     one_line,
     suggest,
 )
-from hucc_launch.common.files import PARTIAL_SUFFIX, atomic_file
+from hucc_launch.common.files import PARTIAL_SUFFIX, atomic_file, write_text
 from hucc_launch.common.machine import (
     frozen_file,
     job_has_gpus,
@@ -52,7 +52,7 @@ __all__ = [  # noqa: RUF022
     # Run folders.
     "RunFolder", "FINAL_STATES", "find_runs", "MetricsFile", "git_commit", "stream_to_visdom",
     "checkpoint_files", "newest_checkpoint", "rank_folder", "replay_folder",
-    "atomic_file", "PARTIAL_SUFFIX", "delete",
+    "atomic_file", "write_text", "PARTIAL_SUFFIX", "delete",
     # Commands.
     "COMMANDS", "Command", "run_command", "run_doctor", "Parser", "folder_parser", "exit_plainly",
     # Errors, and the wording of messages.
@@ -80,8 +80,8 @@ def stream_to_visdom(
 def run_doctor(arguments: Sequence[str], check_node: Callable[[], Sequence[Any]]) -> None:
     """The `doctor` command, with an app's own checks of the node.
 
-    `check_node` is a module's function. It runs in the job, and returns rows of a name, whether that
-    check passed (None if it was not tried), and a detail.
+    `check_node` is a module's function. It runs in the job, and returns rows of a name, whether
+    that check passed (None if it was not tried), and a detail.
     """
     from hucc_launch.cli import doctor
 

@@ -16,7 +16,7 @@ from hucc_launch.options import Options
 from hucc_launch.planning.resources import shortfalls
 from hucc_launch.running.slots import share_out, share_out_locally
 from hucc_launch.slurm import commands
-from hucc_launch.slurm.flags import describe_request
+from hucc_launch.slurm.flags import describe_request, describe_variables, option_flags
 from hucc_launch.slurm.site import Site
 
 NEED_A_GPU = [
@@ -50,7 +50,6 @@ def request(overrides, keys=""):
         ("actors.devices=[cuda:1]", "runs_per_job=2", "2 runs, 4 CPUs, 2 GPUs"),
         (SPARE, "", "1 run, 5 CPUs, 2 GPUs"),
         (SPARE, "gres=gpu:a100:4", "1 run, 13 CPUs, 4 GPUs"),
-        (SPARE, "gpus_per_node=1", "1 run, 5 CPUs, 1 GPU"),
         (SPARE, "gpus_per_node=6 runs_per_job=2", "2 runs, 18 CPUs, 6 GPUs"),
         (SPARE, "tasks_per_node=2", "1 run, 10 CPUs, 2 GPUs"),
         (f"{SPARE} device=cpu", "", "1 run, 5 CPUs, 0 GPUs"),
@@ -59,6 +58,13 @@ def request(overrides, keys=""):
         ("device=cuda", "gres=shard:2", "1 run, 2 CPUs, 1 GPU"),
         ("device=cuda", "additional_parameters.gpus_per_node=3", "1 run, 2 CPUs, 3 GPUs"),
         ("device=cuda", "additional_parameters.cpus-per-task=7", "1 run, 7 CPUs, 1 GPU"),
+        ("device=cuda", "additional_parameters.ntasks=3", "1 run, 6 CPUs, 3 GPUs"),
+        (
+            "device=cuda",
+            "additional_parameters.tres-per-task='gres/gpu=2'",
+            "1 run, 2 CPUs, 2 GPUs",
+        ),
+        ("device=cuda", "gres=gpu:2 gpus_per_node=2", "1 run, 2 CPUs, 2 GPUs"),
         ("experiment=hanabi_sad", "", "1 run, 3 CPUs, 1 GPU, 12 GB"),
         ("experiment=hanabi_sad", "runs_per_job=2", "2 runs, 6 CPUs, 1 GPU, 23 GB"),
         ("experiment=hanabi_sad", "tasks_per_node=2", "1 run, 6 CPUs, 2 GPUs, 23 GB"),
@@ -86,9 +92,11 @@ def test_a_preset_that_needs_a_gpu_gets_one_or_a_warning(preset):
         ("device=cuda", "gpus_per_node=0", "ask for none"),
         ("device=cuda", "gres=none", "ask for none"),
         ("model.hidden=[1024,1024]", "", "ask for none"),
+        ("device=cuda", "gres=gpu:1 tasks_per_node=4", "could use 4 GPUs .* ranks will share"),
+        (SPARE, "gpus_per_node=1", "could use 2 GPUs .* actors will share"),
         ("device=cuda:1", "gres=gpu:1", "name cuda:1, but each will see only 1 GPU"),
         ("device=cuda:1", "gpus_per_task=1 tasks_per_node=2", "only 1 GPU"),
-        ("experiment=hanabi_sad", "mem_gb=8", r"needs about 1\d GB .* asks for 8 GB"),
+        ("experiment=hanabi_sad", "mem_gb=8", r"needs about 11\.\d GB .* asks for 8 GB"),
     ],
 )
 def test_a_job_that_gets_too_little_is_warned_of(overrides, keys, warning):
@@ -103,6 +111,25 @@ def test_the_profile_and_the_shell_come_before_the_estimate(tmp_path, monkeypatc
     options = request("experiment=hanabi_sad").options
     assert (options.gres, options.mem_gb) == (None, None)
     assert describe_request(options) == "1 run, 3 CPUs, 2 GPUs, 20 GB, 60 min"
+
+
+def test_a_variable_that_sbatch_does_not_read_leaves_the_job_sized(monkeypatch):
+    monkeypatch.setenv("SBATCH_MEM", "1G")
+    monkeypatch.setenv("SBATCH_CPUS_PER_TASK", "1")
+    monkeypatch.setenv("SBATCH_GRES", "tmp:10G")
+    options = request("experiment=hanabi_sad").options
+    assert describe_request(options) == "1 run, 3 CPUs, 1 GPU, 12 GB, 60 min"
+    assert option_flags(options)["gres"] == "tmp:10G,gpu:1"
+    notes = "\n".join(describe_variables(option_flags(options)))
+    assert "SBATCH_MEM=1G in your shell has no effect" in notes
+    assert notes.endswith("ask for: SBATCH_GRES=tmp:10G")
+
+
+def test_cudas_memory_is_counted_when_an_automatic_device_gets_a_gpu(monkeypatch):
+    monkeypatch.setattr("hucc.hydra_ext.sizing._torch_has_cuda", lambda: True)
+    assert request("device=auto").options.mem_gb is None
+    assert request("device=cpu", "gres=gpu:1").options.mem_gb is None
+    assert request("device=auto", "gres=gpu:1").options.mem_gb == 3
 
 
 @pytest.mark.parametrize(
@@ -121,8 +148,8 @@ def test_the_estimate_at_submission_covers_the_runs_own(overrides, monkeypatch):
     def note(config, layouts, rest):
         raise MemoryError(sum(hucc.config.memory.replay_bytes(config, layouts).values()) + rest)
 
-    monkeypatch.setattr("hucc.training.setup.check_memory", note)
-    monkeypatch.setattr("hucc.training.setup.resident_bytes", lambda: 350e6)
+    monkeypatch.setattr("hucc.training.building.check_memory", note)
+    monkeypatch.setattr("hucc.training.building.resident_bytes", lambda: 350e6)
     with pytest.raises(MemoryError) as own:
         hucc.setup_training(hucc.compose(*overrides.split(), "device=cpu"))
     assert 1 < request(overrides).needs.memory / own.value.args[0] < 1.35
@@ -312,3 +339,19 @@ def test_a_retry_sizes_its_jobs_again(remote):
         in remote.hucc("retry", "mem_per_cpu=250M", "gpus_per_node=2").stderr
     )
     assert remote.queue("%C %b %m") == ["4 gres:gpu:2 250M"]
+    remote.hucc("cancel")
+    remote.hucc("retry", "mem_gb=6", "gres=gpu:1")  # each replaces the key that contradicts it
+    assert remote.queue("%C %b %m") == ["4 gres:gpu:1 6G"]
+
+
+def test_what_the_shell_asked_for_holds_for_a_retry_from_another_shell(remote):
+    shell = {"SBATCH_GRES": "gpu:2", "SBATCH_MEM_PER_NODE": "3G"}
+    remote.env |= shell
+    remote.launch(HOLD)
+    remote.hucc("cancel")
+    remote.env = {name: value for name, value in remote.env.items() if name not in shell}
+    remote.hucc("retry")
+    assert remote.queue("%b %m") == ["gres:gpu:2 3G"]
+    remote.hucc("cancel")
+    remote.hucc("retry", "mem_gb=1")
+    assert remote.queue("%b %m") == ["gres:gpu:2 1G"]

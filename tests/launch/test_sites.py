@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 from pathlib import Path
 
 import pytest
@@ -26,8 +27,8 @@ def test_a_qos_limit_that_waiting_cannot_clear_fails_at_once(tmp_path, own_clust
     assert done.returncode == 1
     assert "QOSMaxWallDurationPerJobLimit" in done.stderr
     assert (
-        "90 min. Waiting will not help. Change that with `hucc retry DIR timeout_min="
-        in done.stderr
+        "90 min. Waiting will not help. Change that with "
+        f"`hucc retry {shlex.quote(str(project.sweep))} timeout_min=" in done.stderr
     )
     project.until(lambda run: run["state"] == "done" or "refused by SLURM" in run["note"])
     waited = project.hucc("wait", check=False)

@@ -60,9 +60,9 @@ def value_targets(
     start = time[: len(places), None]
     ahead = (time - start).unsqueeze(2)  # [U + 1, G, 1]
     counts = (ahead >= 0) & (time[:, None] < places.unsqueeze(1))
-    rewards = (counts * gamma ** ahead.clamp(min=0) * reward).sum(1)
+    rewards = (counts * torch.pow(gamma, ahead.clamp(min=0)) * reward).sum(1)
     goes_on = ~(terminated & (places == steps))
-    return rewards + goes_on * gamma ** (places - start).clamp(min=0) * values
+    return rewards + goes_on * torch.pow(gamma, (places - start).clamp(min=0)) * values
 
 
 def prefix_targets(reward: Tensor, horizon: int) -> Tensor:

@@ -16,9 +16,10 @@ def n_step_targets(
     assert reward.shape == value.shape
     time = torch.arange(len(value), device=value.device)[:, None]
     reached = torch.minimum(time + n, steps)
-    discount = gamma ** (reached - time).clamp(min=0) * ~(terminated & (reached == steps))
+    # Not `gamma ** tensor`, which in older versions of torch makes a GPU wait for the host.
+    discount = torch.pow(gamma, (reached - time).clamp(min=0)) * ~(terminated & (reached == steps))
     windows = functional.pad(reward, (0, 0, 0, n - 1)).unfold(0, n, 1)
-    powers = gamma ** torch.arange(n, device=value.device)
+    powers = torch.pow(gamma, torch.arange(n, device=value.device))
     return torch.addcmul(windows @ powers, discount, value.gather(0, reached))
 
 

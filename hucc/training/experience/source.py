@@ -62,7 +62,7 @@ class ExperienceSource(ABC):
 
     @abstractmethod
     def flush(self) -> None:
-        """While paused, turns the steps of unfinished episodes into items, and ends those episodes."""
+        """While paused, ends the unfinished episodes and turns their steps into items."""
 
     @abstractmethod
     def next_batch(self, give_up: GiveUp, is_final: bool) -> Batch | None:

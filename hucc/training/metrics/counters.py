@@ -3,7 +3,7 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Counters:
-    """How far a run has come. Checkpoints hold these, and the loop decides from them what is due."""
+    """How far a run has come. Checkpoints hold these counters, and they decide what is due."""
 
     updates: int = 0
     final_updates: int = 0  # those since max_steps was reached

@@ -137,6 +137,7 @@ def _reporting_lost_ranks() -> Iterator[None]:
         # If a signal ended that rank, ours is about to come, and then this is no failure.
         time.sleep(1)
         raise RankError(
-            f"rank {rank_info().rank} lost another rank. If that one failed, the cause is in its log: "
+            f"rank {rank_info().rank} lost another rank. If that one failed, the cause is in its "
+            "log: "
             "train.log, or ranks/*/train.log. The run can resume from its last checkpoint."
         ) from error

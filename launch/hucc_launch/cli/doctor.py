@@ -5,14 +5,14 @@ from pathlib import Path
 import hydra
 
 from hucc_launch.cli.parser import Parser
-from hucc_launch.common.text import printable
+from hucc_launch.common.text import PROGRAM, printable
 from hucc_launch.running.probe import NodeCheck, check_gpus
 from hucc_launch.submitting.doctor import examine
 
 
 def main(arguments: Sequence[str], check_node: NodeCheck = check_gpus) -> None:
     parser = Parser(
-        prog="hucc doctor",
+        prog=f"{PROGRAM} doctor",
         description="Sends one tiny job to SLURM with your profile, and reports whether its node "
         "has the folder, its locks, the package, the GPU and the signal.",
     )

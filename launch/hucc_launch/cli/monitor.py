@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hucc_launch.cli.parser import Parser
 from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.text import PROGRAM
 from hucc_launch.monitor.assets import install_assets, require_assets
 from hucc_launch.monitor.dashboard import Dashboard
 from hucc_launch.monitor.errors import MonitorError
@@ -26,7 +27,7 @@ That keeps other users out of the page. It doesn't encrypt, stop root, or guard 
 
 def main(arguments: Sequence[str]) -> None:
     parser = Parser(
-        prog="hucc monitor", description="Shows a sweep, or a run, live on a Visdom page."
+        prog=f"{PROGRAM} monitor", description="Shows a sweep, or a run, live on a Visdom page."
     )
     parser.add_argument("dir", type=Path, nargs="?", metavar="DIR", help="it may still be empty")
     parser.add_argument("--port", type=int, help="by default the first free one from 8097")

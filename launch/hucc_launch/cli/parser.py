@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from hucc_launch.common.errors import nearest
+from hucc_launch.common.text import PROGRAM
 
 
 class Parser(argparse.ArgumentParser):
@@ -21,7 +22,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def folder_parser(command: str, description: str, run_only: bool = False) -> Parser:
-    parser = Parser(prog=f"hucc {command}", description=description)
+    parser = Parser(prog=f"{PROGRAM} {command}", description=description)
     what = "a run's folder" if run_only else "a sweep's folder, or a run's"
     parser.add_argument("dir", type=Path, metavar="RUN" if run_only else "DIR", help=what)
     return parser

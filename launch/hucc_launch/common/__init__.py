@@ -1,1 +1,1 @@
-"""What every other folder uses: errors, safe file writes, signals, text and the machine's limits."""
+"""Shared helpers: errors, safe file writes, signals, text and the machine's limits."""

@@ -10,6 +10,7 @@ class Needs(NamedTuple):
     cpus: int = 1
     memory: int = 0  # in bytes; 0 if it is not known
     unknown_memory: str = ""  # why it could not be estimated, worded to follow "as"
+    memory_if_given_gpu: int = 0  # what it adds to `memory` on a GPU that it did not ask for
     gpus_per_task: int = 0  # GPUs that the task takes for itself, whichever they are
     numbered_gpus: int = 0  # GPUs that it must see because it names them: 2 for cuda:1
     # Set if it also uses whatever further GPUs it sees: the CPUs that each of those needs.

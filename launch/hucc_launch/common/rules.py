@@ -32,8 +32,8 @@ class Rules:
 
     @classmethod
     def upgrade_template(cls, config: Any) -> None:
-        """Changes in place a pickled DictConfig that an earlier release of the app composed, so that
-        today's code can run it."""
+        """Changes in place a pickled DictConfig that an earlier release of the app composed, so
+        that today's code can run it."""
 
     def needs(self, config: Config, sizes_memory: bool) -> Needs | None:
         """The resources of one run. With `sizes_memory`, the job's memory will be set from them,

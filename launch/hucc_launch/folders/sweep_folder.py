@@ -89,7 +89,10 @@ class JobArray:
             return []
 
     def add_receipt(self, receipt: Receipt) -> None:
-        write_json(self.path / "receipts.json", [r._asdict() for r in (*self.receipts(), receipt)])
+        rows = [each._asdict() for each in (*self.receipts(), receipt)]
+        for row in (each for each in rows if not each["cluster"]):
+            del row["cluster"]  # so that a release which knows no clusters can read the file
+        write_json(self.path / "receipts.json", rows)
 
     @property
     def refusal(self) -> Path:

@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from hucc_launch.common.errors import last_line
+from hucc_launch.common.text import PROGRAM
 from hucc_launch.monitor.errors import MonitorError
 from hucc_launch.monitor.sinks import MISSING_VISDOM
 
@@ -34,7 +35,8 @@ def require_assets() -> None:
     if missing := _missing():
         raise MonitorError(
             f"Visdom's page would be blank: {_static() / missing[0]} is missing. Run "
-            "`hucc monitor --setup` once, on a machine that has the internet and sees this folder."
+            f"`{PROGRAM} monitor --setup` once, on a machine that has the internet and sees this "
+            "folder."
         )
 
 

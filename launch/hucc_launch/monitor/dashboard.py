@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.text import PROGRAM
 from hucc_launch.monitor.sinks import Sink
 from hucc_launch.monitor.windows import Windows, env_name, run_windows, sweep_windows
 from hucc_launch.results.sweep_view import Run, SweepView
@@ -105,7 +106,9 @@ class Stream:
 
     def _warn(self, cause: str) -> None:
         if self._warned.acquire(blocking=False):
-            log.warning("%s. Training goes on, and `hucc monitor` can show it all later.", cause)
+            log.warning(
+                f"%s. Training goes on, and `{PROGRAM} monitor` can show it all later.", cause
+            )
 
 
 def _version(run: Run) -> tuple[int, int]:

@@ -12,9 +12,10 @@ from hucc_launch.monitor.windows import Window
 
 _TIMEOUT_S = 5
 MISSING_VISDOM = (
-    "Visdom is not installed. In hucc's folder, run `make install`, or "
+    "Visdom is not installed. On Python 3.12 or newer, run `pip install visdom`. On 3.11, run this "
+    "in hucc's folder: "
     "`PIP_CONSTRAINT=tools/visdom-constraints.txt "
-    "PIP_BUILD_CONSTRAINT=tools/visdom-constraints.txt pip install '.[visdom]'`."
+    "PIP_BUILD_CONSTRAINT=tools/visdom-constraints.txt pip install visdom 'tornado<6.6'`."
 )
 
 

@@ -132,7 +132,9 @@ class Planner:
             if options.on_slurm:
                 options = self._profile.fill(options, self._given)
             options.check()
-            self._options[key] = options, options.on_slurm and not sets_memory(options)
+            # Locally, the memory decides how many runs go at once.
+            is_given = sets_memory(options) if options.on_slurm else options.max_parallel
+            self._options[key] = options, not is_given
             self.rules = rules_of(self._task, options)
         options, sizes_memory = self._options[key]
         needs = self.rules.needs(composed.config, sizes_memory)

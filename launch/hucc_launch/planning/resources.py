@@ -28,6 +28,8 @@ class Request(NamedTuple):
 
 def request_for(options: Options, needs: Needs | None, site: Site) -> Request:
     """The runs of a pack add up their CPUs and their memory, and share their GPUs."""
+    if options.on_slurm:
+        options = flags.with_variables(options)
     if needs is None or not options.on_slurm:
         return Request(options, needs)
     given, sized = flags.effective_flags(options), options
@@ -40,7 +42,7 @@ def request_for(options: Options, needs: Needs | None, site: Site) -> Request:
             sized = dataclasses.replace(sized, gres=gres)
     if not given.keys() & flags.CPU_FLAGS:
         sized = dataclasses.replace(sized, cpus_per_task=_cpus_per_task(sized, needs))
-    memory = _memory_per_node(options, needs)
+    memory = _memory_per_node(sized, needs)
     if memory and not sets_memory(options) and memory > site.default_memory(sized):
         sized = dataclasses.replace(sized, mem_gb=float(math.ceil(memory / _GIB)))
     before, after = dataclasses.asdict(options), dataclasses.asdict(sized)
@@ -68,6 +70,12 @@ def shortfalls(request: Request) -> list[str]:
             f"These runs name cuda:{needs.numbered_gpus - 1}, but each will see only "
             f"{counted(seen, 'GPU')}, and fail. Ask for more GPUs, or name a lower number."
         )
+    elif gpus < (wanted := _gpus_per_node(options, needs)):
+        users = "its ranks" if _tasks(options) > 1 else "its learner and its actors"
+        warnings.append(
+            f"Each run could use {wanted} GPUs on a node, but its job asks for {gpus}, which "
+            f"{users} will share. Set hydra.launcher.gres=gpu:{wanted}, or leave it unset."
+        )
     if memory is not None and memory < (needed := _memory_per_node(options, needs)):
         warnings.append(
             f"Each job needs about {needed / _GIB:.3g} GB of memory on a node, but asks for "
@@ -82,12 +90,12 @@ def shortfalls(request: Request) -> list[str]:
 
 
 def _gpus_per_node(options: Options, needs: Needs) -> int:
-    gpus = max(needs.numbered_gpus, needs.gpus_per_task * options.tasks_per_node)
+    gpus = max(needs.numbered_gpus, needs.gpus_per_task * _tasks(options))
     return gpus + _takes_spare_gpus(options, needs)
 
 
 def _takes_spare_gpus(options: Options, needs: Needs) -> bool:
-    return needs.cpus_per_spare_gpu is not None and options.nodes * options.tasks_per_node == 1
+    return needs.cpus_per_spare_gpu is not None and options.nodes * _tasks(options) == 1
 
 
 def _gpus_per_run(options: Options, needs: Needs) -> int:
@@ -95,7 +103,7 @@ def _gpus_per_run(options: Options, needs: Needs) -> int:
     asked = flags.effective_flags(options)
     gpus = flags.gpus_per_node(asked)
     if "gpus-per-task" in asked:  # which hides each task's GPUs from the others
-        gpus //= options.tasks_per_node
+        gpus //= _tasks(options)
     return math.ceil(gpus / needs.gpu_groups(gpus, options.runs_per_job))
 
 
@@ -108,4 +116,10 @@ def _cpus_per_task(options: Options, needs: Needs) -> int:
 
 
 def _memory_per_node(options: Options, needs: Needs) -> int:
-    return needs.memory * options.runs_per_job * options.tasks_per_node
+    has_gpus = flags.gpus_per_node(flags.effective_flags(options)) > 0
+    each = needs.memory + needs.memory_if_given_gpu * has_gpus
+    return each * options.runs_per_job * _tasks(options)
+
+
+def _tasks(options: Options) -> int:
+    return flags.tasks_per_node(flags.option_flags(options))

@@ -10,6 +10,7 @@ from typing import Any
 
 from hucc_launch.common.errors import last_line
 from hucc_launch.common.files import is_locked, read_tail
+from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
 from hucc_launch.folders.sweep_folder import JobArray, array_of
 from hucc_launch.slurm import commands
@@ -143,7 +144,7 @@ def _explain_live(run: RunStatus) -> None:
             run.blocked = True
             reason += (
                 ", so it cannot start. Cancel it, and change that with "
-                f"`{retry_command(run.job.reason)}`"
+                f"`{retry_command(run.job.reason, run.folder.path.parent)}`"
             )
         if run.state == "running":
             run.settle("preempted", note=f"lost its node, or was killed; {reason}")
@@ -173,9 +174,9 @@ def _explain_jobless(run: RunStatus, submitted: bool) -> None:
         run.note = "resume it with hydra.run.dir"
     elif not array.options.on_slurm:
         state = "pending" if run.state == "pending" else "preempted"
-        run.settle(state, note="interrupted: repeat the command, or use hucc retry")
+        run.settle(state, note=f"interrupted: repeat the command, or use {PROGRAM} retry")
     elif not submitted:
-        interrupted = "not submitted, until hucc wait does: its submitter was interrupted"
+        interrupted = f"not submitted, until {PROGRAM} wait does: its submitter was interrupted"
         run.note = last_line(read_tail(array.refusal, 2048)) or interrupted
     else:
         _explain_ended_job(run, read_tail(array.log(task), 4096))
@@ -191,7 +192,7 @@ def _explain_ended_job(run: RunStatus, job_log: bytes) -> None:
     if ending == "CANCELLED":
         run.settle("cancelled")
     elif ending == "PREEMPTED" or (saved and (ending or NOT_REQUEUED in text)):
-        run.settle("preempted", note="not requeued, until hucc wait submits it again")
+        run.settle("preempted", note=f"not requeued, until {PROGRAM} wait submits it again")
     elif ending in _CAUSES:
         run.settle("failed", _CAUSES[ending])
     elif run.state == "running":

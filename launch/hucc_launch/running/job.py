@@ -48,7 +48,11 @@ def run_locally(arrays: list[JobArray]) -> int:
     if options.max_parallel is None and needs and needs.memory:
         runs = min(runs, max(1, usable_memory().size // needs.memory))
     budget = options.cpus_per_task and options.cpus_per_task * runs // options.runs_per_job
-    supervisor = Supervisor(work, share_out_locally(runs, budget or cpus, needs))
+    slots = share_out_locally(runs, budget or cpus, needs)
+    if options.max_parallel is None and (not needs or needs.unknown_memory or not needs.memory):
+        # Nobody chose this number of runs with their memory in mind, so it must not limit them.
+        slots = [slot | {"HUCC_MEMORY_SHARES": "1"} for slot in slots]
+    supervisor = Supervisor(work, slots)
     supervisor.run()
     return REQUEUE_CODE if supervisor.stopped else 0
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from hucc_launch.common.files import write_text
+from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.sweep_folder import JobArray, Receipt, Sweep
 from hucc_launch.slurm import commands
 from hucc_launch.slurm.commands import ArrayId, Job, NoAnswerError, NoRoomError, SlurmError
@@ -42,13 +43,13 @@ def feed(
             _submit_array(array, left, lanes)
         except (NoRoomError, NoAnswerError) as error:
             for each in left:
-                _note_refusal(each, f"not submitted, until hucc wait does: {error}")
+                _note_refusal(each, f"not submitted, until {PROGRAM} wait does: {error}")
             if isinstance(error, NoAnswerError):
                 raise
             no_room = str(error)
             break
         except SlurmError as error:
-            advice = f"Change that with `{retry_command(str(error))}`"
+            advice = f"Change that with `{retry_command(str(error), sweep.path)}`"
             _note_refusal(array, f"refused by SLURM. {advice}: {error}")
             refusals.append(
                 f"{str(error).rstrip('.')}.\nEach job asks for {describe_request(array.options)}. "

@@ -1,9 +1,11 @@
 """sbatch's flags, as launcher keys and the SBATCH_* variables of the user's shell set them.
 
 sbatch lets a variable override a batch script. Here the launcher's keys come first: a variable
-applies only where the script sets nothing that contradicts it.
+applies only where the script sets nothing that contradicts it. Its value is then copied into the
+job's options, so that a later submission from another shell asks for the same resources.
 """
 
+import dataclasses
 import math
 import os
 import re
@@ -22,14 +24,39 @@ CPU_FLAGS = ("cpus-per-task", "cpus-per-gpu")
 _GPU_FLAGS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
 # The generic resources that are a GPU, or a part of one.
 _GPU_RESOURCE = re.compile(r"(?:^|,)(?:gres[:/])?(?:gpu|shard|mps)\b")
-_KEYS_THAT_ARE_FLAGS = (
+_KEYS_NAMED_AS_FLAGS = (
     "nodes cpus_per_task cpus_per_gpu gpus_per_node gpus_per_task gres mem_per_cpu mem_per_gpu "
     "account partition qos constraint exclude comment"
 )
-# Any other variable SBATCH_SOME_NAME stands for the flag --some-name.
-_IRREGULAR_VARIABLES = {
+_KEY_FLAGS = {key: key.replace("_", "-") for key in _KEYS_NAMED_AS_FLAGS.split()} | {
+    "name": "job-name",
+    "timeout_min": "time",
+    "tasks_per_node": "ntasks-per-node",
+    "mem_gb": "mem",
+}
+# These flags need no value. Their variables reach sbatch through its environment.
+_SWITCHES = (
+    *("exclusive", "get-user-env", "ignore-pbs", "no-kill", "no-requeue", "overcommit"),
+    *("requeue", "spread-job", "use-min-nodes", "verbose", "wait"),
+)
+_FLAGS_WITH_VARIABLES = (
+    "account acctg-freq batch cluster-constraint clusters constraint container container-id "
+    "core-spec cpus-per-gpu delay-boot distribution error export gpu-bind gpu-freq gpus "
+    "gpus-per-node gpus-per-socket gpus-per-task gres gres-flags hint input job-name mem-bind "
+    "mem-per-cpu mem-per-gpu network open-mode output partition power profile qos reservation "
+    "signal thread-spec threads-per-core tres-bind tres-per-task wait-all-nodes wckey"
+)
+# The variables that sbatch reads, with their flags.
+_VARIABLES = {
+    f"SBATCH_{flag.upper().replace('-', '_')}": flag
+    for flag in (*_FLAGS_WITH_VARIABLES.split(), *_SWITCHES)
+    if flag != "verbose"
+} | {
     "SBATCH_ARRAY_INX": "array",
+    "SBATCH_BURST_BUFFER": "bb",
+    "SBATCH_DEBUG": "verbose",
     "SBATCH_MEM_PER_NODE": "mem",
+    "SBATCH_REQ_SWITCH": "switches",
     "SBATCH_TIMELIMIT": "time",
     "SLURM_CLUSTERS": "clusters",
 }
@@ -40,14 +67,11 @@ _RESERVED = ("array", "signal", "output", "error", "open-mode", "wait")
 
 def option_flags(options: Options) -> dict[str, Any]:
     """The flags that the launcher's keys stand for."""
-    flags = {name: getattr(options, name) for name in _KEYS_THAT_ARE_FLAGS.split()} | {
-        "job-name": options.name,
+    flags = {flag: getattr(options, key) for key, flag in _KEY_FLAGS.items()} | {
         "time": math.ceil(options.timeout_min),
-        "ntasks-per-node": options.tasks_per_node,
         "mem": None if options.mem_gb is None else f"{math.ceil(options.mem_gb * 1024)}M",
         "requeue": True,
     }
-    flags = {name.replace("_", "-"): value for name, value in flags.items()}
     flags |= {_checked(name): value for name, value in options.additional_parameters.items()}
     if flags.get("no-requeue"):
         del flags["requeue"]
@@ -59,7 +83,41 @@ def option_flags(options: Options) -> dict[str, Any]:
 def effective_flags(options: Options) -> dict[str, Any]:
     """The flags that sbatch will use: those of the keys, and those of the variables that apply."""
     flags = option_flags(options)
-    return flags | {_flag_of(name): os.environ[name] for name in applied_variables(flags)}
+    return flags | {_VARIABLES[name]: os.environ[name] for name in applied_variables(flags)}
+
+
+def with_variables(options: Options) -> Options:
+    """Returns the options with the values of the variables that apply as additional parameters."""
+    applied = {_VARIABLES[name]: name for name in applied_variables(option_flags(options))}
+    values = {flag: os.environ[name] for flag, name in applied.items() if flag not in _SWITCHES}
+    return dataclasses.replace(
+        options, additional_parameters=options.additional_parameters | values
+    )
+
+
+def without_rivals(options: Options, changes: Mapping[str, Any]) -> Options:
+    """Returns the options without the settings that would contradict these changes of keys.
+
+    For example, a new `mem_gb` replaces an earlier `mem_per_cpu`.
+    """
+    new = [(_KEY_FLAGS[key], value) for key, value in changes.items() if key in _KEY_FLAGS]
+    subjects = {_subject(flag, value) for flag, value in new if value is not None}
+    subjects |= {flag for flag, _ in new}
+
+    def is_rival(flag: str, value: Any) -> bool:
+        return bool({flag, _subject(flag, value)} & subjects)
+
+    unset: dict[str, Any] = {
+        key: None
+        for key, flag in _KEY_FLAGS.items()
+        if key not in changes and is_rival(flag, getattr(options, key))
+    }
+    parameters = options.additional_parameters.items()
+    return dataclasses.replace(
+        options,
+        **unset,
+        additional_parameters={k: v for k, v in parameters if not is_rival(_checked(k), v)},
+    )
 
 
 def script_flags(script: str) -> Flags:
@@ -74,7 +132,7 @@ def overridden_variables(flags: Flags) -> list[str]:
     return [
         name
         for name in _variables()
-        if {_flag_of(name), _subject(_flag_of(name), os.environ[name])} & subjects
+        if {_VARIABLES[name], _subject(_VARIABLES[name], os.environ[name])} & subjects
     ]
 
 
@@ -84,6 +142,31 @@ def applied_variables(flags: Flags) -> list[str]:
     return [name for name in _variables() if name not in overridden]
 
 
+def describe_variables(flags: Flags) -> list[str]:
+    """Returns notes on what the shell's variables do to a job with these flags."""
+    notes, applied = [], []
+    for name in sorted(n for n in os.environ if n.startswith("SBATCH_") or n in _VARIABLES):
+        setting = f"{name}={os.environ[name]}"
+        if name not in _VARIABLES:
+            notes.append(f"{setting} in your shell has no effect, because sbatch does not read it.")
+        elif name in applied_variables(flags) or _includes(flags, name):
+            applied.append(setting)
+        else:
+            notes.append(
+                f"{setting} in your shell is ignored, because launcher keys come first and the "
+                "launcher sets that itself."
+            )
+    if applied:
+        notes.append(f"Your shell adds to what the jobs ask for: {', '.join(applied)}")
+    return notes
+
+
+def _includes(flags: Flags, variable: str) -> bool:
+    """Whether the flags already hold every comma-separated part of the variable's value."""
+    parts = str(flags.get(_VARIABLES[variable])).split(",")
+    return {*os.environ[variable].split(",")} <= {*parts}
+
+
 def mentions_gpus(flags: Flags) -> bool:
     """Whether these flags say how many GPUs a job gets, even if that is none."""
     return any(_subject(name, value) == "gpus" for name, value in flags.items())
@@ -91,19 +174,21 @@ def mentions_gpus(flags: Flags) -> bool:
 
 def gpus_per_node(flags: Flags) -> int:
     """How many GPUs these flags ask for on each node. A part of a GPU counts as one."""
-    shares = {
-        "gpus": 1 / _count(flags.get("nodes", 1)),
-        "gpus-per-task": _count(flags.get("ntasks-per-node", 1)),
-    }
-    counts = [
-        math.ceil(_count(part) * shares.get(name, 1))
-        for name in _GPU_FLAGS
-        for part in str(flags.get(name, 0)).split(",")
-    ]
-    for part in str(flags.get("gres", "")).split(","):
-        if found := _GPU_RESOURCE.match(part):
-            counts.append(_count(part) if found[0].endswith("gpu") else min(1, _count(part)))
-    return sum(counts)
+    tasks = tasks_per_node(flags)
+    factors = {"gpus": 1 / _count(flags.get("nodes", 1)), "gpus-per-task": tasks}
+    factors["tres-per-task"] = tasks
+    totals = []
+    for name in (*_GPU_FLAGS, "gres", "tres-per-task"):
+        parts = str(flags.get(name, 0)).split(",")
+        count = sum(map(_count if name in _GPU_FLAGS else _gpus_in_resource, parts))
+        totals.append(math.ceil(count * factors.get(name, 1)))
+    return max(totals)  # several of these flags describe the same GPUs
+
+
+def _gpus_in_resource(resource: str) -> int:
+    if not (found := _GPU_RESOURCE.match(resource)):
+        return 0
+    return _count(resource) if found[0].endswith("gpu") else min(1, _count(resource))
 
 
 def memory_per_node(flags: Flags) -> float | None:
@@ -116,10 +201,16 @@ def memory_per_node(flags: Flags) -> float | None:
     return None
 
 
+def tasks_per_node(flags: Flags) -> int:
+    if "ntasks" in flags:
+        return math.ceil(_count(flags["ntasks"]) / _count(flags.get("nodes", 1)))
+    return _count(flags.get("ntasks-per-node", 1))
+
+
 def cpus_per_node(flags: Flags) -> int:
     if "cpus-per-gpu" in flags:
         return _count(flags["cpus-per-gpu"]) * gpus_per_node(flags)
-    return _count(flags.get("cpus-per-task", 1)) * _count(flags.get("ntasks-per-node", 1))
+    return _count(flags.get("cpus-per-task", 1)) * tasks_per_node(flags)
 
 
 def describe_request(options: Options) -> str:
@@ -140,22 +231,17 @@ def describe_request(options: Options) -> str:
 
 def _count(value: Any) -> int:
     """The number in 2, gpu:2 or a100:2. A resource without one, such as gpu:a100, counts as 1."""
-    last = str(value).rpartition(":")[2]
+    last = re.split("[:=]", str(value))[-1]
     return int(last) if last.isdigit() else 1
 
 
 def _variables() -> list[str]:
-    return sorted(n for n in os.environ if n.startswith("SBATCH_") or n in _IRREGULAR_VARIABLES)
-
-
-def _flag_of(variable: str) -> str:
-    regular = variable.removeprefix("SBATCH_").lower().replace("_", "-")
-    return _IRREGULAR_VARIABLES.get(variable, regular)
+    return sorted(os.environ.keys() & _VARIABLES.keys())
 
 
 def _subject(flag: str, value: Any) -> str:
     """Flags with the same subject contradict each other."""
-    if flag == "gres":
+    if flag in ("gres", "tres-per-task"):
         is_about_gpus = _GPU_RESOURCE.search(str(value)) or str(value).lower() in ("", "none")
         return "gpus" if is_about_gpus else flag
     for rivals in (_GPU_FLAGS, MEMORY_FLAGS, CPU_FLAGS, ("requeue", "no-requeue")):

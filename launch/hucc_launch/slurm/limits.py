@@ -1,11 +1,15 @@
 """Explains SLURM's limits that a job can never satisfy, however long it waits."""
 
 import re
+import shlex
+from pathlib import Path
+
+from hucc_launch.common.text import PROGRAM
 
 # The reasons that squeue gives for such a job, at sites that queue it rather than refuse it.
 _LASTING = re.compile(
-    r"(QOS|Assoc)Max\w*Per(Job|Node)|QOSMin|Partition(TimeLimit|Config)|QOSNotAllowed"
-    r"|AccountNotAllowed|Invalid(QOS|Account)|DependencyNeverSatisfied"
+    r"(QOS|Assoc)Max\w*Per(Job|Node)|QOSMin|Partition(TimeLimit|NodeLimit|Config)|QOSNotAllowed"
+    r"|AccountNotAllowed|Invalid(QOS|Account)|DependencyNeverSatisfied|MaxMemPerLimit|BadConstraints"
 )
 # The launcher key to change, by a word in SLURM's reason. The first that matches counts.
 _KEYS = {
@@ -13,9 +17,10 @@ _KEYS = {
     r"GRES|[Gg]res": "gres",
     r"Mem": "mem_gb",
     r"Cpu|CPU": "cpus_per_task",
-    r"(Max|Min)Node|Node count": "nodes",
+    r"(Max|Min)Node|Node count|NodeLimit": "nodes",
     r"[Ii]nvalid ?(QOS|qos)|QOSNotAllowed": "qos",
     r"[Ii]nvalid ?[Aa]ccount|AccountNotAllowed": "account",
+    r"BadConstraints|[Ii]nvalid feature": "constraint",
     r"[Ii]nvalid partition": "partition",
 }
 
@@ -25,7 +30,7 @@ def is_lasting(reason: str) -> bool:
     return bool(_LASTING.match(reason))
 
 
-def retry_command(reason: str) -> str:
+def retry_command(reason: str, sweep: Path) -> str:
     """The command with which to change what SLURM objects to."""
     key = next((key for word, key in _KEYS.items() if re.search(word, reason)), "KEY")
-    return f"hucc retry DIR {key}=VALUE"
+    return f"{PROGRAM} retry {shlex.quote(str(sweep))} {key}=VALUE"

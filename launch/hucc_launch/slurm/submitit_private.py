@@ -1,8 +1,8 @@
 """The launcher's only use of submitit's private API.
 
 submitit's public executor would also submit the script, and run a pickled call in it. Only its
-script writer is wanted, so that `submitit.JobEnvironment` works in a run and values are quoted as in
-Hydra's stock launcher.
+script writer is wanted, so that `submitit.JobEnvironment` works in a run and values are quoted as
+in Hydra's stock launcher.
 """
 
 from collections.abc import Mapping, Sequence

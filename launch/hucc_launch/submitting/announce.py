@@ -1,12 +1,11 @@
 """What a submission, or a dry run, tells its user."""
 
-import os
 import shlex
 import sys
 from collections.abc import Sequence
 
 from hucc_launch.common.rules import Rules
-from hucc_launch.common.text import counted, listed, printable, size, table, varying
+from hucc_launch.common.text import PROGRAM, counted, listed, printable, size, table, varying
 from hucc_launch.folders.snapshot import Snapshot, changed_code, read_manifest
 from hucc_launch.folders.sweep_folder import Sweep
 from hucc_launch.planning.plan import Plan
@@ -26,8 +25,8 @@ _ACTIONS = {
     "preempted": "already requeued",
     "running": "already running",
     "pruned": "pruned (without prune=true they go on)",
-    "mend": "failed (hucc retry runs those again, with these settings)",
-    "failed": "failed (hucc retry runs those again)",
+    "mend": f"failed ({PROGRAM} retry runs those again, with these settings)",
+    "failed": f"failed ({PROGRAM} retry runs those again)",
 }
 _MOST_ROWS, _MOST_REQUESTS = 100, 6
 
@@ -44,14 +43,8 @@ def requests(groups: Sequence[Group]) -> None:
     lines = []
     for group in (each for each in groups if each.options.on_slurm):
         lines += [f"warning: {text}" for text in shortfalls(group.request)]
-        own = flags.option_flags(group.options)
-        lines += [
-            f"note: {name}={os.environ[name]} in your shell is ignored, since the launcher sets "
-            "that itself. Launcher keys come first."
-            for name in flags.overridden_variables(own)
-        ]
-        if applied := [f"{name}={os.environ[name]}" for name in flags.applied_variables(own)]:
-            lines.append(f"note: Your shell adds to what the jobs ask for: {', '.join(applied)}")
+        notes = flags.describe_variables(flags.option_flags(group.options))
+        lines += [f"note: {text}" for text in notes]
     for line in dict.fromkeys(lines):
         print(printable(line), file=sys.stderr)
 
@@ -69,9 +62,9 @@ def jobs_taken(sweep: Sweep, jobs: Submitted, detached: bool) -> None:
     if jobs.refusal:
         left = sum(len(array.tasks) for array in jobs.arrays) - taken
         print(f"SLURM has no room for {counted(left, 'more job')} ({jobs.refusal}).")
-        print(f"`hucc wait {folder}` submits them as room appears.")
+        print(f"`{PROGRAM} wait {folder}` submits them as room appears.")
     if detached:
-        print(f"To follow it: hucc status {folder}")
+        print(f"To follow it: {PROGRAM} status {folder}")
 
 
 def dry_run(

@@ -9,13 +9,14 @@ from hydra.errors import HydraException
 
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.files import LockedError
+from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
 from hucc_launch.folders.snapshot import Snapshot, git_commit
 from hucc_launch.folders.sources import Sources
 from hucc_launch.folders.sweep_folder import JobArray, Sweep, is_due
 from hucc_launch.planning.resources import request_for
 from hucc_launch.results.status import RunStatus, Survey, survey
-from hucc_launch.slurm import commands
+from hucc_launch.slurm import commands, flags
 from hucc_launch.slurm.site import Site
 from hucc_launch.submitting import announce
 from hucc_launch.submitting.submission import Entry, Group, Submitted, merge_groups, submit
@@ -96,10 +97,12 @@ def _group_like(
     array: JobArray, changes: Mapping[str, Any], todays_code: bool, site: Site
 ) -> Group:
     if changes.get("dry_run"):
-        raise LaunchError("retry has no dry run. `hucc status` shows the runs that it would take.")
+        raise LaunchError(
+            f"retry has no dry run. `{PROGRAM} status` shows the runs that it would take."
+        )
     # The job is sized again, since a change such as runs_per_job changes what it needs.
     unsized = dataclasses.replace(array.options, **array.plan.get("derived", {}))
-    options = unsized.changed(changes, "retry")
+    options = flags.without_rivals(unsized, changes).changed(changes, "retry")
     options.check()
     plan = {name: array.plan[name] for name in _OF_A_PLAN}
     if todays_code:

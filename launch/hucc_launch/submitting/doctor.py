@@ -11,6 +11,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
 
 from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
 from hucc_launch.options import Options, Profile
 from hucc_launch.results.status import RunStatus, survey
@@ -53,7 +54,7 @@ def examine(check_node: NodeCheck, changes: Sequence[str], parent: Path | None) 
         return [Finding("folder", False, f"the job wrote nothing in {folder}. {remedy}")]
     seen = Finding("folder", True, f"the node reads and writes {parent}")
     if status.state != "done":
-        return [seen, Finding("package", False, f"{status.error}. See: hucc logs {folder}")]
+        return [seen, Finding("package", False, f"{status.error}. See: {PROGRAM} logs {folder}")]
     findings: list[Finding] = pickle.loads(status.folder.result.read_bytes())
     shutil.rmtree(folder, ignore_errors=True)
     return [seen, _lock_finding(lock_was_seen, parent), *findings]

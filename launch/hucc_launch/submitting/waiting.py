@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hucc_launch.common.signals import StopRequest
-from hucc_launch.common.text import printable
+from hucc_launch.common.text import PROGRAM, printable
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
 from hucc_launch.folders.sweep_folder import JobArray, Sweep
 from hucc_launch.results.status import RunStatus, survey
@@ -39,7 +39,9 @@ def wait(
         for process in processes:
             local.stop(process)
     if processes:
-        print("To go on, repeat the command with the same hydra.sweep.dir, or use hucc retry.")
+        print(
+            f"To go on, repeat the command with the same hydra.sweep.dir, or use {PROGRAM} retry."
+        )
     sys.exit(128 + (stop.signal or signal.SIGINT))
 
 

@@ -100,7 +100,7 @@ def test_actors_draw_uniformly_at_first_and_then_from_the_policy(inference):
     )
     with hucc.setup_training(config) as setup, torch.no_grad():
         fill(setup, 4000)
-        items, now, _ = stored(setup.replay)
+        items, now, _ = stored(setup.source.replay)
         mean, log_std = setup.model["pi"](torch.tensor(now)).T.numpy()
     early = items["_window"][:, 0] < 1600
     actions = items["action"][:, 0]

@@ -51,8 +51,8 @@ def test_side_channels_and_time_are_not_hashed(key, hashed):
 def test_the_bonus_reaches_the_learner_and_not_the_logs():
     with hucc.setup_training(unbounded(state_count_bonus=0.5, agent={"n_step": 1})) as setup:
         fill(setup, 2000)
-        rewards = stored(setup.replay)[0]["reward"]
-        _, total_return, total_length = setup.actors.progress.take_episodes()
+        rewards = stored(setup.source.replay)[0]["reward"]
+        _, total_return, total_length = setup.source.actors.progress.take_episodes()
     assert 1 < rewards.min() < rewards.max() == 1.5
     assert total_return == total_length
 

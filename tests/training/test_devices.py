@@ -82,7 +82,7 @@ def filled(settings, **changes):
     config = unbounded(deterministic=True, **settings).with_changes(small).with_changes(changes)
     with hucc.setup_training(config) as setup:
         fill(setup, 40)
-        yield setup, setup.feed.ready(setup.actors.draw())
+        yield setup, setup.prefetcher.ready(setup.source.actors.draw())
 
 
 def updated(settings, **changes):
@@ -202,9 +202,9 @@ def test_a_copy_on_a_side_stream_comes_back_whole(name):
 
 def test_late_priorities_still_go_to_their_own_items():
     with hucc.setup_training(tiny()) as setup:
-        setup.feed._defers = True  # as on a GPU
-        assert setup.feed.fetch_priorities(np.array([1]), torch.tensor([0.5])) is None
-        ids, priorities = setup.feed.fetch_priorities(np.array([2]), torch.tensor([9.0]))
+        setup.prefetcher._defers = True  # as on a GPU
+        assert setup.prefetcher.fetch_priorities(np.array([1]), torch.tensor([0.5])) is None
+        ids, priorities = setup.prefetcher.fetch_priorities(np.array([2]), torch.tensor([9.0]))
     assert (ids.tolist(), priorities.tolist()) == ([1], [0.5])
 
 

@@ -71,7 +71,7 @@ def test_augmentation_shifts_a_stack_as_one_and_repeats_the_edge(shape):
 
 def lesson_of(setup):
     fill(setup, 200)
-    return setup.feed.ready(Batch.of(setup.replay.sample(32)))
+    return setup.prefetcher.ready(Batch.of(setup.source.replay.sample(32)))
 
 
 def test_an_update_equals_one_worked_out_step_by_step():
@@ -123,14 +123,18 @@ def test_reanalysis_renews_the_oldest_by_a_network_that_is_one_refresh_behind():
         learner._config = learner._reanalysis._config = setup.config.agent.model_copy(
             update={"simulations": 5}
         )
-        data, _, ids = setup.feed.ready(Batch.of(setup.replay.sample(32)))
+        data, _, ids = setup.prefetcher.ready(Batch.of(setup.source.replay.sample(32)))
     # Stored policies are uniform, and five visits cannot be.
     assert (data["policy"][0, ids.argsort(), 0] != 0.5).tolist() == [True] * 24 + [False] * 8
 
 
 def test_reanalysis_overlaps_with_learning_unless_in_lockstep(tmp_path):
     with hucc.setup_training(small()) as setup:
-        prepare, update, both = setup.feed._prepare, setup.learner.update, threading.Barrier(2)
+        prepare, update, both = (
+            setup.prefetcher._prepare,
+            setup.learner.update,
+            threading.Barrier(2),
+        )
         calls = {"prepare": 0, "update": 0}
 
         def meeting(name, call, number):
@@ -143,16 +147,16 @@ def test_reanalysis_overlaps_with_learning_unless_in_lockstep(tmp_path):
             return wrapped
 
         fill(setup, 300)
-        setup.feed._prepare, setup.learner.update = (
+        setup.prefetcher._prepare, setup.learner.update = (
             meeting("prepare", prepare, 2),
             meeting("update", update, 1),
         )
-        assert setup.feed.exchange(Batch.of(setup.replay.sample(32))) is None
-        setup.learn(setup.feed.exchange(Batch.of(setup.replay.sample(32))))
+        assert setup.prefetcher.exchange(Batch.of(setup.source.replay.sample(32))) is None
+        setup.learn(setup.prefetcher.exchange(Batch.of(setup.source.replay.sample(32))))
     assert calls == {"prepare": 2, "update": 1}
     with hucc.setup_training(small(deterministic=True)) as setup:
         fill(setup, 200)
-        assert setup.feed.exchange(Batch.of(setup.replay.sample(32))) is not None
+        assert setup.prefetcher.exchange(Batch.of(setup.source.replay.sample(32))) is not None
 
 
 def learnt_catch(folder, settings):
@@ -216,7 +220,7 @@ def test_the_atari_preset_trains_evaluates_and_resumes(tmp_path):
     config = hucc.compose("experiment=breakout_efficientzero", *smaller.split(), "max_steps=80")
     with hucc.setup_training(config) as setup:
         assert setup.model["network"].shape == (64, 6, 6)
-        assert setup.replay.steps.row_bytes == 96 * 96 * 3 + 3 * 8
+        assert setup.source.replay.steps.row_bytes == 96 * 96 * 3 + 3 * 8
         hucc.train(setup, tmp_path)
     hucc.train(config.with_changes({"max_steps": 100}), tmp_path)
     before, after = (row for row in read_metrics(tmp_path) if "eval/return" in row)

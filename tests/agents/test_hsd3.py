@@ -97,8 +97,8 @@ def test_every_step_is_an_item_that_reaches_to_the_next_decision(skills):
     )
     with hucc.setup_training(hsd3(skills, settings)) as setup:
         fill(setup, 3000)
-        items, t, t_later = stored(setup.replay, "obs.time")
-        steps = setup.actors.progress.steps
+        items, t, t_later = stored(setup.source.replay, "obs.time")
+        steps = setup.source.actors.progress.steps
     t, t_later, phase, going = t[:, 0], t_later[:, 0], items["phase"], items["discount"] > 0
     assert len(t) >= steps - 5 * 50
     np.testing.assert_array_equal(phase, t % 5)

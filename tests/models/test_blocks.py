@@ -79,10 +79,12 @@ def test_targets_from_blocks_equal_those_from_whole_episodes(monkeypatch, seed):
     )
     with hucc.setup_training(config) as setup:
         fill(setup, 900)
-        batch, steps = everything(setup.replay), setup.actors.progress.steps
+        batch, steps = everything(setup.source.replay), setup.source.actors.progress.steps
         # Each frame once, but for a time limit's last and the padding of a stack.
-        assert steps <= setup.replay.steps.bounds()[1] <= steps + len(episodes) * (1 + seed % 2)
-        ages = setup.replay.inserted - batch.ids
+        assert (
+            steps <= setup.source.replay.steps.bounds()[1] <= steps + len(episodes) * (1 + seed % 2)
+        )
+        ages = setup.source.replay.inserted - batch.ids
         reanalysis = Reanalysis(config.agent, setup.agent.layout, 0)
         found = reanalysis(
             Oracle(), upload(batch.data, torch.device("cpu")), torch.from_numpy(ages), 0
@@ -121,8 +123,8 @@ def test_a_block_waits_for_its_padding_and_the_pool_for_its_blocks(monkeypatch):
     with hucc.setup_training(blocks(envs=1, block=7, unroll=2, td_steps=3, pool=2)) as setup:
         sizes = []
         for _ in range(40):
-            setup.actors.next_batch()
-            sizes.append(len(setup.replay))
+            setup.source.next_batch()
+            sizes.append(len(setup.source.replay))
     # The observation that ends the second block's padding is that of step 2 * 7 + 5 + 1.
     assert sizes == [0] * 19 + [14] * 14 + [28] * 7
 
@@ -132,16 +134,16 @@ def test_envs_that_cannot_be_saved_lose_only_their_last_step_on_a_resume(monkeyp
     config = blocks(block=400)
     with hucc.setup_training(config) as setup:
         for _ in range(30):
-            setup.actors.next_batch()
-        assert len(setup.replay) == 0
+            setup.source.next_batch()
+        assert len(setup.source.replay) == 0
         (tmp_path / "checkpoints").mkdir()
-        Checkpoints(tmp_path, setup.replays).save(90, setup.state_dict(paused=True))
+        Checkpoints(tmp_path, setup.source.stores).save(90, setup.state_dict(paused=True))
     with hucc.setup_training(config) as setup:
-        checkpoints = Checkpoints(tmp_path, setup.replays)
+        checkpoints = Checkpoints(tmp_path, setup.source.stores)
         setup.load_state_dict(checkpoints.open())
         checkpoints.close()
-        setup.actors.next_batch()
-        data = everything(setup.replay).data
+        setup.source.next_batch()
+        data = everything(setup.source.replay).data
     times = data["obs"][..., 1]
     assert sorted(times[0]) == sorted([*range(29)] * 3)
     assert not data["terminated"].any()
@@ -156,7 +158,7 @@ def test_a_full_replay_keeps_the_frames_of_all_its_items():
     config = tiny(agent=agent, env=env, max_steps=1e9, deterministic=True, replay=idle)
     with hucc.setup_training(config) as setup:
         fill(setup, 5000)
-        assert len(setup.replay) == 1000
+        assert len(setup.source.replay) == 1000
 
 
 def test_first_priorities_can_be_the_errors_of_the_predicted_values():
@@ -166,8 +168,8 @@ def test_first_priorities_can_be_the_errors_of_the_predicted_values():
         with hucc.setup_training(tiny(agent=agent, deterministic=True)) as setup:
             for parameter in setup.model.parameters():
                 parameter.data.normal_(0, 0.3)
-            setup.actors.weights.publish()
+            setup.source.actors.weights.publish()
             fill(setup, 100)
-            masses[first] = setup.replay.save_index()["masses"]
+            masses[first] = setup.source.replay.save_index()["masses"]
     assert set(masses["max"]) == {1}
     assert len(set(masses["error"])) > 90

@@ -168,4 +168,4 @@ def test_resident_memory_is_flat_after_twenty_times_the_capacity():
         full = resident_mb()
         fill(setup, 22 * capacity)
         assert resident_mb() - full < 4  # a byte leaked for each item would be 10 MB
-        assert len(setup.replay) > 0.99 * capacity
+        assert len(setup.source.replay) > 0.99 * capacity

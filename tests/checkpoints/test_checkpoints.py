@@ -105,7 +105,7 @@ def test_the_replay_is_saved_in_the_background_and_old_chunks_go(tmp_path, monke
     monkeypatch.setattr(archive, "CHUNK_BYTES", 3600)  # 100 items
     config, folder = tiny(max_steps=1e9, deterministic=True), tmp_path / "checkpoints" / "replay"
     with hucc.setup_training(config) as setup, hucc.setup_training(config) as again:
-        checkpoints = Checkpoints(tmp_path, setup.replays)
+        checkpoints = Checkpoints(tmp_path, setup.source.stores)
         checkpoints.open()
         fill(setup, 950)
         wait_until(lambda: len(list(folder.glob("items-*"))) >= 9)
@@ -124,7 +124,7 @@ def test_the_replay_is_saved_in_the_background_and_old_chunks_go(tmp_path, monke
         restored = Checkpoints(tmp_path, again.replays)
         restored.open()
         restored.close()
-        np.testing.assert_equal(again.replay.sample(500), setup.replay.sample(500))
+        np.testing.assert_equal(again.replay.sample(500), setup.source.replay.sample(500))
 
 
 def test_state_of_every_kind_comes_back_as_it_was(tmp_path):

@@ -30,7 +30,8 @@ def test_the_model_its_target_and_the_actors_start_from_earlier_weights(earlier,
             setup.learner.state_dict()["target"]["layers.0.bias"], weights["q.layers.0.bias"]
         )
         np.testing.assert_array_equal(
-            setup.actors.weights.locker.latest()[1]["q.layers.0.bias"], weights["q.layers.0.bias"]
+            setup.source.actors.weights.locker.latest()[1]["q.layers.0.bias"],
+            weights["q.layers.0.bias"],
         )
         assert (setup.wrapping.shared[0]["obs"][0, 0] > 600) == (form in ("run", "checkpoint"))
 

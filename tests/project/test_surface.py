@@ -16,7 +16,7 @@ from hydra.core.config_store import ConfigStore
 
 import hucc
 import hucc_launch
-from hucc.cli import _COMMANDS
+from hucc.cli import COMMANDS
 from hucc.config import Config
 from hucc.config.groups import GROUPS
 from hucc.config.sections import RayConfig
@@ -30,7 +30,7 @@ from hucc.training.setup import TrainingSetup
 from hucc_launch.options import Options
 from hydra_plugins.hucc_plugins.plugins import SweeperOptions
 
-SURFACE = Path(__file__).with_name("surface.txt")
+SURFACE = Path(__file__).parents[1] / "surface.txt"
 # The members that the manual names. A class's others are private.
 MEMBERS = {
     hucc.Agent: "model_spaces writer learner greedy act initial_state extra_fields objective "
@@ -73,7 +73,7 @@ def python_names():
 
 
 def commands():
-    for command in _COMMANDS:
+    for command in COMMANDS:
         yield f"hucc {command}"
         if command == "train":  # whose options are Hydra's
             continue
@@ -82,7 +82,7 @@ def commands():
             contextlib.suppress(SystemExit),
             contextlib.redirect_stdout(io.StringIO()),
         ):
-            importlib.import_module(f"hucc.cli.{command}").main(["--help"])
+            importlib.import_module(f"{COMMANDS[command].package}.{command}").main(["--help"])
         for action in helping.call_args.args[0]._actions:
             assert action.help, f"hucc {command} {action.dest} has no help"
             forms = action.option_strings or [action.metavar or action.dest]
@@ -128,8 +128,16 @@ def test_the_public_surface_is_as_pinned():
 
 def test_the_manual_names_every_public_name_and_command():
     manual = "".join(path.read_text() for path in SURFACE.parents[1].glob("docs/*.md"))
-    names = *(f"hucc.{name}" for name in hucc.__all__), *(f"hucc {name}" for name in _COMMANDS)
+    names = *(f"hucc.{name}" for name in hucc.__all__), *(f"hucc {name}" for name in COMMANDS)
     assert [name for name in names if not re.search(rf"{name}\b", manual)] == []
+
+
+def test_the_library_takes_only_the_compiled_module_from_its_own_entrance():
+    """The import contract cannot tell `from hucc import _native` from other such imports."""
+    sources = (file.read_text() for file in Path(hucc.__file__).parent.rglob("*.py"))
+    assert {name for text in sources for name in re.findall(r"from hucc import (.*)", text)} == {
+        "_native"
+    }
 
 
 if __name__ == "__main__":

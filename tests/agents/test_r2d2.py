@@ -28,8 +28,8 @@ def r2d2(**more):
 
 def everything(setup):
     """All the items, with their first priorities."""
-    items = setup.replay.items.copy(0, 2**62)[1]
-    first, steps = setup.replay.steps.copy(0, 2**62)
+    items = setup.source.replay.items.copy(0, 2**62)[1]
+    first, steps = setup.source.replay.steps.copy(0, 2**62)
     data = {name: rows[items["_window"].T - first] for name, rows in steps.items()}
     return items | data, items["_mass"] ** (1 / setup.config.replay.alpha)
 
@@ -97,7 +97,11 @@ def test_sequences_tile_each_episode_with_the_state_that_the_actor_had(burn_in, 
     )
     with hucc.setup_training(config) as setup:
         fill(setup, 300)
-        (data, _), network, total = everything(setup), setup.model["q"], setup.actors.progress.steps
+        (data, _), network, total = (
+            everything(setup),
+            setup.model["q"],
+            setup.source.actors.progress.steps,
+        )
     window, trained = burn_in + length + n, 0
     for i, (tag, start) in enumerate(data["obs"][burn_in].astype(int)):
         end, ends_for_good = Counting.length_of(tag), tag % 2 == 1
@@ -136,7 +140,7 @@ def test_the_learner_finds_the_priorities_that_the_actors_gave(env, agent, infer
         fill(setup, 200)
         data, priorities = everything(setup)
         update = setup.learn(
-            setup.feed.ready(Batch(data, None, np.ones(len(priorities), np.float32)))
+            setup.prefetcher.ready(Batch(data, None, np.ones(len(priorities), np.float32)))
         )
     np.testing.assert_allclose(update.priorities, priorities, rtol=1e-3, atol=1e-4)
 
@@ -144,8 +148,8 @@ def test_the_learner_finds_the_priorities_that_the_actors_gave(env, agent, infer
 @pytest.mark.parametrize(("vdn", "shape", "batch"), [(True, (17, 2), 16), (False, (17,), 32)])
 def test_vdn_keeps_a_team_together_and_iql_gives_each_player_items(vdn, shape, batch):
     with hucc.setup_training(unbounded(env=SMALL, agent=r2d2(vdn=vdn))) as setup:
-        setup.actors.resume()
-        while not (drawn := setup.actors.next_batch()):
+        setup.source.resume()
+        while not (drawn := setup.source.next_batch()):
             pass
     assert drawn.data["action"].shape == (batch, *shape)
 
@@ -156,7 +160,7 @@ def test_each_player_draws_a_rung_for_each_episode():
         unbounded(env=SMALL, agent=agent, actors={"envs_per_thread": 200})
     ) as setup:
         fill(setup, 100)
-        (state,) = setup.actors.state_dict(paused=True)["actors"]
+        (state,) = setup.source.actors.state_dict(paused=True)["actors"]
         drawn = state["state.epsilon"][state["env.steps"] > 0]
     assert np.unique(drawn).tolist() == pytest.approx([0, 0.1**4.5, 0.1])
     assert (drawn[:, 0] != drawn[:, 1]).mean() == pytest.approx(2 / 3, abs=0.15)

@@ -30,7 +30,7 @@ def still(**options):
     free = {"capacity": 10**5, "warmup": 10**5}
     setup = hucc.setup_training(rebel(deterministic=True, max_steps=1e9, replay=free, **options))
     setup.model["value"].layers[-1].weight.data.mul_(100)
-    setup.actors.weights.publish()
+    setup.source.actors.weights.publish()
     return setup
 
 
@@ -43,7 +43,7 @@ def subgame_of(setup, **root):
 
 
 def items(setup, replay="main"):
-    return setup.replays[replay].items.copy(0, 2**62)[1]
+    return setup.source.stores[replay].items.copy(0, 2**62)[1]
 
 
 def test_losses_by_hand():

@@ -141,7 +141,7 @@ def test_stacks_are_rebuilt_from_frames_stored_once_while_the_replay_turns_over(
     with hucc.setup_training(config) as setup:
         for items in range(200, 2000, 200):
             fill(setup, items)
-            data = Batch.of(setup.replay.sample(300)).data
+            data = Batch.of(setup.source.replay.sample(300)).data
             stacks, times = (
                 data["obs.observation"].astype(int),
                 data["obs.time"][..., 0].astype(int),
@@ -150,8 +150,11 @@ def test_stacks_are_rebuilt_from_frames_stored_once_while_the_replay_turns_over(
                 tag = now[-1, 0]
                 assert (now.tolist(), later.tolist()) == (expected(tag, t), expected(tag, t_later))
                 assert t_later in (t, min(t + 2, Counting.length_of(tag)))
-        episodes = setup.actors.progress.take_episodes()[0] + 6
-        assert setup.replay.steps.bounds()[1] <= setup.actors.progress.steps + 2 * episodes
+        episodes = setup.source.actors.progress.take_episodes()[0] + 6
+        assert (
+            setup.source.replay.steps.bounds()[1]
+            <= setup.source.actors.progress.steps + 2 * episodes
+        )
 
 
 def test_evaluation_has_arguments_of_its_own(tmp_path):

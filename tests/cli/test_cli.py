@@ -7,7 +7,7 @@ import pytest
 from helpers import HUCC, ROOT, environment, record, run, tiny
 
 import hucc
-from hucc.cli import _COMMANDS, main
+from hucc.cli import COMMANDS, main
 from hucc_launch.folders.metrics import read_metrics
 
 QUICK = ["max_steps=1500", "eval.episodes=2"]
@@ -105,7 +105,7 @@ def test_bench_measures_one_setting_or_a_table(capsys):
     assert rows == [["1", "8"], ["1", "24"], ["2", "8"], ["2", "24"]]
 
 
-@pytest.mark.parametrize("command", [[], *([name] for name in _COMMANDS)], ids=str)
+@pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)], ids=str)
 def test_every_command_has_help(command):
     assert "hucc" in run(HUCC, *command, "--help").stdout
 

@@ -125,7 +125,7 @@ def test_actors_give_the_env_their_greedy_move():
             unbounded(env={"kind": "tiny_hanabi", "sad": True}, agent=agent)
         ) as setup:
             fill(setup, 500)
-            steps = setup.replay.steps.copy(0, 10**6)[1]
+            steps = setup.source.replay.steps.copy(0, 10**6)[1]
         made, greedy = steps["obs.observation"][:, 1, 4:], steps["obs.greedy_action"][:, 1]
         return (made == greedy).all(1)[made.any(1)].mean()
 

@@ -166,7 +166,7 @@ def test_a_loss_that_turns_nan_is_named_and_the_last_good_checkpoint_stays(tmp_p
     before = sorted(tmp_path.glob("checkpoints/*.npz"))
     with hucc.setup_training(tiny(max_steps=4000)) as setup:
         update = setup.learner.update
-        monkeypatch.setattr(setup.actors.weights, "publish", lambda: None)
+        monkeypatch.setattr(setup.source.actors.weights, "publish", lambda: None)
         monkeypatch.setattr(
             setup.learner, "update", lambda data, weights: update(data, weights * np.nan)
         )
@@ -196,9 +196,9 @@ def test_the_learning_rate_ramps_up_and_drops():
     optim = {"lr": 0.8, "q": {"lr_ramp": 4, "lr_drops": [5, 7], "lr_drop_factor": 0.25}}
     with hucc.setup_training(unbounded(optim=optim)) as setup:
         fill(setup, 200)
-        batch, rates = Batch.of(setup.replay.sample(8)), []
+        batch, rates = Batch.of(setup.source.replay.sample(8)), []
         for updates in (0, 1, 3, 4, 5, 7, 1):
-            setup.learn(setup.feed.ready(batch), updates)
+            setup.learn(setup.prefetcher.ready(batch), updates)
             rates.append(setup.optimizers["q"].param_groups[0]["lr"])
     assert rates == pytest.approx([0.2, 0.4, 0.8, 0.8, 0.2, 0.05, 0.4])
 
@@ -216,10 +216,10 @@ def test_beta_rises_to_one():
     with hucc.setup_training(unbounded(replay=replay, deterministic=True)) as setup:
         fill(setup, 64)
         for updates, beta in ((0, 0.28), (4, 0.6), (50, 1)):
-            setup.learn(setup.feed.ready(Batch.of(setup.replay.sample(8))), updates)
-            ids = np.arange(*setup.replay.items.bounds())
-            setup.replay.update_priorities(ids, np.float32(1 + ids % 2))
-            assert Batch.of(setup.replay.sample(999)).weights.min() == pytest.approx(
+            setup.learn(setup.prefetcher.ready(Batch.of(setup.source.replay.sample(8))), updates)
+            ids = np.arange(*setup.source.replay.items.bounds())
+            setup.source.replay.update_priorities(ids, np.float32(1 + ids % 2))
+            assert Batch.of(setup.source.replay.sample(999)).weights.min() == pytest.approx(
                 0.5**beta, 1e-4
             )
 

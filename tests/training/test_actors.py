@@ -33,9 +33,9 @@ def test_n_step_items_follow_the_formulas(n, threads, env, inference):
     )
     with hucc.setup_training(config) as setup:
         fill(setup, 1500)
-        items, now, later = stored(setup.replay)
-        steps = setup.actors.progress.steps
-        episodes, total_return, total_length = setup.actors.progress.take_episodes()
+        items, now, later = stored(setup.source.replay)
+        steps = setup.source.actors.progress.steps
+        episodes, total_return, total_length = setup.source.actors.progress.take_episodes()
         head = QHead.of(setup.agent.spaces, dueling=True)
         with torch.no_grad():
             q_now, q_later = (
@@ -66,7 +66,7 @@ def test_n_step_items_follow_the_formulas(n, threads, env, inference):
 def test_each_observation_is_stored_once():
     with hucc.setup_training(unbounded()) as setup:
         fill(setup, 5000)
-        assert setup.replay.steps.bounds() == (0, setup.actors.progress.steps)
+        assert setup.source.replay.steps.bounds() == (0, setup.source.actors.progress.steps)
 
 
 def test_the_epsilon_ladder_by_hand():
@@ -78,9 +78,9 @@ def test_the_ladder_spans_all_threads():
     with hucc.setup_training(
         unbounded(actors={"threads": 2, "envs_per_thread": 4}, agent={"epsilon_spread": 7})
     ) as setup:
-        while not all(a["begun"] for a in setup.actors.state_dict(paused=True)["actors"]):
-            fill(setup, setup.replay.inserted + 100)
-        actors = setup.actors.state_dict(paused=True)["actors"]
+        while not all(a["begun"] for a in setup.source.actors.state_dict(paused=True)["actors"]):
+            fill(setup, setup.source.replay.inserted + 100)
+        actors = setup.source.actors.state_dict(paused=True)["actors"]
     epsilons = np.array([actor["state.epsilon"] for actor in actors])
     np.testing.assert_allclose(epsilons.T.ravel(), 0.4 ** np.arange(1, 9), rtol=1e-6)
 
@@ -89,7 +89,7 @@ def test_a_python_agent_carries_state_through_an_episode_and_stores_extras():
     config = unbounded(env=toy_env("Counting"), agent={"kind": "toy_agent:ClockConfig"})
     with hucc.setup_training(config.with_changes({"actors": {"threads": 2}})) as setup:
         fill(setup, 1000)
-        items, now, _ = stored(setup.replay)
+        items, now, _ = stored(setup.source.replay)
     np.testing.assert_array_equal(items["time"], now[:, 1])
     assert items["time"].max() == 6
     assert not items["training"].any()
@@ -102,7 +102,7 @@ def test_the_samples_per_insert_ratio_is_held(ratio, deterministic):
     config = unbounded(replay={"samples_per_insert": ratio}, deterministic=deterministic)
     with hucc.setup_training(config) as setup:
         fill(setup, 20_000)
-        assert setup.replay.sampled / (setup.replay.inserted - 200) == pytest.approx(
+        assert setup.source.replay.sampled / (setup.source.replay.inserted - 200) == pytest.approx(
             ratio, rel=0.02
         )
 
@@ -110,6 +110,6 @@ def test_the_samples_per_insert_ratio_is_held(ratio, deterministic):
 def test_no_batch_comes_before_the_warm_up():
     with hucc.setup_training(tiny(max_steps=150)) as setup:
         fill(setup, 100)
-        setup.actors.resume()
-        assert setup.actors.next_batch() is None
-        assert setup.actors.progress.steps == 160  # and actors stop at the budget
+        setup.source.resume()
+        assert setup.source.next_batch() is None
+        assert setup.source.actors.progress.steps == 160  # and actors stop at the budget

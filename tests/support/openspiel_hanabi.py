@@ -1,6 +1,6 @@
 """Plays the compiled Hanabi and OpenSpiel's side by side, on the same deals.
 
-`python tests/openspiel_hanabi.py GAMES` plays that many of each variant.
+`python tests/support/openspiel_hanabi.py GAMES` plays that many of each variant.
 """
 
 import sys

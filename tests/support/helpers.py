@@ -13,7 +13,8 @@ import torch
 import hucc
 from hucc.config import parse_config
 
-TESTS = Path(__file__).parent
+SUPPORT = Path(__file__).parent
+TESTS = SUPPORT.parent
 ROOT = TESTS.parent
 HUCC = str(Path(sys.executable).with_name("hucc"))
 # A run of about a second.
@@ -56,7 +57,7 @@ def without_flock(folder):
 
 
 def environment(**more):
-    return os.environ | {"PYTHONPATH": str(TESTS)} | more
+    return os.environ | {"PYTHONPATH": str(SUPPORT)} | more
 
 
 def run(*command, check=True, **options):
@@ -105,10 +106,10 @@ def same_weights(first, second):
 
 def fill(setup, items):
     """Lets the actors, and no learner, write this many items."""
-    while setup.replay.inserted < items:
-        setup.actors.resume()
-        setup.actors.next_batch()
-    setup.actors.pause()
+    while setup.source.items_produced < items:
+        setup.source.resume()
+        setup.source.next_batch()
+    setup.source.pause()
 
 
 def unbounded(**changes):

@@ -47,10 +47,13 @@ def test_atari_items_equal_what_an_emulator_of_our_own_shows():
         backend = setup.envs[0].close.peek()[1].__self__
         backend.seed_of = lambda seed: seeds.append(seed % 1000) or seeds[-1]
         fill(setup, 800)
-        size = len(setup.replay)
-        batch = Batch.of(setup.replay.sample(size))
-        frames, frame_bytes = setup.replay.steps.bounds()[1], setup.replay.steps.row_bytes
-        episodes, logged_score, _ = setup.actors.progress.take_episodes()
+        size = len(setup.source.replay)
+        batch = Batch.of(setup.source.replay.sample(size))
+        frames, frame_bytes = (
+            setup.source.replay.steps.bounds()[1],
+            setup.source.replay.steps.row_bytes,
+        )
+        episodes, logged_score, _ = setup.source.actors.progress.take_episodes()
     assert batch.ids.tolist() == list(range(size))
     assert frame_bytes == 42 * 42 + 3 * 8
     assert frames <= size + 2 + 3 * episodes  # besides its own, an episode has padding and an end
@@ -118,8 +121,8 @@ def test_items_follow_the_physics_and_time_limits_bootstrap(env):
     agent = {"n_step": 1, "gamma": 0.5, "epsilon": 1}
     with hucc.setup_training(unbounded(env=env | {"wrappers": COUNTED}, agent=agent)) as setup:
         fill(setup, 1000)
-        items, now, later = stored(setup.replay, "obs.observation")
-        _, t, t_later = stored(setup.replay, "obs.time")
+        items, now, later = stored(setup.source.replay, "obs.observation")
+        _, t, t_later = stored(setup.source.replay, "obs.time")
     reference = gymnasium.make("CartPole-v1").unwrapped
     for i, action in enumerate(items["action"]):
         reference.reset()
@@ -221,7 +224,7 @@ def test_bisk_time_limits_bootstrap():
     )
     with hucc.setup_training(config) as setup:
         fill(setup, 60)
-        items, t, t_later = stored(setup.replay, "obs.time")
+        items, t, t_later = stored(setup.source.replay, "obs.time")
     assert set(t_later[:, 0]) == {3}
     np.testing.assert_array_equal(items["discount"], 0.5 ** (3 - t[:, 0]))
 

@@ -61,7 +61,7 @@ def linked():
             1,
             layout,
             Weights(setup.model),
-            setup.replays,
+            setup.source.stores,
             setup.wrapping,
         )
         return setup, fleet, [Link(fleet, index) for index in range(2)], ray.workers
@@ -84,10 +84,12 @@ def test_shipped_items_cover_their_own_steps_and_frames(linked, agent):
     setup, fleet, links, _ = linked(
         tiny(env=env, agent={"kind": agent} | AGENTS[agent], replay={"alpha": 0})
     )
-    while setup.replay.inserted < 2500:  # every ring wraps round
+    while setup.source.replay.inserted < 2500:  # every ring wraps round
         for link in links:
             link.step()
-    stacks = Batch.of(setup.replay.sample(1000)).data["obs"]  # [window, batch, depth, (tag, t)]
+    stacks = Batch.of(setup.source.replay.sample(1000)).data[
+        "obs"
+    ]  # [window, batch, depth, (tag, t)]
     tags, times = stacks[..., 0], stacks[..., 1]
     assert (tags == tags[:1, :, :1]).all()
     assert (times == np.maximum(0, times[..., -1:] + [-2, -1, 0])).all()
@@ -111,11 +113,11 @@ def test_a_worker_waits_until_it_is_asked_and_follows_the_learner(linked):
     bias = setup.model["pi"].layers[0].bias
     bias.data.fill_(0.5)
     fleet.weights.publish()
-    setup.replay.largest_mass = 7
+    setup.source.replay.largest_mass = 7
     for link in links * 3:
         link.step()
     assert (second.actors.weights.locker.latest()[1]["pi.layers.0.bias"] == 0.5).all()
-    assert setup.replay.save_index()["masses"][-1] == 7
+    assert setup.source.replay.save_index()["masses"][-1] == 7
     assert second.actors.progress.steps == pytest.approx(fleet.progress.steps, abs=43)
     count = setup.wrapping.shared[0]["obs"][0, 0]  # of what the first worker's wrapper has seen
     assert count == pytest.approx(fleet.progress.steps / 2, rel=0.4)
@@ -124,9 +126,9 @@ def test_a_worker_waits_until_it_is_asked_and_follows_the_learner(linked):
 def test_rebel_ships_both_its_replays(linked):
     agent = {"kind": "rebel", "iterations": 4, "policy_network": True}
     setup, _, links, _ = linked(tiny(env={"kind": "kuhn_poker"}, agent=agent))
-    while setup.replay.inserted < 200:
+    while setup.source.replay.inserted < 200:
         links[0].step()
-    assert setup.replays["policy"].inserted >= setup.replay.inserted / 2
+    assert setup.source.stores["policy"].inserted >= setup.source.replay.inserted / 2
 
 
 def workers_of(process):

@@ -18,7 +18,7 @@ AGENTS = "apex", "r2d2", "sac", "skills", "hsd3", "rebel", "efficientzero"
 @pytest.fixture
 def old(tmp_path):
     """A small run of each agent, a dataset, and a sweep of four runs without its frozen code."""
-    with tarfile.open(TESTS / "formats" / "1.tar.xz") as archive:
+    with tarfile.open(TESTS / "checkpoints" / "formats" / "1.tar.xz") as archive:
         archive.extraction_filter = getattr(tarfile, "data_filter", None)  # new in Python 3.11.4
         archive.extractall(tmp_path)
     return tmp_path
