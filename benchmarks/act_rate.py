@@ -1,7 +1,8 @@
-"""`bench_cartpole` beside the fastest Python pipelines, each at its best settings.
+"""Compares the acting rate of `bench_cartpole` with the fastest Python pipelines.
 
-A peer does a little less than hucc: it makes one-step items, where hucc makes three-step items.
-Both compute priorities from the Q-values that they acted on.
+Each peer runs at its best settings. A peer does a little less work than hucc, because it makes
+one-step items instead of three-step items. Both compute priorities from the Q-values that they
+acted on.
 """
 
 import itertools
@@ -87,15 +88,15 @@ class Peer(NamedTuple):
         return f"{self.name}, torch in {self.precision} and cpprb ({setting})"
 
 
-def at_its_best(name: str, precision: str) -> Peer:
+def fastest_peer(name: str, precision: str) -> Peer:
     settings = itertools.product((1 << power for power in range(9, 17)), (1, 2))
     ranked = sorted((Peer(name, precision, *each) for each in settings), key=lambda p: p.rate(0.4))
-    return max(ranked[-4:], key=lambda peer: peer.rate(2))  # one short look is too noisy
+    return max(ranked[-4:], key=lambda peer: peer.rate(2))  # one short timing is too noisy
 
 
 def main() -> None:
     gym, pool = PEERS
-    peers = [*(at_its_best(gym, each) for each in PRECISIONS), at_its_best(pool, "float32")]
+    peers = [*(fastest_peer(gym, each) for each in PRECISIONS), fastest_peer(pool, "float32")]
     one, two = "hucc, one thread", "hucc, two threads"
     rates: dict[str, list[float]] = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -106,7 +107,7 @@ def main() -> None:
             f"{two}, CartPole through `env=native`": ["env=native", library],
             f"{two}, `actors.precision=bfloat16`": ["actors.precision=bfloat16"],
         }
-        for _ in range(ROUNDS):  # in turn, so that the machine's drift falls on all alike
+        for _ in range(ROUNDS):  # interleaved, so that drift in speed affects all sides equally
             for peer in peers:
                 rates.setdefault(str(peer), []).append(peer.rate())
             for name, settings in ours.items():

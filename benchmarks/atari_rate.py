@@ -1,7 +1,7 @@
-"""Acting on Atari, with the replay, beside the bare emulator.
+"""Compares acting on Atari, including the replay, with the emulator alone.
 
-Both run 16 games of Pong on every core. hucc's policy is trivial, but takes the path that a real
-one does: batched through torch, with epsilon-greedy actions, priorities and three-step items.
+Both sides run 16 games of Pong, using every core. hucc's policy is trivial, but takes the same path
+as a real one: batched through torch, with epsilon-greedy actions, priorities and three-step items.
 """
 
 import statistics
@@ -32,7 +32,7 @@ class OnePixel(nn.Linear):
 
 
 def bare_rate(pools: int) -> float:
-    """With the games in this many vector envs, each stepped by a thread of its own."""
+    """Returns the emulator's steps per second with `pools` vector envs, one thread for each."""
     size, threads = GAMES // pools, max(1, usable_cpus() // pools)
     envs = [AtariVectorEnv("pong", size, num_threads=threads) for _ in range(pools)]
     for games in envs:

@@ -1,7 +1,7 @@
-"""Deterministic runs on a private SLURM, under random preemptions, requeues and kill -9s.
+"""Trains deterministic runs on a private SLURM, under random preemptions, requeues and kill -9s.
 
-A blow counts only if it lands on a run that is training. Afterwards every run is made again,
-undisturbed, and the two are compared. It needs root.
+A disruption (a "blow") counts only if it hits a run that is training. Afterwards every run is
+repeated undisturbed, and the two results are compared. This script needs root.
 """
 
 import argparse
@@ -38,7 +38,7 @@ _held: list[IO[bytes]] = []
 
 
 def nap(policy: Any, envs: Any, config: Any) -> dict[str, float]:
-    """An evaluation that takes time and no CPU, and notes if two processes train one run."""
+    """Evaluates slowly without using the CPU, and records if two processes train the same run."""
     if folder := os.environ.get("CHAOS_FOLDER"):
         if not _held:
             _held.append(Path(folder, f"{config.seed}.lock").open("ab"))  # noqa: SIM115
@@ -51,7 +51,7 @@ def nap(policy: Any, envs: Any, config: Any) -> dict[str, float]:
 
 
 def process_of(run: RunFolder) -> tuple[int, int] | None:
-    """Its id and its supervisor's."""
+    """Returns the process ids of the run and its supervisor, or None if it is not running."""
     for entry in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             if (entry / "cmdline").read_bytes().endswith(os.fsencode(run.path) + b"\0"):
@@ -79,7 +79,11 @@ def strike(blow: str, run: RunStatus) -> bool:
 
 
 def disturb(sweep: Path, wanted: int) -> tuple[Counter[str], dict[Path, int]]:
-    """Returns the blows, and each run's attempts when it was first seen to be done."""
+    """Disrupts runs at random until all are done.
+
+    Returns the number of disruptions of each kind, and each run's number of attempts when it was
+    first seen to be done.
+    """
     rng, runs, blows = random.Random(0), find_runs(sweep), Counter[str]()
     finished: dict[Path, int] = {}
     struck: set[tuple[Path, int]] = set()
@@ -121,7 +125,7 @@ def faults_of(run: Path) -> list[str]:
         hucc.train(RunFolder(run).config(), name)
         ours, theirs = (hucc.load_policy(each).model.parameters() for each in (run, name))
         expected = results(Path(name))
-    logging.getLogger("tensorboard").disabled = True  # it warns at every resume
+    logging.getLogger("tensorboard").disabled = True  # TensorBoard warns at every resume
     events = EventAccumulator(str(run / "tb")).Reload().Scalars("train/updates")
     sound = {
         "weights": all(map(torch.equal, ours, theirs)),
@@ -154,7 +158,7 @@ def main() -> None:
             except BaseException:
                 waiting.kill()
                 raise
-        while subprocess.check_output(["squeue", "-h"]):  # a requeued job may still be to come
+        while subprocess.check_output(["squeue", "-h"]):  # a requeued job may still be waiting
             time.sleep(1)
     minutes = (time.monotonic() - start) / 60
     blows[BLOWS[0]] = (folder / "slurm/log/slurmctld.log").read_text().count("preempted JobId")

@@ -1,4 +1,4 @@
-"""A private SLURM, as the tests have. It needs root."""
+"""Starts the same private SLURM cluster as the tests. This needs root."""
 
 import contextlib
 import os

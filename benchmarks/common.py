@@ -1,4 +1,4 @@
-"""What the benchmarks share."""
+"""Timing and table helpers for the benchmarks."""
 
 import os
 import platform
@@ -12,7 +12,7 @@ from hucc_launch.common.machine import usable_cpus
 
 
 def rate(work: Callable[[], object], seconds: float) -> float:
-    """Calls a second, after a fifth as long spent warming up."""
+    """Returns calls of `work` per second, timed for `seconds` after a warm-up a fifth as long."""
     for duration in (seconds / 5, seconds):
         calls, start = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - start) < duration:
@@ -22,8 +22,10 @@ def rate(work: Callable[[], object], seconds: float) -> float:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], place: str = "") -> None:
-    """In Markdown, over the machine's description. Under `make bench` it also replaces the table
-    that follows the comment `<!-- place -->` in the manual."""
+    """Prints a Markdown table, followed by a description of the machine.
+
+    Under `make bench`, it also replaces the table after `<!-- place -->` in docs/performance.md.
+    """
     lines = map(_line, (header, ["---"] * len(header), *rows))
     machine = f"{_cpu_name()}, {usable_cpus()} cores, {_native.instruction_sets()[0]}"
     table = "\n".join([*lines, "", f"<sup>{machine}</sup>"])
@@ -33,7 +35,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], place: 
 
 
 def headline(work: str, ours: str, peer: str, ratio: float, limit: str = "") -> None:
-    """The row of the manual's first table that begins with `work`."""
+    """Prints a row of docs/performance.md's first table. `make bench` also rewrites it there."""
     row = _line([work, ours, peer, f"{ratio:.{1 if ratio < 20 else 0}f}x", limit or "none known"])
     print(row)
     _rewrite(rf"(?m)^\| {re.escape(work)} \|.*$", row)
@@ -47,7 +49,7 @@ def _rewrite(pattern: str, text: str) -> None:
     if page := os.environ.get("HUCC_BENCH_PAGE"):
         written, found = re.subn(pattern, lambda _: text, Path(page).read_text(), count=1)
         if not found:
-            raise LookupError(f"{page} has no place that matches {pattern}")
+            raise LookupError(f"{page} has no table or row that matches {pattern}")
         Path(page).write_text(written)
 
 

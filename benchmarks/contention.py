@@ -1,7 +1,7 @@
-"""What many actor threads cost each other at the replay.
+"""Measures contention for the replay among many actor threads.
 
-With more threads than cores this shows the cost of switching, and of a lock whose holder is put to
-sleep. It cannot show that of cache lines which move between many cores.
+With more threads than cores, this shows the cost of context switches and of a lock whose holder is
+descheduled. It cannot show the cost of cache lines moving between many cores.
 """
 
 import statistics

@@ -17,7 +17,7 @@ PICTURES = Path(__file__).parents[1] / "docs" / "curves"
 class Curve(NamedTuple):
     settings: str
     seeds: int
-    mark: tuple[float, str]  # a level to compare with
+    mark: tuple[float, str]  # the height and label of a horizontal reference line
     metric: str = "eval/return"
 
 

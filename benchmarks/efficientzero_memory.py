@@ -1,7 +1,8 @@
-"""Memory of `breakout_efficientzero` through evaluations and a resume. It needs glibc.
+"""Measures the memory of `breakout_efficientzero` across evaluations and a resume.
 
-The networks, the frames and the search are the paper's. The batch, the replay and the pace are cut
-down, so that a CPU fills the replay many times over. Memory is read at each evaluation.
+The networks, the frames and the search are the paper's. The batch size, the replay capacity and the
+samples per insert are reduced, so that a CPU fills the replay many times. Memory is read at each
+evaluation. This script needs glibc.
 """
 
 import tempfile
@@ -15,7 +16,7 @@ import hucc
 from hucc.evaluation.scoring import Metrics, play_episodes
 from hucc_launch.common.machine import resident_bytes
 
-BUDGETS = 3500, 4500  # of two attempts
+BUDGETS = 3500, 4500  # max_steps of the first attempt and of the resumed one
 SETTINGS = (
     "experiment=breakout_efficientzero device=cpu agent.random_steps=100 agent.block=50 "
     "agent.target_interval=10 actors.sync_interval=5 replay.capacity=300 replay.warmup=100 "

@@ -1,4 +1,4 @@
-"""What EfficientZero learns beside Ape-X at the same number of steps, scored on new episodes."""
+"""Compares EfficientZero with Ape-X after the same number of steps, scored on new episodes."""
 
 import argparse
 import tempfile
@@ -10,12 +10,12 @@ from scoring import score
 import hucc
 from hucc.config import Config
 
-# Ape-X's defaults, which draw each step 16 times, and then twice that.
+# Ape-X runs with its default of 16 samples per insert, and with 32.
 PEERS = {"Ape-X": [], "Ape-X, 32 samples a step": ["replay.samples_per_insert=32"]}
 
 
 def outcome(config: Config) -> tuple[str, int, float]:
-    """The mean return, the steps that training took, and its minutes with its evaluations."""
+    """Trains, and returns the mean return, the steps and the minutes (evaluations included)."""
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
         steps = int(hucc.train(config, folder)["step"])

@@ -1,4 +1,4 @@
-"""Ape-X with its defaults on small Gymnasium tasks: `agent=apex env=gym env.id=...` and no more."""
+"""Scores Ape-X with its default settings on small Gymnasium tasks."""
 
 import argparse
 import tempfile
@@ -19,7 +19,8 @@ TASKS = [
     "Taxi-v4",
     "MountainCar-v0",
 ]
-EPISODES = {"FrozenLake-v1": 1000, "Blackjack-v1": 10_000}  # more where luck counts; others 100
+# Tasks with noisy returns are scored on more than the usual 100 episodes.
+EPISODES = {"FrozenLake-v1": 1000, "Blackjack-v1": 10_000}
 
 
 def random_score(task: str) -> float:

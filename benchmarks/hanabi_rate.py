@@ -1,6 +1,6 @@
-"""Hanabi's steps a second on one thread: the env beside OpenSpiel's, and acting with an LSTM.
+"""Measures Hanabi on one thread: the env against OpenSpiel's, and acting with an LSTM.
 
-Both envs are driven from Python with random legal moves, and give both players' observations and
+Both envs are driven from Python with random legal moves, and return both players' observations and
 the legal moves at every step.
 """
 
@@ -15,7 +15,7 @@ import hucc
 from hucc.tools.bench import measure_act_rate
 
 GAMES, ROUNDS = 512, 3
-WAYS = "inference=torch", "inference=compiled", "actors.precision=bfloat16"
+MODES = "inference=torch", "inference=compiled", "actors.precision=bfloat16"
 
 
 def peer_rate() -> float:
@@ -49,9 +49,9 @@ def our_rate() -> float:
     return GAMES * rate(step, 2)
 
 
-def act_rate(preset: str, way: str) -> float:
+def act_rate(preset: str, mode: str) -> float:
     settings = "device=cpu actors.threads=1 learner.threads=1 replay.warmup=1 replay.capacity=4096"
-    config = hucc.compose(f"experiment={preset}", way, *settings.split())
+    config = hucc.compose(f"experiment={preset}", mode, *settings.split())
     return measure_act_rate(config, window_s=0.2)["act_rate"]
 
 
@@ -63,8 +63,8 @@ def main() -> None:
     )
     rows = []
     for preset in ("hanabi_small", "hanabi_sad"):
-        ways = [[act_rate(preset, way) for way in WAYS] for _ in range(ROUNDS)]
-        medians = map(statistics.median, zip(*ways, strict=True))
+        rates = [[act_rate(preset, mode) for mode in MODES] for _ in range(ROUNDS)]
+        medians = map(statistics.median, zip(*rates, strict=True))
         rows.append([f"`{preset}`", *(f"{each:,.0f}" for each in medians)])
     print_table(["Network", "torch", "Compiled", "Compiled, in bfloat16"], rows, "hanabi")
 

@@ -1,4 +1,4 @@
-"""What glibc's allocator has handed out."""
+"""Reads the heap usage of glibc's allocator."""
 
 import ctypes
 
@@ -10,7 +10,7 @@ class Heap(ctypes.Structure):
 
 
 def allocated_bytes() -> int:
-    """Without what the allocator keeps of freed memory, which is resident too."""
+    """Returns the bytes in use. Unlike resident memory, this excludes cached free memory."""
     mallinfo2 = ctypes.CDLL(None).mallinfo2
     mallinfo2.restype = Heap
     heap = mallinfo2()

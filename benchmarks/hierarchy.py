@@ -1,6 +1,7 @@
-"""HSD-3 and SD on the point-mass task, beside flat SAC with as many steps, pre-training included.
+"""Compares HSD-3 and SD with flat SAC on the point-mass task.
 
-Flat SAC runs twice: with the settings of HSD-3's upper levels, and with its own defaults.
+Flat SAC gets as many steps as pre-training and the task together. It runs twice: with the settings
+of HSD-3's upper levels, and with its own defaults.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The time from a signal to the exit of a run that holds over 5 GB of Atari frames."""
+"""Measures the time from a signal to the exit of a run that holds over 5 GB of Atari frames."""
 
 import signal
 import subprocess
@@ -11,17 +11,17 @@ from common import print_table
 
 from hucc_launch.folders.metrics import read_metrics
 
-STEPS = 720_000  # of 7.1 kB each
+STEPS = 720_000  # each takes 7.1 kB
 SETTINGS = (
     "experiment=pong_apex device=cpu actors.threads=2 actors.envs_per_thread=8 "
-    "+env.args.frameskip=1 +env.args.maxpool=false "  # fills it four times as fast
+    "+env.args.frameskip=1 +env.args.maxpool=false "  # fills the replay four times as fast
     "model.convolutions=[[4,8,8]] model.hidden=[] replay.batch_size=32 "
     "replay.samples_per_insert=0.05 eval.interval=null eval.envs=1 checkpoint.interval_s=1e6"
 )
 
 
 def attempt(folder: Path, until_step: int) -> tuple[float, float]:
-    """Seconds until the run logs that step, and then from SIGUSR2 to its exit."""
+    """Returns the seconds until the run logs `until_step`, and from SIGUSR2 to its exit."""
     command = [sys.executable, "-m", "hucc", "train", *SETTINGS.split(), f"hydra.run.dir={folder}"]
     start = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
@@ -36,7 +36,7 @@ def attempt(folder: Path, until_step: int) -> tuple[float, float]:
 
 def main() -> None:
     rows = []
-    with tempfile.TemporaryDirectory(dir=".") as name:  # not in /tmp, which may be memory
+    with tempfile.TemporaryDirectory(dir=".") as name:  # not in /tmp, which may be a RAM disk
         folder = Path(name)
         for label, step in (("first", STEPS), ("resumed", STEPS + 10_000)):
             running_s, saving_s = attempt(folder, step)

@@ -1,6 +1,7 @@
-"""Submitting 1,000 runs beside Hydra's stock submitit launcher, and `hucc status` on 10,000.
+"""Times submitting 1,000 runs against Hydra's stock submitit launcher, and times `hucc status`.
 
-It starts a private SLURM, as the tests do, so it needs root. Jobs are held, and none runs.
+The status is timed on up to 10,000 runs. This script starts a private SLURM, so it needs root. The
+jobs are submitted on hold, and never run.
 """
 
 import json
@@ -25,7 +26,7 @@ def queued() -> int:
 
 
 def submit(launcher: list[str], runs: int, folder: Path) -> float:
-    """Seconds until SLURM holds every job. The stock launcher would then wait for them."""
+    """Returns the seconds until every job is queued, without waiting for the jobs to run."""
     sweep = [f"seed=range({runs // 10})", "agent.n_step=range(1,11)", f"hydra.sweep.dir={folder}"]
     command = [sys.executable, str(ROOT / "train.py"), "-m", *launcher, *sweep, HOLD]
     subprocess.run(["scancel", "--me"], check=True)
@@ -41,7 +42,7 @@ def submit(launcher: list[str], runs: int, folder: Path) -> float:
 
 
 def finish_half(folder: Path) -> None:
-    """As if they had run: each with 500 lines of metrics."""
+    """Marks half of the runs as done, and gives each of those 500 lines of metrics."""
     row = {"time": 1.0, "train/loss": 0.1, "train/episode_return": 20.0, "eval/return": 9.0}
     metrics = "".join(json.dumps({"step": step} | row) + "\n" for step in range(500))
     for record in sorted(folder.glob("*/run.json"))[::2]:

@@ -1,4 +1,4 @@
-"""What this machine can do at best, measured on one core."""
+"""Measures this machine's peak arithmetic and memory rates on one core."""
 
 import ctypes
 import functools
@@ -24,7 +24,7 @@ def build_library(name: str, folder: Path, *flags: str) -> Path:
 
 @functools.cache
 def peak_flops() -> float:
-    """In float32, with nothing but multiply-adds on registers."""
+    """Returns the float32 operations per second of multiply-adds on registers."""
     with tempfile.TemporaryDirectory() as folder:
         library = build_library("peak", Path(folder), "-march=native", "-ffp-contract=fast")
         spin = ctypes.CDLL(str(library)).spin
@@ -33,12 +33,15 @@ def peak_flops() -> float:
 
 
 def mlp_flops(widths: Sequence[int]) -> int:
-    """Of one row's forward pass. A backward pass is as much for inputs, and again for weights."""
+    """Returns the floating-point operations of a forward pass on one row.
+
+    A backward pass costs the same again for the input gradients, and for the weight gradients.
+    """
     return 2 * sum(inputs * outputs for inputs, outputs in pairwise(widths))
 
 
 def sac_flops(width: int, batch: int = 256) -> int:
-    """Of an update on Pendulum: the policy makes 4 passes, and each critic 6."""
+    """Returns the operations of a SAC update on Pendulum: 4 policy passes and 6 per critic."""
     return batch * (4 * mlp_flops([3, width, width, 2]) + 12 * mlp_flops([4, width, width, 1]))
 
 
@@ -47,7 +50,7 @@ def share_of_arithmetic(flops: float, cores: int) -> str:
 
 
 def random_reads(footprint_bytes: int) -> float:
-    """A second, of independent cache lines."""
+    """Returns the independent random cache-line reads per second, within an array of this size."""
     memory = np.ones(footprint_bytes // 4, np.float32)
     places = np.random.default_rng(0).integers(len(memory), size=2**22)
     return len(places) * rate(lambda: memory.take(places, mode="clip"), 1)

@@ -1,4 +1,4 @@
-"""What watching costs: in training speed, and for a refresh of short and of long curves."""
+"""Measures how much monitoring slows training, and the time to refresh short and long curves."""
 
 import json
 import statistics
@@ -38,7 +38,7 @@ def training_speed(mode: str, port: int, folder: Path) -> float:
 
 
 def refresh_ms(points: int, port: int, folder: Path) -> float:
-    """With a new point in each of a config's seeds every time."""
+    """Returns the median time of a refresh, when each seed gains one point between refreshes."""
     runs = [RunFolder(folder / str(seed)) for seed in range(SEEDS)]
 
     def log(steps: range) -> None:
@@ -61,7 +61,7 @@ def refresh_ms(points: int, port: int, folder: Path) -> float:
         view.refresh()
         dashboard.publish()
         times.append(1000 * (time.perf_counter() - start))
-    return statistics.median(times[1:])  # the first reads the whole file
+    return statistics.median(times[1:])  # the first refresh reads the whole file
 
 
 def main() -> None:
@@ -80,7 +80,7 @@ def main() -> None:
     rows = []
     for mode, values in speeds.items():
         median = statistics.median(values)
-        # Against the unwatched run of the same round, as the machine's speed drifts.
+        # Compare with the unwatched run of the same round, because the machine's speed drifts.
         kept = statistics.median(a / b for a, b in zip(values, speeds[MODES[0]], strict=True))
         spread = f"{min(values):,.0f} to {max(values):,.0f}"
         rows.append([mode, f"{median:,.0f}", spread, f"{1 - kept:.1%}"])

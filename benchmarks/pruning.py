@@ -1,4 +1,4 @@
-"""One sweep of 16 configs x 3 seeds of CartPole, in full and with pruning."""
+"""Runs a sweep of 16 configs x 3 seeds of CartPole, with and without pruning."""
 
 import json
 import subprocess
@@ -21,7 +21,7 @@ SWEEP = [
 
 
 def sweep(folder: Path, prune: bool) -> tuple[int, list[dict[str, Any]]]:
-    """The steps that it took, and its report."""
+    """Runs the sweep, and returns its total steps and its report."""
     options = [f"hydra.sweep.dir={folder}", f"hydra.launcher.prune={prune}"]
     subprocess.run([HUCC, "train", "-m", *SWEEP, *options], check=True, stdout=subprocess.DEVNULL)
     runs, report = (

@@ -1,4 +1,4 @@
-"""What R2D2 learns beside Ape-X, which has no memory, scored on new episodes."""
+"""Compares R2D2 with Ape-X, which has no memory, scored on new episodes."""
 
 import argparse
 import statistics
@@ -18,7 +18,7 @@ SEEDS = 3
 
 
 def outcome(config: Config) -> tuple[float, float]:
-    """The mean return of 1,000 episodes, and the steps that training took."""
+    """Trains, and returns the mean return of 1,000 episodes and the training steps."""
     with tempfile.TemporaryDirectory() as folder:
         steps = hucc.train(config, folder)["step"]
         policy = hucc.load_policy(folder).clone("actors.envs_per_thread=1000")

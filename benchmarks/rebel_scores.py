@@ -1,6 +1,6 @@
-"""Exploitability: the full-game solvers', and `liars_dice_rebel`'s as OpenSpiel computes it.
+"""Measures the exploitability of the full-game solvers and of `liars_dice_rebel`.
 
-Each seed's run takes both cores for several minutes.
+OpenSpiel scores the trained policy. Each seed's run uses two cores for several minutes.
 """
 
 import json
@@ -38,7 +38,7 @@ def openspiel_score(path: Path) -> Any:
 
 
 def trained(seed: int, *overrides: str) -> tuple[str, str]:
-    """The exploitability, and the minutes that the command took with its evaluations."""
+    """Trains, and returns the exploitability and the minutes taken (evaluations included)."""
     with tempfile.TemporaryDirectory() as run:
         start, path = time.perf_counter(), Path(run, "policy.json")
         hucc(

@@ -1,8 +1,8 @@
-"""Full-game CFR beside OpenSpiel's C++ solver, and self-play with compiled inference beside torch.
+"""Compares full-game CFR with OpenSpiel's C++ solver, and compiled self-play with torch's.
 
-Self-play runs on one thread with the preset's settings, and with a network that has been trained
-briefly, as its strategies decide how many leaves need a value. Each side has its best number of
-games.
+Self-play runs on one thread with the preset's settings. The network is trained briefly first,
+because its strategies decide how many leaves need a value. The last row compares each kind of
+inference at its best number of games.
 """
 
 import statistics
@@ -21,7 +21,10 @@ PRESET = "experiment=liars_dice_rebel", "device=cpu", "learner.threads=1"
 
 
 def solver_rates() -> tuple[float, float]:
-    """Updates of both players a second, over the first 512."""
+    """Returns the iterations per second of OpenSpiel and of hucc.
+
+    An iteration here updates both players. hucc is timed over its first 512.
+    """
     peer = pyspiel.CFRSolver(pyspiel.load_game("liars_dice", {"numdice": 1, "dice_sides": 4}))
     table = _native.GameTable(_native.LiarsDice(1, 4))
     ours = rate(lambda: _native.Solver(table, _native.Method["cfr"]).iterate(1024), 1)
@@ -29,13 +32,13 @@ def solver_rates() -> tuple[float, float]:
 
 
 def self_play_rate(weights: str, inference: str, games: int) -> float:
-    """Over whole steps of the actor, in lockstep with no learner."""
+    """Returns examples per second, timed over whole actor steps in lockstep with no learner."""
     settings = f"inference={inference}", f"actors.envs_per_thread={games}", f"init_from={weights}"
     unpaced = "actors.threads=1", "deterministic=true", "replay.warmup=6e5", "max_steps=1e10"
     with hucc.setup_training(hucc.compose(*PRESET, *settings, *unpaced)) as setup:
         source = setup.source
         assert isinstance(source, ReplaySource)
-        for _ in range(2):  # past the games' openings
+        for _ in range(2):  # skip the games' openings
             source.next_batch()
         first, start = source.steps, time.perf_counter()
         while (elapsed := time.perf_counter() - start) < SECONDS:

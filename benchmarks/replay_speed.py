@@ -1,4 +1,4 @@
-"""Prioritized sampling and updating, 512 at a time from 2^20 CartPole items, beside cpprb."""
+"""Compares prioritized sampling and updates with cpprb, in batches of 512 from 2^20 items."""
 
 import statistics
 
@@ -38,7 +38,7 @@ def main() -> None:
         "sampling",
     )
     peer, own = medians
-    lines = len(SHAPES) + 1  # and the priority
+    lines = len(SHAPES) + 1  # cache lines per item: one per field, and one for the priority
     reads = random_reads(sum(each.nbytes for each in data.values()))
     headline(
         "Prioritized sampling",

@@ -1,4 +1,4 @@
-"""What the SAC presets learn, scored by `load_policy` in Gymnasium's own envs."""
+"""Trains a SAC preset, and scores it with `load_policy` in Gymnasium's own env."""
 
 import argparse
 import tempfile

@@ -1,7 +1,7 @@
-"""SAC's environment steps a second on Pendulum, beside Stable-Baselines3's, at equal settings.
+"""Compares SAC's env steps per second on Pendulum with Stable-Baselines3's, at equal settings.
 
-Both take one of Gymnasium's envs, and make one update of 256 for each step. Each is given whichever
-of one and two threads is quicker for it. hucc's time is a whole run's training, with logging.
+Both sides use one Gymnasium env, and make one update on a batch of 256 per step. Each uses one or
+two threads, whichever is faster. hucc's time covers a whole run's training, including logging.
 """
 
 import statistics
@@ -50,7 +50,7 @@ def main() -> None:
         rates: dict[tuple[str, int], list[float]] = {
             (name, n): [] for name in sides for n in (1, 2)
         }
-        for _ in range(ROUNDS):  # in turn, so that the machine's drift falls on all alike
+        for _ in range(ROUNDS):  # interleaved, so that drift in speed affects all sides equally
             for (name, threads), found in rates.items():
                 found.append(sides[name](width, threads))
         medians = {key: statistics.median(found) for key, found in rates.items()}

@@ -1,8 +1,8 @@
-"""A sweep of 24 SAC runs on Pendulum, from the command to the report, beside Stable-Baselines3
-under Hydra's stock local submitit launcher.
+"""Times a sweep of 24 SAC runs on Pendulum, from the command to the report.
 
-Both have the same networks, steps, updates and batches. The peer evaluates once, and hucc four
-times. hucc's policies are scored afterwards, on the episodes that the peer's were.
+The peer is Stable-Baselines3 under Hydra's stock local submitit launcher. Both sides have the same
+networks, steps, updates and batches. The peer evaluates once, and hucc four times. hucc's policies
+are scored afterwards, on the same episodes as the peer's.
 """
 
 import json
@@ -29,7 +29,7 @@ Scores = dict[tuple[float, float], list[float]]
 
 def timed(*command: str | Path) -> float:
     start = time.perf_counter()
-    here = Path(__file__).parent  # where the peer's jobs find what its app imports
+    here = Path(__file__).parent  # so that the peer's jobs can import scoring.py
     subprocess.run([sys.executable, *command], check=True, stdout=subprocess.DEVNULL, cwd=here)
     return time.perf_counter() - start
 

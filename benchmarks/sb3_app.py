@@ -1,4 +1,4 @@
-"""SAC on Pendulum as one would sweep it with Stable-Baselines3, at `pendulum_sac`'s settings."""
+"""A Hydra app that trains Stable-Baselines3's SAC on Pendulum, at `pendulum_sac`'s settings."""
 
 import json
 from pathlib import Path
@@ -18,7 +18,7 @@ def train(config: DictConfig) -> None:
     from stable_baselines3 import SAC
     from stable_baselines3.common.env_util import make_vec_env
 
-    torch.set_num_threads(1)  # as runs share the cores, more would only contend
+    torch.set_num_threads(1)  # the runs share the cores, so more threads would only contend
     model = SAC(
         "MlpPolicy",
         make_vec_env("Pendulum-v1", 4),  # one update of 256 for every four steps

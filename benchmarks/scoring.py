@@ -1,4 +1,4 @@
-"""A policy's score in Gymnasium. It imports nothing of hucc, so that a peer can use it."""
+"""Scores a policy in Gymnasium. This module does not import hucc, so that peers can use it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 
 
 def score(policy: Callable[[Any], Any], env_id: str, episodes: int, seed: int) -> float:
-    """The mean return in Gymnasium's own env, one episode an env, cut at 1,000 steps."""
+    """Returns the mean return of `episodes` parallel episodes, each truncated at 1,000 steps."""
     envs = gymnasium.make_vec(env_id, episodes, vectorization_mode="sync")
     observation, _ = envs.reset(seed=seed)
     playing, total = np.ones(episodes, bool), np.zeros(episodes)

@@ -1,8 +1,10 @@
-"""Tree search beside LightZero's compiled tree, and its share of a search with a real network.
+"""Compares tree search with LightZero's, and measures the tree's share of a search's time.
 
-Without a network, each side is handed fixed random outputs, made beforehand in the form that it
-takes, and is asked for each simulation's parents and actions. Both build their roots, with noise,
-and read the visits. Install the peer with: pip install --no-deps LightZero
+The comparison has no network. Each side gets precomputed random outputs in its own input format,
+and is asked for each simulation's parents and actions. Both build their roots with noise, and read
+the visit counts.
+
+Install the peer with: pip install --no-deps LightZero
 """
 
 import importlib.metadata
@@ -25,7 +27,7 @@ SIMULATIONS, GAMMA, HORIZON, ROUNDS = 50, 0.988, 5, 3
 
 
 def peer_search(outputs: Array) -> Callable[[], object]:
-    # Only its extension, as the package imports a framework that would replace our Gymnasium.
+    # Import only the extension, because the package needs a framework that replaces our Gymnasium.
     folder = "lzero/mcts/ctree/ctree_efficientzero"
     sys.path.append(str(importlib.metadata.distribution("LightZero").locate_file(folder)))
     tree = importlib.import_module("ez_tree")
@@ -53,7 +55,7 @@ def our_search(outputs: Array) -> Callable[[], object]:
 
     def run() -> object:
         forest = _native.Forest(first, None, 0, SIMULATIONS, GAMMA, HORIZON, explores=True)
-        forest.request()  # views, which each simulation rewrites
+        forest.request()  # returns views that each simulation overwrites
         for answers in later:
             forest.simulate(answers)
         return forest.result()
@@ -92,7 +94,8 @@ def tree_share(preset: str, size: int) -> list[object]:
     with hucc.setup_training(config) as setup:
         network: Any = setup.model["network"].eval()
         observation = torch.from_numpy(setup.eval_envs.reset(0)).repeat_interleave(size, 0)
-    for parameter in network.parameters():  # or its last layers would be zero, and the trees flat
+    # The last layers start at zero, which would make the trees flat, so perturb the weights.
+    for parameter in network.parameters():
         parameter.data.add_(0.05 * torch.randn_like(parameter))
     search(network, config.agent, observation, 0, explores=True)
     TimedForest.seconds, start, searches = 0, time.perf_counter(), 0

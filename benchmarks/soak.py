@@ -1,4 +1,7 @@
-"""Half an hour of free-running threads, with a pause for every evaluation and checkpoint."""
+"""Trains for half an hour with free-running threads, and checks for stalls and memory growth.
+
+The threads pause for every evaluation and checkpoint.
+"""
 
 import argparse
 import logging
@@ -63,7 +66,7 @@ def main() -> None:
     print_table(header, cells, "soak")
     print(f"{evaluations:,} evaluations.")
     if max(row[-1] for row in rows) > STALL_S or rows[-1][4] > GROWTH * rows[0][4]:
-        raise SystemExit("It stalled, or its memory grew.")
+        raise SystemExit("The run stalled or its memory grew. See the table above.")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""Training time until CartPole-v1 scores 475, beside Stable-Baselines3's DQN and PPO.
+"""Compares the training time to score 475 on CartPole-v1 with Stable-Baselines3's DQN and PPO.
 
 Neither side's time includes set-up or evaluation. hucc runs its preset, which stops at a stricter
-score, and its saved policy is then scored in Gymnasium. The peer stops as soon as ten episodes
-average 475; if it never does, its whole budget counts as its time.
+score, and its saved policy is then scored in Gymnasium. A peer stops as soon as ten episodes
+average 475. If that never happens, the time for its whole budget counts.
 """
 
 import argparse
@@ -56,7 +56,7 @@ class Outcome(NamedTuple):
 
 
 class StopAtGoal(BaseCallback):  # type: ignore[misc]
-    """Evaluates after each burst of updates, so that it misses no moment at which the peer wins."""
+    """Evaluates after each burst of updates, so that the peer stops as soon as it can."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -123,7 +123,7 @@ def main() -> None:
     ours, *peers = (
         statistics.median(each.seconds for each in side) for side in zip(*rounds, strict=True)
     )
-    # A step is acted on once, and sampled twice for five passes.
+    # Each step costs 11 network passes: one to act, and five for each of its two samples.
     speed = statistics.median(own.steps / own.seconds for own, *_ in rounds)
     share = share_of_arithmetic(speed * 11 * mlp_flops([4, 64, 64, 3]), 2)
     for name, theirs in zip(threads, peers, strict=True):

@@ -1,4 +1,4 @@
-"""A model for MultiDiscrete observations: an embedding of each element, summed."""
+"""A model for MultiDiscrete observations: it embeds each element and averages the embeddings."""
 
 from typing import Any
 
@@ -22,7 +22,8 @@ class Embedding(nn.Module):
         super().__init__()
         self.tables = nn.ModuleList(nn.Embedding(size, width) for size in sizes)
         last = nn.Linear(width, outputs)
-        for parameter in last.parameters():  # with no favourite action, a softmax explores
+        # All actions start with equal scores, so a softmax policy explores uniformly at first.
+        for parameter in last.parameters():
             nn.init.zeros_(parameter)
         self.head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), last)
 
