@@ -1,1 +1,1 @@
-"""A folder an algorithm, behind the interface in `base`."""
+"""The algorithms, one per folder. Each implements the interface in `base`."""

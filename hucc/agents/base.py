@@ -1,4 +1,4 @@
-"""All that setup and the loop know of an algorithm."""
+"""The interface between an algorithm and the code that sets up and runs training."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
@@ -16,12 +16,17 @@ from hucc.models.inference import Inference
 from hucc.models.tree import SpacesTree
 from hucc.replay.writers import MAIN, ItemLayout, Writer
 
-# Keeps an item with no error in reach.
+# The minimum priority, so that items with zero error are still sampled.
 MIN_PRIORITY = 1e-6
 
 
 class Objective(NamedTuple):
-    """The metric that a run is judged by."""
+    """The evaluation metric that measures a run's success.
+
+    Attributes:
+        metric: The name of a metric that the agent's evaluation returns.
+        maximize: Whether higher values are better.
+    """
 
     metric: str = "eval/return"
     maximize: bool = True
@@ -31,21 +36,43 @@ class Objective(NamedTuple):
 
 
 class Decision(NamedTuple):
-    """What a policy makes of a batch of observations. Every tensor is [batch, ...]."""
+    """A policy's output for a batch of observations. Every tensor is [batch, ...].
+
+    Attributes:
+        action: The actions, in the env's action space.
+        state: New values for fields of the policy's state (see `Agent.initial_state`). A field that
+            is left out keeps its value.
+        extras: The values to store in the replay for the fields that `Agent.extra_fields` declares.
+    """
 
     action: Tensor
-    state: Mapping[str, Tensor] = MappingProxyType({})  # the carried fields that change
-    extras: Mapping[str, Tensor] = MappingProxyType({})  # as `Agent.extra_fields` declares
+    state: Mapping[str, Tensor] = MappingProxyType({})
+    extras: Mapping[str, Tensor] = MappingProxyType({})
 
 
 class Update(NamedTuple):
-    # Logged under train/, a tensor as its mean. One that is not finite ends the run.
+    """The result of one learner update.
+
+    Attributes:
+        metrics: Values to log, with the prefix "train/". A tensor is logged as its mean. A value
+            that is NaN or infinite stops the run.
+        priorities: New replay priorities for the batch's items, float [batch], or None to leave the
+            priorities unchanged.
+    """
+
     metrics: Mapping[str, float | Tensor]
-    priorities: Tensor | None = None  # [batch]
+    priorities: Tensor | None = None
 
 
 class ActorContext(NamedTuple):
-    """Where an actor works."""
+    """Per-thread arguments for building an actor.
+
+    Attributes:
+        thread: The index of this actor thread.
+        threads: The total number of actor threads.
+        envs: The envs that this thread steps.
+        inference: Builds the functions through which the actor runs the model.
+    """
 
     thread: int
     threads: int
@@ -54,30 +81,68 @@ class ActorContext(NamedTuple):
 
 
 class Learner(ABC):
-    # Work on a batch that needs no gradients, done on another thread while the batch before is
-    # learnt from. Its arguments are the data, and how many items have come since each: [batch].
+    """An algorithm's update rule. `Agent.learner` creates it.
+
+    Attributes:
+        prepare: An optional function `(data, ages) -> data` for work on a batch that needs no
+            gradients. Its result is passed to `update`. `ages` is int64 [batch], and counts the
+            items that were produced since each item of the batch. The function may run on another
+            thread while `update` processes the previous batch.
+    """
+
     prepare: Callable[[Tensors, Tensor], Tensors] | None = None
 
     @abstractmethod
     def update(self, data: Tensors, weights: Tensor) -> Update:
-        """One step of learning from a batch of replay items and their importance weights."""
+        """Performs one learning step on a batch of replay items.
+
+        Args:
+            data: The batch, on the learner's device. Item fields, such as "action", are
+                [batch, ...]. Observation fields are [window, batch, ...], and
+                `Agent.layout.at(data, step)` returns the observations at one step of the window.
+                If `prepare` is set, `data` is its result instead.
+            weights: The items' importance weights, float32 [batch].
+
+        Returns:
+            The metrics to log and, optionally, the items' new priorities.
+        """
 
     def state_dict(self) -> dict[str, Any]:
-        """What it keeps besides the model and the optimisers, such as target networks."""
+        """Returns the learner's state for a checkpoint, such as target networks and counters.
+
+        The model and its optimisers are saved separately, so leave them out.
+        """
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
-        pass
+        """Restores a state that `state_dict` returned."""
 
 
 class Agent(ABC):
-    """An algorithm, for an env with the given spaces. It holds no weights and never changes, so
-    any thread may call it. Of the keys that start with `_`, it gets only its `side_channels`."""
+    """An RL algorithm, configured for an env with the given spaces.
+
+    An agent holds no weights and never changes after construction, so any thread may call it. A
+    subclass implements `model_spaces`, `writer`, `learner` and `greedy`.
+
+    Args:
+        spaces: The observation and action spaces of one env.
+
+    Attributes:
+        spaces: The env's spaces, without the side channels that the agent did not ask for.
+        layout: Converts between nested observations and the flat fields that the replay stores.
+        action_fields: The shape and dtype of each action field.
+        objective: The metric that measures a run's success.
+        step_unit: The name of a step in logs and progress reports.
+        side_channels: The observation keys starting with `_` that the agent receives. All other
+            such keys are removed. Set this before `Agent.__init__` runs.
+        evaluate: An optional function `(policy, envs, config) -> metrics` that replaces the default
+            evaluation, for agents that greedy episodes cannot measure.
+    """
 
     objective = Objective()
     step_unit = "env steps"
     side_channels: Collection[str] = ()
-    evaluate: Any = None  # its own evaluation, if greedy episodes don't measure it
+    evaluate: Any = None
 
     def __init__(self, spaces: Spaces) -> None:
         seen = without(spaces.observation, lambda k: is_hidden(k) and k not in self.side_channels)
@@ -87,24 +152,39 @@ class Agent(ABC):
 
     @abstractmethod
     def model_spaces(self) -> SpacesTree:
-        """The model dict's shape, with what each module takes in and puts out."""
+        """Describes the networks to build.
+
+        Returns:
+            A dict, possibly nested, with the same keys as the model will have. Each leaf is a
+            `Spaces` that gives a module's input and output, or a spec from `hucc.models.tree`.
+        """
 
     def writer(self) -> Writer:
-        """Needed unless the agent has an `actor` and `item_layouts` of its own."""
-        raise NotImplementedError(f"{type(self).__name__} should say how it stores steps: writer()")
+        """Returns the writer that turns env steps into replay items, such as `NStep`.
+
+        Raises:
+            NotImplementedError: By default. An agent must override either this method or both
+                `actor` and `item_layouts`.
+        """
+        raise NotImplementedError(
+            f"{type(self).__name__} does not define how steps are stored. Implement writer()."
+        )
 
     def item_layouts(self, stacks: Collection[str]) -> dict[str, ItemLayout]:
-        """A replay for each. MAIN sets the pace and takes the priorities. A batch of each other one
-        comes with every batch of it, with fields named REPLAY.FIELD.
+        """Returns the item layout of each of the agent's replays, by name.
 
-        `stacks` are the env's fields that are stacks of frames.
+        The MAIN replay controls the rate limiter and receives the priority updates. Each batch from
+        it is joined by a batch from every other replay, with fields named REPLAY.FIELD.
+
+        Args:
+            stacks: The names of the observation fields that are frame stacks.
         """
         layout = self.writer().layout(self.layout.fields, self.action_fields | self.extra_fields())
         stacks = tuple(name for name in stacks if name in layout.step_fields)
         return {MAIN: layout._replace(stacks=stacks)}
 
     def actor(self, context: ActorContext, replays: Mapping[str, _native.Replay]) -> _native.Actor:
-        """One thread's maker of replay items."""
+        """Builds the actor that produces replay items on one thread."""
         return self.env_actor(context, self.writer().build(replays[MAIN]))
 
     def env_actor(
@@ -114,46 +194,98 @@ class Agent(ABC):
         explore: bool = True,
         shaped: bool = True,
     ) -> _native.Actor:
-        """Unless it is `shaped`, the writer gets the envs' own rewards and episodes."""
+        """Builds an actor that steps the context's envs and passes the steps to `writer`.
+
+        Args:
+            context: The actor thread's envs and inference.
+            writer: Receives the steps.
+            explore: Whether to use the exploring policy instead of the greedy one.
+            shaped: Whether the writer gets shaped rewards, and episodes that end at a lost life. If
+                false, it gets the envs' true rewards and episodes.
+        """
         thread, threads, envs, inference = context
         policy = (self.actor_policy if explore else self.greedy_policy)(inference, thread)
-        # Dealt out, so that a fast thread doesn't favour one end of an epsilon ladder.
-        everyones = self.initial_state(threads * len(envs))
-        state = {name: rows[thread::threads].copy() for name, rows in everyones.items()}
+        # Rows are interleaved across threads, so that a fast thread does not skew the data towards
+        # high or low epsilons.
+        all_states = self.initial_state(threads * len(envs))
+        state = {name: rows[thread::threads].copy() for name, rows in all_states.items()}
         return _native.EnvActor(envs.native, policy, state, writer, inference.progress, shaped)
 
     def rows_per_env(self) -> int:
-        """The most that one env asks of a network at once."""
+        """Returns the most rows that one env can add to an inference batch."""
         return max(1, team_size(self.spaces))
 
     def check(self, config: RunSettings) -> None:  # noqa: B027
-        """Raises ConfigError if it cannot train with these settings on this machine."""
+        """Raises ConfigError if the agent cannot train with these settings on this machine."""
 
     def working_bytes(self, config: RunSettings, model: nn.ModuleDict) -> int:
-        """What it needs of memory besides the models, the replays and their batches."""
+        """Returns the bytes of memory needed besides the models, the replays and their batches."""
         return 0
 
     @abstractmethod
-    def learner(self, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> Learner: ...
+    def learner(self, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> Learner:
+        """Builds the learner.
+
+        Args:
+            model: The networks that `model_spaces` describes, on the learner's device.
+            optimizers: An optimiser for each trainable network, nested like `model`.
+        """
 
     @abstractmethod
     def greedy(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
-        """The best actions, for evaluation and `load_policy`."""
+        """Chooses the best actions, for evaluation and `load_policy`.
+
+        Args:
+            model: The networks, in eval mode.
+            observation: A batch of observations, nested like `spaces.observation`. Every tensor is
+                [batch, ...] and is on the model's device.
+            state: The policy's state, with the fields of `initial_state`, each [batch, ...].
+
+        Returns:
+            The actions, and the fields of the state that change.
+        """
 
     def act(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
-        """The actions that explore, for training."""
+        """Chooses exploratory actions, for training. By default it calls `greedy`.
+
+        Args:
+            model: The actors' copy of the networks, in eval mode.
+            observation: A batch of observations, as for `greedy`.
+            state: The policy's state, as for `greedy`.
+
+        Returns:
+            The actions, the fields of the state that change, and a value for each of
+            `extra_fields`.
+        """
         return self.greedy(model, observation, state)
 
     def initial_state(self, envs: int) -> Arrays:
-        """What each of a run's envs carries into an episode, as [envs, ...]."""
+        """Returns the policy's state at the start of an episode. By default there is no state.
+
+        The state is carried from step to step. It can hold recurrent memory, or a per-env constant
+        such as epsilon.
+
+        Args:
+            envs: The number of envs, over all actor threads.
+
+        Returns:
+            A numpy array of shape [envs, ...] for each field of the state.
+        """
         return {}
 
     def extra_fields(self) -> Fields:
-        """What `act` gives the replay besides the action."""
+        """Returns the per-step shape and dtype of each field of `Decision.extras`, by name.
+
+        `act` must return these fields, and the replay stores them with the action.
+        """
         return {}
 
     def actor_policy(self, inference: Inference, thread: int) -> _native.Function:
-        """One actor thread's policy: `act`, batched. Override it to stay out of Python."""
+        """Returns the exploring policy for one actor thread.
+
+        By default this runs `act` in batches. Override it to return a compiled policy that does not
+        call into Python.
+        """
         return self._batched(inference, thread, self.act, self.extra_fields())
 
     def greedy_policy(self, inference: Inference, thread: int) -> _native.Function:

@@ -17,24 +17,42 @@ def lacks_discrete_actions(spaces: "Spaces") -> str | None:
 
 
 class AgentConfig(Choice):
-    """An algorithm's settings: a field a key."""
+    """The base class for an algorithm's settings. Each field is a config key under `agent`."""
 
     @abstractmethod
     def build(self, spaces: "Spaces") -> "Agent":
-        """The agent for an env with these spaces."""
+        """Builds the agent.
+
+        Args:
+            spaces: The observation and action spaces of one env, after its wrappers.
+
+        Raises:
+            ConfigError: If the settings don't suit these spaces.
+        """
 
     @classmethod
     def lacks(cls, spaces: "Spaces") -> str | None:
-        """What it needs that such an env doesn't have, worded to follow "needs"."""
+        """Checks whether the algorithm supports an env. By default it supports every env.
+
+        Args:
+            spaces: The observation and action spaces of one env.
+
+        Returns:
+            None if the env is supported. Otherwise the unmet requirement, as a phrase that follows
+            "needs" in an error message, such as "Discrete actions".
+        """
         return None
 
     def check(self, spaces: "Spaces") -> None:
-        """Raises ConfigError if, with these settings, no machine could train it on such an env."""
+        """Raises ConfigError if no machine could train with these settings on such an env."""
 
     def env_wrappers(self) -> Sequence[BatchWrapperConfig]:
-        """Those that it puts around the env's own."""
+        """Returns the wrappers that the agent applies on top of `env.wrappers`."""
         return ()
 
     def implied_settings(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        """What follows from these for the whole config, which is `given`. It is saved with it."""
+        """Returns settings that the agent derives, to be merged into the config and saved with it.
+
+        `given` is the whole config before the merge.
+        """
         return {}

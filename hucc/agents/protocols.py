@@ -1,6 +1,6 @@
-"""What an agent may use of the run's config and of a policy.
+"""The parts of the run's config and of a policy that an agent may use.
 
-Both are defined in folders above this one, so agents know them only by these descriptions.
+Both classes are defined in packages that import this one, so agents refer to them by protocol.
 """
 
 from typing import Any, Protocol
@@ -25,7 +25,7 @@ class EvalSettings(Protocol):
 
 
 class RunSettings(Protocol):
-    """A part of `hucc.config.Config`."""
+    """The attributes of `hucc.config.Config` that agents use."""
 
     @property
     def seed(self) -> int: ...
@@ -44,7 +44,7 @@ class RunSettings(Protocol):
 
 
 class GreedyPolicy(Protocol):
-    """A part of `hucc.evaluation.policy.Policy`."""
+    """The attributes of `hucc.evaluation.policy.Policy` that agents use."""
 
     model: nn.ModuleDict
 

@@ -19,18 +19,18 @@ class TargetNetwork(Generic[ModuleT]):
     def __init__(self, online: ModuleT) -> None:
         self.network = frozen_copy(online)
         # The tensors of a state dict share memory with their network.
-        self._own = list(self.network.state_dict().values())
+        self._target = list(self.network.state_dict().values())
         self._online = list(online.state_dict().values())
-        self._own_floats = [tensor for tensor in self._own if tensor.is_floating_point()]
+        self._target_floats = [tensor for tensor in self._target if tensor.is_floating_point()]
         self._online_floats = [tensor for tensor in self._online if tensor.is_floating_point()]
 
     def copy_from_online(self) -> None:
-        """A hard update, of all parameters and buffers."""
-        foreach_copy(self._own, self._online)
+        """Copies all parameters and buffers from the online network (a hard update)."""
+        foreach_copy(self._target, self._online)
 
     def move_toward_online(self, fraction: float) -> None:
-        """A soft (Polyak) update, of all floating-point parameters and buffers."""
-        foreach_lerp(self._own_floats, self._online_floats, fraction)
+        """Applies a soft (Polyak) update to all floating-point parameters and buffers."""
+        foreach_lerp(self._target_floats, self._online_floats, fraction)
 
     def state_dict(self) -> dict[str, Any]:
         return self.network.state_dict()

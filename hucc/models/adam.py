@@ -1,4 +1,4 @@
-"""torch's fused Adam, with less Python around each step."""
+"""torch's fused Adam, with less Python overhead per step."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from hucc.models.torch_private import adam_step_without_hooks, fused_adam, without_compiler_import
 
-# If a parameter group turns one of these on, torch's own step runs. It does too without `fused`.
+# torch's own step runs if a parameter group enables one of these options, or disables `fused`.
 _UNUSUAL_OPTIONS = ("amsgrad", "maximize", "decoupled_weight_decay", "differentiable", "capturable")
 
 
@@ -17,12 +17,12 @@ class _CachedState(NamedTuple):
 
     exp_avgs: list[Tensor]
     exp_avg_sqs: list[Tensor]
-    step: Tensor  # one count, which they share
+    step: Tensor  # the step count, shared by all the parameters
     one: Tensor  # adding a tensor is quicker than adding a number
 
 
 class Adam(torch.optim.Adam):
-    """Behaves as `torch.optim.Adam(..., fused=True)`, hooks included.
+    """Behaves like `torch.optim.Adam(..., fused=True)`, hooks included.
 
     In the usual case it calls the fused kernel directly: one parameter group, default options, and
     a gradient for every parameter. In any other case it runs torch's own step.
@@ -40,7 +40,7 @@ class Adam(torch.optim.Adam):
         without_compiler_import(torch.optim.Adam.load_state_dict)(self, state_dict)
         parameters = self.param_groups[0]["params"]
         if len(self.param_groups) == 1 and len(self.state) == len(parameters):
-            # Now, since comparing the counts in an update would make the host wait for a GPU.
+            # Compare the step counts here, because doing so in an update would force a GPU sync.
             self._cached = self._cache(parameters)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -78,7 +78,7 @@ class Adam(torch.optim.Adam):
             and group["fused"]
             and not any(map(group.get, _UNUSUAL_OPTIONS))
             and not isinstance(group["lr"], Tensor)
-            and not hasattr(self, "found_inf")  # which a GradScaler sets for the step
+            and not hasattr(self, "found_inf")  # a GradScaler sets this during the step
             and not any(gradient is None or gradient.is_sparse for gradient in gradients)
         )
 
@@ -89,7 +89,7 @@ class Adam(torch.optim.Adam):
         if is_unchanged and len(held) == len(parameters):
             return self._cached
         states = [self.state[parameter] for parameter in parameters]
-        is_new = not any(states)  # then no count has to be read, which would wait for a GPU
+        is_new = not any(states)  # if so, skip reading the step counts, which syncs the GPU
         for state, parameter in zip(states, parameters, strict=True):
             if not state:
                 state["step"] = torch.zeros((), dtype=torch.float32, device=parameter.device)

@@ -1,4 +1,4 @@
-"""An MLP's layers as one operation of autograd's, run by the compiled kernels."""
+"""Runs all of an MLP's layers as a single autograd operation, in the compiled kernels."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,8 @@ class Kernels(NamedTuple):
     thread_pool: _native.ThreadPool
 
 
-# Only within a learner's update. Elsewhere a model is plain torch, which can be traced or exported.
+# This is set only during a learner's update. Elsewhere a model runs in plain torch, so that it can
+# be traced or exported.
 _kernels: ContextVar[Kernels | None] = ContextVar("kernels", default=None)
 
 
@@ -34,7 +35,7 @@ def kernels_for(x: Tensor) -> Kernels | None:
 
 
 class CompiledLayers:
-    """Holds views of one network's parameters, and follows them if they move."""
+    """Runs one MLP in the kernels, on views of its parameters that are renewed if they move."""
 
     def __init__(self, activation: str) -> None:
         self._activation = activation
@@ -46,7 +47,11 @@ class CompiledLayers:
     def __call__(
         self, x: Tensor, parameters: Sequence[Tensor], plain: Callable[[Tensor], Tensor]
     ) -> Tensor:
-        """`parameters` are each layer's weight and bias in turn, and `plain` the same in torch."""
+        """Applies the layers to `x`.
+
+        `parameters` alternates each layer's weight and bias. `plain` is the same forward pass in
+        torch, which is used when the kernels don't apply and for second derivatives.
+        """
         if not ((kernels := kernels_for(x)) and parameters[0].dtype is x.dtype):
             return plain(x)
         if (key := [kernels, *map(Tensor.data_ptr, parameters)]) != self._key:
@@ -82,7 +87,7 @@ class _Layers(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         (dy,), saved, wanted = gradients, ctx.saved_tensors, ctx.needs_input_grad[2:]
-        if torch.is_grad_enabled():  # for a gradient of this gradient
+        if torch.is_grad_enabled():  # create_graph=True: fall back to torch for second derivatives
             inputs = [each for each, is_wanted in zip(saved, wanted, strict=True) if is_wanted]
             found = iter(torch.autograd.grad(ctx.plain(saved[0]), inputs, dy, create_graph=True))
             return None, None, *(next(found) if is_wanted else None for is_wanted in wanted)

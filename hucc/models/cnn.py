@@ -14,8 +14,11 @@ from hucc.models.images import image_shapes, planes
 
 
 class Cnn(nn.Module):
-    """Each image of the observation has its own convolutions, of (channels, kernel, stride). What
-    they give joins the rest of the observation, before the dense layers."""
+    """A convolutional network with a separate stack of convolutions for each observed image.
+
+    Each convolution is given as (channels, kernel, stride). The flattened features are concatenated
+    with the rest of the observation and passed to the dense layers.
+    """
 
     def __init__(
         self, spaces: Spaces, convolutions: Sequence[tuple[int, int, int]], hidden: Sequence[int]
@@ -39,7 +42,7 @@ class Cnn(nn.Module):
         for name, values in self.encoder.layout.flatten(observation).items():
             encoding = self.encoder.encodings[name]
             if name in self._shapes:
-                # Reordered while they are still bytes. Convolutions are quickest channels-last.
+                # Convolutions are fastest channels-last. Reorder while the pixels are still bytes.
                 pixels = planes(values).contiguous(memory_format=torch.channels_last)
                 parts.append(next(towers)(pixels * encoding.scale).flatten(1))
             else:
@@ -59,14 +62,14 @@ class Cnn(nn.Module):
 def _tower(
     shape: Sequence[int], convolutions: Sequence[tuple[int, int, int]]
 ) -> tuple[nn.Module, int]:
-    """The layers, and how many features they give."""
+    """Returns the convolutions for one image, and the number of features that they output."""
     depth, *sides = shape
     tower = nn.Sequential()
     for channels, kernel, stride in convolutions:
         if kernel > min(sides):
             raise ConfigError(
-                f"model.convolutions: they leave nothing of an image of {shape[1]} x {shape[2]}. "
-                "Use fewer, or smaller kernels and strides."
+                f"model.convolutions: an image of {shape[1]} x {shape[2]} is too small for these "
+                "convolutions. Use fewer of them, or smaller kernels and strides."
             )
         tower.extend([nn.Conv2d(depth, channels, kernel, stride), nn.ReLU(inplace=True)])
         depth, sides = channels, [(side - kernel) // stride + 1 for side in sides]

@@ -1,4 +1,4 @@
-"""torch.compile, for the learner's model."""
+"""Applies torch.compile to the learner's model."""
 
 import torch
 from torch import nn
@@ -10,10 +10,13 @@ from hucc_launch.interface import suggest
 
 
 def compile_networks(model: nn.Module, backend: str) -> None:
-    """In place, so that weights keep their names. Copies, such as the actors', stay plain."""
+    """Compiles the model's networks in place, so that the weights keep their names.
+
+    Copies of the model, such as the actors', are not compiled.
+    """
     if backend not in (known := torch.compiler.list_backends(exclude_tags=())):
         raise ConfigError(
-            f"learner.torch_compile: torch has no {backend!r}. {suggest(backend, known)}"
+            f"learner.torch_compile: torch has no backend {backend!r}. {suggest(backend, known)}"
         )
     for module in model.modules():
         if isinstance(module, Mlp):
@@ -23,7 +26,7 @@ def compile_networks(model: nn.Module, backend: str) -> None:
         module = waiting.pop()
         if isinstance(module, Recurrent):  # torch does not compile an LSTM
             waiting.append(module.torso)
-        elif type(module).forward is nn.Module.forward:  # it only holds networks
+        elif type(module).forward is nn.Module.forward:  # a container of networks
             waiting += module.children()
         else:
             module.compile(backend=backend)

@@ -15,7 +15,7 @@ Width = Annotated[Count, Field(le=2**16)]
 
 
 def _buildable(widths: tuple[int, ...]) -> tuple[int, ...]:
-    """A run's memory is estimated from its model, so the model itself must be safe to build."""
+    """Rejects huge models, because a run builds its model before it estimates its memory."""
     if len(widths) > 256 or sum(a * b for a, b in itertools.pairwise(widths)) > 2**29:
         raise ValueError("should have at most 256 layers and 2^29 weights")
     return widths
@@ -25,12 +25,25 @@ Widths = Annotated[tuple[Width, ...], AfterValidator(_buildable)]
 
 
 class ModelConfig(PerModule):
+    """The base class for a network architecture's settings, the config keys under `model`."""
+
     @abstractmethod
     def build(self, spaces: "Spaces") -> "nn.Module":
-        """A module from a batch of observations to float32 [batch, flatdim(spaces.action)]."""
+        """Builds one network.
+
+        Args:
+            spaces: The network's input space, as `observation`, and its output space, as `action`.
+
+        Returns:
+            A module that maps a batch of observations, nested like `spaces.observation` with
+            tensors of shape [batch, ...], to float32 [batch, flatdim(spaces.action)].
+
+        Raises:
+            ConfigError: If the architecture does not support the observation space.
+        """
 
     def build_ensemble(self, spaces: "Spaces", size: int) -> "nn.Module":
-        """Several such modules as one, whose output has a leading axis of `size`."""
+        """Builds `size` independent networks as one module, with output [size, batch, outputs]."""
         from hucc.models.ensemble import Ensemble
 
         return Ensemble(self.build(spaces) for _ in range(size))
@@ -59,7 +72,7 @@ class MlpConfig(ModelConfig):
 
 
 class D2rlConfig(MlpConfig):
-    """Every hidden layer sees the input too (Sinha et al., 2020)."""
+    """An MLP in which every hidden layer also receives the input (Sinha et al., 2020)."""
 
     sees_input = True
 

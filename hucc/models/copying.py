@@ -1,4 +1,4 @@
-"""Copies of a model that only make predictions."""
+"""Copies of a model for inference."""
 
 import copy
 from typing import TypeVar
@@ -10,7 +10,7 @@ ModuleT = TypeVar("ModuleT", bound=nn.Module)
 
 
 def frozen_copy(model: ModuleT, device: torch.device | None = None) -> ModuleT:
-    """A copy with weights of its own, in eval mode and without gradients."""
+    """Returns an independent copy of the model, in eval mode and without gradients."""
     frozen = copy.deepcopy(model).to(device).eval().requires_grad_(False)
     for module in frozen.modules():
         if isinstance(module, nn.RNNBase):
@@ -20,9 +20,9 @@ def frozen_copy(model: ModuleT, device: torch.device | None = None) -> ModuleT:
 
 
 def eval_view(model: ModuleT) -> ModuleT:
-    """A copy in eval mode that shares the model's parameters and buffers, and so follows them.
+    """Returns a copy in eval mode that shares the model's parameters and buffers.
 
-    The model itself keeps its mode, which matters to whoever is training it.
+    The original model keeps its mode, so its training is not affected.
     """
     shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
     return copy.deepcopy(model, shared).eval()

@@ -1,4 +1,4 @@
-"""Any observation as a vector of floats."""
+"""Encodes any observation as a vector of floats."""
 
 import math
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from hucc.core.spaces import Layout, holds_pixels
 
 
 class Encoding(NamedTuple):
-    """Numbers are scaled. Categories, which have `classes`, become one-hot, element by element."""
+    """How one array is encoded: one-hot per element if it has `classes`, and otherwise scaled."""
 
     scale: float = 1.0
     classes: tuple[int, ...] = ()
@@ -37,7 +37,7 @@ class Encoding(NamedTuple):
 
 
 class Encoder:
-    """Encodes the arrays of an observation and joins them, in the order of its space."""
+    """Encodes the arrays of an observation and concatenates them, in the order of its space."""
 
     def __init__(self, space: Space[Any]) -> None:
         self.layout = Layout(space)

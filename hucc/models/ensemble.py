@@ -1,4 +1,4 @@
-"""Several networks as one."""
+"""Ensembles of networks that run as one module."""
 
 from typing import Any
 
@@ -12,11 +12,11 @@ class Ensemble(nn.ModuleList):
 
 
 class Linears(nn.Module):
-    """Independent linear layers in one product: [size, batch, inputs] to [size, batch, outputs]."""
+    """Independent linear layers in one matmul: [size, batch, inputs] -> [size, batch, outputs]."""
 
     def __init__(self, size: int, inputs: int, outputs: int) -> None:
         super().__init__()
-        bound = inputs**-0.5  # as nn.Linear has it
+        bound = inputs**-0.5  # the same initialisation as nn.Linear
         self.weight = nn.Parameter(torch.empty(size, outputs, inputs).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(size, outputs).uniform_(-bound, bound))
 

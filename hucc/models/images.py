@@ -1,4 +1,4 @@
-"""Which arrays of an observation are images, and what is done to them before a network."""
+"""Finds the images in an observation, and reshapes and augments them."""
 
 from typing import Any
 
@@ -12,7 +12,11 @@ _COLOURS = (1, 3, 4)
 
 
 def image_shapes(layout: Layout) -> dict[str, tuple[int, ...]]:
-    """Each as [planes, height, width]. A matrix of floats is more likely a stack of vectors."""
+    """Returns the [planes, height, width] shape of each image field.
+
+    An image is a Box with at least three axes, or a uint8 Box with two. A matrix of floats does not
+    count, because it is more likely a stack of vectors.
+    """
     return {
         name: tuple(planes(torch.empty(1, *space.shape)).shape[1:])
         for name, (_, space) in layout.leaves.items()
@@ -21,15 +25,21 @@ def image_shapes(layout: Layout) -> dict[str, tuple[int, ...]]:
 
 
 def planes(images: Tensor) -> Tensor:
-    """[batch, ..., height, width], perhaps with colours last, as [batch, planes, height, width]."""
+    """Reshapes [batch, ..., height, width] images to [batch, planes, height, width].
+
+    The input may also have a last axis of colour channels.
+    """
     if _has_colours_last(images):
         images = images.movedim(-1, -3)
     return images.reshape(len(images), -1, *images.shape[-2:])
 
 
 def augment(observation: Any, layout: Layout, shift: int, intensity: float) -> Any:
-    """Moves each image by up to `shift` pixels, repeating its edge, and scales its brightness by
-    normal noise of this deviation, cut at two (Kostrikov et al., 2020). Images become floats."""
+    """Randomly shifts and rescales each image (Kostrikov et al., 2020). Images become floats.
+
+    An image is shifted by up to `shift` pixels, with edge padding. It is then multiplied by 1 +
+    intensity * noise, where the noise is standard normal and clipped to [-2, 2].
+    """
     flat = layout.flatten(observation)
     for name in image_shapes(layout):
         images = flat[name]

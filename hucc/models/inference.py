@@ -44,21 +44,24 @@ class Weights:
 @dataclass(frozen=True)
 class InferenceOptions:
     mode: str  # auto, compiled or torch
-    devices: Sequence[torch.device]  # none: the CPU for compiled kernels, spare GPUs for torch
+    devices: Sequence[torch.device]  # if empty, the CPU for kernels and spare GPUs for torch
     max_batch: int
     learner_device: torch.device
-    copies: int = 1  # of the model on each device
+    copies: int = 1  # the number of copies of the model on each device
     precision: str = "float32"
 
 
 class Inference:
-    """Makes the functions that actor threads call. Threads are dealt out to the devices, and
-    there to the model's copies. Those of one copy share a BatchRunner."""
+    """Builds the functions through which actor threads run the model.
+
+    Threads are assigned round-robin to the devices, and to the model's copies on each device.
+    Threads that use the same copy share a BatchRunner.
+    """
 
     def __init__(
         self, model: nn.ModuleDict, locker: _native.ModelLocker, options: InferenceOptions
     ) -> None:
-        self.progress = _native.Progress()  # the run's, as a policy may change with its steps
+        self.progress = _native.Progress()  # the run's step count, which a policy may depend on
         self._model = model
         self._locker = locker
         self._options = options
@@ -68,7 +71,7 @@ class Inference:
 
     @classmethod
     def of(cls, model: nn.ModuleDict, max_batch: int) -> "Inference":
-        """For one thread, with the weights as they are now, on their own device."""
+        """Returns inference for one thread, with a snapshot of the model on the model's device."""
         device = next(model.parameters()).device
         options = InferenceOptions("auto", [device], max_batch, device)
         return cls(model, Weights(model).locker, options)
@@ -76,16 +79,19 @@ class Inference:
     def network(
         self, thread: int, path: str, spaces: Spaces, method: str = "forward"
     ) -> _native.Function:
-        """A method of the module at this dotted path, from an observation to `output`. A recurrent
-        one also takes `hidden` and gives `next.hidden`."""
+        """Returns a function that calls `method` of the module at the dotted `path`.
+
+        The function maps an observation to "output". For a recurrent module, it also takes "hidden"
+        and returns "next.hidden".
+        """
         module: Any = self._model.get_submodule(path)
         is_recurrent = isinstance(module, Recurrent)
         on_cpu = not self._devices or self._devices[thread % len(self._devices)].type == "cpu"
-        # Not a subclass, whose forward pass may differ.
-        covered = type(module.torso if is_recurrent else module) is Mlp and method == "forward"
-        if covered and on_cpu and self._options.mode != "torch":
-            halved = self._options.precision == "bfloat16" and _native.bfloat16_instruction_set()
-            instruction_set = halved or _native.instruction_sets()[0]
+        # Subclasses of Mlp are excluded, because their forward pass may differ.
+        has_kernels = type(module.torso if is_recurrent else module) is Mlp and method == "forward"
+        if has_kernels and on_cpu and self._options.mode != "torch":
+            bf16_set = self._options.precision == "bfloat16" and _native.bfloat16_instruction_set()
+            instruction_set = bf16_set or _native.instruction_sets()[0]
             self.choices[f"{path}: compiled ({instruction_set})"] = None
             compiled: _native.Function = module.compiled(path, self._locker, instruction_set)
             return compiled
@@ -103,14 +109,17 @@ class Inference:
     def batched(
         self, thread: int, name: str, call: ModelCall, inputs: Fields, outputs: Fields
     ) -> _native.Function:
-        """Any torch code, given a copy of the model on the thread's device, in eval mode."""
+        """Returns a function that runs `call`, which may be any torch code, in batches.
+
+        `call` receives an eval-mode copy of the model on the thread's device.
+        """
         options = self._options
         devices = self._devices or spare_devices(options.learner_device)
         device, place = devices[thread % len(devices)], thread % (len(devices) * options.copies)
         if options.mode == "compiled":
             raise ConfigError(
-                f"inference: the compiled kernels run model=mlp on the CPU, and not {name} on "
-                f"{device}. Set inference=auto."
+                f"inference: the compiled kernels run only model=mlp on the CPU, so they cannot "
+                f"run {name} on {device}. Set inference=auto."
             )
         if (name, place) not in self._runners:
             replica = _Replica(
@@ -119,8 +128,8 @@ class Inference:
             self._runners[name, place] = _native.BatchRunner(
                 inputs, outputs, options.max_batch, replica
             )
-            halved = f" in {options.precision}" * (options.precision != "float32")
-            self.choices[f"{name}: torch on {device}{halved}"] = None
+            suffix = f" in {options.precision}" * (options.precision != "float32")
+            self.choices[f"{name}: torch on {device}{suffix}"] = None
         return self._runners[name, place]
 
 
@@ -128,7 +137,7 @@ def _call_method(
     path: str, method: str, layout: Layout, model: nn.ModuleDict, inputs: Tensors
 ) -> Tensors:
     module = model.get_submodule(path)
-    call = module if method == "forward" else getattr(module, method)  # hooks run on a plain call
+    call = module if method == "forward" else getattr(module, method)  # forward() skips hooks
     if "hidden" in inputs:
         output, hidden = call(layout.nest(inputs), inputs["hidden"])
         return {"output": output, "next.hidden": hidden}
@@ -136,7 +145,10 @@ def _call_method(
 
 
 class _Replica:
-    """A copy of the model that follows the locker. Its BatchRunner makes one call at a time."""
+    """A copy of the model that loads the latest published weights before each call.
+
+    Its BatchRunner makes one call at a time.
+    """
 
     def __init__(
         self,
@@ -153,7 +165,7 @@ class _Replica:
         self._locker, self._device, self._name, self._call = locker, device, name, call
         self._version, self._is_cancelled = 0, progress.cancelled
         self._stream = SideStream(device)
-        self._stream.catch_up()  # with the copy of the model
+        self._stream.catch_up()  # wait until the model has been copied to the device
         self._precision = precision
         if precision != "float32":
             add_precision_hooks(self._model)

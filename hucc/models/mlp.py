@@ -16,8 +16,12 @@ _ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_, "gelu": nn.functional.
 
 
 class Mlp(nn.Module):
-    """With `sees_input`, hidden layers after the first get the input too. With `ensemble`, it is
-    that many networks, and its output has a leading axis."""
+    """A multilayer perceptron over the encoded observation.
+
+    With `sees_input`, the hidden layers after the first also receive the input (D2RL). If
+    `ensemble` is nonzero, the module holds that many networks, and its output is
+    [ensemble, batch, outputs].
+    """
 
     def __init__(
         self,
@@ -32,11 +36,11 @@ class Mlp(nn.Module):
         self.encoder = Encoder(spaces.observation)
         self.activation, self.sees_input, self.ensemble = activation, sees_input, ensemble
         self.widths = (self.encoder.width, *hidden, flatdim(spaces.action))
-        self._joins = [sees_input and 0 < i < len(hidden) for i in range(len(hidden) + 1)]
+        self._concats_input = [sees_input and 0 < i < len(hidden) for i in range(len(hidden) + 1)]
         linear = functools.partial(Linears, ensemble) if ensemble else nn.Linear
         self.layers = nn.ModuleList(
-            linear(self.widths[i] + joins * self.widths[0], self.widths[i + 1])
-            for i, joins in enumerate(self._joins)
+            linear(self.widths[i] + concats * self.widths[0], self.widths[i + 1])
+            for i, concats in enumerate(self._concats_input)
         )
         self.norms = nn.ModuleList(map(nn.LayerNorm, hidden)) if layer_norm else None
         self.learns_compiled = not layer_norm and activation != "gelu"
@@ -56,7 +60,7 @@ class Mlp(nn.Module):
         if self.ensemble:
             x = inputs = x.expand(self.ensemble, -1, -1)
         for i, layer in enumerate(hidden):
-            x = layer(torch.cat([x, inputs], -1) if self._joins[i] else x)
+            x = layer(torch.cat([x, inputs], -1) if self._concats_input[i] else x)
             x = activate(self.norms[i](x) if self.norms else x)
         output: Tensor = last(x)
         return output
@@ -64,14 +68,14 @@ class Mlp(nn.Module):
     def compiled(
         self, path: str, locker: _native.ModelLocker, instruction_set: str
     ) -> _native.Function:
-        """The same forward pass in SIMD kernels, with the locker's weights under `path`."""
+        """Returns the forward pass in SIMD kernels, using the locker's weights under `path`."""
         activations = [self.activation] * (len(self.layers) - 1) + ["none"]
         layers = [
             _native.MlpLayer(
                 f"{path}.layers.{i}",
                 self.widths[i + 1],
                 _native.Activation[name],
-                self._joins[i],
+                self._concats_input[i],
                 f"{path}.norms.{i}" if i < len(self.norms or ()) else "",
             )
             for i, name in enumerate(activations)

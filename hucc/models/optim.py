@@ -23,7 +23,10 @@ class OptimConfig(PerModule):
         return bool(self.lr_ramp or self.lr_drops)
 
     def set_rate(self, optimizer: "optim.Optimizer", updates: int) -> None:
-        """For the update that follows this many. It keeps no state, so a resume needs none."""
+        """Sets the learning rate for the next update, given the number of updates so far.
+
+        The schedule is stateless, so there is nothing to restore when a run resumes.
+        """
         factor = self.lr_drop_factor ** sum(updates >= drop for drop in self.lr_drops)
         factor *= min(1, (updates + 1) / max(self.lr_ramp, 1))
         for group in optimizer.param_groups:
@@ -33,7 +36,7 @@ class OptimConfig(PerModule):
     def create(self, parameters: Sequence["nn.Parameter"]) -> "optim.Optimizer": ...
 
     def build(self, parameters: Sequence["nn.Parameter"]) -> "optim.Optimizer":
-        """An optimiser whose `step` clips the gradients first."""
+        """Builds an optimiser. If `max_grad_norm` is set, its `step` clips the gradients first."""
         from hucc.models.optimizers import clip_gradients
 
         optimizer = self.create(parameters)

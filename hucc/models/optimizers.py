@@ -13,23 +13,23 @@ def minimize_mean(losses: Tensor, *optimizers: torch.optim.Optimizer) -> None:
     """Clears the optimisers' gradients, and takes one step that lowers the mean of `losses`."""
     for optimizer in optimizers:
         for parameter in _parameters(optimizer):
-            parameter.grad = None  # as zero_grad does, which would import torch's compiler
+            parameter.grad = None  # zero_grad would do this too, but imports torch's compiler
     losses.mean().backward()
     for optimizer in optimizers:
         optimizer.step()
 
 
 def maximize_mean(values: Tensor, *optimizers: torch.optim.Optimizer) -> None:
-    """As `minimize_mean`, but the step raises the mean."""
+    """Like `minimize_mean`, but takes a step that raises the mean of `values`."""
     minimize_mean(-values, *optimizers)
 
 
 def clip_gradients(parameters: Sequence[Tensor], limit: float) -> None:
-    """As `clip_grad_norm_` does, in a third of its time on a small network."""
+    """Clips like `clip_grad_norm_`, but in a third of the time on a small network."""
     if not (gradients := [each.grad for each in parameters if each.grad is not None]):
         return
     norm = torch.linalg.vector_norm(torch.stack(foreach_norm(gradients)))
-    if not norm.is_cpu:  # where reading it would wait for the device
+    if not norm.is_cpu:  # reading the norm would force a device sync
         foreach_multiply(gradients, (limit / (norm + 1e-6)).clamp_(max=1))
     elif not (share := limit / (norm.item() + 1e-6)) >= 1:
         foreach_multiply(gradients, share)
@@ -37,7 +37,7 @@ def clip_gradients(parameters: Sequence[Tensor], limit: float) -> None:
 
 @contextlib.contextmanager
 def frozen_parameters(optimizer: torch.optim.Optimizer) -> Iterator[None]:
-    """What is computed within passes gradients through its parameters, and none to them."""
+    """Freezes the optimiser's parameters within the block. Gradients still reach the inputs."""
     parameters = _parameters(optimizer)
     for parameter in parameters:
         parameter.requires_grad = False

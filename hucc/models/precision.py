@@ -1,7 +1,8 @@
-"""Mixed precision that covers a model's networks, and nothing around them.
+"""Mixed precision that applies only inside a model's networks.
 
-Autocast is on only during a network's forward pass, and its outputs are float32 again. So losses,
-targets and sampling keep their precision, and backward passes run outside autocast, as torch asks.
+Autocast is on only during a network's forward pass, and the outputs are cast back to float32.
+Losses, targets and sampling therefore keep full precision, and backward passes run outside
+autocast, as torch recommends.
 """
 
 import contextlib
@@ -18,7 +19,7 @@ from torch import Tensor, nn
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.precision: tuple[str, torch.dtype] | None = None  # the device type, and the dtype
-        self.calls: list[torch.autocast | None] = []  # what each forward pass under way entered
+        self.calls: list[torch.autocast | None] = []  # one entry per active forward pass
 
 
 _state = _ThreadState()
@@ -26,7 +27,7 @@ _state = _ThreadState()
 
 @contextlib.contextmanager
 def network_precision(device: torch.device, precision: str) -> Iterator[None]:
-    """Within, this thread runs the networks that have `add_precision_hooks` in this precision."""
+    """Sets this thread's precision within the block, for models with `add_precision_hooks`."""
     outer = _state.precision
     _state.precision = None if precision == "float32" else (device.type, getattr(torch, precision))
     try:
@@ -36,9 +37,9 @@ def network_precision(device: torch.device, precision: str) -> Iterator[None]:
 
 
 def add_precision_hooks(model: nn.Module, compiled: bool = False) -> None:
-    """Makes the model's networks follow `network_precision`. Copies of the model do so too.
+    """Makes the model's networks follow `network_precision`. Copies of the model inherit this.
 
-    `compiled` says that the networks go through torch.compile, which must not trace the hooks.
+    Set `compiled` if the networks use torch.compile, which must not trace the hooks.
     """
     if getattr(model, "_has_precision_hooks", False):
         return
@@ -53,11 +54,11 @@ def add_precision_hooks(model: nn.Module, compiled: bool = False) -> None:
 def _enter(module: nn.Module, inputs: tuple[Any, ...]) -> Any:
     if _state.precision is None:
         return None
-    # cuDNN's recurrent layers autocast to float16 whatever is asked for, and there their gradients
-    # would underflow without a scaler. So they run in float32.
+    # cuDNN's recurrent layers autocast to float16 regardless of the requested dtype, and their
+    # gradients would underflow without a scaler. So they run in float32.
     is_recurrent, autocast = isinstance(module, nn.RNNBase), None
     if is_recurrent or not _state.calls:
-        # Without the cache of cast weights, which would outlive an optimiser's step.
+        # The cache of cast weights is disabled, because it would be stale after an optimiser step.
         autocast = torch.autocast(*_state.precision, enabled=not is_recurrent, cache_enabled=False)
         autocast.__enter__()
     _state.calls.append(autocast)
@@ -73,7 +74,7 @@ def _leave(module: nn.Module, inputs: Any, output: Any) -> Any:
 
 
 def _as_float32(value: Any) -> Any:
-    """Casts the half-precision tensors in a network's output, whatever holds them."""
+    """Casts half-precision tensors to float32, including those nested in containers."""
     if isinstance(value, Tensor):
         return value.float() if value.dtype in (torch.bfloat16, torch.float16) else value
     if isinstance(value, tuple | list):

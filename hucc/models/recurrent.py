@@ -5,13 +5,13 @@ from torch import Tensor, nn
 
 from hucc import _native
 
-_FIRST_MEMORY = 20
+_MAX_TIME_CONSTANT = 20
 
 
 class Recurrent(nn.Module):
-    """A torso, a ReLU, LSTM layers and a linear head, perhaps beside an auxiliary one.
+    """A torso, a ReLU, LSTM layers and a linear head, with an optional auxiliary head.
 
-    Its state is [batch, layers, 2, width], with each layer's h and then its c.
+    The recurrent state is [batch, layers, 2, width], with each layer's h and then its c.
     """
 
     def __init__(
@@ -22,19 +22,23 @@ class Recurrent(nn.Module):
         self.head = nn.Linear(width, outputs)
         self.auxiliary = nn.Linear(width, auxiliary) if auxiliary else None
         self.state_shape = (layers, 2, width)
-        # Its units start by remembering for 1 to _FIRST_MEMORY steps (Tallec and Ollivier, 2018).
+        # Chrono initialisation (Tallec and Ollivier, 2018): the gate biases give the units time
+        # constants between 1 and _MAX_TIME_CONSTANT steps.
         with torch.no_grad():
             for layer in range(layers):
-                enter, keep, *_ = getattr(self.lstm, f"bias_hh_l{layer}").chunk(4)
-                enter.copy_(-keep.uniform_(1, _FIRST_MEMORY).log_())
+                input_gate, forget_gate, *_ = getattr(self.lstm, f"bias_hh_l{layer}").chunk(4)
+                input_gate.copy_(-forget_gate.uniform_(1, _MAX_TIME_CONSTANT).log_())
 
     def forward(self, observation: Any, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """One step: the head's outputs, and the next state."""
+        """Runs one step, and returns the head's outputs and the next state."""
         features, hidden = self.unroll(observation, hidden)
         return self.head(features[0]), hidden
 
     def unroll(self, observations: Any, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """From [time * batch, ...] to what the heads take, [time, batch, width], and the state."""
+        """Runs a sequence of observations, given as [time * batch, ...].
+
+        Returns the heads' input, [time, batch, width], and the final state.
+        """
         inputs = self.torso(observations).relu().unflatten(0, (-1, len(hidden)))
         features, state = self.lstm(inputs, tuple(hidden.permute(2, 1, 0, 3).contiguous()))
         return features, torch.stack(state).permute(2, 1, 0, 3)
@@ -42,7 +46,7 @@ class Recurrent(nn.Module):
     def compiled(
         self, path: str, locker: _native.ModelLocker, instruction_set: str
     ) -> _native.Function:
-        """`forward` in SIMD kernels, if the torso is an Mlp."""
+        """Returns `forward` in SIMD kernels. The torso must be an Mlp."""
         torso: Any = self.torso
         return _native.Recurrent(
             torso.compiled(f"{path}.torso", locker, instruction_set),

@@ -25,7 +25,7 @@ def dense(inputs: int, outputs: int) -> nn.Sequential:
 
 
 def flat_features(shape: Sequence[int], channels: int) -> tuple[nn.Module, int]:
-    """A 1x1 convolution of planes of this shape, and how many features it gives."""
+    """Returns a 1x1 convolution with flattened output for inputs of `shape`, and its width."""
     layers = convolution(shape[0], channels, 1), nn.ReLU(inplace=True), nn.Flatten()
     return nn.Sequential(*layers), channels * math.prod(shape[1:])
 
@@ -54,7 +54,7 @@ class Block(nn.Module):
 
 
 class Tower(nn.Module):
-    """From an observation's one image to planes of `shape`, with sides a sixteenth as long."""
+    """Maps an observation's only image to feature maps of `shape`, downsampled 16 times."""
 
     def __init__(self, observation: Space[Any], channels: int) -> None:
         super().__init__()

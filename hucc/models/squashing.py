@@ -1,4 +1,4 @@
-"""A squashed Gaussian's sample as one operation of autograd's, in place of a dozen."""
+"""Samples a tanh-squashed Gaussian in one autograd operation instead of a dozen."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ from hucc.models.backprop import Kernels
 def compiled_sample(
     kernels: Kernels, moments: Tensor, noise: Tensor, log_std_range: tuple[float, float]
 ) -> tuple[Tensor, Tensor]:
-    """Actions and their log-densities, shaped like `noise`. It has no second derivative."""
+    """Returns actions and log-densities, shaped like `noise`. There is no second derivative."""
     if moments.dim() != 2:
         action, log_density = compiled_sample(
             kernels, moments.flatten(0, -2), noise.flatten(0, -2), log_std_range

@@ -19,15 +19,15 @@ fused_adam = torch._fused_adam_
 
 
 def without_compiler_import(method: Callable[..., Any]) -> Callable[..., Any]:
-    """A method of torch's Optimizer without its wrapper, which imports torch's compiler."""
+    """Returns an Optimizer method without the decorator that imports torch's compiler."""
     unwrapped: Callable[..., Any] = inspect.unwrap(method)
     return unwrapped
 
 
 def adam_step_without_hooks() -> Callable[..., Any]:
-    """torch.optim.Adam.step, for a subclass whose own `step` has already run the hooks.
+    """Returns torch.optim.Adam.step, for a subclass whose `step` has already run the hooks.
 
-    torch wraps that method to run the hooks, from the moment that any plain Adam is created.
+    torch wraps that method to run the hooks as soon as any plain Adam is created.
     """
     step: Any = torch.optim.Adam.step
     unhooked: Callable[..., Any] = step.__wrapped__ if getattr(step, "hooked", False) else step

@@ -1,4 +1,4 @@
-"""The model dict, nested to any depth, and optimisers nested the same way."""
+"""Builds the model, which is a nested dict of networks, and optimisers with the same nesting."""
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -24,32 +24,32 @@ class EnsembleSpec(NamedTuple):
 
 
 class ScaledInitSpec(NamedTuple):
-    """A module whose last linear layer starts `scale` times as large as it would."""
+    """A module whose last linear layer has its initial parameters multiplied by `scale`."""
 
     spaces: Spaces
     scale: float
 
 
 class RecurrentSpec(NamedTuple):
-    """The configured model as a torso, under LSTM layers."""
+    """A module with the configured network as its torso, followed by LSTM layers."""
 
     spaces: Spaces
     width: int
     layers: int
-    auxiliary: int = 0  # outputs of a second head
+    auxiliary: int = 0  # the output width of an auxiliary head, or 0 for none
 
 
 class PretrainedSpec(NamedTuple):
-    """A module that takes its weights from another run, and doesn't learn."""
+    """A frozen module whose weights come from another run."""
 
     spaces: Spaces
     checkpoint: Path
-    module: str  # its dotted path there
-    key: str  # the setting that names it
+    module: str  # the module's dotted path in that checkpoint
+    key: str  # the config key that names the checkpoint
 
 
 class CustomSpec(NamedTuple):
-    """A module that the agent puts together itself, from parts of the configured kind."""
+    """A module that the agent builds itself from the model config."""
 
     build: Callable[[ModelConfig], nn.Module]
 
@@ -93,7 +93,7 @@ def scale_last_layer(module: nn.Module, scale: float) -> nn.Module:
 def build_optimizers(
     config: OptimConfig, model: nn.ModuleDict, key: str = "optim"
 ) -> dict[str, Any]:
-    """One for each module that has something to learn."""
+    """Returns an optimiser for each module with trainable parameters, nested like the model."""
     _check_names(config, dict(model.items()), key)
     optimizers: dict[str, Any] = {}
     for name, module in model.items():
@@ -103,12 +103,14 @@ def build_optimizers(
         elif parameters := [p for p in module.parameters() if p.requires_grad]:
             optimizers[name] = config.at(name).build(parameters)
         if name in config.modules and name not in optimizers:
-            raise ConfigError(f"{key}.{name}: that module doesn't learn. Drop its settings.")
+            raise ConfigError(
+                f"{key}.{name}: that module has no trainable parameters. Remove its settings."
+            )
     return optimizers
 
 
 def leaves(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """(dotted path, leaf) for a model dict, or for any tree that follows one."""
+    """Yields (dotted path, leaf) for a model dict, or for any tree that is nested like one."""
     for name, inner in tree.items():
         if _nests(inner):
             yield from leaves(inner, f"{prefix}{name}.")

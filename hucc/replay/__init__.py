@@ -1,1 +1,1 @@
-"""The replay: its settings, its public face, and its copy on disk."""
+"""The replay buffer's settings, item layouts and public class, and the dataset file format."""

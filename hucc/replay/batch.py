@@ -4,9 +4,19 @@ from hucc.core.spaces import Array, Arrays
 
 
 class Batch(NamedTuple):
-    data: Arrays  # an item's own fields are [batch, ...], and its steps' are [window, batch, ...]
-    ids: Array  # int64 [batch], for update_priorities
-    weights: Array  # float32 [batch]: (size * probability)^-beta, over the batch's largest
+    """A batch of items sampled from a replay, as numpy arrays.
+
+    Attributes:
+        data: An array for each field. Item fields are [batch, ...]. In training, the fields of the
+            steps that an item covers, such as observations, are [window, batch, ...].
+        ids: The items' ids, int64 [batch], for `update_priorities`.
+        weights: The importance weights, float32 [batch]. Each is (size * probability)^-beta,
+            divided by the largest weight in the batch.
+    """
+
+    data: Arrays
+    ids: Array
+    weights: Array
 
     @classmethod
     def of(cls, sampled: tuple[Arrays, Arrays]) -> "Batch":

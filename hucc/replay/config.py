@@ -16,7 +16,11 @@ class ReplayConfig(Section):
     prefetch: Annotated[Whole, Field(le=1024)]
 
     def for_items_of(self, players: int) -> Self:
-        """Sizes count players, so that a team's joint items are as much data as its own ones."""
+        """Returns the config for items that each hold the data of this many players.
+
+        The configured sizes count per-player items. They are divided by `players`, so that the
+        amount of data is the same with joint items as with per-player items.
+        """
         sizes = {
             key: -(-getattr(self, key) // players) for key in ("capacity", "batch_size", "warmup")
         }
@@ -31,7 +35,7 @@ class ReplayConfig(Section):
         for key, size in (("batch_size", self.batch_size), ("warmup", self.warmup)):
             if size > self.capacity:
                 raise ValueError(
-                    f"replay.{key}: {size:,} is more than replay.capacity, {self.capacity:,}, "
-                    "can ever hold. Lower the one or raise the other."
+                    f"replay.{key}: {size:,} is more than replay.capacity, {self.capacity:,}. "
+                    f"Lower replay.{key} or raise replay.capacity."
                 )
         return self

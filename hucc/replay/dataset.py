@@ -1,4 +1,4 @@
-"""Whole episodes in one .npz file. docs/formats.md has its arrays."""
+"""Datasets of whole episodes, each stored as one .npz file. docs/formats.md lists the arrays."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +14,7 @@ _FINAL = "episode.final."
 
 
 def assemble(parts: Sequence[tuple[Arrays, Arrays]], about: str) -> Arrays:
-    """From each actor's steps, and its episodes' ends."""
+    """Builds a dataset from each actor's pair of per-step arrays and per-episode arrays."""
     steps, ends = (
         {name: np.concatenate([each[name] for each in group]) for name in group[0]}
         for group in zip(*parts, strict=True)
@@ -31,14 +31,14 @@ def write_dataset(path: Path, dataset: Arrays) -> None:
         write_arrays(path, dataset)
     except OSError as error:
         raise HuccError(
-            f"{path} cannot be written ({error.strerror}). Name another file."
+            f"{path} cannot be written ({error.strerror}). Choose another path."
         ) from error
 
 
 def read_dataset(path: Path) -> Arrays:
     dataset = read_arrays(path)
     if "episode.length" not in dataset or "format" not in dataset:
-        raise HuccError(f"{path} is no dataset. Make one with hucc collect.")
+        raise HuccError(f"{path} is not a hucc dataset. Create one with hucc collect.")
     if dataset["format"] > FORMAT:
         raise HuccError(
             f"{path} has format {dataset['format']}, newer than {FORMAT}. Upgrade hucc."
@@ -47,7 +47,7 @@ def read_dataset(path: Path) -> Arrays:
 
 
 def transitions(dataset: Arrays) -> Arrays:
-    """A row a step, with `next.` observations and how it ended."""
+    """Returns one row per step, with `next.` observations and terminated and truncated flags."""
     last = dataset["episode.start"] + dataset["episode.length"] - 1
     items = {name: dataset[name] for name in (*_observed(dataset), "action", "reward")}
     for name in _observed(dataset):
@@ -61,7 +61,7 @@ def transitions(dataset: Arrays) -> Arrays:
 
 
 def padded_episodes(dataset: Arrays) -> Arrays:
-    """A row an episode, padded with zeros. Its last observation follows its steps."""
+    """Returns one zero-padded row per episode. Observations include the one after the last step."""
     lengths = dataset["episode.length"]
     real = np.arange(lengths.max() + 1) < lengths[:, None]
 
@@ -78,9 +78,10 @@ def padded_episodes(dataset: Arrays) -> Arrays:
 
 
 def action_matrix(dataset: Arrays, actions: int, waiting: int | None) -> Array:
-    """How often each action is followed by each within an episode, as shares of its row.
+    """Returns the frequency with which action j follows action i within an episode, at [i, j].
 
-    In a team, a step's action is that of the first player who isn't `waiting`.
+    Each nonzero row sums to 1. For a team, a step's action is that of the first player whose action
+    is not `waiting`.
     """
     moves = dataset["action"]
     if moves.ndim > 1:

@@ -13,10 +13,22 @@ from hucc_launch.interface import suggest
 
 
 class PrioritizedReplay:
-    """The replay that training uses, for a loop of your own. Any thread may call any method.
+    """The replay buffer that hucc trains with, for use in your own training loop.
 
-    `fields` maps each name to the (shape, dtype) of one item. Items are drawn with probability
-    proportional to priority^alpha, so alpha=0 is uniform. The oldest are evicted first.
+    Items are sampled with probability proportional to priority^alpha. When the buffer is full, the
+    oldest items are evicted first. All methods are thread-safe.
+
+    Args:
+        fields: The (shape, dtype) of each field of one item, by name, such as `{"obs": ((4,),
+            "float32")}`.
+        capacity: The maximum number of items.
+        alpha: The priority exponent. With 0, sampling is uniform.
+        beta: The exponent of the importance weights.
+        seed: The seed for sampling.
+
+    Raises:
+        ValueError: If `fields` is empty or malformed, `capacity` is not a positive integer, or
+            `alpha` or `beta` is negative.
     """
 
     def __init__(
@@ -28,7 +40,9 @@ class PrioritizedReplay:
         seed: int = 0,
     ) -> None:
         if not fields:
-            raise ValueError("fields is empty. Give one, such as {'obs': ((4,), 'float32')}.")
+            raise ValueError(
+                "fields is empty. Give at least one, such as {'obs': ((4,), 'float32')}."
+            )
         self._fields = {name: _field(name, layout) for name, layout in fields.items()}
         self._native = _native.Replay(
             self._fields, _count(capacity, "capacity"), alpha, beta, seed % 2**64
@@ -45,9 +59,22 @@ class PrioritizedReplay:
         beta: float = 0.4,
         seed: int = 0,
     ) -> Self:
-        """A replay that holds what `hucc collect` wrote: an item a step, or an item an episode.
+        """Creates a replay that holds a dataset written by `hucc collect`.
 
-        The capacity is by default just enough.
+        Args:
+            path: The dataset's .npz file.
+            episodes: If false, each item is one step. Its fields are the observation, the next
+                observation (prefixed with "next."), "action", "reward", "terminated" and
+                "truncated". If true, each item is one episode, padded with zeros to the length T of
+                the longest. Its fields are the observations [T + 1, ...], "action" [T, ...],
+                "reward" [T], "length" and "terminated".
+            capacity: The maximum number of items. By default it is the number in the dataset.
+            alpha: The priority exponent.
+            beta: The exponent of the importance weights.
+            seed: The seed for sampling.
+
+        Raises:
+            HuccError: If the file is not a dataset, or its format is too new for this hucc.
         """
         from hucc.replay import dataset
 
@@ -61,10 +88,21 @@ class PrioritizedReplay:
         return replay
 
     def __len__(self) -> int:
+        """Returns the number of items that can be sampled."""
         return len(self._native)
 
     def add(self, data: Mapping[str, ArrayLike], priorities: ArrayLike | None = None) -> None:
-        """Adds a batch of items. Without priorities they get the largest seen so far."""
+        """Adds a batch of items.
+
+        Args:
+            data: An array of shape [batch, ...] for every field. It is cast to the field's dtype.
+            priorities: The items' priorities, [batch]. By default they get the largest priority
+                seen so far.
+
+        Raises:
+            ValueError: If a field is unknown, missing or has the wrong shape, or if a priority is
+                negative, NaN or infinite.
+        """
         arrays = {}
         for name, rows in data.items():
             if name not in self._fields:
@@ -73,13 +111,33 @@ class PrioritizedReplay:
         self._native.add(arrays, None if priorities is None else _vector(priorities, np.float32))
 
     def sample(self, batch_size: int) -> Batch:
-        """Draws one item from each of `batch_size` strata of equal probability."""
+        """Samples a batch, with one item from each of `batch_size` strata of equal probability.
+
+        Args:
+            batch_size: The number of items. An item may be sampled more than once.
+
+        Returns:
+            A `Batch` with each field as [batch_size, ...], and the items' ids and importance
+            weights.
+
+        Raises:
+            ValueError: If `batch_size` is not a positive integer.
+            RuntimeError: If the replay is empty, or every priority is zero.
+        """
         if (sampled := self._native.sample(_count(batch_size, "batch_size"))) is None:
             raise RuntimeError("cannot sample: the replay is empty")
         return Batch.of(sampled)
 
     def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
-        """An item that was overwritten since it was drawn is ignored."""
+        """Sets the priorities of sampled items, skipping any that have since been evicted.
+
+        Args:
+            ids: The items' ids, [batch], from `Batch.ids`.
+            priorities: The new priorities, [batch].
+
+        Raises:
+            ValueError: If the lengths differ, or a priority is negative, NaN or infinite.
+        """
         self._native.update_priorities(_vector(ids, np.int64), _vector(priorities, np.float32))
 
 

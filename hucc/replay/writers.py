@@ -1,4 +1,4 @@
-"""How an agent's steps become replay items, and the replay that holds those."""
+"""Writers, which turn an agent's steps into replay items, and the layouts of those items."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -8,22 +8,37 @@ from hucc import _native
 from hucc.core.spaces import Field, Fields
 from hucc.replay.config import ReplayConfig
 
-MAIN = "main"  # of an agent's replays
+MAIN = "main"  # the name of an agent's main replay
 
 
 class ItemLayout(NamedTuple):
+    """Describes what a replay stores. An item is the unit of sampling.
+
+    Attributes:
+        item_fields: The fields that are stored for each item.
+        step_fields: The fields that are stored once per step, however many items cover the step.
+        window: The number of steps that an item covers.
+        spare_steps: Extra step capacity per env, for stored steps that do not start an item, or
+            whose item has not been written yet.
+        stacks: The step fields that are frame stacks. Only their newest frame is stored.
+        stride: The number of steps from one item to the next.
+        lanes: The number of players per env that have separate steps and items.
+        players: The number of players whose data one item holds.
+        capacity: If set, this overrides replay.capacity.
+    """
+
     item_fields: Fields
-    step_fields: Fields  # stored once, however many items cover the step
-    window: int  # steps that an item covers
-    spare_steps: int  # for each env: stored steps that begin no item, or not yet
-    stacks: tuple[str, ...] = ()  # step fields of which only the newest frame is stored
-    stride: int = 1  # steps from one item to the next
-    lanes: int = 1  # players of an env that each have steps and items of their own
-    players: int = 1  # whom an item holds
-    capacity: int | None = None  # in place of replay.capacity
+    step_fields: Fields
+    window: int
+    spare_steps: int
+    stacks: tuple[str, ...] = ()
+    stride: int = 1
+    lanes: int = 1
+    players: int = 1
+    capacity: int | None = None
 
     def settings(self, given: ReplayConfig) -> ReplayConfig:
-        """Its replay's, in items."""
+        """Returns the config of this layout's replay, sized in items."""
         own = given.for_items_of(self.players)
         return own.model_copy(update={"capacity": self.capacity or own.capacity})
 
@@ -33,7 +48,7 @@ class ItemLayout(NamedTuple):
 
     @property
     def item_bytes(self) -> int:
-        """With its ids and its priority, and without its steps."""
+        """The size of one item, including its step ids and priority but not its steps' data."""
         return sum(field.bytes for field in self.item_fields.values()) + 8 * self.window + 9
 
     @property
@@ -44,7 +59,7 @@ class ItemLayout(NamedTuple):
 
     @property
     def stored_bytes(self) -> int:
-        """An item's share of a full replay."""
+        """The memory per item in a full replay, including the steps' data."""
         return self.item_bytes + self.stride * self.step_bytes
 
     @property
@@ -56,18 +71,26 @@ class ItemLayout(NamedTuple):
 class Writer(ABC):
     @abstractmethod
     def layout(self, observation: Fields, decision: Fields) -> ItemLayout:
-        """`decision` is the action, and whatever else the agent keeps of a step."""
+        """Returns the item layout. `decision` has the action fields and the agent's extras."""
 
     @abstractmethod
     def build(self, replay: _native.Replay) -> _native.Writer:
-        """One actor's writer."""
+        """Builds the compiled writer for one actor."""
 
 
 @dataclass(frozen=True)
 class NStep(Writer):
-    """An item a step: observations t and t+n, the discounted `reward` between, and `discount`.
+    """A writer that stores an n-step transition for every step t.
 
-    If the agent has the extra field `boundary`, no item reaches past a step where that is true.
+    An item's window holds the observations at t and t + k, where k is n, or less at the end of an
+    episode. Its fields are "action", the agent's extra fields, and two float32 scalars: "reward" is
+    the discounted sum of the k rewards, and "discount" is gamma^k, or 0 if the episode terminated.
+
+    If the agent has an extra field named "boundary", no item extends past a step where it is true.
+
+    Attributes:
+        n: The maximum number of steps in a transition.
+        gamma: The discount factor per step.
     """
 
     n: int
@@ -84,7 +107,7 @@ class NStep(Writer):
 
 @dataclass(frozen=True)
 class Sequences(Writer):
-    """Overlapping windows of an episode. native/actors/sequence_writer.h has an item's fields."""
+    """A writer of overlapping sequences. native/actors/sequence_writer.h describes the items."""
 
     burn_in: int
     length: int
@@ -92,9 +115,9 @@ class Sequences(Writer):
     gamma: float
     max_share: float
     rescaled: bool
-    state: Fields  # the carried fields that an item keeps
-    players: int = 0  # the size of a team
-    apart: bool = False  # whether each of them has items of its own
+    state: Fields  # the fields of the policy's state that an item stores
+    players: int = 0  # the team size, or 0 for a single-player env
+    apart: bool = False  # whether each player gets separate items
 
     def layout(self, observation: Fields, decision: Fields) -> ItemLayout:
         window, skipped = self.burn_in + self.length + self.n, int(self.apart)
@@ -125,7 +148,10 @@ class Sequences(Writer):
 
 @dataclass(frozen=True)
 class Blocks(Writer):
-    """An item a step, with the next `gap`. native/actors/block_writer.h has its fields."""
+    """A writer of one item per step, which also covers the next `gap` steps.
+
+    native/actors/block_writer.h describes the items.
+    """
 
     length: int
     gap: int

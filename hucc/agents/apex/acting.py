@@ -1,4 +1,4 @@
-"""From a network's scores to Q-values and actions. The compiled EpsilonGreedy does the same."""
+"""Converts a network's outputs to Q-values. The compiled EpsilonGreedy policy does the same."""
 
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from hucc.core.spaces import MASK_KEY, Array, Fields, Layout, Spaces
 
 
 def epsilon_ladder(envs: int, base: float, spread: float) -> Array:
-    """Env i of N gets base^(1 + spread * i / (N - 1))."""
+    """Returns an epsilon per env. Env i of N gets base^(1 + spread * i / (N - 1))."""
     return (base ** (1 + spread * np.linspace(0, 1, envs))).astype(np.float32)
 
 
@@ -29,7 +29,8 @@ class QHead(NamedTuple):
         mask = Layout(spaces.observation).fields.get(name)
         if mask and (mask.shape != (actions,) or np.dtype(mask.dtype).itemsize != 1):
             raise ConfigError(
-                f"env: its {MASK_KEY} is {mask.dtype} {mask.shape}. Make it MultiBinary({actions})."
+                f"env: the observation's {MASK_KEY} is {mask.dtype} {mask.shape}, but it needs one "
+                f"byte per action. Make it MultiBinary({actions})."
             )
         return cls(actions, int(spaces.action.start), dueling, {name: mask} if mask else None)
 

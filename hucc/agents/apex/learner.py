@@ -14,7 +14,7 @@ from hucc.models.optimizers import minimize_mean
 
 
 class QLearner(Learner):
-    """A network, and a target network that is copied from it at intervals."""
+    """A learner with an online network, which it copies to a target network at intervals."""
 
     def __init__(self, target_interval: int, online: Any, optimizer: torch.optim.Optimizer) -> None:
         self._online, self._optimizer, self._interval = online, optimizer, target_interval
@@ -59,7 +59,10 @@ class ApexLearner(QLearner):
 
     @torch.inference_mode()
     def _next_value(self, observation: Any) -> Tensor:
-        """With `double`, the online network chooses the action that the target network values."""
+        """Returns the target network's Q of the best action: [B].
+
+        With `double`, the online network chooses that action.
+        """
         target_q = self._head.q_values(self._target.network, observation)
         chooser = (
             self._head.q_values(self._online, observation) if self._config.double else target_q

@@ -1,11 +1,18 @@
-"""The mathematics of Ape-X. B is the batch and A the actions; a mask is bool, true where legal."""
+"""The losses of Ape-X.
+
+B is the batch size and A the number of actions. A mask is bool [B, A], true for legal actions.
+"""
 
 import torch
 from torch import Tensor
 
 
 def dueling_q(scores: Tensor, mask: Tensor | None) -> Tensor:
-    """Q = V + mA - mean(mA), from scores [B, 1 + A] that hold V and then A (Wang et al., 2016)."""
+    """Returns dueling Q-values [B, A] (Wang et al., 2016).
+
+    `scores` is [B, 1 + A], with the state value followed by the advantages. The result is value +
+    mask * advantage - mean(mask * advantage).
+    """
     value, advantage = scores.split_with_sizes((1, scores.shape[1] - 1), 1)
     if mask is not None:
         advantage = advantage * mask
@@ -13,21 +20,22 @@ def dueling_q(scores: Tensor, mask: Tensor | None) -> Tensor:
 
 
 def best_action(q: Tensor, mask: Tensor | None) -> Tensor:
-    """The index of the largest legal Q: [B, A] -> [B]."""
+    """Returns the index of the legal action with the largest Q-value: [B, A] -> [B]."""
     return (q if mask is None else q.masked_fill(~mask, -torch.inf)).argmax(1)
 
 
 def value_of(q: Tensor, action: Tensor) -> Tensor:
-    """[B, A] and [B] -> [B]."""
+    """Selects the Q-value of each row's action: [B, A] and [B] -> [B]."""
     return q.gather(1, action.unsqueeze(1)).squeeze(1)
 
 
 def td_loss(
     q_taken: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor, weights: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Each item's importance-weighted Huber loss, and its absolute TD error.
+    """Returns each item's importance-weighted Huber loss and its absolute TD error.
 
-    All are float [B]. `discount` is zero after termination, never after a time limit.
+    Inputs and results are float [B]. `discount` is zero after termination, never after a time
+    limit.
     """
     assert q_taken.shape == reward.shape == discount.shape == next_value.shape == weights.shape
     target = torch.addcmul(reward, discount, next_value.detach())

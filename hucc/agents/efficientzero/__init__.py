@@ -1,1 +1,1 @@
-"""EfficientZero (Ye et al., 2021): MuZero that learns from little data."""
+"""EfficientZero (Ye et al., 2021): a sample-efficient variant of MuZero."""

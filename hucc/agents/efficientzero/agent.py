@@ -31,15 +31,18 @@ class EfficientZero(Agent):
         mask = self.layout.fields.get(f"obs.{MASK_KEY}")
         if mask and mask.shape[-1:] != (self._actions,):
             raise ConfigError(
-                f"env: its {MASK_KEY} is {mask.shape}. Make it MultiBinary({self._actions})."
+                f"env: the observation's {MASK_KEY} has shape {mask.shape}, but it needs one "
+                f"element per action. Make it MultiBinary({self._actions})."
             )
 
     def check(self, config: RunSettings) -> None:
         if config.replay.batch_size < 2:
-            raise ConfigError("replay.batch_size: batch normalisation needs 2 or more. Raise it.")
+            raise ConfigError(
+                "replay.batch_size: batch normalisation needs at least 2 items. Increase it."
+            )
 
     def working_bytes(self, config: RunSettings, model: nn.ModuleDict) -> int:
-        """The searches' states and trees."""
+        """Returns the bytes that the searches need for their hidden states and trees."""
         network: Any = model["network"]
         node = 4 * (math.prod(network.shape) + network.memory_width) + 16 * self._actions + 36
         roots = config.actors.envs + config.replay.batch_size * (self._config.unroll + 1)
@@ -65,7 +68,7 @@ class EfficientZero(Agent):
         )
 
     def greedy(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
-        """Without noise, and with a fixed seed for breaking ties."""
+        """Searches without exploration noise, and breaks ties with a fixed seed."""
         network: Any = model["network"]
         found = search(network, self._config, observation, seed=0, explores=False)
         return Decision(found["action"] + self._first_action)
@@ -79,26 +82,30 @@ class EfficientZero(Agent):
     def _explore(self, network: Any, observation: Any, steps: int) -> Decision:
         config = self._config
         if steps < config.random_steps:
-            return self._at_random(observation)
+            return self._random_decision(observation)
         found = search(network, config, observation, int(torch.randint(2**62, ())), explores=True)
-        sharpness = 2 ** sum(steps >= drop for drop in config.temperature_drops)
+        inverse_temperature = 2 ** sum(steps >= drop for drop in config.temperature_drops)
         if config.search == "puct":
-            chances = (found["visits"].log() * sharpness).softmax(1)
-            action = torch.multinomial(chances, 1).squeeze(1)
-        else:  # Gumbel noise alone stops exploring once the prior is sure, even of a wrong move
-            strays = torch.rand_like(found["value"]) < config.gumbel_exploration / sharpness
+            probs = (found["visits"].log() * inverse_temperature).softmax(1)
+            action = torch.multinomial(probs, 1).squeeze(1)
+        else:
+            # Gumbel noise alone stops exploring once the prior is confident, even if it is wrong.
+            # So some actions are sampled from the visit counts instead.
+            explores_by_visits = (
+                torch.rand_like(found["value"]) < config.gumbel_exploration / inverse_temperature
+            )
             by_visits = torch.multinomial(found["visits"], 1).squeeze(1)
-            action = torch.where(strays, by_visits, found["action"])
+            action = torch.where(explores_by_visits, by_visits, found["action"])
         error = (found["predicted"] - found["value"]).abs()
         return Decision(
             action + self._first_action, {}, {"policy": found["policy"], "priority": error}
         )
 
-    def _at_random(self, observation: Any) -> Decision:
+    def _random_decision(self, observation: Any) -> Decision:
         rows = next(iter(self.layout.flatten(observation).values()))
-        chances = torch.ones(len(rows), self._actions, device=rows.device)
+        probs = torch.ones(len(rows), self._actions, device=rows.device)
         if (legal := legal_actions(observation, self._actions)) is not None:
-            chances *= legal | ~legal.any(1, keepdim=True)
-        action = torch.multinomial(chances, 1).squeeze(1) + self._first_action
-        policy = chances / chances.sum(1, keepdim=True)
-        return Decision(action, {}, {"policy": policy, "priority": chances.new_ones(len(rows))})
+            probs *= legal | ~legal.any(1, keepdim=True)
+        action = torch.multinomial(probs, 1).squeeze(1) + self._first_action
+        policy = probs / probs.sum(1, keepdim=True)
+        return Decision(action, {}, {"policy": policy, "priority": probs.new_ones(len(rows))})

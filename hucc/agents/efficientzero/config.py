@@ -55,7 +55,7 @@ class EfficientZeroConfig(AgentConfig):
 
     @property
     def horizon(self) -> int:
-        """How many rewards a value prefix sums at the most."""
+        """The maximum number of rewards that a value prefix sums."""
         return self.prefix_steps if self.value_prefix else 1
 
     @classmethod

@@ -33,8 +33,8 @@ class EfficientZeroLearner(Learner):
         self._config, self._layout = config, layout
         self._network, self._optimizer = network, optimizer
         self._reanalysis = Reanalysis(config, layout, first_action)
-        # During training these are replaced and never changed in place, since the prefetcher's
-        # thread may be searching with one. The target is the older of the two.
+        # During training these networks are replaced rather than updated in place, because the
+        # prefetcher's thread may be searching with one. `_target` is the older of the two.
         self._target, self._recent = TargetNetwork(network), TargetNetwork(network)
         self._updates, self._seed = 0, int(torch.randint(2**62, ()))
         self.prepare = self._reanalyse
@@ -45,21 +45,26 @@ class EfficientZeroLearner(Learner):
 
     def update(self, data: Tensors, weights: Tensor) -> Update:
         config, network = self._config, self._network
-        states = self._unroll(network.representation(self._seen(data, slice(1))), data["action"])
+        states = self._unroll(
+            network.representation(self._augmented_observations(data, slice(1))), data["action"]
+        )
         # The heads take all the steps as one batch.
         following, times = states[len(weights) :], (config.unroll + 1, -1)
         value, policy = (logits.unflatten(0, times) for logits in network.predict(states))
         losses = {
             "policy_loss": policy_loss(policy, data["policy"]),
             "value_loss": support_loss(value, data["value"]) * data["has_value"],
-            "prefix_loss": support_loss(self._prefixes(following), data["prefix"])
+            "prefix_loss": support_loss(self._prefix_logits(following), data["prefix"])
             * data["has_value"][:-1],
         }
         if config.consistency:
-            losses["consistency_loss"] = self._inconsistency(following, data)
+            losses["consistency_loss"] = self._consistency_loss(following, data)
         losses = {name: loss.sum(0) for name, loss in losses.items()}
-        shares = {"value_loss": config.value_weight, "consistency_loss": config.consistency_weight}
-        loss = sum(shares.get(name, 1) * part for name, part in losses.items()) * weights
+        loss_weights = {
+            "value_loss": config.value_weight,
+            "consistency_loss": config.consistency_weight,
+        }
+        loss = sum(loss_weights.get(name, 1) * part for name, part in losses.items()) * weights
         minimize_mean(loss / config.unroll, self._optimizer)
 
         self._updates += 1
@@ -69,7 +74,7 @@ class EfficientZeroLearner(Learner):
         priorities = (predicted - data["value"][0]).abs() + MIN_PRIORITY
         return Update({"loss": loss, **losses, "value": predicted}, priorities)
 
-    def _seen(self, data: Tensors, steps: slice) -> Any:
+    def _augmented_observations(self, data: Tensors, steps: slice) -> Any:
         flat = {name: data[name][steps].flatten(0, 1) for name in self._layout.fields}
         config, observation = self._config, self._layout.nest(flat)
         if not (config.shift or config.intensity):
@@ -77,14 +82,14 @@ class EfficientZeroLearner(Learner):
         return augment(observation, self._layout, config.shift, config.intensity)
 
     def _unroll(self, state: Tensor, actions: Tensor) -> Tensor:
-        """[(U + 1) * B, ...]."""
+        """Applies U actions in turn, and returns all the hidden states as [(U + 1) * B, ...]."""
         states = [state]
         for action in actions:
             states.append(self._network.dynamics(states[-1], action))
             states[-1].register_hook(lambda gradient: gradient / 2)
         return torch.cat(states)
 
-    def _prefixes(self, following: Tensor) -> Tensor:
+    def _prefix_logits(self, following: Tensor) -> Tensor:
         network, unroll, seen = self._network, self._config.unroll, []
         for step, features in enumerate(network.features(following).chunk(unroll)):
             if step % self._config.horizon == 0:
@@ -94,10 +99,12 @@ class EfficientZeroLearner(Learner):
         logits: Tensor = network.prefix_head(torch.cat(seen))
         return logits.view(unroll, -1, network.bins)
 
-    def _inconsistency(self, following: Tensor, data: Tensors) -> Tensor:
+    def _consistency_loss(self, following: Tensor, data: Tensors) -> Tensor:
         network, counts = self._network, data["is_observed"][1:]
         with torch.no_grad():
-            observed = network.projector(network.representation(self._seen(data, slice(1, None))))
+            observed = network.projector(
+                network.representation(self._augmented_observations(data, slice(1, None)))
+            )
         predicted = network.predictor(network.projector(following))
         return consistency_loss(predicted, observed).view_as(counts) * counts
 

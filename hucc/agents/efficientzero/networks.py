@@ -1,4 +1,4 @@
-"""The learnt model. A state is a vector, or with model=resnet a stack of planes."""
+"""The learned model. A hidden state is a vector, or a stack of feature maps with model=resnet."""
 
 import math
 from typing import Any, NamedTuple
@@ -16,17 +16,21 @@ from hucc.models.tree import scale_last_layer
 
 
 class _Parts(NamedTuple):
-    shape: tuple[int, ...]  # of a state
+    shape: tuple[int, ...]  # the shape of a hidden state
     representation: nn.Module
     dynamics: nn.Module  # takes states and actions
-    prediction: nn.Module  # gives the value's logits, and then the policy's
-    features: nn.Module  # of a state, for the value prefix
-    width: int  # of those
+    prediction: nn.Module  # outputs the value logits followed by the policy logits
+    features: nn.Module  # maps a hidden state to features for the value prefix
+    width: int  # the number of those features
     prefix_head: nn.Module
 
 
 class Network(nn.Module):
-    """Memory is the LSTM's h and c side by side. Without a value prefix it has no width."""
+    """The representation, dynamics, prediction and value prefix networks.
+
+    A `memory` tensor is the value prefix LSTM's h and c, concatenated. Its width is zero if
+    `value_prefix` is off.
+    """
 
     def __init__(self, config: EfficientZeroConfig, spaces: Spaces, model: ModelConfig) -> None:
         super().__init__()
@@ -49,12 +53,12 @@ class Network(nn.Module):
             self.predictor = dense_head(width, config.predictor, width)
 
     def predict(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """The value's logits, and the policy's."""
+        """Returns the value logits and the policy logits."""
         outputs = self.prediction(states)
         return outputs[:, : self.bins], outputs[:, self.bins :]
 
     def remember(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
-        """What the prefix's head takes, and the next memory."""
+        """Steps the LSTM, if any. Returns the input of `prefix_head` and the next memory."""
         if self.lstm is None:
             return features, memory
         hidden, cell = self.lstm(features, memory.chunk(2, 1))
@@ -66,7 +70,7 @@ class Network(nn.Module):
 
 
 def _vector_parts(model: ModelConfig, spaces: Spaces, bins: int, lstm: int, width: int) -> _Parts:
-    # A model that needs images makes only the representation.
+    # An image model is used only for the representation. The other parts are MLPs.
     plain = model if isinstance(model, MlpConfig) else _mlp_like(model)
     actions = flatdim(spaces.action)
 
@@ -114,7 +118,7 @@ def _planar_parts(model: ResnetConfig, spaces: Spaces, bins: int, lstm: int) -> 
         tower.shape,
         tower,
         _PlanarDynamics(model.channels, actions),
-        nn.Sequential(Block(model.channels, model.channels), _SideBySide(heads)),
+        nn.Sequential(Block(model.channels, model.channels), _Concatenated(heads)),
         features,
         width,
         nn.Sequential(*before, dense_head(lstm or width, model.hidden, bins)),
@@ -135,6 +139,6 @@ class _PlanarDynamics(nn.Module):
         return following
 
 
-class _SideBySide(nn.ModuleList):
+class _Concatenated(nn.ModuleList):
     def forward(self, x: Any) -> Tensor:
         return torch.cat([module(x) for module in self], 1)

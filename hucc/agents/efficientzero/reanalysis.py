@@ -1,4 +1,4 @@
-"""From a batch of replay items to its targets, by a target network."""
+"""Computes the training targets for a batch of replay items, using a target network."""
 
 from typing import Any
 
@@ -21,10 +21,10 @@ from hucc.core.tensors import Tensors
 
 
 class Reanalysis:
-    """Its results are time-major: [U + 1, B, ...], or [U, B] for what follows an action.
+    """Computes time-major targets: [U + 1, B, ...] for states, and [U, B] for transitions.
 
-    After termination the model learns a state that pays nothing, whatever is done there, since
-    search cannot tell that an episode is over. After a time limit it learns nothing.
+    After termination, the targets describe an absorbing state with zero reward for every action,
+    because search cannot tell that an episode is over. Steps after a time limit have no targets.
     """
 
     def __init__(self, config: EfficientZeroConfig, layout: Layout, first_action: int) -> None:
@@ -69,7 +69,10 @@ class Reanalysis:
     def _policies(
         self, network: Network, data: Tensors, decided: Tensor, ages: Tensor, seed: int
     ) -> Tensor:
-        """Zero past the end. The youngest items keep those that they were stored with."""
+        """Returns the policy targets, which are zero after the last valid step.
+
+        The oldest items get targets from a new search. The rest keep their stored policies.
+        """
         policies = data["policy"][:, : len(decided)].transpose(0, 1).clone()
         stale = torch.zeros_like(decided)
         stale[:, ages.topk(round(self._config.reanalyse * len(ages))).indices] = True

@@ -1,4 +1,4 @@
-"""Tree search: the compiled Forest keeps the trees, and the states stay on the model's device."""
+"""Tree search. The compiled Forest holds the trees, and hidden states stay on the device."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from hucc.core.tensors import Tensors, upload
 
 
 def legal_actions(observation: Any, actions: int) -> Tensor | None:
-    """bool [B, A]. Of a stack of masks, the newest."""
+    """Returns the action mask as bool [B, A], or None. If masks are stacked, takes the newest."""
     if not (isinstance(observation, dict) and MASK_KEY in observation):
         return None
     mask: Tensor = observation[MASK_KEY]
@@ -27,7 +27,11 @@ def legal_actions(observation: Any, actions: int) -> Tensor | None:
 def search(
     network: Network, config: EfficientZeroConfig, observation: Any, seed: int, explores: bool
 ) -> Tensors:
-    """What native/search/forest.h lists for each root, and the value that was `predicted` there."""
+    """Searches from each observation of a batch.
+
+    Returns the fields of the forest's result (see native/search/forest.h) and "predicted", which is
+    the network's value estimate at each root.
+    """
     roots = network.representation(observation).float()
     size, device = len(roots), roots.device
     legal = legal_actions(observation, network.actions)
@@ -45,7 +49,7 @@ def search(
         config.candidates if config.search == "gumbel" else 0,
         config.gumbel_scale,
     )
-    # A row for each node that can be a parent, which the last simulation's cannot.
+    # One row per node, except the last simulation's node, which is never expanded.
     states = roots.new_empty(config.simulations, *roots.shape)
     memories = roots.new_empty(config.simulations, size, network.memory_width)
     states[0], memories[0] = roots, 0
@@ -53,20 +57,22 @@ def search(
     request = [torch.from_numpy(array) for array in forest.request().values()]
     for simulation in range(1, config.simulations + 1):
         check_cancelled()
-        parents, actions, goes_on = request if roots.is_cpu else (r.to(device) for r in request)
+        parents, actions, continues_prefix = (
+            request if roots.is_cpu else (r.to(device) for r in request)
+        )
         state = network.dynamics(all_states.index_select(0, parents), actions)
         seen, memory = network.remember(
             network.features(state), all_memories.index_select(0, parents)
         )
         if simulation < config.simulations:
             states[simulation] = state
-            torch.mul(memory, goes_on, out=memories[simulation])
+            torch.mul(memory, continues_prefix, out=memories[simulation])
         forest.simulate(_outputs(expectation(network.prefix_head(seen)), *network.predict(state)))
     predicted = inverse_rescale(torch.from_numpy(outputs[:, 1])).to(device)
     return upload(forest.result(), device) | {"predicted": predicted}
 
 
 def _outputs(prefix: Tensor, value_logits: Tensor, policy_logits: Tensor) -> Array:
-    """As one array, so that a simulation waits for its device once."""
+    """Packs the model's outputs into one array, so that a simulation syncs with the device once."""
     columns = prefix.unsqueeze(1), expectation(value_logits).unsqueeze(1), policy_logits
     return torch.cat(columns, 1).numpy(force=True)

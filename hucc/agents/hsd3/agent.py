@@ -32,8 +32,11 @@ from hucc.replay.writers import NStep, Writer
 
 
 class Hsd3(Agent):
-    """Carries the decision in force: `subset`, `goal` in [-1, 1], and `target`, which is that goal
-    in the features' own units. `phase` is the steps since it was made."""
+    """A hierarchical agent that makes a high-level decision every `interval` steps.
+
+    The policy's state holds the current decision: `subset`, `goal` in [-1, 1], and `target`, which
+    is that goal in the units of the env's features. `phase` counts the steps since the decision.
+    """
 
     side_channels = (GOAL_KEY,)
 
@@ -46,19 +49,21 @@ class Hsd3(Agent):
         goals = self._goals
         constants = self._masks.numpy(), goals.seen, goals.middle, goals.half, goals.relative
         self._constants = list(map(Constant, constants))
-        self._upper = Layout(without(spaces.observation, is_hidden))
+        self._high_level_layout = Layout(without(spaces.observation, is_hidden))
         self._actions = ActionRange(spaces.action, config.action_limit)
 
     def model_spaces(self) -> SpacesTree:
-        (subsets, features), seen = self._masks.shape, self._upper.space
+        (subsets, features), seen = self._masks.shape, self._high_level_layout.space
         decided = [("mask", unbounded(features)), ("goal", unbounded(features))]
-        judged = Dict([("observation", seen), *decided, ("phase", Discrete(self._config.interval))])
+        critic_input = Dict(
+            [("observation", seen), *decided, ("phase", Discrete(self._config.interval))]
+        )
         skill = Spaces(self._goals.skill_observation, unbounded(2 * self._actions.size))
         return {
             "hi": {
                 "pi_task": Spaces(seen, unbounded(subsets)),
                 "pi_subgoal": Spaces(seen, unbounded(subsets * 2 * features)),
-                "q": EnsembleSpec(Spaces(judged, unbounded(1)), 2),
+                "q": EnsembleSpec(Spaces(critic_input, unbounded(1)), 2),
             },
             "lo": {
                 "pi": PretrainedSpec(skill, Path(self._config.skills or ""), "pi", "agent.skills")
@@ -69,7 +74,9 @@ class Hsd3(Agent):
         return NStep(self._config.interval, self._config.gamma)
 
     def learner(self, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> Learner:
-        return Hsd3Learner(self._config, self._upper, self._masks, model["hi"], optimizers["hi"])
+        return Hsd3Learner(
+            self._config, self._high_level_layout, self._masks, model["hi"], optimizers["hi"]
+        )
 
     def initial_state(self, envs: int) -> Arrays:
         indices = {name: np.zeros(envs, np.int64) for name in ("phase", "subset")}
@@ -92,7 +99,7 @@ class Hsd3(Agent):
         due = phase == 0
         subset, goal, target = state["subset"], state["goal"], state["target"]
         if due.any():
-            seen = self._upper.nest(self._upper.flatten(observation))
+            seen = self._high_level_layout.nest(self._high_level_layout.flatten(observation))
             new_subset, new_goal = _choose(model["hi"], seen, masks, explore)
             new_target = middle + half * new_goal + relative * features
             subset = torch.where(due, new_subset, subset)
@@ -112,7 +119,7 @@ class Hsd3(Agent):
 
 
 def _choose(hi: Any, observation: Any, masks: Tensor, explore: bool) -> tuple[Tensor, Tensor]:
-    """A subset [B], and a goal [B, D] that is zero outside it."""
+    """Returns a subset index [B], and a goal [B, D] that is zero outside that subset."""
     logits = hi["pi_task"](observation)
     subset = torch.multinomial(logits.softmax(1), 1)[:, 0] if explore else logits.argmax(1)
     heads = hi["pi_subgoal"](observation).unflatten(1, (len(masks), -1))

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from hucc.agents.base import Agent
     from hucc.core.spaces import Spaces
 
-_REMEDY = "Name the folder of a run of agent=skills, such as experiment=pointmass_pretrain makes."
+_REMEDY = "Set it to the folder of an agent=skills run, such as experiment=pointmass_pretrain."
 
 
 class Hsd3Config(GoalAgentConfig):
@@ -29,17 +29,24 @@ class Hsd3Config(GoalAgentConfig):
         return Hsd3(self, spaces)
 
     def implied_settings(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        """The skills' checkpoint, goal space and network, which a resumed run finds in its own."""
+        """Reads the checkpoint path, goal space and network settings from the pre-training run.
+
+        A resumed run already has them in its saved config.
+        """
         if self.skills is None:
             raise ConfigError(f"agent.skills: is required. {_REMEDY}")
         if _normalizes(given):
-            raise ConfigError("env.wrappers: skills need the env's own units. Drop normalize.")
+            raise ConfigError(
+                "env.wrappers: the skills need unnormalised observations. "
+                "Remove the normalize wrapper."
+            )
         if self.goals is not None:
             return {}
-        checkpoint, saved = _pretraining(Path(self.skills).expanduser().resolve())
+        checkpoint, saved = _load_pretraining(Path(self.skills).expanduser().resolve())
         if "lo" in given.get("model", {}):
             raise ConfigError(
-                "model.lo: is the network that the skills were trained with. Drop it."
+                "model.lo: is taken from the run that trained the skills, and cannot be set. "
+                "Remove it."
             )
         network = {key: value for key, value in saved["model"].items() if key not in ("pi", "q")}
         agent = {"goals": saved["agent"]["goals"], "action_limit": saved["agent"]["action_limit"]}
@@ -49,20 +56,20 @@ class Hsd3Config(GoalAgentConfig):
         }
 
 
-def _pretraining(source: Path) -> tuple[Path, Mapping[str, Any]]:
-    """The checkpoint, and its run's config."""
+def _load_pretraining(source: Path) -> tuple[Path, Mapping[str, Any]]:
+    """Returns the pre-training run's checkpoint and config, given the run or a checkpoint."""
     folder = source.parents[1] if source.is_file() and len(source.parents) > 1 else source
     saved = RunFolder(folder).config() or {}
     checkpoint = source if source.is_file() else newest_checkpoint(folder)
     if saved.get("agent", {}).get("kind") != "skills" or checkpoint is None:
         raise ConfigError(
-            f"agent.skills: {source} holds no pre-trained skills. {_REMEDY} To resume a run whose "
-            "skills have moved, give only its hydra.run.dir."
+            f"agent.skills: {source} holds no pre-trained skills. {_REMEDY} To resume an hsd3 run "
+            "whose skills folder has moved, pass only that run's hydra.run.dir."
         )
     if _normalizes(saved):
         raise ConfigError(
-            f"agent.skills: {folder} normalised its observations, so its skills fit no other run. "
-            "Pre-train without that wrapper."
+            f"agent.skills: {folder} was trained on normalised observations, so its skills cannot "
+            "be used in another run. Pre-train again without the normalize wrapper."
         )
     return checkpoint, saved
 

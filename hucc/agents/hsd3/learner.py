@@ -15,7 +15,10 @@ from hucc.models.optimizers import frozen_parameters, maximize_mean
 
 
 class Hsd3Learner(SoftLearner):
-    """Trains the two upper levels. `layout` is what they see, and `masks` [K, D] the subsets."""
+    """Trains the two high-level policies and their critics.
+
+    `layout` describes their observation. `masks` is [K, D], and marks the features of each subset.
+    """
 
     def __init__(
         self,
@@ -64,8 +67,11 @@ class Hsd3Learner(SoftLearner):
     def _evaluate_subsets(
         self, critics: nn.Module, observation: Any
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """For every subset: min Q of a goal drawn for it, and the log-probabilities of the subset
-        and of that goal. All are [B, K]."""
+        """Samples a goal for every subset, and evaluates it.
+
+        Returns the minimum Q over the critics, the subset's log-probability and the goal's
+        log-density. All are [B, K].
+        """
         subsets = len(self._masks)
         subset_log_probs = self._hi["pi_task"](observation).log_softmax(1)
         moments = self._hi["pi_subgoal"](observation).unflatten(1, (subsets, -1))

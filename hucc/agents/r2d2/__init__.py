@@ -1,1 +1,1 @@
-"""R2D2 (Kapturowski et al., 2019): Ape-X with memory, for one player or for a team."""
+"""R2D2 (Kapturowski et al., 2019): recurrent Ape-X, for one player or for a team."""

@@ -29,7 +29,7 @@ from hucc.models.tree import RecurrentSpec, SpacesTree
 from hucc.replay.writers import Sequences, Writer
 
 _CARD_CLASSES = 3
-_LEAST_EPSILON = 1e-6
+_MIN_EPSILON = 1e-6
 
 
 class R2d2(Agent):
@@ -39,7 +39,7 @@ class R2d2(Agent):
         self.side_channels = (OWN_CARDS_KEY,) if config.aux_weight else ()
         super().__init__(spaces)
         self._config, self._players = config, team_size(spaces)
-        self._team = (self._players,) if self._players else ()  # the axis that its arrays have
+        self._team = (self._players,) if self._players else ()  # the shape of the player axis
         own = Spaces(without(spaces.observation, is_hidden), spaces.action)
         seat = Spaces(*map(seat_space, own)) if self._players else own
         self._seat, self._head = Layout(seat.observation), QHead.of(seat, config.dueling)
@@ -48,7 +48,8 @@ class R2d2(Agent):
         self._cards = self.layout.fields.get(f"obs.{OWN_CARDS_KEY}")
         if config.aux_weight and not self._cards:
             raise ConfigError(
-                f"agent.aux_weight: needs `{OWN_CARDS_KEY}`, as env=hanabi has. Set it to 0."
+                f"agent.aux_weight: needs the observation key `{OWN_CARDS_KEY}`, which this env "
+                "does not have. Set agent.aux_weight=0, or use env=hanabi."
             )
 
     def model_spaces(self) -> SpacesTree:
@@ -97,6 +98,6 @@ class R2d2(Agent):
             head.dueling,
             head.first_action,
             head.mask_field,
-            ladder=np.where(ladder < _LEAST_EPSILON, 0, ladder).tolist(),
+            ladder=np.where(ladder < _MIN_EPSILON, 0, ladder).tolist(),
         )
         return _native.PerPlayer(policy, self._players) if self._players else policy

@@ -29,7 +29,7 @@ class R2d2Config(ApexConfig):
 
         if team_size(spaces) or not super().lacks(spaces):
             return None
-        return "Discrete actions, or a team's MultiDiscrete with a row of observations for each"
+        return "Discrete actions, or a team's MultiDiscrete with a row of observations per player"
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.r2d2.agent import R2d2
@@ -41,6 +41,6 @@ class R2d2Config(ApexConfig):
         if self.burn_in > self.length:
             raise ValueError(
                 f"agent.burn_in: {self.burn_in} is more than agent.length, {self.length}. "
-                "Lower the one or raise the other."
+                "Lower agent.burn_in or raise agent.length."
             )
         return self

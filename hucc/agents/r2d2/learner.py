@@ -21,7 +21,10 @@ from hucc.models.recurrent import Recurrent
 
 
 class R2d2Learner(QLearner):
-    """`seat` is what one player sees. If an item holds several, their Q-values are summed (VDN)."""
+    """Q-learning on sequences. If an item holds several players, their Q-values are summed (VDN).
+
+    `seat` is the layout of one player's observation.
+    """
 
     def __init__(
         self,
@@ -64,23 +67,23 @@ class R2d2Learner(QLearner):
         if config.aux_weight:
             labels = data[f"obs.{OWN_CARDS_KEY}"][span].long()
             labels = labels.view(time, batch, -1, labels.shape[-1])
-            guessing = own_cards_loss(
+            aux_loss_per_step = own_cards_loss(
                 self._online.auxiliary(features).view(*labels.shape, -1), labels
             )
-            losses = losses + config.aux_weight * guessing
-            metrics["aux_loss"] = (guessing * real).sum() / real.sum()
+            losses = losses + config.aux_weight * aux_loss_per_step
+            metrics["aux_loss"] = (aux_loss_per_step * real).sum() / real.sum()
         loss = ((losses * real).sum(0) * weights).mean()
         self._take_step(loss)
         priorities = sequence_priority(target - q_taken.detach(), real, config.priority_max)
         return Update({"loss": loss} | metrics, priorities + MIN_PRIORITY)
 
     def _observations(self, data: Tensors, span: slice) -> Any:
-        """As [time * batch * players, ...]."""
+        """Returns the observations in `span`, flattened to [time * batch * players, ...]."""
         fields = self._seat.fields.items()
         return self._seat.nest({name: data[name][span].reshape(-1, *f.shape) for name, f in fields})
 
     def _unroll(self, network: Recurrent, data: Tensors, observations: Any) -> Tensor:
-        """Burns in, and then returns [time, batch * players, width]."""
+        """Runs the burn-in, then returns the LSTM's outputs as [time, batch * players, width]."""
         rows = data["action"][:, 0].numel()
         hidden = data.get("hidden", data["reward"].new_zeros(()).expand(rows, *network.state_shape))
         hidden = hidden.reshape(rows, *network.state_shape)

@@ -39,7 +39,10 @@ class Rebel(Agent):
     def check(self, config: RunSettings) -> None:
         for key in ("env.wrappers", "dump_state_counts", "state_count_bonus"):
             if functools.reduce(getattr, key.split("."), config):
-                raise ConfigError(f"{key}: rebel solves subgames, and steps no env. Drop it.")
+                raise ConfigError(
+                    f"{key}: rebel solves subgames instead of stepping an env, so this setting "
+                    "does not apply. Remove it."
+                )
         self._require_memory(config, config.actors.envs)
 
     def model_spaces(self) -> SpacesTree:
@@ -74,18 +77,21 @@ class Rebel(Agent):
         return RebelLearner(model, optimizers)
 
     def initial_state(self, envs: int) -> Arrays:
-        """Which sample of the recursive policy each seat follows. 0 is not yet drawn."""
+        """Returns the id of the recursive policy sample that each player follows, or 0 if unset."""
         return {"sample": np.zeros((envs, 2), np.int64)}
 
     def greedy(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
-        """An equilibrium is mixed, so this draws from it. A seat keeps to one sample for a game."""
+        """Samples actions from the search's policy, because an equilibrium is a mixed strategy.
+
+        Each player follows one sample of the recursive policy for a whole game.
+        """
         histories = [[a for a in row if a >= 0] for row in observation[HISTORY_KEY].tolist()]
         samples, turns = state["sample"].cpu().clone(), []
         for own, history, pieces in zip(
             samples, histories, observation[hand_key(self._game)].tolist(), strict=True
         ):
             if (hand := self._hands.get(tuple(sorted(pieces)))) is None:
-                raise ValueError(f"{pieces} is no hand of this game")
+                raise ValueError(f"{pieces} is not a valid hand in this game")
             seat = len(history) % 2
             if len(history) < 2 or not own[seat]:
                 own[seat] = torch.randint(1, 2**62, ())
@@ -98,7 +104,10 @@ class Rebel(Agent):
     def evaluate(
         self, policy: GreedyPolicy, envs: VectorEnv, config: RunSettings, path: Path | None = None
     ) -> dict[str, float]:
-        """Exact, for the mean of `eval.episodes` samples of the recursive policy."""
+        """Computes the exact exploitability and value of the averaged recursive policy.
+
+        The average is over `eval.episodes` samples. If `path` is given, it is also written there.
+        """
         self._require_memory(config, 0)
         seed, threads = derive_seed(config.seed, "eval"), _evaluation_threads(config)
         profile = self._search.averaged_policy(policy.model, config.eval.episodes, seed, threads)
@@ -113,7 +122,7 @@ class Rebel(Agent):
         return scores
 
     def _require_memory(self, config: RunSettings, games: int) -> None:
-        """For an evaluation, beside this many games of self-play."""
+        """Raises ConfigError unless an evaluation and `games` self-play games fit in memory."""
         game, threads = self._game, _evaluation_threads(config)
         whole = max(threads * tree_bytes(game, tables=2), tree_bytes(game, tables=4))
         require_memory(game, whole)
@@ -123,5 +132,5 @@ class Rebel(Agent):
 
 
 def _evaluation_threads(config: RunSettings) -> int:
-    """The actors' and the learner's, which are paused."""
+    """Evaluation can use the CPUs of the actors and the learner, which are paused meanwhile."""
     return min(config.actors.threads + 1, usable_cpus(), config.eval.episodes)

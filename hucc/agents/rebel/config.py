@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def _even(count: int) -> int:
     if count % 2:
-        raise ValueError("should be even, as the players take turns")
+        raise ValueError("should be even, because the players take turns")
     return count
 
 

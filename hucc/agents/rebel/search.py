@@ -1,4 +1,4 @@
-"""Subgames that a model's value network serves: for self-play, for acting, and for whole games."""
+"""Subgame solving with the value network, for self-play, acting and whole-game evaluation."""
 
 import functools
 import operator
@@ -15,7 +15,7 @@ from hucc.core.devices import device_of, prepare_thread
 from hucc.core.spaces import Array, Spaces, unbounded
 from hucc.models.inference import Inference
 
-# How many subgames share a call of the network, in a whole game's policy.
+# The number of subgames per network call when computing the policy of a whole game.
 CPU_BATCH, GPU_BATCH = 32, 512
 
 
@@ -37,22 +37,22 @@ class Search:
         return _native.Subgames(self.table, method, self._config.depth, iterations, values, size)
 
     def subgames_of(self, model: nn.ModuleDict, size: int) -> _native.Subgames:
-        """For evaluation and for acting."""
+        """Returns `size` subgame solvers with the model's weights, for evaluation and acting."""
         iterations = self._config.eval_iterations or self._config.iterations
         return self.subgames(Inference.of(model, size * self.most_leaves), 0, size, iterations)
 
     def averaged_policy(
         self, model: nn.ModuleDict, samples: int, seed: int, threads: int
     ) -> _native.Profile:
-        """The mean of this many samples of the recursive policy."""
+        """Returns the mean of `samples` samples of the recursive policy, over the whole game."""
         size = CPU_BATCH if next(model.parameters()).is_cpu else GPU_BATCH
-        unwanted = threading.Event()
+        stop = threading.Event()
 
         def add_up(share: int) -> Array:
             prepare_thread(device_of(model))
             first, end = samples * share // threads, samples * (share + 1) // threads
             total = _native.PolicySum(self.subgames_of(model, size), seed, first, end, samples)
-            while total.advance() and not unwanted.is_set():
+            while total.advance() and not stop.is_set():
                 pass
             return np.asarray(total.sums())
 
@@ -62,14 +62,14 @@ class Search:
                 while wait(shares, timeout=0.05).not_done:
                     check_cancelled()
             finally:
-                unwanted.set()
+                stop.set()
         sums = functools.reduce(operator.iadd, (share.result() for share in shares))
         profile = _native.Profile(self.table)
         profile.adopt(sums)
         return profile
 
     def imitated_policy(self, model: nn.ModuleDict) -> _native.Profile:
-        """The policy network's, without search."""
+        """Returns the policy network's policy over the whole game, without search."""
         profile = _native.Profile(self.table)
         profile.imitate(Inference.of(model, 4096).network(0, "policy", self.networks["policy"]))
         return profile

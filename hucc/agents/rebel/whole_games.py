@@ -1,4 +1,4 @@
-"""Whole games: whether they fit in memory, and their policies as files. Imports no torch."""
+"""Memory checks and policy files for whole game trees. This module does not import torch."""
 
 import json
 from collections.abc import Iterator
@@ -9,20 +9,20 @@ from hucc.core.errors import ConfigError, HuccError
 from hucc_launch.interface import atomic_file, resident_bytes, size, usable_memory
 
 MOST_NODES = 2e9
-_NODE_BYTES = 72  # with the lists that name it, and room for them to grow
-_SMALLER = "Lower env.dice or env.faces."
+_NODE_BYTES = 72  # includes the node's entries in index lists, and their spare capacity
+_SMALLER_GAME_REMEDY = "Lower env.dice or env.faces."
 
 
 def tree_bytes(game: _native.Game, tables: int, depth: int | None = None) -> float:
-    """Of a tree, and this many tables with a number for each node and hand."""
+    """Returns the size of a game tree plus `tables` tables with one number per node and hand."""
     return game.count_nodes(depth) * (_NODE_BYTES + 8 * tables * (game.hands + game.hands % 2))
 
 
-def require_memory(game: _native.Game, needed: float, remedy: str = _SMALLER) -> None:
+def require_memory(game: _native.Game, needed: float, remedy: str = _SMALLER_GAME_REMEDY) -> None:
     nodes, limit = game.count_nodes(), usable_memory()
     fault = f"env: this game is too large. Its tree has {nodes:.3g} nodes"
     if nodes > MOST_NODES:
-        raise ConfigError(f"{fault}, more than fit in memory. {_SMALLER}")
+        raise ConfigError(f"{fault}, more than fit in memory. {_SMALLER_GAME_REMEDY}")
     if needed + resident_bytes() > limit.size:
         raise ConfigError(
             f"{fault}, which need about {size(needed)} of memory, and {limit}. {remedy}"
@@ -30,7 +30,7 @@ def require_memory(game: _native.Game, needed: float, remedy: str = _SMALLER) ->
 
 
 def policy_items(profile: _native.Profile) -> Iterator[tuple[str, list[float]]]:
-    """OpenSpiel's name for each information state, with the chances of its legal actions."""
+    """Yields each information state's OpenSpiel name and the probabilities of its legal actions."""
     game, strategy = profile.table.game, profile.strategy()
     waiting: list[tuple[int, list[int]]] = [(0, [])]
     while waiting:
@@ -44,7 +44,7 @@ def policy_items(profile: _native.Profile) -> Iterator[tuple[str, list[float]]]:
 
 
 def write_policy(profile: _native.Profile, path: Path) -> None:
-    """One JSON object, a line for each information state."""
+    """Writes the policy as one JSON object, with a line for each information state."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_file(path) as file:
@@ -54,5 +54,5 @@ def write_policy(profile: _native.Profile, path: Path) -> None:
             file.write(b"\n}\n")
     except OSError as error:
         raise HuccError(
-            f"{path} cannot be written ({error.strerror}). Name another file."
+            f"{path} cannot be written ({error.strerror}). Choose another path."
         ) from error

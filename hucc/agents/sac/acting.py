@@ -10,13 +10,17 @@ from hucc.core.tensors import Constant
 
 
 class ActionRange:
-    """Maps between an env's actions and the flat vectors in [-1, 1] that networks deal in."""
+    """Maps between an env's actions and the flat vectors in [-1, 1] that the networks use."""
 
     def __init__(self, space: Space[Any], limit: float) -> None:
-        """An infinite bound is put `limit` beyond zero, or beyond the other bound."""
+        """Makes infinite bounds finite, using `limit`.
+
+        An infinite upper bound becomes max(low, 0) + limit, and an infinite lower bound becomes
+        min(high, 0) - limit.
+        """
         assert isinstance(space, Box)
         low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
-        huge = np.finfo(np.float32).max  # some envs mean infinity by it
+        huge = np.finfo(np.float32).max  # some envs use this value to mean infinity
         self.low = np.where(low > -huge, low, np.minimum(high, 0) - limit).astype(np.float32)
         self.high = np.where(high < huge, high, np.maximum(low, 0) + limit).astype(np.float32)
         self.shape, self.size = space.shape, len(low)
@@ -26,7 +30,7 @@ class ActionRange:
         self._inverse = Constant(np.divide(1, half, np.zeros_like(half), where=half > 0))
 
     def prepare(self, device: torch.device) -> None:
-        """Copies to this device what `to_unit` needs, so that not even its first call waits."""
+        """Copies the constants of `to_unit` to the device, so that its first call does not sync."""
         self._middle.on(device)
         self._inverse.on(device)
 

@@ -26,8 +26,8 @@ class Sac(Agent):
 
     def model_spaces(self) -> SpacesTree:
         action = Box(-1, 1, (self._actions.size,))
-        judged = Dict([("observation", self.spaces.observation), ("action", action)])
-        return {"pi": self._policy_spaces, "q": EnsembleSpec(Spaces(judged, unbounded(1)), 2)}
+        critic_input = Dict([("observation", self.spaces.observation), ("action", action)])
+        return {"pi": self._policy_spaces, "q": EnsembleSpec(Spaces(critic_input, unbounded(1)), 2)}
 
     def writer(self) -> Writer:
         return NStep(self._config.n_step, self._config.gamma)

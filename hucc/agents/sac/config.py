@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class SoftConfig(AgentConfig):
-    """What all agents with soft critics have."""
+    """The settings shared by all agents with entropy-regularised critics."""
 
     gamma: Fraction
     polyak: Fraction

@@ -17,7 +17,7 @@ from hucc.models.optimizers import frozen_parameters, maximize_mean, minimize_me
 
 
 class SoftLearner(Learner):
-    """Twin critics with a trailing copy, and temperatures that hold entropies at their targets."""
+    """Trains twin critics with Polyak-averaged targets, and tunes the entropy temperatures."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class SoftLearner(Learner):
     def _fit_critics(
         self, inputs: Any, data: Tensors, next_value: Tensor, weights: Tensor
     ) -> tuple[Tensors, Tensor]:
-        """Returns metrics and priorities."""
+        """Updates the critics and their targets. Returns the metrics and the priorities."""
         q = self._critics(inputs).squeeze(2)
         loss, errors = critic_loss(q, data["reward"], data["discount"], next_value, weights)
         minimize_mean(loss, self._critic_optimizer)
@@ -95,7 +95,7 @@ class SacLearner(SoftLearner):
     def _soft_value(
         self, critics: nn.Module, observation: Any, temperature: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """min Q - temperature * log pi for one action of the policy's, and that log pi: [B]."""
+        """Samples an action, and returns min Q - temperature * log pi and log pi. Both are [B]."""
         action, log_probs = squashed_sample(self._policy(observation))
         log_prob = log_probs.sum(1)
         q = critics({"observation": observation, "action": action}).min(0).values.squeeze(1)

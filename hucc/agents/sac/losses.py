@@ -1,4 +1,4 @@
-"""The mathematics of SAC. B is the batch, and A the elements of an action, each in [-1, 1]."""
+"""The losses of SAC. B is the batch size and A the action dimension. Actions are in [-1, 1]."""
 
 import math
 
@@ -13,9 +13,9 @@ _LOG_PROB_OFFSET = -0.5 * math.log(2 * math.pi) - math.log(4)
 
 
 def squashed_sample(moments: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """tanh of a Gaussian, and each element's log-density: [..., 2A] -> [..., A] twice.
+    """Samples a tanh-squashed Gaussian. Returns actions and per-element log-densities, [..., A].
 
-    `moments` holds the means, and then the logarithms of the standard deviations.
+    `moments` is [..., 2A], with the means followed by the log standard deviations.
     """
     if noise is None:
         *batch, width = moments.shape
@@ -40,9 +40,10 @@ def squashed_mean(moments: Tensor) -> Tensor:
 def critic_loss(
     q: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor, weights: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Importance-weighted squared errors of N critics, and the absolute errors: [N, B], like q.
+    """Returns the importance-weighted squared TD errors of N critics, and their absolute errors.
 
-    The rest are [B]. `discount` is zero after termination, never after a time limit.
+    `q` and both results are [N, B], and the other inputs are [B]. `discount` is zero after
+    termination, never after a time limit.
     """
     assert q.shape[1:] == reward.shape == discount.shape == next_value.shape == weights.shape
     target = torch.addcmul(reward, discount, next_value.detach()).expand_as(q)

@@ -16,7 +16,10 @@ from hucc.envs.vector import VectorEnv
 def attempt_goals(
     policy: Callable[[Any], Array], envs: VectorEnv, config: RunSettings
 ) -> dict[str, float]:
-    """An episode here is one goal, from any subset. Each env attempts a fixed share in a row."""
+    """Evaluates the skill policy on goals from all subsets. Each goal counts as one episode.
+
+    The goals are divided among the envs in advance, and each env attempts its goals in sequence.
+    """
     episodes = config.eval.episodes
     left = np.bincount(np.arange(episodes) % len(envs), minlength=len(envs))
     observation = envs.reset(derive_seed(config.seed, "eval", 0))

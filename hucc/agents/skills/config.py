@@ -13,20 +13,21 @@ if TYPE_CHECKING:
     from hucc.envs.wrappers.base import Wrapper, WrapperContext
 
 
-def _rising(bounds: tuple[float, float]) -> tuple[float, float]:
+def _increasing(bounds: tuple[float, float]) -> tuple[float, float]:
     if bounds[0] >= bounds[1]:
-        raise ValueError("should be [low, high]")
+        raise ValueError("should be [low, high], with low less than high")
     return bounds
 
 
 class FeatureGroup(Section):
-    """Features of `_goal_space`, which a subset takes together or not at all."""
+    """Consecutive features of `_goal_space`. A subset includes either all of them or none."""
 
     name: str
     ranges: Annotated[
-        tuple[Annotated[tuple[Number, Number], AfterValidator(_rising)], ...], Field(min_length=1)
+        tuple[Annotated[tuple[Number, Number], AfterValidator(_increasing)], ...],
+        Field(min_length=1),
     ]
-    relative: bool = False  # then a goal is a displacement from where it was set
+    relative: bool = False  # if true, a goal is an offset from the features when it was set
 
 
 class GoalsConfig(Section):
@@ -61,8 +62,8 @@ class SkillsConfig(GoalAgentConfig, SacConfig):
     def _has_groups(self) -> Self:
         if not self.goals.groups:
             raise ValueError(
-                "agent.goals.groups: describe the env's goal space, or take a preset such as "
-                "experiment=pointmass_pretrain."
+                "agent.goals.groups: is empty. List the feature groups of the env's goal space, or "
+                "use a preset such as experiment=pointmass_pretrain."
             )
         return self
 

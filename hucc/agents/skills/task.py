@@ -8,14 +8,17 @@ from hucc.agents.skills.goals import BODY_KEY, GoalSpace
 from hucc.core.spaces import GOAL_KEY, Array, Arrays
 from hucc.envs.wrappers.base import Wrapper, WrapperContext
 
-# Side channels: what became of a goal in the step that led here, and the current one's groups.
+# Side channels: the goal's outcome in the last step, and the number of groups in the current goal.
 ATTEMPT_KEY, GROUPS_KEY = "_attempt", "_groups"
 UNDER_WAY, REACHED, MISSED = range(3)
 
 
 class GoalTask(Wrapper):
-    """Sets one goal after another, and pays for coming nearer. A goal's end is no episode's end,
-    and the env's termination is a fall."""
+    """Sets one goal after another, and rewards progress towards the current goal.
+
+    The episode continues when a goal is reached or missed. If the env terminates, that counts as a
+    fall, with a reward of -1.
+    """
 
     def __init__(self, context: WrapperContext, config: SkillsConfig) -> None:
         super().__init__(context)
@@ -31,19 +34,19 @@ class GoalTask(Wrapper):
         self.spaces, self.stacks = context.spaces._replace(observation=outer), ()
         self._run_steps = context.shared.setdefault("steps", np.zeros((), np.int64))
         self._subset_sizes = np.array([len(names) for names in goals.names])
-        self._effort = np.zeros(context.size, np.float32)
+        self._squared_action = np.zeros(context.size, np.float32)
         self._mask = self.state["mask"] = np.zeros((context.size, goals.size), np.float32)
         self._goal = self.state["goal"] = np.zeros((context.size, goals.size), np.float32)
         self._distance = self.state["distance"] = np.zeros(context.size, np.float32)
         self._groups = self.state["groups"] = np.zeros(context.size, np.int64)
         self._age = self.state["age"] = np.zeros(context.size, np.int64)
-        self._key = self.state["key"] = np.zeros(2, np.uint64)  # a seed, and the draws so far
+        self._key = self.state["key"] = np.zeros(2, np.uint64)  # the seed and a draw counter
 
     def seed(self, seed: int) -> None:
         self._key[:] = seed, 0
 
     def action(self, actions: Array) -> Array:
-        self._effort = np.square(actions).reshape(len(actions), -1).sum(1)
+        self._squared_action = np.square(actions).reshape(len(actions), -1).sum(1)
         return actions
 
     def begin(self, observation: Any, rows: Array) -> Any:
@@ -55,7 +58,7 @@ class GoalTask(Wrapper):
         if self._training:
             self._run_steps += len(features)
         distance = self._distance_of(features, slice(None))
-        progress = self._distance - distance - config.action_cost * self._effort
+        progress = self._distance - distance - config.action_cost * self._squared_action
         fell = outcome["terminated"]
         outcome["reward"][:] = np.where(fell, -1, progress)
         self._distance[:] = distance
@@ -86,7 +89,7 @@ class GoalTask(Wrapper):
         return offset
 
     def _distance_of(self, features: Array, rows: Array | slice) -> Array:
-        """In units of half of each feature's range."""
+        """Returns the distance to the goal, with each feature divided by half of its range."""
         distance: Array = np.linalg.norm(self._offset(features, rows) / self._goals.half, axis=1)
         return distance
 
