@@ -1,1 +1,1 @@
-"""Writing and reading checkpoints, the replay's files, and other runs' weights."""
+"""Saving and loading of checkpoints and replay files, and loading of other runs' weights."""

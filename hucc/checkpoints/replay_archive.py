@@ -1,7 +1,7 @@
-"""The copy on disk of a run's replays: append-only chunks, written in the background as they fill.
+"""Saves a run's replays as append-only chunk files, which are written in the background.
 
-Rows never change once stored, so a checkpoint need only write the rows since the last chunk, and
-the priorities.
+Rows never change once stored, so a checkpoint only has to write the priorities and the rows that
+were added since the last chunk.
 """
 
 import logging
@@ -26,17 +26,19 @@ class ReplayArchive:
     def __init__(self, replays: Mapping[str, _native.Replay], folder: Path) -> None:
         self._replays = replays
         self._folder = folder
-        # Items first, so that every step that a saved item covers is saved after it.
+        # Items are saved before steps, so every step that a saved item covers is also saved.
         self._rings = {
             ring if name == MAIN else f"{name}.{ring}": getattr(replay, ring)
             for name, replay in replays.items()
             for ring in ("items", "steps")
         }
         self._chunks: dict[str, list[dict[str, Any]]] = {name: [] for name in self._rings}
-        self._protected: set[str] = set()  # files that a checkpoint names
+        self._protected: set[str] = set()  # files that a checkpoint refers to
         self._lock = threading.Lock()
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._keep_up, name="replay archive", daemon=True)
+        self._thread = threading.Thread(
+            target=self._write_in_background, name="replay archive", daemon=True
+        )
 
     def start(self) -> None:
         self._thread.start()
@@ -47,8 +49,12 @@ class ReplayArchive:
             self._thread.join()
 
     def save(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Writes the tail, and returns what a checkpoint must hold to bring all of it back: each
-        replay's index and counts, and each ring's chunks."""
+        """Writes the rows that are not yet on disk, and returns the arguments for `restore`.
+
+        Returns:
+            Each replay's sampling index and counters, and each ring buffer's list of chunks. The
+                caller stores both in the checkpoint.
+        """
         with self._lock:
             indices = {
                 name: {
@@ -81,12 +87,12 @@ class ReplayArchive:
             replay.count(indices[name]["inserted"], indices[name]["sampled"])
 
     def keep_only(self, files: Iterable[str]) -> None:
-        """Deletes the chunks that are neither among these nor still in the replay."""
+        """Deletes every chunk that is not in `files` and whose rows have all left the replay."""
         with self._lock:
             self._protected = set(files)
             self._delete_unused()
 
-    def _keep_up(self) -> None:
+    def _write_in_background(self) -> None:
         try:
             while not self._closing.wait(_POLL_S):
                 while not self._closing.is_set() and self._write_whole_chunks():
@@ -105,6 +111,7 @@ class ReplayArchive:
             return any(wrote)
 
     def _write_chunk(self, name: str, end: int, whole_only: bool) -> bool:
+        """Writes a ring's next chunk, up to the id `end`. Returns whether it wrote one."""
         ring, chunks = self._rings[name], self._chunks[name]
         oldest = ring.bounds()[0]
         chunks[:] = [chunk for chunk in chunks if chunk["end"] > oldest]
@@ -114,10 +121,10 @@ class ReplayArchive:
             return False
 
         copied_from, rows = ring.copy(first, min(first + size, end))
-        if copied_from > first:  # the actors have overtaken us, and all before is evicted
+        if copied_from > first:  # the actors overtook the writer and evicted all earlier rows
             chunks.clear()
         count = len(next(iter(rows.values())))
-        # A resumed run fills the same ids anew, so the ids alone would not name a file.
+        # A resumed run can reuse ids for different rows, so the name needs a random suffix.
         file = f"{name}-{copied_from:015d}-{os.urandom(4).hex()}.npz"
         self._folder.mkdir(exist_ok=True)
         write_arrays(self._folder / file, rows)
@@ -132,4 +139,5 @@ class ReplayArchive:
 
 
 def files_of(rings: dict[str, Any]) -> set[str]:
+    """Returns the names of the chunk files that a checkpoint's `replay_rings` refers to."""
     return {chunk["file"] for ring in rings.values() for chunk in ring["chunks"]}

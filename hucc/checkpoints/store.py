@@ -1,4 +1,4 @@
-"""A run's checkpoints: one file each, which names the replay chunks that go with it."""
+"""A run's checkpoints. Each is one file, which lists the replay chunks that belong to it."""
 
 import contextlib
 import functools
@@ -24,42 +24,49 @@ from hucc_launch.interface import (
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-# Only so many of the newest checkpoints keep their replay, which is far larger than they are.
-_WITH_REPLAY = 2
+# How many of the newest checkpoints keep their replay, which is far larger than a checkpoint.
+_CHECKPOINTS_WITH_REPLAY = 2
 
 
 def read_checkpoint(path: Path, *keys: str) -> dict[str, Any]:
-    """The whole checkpoint, or only these of its top keys."""
+    """Returns the whole checkpoint, or only the given top-level keys."""
     if (version := read_state(path, "format")["format"]) > FORMAT:
         raise HuccError(f"{path} has format {version}, newer than {FORMAT}. Upgrade hucc.")
     return read_state(path, *keys)
 
 
 def read_newest_sound(run_dir: Path, *keys: str) -> dict[str, Any]:
-    """For a reader, which changes nothing."""
+    """Reads the run's newest undamaged checkpoint, without changing any file."""
     if not (paths := checkpoint_files(run_dir)):
         lack = "has no checkpoint" if run_dir.exists() else "does not exist"
-        raise HuccError(f"{run_dir} {lack}. Name a run folder: it holds checkpoints/.")
+        raise HuccError(f"{run_dir} {lack}. Pass a run folder, which contains checkpoints/.")
     for path in reversed(paths):
         try:
             return read_checkpoint(path, *keys)
         except DamagedFileError as error:
-            log.warning("%s Passing over it.", error)
-    raise DamagedFileError(f"{run_dir} has no sound checkpoint. Restore one from a copy.")
+            log.warning("%s Skipping it.", error)
+    raise DamagedFileError(f"{run_dir} has no intact checkpoint. Restore one from a backup.")
 
 
 def choose_checkpoint(run_dir: Path) -> Path | None:
-    """For a run's owner. Sets aside what is damaged, and returns the checkpoint to resume from: the
-    newest that is whole with its replay, or else the newest that is whole without."""
+    """Returns the checkpoint to resume from, or None if the run has no checkpoints.
+
+    The choice is the newest intact checkpoint whose replay is also intact, or else the newest
+    intact checkpoint without its replay. Unusable files are renamed to *.damaged, so only the
+    process that owns the run may call this.
+
+    Raises:
+        DamagedFileError: Every checkpoint is damaged.
+    """
     paths, faults = checkpoint_files(run_dir), []
     chosen = without_replay = None
     check = functools.cache(verify)  # checkpoints share most of their chunks
     for path in reversed(paths):
         try:
             check(path)
-            # Whole, as a damaged directory hides entries from the checksums.
+            # Read every key, because a damaged zip directory hides entries from the checksums.
             chunks = _chunks(run_dir, read_checkpoint(path)["replay_rings"])
-            if without_replay and not chunks:  # going back would gain nothing
+            if without_replay and not chunks:  # an older checkpoint with no replay is no better
                 break
             without_replay = without_replay or path
             for chunk in chunks:
@@ -73,33 +80,35 @@ def choose_checkpoint(run_dir: Path) -> Path | None:
         return chosen
     if not (target := chosen or without_replay):
         raise DamagedFileError(
-            f"{faults[0]} The run has no sound checkpoint. Restore one from a copy, or move "
+            f"{faults[0]} The run has no intact checkpoint. Restore one from a backup, or move "
             f"{run_dir} away to start again."
         )
     unusable = [path for path in paths if path > target] + [replay_folder(run_dir)] * (not chosen)
     for path in unusable:
         _set_aside(path)
     back = f"step {int(target.stem):,}" + ", without the replay" * (not chosen)
-    log.warning("%s Falling back to %s. What is damaged is kept as *.damaged.", faults[0], back)
+    log.warning("%s Falling back to %s. Unusable files are kept as *.damaged.", faults[0], back)
     return target
 
 
 def _chunks(run_dir: Path, rings: dict[str, Any]) -> list[Path]:
-    """None, if they have all been cleaned away."""
+    """Returns the paths of a checkpoint's replay chunks, or [] if all of them have been deleted."""
     paths = [replay_folder(run_dir) / name for name in sorted(files_of(rings))]
     return paths if any(path.exists() for path in paths) else []
 
 
 class Checkpoints:
+    """Saves, restores and prunes the checkpoints and replay files of one rank."""
+
     def __init__(
         self, run_dir: Path, replays: Mapping[str, _native.Replay], keep: int | None = 2
     ) -> None:
         self._run_dir, self._keep = run_dir, keep
         self._archive = ReplayArchive(replays, replay_folder(run_dir))
-        self._kept_by = functools.cache(lambda path: read_state(path, "keep")["keep"])
+        self._saved_keep = functools.cache(lambda path: read_state(path, "keep")["keep"])
 
     def open(self) -> dict[str, Any] | None:
-        """Refills the replay from the newest checkpoint, if there is one, and returns the rest."""
+        """Restores the replay from the newest checkpoint, and returns that checkpoint or None."""
         state = None
         (self._run_dir / "checkpoints").mkdir(exist_ok=True)
         if path := newest_checkpoint(self._run_dir):
@@ -109,21 +118,25 @@ class Checkpoints:
                 self._archive.restore(state["replay"], rings)
             else:
                 log.info("The replay was not kept, so any further training warms up again.")
-                state["actors"]["actors"] = []  # their half-written items refer to it
+                state["actors"]["actors"] = []  # their unfinished items refer to the lost replay
         self._prune()
         self._archive.start()
         return state
 
     def open_with(self, first: Path | None, rank: int) -> dict[str, Any] | None:
-        """For a further rank, given the first one's checkpoint. That is written last, and so
-        decides: if this rank's own is of another moment, it gives only the replay."""
+        """Like `open`, for a rank other than the first. `first` is the first rank's checkpoint.
+
+        The first rank writes its checkpoint last, so that file determines where the run resumes. If
+        this rank's checkpoint was saved at a different point in training, only its replay is used,
+        and the remaining state comes from `first`.
+        """
         for path in checkpoint_files(self._run_dir):
             if first is None or path.name > first.name:
                 path.unlink()
         try:
             choose_checkpoint(self._run_dir)
         except DamagedFileError:
-            log.warning("This rank has no sound checkpoint, so it takes the first rank's.")
+            log.warning("This rank has no intact checkpoint, so it resumes from the first rank's.")
             _set_aside(self._run_dir / "checkpoints")
         own = self.open()
         if first is None:
@@ -135,12 +148,13 @@ class Checkpoints:
         return state | {"held": None, "random": None}
 
     def save(self, step: int, state: dict[str, Any]) -> None:
-        replay, rings = self._archive.save()  # apart, as pruning reads them and not the priorities
+        # The rings get a separate key, so that pruning can read them without the priorities.
+        replay, rings = self._archive.save()
         self._write(step, state | {"replay": replay, "replay_rings": rings})
         self._prune()
 
     def save_last(self, step: int, state: dict[str, Any]) -> None:
-        """Leaves no replay."""
+        """Saves a final checkpoint without the replay, and deletes the replay's files."""
         self._archive.close()
         self._write(step, state | {"replay": None, "replay_rings": {}})
         if replay_folder(self._run_dir).exists():
@@ -151,27 +165,31 @@ class Checkpoints:
         self._archive.close()
 
     def _write(self, step: int, state: dict[str, Any]) -> None:
-        """The rename of this one file commits it all."""
+        """Writes the checkpoint file. Its atomic rename also commits the replay chunks it lists."""
         path = self._run_dir / "checkpoints" / f"{step:015d}.npz"
         write_state(path, {"format": FORMAT, "step": step, "keep": self._keep} | state)
 
     def _prune(self) -> None:
-        """What an earlier attempt was told to keep, a smaller setting doesn't delete."""
+        """Deletes old checkpoints, partial files, and replay chunks that are not needed.
+
+        Each checkpoint records the `keep` setting that it was saved with. Resuming with a smaller
+        setting does not delete checkpoints that the earlier setting would have kept.
+        """
         paths = checkpoint_files(self._run_dir)
         for path in self._run_dir.glob(f"checkpoints/.*{PARTIAL_SUFFIX}"):
             path.unlink()
         for newer, path in enumerate(reversed(paths)):
             with contextlib.suppress(HuccError):
                 is_spare = self._keep is not None and newer >= self._keep
-                if is_spare and newer >= (self._kept_by(path) or math.inf):
+                if is_spare and newer >= (self._saved_keep(path) or math.inf):
                     path.unlink()
         needed: set[str] = set()
-        for path in checkpoint_files(self._run_dir)[-_WITH_REPLAY:]:
+        for path in checkpoint_files(self._run_dir)[-_CHECKPOINTS_WITH_REPLAY:]:
             try:
                 needed |= files_of(read_state(path, "replay_rings")["replay_rings"])
             except DamagedFileError:
                 continue
-            except HuccError:  # unreadable for now, so any chunk may be its
+            except HuccError:  # temporarily unreadable, and it might need any of the chunks
                 return
         self._archive.keep_only(needed)
 

@@ -1,4 +1,4 @@
-"""Weights from another run."""
+"""Loads weights from another run."""
 
 import pickle
 import zipfile
@@ -16,11 +16,16 @@ from hucc.envs.wrappers.chain import WrapperStack
 from hucc.models.tree import PretrainedSpec, SpacesTree, leaves
 from hucc_launch.interface import checkpoint_files
 
-_FORMS = "Name a run, a checkpoint, or a state dict from torch.save or numpy.savez."
+_ACCEPTED_SOURCES = (
+    "Pass a run folder, a checkpoint, or a state dict from torch.save or numpy.savez."
+)
 
 
 def start_from(source: Path, model: nn.ModuleDict, wrapping: WrapperStack) -> None:
-    """A checkpoint also gives what the same wrappers had learnt, which its weights rely on."""
+    """Initializes the model from `source`, which is a checkpoint or a state dict file.
+
+    A checkpoint also restores the wrappers' statistics, because its weights depend on them.
+    """
     state = _read(source, "init_from")
     load_weights(model, state["model"], f"init_from: {source} doesn't fit this run's model")
     if "wrappers" in state:
@@ -29,7 +34,7 @@ def start_from(source: Path, model: nn.ModuleDict, wrapping: WrapperStack) -> No
         )
         if list(map(_shapes, ours)) != list(map(_shapes, theirs)):
             raise ConfigError(
-                f"init_from: {source} was trained with other env.wrappers. Use the same."
+                f"init_from: {source} was trained with other env.wrappers. Use the same wrappers."
             )
         for own, saved in zip(ours, theirs, strict=True):
             for name, array in own.items():
@@ -37,6 +42,7 @@ def start_from(source: Path, model: nn.ModuleDict, wrapping: WrapperStack) -> No
 
 
 def load_pretrained(model: nn.ModuleDict, spaces: SpacesTree) -> None:
+    """Loads the weights of every module that `spaces` marks with a PretrainedSpec."""
     for path, leaf in leaves(spaces):
         if isinstance(leaf, PretrainedSpec):
             weights, prefix = _read(leaf.checkpoint, leaf.key)["model"].items(), f"{leaf.module}."
@@ -47,7 +53,7 @@ def load_pretrained(model: nn.ModuleDict, spaces: SpacesTree) -> None:
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, Tensor], fault: str) -> None:
-    """`fault` begins the message if the shapes differ."""
+    """Loads a state dict. A mismatch raises a ConfigError whose message starts with `fault`."""
     ours, theirs = _shapes(module.state_dict()), _shapes(weights)
     if differing := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]:
         name, more = differing[0], f", and {len(differing) - 1} more differ" * (len(differing) > 1)
@@ -61,10 +67,12 @@ def load_weights(module: nn.Module, weights: Mapping[str, Tensor], fault: str) -
 
 def _read(source: Path, key: str) -> dict[str, Any]:
     if not source.is_file():
-        gone = " If its run has gone on since, name that again." * (
-            source.parent.name == "checkpoints"
+        remedy = (
+            "The checkpoint may have been deleted. Pass the run folder instead."
+            if source.parent.name == "checkpoints"
+            else _ACCEPTED_SOURCES
         )
-        raise ConfigError(f"{key}: there are no weights at {source}.{gone or f' {_FORMS}'}")
+        raise ConfigError(f"{key}: there are no weights at {source}. {remedy}")
     names = []
     if zipfile.is_zipfile(source):
         with zipfile.ZipFile(source) as archive:
@@ -78,11 +86,11 @@ def _read(source: Path, key: str) -> dict[str, Any]:
                     name: torch.from_numpy(each) for name, each in read_arrays(source).items()
                 }
             }
-        weights = torch.load(source, "cpu", weights_only=True)  # which runs no code of the file's
+        weights = torch.load(source, "cpu", weights_only=True)  # runs no code from the file
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, ValueError):
         weights = None
     if not (isinstance(weights, Mapping) and all(isinstance(w, Tensor) for w in weights.values())):
-        raise ConfigError(f"{key}: {source} holds no weights by name. {_FORMS}")
+        raise ConfigError(f"{key}: {source} does not contain a state dict. {_ACCEPTED_SOURCES}")
     return {"model": weights}
 
 

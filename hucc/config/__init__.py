@@ -1,6 +1,6 @@
 """A run's whole config, the checks that its parts are compatible, and its memory estimate.
 
-Nothing here imports torch until it is called, so the configs of a large sweep are checked quickly.
+Importing this package does not import torch, so the configs of a large sweep are checked quickly.
 """
 
 from hucc.config.run import Config, ConfigLike, parse_config

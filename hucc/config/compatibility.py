@@ -1,4 +1,4 @@
-"""Fits a run's agent to its env. Imports no torch."""
+"""Checks that a run's agent is compatible with its env, and builds it. Does not import torch."""
 
 from typing import TYPE_CHECKING
 
@@ -23,25 +23,32 @@ if TYPE_CHECKING:
 
 
 def build_agent(config: Config, env: Spaces) -> tuple["Agent", WrapperStack]:
-    """The agent, and the wrappers that come between it and an env with these spaces."""
+    """Returns the agent, and the wrappers between the agent and an env with the spaces `env`."""
     require_compatible(config, env)
     wrapping = WrapperStack([*config.env.batch_wrappers, *config.agent.env_wrappers()], env)
     return config.agent.build(wrapping.spaces), wrapping
 
 
 def require_compatible(config: Config, env: Spaces) -> None:
+    """Raises ConfigError unless the wrappers and the agent support an env with these spaces."""
     if not Layout(without(env.observation, is_hidden)).fields:
-        raise ConfigError("env: every key of its observation starts with _, so none is seen.")
+        raise ConfigError(
+            "env: every key of the observation starts with _, which hides it from the policy. "
+            "Rename the keys that the policy should see."
+        )
     offered = WrapperStack(config.env.batch_wrappers, env).spaces
     mixing = [each.kind for each in config.env.batch_wrappers if not each.keeps_rows]
     if mixing and team_size(env) and not config.agent.lacks(env):
-        raise ConfigError(f"env.wrappers: {mixing[0]} would mix a team's players' rows. Drop it.")
+        raise ConfigError(
+            f"env.wrappers: {mixing[0]} would mix the rows of different players in a team env. "
+            "Remove it."
+        )
     if need := config.agent.lacks(offered):
-        fitting = [f"agent={name}" for name, cls in AGENTS.items() if not cls.lacks(offered)]
+        compatible = [f"agent={name}" for name, cls in AGENTS.items() if not cls.lacks(offered)]
         remedy = (
-            f"These fit it: {', '.join(fitting)}."
-            if fitting
-            else "No built-in agent fits it: change its actions with a wrapper in env.wrappers."
+            f"Compatible agents: {', '.join(compatible)}."
+            if compatible
+            else "No built-in agent supports this env. Convert its actions with env.wrappers."
         )
         raise ConfigError(
             f"agent: {config.agent.kind} needs {need}, and this env has the actions "
@@ -56,7 +63,7 @@ def describe_fields(spaces: Spaces) -> str:
 
 
 def same_layout(first: Spaces, second: Spaces) -> bool:
-    """Whether one model can serve both."""
+    """Returns whether the same model can be used with both of these spaces."""
     ours, theirs = (
         (
             Layout(s.observation).fields,

@@ -1,9 +1,9 @@
-"""Which keys are budgets, and which cannot change what a run learns."""
+"""The config keys that set a run's budget, and those that cannot change what it learns."""
 
 from hucc_launch.interface import is_under
 
 BUDGET_KEYS = ("max_steps", "final_updates", "max_time_s", "stop_at_return")
-# Resources and reporting. They, and all under them, are no part of a run's id in a sweep.
+# Keys for resources and reporting. A run's id in a sweep ignores them and all keys under them.
 RESOURCE_KEYS = (
     "device",
     "inference",
@@ -28,4 +28,5 @@ _FREE_ON_RESUME = (*BUDGET_KEYS, *RESOURCE_KEYS, "actors", "eval")
 
 
 def free_on_resume(key: str) -> bool:
+    """Returns whether this key may change when a run is resumed."""
     return is_under(key, _FREE_ON_RESUME)

@@ -1,4 +1,4 @@
-"""A run's memory, estimated before the run allocates it. Imports no torch."""
+"""Estimates a run's memory before the run allocates it. Does not import torch."""
 
 import logging
 import math
@@ -15,15 +15,15 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Weights, gradients, Adam's two moments, a target network, and what the actors hold.
+# Weights, gradients, Adam's two moments, a target network, and the actors' copies.
 MODEL_COPIES = 8
 _SPARE_SLOTS = 1 + 1 / 64
-# The daemons of a private Ray, and as much of its object store as the shipments fill.
+# The daemons of a private Ray, plus the part of its object store that experience in transit fills.
 _RAY_BYTES = 600_000_000
 
 
 def replay_bytes(config: Config, layouts: Mapping[str, ItemLayout]) -> dict[str, int]:
-    """The size of each replay at the run's end. What a short run never fills is not counted."""
+    """Returns each replay's size at the end of the run, without capacity that is never filled."""
     sizes = {
         name: each.settings(config.replay).capacity * each.stored_bytes
         for name, each in layouts.items()
@@ -36,22 +36,22 @@ def replay_bytes(config: Config, layouts: Mapping[str, ItemLayout]) -> dict[str,
 
 
 def learner_bytes(config: Config, layout: ItemLayout, model: "nn.Module") -> int:
-    """The size of the batches that are in flight, and of the copies of the model."""
+    """Returns the size of the batches that are in flight, plus the copies of the model."""
     replay = layout.settings(config.replay)
     batches = (replay.prefetch + 2) * replay.batch_size * layout.sampled_bytes
     return batches + MODEL_COPIES * sum(parameter.nbytes for parameter in model.parameters())
 
 
 def ray_bytes(config: Config, each_worker: int) -> int:
-    """The memory of a private Ray and its workers. A cluster that the run joins has its own."""
+    """Returns the memory of a private Ray and its workers, or 0 if the run does not start one."""
     ray = config.actors.ray
     return _RAY_BYTES + ray.workers * each_worker if ray and not ray.address else 0
 
 
 def check_memory(config: Config, layouts: Mapping[str, ItemLayout], rest: int) -> None:
-    """Logs the estimate, and raises ConfigError if it is more than this run may use.
+    """Logs the estimate, and raises ConfigError if it exceeds the memory that the run may use.
 
-    `rest` is the bytes of everything but the replays, in all of the run's processes.
+    `rest` is the size in bytes of everything except the replays, summed over the run's processes.
     """
     replays, limit = replay_bytes(config, layouts), usable_memory()
     total, others = sum(replays.values()) + rest, sum(replays.values()) - replays[MAIN]

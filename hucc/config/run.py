@@ -1,4 +1,4 @@
-"""A run's whole config, typed and validated. Imports no torch, so a sweep is checked quickly."""
+"""A run's typed, validated config. Does not import torch, so that a sweep is checked quickly."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -44,12 +44,18 @@ from hucc_launch.interface import flat_items, newest_checkpoint, one_line
 
 
 def _weights_file(name: str | Path) -> str:
-    """The very file, so that runs of one config start alike. A resumed run doesn't read it."""
+    """Resolves a run folder to its newest checkpoint, and any other path to an absolute path.
+
+    Pinning the file makes all runs of one config start from the same weights. A resumed run does
+    not read the file.
+    """
     path = Path(name).expanduser().resolve()
     return str(newest_checkpoint(path) or path)
 
 
 class Config(Section):
+    """All the settings of a run. conf/config.yaml documents the keys and holds their defaults."""
+
     env: EnvConfig
     model: ModelConfig
     agent: AgentConfig
@@ -79,8 +85,8 @@ class Config(Section):
     def _lockstep_needs_a_ratio(self) -> Self:
         if self.deterministic and self.replay.samples_per_insert is None:
             raise ValueError(
-                "replay.samples_per_insert: cannot be null with deterministic=true, where it "
-                "decides whose turn it is. Give it a number."
+                "replay.samples_per_insert: cannot be null with deterministic=true, which uses it "
+                "to alternate between acting and learning. Set it to a number."
             )
         return self
 
@@ -89,23 +95,27 @@ class Config(Section):
         for key in ("deterministic", "dump_state_counts", "state_count_bonus"):
             if self.actors.ray and getattr(self, key):
                 raise ValueError(
-                    f"{key}: is incompatible with actors=ray, as it needs the actors in this "
+                    f"{key}: is incompatible with actors=ray, because it needs the actors in this "
                     "process. Remove one of the two."
                 )
         return self
 
     @property
     def keeps_replay(self) -> bool:
-        """Once finished. A deterministic run needs it to continue as an unbroken one would."""
+        """Whether the replay's files are kept after the run has finished.
+
+        By default a deterministic run keeps them, so that extending it gives the same results as an
+        uninterrupted run.
+        """
         keep = self.checkpoint.keep_replay
         return self.deterministic if keep is None else keep
 
     def with_changes(self, changes: Mapping[str, Any]) -> "Config":
-        """A copy with these nested values laid over it."""
+        """Returns a validated copy with these nested values merged in."""
         return parse_config(merged(self.to_dict(), changes))
 
     def with_overrides(self, overrides: Sequence[str]) -> "Config":
-        """A copy with keys set as on the command line. Groups cannot be chosen this way."""
+        """Returns a copy with `key=value` overrides applied. They cannot select group options."""
         if wrong := [each for each in overrides if "=" not in each]:
             raise ConfigError(f"{wrong[0]}: should have the form key=value.")
         try:
@@ -115,7 +125,7 @@ class Config(Section):
         return self.with_changes(_resolved(changes))
 
     def conflicts_with(self, earlier: "Config") -> list[str]:
-        """What differs from an earlier attempt's config and would make it another experiment."""
+        """Describes each difference from an earlier attempt's config that prevents resuming."""
         now, then = dict(flat_items(self.to_dict())), dict(flat_items(earlier.to_dict()))
         return [
             f"{key} was {then.get(key, 'not set')} and is now {now.get(key, 'not set')}"
@@ -128,7 +138,7 @@ ConfigLike = Config | DictConfig | Mapping[str, Any]
 
 
 def parse_config(source: ConfigLike) -> Config:
-    """Validates what Hydra composed, or a nested dict. What is left out takes its default."""
+    """Validates a config that Hydra composed, or a nested dict. Missing keys get their defaults."""
     if isinstance(source, Config):
         return source
     defaults = {**packaged_defaults("config"), "replay": packaged_defaults("replay/prioritized")}

@@ -36,8 +36,8 @@ Devices = Annotated[
     BeforeValidator(listed),
 ]
 Threads = Annotated[Count, Field(le=1024)]
-_MOST_ENVS = 2**20
-Envs = Annotated[Count, Field(le=_MOST_ENVS)]
+_MAX_ENVS = 2**20
+Envs = Annotated[Count, Field(le=_MAX_ENVS)]
 
 
 class RayConfig(Section):
@@ -75,10 +75,10 @@ class ActorsConfig(Section):
 
     @model_validator(mode="after")
     def _not_too_many(self) -> Self:
-        if self.envs > _MOST_ENVS:
+        if self.envs > _MAX_ENVS:
             raise ValueError(
-                f"actors.envs_per_thread: all threads would have {self.envs:,} envs, and the limit "
-                f"is {_MOST_ENVS:,}. Lower it, or actors.threads."
+                f"actors.envs_per_thread: the actors would have {self.envs:,} envs, and the limit "
+                f"is {_MAX_ENVS:,}. Lower it, or lower actors.threads."
             )
         return self
 

@@ -1,1 +1,1 @@
-"""What every other folder uses: errors, config types, spaces, seeding, devices and array files."""
+"""Basics for all other packages: errors, config types, spaces, seeding, devices and array files."""

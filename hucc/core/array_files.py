@@ -1,6 +1,6 @@
-"""Nested state in one .npz file: arrays, and a JSON manifest of all the rest.
+"""Stores nested state in one .npz file, as arrays plus a JSON manifest of all other values.
 
-Nothing is pickled, so reading runs no code. Zip checksums every entry.
+Nothing is pickled, so reading a file never runs code. The zip format checksums every entry.
 """
 
 import json
@@ -35,14 +35,14 @@ def read_arrays(path: Path) -> Arrays:
 
 
 def write_state(path: Path, state: Mapping[str, Any]) -> None:
-    """`state` nests dicts, lists and tuples of numbers, text, arrays and tensors."""
+    """Writes `state`, which nests dicts, lists and tuples of numbers, text, arrays and tensors."""
     arrays: Arrays = {}
     manifest = json.dumps(_encode(state, "", arrays))
     write_arrays(path, arrays, manifest)
 
 
 def read_state(path: Path, *keys: str) -> dict[str, Any]:
-    """The state, or only these of its top keys."""
+    """Returns the whole state, or only the given top-level keys."""
     with opened(path) as archive:
         manifest = json.loads(archive.read(MANIFEST))
         return {
@@ -54,7 +54,8 @@ def read_state(path: Path, *keys: str) -> dict[str, Any]:
 def _read_array(archive: zipfile.ZipFile, name: str) -> Array:
     with archive.open(f"{name}.npy") as entry:
         array = np.lib.format.read_array(entry, allow_pickle=False)
-        entry.read()  # the checksum is compared at the end, which a damaged shape stops short of
+        # zipfile verifies the checksum at the entry's end, which a damaged shape might not reach.
+        entry.read()
         return array
 
 

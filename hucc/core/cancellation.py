@@ -1,4 +1,4 @@
-"""How long work on another thread learns that nobody waits for it any more."""
+"""Cooperative cancellation for background threads."""
 
 import contextlib
 import threading
@@ -8,12 +8,16 @@ _thread = threading.local()
 
 
 class Cancelled(Exception):
-    """Ends such work. A thread that is still in torch when Python exits would abort the process."""
+    """Unwinds work that has been cancelled.
+
+    Such work cannot be left running, because a thread that is still inside torch when Python exits
+    aborts the process.
+    """
 
 
 @contextlib.contextmanager
 def cancel_when(condition: Callable[[], bool]) -> Iterator[None]:
-    """For what the calling thread does within."""
+    """Within this context, `check_cancelled` raises on this thread if `condition()` is true."""
     outer, _thread.condition = getattr(_thread, "condition", bool), condition
     try:
         yield
@@ -22,5 +26,6 @@ def cancel_when(condition: Callable[[], bool]) -> Iterator[None]:
 
 
 def check_cancelled() -> None:
+    """Raises Cancelled if the calling thread's work has been cancelled."""
     if getattr(_thread, "condition", bool)():
         raise Cancelled

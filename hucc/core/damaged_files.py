@@ -1,4 +1,4 @@
-"""Tells a damaged zip file from a sound one, and from a disk that is failing. Imports no torch."""
+"""Detects damaged zip files, and distinguishes them from disk errors. Does not import torch."""
 
 import contextlib
 import errno
@@ -11,8 +11,8 @@ from pathlib import Path
 from hucc.core.errors import HuccError
 from hucc_launch.interface import one_line
 
-# What zipfile, NumPy and json raise, according to which byte is wrong.
-_SIGNS = (
+# The exceptions that zipfile, NumPy and json raise for a damaged file, depending on the damage.
+_DAMAGE_ERRORS = (
     *(zipfile.BadZipFile, zlib.error, tokenize.TokenError, EOFError, OSError),
     *(LookupError, OverflowError, RuntimeError, SyntaxError, TypeError, ValueError),
 )
@@ -24,14 +24,16 @@ class DamagedFileError(HuccError):
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    """Opens a zip file. Raises DamagedFileError for bad contents, and HuccError for I/O errors."""
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive
-    except _SIGNS as error:
-        # Such a fault may pass, and a sound file must not be set aside for it.
+    except _DAMAGE_ERRORS as error:
+        # An I/O error may be temporary, so it must not mark an intact file as damaged.
         if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.EINVAL):
             raise HuccError(
-                f"{path} cannot be read: {error.strerror}. Try again once it can, or move it away."
+                f"{path} cannot be read: {error.strerror}. Try again when it is readable, or "
+                "move it away."
             ) from error
         raise DamagedFileError(f"{path} cannot be read ({one_line(error)}).") from error
 

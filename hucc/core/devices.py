@@ -1,4 +1,4 @@
-"""Which devices and how many threads a run gets."""
+"""Chooses a run's devices and thread counts."""
 
 import logging
 import os
@@ -21,7 +21,7 @@ GPU_TYPE = "cuda"
 
 
 def gpu_module() -> Any:
-    """torch.cuda, which has the GPUs' streams and the current GPU of each thread."""
+    """Returns torch.cuda, or the module of the stand-in accelerator that `GPU_TYPE` names."""
     return getattr(torch, GPU_TYPE)
 
 
@@ -30,7 +30,11 @@ def is_gpu(device: torch.device) -> bool:
 
 
 def resolve_device(name: str, key: str = "device") -> torch.device:
-    """A missing GPU is no reason to stop on a laptop, but it is in a job that pays for one."""
+    """Returns the torch device for `name`, the value of the config key `key`.
+
+    If the requested accelerator is unavailable, this warns and falls back to the CPU. In a job that
+    was allocated GPUs it raises ConfigError instead, unless `name` is "auto".
+    """
     if name == "auto":
         if not gpu_module().is_available():
             if job_has_gpus():
@@ -64,10 +68,10 @@ def resolve_device(name: str, key: str = "device") -> torch.device:
 
 
 def gpu_identity(device: torch.device) -> str | None:
-    """Text that is equal in two processes only if they use the same GPU. None for other devices."""
+    """Returns an id that is equal in two processes only for the same GPU, or None if not a GPU."""
     if not is_gpu(device):
         return None
-    # Numbers cannot tell: SLURM may show each task a different GPU, and call each of them 0.
+    # The index is not enough, because SLURM may give each task a different GPU with index 0.
     if uuid := getattr(gpu_module().get_device_properties(device), "uuid", None):
         return str(uuid)
     visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")  # torch 2.4 has no UUIDs
@@ -75,8 +79,10 @@ def gpu_identity(device: torch.device) -> str | None:
 
 
 def spare_devices(learner: torch.device) -> list[torch.device]:
-    """The GPUs that the learner doesn't use, or else its own device. With several learners, the
-    others may be theirs."""
+    """Returns the GPUs that the learner does not use, or the learner's device if there are none.
+
+    With several ranks no GPU counts as spare, because other learners may be using the other GPUs.
+    """
     count = gpu_module().device_count() if is_gpu(learner) and rank_info().world_size == 1 else 0
     return [torch.device(GPU_TYPE, i) for i in range(count) if i != learner.index] or [learner]
 
@@ -94,10 +100,11 @@ def learner_threads(parameters: int, actor_threads: int) -> int:
 
 
 def prepare_thread(device: torch.device) -> None:
-    """Call on each thread before it uses torch on this device."""
-    torch.get_num_threads()  # until torch is asked on a thread, its BLAS spins on every core there
+    """Sets up the calling thread for `device`. Call it on each thread before using torch there."""
+    # This call applies torch's thread limit to this thread. Until then, BLAS spins on every core.
+    torch.get_num_threads()
     if is_gpu(device):
-        gpu_module().set_device(device)  # or the thread would open a CUDA context on GPU 0 too
+        gpu_module().set_device(device)  # avoids opening an extra CUDA context on GPU 0
 
 
 def device_of(model: torch.nn.Module) -> torch.device:

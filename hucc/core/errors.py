@@ -1,3 +1,5 @@
+"""hucc's exceptions."""
+
 import os
 from pathlib import Path
 
@@ -5,27 +7,27 @@ from hucc_launch.interface import LaunchError
 
 
 class HuccError(LaunchError):
-    """A fault whose message names the cause and the remedy."""
+    """The base class of hucc's errors. The message states the cause and the remedy."""
 
 
 class ConfigError(HuccError, ValueError):
-    """A setting that cannot work. The message starts with its key."""
+    """A setting is invalid, or is incompatible with another. The message starts with its key."""
 
 
 class ActorError(HuccError):
-    """An actor or an env raised, or is stuck."""
+    """An actor or an env raised an exception, or is stuck."""
 
 
 class EvaluationError(HuccError):
-    """The evaluation raised, or is stuck."""
+    """The evaluation raised an exception, or is stuck."""
 
 
 class RankError(HuccError):
-    """Another of the run's learners has gone, or doesn't answer."""
+    """Another rank of the run has exited, or does not respond."""
 
 
 class DivergedError(HuccError):
-    """A loss or a weight is no longer a number."""
+    """A loss or a weight is NaN or infinite."""
 
     def __str__(self) -> str:
         advice = "Training has diverged, and this state is not saved. Try a lower optim.lr."
@@ -33,7 +35,7 @@ class DivergedError(HuccError):
 
 
 def check_writable(path: Path) -> None:
-    """Before the work whose result would otherwise be lost."""
+    """Raises HuccError if `path` cannot be written. Call it before computing what to write."""
     folder = next(each for each in path.absolute().parents if each.exists())
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise HuccError(f"{path} cannot be written. Name a file in a folder of yours.")
+        raise HuccError(f"{path} cannot be written. Choose a file in a writable folder.")

@@ -4,7 +4,9 @@ from hucc.core.errors import ConfigError
 
 
 def require_extra(module: str, extra: str, key: str = "env") -> None:
+    """Raises ConfigError unless `module`, which the pip extra `extra` provides, is installed."""
     if importlib.util.find_spec(module) is None:
         raise ConfigError(
-            f"{key}: it needs the extra {extra}. In hucc's folder, run: pip install '.[{extra}]'"
+            f"{key}: needs the extra {extra}, which is not installed. In hucc's folder, run: "
+            f"pip install '.[{extra}]'"
         )

@@ -1,4 +1,4 @@
-"""Which of a run's learner processes this one is."""
+"""The rank of this process among a run's learner processes."""
 
 import os
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from typing import NamedTuple
 class RankInfo(NamedTuple):
     rank: int = 0
     world_size: int = 1  # the number of ranks
-    local_rank: int = 0  # among the ranks of its node
+    local_rank: int = 0  # the index among the ranks on the same node
 
 
 def rank_info() -> RankInfo:

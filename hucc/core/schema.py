@@ -1,4 +1,4 @@
-"""What typed configs are made of. The classes hold types and limits; conf/ holds the defaults."""
+"""Building blocks of typed configs. Classes declare types and limits. The defaults are in conf/."""
 
 import functools
 import importlib
@@ -19,7 +19,10 @@ MOST_VALUES, MOST_DEPTH = 10_000, 20
 
 
 def require_within_limits(settings: Any, name: str) -> None:
-    """Counts what aliases share as often as it appears, and so ends even on a cycle."""
+    """Raises ConfigError if `settings` has too many values or is nested too deeply.
+
+    A value that YAML aliases share is counted each time it appears, so a cycle also hits the limit.
+    """
     waiting, seen = [(settings, 0)], 0
     while waiting:
         node, depth = waiting.pop()
@@ -29,7 +32,7 @@ def require_within_limits(settings: Any, name: str) -> None:
         if (seen := seen + len(inner)) > MOST_VALUES or depth >= MOST_DEPTH:
             raise ConfigError(
                 f"{name}: is over the limit of {MOST_VALUES:,} values or {MOST_DEPTH} levels. "
-                "Keep large data in a file, and name that."
+                "Keep large data in a separate file, and put its path in the config."
             )
         waiting += ((each, depth + 1) for each in inner)
 
@@ -46,7 +49,7 @@ def _number(value: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's
+    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy arrays and scalars
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -57,7 +60,7 @@ def _plain(value: Any) -> Any:
 
 
 def listed(value: Any) -> Any:
-    """Lets one name stand for a list of one."""
+    """Wraps a single string in a list, and returns any other value unchanged."""
     return [value] if isinstance(value, str) else value
 
 
@@ -71,7 +74,7 @@ Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_number)]
 
 
 class Section(pydantic.BaseModel):
-    """Settings that cannot change, and that refuse a key they don't know."""
+    """An immutable set of settings that rejects unknown keys."""
 
     model_config = pydantic.ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, ser_json_inf_nan="constants"
@@ -79,7 +82,7 @@ class Section(pydantic.BaseModel):
 
     @classmethod
     def parse(cls, settings: Any, key: str = "") -> Self:
-        """Validates the settings found under `key`."""
+        """Validates `settings`. `key` is their path in the config, for error messages."""
         try:
             return cls.model_validate(settings)
         except pydantic.ValidationError as error:
@@ -87,7 +90,7 @@ class Section(pydantic.BaseModel):
             raise ConfigError("\n".join(faults)) from None
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, laid out as in a config file."""
+        """Returns the settings as plain values, nested as in a config file."""
         sections = {name: value.to_dict() for name, value in self if isinstance(value, Section)}
         return self.model_dump(mode="json", exclude=set(sections)) | sections
 
@@ -99,12 +102,15 @@ class Choice(Section):
 
 
 class PerModule(Choice):
-    """Settings for every module of a model dict. A key named after a module, or after a dict of
-    modules, holds the settings that differ there."""
+    """Settings that apply to every module of a model dict, with optional per-module overrides.
+
+    A key that is named after a module, or after a dict of modules, holds the overrides for it.
+    """
 
     modules: dict[str, "PerModule"] = Field(default={}, exclude=True)
 
     def at(self, name: str) -> Self:
+        """Returns the settings for the module, or dict of modules, called `name`."""
         return cast(Self, self.modules.get(name) or self.model_copy(update={"modules": {}}))
 
     def to_dict(self) -> dict[str, Any]:
@@ -116,6 +122,8 @@ ChoiceT = TypeVar("ChoiceT", bound=Choice)
 
 @dataclass(frozen=True)
 class Group(Generic[ChoiceT]):
+    """A config group, such as `env`. It parses settings with the class that their `kind` names."""
+
     name: str
     base: type[ChoiceT]
     built_in: Mapping[str, type[ChoiceT]]  # the first is the default
@@ -128,11 +136,12 @@ class Group(Generic[ChoiceT]):
                 f"an option under `defaults:`, with `- override /{self.name}: OPTION`."
             )
         kind = str(settings.get("kind", next(iter(self.built_in))))
-        if "kind" not in settings:  # as in {"env": {"id": ...}}: the first that has all the keys
-            fitting = (
+        # Without a kind, as in {"env": {"id": ...}}, use the first option that has all the keys.
+        if "kind" not in settings:
+            matching = (
                 k for k, c in self.built_in.items() if settings.keys() <= c.model_fields.keys()
             )
-            kind = next(fitting, kind)
+            kind = next(matching, kind)
         cls = self._class_of(kind, f"{key}.kind")
         settings = {**settings, "kind": kind}
         if kind in self.built_in:
@@ -146,7 +155,7 @@ class Group(Generic[ChoiceT]):
             if isinstance(value, Mapping) and name not in cls.model_fields
         }
         own = {name: value for name, value in settings.items() if name not in inner}
-        cls.parse(own, key)  # first, so that a fault is named where it was written
+        cls.parse(own, key)  # first, so that an error names the key that the user wrote
         modules = {
             name: self.parse(
                 {**own, **value} if value.get("kind", kind) == kind else value, f"{key}.{name}"
@@ -167,7 +176,11 @@ class Group(Generic[ChoiceT]):
 
 
 def merged(base: Any, changes: Any) -> Any:
-    """Settings of another `kind` replace the old ones, which would mean nothing to it."""
+    """Returns `base` with `changes` merged in recursively.
+
+    If a section's `kind` changes, its old settings are dropped, because they do not apply to the
+    new kind.
+    """
     if not isinstance(base, Mapping) or not isinstance(changes, Mapping):
         return changes
     if changes.get("kind", base.get("kind")) != base.get("kind"):
@@ -177,17 +190,17 @@ def merged(base: Any, changes: Any) -> Any:
 
 @functools.cache
 def packaged_defaults(name: str) -> Mapping[str, Any]:
-    """The values in conf/NAME.yaml. They fill what a plain dict or an older run leaves out."""
+    """Returns the values in conf/NAME.yaml, the defaults for keys that a dict or old run lacks."""
     text = (importlib.resources.files("hucc.conf") / f"{name}.yaml").read_bytes()
     values = yaml.safe_load(text)
-    for parent in values.get("defaults", ()):  # such as sac, for an option that extends it
+    for parent in values.get("defaults", ()):  # the options that this one extends, such as sac
         if isinstance(parent, str) and parent != "_self_":
             values = {**packaged_defaults(str(PurePath(name).with_name(parent))), **values}
     return {k: v for k, v in values.items() if k not in ("defaults", "hydra") and v != "???"}
 
 
 def load_object(reference: str, key: str) -> Any:
-    """The object that the setting `key` names as `module:name`."""
+    """Imports the object that `reference` names as `module:name`. Errors name the setting `key`."""
     module, _, name = reference.partition(":")
     if not module or not name:
         raise ConfigError(f"{key}: should have the form module:name, not {reference!r}.")
@@ -211,7 +224,7 @@ def _explain(cls: Any, prefix: str, fault: Any) -> str:
         return f"{key}: is not a setting. {suggest(str(fault['loc'][-1]), known)}"
     message: str = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if fault["type"] == "value_error" and isinstance(fault["input"], Mapping) and ": " in message:
-        return message  # a rule over several keys names them itself
+        return message  # a validator over several keys puts the key in its own message
     if fault["type"] == "int_from_float":
         message = "should be a whole number"
     return f"{key}: {message.split(', unable to')[0]}, not {fault['input']!r}."

@@ -1,4 +1,4 @@
-"""Independent seeds from a run's one, and the global generators' state."""
+"""Derives independent seeds from a run's seed, and saves and restores the global generators."""
 
 import random
 import zlib
@@ -11,12 +11,13 @@ from hucc.core.rank_info import rank_info
 
 
 def derive_seed(seed: int, purpose: str, *indices: int) -> int:
+    """Returns a 63-bit seed that is independent for each `purpose` and `indices`."""
     sequence = np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *indices))
     return int(sequence.generate_state(1, np.uint64)[0]) >> 1
 
 
 def rank_seed(seed: int) -> int:
-    """What this learner draws its own numbers from. The first keeps the run's seed."""
+    """Returns this rank's seed. The first rank uses the run's seed unchanged."""
     return derive_seed(seed, "rank", rank) if (rank := rank_info().rank) else seed
 
 

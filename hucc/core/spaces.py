@@ -1,4 +1,4 @@
-"""Gymnasium's spaces as the core's flat, named fields, and back."""
+"""Converts between Gymnasium's nested spaces and the flat, named fields of the C++ core."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -13,17 +13,25 @@ from hucc.core.errors import ConfigError
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 _CATEGORICAL = (spaces.Discrete, spaces.MultiDiscrete)
-# Keys of a Dict observation that hucc gives a meaning.
+# Keys of a Dict observation that have a special meaning in hucc.
 MASK_KEY, TIME_KEY = "action_mask", "time"
 GOAL_KEY, OWN_CARDS_KEY = "_goal_space", "_own_cards"
 
 
 class Field(NamedTuple):
-    shape: tuple[int, ...]  # of one row
+    """The shape and dtype of one named array, such as a column of a replay.
+
+    Attributes:
+        shape: The shape of one row, without the batch axis. It is () for a scalar.
+        dtype: The name of a NumPy dtype, such as "float32".
+    """
+
+    shape: tuple[int, ...]
     dtype: str
 
     @classmethod
     def of_rows(cls, rows: Array) -> "Field":
+        """Returns the field of an array whose first axis is the batch."""
         return cls(rows.shape[1:], rows.dtype.name)
 
     @property
@@ -35,7 +43,12 @@ Fields = dict[str, Field]
 
 
 class Spaces(NamedTuple):
-    """What an env, or one module of a model, takes in and puts out."""
+    """The input and output spaces of an env's policy, or of one module of a model.
+
+    Attributes:
+        observation: The Gymnasium space of one observation, or of the module's input.
+        action: The Gymnasium space of one action, or of the module's output.
+    """
 
     observation: Space[Any]
     action: Space[Any]
@@ -47,9 +60,16 @@ class Leaf(NamedTuple):
 
 
 class Layout:
-    """A field for each array of a space: `obs` alone, or `obs.position`, `obs.0` and so on.
+    """Maps a nested space to flat fields, one for each array in the space.
 
-    Floats are float32 and categories int64, whatever the space says.
+    A space with one array has the field `obs`. A Dict or Tuple has fields such as `obs.position`
+    and `obs.0`. Floats are stored as float32 and categorical values as int64, whatever the space's
+    dtype.
+
+    Attributes:
+        space: The nested space.
+        leaves: The path and the space of each array, by field name.
+        fields: The shape and dtype of each array, by field name.
     """
 
     def __init__(self, space: Space[Any], root: str = "obs") -> None:
@@ -61,6 +81,7 @@ class Layout:
         self.fields: Fields = {name: _field(leaf.space) for name, leaf in self.leaves.items()}
 
     def flatten(self, value: Any) -> dict[str, Any]:
+        """Returns the arrays of a nested value, by field name."""
         flat = {}
         for name, leaf in self.leaves.items():
             part = value
@@ -70,21 +91,32 @@ class Layout:
         return flat
 
     def nest(self, flat: Mapping[str, Any]) -> Any:
-        """The structure that Gymnasium gives: an array, or dicts and tuples of them."""
+        """Inverts `flatten`. Returns an array, or dicts and tuples of arrays, as Gymnasium does."""
         return _nested(self.space, (flat[name] for name in self.leaves))
 
     def at(self, data: Mapping[str, Any], step: int) -> Any:
-        """From a batch of replay items, the observations at this step of their windows."""
+        """Returns the observations at one step of each replay item in a batch.
+
+        Args:
+            data: A sampled batch, whose observation fields have the shape [window, batch, ...].
+            step: The index into the window. Negative values count from its end.
+
+        Returns:
+            Arrays or tensors of shape [batch, ...], nested like the space.
+        """
         return _nested(self.space, (data[name][step] for name in self.leaves))
 
 
 def is_hidden(key: object) -> bool:
-    """Whether this key of a Dict observation is a side channel, which no policy may see."""
+    """Returns whether this key of a Dict observation is a side channel, hidden from policies."""
     return str(key).startswith("_")
 
 
 def without(space: Space[Any], unwanted: Callable[[str], bool]) -> Space[Any]:
-    """Leaves these keys out of every Dict. A Layout of the rest picks it from a whole value."""
+    """Returns the space without the Dict keys, at any depth, for which `unwanted` is true.
+
+    A Layout of the result can flatten a value of the full space, and ignores the removed keys.
+    """
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(k, without(s, unwanted)) for k, s in space.items() if not unwanted(k)])
     if isinstance(space, spaces.Tuple):
@@ -93,20 +125,23 @@ def without(space: Space[Any], unwanted: Callable[[str], bool]) -> Space[Any]:
 
 
 def team_size(env: Spaces) -> int:
-    """How many players act at once, or 0. A team's action is MultiDiscrete with equal entries, and
-    every array of its observation has a row for each player."""
+    """Returns the number of players that act at once, or 0 if this is not a team env.
+
+    In a team env, the action is a MultiDiscrete with equal entries, and every array of the
+    observation has one row per player.
+    """
     action = env.action
     if not isinstance(action, spaces.MultiDiscrete) or action.nvec.ndim != 1:
         return 0
     shapes = [field.shape for field in Layout(env.observation).fields.values()]
-    # A plain vector that happens to be as long as the action is one player's.
+    # A flat vector whose length happens to equal the action's belongs to a single player.
     has_rows = {shape[:1] for shape in shapes} == {action.shape} and max(map(len, shapes)) > 1
     is_team = has_rows and len({*action.nvec}) == len({*action.start}) == 1
     return len(action.nvec) if is_team else 0
 
 
 def seat_space(space: Space[Any]) -> Space[Any]:
-    """One player's row of a team's space."""
+    """Returns the space of one player's row of a team's space."""
     match space:
         case spaces.Dict():
             return spaces.Dict([(key, seat_space(part)) for key, part in space.items()])
@@ -136,7 +171,7 @@ def unbounded(*shape: int) -> spaces.Box:
 
 
 def describe_space(space: Space[Any]) -> dict[str, Any]:
-    """Plain values and arrays, for a checkpoint."""
+    """Returns the space as plain values and arrays, which `rebuild_space` converts back."""
     match space:
         case spaces.Dict():
             return {"type": "Dict", "parts": {k: describe_space(s) for k, s in space.items()}}
@@ -154,7 +189,7 @@ def describe_space(space: Space[Any]) -> dict[str, Any]:
 
 def rebuild_space(saved: Mapping[str, Any]) -> Space[Any]:
     match saved["type"]:
-        case "Dict":  # from pairs, which keep their order
+        case "Dict":  # built from pairs, so that the keys keep their order
             return spaces.Dict([(key, rebuild_space(s)) for key, s in saved["parts"].items()])
         case "Tuple":
             return spaces.Tuple(map(rebuild_space, saved["parts"]))
@@ -189,9 +224,8 @@ def _field(space: Space[Any]) -> Field:
         return Field(space.shape, "int64")
     dtype = np.dtype(space.dtype)
     name = "float32" if dtype.kind == "f" else dtype.name
-    return Field(
-        space.shape, "int64" if name == "uint64" else name
-    )  # torch can do little with that
+    # torch supports few operations on uint64.
+    return Field(space.shape, "int64" if name == "uint64" else name)
 
 
 def _nested(space: Space[Any], values: Iterator[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Copies between the host and a GPU that leave the GPU at work. On the CPU nothing is copied."""
+"""Copies between the host and a GPU that do not stall the GPU. On the CPU nothing is copied."""
 
 import contextlib
 from collections.abc import Iterator, Mapping
@@ -15,8 +15,11 @@ Tensors = dict[str, Tensor]
 
 
 def upload(arrays: Arrays, device: torch.device) -> dict[str, Tensor]:
-    """On the CPU these share the arrays' memory. For a GPU they pass through torch's pool of pinned
-    buffers, so the arrays may be changed at once."""
+    """Returns the arrays as tensors on `device`.
+
+    On the CPU, the tensors share memory with the arrays. For a GPU, the data is staged in torch's
+    pool of pinned buffers, so the caller may modify the arrays as soon as this returns.
+    """
     tensors = {name: torch.from_numpy(array) for name, array in arrays.items()}
     if device.type == "cpu":
         return tensors
@@ -27,8 +30,10 @@ def upload(arrays: Arrays, device: torch.device) -> dict[str, Tensor]:
 
 
 class Constant:
-    """A tensor that never changes, copied once to each device that asks for it. A copy in every
-    update would make the host wait for the device."""
+    """A constant tensor that is copied to each device once, on first use.
+
+    Copying it in every update would make the host wait for the device.
+    """
 
     def __init__(self, values: ArrayLike) -> None:
         self._array = np.asarray(values)
@@ -42,7 +47,7 @@ class Constant:
 
 
 class Download:
-    """Starts to copy these tensors to the host, behind the work that their stream has already."""
+    """An asynchronous copy of tensors to the host, queued on the current stream."""
 
     def __init__(self, tensors: Mapping[str, Tensor]) -> None:
         self._tensors = {
@@ -53,14 +58,14 @@ class Download:
         self._copied = [gpu_module().current_stream(gpu).record_event() for gpu in gpus]
 
     def result(self) -> dict[str, Tensor]:
-        """Waits once for all of them."""
+        """Waits until all the copies have finished, and returns the CPU tensors."""
         for event in self._copied:
             event.synchronize()
         return self._tensors
 
 
 class SideStream:
-    """Work that need not queue behind the learner's."""
+    """A CUDA stream for work that should not wait for the learner's. A no-op without a GPU."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -68,7 +73,7 @@ class SideStream:
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        """All that is started within has finished on leaving."""
+        """Queues the enclosed work on this stream, and waits for the work to finish on exit."""
         if self._stream is None:
             yield
             return
@@ -77,12 +82,15 @@ class SideStream:
         self._stream.synchronize()
 
     def catch_up(self) -> None:
-        """Before reading what the learner's stream has written."""
+        """Makes this stream wait for the learner's. Call it before reading learner outputs."""
         if self._stream is not None:
             self._stream.wait_stream(gpu_module().default_stream(self._device))
 
     def hand_over(self, *tensors: Tensor) -> None:
-        """Or their memory might be used again while the learner's stream still reads it."""
+        """Marks tensors from this stream as used by the learner's stream.
+
+        Otherwise the allocator could reuse their memory while the learner's stream still reads it.
+        """
         for tensor in tensors if self._stream is not None else ():
             if is_gpu(tensor.device):
                 tensor.record_stream(gpu_module().default_stream(self._device))

@@ -1,6 +1,6 @@
-"""What the watchdogs of the actors and of the evaluation have in common."""
+"""The polling interval and the message shared by the actor and evaluation watchdogs."""
 
-# How long the main thread waits for another before it checks for errors and signals again.
+# How long the main thread waits for another thread before it checks for errors and signals again.
 POLL_S = 0.05
 
 

@@ -1,1 +1,1 @@
-"""Vector envs: compiled, Gymnasium's, and those of other engines; and their wrappers."""
+"""Vector envs (compiled, Gymnasium's and other engines'), and their wrappers."""

@@ -12,27 +12,34 @@ from hucc.envs.vector import VectorEnv, python_env
 from hucc.envs.vectorized import VectorStepper
 from hucc_launch.interface import suggest, usable_cpus
 
-# ale-py's own life loss starts a new game, and its clipping hides the score.
+# hucc handles life loss and reward clipping itself, because ale-py's episodic_life starts a new
+# game, and its reward_clipping hides the true score.
 _FIXED = {"autoreset_mode": "SameStep", "reward_clipping": False, "episodic_life": False}
-_NOT_ARGS = {*_FIXED, "life_loss_info", "repeat_action_probability", "num_threads", "batch_size"}
+_RESERVED_ARGS = {
+    *_FIXED,
+    "life_loss_info",
+    "repeat_action_probability",
+    "num_threads",
+    "batch_size",
+}
 _COUNTS = {"stack_num", "frameskip", "img_height", "img_width", "max_num_frames_per_episode"}
 _SCREEN = {"grayscale": False, "img_height": 210, "img_width": 160}
 
 
-def atari_envs(config: AtariConfig, size: int, filmed: bool = False) -> VectorEnv:
-    stepper = _Filmed(config) if filmed else _Atari(config, size)
+def atari_envs(config: AtariConfig, size: int, for_video: bool = False) -> VectorEnv:
+    stepper = _AtariForVideo(config) if for_video else _Atari(config, size)
     shape = stepper.spaces.observation.shape
     return python_env(stepper, stepper.spaces, size, ("obs",) if shape and shape[0] > 1 else ())
 
 
 def rom_name(game: str) -> str:
-    """From ms_pacman, MsPacman or ALE/MsPacman-v5."""
+    """Returns the ROM id of a game that is written as ms_pacman, MsPacman or ALE/MsPacman-v5."""
     require_extra("ale_py", "atari")
     from ale_py import ALEInterface, roms
 
     known: dict[str, str] = {name.replace("_", ""): name for name in roms.get_all_rom_ids()}
     if name := known.get(re.sub(r"^ale/|-v5$|_", "", game.lower())):
-        if not ALEInterface.isSupportedROM(roms.get_rom_path(name)):  # it would exit the process
+        if not ALEInterface.isSupportedROM(roms.get_rom_path(name)):  # loading it would exit Python
             raise ConfigError(f"env.id: {game} is for two players only. Choose another game.")
         return name
     raise ConfigError(f"env.id: there is no game {game}. {suggest(game.lower(), known.values())}")
@@ -42,10 +49,10 @@ def _emulators(config: AtariConfig, size: int, **more: Any) -> Any:
     game = rom_name(config.id)
     from ale_py.vector_env import AtariVectorEnv
 
-    if taken := sorted(config.args.keys() & _NOT_ARGS):
+    if taken := sorted(config.args.keys() & _RESERVED_ARGS):
         raise ConfigError(
-            f"env.args.{taken[0]}: hucc sets it. See env.life_loss, env.clip_rewards, "
-            "env.sticky_actions and env.threads."
+            f"env.args.{taken[0]}: hucc sets it. Use env.life_loss, env.clip_rewards, "
+            "env.sticky_actions or env.threads instead."
         )
     for key in config.args.keys() & _COUNTS:
         if not (isinstance(config.args[key], int) and config.args[key] > 0):
@@ -77,20 +84,20 @@ class _Atari(VectorStepper):
             outcome["shaping"][:] = np.sign(outcome["reward"]) - outcome["reward"]
 
 
-class _Filmed(_Atari):
-    """Plays each move in a second emulator too, which keeps the screen's size and colours."""
+class _AtariForVideo(_Atari):
+    """Repeats each action in a second emulator, which renders at full size and in colour."""
 
     def __init__(self, config: AtariConfig) -> None:
         super().__init__(config, 1)
-        self._twin = _emulators(config, 1, **_SCREEN)
+        self._renderer = _emulators(config, 1, **_SCREEN)
 
     def reset(self, seed: int) -> None:
         super().reset(seed)
-        self._screens = self._twin.reset(seed=self.seed_of(seed))[0]
+        self._screens = self._renderer.reset(seed=self.seed_of(seed))[0]
 
     def step(self) -> None:
         super().step()
-        self._screens = self._twin.step(self.buffers.action)[0]
+        self._screens = self._renderer.step(self.buffers.action)[0]
 
     def render(self) -> Any:
         return self._screens[0, -1]

@@ -1,4 +1,4 @@
-"""The bipedal-skills tasks, which are written for the legacy `gym`, as Gymnasium envs."""
+"""Adapts the bipedal-skills tasks, which are written for the legacy `gym`, to Gymnasium."""
 
 import contextlib
 import functools
@@ -33,20 +33,20 @@ def bisk_maker(config: BiskConfig) -> Make:
             raise ConfigError(f"env.id: there is no task {config.id}. {suggest(config.id, tasks)}")
         spec = tasks[config.id]
         entry_point, arguments, limit = spec.entry_point, spec.kwargs, spec.max_episode_steps
-    # Some ids name their robot.
+    # Some task ids specify a robot, which takes precedence over env.robot.
     arguments = arguments | {"robot": arguments["robot"] or config.robot} | config.args
     return functools.partial(_make, entry_point, arguments, config.max_episode_steps or limit)
 
 
 @functools.cache
 def _registry() -> Any:
-    # gym prints that it is unmaintained, and dm_control that there is no display.
+    # Silence gym's notice that it is unmaintained, and dm_control's that there is no display.
     logging.getLogger("absl").setLevel(logging.WARNING)
     with contextlib.redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
         import bisk.tasks.goalwall
         import gym
 
-    if not hasattr(np, "in1d"):  # NumPy has dropped it
+    if not hasattr(np, "in1d"):  # bisk uses np.in1d, which recent NumPy versions lack
         bisk.tasks.goalwall.np = types.SimpleNamespace(**vars(np), in1d=np.isin)
     return gym.envs.registry
 
@@ -66,8 +66,12 @@ def _make(entry_point: str, arguments: dict[str, Any], limit: int) -> Env:
 
 
 class BiskEnv(gymnasium.Env[Any, Any]):
-    """Observations are a Dict, in which `observation` is the robot's own state. A Walker also has
-    `_goal_space`: its torso's z, x and pitch, and each foot's x and z from the torso."""
+    """A bipedal-skills task as a Gymnasium env.
+
+    Observations are a Dict, in which `observation` is the robot's proprioceptive state. A Walker
+    also has `_goal_space`, which holds the torso's z, x and pitch, and each foot's x and z relative
+    to the torso.
+    """
 
     def __init__(self, task: Any) -> None:
         self._task = task
@@ -90,8 +94,8 @@ class BiskEnv(gymnasium.Env[Any, Any]):
         try:
             observation, reward, terminated, truncated, info = self._task.step(action)
         except ValueError as error:
-            # A task means to end the episode when its physics blows up, and then returns too few
-            # values for its own subclasses to unpack.
+            # When the simulation diverges, bisk's base class tries to end the episode, but returns
+            # too few values for its subclasses to unpack.
             if "values to unpack" not in str(error):
                 raise
             return self._last, -1.0, True, False, {}
@@ -103,11 +107,11 @@ class BiskEnv(gymnasium.Env[Any, Any]):
 
     def _observe(self, observation: Any) -> Arrays:
         parts = dict(observation) if isinstance(observation, dict) else {"observation": observation}
-        # It reads contact forces before MuJoCo has solved for a new contact, and can find NaN.
+        # bisk reads contact forces before MuJoCo has solved for a new contact, which can give NaN.
         parts["observation"] = np.nan_to_num(parts["observation"])
         if self._is_walker:
             places = self._task.p.data.xpos[self._bodies, ::2]
             feet = (places[1:] - places[0]).ravel()
-            torso = parts["observation"][:3]  # on stairs, its z is from the step below
+            torso = parts["observation"][:3]  # on stairs, z is relative to the step below
             parts[GOAL_KEY] = np.concatenate([torso, feet], dtype=np.float32)
         return parts

@@ -1,3 +1,5 @@
+"""The base class of env configs, and the configs of envs that are not built into the core."""
+
 from abc import abstractmethod
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, Self
@@ -25,29 +27,33 @@ class EnvConfig(Choice):
 
     @abstractmethod
     def build(self, size: int) -> "VectorEnv":
-        """With Gymnasium's wrappers, and without hucc's, which belong to the whole run."""
+        """Builds `size` envs, with Gymnasium's wrappers applied.
+
+        hucc's wrappers are applied separately, because they share state across the whole run.
+        """
 
     def build_for_video(self) -> "VectorEnv":
-        """One env that can render."""
+        """Builds one env that can render."""
         return self.build(1)
 
     def check(self) -> None:
-        """Raises ConfigError for what can be found wrong without building an env."""
+        """Raises ConfigError for any mistake that can be detected without building an env."""
 
     def code_files(self) -> list[str]:
-        """Those that a sweep must freeze, besides what Python imports."""
+        """Returns the files, besides imported modules, that a sweep's code snapshot needs."""
         return []
 
     @property
     def is_safe_to_build(self) -> bool:
-        """Whether building it is sure to be quick and safe on a login node."""
+        """Whether building the env is known to be quick and safe on a login node."""
         return False
 
     def action_names(self) -> list[str] | None:
-        """For plots. A team's action of waiting is `pass`."""
+        """Returns the actions' labels for plots, if any. In a team env, the no-op is `pass`."""
         return None
 
     def for_evaluation(self) -> Self:
+        """Returns this config with the overrides in `env.eval` applied."""
         if not self.eval:
             return self
         return self.parse(merged(self.to_dict(), self.eval) | {"eval": {}}, "env.eval")
@@ -65,15 +71,20 @@ class EnvConfig(Choice):
         own = ", ".join(BatchWrapperConfig.kinds())
         if self.gym_wrappers and not self.takes_gym_wrappers:
             raise ValueError(
-                f"env.wrappers: {self.gym_wrappers[0].kind} is not one of {own}, which are all "
-                "that this env takes. Gymnasium's wrappers need env=gym, not vectorized."
+                f"env.wrappers: {self.gym_wrappers[0].kind} is not one of {own}, which are the "
+                "only wrappers that this env supports. Gymnasium's wrappers need env=gym with "
+                "env.vectorized=false."
             )
         if list(self.wrappers) != [*self.gym_wrappers, *self.batch_wrappers]:
             raise ValueError(f"env.wrappers: put Gymnasium's wrappers before hucc's ({own}).")
         if "kind" in self.eval:
-            raise ValueError("env.eval.kind: evaluation takes the kind of env that training does.")
+            raise ValueError(
+                "env.eval.kind: evaluation must use the same kind of env as training. Remove it."
+            )
         if self.eval and self.for_evaluation().batch_wrappers != self.batch_wrappers:
-            raise ValueError(f"env.eval.wrappers: hucc's own ({own}) must be those of training.")
+            raise ValueError(
+                f"env.eval.wrappers: hucc's wrappers ({own}) must be the same as in training."
+            )
         return self
 
 
@@ -180,7 +191,7 @@ class AtariConfig(EnvConfig):
     def build_for_video(self) -> "VectorEnv":
         from hucc.envs.atari import atari_envs
 
-        return atari_envs(self, 1, filmed=True)
+        return atari_envs(self, 1, for_video=True)
 
     def check(self) -> None:
         from hucc.envs.atari import rom_name

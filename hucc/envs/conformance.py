@@ -1,4 +1,4 @@
-"""Whether an env keeps the promises that training relies on. Each check raises Fault if not."""
+"""Checks that an env behaves as training requires. A check that fails raises Fault."""
 
 import functools
 import hashlib
@@ -24,17 +24,18 @@ class Fault(Exception):
 
 
 class Player:
-    """Plays random legal actions, and keeps a digest of all that it sees."""
+    """Plays random legal actions, and hashes every observation and outcome."""
 
     def __init__(self, envs: VectorEnv, seed: int) -> None:
         self.envs, self.episodes, self._digest = envs, 0, hashlib.sha256()
         self._actions = batch_space(envs.spaces.action, len(envs))
-        self.choose_by(seed)
+        self.reseed(seed)
         for array in envs.buffers.observation.values():
-            array[...] = 0  # so that only `observing` finds those that are not written
+            array[...] = 0  # so that unwritten elements fail only the `observing` check
         envs.reset(seed)
 
-    def choose_by(self, seed: int) -> None:
+    def reseed(self, seed: int) -> None:
+        """Reseeds the random actions, and restarts the hash."""
         self._actions.seed(seed)
         self._digest = hashlib.sha256()
 
@@ -77,7 +78,7 @@ class Conformance:
         native: Any = self._first.native
         self._first.buffers.action[...] = Player(self._first, 0).choose()
         if name := native.find_overrun(self._steps):
-            raise Fault(f"it writes past the end of {name}. Check its shape, or state_bytes.")
+            raise Fault(f"the env writes past the end of {name}. Check its shape, or state_bytes.")
 
     def _bounds(self) -> str:
         player, buffers = Player(self._first, 0), self._first.buffers
@@ -106,17 +107,20 @@ class Conformance:
 
     def _seeds(self) -> None:
         if len({Player(envs, 1).play(self._steps) for envs in (self._first, self._second)}) > 1:
-            raise Fault("one seed gave two games. Take all randomness from the seeded generator.")
+            raise Fault(
+                "the same seed gave different episodes. Take all randomness from the seeded "
+                "generator."
+            )
 
     def _observing(self) -> None:
-        def soil(byte: int) -> None:
+        def fill_with(byte: int) -> None:
             for array in self._first.buffers.observation.values():
                 array.view(np.uint8).fill(byte)
 
         if (
             len(
                 {
-                    Player(self._first, 2).play(self._steps, functools.partial(soil, byte))
+                    Player(self._first, 2).play(self._steps, functools.partial(fill_with, byte))
                     for byte in (0, 1)
                 }
             )
@@ -129,7 +133,7 @@ class Conformance:
         original.play(self._steps // 2 + 1)
         arrays = (self._first.state or {}) | self._first.buffers.observation
         saved = {name: array.copy() for name, array in arrays.items()}
-        original.choose_by(4)
+        original.reseed(4)
         expected = original.play(self._steps)
         Player(self._first, 5).play(3)
         copy = Player(self._second, 4)
@@ -137,7 +141,8 @@ class Conformance:
             array[...] = saved[name]
         if copy.play(self._steps) != expected:
             raise Fault(
-                "a copy of the state played on differently. Keep all in it, and no pointer."
+                "an env restored from a copy of the state behaved differently. Keep everything "
+                "that changes in the state, and store no pointers in it."
             )
 
     def _threads(self) -> None:
@@ -148,7 +153,7 @@ class Conformance:
         with ThreadPoolExecutor(2) as pool:
             together = list(pool.map(play, both, seeds))
         if together != list(map(play, both, seeds)):
-            raise Fault("envs on two threads disturbed each other. Use no global that changes.")
+            raise Fault("envs on two threads affected each other. Do not use mutable globals.")
 
     def _speed(self) -> str:
         player, seconds = Player(self._first, 8), 0.0

@@ -12,7 +12,7 @@ from hucc_launch.interface import one_line, suggest, usable_cpus
 
 def pool_envs(config: EnvPoolConfig, size: int) -> VectorEnv:
     stepper = _Pool(config, size)
-    # EnvPool joins colour frames along their channels, and then the first axis is not the frames'.
+    # EnvPool concatenates colour frames by channel, so the first axis may not index the frames.
     frames, shape = stepper.envs.config.get("stack_num", 1), stepper.spaces.observation.shape  # type: ignore[attr-defined]
     is_stack = frames > 1 and shape is not None and shape[:1] == (frames,)
     return python_env(stepper, stepper.spaces, size, ("obs",) if is_stack else ())
@@ -48,7 +48,7 @@ class _Pool(VectorStepper):
         self._config = config
 
     def reset(self, seed: int) -> None:
-        """A pool takes its seed only when it is made."""
+        """Creates a new pool, because EnvPool accepts a seed only at construction."""
         earlier, self.envs = self.envs, _make(self._config, self.envs.num_envs, self.seed_of(seed))
         earlier.close()
         self._begin(*self.envs.reset())

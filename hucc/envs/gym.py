@@ -1,4 +1,4 @@
-"""Any env of Gymnasium's registry."""
+"""Builds envs from Gymnasium's registry."""
 
 import contextlib
 import functools
@@ -26,7 +26,7 @@ def gym_envs(config: GymConfig, size: int) -> VectorEnv:
             "Set env.vectorized=false."
         )
     limit = {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
-    with _naming_the_key(config):
+    with _as_config_errors(config):
         envs = gymnasium.make_vec(spec, size, "vector_entry_point", **(limit | config.args))  # type: ignore[arg-type]
     stepper = VectorStepper(envs)
     return python_env(stepper, stepper.spaces, size)
@@ -49,6 +49,7 @@ def check_names(config: GymConfig) -> None:
 
 
 def is_gymnasiums_own(config: GymConfig) -> bool:
+    """Returns whether the env and its wrappers ship with Gymnasium, and no workers are used."""
     kinds = "".join(wrapper.kind for wrapper in config.gym_wrappers)
     is_own = str(_spec(config).entry_point).startswith("gymnasium.envs.")
     return is_own and not config.workers and ":" not in kinds
@@ -56,8 +57,11 @@ def is_gymnasiums_own(config: GymConfig) -> bool:
 
 def _spec(config: GymConfig) -> EnvSpec:
     if config.id.startswith("ALE/"):
-        raise ConfigError(f"env.id: use env=atari, or for the bare game env.id=ale_py:{config.id}.")
-    with _naming_the_key(config):
+        raise ConfigError(
+            f"env.id: use env=atari for Atari games, or env.id=ale_py:{config.id} for the game "
+            f"without preprocessing."
+        )
+    with _as_config_errors(config):
         spec = _find_spec(config.id)
     if _is_mujoco(spec):
         require_extra("mujoco", "mujoco")
@@ -74,7 +78,7 @@ def _warn_once(message: str) -> None:
 
 
 def _maker(config: GymConfig) -> Make:
-    # By its spec, so that a worker can make an env that only this process has registered.
+    # Pass the spec, so that a worker can make an env that only this process has registered.
     return functools.partial(_make, _spec(config), config)
 
 
@@ -82,16 +86,16 @@ def _make(spec: EnvSpec, config: GymConfig) -> Env:
     if _is_mujoco(spec):
         import mujoco
 
-        # Or it prints a warning for each env, and leaves a log in the working folder.
+        # By default MuJoCo prints a warning for each env, and writes a log to the working folder.
         mujoco.set_mju_user_warning(_warn_once)
-    with _naming_the_key(config):
+    with _as_config_errors(config):
         return gymnasium.make(
             spec, config.max_episode_steps, disable_env_checker=True, **config.args
         )
 
 
 @contextlib.contextmanager
-def _naming_the_key(config: GymConfig) -> Iterator[None]:
+def _as_config_errors(config: GymConfig) -> Iterator[None]:
     try:
         yield
     except (gymnasium.error.Error, ImportError) as error:
@@ -102,7 +106,7 @@ def _naming_the_key(config: GymConfig) -> Iterator[None]:
     except (TypeError, KeyError, ValueError, AssertionError) as error:
         if "render_mode" in str(error):
             raise ConfigError(
-                f"env: {config.id} takes no render_mode, so it has no video."
+                f"env: {config.id} takes no render_mode, so no video can be recorded."
             ) from error
         if not config.args:
             raise

@@ -1,4 +1,4 @@
-"""Finds an env's spaces before a run starts, as the launcher must when it plans a sweep."""
+"""Finds an env's spaces and memory use before a run starts, so the launcher can plan a sweep."""
 
 import contextlib
 import os
@@ -23,14 +23,14 @@ _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from {} import _serve; _serve(s
 class EnvFacts(NamedTuple):
     spaces: Spaces
     stacks: tuple[str, ...]  # the fields that are stacks of frames
-    step_bytes: int  # of one observation in the replay, after hucc's wrappers
+    step_bytes: int  # the size of one observation in the replay, after hucc's wrappers
     # These two are measured only by `inspect_apart`.
-    instance_bytes: int = 0  # of one more env in a process
-    process_bytes: int = 0  # of a process that has imported the env, without any instance
+    instance_bytes: int = 0  # the memory of each additional env in a process
+    process_bytes: int = 0  # the memory of a process that has imported the env but built none
 
 
 def inspect_here(config: EnvConfig) -> EnvFacts:
-    """Builds one env in this process."""
+    """Inspects the env by building one instance in this process."""
     with _one_env(config) as envs:
         spaces, stacks = envs.spaces, envs.stacks
     chain = WrapperStack(config.batch_wrappers, spaces).chain(1, False, stacks)
@@ -40,9 +40,11 @@ def inspect_here(config: EnvConfig) -> EnvFacts:
 
 
 def inspect_apart(config: EnvConfig, timeout_s: float) -> EnvFacts:
-    """Builds one env in another process, since a user's env may hang or crash on a login node.
+    """Inspects the env in a subprocess, because a user's env may hang or crash on a login node.
 
-    Raises HuccError, with a reason that is worded to follow "as", if that does not work.
+    Raises:
+        HuccError: The env failed or timed out. The message is a clause about a sweep's runs ("their
+            env ..."), which the launcher inserts as the reason in a warning.
     """
     with tempfile.TemporaryDirectory() as folder:
         file, errors = Path(folder, "env.pickle"), Path(folder, "errors.txt")
@@ -61,7 +63,7 @@ def inspect_apart(config: EnvConfig, timeout_s: float) -> EnvFacts:
             raise HuccError("their env takes too long to start here") from None
         finally:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # with any simulator that the env started
+                os.killpg(process.pid, signal.SIGKILL)  # also kills any simulator it started
             process.wait()
         if code:
             cause = last_line(errors.read_bytes()) or f"exit code {code}"
@@ -78,7 +80,7 @@ def _one_env(config: EnvConfig) -> contextlib.closing[VectorEnv]:
 
 def _serve(file: str) -> None:
     config = pickle.loads(Path(file).read_bytes())
-    with _one_env(config):  # the first one also imports and loads what all instances share
+    with _one_env(config):  # the first instance also loads the modules and data that all share
         with_one = resident_bytes(private=True)
         with _one_env(config):
             instance = max(0, resident_bytes(private=True) - with_one)

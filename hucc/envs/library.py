@@ -1,4 +1,4 @@
-"""A user's compiled env. hucc/include/hucc_env.h is its contract."""
+"""Loads a user's compiled env from a shared library that implements hucc/include/hucc_env.h."""
 
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,9 @@ from hucc_launch.interface import frozen_file, suggest
 
 def library_file(config: NativeConfig) -> Path:
     if not (path := frozen_file(Path(config.library))).is_file():
-        raise ConfigError(f"env.library: there is no file {path}. Name a shared library.")
+        raise ConfigError(
+            f"env.library: there is no file {path}. Set it to a shared library's path."
+        )
     return path
 
 
@@ -29,7 +31,7 @@ def library_envs(config: NativeConfig, size: int) -> VectorEnv:
         raise ConfigError(f"env.library: {path} {error}. See hucc_env.h.") from None
     defaults = dict(library.settings())
     if unknown := sorted(config.args.keys() - defaults.keys()):
-        hint = suggest(unknown[0], defaults) if defaults else "It has none."
+        hint = suggest(unknown[0], defaults) if defaults else "The library has no settings."
         raise ConfigError(f"env.args.{unknown[0]}: is not a setting of {path.name}. {hint}")
     settings = [config.args.get(name, value) for name, value in library.settings()]
     limit = config.max_episode_steps or library.max_episode_steps

@@ -1,4 +1,4 @@
-"""Envs with Gymnasium's single-env interface, as a vector env that the core calls once a batch."""
+"""Batches Gymnasium's single envs into a vector env, which the core calls once per batch."""
 
 import functools
 import os
@@ -36,7 +36,8 @@ def single_envs(
     stacks = tuple(Layout(spaces.observation).fields) if is_stack else ()
     if is_stack and team_size(Spaces(first.env.observation_space, first.action_space)):  # type: ignore[attr-defined]
         raise ConfigError(
-            "env.wrappers: a stack of frames would mix a team's players' rows. Drop it."
+            "env.wrappers: frame stacking would mix the rows of different players in a team env. "
+            "Remove it."
         )
     if not workers:
         return python_env(
@@ -50,7 +51,11 @@ def single_envs(
 
 
 def mujoco_env_for_video(make: Make, wrappers: Sequence[GymWrapperConfig]) -> VectorEnv:
-    """In a process of its own, as OpenGL is chosen once a process, and can abort it."""
+    """Builds one MuJoCo env that can render, trying each OpenGL backend in turn.
+
+    The env runs in a worker process, because a process can choose its backend only once, and a
+    backend that fails can abort the process.
+    """
     chosen = os.environ.get("MUJOCO_GL")
     candidates = ["glfw"] * ("DISPLAY" in os.environ) + ["egl", "osmesa"]
     for candidate in [chosen] if chosen else candidates:
@@ -68,6 +73,7 @@ def mujoco_env_for_video(make: Make, wrappers: Sequence[GymWrapperConfig]) -> Ve
 
 
 def wrapper_of(config: GymWrapperConfig) -> Callable[[Env], Env]:
+    """Returns a function that applies the configured Gymnasium wrapper to an env."""
     kind, arguments = config.kind, config.model_extra or {}
     if ":" in kind:
         return functools.partial(load_object(kind, "env.wrappers"), **arguments)

@@ -1,4 +1,4 @@
-"""Steps Gymnasium envs one after another, straight into the core's buffers."""
+"""Steps Gymnasium envs one after another, and writes the results to the core's buffers."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from hucc.envs.vector import Buffers
 def store(columns: Arrays, rows: slice, flat: dict[str, Any]) -> None:
     for name, value in flat.items():
         target = columns[name][rows]
-        if np.size(value) != target.size:  # NumPy would broadcast some wrong shapes without a word
+        if np.size(value) != target.size:  # NumPy would silently broadcast some wrong shapes
             raise ValueError(
                 f"the env gave {name} the shape {np.shape(value)}, "
                 f"but its observation space says {target.shape[1:]}"
@@ -33,7 +33,7 @@ class Stepper:
 
     def reset(self, seed: int) -> None:
         for row, env in enumerate(self._envs):
-            own_seed = (seed + self._first_index + row) % 2**31  # some envs take no more bits
+            own_seed = (seed + self._first_index + row) % 2**31  # some envs accept only 31 bits
             self._store(self.buffers.observation, row, env.reset(seed=own_seed)[0])
 
     def step(self) -> None:

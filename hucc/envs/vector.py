@@ -1,3 +1,5 @@
+"""hucc's vector env, and the interface for implementing one in Python."""
+
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -11,15 +13,30 @@ from hucc.core.spaces import Array, Arrays, Layout, Spaces
 
 
 class Step(NamedTuple):
-    observation: Any  # where an episode has ended, the first of the next
+    """The result of `VectorEnv.step`. The arrays are copies, with one row per env.
+
+    Attributes:
+        observation: The next observations, [envs, ...], nested like the observation space. Where an
+            episode has ended, this is the first observation of the next episode.
+        reward: The rewards, float32 [envs].
+        terminated: Whether the episode reached a terminal state, bool [envs].
+        truncated: Whether the episode was cut short, such as by a time limit, bool [envs].
+        final_observation: The last observations of the episodes that ended, shaped like
+            `observation`. Only the rows that terminated or were truncated are valid.
+    """
+
+    observation: Any
     reward: Array
     terminated: Array
     truncated: Array
-    final_observation: Any  # valid where an episode has ended
+    final_observation: Any
 
 
 class Buffers(NamedTuple):
-    """Views of the core's, a row an env. native/envs/vec_env.h says what the outcome holds."""
+    """Views of the core's buffers, with one row per env.
+
+    native/envs/vec_env.h describes the fields of `outcome`.
+    """
 
     action: Array
     observation: Arrays
@@ -32,7 +49,7 @@ class Buffers(NamedTuple):
 
 
 class Backend(Protocol):
-    """Python code that steps a batch of envs, straight into the buffers."""
+    """Python code that steps a batch of envs, and writes the results to `buffers`."""
 
     buffers: Buffers  # set before the first call
 
@@ -43,7 +60,21 @@ class Backend(Protocol):
 
 
 class VectorEnv:
-    """A batch of envs that reset themselves. Actors step `native`; Python calls the methods."""
+    """A batch of envs, each of which resets automatically when its episode ends.
+
+    The C++ actors step `native` directly. Python code calls `reset` and `step`.
+
+    Attributes:
+        native: The core's vector env.
+        spaces: The observation and action spaces of one env.
+        stacks: The observation fields that are frame stacks. The replay stores each frame once.
+        state: Writable views of the envs' state, or None if the state cannot be saved.
+        buffers: Views of the arrays that `native` reads and writes.
+        greedy_action: The buffer for the policy's greedy actions, or None if the env takes none.
+        calls: A counter that is odd during `reset` and `step`. A watchdog thread reads it.
+        close: Releases the envs. It also runs when this object is garbage collected.
+        worker_bytes: Returns the memory of the worker processes, or 0 if there are none.
+    """
 
     def __init__(
         self,
@@ -55,29 +86,46 @@ class VectorEnv:
     ) -> None:
         self.native = native
         self.spaces = spaces
-        self.stacks = stacks  # the fields that are stacks of frames, which the replay can share
-        self.state: Arrays | None = native.state() or None  # live views, if it can be saved
+        self.stacks = stacks
+        self.state: Arrays | None = native.state() or None
         self.buffers = Buffers(
             native.action()["action"],
             native.observation(),
             native.final_observation(),
             native.outcome(),
         )
-        self.greedy_action: Array | None = native.action().get("greedy_action")  # if it takes one
-        self.calls = 0  # odd during a call, for a watchdog on another thread
+        self.greedy_action: Array | None = native.action().get("greedy_action")
+        self.calls = 0
         self.close = weakref.finalize(self, on_close)
-        self.worker_bytes: Callable[[], int] = lambda: 0  # measures its worker processes, if any
+        self.worker_bytes: Callable[[], int] = lambda: 0
         self._draw = draw
         self._layout = Layout(spaces.observation)
 
     def __len__(self) -> int:
+        """Returns the number of envs."""
         return len(self.native)
 
     def reset(self, seed: int) -> Any:
+        """Starts a new episode in every env.
+
+        Args:
+            seed: A non-negative integer, from which each env's seed is derived.
+
+        Returns:
+            The first observations, [envs, ...], nested like the observation space.
+        """
         self._watched(self.native.reset, seed)
         return self._copy(self.buffers.observation)
 
     def step(self, actions: Array) -> Step:
+        """Applies one action in every env, and resets the envs whose episodes end.
+
+        Args:
+            actions: An array of shape [envs, *action shape].
+
+        Returns:
+            The next observations, the rewards and the episode ends. See `Step`.
+        """
         action, observation, final_observation, outcome = self.buffers
         action[...] = actions
         if self.greedy_action is not None:
@@ -90,7 +138,7 @@ class VectorEnv:
         )
 
     def render(self) -> Array:
-        """The first env, as uint8 [height, width, 3]."""
+        """Returns an image of the first env, as uint8 [height, width, 3]."""
         if not isinstance(picture := self._draw(), np.ndarray):
             raise HuccError("This env does not render to an array.")
         return picture
@@ -114,6 +162,7 @@ def python_env(
     stacks: tuple[str, ...] = (),
     takes_greedy: bool = False,
 ) -> VectorEnv:
+    """Returns a VectorEnv of `size` envs that calls `backend` to reset and step them."""
     if "action" not in (action := Layout(spaces.action, "action").fields):
         raise ConfigError(
             f"env: its actions are a {type(spaces.action).__name__}. Make them one array with a "

@@ -1,4 +1,4 @@
-"""Envs with Gymnasium's vector interface, in each of its autoreset modes."""
+"""Steps envs that have Gymnasium's vector interface, in any of its autoreset modes."""
 
 from typing import Any
 
@@ -18,8 +18,8 @@ class VectorStepper:
     def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
         self.envs = envs
         self.spaces = Spaces(envs.single_observation_space, envs.single_action_space)
-        self.info: dict[str, Any] = {}  # the last call's
-        # Read now: ale-py keeps it in a dict that all its envs share.
+        self.info: dict[str, Any] = {}  # from the last reset or step
+        # Read the mode immediately, because ale-py keeps it in a dict that all its envs share.
         self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
         self._layout = Layout(self.spaces.observation)
         self._ended = np.zeros(envs.num_envs, bool)
@@ -28,7 +28,10 @@ class VectorStepper:
         self._begin(*self.envs.reset(seed=self.seed_of(seed)))
 
     def seed_of(self, seed: int) -> int:
-        """Each env adds its index to it, and some take no more than 31 bits."""
+        """Reduces the seed so that it fits in 31 bits after each env has added its index.
+
+        Some envs do not accept larger seeds.
+        """
         return seed % (2**31 - self.envs.num_envs)
 
     def step(self) -> None:
@@ -61,7 +64,7 @@ class VectorStepper:
         store(self.buffers.observation, _ALL, self._layout.flatten(observation))
 
     def _store_final(self, final: Any, ended: Array) -> None:
-        """`final` is a batch like any other, or an array of single observations."""
+        """Stores `final`, which is either a normal batch or an object array of observations."""
         if not (isinstance(final, np.ndarray) and final.dtype == object):
             _copy_rows(self._layout.flatten(final), self.buffers.final_observation, ended)
             return

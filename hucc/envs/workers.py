@@ -1,8 +1,9 @@
-"""Gymnasium envs in worker processes, several to a process.
+"""Runs Gymnasium envs in worker processes, with several envs per process.
 
-A worker is a fresh interpreter: forking beside torch's threads is unsafe, and multiprocessing's
-spawn would run the user's script again. It leaves signals to its parent, which needs it while
-saving, and it ends with its parent, however that happens, as do the processes that it started.
+Each worker is a fresh interpreter, because forking is unsafe while torch has threads, and
+multiprocessing's spawn would run the user's script again. Workers ignore stop signals, because the
+parent still needs them while it saves a checkpoint. When the parent exits for any reason, the
+workers and the processes that they started are killed.
 """
 
 import contextlib
@@ -38,11 +39,15 @@ _START_TIMEOUT_S, _CLOSE_TIMEOUT_S, _POLL_S = 10.0, 1.0, 0.2
 
 
 class EnvWorkerError(Exception):
-    """An env raised in a worker process, or the process died."""
+    """An env raised an exception in a worker process, or the process died."""
 
 
 class WorkerPool:
-    """Runs a Stepper in each process. With `variables` for their environment, they are silent."""
+    """Divides `size` envs among `count` worker processes, each of which runs a Stepper.
+
+    `variables` are extra environment variables for the workers. If any are given, the workers'
+    stderr is discarded.
+    """
 
     buffers: Buffers
 
@@ -74,8 +79,10 @@ class WorkerPool:
         return self._workers[0].receive()
 
     def resident_bytes(self) -> int:
-        """The workers' memory, once they have built their envs. One that is stuck or has failed
-        counts as nothing here, and is reported when it is next used."""
+        """Waits for the workers to build their envs, and returns their total memory.
+
+        A worker that is stuck or has failed counts as 0 here, and is reported when it is next used.
+        """
         deadline, total = time.monotonic() + _START_TIMEOUT_S, 0
         for worker in self._workers:
             total += worker.resident_bytes(deadline - time.monotonic())
@@ -99,19 +106,19 @@ class _Worker:
         self, pickled_make: bytes, rows: slice, variables: Mapping[str, str] | None
     ) -> None:
         self.rows = rows
-        self._connection, theirs = Pipe()
-        with theirs:
+        self._connection, worker_end = Pipe()
+        with worker_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, str(theirs.fileno()), *sys.path],
-                stdin=subprocess.PIPE,  # never written: its closing tells of our death
-                pass_fds=[theirs.fileno()],
+                [sys.executable, "-c", _BOOT, str(worker_end.fileno()), *sys.path],
+                stdin=subprocess.PIPE,  # never written; it closes when the parent dies
+                pass_fds=[worker_end.fileno()],
                 env={"OMP_NUM_THREADS": "1"} | os.environ | dict(variables or {}),
                 stderr=subprocess.DEVNULL if variables else None,
                 start_new_session=True,
             )
         self.send((pickled_make, rows))
         self._unread: list[tuple[str | None, Any]] = []  # a failure that has not been raised yet
-        self._resident_bytes: int | None = None  # its first message, once it has built its envs
+        self._resident_bytes: int | None = None  # the first message, sent once its envs are built
 
     def resident_bytes(self, timeout_s: float) -> int:
         with contextlib.suppress(EOFError, OSError):
@@ -167,13 +174,13 @@ def serve(descriptor: int) -> None:
         make = pickle.loads(pickled_make)
         stepper = Stepper([make() for _ in range(rows.start, rows.stop)], rows.start)
         connection.send((None, resident_bytes(private=True)))
-        _obey(connection, stepper)
+        _run_commands(connection, stepper)
     except Exception as error:
         with contextlib.suppress(OSError):
             connection.send((one_line(error), traceback.format_exc()))
 
 
-def _obey(connection: Connection, stepper: Stepper) -> None:
+def _run_commands(connection: Connection, stepper: Stepper) -> None:
     while True:
         command, argument = connection.recv()
         if command == "close":
@@ -193,9 +200,11 @@ def _obey(connection: Connection, stepper: Stepper) -> None:
 
 
 def _end_with_parent() -> None:
-    """Has the kernel signal our process group when stdin closes. No thread of ours could, while an
-    env hangs with the GIL."""
+    """Asks the kernel to signal this process group when stdin closes.
+
+    A watchdog thread could not do this while an env hangs holding the GIL.
+    """
     fcntl.fcntl(0, fcntl.F_SETOWN, -os.getpid())
-    if sys.platform == "linux":  # elsewhere it is SIGIO
+    if sys.platform == "linux":  # other platforms send SIGIO
         fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(0, fcntl.F_SETFL, fcntl.fcntl(0, fcntl.F_GETFL) | os.O_ASYNC)

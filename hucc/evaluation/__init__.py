@@ -1,1 +1,1 @@
-"""Policies that act with trained weights, and their scoring."""
+"""Policies that act with trained weights, their evaluation, and videos of their episodes."""

@@ -1,4 +1,4 @@
-"""A trained agent that acts on Gymnasium's observations."""
+"""Policies that run a trained agent on Gymnasium observations."""
 
 import os
 from collections.abc import Mapping
@@ -24,9 +24,10 @@ from hucc.models.tree import build_model
 
 
 class Policy:
-    """Acts greedily on a batch of observations, as Gymnasium's vector envs give and take them.
+    """Maps a batch of observations to greedy actions, in the format of Gymnasium's vector envs.
 
-    With `wrapping`, it takes an env's own observations, and applies the run's wrappers itself.
+    If `wrapping` is given, the policy takes the unwrapped env's observations and applies the run's
+    wrappers itself.
     """
 
     def __init__(
@@ -39,31 +40,51 @@ class Policy:
         self._rows: int | None = None
         self._initial_state: Tensors = {}
         self._state: Tensors = {}
-        self._lens: ObservationAdapter | None = None
+        self._adapter: ObservationAdapter | None = None
 
     @torch.no_grad()
     def __call__(self, observations: Any) -> Array:
+        """Returns the greedy actions, and advances the recurrent state and the wrappers by a step.
+
+        Each row of the batch keeps its own state between calls. A change of batch size resets every
+        row.
+
+        Args:
+            observations: An array of shape [batch, *observation shape], or dicts and tuples of such
+                arrays, nested like the observation space.
+
+        Returns:
+            A NumPy array of shape [batch, *action shape].
+
+        Raises:
+            ValueError: The observations do not match the space, or lack the batch axis.
+        """
         arrays = self._checked(observations)
         device = next(self.model.parameters()).device
         if (rows := len(next(iter(arrays.values())))) != self._rows:
             self._rows = rows
             self._state = self._initial_state = upload(self._agent.initial_state(rows), device)
-            self._lens = ObservationAdapter(self._wrapping, rows) if self._wrapping else None
-        if self._lens:
-            arrays = self._lens.observe(arrays)
+            self._adapter = ObservationAdapter(self._wrapping, rows) if self._wrapping else None
+        if self._adapter:
+            arrays = self._adapter.observe(arrays)
         observation = self._agent.layout.nest(upload(arrays, device))
         decision = self._agent.greedy(self.model, observation, self._state)
         self._state = {**self._state, **decision.state}
         actions = decision.action.numpy(force=True)
-        return self._lens.chain.action(actions) if self._lens else actions
+        return self._adapter.chain.action(actions) if self._adapter else actions
 
     def reset(self, ended: ArrayLike | None = None) -> None:
-        """Clears the recurrent state: of every env, or of those where `ended` is true."""
+        """Clears the recurrent state and the wrappers' state, such as stacked frames.
+
+        Args:
+            ended: Booleans of shape [batch], true for the envs whose next observation starts a new
+                episode. None resets every env.
+        """
         if ended is None:
             self._rows = None
             return
-        if self._lens:
-            self._lens.fresh |= np.asarray(ended, bool)
+        if self._adapter:
+            self._adapter.fresh |= np.asarray(ended, bool)
         for name, initial in self._initial_state.items():
             rows = torch.as_tensor(np.asarray(ended, bool), device=initial.device)
             rows = rows.reshape(-1, *[1] * (initial.dim() - 1))
@@ -87,6 +108,8 @@ class Policy:
 
 
 class Trained(NamedTuple):
+    """The parts of a run that are rebuilt from a checkpoint."""
+
     config: Config
     step: int
     agent: Agent
@@ -95,31 +118,61 @@ class Trained(NamedTuple):
 
 
 class SavedPolicy(Policy):
-    """A policy that knows its run's config."""
+    """A policy that was loaded from a checkpoint. Create one with `hucc.load_policy`.
+
+    It takes the env's observations before hucc's wrappers, and applies those wrappers itself.
+
+    Attributes:
+        config: The run's validated config.
+        model: The networks, in a nested `nn.ModuleDict`, in eval mode.
+    """
 
     def __init__(self, trained: Trained) -> None:
         super().__init__(trained.agent, trained.model, trained.wrapping)
         self.config, self._trained = trained.config, trained
 
     def clone(self, *overrides: str, device: str | None = None) -> "SavedPolicy":
-        """A copy with weights of its own, and with settings changed, such as "agent.vdn=false"."""
+        """Returns a copy that has its own weights and a fresh recurrent state.
+
+        Args:
+            *overrides: Settings to change, as on the command line, such as "agent.vdn=false".
+            device: The copy's device, which defaults to this policy's. An override that changes the
+                config's `device` takes precedence.
+
+        Raises:
+            ConfigError: An override is invalid, changes hucc's wrappers, or changes the shapes of
+                the weights.
+        """
         old = self._trained
-        # Or env.eval would hide changes to the keys that it has.
-        playing = old.config.model_copy(update={"env": old.config.env.for_evaluation()})
-        config = playing.with_overrides(overrides)
+        # Apply env.eval first. Otherwise its values would take precedence over the overrides.
+        eval_config = old.config.model_copy(update={"env": old.config.env.for_evaluation()})
+        config = eval_config.with_overrides(overrides)
         if config.device != old.config.device:
             device = config.device
         device = device or str(next(old.model.parameters()).device)
         if config.env.batch_wrappers != old.config.env.batch_wrappers:
             raise ConfigError(
-                "env.wrappers: a clone keeps those that its weights were trained with."
+                "env.wrappers: a clone must keep the wrappers that its weights were trained with. "
+                "Remove this override."
             )
         state = {"step": old.step, "model": old.model.state_dict(), "wrappers": old.wrapping.shared}
         return SavedPolicy(_rebuild(config, old.wrapping.inner, state, device))
 
 
 def load_policy(run_dir: str | os.PathLike[str], device: str = "cpu") -> SavedPolicy:
-    """The policy of a run's newest checkpoint, or of one checkpoint file."""
+    """Loads a trained policy.
+
+    Args:
+        run_dir: A run folder, whose newest undamaged checkpoint is used, or one checkpoint file.
+        device: One of "auto", "cpu", "cuda", "cuda:N" and "mps".
+
+    Returns:
+        A policy that maps a batch of observations to greedy actions.
+
+    Raises:
+        HuccError: There is no readable checkpoint, or it was written in a newer format.
+        ConfigError: The device or the saved config is invalid.
+    """
     return SavedPolicy(load_trained(Path(run_dir), device))
 
 
@@ -133,7 +186,7 @@ def load_trained(source: Path, device: str) -> Trained:
 def _rebuild(config: Config, spaces: Spaces, state: Mapping[str, Any], device: str) -> Trained:
     agent, wrapping = build_agent(config, spaces)
     wrapping.load(state["wrappers"])
-    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers alone
+    with torch.random.fork_rng(devices=[]):  # preserves the caller's random state
         model = build_model(config.model, agent.model_spaces())
     load_weights(model, state["model"], "model: the saved weights don't fit these settings")
     return Trained(config, state["step"], agent, model.to(resolve_device(device)).eval(), wrapping)

@@ -18,7 +18,7 @@ from hucc.envs.vector import VectorEnv
 from hucc.evaluation.policy import Policy
 from hucc_launch.interface import one_line
 
-_UNWIND_S = 2.0
+_CANCEL_TIMEOUT_S = 2.0
 
 Metrics = Mapping[str, float]
 Evaluate = Callable[[Policy, VectorEnv, Config], Metrics]
@@ -27,7 +27,8 @@ Evaluate = Callable[[Policy, VectorEnv, Config], Metrics]
 def play_episodes(policy: Policy, envs: VectorEnv, config: Config) -> Metrics:
     """Plays `eval.episodes` greedy episodes, from the same seeds every time.
 
-    Each env plays a fixed share. Taking the first episodes to end would favour short ones.
+    Each env plays a fixed number of episodes, because counting the first episodes to end would
+    favour short ones.
     """
     size, longest = len(envs), config.eval.max_episode_steps
     returns, lengths = [], []
@@ -54,6 +55,7 @@ def play_episodes(policy: Policy, envs: VectorEnv, config: Config) -> Metrics:
 
 
 def evaluation_function(config: Config, agent: Agent) -> Evaluate:
+    """Returns `eval.function` if it is set, else the agent's evaluation, else `play_episodes`."""
     if config.eval.function is None:
         own: Evaluate = agent.evaluate or play_episodes
         return own
@@ -62,7 +64,7 @@ def evaluation_function(config: Config, agent: Agent) -> Evaluate:
 
 
 def build_eval_envs(config: Config) -> VectorEnv:
-    """Without hucc's wrappers."""
+    """Builds the evaluation envs, without hucc's wrappers."""
     try:
         return config.env.for_evaluation().build(min(config.eval.envs, config.eval.episodes))
     except ConfigError as error:
@@ -78,17 +80,24 @@ def run_evaluation(
     config: Config,
     give_up: Callable[[], bool] = lambda: False,
 ) -> dict[str, float] | None:
-    """Evaluates, and leaves training's random numbers as they were.
+    """Runs `evaluate`, and then restores the state of the global random generators.
 
-    It runs on a thread, so that the caller can name an env that is stuck, or give up and get None.
+    The evaluation runs on another thread, so that this thread can detect a stuck env and poll
+    `give_up`.
+
+    Returns:
+        The metrics, or None if `give_up` returned true first.
+
+    Raises:
+        EvaluationError: The evaluation raised an exception, or its envs are stuck.
     """
     result: Future[Metrics] = Future()
-    unwanted = threading.Event()
+    cancelled = threading.Event()
 
     def work() -> None:
         prepare_thread(device_of(policy.model))
         try:
-            with cancel_when(unwanted.is_set):
+            with cancel_when(cancelled.is_set):
                 scores = evaluate(policy, envs, config)
             if not isinstance(scores, Mapping):
                 raise TypeError(f"it should return metrics by name, not {scores!r}")
@@ -106,8 +115,8 @@ def run_evaluation(
             raise EvaluationError(f"the evaluation failed: {one_line(error)}") from error
         return dict(result.result())
     finally:
-        unwanted.set()
-        wait([result], timeout=_UNWIND_S)
+        cancelled.set()
+        wait([result], timeout=_CANCEL_TIMEOUT_S)
         restore_random_state(generators)
 
 

@@ -1,4 +1,4 @@
-"""Evaluation episodes on film, each frame marked with its step and reward."""
+"""Videos of evaluation episodes, in which each frame is captioned with its step and reward."""
 
 import io
 from contextlib import closing
@@ -13,11 +13,14 @@ from hucc.core.seeding import derive_seed
 from hucc.envs.wrappers.chain import WrapperStack
 from hucc.evaluation.policy import Policy
 
-_MOST_FRAMES, _WIDTH, _CAPTION, _FRAME_MS = 200, 360, 20, 40
+_MAX_FRAMES, _WIDTH, _CAPTION, _FRAME_MS = 200, 360, 20, 40
 
 
 def record_episode(policy: Policy, config: Config, wrapping: WrapperStack) -> list[Image.Image]:
-    """The evaluation's first episode. A long one keeps every second frame, or fourth, and so on."""
+    """Plays the evaluation's first episode, and returns its frames.
+
+    A long episode is subsampled to every second frame, every fourth frame, and so on.
+    """
     frames: list[Image.Image] = []
     with closing(config.env.for_evaluation().build_for_video()) as bare:
         envs = wrapping.wrap(bare, training=False)
@@ -31,7 +34,7 @@ def record_episode(policy: Policy, config: Config, wrapping: WrapperStack) -> li
             caption = f"step {step + 1}   reward {reward:.3g}   return {total:.5g}"
             if picture is not None:
                 frames.append(_captioned(shown := picture, caption))
-            if len(frames) > _MOST_FRAMES:
+            if len(frames) > _MAX_FRAMES:
                 frames, stride = frames[::2], 2 * stride
             if terminated[0] or truncated[0]:
                 break
@@ -49,7 +52,7 @@ def encode_gif(frames: list[Image.Image]) -> bytes:
 
 
 def save_video(frames: list[Image.Image], path: Path) -> None:
-    """As a GIF, or through ffmpeg in the format that the name asks for."""
+    """Writes a GIF, or uses ffmpeg for any other format that the file extension names."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix.lower() == ".gif":
         path.write_bytes(encode_gif(frames))
@@ -58,7 +61,8 @@ def save_video(frames: list[Image.Image], path: Path) -> None:
         from imageio_ffmpeg import write_frames
     except ImportError:
         raise HuccError(
-            f"{path}: name a .gif, or in hucc's folder: pip install '.[video]'"
+            f"{path}: this format needs the extra video. Use a .gif file, or run this in hucc's "
+            "folder: pip install '.[video]'"
         ) from None
     with closing(
         write_frames(str(path), frames[0].size, fps=1000 / _FRAME_MS, macro_block_size=2)

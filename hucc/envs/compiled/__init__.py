@@ -1,1 +1,1 @@
-"""The envs of the core's own."""
+"""The envs that are built into hucc's C++ core."""

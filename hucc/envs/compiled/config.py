@@ -1,3 +1,5 @@
+"""Configs of the envs that are built into the C++ core."""
+
 import math
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Annotated, Literal, Self
@@ -21,11 +23,11 @@ def _ordered(corners: tuple[float, ...]) -> tuple[float, ...]:
 Rectangle = Annotated[tuple[Number, Number, Number, Number], AfterValidator(_ordered)]
 UpToFive = Annotated[Count, Field(le=5)]
 Tokens = Annotated[Count, Field(le=255)]
-_MOST_HANDS, _MOST_BIDS = 100_000, 1000
+_MAX_HANDS, _MAX_BIDS = 100_000, 1000
 
 
 class CompiledConfig(EnvConfig):
-    """An env of the core's own."""
+    """An env that is built into the C++ core."""
 
     is_compiled = True
 
@@ -140,7 +142,7 @@ class HanabiConfig(CompiledConfig):
 
 
 class GameConfig(CompiledConfig):
-    """A game that can be solved. As an env, it is one seat against a random opponent."""
+    """A solvable two-player game. As an env, the agent plays one side against a random opponent."""
 
     @abstractmethod
     def game(self) -> "_native.Game": ...
@@ -175,12 +177,12 @@ class LiarsDiceConfig(GameConfig):
         return [*(f"{1 + bid // self.faces}-{1 + bid % self.faces}" for bid in bids), "liar"]
 
     @model_validator(mode="after")
-    def _can_be_listed(self) -> Self:
+    def _is_small_enough(self) -> Self:
         hands, bids = math.comb(self.dice + self.faces - 1, self.dice), 2 * self.dice * self.faces
-        if hands > _MOST_HANDS or bids > _MOST_BIDS:
+        if hands > _MAX_HANDS or bids > _MAX_BIDS:
             raise ValueError(
-                f"env.dice: {self.dice} dice of {self.faces} faces make a game too large, of "
-                f"{hands:.3g} hands and {bids:,} bids. The most are {_MOST_HANDS:,} and "
-                f"{_MOST_BIDS:,}. Lower it, or env.faces."
+                f"env.dice: {self.dice} dice of {self.faces} faces make a game too large, with "
+                f"{hands:.3g} hands and {bids:,} bids. The limits are {_MAX_HANDS:,} hands and "
+                f"{_MAX_BIDS:,} bids. Lower env.dice or env.faces."
             )
         return self

@@ -1,4 +1,4 @@
-"""The compiled control tasks, with their spaces and their pictures."""
+"""The spaces and rendering of the compiled control tasks."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The compiled games, with their spaces."""
+"""The spaces of the compiled memory task and Hanabi games."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from hucc.core.spaces import MASK_KEY, OWN_CARDS_KEY, Spaces
 from hucc.envs.compiled.config import HanabiConfig
 from hucc.envs.vector import VectorEnv
 
-_LARGEST = {"beliefs": 255, OWN_CARDS_KEY: 3}  # the others are bits
+_LARGEST = {"beliefs": 255, OWN_CARDS_KEY: 3}  # upper bounds; all other keys are binary
 
 
 def memory(size: int, cues: int, delay: int) -> VectorEnv:

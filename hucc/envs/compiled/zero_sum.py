@@ -1,4 +1,4 @@
-"""The games that can be solved, as envs."""
+"""The solvable zero-sum games, as envs."""
 
 import numpy as np
 from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
@@ -30,7 +30,10 @@ def game_spaces(game: _native.Game) -> Spaces:
 
 
 def game_of(spaces: Spaces) -> _native.Game | None:
-    """The game whose env has just these spaces. So a checkpoint's spaces are enough to name it."""
+    """Returns the game whose env has exactly these spaces, or None if there is no such game.
+
+    This identifies the game from the spaces that a checkpoint stores.
+    """
     dice = spaces.observation.get("dice") if isinstance(spaces.observation, Dict) else None
     game: _native.Game = _native.KuhnPoker()
     if isinstance(dice, MultiDiscrete):

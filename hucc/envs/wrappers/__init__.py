@@ -1,1 +1,1 @@
-"""Wrappers that take a whole batch, so that they serve every kind of env, and `load_policy`."""
+"""Wrappers that act on a whole batch, so they work with every kind of env and `load_policy`."""

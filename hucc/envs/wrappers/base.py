@@ -1,25 +1,38 @@
+"""The base class of hucc's batch wrappers."""
+
 from typing import Any, NamedTuple
 
 from hucc.core.spaces import Array, Arrays, Spaces
 
 
 class WrapperContext(NamedTuple):
-    """Where a wrapper is put."""
+    """The arguments for building a wrapper around one batch of envs.
 
-    spaces: Spaces  # of what it wraps
-    stacks: tuple[str, ...]  # the fields of that observation which are stacks of frames
+    Attributes:
+        spaces: The spaces of the env or wrapper that is being wrapped.
+        stacks: The fields of its observation that are frame stacks.
+        size: The number of envs in the batch.
+        training: Whether the envs are used for training.
+        shared: Arrays that all of the run's instances of this wrapper share, and that checkpoints
+            save. A wrapper may update them only if `training` is true.
+    """
+
+    spaces: Spaces
+    stacks: tuple[str, ...]
     size: int
     training: bool
-    shared: Arrays  # one for all of a run's batches, and saved; only training may change it
+    shared: Arrays
 
 
 class Wrapper:
-    """Changes a batch's observations and actions, which nest as in Gymnasium. It must not write to
-    those that it is given."""
+    """Transforms a batch of observations and actions, which are nested as in Gymnasium.
+
+    A wrapper must not modify the observations and actions that it is given.
+    """
 
     def __init__(self, context: WrapperContext) -> None:
         self.spaces, self.stacks = context.spaces, context.stacks
-        self.state: Arrays = {}  # this batch's own; changed only in place
+        self.state: Arrays = {}  # the state of this batch of envs; modify it only in place
 
     def seed(self, seed: int) -> None:
         pass
@@ -28,11 +41,11 @@ class Wrapper:
         return actions
 
     def begin(self, observation: Any, rows: Array) -> Any:
-        """The first observations of episodes, of these envs alone."""
+        """Transforms the first observations of new episodes, given only for the envs in `rows`."""
         return self.transform(observation)
 
     def advance(self, observation: Any, outcome: Arrays) -> Any:
-        """What a step reached, in every env. It may write to the outcome."""
+        """Transforms the observations of all envs after a step. It may modify `outcome`."""
         return self.transform(observation)
 
     def transform(self, observation: Any) -> Any:

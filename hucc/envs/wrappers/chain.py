@@ -1,4 +1,4 @@
-"""A run's wrappers: around its envs, or around its saved policy."""
+"""Applies a run's wrappers to its envs, or to the observations of its saved policy."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from hucc.envs.wrappers.config import BatchWrapperConfig
 
 
 class WrapperStack:
-    """The wrappers' configs, and what they learn in training."""
+    """A run's wrapper configs, and the statistics that the wrappers collect during training."""
 
     def __init__(self, configs: Sequence[BatchWrapperConfig], inner: Spaces) -> None:
         self.configs, self.inner = configs, inner
@@ -44,7 +44,7 @@ class WrapperStack:
 
 
 class Chain:
-    """Wrappers in a row, the innermost first. Observations go in and come out as flat fields."""
+    """A sequence of wrappers, innermost first. It reads and writes observations as flat fields."""
 
     def __init__(self, wrappers: Sequence[Wrapper], outer: WrapperContext, inner: Spaces) -> None:
         self._wrappers = wrappers
@@ -66,7 +66,7 @@ class Chain:
         return actions
 
     def begin(self, flat: Arrays, rows: Array, target: Arrays) -> None:
-        """Begins episodes in these rows of `flat`, and writes those rows of `target`."""
+        """Starts new episodes in `rows`, reading those rows of `flat` and writing to `target`."""
         observation = self._inner.nest({name: column[rows] for name, column in flat.items()})
         for wrapper in self._wrappers:
             observation = wrapper.begin(observation, rows)
@@ -84,7 +84,7 @@ class Chain:
 
 
 class ObservationAdapter:
-    """Shows a saved policy the observations of envs that hucc doesn't step."""
+    """Applies the wrappers for a saved policy whose envs are stepped by the caller."""
 
     def __init__(self, wrapping: WrapperStack, size: int) -> None:
         self.chain = wrapping.chain(size, training=False)
@@ -104,7 +104,7 @@ class ObservationAdapter:
 
 class _Wrapped:
     buffers: Buffers
-    greedy_actions: tuple[Any, Any]  # the outer and the inner, or None twice
+    greedy_actions: tuple[Any, Any]  # the outer and inner envs' buffers, or (None, None)
 
     def __init__(self, envs: VectorEnv, chain: Chain) -> None:
         self._native, self._inner, self._chain = envs.native, envs.buffers, chain

@@ -1,3 +1,5 @@
+"""Configs of the entries of `env.wrappers`."""
+
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
@@ -11,14 +13,14 @@ if TYPE_CHECKING:
 
 
 class GymWrapperConfig(Choice):
-    """One of gymnasium.wrappers, or `module:Class`. Further keys are its arguments."""
+    """A class in gymnasium.wrappers, or `module:Class`. Keys besides `kind` are its arguments."""
 
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, Plain] = Field(init=False)
 
 
 class BatchWrapperConfig(Choice):
-    keeps_rows: ClassVar[bool] = False  # whether a team's arrays still have one for each player
+    keeps_rows: ClassVar[bool] = False  # whether a team env's arrays keep one row per player
 
     @abstractmethod
     def build(self, context: "WrapperContext") -> "Wrapper": ...

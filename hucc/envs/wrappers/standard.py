@@ -24,8 +24,8 @@ from hucc.envs.wrappers.base import Wrapper, WrapperContext
 _OBSERVATION_KEY = "observation"  # for an observation that must become part of a Dict
 
 
-def _is_apart(key: object) -> bool:
-    """Whether a key is for the agent rather than its networks, and so is passed on as it is."""
+def _is_passthrough(key: object) -> bool:
+    """Returns whether a key is for the agent rather than its networks, and so is left unchanged."""
     return is_hidden(key) or key == MASK_KEY
 
 
@@ -38,7 +38,9 @@ class Time(Wrapper):
         self._is_dict = isinstance(inner, spaces.Dict)
         parts = dict(inner.spaces) if isinstance(inner, spaces.Dict) else {_OBSERVATION_KEY: inner}
         if TIME_KEY in parts:
-            raise ConfigError(f"env.wrappers: the observation has `{TIME_KEY}` already. Drop time.")
+            raise ConfigError(
+                f"env.wrappers: the observation has `{TIME_KEY}` already. Remove the time wrapper."
+            )
         outer = spaces.Dict([*parts.items(), (TIME_KEY, spaces.Box(0, np.inf, (1,)))])
         self.spaces = context.spaces._replace(observation=outer)
         if not self._is_dict:
@@ -59,15 +61,16 @@ class Time(Wrapper):
 
 
 class Flatten(Wrapper):
-    """Joins the observation into one vector, with categories one-hot."""
+    """Concatenates the observation into one vector, with categorical values one-hot encoded."""
 
     def __init__(self, context: WrapperContext) -> None:
         super().__init__(context)
         inner = context.spaces.observation
-        self._layout = Layout(without(inner, _is_apart))
+        self._layout = Layout(without(inner, _is_passthrough))
         leaves = {name: leaf.space for name, leaf in self._layout.leaves.items()}
         pixels = {name for name, space in leaves.items() if holds_pixels(space)}
-        # Pixels alone stay bytes. Among others, a model couldn't tell that they need scaling.
+        # An observation of only pixels stays uint8. Pixels that are mixed with other values are
+        # scaled here, because the model could not tell which elements need scaling.
         self._scaled = set() if pixels == leaves.keys() else pixels
         leaves |= {name: spaces.Box(0, 1, leaves[name].shape) for name in self._scaled}
         flat = spaces.flatten_space(spaces.Tuple(leaves.values()))
@@ -75,9 +78,9 @@ class Flatten(Wrapper):
         dtype: Any = np.uint8 if pixels and not self._scaled else np.float32
         self._box = spaces.Box(flat.low.astype(dtype), flat.high.astype(dtype), dtype=dtype)
         parts = inner.spaces if isinstance(inner, spaces.Dict) else {}
-        self._apart = {key: part for key, part in parts.items() if _is_apart(key)}
-        whole = spaces.Dict([(_OBSERVATION_KEY, self._box), *self._apart.items()])
-        self.spaces = context.spaces._replace(observation=whole if self._apart else self._box)
+        self._passthrough = {key: part for key, part in parts.items() if _is_passthrough(key)}
+        whole = spaces.Dict([(_OBSERVATION_KEY, self._box), *self._passthrough.items()])
+        self.spaces = context.spaces._replace(observation=whole if self._passthrough else self._box)
         self.stacks = ()
 
     def transform(self, observation: Any) -> Any:
@@ -91,8 +94,8 @@ class Flatten(Wrapper):
             else:
                 columns.append(rows / np.float32(255) if name in self._scaled else rows)
         vector = np.concatenate(columns, 1, dtype=self._box.dtype, casting="unsafe")
-        apart = {key: observation[key] for key in self._apart}
-        return {_OBSERVATION_KEY: vector, **apart} if apart else vector
+        passthrough = {key: observation[key] for key in self._passthrough}
+        return {_OBSERVATION_KEY: vector, **passthrough} if passthrough else vector
 
 
 class Select(Wrapper):
@@ -113,12 +116,12 @@ class Select(Wrapper):
 
 
 class _ByField(Wrapper):
-    """Replaces some fields of the observation, and passes the others on."""
+    """A base class for wrappers that replace some observation fields and keep the others."""
 
     def __init__(self, context: WrapperContext) -> None:
         super().__init__(context)
         self._layout = Layout(context.spaces.observation)
-        self._seen = Layout(without(context.spaces.observation, _is_apart))
+        self._seen = Layout(without(context.spaces.observation, _is_passthrough))
 
     def _replace_spaces(self, changed: Mapping[str, spaces.Space[Any]]) -> None:
         leaves = {name: leaf.space for name, leaf in self._layout.leaves.items()}
@@ -134,8 +137,10 @@ def _as_space(nested: Any) -> spaces.Space[Any]:
 
 
 class FrameStack(_ByField):
-    """Each array gains a leading axis of its last values, the oldest first. An episode's first
-    value fills the whole stack."""
+    """Stacks each array's last `depth` values along a new leading axis, oldest first.
+
+    At the start of an episode, the first value fills the whole stack.
+    """
 
     def __init__(self, context: WrapperContext, depth: int) -> None:
         super().__init__(context)
@@ -164,7 +169,7 @@ class FrameStack(_ByField):
 
 
 class Normalize(_ByField):
-    """Gives each float the mean 0 and the variance 1, over all that training has seen so far."""
+    """Standardizes each float element with its running mean and variance over all of training."""
 
     _lock = threading.Lock()  # actors share the moments
 
@@ -190,7 +195,7 @@ class Normalize(_ByField):
         with self._lock:
             for name, moments in self._moments.items():
                 if self._training:
-                    _absorb(moments, flat[name].astype(np.float64))
+                    _update_moments(moments, flat[name].astype(np.float64))
                 count, mean, squares = moments
                 variance = np.where(count > 1, squares / np.maximum(count, 1), 1)
                 scaled = (flat[name] - mean) / np.sqrt(variance + 1e-8)
@@ -198,9 +203,9 @@ class Normalize(_ByField):
         return self._layout.nest(flat)
 
 
-def _absorb(moments: Array, values: Array) -> None:
-    """The pairwise update of Chan, Golub and LeVeque."""
-    if not np.isfinite(values).all():  # or it would spoil the moments of the last checkpoint
+def _update_moments(moments: Array, values: Array) -> None:
+    """Adds `values` to the moments, with the pairwise update of Chan, Golub and LeVeque."""
+    if not np.isfinite(values).all():  # keeps NaN out of the moments that checkpoints save
         raise ValueError("an observation is NaN or infinite")
     count, more = moments[0], len(values)
     shift, share = values.mean(0) - moments[1], more / (count + more)
@@ -210,7 +215,7 @@ def _absorb(moments: Array, values: Array) -> None:
 
 
 class RescaleAction(Wrapper):
-    """The agent acts within [low, high], whatever the env's bounds."""
+    """Maps the agent's actions linearly from [low, high] to the env's bounds."""
 
     def __init__(self, context: WrapperContext, low: float, high: float) -> None:
         super().__init__(context)
