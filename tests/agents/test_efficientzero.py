@@ -71,7 +71,7 @@ def test_augmentation_shifts_a_stack_as_one_and_repeats_the_edge(shape):
 
 def lesson_of(setup):
     fill(setup, 200)
-    return setup.prefetcher.ready(Batch.of(setup.source.replay.sample(32)))
+    return setup.prefetcher.load(Batch.of(setup.source.replay.sample(32)))
 
 
 def test_an_update_equals_one_worked_out_step_by_step():
@@ -123,7 +123,7 @@ def test_reanalysis_renews_the_oldest_by_a_network_that_is_one_refresh_behind():
         learner._config = learner._reanalysis._config = setup.config.agent.model_copy(
             update={"simulations": 5}
         )
-        data, _, ids = setup.prefetcher.ready(Batch.of(setup.source.replay.sample(32)))
+        data, _, ids = setup.prefetcher.load(Batch.of(setup.source.replay.sample(32)))
     # Stored policies are uniform, and five visits cannot be.
     assert (data["policy"][0, ids.argsort(), 0] != 0.5).tolist() == [True] * 24 + [False] * 8
 

@@ -140,7 +140,7 @@ def test_the_learner_finds_the_priorities_that_the_actors_gave(env, agent, infer
         fill(setup, 200)
         data, priorities = everything(setup)
         update = setup.learn(
-            setup.prefetcher.ready(Batch(data, None, np.ones(len(priorities), np.float32)))
+            setup.prefetcher.load(Batch(data, None, np.ones(len(priorities), np.float32)))
         )
     np.testing.assert_allclose(update.priorities, priorities, rtol=1e-3, atol=1e-4)
 

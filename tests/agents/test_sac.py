@@ -52,7 +52,7 @@ def test_an_update_equals_a_plain_reference(kind):
         fill(ours, 300)
         batch = Batch.of(ours.replay.sample(32))
         torch.manual_seed(0)
-        ours.learn(ours.feed.ready(batch))
+        ours.learn(ours.prefetcher.load(batch))
     data, pi, q = (
         {k: torch.tensor(v) for k, v in batch.data.items()},
         theirs.model["pi"],

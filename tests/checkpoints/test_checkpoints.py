@@ -7,11 +7,11 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 from helpers import fill, record, same_weights, tiny, toy_env, wait_until
-from hucc.saving import archive
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from toys import Counting
 
 import hucc
+from hucc.checkpoints import replay_archive as archive
 from hucc.checkpoints.store import Checkpoints
 from hucc.core.array_files import read_state, write_state
 from hucc_launch.folders.checkpoints import newest_checkpoint

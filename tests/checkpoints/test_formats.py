@@ -1,6 +1,9 @@
 """Folders that a release wrote, which every later one must open. Never write formats/1 again."""
 
 import json
+import logging
+import pickle
+import pkgutil
 import tarfile
 from pathlib import Path
 
@@ -10,6 +13,7 @@ from helpers import HUCC, TESTS, record, run
 
 import hucc
 from hucc.cli import main
+from hucc.hydra_ext.sweep_rules import RunRules
 from hucc_launch.folders.metrics import read_metrics
 
 AGENTS = "apex", "r2d2", "sac", "skills", "hsd3", "rebel", "efficientzero"
@@ -59,3 +63,10 @@ def test_a_sweep_of_format_1_is_reported_as_it_was_and_goes_on(old):
         (name, 700, 2) for name in before
     }
     assert all("Resuming" in Path(each["dir"], "train.log").read_text() for each in runs)
+
+
+def test_a_template_of_format_1_names_a_log_handler_that_todays_code_has(old):
+    (file,) = old.glob("sweep/.hucc/templates/*")
+    RunRules.upgrade_template(template := pickle.loads(file.read_bytes()))
+    (handler,) = template.hydra.job_logging.handlers.values()
+    assert issubclass(pkgutil.resolve_name(handler["class"]), logging.Handler)

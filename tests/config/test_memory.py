@@ -5,7 +5,7 @@ import pytest
 from helpers import tiny, toy_env
 
 import hucc
-from hucc_launch.running import machine
+from hucc_launch.common import machine
 
 PICTURES = {"env": toy_env("Spot"), "max_steps": 1e12}
 

@@ -128,6 +128,25 @@ def test_adam_equals_torchs_even_when_a_gradient_is_missing_or_its_state_is_repl
     torch.testing.assert_close(*(optimizer.state_dict()["state"] for _, optimizer in pairs))
 
 
+@pytest.mark.parametrize("option", ["amsgrad", "maximize", "lr", "second group"])
+def test_adam_follows_its_groups_options_and_runs_each_hook_once(option):
+    models, optimizers, calls = [network(3, [8], 1, "tanh") for _ in range(2)], [], []
+    for model, kind in zip(models, (Adam, torch.optim.Adam), strict=True):
+        optimizers.append(optimizer := kind(model.layers[0].parameters(), 0.1, (0.5, 0.5)))
+        optimizer.register_step_pre_hook(lambda *_, kind=kind: calls.append((kind, "pre")))
+        optimizer.register_step_post_hook(lambda *_, kind=kind: calls.append((kind, "post")))
+        if option == "second group":
+            optimizer.add_param_group({"params": model.layers[1].parameters(), "lr": 0.01})
+        else:
+            optimizer.param_groups[0][option] = 0.03 if option == "lr" else True
+    for step in range(6):
+        x = torch.randn(5, 3) / (1 + step)
+        for model, optimizer in zip(models, optimizers, strict=True):
+            minimize_mean(model(x), optimizer)
+    torch.testing.assert_close(models[0].state_dict(), models[1].state_dict())
+    assert calls == 6 * [(k, when) for k in (Adam, torch.optim.Adam) for when in ("pre", "post")]
+
+
 @pytest.mark.parametrize("limit", [0.1, 100])
 def test_clipping_equals_torchs(limit):
     ours, theirs = ([torch.zeros(n, requires_grad=True) for n in (3, 5, 2)] for _ in range(2))

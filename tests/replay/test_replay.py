@@ -1,10 +1,11 @@
 import os
+import sys
 import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import fill, tiny
+from helpers import fill, run, tiny
 from scipy import stats
 
 import hucc
@@ -152,6 +153,12 @@ def test_python_threads_may_add_and_sample_at_once():
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads /proc")
 def test_resident_memory_is_flat_after_twenty_times_the_capacity():
+    """In a new process, because what earlier tests have left in this one may grow or be freed."""
+    code = "import test_replay; test_replay.fill_twenty_times()"
+    run(sys.executable, "-c", code, cwd=Path(__file__).parent)
+
+
+def fill_twenty_times():
     def resident_mb():
         return (
             int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6

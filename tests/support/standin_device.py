@@ -15,7 +15,7 @@ from torch.optim import adam
 from torch.utils import _pytree
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from hucc import devices
+from hucc.core import devices
 
 NAME, CPU, aten = "standin", torch.device("cpu"), torch.ops.aten
 # Their results are Python values, or have a shape that depends on the values.

@@ -1,7 +1,9 @@
 """Everything that depends on the device. `make gpu-check` runs the tests marked `cuda` on a GPU,
 and test_standin.py runs most of them on a stand-in accelerator."""
 
+import collections
 import contextlib
+import dataclasses
 import functools
 import signal
 import sys
@@ -13,8 +15,8 @@ from helpers import fill, run, same_weights, tiny, toy_env, unbounded
 from torch import nn
 
 import hucc
-from hucc import devices
 from hucc.config.groups import AGENTS as BUILT_IN
+from hucc.core import devices
 from hucc.core.tensors import Download, SideStream, upload
 from hucc.models.copying import frozen_copy
 from hucc.models.precision import add_precision_hooks, network_precision
@@ -82,7 +84,7 @@ def filled(settings, **changes):
     config = unbounded(deterministic=True, **settings).with_changes(small).with_changes(changes)
     with hucc.setup_training(config) as setup:
         fill(setup, 40)
-        yield setup, setup.prefetcher.ready(setup.source.actors.draw())
+        yield setup, setup.prefetcher.load(setup.source.sample())
 
 
 def updated(settings, **changes):
@@ -165,6 +167,25 @@ def test_an_lstm_inside_a_users_network_runs_in_float32_and_a_failure_ends_autoc
     assert seen == [torch.float32] * 2
 
 
+def test_outputs_are_float32_whatever_holds_them():
+    @dataclasses.dataclass(frozen=True)
+    class Output:
+        by_name: dict
+        distribution: torch.distributions.Normal
+
+    class Network(nn.Linear):
+        def forward(self, x):
+            y = super().forward(x)
+            return Output(
+                collections.defaultdict(list, y=y), torch.distributions.Normal(y, y.exp())
+            )
+
+    add_precision_hooks(network := Network(2, 2))
+    with network_precision(torch.device("cpu"), "bfloat16"):
+        output = network(torch.ones(1, 2))
+    assert output.by_name["y"].dtype == output.distribution.rsample().dtype == torch.float32
+
+
 @pytest.mark.parametrize("device", REAL_DEVICES)
 def test_a_compiled_update_equals_a_plain_one(device):
     graphs = []
@@ -227,7 +248,7 @@ def test_every_copy_of_an_lstm_is_flattened(device, monkeypatch):
     flatten = nn.LSTM.flatten_parameters
     monkeypatch.setattr(nn.LSTM, "flatten_parameters", lambda x: flattened.append(x) or flatten(x))
     with hucc.setup_training(tiny(device=device, **AGENTS["r2d2"])) as setup:
-        copies = setup.learner._target.lstm, frozen_copy(setup.model)["q"].lstm
+        copies = setup.learner._target.network.lstm, frozen_copy(setup.model)["q"].lstm
     for lstm in copies:
         assert lstm in flattened
         if lstm.weight_ih_l0.is_cuda:

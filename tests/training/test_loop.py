@@ -198,7 +198,7 @@ def test_the_learning_rate_ramps_up_and_drops():
         fill(setup, 200)
         batch, rates = Batch.of(setup.source.replay.sample(8)), []
         for updates in (0, 1, 3, 4, 5, 7, 1):
-            setup.learn(setup.prefetcher.ready(batch), updates)
+            setup.learn(setup.prefetcher.load(batch), updates)
             rates.append(setup.optimizers["q"].param_groups[0]["lr"])
     assert rates == pytest.approx([0.2, 0.4, 0.8, 0.8, 0.2, 0.05, 0.4])
 
@@ -216,7 +216,7 @@ def test_beta_rises_to_one():
     with hucc.setup_training(unbounded(replay=replay, deterministic=True)) as setup:
         fill(setup, 64)
         for updates, beta in ((0, 0.28), (4, 0.6), (50, 1)):
-            setup.learn(setup.prefetcher.ready(Batch.of(setup.source.replay.sample(8))), updates)
+            setup.learn(setup.prefetcher.load(Batch.of(setup.source.replay.sample(8))), updates)
             ids = np.arange(*setup.source.replay.items.bounds())
             setup.source.replay.update_priorities(ids, np.float32(1 + ids % 2))
             assert Batch.of(setup.source.replay.sample(999)).weights.min() == pytest.approx(

@@ -11,12 +11,12 @@ import socket
 import pytest
 import requests
 from helpers import HUCC, background, run, tiny, wait_until
-from hucc.monitor import assets
 from made_up import add_points, add_run
 from playwright.sync_api import sync_playwright
 
 import hucc
 from hucc_launch.folders.metrics import read_metrics
+from hucc_launch.monitor import assets
 from hucc_launch.monitor.server import OwnServer
 from hucc_launch.monitor.sinks import Server
 
