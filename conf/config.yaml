@@ -13,61 +13,63 @@ defaults:
 
 seed: 0
 init_from: null         # a run, a checkpoint or a file of weights to start from
-device: auto            # the learner's: auto, cpu, cuda, cuda:N or mps
+device: auto            # the learner's device: auto, cpu, cuda, cuda:N or mps
 max_steps: 100_000      # environment steps
-final_updates: 0        # of the learner alone, once max_steps have been taken
-max_time_s: null        # training seconds, over all attempts
+final_updates: 0        # extra learner updates after max_steps is reached
+max_time_s: null        # a limit on training seconds, summed over all attempts
 stop_at_return: null    # stop once an evaluation is at least this good
-deterministic: false    # actors and learner take turns, so a seed fixes the weights to the bit
-inference: auto         # compiled, torch, or auto: compiled where it covers the model
-dump_state_counts: null # every so many steps, logs how many distinct states training has reached
-state_count_bonus: 0    # the learner's reward gains this / sqrt(visits to the state reached)
+deterministic: false    # actors and learner take turns, so a seed reproduces the weights exactly
+inference: auto         # compiled, torch, or auto, which is compiled if the model allows
+dump_state_counts: null # log the number of distinct states visited, every this many steps
+state_count_bonus: 0    # adds this / sqrt(visits to the next state) to the learner's reward
 
 actors:
   threads: 1
-  first_rank_threads: null  # with several learners, those of the one that logs and evaluates
+  first_rank_threads: null  # with several ranks, `threads` for rank 0, which also evaluates
   envs_per_thread: 16
-  devices: null         # for inference, such as [cuda:1,cuda:2]; spare: the GPUs the learner leaves
-  threads_per_device: null  # in place of `threads`
-  copies_per_device: 1  # of the model in torch; each batches the requests of its own threads
-  precision: float32    # or bfloat16; or float16, where actors run the model in torch
-  max_batch: null       # most rows in one torch call; null takes all the envs of a device
-  sync_interval: 4      # updates between weights sent to the actors
-  ray: null             # actors=ray moves them to Ray's workers
-  stuck_after_s: 120    # the watchdog ends a run in which one step of an env takes longer
+  # The devices for inference, such as [cuda:1,cuda:2]. `spare` means the GPUs that the learner does
+  # not use.
+  devices: null
+  threads_per_device: null  # if set, `threads` is this times the number of devices
+  copies_per_device: 1  # copies of the torch model; each batches its own threads' requests
+  precision: float32    # or bfloat16; or float16 if the actors run the model in torch
+  max_batch: null       # the most rows per torch call; null allows all of a device's envs
+  sync_interval: 4      # updates between sending the weights to the actors
+  ray: null             # set by actors=ray, which runs the actors on Ray workers
+  stuck_after_s: 120    # the run fails if one env step takes longer than this
 
 learner:
-  compiled: true        # MLPs learn in compiled kernels, on up to four CPU threads; false uses torch
-  precision: float32    # or bfloat16: networks run under autocast, and weights and losses stay float32
+  compiled: true        # train MLPs with compiled kernels on up to 4 CPU threads; false uses torch
+  precision: float32    # or bfloat16: networks use autocast, while weights and losses stay float32
   torch_compile: null   # a backend of torch.compile, such as inductor
-  threads: null         # null takes 1 for a small model, or else the CPUs left over
+  threads: null         # null uses 1 for a small model, otherwise the CPUs that the actors leave
 
 eval:
-  interval: 5000        # environment steps; null evaluates only at the end
+  interval: 5000        # environment steps between evaluations; null evaluates only at the end
   episodes: 10
   envs: 10
   max_episode_steps: 10_000
-  function: null        # module:function, in place of the agent's own evaluation
+  function: null        # module:function that replaces the agent's evaluation
 
 log:
-  interval: 1000        # environment steps between lines of metrics.jsonl; or final updates
+  interval: 1000        # environment steps (or final updates) between lines of metrics.jsonl
 
 video:
-  enabled: false        # films an evaluation episode, off the training thread
-  interval_s: 300       # the least time between two; the last evaluation is always filmed
+  enabled: false        # record an evaluation episode on a background thread
+  interval_s: 300       # the minimum time between videos; the last evaluation is always recorded
 
-visdom:                 # streams this run to a server; `hucc monitor` needs none of these
+visdom:                 # streams this run to a Visdom server; `hucc monitor` needs none of these
   enabled: false
   host: localhost
   port: 8097
-  env: null             # null takes the run folder's name
-  offline: false        # only writes the logfile, by default visdom.log
+  env: null             # the Visdom environment; null uses the run folder's name
+  offline: false        # write only the logfile (visdom.log by default), without a server
   logfile: null         # for Visdom's replay_log; a relative path is within the run folder
 
 checkpoint:
   interval_s: 300
-  keep: 2               # the newest; null keeps all. With 1 there is none to fall back on
-  keep_replay: null     # once the run has finished; null keeps it only if deterministic
+  keep: 2               # newest checkpoints to keep; null keeps all; 1 leaves no fallback
+  keep_replay: null     # keep the replay after the run finishes; null means only if deterministic
 
 hydra:
   job:

@@ -38,7 +38,8 @@ __all__ = [
     "train",
 ]
 
-# Imported on first use, so that checking a config or reading a sweep doesn't wait for torch.
+# These are imported on first use, so that checking a config or reading a sweep does not wait for
+# torch to load.
 _MODULES = {
     "agents.base": ("Agent", "Decision", "Learner", "Objective", "Update"),
     "agents.config": ("AgentConfig",),
@@ -53,15 +54,15 @@ _MODULES = {
     "training.building": ("setup_training",),
     "training.run": ("train",),
 }
-_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+_MODULE_OF_NAME = {name: module for module, names in _MODULES.items() for name in names}
 
 
 def __getattr__(name: str) -> Any:
     if name == "setup":
         return importlib.import_module("hucc.setup")
-    if name not in _HOMES:
+    if name not in _MODULE_OF_NAME:
         raise AttributeError(f"module 'hucc' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"hucc.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"hucc.{_MODULE_OF_NAME[name]}"), name)
 
 
 def __dir__() -> list[str]:

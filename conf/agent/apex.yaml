@@ -5,4 +5,4 @@ double: true
 dueling: true
 target_interval: 15  # updates between copies to the target network
 epsilon: 0.4         # env i of N explores with epsilon^(1 + epsilon_spread * i / (N - 1))
-epsilon_spread: 2    # the paper has 7, for hundreds of envs
+epsilon_spread: 2    # the paper uses 7, with hundreds of envs

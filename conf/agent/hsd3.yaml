@@ -1,12 +1,12 @@
 kind: hsd3
 skills: null          # a run of agent=skills, or one of its checkpoints
-goals: null           # taken from that run, as model.lo is
-subset: null          # null learns to choose; `all`, or groups such as [x,z], fixes one (SD)
-interval: 5           # steps between decisions
+goals: null           # copied from the skills run, like model.lo
+subset: null          # null learns the goal subset; `all` or groups such as [x,z] fix it (SD)
+interval: 5           # steps between high-level decisions
 gamma: 0.99
-polyak: 0.995         # the share of themselves that the target critics keep at an update
-temperature: 1        # every one, at the start
+polyak: 0.995         # the fraction of its old weights that a target critic keeps per update
+temperature: 1        # the initial value of every entropy temperature
 temperature_lr: 1e-4
-target_entropy: -1    # for each feature of a goal
-subset_entropy: 0.5   # the target for the choice of subset, as a share of the most there can be
-action_limit: 1       # taken from the skills' run
+target_entropy: -1    # per goal feature
+subset_entropy: 0.5   # the target entropy of the subset choice, as a fraction of the maximum
+action_limit: 1       # copied from the skills run

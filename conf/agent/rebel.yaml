@@ -1,10 +1,11 @@
-# Self-play with search, for liars_dice and kuhn_poker. A step is an example: two for each subgame.
+# Self-play with search, for liars_dice and kuhn_poker. One step is one training example, and each
+# subgame yields two.
 kind: rebel
 solver: cfr            # linear CFR, or fp: linear fictitious play
-iterations: 128        # of each subgame; the players take turns
-eval_iterations: null  # in evaluation and load_policy; null takes `iterations`
+iterations: 128        # solver iterations per subgame; the players are updated in turn
+eval_iterations: null  # iterations in evaluation and load_policy; null uses `iterations`
 depth: 2               # actions from a subgame's root to its leaves
 exploration: 0.25      # the chance that one player of a subgame acts at random
-policy_network: false  # also learns the strategies that search finds
-policy_bits: 8         # or 32: how its replay stores a probability
-policy_capacity: null  # of that replay; null takes replay.capacity
+policy_network: false  # also train a network on the strategies that search finds
+policy_bits: 8         # bits per probability in the policy replay: 8 or 32
+policy_capacity: null  # the policy replay's capacity; null uses replay.capacity

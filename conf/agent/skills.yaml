@@ -1,13 +1,16 @@
-# Pre-trains the skills that agent=hsd3 needs. It has SAC's keys too.
+# Pre-trains the skills that agent=hsd3 needs. This agent also has all of SAC's keys.
 defaults:
   - sac
   - _self_
 
 kind: skills
 goals:
-  groups: []               # `_goal_space`, in order: [{name: x, ranges: [[-3, 3]], relative: true}]
-  unseen: []               # elements of `observation` that skills don't see, such as a position
-goal_steps: 72             # a goal is given up after these
-tolerance: 0.1             # and reached within this distance, with every range scaled to [-1, 1]
-action_cost: 0.001         # times an action's squared length
-curriculum_steps: 100_000  # subsets of one more group are admitted after each; 0 admits all
+  # The groups of features in `_goal_space`, in order, such as [{name: x, ranges: [[-3, 3]],
+  # relative: true}].
+  groups: []
+  unseen: []               # indices of `observation` that are hidden from skills, such as x
+goal_steps: 72             # steps after which an unreached goal is abandoned
+tolerance: 0.1             # a goal is reached within this distance, with ranges scaled to [-1, 1]
+action_cost: 0.001         # the reward is reduced by this times the action's squared norm
+# The number of steps after which goals may combine one more group. 0 allows all subsets at once.
+curriculum_steps: 100_000

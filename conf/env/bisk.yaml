@@ -1,6 +1,7 @@
 # The bipedal-skills tasks. Needs the extra `bisk`.
 kind: bisk
-id: BiskHurdles-v1       # or Limbo, HurdlesLimbo, Stairs, Gaps, GoalWall, PoleBalance; null is flat ground
+# Other tasks are Limbo, HurdlesLimbo, Stairs, Gaps, GoalWall and PoleBalance. null is flat ground.
+id: BiskHurdles-v1
 robot: Walker
 args: {}                 # for the task, such as +env.args.max_height=0.2
 max_episode_steps: null  # null keeps the task's own limit

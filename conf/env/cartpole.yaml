@@ -1,4 +1,4 @@
-# Compiled, and equal to Gymnasium's CartPole-v1 step for step.
+# A compiled env that matches Gymnasium's CartPole-v1 step for step.
 kind: cartpole
 max_episode_steps: 500
 wrappers: []

@@ -2,6 +2,6 @@
 kind: envpool
 id: ???     # such as Acrobot-v1 or HalfCheetah-v5
 args: {}    # for envpool.make, such as +env.args.max_episode_steps=100
-threads: 0  # the pool's, for each actor thread; 0 takes one a CPU
+threads: 0  # EnvPool threads per actor thread; 0 uses one per CPU
 wrappers: []
 eval: {}

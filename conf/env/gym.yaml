@@ -4,6 +4,6 @@ id: ???                  # such as Acrobot-v1, or module:ID to import the module
 args: {}                 # for gymnasium.make, such as +env.args.is_slippery=false
 max_episode_steps: null  # null keeps the env's own limit
 workers: 0               # processes for each actor thread; 0 steps the envs in this process
-vectorized: false        # takes the env's own vector_entry_point, in any autoreset mode
+vectorized: false        # use the env's vector_entry_point, with any autoreset mode
 wrappers: []             # such as [{kind: ClipReward, max_reward: 1}, time, normalize]
-eval: {}                 # the keys above that differ in evaluation, such as +env.eval.args.wind=0
+eval: {}                 # overrides of the keys above for evaluation, such as +env.eval.args.wind=0

@@ -1,15 +1,15 @@
-# Compiled, and equal to OpenSpiel's.
+# A compiled env that matches OpenSpiel's Hanabi.
 kind: hanabi
 players: 2
 colors: 5
 ranks: 5
-hand_size: null    # null deals 5, or 4 to four or five players
+hand_size: null    # null deals 5 cards, or 4 cards with four or five players
 hints: 8
 lives: 3
-bomb: 0            # after the last life: 0 scores nothing, 1 keeps the score, -1 takes one off
-max_moves: null    # a game that is not over by then forfeits its score
-sad: false         # everyone sees the last mover's greedy move too
-beliefs: false     # adds each card's chances, by hints and by the cards that are gone
+bomb: 0            # the score on losing the last life: 0 zeroes it, 1 keeps it, -1 subtracts one
+max_moves: null    # a game that is not over after this many moves loses its score
+sad: false         # all players also observe the greedy move of the player who just moved
+beliefs: false     # also observe each card's probabilities, given the hints and the cards used
 other_play: false  # in each game, all players but one see the colours shuffled
 wrappers: []
 eval: {max_moves: null, other_play: false}

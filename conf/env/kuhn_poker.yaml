@@ -1,4 +1,4 @@
-# Compiled, and equal to OpenSpiel's.
+# A compiled env that matches OpenSpiel's Kuhn poker.
 kind: kuhn_poker
 wrappers: []
 eval: {}

@@ -1,6 +1,6 @@
-# Compiled, and equal to OpenSpiel's. The highest face is wild.
+# A compiled env that matches OpenSpiel's Liar's Dice. The highest face is wild.
 kind: liars_dice
-dice: 1   # of each player
+dice: 1   # dice per player
 faces: 4
 wrappers: []
 eval: {}

@@ -1,4 +1,4 @@
-# Compiled, and equal to Gymnasium's Pendulum-v1 step for step.
+# A compiled env that matches Gymnasium's Pendulum-v1 step for step.
 kind: pendulum
 max_episode_steps: 200
 wrappers: []

@@ -1,6 +1,6 @@
 # @package _global_
-# The original act-rate benchmark, for `hucc bench` on 80 cores and a GPU. It tries 20, 40, 80 and
-# 160 envs a thread, with --window-s 30.
+# The original act-rate benchmark, for `hucc bench` on 80 cores and a GPU. Run it with 20, 40, 80
+# and 160 envs per thread, and with --window-s 30.
 defaults:
   - override /env: atari
   - override /model: cnn

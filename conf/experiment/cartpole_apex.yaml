@@ -1,5 +1,6 @@
 # @package _global_
-# Solves CartPole in about a second. A pole falls slowly, so long returns and large steps pay.
+# Solves CartPole in about a second. The pole falls slowly, so long n-step returns and a high
+# learning rate help.
 defaults:
   - override /env: cartpole
   - override /agent: apex

@@ -1,5 +1,5 @@
 # @package _global_
-# SAC with an update a step.
+# SAC with one update per environment step.
 defaults:
   - override /env: mujoco
   - override /agent: sac

@@ -1,6 +1,6 @@
 # @package _global_
-# SAD with VDN for two players, with the paper's settings and a replay of 11 GB. It needs a GPU.
-# Its variants: agent.aux_weight=0.25, env.other_play=true, env.sad=false and agent.vdn=false.
+# SAD with VDN for two players, with the paper's settings and a replay of 11 GB. It needs a GPU. For
+# the variants, set agent.aux_weight=0.25, env.other_play=true, env.sad=false or agent.vdn=false.
 defaults:
   - override /env: hanabi
   - override /agent: r2d2

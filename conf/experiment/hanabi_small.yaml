@@ -23,7 +23,7 @@ agent:
   epsilon_spread: 3
   epsilon_rungs: 80
   lstm_width: 64
-  length: 40  # more than any game lasts
+  length: 40  # longer than any game
   burn_in: 0
   stored_state: false
   rescale: false

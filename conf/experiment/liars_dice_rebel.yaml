@@ -11,7 +11,7 @@ model:
   activation: gelu
   layer_norm: true
 agent:
-  iterations: 256  # four times the examples that 1,024 would give
+  iterations: 256  # yields examples four times as fast as 1,024 would
   eval_iterations: 1024
 replay:
   capacity: 600_000

@@ -1,6 +1,6 @@
 # @package _global_
-# Brown et al. (2020): 1,000 epochs of 50 updates. Self-play runs on the GPUs that the learner
-# leaves, or else beside it.
+# The settings of Brown et al. (2020): 1,000 epochs of 50 updates. Self-play runs on the GPUs that
+# the learner does not use, or on the learner's device if there are none.
 defaults:
   - override /env: liars_dice
   - override /agent: rebel

@@ -10,7 +10,7 @@ agent:
   gamma: 0.98
 replay:
   samples_per_insert: 64
-  prefetch: 0  # so small a batch is quicker drawn than handed over
+  prefetch: 0  # a batch this small is faster to sample than to pass between threads
 optim:
   lr: 3e-3
   max_grad_norm: null

@@ -1,5 +1,5 @@
 # @package _global_
-# Finds the target behind the pen. Set agent.skills to a run of pointmass_pretrain.
+# Finds the target behind the enclosure. Set agent.skills to a run of pointmass_pretrain.
 defaults:
   - override /env: pointmass
   - override /agent: hsd3

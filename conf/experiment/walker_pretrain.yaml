@@ -9,7 +9,7 @@ defaults:
 max_steps: 10_000_000
 env:
   id: null
-  max_episode_steps: 7200  # 100 goals, at the least
+  max_episode_steps: 7200  # at least 100 goals
 model:
   hidden: [256, 256]
 agent:

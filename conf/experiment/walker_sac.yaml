@@ -1,5 +1,5 @@
 # @package _global_
-# The flat baseline of the HSD-3 paper, with its settings.
+# The non-hierarchical baseline of the HSD-3 paper, with the paper's settings.
 defaults:
   - override /env: bisk
   - override /model: d2rl

@@ -1,4 +1,4 @@
-# ReLU convolutions over each image, and then dense layers over all of the observation.
+# ReLU convolutions over each image, followed by dense layers over the whole observation.
 kind: cnn
 convolutions: [[32, 8, 4], [64, 4, 2], [64, 3, 1]]  # channels, kernel, stride
 hidden: [512]

@@ -1,5 +1,5 @@
-# Batch-normalised residual blocks that shrink one image sixteen-fold, as EfficientZero has them.
+# EfficientZero's batch-normalised residual blocks, which downsample one image by a factor of 16.
 kind: resnet
 channels: 64
-head_channels: 16  # of the 1x1 convolution that begins a head
+head_channels: 16  # channels of the 1x1 convolution that begins each head
 hidden: [32]       # a head's dense layers

@@ -4,6 +4,6 @@ betas: [0.9, 0.999]
 eps: 1e-8
 weight_decay: 0
 max_grad_norm: 10    # null leaves gradients unclipped
-lr_ramp: 0           # updates over which the rate rises from zero
-lr_drops: []         # updates after which it is multiplied by lr_drop_factor
+lr_ramp: 0           # updates over which the learning rate warms up from zero
+lr_drops: []         # updates after which the learning rate is multiplied by lr_drop_factor
 lr_drop_factor: 0.5

@@ -1,4 +1,4 @@
-"""The `hucc` command. The commands that know only run folders are the launcher's."""
+"""The `hucc` command. The launcher provides the subcommands that only need run folders."""
 
 from collections.abc import Sequence
 

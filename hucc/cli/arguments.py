@@ -7,13 +7,13 @@ from hucc.core.errors import check_writable
 
 
 def count(text: str) -> int:
-    """A positive whole number, which may be written as 1e3."""
+    """Parses a positive whole number, which may be written as 1e3."""
     if not 1 <= (number := float(text)) <= 1e12 or number != int(number):
         raise argparse.ArgumentTypeError(f"should be a whole number from 1 to 1e12, not {text}")
     return int(number)
 
 
 def writable(text: str) -> Path:
-    """The path of a file that can be written."""
+    """Parses a path, and checks that a file can be written there."""
     check_writable(path := Path(text).expanduser())
     return path

@@ -29,20 +29,26 @@ _COLUMNS = {
 def main(arguments: Sequence[str]) -> None:
     parser = Parser(
         prog="hucc bench",
-        description="Measures the actors' environment steps a second, without a learner: first "
+        description="Measures the actors' environment steps per second, without a learner: first "
         "alone, then while another thread samples the replay and updates priorities.",
         epilog="example: hucc bench experiment=bench_cartpole actors.threads=1,2 "
         "actors.envs_per_thread=96,384",
     )
-    parser.add_argument("overrides", nargs="*", help="as for train; lists of values make a table")
+    parser.add_argument(
+        "overrides",
+        nargs="*",
+        help="config overrides, as for train; list several values to compare them",
+    )
     parser.add_argument(
         "--window-s",
         type=float,
         default=0.5,
-        help="each phase runs six windows this long, and counts the last three (default 0.5)",
+        help="seconds per window; each phase runs six and measures the last three (default 0.5)",
     )
     parser.add_argument("--config-dir", type=Path, help="a folder of your own groups and presets")
-    parser.add_argument("--json", action="store_true", help="prints an object, or a list of them")
+    parser.add_argument(
+        "--json", action="store_true", help="prints one JSON object, or a list for several settings"
+    )
     options = parser.parse_intermixed_args(arguments)
     if not options.window_s > 0:
         parser.error("--window-s should be more than 0")
@@ -67,7 +73,7 @@ def main(arguments: Sequence[str]) -> None:
     for setting, row in zip(settings, results, strict=True):
         labels = (Text(setting[index]) for index in others)
         table.add_row(*(f"{row[name]:,.0f}" for name in _COLUMNS), *labels)
-    Console(width=1000).print(table)  # never cut a number short to fit
+    Console(width=1000).print(table)  # wide enough that no number is truncated
 
 
 def _values_of(override: str) -> list[str]:

@@ -17,10 +17,17 @@ def main(arguments: Sequence[str]) -> None:
         "overrides", nargs="*", help="settings to change, such as seed=1 or actors.threads=8"
     )
     parser.add_argument(
-        "--episodes", type=count, required=True, metavar="N", help="exactly so many"
+        "--episodes",
+        type=count,
+        required=True,
+        metavar="N",
+        help="the exact number of episodes to play",
     )
     parser.add_argument(
-        "--out", type=Path, metavar="FILE", help="by default episodes.npz, in the run's folder"
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="the dataset (default: episodes.npz in the run folder)",
     )
     parser.add_argument("--explore", action="store_true", help="acts as in training, not greedily")
     parser.add_argument("--device", default="cpu", help="auto, cpu (the default), cuda or cuda:N")
@@ -41,7 +48,7 @@ def main(arguments: Sequence[str]) -> None:
     spaces = policy._trained.agent.spaces
     moves = seat_space(spaces.action) if team_size(spaces) else spaces.action
     if options.action_matrix and not isinstance(moves, Discrete):
-        raise HuccError(f"--action-matrix: needs Discrete actions, and these are {moves}.")
+        raise HuccError(f"--action-matrix: needs Discrete actions, but the env has {moves}.")
     path = (
         options.out
         or (options.run.parent if options.run.is_file() else options.run) / "episodes.npz"
@@ -56,10 +63,12 @@ def main(arguments: Sequence[str]) -> None:
         from hucc.tools.heat_map import save_heat_map
 
         names = policy.config.env.action_names() or [str(moves.start + i) for i in range(moves.n)]
-        waiting = names.index("pass") if "pass" in names else None
+        pass_action = names.index("pass") if "pass" in names else None
         matrix = action_matrix(
-            dataset | {"action": dataset["action"] - moves.start}, len(names), waiting
+            dataset | {"action": dataset["action"] - moves.start}, len(names), pass_action
         )
-        texts = "Which action follows which", "action", "the next", "share of the row"
-        save_heat_map(options.action_matrix, matrix[:waiting, :waiting], names[:waiting], *texts)
+        texts = "Which action follows which", "action", "next action", "fraction of the row"
+        save_heat_map(
+            options.action_matrix, matrix[:pass_action, :pass_action], names[:pass_action], *texts
+        )
         print(options.action_matrix)

@@ -14,12 +14,12 @@ from hucc_launch.interface import RunFolder, find_runs, folder_parser, newest_ch
 def main(arguments: Sequence[str]) -> None:
     parser = folder_parser("crossplay", "Scores every ordered pair of a sweep's runs as one team.")
     parser.add_argument(
-        "--episodes", type=count, default=1000, metavar="N", help="for each pair (default 1000)"
+        "--episodes", type=count, default=1000, metavar="N", help="episodes per pair (default 1000)"
     )
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help="chooses the deals")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="seeds the games")
     parser.add_argument("--device", default="cpu", help="auto, cpu (the default), cuda or cuda:N")
     parser.add_argument(
-        "--plot", type=Path, metavar="FILE", help="by default crossplay.png, in DIR"
+        "--plot", type=Path, metavar="FILE", help="the heat map (default: crossplay.png in DIR)"
     )
     parser.add_argument("--json", action="store_true", help="prints one JSON object")
     options = parser.parse_args(arguments)
@@ -36,10 +36,10 @@ def main(arguments: Sequence[str]) -> None:
     names = _names(runs)
     policies = [load_policy(run.path, options.device) for run in runs]
     scores = crossplay(policies, names, options.episodes, options.seed)
-    alone = np.eye(len(runs), dtype=bool)
+    is_self_play = np.eye(len(runs), dtype=bool)
     means = {
-        "self_play": scores[alone].mean(),
-        "cross_play": scores[~alone].mean() if len(runs) > 1 else None,
+        "self_play": scores[is_self_play].mean(),
+        "cross_play": scores[~is_self_play].mean() if len(runs) > 1 else None,
     }
     summary = ", ".join(f"{k.replace('_', '-')} {v:.2f}" for k, v in means.items() if v is not None)
     plot = options.plot or options.dir / "crossplay.png"
@@ -58,17 +58,17 @@ def main(arguments: Sequence[str]) -> None:
         for number, (name, row) in enumerate(zip(names, scores, strict=True), 1):
             table.add_row(str(number), Text(name), *(f"{score:.2f}" for score in row))
         Console(width=10_000).print(table)
-        left_out = f" Left out for want of a checkpoint: {len(found) - len(runs)}." * (
+        left_out = f" Runs left out because they have no checkpoint: {len(found) - len(runs)}." * (
             found != runs
         )
-        print(f"Mean return over {options.episodes:,} games a pair: {summary}.{left_out}\n{plot}")
+        print(f"Mean return over {options.episodes:,} games per pair: {summary}.{left_out}\n{plot}")
     save_heat_map(
         plot, scores, names, summary.capitalize(), "first seat", "other seats", "mean return"
     )
 
 
 def _names(runs: Sequence[RunFolder]) -> list[str]:
-    """By the overrides that tell them apart."""
+    """Names each run by the overrides that distinguish it from the others."""
     overrides = [run.record().get("overrides", []) for run in runs]
     common = set.intersection(*map(set, overrides))
     names = [" ".join(each for each in own if each not in common) for own in overrides]

@@ -14,10 +14,14 @@ def main(arguments: Sequence[str]) -> None:
         description="Scores a checkpoint, by default on the episodes that its run evaluated on.",
     )
     parser.add_argument("run", type=Path, metavar="RUN", help="a run folder, or a checkpoint file")
-    parser.add_argument("--episodes", metavar="N", help="in place of the run's eval.episodes")
-    parser.add_argument("--seed", metavar="N", help="plays other episodes than the run's")
+    parser.add_argument("--episodes", metavar="N", help="overrides the run's eval.episodes")
+    parser.add_argument(
+        "--seed", metavar="N", help="overrides the run's seed, to play different episodes"
+    )
     parser.add_argument("--device", default="cpu", help="auto, cpu (the default), cuda or cuda:N")
-    parser.add_argument("--video", type=Path, metavar="FILE", help="films an episode: .gif or .mp4")
+    parser.add_argument(
+        "--video", type=Path, metavar="FILE", help="records an episode as .gif or .mp4"
+    )
     parser.add_argument(
         "--policy-out", type=writable, metavar="FILE", help="writes ReBeL's whole policy as JSON"
     )
@@ -50,7 +54,7 @@ def main(arguments: Sequence[str]) -> None:
             save_video(record_episode(policy, config, wrapping), options.video)
         except (OSError, gymnasium.error.Error) as error:
             raise HuccError(
-                f"--video: cannot film to {options.video}: {one_line(error)}"
+                f"--video: cannot record to {options.video}: {one_line(error)}"
             ) from error
     result = {"step": step, "episodes": config.eval.episodes, **(scores or {})}
     if options.json:

@@ -10,7 +10,7 @@ from hucc.envs.compiled.config import GameConfig
 from hucc.hydra_ext.composition import compose
 from hucc_launch.interface import Parser
 
-# So that Ctrl-C is heard within a moment.
+# Limits the work (nodes x hands x iterations) in one native call, so that Ctrl-C acts promptly.
 _CELLS_PER_CALL = 1e7
 
 
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> None:
         type=count,
         default=1024,
         metavar="N",
-        help="each updates one player (default 1024)",
+        help="each iteration updates one player (default 1024)",
     )
     parser.add_argument(
         "--policy-out", type=writable, metavar="FILE", help="writes the policy as JSON"
@@ -47,13 +47,13 @@ def main(arguments: Sequence[str]) -> None:
     require_memory(game, tree_bytes(game, tables=5) + tree_bytes(game, tables=4))
     table = _native.GameTable(game)
     solver, average = _native.Solver(table, _native.Method[options.solver]), _native.Profile(table)
-    most, seconds = max(1, int(_CELLS_PER_CALL / game.count_nodes() / game.hands)), 0.0
+    per_call, seconds = max(1, int(_CELLS_PER_CALL / game.count_nodes() / game.hands)), 0.0
     if not options.json:
         print(f"{'iterations':>12}{'exploitability':>16}{'value':>12}{'seconds':>10}")
     while solver.iterations < options.iterations:
         goal, start = min(max(2, 2 * solver.iterations), options.iterations), time.perf_counter()
         while left := goal - solver.iterations:
-            solver.iterate(min(left, most))
+            solver.iterate(min(left, per_call))
         seconds += time.perf_counter() - start
         average.adopt(solver.sums())
         exploitability, value = average.score()
@@ -70,10 +70,11 @@ def _game(overrides: Sequence[str]) -> _native.Game:
     keys = [each.partition("=")[0].lstrip("+") for each in overrides]
     if others := [key for key in keys if key.split(".")[0] not in ("env", "experiment")]:
         raise ConfigError(
-            f"{others[0]}: only env's keys name the game. See --solver and --iterations."
+            f"{others[0]}: hucc solve accepts only env and experiment overrides. "
+            "Configure the solver with --solver and --iterations."
         )
     named = {"env", "experiment"} & set(keys)
     env = compose(*(() if named else ["env=liars_dice"]), *overrides).env
     if not isinstance(env, GameConfig):
-        raise ConfigError(f"env: {env.kind} cannot be solved. Name liars_dice or kuhn_poker.")
+        raise ConfigError(f"env: {env.kind} cannot be solved. Choose liars_dice or kuhn_poker.")
     return env.game()

@@ -1,4 +1,4 @@
-"""`hucc train` and train.py: where Hydra's runtime begins and ends."""
+"""Implements `hucc train` and train.py. Only this module runs a Hydra application."""
 
 import contextlib
 import gc
@@ -21,7 +21,7 @@ from omegaconf import DictConfig, OmegaConf
 from hucc.config import Config, parse_config
 from hucc.config.keys import free_on_resume
 from hucc.core.errors import ActorError, EvaluationError, HuccError
-from hucc.hydra_ext.composition import CONFIG_MODULE, hydra_fault, quote_text
+from hucc.hydra_ext.composition import CONFIG_MODULE, describe_hydra_error, quote_text
 from hucc.hydra_ext.patches import patched_hydra
 from hucc.hydra_ext.sweep_rules import RunRules
 from hucc_launch.interface import (
@@ -38,19 +38,21 @@ HYDRA_OPTIONS = (
     *("--multirun", "--shell-completion", "--config-path", "--config-name", "--config-dir"),
     "--experimental-rerun",
 )
-_RESOURCES = ("env.workers=", "env.threads=", "actors.ray.")
+_RESOURCE_PREFIXES = ("env.workers=", "env.threads=", "actors.ray.")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     if any(each.startswith("hydra.run.dir=") for each in arguments):
-        # The folder's config may have this key where the default one hasn't.
-        arguments = [f"++{a}" if a.startswith(_RESOURCES) else a for a in arguments]
-    # NumPy works on threads that each have one core, and its pool would spin on all the node's.
+        # The saved config may have these keys even though the default config does not. Hydra
+        # accepts such a key only with ++.
+        arguments = [f"++{a}" if a.startswith(_RESOURCE_PREFIXES) else a for a in arguments]
+    # hucc calls NumPy from threads that each have one core. OpenBLAS's thread pool would spin on
+    # all of the node's cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with exit_plainly(), patched_hydra(), _plain_error_messages():
         _refuse_misspelt_options(arguments)
-        # Hydra's parser takes no option between two overrides.
+        # Hydra's parser rejects an option between two overrides, so the options go first.
         sys.argv[1:] = sorted(map(quote_text, arguments), key=_is_override)
         hydra.main(f"pkg://{CONFIG_MODULE}", "config", version_base="1.3")(task)()
 
@@ -65,17 +67,19 @@ def _refuse_misspelt_options(arguments: Sequence[str]) -> None:
             )
             raise HuccError(f"{name}: is not an option. {advice}")
     if names & {"-m", "--multirun"} and "hydra.run.dir" in names and "hydra.sweep.dir" not in names:
-        raise HuccError("hydra.run.dir: is for one run. Name a sweep's folder in hydra.sweep.dir.")
+        raise HuccError(
+            "hydra.run.dir: applies only to a single run. For a sweep, set hydra.sweep.dir."
+        )
 
 
 @contextlib.contextmanager
 def _plain_error_messages() -> Iterator[None]:
-    """In place of Hydra's, which show a traceback even for a folder that cannot be made."""
+    """Replaces Hydra's error reports, which show a traceback even for a failed mkdir."""
     os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
         yield
     except HydraException as error:
-        raise HuccError(hydra_fault(error)) from error
+        raise HuccError(describe_hydra_error(error)) from error
     except OSError as error:
         if traceback.extract_tb(error.__traceback__)[-1].name != "mkdir":
             raise
@@ -84,34 +88,36 @@ def _plain_error_messages() -> Iterator[None]:
 
 
 def task(composed: DictConfig) -> float:
-    """One run. Returns its objective, for sweepers that search."""
+    """Trains one run. Returns its final objective value, for sweepers that optimise it."""
     runtime = HydraConfig.get()
     folder = RunFolder(Path(runtime.runtime.output_dir))
     sweeping = ("hydra.sweep.dir=", "hydra/launcher=slurm")
     if runtime.mode == RunMode.RUN and any(o.startswith(sweeping) for o in runtime.overrides.hydra):
-        print("Without -m this is one run, here, and not a sweep.", file=sys.stderr)
+        print("Without -m this is one run on this machine, not a sweep.", file=sys.stderr)
     try:
         config = _config_for(folder, composed, runtime.overrides.task)
-        with _without_garbage_collection():  # only now, so that a bad config doesn't wait for torch
+        # Imported late, so that a bad config is reported without waiting for torch.
+        with _without_garbage_collection():
             from hucc.core.rank_info import rank_info
             from hucc.training.run import train
 
         result = train(config, folder.path, labels=list(runtime.overrides.task))
         if rank_info().rank:
             with contextlib.suppress(OSError):
-                folder.path.rmdir()  # if Hydra made it, and the first rank's has another name
+                # Hydra may have made this rank an empty folder that differs from rank 0's.
+                folder.path.rmdir()
             return math.nan
         return result[folder.record()["objective"]["metric"]]
     except LaunchError as error:
         with contextlib.suppress(OSError):
-            folder.path.rmdir()  # Hydra made it, and it is empty if nothing started
+            folder.path.rmdir()  # removes the empty folder that Hydra made if nothing started
         if (
             isinstance(error, ActorError | EvaluationError)
             and error.__cause__
             and error.__cause__.__traceback__
         ):
             traceback.print_exception(error.__cause__)
-        if runtime.mode == RunMode.RUN:  # past Hydra, which would add a line of its own
+        if runtime.mode == RunMode.RUN:  # bypasses Hydra, which would add a line to the message
             raise SystemExit(f"error: {error}") from error
         raise CompactHydraException(f"error: {error}") from error
 
@@ -121,7 +127,10 @@ task.rules = RunRules  # type: ignore[attr-defined]
 
 @contextlib.contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """Keeps the garbage collector off what is imported within, which saves a run about a second."""
+    """Hides the objects created in the block from the garbage collector.
+
+    Around the import of torch, this saves a run about a second.
+    """
     gc.disable()
     try:
         yield
@@ -131,8 +140,12 @@ def _without_garbage_collection() -> Iterator[None]:
 
 
 def _config_for(folder: RunFolder, composed: DictConfig, overrides: Sequence[str]) -> Config:
-    """A command that names no experiment means the one in the folder, if there is one."""
-    folder.record()  # refuses a newer format, whose keys may be unknown
+    """Returns the config to train.
+
+    If the folder holds a run and every override may change on resume, this is the saved config with
+    the overrides applied. Otherwise it is the config that Hydra composed.
+    """
+    folder.record()  # raises if the folder has a newer format, whose keys may be unknown
     parsed = OverridesParser.create().parse_overrides(list(overrides))
     given = flat_items({each.key_or_group: each.value() for each in parsed})
     keys = [key for key, _ in given if not key.startswith("hydra")]
@@ -140,7 +153,7 @@ def _config_for(folder: RunFolder, composed: DictConfig, overrides: Sequence[str
         return parse_config(composed)
     config = OmegaConf.create(saved)
     for key in keys:
-        if key == "actors":  # the group, which says only where they run
+        if key == "actors":  # this config group only chooses where the actors run
             config.actors.ray = config.actors.get("ray") or composed.actors.ray
         else:
             OmegaConf.update(config, key, OmegaConf.select(composed, key))

@@ -1,1 +1,1 @@
-"""All that knows Hydra: config composition, patches to Hydra, and the rules for sweeps."""
+"""The Hydra integration: config composition, patches to Hydra, and the rules for sweeps."""

@@ -1,4 +1,4 @@
-"""Hydra's composition of conf/, with or without its runtime."""
+"""Composes a config from conf/ with Hydra, inside or outside a Hydra application."""
 
 import contextlib
 import itertools
@@ -19,13 +19,21 @@ from hucc.hydra_ext.suggestions import explain_misspelling
 
 CONFIG_MODULE = "hucc.conf"
 
-_MOST_CHARACTERS = 100_000
+_MAX_CHARACTERS = 100_000
 
 
 def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -> Config:
-    """The config that `hucc train OVERRIDES` would run.
+    """Returns the config that `hucc train OVERRIDES` would run.
 
-    `config_dir` holds groups and presets of your own, as `--config-dir` does.
+    Args:
+        *overrides: Hydra overrides, such as "experiment=cartpole_apex" or "optim.lr=1e-3".
+        config_dir: A folder of your own config groups and presets, like `--config-dir`.
+
+    Returns:
+        The validated, frozen config.
+
+    Raises:
+        ConfigError: If an override or a config file is invalid, or `config_dir` does not exist.
     """
     arguments = [quote_text(override) for override in overrides]
     if config_dir is not None:
@@ -37,11 +45,11 @@ def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -
         with own_hydra():
             return parse_config(hydra.compose("config", arguments))
     except HydraException as error:
-        raise ConfigError(hydra_fault(error)) from None
+        raise ConfigError(describe_hydra_error(error)) from None
 
 
-def hydra_fault(error: HydraException) -> str:
-    """The message to show for an error of Hydra's."""
+def describe_hydra_error(error: HydraException) -> str:
+    """Returns the message to show the user for a Hydra error."""
     if explanation := explain_misspelling(error):
         return explanation
     cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else ""
@@ -50,12 +58,12 @@ def hydra_fault(error: HydraException) -> str:
 
 
 def quote_text(override: str) -> str:
-    """Quotes a value that Hydra's grammar refuses as typed, such as a path with accents."""
+    """Quotes the value if Hydra's grammar would reject it, such as a path with accents."""
     key, equals, value = override.partition("=")
     depths = itertools.accumulate((c in "[{(") - (c in "]})") for c in override)
-    if len(override) > _MOST_CHARACTERS or max(depths, default=0) + key.count(".") > MOST_DEPTH:
+    if len(override) > _MAX_CHARACTERS or max(depths, default=0) + key.count(".") > MOST_DEPTH:
         raise ConfigError(
-            f"{key[:80]}: an override has at most {_MOST_CHARACTERS:,} characters and "
+            f"{key[:80]}: an override has at most {_MAX_CHARACTERS:,} characters and "
             f"{MOST_DEPTH} levels. Shorten it."
         )
     if not equals or key.startswith("-") or value[:1] in "[{'\"":
@@ -73,7 +81,7 @@ def _quoted(text: str) -> str:
 
 @contextlib.contextmanager
 def own_hydra() -> Iterator[None]:
-    """Sets aside the Hydra of an app that is calling us."""
+    """Initialises Hydra for hucc's configs, and restores the caller's Hydra state afterwards."""
     outer = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:

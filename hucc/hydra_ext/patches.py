@@ -22,9 +22,10 @@ from omegaconf import IntegerNode
 from hucc.core.errors import ConfigError
 from hucc.core.schema import require_within_limits
 
-_MOST_BYTES = 256_000
+_MAX_BYTES = 256_000
 
-# From the registry, as Hydra executes its plugins' modules anew.
+# Hydra re-executes its plugin modules, so the class must come from the registry, not from an
+# import.
 Plugins.instance()
 _FileSource = SourcesRegistry.instance().resolve("file")
 
@@ -52,8 +53,10 @@ def _load_checked(source: ConfigSource, config_path: str) -> Any:
     path = Path(source.path, _yaml_or_yml(source, config_path))
     try:
         if path.is_file():
-            if path.stat().st_size > _MOST_BYTES:
-                raise ConfigError(f"{path}: is over {_MOST_BYTES // 1000} kB, which is the limit.")
+            if path.stat().st_size > _MAX_BYTES:
+                raise ConfigError(
+                    f"{path}: is over {_MAX_BYTES // 1000} kB. Make the file smaller."
+                )
             with path.open(encoding="utf-8") as file:
                 require_within_limits(yaml.load(file, yaml.BaseLoader), str(path))
         return _load_file(source, config_path)
@@ -66,8 +69,8 @@ def _load_checked(source: ConfigSource, config_path: str) -> Any:
     raise ConfigCompositionException(message)
 
 
-def _whole(node: IntegerNode, value: Any) -> int:
-    """The launcher's keys are typed, and a typed key would refuse 1e3."""
+def _to_integer_or_whole_float(node: IntegerNode, value: Any) -> int:
+    """The launcher's keys are typed, and OmegaConf would reject 1e3 for an integer key."""
     return _to_integer(node, int(value) if type(value) is float and value.is_integer() else value)
 
 
@@ -77,7 +80,7 @@ def patched_hydra() -> Iterator[None]:
         (ConfigSource, "_get_header_dict", staticmethod(_read_any_header)),
         (_FileSource, "_normalize_file_name", _yaml_or_yml),
         (_FileSource, "load_config", _load_checked),
-        (IntegerNode, "_validate_and_convert_impl", _whole),
+        (IntegerNode, "_validate_and_convert_impl", _to_integer_or_whole_float),
     ]
     before = [(owner, name, inspect.getattr_static(owner, name)) for owner, name, _ in patches]
     try:

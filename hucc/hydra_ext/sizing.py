@@ -1,4 +1,4 @@
-"""The CPUs, GPUs and memory that a run needs, worked out from its config at submission.
+"""Estimates from a run's config, at submission, the CPUs, GPUs and memory that it needs.
 
 Importing torch takes seconds, so it is imported only for a run that may be large.
 """
@@ -26,18 +26,21 @@ _CUDA = 2_500_000_000  # CUDA's context and libraries on the host
 _ENV_WORKER = 60_000_000
 _SIMULATOR = 2_000_000  # one instance of an env that is not compiled
 _MARGIN = 1.1  # for the learner's activations, and memory that is freed but not returned
-# Below these, a rough estimate is good enough.
+# Below this many replay bytes and model parameters, a rough estimate is good enough.
 _SMALL_REPLAY, _SMALL_MODEL = 200_000_000, 250_000
-_ITEM_BYTES = 64  # of a replay item without its observation
+_ITEM_BYTES = 64  # the size of a replay item without its observation
 
 
 class _Size(NamedTuple):
-    bytes: int  # of the replays, the batches and the model
+    bytes: int  # the total for the replays, the batches and the model
     parameters: int
 
 
 def needs_of(config: Config, env: EnvFacts | None) -> Needs:
-    """`env` is None if its spaces are not known. Then the memory is not known either."""
+    """Returns the resources that a run needs.
+
+    `env` is None if the env's spaces are unknown. The memory is then left unestimated, as 0.
+    """
     actors, ray = config.actors, config.actors.ray
     named = [config.device, *(() if ray else actors.devices or ())]
     numbered = [int(name[5:]) + 1 for name in named if name.startswith("cuda:")]
@@ -88,7 +91,7 @@ def _memory(config: Config, env: EnvFacts, size: _Size, threads: int, uses_gpus:
 def _size(config: Config, env: EnvFacts) -> _Size:
     replay, steps_per_item = config.replay, getattr(config.agent, "length", 1)
     items = min(config.max_steps / steps_per_item, replay.capacity)
-    items += (replay.prefetch + 2) * replay.batch_size * 8  # a batch holds several steps an item
+    items += (replay.prefetch + 2) * replay.batch_size * 8  # each item holds several steps
     rough = int(items * steps_per_item * (env.step_bytes + _ITEM_BYTES))
     parameters = _dense_parameters(config)
     is_dense = all(isinstance(each, MlpConfig) for each in _networks(config.model))
@@ -101,7 +104,7 @@ def _size(config: Config, env: EnvFacts) -> _Size:
 
     agent, wrapping = build_agent(config, env.spaces)
     layouts = agent.item_layouts(wrapping.chain(1, False, env.stacks).stacks)
-    with torch.device("meta"):  # which allocates no weights
+    with torch.device("meta"):  # the meta device allocates no weights
         model = build_model(config.model, agent.model_spaces())
     total = sum(replay_bytes(config, layouts).values()) + agent.working_bytes(config, model)
     total += learner_bytes(config, layouts[MAIN], model)
@@ -109,7 +112,7 @@ def _size(config: Config, env: EnvFacts) -> _Size:
 
 
 def _dense_parameters(config: Config) -> int:
-    """The weights between the hidden layers of the largest network, and those of its LSTM."""
+    """Counts the weights between the largest network's hidden layers, plus the LSTM's weights."""
     hidden = (getattr(each, "hidden", ()) for each in _networks(config.model))
     dense: int = max(sum(a * b for a, b in itertools.pairwise(widths)) for widths in hidden)
     width, layers = getattr(config.agent, "lstm_width", 0), getattr(config.agent, "lstm_layers", 1)

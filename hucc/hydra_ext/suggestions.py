@@ -14,7 +14,7 @@ _GROUPS_WITHOUT_A_KEY = ("experiment", "hydra/launcher", "hydra/sweeper")
 
 
 def explain_misspelling(error: BaseException) -> str | None:
-    """Returns a better message than the error's own, or None if it is of another kind."""
+    """Returns a message with a suggestion, or None if the error is not about an unknown name."""
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
         return f"{group}: there is no {name!r}. {suggest(name, error.options)}"
@@ -35,14 +35,14 @@ def _unknown_key(key: str, cause: ConfigAttributeError | ConfigKeyError) -> str:
     if having:
         return f"{key}: is not a setting of this {parent}. Add one of: {', '.join(having)}."
 
-    # The node in which Hydra stopped, and the keys that it does have.
+    # Find the config node in which Hydra's lookup failed, and the keys that this node has.
     node, above = cause.parent_node, str(cause.full_key).rpartition(".")[0]
     present = list(map(str, node)) if isinstance(node, DictConfig) else []
     defaults = parse_config({}).to_dict()
     known = {*defaults, *_GROUPS_WITHOUT_A_KEY, *dict(flat_items(defaults))}
     known |= {f"{above}.{each}" if above else each for each in present}
     parent_exists = bool(parent) and above == parent
-    if parent_exists:  # then only the last part is compared, as the candidates share the rest
+    if parent_exists:  # the candidates share this parent, so compare only the last part
         match = (near := nearest(name, present)) and f"{parent}.{near}"
     else:
         match = nearest(key, known)
@@ -51,5 +51,5 @@ def _unknown_key(key: str, cause: ConfigAttributeError | ConfigKeyError) -> str:
         match = elsewhere[0]
     if ".args" in parent or ".eval" in parent or (parent_exists and not present and not match):
         return f"{key}: is not in the config. To add it, write +{key}=VALUE."
-    advice = f"Did you mean {match}?" if match else "--help lists those that are."
+    advice = f"Did you mean {match}?" if match else "--help lists the settings."
     return f"{key}: is not a setting. {advice}"

@@ -1,4 +1,4 @@
-"""What the launcher is told about hucc's configs. Imports no torch."""
+"""Tells the launcher how to validate, identify and size hucc's configs, without importing torch."""
 
 import functools
 import json
@@ -19,12 +19,13 @@ from hucc_launch.interface import Needs, Rules, digest, one_line
 if TYPE_CHECKING:
     from hucc.envs.inspection import EnvFacts
 
-# For estimates: an item without its observation, a line of metrics in both formats, and the rest.
+# Sizes for estimating disk use: a replay item without its observation, a line of metrics in both
+# JSON and TensorBoard form, and the rest of a run folder.
 _ITEM_BYTES, _LINE_BYTES, _FOLDER_BYTES = 44, 800, 500_000
 # The templates in sweep folders of format 1 name the log handler by this path.
 _FORMAT_1_HANDLER = "hucc.records.display.ConsoleHandler"
-# How long one of a user's envs may take to start at submission. After this long in all, no further
-# one is started.
+# The time limit for starting one of the user's envs at submission. Once the inspections have taken
+# this long in total, no more envs are started.
 _INSPECTION_S = 30.0
 
 
@@ -37,7 +38,7 @@ class RunRules(Rules):
         super().__init__(budget_keys, ignored_keys)
         self._needs: dict[str, Needs] = {}
         self._inspected: dict[str, EnvFacts | HuccError] = {}
-        self._inspection_s = _INSPECTION_S  # what is left of it
+        self._inspection_s = _INSPECTION_S  # the time left for inspections
 
     def validate(self, config: dict[str, Any]) -> dict[str, Any]:
         parsed = parse_config(config)
@@ -66,21 +67,23 @@ class RunRules(Rules):
                 handler["class"] = "hucc.training.metrics.display.ConsoleHandler"
 
     def lineage(self, config: dict[str, Any], overrides: Sequence[str]) -> str:
-        """Parsing gives a key that is newer than the config its default."""
+        """Returns a digest that is stable when keys are added, since parsing fills defaults."""
         try:
             return digest(self.identity(parse_config(config).to_dict()))
         except ConfigError:
             return "not one of today's"
 
     def extends(self, budget: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
-        # Whether a higher goal is a harder one depends on the agent, so the run decides.
+        # Whether a higher stop_at_return is harder to reach depends on the agent's objective. So
+        # any change counts as an extension, and the run decides whether to train further.
         goal_moved = budget["stop_at_return"] != earlier.get(
             "stop_at_return", budget["stop_at_return"]
         )
         return goal_moved or super().extends(budget, {**earlier, "stop_at_return": None})
 
     def needs(self, config: dict[str, Any], sizes_memory: bool) -> Needs:
-        # Of an agent's rates and weights, only whether they are zero can change a run's size.
+        # An agent's float settings affect a run's size only by being zero or not, so the cache key
+        # ignores their values.
         agent = {k: bool(v) if isinstance(v, float) else v for k, v in config["agent"].items()}
         key = json.dumps([config | {"seed": None, "optim": None, "agent": agent}, sizes_memory])
         if key not in self._needs:
@@ -96,8 +99,12 @@ class RunRules(Rules):
             return needs_of(config, self._inspect(config.env) if sizes_memory else None)
         except ConfigError:
             raise
-        except Exception as error:  # a user's model, for one, may refuse torch's meta device
-            reason = str(error) if type(error) is HuccError else f"of {one_line(error)}"
+        except Exception as error:  # for example, a user's model may not support the meta device
+            reason = (
+                str(error)
+                if type(error) is HuccError
+                else f"the estimate failed ({one_line(error)})"
+            )
             return needs_of(config, None)._replace(unknown_memory=reason)
 
     def _inspect(self, env: EnvConfig) -> "EnvFacts":

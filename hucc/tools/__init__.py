@@ -1,1 +1,1 @@
-"""What the commands other than `train` do: benchmarks, datasets, cross-play and exports."""
+"""The code behind commands other than `train`: benchmarks, datasets, cross-play and exports."""

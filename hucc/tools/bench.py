@@ -1,4 +1,4 @@
-"""The act rate of the very actors that training runs, with only the learner left out."""
+"""Measures the act rate of the same actors that training uses, without running the learner."""
 
 import time
 from collections.abc import Callable
@@ -11,14 +11,17 @@ from hucc.replay.batch import Batch
 from hucc.training.building import setup_training
 from hucc.training.experience.replay_source import ReplaySource
 
-_WINDOWS = 6  # for each phase, of which the first half is left out
+_WINDOWS = 6  # per phase; the first half are warm-up and are not measured
 
 
 def measure_act_rate(config: Config, window_s: float) -> dict[str, float]:
-    """Rates a second, first with the actors alone, then while batches are drawn and given new
-    priorities as fast as one thread can."""
-    unpaced = {"samples_per_insert": None, "prefetch": 0}
-    changes = {"deterministic": False, "max_steps": 2**62, "replay": unpaced}
+    """Returns the rates per second of acting, inserting and sampling.
+
+    The first phase runs the actors alone. In the second, whose keys end in `_sampling`, one thread
+    also samples batches and updates their priorities as fast as it can.
+    """
+    no_rate_limit = {"samples_per_insert": None, "prefetch": 0}
+    changes = {"deterministic": False, "max_steps": 2**62, "replay": no_rate_limit}
     with setup_training(config.with_changes(changes)) as setup:
         source = setup.source
         assert isinstance(source, ReplaySource)

@@ -1,4 +1,4 @@
-"""A frozen agent fills a dataset, on the actor threads."""
+"""Collects a dataset of episodes by running a trained agent on the actor threads."""
 
 import json
 import os
@@ -27,9 +27,23 @@ def collect(
     *,
     explore: bool = False,
 ) -> Arrays:
-    """Plays exactly this many episodes in the run's evaluation env, with a run or a loaded policy.
+    """Plays episodes with a trained agent in its run's evaluation env, and returns a dataset.
 
-    Returns the dataset's arrays, and writes them to `path` if one is given.
+    Args:
+        source: A run folder, a checkpoint file, or a policy from `hucc.load_policy`.
+        episodes: The exact number of episodes to play.
+        path: If given, the dataset is also written to this .npz file.
+        explore: Whether the agent explores as it does in training. By default it acts greedily.
+
+    Returns:
+        The dataset's NumPy arrays by name, as docs/formats.md lists them. `obs` (or `obs.KEY`),
+            `action` and `reward` are [steps, ...], with one episode after another. The arrays named
+            `episode.*` are [episodes, ...].
+
+    Raises:
+        ConfigError: If `episodes` is not a positive whole number, or the env's spaces differ from
+            those that the agent was trained on.
+        HuccError: If the checkpoint cannot be loaded, an actor fails, or `path` cannot be written.
     """
     if not 1 <= episodes <= 1e12 or episodes != int(episodes):
         raise ConfigError(f"episodes: should be a whole number from 1 to 1e12, not {episodes!r}.")
@@ -46,7 +60,7 @@ def collect(
 
 def _play(trained: Trained, episodes: int, explore: bool) -> list[tuple[Arrays, Arrays]]:
     config, _, agent, model, wrapping = trained
-    inference = "torch" if config.inference == "torch" else "auto"  # greedy policies are in torch
+    inference = "torch" if config.inference == "torch" else "auto"  # greedy policies need torch
     config = config.with_changes(
         {"seed": derive_seed(config.seed, "collect"), "inference": inference}
     )
@@ -61,7 +75,10 @@ def _play(trained: Trained, episodes: int, explore: bool) -> list[tuple[Arrays, 
             stack.enter_context(closing(config.env.for_evaluation().build(size))) for _ in writers
         ]
         if not same_layout(bare[0].spaces, wrapping.inner):
-            raise ConfigError("env: these settings change its spaces, so the agent no longer fits.")
+            raise ConfigError(
+                "env: these settings change its spaces, which makes it incompatible with the "
+                "agent. Remove those overrides."
+            )
         envs = [wrapping.wrap(each, training=False) for each in bare]
 
         def build(context: ActorContext) -> _native.Actor:
@@ -69,13 +86,13 @@ def _play(trained: Trained, episodes: int, explore: bool) -> list[tuple[Arrays, 
 
         actors = ActorThreads(config, local_actors(config, agent, envs, model, build))
         stack.callback(actors.close)
-        actors.progress.add_steps(trained.step)  # past any random start
+        actors.progress.add_steps(trained.step)  # skips the agent's initial random steps
         actors.resume()
         while any(writer.missing for writer in writers):
             actors.check()
             time.sleep(POLL_S)
             for thread, writer in enumerate(writers):
-                if writer.stalled:  # its episodes were cut, and might never end by themselves
+                if writer.stalled:  # its episodes hit the step limit, and might never end
                     actors.pause()
                     actors.restart(thread, writer.missing)
                     writer.unstall()

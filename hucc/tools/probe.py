@@ -10,7 +10,7 @@ def check_node() -> list[tuple[str, bool | None, str]]:
 
         from hucc import _native
     except ImportError as error:
-        remedy = "Load its environment with `setup` or `python` in the profile."
+        remedy = "Load hucc's environment with `setup` or `python` in the profile."
         return [("package", False, f"{one_line(error)}. {remedy}")]
     kernels = _native.instruction_sets()[0]
     package = "package", True, f"the compiled core ({kernels}), and torch {torch.__version__}"
@@ -19,5 +19,5 @@ def check_node() -> list[tuple[str, bool | None, str]]:
         return [package, ("GPU", True, ", ".join(names))]
     if job_has_gpus():
         remedy = "Install a CUDA build that suits the node's driver. Apptainer needs --nv."
-        return [package, ("GPU", False, f"the job has one, but torch finds no CUDA. {remedy}")]
-    return [package, ("GPU", None, "none was asked for. Try: hucc doctor gres=gpu:1")]
+        return [package, ("GPU", False, f"the job has a GPU, but torch finds no CUDA. {remedy}")]
+    return [package, ("GPU", None, "no GPU was requested. Try: hucc doctor gres=gpu:1")]

@@ -1,4 +1,4 @@
-"""The way of a batch from the experience source to the update."""
+"""Carries batches from the experience source to the learner's update."""
 
 from hucc.training.experience.source import ExperienceSource
 from hucc.training.metrics.timing import Stages
@@ -10,7 +10,7 @@ class BatchSupply:
     """Takes batches from the source, through the prefetcher.
 
     Attributes:
-        held: A batch that is waiting until every rank has one, as all must update together.
+        held: A batch that is waiting until every rank has one, because all ranks update together.
     """
 
     def __init__(
@@ -34,8 +34,8 @@ class BatchSupply:
     def _fetch(self, is_final: bool) -> DeviceBatch | None:
         if self._prefetcher.is_busy:
             with self._stages.timing("learner"):
-                self._prefetcher.wait(give_up=lambda: True)  # only for a moment
+                self._prefetcher.wait(give_up=lambda: True)  # waits for one poll interval at most
             return None
-        batch = self._source.next_batch(self._sync.is_out_of_patience, is_final)
+        batch = self._source.next_batch(self._sync.has_stop_timed_out, is_final)
         with self._stages.timing("learner"):
             return self._prefetcher.exchange(batch)

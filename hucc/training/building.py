@@ -1,4 +1,4 @@
-"""From a config to everything that a run needs."""
+"""Builds all the parts of a run from its config."""
 
 import logging
 from contextlib import ExitStack
@@ -31,18 +31,32 @@ log = logging.getLogger(__name__)
 
 
 def setup_training(cfg: ConfigLike) -> TrainingSetup:
-    """Builds a run from what Hydra or `hucc.compose` composed, or from a nested dict.
+    """Builds the envs, model, optimisers, learner and replay of a run, without starting it.
 
-    It seeds the global generators and sets torch's number of threads. Nothing runs yet.
+    This seeds the global random generators and sets torch's number of threads.
+
+    Args:
+        cfg: A config from `hucc.compose` or from Hydra, or a nested dict of settings.
+
+    Returns:
+        The setup, which can be passed to `hucc.train`. Close it, or use it in a `with` block.
+
+    Raises:
+        ConfigError: If a setting is invalid, the agent is incompatible with the env, or the run
+            would not fit in memory.
     """
     return build_setup(parse_config(cfg), resuming=False)
 
 
 def build_setup(config: Config, resuming: bool) -> TrainingSetup:
-    """When `resuming`, the weights will be a checkpoint's, so no other run's are read."""
+    """Builds a setup.
+
+    If `resuming`, the weights will come from a checkpoint, so pretrained weights and `init_from`
+    are not loaded.
+    """
     device = resolve_device(config.device)
     prepare_thread(device)
-    config = _with_own_threads(config, device)
+    config = _with_rank_threads(config, device)
     seed_globals(config.seed)
 
     with ExitStack() as resources:
@@ -74,7 +88,7 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
             if config.init_from:
                 start_from(Path(config.init_from), model, wrapping)
         model.to(device)
-        if rank_info().rank:  # all start from the same weights, and go on with numbers of their own
+        if rank_info().rank:  # ranks share their initial weights, but then draw different numbers
             seed_globals(rank_seed(config.seed))
         kernels = configure_learner(config, model, device)
         optimizers = build_optimizers(config.optim, model)
@@ -120,12 +134,15 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
     for line in repr(setup).splitlines():
         log.info(line)
     if source.ends_within_warmup and not resuming:
-        log.warning("max_steps is within replay.warmup, so this run will not learn.")
+        log.warning(
+            "max_steps will be reached before replay.warmup ends, so this run will not learn. "
+            "Raise max_steps or lower replay.warmup."
+        )
     return setup
 
 
-def _with_own_threads(config: Config, device: torch.device) -> Config:
-    """With the number of actor threads that this rank has on this machine."""
+def _with_rank_threads(config: Config, device: torch.device) -> Config:
+    """Returns the config with `actors.threads` resolved for this rank on this machine."""
     actors, own = config.actors, rank_info()
     threads = actors.threads
     if actors.threads_per_device:
@@ -150,6 +167,6 @@ def _with_own_threads(config: Config, device: torch.device) -> Config:
 def _require_same_spaces(training: VectorEnv, evaluation: VectorEnv) -> None:
     if not same_layout(training.spaces, evaluation.spaces):
         raise ConfigError(
-            f"env.eval: gives the spaces {tuple(evaluation.spaces)}, and training has "
-            f"{tuple(training.spaces)}. Change only what leaves them alone."
+            f"env.eval: gives the spaces {tuple(evaluation.spaces)}, but training has "
+            f"{tuple(training.spaces)}. Remove the env.eval settings that change the spaces."
         )

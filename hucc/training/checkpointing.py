@@ -16,7 +16,11 @@ log = logging.getLogger(__name__)
 
 
 class Checkpointer:
-    """Each rank writes its own checkpoint. Rank 0 writes last, and its file commits the others'."""
+    """Saves and loads a run's checkpoints.
+
+    Each rank writes a separate file. Rank 0 writes last, so a checkpoint counts as complete once
+    rank 0's file exists.
+    """
 
     def __init__(
         self,
@@ -48,8 +52,9 @@ class Checkpointer:
         """Writes a checkpoint. Every rank must call this together.
 
         Args:
-            paused: Whether the source has stopped between two steps, so that its state is whole.
-            is_finished: Whether training is over. Then the replay is dropped, unless it is kept.
+            paused: Whether the source has stopped between two steps, so its state can be saved.
+            is_finished: Whether training is over. If so, the replay's files are dropped, unless
+                `checkpoint.keep_replay` keeps them.
 
         Raises:
             DivergedError: If a metric or a weight is not finite. Then nothing is written.

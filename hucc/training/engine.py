@@ -1,4 +1,4 @@
-"""How the learner's model runs: in which engine, and on how many threads."""
+"""Chooses whether the learner runs in torch or in compiled kernels, and on how many threads."""
 
 import os
 
@@ -14,12 +14,12 @@ from hucc.models.mlp import Mlp
 from hucc.models.precision import add_precision_hooks
 from hucc.models.tree import leaves
 
-# The kernels share out a batch's rows, which suits only a few threads.
-_MOST_KERNEL_THREADS = 4
+# The kernels split a batch's rows among their threads, which scales to only a few threads.
+_MAX_KERNEL_THREADS = 4
 
 
 def configure_learner(config: Config, model: nn.Module, device: torch.device) -> Kernels | None:
-    """Sets torch up. Returns the kernels in which the model's MLPs learn, if not in torch."""
+    """Configures torch. Returns the compiled kernels that train the MLPs, or None if torch does."""
     settings = config.learner
     _native.keep_freed_memory()
     if device.type == "cuda" and config.deterministic:
@@ -33,13 +33,14 @@ def configure_learner(config: Config, model: nn.Module, device: torch.device) ->
     ray = config.actors.ray
     acting = 1 if ray and ray.address else config.actors.all_threads  # on this machine
     spare = learner_threads(parameter_count(model), acting)
-    # Sums depend on the number of threads, so a deterministic run doesn't take it from the node.
+    # Floating-point sums depend on the number of threads, so a deterministic run must not derive
+    # that number from the node's CPUs.
     threads = settings.threads or (1 if config.deterministic else spare)
-    # Either the kernels take the threads, or torch does.
+    # The threads go either to the kernels or to torch, never to both.
     if threads == 1:
         covered = any(map(_learns_compiled, model.modules()))
     else:
-        covered = threads <= _MOST_KERNEL_THREADS and all(
+        covered = threads <= _MAX_KERNEL_THREADS and all(
             _learns_compiled(module) for _, module in leaves(model)
         )
     is_plain = device.type == "cpu" and settings.precision == "float32"

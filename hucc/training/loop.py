@@ -1,4 +1,4 @@
-"""The one training loop: learn, evaluate, log, save and stop."""
+"""The training loop that all agents share: learn, evaluate, log, save and stop."""
 
 import logging
 from contextlib import ExitStack, closing
@@ -37,8 +37,8 @@ class Loop:
     def _train(self) -> str | None:
         """Returns the key of the budget that ended training, or None if it was interrupted.
 
-        Everything that is due follows from the counters, and checkpoints fall between iterations.
-        So a resumed run takes the same iterations as an uninterrupted one.
+        The counters alone decide what is due, and checkpoints are saved between iterations. So a
+        resumed run goes through the same iterations as an uninterrupted one.
         """
         config, sync, metrics = self._config, self._sync, self._metrics
         while True:
@@ -125,7 +125,7 @@ class Loop:
         return evaluated == (self._sync.steps, self._counters.updates)
 
     def _flush_before_final_updates(self) -> None:
-        """The final updates should also learn from the last steps, which may not be items yet."""
+        """Turns the last steps into items, so that the final updates also learn from them."""
         config, sync = self._config, self._sync
         are_next = (
             sync.steps >= config.max_steps and self._counters.final_updates < config.final_updates
@@ -143,17 +143,17 @@ class Loop:
             resumed_step = self._checkpointer.resume()
             if ranks.is_first:
                 self._metrics.open(self._run_dir, resumed_step, stack)
-            patience_s = 2 * self._config.actors.stuck_after_s
+            timeout_s = 2 * self._config.actors.stuck_after_s
             try:
                 stack.enter_context(
-                    ranks.averaging_gradients(gpu_identity(setup.device), patience_s)
+                    ranks.averaging_gradients(gpu_identity(setup.device), timeout_s)
                 )
                 ranks.require_equal_weights(setup.model)
                 reason = self._train_and_save()
             except RankError:
                 if not self._stop:
                     raise
-                log.info("Interrupted, too suddenly for every rank to save.")
+                log.info("Interrupted before every rank could save a checkpoint.")
                 return None
             if reason:
                 self._metrics.finish_videos()
@@ -169,8 +169,8 @@ class Loop:
         except (ActorError, EvaluationError) as error:
             sync.report_failure()
             reason, paused = None, isinstance(error, EvaluationError)
-            if not sync.is_stopping:  # otherwise the signal itself has probably broken an env
-                self._checkpointer.save(paused)  # what the learner has learnt is still valid
+            if not sync.is_stopping:  # if it is stopping, the signal has probably broken an env
+                self._checkpointer.save(paused)  # the learner's state is still valid
                 raise
         self._checkpointer.save(paused, is_finished=bool(reason))
         return reason

@@ -21,7 +21,7 @@ class DeviceBatch(NamedTuple):
 
     data: Tensors
     weights: Tensor  # importance weights, float32 [batch]
-    ids: Array  # of its items, int64 [batch]
+    ids: Array  # item ids, int64 [batch]
 
     def to(self, device: torch.device) -> "DeviceBatch":
         data = {name: rows.to(device) for name, rows in self.data.items()}
@@ -29,9 +29,11 @@ class DeviceBatch(NamedTuple):
 
 
 class Prefetcher:
-    """Works one batch ahead on a thread, if the source allows that and there is work to overlap.
+    """Uploads and prepares the next batch on a thread while the learner uses the current one.
 
-    A batch that is under way is in no checkpoint, so a deterministic run never works ahead.
+    It works ahead only if the source allows it, and if there is a GPU upload or a `prepare` to
+    overlap. Checkpoints omit a batch that is being prepared, so a deterministic run never works
+    ahead.
     """
 
     def __init__(self, learner: Learner, source: ExperienceSource, device: torch.device) -> None:
@@ -71,7 +73,7 @@ class Prefetcher:
         return ready
 
     def wait(self, give_up: GiveUp) -> bool:
-        """Waits until it is not busy. Returns False if it gave up first."""
+        """Waits for the batch in progress. Returns False if `give_up` ended the wait first."""
         while self._ahead and not wait([self._ahead], POLL_S).done:
             if give_up():
                 return False

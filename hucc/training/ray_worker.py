@@ -1,4 +1,4 @@
-"""A Ray worker: a run's own actors, with a small replay that the learner empties."""
+"""A Ray worker, which runs ordinary actors and buffers their items until the learner asks."""
 
 import time
 from collections.abc import Mapping
@@ -20,17 +20,18 @@ class Worker:
         assert isinstance(self._setup.source, ReplaySource)
         self._source = self._setup.source
         self._senders = {name: Sender(replay) for name, replay in self._source.stores.items()}
-        self._known_steps = 0  # of those in its count, the ones that the learner has too
+        self._known_steps = 0  # the part of this worker's step count that the learner knows
 
-    def ship(self, order: TransferRequest, weights: Arrays | None) -> Transfer:
+    def ship(self, request: TransferRequest, weights: Arrays | None) -> Transfer:
+        """Applies the learner's state, waits briefly for items, and returns all that is new."""
         setup, source, actors = self._setup, self._source, self._source.actors
         if weights is not None:
             actors.weights.locker.publish(weights)
-        if order.wrappers is not None:
-            setup.wrapping.load(order.wrappers)
-        source.replay.largest_mass = order.largest_mass
-        # So that a policy's schedule follows the whole run's steps.
-        actors.progress.add_steps(order.steps - self._known_steps)
+        if request.wrappers is not None:
+            setup.wrapping.load(request.wrappers)
+        source.replay.largest_mass = request.largest_mass
+        # Add the other workers' steps, so that a policy's schedule follows the whole run's count.
+        actors.progress.add_steps(request.steps - self._known_steps)
         source.resume()
 
         deadline, wanted = time.monotonic() + _GATHER_S, source.settings.batch_size
@@ -40,8 +41,8 @@ class Worker:
         self._known_steps = actors.progress.steps
         return Transfer(
             {name: sender.take() for name, sender in self._senders.items()},
-            self._known_steps - order.steps,
+            self._known_steps - request.steps,
             actors.progress.take_episodes(),
             actors.progress.take_seconds(),
-            setup.wrapping.shared if order.wrappers is None else None,
+            setup.wrapping.shared if request.wrappers is None else None,
         )

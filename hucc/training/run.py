@@ -1,4 +1,4 @@
-"""One attempt at a run: its folder, its log, its signals, and the loop inside them."""
+"""Runs one attempt at training: sets up the folder, the log and signals, then runs the loop."""
 
 import logging
 import os
@@ -41,19 +41,33 @@ def train(
     *,
     labels: Sequence[str] = (),
 ) -> dict[str, float]:
-    """Trains into `run_dir`, resuming the run that is there. Returns `step`, `time` and the final
-    evaluation's metrics. Ctrl-C saves, and then raises KeyboardInterrupt.
+    """Trains a run in `run_dir`, and resumes from its newest checkpoint if it has one.
 
-    A setup is trained once, and stays yours to close. `labels`, such as "seed=1", change
-    nothing: they tell the run from others in `hucc status` and `hucc report`.
+    Args:
+        source: A config, a nested dict of settings, or a setup from `hucc.setup_training`. A setup
+            can be trained only once, and the caller must still close it.
+        run_dir: The folder for the run's config, log, metrics and checkpoints.
+        labels: Strings such as "seed=1" that identify the run in `hucc status` and `hucc report`.
+            They do not affect training.
+
+    Returns:
+        The metrics of the final evaluation, with `step` and the training `time` in seconds.
+
+    Raises:
+        ConfigError: If the config is invalid, or conflicts with the run that is in `run_dir`.
+        HuccError: If the folder or the setup cannot be used, an actor or the evaluation fails, or
+            training diverges.
+        KeyboardInterrupt: On Ctrl-C, after a checkpoint has been saved.
     """
     given = source if isinstance(source, TrainingSetup) else None
     if given and (given.source.steps > 0 or given.is_closed):
-        raise HuccError("This setup has been trained or closed. To go on, train its config.")
+        raise HuccError(
+            "This setup has been trained or closed. To continue, pass its config to hucc.train."
+        )
     config = source.config if isinstance(source, TrainingSetup) else parse_config(source)
     ranks, own_path = Ranks(), Path(run_dir).absolute()
     with naming_disk_faults(own_path, HuccError), ranks.joined(own_path):
-        # Under torchrun, each process may have made up a folder's name from the time.
+        # Under torchrun, each process may have a different timestamped folder, so use rank 0's.
         folder = RunFolder(ranks.broadcast(own_path))
         if ranks.count > 1:
             config = parse_config(ranks.broadcast(config.to_dict()))
@@ -70,14 +84,14 @@ def _train_first_rank(
     ranks: Ranks,
 ) -> dict[str, float]:
     with ExitStack() as stack:
-        launched = folder.in_attempt  # then the launcher owns the folder, and keeps the record
+        launched = folder.in_attempt  # if so, the launcher owns the folder and writes the record
         if not launched:
             _refuse_other_files(folder.path)
             stack.enter_context(folder.owned())
-        had_finished = folder.record().get("state") == "done"  # and it refuses a newer format
+        had_finished = folder.record().get("state") == "done"  # raises for a newer format
         with logging_to(folder.path / "train.log"):
             earlier = choose_checkpoint(folder.path)
-        if earlier:  # outside the log, which may be another experiment's
+        if earlier:  # checked while train.log is closed, because it may be another experiment's
             _refuse_another_experiment(config, earlier)
             _refuse_other_ranks(ranks.count, earlier)
         elif had_finished:
@@ -87,14 +101,16 @@ def _train_first_rank(
             )
         stack.enter_context(logging_to(folder.path / "train.log"))
         log.info("%-10s%s", "folder", folder.path)
-        ranks.broadcast(earlier)  # the others may now set up
-        if earlier:  # before the attempt, so that a typo leaves the run's config and state alone
+        ranks.broadcast(earlier)  # lets the other ranks build their setups
+        if earlier:  # build before the attempt, so that a typo cannot change the run's record
             given = given or stack.enter_context(build_setup(config, resuming=True))
             _refuse_other_spaces(given, earlier)
-        streaming = stack.enter_context(ExitStack())  # outside the attempt, to show how that ended
+        # Streaming outlasts the attempt, so that it can show how the attempt ended.
+        streaming = stack.enter_context(ExitStack())
         if not launched:
             stack.enter_context(_attempt(folder, config, labels))
-        stack.enter_context(naming_disk_faults(folder.path, HuccError))  # for the record too
+        # So that the run's record also gets the plain message for a disk error.
+        stack.enter_context(naming_disk_faults(folder.path, HuccError))
         setup = given or stack.enter_context(build_setup(config, resuming=False))
         folder.update(
             objective=setup.agent.objective._asdict(),
@@ -106,7 +122,7 @@ def _train_first_rank(
             result = Loop(setup, folder.path, stop, ranks).run()
         if result is None:
             if "job" not in folder.record() and ranks.count == 1:
-                log.info("To go on: hucc train %s", shlex.quote(f"hydra.run.dir={folder.path}"))
+                log.info("To resume: hucc train %s", shlex.quote(f"hydra.run.dir={folder.path}"))
             stop.pass_on()
         return result
 
@@ -114,7 +130,7 @@ def _train_first_rank(
 def _train_other_rank(
     config: Config, given: TrainingSetup | None, run_dir: Path, ranks: Ranks
 ) -> dict[str, float]:
-    """A further rank keeps no record, and logs only to a file of its own."""
+    """Trains a rank other than 0, which writes no record and logs only to its own train.log."""
     resuming = ranks.broadcast(None) is not None
     (own := rank_folder(run_dir, ranks.rank)).mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
@@ -150,12 +166,15 @@ def _stream(visdom: VisdomConfig, run_dir: Path) -> AbstractContextManager[objec
 def _refuse_other_files(folder: Path) -> None:
     if (folder / "sweep.json").exists():
         raise HuccError(
-            f"{folder} holds a sweep. To go on with it, repeat its -m command or use hucc retry."
+            f"{folder} holds a sweep. To resume it, repeat its -m command or use hucc retry."
         )
     is_ours = any((folder / name).exists() for name in ("run.json", ".lock"))
     for name in () if is_ours or checkpoint_files(folder) else ("config.yaml", "metrics.jsonl"):
         if (folder / name).exists():
-            raise HuccError(f"{folder} holds no run, and its {name} would be lost. Choose another.")
+            raise HuccError(
+                f"{folder} is not a run folder, and training would overwrite its {name}. "
+                "Choose another folder."
+            )
 
 
 def _refuse_another_experiment(config: Config, checkpoint: Path) -> None:
@@ -163,8 +182,8 @@ def _refuse_another_experiment(config: Config, checkpoint: Path) -> None:
     if conflicts := config.conflicts_with(earlier):
         raise ConfigError(
             f"{checkpoint.parents[1]} holds another experiment: {'; '.join(conflicts)}. "
-            "To resume it, give the same settings, or only budgets such as max_steps. Or choose "
-            "another folder."
+            "To resume it, give the same settings, or override only budgets such as max_steps. "
+            "Otherwise choose another folder."
         )
 
 
@@ -172,7 +191,8 @@ def _refuse_other_ranks(count: int, checkpoint: Path) -> None:
     if (earlier := len(read_checkpoint(checkpoint, "moment")["moment"]["steps"])) != count:
         raise ConfigError(
             f"{checkpoint.parents[1]} was trained by {counted(earlier, 'rank')}, and this run has "
-            f"{count}. Resume it with as many, or start a new run from it with init_from."
+            f"{count}. Resume it with the same number of ranks, or start a new run from its "
+            "weights with init_from."
         )
 
 

@@ -31,15 +31,17 @@ from hucc.training.prefetcher import DeviceBatch, Prefetcher
 
 @dataclass(repr=False, eq=False)
 class TrainingSetup:
-    """The parts of a run. Close it, or use it in a `with`, to end its threads and envs.
+    """The parts of a run, as built by `hucc.setup_training`.
+
+    Call `close`, or use the setup in a `with` block, to stop its threads and close its envs.
 
     Attributes:
         config: The validated config.
         device: The learner's device.
-        kernels: The compiled kernels in which the model's MLPs learn, or None if they use torch.
+        kernels: The compiled kernels that train the model's MLPs, or None if torch trains them.
         envs: A vector env for each actor thread of this process.
         eval_envs: The vector env for evaluation.
-        wrapping: hucc's env wrappers, and what they have learnt.
+        wrapping: hucc's env wrappers, with their running statistics.
         state_counter: Counts the states that training visits, if the config asks for that.
         agent: The algorithm.
         model: The networks, in a nested dict.
@@ -48,6 +50,7 @@ class TrainingSetup:
         source: Where the batches come from.
         prefetcher: Moves batches to the device.
         evaluate: The function that scores the policy. Assign another one to replace it.
+        is_closed: Whether `close` has been called.
     """
 
     config: Config
@@ -69,11 +72,11 @@ class TrainingSetup:
 
     @property
     def policy(self) -> Policy:
-        """Acts greedily with the learner's own weights, in eval mode."""
+        """A greedy policy that shares the learner's weights and runs the model in eval mode."""
         return Policy(self.agent, eval_view(self.model))
 
     def learn(self, batch: DeviceBatch, updates: int = 0) -> Update:
-        """Makes one update. `updates` is how many came before it, which sets the learning rates."""
+        """Makes one update. `updates` counts the earlier ones, for the learning-rate schedules."""
         for settings, optimizer in self._scheduled_optimizers:
             settings.set_rate(optimizer, updates)
         precision = network_precision(self.device, self.config.learner.precision)
@@ -81,7 +84,7 @@ class TrainingSetup:
             return self.learner.update(batch.data, batch.weights)
 
     def state_dict(self, paused: bool) -> dict[str, Any]:
-        """Everything but the source's stores. `paused` says that the source is between steps."""
+        """Returns all state but the source's stores. `paused` says whether the source is paused."""
         return {
             "config": self.config.to_dict(),
             "spaces": [describe_space(space) for space in self.wrapping.inner],
@@ -108,6 +111,7 @@ class TrainingSetup:
             restore_random_state(state["random"])
 
     def close(self) -> None:
+        """Stops the setup's threads and closes its envs. It is safe to call more than once."""
         self.is_closed = True
         self._resources.close()
 
@@ -118,7 +122,7 @@ class TrainingSetup:
         self.close()
 
     def __repr__(self) -> str:
-        """What was built, as in the first lines of a run's log."""
+        """Describes what was built. These are also the first lines of a run's log."""
         config, spaces = self.config, self.agent.spaces
         env_name, players = getattr(config.env, "id", None) or config.env.kind, team_size(spaces)
         rows = [

@@ -1,4 +1,4 @@
-# The console only: a run writes its own train.log, with or without Hydra.
+# Logs only to the console, because a run writes its own train.log with or without Hydra.
 version: 1
 formatters:
   brief:

@@ -1,4 +1,4 @@
-"""A run's threads, as the loop sees them: batches come out, and weights go in."""
+"""Builds a run's actors, and starts, pauses, monitors and saves their threads."""
 
 import weakref
 from collections.abc import Callable, Sequence
@@ -19,18 +19,18 @@ from hucc.models.inference import Inference, InferenceOptions, Weights
 from hucc_launch.interface import one_line
 
 _JOIN_TIMEOUT_S = 1.0
-# What the actors time, in the order of `Progress.take_seconds`.
+# The stages that the actors time, in the order of `Progress.take_seconds`.
 ACTOR_STAGES = ("env", "inference", "replay")
 
 
 class ActorGroup(NamedTuple):
-    """Actors, and what they share."""
+    """A run's actors, with the weights and progress counters that they share."""
 
     actors: Sequence[_native.Actor]
-    env_states: Sequence[Arrays | None]  # live views, where an actor's envs can be saved
+    env_states: Sequence[Arrays | None]  # live views; None for envs that cannot be saved
     weights: Weights
     progress: _native.Progress
-    inference: str  # what runs the model, for the log
+    inference: str  # describes the inference engine, for the log
 
 
 def _end(progress: _native.Progress, context: _native.Context) -> None:
@@ -45,7 +45,7 @@ def local_actors(
     model: nn.ModuleDict,
     build: Callable[[ActorContext], _native.Actor],
 ) -> ActorGroup:
-    """An actor for each vector env."""
+    """Builds one actor for each vector env, in this process."""
     weights, settings, device = Weights(model), config.actors, next(model.parameters()).device
     options = InferenceOptions(
         config.inference,
@@ -64,7 +64,7 @@ def local_actors(
 
 
 class ActorThreads:
-    """A thread for each actor. They start paused. Call every method from one thread."""
+    """Runs each actor on a thread. The threads start paused. Call every method from one thread."""
 
     def __init__(self, config: Config, group: ActorGroup) -> None:
         self._config = config
@@ -72,20 +72,21 @@ class ActorThreads:
         self.restart_all()
 
         self._context = _native.Context(config.actors.stuck_after_s)
-        # At exit too: a thread that calls Python while it shuts down would abort the process.
+        # This also runs at exit, because a thread that calls Python during interpreter shutdown
+        # would abort the process.
         self.close = weakref.finalize(self, _end, self.progress, self._context)
         for thread, actor in enumerate(self._actors):
             self._context.start(f"actor {thread}", actor)
 
     def add_thread(self, name: str, worker: _native.Sampler) -> None:
-        """Runs one more worker on a thread, which is paused and watched with the actors."""
+        """Starts a thread for another worker, which is paused and monitored with the actors."""
         self._context.start(name, worker)
 
     def resume(self) -> None:
         self._context.resume()
 
     def pause(self, give_up: Callable[[], bool] = lambda: False) -> bool:
-        """Waits until every thread is between steps. False if `give_up` came first."""
+        """Waits until every thread is between steps. Returns False if `give_up` ended the wait."""
         return self._wait(self._context.pause, give_up)
 
     def step_each(self, give_up: Callable[[], bool]) -> None:
@@ -93,7 +94,7 @@ class ActorThreads:
         self._wait(self._context.advance, give_up)
 
     def check(self) -> None:
-        """Raises if a thread has failed or is stuck."""
+        """Raises ActorError if a thread has failed or is stuck."""
         if (failure := self._context.check()) is None:
             return
         if (error := failure.error) is None:
@@ -102,19 +103,24 @@ class ActorThreads:
         message = f"{failure.worker} failed while {failure.stage}: {one_line(error)}"
         raise ActorError(message) from error
 
-    def restart(self, thread: int, occasion: int) -> None:
-        """While paused: that actor's envs begin new episodes, with seeds for the occasion."""
-        seed = derive_seed(rank_seed(self._config.seed), "actor", thread, occasion)
+    def restart(self, thread: int, seed_key: int) -> None:
+        """Starts new episodes in one actor's envs, seeded from `seed_key`. Call it while paused."""
+        seed = derive_seed(rank_seed(self._config.seed), "actor", thread, seed_key)
         self._actors[thread].restart(seed)
 
     def restart_all(self) -> None:
-        """While paused. Writers give the replay what they can of the episodes that are cut."""
+        """Starts new episodes in all envs. Call it while paused.
+
+        The writers add as much of the unfinished episodes to the replay as they can.
+        """
         for thread in range(len(self._actors)):
             self.restart(thread, self.progress.steps)
 
     def state_dict(self, paused: bool) -> dict[str, Any]:
-        """Views of live memory, to be written out before the actors resume. An actor that is in
-        the middle of a step has no state worth keeping."""
+        """Returns views of live memory, which must be written out before the actors resume.
+
+        Unless `paused`, an actor may be in the middle of a step, so the actors' states are omitted.
+        """
         return {
             "steps": self.progress.steps,
             "weights": self.weights.locker.latest()[1],
@@ -122,8 +128,11 @@ class ActorThreads:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> bool:
-        """False if the envs start new episodes, for want of a state that fits them. Even then,
-        writers keep what they can."""
+        """Restores a saved state. Returns whether the envs continue their episodes.
+
+        The envs start new episodes if their state was not saved or has different shapes. Even then,
+        the writers keep as much of the unfinished episodes as they can.
+        """
         self.progress.add_steps(state["steps"])
         self.weights.locker.publish(state["weights"])
         views = self._views()
@@ -131,9 +140,9 @@ class ActorThreads:
         for view, saved in zip(views, state["actors"], strict=True) if fits else ():
             for name, array in view.items():
                 array[...] = saved[name]
-        if not (goes_on := fits and None not in self._env_states):
+        if not (continues := fits and None not in self._env_states):
             self.restart_all()
-        return goes_on
+        return continues
 
     def _wait(self, done: Callable[[float], bool], give_up: Callable[[], bool]) -> bool:
         finished = done(POLL_S)
@@ -144,7 +153,7 @@ class ActorThreads:
         return finished
 
     def _views(self) -> list[Arrays]:
-        """Each actor's state, with its envs' if they can be saved."""
+        """Returns each actor's state, including the state of its envs if they can be saved."""
         pairs = zip(self._actors, self._env_states, strict=True)
         return [actor.state() | (env_state or {}) for actor, env_state in pairs]
 

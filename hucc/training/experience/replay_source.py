@@ -52,7 +52,7 @@ class ReplaySource(ExperienceSource):
 
     Attributes:
         actors: The actor threads.
-        replay: The main replay. A batch of each other one is added to each of its batches.
+        replay: The main replay. Each of its batches is merged with a batch from every other replay.
         settings: The main replay's config, with sizes in items.
     """
 
@@ -106,9 +106,10 @@ class ReplaySource(ExperienceSource):
 
     def next_batch(self, give_up: GiveUp = lambda: False, is_final: bool = False) -> Batch | None:
         lockstep = self._config.deterministic
-        # A rank that has taken its share of the steps must not hold up those that have not.
+        # A rank that has taken its share of the steps samples without the rate limit, so that it
+        # does not block the other ranks.
         is_done = self._has_other_ranks and self.steps >= self._step_budget
-        if is_done and not self.has_items:  # as after a resume without the replay's files
+        if is_done and not self.has_items:  # for example, after a resume without replay files
             self._step_budget = self.steps + 1
         if is_final or (is_done and not lockstep):
             return self.sample()
@@ -148,9 +149,11 @@ class ReplaySource(ExperienceSource):
 
     def describe(self) -> dict[str, str]:
         actors, settings = self._config.actors, self.settings
-        ratio = f"{settings.samples_per_insert:g}" if settings.samples_per_insert else "not held"
+        ratio = f"{settings.samples_per_insert:g}" if settings.samples_per_insert else "unlimited"
         prioritized = f"prioritized (alpha {settings.alpha:g}, beta {settings.beta:g})"
-        others = "".join(f"; another for the {name}" for name in self.stores if name != MAIN)
+        others = "".join(
+            f"; a separate replay for the {name}" for name in self.stores if name != MAIN
+        )
         return {
             "actors": f"threads {actors.threads} x envs {actors.envs_per_thread}"
             + (f", on each of {actors.ray.workers} Ray workers" if actors.ray else "")

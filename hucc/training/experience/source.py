@@ -28,9 +28,9 @@ class ExperienceSource(ABC):
     ids. It starts paused. Only the loop's thread calls it.
 
     Attributes:
-        stores: Its bulk data by name. Checkpoints write these to disk piece by piece as they fill.
-        capacity: How many of the newest items it can still put in a batch.
-        works_ahead: Whether a batch may be taken before the one before it has been learnt from.
+        stores: The source's bulk data, by name. Checkpoints write each store incrementally.
+        capacity: How many of the newest items can still appear in a batch.
+        works_ahead: Whether a batch may be taken before the update on the previous one is done.
     """
 
     stores: Mapping[str, _native.Replay]
@@ -50,15 +50,15 @@ class ExperienceSource(ABC):
     @property
     @abstractmethod
     def has_items(self) -> bool:
-        """Whether it could give a batch without taking another step."""
+        """Whether the source could return a batch without taking another step."""
 
     @abstractmethod
     def resume(self) -> None:
-        """Lets it produce experience."""
+        """Lets the source produce experience."""
 
     @abstractmethod
     def pause(self, give_up: GiveUp) -> bool:
-        """Waits until it has stopped between two steps. Returns False if it gave up first."""
+        """Waits until the source is between steps. Returns False if `give_up` ended the wait."""
 
     @abstractmethod
     def flush(self) -> None:
@@ -69,8 +69,8 @@ class ExperienceSource(ABC):
         """Returns a batch, or None after a short wait if none is due yet.
 
         Args:
-            give_up: Ends a longer wait.
-            is_final: Whether all steps have been taken, so that no batch must wait for new ones.
+            give_up: Polled during a long wait, which ends once it returns True.
+            is_final: Whether all steps have been taken, so batches must not wait for new steps.
 
         Raises:
             ActorError: If producing experience has failed or is stuck.
@@ -86,7 +86,7 @@ class ExperienceSource(ABC):
 
     @abstractmethod
     def offer_weights(self, updates: int) -> bool:
-        """Called after each update. Returns whether it took the learner's current weights."""
+        """Called after each update. Returns whether the source took the current weights."""
 
     @abstractmethod
     def take_episodes(self) -> Episodes:
@@ -98,7 +98,7 @@ class ExperienceSource(ABC):
 
     @abstractmethod
     def metrics(self) -> dict[str, float]:
-        """Returns its own metrics, for a line of the log."""
+        """Returns the source's metrics, for a line of the log."""
 
     @abstractmethod
     def describe(self) -> dict[str, str]:
@@ -106,11 +106,11 @@ class ExperienceSource(ABC):
 
     @abstractmethod
     def why_no_updates(self, steps: int) -> str | None:
-        """Explains why a run of this many steps got no batch, unless that is to be expected."""
+        """Returns why a run of this many steps got no batch, or None if that was expected."""
 
     @abstractmethod
     def state_dict(self, paused: bool) -> dict[str, Any]:
-        """Returns its state without the `stores`. `paused` says whether `pause` succeeded."""
+        """Returns the state, except for `stores`. `paused` says whether `pause` succeeded."""
 
     @abstractmethod
     def load_state_dict(self, state: dict[str, Any], updates: int) -> None:

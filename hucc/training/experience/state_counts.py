@@ -1,4 +1,4 @@
-"""Hash counts of the states that training reaches."""
+"""Counts the states that training visits, by hashing observations."""
 
 import math
 
@@ -30,14 +30,14 @@ class StateCounter:
         self._locker.publish(self._weights)
 
     def attach(self, envs: VectorEnv) -> None:
-        """From now on, each step of these envs is counted."""
+        """Wraps the envs so that each of their steps is counted."""
         layer = _native.MlpLayer("hash", _native.StateCounts.BITS, _native.Activation["none"])
         kernels = _native.instruction_sets()[0]
         projection = _native.Mlp(self._encoder.compiled(), [layer], self._locker, kernels)
         envs.native = _native.CountedEnv(envs.native, projection, self._counts, self._bonus)
 
     def state_dict(self) -> dict[str, Arrays]:
-        """Only the buckets in use."""
+        """Returns the projection and the counts of the non-empty buckets."""
         state: dict[str, Arrays] = {"projection": self._weights}
         for size, (table,) in self._counts.state().items():
             buckets = np.flatnonzero(table).astype(np.uint32)
@@ -53,8 +53,11 @@ class StateCounter:
 
 
 def _standardised(encoder: Encoder) -> tuple[Array, Array]:
-    """The centre and the scale that take each bounded float to [-1, 1]. Signs see only directions
-    from the origin, which is far from all the states of some envs."""
+    """Returns the centre and the scale that map each bounded float to [-1, 1].
+
+    The signs of a projection depend only on the direction from the origin. Without centring, states
+    that are all far from the origin would get nearly the same hash.
+    """
     centres, scales = [], []
     for name, encoding in encoder.encodings.items():
         space, field = encoder.layout.leaves[name].space, encoder.layout.fields[name]

@@ -1,4 +1,4 @@
-"""Metrics between two lines of the log."""
+"""Averages metrics between two lines of the log."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from torch import Tensor
 
 
 class Averages:
-    """Means of what has been added since they were last taken."""
+    """Keeps a running mean for each name. `take` returns the means and resets them."""
 
     def __init__(self, sums: Mapping[str, list[float]] | None = None) -> None:
         self.sums = dict(sums or {})  # name -> [total, count]
@@ -24,8 +24,10 @@ class Averages:
 
 
 class PendingMetrics:
-    """The metrics of the last few updates. They are read together, as reading a tensor waits for
-    its device, and on the CPU costs as much as a layer does."""
+    """Holds the metrics of the last few updates, so that they can be read together.
+
+    Reading a GPU tensor waits for the device, and reading a CPU tensor costs as much as a layer.
+    """
 
     def __init__(self) -> None:
         self._updates: list[dict[str, float | Tensor]] = []

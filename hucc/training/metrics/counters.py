@@ -3,16 +3,16 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Counters:
-    """How far a run has come. Checkpoints hold these counters, and they decide what is due."""
+    """A run's progress. These counters are saved in checkpoints, and decide what is due."""
 
     updates: int = 0
-    final_updates: int = 0  # those since max_steps was reached
-    time_s: float = 0.0  # of training, over all attempts
+    final_updates: int = 0  # updates since max_steps was reached
+    time_s: float = 0.0  # training time, summed over all attempts
     logged_step: int = 0
     logged_time_s: float = 0.0
     evaluated_step: int = 0
     evaluated_updates: int = -1
-    scores: dict[str, float] = field(default_factory=dict)  # of the last evaluation
+    scores: dict[str, float] = field(default_factory=dict)  # from the last evaluation
     weight_marks: list[list[int]] = field(default_factory=list)  # see timing.mark_weights
 
 

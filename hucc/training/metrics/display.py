@@ -1,4 +1,4 @@
-"""A run's progress: live on a terminal, and plain lines anywhere else."""
+"""Shows a run's progress, as a live display on a terminal and as plain lines elsewhere."""
 
 import logging
 import sys
@@ -16,11 +16,11 @@ from hucc_launch.interface import number
 log = logging.getLogger(__name__)
 
 _LINE_INTERVAL_S = 10.0
-_IN_A_LINE = ("eval/", "train/episode_return", "train/loss")
+_LINE_METRIC_PREFIXES = ("eval/", "train/episode_return", "train/loss")
 
 
 class ConsoleHandler(logging.Handler):
-    """Prints to whatever stdout is now, so that lines land above a live display."""
+    """Prints to the current `sys.stdout`, so that lines appear above a live display."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if getattr(record, "shown_live", False):
@@ -60,18 +60,22 @@ class Display:
         self._live.stop()
 
     def show(self, step: int, values: Mapping[str, float]) -> None:
-        """Cheap enough for every turn of the loop. New scores get a line within a second."""
+        """Updates the display. It is cheap enough to call in every iteration of the loop.
+
+        New evaluation scores are logged if a second has passed since the last line.
+        """
         self._step = step
         if values:
             kept = {name: value for name, value in values.items() if not name.startswith("time/")}
-            self._values = self._values | kept  # replaced, as another thread renders it
+            # A new dict, because another thread reads the old one.
+            self._values = self._values | kept
         scored = any(name.startswith("eval/") for name in values)
         if time.monotonic() - self._last_line > (1 if scored else _LINE_INTERVAL_S):
             self._last_line = time.monotonic()
             shown = [
                 f"{name} {number(value)}"
                 for name, value in sorted(self._values.items())
-                if name.startswith(_IN_A_LINE) and not name.endswith(("_std", "_length"))
+                if name.startswith(_LINE_METRIC_PREFIXES) and not name.endswith(("_std", "_length"))
             ]
             line = "  ".join([f"{step:,} / {self._max_steps:,} {self._unit}", *shown])
             log.info(line, extra={"shown_live": self._is_live})

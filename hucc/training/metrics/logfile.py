@@ -1,4 +1,4 @@
-"""A run's train.log."""
+"""Writes a run's train.log."""
 
 import logging
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 class _File(logging.FileHandler):
     def flush(self) -> None:
-        with suppress(OSError):  # a full disk is told once, by the write that matters
+        with suppress(OSError):  # a failed metrics or checkpoint write reports a full disk
             super().flush()
 
 
@@ -32,7 +32,7 @@ def logging_to(path: Path, nowhere_else: bool = False) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        # Only here: whoever catches it shows it on the console.
+        # Log the error to the file only. The code that catches it shows it on the console.
         cause = error.__cause__ if isinstance(error, LaunchError) else error
         details = (type(cause), cause, cause.__traceback__) if cause else None
         handler.handle(log.makeRecord(log.name, logging.ERROR, "", 0, "%s", (error,), details))

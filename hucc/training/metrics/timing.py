@@ -1,4 +1,4 @@
-"""Where a run's time goes, and how old the policies are that its samples came from."""
+"""Measures where a run's time goes, and the policy lag of its samples."""
 
 import contextlib
 import time
@@ -14,27 +14,27 @@ from hucc.training.experience.actors import ACTOR_STAGES
 _REMEDIES = {
     "env": "raise actors.threads for a compiled env, or env.workers for a Gymnasium one",
     "inference": "raise actors.envs_per_thread or actors.threads, or give actors.devices a GPU",
-    "replay": "raise actors.envs_per_thread, or if not deterministic replay.prefetch",
-    "shipping": "raise actors.ray.shipment, or train for longer than workers take to start",
+    "replay": "raise actors.envs_per_thread, or replay.prefetch unless deterministic=true",
+    "transport": "raise actors.ray.shipment, or train for longer than workers take to start",
     "learner": "lower replay.samples_per_insert, raise replay.batch_size, or use device=cuda",
 }
 _LAG_MARKS = 256
 
 
 class Stages:
-    """Adds up seconds. Shares are of the actors' time, or of the learner's."""
+    """Sums the seconds spent in each stage, as fractions of the actors' or the learner's time."""
 
     def __init__(self, config: Config) -> None:
         # In lockstep the actors' threads take turns, so their times add up.
-        self._lanes = 1 if config.deterministic else config.actors.all_threads
-        self._between = "shipping" if config.actors.ray else "replay"
+        self._parallel_threads = 1 if config.deterministic else config.actors.all_threads
+        self._shared_stage = "transport" if config.actors.ray else "replay"
         self._recent: dict[str, float] = defaultdict(float)
         self._total: dict[str, float] = defaultdict(float)
 
     def add(self, name: str, seconds: float) -> None:
-        """`name` is an actor's stage, `learner`, or `elapsed`."""
+        """Adds time to a stage. `name` is one of `ACTOR_STAGES`, `learner` or `elapsed`."""
         for sums in (self._recent, self._total):
-            sums[name] += seconds / self._lanes if name in ACTOR_STAGES else seconds
+            sums[name] += seconds / self._parallel_threads if name in ACTOR_STAGES else seconds
 
     @contextlib.contextmanager
     def timing(self, name: str) -> Iterator[None]:
@@ -43,7 +43,7 @@ class Stages:
         self.add(name, time.monotonic() - start)
 
     def take(self) -> dict[str, float]:
-        """The shares since the last call."""
+        """Returns each stage's fraction of the time since the last call."""
         recent, self._recent = self._recent, defaultdict(float)
         return {f"time/{name}": share for name, share in _shares(recent).items()}
 
@@ -51,7 +51,7 @@ class Stages:
         if not (shares := _shares(self._total)):
             return None
         if min(shares["actors_waiting"], shares["learner_waiting"]) > 0.75:
-            name = self._between  # both sides wait for it
+            name = self._shared_stage  # both the actors and the learner wait for this stage
         elif shares["learner_waiting"] <= shares["actors_waiting"]:
             name = "learner"
         else:
@@ -75,8 +75,11 @@ def _shares(seconds: Mapping[str, float]) -> dict[str, float]:
 
 
 def mark_weights(marks: list[list[int]], inserted: int, updates: int, capacity: int) -> None:
-    """Notes, sparsely, that items from this id on come from the weights of this update."""
-    if marks and inserted < marks[-1][0]:  # the replay was dropped, and its ids began anew
+    """Records that the items from id `inserted` on come from the weights of update `updates`.
+
+    `marks` is changed in place. It is kept sparse, and marks for evicted items are removed.
+    """
+    if marks and inserted < marks[-1][0]:  # the replay was dropped, so its ids have restarted
         marks.clear()
     if not marks or inserted - marks[-1][0] >= max(1, min(capacity, inserted) // _LAG_MARKS):
         marks.append([inserted, updates])
@@ -85,6 +88,6 @@ def mark_weights(marks: list[list[int]], inserted: int, updates: int, capacity: 
 
 
 def policy_lag(marks: list[list[int]], ids: Array, updates: int) -> float:
-    """The mean number of updates since the weights that produced these items."""
+    """Returns the mean age, in updates, of the weights that produced these items."""
     inserted, published = np.array([[0, 0], *marks]).T
     return updates - float(published[np.searchsorted(inserted, ids, "right") - 1].mean())

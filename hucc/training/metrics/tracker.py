@@ -27,11 +27,11 @@ _UPDATES_PER_CHECK = 16
 
 
 class MetricsTracker:
-    """Every rank has one, but only rank 0 opens its files.
+    """Collects a run's metrics. Every rank has a tracker, but only rank 0 writes files.
 
     Args:
         setup: The run's parts.
-        counters: The run's counters, which this updates.
+        counters: The run's counters, which the tracker updates.
         steps: Returns the environment steps of all ranks together.
     """
 
@@ -59,7 +59,7 @@ class MetricsTracker:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Starts the clock of training time, and shows the progress while it is entered."""
+        """Starts the training clock, and shows the progress display during the block."""
         self._counted_until = time.monotonic()
         with self._display:
             yield
@@ -73,7 +73,7 @@ class MetricsTracker:
 
     @contextmanager
     def clock_stopped(self) -> Iterator[None]:
-        """The time spent within does not count as training time."""
+        """Excludes the time spent in the block from the training time."""
         self.count_time()
         yield
         self._counted_until = time.monotonic()
@@ -152,7 +152,7 @@ class MetricsTracker:
             log.info("Interrupted and saved %s.", where)
             return None
         if not counters.updates and (cause := self._source.why_no_updates(step)):
-            log.warning("It never learnt: %s.", cause)
+            log.warning("The learner made no updates: %s.", cause)
         if self._has_updated and (bottleneck := self.stages.bottleneck()):
             log.info("%s", bottleneck)
         metric = agent.objective.metric
@@ -167,7 +167,7 @@ class MetricsTracker:
         vars(self.counters).update(state["counters"])
         self._averages = Averages(state["averages"])
         if state["config"]["eval"] != self._config.eval.to_dict():
-            self.counters.evaluated_updates = -1  # the saved scores are no longer current
+            self.counters.evaluated_updates = -1  # the saved scores used different eval settings
 
     def _count_episodes(self) -> None:
         number, total_return, total_length = self._source.take_episodes()

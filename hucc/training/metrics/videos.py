@@ -24,7 +24,11 @@ _LAST_VIDEO_S = 60
 
 
 class VideoRecorder:
-    """Films copies of the weights on a thread. If it falls behind, only the newest copy waits."""
+    """Records episodes on a thread, with copies of the weights.
+
+    If recording falls behind, only the newest copy stays queued. `on_video` is called on that
+    thread with each video's step and GIF.
+    """
 
     def __init__(
         self,
@@ -32,10 +36,10 @@ class VideoRecorder:
         agent: Agent,
         wrapping: WrapperStack,
         folder: Path,
-        also: Callable[[int, bytes], None],
+        on_video: Callable[[int, bytes], None],
     ) -> None:
-        self._config, self._agent, self._folder, self._also = config, agent, folder, also
-        self._wrapping = wrapping
+        self._config, self._agent, self._folder = config, agent, folder
+        self._wrapping, self._on_video = wrapping, on_video
         self._waiting: tuple[int, nn.ModuleDict] | None = None
         self._closing, self._last = False, -float("inf")
         self._changed = threading.Condition()
@@ -69,9 +73,9 @@ class VideoRecorder:
                 self._folder.mkdir(exist_ok=True)
                 with atomic_file(self._folder / f"{step:015d}.gif") as file:
                     file.write(gif)
-                self._also(step, gif)
+                self._on_video(step, gif)
         except Exception as error:
-            log.warning("No more videos, as one failed: %s", one_line(error))
+            log.warning("No more videos will be recorded, because one failed: %s", one_line(error))
 
     def _next(self) -> tuple[int, nn.ModuleDict] | None:
         with self._changed:

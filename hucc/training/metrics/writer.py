@@ -22,21 +22,22 @@ _EVENTS = "events.out.tfevents"
 
 
 class MetricsWriter:
-    """What an earlier attempt recorded past `resume_step` is dropped: it will happen again.
+    """Writes metrics, after dropping those that an earlier attempt recorded past `resume_step`.
 
-    It writes events itself, as a SummaryWriter names its file by this node's clock, and meets a
-    full disk on a thread of its own.
+    It writes TensorBoard events directly. A SummaryWriter would name its file by this node's clock,
+    and would hit a full disk on a background thread, where the run cannot handle the error.
     """
 
     def __init__(self, run_dir: Path, resume_step: int | None) -> None:
         self._file = MetricsFile(run_dir, resume_step)
         self._board = RecordWriter(_next_event_file(run_dir / "tb").open("wb"))
         self._lock = threading.Lock()
-        self._post(0, file_version="brain.Event:2")
+        self._write_event(0, file_version="brain.Event:2")
         self._forget_from(0 if resume_step is None else resume_step + 1)
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
-        if self._file.last.get("step") == step:  # its line is amended, and so are its events
+        # This step's line is amended, so replace its events.
+        if self._file.last.get("step") == step:
             self._forget_from(step)
         self._file.write(step, values)
         row = [
@@ -44,7 +45,7 @@ class MetricsWriter:
             for name, value in self._file.last.items()
             if name != "step"
         ]
-        self._post(step, summary=Summary(value=row))
+        self._write_event(step, summary=Summary(value=row))
 
     def describe(self, config: Config, objective: str) -> None:
         """Fills the HParams tab."""
@@ -53,13 +54,15 @@ class MetricsWriter:
             for key, value in flat_items(config.to_dict())
         }
         for summary in hparams(settings, {objective: 0, "time": 0}):
-            self._post(0, summary=summary)
+            self._write_event(0, summary=summary)
 
     def add_video(self, step: int, gif: bytes) -> None:
-        """From any thread. TensorBoard plays a GIF that is given as an image."""
+        """Adds a GIF as an image, which TensorBoard plays. Any thread may call this."""
         width, height = Image.open(io.BytesIO(gif)).size
         image = Summary.Image(height=height, width=width, colorspace=3, encoded_image_string=gif)
-        self._post(step, summary=Summary(value=[Summary.Value(tag="eval/video", image=image)]))
+        self._write_event(
+            step, summary=Summary(value=[Summary.Value(tag="eval/video", image=image)])
+        )
 
     def sync(self) -> None:
         self._file.sync()
@@ -70,9 +73,9 @@ class MetricsWriter:
             self._board.close()
 
     def _forget_from(self, step: int) -> None:
-        self._post(step, session_log=SessionLog(status=SessionLog.START))
+        self._write_event(step, session_log=SessionLog(status=SessionLog.START))
 
-    def _post(self, step: int, **content: Any) -> None:
+    def _write_event(self, step: int, **content: Any) -> None:
         with self._lock:
             if not self._board.closed:
                 event = Event(wall_time=time.time(), step=step, **content)
@@ -81,8 +84,11 @@ class MetricsWriter:
 
 
 def _next_event_file(folder: Path) -> Path:
-    """TensorBoard reads files in the order of their names, and an earlier node's clock may have
-    been ahead of this one's."""
+    """Returns a path that sorts after every existing event file.
+
+    TensorBoard reads files in name order, and an earlier attempt may have run on a node whose clock
+    was ahead of this node's.
+    """
     folder.mkdir(exist_ok=True)
     earlier = (int(path.name.split(".")[3]) for path in folder.glob(f"{_EVENTS}.[0-9]*"))
     return folder / f"{_EVENTS}.{max(int(time.time()), max(earlier, default=0) + 1):010d}.hucc"

@@ -1,4 +1,4 @@
-"""A run's several learners, on torch.distributed. Each is a process, and the first one leads."""
+"""Connects a run's learner processes with torch.distributed. Rank 0 is the leader."""
 
 import contextlib
 import logging
@@ -16,7 +16,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from hucc.core.errors import HuccError, RankError
 from hucc.core.rank_info import rank_info
-from hucc.training.ranks.rendezvous import START_UP, meet
+from hucc.training.ranks.rendezvous import START_UP_TIMEOUT, meet
 
 log = logging.getLogger(__name__)
 
@@ -24,8 +24,10 @@ T = TypeVar("T")
 
 
 def gradient_backend(gpus: list[str | None]) -> tuple[str, str]:
-    """The back end for the ranks' gradients, and the reason for it. `gpus` identifies the GPU of
-    each rank, with None for a rank that has none."""
+    """Returns the backend for averaging gradients, and the reason for choosing it.
+
+    `gpus` identifies the GPU of each rank, with None for a rank that has none.
+    """
     if None in gpus:
         return "gloo", "not every rank is on a GPU"
     if len(set(gpus)) < len(gpus):
@@ -36,12 +38,17 @@ def gradient_backend(gpus: list[str | None]) -> tuple[str, str]:
 
 
 class Ranks:
-    """Every rank must make the same calls in the same order. Alone, they cost nothing."""
+    """Collective operations across a run's ranks.
+
+    Every rank must make the same calls in the same order. With a single rank, the calls do no
+    communication.
+    """
 
     def __init__(self) -> None:
         self.rank, self.count, _ = rank_info()
         self.is_first = self.rank == 0
-        self._control: Any = None  # until training, the default group, which waits long
+        # Until training starts this is None: the default group, which has a long timeout.
+        self._control: Any = None
 
     @contextlib.contextmanager
     def joined(self, run_dir: Path) -> Iterator[None]:
@@ -49,10 +56,10 @@ class Ranks:
             yield
             return
         with _reporting_lost_ranks():
-            is_launched = "HUCC_TASK_RANK" in os.environ  # torchrun arranges the meeting itself
+            is_launched = "HUCC_TASK_RANK" in os.environ  # torchrun does its own rendezvous
             store = meet(run_dir, self.rank, self.count) if is_launched else None
             distributed.init_process_group(
-                "gloo", store=store, rank=self.rank, world_size=self.count, timeout=START_UP
+                "gloo", store=store, rank=self.rank, world_size=self.count, timeout=START_UP_TIMEOUT
             )
         try:
             yield
@@ -60,13 +67,17 @@ class Ranks:
             distributed.destroy_process_group()
 
     @contextlib.contextmanager
-    def averaging_gradients(self, gpu: str | None, patience_s: float) -> Iterator[None]:
-        """Within, this thread's optimisers step by the ranks' mean gradients, and a rank that keeps
-        the others waiting for `patience_s` counts as lost. `gpu` identifies this rank's GPU."""
+    def averaging_gradients(self, gpu: str | None, timeout_s: float) -> Iterator[None]:
+        """Averages gradients across ranks before each optimiser step of this thread in the block.
+
+        Args:
+            gpu: Identifies this rank's GPU, or is None if it has none.
+            timeout_s: A rank that keeps the others waiting for this long counts as lost.
+        """
         if self.count == 1:
             yield
             return
-        timeout = timedelta(seconds=min(patience_s, 1e7))
+        timeout = timedelta(seconds=min(timeout_s, 1e7))
         with _reporting_lost_ranks():
             distributed.barrier()
             gradients = self._control = distributed.new_group(timeout=timeout, backend="gloo")
@@ -79,7 +90,7 @@ class Ranks:
         own_thread = threading.get_ident()
 
         def average(optimizer: torch.optim.Optimizer, *_: object) -> None:
-            if threading.get_ident() == own_thread:  # not an env's optimiser, or an evaluation's
+            if threading.get_ident() == own_thread:  # skips optimisers in envs and evaluations
                 self._average(optimizer, gradients)
 
         with register_optimizer_step_pre_hook(average):
@@ -95,7 +106,7 @@ class Ranks:
                 )
 
     def all_gather(self, numbers: tuple[float, ...]) -> list[Any]:
-        """Every rank's, in order."""
+        """Returns the `numbers` of every rank, in rank order."""
         if self.count == 1:
             return [numbers]
         table = torch.zeros(self.count, len(numbers), dtype=torch.float64)
@@ -112,12 +123,11 @@ class Ranks:
         return box[0]
 
     def _average(self, optimizer: torch.optim.Optimizer, group: Any) -> None:
-        """A gradient that a rank lacks counts as zero, unless all lack it."""
+        """Averages gradients. A missing gradient counts as zero, and stays None if all lack it."""
         own = [parameter for each in optimizer.param_groups for parameter in each["params"]]
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in own]
-        present = own[0].new_ones(
-            len(own), dtype=torch.float32
-        )  # filled on the device, with no wait
+        # The mask is built on the device, so that the host does not wait for a copy.
+        present = own[0].new_ones(len(own), dtype=torch.float32)
         for index in (index for index, parameter in enumerate(own) if parameter.grad is None):
             present[index].zero_()
         flat = torch.cat([*(gradient.reshape(-1) for gradient in gradients), present])
@@ -134,10 +144,10 @@ def _reporting_lost_ranks() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        # If a signal ended that rank, ours is about to come, and then this is no failure.
+        # If a signal ended the other rank, this rank is about to get the same signal. Wait for it,
+        # so that the loss is treated as an interruption and not as a failure.
         time.sleep(1)
         raise RankError(
-            f"rank {rank_info().rank} lost another rank. If that one failed, the cause is in its "
-            "log: "
-            "train.log, or ranks/*/train.log. The run can resume from its last checkpoint."
+            f"rank {rank_info().rank} lost another rank. If that rank failed, the cause is in "
+            "train.log or ranks/*/train.log. The run can resume from its last checkpoint."
         ) from error

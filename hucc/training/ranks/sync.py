@@ -12,8 +12,8 @@ from hucc_launch.interface import StopRequest
 
 T = TypeVar("T")
 
-# After a request to stop, how long an actor gets to finish its step.
-_STOP_PATIENCE_S = 3.0
+# How long an actor may take to finish its step after a request to stop.
+_STOP_TIMEOUT_S = 3.0
 
 
 class RankSync:
@@ -68,18 +68,18 @@ class RankSync:
         return all(are_ready)
 
     def all_ready(self, ready: bool) -> bool:
-        """Whether every rank is `ready`. With one rank, it leaves the attributes as they are."""
+        """Returns whether every rank is `ready`. With one rank, the attributes are not updated."""
         return self.all_gather(ready) if self.ranks.count > 1 else ready
 
     def pause_sources(self) -> bool:
-        """Pauses every rank's source. Returns False if one was still busy well after a signal."""
-        return self.all_gather(self._source.pause(self.is_out_of_patience))
+        """Pauses every rank's source. Returns False if a stop request timed out first."""
+        return self.all_gather(self._source.pause(self.has_stop_timed_out))
 
     def on_first_rank(self, work: Callable[[GiveUp], T | None]) -> T | None:
         """Runs `work` on rank 0, and returns its result on every rank.
 
-        `work` must poll its argument, which keeps the other ranks informed while they wait, and
-        which returns True once the run is asked to stop.
+        `work` must poll the callback that it is given. Each call syncs with the waiting ranks, and
+        returns True once the run has been asked to stop.
         """
 
         def give_up() -> bool:
@@ -96,6 +96,6 @@ class RankSync:
         if not self._failure_is_known:
             self.all_gather(failed=True)
 
-    def is_out_of_patience(self) -> bool:
+    def has_stop_timed_out(self) -> bool:
         """Whether a request to stop has waited too long for an actor's step."""
-        return self._stop.age_s > _STOP_PATIENCE_S
+        return self._stop.age_s > _STOP_TIMEOUT_S

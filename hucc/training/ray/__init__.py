@@ -1,1 +1,1 @@
-"""Actors that run on Ray's workers, as the learner's process sees them."""
+"""The learner's side of actors that run on Ray workers."""

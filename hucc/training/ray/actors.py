@@ -1,5 +1,8 @@
-"""To the loop, a worker is one more actor: a thread that fetches its items whenever the replay
-has room for them."""
+"""Presents each Ray worker to the training loop as one actor.
+
+That actor is a local thread, which fetches the worker's items whenever the replay's rate limiter
+allows more inserts.
+"""
 
 import contextlib
 import logging
@@ -27,8 +30,8 @@ from hucc_launch.interface import one_line
 
 log = logging.getLogger(__name__)
 
-_WAIT_S = 0.25  # for a shipment, in one step of an actor
-_MOST_LOSSES = 3  # in a row, of a worker that has sent nothing
+_WAIT_S = 0.25  # how long one actor step waits for a transfer
+_MAX_LOSSES = 3  # how often in a row a worker is replaced without having sent a step
 
 
 @contextlib.contextmanager
@@ -43,16 +46,16 @@ def remote_actors(
     assert settings is not None
     helpers = max(1, getattr(config.env, "workers", 0), getattr(config.env, "threads", 0))
     with connected(settings, cpus := config.actors.threads * helpers) as ray:
-        fleet = RayWorkers(ray, config, settings, cpus, layout, Weights(model), replays, wrapping)
-        links = [Link(fleet, index) for index in range(settings.workers)]
-        actors = [_native.PythonActor(link.step, replays[MAIN], fleet.progress) for link in links]
+        workers = RayWorkers(ray, config, settings, cpus, layout, Weights(model), replays, wrapping)
+        links = [Link(workers, index) for index in range(settings.workers)]
+        actors = [_native.PythonActor(link.step, replays[MAIN], workers.progress) for link in links]
         where = f"{settings.gpus:g} of a GPU" if settings.gpus else "the CPU"
         try:
             yield ActorGroup(
                 actors,
                 [None] * len(links),
-                fleet.weights,
-                fleet.progress,
+                workers.weights,
+                workers.progress,
                 f"on {where} of each worker",
             )
         finally:
@@ -61,7 +64,7 @@ def remote_actors(
 
 
 class RayWorkers:
-    """What the links share."""
+    """The state that the links to all workers share."""
 
     def __init__(
         self,
@@ -77,10 +80,12 @@ class RayWorkers:
         self.ray, self.config, self.weights = ray, config, weights
         self.replays, self.wrapping, self.progress = replays, wrapping, _native.Progress()
         self.lock, self.last_heard = threading.Lock(), 0.0
-        self.teacher: Link | None = None  # whose wrappers' learning is the run's
+        # The link to the worker whose wrapper statistics the whole run uses.
+        self.statistics_owner: Link | None = None
         self._published: tuple[int, Any] = -1, None
 
-        # A worker's replay is a queue: room for the shipments that wait, and for one step's burst.
+        # A worker's replay serves as a queue. It has room for the items that wait to be sent, and
+        # for the burst of items that one step can add.
         envs = config.actors.threads * config.actors.envs_per_thread * layout.lanes
         capacity = 4 * settings.shipment + 2 * envs * (2 + layout.spare_steps // layout.stride)
         queue = {
@@ -108,13 +113,13 @@ class RayWorkers:
             runtime_env={"env_vars": worker_environment(cpus)},
         )(_Worker)
 
-    def start_worker(self, index: int, life: int) -> Any:
-        occasion = index, life, self.progress.steps
-        seed = derive_seed(rank_seed(self.config.seed), "worker", *occasion)
+    def start_worker(self, index: int, earlier_starts: int) -> Any:
+        seed_keys = index, earlier_starts, self.progress.steps
+        seed = derive_seed(rank_seed(self.config.seed), "worker", *seed_keys)
         return self._worker_class.remote(self._worker_config.to_dict() | {"seed": seed})
 
     def latest_weights(self) -> tuple[int, Any]:
-        """Their version, and one copy in Ray's store for all the workers."""
+        """Returns the weights' version, and a reference to one shared copy in Ray's store."""
         with self.lock:
             if self._published[0] != self.weights.locker.version:
                 version, arrays = self.weights.locker.latest()
@@ -123,52 +128,59 @@ class RayWorkers:
 
 
 class _Worker:
-    """Names the far end without importing it, as that builds a whole setup of its own."""
+    """Loads `ray_worker.Worker` by name, on the worker.
+
+    That class builds a whole setup, which imports this module, so it cannot be imported here.
+    """
 
     def __init__(self, config: dict[str, Any]) -> None:
         self._config, self._worker = config, None
 
-    def ship(self, order: TransferRequest, weights: Any) -> Transfer:
+    def ship(self, request: TransferRequest, weights: Any) -> Transfer:
         worker: Any = self._worker or load_object("hucc.training.ray_worker:Worker", "actors")(
             self._config
         )
         self._worker = worker
-        shipment: Transfer = worker.ship(order, weights)
-        return shipment
+        transfer: Transfer = worker.ship(request, weights)
+        return transfer
 
 
 class Link:
-    """One worker, and its successors. Only its actor's thread calls `step`."""
+    """The connection to one worker, which it replaces if the worker is lost.
 
-    def __init__(self, fleet: RayWorkers, index: int) -> None:
-        self._fleet, self._index = fleet, index
+    Only the link's actor thread calls `step`.
+    """
+
+    def __init__(self, workers: RayWorkers, index: int) -> None:
+        self._workers, self._index = workers, index
         self._worker: Any = None
         self._request: Any = None
-        self._lives = self._losses = 0
-        self._waited_s = self._silent_s = 0.0  # for this request; and since any worker answered
+        self._starts = self._losses = 0
+        # The time spent waiting for this request, and the time since any worker answered.
+        self._waited_s = self._silent_s = 0.0
 
     def step(self) -> None:
-        fleet, errors = self._fleet, self._fleet.ray.exceptions
+        workers, errors = self._workers, self._workers.ray.exceptions
         if self._worker is None:
             self._start()
         if self._request is None:
-            self._request = self._order()
+            self._request = self._send_request()
             self._waited_s = self._silent_s = 0.0
-        heard = fleet.last_heard
+        heard = workers.last_heard
         try:
-            shipment = fleet.ray.get(self._request, timeout=_WAIT_S)
+            transfer = workers.ray.get(self._request, timeout=_WAIT_S)
         except errors.GetTimeoutError:
-            self._wait(others_answer=heard != fleet.last_heard)
+            self._wait(others_answer=heard != workers.last_heard)
         except errors.RayTaskError as error:
             raise ActorError(f"Ray worker {self._index}: {one_line(error.cause)}") from error
         except errors.RayError as error:
-            self._lose(error)
+            self._replace_worker(error)
         else:
             self._request = None
-            self._receive(shipment)
+            self._receive(transfer)
 
     def _wait(self, others_answer: bool) -> None:
-        limit_s = self._fleet.config.actors.stuck_after_s
+        limit_s = self._workers.config.actors.stuck_after_s
         self._waited_s += _WAIT_S
         self._silent_s = 0 if others_answer else self._silent_s + _WAIT_S
         if self._silent_s > limit_s:
@@ -177,54 +189,60 @@ class Link:
                 "CPUs and GPUs for one. If it is only slow, raise actors.stuck_after_s."
             )
         if self._waited_s > limit_s and self._has_answered:
-            self._lose(TimeoutError())
+            self._replace_worker(TimeoutError())
         elif self._waited_s > limit_s:
-            log.warning("Ray worker %s has not started. Has the cluster room for it?", self._index)
+            log.warning(
+                "Ray worker %s has not started. Check that the cluster has CPUs and GPUs for it.",
+                self._index,
+            )
             self._waited_s = -math.inf
 
     def close(self) -> None:
         if self._worker is not None:
-            self._fleet.ray.kill(self._worker)
+            self._workers.ray.kill(self._worker)
 
     def _start(self) -> None:
-        fleet = self._fleet
-        self._worker, self._lives = fleet.start_worker(self._index, self._lives), self._lives + 1
+        workers = self._workers
+        self._worker, self._starts = (
+            workers.start_worker(self._index, self._starts),
+            self._starts + 1,
+        )
         self._request, self._version, self._has_answered = None, -1, False
-        # The pacing replay last, so that the others have items once it has.
-        names = sorted(fleet.replays, key=MAIN.__eq__)
-        self._receivers = {n: Receiver(fleet.replays[n], fleet.lock) for n in names}
+        # Fill the main replay last, so that the others have items by the time it can be sampled.
+        names = sorted(workers.replays, key=MAIN.__eq__)
+        self._receivers = {n: Receiver(workers.replays[n], workers.lock) for n in names}
 
-    def _order(self) -> Any:
-        fleet, (version, weights) = self._fleet, self._fleet.latest_weights()
-        teaches = fleet.teacher is self
-        mass = fleet.replays[MAIN].largest_mass
-        order = TransferRequest(
-            fleet.progress.steps, mass, None if teaches else fleet.wrapping.shared
+    def _send_request(self) -> Any:
+        workers, (version, weights) = self._workers, self._workers.latest_weights()
+        owns_statistics = workers.statistics_owner is self
+        mass = workers.replays[MAIN].largest_mass
+        request = TransferRequest(
+            workers.progress.steps, mass, None if owns_statistics else workers.wrapping.shared
         )
         is_new, self._version = version != self._version, version
-        return self._worker.ship.remote(order, weights if is_new else None)
+        return self._worker.ship.remote(request, weights if is_new else None)
 
-    def _receive(self, shipment: Transfer) -> None:
-        fleet = self._fleet
+    def _receive(self, transfer: Transfer) -> None:
+        workers = self._workers
         for name, receiver in self._receivers.items():
-            receiver.put(shipment.rows[name])
-        if shipment.wrappers:
-            fleet.wrapping.load(shipment.wrappers)
-        fleet.progress.add_episodes(*shipment.episodes)
-        fleet.progress.add_seconds(*shipment.seconds)
-        fleet.progress.add_steps(shipment.steps)
-        fleet.last_heard, self._has_answered = time.monotonic(), True
-        fleet.teacher = fleet.teacher or self
-        self._losses *= not shipment.steps
+            receiver.put(transfer.rows[name])
+        if transfer.wrappers:
+            workers.wrapping.load(transfer.wrappers)
+        workers.progress.add_episodes(*transfer.episodes)
+        workers.progress.add_seconds(*transfer.seconds)
+        workers.progress.add_steps(transfer.steps)
+        workers.last_heard, self._has_answered = time.monotonic(), True
+        workers.statistics_owner = workers.statistics_owner or self
+        self._losses *= not transfer.steps
 
-    def _lose(self, error: Exception) -> None:
+    def _replace_worker(self, error: Exception) -> None:
         self._losses += 1
-        if self._losses > _MOST_LOSSES:
+        if self._losses > _MAX_LOSSES:
             raise ActorError(
                 f"Ray worker {self._index} died {self._losses} times before it sent a step."
             ) from error
-        log.warning("Ray worker %s was lost. Another takes its place.", self._index)
+        log.warning("Ray worker %s was lost. Starting a replacement.", self._index)
         self.close()
         self._worker = None
-        if self._fleet.teacher is self:
-            self._fleet.teacher = None
+        if self._workers.statistics_owner is self:
+            self._workers.statistics_owner = None

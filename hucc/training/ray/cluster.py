@@ -1,4 +1,4 @@
-"""Starting Ray, or joining it, with token authentication where Ray has it (2.52 and later)."""
+"""Starts or joins a Ray cluster, with token authentication if Ray has it (2.52 and later)."""
 
 import contextlib
 import logging
@@ -15,7 +15,7 @@ from hucc_launch.interface import one_line
 
 log = logging.getLogger(__name__)
 
-_STORE_BYTES = 1 << 30  # of a private Ray, whose own default is a third of the machine
+_STORE_BYTES = 1 << 30  # a private Ray's object store; the default is a third of the memory
 _MODE, _TOKEN, _TOKEN_PATH = "RAY_AUTH_MODE", "RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"
 _DEFAULT_TOKEN_FILE = "~/.ray/auth_token"
 # Despite its name, a value of 0 keeps Ray on loopback on Linux too.
@@ -24,7 +24,7 @@ _ALLOW_CLUSTER = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 @contextlib.contextmanager
 def connected(config: RayConfig, cpus_each: int) -> Iterator[Any]:
-    """The module `ray`. If the caller has connected already, that connection is used and kept."""
+    """Connects to Ray and yields the `ray` module. An existing connection is used and left open."""
     require_extra("ray", "ray", "actors")
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
@@ -59,7 +59,7 @@ def _start(ray: Any, config: RayConfig, cpus_each: int) -> None:
     if config.workers * config.gpus > found:
         raise ConfigError(
             f"actors.ray.gpus: {config.workers} workers need {config.workers * config.gpus:g} "
-            f"GPUs, and this machine has {found:g}. Lower it."
+            f"GPUs, and this machine has {found:g}. Lower actors.ray.gpus or actors.ray.workers."
         )
 
 
@@ -172,7 +172,7 @@ def _using_token(ray: Any, variables: Mapping[str, str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _on_loopback(ray: Any) -> Iterator[None]:
-    """Keeps a Ray that starts within on loopback, unless the user has set Ray's variable."""
+    """Binds a Ray started in the block to loopback, unless the user has set Ray's variable."""
     if _ALLOW_CLUSTER in os.environ:
         yield
         return
@@ -188,10 +188,13 @@ def _on_loopback(ray: Any) -> Iterator[None]:
 
 
 def worker_environment(cpus: int) -> dict[str, str]:
-    """A launched run's workers import its frozen code, from the sweep's folder."""
+    """Returns the environment variables for a worker.
+
+    The workers of a launched run import its code snapshot from the sweep's folder.
+    """
     variables = {"HUCC_CPUS": str(cpus)}
     if path := os.environ.get("PYTHONPATH"):
         variables["PYTHONPATH"] = path
-        if "HUCC_TREE" in os.environ:  # which only this node has
+        if "HUCC_TREE" in os.environ:  # HUCC_TREE names a folder that only this node has
             variables["HUCC_TREE"] = f"{path.split(os.pathsep)[0]}/tree"
     return variables

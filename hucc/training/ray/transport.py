@@ -1,4 +1,4 @@
-"""Moves new rows from a worker's replay to the learner's, where their ids are others."""
+"""Moves new rows from a worker's replay to the learner's replay, and translates their ids."""
 
 import threading
 from typing import NamedTuple
@@ -12,13 +12,17 @@ _END, _EVICTED = 2**62, -1
 
 
 class Rows(NamedTuple):
-    first_step: int  # the id that it has in the worker's replay
+    first_step: int  # the id of the first step in the worker's replay
     steps: Arrays
     items: Arrays
 
 
 class Sender:
-    """What it takes counts as sampled, so a worker's actors wait while nobody takes."""
+    """Takes the new rows from a worker's replay.
+
+    Taken items count as sampled, so the rate limiter blocks the worker's actors while the learner
+    is not taking any.
+    """
 
     def __init__(self, replay: _native.Replay) -> None:
         self._replay, self._next_item, self._next_step = replay, 0, 0
@@ -28,7 +32,7 @@ class Sender:
         return self._replay.inserted - self._next_item
 
     def take(self) -> Rows:
-        # Items first, so that all the steps that they cover are among those taken.
+        # Copy the items first, so that every step that they refer to is among the copied steps.
         first_item, items = self._replay.items.copy(self._next_item, _END)
         first_step, steps = self._replay.steps.copy(self._next_step, _END)
         if first_step > self._next_step:
@@ -40,11 +44,15 @@ class Sender:
 
 
 class Receiver:
-    """For one worker's life. A replay's receivers share the lock, and only they write to it."""
+    """Adds one worker's rows to the learner's replay. A replacement worker needs a new receiver.
+
+    All receivers of a replay share the lock, and nothing else writes to that replay.
+    """
 
     def __init__(self, replay: _native.Replay, lock: threading.Lock) -> None:
         self._replay, self._lock = replay, lock
-        # For each shipment of steps: its first id there, and what to add for its ids here.
+        # For each transfer of steps: its first id on the worker, and the offset from the worker's
+        # ids to the learner's.
         self._firsts, self._shifts = np.zeros(0, np.int64), np.zeros(0, np.int64)
 
     def put(self, rows: Rows) -> None:
@@ -66,8 +74,8 @@ class Receiver:
         ids: Array | None = rows.get(field)
         if ids is None or not ids.size:
             return rows
-        shipment = np.searchsorted(self._firsts, ids, "right") - 1
-        return rows | {field: np.where(shipment < 0, _EVICTED, ids + self._shifts[shipment])}
+        transfer = np.searchsorted(self._firsts, ids, "right") - 1
+        return rows | {field: np.where(transfer < 0, _EVICTED, ids + self._shifts[transfer])}
 
 
 def _count(rows: Arrays) -> int:
@@ -75,15 +83,15 @@ def _count(rows: Arrays) -> int:
 
 
 class TransferRequest(NamedTuple):
-    """From the learner to a worker."""
+    """The learner's request to a worker for new experience."""
 
-    steps: int  # the run's
-    largest_mass: float
-    wrappers: list[Arrays] | None  # what they have learnt, unless this worker teaches them
+    steps: int  # the environment steps of the whole run
+    largest_mass: float  # the largest sampling mass in the learner's replay, for new items
+    wrappers: list[Arrays] | None  # wrapper statistics; None if this worker supplies them
 
 
 class Transfer(NamedTuple):
-    """All that a worker has made since the last one."""
+    """Everything that a worker has produced since its last transfer."""
 
     rows: dict[str, Rows]  # by replay
     steps: int
