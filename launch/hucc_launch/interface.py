@@ -1,7 +1,7 @@
-"""All that the hucc library uses of the launcher. It imports no other module of this package.
+"""The launcher's interface to the hucc library, which imports no other module of this package.
 
-This is not for users: their apps need only `hucc_launch.should_stop` and `log_metrics`. Importing
-it is quick, since Hydra and the monitor are imported only when they are used.
+Users' apps need only `hucc_launch.should_stop` and `log_metrics`, not this module. Importing it is
+fast, because Hydra and the monitor are imported only when they are used.
 """
 
 from collections.abc import Callable, Sequence
@@ -67,7 +67,10 @@ __all__ = [  # noqa: RUF022
 def stream_to_visdom(
     run_dir: Path, env: str, server: tuple[str, int] | None, logfile: Path | None
 ) -> AbstractContextManager[Any]:
-    """While entered, shows a run on the Visdom `server` (host and port), in `logfile`, or both."""
+    """Returns a context manager that streams a run to Visdom.
+
+    The data goes to `server` (a host and a port), to `logfile`, or to both.
+    """
     from hucc_launch.monitor.dashboard import Stream
     from hucc_launch.monitor.sinks import LogFile, Server, Sink
 
@@ -78,10 +81,10 @@ def stream_to_visdom(
 
 
 def run_doctor(arguments: Sequence[str], check_node: Callable[[], Sequence[Any]]) -> None:
-    """The `doctor` command, with an app's own checks of the node.
+    """Runs the `doctor` command with an app's own node checks.
 
-    `check_node` is a module's function. It runs in the job, and returns rows of a name, whether
-    that check passed (None if it was not tried), and a detail.
+    `check_node` must be a module-level function. It runs in the job and returns a tuple for each
+    check: its name, whether it passed (None if it was skipped), and a detail.
     """
     from hucc_launch.cli import doctor
 

@@ -16,7 +16,7 @@ from hucc_launch.common.errors import LaunchError, one_line, suggest
 
 @dataclass
 class Options:
-    """Both launchers take all keys, so that one command serves on a laptop and on a cluster."""
+    """The launcher's keys. Both launchers accept all of them, so one command works anywhere."""
 
     _target_: str = "hydra_plugins.hucc_plugins.plugins.LocalLauncher"
 
@@ -52,11 +52,12 @@ class Options:
     srun_args: list[str] | None = None
     setup: list[str] | None = None  # shell lines
     python: str | None = None  # a shell command
-    # The stock launcher's, and without effect: a run's output is in its own folder.
+    # Accepted for compatibility with the stock launcher, but ignored. Output goes to each run's
+    # folder.
     submitit_folder: str | None = None
     stderr_to_stdout: bool = True
 
-    # What the app's config means.
+    # Which keys of the app's config are budgets or are ignored, and which metric is the score.
     budget_keys: list[str] = field(default_factory=list)
     ignored_keys: list[str] = field(default_factory=list)
     metric: str | None = None
@@ -110,18 +111,18 @@ class Options:
             raise LaunchError("hydra.launcher.max_parallel: should be at least runs_per_job.")
         if self.nodes * self.tasks_per_node > 1 and (self.runs_per_job > 1 or self.max_retries):
             raise LaunchError(
-                "hydra.launcher: a run of several tasks is neither packed nor retried in its job. "
+                "hydra.launcher: a run with several tasks cannot be packed, or retried in its job. "
                 "Set runs_per_job=1 and max_retries=0."
             )
 
     def changed(self, changes: Mapping[str, Any], source: str) -> "Options":
-        """A copy with these values, which are checked as Hydra checks its own."""
+        """Returns a copy with these changes, which are type-checked like Hydra overrides."""
         typed = OmegaConf.structured(Options)
         values = dataclasses.asdict(self)
         for name, value in changes.items():
             if name not in values:
                 raise LaunchError(f"{source}: {name} is not a key. {suggest(name, values)}")
-            if name in ("setup", "srun_args"):  # shell text: `${HOME}` is not OmegaConf's to read
+            if name in ("setup", "srun_args"):  # shell text: OmegaConf must not resolve `${HOME}`
                 values[name] = (
                     [value] if isinstance(value, str) else value and list(map(str, value))
                 )

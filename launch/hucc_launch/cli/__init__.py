@@ -1,4 +1,4 @@
-"""The `hucc-launch` command. The `hucc` command offers these too, beside its own."""
+"""The `hucc-launch` command. The `hucc` command includes the same subcommands."""
 
 import argparse
 import importlib
@@ -11,7 +11,7 @@ from hucc_launch.cli.parser import Parser
 
 
 class Command(NamedTuple):
-    package: str  # it has a module of the command's name, with a `main` that takes the arguments
+    package: str  # holds a module named after the command, which has `main(arguments)`
     purpose: str
 
 
@@ -20,12 +20,12 @@ COMMANDS = {
     for name, purpose in {
         "status": "show a sweep's runs",
         "wait": "wait for a sweep to end",
-        "cancel": "end a sweep's runs, or one of them",
+        "cancel": "cancel a sweep's runs, or one of them",
         "retry": "submit failed and cancelled runs again",
         "logs": "print a run's output",
         "debug": "rerun a sweep's run here, under pdb",
         "clean": "free the disk space that finished runs don't need",
-        "doctor": "try your cluster with one tiny job",
+        "doctor": "test your cluster with one tiny job",
         "monitor": "watch a sweep live, on a Visdom page",
         "report": "rank the configs of a sweep",
     }.items()
@@ -46,7 +46,7 @@ def run_command(
         prog=program,
         usage=f"{program} COMMAND [ARGUMENTS]",
         description=f"{description}\n\ncommands:\n{listing}",
-        epilog=f"`{program} COMMAND --help` tells more.",
+        epilog=f"`{program} COMMAND --help` describes a command.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=commands, metavar="COMMAND", help=argparse.SUPPRESS)
@@ -57,14 +57,15 @@ def run_command(
         print(f"{program} {_version()}")
         return
     name = parser.parse_args(arguments[:1]).command
-    # As `python train.py` does, so that `env.id=module:ID` finds a module in this folder.
+    # Search the current folder, as `python train.py` does, so that `env.id=module:ID` finds a
+    # module there.
     sys.path.append("")
     with exit_plainly():
         importlib.import_module(f"{commands[name].package}.{name}").main(arguments[1:])
 
 
 def _version() -> str:
-    """The launcher is installed either as a part of hucc, or alone."""
+    """Returns hucc's version, or the launcher's own if it is installed without hucc."""
     from importlib.metadata import PackageNotFoundError, version
 
     try:

@@ -8,6 +8,6 @@ from hucc_launch.submitting.control import cancel
 
 
 def main(arguments: Sequence[str]) -> None:
-    parser = folder_parser("cancel", "Ends the unfinished runs. Those under way save first.")
+    parser = folder_parser("cancel", "Cancels the unfinished runs. Running ones save first.")
     sweeps = by_sweep(find_runs(parser.parse_args(arguments).dir))
     print(f"Cancelled {counted(sum(cancel(sweep, runs) for sweep, runs in sweeps), 'run')}.")

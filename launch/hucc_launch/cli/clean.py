@@ -14,10 +14,10 @@ from hucc_launch.results.status import survey
 def main(arguments: Sequence[str]) -> None:
     parser = folder_parser(
         "clean",
-        "Frees the replays and older checkpoints of finished runs, after showing how much that is. "
-        "Metrics, logs and the newest checkpoint stay.",
+        "Deletes the saved replays and older checkpoints of finished runs, after showing their "
+        "size. Metrics, logs and the newest checkpoint are kept.",
     )
-    parser.add_argument("--all", action="store_true", help="takes failed and cancelled runs too")
+    parser.add_argument("--all", action="store_true", help="includes failed and cancelled runs")
     parser.add_argument("--yes", action="store_true", help="deletes without asking")
     options = parser.parse_args(arguments)
 
@@ -34,13 +34,13 @@ def main(arguments: Sequence[str]) -> None:
     if not options.yes and not (
         sys.stdin.isatty() and input("Delete? [y/N] ").lower() in ("y", "yes")
     ):
-        print("Nothing was deleted. --yes deletes it.")
+        print("Nothing was deleted. Pass --yes to delete without being asked.")
         return
 
     freed = 0
     for run in runs:
         with suppress(LockedError), run.folder.owned():
-            if run.folder.record() == run.record:  # or else it has been submitted again
+            if run.folder.record() == run.record:  # otherwise it was resubmitted meanwhile
                 for path in spare_paths(run.folder.path):
                     delete(path)
                 freed += sizes[run.folder]

@@ -1,4 +1,4 @@
-"""What the commands that take a sweep's or a run's folder share."""
+"""Helpers for the commands that take a sweep folder or a run folder."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,19 +12,19 @@ def one_run(folder: Path) -> RunFolder:
     first, *others = find_runs(folder)
     if others:
         raise LaunchError(
-            f"{folder} holds {len(others) + 1:,} runs. Name one, such as {first.path}."
+            f"{folder} holds {len(others) + 1:,} runs. Pass one of them, such as {first.path}."
         )
     return first
 
 
 def by_sweep(runs: Sequence[RunFolder]) -> list[tuple[Sweep, list[RunFolder]]]:
-    """The runs that our launcher submitted."""
+    """Groups the runs by sweep, leaving out those that this launcher did not submit."""
     sweeps: dict[Path, list[RunFolder]] = {}
     for run in runs:
         sweeps.setdefault(run.path.parent, []).append(run)
     if ours := [(Sweep(path), some) for path, some in sweeps.items() if Sweep(path).arrays()]:
         return ours
-    runs[0].record()  # refuses a newer format, which may keep its jobs elsewhere
+    runs[0].record()  # raises on a newer format, which may store its jobs elsewhere
     raise LaunchError(
         f"{runs[0].path} was not started by hydra/launcher=local or slurm. Stop it with Ctrl-C or "
         f"scancel, and resume it with: hucc train hydra.run.dir={runs[0].path}"

@@ -20,17 +20,22 @@ def main(arguments: Sequence[str]) -> None:
         run_only=True,
     )
     parser.add_argument(
-        "--code", choices=["frozen", "today"], default="frozen", help="as for retry"
+        "--code",
+        choices=["frozen", "today"],
+        default="frozen",
+        help="the code that the run was submitted with (the default), or the working tree's",
     )
-    parser.add_argument("--from-start", action="store_true", help="leaves its checkpoints behind")
-    parser.add_argument("--break", action="store_true", dest="stop", help="opens pdb first")
+    parser.add_argument("--from-start", action="store_true", help="ignores the run's checkpoints")
+    parser.add_argument(
+        "--break", action="store_true", dest="stop", help="opens pdb before the run starts"
+    )
     options = parser.parse_args(arguments)
     run = one_run(options.dir)
     by_sweep([run])
     array, _ = array_of(run, run.record()["job"])
 
     def copy_file(source: str, target: str) -> None:
-        if Path(source).parent == replay_folder(run.path):  # large, and never written again
+        if Path(source).parent == replay_folder(run.path):  # large, and never modified
             Path(target).symlink_to(source)
         else:
             shutil.copy2(source, target)
@@ -41,7 +46,7 @@ def main(arguments: Sequence[str]) -> None:
     copy = Path(tempfile.mkdtemp(prefix="hucc-debug-")) / run.path.name
     shutil.copytree(run.path, copy, ignore=left_out, copy_function=copy_file)
     print(f"Running a copy in {copy}", flush=True)
-    # Today's launcher is already imported, so this process starts afresh.
+    # This process has already imported the current launcher, so replace it with a new one.
     boot = [str(array.snapshot / BOOT)] if options.code == "frozen" else ["-m"]
     how = [options.code, "break" if options.stop else "run"]
     os.execv(

@@ -14,7 +14,8 @@ def main(arguments: Sequence[str], check_node: NodeCheck = check_gpus) -> None:
     parser = Parser(
         prog=f"{PROGRAM} doctor",
         description="Sends one tiny job to SLURM with your profile, and reports whether its node "
-        "has the folder, its locks, the package, the GPU and the signal.",
+        "can write to the sweep folder, lock files, import the package, see the GPU and receive "
+        "the stop signal.",
     )
     parser.add_argument(
         "changes", nargs="*", metavar="KEY=VALUE", help="launcher keys, such as gres=gpu:1"

@@ -13,8 +13,10 @@ _READS_PER_SURVEY = 10
 
 def main(arguments: Sequence[str]) -> None:
     parser = folder_parser("logs", "Prints what a run printed, in all its attempts.", run_only=True)
-    parser.add_argument("-f", "--follow", action="store_true", help="goes on until the run ends")
-    parser.add_argument("--job", action="store_true", help="prints its job's own log instead")
+    parser.add_argument(
+        "-f", "--follow", action="store_true", help="keeps printing until the run ends"
+    )
+    parser.add_argument("--job", action="store_true", help="prints the job's log instead")
     options = parser.parse_args(arguments)
     run = one_run(options.dir)
     status = survey([run]).runs[0]

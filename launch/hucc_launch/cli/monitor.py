@@ -22,21 +22,33 @@ _INTERVAL_S = 2.0
 _OPEN = "Anyone logged in to this machine can open it, and change it. --login asks for a password."
 _GUARDED = """\
 Log in as {} with the password {}
-That keeps other users out of the page. It doesn't encrypt, stop root, or guard the run folders."""
+The login keeps other users out of the page. It does not encrypt the connection, keep out root, or
+protect the run folders."""
 
 
 def main(arguments: Sequence[str]) -> None:
     parser = Parser(
         prog=f"{PROGRAM} monitor", description="Shows a sweep, or a run, live on a Visdom page."
     )
-    parser.add_argument("dir", type=Path, nargs="?", metavar="DIR", help="it may still be empty")
+    parser.add_argument(
+        "dir",
+        type=Path,
+        nargs="?",
+        metavar="DIR",
+        help="a sweep or run folder, which may still be empty",
+    )
     parser.add_argument("--port", type=int, help="by default the first free one from 8097")
-    parser.add_argument("--host", help="feeds the Visdom server there, and starts none")
-    parser.add_argument("--env", help="Visdom's environment, by default DIR's name with --host")
+    parser.add_argument(
+        "--host", help="uses the Visdom server on this host instead of starting one"
+    )
+    parser.add_argument(
+        "--env", help="the Visdom environment (default: main, or DIR's name with --host)"
+    )
     parser.add_argument(
         "--login",
         action="store_true",
-        help="with VISDOM_USERNAME and VISDOM_PASSWORD, or else your name and a new password",
+        help="requires a login: VISDOM_USERNAME and VISDOM_PASSWORD, or else your user name and a "
+        "new password",
     )
     parser.add_argument(
         "--setup", action="store_true", help="fetches the page's scripts, and exits"
@@ -45,9 +57,9 @@ def main(arguments: Sequence[str]) -> None:
     if options.setup:
         return install_assets()
     if options.dir is None or not options.dir.is_dir():
-        parser.error(f"there is no folder {options.dir}" if options.dir else "name a folder")
+        parser.error(f"there is no folder {options.dir}" if options.dir else "DIR is required")
 
-    os.nice(10)  # training on the same machine goes first
+    os.nice(10)  # give priority to training on the same machine
     login = None
     if options.login:
         password = os.environ.get("VISDOM_PASSWORD") or secrets.token_urlsafe(12)
@@ -60,7 +72,7 @@ def main(arguments: Sequence[str]) -> None:
                 Server(options.host, options.port or 8097, login),
                 options.dir.resolve().name,
             )
-            print(f"Feeding Visdom at {sink}, in the environment {env_name(options.env or env)}")
+            print(f"Sending to Visdom at {sink}, in the environment {env_name(options.env or env)}")
         else:
             require_assets()
             own = stack.enter_context(closing(OwnServer(options.port, login)))
@@ -94,5 +106,5 @@ def _follow(view: SweepView, dashboard: Dashboard, own: OwnServer | None) -> Non
         except (OSError, LaunchError) as error:
             trouble = f"{str(error).partition('. ')[0]}. Still trying."
         if trouble != said:
-            print((said := trouble) or "Showing it.", flush=True)
-        time.sleep(max(_INTERVAL_S, time.monotonic() - start))  # at most half of a shared core
+            print((said := trouble) or "The page is up to date.", flush=True)
+        time.sleep(max(_INTERVAL_S, time.monotonic() - start))  # use at most half of a core

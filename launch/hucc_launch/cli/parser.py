@@ -1,4 +1,4 @@
-"""argparse, with one short message and the nearest match for what is misspelt."""
+"""An argument parser that prints short errors and suggests corrections for typos."""
 
 import argparse
 import re

@@ -17,8 +17,8 @@ def main(arguments: Sequence[str]) -> None:
         "Ranks a sweep's configs by their mean final score, with the interquartile mean and a 95% "
         "bootstrap interval over seeds.",
     )
-    parser.add_argument("--json", action="store_true", help="prints a list, the best first")
-    parser.add_argument("--csv", type=Path, metavar="FILE", help="writes the table there too")
+    parser.add_argument("--json", action="store_true", help="prints a JSON list, best first")
+    parser.add_argument("--csv", type=Path, metavar="FILE", help="also writes the table as CSV")
     parser.add_argument("--html", type=Path, metavar="FILE", help="writes a page with the curves")
     options = parser.parse_args(arguments)
     view = SweepView(options.dir)

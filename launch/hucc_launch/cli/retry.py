@@ -13,7 +13,7 @@ from hucc_launch.submitting.waiting import wait
 def main(arguments: Sequence[str]) -> None:
     parser = folder_parser(
         "retry",
-        "Submits again the runs that failed, were cancelled or were interrupted. Each goes on from "
+        "Resubmits the runs that failed, were cancelled or were interrupted. Each resumes from "
         "its last checkpoint.",
     )
     parser.add_argument(
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str]) -> None:
         "--code",
         choices=["frozen", "today"],
         default="frozen",
-        help="the code that they were submitted with (the default), or the working tree's",
+        help="the code that the runs were submitted with (the default), or the working tree's",
     )
     options = parser.parse_intermixed_args(arguments)
     changes = parse_changes(options.changes)

@@ -16,9 +16,13 @@ _CLEAR_SCREEN = "\x1b[H\x1b[2J"
 
 def main(arguments: Sequence[str]) -> None:
     parser = folder_parser("status", "Shows each run's state, progress and latest score.")
-    parser.add_argument("--json", action="store_true", help="prints a list with an object a run")
+    parser.add_argument(
+        "--json", action="store_true", help="prints a JSON list, one object per run"
+    )
     parser.add_argument("--all", action="store_true", help=f"shows more than {_ROWS} runs")
-    parser.add_argument("--watch", action="store_true", help="redraws until no run is left to go")
+    parser.add_argument(
+        "--watch", action="store_true", help="redraws until no run is queued or running"
+    )
     options = parser.parse_args(arguments)
     while True:
         found = survey(find_runs(options.dir))
@@ -33,7 +37,7 @@ def main(arguments: Sequence[str]) -> None:
             )
         if found.unanswered:
             print(
-                f"warning: {found.unanswered} States are as the runs recorded them.",
+                f"warning: {found.unanswered} Showing the states that the runs recorded.",
                 file=sys.stderr,
             )
         if not options.watch or not any(run.live for run in runs):

@@ -10,12 +10,15 @@ _REFUSED = (errno.EACCES, errno.EPERM, errno.ENOTDIR)
 
 
 class LaunchError(Exception):
-    """A fault that the user can mend. Its message says how, so it needs no traceback."""
+    """An error that the user can fix. Its message says how, so no traceback is shown."""
 
 
 @contextmanager
 def naming_disk_faults(folder: Path, fault: type[LaunchError] = LaunchError) -> Iterator[None]:
-    """For work that writes in this folder. An error about any other file is left as it is."""
+    """Turns disk errors from writing in `folder` into a `fault` with a cause and a remedy.
+
+    Errors about files outside the folder are re-raised unchanged, except for lack of space.
+    """
     try:
         yield
     except OSError as error:
@@ -25,13 +28,13 @@ def naming_disk_faults(folder: Path, fault: type[LaunchError] = LaunchError) -> 
         is_ours = path.is_relative_to(own) or own.is_relative_to(path)
         is_vital = path.name in ("run.json", "metrics.jsonl") or path.suffix == ".partial"
         if error.errno in _NO_ROOM:
-            advice = "What was saved before is whole. Free some space, and start it again."
+            advice = "What was saved before is intact. Free some space, and start it again."
         elif is_ours and (error.errno == errno.EROFS or (is_named and error.errno in _REFUSED)):
-            advice = "Name a folder that you may write in, or copy this one to such a place."
+            advice = "Choose a folder that you can write in, or copy this one to such a place."
         elif is_named and error.errno == errno.EEXIST and path == own:
             advice = "Name a folder."
         elif is_ours and error.errno in (errno.EIO, errno.ESTALE):
-            advice = "What was saved before is whole. Start it again once the disk works."
+            advice = "What was saved before is intact. Start it again once the disk works."
         elif is_ours and error.errno == errno.ENOENT and (is_vital or not own.exists()):
             raise fault(f"{path} was deleted or moved while it was in use.") from error
         else:
@@ -41,7 +44,7 @@ def naming_disk_faults(folder: Path, fault: type[LaunchError] = LaunchError) -> 
 
 
 def one_line(error: BaseException) -> str:
-    """The type and the message of an exception, on one line."""
+    """Returns an exception's type and message on one line."""
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
 
 
@@ -54,7 +57,7 @@ def nearest(name: str, choices: Iterable[str]) -> str | None:
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `choices`, or else all of them."""
+    """Returns a sentence that suggests the closest of `choices`, or lists all if none is close."""
     choices = sorted(choices)
     if match := nearest(name, choices):
         return f"Did you mean {match}?"

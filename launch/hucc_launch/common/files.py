@@ -1,4 +1,4 @@
-"""Writes that leave either the old file or the new one, and locks that die with their process."""
+"""Atomic file writes, and file locks that are released when their process dies."""
 
 import errno
 import fcntl
@@ -26,7 +26,10 @@ class DamagedJsonError(LaunchError):
 
 @contextmanager
 def atomic_file(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
-    """`durable` also outlasts the node's death, at the cost of two waits for the disk."""
+    """Yields a temporary file that replaces `path` if the block succeeds.
+
+    With `durable`, the write also survives a crash of the node, at the cost of two fsyncs.
+    """
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}")
     try:
         with partial.open("wb") as file:
@@ -52,7 +55,7 @@ def write_json(path: Path, value: Any, durable: bool = True) -> None:
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """A JSON object that has a `format`, or nothing if there is no such file."""
+    """Reads a JSON object whose `format` is at most `newest`. Returns {} if it is missing."""
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
         version = int(content["format"])
@@ -66,7 +69,7 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 
 def read_tail(path: Path, size: int) -> bytes:
-    """The last bytes of a file, or none if it is missing."""
+    """Returns the last `size` bytes of a file, or no bytes if it is missing."""
     try:
         with path.open("rb", buffering=0) as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - size))
@@ -77,8 +80,10 @@ def read_tail(path: Path, size: int) -> bytes:
 
 @contextmanager
 def locked(path: Path, wait_s: float = 0, shared: bool = False) -> Iterator[int]:
-    """Holds a lock on this file, and gives its descriptor: a child that inherits it keeps the lock.
-    Where the file system has no locks, as on some Lustre mounts, it holds nothing."""
+    """Locks the file and yields its descriptor. A child that inherits it keeps the lock.
+
+    On a file system without locks, such as some Lustre mounts, the block runs unlocked.
+    """
     deadline = time.monotonic() + wait_s
     with path.open("rb" if shared else "ab") as file:
         while True:

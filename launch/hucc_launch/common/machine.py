@@ -23,16 +23,16 @@ class MemoryLimit(NamedTuple):
 
 
 def usable_cpus() -> int:
-    """This run's share if the launcher started it, or else all that this process may use."""
+    """Returns this run's share of the CPUs if the launcher started it, or else all usable CPUs."""
     if share := os.environ.get("HUCC_CPUS") or os.environ.get("SLURM_CPUS_PER_TASK"):
         return int(share)
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     cpus = min(cpus or 1, _cpu_quota())
-    return max(1, cpus // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))  # torchrun's
+    return max(1, cpus // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))  # set by torchrun
 
 
 def _cpu_quota() -> int:
-    """A container may see every CPU of its host, and have the time of only a few."""
+    """Returns the cgroup's quota in CPUs, which may be far fewer than a container sees."""
     quotas = [sys.maxsize]
     for file in _cgroup_files("cpu", "cpu.cfs_quota_us", "cpu.max"):
         for folder in file.parents:
@@ -43,7 +43,7 @@ def _cpu_quota() -> int:
 
 
 def frozen_file(path: Path) -> Path:
-    """A launched run's copy of a file that its app's rules had frozen, or else the file itself."""
+    """Returns the snapshot's copy of a file in a launched run, or `path` if there is no copy."""
     copy = Path(os.environ.get("HUCC_TREE", "") + str(path))
     return copy if copy.exists() else path
 
@@ -55,7 +55,7 @@ def job_has_gpus() -> bool:
 
 
 def usable_memory() -> MemoryLimit:
-    """This run's share if the launcher or torchrun started it, or else the whole limit."""
+    """Returns the memory limit, divided among the runs and torchrun ranks that share it."""
     limits = [(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), "this machine")]
     granted_mb = int(os.environ.get("SLURM_MEM_PER_NODE") or 0)
     per_cpu_mb = int(os.environ.get("SLURM_MEM_PER_CPU") or 0)
@@ -66,19 +66,19 @@ def usable_memory() -> MemoryLimit:
         found = (_read(folder / file.name).strip() for folder in file.parents)
         limits += [(int(limit), owner) for limit in found if limit.isdigit()]
     shares = int(os.environ.get("HUCC_MEMORY_SHARES", 1))
-    shares *= int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # torchrun's
+    shares *= int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # set by torchrun
     limit, owner = min(limits)
     return MemoryLimit(limit // shares, owner, shares)
 
 
 def resident_bytes(private: bool = False) -> int:
-    """This process's memory. `private` leaves out libraries, which processes share."""
+    """Returns this process's resident memory. `private` leaves out shared libraries."""
     pages = _read(Path("/proc/self/statm")).split()
     return (int(pages[1]) - private * int(pages[2])) * resource.getpagesize() if pages else 0
 
 
 def out_of_memory_kills() -> int:
-    """How many processes the kernel has killed for memory: in our cgroup, or else on the node."""
+    """Returns the kernel's count of out-of-memory kills in this cgroup, or else on the node."""
     for file in (
         *_cgroup_files("memory", "memory.oom_control", "memory.events"),
         Path("/proc/vmstat"),
@@ -89,7 +89,7 @@ def out_of_memory_kills() -> int:
 
 
 def _cgroup_files(controller: str, version_1: str, version_2: str) -> list[Path]:
-    """A file of our cgroup, by its names in the two versions."""
+    """Returns the paths of a file of this process's cgroup, given its cgroup v1 and v2 names."""
     files = []
     for line in _read(Path("/proc/self/cgroup")).splitlines():
         _, controllers, group = line.split(":", 2)

@@ -1,4 +1,4 @@
-"""What an app can tell the launcher about its configs."""
+"""Hooks through which an app describes its configs to the launcher."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,10 +12,13 @@ Config = dict[str, Any]
 
 
 class Rules:
-    """These serve any app. One that knows more gives its task function a subclass, as `rules`."""
+    """Defaults that suit any app.
 
-    budget_keys: Sequence[str] = ()  # the first counts steps
-    ignored_keys: Sequence[str] = ()  # resources, and all else that cannot change the result
+    To override them, set the task function's `rules` to a subclass.
+    """
+
+    budget_keys: Sequence[str] = ()  # keys that limit a run's length; the first counts steps
+    ignored_keys: Sequence[str] = ()  # keys that cannot change the result, such as resources
     declares_objective = False  # whether its runs write `objective` in their own records
 
     def __init__(self, budget_keys: Sequence[str] = (), ignored_keys: Sequence[str] = ()) -> None:
@@ -23,38 +26,40 @@ class Rules:
         self.ignored_keys = [*self.ignored_keys, *ignored_keys]
 
     def validate(self, config: Config) -> Config:
-        """The config as the app will see it. Raises LaunchError if it cannot run."""
+        """Returns the config as the app will see it. Raises LaunchError if it cannot run."""
         return config
 
     def explain(self, error: BaseException) -> str | None:
-        """A better message for an error in composing a config, or None to show Hydra's own."""
+        """Returns a clearer message for a config composition error, or None to show Hydra's."""
         return None
 
     @classmethod
     def upgrade_template(cls, config: Any) -> None:
-        """Changes in place a pickled DictConfig that an earlier release of the app composed, so
-        that today's code can run it."""
+        """Upgrades, in place, a DictConfig pickled by an earlier release of the app."""
 
     def needs(self, config: Config, sizes_memory: bool) -> Needs | None:
-        """The resources of one run. With `sizes_memory`, the job's memory will be set from them,
-        so a slow estimate is worth its time."""
+        """Returns the resource requirements of one run, or None if the app declares none.
+
+        `sizes_memory` is true if the result decides how much memory the run gets, in which case a
+        slow estimate is worth the time.
+        """
         return None
 
     def code_files(self, config: Config) -> list[str]:
-        """Absolute paths of code that it loads without importing it."""
+        """Returns the absolute paths of code that the run loads without importing it."""
         return []
 
     def disk_bytes(self, config: Config) -> tuple[int, int] | None:
-        """A run's folder at its largest, and once it is done. Only a dry run asks."""
+        """Returns the peak and final size of a run's folder, if known. Only dry runs call it."""
         return None
 
     def identity(self, config: Config, also_ignored: Sequence[str] = ()) -> dict[str, Any]:
-        """The keys that make a run the run it is."""
+        """Returns the keys and values that identify a run. Its id is their hash."""
         left_out = [*self.budget_keys, *self.ignored_keys, *also_ignored]
         return {key: value for key, value in flat_items(config) if not is_under(key, left_out)}
 
     def lineage(self, config: Config, overrides: Sequence[str]) -> str:
-        """What stays the same for a run when a later release of the app adds a key."""
+        """Returns a run's hash that stays the same when a later release of the app adds a key."""
         left_out = [*self.budget_keys, *self.ignored_keys]
         return digest(sorted(line for line in overrides if not is_under(key_of(line), left_out)))
 
@@ -68,7 +73,7 @@ class Rules:
         return {key: flat[key] for key in self.budget_keys}
 
     def extends(self, budget: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
-        """Whether a run that finished with the earlier budget has more to do. Null is no limit."""
+        """Whether `budget` exceeds the `earlier` budget in any key. None means unlimited."""
 
         def amount(value: Any) -> float:
             return math.inf if value is None else float(value)

@@ -17,7 +17,7 @@ def flat_items(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[
 
 
 def is_under(key: str, roots: Iterable[str]) -> bool:
-    """Whether a dotted key is one of these, or lies within one."""
+    """Whether a dotted key is one of `roots` or is nested under one."""
     return f"{key}.".startswith(tuple(f"{root}." for root in roots))
 
 
@@ -30,7 +30,7 @@ def key_of(override: str) -> str:
 
 
 def digest(value: Any) -> str:
-    """Twelve hex digits that don't depend on the order of keys, or on 1e3 being written 1000."""
+    """Returns a 12-digit hex hash that ignores key order and treats 1e3 and 1000 as equal."""
     text = json.dumps(_canonical(value), sort_keys=True, default=repr)
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 

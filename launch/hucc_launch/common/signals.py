@@ -10,12 +10,16 @@ from types import FrameType
 from typing import Any, NoReturn, Self
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
-# A second Ctrl-C this long after the first quits at once. A quicker one is taken for a bounce.
+# A second Ctrl-C quits at once if it comes this long after the first. An earlier one is treated as
+# an accidental double press.
 _FORCE_AFTER_S = 3.0
 
 
 class StopRequest:
-    """Catches the signals while it is entered. Off the main thread it catches none."""
+    """A context manager that records the first stop signal, and is truthy from then on.
+
+    It catches signals only if it is entered on the main thread.
+    """
 
     def __init__(self) -> None:
         self.signal: signal.Signals | None = None
@@ -47,12 +51,12 @@ class StopRequest:
         self.release()
 
     def take(self, number: int) -> None:
-        """As if this signal had come, as it has to another of the run's processes."""
+        """Records a signal that another of the run's processes received."""
         if not self:
             self._note(number, None)
 
     def pass_on(self) -> NoReturn:
-        """After the exit, lets the handler that was there before act, such as submitit's."""
+        """Calls the previous handler, such as submitit's, and exits. Use it after `__exit__`."""
         assert self.signal is not None
         if callable(previous := signal.getsignal(self.signal)):
             with suppress(SystemExit):
@@ -67,8 +71,10 @@ class StopRequest:
 
 
 class PolledStop(StopRequest):
-    """Catches the signals from the first poll on, so that an app that never asks is not kept
-    alive by a handler that it knows nothing of."""
+    """A StopRequest that installs its handlers at the first poll.
+
+    An app that never polls therefore still ends when it receives a signal.
+    """
 
     seen = False  # whether the app has been told to stop
 
@@ -80,12 +86,12 @@ class PolledStop(StopRequest):
 
 
 polled_stop = PolledStop()
-# An app's forked workers never poll, and it must still be able to terminate them.
+# An app's forked workers never poll, so restore their handlers to let the app terminate them.
 os.register_at_fork(after_in_child=polled_stop.release)
 
 
 class SignalLog:
-    """Tells which signals have come, even to handlers that the app installed."""
+    """Records the signals that arrive, including those that the app's own handlers catch."""
 
     def __init__(self) -> None:
         self._reader, writer = os.pipe()
@@ -95,7 +101,10 @@ class SignalLog:
         os.register_at_fork(after_in_child=lambda: signal.set_wakeup_fd(-1))
 
     def told_the_app_to_stop(self) -> bool:
-        """Ask once. A USR2 counts only if the app listens for it."""
+        """Whether a stop signal has arrived. Call it only once, because it empties the log.
+
+        USR2 counts only if the app installed its own handler for it.
+        """
         try:
             received = set(os.read(self._reader, 1 << 16))
         except BlockingIOError:
@@ -107,7 +116,7 @@ class SignalLog:
 
 
 def is_interruption(error: BaseException) -> bool:
-    """Whether this is how a run says that it stopped on request."""
+    """Whether the exception means that a run stopped on request."""
     if isinstance(error, SystemExit):
         return error.code in [128 + number for number in STOP_SIGNALS]
     return isinstance(error, KeyboardInterrupt)

@@ -1,4 +1,4 @@
-"""Plain text for terminals. Tables are laid out here, as Rich takes seconds over 10,000 rows."""
+"""Plain text for terminals. Tables do not use Rich, which takes seconds for 10,000 rows."""
 
 import importlib.util
 import re
@@ -36,12 +36,12 @@ def duration(seconds: float) -> str:
 
 
 def printable(text: str) -> str:
-    """So that a run's name or error cannot steer the terminal."""
+    """Replaces control characters, so that a run's name or error cannot control the terminal."""
     return _CONTROL.sub(" ", text)
 
 
 def varying(overrides: Sequence[Sequence[str]]) -> tuple[list[str], list[list[str]]]:
-    """The keys whose values differ between runs, and each run's values of those."""
+    """Returns the keys whose values differ between runs, and each run's values for them."""
     runs = [{key_of(line): line.partition("=")[2] for line in lines} for lines in overrides]
     every = dict.fromkeys(key for run in runs for key in run)
     keys = [key for key in every if any(run.get(key) != runs[0].get(key) for run in runs)]
@@ -49,7 +49,7 @@ def varying(overrides: Sequence[Sequence[str]]) -> tuple[list[str], list[list[st
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Columns that are empty in every row are left out."""
+    """Formats a table, leaving out the columns that are empty in every row."""
     columns = [[printable(cell) for cell in column] for column in zip(header, *rows, strict=True)]
     padded = []
     for column in (each for each in columns if any(each[1:])):

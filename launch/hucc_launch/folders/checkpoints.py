@@ -1,4 +1,4 @@
-"""Where a run's checkpoints are, and what a finished run can do without."""
+"""The locations of a run's checkpoints, and which of them a finished run does not need."""
 
 import shutil
 import zipfile
@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def checkpoint_files(run_dir: Path) -> list[Path]:
-    """The oldest first."""
+    """Returns the run's checkpoints, oldest first."""
     return sorted(path for path in run_dir.glob("checkpoints/*.npz") if path.stem.isdigit())
 
 
@@ -19,13 +19,15 @@ def replay_folder(run_dir: Path) -> Path:
 
 
 def rank_folder(run_dir: Path, rank: int) -> Path:
-    """Where a learner keeps its checkpoints and its log."""
+    """Returns the folder in which a rank keeps its checkpoints and its log."""
     return run_dir / "ranks" / str(rank) if rank else run_dir
 
 
 def spare_paths(run_dir: Path) -> list[Path]:
-    """The replay, and the checkpoints before the newest sound one. The run can still be scored,
-    and continued after a new warm-up."""
+    """Returns the saved replay, and the checkpoints older than the newest intact one.
+
+    Without these, the run can still be evaluated, and continued after a new warm-up.
+    """
     others = (path for folder in run_dir.glob("ranks/*") for path in spare_paths(folder))
     unused = {*run_dir.glob("checkpoints/replay*"), *run_dir.glob("checkpoints/*.damaged")}
     older = checkpoint_files(run_dir)
@@ -40,7 +42,7 @@ def delete(path: Path) -> None:
     if not path.is_dir():
         path.unlink()
         return
-    # Renamed first: a folder that is there is taken to be whole.
+    # Rename first, because readers assume that a folder that exists is complete.
     doomed = path.with_suffix(".deleted")
     if doomed != path:
         shutil.rmtree(doomed, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""metrics.jsonl: a flat JSON object a line, with steps that only rise."""
+"""Reads and writes metrics.jsonl, which has one flat JSON object per line, in step order."""
 
 import json
 import math
@@ -13,7 +13,7 @@ FILE_NAME = "metrics.jsonl"
 
 
 def read_metrics(run_dir: Path) -> list[dict[str, Any]]:
-    """Every whole line. One that is being written, or that a crash cut short, is passed over."""
+    """Returns the rows, skipping any line that is still being written or that a crash truncated."""
     try:
         lines = (run_dir / FILE_NAME).read_bytes().splitlines()
     except FileNotFoundError:
@@ -30,7 +30,7 @@ def read_metrics(run_dir: Path) -> list[dict[str, Any]]:
 
 
 class MetricsFile:
-    """Appends to a run's metrics, having dropped those past the step that it resumes from."""
+    """Appends to a run's metrics, after dropping the rows past `resume_step` (all, if None)."""
 
     def __init__(self, run_dir: Path, resume_step: int | None) -> None:
         rows = [] if resume_step is None else read_metrics(run_dir)
@@ -41,14 +41,14 @@ class MetricsFile:
         self.last = rows[-1] if rows else {}
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
-        """Values for the last line's step join that line, so that each step appears once."""
+        """Appends a row, or merges the values into the last row if that has the same step."""
         row = {"step": step} | {k: v if math.isfinite(v) else None for k, v in values.items()}
-        self._path.stat()  # raises if it has been deleted, where writing would not
+        self._path.stat()  # raises if the file was deleted, which a write would not detect
         if self.last.get("step") == step:
             self._file.truncate(self._file.seek(0, os.SEEK_END) - len(_line(self.last)))
             row = self.last | row
         line = _line(row).encode()
-        while line:  # a full disk takes part of it, and only then raises
+        while line:  # a full disk accepts part of the line, and raises on the next write
             line = line[self._file.write(line) :]
         self.last = row
 
@@ -60,11 +60,11 @@ class MetricsFile:
 
 
 def _line(row: Mapping[str, Any]) -> str:
-    return json.dumps(row) + "\n"  # ASCII, so its length is its size
+    return json.dumps(row) + "\n"  # ASCII, so its length equals its size in bytes
 
 
 def last_row(tail: bytes, name: str) -> dict[str, Any]:
-    """The last whole line that has this name."""
+    """Returns the last complete row in `tail` that has the key `name`, or {} if there is none."""
     needle, end = f"{json.dumps(name)}:".encode(), tail.rfind(b"\n")
     if end < 0 or (found := tail.rfind(needle, 0, end)) < 0:
         return {}

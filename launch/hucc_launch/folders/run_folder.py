@@ -1,4 +1,8 @@
-"""A run's folder: its config, its state, and who owns it. Only the owner writes run.json."""
+"""A run's folder: its config, its state and its lock.
+
+The process that holds the lock is the run's owner. Only the owner writes run.json, which is called
+the run's record.
+"""
 
 import os
 import resource
@@ -28,7 +32,7 @@ FORMAT, SWEEP_FORMAT = 1, 1
 FINAL_STATES = ("done", "failed", "cancelled", "pruned")
 _MEMORY_INTERVAL_S = 5.0
 _KEPT_CONFIG = ".config.yaml"
-# Set aside during an attempt, so that one which fills the disk can still say so.
+# Disk space reserved during an attempt, so that a failure can be recorded even on a full disk.
 _RESERVE, _RESERVE_BYTES = ".reserve", 32 << 10
 
 _attempts_here: dict[Path, int] = {}  # folder -> the thread of this process that is running it
@@ -41,34 +45,40 @@ class RunFolder:
 
     @property
     def output(self) -> Path:
-        """All that a launched run's process printed."""
+        """The log of everything that a launched run's process printed."""
         return self.path / "output.log"
 
     @property
     def result(self) -> Path:
-        """What a launched app returned, pickled."""
+        """The pickled return value of a launched app."""
         return self.path / "result.pickle"
 
     @property
     def cancel_marker(self) -> Path:
-        """How someone who doesn't own the run asks for its end."""
+        """The file that another process creates to cancel the run."""
         return self.path / ".cancel"
 
     @property
     def task_failure(self) -> Path:
-        """How a job's other tasks tell the first that they have failed."""
+        """The file in which a job's other tasks report a failure to the first task."""
         return self.path / ".task-failure"
 
     def task_error(self, rank: int) -> Path:
-        """What a task raised, for its supervisor: the last line of `output` may be any task's."""
+        """Returns the file in which a task leaves its error for its supervisor.
+
+        `output` cannot be used for this, because all tasks write to it.
+        """
         return self.path / f".task-{rank}-error"
 
     def record(self) -> dict[str, Any]:
-        """run.json, or nothing if there is no run here."""
+        """Returns the contents of run.json, or {} if there is no run here."""
         return read_versioned(self.path / "run.json", FORMAT)
 
     def record_or_fault(self) -> dict[str, Any]:
-        """For those who read many runs, and must not stop at one that is damaged or gone."""
+        """Like `record`, but returns a failed record if run.json is damaged or missing.
+
+        This lets a caller that reads many runs continue past a bad one.
+        """
         try:
             return self.record() or failure(f"its run.json was deleted or moved: {AGAIN}")
         except DamagedJsonError as error:
@@ -79,7 +89,7 @@ class RunFolder:
             write_json(self.path / "run.json", {"format": FORMAT} | self.record() | fields, durable)
 
     def config(self) -> dict[str, Any]:
-        """The resolved config, or nothing if there is no run here."""
+        """Returns the resolved config, or {} if there is no run here."""
         kept = self.path / _KEPT_CONFIG
         file = kept if kept.exists() else self.path / "config.yaml"
         try:
@@ -95,7 +105,7 @@ class RunFolder:
         (self.path / _KEPT_CONFIG).unlink(missing_ok=True)
 
     def keep_config(self) -> None:
-        """Sets a copy aside, for an app that may write a config.yaml of its own here."""
+        """Saves a copy of the config, because an app may overwrite config.yaml with its own."""
         write_text(self.path / _KEPT_CONFIG, dump_yaml(self.config()))
 
     @property
@@ -104,23 +114,23 @@ class RunFolder:
 
     @property
     def in_attempt(self) -> bool:
-        """Whether this thread is inside `attempt`, as an app that the launcher started is."""
+        """Whether this thread is inside `attempt`, which is true of a launched app."""
         return _attempts_here.get(self.path.resolve()) == threading.get_ident()
 
     @contextmanager
     def owned(self, wait_s: float = 1) -> Iterator[None]:
-        """Keeps other processes out. The least wait outlasts someone's look at `is_owned`."""
+        """Holds the run's lock. The default wait outlasts the brief lock that `is_owned` takes."""
         self.path.mkdir(parents=True, exist_ok=True)
         with locked(self.path / ".lock", wait_s):
             yield
 
     @contextmanager
     def attempt(self, will_retry: bool = False, **fields: Any) -> Iterator[None]:
-        """Records a start, the peak memory as it grows, and how it ended. For the owner."""
+        """Records an attempt's start, peak memory and outcome. The caller must hold the lock."""
         record, ended = self.record(), threading.Event()
         (self.path / _RESERVE).write_bytes(os.urandom(_RESERVE_BYTES))
         self.update(state="running", attempts=record.get("attempts", 0) + 1, error=None, **fields)
-        meter = threading.Thread(target=self._meter, args=(ended,), daemon=True)
+        meter = threading.Thread(target=self._track_peak_memory, args=(ended,), daemon=True)
         meter.start()
         _attempts_here[self.path.resolve()] = threading.get_ident()
         outcome: dict[str, Any] = {"state": "done"}
@@ -129,7 +139,7 @@ class RunFolder:
         except BaseException as error:
             stopped = is_interruption(error)
             outcome = {"state": "preempted"} if stopped else failure(_cause(error))
-            # Never "failed" for a moment, which a watcher would believe.
+            # Do not record "failed" even briefly, because a watcher would treat it as final.
             if will_retry and not stopped:
                 outcome["state"] = "pending"
             raise
@@ -138,12 +148,12 @@ class RunFolder:
             ended.set()
             meter.join()
             peak = max(_peak_memory_mb(), record.get("peak_memory_mb", 0))
-            # The disk's fault must not hide the one that ended the attempt.
+            # A disk error here must not hide the error that ended the attempt.
             with nullcontext() if outcome["state"] == "done" else suppress(OSError):
                 (self.path / _RESERVE).unlink(missing_ok=True)
                 self.update(peak_memory_mb=peak, **outcome)
 
-    def _meter(self, ended: threading.Event) -> None:
+    def _track_peak_memory(self, ended: threading.Event) -> None:
         recorded = self.record().get("peak_memory_mb", 0)
         while not ended.wait(_MEMORY_INTERVAL_S):
             if (peak := _peak_memory_mb()) > 1.05 * recorded:
@@ -156,21 +166,21 @@ def failure(cause: str) -> dict[str, Any]:
 
 
 def find_runs(folder: Path) -> list[RunFolder]:
-    """The run that is this folder, or else all the runs below it."""
+    """Returns the run in `folder`, or all the runs below it if it is not a run folder."""
     if not folder.is_dir():
         raise LaunchError(f"There is no folder {folder}.")
     if runs := [RunFolder(Path(path)) for path in sorted(_run_paths(str(folder.resolve()), 6))]:
         for parent in {run.path.parent for run in runs}:
-            read_versioned(parent / "sweep.json", SWEEP_FORMAT)  # refuses a newer one
+            read_versioned(parent / "sweep.json", SWEEP_FORMAT)  # raises on a newer format
         return runs
-    raise LaunchError(f"{folder} holds no runs. Name a sweep's folder, or a run's.")
+    raise LaunchError(f"{folder} holds no runs. Pass a sweep folder or a run folder.")
 
 
 def _run_paths(folder: str, depth: int) -> Iterator[str]:
     def holds(name: str) -> bool:
         return os.access(f"{folder}/{name}", os.F_OK)
 
-    if holds("run.json") or (holds(".lock") and holds("metrics.jsonl")):  # it has lost its record
+    if holds("run.json") or (holds(".lock") and holds("metrics.jsonl")):  # or lost its run.json
         yield folder
     elif depth > 0:
         with suppress(OSError), os.scandir(folder) as entries:
@@ -180,7 +190,7 @@ def _run_paths(folder: str, depth: int) -> Iterator[str]:
 
 
 def _cause(error: BaseException) -> str:
-    # Hydra's wrapper, with which an app asks for no traceback, says nothing of its own.
+    # An app raises this wrapper only to suppress the traceback. Report the underlying error.
     if type(error).__name__ == "CompactHydraException" and error.__cause__:
         error = error.__cause__
     lacks_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"

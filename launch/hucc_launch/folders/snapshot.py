@@ -1,4 +1,4 @@
-"""Frozen code: a copy that a sweep's jobs import, whatever happens to the working tree."""
+"""Snapshots of the code, which a sweep's jobs import so that later edits do not affect them."""
 
 import dataclasses
 import hashlib
@@ -20,7 +20,10 @@ BOOT = "sitecustomize.py"
 
 
 class Snapshot:
-    """Named by its content, so sweeps into one folder share it until the code changes."""
+    """A frozen copy of the code, named by a hash of its content.
+
+    Submissions to the same sweep folder share a snapshot until the code changes.
+    """
 
     def __init__(self, sources: Sources, max_mb: float) -> None:
         self._listing = list_files(sources)
@@ -50,8 +53,8 @@ class Snapshot:
                 shutil.copymode(self._listing.copies[place], partial / place)
             write_json(partial / "manifest.json", self.manifest)
             partial.rename(final)
-        # Links into the working tree are only listed here, and made by each job: TensorBoard and
-        # other tools that walk a sweep's folder would follow them without end.
+        # Links into the working tree are only listed here, and each job creates them. Otherwise,
+        # TensorBoard and other tools that walk the sweep folder would follow them in a loop.
         links = {place: str(target) for place, target in self._listing.links.items()}
         write_json(final / "links.json", {k: v for k, v in links.items() if k.startswith("tree/")})
         for place, target in links.items():
@@ -68,7 +71,7 @@ class Snapshot:
         )
         raise LaunchError(
             f"The code to freeze is {self.bytes / 1e6:.1f} MB, and the cap is {max_mb:g} MB. "
-            f"Most is in {largest}. Leave some out with hydra.launcher.snapshot_exclude=[NAME], "
+            f"Most is in {largest}. Exclude files with hydra.launcher.snapshot_exclude=[NAME], "
             "or raise hydra.launcher.snapshot_max_mb."
         )
 
@@ -79,7 +82,10 @@ def read_manifest(snapshot: Path) -> dict[str, Any]:
 
 
 def changed_code(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    """What differs between two manifests. Config files are left out, as a run's id covers them."""
+    """Returns the code files and package versions that differ between two manifests.
+
+    Config files are left out, because a run's id already depends on its config.
+    """
 
     def code(manifest: dict[str, Any]) -> set[tuple[str, str]]:
         files = manifest["files"].items()
@@ -92,12 +98,12 @@ def changed_code(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
 
 
 def changed_versions(old: dict[str, str], new: dict[str, str]) -> list[str]:
-    """A package that was only added is no change."""
+    """Describes the packages that were removed or changed version. New packages are ignored."""
     return [f"{k} {old[k]} -> {new.get(k, 'removed')}" for k in old if new.get(k) != old[k]]
 
 
 def git_commit() -> str | None:
-    """The commit of the working folder, marked if it has uncommitted changes."""
+    """Returns the current folder's git commit, with "-dirty" if it has uncommitted changes."""
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:
         return (

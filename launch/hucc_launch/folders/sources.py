@@ -1,4 +1,4 @@
-"""Which files are the user's code."""
+"""Finds the user's source files, which go into a snapshot."""
 
 import fnmatch
 import importlib.metadata
@@ -14,30 +14,31 @@ from pathlib import Path
 from typing import Any
 
 CODE_SUFFIXES = (".py", ".so", ".dylib")
-# Copied too while they are small: a simulator's model is source, and a dump of results is not.
+# These are copied only if they are small, which includes simulator models but not dumps of results.
 _TEXT_SUFFIXES = (".yaml", ".yml", ".toml", ".cfg", ".ini", ".xml", ".sh")
 _LARGEST_TEXT = 1 << 20
-# A folder that holds one of these is an output or an environment.
+# A folder that contains one of these holds outputs or a Python environment.
 _MARKERS = {"run.json", "sweep.json", "multirun.yaml", ".hydra", "pyvenv.cfg", "conda-meta"}
 _MARKERS |= {"CMakeCache.txt"}
 _NEVER_SOURCE = {"__pycache__", "node_modules", "site-packages", "outputs", "multirun", "wandb"}
-# Outside a package, a folder with more entries than this and no code among them is data,
+# Outside a package, a folder with more entries than this and no code is treated as data.
 _MOST_ENTRIES = 500
-# and so is one this far below the last code.
+# A folder more than this many levels below the nearest code is also treated as data.
 _DEEPEST = 3
-# What lies beside a root is linked this far up, for paths such as `Path(__file__).parents[1]`.
+# The siblings of a root are linked this many levels up, so that paths such as
+# `Path(__file__).parents[1]` work.
 _LEVELS_ABOVE = 2
 
 
 @dataclass
 class Sources:
-    """Where code comes from. All else is installed, and has only its version recorded."""
+    """The code to snapshot. For other installed packages, only the version is recorded."""
 
     roots: list[str]  # folders on the import path
-    packages: dict[str, list[str]]  # name -> the folders, or the one file, that it is made of
+    packages: dict[str, list[str]]  # each package's folders, or its single file, by name
     script: str | None
     exclude: list[str]
-    files: list[str] = field(default_factory=list)  # that configs name
+    files: list[str] = field(default_factory=list)  # code files that the configs name
 
     @classmethod
     def of(
@@ -49,7 +50,8 @@ class Sources:
     ) -> "Sources":
         on_path = dict.fromkeys(Path(each).resolve() for each in sys.path)
         roots = [str(path) for path in on_path if path.is_dir() and not is_installed(path)]
-        # The launcher and the app even when installed, as an upgrade must not reach a queued job.
+        # Include the launcher and the app even if they are installed, so that an upgrade does not
+        # affect queued jobs.
         packages_of = [module.partition(".")[0] for module in (entry.get("module", ""), *modules)]
         names = ["hucc_launch", *packages_of, *_editable_names()]
         found = {name: _locations(name) for name in names if name.isidentifier()}
@@ -59,7 +61,10 @@ class Sources:
 
 @dataclass
 class Listing:
-    """By place in the snapshot. What is not copied is linked, so paths from `__file__` work."""
+    """The files to copy and to link, keyed by their paths in the snapshot.
+
+    Whatever is not copied is linked, so that paths relative to `__file__` work.
+    """
 
     copies: dict[str, Path] = field(default_factory=dict)
     links: dict[str, Path] = field(default_factory=dict)
@@ -81,13 +86,14 @@ def list_files(sources: Sources) -> Listing:
                 listing.links |= {_place(Path(each.path)): Path(each.path) for each in siblings}
     for file in map(Path, filter(None, [sources.script, *sources.files])):
         listing.copies[_place(file)] = file
-        # A link to a folder above it would lead back to the working tree, and is dropped below.
+        # A link to one of the file's parent folders would lead back to the working tree. It is
+        # dropped below, so link that folder's entries instead.
         for above in file.parents:
             if _place(above) in listing.links:
                 for folder in file.parents[: file.parents.index(above) + 1]:
                     beside = (Path(each.path) for each in _entries(folder, top=True) or ())
                     listing.links |= {_place(each): each for each in beside}
-    # Roots may lie within one another, and what one links the other may have copied.
+    # Roots may be nested, so a path that one root links may have been copied for another.
     every = (*listing.copies, *listing.links)
     taken = {*listing.copies, *(str(each) for place in every for each in Path(place).parents)}
     listing.links = {place: path for place, path in listing.links.items() if place not in taken}
@@ -95,12 +101,15 @@ def list_files(sources: Sources) -> Listing:
 
 
 def _place(path: Path) -> str:
-    """The snapshot's tree mirrors the real one."""
+    """Returns a file's path in the snapshot, whose `tree` folder mirrors the file system."""
     return f"tree{path}"
 
 
 def installed_versions(path: Iterable[str]) -> dict[str, str]:
-    """From the names of the metadata folders: reading them takes seconds on a network disk."""
+    """Returns the versions of the installed packages, from the names of their metadata folders.
+
+    Reading the metadata itself would take seconds on a network disk.
+    """
     versions: dict[str, str] = {}
     for info in _metadata_folders(path):
         name, _, version = info.stem.partition("-")
@@ -114,7 +123,7 @@ class _Walk:
         self._above: list[Path] = []
 
     def visit(self, folder: Path, place: str, depth: int = 0, top: bool = False) -> bool:
-        """Lists a folder. False, with nothing listed, if no source is in or below it."""
+        """Adds a folder to the listing. Returns whether it has any source files, at any depth."""
         entries = None if (real := folder.resolve()) in self._above else _entries(folder, top)
         if entries is None or depth > _DEEPEST:
             return False
@@ -146,7 +155,7 @@ class _Walk:
 
 
 def _entries(folder: Path, top: bool) -> list[os.DirEntry[str]] | None:
-    """None for data and outputs."""
+    """Returns the folder's sorted entries, or None if it is unreadable or holds data or outputs."""
     is_package = top or os.access(folder / "__init__.py", os.F_OK)
     entries, has_code = [], False
     try:
@@ -182,7 +191,7 @@ def _metadata_folders(path: Iterable[str]) -> Iterator[Path]:
 
 
 def _editable_names() -> Iterator[str]:
-    """Packages that an import hook, and not the import path, may find in a working tree."""
+    """Yields the names of editable installs, which an import hook may find off the import path."""
     for info in _metadata_folders(sys.path):
         origin = info / "direct_url.json"
         if origin.exists() and json.loads(origin.read_bytes()).get("dir_info", {}).get("editable"):
@@ -192,6 +201,6 @@ def _editable_names() -> Iterator[str]:
 
 def _locations(name: str) -> list[str]:
     spec = importlib.util.find_spec(name)
-    if spec is None or spec.origin is None:  # a namespace, whose parts are found on the path
+    if spec is None or spec.origin is None:  # namespace packages are found through the import path
         return []
     return [str(Path(each).resolve()) for each in spec.submodule_search_locations or [spec.origin]]

@@ -1,7 +1,7 @@
-"""A sweep folder's own files, under `.hucc`: its frozen code, and what it gave a scheduler.
+"""The launcher's files in a sweep folder, under `.hucc`: code snapshots and job arrays.
 
-A run's record holds a ticket, `ARRAY/TASK`. A job runs only the runs that hold its own ticket, so a
-job that has been superseded, or submitted twice, does nothing.
+A run's record holds a ticket, `ARRAY/TASK`, which names the job that should run it. A job runs only
+the runs that hold its ticket, so a superseded or duplicate job does nothing.
 """
 
 import dataclasses
@@ -19,22 +19,22 @@ from hucc_launch.common.needs import Needs
 from hucc_launch.folders.run_folder import FINAL_STATES, SWEEP_FORMAT, RunFolder
 from hucc_launch.options import Options
 
-# A job's exit code when it has saved its runs and wants to be started again.
+# A job exits with this code when its runs have saved and it should be started again.
 REQUEUE_CODE = 75
 
 
 class Receipt(NamedTuple):
-    """One call of sbatch."""
+    """The record of one sbatch call."""
 
     job_id: str
     tasks: list[int]
-    share: int  # of the jobs that may run at once
-    lane: str  # receipts of one lane run one after another
+    share: int  # how many of these tasks may run at once
+    lane: str  # receipts with the same lane run one after another
     cluster: str = ""  # the one that sbatch chose, if it was given --clusters
 
 
 class JobArray:
-    """Jobs that share their code and resources. Each task is a pack of runs."""
+    """Jobs with the same code and resources. Each task of the array runs a pack of runs."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -54,7 +54,7 @@ class JobArray:
 
     @property
     def needs(self) -> Needs | None:
-        """The needs of its largest run, if the app declares any."""
+        """The requirements of the array's largest run, or None if the app declares none."""
         return Needs(**needs) if (needs := self.plan.get("needs")) else None
 
     @property
@@ -77,7 +77,7 @@ class JobArray:
         return self.path / f"{task}.log"
 
     def requeue_marker(self, task: int) -> Path:
-        """The file with which a task asks its batch script to requeue it."""
+        """Returns the file that a task creates to ask its batch script for a requeue."""
         return self.path / f"{task}.requeue"
 
     def receipts(self) -> list[Receipt]:
@@ -91,12 +91,12 @@ class JobArray:
     def add_receipt(self, receipt: Receipt) -> None:
         rows = [each._asdict() for each in (*self.receipts(), receipt)]
         for row in (each for each in rows if not each["cluster"]):
-            del row["cluster"]  # so that a release which knows no clusters can read the file
+            del row["cluster"]  # so that releases without this field can read the file
         write_json(self.path / "receipts.json", rows)
 
     @property
     def refusal(self) -> Path:
-        """Why some of the tasks are not submitted, with what sbatch last said."""
+        """The file that says why some tasks are not submitted, with sbatch's last error."""
         return self.path / "refusal.txt"
 
 
@@ -118,7 +118,7 @@ class Sweep:
         return [RunFolder(file.parent) for file in sorted(self.path.glob("*/run.json"))]
 
     def add_array(self, options: Options, tasks: list[list[str]], **plan: Any) -> JobArray:
-        """Call while `submitting`."""
+        """Creates a job array and writes its plan. Call it inside `submitting()`."""
         taken = [int(path.name) for path in self._own.glob("jobs/[0-9]*")]
         array = self.array(f"{max(taken, default=0) + 1:04d}")
         array.path.mkdir(parents=True)
@@ -128,7 +128,7 @@ class Sweep:
 
     @contextmanager
     def submitting(self) -> Iterator[None]:
-        """Keeps others who would submit, feed or cancel waiting."""
+        """Holds the sweep's lock, so that only one process at a time submits or cancels jobs."""
         if (self.path / "run.json").exists():
             raise LaunchError(f"{self.path} holds a single run. Choose another hydra.sweep.dir.")
         with naming_disk_faults(self.path):
@@ -147,11 +147,15 @@ def array_of(run: RunFolder, ticket: str) -> tuple[JobArray, int]:
 
 @functools.lru_cache(maxsize=4096)
 def _array(sweep: Path, name: str) -> JobArray:
-    """Shared, so that a plan is read once. Plans never change."""
+    """Returns a cached JobArray, so that its plan, which never changes, is read only once."""
     return Sweep(sweep).array(name)
 
 
 def is_due(run: RunFolder, ticket: str) -> bool:
+    """Whether the run holds this ticket, and is neither cancelled nor ended.
+
+    Tasks other than the first ignore the recorded state, which only the first task keeps.
+    """
     record = run.record_or_fault()
     mine = record.get("job") == ticket and not run.cancel_marker.exists()
     return mine and (record["state"] not in FINAL_STATES or task_rank() > 0)

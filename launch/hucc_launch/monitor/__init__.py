@@ -1,1 +1,1 @@
-"""The live Visdom page. It knows only run folders."""
+"""The live Visdom page, which gets its data from run folders."""

@@ -1,5 +1,8 @@
-"""The scripts of Visdom's page. Visdom downloads them when it starts, and is blank without them, so
-they are put in place once, from packages."""
+"""Installs the scripts that Visdom's page needs.
+
+The page is blank without them. Visdom normally downloads them when it starts. Here they are
+installed once, from packages.
+"""
 
 import importlib.util
 import json
@@ -15,7 +18,7 @@ from hucc_launch.monitor.errors import MonitorError
 from hucc_launch.monitor.sinks import MISSING_VISDOM
 
 _PLOTLY = "js/plotly-plotly.min.js"
-# Where Visdom wants it: an npm package, and the file in that.
+# Maps each path in Visdom's static folder to an npm package and a file in that package.
 _FROM_NPM = {
     "js/layout_bin_packer.js": ("layout-bin-packer@1.4.0", "dist/layout-bin-packer.js"),
     "js/jquery.min.js": ("jquery@3.1.1", "dist/jquery.min.js"),
@@ -41,7 +44,7 @@ def require_assets() -> None:
 
 
 def install_assets() -> None:
-    """From npm's packages, or where there is no npm, by Visdom's own download."""
+    """Installs the missing scripts with npm, or with Visdom's downloader if there is no npm."""
     static = _static()
     if not (static / _PLOTLY).exists():
         shutil.copyfile(_package("plotly") / "package_data" / "plotly.min.js", static / _PLOTLY)
@@ -73,7 +76,7 @@ def _unpack_from_npm(static: Path, targets: list[str]) -> None:
 
 
 def _missing() -> list[str]:
-    """Of those that this version's pages use."""
+    """Returns the missing files among those that the installed Visdom's pages use."""
     static = _static()
     pages = "".join(page.read_text() for page in static.glob("*.html"))
     pages += " ".join(name for name in _FROM_NPM if "fonts/" in name and "bootstrap.min" in pages)

@@ -1,4 +1,4 @@
-"""Keeps an sink up to date with a folder of runs. It only reads, so it cannot hurt training."""
+"""Keeps a sink up to date with a folder of runs. It only reads, so it cannot affect training."""
 
 import logging
 import threading
@@ -15,25 +15,25 @@ from hucc_launch.results.sweep_view import Run, SweepView
 
 log = logging.getLogger(__name__)
 
-# Runs' own views get this long in a refresh, and those left over go first in the next.
+# The time that one refresh may spend on per-run views. Runs that are left go first in the next.
 _RUN_VIEWS_S = 1.0
-# They have many windows, so that of a run under way is sent no more often than this.
+# A per-run view has many windows, so a running run's view is sent at most this often.
 _RUN_VIEW_INTERVAL_S = 10.0
 _STREAM_INTERVAL_S = 5.0
 _LAST_REFRESH_S = 5.0
 
 
 class Dashboard:
-    """A sweep is shown in the environment `env`, and each of its runs in one of its own."""
+    """Shows a sweep in the Visdom environment `env`, and each run in a separate environment."""
 
     def __init__(self, view: SweepView, sink: Sink, env: str) -> None:
         self._view, self._sink, self._env = view, sink, env_name(env)
         self._sent: dict[tuple[str, str], int] = {}  # a hash of each window
-        self._shown: dict[Path, tuple[int, int]] = {}  # in the order in which they were
+        self._shown: dict[Path, tuple[int, int]] = {}  # each run's version, least recent first
         self._due: dict[Path, float] = {}
 
     def publish(self) -> None:
-        if not self._sink.has(self._env, "runs"):  # it is new, or it has restarted
+        if not self._sink.has(self._env, "runs"):  # the server is new or has restarted
             self._sent, self._shown, self._due = {}, {}, {}
         runs = self._view.runs
         if [run.path for run in runs] == [self._view.folder.resolve()]:
@@ -72,8 +72,11 @@ class Dashboard:
 
 
 class Stream:
-    """Shows one run from a background thread, while it is entered. It warns once, and goes on
-    trying: all is sent from the run's files, so a server that comes late misses nothing."""
+    """A context manager that streams one run from a background thread.
+
+    After an error it warns once and keeps trying. Everything is sent from the run's files, so a
+    server that starts late misses nothing.
+    """
 
     def __init__(self, run_dir: Path, sinks: Sequence[Sink], env: str) -> None:
         self._view = SweepView(run_dir, from_within=True)
@@ -107,7 +110,7 @@ class Stream:
     def _warn(self, cause: str) -> None:
         if self._warned.acquire(blocking=False):
             log.warning(
-                f"%s. Training goes on, and `{PROGRAM} monitor` can show it all later.", cause
+                f"%s. Training continues, and `{PROGRAM} monitor` can show the run later.", cause
             )
 
 

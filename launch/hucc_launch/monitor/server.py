@@ -1,4 +1,7 @@
-"""A Visdom server of our own, on loopback, that keeps nothing and ends when we do."""
+"""A private Visdom server on the loopback interface.
+
+It saves nothing and ends with this process.
+"""
 
 import os
 import secrets
@@ -16,7 +19,7 @@ from hucc_launch.monitor.errors import MonitorError
 HOST = "127.0.0.1"
 _FIRST_PORT = 8097
 _START_TIMEOUT_S = 60
-# Through `main`, which skips Visdom's download of its scripts.
+# Calling `main` directly skips Visdom's download of its scripts.
 _PROGRAM = """\
 import os, threading
 threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
@@ -30,17 +33,16 @@ class OwnServer:
         ports = [port] if port else range(_FIRST_PORT, _FIRST_PORT + 1000)
         if (free := next(filter(_is_free, ports), None)) is None:
             raise MonitorError(
-                f"Port {ports[0]} is in use. Choose another --port, or feed the Visdom server "
-                f"that is there with --host localhost --port {ports[0]}."
+                f"Port {ports[0]} is in use. Choose another --port, or use the Visdom server "
+                f"on that port with --host localhost --port {ports[0]}."
             )
         self.port, self._login = free, login
-        self._home = tempfile.TemporaryDirectory(
-            prefix="hucc-visdom-"
-        )  # private: it has the cookie
+        # The folder must be private, because Visdom stores its cookie secret there.
+        self._home = tempfile.TemporaryDirectory(prefix="hucc-visdom-")
         self._process: subprocess.Popen[bytes] | None = None
 
     def keep_running(self) -> None:
-        """Starts it, or starts it again."""
+        """Starts the server if it is not running."""
         if self._process and self._process.poll() is None:
             return
         home = Path(self._home.name)
@@ -57,7 +59,7 @@ class OwnServer:
         with (home / "log").open("wb") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _PROGRAM, *options, "-logging_level", "WARNING"],
-                stdin=subprocess.PIPE,  # never written: its closing tells of our end
+                stdin=subprocess.PIPE,  # never written; the server exits when the pipe closes
                 stdout=log,
                 stderr=log,
                 env=environment,

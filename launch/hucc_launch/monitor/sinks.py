@@ -1,4 +1,4 @@
-"""Where windows go: to a Visdom server, or to a file that one can replay."""
+"""Destinations for windows: a Visdom server, or a log file that Visdom can replay."""
 
 import importlib
 import json
@@ -50,8 +50,10 @@ class Server:
             return self._client._send(message, endpoint, quiet=True)
         except (OSError, RuntimeError) as error:
             if self._client:
-                self._client._session = None  # a restarted server wants a new login
-            raise ConnectionError(f"Visdom at {self} does not answer, or refuses") from error
+                self._client._session = None  # a restarted server needs a new login
+            raise ConnectionError(
+                f"Visdom at {self} does not answer, or refuses the request"
+            ) from error
 
 
 class LogFile:
@@ -82,18 +84,18 @@ def _connect(host: str, port: int, username: str | None, password: str | None) -
     except ImportError:
         raise MonitorError(MISSING_VISDOM) from None
     logging.getLogger("visdom").setLevel(logging.ERROR)
-    # A site's proxy cannot reach our loopback.
+    # A site's proxy cannot reach this machine's loopback interface.
     proxies = {"http": None, "all": None} if host in ("localhost", "127.0.0.1") else None
 
-    class Impatient(stock):  # type: ignore[misc]
-        """The stock client waits without end for a server that has stalled."""
+    class ClientWithTimeout(stock):  # type: ignore[misc]
+        """Adds a timeout, because Visdom's client waits forever for a stalled server."""
 
         def _handle_post(self, url: str, data: Any = None) -> str:
             response = self.session.post(url, data=data, timeout=_TIMEOUT_S, proxies=proxies)
             response.raise_for_status()
             return str(response.text)
 
-    return Impatient(
+    return ClientWithTimeout(
         server=host if "://" in host else f"http://{host}",
         port=port,
         username=username,

@@ -1,5 +1,8 @@
-"""What the Visdom page shows. A window is always sent whole: appending costs more the longer a
-curve is, and would not survive the server's restart."""
+"""Builds the windows of the Visdom page.
+
+A window is always sent in full. Appending gets slower as a curve grows, and appended data would not
+survive a server restart.
+"""
 
 import base64
 import html
@@ -12,7 +15,7 @@ from hucc_launch.results.markup import MOST_CURVES, html_table, line_style
 from hucc_launch.results.status_table import status_rows
 from hucc_launch.results.sweep_view import Config, Run, SweepView
 
-Window = dict[str, Any]  # a message for Visdom, less its names
+Window = dict[str, Any]  # a Visdom message without its window and environment names
 Windows = dict[str, Window]
 
 _ALSO_SHOWN = ("train/episode_return", "speed/steps_per_s")
@@ -21,7 +24,10 @@ _WIDE, _NARROW, _HEIGHT = 760, 370, 340
 
 
 def env_name(text: str) -> str:
-    """Visdom puts these in its page unescaped, and gives `/`, `_` and `+` meanings."""
+    """Returns a safe environment name.
+
+    Visdom puts these names in its page unescaped, and treats `/`, `_` and `+` specially.
+    """
     return re.sub(r"[^\w.-]", "-", text)
 
 
@@ -34,7 +40,7 @@ def sweep_windows(view: SweepView) -> Windows:
         return (1 if maximize else -1) * sum(scores) / len(scores) if scores else -float("inf")
 
     best = sorted(view.configs, key=latest, reverse=True)[:MOST_CURVES]
-    drawn = [config for config in view.configs if config in best]  # in a steady order
+    drawn = [config for config in view.configs if config in best]  # keeps the order stable
     cut = f" (the best {len(drawn)} configs)" if len(drawn) < len(view.configs) else ""
     windows = {"objective": _bands(metric + cut, metric, drawn)}
     header, rows = status_rows([run.status for run in view.runs], _MOST_ROWS)

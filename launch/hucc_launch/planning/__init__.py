@@ -1,1 +1,1 @@
-"""From a command line to run folders: shapes, configs, identity and frozen code."""
+"""Turns a command line into runs: expands the sweep, composes configs and sizes the jobs."""

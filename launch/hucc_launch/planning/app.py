@@ -18,10 +18,11 @@ def rules_of(task: Callable[..., Any], options: Options) -> Rules:
 
 
 def entry_of(task: Callable[..., Any]) -> dict[str, Any]:
-    """How a job reaches the task function in the frozen code.
+    """Returns how a job finds the task function in the frozen code.
 
-    It runs the main program again, up to its call of Hydra, for all that this sets up. It imports
-    the function instead if the app has `rules`, or if the program is some installed tool.
+    Normally the job reruns the main program up to its call of Hydra, to repeat whatever that sets
+    up. The job imports the function directly instead if the app has `rules`, or if the main program
+    is an installed tool.
     """
     main = sys.modules["__main__"]
     program = Path(getattr(main, "__file__", "")).resolve()
@@ -31,7 +32,9 @@ def entry_of(task: Callable[..., Any]) -> dict[str, Any]:
     if task.__module__ != "__main__" and is_it and stands_alone:
         return {"module": task.__module__, "function": task.__qualname__}
     if not program.is_file():
-        raise LaunchError("A job cannot find an app that is in no file. Put it in a script.")
+        raise LaunchError(
+            "The app is not defined in a file, so a job cannot load it. Put it in a script."
+        )
     typed = _typed_arguments()
     entry = {
         "argv": [sys.argv[0], *typed],
@@ -43,7 +46,7 @@ def entry_of(task: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _typed_arguments() -> list[str]:
-    """With those that the program took out of sys.argv before it called Hydra."""
+    """Returns the program's arguments, including any that it removed from sys.argv."""
     words = iter(sys.orig_argv[1:])
     for word in words:
         if word in ("-X", "-W", "-m"):

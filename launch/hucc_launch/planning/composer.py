@@ -1,7 +1,7 @@
-"""Every run's resolved config, quickly.
+"""Builds every run's resolved config quickly.
 
-Hydra takes a tenth of a second to compose one. So it composes once for each combination of groups,
-and the values that differ between runs are patched into that template.
+Hydra takes a tenth of a second to compose a config. So it is called once for each combination of
+config groups, and the values that differ between runs are patched into the resulting template.
 """
 
 import enum
@@ -23,21 +23,21 @@ from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.rules import Rules
 
 KeyPath = tuple[Any, ...]
-# In the errors of what a job resolves: Hydra's runtime, SLURM's variables, and resolvers that the
-# task function registers.
+# Parts of the error messages for interpolations that only a job can resolve: Hydra's runtime
+# config, SLURM's variables, and resolvers that the task function registers.
 _ONLY_IN_A_JOB = ("HydraConfig was not set", "variable 'SLURM_", "Unsupported interpolation type")
 
 
 class Composed(NamedTuple):
     overrides: list[str]
-    config: dict[str, Any]  # resolved, but for what only a running job knows
+    config: dict[str, Any]  # resolved, except for values that only a running job knows
     launcher: dict[str, Any]
     timestamped: list[str]  # keys that hold the time of day
     template: "Template"
 
 
 class Template:
-    """One composition. It gives a job its config's types, and Hydra's own settings."""
+    """One config composed by Hydra. A job takes its config's types and Hydra's settings from it."""
 
     def __init__(self, config: DictConfig) -> None:
         self.config = config
@@ -56,7 +56,7 @@ class Template:
         return override.key_or_group in self._paths
 
     def patched(self, overrides: Sequence[Override]) -> dict[str, Any]:
-        """The values with these overrides. Every call must set the same keys."""
+        """Returns the config's values with these overrides. Every call must set the same keys."""
         for override in overrides:
             key = override.key_or_group
             if self._applied.get(key) != override.input_line:
@@ -64,7 +64,7 @@ class Template:
                 self._applied[key] = override.input_line
                 self._varying.add(self._paths[key])
         cache = OmegaConf.get_cache(self.config)
-        for resolver in cache.keys() - {"now"}:  # these remember their arguments unresolved
+        for resolver in cache.keys() - {"now"}:  # these are cached by their unresolved arguments
             del cache[resolver]
         values: dict[str, Any] = pickle.loads(self._raw)
         for *parents, name in self._varying:
@@ -82,7 +82,7 @@ class Composer:
         self._parse = functools.cache(OverridesParser.create(loader).parse_override)
         self._is_group = functools.cache(lambda key: bool(loader.get_group_options(key)))
         self._templates: dict[tuple[str, ...], Template] = {}
-        self._structural: set[str] = set()  # keys found to need Hydra
+        self._structural: set[str] = set()  # keys that cannot be patched, and need Hydra
 
     def compose(self, overrides: Sequence[str]) -> Composed:
         try:
@@ -111,7 +111,7 @@ class Composer:
         )
         if shape not in self._templates:
             template = Template(self._loader.load_sweep_config(self._master, list(overrides)))
-            # Such as a group on the config's own search path, or an element of a list.
+            # For example, a group on the config's own search path, or an element of a list.
             if others := {each.key_or_group for each in patches if not template.can_patch(each)}:
                 self._structural |= others
                 return self._template_for(overrides)
@@ -131,7 +131,7 @@ class Composer:
 
 
 def _timestamped(written: dict[str, str]) -> list[str]:
-    """The keys that hold `${now:}`, or refer to one that does."""
+    """Returns the keys that contain `${now:}`, or refer to a key that does."""
     found: list[str] = []
     signs = ["${now:"]
     while more := [
@@ -165,7 +165,7 @@ def _resolved(node: Any, name: Any) -> Any:
 
 
 def _plain(value: Any, escape: bool) -> Any:
-    """What YAML can hold. Resolved text is escaped, so that it is not resolved again."""
+    """Converts a value to YAML's types. `escape` keeps resolved text from being resolved again."""
     match value:
         case dict():
             return {_plain(key, False): _plain(item, escape) for key, item in value.items()}

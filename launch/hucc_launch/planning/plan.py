@@ -1,4 +1,4 @@
-"""What a command asks for, beside what its sweep folder already holds."""
+"""Compares the runs that a command requests with those already in its sweep folder."""
 
 import dataclasses
 import json
@@ -26,7 +26,7 @@ from hucc_launch.slurm.site import Site
 
 @dataclass
 class Wanted:
-    """One run of a command."""
+    """One run that a command requests."""
 
     id: str
     overrides: list[str]
@@ -36,7 +36,8 @@ class Wanted:
     request: Request
     template: Template
     existing: RunStatus | None = None
-    action: str = "new"  # or resume, continue, extend, mend, or the state that it is left in
+    # One of new, resume, continue, extend and update, or the run's state if it is left alone.
+    action: str = "new"
 
     @property
     def options(self) -> Options:
@@ -45,7 +46,7 @@ class Wanted:
 
 @dataclass
 class Plan:
-    requested: list[Wanted]  # one for each list of overrides; the same run may stand twice
+    requested: list[Wanted]  # one for each list of overrides; a run may appear twice
     runs: list[Wanted]
     survey: Survey
     notes: list[str] = field(default_factory=list)
@@ -67,7 +68,7 @@ class Planner:
         self.site = Site()
 
     def validate(self, batch: Sequence[Sequence[str]]) -> list[Composed]:
-        """Every run's config. Raises at the first that cannot run."""
+        """Returns every run's config. Raises LaunchError at the first one that cannot run."""
         checked = []
         for overrides in batch:
             try:
@@ -106,7 +107,8 @@ class Planner:
         present = {folder.path.name: folder for folder in sweep.runs()}
         self._adopt_older_ids(wanted, present, notes)
         runs = self._without_repeats(wanted, notes)
-        # All of them, as the cap on jobs at once is the sweep's.
+        # Survey all of the sweep's runs, because the limit on concurrent jobs covers the whole
+        # sweep.
         found = survey(list(present.values()))
         if found.unanswered:
             raise found.unanswered
@@ -121,7 +123,7 @@ class Planner:
             for run, place in placed
         ):
             notes.append(
-                "Queued and running runs keep their launcher keys: cancel them to change those."
+                "Queued and running runs keep their launcher keys. Cancel them to change the keys."
             )
         return Plan([runs[run.id] for run in wanted], list(runs.values()), found, notes)
 
@@ -132,7 +134,7 @@ class Planner:
             if options.on_slurm:
                 options = self._profile.fill(options, self._given)
             options.check()
-            # Locally, the memory decides how many runs go at once.
+            # Locally, the memory estimate decides how many runs execute at once.
             is_given = sets_memory(options) if options.on_slurm else options.max_parallel
             self._options[key] = options, not is_given
             self.rules = rules_of(self._task, options)
@@ -149,7 +151,7 @@ class Planner:
         if status.state == "pruned" and not run.options.prune:
             return "resume"
         if status.state == "failed" and digest(status.folder.config()) != digest(run.config):
-            return "mend"
+            return "update"
         if status.stranded or status.state == "cancelled":
             return "resume"
         return "extend" if larger and status.live else status.state
@@ -172,7 +174,7 @@ class Planner:
     def _adopt_older_ids(
         self, wanted: list[Wanted], present: dict[str, RunFolder], notes: list[str]
     ) -> None:
-        """A run from before a key was added has another hash, and is still the same run."""
+        """Reuses the ids of existing runs whose hash differs only because a key was added since."""
         if not (new := [run for run in wanted if run.id not in present]):
             return
         older: dict[str, list[tuple[str, Config]]] = {}
@@ -190,7 +192,9 @@ class Planner:
                     run.id = run_id
                     added |= run.identity.keys() - earlier.keys()
         if added:
-            notes.append(f"Runs from before {', '.join(sorted(added))} existed are still the same.")
+            notes.append(
+                f"Runs from before {', '.join(sorted(added))} existed are treated as the same runs."
+            )
 
 
 def _resources(options: Options) -> Options:

@@ -1,4 +1,4 @@
-"""Sizes a job by what its runs need, wherever the user has not asked for something else."""
+"""Sizes a job from its runs' requirements, except where the user has set a resource."""
 
 import dataclasses
 import math
@@ -19,15 +19,15 @@ class Request(NamedTuple):
 
     options: Options
     needs: Needs | None = None  # None if the app does not declare any
-    derived: Mapping[str, Any] = {}  # the keys that `needs` changed, with their values before that
+    derived: Mapping[str, Any] = {}  # the keys that `needs` changed, with their earlier values
 
     def recorded(self) -> dict[str, Any]:
-        """Its fields in an array's plan.json, from which a retry sizes the job again."""
+        """Returns the fields for an array's plan.json, which a retry uses to resize the job."""
         return {"needs": self.needs and self.needs._asdict(), "derived": dict(self.derived)}
 
 
 def request_for(options: Options, needs: Needs | None, site: Site) -> Request:
-    """The runs of a pack add up their CPUs and their memory, and share their GPUs."""
+    """Returns a job's request. Packed runs add up their CPUs and memory, and share their GPUs."""
     if options.on_slurm:
         options = flags.with_variables(options)
     if needs is None or not options.on_slurm:
@@ -54,7 +54,7 @@ def sets_memory(options: Options) -> bool:
 
 
 def shortfalls(request: Request) -> list[str]:
-    """Warnings for where a SLURM job gets less than its runs need."""
+    """Returns a warning for each resource of which a SLURM job gets less than its runs need."""
     options, needs, _ = request
     if needs is None or not options.on_slurm:
         return []
@@ -68,7 +68,7 @@ def shortfalls(request: Request) -> list[str]:
     elif (seen := _gpus_per_run(options, needs)) < needs.numbered_gpus:
         warnings.append(
             f"These runs name cuda:{needs.numbered_gpus - 1}, but each will see only "
-            f"{counted(seen, 'GPU')}, and fail. Ask for more GPUs, or name a lower number."
+            f"{counted(seen, 'GPU')}, and will fail. Ask for more GPUs, or use a lower index."
         )
     elif gpus < (wanted := _gpus_per_node(options, needs)):
         users = "its ranks" if _tasks(options) > 1 else "its learner and its actors"
@@ -79,12 +79,12 @@ def shortfalls(request: Request) -> list[str]:
     if memory is not None and memory < (needed := _memory_per_node(options, needs)):
         warnings.append(
             f"Each job needs about {needed / _GIB:.3g} GB of memory on a node, but asks for "
-            f"{memory / _GIB:.3g} GB. Raise hydra.launcher.mem_gb, or leave it to the launcher."
+            f"{memory / _GIB:.3g} GB. Raise hydra.launcher.mem_gb, or leave it unset."
         )
     if needs.unknown_memory and memory is None:
         warnings.append(
-            f"The memory that these runs need is not known, as {needs.unknown_memory}. Their jobs "
-            "get the site's default, unless you set hydra.launcher.mem_gb."
+            f"The memory that these runs need is not known, because {needs.unknown_memory}. "
+            "Their jobs get the site's default, unless you set hydra.launcher.mem_gb."
         )
     return warnings
 
@@ -99,10 +99,10 @@ def _takes_spare_gpus(options: Options, needs: Needs) -> bool:
 
 
 def _gpus_per_run(options: Options, needs: Needs) -> int:
-    """The most GPUs that a run sees, once the job has shared them out."""
+    """Returns the most GPUs that one run sees after the job has divided them among its runs."""
     asked = flags.effective_flags(options)
     gpus = flags.gpus_per_node(asked)
-    if "gpus-per-task" in asked:  # which hides each task's GPUs from the others
+    if "gpus-per-task" in asked:  # this flag hides each task's GPUs from the other tasks
         gpus //= _tasks(options)
     return math.ceil(gpus / needs.gpu_groups(gpus, options.runs_per_job))
 

@@ -1,4 +1,4 @@
-"""The shapes of a sweep: a grid, zipped values, and seeded random search."""
+"""Expands a sweep into runs: a grid, zipped values, or a seeded random search."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ from hucc_launch.common.errors import LaunchError
 
 MAX_RUNS = 100_000
 
-Axis = list[list[str]]  # for each of its points, the overrides that it sets
+Axis = list[list[str]]  # the overrides for each point along one axis of the grid
 
 
 def expand(
@@ -20,10 +20,10 @@ def expand(
     samples: int | None = None,
     seed: int = 0,
 ) -> list[list[str]]:
-    """Each run's overrides.
+    """Returns each run's overrides.
 
-    Keys in a group of `zipped` move together. With `samples`, interval() and choice() are drawn
-    that many times, and each draw is crossed with the grid of all other keys.
+    The keys in each group of `zipped` vary together. With `samples`, interval() and choice() are
+    sampled that many times, and each sample is combined with the grid of all other keys.
     """
     by_key = {override.get_key_element().lstrip("+"): override for override in overrides}
     drawn = [key for key, override in by_key.items() if _is_random(override, samples)]
@@ -45,7 +45,7 @@ def _is_random(override: Override, samples: int | None) -> bool:
     sweep = override.value()
     if isinstance(sweep, IntervalSweep) and samples is None:
         raise LaunchError(
-            f"{override.input_line}: an interval is drawn from. Say how often, as in "
+            f"{override.input_line}: an interval needs a number of samples. Set one, such as "
             "hydra.sweeper.samples=20."
         )
     is_choice = isinstance(sweep, ChoiceSweep) and not sweep.simple_form
@@ -66,7 +66,9 @@ def _zip(axes: dict[str, Axis], group: Sequence[str]) -> dict[str, Axis]:
         raise LaunchError(f"hydra.sweeper.zip: {unknown[0]} is not among the keys swept in a grid.")
     if len({len(axes[key]) for key in group}) > 1:
         counts = ", ".join(f"{key} has {len(axes[key])}" for key in group)
-        raise LaunchError(f"hydra.sweeper.zip: zipped keys need as many values each, but {counts}.")
+        raise LaunchError(
+            f"hydra.sweeper.zip: zipped keys need the same number of values, but {counts}."
+        )
     joined = [
         [*itertools.chain(*points)] for points in zip(*(axes[key] for key in group), strict=True)
     ]
@@ -74,7 +76,7 @@ def _zip(axes: dict[str, Axis], group: Sequence[str]) -> dict[str, Axis]:
 
 
 def _draw(override: Override, seed: int, index: int) -> str:
-    """Seeded by key and index, so that more samples or more keys leave earlier draws alone."""
+    """Samples one value. Seeding by key and index keeps it stable as samples or keys are added."""
     key, sweep = override.get_key_element(), override.value()
     fraction = random.Random(f"{seed}/{key}/{index}").random()
     if not isinstance(sweep, IntervalSweep):
@@ -89,7 +91,7 @@ def _draw(override: Override, seed: int, index: int) -> str:
     elif min(low, high) > 0:
         value = low * (high / low) ** fraction
     else:
-        raise LaunchError(f"{override.input_line}: a log interval needs ends above 0.")
+        raise LaunchError(f"{override.input_line}: a log interval needs both ends above 0.")
     return f"{key}={math.floor(value) if whole else float(f'{value:.6g}')}"
 
 

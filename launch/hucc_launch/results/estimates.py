@@ -1,4 +1,4 @@
-"""What can be said from a few seeds."""
+"""Statistics over a config's seeds."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,33 +16,36 @@ Floats = NDArray[np.float64]
 class Estimate(NamedTuple):
     mean: float
     iqm: float
-    ci_low: float  # of the mean
+    ci_low: float  # the confidence interval is for the mean
     ci_high: float
 
 
 class Band(NamedTuple):
     steps: Floats
     mean: Floats
-    low: Floats  # the lowest seed
+    low: Floats  # the minimum over seeds
     high: Floats
 
 
 def estimate(scores: Sequence[float]) -> Estimate:
-    """The mean, the mean of the middle half, and a 95% percentile bootstrap interval.
+    """Returns the mean, the interquartile mean and a 95% percentile bootstrap interval.
 
-    The resampling is seeded, so a report doesn't change from one reading to the next.
+    The resampling is seeded, so the same scores always give the same report.
     """
     ordered, count = np.sort(np.asarray(scores, np.float64)), len(scores)
     means = np.random.default_rng(0).choice(ordered, (_RESAMPLES, count)).mean(1)
     low, high = np.quantile(means, [0.025, 0.975])
     middle = ordered[count // 4 : count - count // 4]
-    rounding = 1e-14 * np.abs(ordered).max()  # all that is left of scores that cancel
+    rounding = 1e-14 * np.abs(ordered).max()  # the rounding error of scores that sum to zero
     found = ordered.mean(), middle.mean(), low, high
     return Estimate(*(0.0 if abs(value) < rounding else float(value) for value in found))
 
 
 def band(curves: Sequence[Points]) -> Band | None:
-    """Seeds' curves, interpolated to common steps. A seed counts only where it has data."""
+    """Returns the mean and range of the curves, interpolated to common steps.
+
+    A curve counts only between its own first and last steps.
+    """
     if not (curves := [curve for curve in curves if curve[0]]):
         return None
     steps = np.unique(np.concatenate([np.asarray(each, np.float64) for each, _ in curves]))

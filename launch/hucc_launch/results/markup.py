@@ -1,9 +1,9 @@
-"""HTML in which users' text stays text, and the colours that every view shares."""
+"""HTML with user text escaped, and the colours that all views share."""
 
 import html
 from collections.abc import Sequence
 
-# Paul Tol's, which stay apart under colour blindness.
+# Paul Tol's palette, which colour-blind readers can distinguish.
 _COLOURS = ("#4477aa", "#ee6677", "#228833", "#aa3377", "#ccbb44", "#66ccee", "#ee7733", "#332288")
 _DASHES = ("solid", "dash", "dot")
 MOST_CURVES = len(_COLOURS) * len(_DASHES)
@@ -11,12 +11,12 @@ _CELL = "padding:3px 10px;text-align:left;border-bottom:1px solid #ddd;color:#22
 
 
 def line_style(index: int) -> tuple[str, str]:
-    """A colour and a dash."""
+    """Returns the colour and the dash style of a curve."""
     return _COLOURS[index % len(_COLOURS)], _DASHES[index // len(_COLOURS) % len(_DASHES)]
 
 
 def html_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Columns that are empty in every row are left out."""
+    """Formats an HTML table, leaving out the columns that are empty in every row."""
     kept = [index for index in range(len(header)) if any(row[index] for row in rows)]
 
     def line(tag: str, cells: Sequence[str]) -> str:

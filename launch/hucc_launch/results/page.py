@@ -1,4 +1,4 @@
-"""The report as one HTML file that needs nothing else: no script, font or image beside it."""
+"""Renders the report as one self-contained HTML file."""
 
 import html
 import io
@@ -36,7 +36,7 @@ _EFFECTS = """<h2>The effect of each key</h2>
 <p class="note">A dot is a run's final score, hollow if it was pruned. The line joins the means.</p>
 """
 _STYLE: Any = {
-    "text.parse_math": False,  # a $ in a name is a dollar
+    "text.parse_math": False,  # show a $ in a name literally
     "axes.spines.top": False,
     "axes.spines.right": False,
     "font.size": 9,
@@ -64,7 +64,7 @@ def render_page(title: str, ranking: Ranking) -> str:
 
 def _curves(ranking: Ranking) -> str:
     axes, lines, labels = _axes(9.5, 3.6, ranking.metric), [], []
-    faint = 0.15 if len(ranking.standings) <= 4 else 0.06  # or many bands hide the lines
+    faint = 0.15 if len(ranking.standings) <= 4 else 0.06  # many bands would hide the lines
     for index, standing in enumerate(ranking.standings[:MOST_CURVES]):
         if band := standing.config.band(ranking.metric):
             colour, dash = line_style(index)

@@ -8,7 +8,7 @@ from hucc_launch.common.text import listed
 from hucc_launch.results.estimates import Estimate, estimate
 from hucc_launch.results.sweep_view import Config, Run, SweepView, shown
 
-# With fewer, a bootstrap interval covers the true mean well under 95% of the time.
+# With fewer seeds, a bootstrap interval covers the true mean well under 95% of the time.
 _ENOUGH_SEEDS = 5
 
 
@@ -18,8 +18,8 @@ class Standing:
     scored: list[Run]
     scores: list[float]
     estimate: Estimate | None
-    left_out: list[str]  # seeds, each with the reason
-    pruned: bool  # then its scores are from where it was stopped
+    left_out: list[str]  # the seeds without a score, each with the reason
+    pruned: bool  # if true, the scores are from the step at which it was stopped
 
     def median(self, name: str) -> float | None:
         values = [run.curves.latest.get(name) for run in self.scored]
@@ -35,11 +35,14 @@ class Standing:
 class Ranking:
     metric: str
     maximize: bool
-    standings: list[Standing]  # the best first; then the pruned, and then those with no score
+    standings: list[Standing]  # best first, followed by pruned configs and then unscored ones
 
     @property
     def tied(self) -> list[Standing]:
-        """The best, and those whose intervals overlap its own. One seed gives no interval."""
+        """The best config, and the configs whose intervals overlap the best one's.
+
+        A config with one seed has no interval, so any comparison with it is a tie.
+        """
         rivals = [(s, s.estimate) for s in self.standings if s.estimate and not s.pruned]
         if not rivals:
             return []

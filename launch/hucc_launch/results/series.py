@@ -1,4 +1,4 @@
-"""A run's curves, read as they grow and kept thin, so a refresh costs the same at any length."""
+"""A run's curves, read incrementally and downsampled so that a refresh has a constant cost."""
 
 import json
 import math
@@ -14,7 +14,7 @@ Points = tuple[list[float], list[float]]  # steps, and values
 
 
 class Thinned:
-    """Means over equal runs of points, which double in length whenever there are too many."""
+    """Downsamples a curve to bucket means. The bucket size doubles whenever there are too many."""
 
     def __init__(self) -> None:
         self._buckets: list[list[float]] = []  # [sum of steps, sum of values, count]
@@ -42,18 +42,18 @@ class Curves:
     def __init__(self, run_dir: Path) -> None:
         self._path = run_dir / FILE_NAME
         self._stamp: tuple[int, int] | None = None
-        self.is_cut = False  # it ends within a line
+        self.is_cut = False  # whether the file ends in the middle of a line
         self._clear()
 
     def _clear(self) -> None:
         self._series: dict[str, Thinned] = {}
         self.latest: dict[str, Any] = {}  # each name's last value; None where that was NaN
-        # The last whole line may yet be rewritten with more in it, so it is read again each time.
+        # The writer may still add values to the last complete line, so it is reread each time.
         self._last: dict[str, Any] = {}
         self._offset, self._before = 0, b""  # where that line starts, and the line before it
 
     def refresh(self) -> bool:
-        """Reads what is new, and says whether there was any."""
+        """Reads the new lines, and returns whether the file has changed."""
         try:
             status = os.stat(self._path)  # noqa: PTH116
             if (stamp := (status.st_size, status.st_mtime_ns)) == self._stamp:
@@ -90,7 +90,7 @@ class Curves:
 
 
 def _parsed(line: bytes) -> dict[str, Any]:
-    """Numbers, with None for those that are not finite. Nothing from a line that is damaged."""
+    """Returns a line's numbers, with None for non-finite ones, or {} if the line is damaged."""
     try:
         row = {
             name: value if value is not None and math.isfinite(value) else None

@@ -1,6 +1,7 @@
-"""The true state of runs: what each recorded, corrected by what became of its job.
+"""The true state of runs: the state that each recorded, corrected by the state of its job.
 
-It only reads, and asks each cluster at most twice: squeue, and sacct for jobs that squeue forgot.
+This module only reads. It queries each cluster at most twice: with squeue, and then with sacct for
+the jobs that have left the queue.
 """
 
 import re
@@ -27,8 +28,8 @@ _CAUSES = {
     "TIMEOUT": "time limit: the job ended before the run had saved",
     "DEADLINE": "the job's deadline passed",
 }
-# What SLURM writes in a job's log, for when it has forgotten the job or blames it wrongly.
-_SIGNS = {
+# Patterns in a job's log, used when SLURM has forgotten the job or reports the wrong cause.
+_LOG_PATTERNS = {
     "OUT_OF_MEMORY": r"oom[-_]kill|exceeded (job |step )?memory limit",
     "NODE_FAIL": "DUE TO NODE FAILURE",
     "TIMEOUT": "DUE TO TIME LIMIT",
@@ -44,10 +45,10 @@ class RunStatus:
     state: str
     error: str | None
     note: str = ""
-    job: Job | None = None  # SLURM's, while that knows of it
-    live: bool = False  # something is running it, or will
-    blocked: bool = False  # its job is queued, but breaks a limit and so cannot start
-    inferred: bool = False  # the run itself recorded another state
+    job: Job | None = None  # the SLURM job, for as long as SLURM remembers it
+    live: bool = False  # a job or process is running it, or will
+    blocked: bool = False  # its job is queued, but exceeds a limit and cannot start
+    inferred: bool = False  # `state` differs from the state that the run recorded
 
     @property
     def place(self) -> tuple[JobArray, int] | None:
@@ -59,7 +60,7 @@ class RunStatus:
 
     @property
     def stranded(self) -> bool:
-        """Unfinished, with no job to finish it."""
+        """Whether the run is unfinished and has no job to finish it."""
         return self.state not in FINAL_STATES and not self.live
 
     def settle(self, state: str, error: str | None = None, note: str = "") -> None:
@@ -71,10 +72,11 @@ class RunStatus:
 class Survey:
     runs: list[RunStatus]
     live_jobs: list[Job] = field(default_factory=list)
-    unanswered: SlurmError | None = None  # then unfinished runs are shown as they recorded
+    unanswered: SlurmError | None = None  # if set, unfinished runs keep their recorded states
 
 
 def survey(folders: Sequence[RunFolder]) -> Survey:
+    """Returns the status of each run, checked against the state of its job."""
     result = Survey([recorded(folder) for folder in folders])
     unfinished = [run for run in result.runs if run.state not in FINAL_STATES]
     queued = [run for run in unfinished if run.place and run.place[0].options.on_slurm]
@@ -106,7 +108,8 @@ def recorded(folder: RunFolder) -> RunStatus:
 def _ask_slurm(runs: Sequence[RunStatus], result: Survey) -> dict[tuple[JobArray, int], ArrayId]:
     """Finds each run's job. Returns the array id of every task that was ever submitted."""
     arrays = {run.place[0] for run in runs if run.place}
-    # Receipts before the queue, so that a job submitted in between isn't taken for a vanished one.
+    # Read the receipts before the queue, so that a job submitted in between does not seem to be
+    # lost.
     submitted = {
         (array, task): ArrayId(receipt.job_id, receipt.cluster)
         for array in arrays
@@ -143,7 +146,7 @@ def _explain_live(run: RunStatus) -> None:
         if is_lasting(run.job.reason):
             run.blocked = True
             reason += (
-                ", so it cannot start. Cancel it, and change that with "
+                ", so it cannot start. Cancel it, and change the request with "
                 f"`{retry_command(run.job.reason, run.folder.path.parent)}`"
             )
         if run.state == "running":
@@ -151,13 +154,14 @@ def _explain_live(run: RunStatus) -> None:
         else:
             run.note = reason
     elif run.state == "preempted" and run.record.get("yielded"):
-        run.note = "letting others reach its rung"
+        run.note = "waiting for other runs to reach its rung"
     elif run.state == "pending":
         run.note = "starting" if run.job else "waiting for a free slot"
 
 
 def _explain_jobless(run: RunStatus, submitted: bool) -> None:
-    # Again, as it may have ended, or been submitted anew, since we first looked.
+    # Read the record again, because the run may have ended or been resubmitted since the first
+    # read.
     owned, latest = run.folder.is_owned, recorded(run.folder)
     resubmitted = latest.record.get("job") != run.record.get("job")
     run.record, run.state, run.error = latest.record, latest.state, latest.error
@@ -176,28 +180,30 @@ def _explain_jobless(run: RunStatus, submitted: bool) -> None:
         state = "pending" if run.state == "pending" else "preempted"
         run.settle(state, note=f"interrupted: repeat the command, or use {PROGRAM} retry")
     elif not submitted:
-        interrupted = f"not submitted, until {PROGRAM} wait does: its submitter was interrupted"
+        interrupted = f"not submitted ({PROGRAM} wait submits it): the submission was interrupted"
         run.note = last_line(read_tail(array.refusal, 2048)) or interrupted
     else:
         _explain_ended_job(run, read_tail(array.log(task), 4096))
 
 
 def _explain_ended_job(run: RunStatus, job_log: bytes) -> None:
-    # Only the last start counts, as the log grows over requeues.
+    # The log grows over requeues, and only the part since the last start counts.
     text = job_log.decode(errors="replace").rpartition("hucc: starting")[2]
-    signs = [state for state, pattern in _SIGNS.items() if re.search(pattern, text, re.IGNORECASE)]
+    signs = [
+        state for state, pattern in _LOG_PATTERNS.items() if re.search(pattern, text, re.IGNORECASE)
+    ]
     ending = run.job.state if run.job else next(iter(signs), None)
     ending = "OUT_OF_MEMORY" if "OUT_OF_MEMORY" in signs and run.state != "preempted" else ending
     saved = run.state == "preempted"
     if ending == "CANCELLED":
         run.settle("cancelled")
     elif ending == "PREEMPTED" or (saved and (ending or NOT_REQUEUED in text)):
-        run.settle("preempted", note=f"not requeued, until {PROGRAM} wait submits it again")
+        run.settle("preempted", note=f"not requeued ({PROGRAM} wait submits it again)")
     elif ending in _CAUSES:
         run.settle("failed", _CAUSES[ending])
     elif run.state == "running":
         run.settle("failed", "killed, together with its job's supervisor")
-    elif saved or not (ending or job_log):  # it left the queue while it was waiting there
+    elif saved or not (ending or job_log):  # the job was removed while it was queued
         run.settle("cancelled")
     elif job_log:
         said = [

@@ -1,4 +1,4 @@
-"""`hucc status`: runs as JSON, or as a table."""
+"""Formats runs for the `status` command, as JSON or as a table."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,7 @@ from hucc_launch.common.text import duration, listed, size, table, varying
 from hucc_launch.folders.metrics import FILE_NAME, last_row
 from hucc_launch.results.status import RunStatus
 
-# Evaluations are rarer than other lines, so the latest is looked for this far back.
+# Evaluations are rarer than other rows, so this much of the file is searched for the latest one.
 _TAIL_BYTES = 1 << 16
 _FIRST = ("failed", "running", "preempted", "pending")
 
@@ -49,11 +49,11 @@ def in_order(runs: Sequence[RunStatus]) -> list[RunStatus]:
 def as_table(runs: Sequence[RunStatus], most: int | None) -> str:
     header, rows = status_rows(runs, most)
     hidden = len(runs) - len(rows)
-    return table(header, rows) + (f"\nand {hidden:,} more, which --all shows" if hidden else "")
+    return table(header, rows) + (f"\nand {hidden:,} more (--all shows them)" if hidden else "")
 
 
 def status_rows(runs: Sequence[RunStatus], most: int | None) -> tuple[list[str], list[list[str]]]:
-    """With more runs than `most`, those that failed or are under way come first."""
+    """Returns the header and rows. If over `most` runs, failed and active ones come first."""
     keys, values = varying([run.record.get("overrides", []) for run in runs])
     pairs = list(zip(runs, values, strict=True))
     if most is not None and len(pairs) > most:

@@ -1,4 +1,4 @@
-"""A sweep as its folder shows it: runs, grouped into configs that differ only by seed."""
+"""Reads a sweep folder, and groups the runs that differ only by seed into configs."""
 
 import json
 import time
@@ -13,7 +13,7 @@ from hucc_launch.results.estimates import Band, band
 from hucc_launch.results.series import Curves
 from hucc_launch.results.status import RunStatus, recorded, survey
 
-# While no run's record changes, the scheduler is asked no more often than this.
+# While no run's record changes, the scheduler is queried at most this often.
 _SURVEY_INTERVAL_S = 20.0
 
 
@@ -35,7 +35,7 @@ class Run:
         return next((value for key, value in self.settings.items() if is_seed(key)), None)
 
     def value_of(self, key: str) -> Any:
-        """A key's resolved value, or the option that was chosen if it is a group's name."""
+        """Returns a key's resolved value, or the chosen option if the key is a config group."""
         return self.settings[key] if key in self.settings else self.overrides.get(key)
 
     def videos(self) -> list[Path]:
@@ -52,7 +52,11 @@ class Config:
         return " ".join(f"{key}={shown(value)}" for key, value in self.values.items()) or "all runs"
 
     def band(self, metric: str) -> Band | None:
-        """A seed that is done keeps its last value, or the mean would fall as each one succeeds."""
+        """Returns the mean and range of a metric over the seeds.
+
+        A finished seed's last value is extended to the end. Otherwise the mean would drop each time
+        that a seed succeeds and stops early.
+        """
         curves = [run.curves.points(metric) for run in self.runs]
         end = max((steps[-1] for steps, _ in curves if steps), default=0)
         for run, (steps, values) in zip(self.runs, curves, strict=True):
@@ -63,7 +67,11 @@ class Config:
 
 
 class SweepView:
-    """`from_within` takes each run at its word: a thousand jobs must not each ask the scheduler."""
+    """The runs and configs in a sweep folder, as of the last `refresh`.
+
+    With `from_within`, recorded states are not checked against the scheduler. Runs use this, so
+    that a thousand jobs do not all query it.
+    """
 
     def __init__(self, folder: Path, from_within: bool = False) -> None:
         self.folder, self._from_within = folder, from_within
@@ -73,7 +81,9 @@ class SweepView:
 
     def refresh(self) -> None:
         folders, known = find_runs(self.folder), {run.path: run for run in self.runs}
-        if time.monotonic() - self._surveyed > _SURVEY_INTERVAL_S or _any_news(folders, known):
+        if time.monotonic() - self._surveyed > _SURVEY_INTERVAL_S or _records_changed(
+            folders, known
+        ):
             self._surveyed = time.monotonic()
             found = map(recorded, folders) if self._from_within else survey(folders).runs
             self.runs = [_updated(known.get(status.folder.path), status) for status in found]
@@ -84,7 +94,7 @@ class SweepView:
 
     @property
     def objective(self) -> tuple[str, bool]:
-        """The metric that runs are judged by, and whether more is better."""
+        """The metric that ranks the runs, and whether higher is better."""
         for run in self.runs:
             if objective := run.status.record.get("objective"):
                 return objective["metric"], objective.get("maximize", True)
@@ -99,7 +109,7 @@ def shown(value: Any) -> str:
     )
 
 
-def _any_news(folders: Sequence[RunFolder], known: dict[Path, Run]) -> bool:
+def _records_changed(folders: Sequence[RunFolder], known: dict[Path, Run]) -> bool:
     return len(folders) != len(known) or any(
         folder.path not in known or folder.record_or_fault() != known[folder.path].status.record
         for folder in folders
@@ -115,8 +125,11 @@ def _updated(run: Run | None, status: RunStatus) -> Run:
 
 
 def _swept_keys(runs: Sequence[Run]) -> list[str]:
-    """Those that the commands varied. If that leaves two runs with one seed in a config, as after
-    an edit to a config file, then also all others that differ."""
+    """Returns the keys that the commands varied.
+
+    If grouping by those leaves two runs with the same seed in one config, for example after a
+    config file was edited, all other keys that differ are included too.
+    """
     records = [run.status.record for run in runs]
     inert = {key for each in records for key in (*each.get("budget", ()), *each.get("ignored", ()))}
 

@@ -29,14 +29,14 @@ def ranking_rows(ranking: Ranking) -> tuple[list[str], list[list[str]]]:
 
 
 def write_csv(ranking: Ranking, path: Path) -> None:
-    """With a byte-order mark, by which spreadsheets know it for UTF-8."""
+    """Writes the ranking as CSV, with a byte-order mark so that spreadsheets detect UTF-8."""
     columns = ["seeds", *Estimate._fields, "pruned"]
     with path.open("w", newline="", encoding="utf-8-sig") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_inert, [*ranking.standings[0].config.values, *columns, "left_out"]))
+        writer.writerow(map(_csv_safe, [*ranking.standings[0].config.values, *columns, "left_out"]))
         for row in (standing.to_dict() for standing in ranking.standings):
             cells = [*row["config"].values(), *(row[name] for name in columns)]
-            writer.writerow(map(_inert, [*cells, "; ".join(row["left_out"])]))
+            writer.writerow(map(_csv_safe, [*cells, "; ".join(row["left_out"])]))
 
 
 def _cells(standing: Standing) -> list[str]:
@@ -55,8 +55,8 @@ def _cells(standing: Standing) -> list[str]:
     ]
 
 
-def _inert(value: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets an apostrophe. Numbers stay numbers."""
+def _csv_safe(value: Any) -> Any:
+    """Prefixes an apostrophe to text that a spreadsheet would run as a formula."""
     if value is None or isinstance(value, int | float):
         return value
     text = shown(value)

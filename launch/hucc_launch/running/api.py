@@ -1,4 +1,4 @@
-"""All that an app needs to call in order to survive preemption and show its progress."""
+"""The functions that an app calls to survive preemption and report its progress."""
 
 import functools
 import time
@@ -12,16 +12,32 @@ from hucc_launch.folders.metrics import MetricsFile
 
 
 def should_stop() -> bool:
-    """Whether the run has been told to stop. If so, save and return: it will be started again in
-    the same folder. Call it often, and first from the main thread."""
+    """Returns whether the run has been told to stop, for example before its time limit.
+
+    Call this often. Make the first call from the main thread, because that call installs the
+    handlers for SIGINT, SIGTERM and SIGUSR2.
+
+    Returns:
+        True once one of those signals has arrived. The app should then save its state and return.
+        When the run is resumed, the app is started again in the same folder.
+    """
     return polled_stop.poll()
 
 
 def log_metrics(step: int, values: Mapping[str, SupportsFloat]) -> None:
-    """Adds a line to the run's metrics.jsonl. Steps must not fall within one attempt.
+    """Adds a row to the run's metrics.jsonl.
 
-    The first call of an attempt drops the lines past its step, so a resumed run shows each step
-    once. `time` is added, in seconds over all attempts.
+    The first call after a start or a resume drops the rows past its step, so that a resumed run
+    shows each step once. Each row also gets `time`, in seconds summed over all attempts.
+
+    Args:
+        step: The step that the values belong to. It must not decrease from one call to the next.
+            Calls with the same step are merged into one row.
+        values: Scalars by metric name, such as floats or one-element tensors. NaN and infinite
+            values are written as null. The name "step" is ignored.
+
+    Raises:
+        LaunchError: If called outside a `@hydra.main` function, or if `step` has decreased.
     """
     from hydra.core.hydra_config import HydraConfig
 
@@ -41,7 +57,9 @@ class _Log:
             self._file = MetricsFile(self._run_dir, resume_step=step)
             self._origin -= self._file.last.get("time", 0)
         if step < (last := self._file.last.get("step", step)):
-            raise LaunchError(f"log_metrics: step {step} comes after step {last}. Steps must rise.")
+            raise LaunchError(
+                f"log_metrics: step {step} comes after step {last}. Steps must not decrease."
+            )
         numbers = {name: float(value) for name, value in values.items() if name != "step"}
         self._file.write(step, {"time": time.monotonic() - self._origin} | numbers)
 

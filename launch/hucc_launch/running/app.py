@@ -26,7 +26,7 @@ class _Finished(BaseException):
 
 
 def run_app(array: JobArray, run: RunFolder, job_id: str, frozen: bool = True) -> Any:
-    """Returns what the task function does."""
+    """Runs the app and returns the task function's result."""
     entry = array.plan["entry"]
     if "function" in entry:
         task = getattr(importlib.import_module(entry["module"]), entry["function"])
@@ -39,8 +39,8 @@ def run_app(array: JobArray, run: RunFolder, job_id: str, frozen: bool = True) -
             raise _Finished(None, error) from None
         raise _Finished(result, None)
 
-    # The program runs as it did at submission, so that all it sets up is there: its resolvers, its
-    # schemas, its globals.
+    # Run the program as it ran at submission, so that it sets up its resolvers, schemas and
+    # globals.
     hydra_private.replace_hydra_main(in_place_of_hydra)
     sys.argv[:] = entry["argv"]
     tree = os.environ["HUCC_TREE"] if frozen else ""
@@ -65,7 +65,7 @@ def _call(task: Task, array: JobArray, run: RunFolder, job_id: str) -> Any:
     with flag_override(config, ["readonly", "struct"], [False, False]):
         if rules := getattr(task, "rules", None):
             rules.upgrade_template(config)
-        _lay_over(config, run.config())
+        _set_values(config, run.config())
         config.hydra.sweep.dir = _literal(run.path.parent)
         config.hydra.sweep.subdir = run.path.name
         config.hydra.job.id, config.hydra.job.num = job_id, record["number"]
@@ -79,17 +79,17 @@ def _call(task: Task, array: JobArray, run: RunFolder, job_id: str) -> Any:
     return run_job(task, config, "hydra.sweep.dir", "hydra.sweep.subdir", context).return_value
 
 
-def _lay_over(node: DictConfig, values: dict[Any, Any]) -> None:
-    """Key by key, so that the template's types stay and convert what YAML had to flatten."""
+def _set_values(node: DictConfig, values: dict[Any, Any]) -> None:
+    """Sets the values key by key, so that the template's types convert the plain YAML values."""
     written: Any = OmegaConf.to_container(node, enum_to_str=True)
     with flag_override(node, ["readonly", "struct"], [False, False]):
         for name, value in values.items():
             if name in written and repr(written[name]) == repr(value):
                 continue
             if isinstance(value, dict) and isinstance(written.get(name), dict):
-                _lay_over(node[name], value)
+                _set_values(node[name], value)
             elif isinstance(value, list) and isinstance(written.get(name), list):
-                node.merge_with({name: value})  # which rebuilds a list's dataclasses
+                node.merge_with({name: value})  # merging rebuilds the list's dataclasses
             else:
                 node[name] = value
 

@@ -26,7 +26,7 @@ from hucc_launch.running.pruning_monitor import PruningMonitor
 
 # An earlier attempt may still be saving.
 _LOCK_WAIT_S = 60
-# Attempts in a row that may vanish, with their node or to a kill, before the run has failed.
+# A run fails if more than this many attempts in a row are killed or lose their node.
 _MOST_LOSSES = 5
 
 
@@ -34,7 +34,7 @@ def main() -> None:
     array, task, run = JobArray(Path(sys.argv[1])), int(sys.argv[2]), RunFolder(Path(sys.argv[3]))
     threading.Thread(target=_stop_with_supervisor, args=(os.getppid(),), daemon=True).start()
     try:
-        if task_rank() > 0:  # the first task of a job keeps the record
+        if task_rank() > 0:  # only the first task of a job writes the record
             _work(array, run, task)
             return
         with naming_disk_faults(run.path), run.owned(_LOCK_WAIT_S):
@@ -43,7 +43,7 @@ def main() -> None:
     except LockedError as error:
         print(error, file=sys.stderr)
     except (CompactHydraException, LaunchError) as error:
-        if isinstance(error.__cause__, OSError):  # it may be the app's own, and of another disk
+        if isinstance(error.__cause__, OSError):  # it may be the app's error, on another disk
             traceback.print_exception(error.__cause__)
         _tell_supervisor(run, str(error))
         sys.exit(str(error))
@@ -55,7 +55,7 @@ def main() -> None:
 
 
 def _tell_supervisor(run: RunFolder, error: str) -> None:
-    if task_rank() > 0:  # the first task has written its own in the record
+    if task_rank() > 0:  # the first task writes its error in the record
         with contextlib.suppress(OSError):
             write_text(run.task_error(task_rank()), error)
 
@@ -67,14 +67,14 @@ def _attempt(array: JobArray, run: RunFolder, task: int) -> None:
         run.update(**failure(f"lost its node, or was killed, {losses} times in a row"))
         return
     monitor = PruningMonitor(run)
-    if monitor.ends_it_unstarted():
+    if monitor.stops_before_start():
         return
     job = job_name(array, task)
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
     where = os.uname().nodename + (f", with CUDA_VISIBLE_DEVICES={gpus}" if gpus else "")
     print(f"--- attempt {record['attempts'] + 1}, job {job}, on {where}", flush=True)
     if losses:
-        print("The attempt before vanished: its node was lost, or it was killed.", flush=True)
+        print("The previous attempt vanished: its node was lost, or it was killed.", flush=True)
     changed = changed_versions(
         read_manifest(array.snapshot)["versions"], installed_versions(sys.path)
     )
@@ -92,7 +92,7 @@ def _attempt(array: JobArray, run: RunFolder, task: int) -> None:
 
 
 def _work(array: JobArray, run: RunFolder, task: int) -> Any:
-    polled_stop.catch([signal.SIGUSR2])  # a warning must not kill an app that doesn't listen
+    polled_stop.catch([signal.SIGUSR2])  # USR2 must not kill an app that does not handle it
     signals, result, leaving = SignalLog(), None, None
     try:
         result = run_app(array, run, job_name(array, task))
@@ -109,7 +109,7 @@ def _save_result(run: RunFolder, result: Any) -> None:
     try:
         pickled = cloudpickle.dumps(result)
     except (TypeError, pickle.PicklingError) as error:
-        print(f"warning: what the app returned is not kept: {error}", flush=True)
+        print(f"warning: the app's return value cannot be saved: {error}", flush=True)
         pickled = pickle.dumps(None)
     with atomic_file(run.result) as file:
         file.write(pickled)

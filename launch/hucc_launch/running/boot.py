@@ -1,7 +1,8 @@
-"""Makes a process import from the snapshot that this file is copied into, as sitecustomize.py.
+"""Makes a process import its code from a snapshot.
 
-Run as a program, it then runs a module: `python SNAPSHOT/sitecustomize.py MODULE ARGUMENTS`.
-The processes that it starts import it by themselves, through PYTHONPATH.
+This file is copied into each snapshot as sitecustomize.py. As a program, it sets up the imports and
+then runs a module: `python SNAPSHOT/sitecustomize.py MODULE ARGUMENTS`. Child processes import it
+automatically, through PYTHONPATH.
 """
 
 import importlib.util
@@ -20,14 +21,14 @@ FROZEN: dict[str, str] = {}  # each root of the import path -> its frozen copy
 
 
 class FrozenFirst:
-    """Goes ahead of the import hooks of editable installs, which lead to the working tree."""
+    """An import hook that takes priority over those of editable installs, which find live code."""
 
     @staticmethod
     def find_spec(
         name: str, path: Sequence[str] | None, target: object = None
     ) -> ModuleSpec | None:
         if path is None:
-            # Again, as a program may put the working tree on the path as it runs.
+            # Redo this on each import, because a program may add the working tree to the path.
             sys.path[:] = map(frozen_folder, sys.path)
             return PathFinder.find_spec(name, [str(SNAPSHOT / "packages")])
         if any(folder.startswith((str(SNAPSHOT), *FROZEN.values())) for folder in path):
@@ -40,10 +41,10 @@ def frozen_folder(folder: str) -> str:
 
 
 def lay_out_tree(snapshot: Path, folder: Path) -> None:
-    """The user's frozen code in `folder/tree`, with links to the data that lay around it."""
+    """Copies the user's frozen code to `folder/tree`, and links the data that was next to it."""
 
     def copy(source: str, target: str) -> None:
-        if source.endswith((".so", ".dylib")):  # a temporary folder may not allow them to run
+        if source.endswith((".so", ".dylib")):  # a temporary folder may be mounted noexec
             Path(target).symlink_to(source)
         else:
             shutil.copy(source, target)

@@ -20,7 +20,7 @@ def main() -> None:
     if not frozen:
         sys.path[:0] = array.plan["sources"]["roots"]
     if stop_first:
-        print("Set breakpoints with `b FILE:LINE`, and go on with `c`.")
+        print("Set breakpoints with `b FILE:LINE`, and continue with `c`.")
         pdb.set_trace()
     try:
         with copy.owned(), copy.attempt():

@@ -17,7 +17,7 @@ def context_for(config: DictConfig) -> HydraContext:
 
 
 def override_dirname(config: DictConfig, overrides: Sequence[str]) -> str:
-    """`hydra.job.override_dirname`, which Hydra otherwise works out only while composing."""
+    """Returns `hydra.job.override_dirname`, which Hydra otherwise computes only when composing."""
     parsed = OverridesParser.create().parse_overrides(list(overrides))
     style = config.hydra.job.config.override_dirname
     return get_overrides_dirname(parsed, style.exclude_keys, style.item_sep, style.kv_sep)

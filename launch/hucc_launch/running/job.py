@@ -14,7 +14,7 @@ from hucc_launch.running.supervisor import Supervisor, Work
 
 
 def run_slurm_task(array: JobArray, task: int, time_left: str) -> int:
-    """Returns the exit code. If runs are left to do, it leaves a marker for the batch script."""
+    """Runs an array task and returns its exit code. Leaves a requeue marker if work remains."""
     os.environ["HUCC_TASK_RANK"] = os.environ.get("SLURM_PROCID", "0")
     limit_s = 60 * array.options.timeout_min
     deadline = time.monotonic() + min(limit_s, _seconds(time_left) or limit_s)
@@ -34,7 +34,7 @@ def run_slurm_task(array: JobArray, task: int, time_left: str) -> int:
 
 
 def run_locally(arrays: list[JobArray]) -> int:
-    """Every run gets a slot large enough for the largest."""
+    """Runs the arrays on this machine. Every slot is sized for the largest run."""
     work = [
         Work(a, task, run) for a in arrays for task in range(len(a.tasks)) for run in a.runs(task)
     ]
@@ -50,7 +50,7 @@ def run_locally(arrays: list[JobArray]) -> int:
     budget = options.cpus_per_task and options.cpus_per_task * runs // options.runs_per_job
     slots = share_out_locally(runs, budget or cpus, needs)
     if options.max_parallel is None and (not needs or needs.unknown_memory or not needs.memory):
-        # Nobody chose this number of runs with their memory in mind, so it must not limit them.
+        # The number of runs was chosen without regard to memory, so do not divide the memory by it.
         slots = [slot | {"HUCC_MEMORY_SHARES": "1"} for slot in slots]
     supervisor = Supervisor(work, slots)
     supervisor.run()
@@ -58,7 +58,7 @@ def run_locally(arrays: list[JobArray]) -> int:
 
 
 def _seconds(text: str) -> int | None:
-    """From squeue's [days-][hours:]minutes:seconds."""
+    """Parses squeue's [days-][hours:]minutes:seconds. Returns None for any other text."""
     if not (found := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text.strip())):
         return None
     units = zip(found.groups("0"), (86400, 3600, 60, 1), strict=True)

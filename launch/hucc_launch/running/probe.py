@@ -14,7 +14,7 @@ from omegaconf import DictConfig
 
 from hucc_launch.common.machine import job_has_gpus
 
-LISTENING = "listening"  # the file that says that the probe is waiting for its signal
+LISTENING = "listening"  # the probe creates this file when it is ready for its signal
 _SIGNAL_WAIT_S = 90
 
 # Returns the fields of a Finding for each of its checks.
@@ -23,7 +23,7 @@ NodeCheck = Callable[[], Sequence[tuple[str, bool | None, str]]]
 
 class Finding(NamedTuple):
     name: str
-    passed: bool | None  # None if it was not tried
+    passed: bool | None  # None if the check was skipped
     detail: str
 
 
@@ -33,7 +33,7 @@ def probe(config: DictConfig) -> list[Finding]:
 
 
 def check_gpus() -> list[Finding]:
-    """The checks for an app that has none of its own."""
+    """Runs the default node checks, for an app that has none of its own."""
     package = Finding("package", True, f"the launcher, on Python {sys.version.split()[0]}")
     if not job_has_gpus():
         return [package, Finding("GPU", None, "none was asked for. Try again with gres=gpu:1")]

@@ -1,4 +1,4 @@
-"""Shares a job's CPUs, memory and GPUs among the runs that go at once."""
+"""Divides a job's CPUs, memory and GPUs among its concurrent runs."""
 
 import os
 import re
@@ -13,9 +13,9 @@ Slot = dict[str, str]  # the environment variables that give one run its share
 
 
 def share_out(runs: int, cpus: int, needs: Needs | None = None, tasks: int = 1) -> list[Slot]:
-    """A slot for each of `runs` runs, with the GPUs that CUDA_VISIBLE_DEVICES lists.
+    """Returns a slot for each run, dividing the CPUs and the GPUs in CUDA_VISIBLE_DEVICES.
 
-    `tasks` is the number of the job's tasks on this node, which share its memory too.
+    `tasks` is the number of the job's tasks on this node, which also share the job's memory.
     """
     slot = dict.fromkeys(_THREAD_VARIABLES, str(max(1, cpus // max(1, runs))))
     slot["HUCC_MEMORY_SHARES"] = str(runs * tasks)
@@ -24,15 +24,15 @@ def share_out(runs: int, cpus: int, needs: Needs | None = None, tasks: int = 1) 
 
 
 def share_out_locally(runs: int, cpus: int, needs: Needs | None) -> list[Slot]:
-    """As `share_out`, but without CUDA_VISIBLE_DEVICES it shares out all of the machine's GPUs."""
+    """Like `share_out`, but divides all of the machine's GPUs if CUDA_VISIBLE_DEVICES is unset."""
     slots = share_out(runs, cpus, needs)
-    # A run that names cuda:1 on its user's own machine means that very GPU.
+    # On the user's own machine, cuda:1 means that physical GPU, so GPUs must not be renumbered.
     if _VISIBLE in os.environ or runs < 2 or (needs and needs.numbered_gpus):
         return slots
     gpus = _machine_gpus()
     if needs or not gpus:
         return _with_gpus(slots, gpus, needs or Needs())
-    # An app that declares nothing may want several GPUs. So each run sees all, and its own first.
+    # An app that declares no needs may use several GPUs, so each run sees all, in rotated order.
     orders = ([*gpus[first:], *gpus[:first]] for first in (i % len(gpus) for i in range(runs)))
     return [slot | {_VISIBLE: ",".join(order)} for slot, order in zip(slots, orders, strict=True)]
 
@@ -45,7 +45,7 @@ def _with_gpus(slots: list[Slot], gpus: list[str], needs: Needs) -> list[Slot]:
 
 
 def _machine_gpus() -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them: by number, or by UUID if they are split with MIG."""
+    """Returns the machine's GPUs for CUDA_VISIBLE_DEVICES: indices, or UUIDs for MIG instances."""
     try:
         listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=60)
     except (OSError, subprocess.TimeoutExpired):

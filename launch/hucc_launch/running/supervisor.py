@@ -1,5 +1,7 @@
-"""Starts each run of a job in a process of its own, passes on the order to stop, and records the
-endings that a process cannot record itself."""
+"""Starts each run of a job in its own process and forwards stop signals to it.
+
+The supervisor also records the outcomes that a run cannot record itself, such as being killed.
+"""
 
 import contextlib
 import math
@@ -21,9 +23,9 @@ from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder, failure
 from hucc_launch.folders.sweep_folder import JobArray, is_due, task_rank
 
 _POLL_S = 0.1
-# Signals are sent again this often, as an app may not have been listening yet.
-_REMIND_S = 1.0
-# After TERM, as long as SLURM waits by default.
+# Signals are resent this often, because an app may not have installed its handler yet.
+_RESEND_S = 1.0
+# The time between TERM and KILL, which matches SLURM's default.
 _KILL_AFTER_S = 30.0
 
 
@@ -43,14 +45,14 @@ class _Child:
     process: subprocess.Popen[bytes]
     deadline: float
     memory_kills: int
-    attempts: int  # before this one
-    reminded: float = -math.inf
+    attempts: int  # the number of attempts before this one
+    signalled: float = -math.inf
     terminated: float = math.inf
 
 
 @contextlib.contextmanager
-def _sparing_the_others(run: RunFolder) -> Iterator[None]:
-    """One run's full, read-only or deleted folder is no reason to end the rest of its job."""
+def _logging_disk_errors(run: RunFolder) -> Iterator[None]:
+    """Logs a run's disk error, so that its full or deleted folder does not end the other runs."""
     try:
         with naming_disk_faults(run.path):
             yield
@@ -60,8 +62,11 @@ def _sparing_the_others(run: RunFolder) -> Iterator[None]:
 
 
 class Supervisor:
-    """`slots` holds the extra environment of each run that may go at once. Without a `deadline`
-    for the whole job, each run has its own time limit and is then started again here."""
+    """Runs a queue of runs, at most one in each slot at a time.
+
+    Each of `slots` holds extra environment variables for its run. Without a `deadline` for the
+    whole job, each run has its own time limit, after which the supervisor restarts it.
+    """
 
     def __init__(
         self, work: Sequence[Work], slots: Sequence[Mapping[str, str]], deadline: float = math.inf
@@ -80,11 +85,11 @@ class Supervisor:
                 while self._start_more():
                     time.sleep(_POLL_S)
                     for slot, child in list(self._children.items()):
-                        with _sparing_the_others(child.work.run):
+                        with _logging_disk_errors(child.work.run):
                             if child.process.poll() is None:
                                 self._signal(child)
                             else:
-                                self._conclude(self._children.pop(slot))
+                                self._handle_exit(self._children.pop(slot))
             finally:
                 for child in self._children.values():
                     child.process.terminate()
@@ -94,12 +99,12 @@ class Supervisor:
                     child.process.kill()
 
     def _start_more(self) -> bool:
-        """Fills the free slots. False if nothing is running even then."""
+        """Starts queued runs in the free slots. Returns whether any run is running."""
         free = [slot for slot in range(len(self._slots)) if slot not in self._children]
         while free and self._queue and not self._stop:
             work = self._queue.popleft()
             in_time = time.monotonic() < self._deadline - work.array.options.warning_s
-            with _sparing_the_others(work.run):
+            with _logging_disk_errors(work.run):
                 if in_time and is_due(work.run, work.ticket):
                     self._children[free[0]] = self._start(work, self._slots[free[0]])
                     del free[0]
@@ -126,10 +131,10 @@ class Supervisor:
     def _signal(self, child: _Child) -> None:
         now = time.monotonic()
         is_urgent = self._stop.signal in (signal.SIGTERM, signal.SIGINT)
-        if now - child.reminded < _REMIND_S and not (is_urgent and child.terminated == math.inf):
+        if now - child.signalled < _RESEND_S and not (is_urgent and child.terminated == math.inf):
             return
-        child.reminded = now
-        # A grace time can be long, so whether to kill after the scheduler's TERM is left to it.
+        child.signalled = now
+        # The scheduler's grace time can be long, so after its TERM, the kill is also left to it.
         run = child.work.run
         overdue = now > child.deadline or run.cancel_marker.exists() or run.task_failure.exists()
         overdue = overdue or (task_rank() > 0 and run.record_or_fault()["state"] == "failed")
@@ -142,14 +147,14 @@ class Supervisor:
         elif self._stop or now > child.deadline - child.work.array.options.warning_s:
             child.process.send_signal(signal.SIGUSR2)
 
-    def _conclude(self, child: _Child) -> None:
+    def _handle_exit(self, child: _Child) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.process.pid, signal.SIGKILL)  # what it left behind
+            os.killpg(child.process.pid, signal.SIGKILL)  # any processes that the run left behind
         run = child.work.run
         if task_rank() > 0:
             self._report_to_first_task(child)
             return
-        (run.path / "run.json").stat()  # or taking the lock would bring a deleted folder back
+        (run.path / "run.json").stat()  # raises for a deleted folder, which locking would recreate
         with contextlib.suppress(LockedError), run.owned(wait_s=5):
             record = run.record()
             if record["job"] != child.work.ticket or record["state"] in ("done", "pruned"):
@@ -159,7 +164,7 @@ class Supervisor:
                 and record.get("yielded")
                 and child.process.returncode == 0
             ):
-                if self._deadline == math.inf:  # or else the whole job goes back in the queue
+                if self._deadline == math.inf:  # on SLURM, the whole job is requeued instead
                     self._queue.append(child.work)
                 return
             record |= self._ending(child, record)
@@ -182,7 +187,7 @@ class Supervisor:
             run.update(**failure(cause))
 
     def _ending(self, child: _Child, record: dict[str, Any]) -> dict[str, Any]:
-        """How it ended, if it could not say so itself."""
+        """Returns the record fields for an outcome that the run could not record itself."""
         run, code = child.work.run, child.process.returncode
         if run.cancel_marker.exists():
             return {"state": "cancelled", "error": None}
@@ -209,7 +214,10 @@ class Supervisor:
         return failure(f"exited with code {code}: {last_line(read_tail(run.output, 2048))}")
 
     def _next_step(self, child: _Child, record: dict[str, Any]) -> dict[str, Any]:
-        """Both retries and time limits are bounded. Preemption spends neither."""
+        """Returns the record fields that count a retry or a timeout.
+
+        Preemption counts as neither.
+        """
         options = child.work.array.options
         if record["state"] == "failed" and record["retries"] < options.max_retries:
             return {"state": "pending", "retries": record["retries"] + 1}

@@ -1,1 +1,1 @@
-"""Decides from the results so far which runs go on."""
+"""Decides which runs continue, based on the results so far."""

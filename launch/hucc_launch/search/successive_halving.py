@@ -1,8 +1,8 @@
-"""Successive halving with no controller: runs post their scores in files, and judge each other.
+"""Successive halving without a controller: runs write their scores to files and compare them.
 
-At each rung, a config's score is the mean over its seeds, and only the best few configs go on. A
-run that reaches a rung before the rest gives its place, once, to those that are waiting for one.
-When it is back it judges by the scores that are in, so no run waits for another without end.
+At each rung, a config's score is the mean over its seeds, and only the best configs continue. A run
+that reaches a rung before the others yields its slot, once, to runs that are still queued. When it
+resumes, it decides from the scores available, so no run waits forever for another.
 """
 
 import json
@@ -26,7 +26,10 @@ PRUNE, YIELD = "prune", "yield"
 def write_cohort(
     sweep: Sweep, configs: Mapping[str, list[str]], rungs: list[int], keep: float
 ) -> str:
-    """`configs` holds the ids of each config's seeds. Returns the name for their records."""
+    """Writes a cohort: a set of configs that compete. Returns its name, for the runs' records.
+
+    `configs` maps each config to the run ids of its seeds.
+    """
     cohort = {"configs": configs, "rungs": rungs, "keep": keep}
     folder = sweep.pruning / digest(cohort)
     for rung in rungs:
@@ -50,16 +53,16 @@ class SuccessiveHalving:
 
     @property
     def next_rung(self) -> float:
-        """The lowest that this run's config has not been seen to pass."""
+        """The lowest rung that this run's config is not yet known to have passed."""
         return min(set(self._rungs) - self._passed, default=math.inf)
 
     def decide(self) -> str | None:
-        """PRUNE, YIELD, or None to go on."""
+        """Returns PRUNE, YIELD, or None if the run should continue."""
         reached = [rung for rung in self._rungs if self._score(self._run, rung) is not None]
         for rung in (each for each in reached if each not in self._passed):
-            goes_on = self._verdict(rung)
-            if goes_on is None:
-                # Having yielded once, or come a whole rung further, it waits no longer.
+            continues = self._verdict(rung)
+            if continues is None:
+                # A run stops waiting for others once it has yielded or reached the next rung.
                 yielded = self._file(rung, f"{self._run.path.name}.yielded")
                 scores, late = self._standings(rung)
                 if late and not yielded.exists() and rung == reached[-1]:
@@ -69,14 +72,14 @@ class SuccessiveHalving:
                     return YIELD
                 if self._config not in scores:
                     return None
-                goes_on = self._judge(rung, scores)
-            if not goes_on:
+                continues = self._write_verdict(rung, scores)
+            if not continues:
                 return PRUNE
             self._passed.add(rung)
         return None
 
     def _standings(self, rung: int) -> tuple[dict[str, float], list[str]]:
-        """The score of each config whose seeds are all in, and the state of each run that isn't."""
+        """Returns the scores of configs with all seeds reported, and the late runs' states."""
         scores, late = {}, []
         earlier = [each for each in self._rungs if each < rung]
         for config, ids in self._configs.items():
@@ -93,8 +96,8 @@ class SuccessiveHalving:
                 scores[config] = statistics.fmean(posted)
         return scores, late
 
-    def _judge(self, rung: int, scores: dict[str, float]) -> bool:
-        """The first verdict on a config stands, so that all its seeds share one fate."""
+    def _write_verdict(self, rung: int, scores: dict[str, float]) -> bool:
+        """Returns whether the config continues. The first verdict is final for all of its seeds."""
         better = sum(score > scores[self._config] for score in scores.values())
         draft = self._file(rung, f"{self._run.path.name}.draft")
         write_json(draft, better < math.ceil(len(scores) * self._keep - 1e-9))
@@ -108,7 +111,10 @@ class SuccessiveHalving:
         return verdict
 
     def _score(self, run: RunFolder, rung: int) -> float | None:
-        """Higher is better. A run posts its own, and anyone may post for one that is done."""
+        """Returns a run's score at a rung, where higher is better, or None if it has none yet.
+
+        Each run writes its own score file, but any run may write it for a run that is done.
+        """
         file = self._file(rung, f"{run.path.name}.score")
         if (score := _read(file)) is None:
             record = run.record_or_fault()
@@ -124,8 +130,10 @@ class SuccessiveHalving:
 
 
 def _measure(run: RunFolder, record: Mapping[str, Any], rung: int, ended: bool) -> float | None:
-    """The mean of the scores from half the rung to the first at or past it, which is steadier than
-    one of them. A run that ended sooner has its last."""
+    """Returns the mean score from half of the rung's step to the first score at or past the rung.
+
+    The mean is less noisy than a single score. A run that ended earlier gets its last score.
+    """
     if not (objective := record.get("objective")):
         return None
     rows = [row for row in read_metrics(run.path) if objective["metric"] in row]
@@ -136,7 +144,7 @@ def _measure(run: RunFolder, record: Mapping[str, Any], rung: int, ended: bool) 
         rows[-1:] if past is None else [row for row in rows[: past + 1] if row["step"] > rung / 2]
     )
     values = [row[objective["metric"]] for row in rows]
-    if None in values:  # NaN loses to everything
+    if None in values:  # NaN ranks last
         return -1e300
     return statistics.fmean(values) * (1 if objective["maximize"] else -1)
 

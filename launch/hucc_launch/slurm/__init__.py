@@ -1,1 +1,1 @@
-"""All that knows SLURM."""
+"""All of the launcher's SLURM-specific code."""

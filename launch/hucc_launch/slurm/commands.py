@@ -1,6 +1,6 @@
-"""SLURM's commands. Each function makes one call for each cluster, however many jobs there are.
+"""Wrappers for SLURM's commands. Each makes one call per cluster, however many jobs there are.
 
-A cluster is named as for `--clusters`. The empty name stands for the cluster of this machine.
+A cluster is named as for `--clusters`. The empty name means this machine's cluster.
 """
 
 import os
@@ -17,10 +17,10 @@ _TIMEOUT_S = 60
 _AGAIN = "It is safe to try again."
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
 _ENDED |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
-# Not "job submit limit", which SLURM says of every limit of a QOS or an association.
+# "job submit limit" is left out, because SLURM prints it for every QOS or association limit.
 _NO_ROOM = re.compile(r"MaxSubmit|GrpSubmit|queue full|temporarily una", re.I)
 _NO_ANSWER = re.compile(r"Unable to contact|timed out|Connection refused|Zero Bytes", re.I)
-# Inside a job, its own variables would leak into new jobs. Others would filter a command's rows.
+# Inside a job, SLURM's variables would leak into new jobs. Others would filter a command's output.
 _UNSET = ("SLURM_", "SRUN_", "SQUEUE_", "SACCT_", "SCANCEL_", "SCONTROL_", "SUBMITIT_")
 _UNSET_TOO = ("HUCC_CPUS", "HUCC_MEMORY_SHARES")
 _KEPT = ("SLURM_CONF", "SLURM_JWT")
@@ -31,15 +31,15 @@ class SlurmError(LaunchError):
 
 
 class NoAnswerError(SlurmError):
-    """The controller is down or busy. What was asked may yet have been done."""
+    """The controller is down or busy. The request may still have taken effect."""
 
 
 class NoRoomError(SlurmError):
-    """A limit on the number of queued jobs, which clears up as jobs end."""
+    """The limit on queued jobs is reached. Room appears as jobs end."""
 
 
 class ArrayId(NamedTuple):
-    """One call of sbatch. Each cluster numbers its jobs by itself."""
+    """Identifies a job array. Job numbers are unique only within a cluster."""
 
     number: str
     cluster: str = ""
@@ -57,7 +57,10 @@ class Job(NamedTuple):
 
     @property
     def name(self) -> str:
-        """Never the bare job id: the last task's is the array's own, and stands for every task."""
+        """The name ARRAY_TASK.
+
+        A bare job id is unsafe: the last task's id means the whole array.
+        """
         return f"{self.array.number}_{self.task}"
 
     @property
@@ -66,7 +69,7 @@ class Job(NamedTuple):
 
 
 def queue(users: Collection[str], clusters: Iterable[str]) -> list[Job]:
-    """These users' array tasks, with those that ended in the last few minutes."""
+    """Returns these users' array tasks, including those that ended in the last few minutes."""
     options = ["--noheader", "--array", "--all", "--states=all", f"--user={','.join(users)}"]
     jobs = []
     for cluster in clusters:
@@ -81,7 +84,7 @@ def queue(users: Collection[str], clusters: Iterable[str]) -> list[Job]:
 
 
 def history(arrays: Collection[ArrayId]) -> list[Job]:
-    """How older tasks ended. Nothing where there is no accounting."""
+    """Returns the arrays' tasks from SLURM's accounting, or none if a site has no accounting."""
     options = ["--noheader", "--parsable2", "--allocations", "--format=JobID,State"]
     jobs = []
     for cluster in {array.cluster for array in arrays}:
@@ -96,7 +99,7 @@ def history(arrays: Collection[ArrayId]) -> list[Job]:
 
 
 def show(subject: str, cluster: str) -> str:
-    """What `scontrol show` prints, or nothing if it fails."""
+    """Returns the output of `scontrol show`, or "" if it fails."""
     try:
         return _call("scontrol", *_on(cluster), "--oneliner", "show", subject)
     except SlurmError:
@@ -142,7 +145,7 @@ def _on(cluster: str) -> list[str]:
 
 
 def _ranges(numbers: Sequence[int]) -> str:
-    """0, 1, 2, 5 as 0-2,5."""
+    """Formats 0, 1, 2, 5 as "0-2,5"."""
     present = set(numbers)
     firsts = [number for number in numbers if number - 1 not in present]
     lasts = [number for number in numbers if number + 1 not in present]
@@ -162,7 +165,7 @@ def _call(*command: str, unset: Collection[str] = ()) -> str:
         )
     except FileNotFoundError:
         raise SlurmError(
-            f"There is no {command[0]} here. Use a SLURM login node, or hydra/launcher=local."
+            f"{command[0]} was not found. Use a SLURM login node, or hydra/launcher=local."
         ) from None
     except subprocess.TimeoutExpired:
         raise NoAnswerError(f"{command[0]} did not answer in {_TIMEOUT_S} s. {_AGAIN}") from None

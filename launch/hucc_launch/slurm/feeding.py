@@ -1,7 +1,8 @@
-"""Gives SLURM as many tasks as it has room for, within the sweep's cap on jobs at once.
+"""Submits as many tasks as SLURM has room for, within the sweep's limit on concurrent jobs.
 
-SLURM caps each array, and a sweep may have many. So each call of sbatch takes a share of the cap,
-in a lane of its own. When none is left, it joins a lane and waits for those ahead of it.
+SLURM can limit concurrency only per array, and a sweep may have many arrays. So each sbatch call
+takes a share of the sweep's limit and starts a lane: a chain of arrays that run one after another.
+When no share is left, a call joins an existing lane and waits for the arrays ahead of it.
 """
 
 from collections import Counter, defaultdict
@@ -25,15 +26,15 @@ class _Lane:
     job_ids: list[str] = field(default_factory=list)
 
 
-_Lanes = dict[ArrayId, _Lane]  # by the first array of each
+_Lanes = dict[ArrayId, _Lane]  # keyed by each lane's first array
 
 
 def feed(
     sweep: Sweep, waiting: Mapping[JobArray, Sequence[int]], live: Sequence[Job]
 ) -> str | None:
-    """Submits these tasks. Returns what SLURM said if it had no room for them all.
+    """Submits the `waiting` tasks. Returns SLURM's message if it had no room for all of them.
 
-    Raises SlurmError if SLURM refuses an array for good, once the other arrays are submitted.
+    If SLURM rejects an array permanently, raises SlurmError after submitting the other arrays.
     """
     lanes = _lanes(sweep, Counter(job.array for job in live))
     left = {array: list(tasks) for array, tasks in waiting.items()}
@@ -43,7 +44,7 @@ def feed(
             _submit_array(array, left, lanes)
         except (NoRoomError, NoAnswerError) as error:
             for each in left:
-                _note_refusal(each, f"not submitted, until {PROGRAM} wait does: {error}")
+                _note_refusal(each, f"not submitted ({PROGRAM} wait submits it): {error}")
             if isinstance(error, NoAnswerError):
                 raise
             no_room = str(error)
@@ -66,7 +67,7 @@ def _note_refusal(array: JobArray, note: str) -> None:
 
 
 def _submit_array(array: JobArray, left: dict[JobArray, list[int]], lanes: _Lanes) -> None:
-    """Removes from `left` the tasks that SLURM has taken."""
+    """Submits an array's tasks, and removes from `left` those that SLURM accepts."""
     tasks = left[array]
     size = len(tasks)
     while tasks:

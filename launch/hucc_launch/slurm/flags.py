@@ -1,8 +1,8 @@
-"""sbatch's flags, as launcher keys and the SBATCH_* variables of the user's shell set them.
+"""Works out sbatch's flags from the launcher's keys and the shell's SBATCH_* variables.
 
-sbatch lets a variable override a batch script. Here the launcher's keys come first: a variable
-applies only where the script sets nothing that contradicts it. Its value is then copied into the
-job's options, so that a later submission from another shell asks for the same resources.
+sbatch lets a variable override a batch script. Here the launcher's keys take precedence: a variable
+applies only if the script sets nothing that contradicts it. Its value is then copied into the job's
+options, so that a later submission from another shell asks for the same resources.
 """
 
 import dataclasses
@@ -60,13 +60,13 @@ _VARIABLES = {
     "SBATCH_TIMELIMIT": "time",
     "SLURM_CLUSTERS": "clusters",
 }
-# The launcher itself decides which tasks to submit, when they are warned, and where their log goes.
-# It also must not wait for them.
+# The launcher sets which tasks to submit, when they are signalled and where their logs go. Also,
+# sbatch must not wait for them.
 _RESERVED = ("array", "signal", "output", "error", "open-mode", "wait")
 
 
 def option_flags(options: Options) -> dict[str, Any]:
-    """The flags that the launcher's keys stand for."""
+    """Returns the flags that the launcher's keys set."""
     flags = {flag: getattr(options, key) for key, flag in _KEY_FLAGS.items()} | {
         "time": math.ceil(options.timeout_min),
         "mem": None if options.mem_gb is None else f"{math.ceil(options.mem_gb * 1024)}M",
@@ -81,7 +81,7 @@ def option_flags(options: Options) -> dict[str, Any]:
 
 
 def effective_flags(options: Options) -> dict[str, Any]:
-    """The flags that sbatch will use: those of the keys, and those of the variables that apply."""
+    """Returns the flags that sbatch will use, from the keys and the variables that apply."""
     flags = option_flags(options)
     return flags | {_VARIABLES[name]: os.environ[name] for name in applied_variables(flags)}
 
@@ -95,7 +95,7 @@ def with_variables(options: Options) -> Options:
     )
 
 
-def without_rivals(options: Options, changes: Mapping[str, Any]) -> Options:
+def without_conflicts(options: Options, changes: Mapping[str, Any]) -> Options:
     """Returns the options without the settings that would contradict these changes of keys.
 
     For example, a new `mem_gb` replaces an earlier `mem_per_cpu`.
@@ -104,30 +104,30 @@ def without_rivals(options: Options, changes: Mapping[str, Any]) -> Options:
     subjects = {_subject(flag, value) for flag, value in new if value is not None}
     subjects |= {flag for flag, _ in new}
 
-    def is_rival(flag: str, value: Any) -> bool:
+    def conflicts(flag: str, value: Any) -> bool:
         return bool({flag, _subject(flag, value)} & subjects)
 
     unset: dict[str, Any] = {
         key: None
         for key, flag in _KEY_FLAGS.items()
-        if key not in changes and is_rival(flag, getattr(options, key))
+        if key not in changes and conflicts(flag, getattr(options, key))
     }
     parameters = options.additional_parameters.items()
     return dataclasses.replace(
         options,
         **unset,
-        additional_parameters={k: v for k, v in parameters if not is_rival(_checked(k), v)},
+        additional_parameters={k: v for k, v in parameters if not conflicts(_checked(k), v)},
     )
 
 
 def script_flags(script: str) -> Flags:
-    """The flags in a batch script's header, with their values as they are written there."""
+    """Returns the flags in a batch script's header, with their values as written there."""
     found = re.findall(r"^#SBATCH --([\w-]+)(?:='?(.*?)'?)?$", script, re.MULTILINE)
     return {name: value or True for name, value in found}
 
 
 def overridden_variables(flags: Flags) -> list[str]:
-    """The variables that are set and would change these flags. sbatch is called without them."""
+    """Returns the shell variables that would change these flags. sbatch is called without them."""
     subjects = {_subject(name, value) for name, value in flags.items()} | {*flags, *_RESERVED}
     return [
         name
@@ -137,7 +137,7 @@ def overridden_variables(flags: Flags) -> list[str]:
 
 
 def applied_variables(flags: Flags) -> list[str]:
-    """The variables that are set and add to these flags."""
+    """Returns the shell variables that add to these flags."""
     overridden = overridden_variables(flags)
     return [name for name in _variables() if name not in overridden]
 
@@ -153,8 +153,8 @@ def describe_variables(flags: Flags) -> list[str]:
             applied.append(setting)
         else:
             notes.append(
-                f"{setting} in your shell is ignored, because launcher keys come first and the "
-                "launcher sets that itself."
+                f"{setting} in your shell is ignored, because the launcher sets that option "
+                "itself, and its keys take precedence."
             )
     if applied:
         notes.append(f"Your shell adds to what the jobs ask for: {', '.join(applied)}")
@@ -197,7 +197,7 @@ def memory_per_node(flags: Flags) -> float | None:
     for name, count in counts.items():
         if found := re.match(r"([\d.]+)([KMGT]?)", str(flags.get(name, "")).upper()):
             size = float(found[1]) * 1024 ** ("KMGT".index(found[2] or "M") + 1)
-            return size * count if size else math.inf  # 0 asks for all of the node's
+            return size * count if size else math.inf  # 0 asks for all of the node's memory
     return None
 
 
@@ -214,7 +214,7 @@ def cpus_per_node(flags: Flags) -> int:
 
 
 def describe_request(options: Options) -> str:
-    """A job's resources in words, such as "4 runs, 8 CPUs, 1 GPU, 90 min"."""
+    """Describes a job's resources, for example "4 runs, 8 CPUs, 1 GPU, 90 min"."""
     flags = effective_flags(options) if options.on_slurm else option_flags(options)
     memory = memory_per_node(flags)
     parts = [
@@ -230,7 +230,7 @@ def describe_request(options: Options) -> str:
 
 
 def _count(value: Any) -> int:
-    """The number in 2, gpu:2 or a100:2. A resource without one, such as gpu:a100, counts as 1."""
+    """Returns the number in "2", "gpu:2" or "a100:2", or 1 if there is none, as in "gpu:a100"."""
     last = re.split("[:=]", str(value))[-1]
     return int(last) if last.isdigit() else 1
 
@@ -240,13 +240,13 @@ def _variables() -> list[str]:
 
 
 def _subject(flag: str, value: Any) -> str:
-    """Flags with the same subject contradict each other."""
+    """Returns what a flag controls. Flags with the same subject contradict each other."""
     if flag in ("gres", "tres-per-task"):
         is_about_gpus = _GPU_RESOURCE.search(str(value)) or str(value).lower() in ("", "none")
         return "gpus" if is_about_gpus else flag
-    for rivals in (_GPU_FLAGS, MEMORY_FLAGS, CPU_FLAGS, ("requeue", "no-requeue")):
-        if flag in rivals:
-            return rivals[0]
+    for alternatives in (_GPU_FLAGS, MEMORY_FLAGS, CPU_FLAGS, ("requeue", "no-requeue")):
+        if flag in alternatives:
+            return alternatives[0]
     return flag
 
 

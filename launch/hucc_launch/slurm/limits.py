@@ -1,4 +1,4 @@
-"""Explains SLURM's limits that a job can never satisfy, however long it waits."""
+"""Recognizes the SLURM limits that a job can never satisfy, however long it waits."""
 
 import re
 import shlex
@@ -11,7 +11,7 @@ _LASTING = re.compile(
     r"(QOS|Assoc)Max\w*Per(Job|Node)|QOSMin|Partition(TimeLimit|NodeLimit|Config)|QOSNotAllowed"
     r"|AccountNotAllowed|Invalid(QOS|Account)|DependencyNeverSatisfied|MaxMemPerLimit|BadConstraints"
 )
-# The launcher key to change, by a word in SLURM's reason. The first that matches counts.
+# Maps patterns in SLURM's reason to the launcher key to change. The first match is used.
 _KEYS = {
     r"Wall|TimeLimit|time limit is invalid|Minutes": "timeout_min",
     r"GRES|[Gg]res": "gres",
@@ -31,6 +31,6 @@ def is_lasting(reason: str) -> bool:
 
 
 def retry_command(reason: str, sweep: Path) -> str:
-    """The command with which to change what SLURM objects to."""
+    """Returns the `retry` command that changes the key that SLURM objects to."""
     key = next((key for word, key in _KEYS.items() if re.search(word, reason)), "KEY")
     return f"{PROGRAM} retry {shlex.quote(str(sweep))} {key}=VALUE"

@@ -1,5 +1,8 @@
-"""The batch script. submitit writes its header, so each key means what it does in the stock
-launcher, and `submitit.JobEnvironment` works in a run."""
+"""Builds the batch script.
+
+submitit writes the header, so each key means the same as in Hydra's submitit launcher, and
+`submitit.JobEnvironment` works in a run.
+"""
 
 import shlex
 import sys
@@ -13,12 +16,12 @@ from hucc_launch.slurm.flags import option_flags
 from hucc_launch.slurm.submitit_private import sbatch_script
 
 NOT_REQUEUED = "hucc: SLURM would not requeue this job"
-# SLURM looks at time limits this often, so its warning can come this much before it is due.
+# SLURM checks time limits this often, so its warning signal can arrive this much too early.
 _SLURM_TICK_S = 30
 
-# The requeue is here, and not in Python, as a container may have no SLURM commands.
+# The script requeues the job, not Python, because a container may lack SLURM's commands.
 _BODY = """\
-trap : TERM USR2  # these are for the runs, which we must outlive
+trap : TERM USR2  # these signals are for the runs, and this script must outlive the runs
 # Not SLURM_JOB_ID, which in the last task names the whole array.
 job=${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID
 echo "hucc: starting on $(hostname)"
@@ -39,9 +42,9 @@ for _ in $(seq 0 {retries}); do
 done
 echo "hucc: the job's step ended with code $code"
 
-# The marker says that runs have saved and want to go on. The exit code cannot say that, as srun
-# exits with 1 after any out-of-memory kill. 140 and 143 mean a signal before the runs began, and
-# {requeue} comes from code that was frozen by a release which leaves no marker.
+# The marker means that runs have saved and should continue. The exit code is not enough, because
+# srun exits with 1 after any out-of-memory kill. 140 and 143 mean that a signal came before the
+# runs began, and {requeue} comes from code frozen by a release that writes no marker.
 if [ -e "$marker" ] || [[ $code =~ ^({requeue}|140|143)$ ]]; then
     # A cancelled job is not RUNNING.
     case $(squeue -h -j "$job" -o %T/%r || echo silent) in
@@ -67,13 +70,16 @@ def batch_script(options: Options, array: Path, snapshot: Path, cwd: str) -> str
     early = int(options.warning_s) - _SLURM_TICK_S
     flags = {name: _text(value) for name, value in flags.items()}
     text = sbatch_script(body, array, flags, early, options.setup)
-    # A job keeps time itself as well, and that alone is exact enough for a short one.
+    # The supervisor also tracks the time limit, and only its timer is exact enough for a short job.
     return text if early > 0 else text.replace(f"#SBATCH --signal=USR2@{early}\n", "")
 
 
 def _text(value: Any) -> Any:
-    """submitit quotes a value, but a line break would end the comment that it is in, and sbatch
-    reads backslashes even within quotes."""
+    """Makes a value safe for an #SBATCH line.
+
+    submitit quotes the value, but a line break would end the line, and sbatch interprets
+    backslashes even within quotes.
+    """
     if not isinstance(value, str):
         return value
     return " ".join(value.splitlines()).replace("\\", "\\\\")

@@ -1,4 +1,4 @@
-"""What a site's configuration allows a job, and gives it by default."""
+"""Reads a site's limits and defaults from its SLURM configuration."""
 
 import functools
 import math
@@ -9,7 +9,7 @@ from hucc_launch.slurm import commands
 from hucc_launch.slurm.commands import SlurmError
 from hucc_launch.slurm.flags import Flags, cpus_per_node, effective_flags, gpus_per_node
 
-# These are assumed where SLURM cannot be asked, as in a dry run on a laptop.
+# These are assumed when SLURM is unavailable, for example in a dry run on a laptop.
 _MAX_ARRAY_SIZE = 1001
 _UNKNOWN_SITE = "DefMemPerCPU=1000"
 
@@ -36,8 +36,10 @@ class Site:
         return size
 
     def default_memory(self, options: Options) -> float:
-        """The bytes that a job gets on each node if it asks for no memory. Of several partitions
-        or clusters, the one that gives least counts."""
+        """Returns the bytes that a job gets on each node if it asks for no memory.
+
+        With several partitions or clusters, this is the smallest of their defaults.
+        """
         flags, defaults = effective_flags(options), []
         for cluster in clusters_for(options):
             config = self._show("config", cluster) or _UNKNOWN_SITE
@@ -47,16 +49,16 @@ class Site:
 
 
 def _chosen_partitions(listing: str, flags: Flags) -> list[str]:
-    """The lines of `scontrol show partition` for the partitions that the job may run in."""
+    """Returns the lines of `scontrol show partition` for the partitions that the job may use."""
     names = str(flags["partition"]).split(",") if "partition" in flags else None
     signs = {f"PartitionName={name}" for name in names} if names else {"Default=YES"}
     return [line for line in listing.splitlines() if signs & set(line.split())]
 
 
 def _default_memory(settings: str, flags: Flags) -> float:
-    """`settings` has the partition's settings first, since they override the cluster's."""
+    """Returns the default in bytes. Partition settings come first, and override the cluster's."""
     counts = {"GPU": gpus_per_node(flags), "CPU": cpus_per_node(flags), "Node": 1}
     found = re.findall(r"DefMemPer(GPU|CPU|Node)\s*=\s*([1-9]\d*)", settings)
-    found.sort(key=lambda each: each[0] != "GPU")  # it takes precedence in a job that has GPUs
+    found.sort(key=lambda each: each[0] != "GPU")  # DefMemPerGPU takes precedence if a job has GPUs
     sizes = (int(megabytes) * counts[unit] << 20 for unit, megabytes in found if counts[unit])
     return next(sizes, math.inf)  # without a default, a job may use the whole node

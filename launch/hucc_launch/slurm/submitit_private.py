@@ -17,7 +17,7 @@ def sbatch_script(
     signal_delay_s: int,
     setup: Sequence[str] | None,
 ) -> str:
-    """A batch script with these sbatch flags, which runs the `setup` lines and then `body`."""
+    """Returns a batch script with these sbatch flags that runs `setup` and then `body`."""
     from submitit.slurm import slurm
 
     without_defaults: dict[str, Any] = {"job_name": None, "wckey": None}

@@ -1,1 +1,1 @@
-"""Gives planned runs to a scheduler, and waits for them, cancels them or retries them."""
+"""Submits planned runs to a scheduler, and waits for, cancels or retries them."""

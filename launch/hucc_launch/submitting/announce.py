@@ -1,4 +1,4 @@
-"""What a submission, or a dry run, tells its user."""
+"""Prints the summary of a submission or a dry run."""
 
 import shlex
 import sys
@@ -24,8 +24,8 @@ _ACTIONS = {
     "pending": "already queued",
     "preempted": "already requeued",
     "running": "already running",
-    "pruned": "pruned (without prune=true they go on)",
-    "mend": f"failed ({PROGRAM} retry runs those again, with these settings)",
+    "pruned": "pruned (they resume without prune=true)",
+    "update": f"failed ({PROGRAM} retry runs those again, with these settings)",
     "failed": f"failed ({PROGRAM} retry runs those again)",
 }
 _MOST_ROWS, _MOST_REQUESTS = 100, 6
@@ -39,7 +39,7 @@ def submitted(
 
 
 def requests(groups: Sequence[Group]) -> None:
-    """Warns where SLURM jobs get less than their runs need, and says what the shell changes."""
+    """Warns if SLURM jobs get less than their runs need, and notes the SBATCH_* variables."""
     lines = []
     for group in (each for each in groups if each.options.on_slurm):
         lines += [f"warning: {text}" for text in shortfalls(group.request)]
@@ -58,7 +58,9 @@ def jobs_taken(sweep: Sweep, jobs: Submitted, detached: bool) -> None:
         print(f"Submitted {counted(taken, 'job')} to SLURM: {listed(ids)}")
         asked = [flags.describe_request(a.options) for a in jobs.arrays if a.options.on_slurm]
         for request in list(dict.fromkeys(asked))[:_MOST_REQUESTS]:
-            print(f"Each job has {request}." if len(set(asked)) == 1 else f"Some have {request}.")
+            print(
+                f"Each job has {request}." if len(set(asked)) == 1 else f"Some jobs have {request}."
+            )
     if jobs.refusal:
         left = sum(len(array.tasks) for array in jobs.arrays) - taken
         print(f"SLURM has no room for {counted(left, 'more job')} ({jobs.refusal}).")

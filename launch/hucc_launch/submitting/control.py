@@ -23,17 +23,18 @@ from hucc_launch.submitting.submission import Entry, Group, Submitted, merge_gro
 
 # Longer than a supervisor waits before it kills a run.
 _SAVE_WAIT_S = 40
-_OF_A_PLAN = ("snapshot", "sources", "entry", "cwd", "commit")
+_INHERITED_PLAN_KEYS = ("snapshot", "sources", "entry", "cwd", "commit")
 
 
 def cancel(sweep: Sweep, folders: Sequence[RunFolder]) -> int:
-    """Returns how many runs it cancelled, once those that were running have saved."""
+    """Cancels the unfinished runs, waits for running ones to save, and returns the count."""
     with sweep.submitting():
-        found = _answered(folders)
+        found = _survey_or_raise(folders)
         runs = [run for run in found.runs if run.state not in FINAL_STATES and run.place]
         for run in runs:
             run.folder.cancel_marker.touch()
-        # A job goes once none of its pack is left. Until then its supervisor sees the markers.
+        # A job is cancelled only if none of its runs remains. Otherwise its supervisor sees the
+        # markers and stops just those runs.
         places = {run.job: run.place for run in runs if run.job and run.job.is_live and run.place}
         commands.cancel(job for job, place in places.items() if _is_idle(*place))
         for run in runs:
@@ -42,17 +43,19 @@ def cancel(sweep: Sweep, folders: Sequence[RunFolder]) -> int:
                     if run.folder.record()["state"] != "done":
                         run.folder.update(durable=False, state="cancelled", error=None)
             except LockedError:
-                continue  # the marker holds
+                continue  # the cancel marker still applies
     return len(runs)
 
 
 def retry(
     sweep: Sweep, folders: Sequence[RunFolder], changes: Mapping[str, Any], todays_code: bool
 ) -> tuple[list[RunFolder], Submitted]:
-    """Submits again the runs that failed, were cancelled or have no job, with these changes to
-    their launcher keys."""
+    """Resubmits the runs that failed, were cancelled or have no job.
+
+    `changes` overrides their launcher keys. Returns the resubmitted runs and their jobs.
+    """
     with sweep.submitting():
-        found, named = _answered(sweep.runs()), {folder.path for folder in folders}
+        found, named = _survey_or_raise(sweep.runs()), {folder.path for folder in folders}
         for key in changes.keys() & {k for run in found.runs for k in run.record.get("budget", ())}:
             raise LaunchError(f"retry: to change {key}, repeat the sweep's command with it.")
         runs = [run for run in found.runs if run.folder.path in named and _wants_retry(run)]
@@ -69,7 +72,7 @@ def retry(
 
 
 def parse_changes(lines: Sequence[str]) -> dict[str, Any]:
-    """From `key=value`, with or without `hydra.launcher.` before it."""
+    """Parses `key=value` arguments, with or without the `hydra.launcher.` prefix."""
     try:
         parsed = OverridesParser.create().parse_overrides(list(lines))
     except HydraException as error:
@@ -79,7 +82,7 @@ def parse_changes(lines: Sequence[str]) -> dict[str, Any]:
     return {each.key_or_group.removeprefix("hydra.launcher."): each.value() for each in parsed}
 
 
-def _answered(folders: Sequence[RunFolder]) -> Survey:
+def _survey_or_raise(folders: Sequence[RunFolder]) -> Survey:
     if (found := survey(folders)).unanswered:
         raise LaunchError(f"{found.unanswered} Nothing was changed.")
     return found
@@ -98,13 +101,13 @@ def _group_like(
 ) -> Group:
     if changes.get("dry_run"):
         raise LaunchError(
-            f"retry has no dry run. `{PROGRAM} status` shows the runs that it would take."
+            f"retry has no dry run. `{PROGRAM} status` shows which runs have failed or stopped."
         )
     # The job is sized again, since a change such as runs_per_job changes what it needs.
     unsized = dataclasses.replace(array.options, **array.plan.get("derived", {}))
-    options = flags.without_rivals(unsized, changes).changed(changes, "retry")
+    options = flags.without_conflicts(unsized, changes).changed(changes, "retry")
     options.check()
-    plan = {name: array.plan[name] for name in _OF_A_PLAN}
+    plan = {name: array.plan[name] for name in _INHERITED_PLAN_KEYS}
     if todays_code:
         snapshot = Snapshot(Sources(**plan["sources"]), options.snapshot_max_mb)
         snapshot.write(array.sweep.code)

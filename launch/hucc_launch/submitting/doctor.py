@@ -1,4 +1,4 @@
-"""Tries a site with one tiny job, which takes the very path that a sweep's jobs take."""
+"""Tests a site with one tiny job, which is submitted and run exactly like a sweep's jobs."""
 
 import pickle
 import shutil
@@ -24,8 +24,10 @@ _POLL_S = 2.0
 
 
 def examine(check_node: NodeCheck, changes: Sequence[str], parent: Path | None) -> list[Finding]:
-    """Runs the probe as a sweep of one run, in a new folder under `parent`. Hydra must be
-    initialized."""
+    """Runs the probe as a one-run sweep in a new folder under `parent`, and returns the findings.
+
+    Hydra must already be initialized.
+    """
     Options().changed(parse_changes(changes), "doctor")
     parent = (parent or Profile.load().scratch or Path.cwd()).resolve()
     folder = parent / time.strftime("hucc-doctor-%Y%m%d-%H%M%S")
@@ -79,7 +81,7 @@ def _follow(run: RunFolder) -> tuple[RunStatus, bool]:
         if status.note and status.note != said:
             print(said := status.note, flush=True)
         if status.blocked:
-            raise LaunchError("SLURM will never start the doctor's job. Give it other keys.")
+            raise LaunchError("SLURM will never start the doctor's job. Change its launcher keys.")
         if status.job and not signalled and (run.path / LISTENING).exists():
             lock_was_seen = run.is_owned  # the probe holds the run's lock while it listens
             commands.cancel([status.job], signal="USR2")

@@ -1,4 +1,4 @@
-"""From a batch of overrides to jobs: what both launcher plugins do."""
+"""Turns a batch of overrides into jobs. Both launcher plugins use this."""
 
 import pickle
 from collections.abc import Callable, Sequence
@@ -28,11 +28,11 @@ from hucc_launch.submitting.submission import Entry, Group, Submitted, merge_gro
 from hucc_launch.submitting.waiting import wait
 
 _STARTED = ("new", "resume", "continue")
-_REWRITTEN = ("extend", "mend")  # their configs change, and they stay where they are
+_REWRITTEN = ("extend", "update")  # these get a new config but no new job
 
 
 class Launch:
-    """`needs_results` says that the sweeper searches, and so must wait."""
+    """Submits a sweep's batches. `needs_results` is true for a sweeper that searches, and waits."""
 
     def __init__(
         self,
@@ -44,7 +44,7 @@ class Launch:
         self._planner, self._needs_results = Planner(loader, master, task), needs_results
         self._entry = entry_of(task)
         self._planner.own_arguments = self._entry.get("own_arguments", [])
-        self._snapshot: Snapshot | None = None  # taken once, for every batch of a search
+        self._snapshot: Snapshot | None = None  # shared by all batches of a search
         self._other_modules: list[str] = []
         self.sweep = Sweep(_sweep_dir(master))
 
@@ -58,7 +58,7 @@ class Launch:
         waits = options.waits or (self._needs_results and options.wait is None)
         if self._needs_results and (options.dry_run or not waits):
             raise LaunchError(
-                "This sweeper needs each run's result. Leave out wait=false and dry_run=true."
+                "This sweeper needs each run's result. Remove wait=false and dry_run=true."
             )
         files = sorted(
             {file for run in wanted for file in self._planner.rules.code_files(run.config)}
@@ -111,16 +111,19 @@ class Launch:
         return submit(self.sweep, groups, plan.survey.live_jobs, self._planner.site)
 
     def _write_cohort(self, plan: Plan) -> str | None:
-        """The runs of one command are judged against each other."""
+        """If pruning is on, makes the runs of this command a cohort and returns its name."""
         if not (options := plan.runs[0].options).prune:
             return None
         steps = next(iter(plan.runs[0].budget.values()), None)
         if steps is None and min(options.prune_at) < 1:
             raise LaunchError(
-                "hydra.launcher.prune_at: give steps, or name the budget in budget_keys."
+                "hydra.launcher.prune_at: fractions need a step budget. Give step counts instead, "
+                "or name the budget's key in budget_keys."
             )
         if options.metric is None and not self._planner.rules.declares_objective:
-            raise LaunchError("hydra.launcher.metric: pruning needs the name of the score.")
+            raise LaunchError(
+                "hydra.launcher.metric: pruning needs a metric to compare runs by. Set one."
+            )
         configs: dict[str, list[str]] = {}
         for run in plan.runs:
             others = sorted(line for line in run.overrides if not is_seed(key_of(line)))
@@ -145,11 +148,11 @@ class Launch:
         return merge_groups(groups.values())
 
     def _in_place(self, run: Wanted, snapshot: Snapshot) -> Entry:
-        """The entry for a run that gets a new config, but keeps its job and its frozen code."""
+        """Returns the entry for a run that gets a new config, but keeps its job and frozen code."""
         entry = self._entry_for(run, 0)
         frozen = run.existing and run.existing.place and run.existing.place[0].snapshot
         if frozen and frozen.exists() and changed_code(read_manifest(frozen), snapshot.manifest):
-            del entry.fields["template"]  # today's may name modules which that code does not have
+            del entry.fields["template"]  # the new one may name modules that the old code lacks
         return entry
 
     def _entry_for(self, run: Wanted, number: int) -> Entry:
@@ -168,7 +171,7 @@ class Launch:
 
 
 def _sweep_dir(master: DictConfig) -> Path:
-    """Hydra's default folder goes under the profile's `scratch`."""
+    """Returns the sweep folder. On SLURM, Hydra's default moves under the profile's `scratch`."""
     written: Any = OmegaConf.to_container(master.hydra.sweep)
     path = Path(master.hydra.sweep.dir)
     on_slurm = Options(_target_=master.hydra.launcher._target_).on_slurm

@@ -1,5 +1,7 @@
-"""The local scheduler: one process that works through a submission's arrays. Like a cluster, it
-goes on if its submitter is killed."""
+"""The local scheduler: one process that works through a submission's arrays.
+
+Like a cluster job, it keeps running if the process that submitted it is killed.
+"""
 
 import os
 import signal
@@ -14,7 +16,7 @@ from hucc_launch.folders.sweep_folder import JobArray
 
 
 def start(arrays: Sequence[JobArray]) -> subprocess.Popen[bytes]:
-    """The arrays share a snapshot and a working folder."""
+    """Starts the scheduler for these arrays, which must share a snapshot and a working folder."""
     first = arrays[0]
     command = [sys.executable, str(first.snapshot / BOOT), "hucc_launch.running.job", "local"]
     with ExitStack() as stack:
@@ -32,6 +34,6 @@ def start(arrays: Sequence[JobArray]) -> subprocess.Popen[bytes]:
 
 
 def stop(process: subprocess.Popen[bytes]) -> None:
-    """Returns once its runs have saved."""
+    """Stops the scheduler, and returns once its runs have saved."""
     process.send_signal(signal.SIGTERM)
     process.wait()

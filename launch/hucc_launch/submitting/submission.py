@@ -1,5 +1,8 @@
-"""Puts runs in jobs. Every step can be cut short and repeated: the plan is written first, then each
-run's ticket, and only then is the scheduler called."""
+"""Packs runs into jobs and submits them.
+
+A submission can be interrupted at any step and repeated, because it writes the array's plan first,
+then each run's ticket, and only then calls the scheduler.
+"""
 
 import dataclasses
 import getpass
@@ -71,7 +74,7 @@ def merge_groups(groups: Iterable[Group]) -> list[Group]:
 
 
 def submit(sweep: Sweep, groups: Sequence[Group], live: Sequence[Job], site: Site) -> Submitted:
-    """Call while `sweep.submitting()`."""
+    """Creates job arrays for the groups and submits them. Call it inside `sweep.submitting()`."""
     arrays = []
     for group in groups:
         packs = group.packs()
@@ -106,9 +109,11 @@ def _add_array(sweep: Sweep, group: Group, packs: list[list[Entry]]) -> JobArray
 
 
 def rewrite(entry: Entry, wait_s: float) -> bool:
-    """False, with nothing written, if the run has an owner."""
+    """Writes an entry to its run folder. Returns False, writing nothing, if the run is locked."""
     folder = entry.folder
-    if entry.is_new:  # nobody else knows of it yet, and a thousand syncs would take seconds
+    if entry.is_new:
+        # Skip the lock, because no other process knows of a new run. Skip the fsyncs, because a
+        # thousand of them would take seconds.
         folder.path.mkdir(exist_ok=True)
         folder.write_config(entry.config or {}, durable=False)
         folder.update(durable=False, attempts=0, **entry.fields)

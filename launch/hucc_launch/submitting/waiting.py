@@ -18,15 +18,17 @@ from hucc_launch.slurm.feeding import feed
 from hucc_launch.submitting import local
 
 _LOCAL_POLL_S = 0.2
-# SLURM is asked less and less often while nothing changes.
+# SLURM is polled less and less often while nothing changes.
 _FIRST_POLL_S, _LONGEST_POLL_S = 1.0, 20.0
 
 
 def wait(
     folders: Sequence[RunFolder], processes: Sequence[subprocess.Popen[bytes]] = ()
 ) -> list[RunStatus]:
-    """Returns once no run will change any more. Ctrl-C saves and stops the local `processes`, and
-    leaves all else running."""
+    """Waits until no run can change any more, and returns their statuses.
+
+    Ctrl-C stops the local `processes`, whose runs save first. All other jobs keep running.
+    """
     with StopRequest() as stop:
         ended = _Watch(folders, stop).run()
         if ended is not None:
@@ -34,13 +36,14 @@ def wait(
                 process.poll()
             return ended
         print(
-            "Stopping the runs, which save first." if processes else "The jobs go on.", flush=True
+            "Stopping the runs, which save first." if processes else "The jobs keep running.",
+            flush=True,
         )
         for process in processes:
             local.stop(process)
     if processes:
         print(
-            f"To go on, repeat the command with the same hydra.sweep.dir, or use {PROGRAM} retry."
+            f"To resume, repeat the command with the same hydra.sweep.dir, or use {PROGRAM} retry."
         )
     sys.exit(128 + (stop.signal or signal.SIGINT))
 
@@ -55,14 +58,14 @@ class _Watch:
     def __init__(self, folders: Sequence[RunFolder], stop: StopRequest) -> None:
         self._open, self._stop = list(folders), stop
         self._runs: dict[Path, RunStatus] = {}
-        self._doubted: set[Path] = set()
+        self._unconfirmed: set[Path] = set()
         self._said = ""
         self._noted: set[str] = set()
 
     def run(self) -> list[RunStatus] | None:
         pause = _FIRST_POLL_S
         while not self._stop:
-            changed = self._look()
+            changed = self._poll()
             if not self._open:
                 return list(self._runs.values())
             pause = _FIRST_POLL_S if changed else min(1.2 * pause, _LONGEST_POLL_S)
@@ -74,14 +77,19 @@ class _Watch:
                 time.sleep(0.05)
         return None
 
-    def _look(self) -> bool:
+    def _poll(self) -> bool:
         found = survey(self._open)
         self._runs |= {run.folder.path: run for run in found.runs}
-        # What a run didn't record itself is believed the second time: a network disk can lag.
-        doubted = {run.folder.path for run in found.runs if run.inferred or run.stranded}
-        believed = [run for run in found.runs if run.folder.path not in doubted - self._doubted]
-        self._doubted = doubted
-        over = [r for r in believed if r.state in FINAL_STATES or (r.stranded and not _on_slurm(r))]
+        # A network disk can lag, so a state that the run did not record must be seen twice to
+        # count.
+        unconfirmed = {run.folder.path for run in found.runs if run.inferred or run.stranded}
+        confirmed = [
+            run for run in found.runs if run.folder.path not in unconfirmed - self._unconfirmed
+        ]
+        self._unconfirmed = unconfirmed
+        over = [
+            r for r in confirmed if r.state in FINAL_STATES or (r.stranded and not _on_slurm(r))
+        ]
         for run in over:
             if run.state == "failed":
                 overrides = " ".join(run.record.get("overrides", []))
@@ -91,7 +99,7 @@ class _Watch:
         silence = found.unanswered
         notes = [f"Some jobs are {run.note}." for run in found.runs if run.blocked]
         try:
-            for sweep in {r.folder.path.parent for r in believed if r.stranded and _on_slurm(r)}:
+            for sweep in {r.folder.path.parent for r in confirmed if r.stranded and _on_slurm(r)}:
                 if refusal := _feed(Sweep(sweep)):
                     notes.append(f"SLURM has no room for more jobs yet ({refusal}).")
         except NoAnswerError as error:
@@ -112,9 +120,9 @@ def _on_slurm(run: RunStatus) -> bool:
 
 
 def _feed(sweep: Sweep) -> str | None:
-    """Submits the runs that have no job. Returns what SLURM said if it had no room for all."""
+    """Submits the runs that have no job. Returns SLURM's message if it had no room for all."""
     with sweep.submitting():
-        found = survey(sweep.runs())  # anew, now that nobody else can be submitting
+        found = survey(sweep.runs())  # again, while holding the sweep's lock
         waiting: dict[JobArray, set[int]] = {}
         for run in found.runs:
             if run.stranded and run.place and _on_slurm(run):

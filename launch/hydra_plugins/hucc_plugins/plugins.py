@@ -1,4 +1,4 @@
-"""Every Hydra app imports this file as it starts, so the work is imported only when it is used."""
+"""The Hydra plugins. Every Hydra app imports this file, so heavy imports are deferred."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -35,7 +35,10 @@ def _parse(context: HydraContext, params: Any, arguments: Sequence[str]) -> list
 
 class LocalLauncher(Launcher):
     def __init__(self, **_: Any) -> None:
-        """The keys are read again for each run, as they may refer to its config."""
+        """Ignores the keys.
+
+        They are read for each run instead, because they may refer to its config.
+        """
 
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
@@ -45,9 +48,9 @@ class LocalLauncher(Launcher):
 
         sweeper = config.hydra.sweeper._target_.rpartition(".")[2]
         with _without_traceback():
-            if (
-                sweeper == "BasicSweeper"
-            ):  # which would compose any number of runs before we see one
+            if sweeper == "BasicSweeper":
+                # Check the sweep's size here, because this sweeper composes every run's config
+                # before it calls the launcher.
                 tasks: Any = OmegaConf.to_container(config.hydra.overrides.task)
                 expand(_parse(hydra_context, config.hydra.sweeper.params, tasks))
             searches = sweeper not in ("BasicSweeper", ShapeSweeper.__name__)
@@ -61,7 +64,7 @@ class LocalLauncher(Launcher):
 
 
 class SlurmLauncher(LocalLauncher):
-    """Differs by its name alone, which is among the keys that each run is given."""
+    """Differs from LocalLauncher only in its name, which `Options.on_slurm` checks."""
 
 
 @dataclass
@@ -73,7 +76,7 @@ class SlurmOptions(Options):
 class SweeperOptions:
     _target_: str = f"{__name__}.ShapeSweeper"
     params: dict[str, str] | None = None
-    zip: list[Any] = field(default_factory=list)  # keys that move together, or lists of such
+    zip: list[Any] = field(default_factory=list)  # keys that vary together, or lists of such keys
     samples: int | None = None
     seed: int = 0
 
@@ -99,7 +102,8 @@ class ShapeSweeper(Sweeper):
         assert self.hydra_context
         assert self.config
         assert self.launcher
-        ours = hasattr(self.launcher, "_launch")  # Hydra loads this file twice, so not isinstance
+        # Hydra loads this file twice, so isinstance would fail.
+        ours = hasattr(self.launcher, "_launch")
         with _without_traceback():
             overrides = _parse(self.hydra_context, self._params, arguments)
             batch = expand(overrides, self._zipped, self._samples, self._seed)
