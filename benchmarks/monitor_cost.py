@@ -14,7 +14,7 @@ from common import print_table
 import hucc
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.monitor.dashboard import Dashboard
-from hucc_launch.monitor.server import HOST, OwnServer
+from hucc_launch.monitor.server import HOST, LocalVisdomServer
 from hucc_launch.monitor.sinks import Server
 from hucc_launch.results.sweep_view import SweepView
 
@@ -65,7 +65,7 @@ def refresh_ms(points: int, port: int, folder: Path) -> float:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as name, closing(OwnServer(None, None)) as server:
+    with tempfile.TemporaryDirectory() as name, closing(LocalVisdomServer(None, None)) as server:
         folder = Path(name)
         server.keep_running()
         costs = [

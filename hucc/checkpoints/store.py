@@ -35,7 +35,7 @@ def read_checkpoint(path: Path, *keys: str) -> dict[str, Any]:
     return read_state(path, *keys)
 
 
-def read_newest_sound(run_dir: Path, *keys: str) -> dict[str, Any]:
+def read_newest_intact(run_dir: Path, *keys: str) -> dict[str, Any]:
     """Reads the run's newest undamaged checkpoint, without changing any file."""
     if not (paths := checkpoint_files(run_dir)):
         lack = "has no checkpoint" if run_dir.exists() else "does not exist"

@@ -21,7 +21,7 @@ _ACCEPTED_SOURCES = (
 )
 
 
-def start_from(source: Path, model: nn.ModuleDict, wrapping: WrapperStack) -> None:
+def load_initial_weights(source: Path, model: nn.ModuleDict, wrapping: WrapperStack) -> None:
     """Initializes the model from `source`, which is a checkpoint or a state dict file.
 
     A checkpoint also restores the wrappers' statistics, because its weights depend on them.

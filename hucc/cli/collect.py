@@ -39,14 +39,14 @@ def main(arguments: Sequence[str]) -> None:
     import torch
     from gymnasium.spaces import Discrete
 
-    from hucc.core.spaces import seat_space, team_size
+    from hucc.core.spaces import player_space, team_size
     from hucc.evaluation.policy import load_policy
     from hucc.tools.collect import collect
 
     torch.set_num_threads(1)
     policy = load_policy(options.run).clone(*options.overrides, device=options.device)
     spaces = policy._trained.agent.spaces
-    moves = seat_space(spaces.action) if team_size(spaces) else spaces.action
+    moves = player_space(spaces.action) if team_size(spaces) else spaces.action
     if options.action_matrix and not isinstance(moves, Discrete):
         raise HuccError(f"--action-matrix: needs Discrete actions, but the env has {moves}.")
     path = (

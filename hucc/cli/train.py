@@ -19,7 +19,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from hucc.config import Config, parse_config
-from hucc.config.keys import free_on_resume
+from hucc.config.keys import may_change_on_resume
 from hucc.core.errors import ActorError, EvaluationError, HuccError
 from hucc.hydra_ext.composition import CONFIG_MODULE, describe_hydra_error, quote_text
 from hucc.hydra_ext.patches import patched_hydra
@@ -28,9 +28,9 @@ from hucc_launch.interface import (
     LaunchError,
     RunFolder,
     checkpoint_files,
-    exit_plainly,
+    exit_without_traceback,
+    explaining_disk_errors,
     flat_items,
-    naming_disk_faults,
 )
 
 HYDRA_OPTIONS = (
@@ -50,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # hucc calls NumPy from threads that each have one core. OpenBLAS's thread pool would spin on
     # all of the node's cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    with exit_plainly(), patched_hydra(), _plain_error_messages():
+    with exit_without_traceback(), patched_hydra(), _plain_error_messages():
         _refuse_misspelt_options(arguments)
         # Hydra's parser rejects an option between two overrides, so the options go first.
         sys.argv[1:] = sorted(map(quote_text, arguments), key=_is_override)
@@ -83,7 +83,7 @@ def _plain_error_messages() -> Iterator[None]:
     except OSError as error:
         if traceback.extract_tb(error.__traceback__)[-1].name != "mkdir":
             raise
-        with naming_disk_faults(Path(error.filename)):
+        with explaining_disk_errors(Path(error.filename)):
             raise
 
 
@@ -149,7 +149,7 @@ def _config_for(folder: RunFolder, composed: DictConfig, overrides: Sequence[str
     parsed = OverridesParser.create().parse_overrides(list(overrides))
     given = flat_items({each.key_or_group: each.value() for each in parsed})
     keys = [key for key, _ in given if not key.startswith("hydra")]
-    if not all(map(free_on_resume, keys)) or not (saved := _saved_config(folder)):
+    if not all(map(may_change_on_resume, keys)) or not (saved := _saved_config(folder)):
         return parse_config(composed)
     config = OmegaConf.create(saved)
     for key in keys:
@@ -163,9 +163,9 @@ def _config_for(folder: RunFolder, composed: DictConfig, overrides: Sequence[str
 def _saved_config(folder: RunFolder) -> dict[str, Any]:
     if (saved := folder.config()) or not checkpoint_files(folder.path):
         return saved
-    from hucc.checkpoints.store import read_newest_sound
+    from hucc.checkpoints.store import read_newest_intact
 
-    return dict(read_newest_sound(folder.path, "config")["config"])
+    return dict(read_newest_intact(folder.path, "config")["config"])
 
 
 def _is_override(argument: str) -> bool:

@@ -27,6 +27,6 @@ RESOURCE_KEYS = (
 _FREE_ON_RESUME = (*BUDGET_KEYS, *RESOURCE_KEYS, "actors", "eval")
 
 
-def free_on_resume(key: str) -> bool:
+def may_change_on_resume(key: str) -> bool:
     """Returns whether this key may change when a run is resumed."""
     return is_under(key, _FREE_ON_RESUME)

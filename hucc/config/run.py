@@ -11,7 +11,7 @@ from pydantic import AfterValidator, model_validator
 
 from hucc.agents.config import AgentConfig
 from hucc.config.groups import AGENT_GROUP, GROUPS
-from hucc.config.keys import free_on_resume
+from hucc.config.keys import may_change_on_resume
 from hucc.config.sections import (
     ActorsConfig,
     CheckpointConfig,
@@ -95,8 +95,8 @@ class Config(Section):
         for key in ("deterministic", "dump_state_counts", "state_count_bonus"):
             if self.actors.ray and getattr(self, key):
                 raise ValueError(
-                    f"{key}: is incompatible with actors=ray, because it needs the actors in this "
-                    "process. Remove one of the two."
+                    f"{key}: this setting is incompatible with actors=ray, because it needs the "
+                    "actors in this process. Remove one of the two."
                 )
         return self
 
@@ -130,7 +130,7 @@ class Config(Section):
         return [
             f"{key} was {then.get(key, 'not set')} and is now {now.get(key, 'not set')}"
             for key in now | then
-            if now.get(key) != then.get(key) and not free_on_resume(key)
+            if now.get(key) != then.get(key) and not may_change_on_resume(key)
         ]
 
 

@@ -15,7 +15,7 @@ from pydantic import BeforeValidator, Field
 from hucc.core.errors import ConfigError
 from hucc_launch.interface import one_line, suggest
 
-MOST_VALUES, MOST_DEPTH = 10_000, 20
+MAX_VALUES, MAX_DEPTH = 10_000, 20
 
 
 def require_within_limits(settings: Any, name: str) -> None:
@@ -29,9 +29,9 @@ def require_within_limits(settings: Any, name: str) -> None:
         inner = list(node.values()) if isinstance(node, Mapping) else node
         if not isinstance(inner, list | tuple):
             continue
-        if (seen := seen + len(inner)) > MOST_VALUES or depth >= MOST_DEPTH:
+        if (seen := seen + len(inner)) > MAX_VALUES or depth >= MAX_DEPTH:
             raise ConfigError(
-                f"{name}: is over the limit of {MOST_VALUES:,} values or {MOST_DEPTH} levels. "
+                f"{name}: is over the limit of {MAX_VALUES:,} values or {MAX_DEPTH} levels. "
                 "Keep large data in a separate file, and put its path in the config."
             )
         waiting += ((each, depth + 1) for each in inner)

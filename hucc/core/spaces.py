@@ -140,13 +140,13 @@ def team_size(env: Spaces) -> int:
     return len(action.nvec) if is_team else 0
 
 
-def seat_space(space: Space[Any]) -> Space[Any]:
+def player_space(space: Space[Any]) -> Space[Any]:
     """Returns the space of one player's row of a team's space."""
     match space:
         case spaces.Dict():
-            return spaces.Dict([(key, seat_space(part)) for key, part in space.items()])
+            return spaces.Dict([(key, player_space(part)) for key, part in space.items()])
         case spaces.Tuple():
-            return spaces.Tuple(map(seat_space, space))
+            return spaces.Tuple(map(player_space, space))
         case spaces.Box():
             return spaces.Box(space.low.min(0), space.high.max(0), space.shape[1:], space.low.dtype)
         case spaces.MultiDiscrete():

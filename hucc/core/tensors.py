@@ -81,12 +81,12 @@ class SideStream:
             yield
         self._stream.synchronize()
 
-    def catch_up(self) -> None:
+    def wait_for_learner(self) -> None:
         """Makes this stream wait for the learner's. Call it before reading learner outputs."""
         if self._stream is not None:
             self._stream.wait_stream(gpu_module().default_stream(self._device))
 
-    def hand_over(self, *tensors: Tensor) -> None:
+    def record_learner_use(self, *tensors: Tensor) -> None:
         """Marks tensors from this stream as used by the learner's stream.
 
         Otherwise the allocator could reuse their memory while the learner's stream still reads it.

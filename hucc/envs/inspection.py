@@ -24,12 +24,12 @@ class EnvFacts(NamedTuple):
     spaces: Spaces
     stacks: tuple[str, ...]  # the fields that are stacks of frames
     step_bytes: int  # the size of one observation in the replay, after hucc's wrappers
-    # These two are measured only by `inspect_apart`.
+    # These two are measured only by `inspect_in_subprocess`.
     instance_bytes: int = 0  # the memory of each additional env in a process
     process_bytes: int = 0  # the memory of a process that has imported the env but built none
 
 
-def inspect_here(config: EnvConfig) -> EnvFacts:
+def inspect_in_process(config: EnvConfig) -> EnvFacts:
     """Inspects the env by building one instance in this process."""
     with _one_env(config) as envs:
         spaces, stacks = envs.spaces, envs.stacks
@@ -39,7 +39,7 @@ def inspect_here(config: EnvConfig) -> EnvFacts:
     return EnvFacts(spaces, stacks, sum(stored))
 
 
-def inspect_apart(config: EnvConfig, timeout_s: float) -> EnvFacts:
+def inspect_in_subprocess(config: EnvConfig, timeout_s: float) -> EnvFacts:
     """Inspects the env in a subprocess, because a user's env may hang or crash on a login node.
 
     Raises:
@@ -84,7 +84,7 @@ def _serve(file: str) -> None:
         with_one = resident_bytes(private=True)
         with _one_env(config):
             instance = max(0, resident_bytes(private=True) - with_one)
-    facts = inspect_here(config)._replace(
+    facts = inspect_in_process(config)._replace(
         instance_bytes=instance, process_bytes=with_one - instance
     )
     Path(file).write_bytes(pickle.dumps(facts))

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from hucc.agents.base import Agent
-from hucc.checkpoints.store import read_checkpoint, read_newest_sound
+from hucc.checkpoints.store import read_checkpoint, read_newest_intact
 from hucc.checkpoints.weights import load_weights
 from hucc.config import Config, parse_config
 from hucc.config.compatibility import build_agent
@@ -177,7 +177,7 @@ def load_policy(run_dir: str | os.PathLike[str], device: str = "cpu") -> SavedPo
 
 
 def load_trained(source: Path, device: str) -> Trained:
-    read = read_checkpoint if source.is_file() else read_newest_sound
+    read = read_checkpoint if source.is_file() else read_newest_intact
     state = read(source, "config", "spaces", "wrappers", "model", "step")
     spaces = Spaces(*map(rebuild_space, state["spaces"]))
     return _rebuild(parse_config(state["config"]), spaces, state, device)

@@ -78,15 +78,15 @@ def run_evaluation(
     policy: Policy,
     envs: VectorEnv,
     config: Config,
-    give_up: Callable[[], bool] = lambda: False,
+    should_cancel: Callable[[], bool] = lambda: False,
 ) -> dict[str, float] | None:
     """Runs `evaluate`, and then restores the state of the global random generators.
 
     The evaluation runs on another thread, so that this thread can detect a stuck env and poll
-    `give_up`.
+    `should_cancel`.
 
     Returns:
-        The metrics, or None if `give_up` returned true first.
+        The metrics, or None if `should_cancel` returned true first.
 
     Raises:
         EvaluationError: The evaluation raised an exception, or its envs are stuck.
@@ -109,7 +109,7 @@ def run_evaluation(
     seed_globals(derive_seed(config.seed, "eval"))
     threading.Thread(target=work, name="evaluation", daemon=True).start()
     try:
-        if not _watch(result, envs, config.actors.stuck_after_s, give_up):
+        if not _watch(result, envs, config.actors.stuck_after_s, should_cancel):
             return None
         if error := result.exception():
             raise EvaluationError(f"the evaluation failed: {one_line(error)}") from error
@@ -121,11 +121,11 @@ def run_evaluation(
 
 
 def _watch(
-    result: Future[Metrics], envs: VectorEnv, limit_s: float, give_up: Callable[[], bool]
+    result: Future[Metrics], envs: VectorEnv, limit_s: float, should_cancel: Callable[[], bool]
 ) -> bool:
     calls, stalled_s = envs.calls, 0.0
     while not wait([result], timeout=POLL_S).done:
-        if give_up():
+        if should_cancel():
             return False
         same_call = envs.calls == calls and calls % 2 == 1
         calls, stalled_s = envs.calls, stalled_s + POLL_S if same_call else 0.0

@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from hucc.config import Config, parse_config
 from hucc.core.errors import ConfigError
-from hucc.core.schema import MOST_DEPTH
+from hucc.core.schema import MAX_DEPTH
 from hucc.hydra_ext.patches import patched_hydra
 from hucc.hydra_ext.suggestions import explain_misspelling
 
@@ -42,7 +42,7 @@ def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -
         folder = _quoted(f"file://{os.path.realpath(config_dir)}")
         arguments.append(f"hydra.searchpath=[{folder}]")
     try:
-        with own_hydra():
+        with isolated_hydra():
             return parse_config(hydra.compose("config", arguments))
     except HydraException as error:
         raise ConfigError(describe_hydra_error(error)) from None
@@ -61,10 +61,10 @@ def quote_text(override: str) -> str:
     """Quotes the value if Hydra's grammar would reject it, such as a path with accents."""
     key, equals, value = override.partition("=")
     depths = itertools.accumulate((c in "[{(") - (c in "]})") for c in override)
-    if len(override) > _MAX_CHARACTERS or max(depths, default=0) + key.count(".") > MOST_DEPTH:
+    if len(override) > _MAX_CHARACTERS or max(depths, default=0) + key.count(".") > MAX_DEPTH:
         raise ConfigError(
             f"{key[:80]}: an override has at most {_MAX_CHARACTERS:,} characters and "
-            f"{MOST_DEPTH} levels. Shorten it."
+            f"{MAX_DEPTH} levels. Shorten it."
         )
     if not equals or key.startswith("-") or value[:1] in "[{'\"":
         return override
@@ -80,7 +80,7 @@ def _quoted(text: str) -> str:
 
 
 @contextlib.contextmanager
-def own_hydra() -> Iterator[None]:
+def isolated_hydra() -> Iterator[None]:
     """Initialises Hydra for hucc's configs, and restores the caller's Hydra state afterwards."""
     outer = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()

@@ -108,14 +108,14 @@ class RunRules(Rules):
             return needs_of(config, None)._replace(unknown_memory=reason)
 
     def _inspect(self, env: EnvConfig) -> "EnvFacts":
-        from hucc.envs.inspection import inspect_apart
+        from hucc.envs.inspection import inspect_in_subprocess
 
         if (key := env.model_dump_json()) not in self._inspected:
             start = time.monotonic()
             try:
                 if self._inspection_s <= 0:
                     raise HuccError("starting all their envs here would take too long")
-                self._inspected[key] = inspect_apart(env, _INSPECTION_S)
+                self._inspected[key] = inspect_in_subprocess(env, _INSPECTION_S)
             except HuccError as error:
                 self._inspected[key] = error
             self._inspection_s -= time.monotonic() - start
@@ -142,6 +142,6 @@ def _code_files(env: str) -> list[str]:
 
 @functools.cache
 def _facts(env: str) -> "EnvFacts":
-    from hucc.envs.inspection import inspect_here
+    from hucc.envs.inspection import inspect_in_process
 
-    return inspect_here(parse_config({"env": json.loads(env)}).env)
+    return inspect_in_process(parse_config({"env": json.loads(env)}).env)

@@ -20,7 +20,7 @@ def compile_networks(model: nn.Module, backend: str) -> None:
         )
     for module in model.modules():
         if isinstance(module, Mlp):
-            module.learns_compiled = False
+            module.uses_compiled_backprop = False
     waiting = [model]
     while waiting:
         module = waiting.pop()

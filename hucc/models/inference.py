@@ -165,7 +165,7 @@ class _Replica:
         self._locker, self._device, self._name, self._call = locker, device, name, call
         self._version, self._is_cancelled = 0, progress.cancelled
         self._stream = SideStream(device)
-        self._stream.catch_up()  # wait until the model has been copied to the device
+        self._stream.wait_for_learner()  # wait until the model has been copied to the device
         self._precision = precision
         if precision != "float32":
             add_precision_hooks(self._model)

@@ -43,11 +43,11 @@ class Mlp(nn.Module):
             for i, concats in enumerate(self._concats_input)
         )
         self.norms = nn.ModuleList(map(nn.LayerNorm, hidden)) if layer_norm else None
-        self.learns_compiled = not layer_norm and activation != "gelu"
+        self.uses_compiled_backprop = not layer_norm and activation != "gelu"
         self._compiled_layers = CompiledLayers(activation)
 
     def forward(self, observation: Any) -> Tensor:
-        if not self.learns_compiled:
+        if not self.uses_compiled_backprop:
             return self._plain(self.encoder(observation))
         layers: Any = self.layers
         parameters = [each for layer in layers for each in (layer.weight, layer.bias)]

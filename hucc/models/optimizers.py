@@ -38,7 +38,7 @@ def clip_gradients(parameters: Sequence[Tensor], limit: float) -> None:
 @contextlib.contextmanager
 def frozen_parameters(optimizer: torch.optim.Optimizer) -> Iterator[None]:
     """Freezes the optimiser's parameters within the block. Gradients still reach the inputs."""
-    parameters = _parameters(optimizer)
+    parameters = [each for each in _parameters(optimizer) if each.requires_grad]
     for parameter in parameters:
         parameter.requires_grad = False
     try:

@@ -113,7 +113,7 @@ class Sequences(Writer):
     length: int
     n: int
     gamma: float
-    max_share: float
+    max_weight: float
     rescaled: bool
     state: Fields  # the fields of the policy's state that an item stores
     players: int = 0  # the team size, or 0 for a single-player env
@@ -142,7 +142,7 @@ class Sequences(Writer):
         )
 
     def build(self, replay: _native.Replay) -> _native.Writer:
-        settings = self.burn_in, self.length, self.n, self.gamma, self.max_share, self.rescaled
+        settings = self.burn_in, self.length, self.n, self.gamma, self.max_weight, self.rescaled
         return _native.SequenceWriter(replay, *settings, split=self.players * self.apart)
 
 

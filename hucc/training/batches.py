@@ -34,7 +34,9 @@ class BatchSupply:
     def _fetch(self, is_final: bool) -> DeviceBatch | None:
         if self._prefetcher.is_busy:
             with self._stages.timing("learner"):
-                self._prefetcher.wait(give_up=lambda: True)  # waits for one poll interval at most
+                self._prefetcher.wait(
+                    should_cancel=lambda: True
+                )  # waits for one poll interval at most
             return None
         batch = self._source.next_batch(self._sync.has_stop_timed_out, is_final)
         with self._stages.timing("learner"):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from hucc.checkpoints.weights import load_pretrained, start_from
+from hucc.checkpoints.weights import load_initial_weights, load_pretrained
 from hucc.config import Config, ConfigLike, parse_config
 from hucc.config.compatibility import build_agent, same_layout
 from hucc.config.memory import check_memory, learner_bytes, ray_bytes
@@ -86,7 +86,7 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         if not resuming:
             load_pretrained(model, agent.model_spaces())
             if config.init_from:
-                start_from(Path(config.init_from), model, wrapping)
+                load_initial_weights(Path(config.init_from), model, wrapping)
         model.to(device)
         if rank_info().rank:  # ranks share their initial weights, but then draw different numbers
             seed_globals(rank_seed(config.seed))

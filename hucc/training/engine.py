@@ -54,4 +54,4 @@ def parameter_count(module: nn.Module) -> int:
 
 
 def _learns_compiled(module: nn.Module) -> bool:
-    return type(module) is Mlp and module.learns_compiled
+    return type(module) is Mlp and module.uses_compiled_backprop

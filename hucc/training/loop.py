@@ -9,7 +9,7 @@ from hucc.core.errors import ActorError, EvaluationError, RankError
 from hucc.evaluation.scoring import run_evaluation
 from hucc.training.batches import BatchSupply
 from hucc.training.checkpointing import Checkpointer
-from hucc.training.experience.source import GiveUp
+from hucc.training.experience.source import ShouldCancel
 from hucc.training.metrics.counters import Counters, is_due
 from hucc.training.metrics.tracker import MetricsTracker
 from hucc.training.ranks.group import Ranks
@@ -91,13 +91,13 @@ class Loop:
             metrics.log(scores)
             metrics.offer_video(is_final=bool(self._reason_to_end()))
 
-    def _score(self, give_up: GiveUp) -> dict[str, float] | None:
+    def _score(self, should_cancel: ShouldCancel) -> dict[str, float] | None:
         setup, metric = self._setup, self._setup.agent.objective.metric
         # An evaluation seeds the global generators, from which the learner's `prepare` may draw.
-        if not setup.prefetcher.wait(give_up):
+        if not setup.prefetcher.wait(should_cancel):
             return None
         scores = run_evaluation(
-            setup.evaluate, setup.policy, setup.eval_envs, setup.config, give_up
+            setup.evaluate, setup.policy, setup.eval_envs, setup.config, should_cancel
         )
         if scores is not None and metric not in scores:
             raise EvaluationError(

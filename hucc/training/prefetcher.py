@@ -13,7 +13,7 @@ from hucc.core.spaces import Array
 from hucc.core.tensors import SideStream, Tensors, upload
 from hucc.core.watchdog import POLL_S
 from hucc.replay.batch import Batch
-from hucc.training.experience.source import ExperienceSource, GiveUp
+from hucc.training.experience.source import ExperienceSource, ShouldCancel
 
 
 class DeviceBatch(NamedTuple):
@@ -56,7 +56,7 @@ class Prefetcher:
             per_item["ages"] = self._source.items_produced - batch.ids
         weights, *ages = upload(per_item, self._device).values()
         if self._prepare:
-            self._stream.catch_up()
+            self._stream.wait_for_learner()
             with cancel_when(lambda: self._closed):
                 data = self._prepare(data, *ages)
         return DeviceBatch(data, weights, batch.ids)
@@ -72,10 +72,10 @@ class Prefetcher:
         self._ahead = self._thread.submit(self._load_on_side_stream, batch) if batch else None
         return ready
 
-    def wait(self, give_up: GiveUp) -> bool:
-        """Waits for the batch in progress. Returns False if `give_up` ended the wait first."""
+    def wait(self, should_cancel: ShouldCancel) -> bool:
+        """Waits for the batch in progress. Returns False if it is cancelled."""
         while self._ahead and not wait([self._ahead], POLL_S).done:
-            if give_up():
+            if should_cancel():
                 return False
         return True
 
@@ -86,5 +86,5 @@ class Prefetcher:
     def _load_on_side_stream(self, batch: Batch) -> DeviceBatch:
         with self._stream.entered():
             loaded = self.load(batch)
-        self._stream.hand_over(loaded.weights, *loaded.data.values())
+        self._stream.record_learner_use(loaded.weights, *loaded.data.values())
         return loaded

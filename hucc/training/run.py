@@ -25,9 +25,9 @@ from hucc_launch.interface import (
     StopRequest,
     checkpoint_files,
     counted,
+    explaining_disk_errors,
     git_commit,
     key_of,
-    naming_disk_faults,
     rank_folder,
     stream_to_visdom,
 )
@@ -66,7 +66,7 @@ def train(
         )
     config = source.config if isinstance(source, TrainingSetup) else parse_config(source)
     ranks, own_path = Ranks(), Path(run_dir).absolute()
-    with naming_disk_faults(own_path, HuccError), ranks.joined(own_path):
+    with explaining_disk_errors(own_path, HuccError), ranks.joined(own_path):
         # Under torchrun, each process may have a different timestamped folder, so use rank 0's.
         folder = RunFolder(ranks.broadcast(own_path))
         if ranks.count > 1:
@@ -110,7 +110,7 @@ def _train_first_rank(
         if not launched:
             stack.enter_context(_attempt(folder, config, labels))
         # So that the run's record also gets the plain message for a disk error.
-        stack.enter_context(naming_disk_faults(folder.path, HuccError))
+        stack.enter_context(explaining_disk_errors(folder.path, HuccError))
         setup = given or stack.enter_context(build_setup(config, resuming=False))
         folder.update(
             objective=setup.agent.objective._asdict(),
@@ -123,7 +123,7 @@ def _train_first_rank(
         if result is None:
             if "job" not in folder.record() and ranks.count == 1:
                 log.info("To resume: hucc train %s", shlex.quote(f"hydra.run.dir={folder.path}"))
-            stop.pass_on()
+            stop.reraise()
         return result
 
 
@@ -139,7 +139,7 @@ def _train_other_rank(
         with StopRequest() as stop:
             result = Loop(setup, run_dir, stop, ranks).run()
         if result is None:
-            stop.pass_on()
+            stop.reraise()
         return result
 
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from hucc_launch.cli import COMMANDS, Command, run_command
-from hucc_launch.cli.exits import exit_plainly
+from hucc_launch.cli.exits import exit_without_traceback
 from hucc_launch.cli.parser import Parser, folder_parser
 from hucc_launch.common.errors import (
     LaunchError,
+    explaining_disk_errors,
     last_line,
-    naming_disk_faults,
     nearest,
     one_line,
     suggest,
@@ -54,9 +54,10 @@ __all__ = [  # noqa: RUF022
     "checkpoint_files", "newest_checkpoint", "rank_folder", "replay_folder",
     "atomic_file", "write_text", "PARTIAL_SUFFIX", "delete",
     # Commands.
-    "COMMANDS", "Command", "run_command", "run_doctor", "Parser", "folder_parser", "exit_plainly",
+    "COMMANDS", "Command", "run_command", "run_doctor", "Parser", "folder_parser",
+    "exit_without_traceback",
     # Errors, and the wording of messages.
-    "LaunchError", "naming_disk_faults", "last_line", "one_line", "nearest", "suggest",
+    "LaunchError", "explaining_disk_errors", "last_line", "one_line", "nearest", "suggest",
     "counted", "number", "size",
     # Configs as nested dicts.
     "digest", "flat_items", "is_under", "key_of",

@@ -280,7 +280,7 @@ def test_bad_settings_are_named(changes, message):
 def test_final_updates_see_the_blocks_that_were_waiting_and_can_be_raised(tmp_path):
     config = small({"pool": 1000, "random_steps": 1e9}, max_steps=320)
     hucc.train(config, tmp_path)
-    assert "It never learnt: the replay got 0 items" in (tmp_path / "train.log").read_text()
+    assert "made no updates: the replay got 0 items" in (tmp_path / "train.log").read_text()
     hucc.train(config.with_changes({"final_updates": 3}), tmp_path)
     last = read_metrics(tmp_path)[-1]
     assert last["train/updates"] == 3

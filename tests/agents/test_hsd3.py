@@ -8,7 +8,7 @@ from helpers import fill, same_weights, stored
 
 import hucc
 from hucc.agents.hsd3.losses import sample_goals, soft_value
-from hucc.agents.skills.task import MISSED, REACHED, UNDER_WAY
+from hucc.agents.skills.task import IN_PROGRESS, MISSED, REACHED
 from hucc.config.compatibility import build_agent
 from hucc_launch.folders.metrics import read_metrics
 
@@ -50,12 +50,12 @@ def test_goals_pay_for_progress_and_end_without_ending_the_episode():
         places = before, bare.buffers.observation["obs.position"]
         was, now = (np.linalg.norm((goal - at) * mask / [2, 0.5], axis=1) for at in places)
         np.testing.assert_allclose(reward, was - now - 0.001 * (actions**2).sum(1), atol=1e-5)
-        expected = np.where(now < 0.1, REACHED, np.where(age == 19, MISSED, UNDER_WAY))
+        expected = np.where(now < 0.1, REACHED, np.where(age == 19, MISSED, IN_PROGRESS))
         np.testing.assert_array_equal(seen["_attempt"], expected)
         assert not (terminated | truncated).any()
-        age = np.where(expected == UNDER_WAY, age + 1, 0)
+        age = np.where(expected == IN_PROGRESS, age + 1, 0)
         attempts += expected.tolist()
-    assert set(attempts) == {UNDER_WAY, REACHED, MISSED}
+    assert set(attempts) == {IN_PROGRESS, REACHED, MISSED}
 
 
 def test_a_fall_costs_one():
@@ -197,11 +197,14 @@ def test_the_walker_goes_through_pre_training_hurdles_and_a_resume(tmp_path):
         ("experiment=pointmass_hsd3 agent.skills=SKILLS env=pendulum", "needs a Dict observation"),
         (
             "experiment=pointmass_hsd3 agent.skills=SKILLS env.wrappers=[normalize]",
-            "Drop normalize",
+            "Remove the normalize wrapper",
         ),
-        ("experiment=pointmass_hsd3 agent.skills=SKILLS +model.lo.hidden=[7]", "model.lo: is the"),
+        (
+            "experiment=pointmass_hsd3 agent.skills=SKILLS +model.lo.hidden=[7]",
+            "model.lo: is taken",
+        ),
         ("experiment=pointmass_hsd3 agent.skills=SKILLS +optim.lo.lr=1", "optim.lo: that module"),
-        ("env=pointmass agent=skills", "agent.goals.groups: describe"),
+        ("env=pointmass agent=skills", "agent.goals.groups: is empty"),
         ("experiment=pointmass_pretrain agent.goals.unseen=[2]", "agent.goals.unseen"),
     ],
 )

@@ -150,7 +150,7 @@ def test_a_policy_refuses_what_no_game_could_show():
         seen = {"dice": [[1]], "history": [[3, 2, -1, -1, -1, -1]], "action_mask": [[1] * 7]}
         with pytest.raises(ValueError, match="illegal action 2"):
             setup.policy(seen)
-        with pytest.raises(ValueError, match=r"\[0\] is no hand"):
+        with pytest.raises(ValueError, match=r"\[0\] is not a valid hand"):
             setup.policy(seen | {"dice": [[0]]})
 
 

@@ -50,7 +50,7 @@ def test_an_update_equals_a_plain_reference(kind):
     )
     with hucc.setup_training(config) as ours, hucc.setup_training(config) as theirs:
         fill(ours, 300)
-        batch = Batch.of(ours.replay.sample(32))
+        batch = Batch.of(ours.source.replay.sample(32))
         torch.manual_seed(0)
         ours.learn(ours.prefetcher.load(batch))
     data, pi, q = (

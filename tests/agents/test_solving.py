@@ -89,7 +89,7 @@ def test_solve_prints_its_progress_and_writes_the_policy(tmp_path):
         ("env.dice=40 env.faces=40", "env.dice: 40 dice of 40 faces make a game too large"),
         ("env.faces=0", "env.faces: should be greater"),
         ("env=cartpole", "env: cartpole cannot be solved"),
-        ("agent.iterations=8", "agent.iterations: only env's keys"),
+        ("agent.iterations=8", "agent.iterations: hucc solve accepts only env"),
         ("--policy-out .", "cannot be written"),
     ],
 )

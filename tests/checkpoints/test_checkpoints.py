@@ -159,7 +159,7 @@ def test_loading_a_checkpoint_runs_no_code(tmp_path, caplog):
             forged.writestr(name, content)
         with forged.open("model/q.layers.0.bias.npy", "w") as entry:
             np.save(entry, np.array([Payload(marker)]), allow_pickle=True)
-    with pytest.raises(hucc.HuccError, match="no sound checkpoint"):
+    with pytest.raises(hucc.HuccError, match="no intact checkpoint"):
         hucc.load_policy(tmp_path)
     assert "Object arrays cannot be loaded" in caplog.text
     path.write_bytes(pickle.dumps(Payload(marker)))

@@ -56,7 +56,7 @@ def test_a_resumed_run_goes_on_from_its_own_weights(earlier, tmp_path):
         ({"agent": {"kind": "r2d2"}}, "q.torso.layers.0.weight is missing there"),
         ({}, "other env.wrappers"),
         ({"init_from": "nowhere"}, "there are no weights at .*nowhere"),
-        ({"init_from": __file__}, "holds no weights by name"),
+        ({"init_from": __file__}, "does not contain a state dict"),
     ],
 )
 def test_weights_that_do_not_fit_are_refused(earlier, changes, message):
@@ -66,5 +66,5 @@ def test_weights_that_do_not_fit_are_refused(earlier, changes, message):
 
 def test_a_pickled_model_is_not_run(tmp_path):
     torch.save(torch.nn.Linear(1, 1), tmp_path / "module.pt")
-    with pytest.raises(hucc.ConfigError, match="holds no weights by name"):
+    with pytest.raises(hucc.ConfigError, match="does not contain a state dict"):
         hucc.setup_training(tiny(init_from=tmp_path / "module.pt"))

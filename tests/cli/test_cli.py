@@ -117,7 +117,7 @@ def test_every_command_has_help(command):
         ("status . --jsno", "Did you mean --json?"),
         ("train --multirn", "Did you mean --multirun?"),
         ("train --max_steps=10", "Write a setting as max_steps=VALUE."),
-        ("train -m hydra.run.dir=x", "Name a sweep's folder in hydra.sweep.dir."),
+        ("train -m hydra.run.dir=x", "For a sweep, set hydra.sweep.dir."),
         ("train hydra.run.dir=file", "File exists. Name a folder."),
         ("train agent.gamma=2", "should be less than or equal to 1, not 2."),
         ("train -m hydra.launcher.max_retries=-1e1", "max_retries: should be 0 or more."),

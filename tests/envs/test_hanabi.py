@@ -188,8 +188,11 @@ def test_other_play_is_the_same_game_in_each_players_own_colours():
     [
         ("env=hanabi env.players=6", "env.players"),
         ("env=hanabi env.players=5 env.colors=1", "5 hands of 4 are more than the deck's 10"),
-        ("env=hanabi agent=r2d2 env.wrappers=[{kind:frame_stack,depth:2}]", "would mix a team's"),
-        ("env=hanabi", "These fit it: agent=r2d2"),
+        (
+            "env=hanabi agent=r2d2 env.wrappers=[{kind:frame_stack,depth:2}]",
+            "would mix the rows of different players",
+        ),
+        ("env=hanabi", "Compatible agents: agent=r2d2"),
         ("env=tiny_hanabi agent=r2d2 agent.aux_weight=1", "agent.aux_weight: needs"),
         ("agent=r2d2 agent.burn_in=9", "agent.burn_in: 9 is more than agent.length"),
     ],

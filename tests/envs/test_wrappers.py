@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import gymnasium
 import numpy as np
 import pytest
@@ -79,10 +77,8 @@ def test_flatten_scales_pixels_that_join_other_numbers():
 
 def test_a_sweep_refuses_an_agent_that_does_not_fit_before_it_is_submitted():
     for env in (["env=pendulum"], ["env=gym", "env.id=Pendulum-v1"]):
-        with pytest.raises(hucc.ConfigError, match="These fit it: agent=sac"):
-            RunRules(SimpleNamespace(budget_keys=(), ignored_keys=())).validate(
-                hucc.compose(*env).to_dict()
-            )
+        with pytest.raises(hucc.ConfigError, match="Compatible agents: agent=sac"):
+            RunRules().validate(hucc.compose(*env).to_dict())
 
 
 def test_normalize_uses_the_moments_of_all_that_training_saw():
@@ -186,12 +182,12 @@ def test_a_key_that_starts_with_an_underscore_is_hidden(tmp_path, key, low, high
         ("env.wrappers=[rescale_action]", "rescale_action needs a bounded Box"),
         ("env.wrappers=[time,time]", "has `time` already"),
         ("+env.eval.steps=3", "env.eval.steps: is not a setting"),
-        ("+env.eval.wrappers=[time]", "must be those of training"),
+        ("+env.eval.wrappers=[time]", "must be the same as in training"),
         ("env=gym env.id=Taxi-v4 +env.eval.id=Acrobot-v1", "env.eval: gives the spaces"),
         ("env=gym env.id=Pendulum-v1 agent=sac +env.eval.wrappers=[ClipAction]", "env.eval: gives"),
-        ("env=pendulum", "apex needs Discrete actions.*These fit it: agent=sac\\."),
-        ("env=pointmass", "These fit it: agent=sac, agent=skills, agent=hsd3"),
-        ("agent=sac", "sac needs continuous actions.*These fit it: agent=apex"),
+        ("env=pendulum", "apex needs Discrete actions.*Compatible agents: agent=sac\\."),
+        ("env=pointmass", "Compatible agents: agent=sac, agent=skills, agent=hsd3"),
+        ("agent=sac", "sac needs continuous actions.*Compatible agents: agent=apex"),
     ],
 )
 def test_a_bad_setting_is_named(settings, message):

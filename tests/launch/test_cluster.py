@@ -232,4 +232,4 @@ def test_a_run_whose_node_vanishes_is_shown_as_such_and_goes_on(remote):
     assert (run["state"], run["note"][:13]) == ("preempted", "lost its node")
     remote.remove("hold")
     remote.hucc("wait")
-    assert "The attempt before vanished" in remote.hucc("logs", on=run["dir"]).stdout
+    assert "The previous attempt vanished" in remote.hucc("logs", on=run["dir"]).stdout

@@ -10,7 +10,7 @@ from omegaconf import OmegaConf
 from projects import wanted
 
 from hucc import _native
-from hucc.hydra_ext.composition import own_hydra
+from hucc.hydra_ext.composition import isolated_hydra
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.folders.snapshot import Snapshot, changed_code
 from hucc_launch.folders.sources import Sources
@@ -32,7 +32,7 @@ def test_patched_configs_equal_hydras_own():
         ["model.hidden=[3]", "model.hidden.1=7", "+model.q={hidden:[1]}"],
         ["+note='a, b'", "~eval.interval"],
     ]
-    with own_hydra():
+    with isolated_hydra():
         ours = composer("config")
         for overrides in itertools.islice(itertools.product(*axes), 0, None, 3):
             theirs = OmegaConf.to_container(hydra.compose("config", list(overrides)), resolve=True)
@@ -40,7 +40,7 @@ def test_patched_configs_equal_hydras_own():
 
 
 def test_hydra_composes_once_for_each_combination_of_groups():
-    with own_hydra():
+    with isolated_hydra():
         ours = composer("config")
         batch = itertools.product(["optim=adam", "optim=rmsprop"], [f"seed={s}" for s in range(50)])
         assert len({ours.compose(overrides).template for overrides in batch}) == 2
@@ -61,7 +61,7 @@ class Typed:
 
 def test_a_schema_still_converts_and_checks_patched_values():
     ConfigStore.instance().store("typed", Typed)
-    with own_hydra():
+    with isolated_hydra():
         ours = composer("typed")
         ours.compose(["rate=0.1", "colour=RED"])
         composed = ours.compose(["rate=3", "colour=BLUE"])

@@ -10,11 +10,11 @@ from helpers import ROOT, wait_until
 from projects import HOLD, Project, wanted
 
 import hucc
-from hucc.envs.inspection import inspect_apart
+from hucc.envs.inspection import inspect_in_subprocess
 from hucc_launch.common.needs import Needs
 from hucc_launch.options import Options
 from hucc_launch.planning.resources import shortfalls
-from hucc_launch.running.slots import share_out, share_out_locally
+from hucc_launch.running.slots import make_local_slots, make_slots
 from hucc_launch.slurm import commands
 from hucc_launch.slurm.flags import describe_request, describe_variables, option_flags
 from hucc_launch.slurm.site import Site
@@ -167,10 +167,14 @@ gymnasium.register("Licensed-v0", make)
     monkeypatch.syspath_prepend(tmp_path)
     settings = "env=gym env.id=licensed:Licensed-v0"
     (warning,) = shortfalls(request(settings))
-    assert re.search("not known, as their env does not start here .*no licence server", warning)
+    assert re.search(
+        "not known, because their env does not start here .*no licence server", warning
+    )
     assert shortfalls(request(settings, "mem_gb=4")) == []
     with pytest.raises(hucc.HuccError, match="too long"):
-        inspect_apart(hucc.compose(*settings.split(), "+env.args.hangs=true").env, timeout_s=1)
+        inspect_in_subprocess(
+            hucc.compose(*settings.split(), "+env.args.hangs=true").env, timeout_s=1
+        )
 
 
 PARTITIONS = """\
@@ -209,7 +213,7 @@ def test_the_sites_default_memory_is_read(monkeypatch, config, keys, megabytes):
 )
 def test_a_pack_shares_its_gpus_cpus_and_memory(monkeypatch, visible, runs, needs, shares):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    slots = share_out(runs, 6, needs)
+    slots = make_slots(runs, 6, needs)
     assert [slot.get("CUDA_VISIBLE_DEVICES") for slot in slots] == shares
     assert {slot["OMP_NUM_THREADS"] for slot in slots} == {str(6 // runs)}
     assert {slot["HUCC_MEMORY_SHARES"] for slot in slots} == {str(runs)}
@@ -236,7 +240,7 @@ def test_a_local_sweep_finds_the_machines_gpus(local, monkeypatch, listing, need
     local.shim("nvidia-smi", f"echo '{listing}'")
     monkeypatch.setenv("PATH", local.env["PATH"])
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    assert [slot.get("CUDA_VISIBLE_DEVICES") for slot in share_out_locally(3, 3, needs)] == shares
+    assert [slot.get("CUDA_VISIBLE_DEVICES") for slot in make_local_slots(3, 3, needs)] == shares
 
 
 def gpus_seen(project):

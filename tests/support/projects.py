@@ -10,7 +10,7 @@ from helpers import HUCC, TESTS, run, wait_until
 from hydra.core.global_hydra import GlobalHydra
 
 from hucc.cli.train import task
-from hucc.hydra_ext.composition import own_hydra
+from hucc.hydra_ext.composition import isolated_hydra
 from hucc_launch.planning.plan import Planner
 
 HOLD = "+hydra.launcher.additional_parameters.hold=true"
@@ -18,7 +18,7 @@ HOLD = "+hydra.launcher.additional_parameters.hold=true"
 
 def wanted(*batch, launcher=()):
     """The runs that `hucc train -m` would plan, one for each line of overrides."""
-    with own_hydra():
+    with isolated_hydra():
         master = hydra.compose("config", list(launcher), return_hydra_config=True)
         planner = Planner(GlobalHydra.instance().config_loader(), master, task)
         return planner.wanted([line.split() for line in batch])

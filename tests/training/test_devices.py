@@ -217,7 +217,7 @@ def test_a_copy_on_a_side_stream_comes_back_whole(name):
     stream, values = SideStream(device), np.arange(1 << 20, dtype=np.float32)
     with stream.entered():
         doubled = 2 * upload({"x": values}, device)["x"]
-    stream.hand_over(doubled)
+    stream.record_learner_use(doubled)
     np.testing.assert_array_equal(Download({"x": doubled + 1}).result()["x"], 2 * values + 1)
 
 

@@ -18,7 +18,7 @@ import hucc
 from hucc.checkpoints.store import choose_checkpoint, read_checkpoint
 from hucc.cli import main
 from hucc.core.array_files import write_state
-from hucc_launch.common.errors import naming_disk_faults
+from hucc_launch.common.errors import explaining_disk_errors
 from hucc_launch.folders.checkpoints import checkpoint_files
 from hucc_launch.folders.metrics import read_metrics
 
@@ -114,7 +114,11 @@ def test_training_replaces_no_sweep_no_finished_metrics_and_no_users_file(begun)
     (begun.parent / "sweep.json").write_text('{"format": 1}')
     (mine := begun / "mine").mkdir()
     (mine / "config.yaml").write_text("my: notes")
-    refusals = {begun: "replace its metrics", begun.parent: "a sweep", mine: "yaml would be lost"}
+    refusals = {
+        begun: "replace its metrics",
+        begun.parent: "a sweep",
+        mine: "would overwrite its config.yaml",
+    }
     for folder, message in refusals.items():
         with pytest.raises(hucc.HuccError, match=message):
             hucc.train(CONFIG, folder)
@@ -135,7 +139,7 @@ def test_a_run_that_has_lost_its_record_and_config_is_shown_and_resumes(begun, w
 @pytest.mark.parametrize("code", [errno.EPERM, errno.ENOENT])
 def test_an_apps_own_error_is_not_blamed_on_the_folder(tmp_path, code):
     error = OSError(code, "its own", *[tmp_path / "never.pt"] * (code == errno.ENOENT))
-    with pytest.raises(OSError, match="its own"), naming_disk_faults(tmp_path):
+    with pytest.raises(OSError, match="its own"), explaining_disk_errors(tmp_path):
         raise error
 
 
@@ -163,7 +167,7 @@ def test_a_reader_falls_back_and_changes_nothing(begun, caplog):
 def test_a_run_with_no_sound_checkpoint_is_left_alone(begun, tmp_path):
     for path in (paths := checkpoint_files(begun)):
         flip(path)
-    with pytest.raises(hucc.HuccError, match=r"CRC.* no sound checkpoint.* to start again"):
+    with pytest.raises(hucc.HuccError, match=r"CRC.* no intact checkpoint.* to start again"):
         hucc.train(CONFIG, begun)
     assert checkpoint_files(begun) == paths
     with pytest.raises(hucc.HuccError, match="has no checkpoint"):

@@ -216,7 +216,7 @@ def test_beta_rises_to_one():
     with hucc.setup_training(unbounded(replay=replay, deterministic=True)) as setup:
         fill(setup, 64)
         for updates, beta in ((0, 0.28), (4, 0.6), (50, 1)):
-            setup.learn(setup.prefetcher.load(Batch.of(setup.source.replay.sample(8))), updates)
+            setup.source.feedback(np.int64([]), hucc.Update({}), updates + 1)
             ids = np.arange(*setup.source.replay.items.bounds())
             setup.source.replay.update_priorities(ids, np.float32(1 + ids % 2))
             assert Batch.of(setup.source.replay.sample(999)).weights.min() == pytest.approx(

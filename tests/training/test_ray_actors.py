@@ -14,7 +14,7 @@ from helpers import HUCC, background, isolated, record, run, tiny, toy_env, wait
 import hucc
 from hucc import _native
 from hucc.cli.train import _config_for
-from hucc.hydra_ext.composition import own_hydra
+from hucc.hydra_ext.composition import isolated_hydra
 from hucc.models.inference import Weights
 from hucc.replay.batch import Batch
 from hucc.training.ray.actors import Link, RayWorkers
@@ -108,7 +108,7 @@ def test_a_worker_waits_until_it_is_asked_and_follows_the_learner(linked):
         link.step()
     first, second = (worker._setup for worker in workers)
     time.sleep(0.3)
-    assert 20 < first.replay.inserted - first.replay.sampled <= 2 * 20 + 3
+    assert 20 < first.source.replay.inserted - first.source.replay.sampled <= 2 * 20 + 3
 
     bias = setup.model["pi"].layers[0].bias
     bias.data.fill_(0.5)
@@ -174,7 +174,7 @@ def test_it_learns_with_two_workers_while_one_is_killed(tmp_path, settings, goal
         (tmp_path / "killed").touch()
         output = process.communicate(timeout=200)[0]
     assert record(tmp_path / "run")["state"] == "done", output
-    assert output.count("was lost. Another takes its place") == 1
+    assert output.count("was lost. Starting a replacement") == 1
     last = read_metrics(tmp_path / "run")[-1]
     assert last["eval/return"] >= goal
     ratio = hucc.compose(f"experiment={settings.split()[0]}").replay.samples_per_insert
@@ -182,7 +182,7 @@ def test_it_learns_with_two_workers_while_one_is_killed(tmp_path, settings, goal
 
 
 def test_what_needs_local_actors_is_refused():
-    with pytest.raises(hucc.ConfigError, match="deterministic: needs the actors in this process"):
+    with pytest.raises(hucc.ConfigError, match=r"deterministic: .* incompatible with actors=ray"):
         hucc.compose("actors=ray", "deterministic=true")
 
 
@@ -207,7 +207,7 @@ def test_a_resume_can_move_the_actors_and_keeps_their_settings(tmp_path, overrid
         actors={"envs_per_thread": 4, "ray": {"workers": 7} if "+" in overrides[0] else None}
     )
     RunFolder(tmp_path).write_config(saved.to_dict())
-    with own_hydra():
+    with isolated_hydra():
         actors = _config_for(
             RunFolder(tmp_path), hydra.compose("config", overrides), overrides
         ).actors

@@ -233,6 +233,6 @@ def test_the_job_script_trains_on_two_nodes_and_leaves_no_process(slurm, tmp_pat
     slurm.run("scancel", "--batch", "--signal=USR2", job)
     wait_until(has_ended, poll_s=0.3)
     assert "ExitCode=140:0" in slurm.run("scontrol", "show", "job", job).stdout  # 128 + SIGUSR2
-    assert "To go on: hucc train" in (folder / "train.log").read_text()  # so it has saved
+    assert "To resume: hucc train" in (folder / "train.log").read_text()  # so it has saved
     wait_until(lambda: slurm.processes().keys() <= before)
     assert not files_with(token, tmp_path) + files_with(token, slurm.folder)

@@ -22,7 +22,7 @@ class Counting(ExperienceSource):
     def __init__(self):
         self.stores, self.calls = {}, []
 
-    def next_batch(self, give_up, is_final):
+    def next_batch(self, should_cancel, is_final):
         number = self.items_produced
         self.steps, self.items_produced = self.steps + 10, number + 1
         return Batch({"number": np.float32([number])}, np.int64([number]), np.ones(1, "float32"))
@@ -36,7 +36,7 @@ class Counting(ExperienceSource):
     def load_state_dict(self, state, updates):
         vars(self).update(state)
 
-    def pause(self, give_up):
+    def pause(self, should_cancel):
         return True
 
     def take_episodes(self):

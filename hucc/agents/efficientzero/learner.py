@@ -94,7 +94,7 @@ class EfficientZeroLearner(Learner):
         for step, features in enumerate(network.features(following).chunk(unroll)):
             if step % self._config.horizon == 0:
                 memory = features.new_zeros(len(features), network.memory_width)
-            output, memory = network.remember(features, memory)
+            output, memory = network.step_lstm(features, memory)
             seen.append(output)
         logits: Tensor = network.prefix_head(torch.cat(seen))
         return logits.view(unroll, -1, network.bins)

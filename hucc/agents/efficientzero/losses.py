@@ -47,7 +47,7 @@ def td_horizons(ages: Tensor, td_steps: int, steps_per_drop: int) -> Tensor:
     return (td_steps - ages // steps_per_drop).clamp(min=1)
 
 
-def bootstrap_places(steps: Tensor, horizons: Tensor, unroll: int) -> Tensor:
+def bootstrap_indices(steps: Tensor, horizons: Tensor, unroll: int) -> Tensor:
     """Returns the window index of the observation that each target bootstraps from: [U + 1, B]."""
     time = torch.arange(unroll + 1, device=steps.device).unsqueeze(1)
     return torch.minimum(time + horizons, steps)

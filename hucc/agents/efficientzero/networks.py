@@ -57,7 +57,7 @@ class Network(nn.Module):
         outputs = self.prediction(states)
         return outputs[:, : self.bins], outputs[:, self.bins :]
 
-    def remember(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+    def step_lstm(self, features: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """Steps the LSTM, if any. Returns the input of `prefix_head` and the next memory."""
         if self.lstm is None:
             return features, memory

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hucc.agents.efficientzero.config import EfficientZeroConfig
 from hucc.agents.efficientzero.losses import (
-    bootstrap_places,
+    bootstrap_indices,
     expectation,
     prefix_targets,
     td_horizons,
@@ -40,7 +40,7 @@ class Reanalysis:
         horizons = torch.full_like(steps, config.td_steps)
         if config.offpolicy_correction:
             horizons = td_horizons(ages, config.td_steps, config.offpolicy_steps)
-        places = bootstrap_places(steps, horizons, unroll)
+        places = bootstrap_indices(steps, horizons, unroll)
         values = self._values(network, data, places, seed)
 
         taken = data["action"].T[:unroll] - self._first_action

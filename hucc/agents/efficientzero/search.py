@@ -61,7 +61,7 @@ def search(
             request if roots.is_cpu else (r.to(device) for r in request)
         )
         state = network.dynamics(all_states.index_select(0, parents), actions)
-        seen, memory = network.remember(
+        seen, memory = network.step_lstm(
             network.features(state), all_memories.index_select(0, parents)
         )
         if simulation < config.simulations:

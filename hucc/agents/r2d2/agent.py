@@ -18,7 +18,7 @@ from hucc.core.spaces import (
     Layout,
     Spaces,
     is_hidden,
-    seat_space,
+    player_space,
     team_size,
     unbounded,
     without,
@@ -41,7 +41,7 @@ class R2d2(Agent):
         self._config, self._players = config, team_size(spaces)
         self._team = (self._players,) if self._players else ()  # the shape of the player axis
         own = Spaces(without(spaces.observation, is_hidden), spaces.action)
-        seat = Spaces(*map(seat_space, own)) if self._players else own
+        seat = Spaces(*map(player_space, own)) if self._players else own
         self._seat, self._head = Layout(seat.observation), QHead.of(seat, config.dueling)
         self._network = Spaces(seat.observation, unbounded(self._head.actions + config.dueling))
         self._hidden = Field((*self._team, config.lstm_layers, 2, config.lstm_width), "float32")

@@ -24,10 +24,10 @@ def n_step_targets(
     return torch.addcmul(windows @ powers, discount, value.gather(0, reached))
 
 
-def sequence_priority(errors: Tensor, real: Tensor, max_share: float) -> Tensor:
+def sequence_priority(errors: Tensor, real: Tensor, max_weight: float) -> Tensor:
     """Mixes the largest and the mean absolute error over the valid steps: [T, B] -> [B]."""
     sizes = errors.abs() * real
-    return torch.lerp(sizes.sum(0) / real.sum(0), sizes.amax(0), max_share)
+    return torch.lerp(sizes.sum(0) / real.sum(0), sizes.amax(0), max_weight)
 
 
 def own_cards_loss(logits: Tensor, labels: Tensor) -> Tensor:

@@ -96,7 +96,7 @@ class Rebel(Agent):
             if len(history) < 2 or not own[seat]:
                 own[seat] = torch.randint(1, 2**62, ())
             turns.append(_native.Turn(history, hand, int(own[seat])))
-        chances = self._search.subgames_of(model, len(turns)).chances(turns)
+        chances = self._search.eval_subgames(model, len(turns)).chances(turns)
         action = torch.multinomial(torch.from_numpy(chances), 1).squeeze(1)
         device = state["sample"].device
         return Decision(action.to(device), {"sample": samples.to(device)})
@@ -116,7 +116,7 @@ class Rebel(Agent):
         scores = dict(zip(("eval/exploitability", "eval/value"), profile.score(), strict=True))
         if self._config.policy_network:
             del profile
-            scores["eval/policy_exploitability"] = self._search.imitated_policy(
+            scores["eval/policy_exploitability"] = self._search.network_policy(
                 policy.model
             ).score()[0]
         return scores

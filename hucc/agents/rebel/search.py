@@ -36,7 +36,7 @@ class Search:
         method = _native.Method[self._config.solver]
         return _native.Subgames(self.table, method, self._config.depth, iterations, values, size)
 
-    def subgames_of(self, model: nn.ModuleDict, size: int) -> _native.Subgames:
+    def eval_subgames(self, model: nn.ModuleDict, size: int) -> _native.Subgames:
         """Returns `size` subgame solvers with the model's weights, for evaluation and acting."""
         iterations = self._config.eval_iterations or self._config.iterations
         return self.subgames(Inference.of(model, size * self.most_leaves), 0, size, iterations)
@@ -51,7 +51,7 @@ class Search:
         def add_up(share: int) -> Array:
             prepare_thread(device_of(model))
             first, end = samples * share // threads, samples * (share + 1) // threads
-            total = _native.PolicySum(self.subgames_of(model, size), seed, first, end, samples)
+            total = _native.PolicySum(self.eval_subgames(model, size), seed, first, end, samples)
             while total.advance() and not stop.is_set():
                 pass
             return np.asarray(total.sums())
@@ -68,7 +68,7 @@ class Search:
         profile.adopt(sums)
         return profile
 
-    def imitated_policy(self, model: nn.ModuleDict) -> _native.Profile:
+    def network_policy(self, model: nn.ModuleDict) -> _native.Profile:
         """Returns the policy network's policy over the whole game, without search."""
         profile = _native.Profile(self.table)
         profile.imitate(Inference.of(model, 4096).network(0, "policy", self.networks["policy"]))

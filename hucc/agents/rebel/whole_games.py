@@ -8,7 +8,7 @@ from hucc import _native
 from hucc.core.errors import ConfigError, HuccError
 from hucc_launch.interface import atomic_file, resident_bytes, size, usable_memory
 
-MOST_NODES = 2e9
+MAX_NODES = 2e9
 _NODE_BYTES = 72  # includes the node's entries in index lists, and their spare capacity
 _SMALLER_GAME_REMEDY = "Lower env.dice or env.faces."
 
@@ -21,7 +21,7 @@ def tree_bytes(game: _native.Game, tables: int, depth: int | None = None) -> flo
 def require_memory(game: _native.Game, needed: float, remedy: str = _SMALLER_GAME_REMEDY) -> None:
     nodes, limit = game.count_nodes(), usable_memory()
     fault = f"env: this game is too large. Its tree has {nodes:.3g} nodes"
-    if nodes > MOST_NODES:
+    if nodes > MAX_NODES:
         raise ConfigError(f"{fault}, more than fit in memory. {_SMALLER_GAME_REMEDY}")
     if needed + resident_bytes() > limit.size:
         raise ConfigError(

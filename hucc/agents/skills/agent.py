@@ -7,7 +7,7 @@ import numpy as np
 from hucc.agents.base import Objective
 from hucc.agents.protocols import RunSettings
 from hucc.agents.sac.agent import Sac
-from hucc.agents.skills.task import ATTEMPT_KEY, GROUPS_KEY, REACHED, UNDER_WAY
+from hucc.agents.skills.task import ATTEMPT_KEY, GROUPS_KEY, IN_PROGRESS, REACHED
 from hucc.core.seeding import derive_seed
 from hucc.core.spaces import Array
 from hucc.envs.vector import VectorEnv
@@ -30,7 +30,7 @@ def attempt_goals(
         observation, reward, terminated, truncated, final = envs.step(policy(observation))
         attempt = np.where(terminated | truncated, final[ATTEMPT_KEY], observation[ATTEMPT_KEY])
         total, steps = total + reward[counted].sum(), steps + counted.sum()
-        for env in np.flatnonzero(counted & ((attempt != UNDER_WAY) | truncated)):
+        for env in np.flatnonzero(counted & ((attempt != IN_PROGRESS) | truncated)):
             for name in ("goal_rate", f"goal_rate_{groups[env]}"):
                 outcomes[name].append(attempt[env] == REACHED)
             outcomes["fall_rate"].append(terminated[env])

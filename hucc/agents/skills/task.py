@@ -10,7 +10,7 @@ from hucc.envs.wrappers.base import Wrapper, WrapperContext
 
 # Side channels: the goal's outcome in the last step, and the number of groups in the current goal.
 ATTEMPT_KEY, GROUPS_KEY = "_attempt", "_groups"
-UNDER_WAY, REACHED, MISSED = range(3)
+IN_PROGRESS, REACHED, MISSED = range(3)
 
 
 class GoalTask(Wrapper):
@@ -51,7 +51,7 @@ class GoalTask(Wrapper):
 
     def begin(self, observation: Any, rows: Array) -> Any:
         self._draw(rows, observation[GOAL_KEY])
-        return self._observe(observation, rows, np.full(len(rows), UNDER_WAY))
+        return self._observe(observation, rows, np.full(len(rows), IN_PROGRESS))
 
     def advance(self, observation: Any, outcome: Arrays) -> Any:
         config, features = self._config, observation[GOAL_KEY]
@@ -68,7 +68,7 @@ class GoalTask(Wrapper):
         over = reached | fell | (self._age >= config.goal_steps)
         if len(rows := np.flatnonzero(over)):
             self._draw(rows, features[rows])
-        attempt = np.where(reached, REACHED, np.where(over, MISSED, UNDER_WAY))
+        attempt = np.where(reached, REACHED, np.where(over, MISSED, IN_PROGRESS))
         return self._observe(observation, slice(None), attempt)
 
     def _draw(self, rows: Array, features: Array) -> None:

@@ -85,13 +85,13 @@ class ActorThreads:
     def resume(self) -> None:
         self._context.resume()
 
-    def pause(self, give_up: Callable[[], bool] = lambda: False) -> bool:
-        """Waits until every thread is between steps. Returns False if `give_up` ended the wait."""
-        return self._wait(self._context.pause, give_up)
+    def pause(self, should_cancel: Callable[[], bool] = lambda: False) -> bool:
+        """Waits until every thread is between steps. Returns False if it is cancelled."""
+        return self._wait(self._context.pause, should_cancel)
 
-    def step_each(self, give_up: Callable[[], bool]) -> None:
+    def step_each(self, should_cancel: Callable[[], bool]) -> None:
         """While paused, lets each actor take one step, one after another."""
-        self._wait(self._context.advance, give_up)
+        self._wait(self._context.advance, should_cancel)
 
     def check(self) -> None:
         """Raises ActorError if a thread has failed or is stuck."""
@@ -144,9 +144,9 @@ class ActorThreads:
             self.restart_all()
         return continues
 
-    def _wait(self, done: Callable[[float], bool], give_up: Callable[[], bool]) -> bool:
+    def _wait(self, done: Callable[[float], bool], should_cancel: Callable[[], bool]) -> bool:
         finished = done(POLL_S)
-        while not finished and not give_up():
+        while not finished and not should_cancel():
             self.check()
             finished = self._context.pause(POLL_S)
         self.check()

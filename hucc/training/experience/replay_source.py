@@ -21,7 +21,7 @@ from hucc.replay.batch import Batch
 from hucc.replay.config import ReplayConfig
 from hucc.replay.writers import MAIN, ItemLayout, build_replay
 from hucc.training.experience.actors import ACTOR_STAGES, ActorGroup, ActorThreads
-from hucc.training.experience.source import Episodes, ExperienceSource, GiveUp
+from hucc.training.experience.source import Episodes, ExperienceSource, ShouldCancel
 
 log = logging.getLogger(__name__)
 
@@ -98,13 +98,15 @@ class ReplaySource(ExperienceSource):
             self.actors.progress.set_limit(self._step_budget)
             self.actors.resume()
 
-    def pause(self, give_up: GiveUp = lambda: False) -> bool:
-        return self.actors.pause(give_up)
+    def pause(self, should_cancel: ShouldCancel = lambda: False) -> bool:
+        return self.actors.pause(should_cancel)
 
     def flush(self) -> None:
         self.actors.restart_all()
 
-    def next_batch(self, give_up: GiveUp = lambda: False, is_final: bool = False) -> Batch | None:
+    def next_batch(
+        self, should_cancel: ShouldCancel = lambda: False, is_final: bool = False
+    ) -> Batch | None:
         lockstep = self._config.deterministic
         # A rank that has taken its share of the steps samples without the rate limit, so that it
         # does not block the other ranks.
@@ -117,7 +119,7 @@ class ReplaySource(ExperienceSource):
         if sampled := self._sampler.next(0.0 if lockstep else POLL_S):
             return self._with_other_replays(Batch.of(sampled))
         if lockstep:
-            self.actors.step_each(give_up)
+            self.actors.step_each(should_cancel)
         return None
 
     def sample(self) -> Batch | None:

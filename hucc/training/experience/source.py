@@ -10,7 +10,7 @@ from hucc.core.spaces import Array
 from hucc.replay.batch import Batch
 
 # Polled during a wait. The wait ends early once it returns True.
-GiveUp = Callable[[], bool]
+ShouldCancel = Callable[[], bool]
 
 
 class Episodes(NamedTuple):
@@ -57,19 +57,19 @@ class ExperienceSource(ABC):
         """Lets the source produce experience."""
 
     @abstractmethod
-    def pause(self, give_up: GiveUp) -> bool:
-        """Waits until the source is between steps. Returns False if `give_up` ended the wait."""
+    def pause(self, should_cancel: ShouldCancel) -> bool:
+        """Waits until the source is between steps. Returns False if it is cancelled."""
 
     @abstractmethod
     def flush(self) -> None:
         """While paused, ends the unfinished episodes and turns their steps into items."""
 
     @abstractmethod
-    def next_batch(self, give_up: GiveUp, is_final: bool) -> Batch | None:
+    def next_batch(self, should_cancel: ShouldCancel, is_final: bool) -> Batch | None:
         """Returns a batch, or None after a short wait if none is due yet.
 
         Args:
-            give_up: Polled during a long wait, which ends once it returns True.
+            should_cancel: Polled during a long wait, which ends once it returns True.
             is_final: Whether all steps have been taken, so batches must not wait for new steps.
 
         Raises:

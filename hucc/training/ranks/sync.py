@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from hucc.core.errors import ActorError
-from hucc.training.experience.source import ExperienceSource, GiveUp
+from hucc.training.experience.source import ExperienceSource, ShouldCancel
 from hucc.training.metrics.counters import Counters
 from hucc.training.ranks.group import Ranks
 from hucc_launch.interface import StopRequest
@@ -75,18 +75,18 @@ class RankSync:
         """Pauses every rank's source. Returns False if a stop request timed out first."""
         return self.all_gather(self._source.pause(self.has_stop_timed_out))
 
-    def on_first_rank(self, work: Callable[[GiveUp], T | None]) -> T | None:
+    def on_first_rank(self, work: Callable[[ShouldCancel], T | None]) -> T | None:
         """Runs `work` on rank 0, and returns its result on every rank.
 
         `work` must poll the callback that it is given. Each call syncs with the waiting ranks, and
         returns True once the run has been asked to stop.
         """
 
-        def give_up() -> bool:
+        def should_cancel() -> bool:
             self.all_gather(ready=False)
             return self.is_stopping
 
-        result = work(give_up) if self.ranks.is_first else None
+        result = work(should_cancel) if self.ranks.is_first else None
         while not self.all_gather():
             pass
         return self.ranks.broadcast(result)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hucc_launch.cli.exits import exit_plainly
+from hucc_launch.cli.exits import exit_without_traceback
 from hucc_launch.cli.parser import Parser
 
 
@@ -60,7 +60,7 @@ def run_command(
     # Search the current folder, as `python train.py` does, so that `env.id=module:ID` finds a
     # module there.
     sys.path.append("")
-    with exit_plainly():
+    with exit_without_traceback():
         importlib.import_module(f"{commands[name].package}.{name}").main(arguments[1:])
 
 

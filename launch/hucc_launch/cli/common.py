@@ -27,5 +27,5 @@ def by_sweep(runs: Sequence[RunFolder]) -> list[tuple[Sweep, list[RunFolder]]]:
     runs[0].record()  # raises on a newer format, which may store its jobs elsewhere
     raise LaunchError(
         f"{runs[0].path} was not started by hydra/launcher=local or slurm. Stop it with Ctrl-C or "
-        f"scancel, and resume it with: hucc train hydra.run.dir={runs[0].path}"
+        f"scancel. To resume it, run its program again with hydra.run.dir={runs[0].path}"
     )

@@ -7,7 +7,7 @@ from hucc_launch.common.errors import LaunchError
 
 
 @contextmanager
-def exit_plainly() -> Iterator[None]:
+def exit_without_traceback() -> Iterator[None]:
     """Exits without a traceback on Ctrl-C, a closed pipe or a LaunchError."""
     try:
         yield

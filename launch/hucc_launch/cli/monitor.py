@@ -13,7 +13,7 @@ from hucc_launch.common.text import PROGRAM
 from hucc_launch.monitor.assets import install_assets, require_assets
 from hucc_launch.monitor.dashboard import Dashboard
 from hucc_launch.monitor.errors import MonitorError
-from hucc_launch.monitor.server import HOST, OwnServer
+from hucc_launch.monitor.server import HOST, LocalVisdomServer
 from hucc_launch.monitor.sinks import Server
 from hucc_launch.monitor.windows import env_name
 from hucc_launch.results.sweep_view import SweepView
@@ -61,6 +61,8 @@ def main(arguments: Sequence[str]) -> None:
 
     os.nice(10)  # give priority to training on the same machine
     login = None
+    if options.login and options.host and not os.environ.get("VISDOM_PASSWORD"):
+        raise MonitorError("--login: set VISDOM_PASSWORD to the password of the server at --host.")
     if options.login:
         password = os.environ.get("VISDOM_PASSWORD") or secrets.token_urlsafe(12)
         login = os.environ.get("VISDOM_USERNAME") or getpass.getuser(), password
@@ -75,7 +77,7 @@ def main(arguments: Sequence[str]) -> None:
             print(f"Sending to Visdom at {sink}, in the environment {env_name(options.env or env)}")
         else:
             require_assets()
-            own = stack.enter_context(closing(OwnServer(options.port, login)))
+            own = stack.enter_context(closing(LocalVisdomServer(options.port, login)))
             own.keep_running()
             sink, env = Server(HOST, own.port, login), "main"
             _announce(own.port, options.env, login)
@@ -92,7 +94,7 @@ def _announce(port: int, env: str | None, login: tuple[str, str] | None) -> None
     print("Ctrl-C ends it.", flush=True)
 
 
-def _follow(view: SweepView, dashboard: Dashboard, own: OwnServer | None) -> None:
+def _follow(view: SweepView, dashboard: Dashboard, own: LocalVisdomServer | None) -> None:
     said = ""
     while True:
         if own:

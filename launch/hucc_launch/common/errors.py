@@ -14,7 +14,7 @@ class LaunchError(Exception):
 
 
 @contextmanager
-def naming_disk_faults(folder: Path, fault: type[LaunchError] = LaunchError) -> Iterator[None]:
+def explaining_disk_errors(folder: Path, fault: type[LaunchError] = LaunchError) -> Iterator[None]:
     """Turns disk errors from writing in `folder` into a `fault` with a cause and a remedy.
 
     Errors about files outside the folder are re-raised unchanged, except for lack of space.

@@ -55,7 +55,7 @@ class StopRequest:
         if not self:
             self._note(number, None)
 
-    def pass_on(self) -> NoReturn:
+    def reraise(self) -> NoReturn:
         """Calls the previous handler, such as submitit's, and exits. Use it after `__exit__`."""
         assert self.signal is not None
         if callable(previous := signal.getsignal(self.signal)):

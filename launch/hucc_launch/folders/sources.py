@@ -22,7 +22,7 @@ _MARKERS = {"run.json", "sweep.json", "multirun.yaml", ".hydra", "pyvenv.cfg", "
 _MARKERS |= {"CMakeCache.txt"}
 _NEVER_SOURCE = {"__pycache__", "node_modules", "site-packages", "outputs", "multirun", "wandb"}
 # Outside a package, a folder with more entries than this and no code is treated as data.
-_MOST_ENTRIES = 500
+_MAX_ENTRIES = 500
 # A folder more than this many levels below the nearest code is also treated as data.
 _DEEPEST = 3
 # The siblings of a root are linked this many levels up, so that paths such as
@@ -82,7 +82,7 @@ def list_files(sources: Sources) -> Listing:
         _Walk(listing, sources.exclude, skipped).visit(root, _place(root), top=True)
         for above in root.parents[: min(_LEVELS_ABOVE, len(root.parents) - 1)]:
             siblings = _entries(above, top=True) or []
-            if len(siblings) <= _MOST_ENTRIES:
+            if len(siblings) <= _MAX_ENTRIES:
                 listing.links |= {_place(Path(each.path)): Path(each.path) for each in siblings}
     for file in map(Path, filter(None, [sources.script, *sources.files])):
         listing.copies[_place(file)] = file
@@ -163,7 +163,7 @@ def _entries(folder: Path, top: bool) -> list[os.DirEntry[str]] | None:
             for entry in found:
                 entries.append(entry)
                 has_code |= entry.name.endswith(CODE_SUFFIXES)
-                too_many = len(entries) > _MOST_ENTRIES and not has_code
+                too_many = len(entries) > _MAX_ENTRIES and not has_code
                 if not is_package and (too_many or entry.name in _MARKERS):
                     return None
     except OSError:

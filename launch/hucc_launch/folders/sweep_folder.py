@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hucc_launch.common.errors import LaunchError, naming_disk_faults
+from hucc_launch.common.errors import LaunchError, explaining_disk_errors
 from hucc_launch.common.files import locked, read_versioned, write_json
 from hucc_launch.common.needs import Needs
 from hucc_launch.folders.run_folder import FINAL_STATES, SWEEP_FORMAT, RunFolder
@@ -131,7 +131,7 @@ class Sweep:
         """Holds the sweep's lock, so that only one process at a time submits or cancels jobs."""
         if (self.path / "run.json").exists():
             raise LaunchError(f"{self.path} holds a single run. Choose another hydra.sweep.dir.")
-        with naming_disk_faults(self.path):
+        with explaining_disk_errors(self.path):
             is_new = not read_versioned(self.path / "sweep.json", SWEEP_FORMAT)
             self._own.mkdir(parents=True, exist_ok=True)
             with locked(self._own / "lock", wait_s=600):

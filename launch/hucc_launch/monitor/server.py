@@ -28,7 +28,7 @@ main()
 """
 
 
-class OwnServer:
+class LocalVisdomServer:
     def __init__(self, port: int | None, login: tuple[str, str] | None) -> None:
         ports = [port] if port else range(_FIRST_PORT, _FIRST_PORT + 1000)
         if (free := next(filter(_is_free, ports), None)) is None:

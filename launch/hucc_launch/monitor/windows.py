@@ -19,7 +19,7 @@ Window = dict[str, Any]  # a Visdom message without its window and environment n
 Windows = dict[str, Window]
 
 _ALSO_SHOWN = ("train/episode_return", "speed/steps_per_s")
-_MOST_ROWS, _MOST_VIDEOS, _MOST_METRICS = 200, 4, 30
+_MAX_ROWS, _MAX_VIDEOS, _MAX_METRICS = 200, 4, 30
 _WIDE, _NARROW, _HEIGHT = 760, 370, 340
 
 
@@ -43,10 +43,10 @@ def sweep_windows(view: SweepView) -> Windows:
     drawn = [config for config in view.configs if config in best]  # keeps the order stable
     cut = f" (the best {len(drawn)} configs)" if len(drawn) < len(view.configs) else ""
     windows = {"objective": _bands(metric + cut, metric, drawn)}
-    header, rows = status_rows([run.status for run in view.runs], _MOST_ROWS)
+    header, rows = status_rows([run.status for run in view.runs], _MAX_ROWS)
     windows["runs"] = _text(f"{len(view.runs):,} runs", html_table(header, rows), _WIDE)
     windows |= {name: _bands(name + cut, name, drawn) for name in _ALSO_SHOWN if name in names}
-    for index, config in enumerate(drawn if len(drawn) <= _MOST_VIDEOS else best[:_MOST_VIDEOS]):
+    for index, config in enumerate(drawn if len(drawn) <= _MAX_VIDEOS else best[:_MAX_VIDEOS]):
         if videos := [video for run in config.runs for video in run.videos()[-1:]]:
             windows[f"video {index}"] = _video(config.label, max(videos, key=lambda v: v.name))
     return windows
@@ -59,7 +59,7 @@ def run_windows(run: Run) -> Windows:
     windows = {"runs": _text("run", html_table(["", ""], rows), _NARROW)}
     if videos := run.videos():
         windows["video"] = _video("evaluation", videos[-1])
-    for name in sorted(run.curves.names)[:_MOST_METRICS]:
+    for name in sorted(run.curves.names)[:_MAX_METRICS]:
         steps, values = run.curves.points(name)
         trace = _trace(steps, values, name=html.escape(name), line={"color": line_style(0)[0]})
         windows[f"metric {name}"] = _plot(name, [trace], _NARROW)

@@ -43,11 +43,11 @@ _STYLE: Any = {
     "svg.fonttype": "none",
 }
 _DASHES = {"solid": "-", "dash": "--", "dot": ":"}
-_MOST_KEYS, _MOST_TICKS = 12, 8
+_MAX_KEYS, _MAX_TICKS = 12, 8
 
 
 def render_page(title: str, ranking: Ranking) -> str:
-    keys = list(ranking.standings[0].config.values)[:_MOST_KEYS]
+    keys = list(ranking.standings[0].config.values)[:_MAX_KEYS]
     with matplotlib.rc_context(_STYLE):
         curves, effects = _curves(ranking), "".join(_effect(ranking, key) for key in keys)
     return _PAGE.format(
@@ -86,7 +86,7 @@ def _effect(ranking: Ranking, key: str) -> str:
     values = {shown(s.config.values[key]): s.config.values[key] for s in scored}
     numeric = all(type(value) in (int, float) for value in values.values())
     names = sorted(values, key=lambda name: values[name] if numeric else name)
-    on_a_scale = numeric and len(names) > _MOST_TICKS  # as in a random search
+    on_a_scale = numeric and len(names) > _MAX_TICKS  # as in a random search
     places = {name: values[name] if on_a_scale else index for index, name in enumerate(names)}
 
     axes, (colour, _) = _axes(4.6, 2.6, ranking.metric), line_style(0)

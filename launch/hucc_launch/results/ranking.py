@@ -92,7 +92,7 @@ def _standing(config: Config, metric: str, all_seeds: list[str]) -> Standing:
             cause = f" ({run.status.error})" if run.status.error else ""
             left_out.append(f"{name} {run.status.state}{cause}")
         elif run.curves.is_cut:
-            left_out.append(f"{name} has a metrics.jsonl that is cut short (hucc eval scores it)")
+            left_out.append(f"{name} has a metrics.jsonl that is cut short")
         elif run.curves.latest.get(metric) is None:
             left_out.append(
                 f"{name} {'ended in NaN' if metric in run.curves.latest else 'has no score'}"

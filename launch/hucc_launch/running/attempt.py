@@ -14,7 +14,7 @@ from typing import Any
 import cloudpickle
 from hydra.errors import CompactHydraException
 
-from hucc_launch.common.errors import LaunchError, naming_disk_faults, one_line
+from hucc_launch.common.errors import LaunchError, explaining_disk_errors, one_line
 from hucc_launch.common.files import LockedError, atomic_file, write_text
 from hucc_launch.common.signals import SignalLog, is_interruption, polled_stop
 from hucc_launch.folders.run_folder import RunFolder, failure
@@ -27,7 +27,7 @@ from hucc_launch.running.pruning_monitor import PruningMonitor
 # An earlier attempt may still be saving.
 _LOCK_WAIT_S = 60
 # A run fails if more than this many attempts in a row are killed or lose their node.
-_MOST_LOSSES = 5
+_MAX_LOSSES = 5
 
 
 def main() -> None:
@@ -37,7 +37,7 @@ def main() -> None:
         if task_rank() > 0:  # only the first task of a job writes the record
             _work(array, run, task)
             return
-        with naming_disk_faults(run.path), run.owned(_LOCK_WAIT_S):
+        with explaining_disk_errors(run.path), run.owned(_LOCK_WAIT_S):
             if is_due(run, array.ticket(task)):
                 _attempt(array, run, task)
     except LockedError as error:
@@ -63,7 +63,7 @@ def _tell_supervisor(run: RunFolder, error: str) -> None:
 def _attempt(array: JobArray, run: RunFolder, task: int) -> None:
     record = run.record()
     losses = record.get("losses", 0) + 1 if record["state"] == "running" else 0
-    if losses > _MOST_LOSSES:
+    if losses > _MAX_LOSSES:
         run.update(**failure(f"lost its node, or was killed, {losses} times in a row"))
         return
     monitor = PruningMonitor(run)

@@ -9,7 +9,7 @@ from pathlib import Path
 from hucc_launch.common.machine import usable_cpus, usable_memory
 from hucc_launch.common.needs import Needs
 from hucc_launch.folders.sweep_folder import REQUEUE_CODE, JobArray, is_due, task_rank
-from hucc_launch.running.slots import share_out, share_out_locally
+from hucc_launch.running.slots import make_local_slots, make_slots
 from hucc_launch.running.supervisor import Supervisor, Work
 
 
@@ -20,7 +20,7 @@ def run_slurm_task(array: JobArray, task: int, time_left: str) -> int:
     deadline = time.monotonic() + min(limit_s, _seconds(time_left) or limit_s)
     runs, ticket = array.runs(task), array.ticket(task)
     due = [Work(array, task, run) for run in runs if is_due(run, ticket)]
-    slots = share_out(len(due), usable_cpus(), array.needs, array.options.tasks_per_node)
+    slots = make_slots(len(due), usable_cpus(), array.needs, array.options.tasks_per_node)
     Supervisor(due, slots, deadline).run()
     if task_rank() > 0:
         return int(runs[0].task_failure.exists())
@@ -48,7 +48,7 @@ def run_locally(arrays: list[JobArray]) -> int:
     if options.max_parallel is None and needs and needs.memory:
         runs = min(runs, max(1, usable_memory().size // needs.memory))
     budget = options.cpus_per_task and options.cpus_per_task * runs // options.runs_per_job
-    slots = share_out_locally(runs, budget or cpus, needs)
+    slots = make_local_slots(runs, budget or cpus, needs)
     if options.max_parallel is None and (not needs or needs.unknown_memory or not needs.memory):
         # The number of runs was chosen without regard to memory, so do not divide the memory by it.
         slots = [slot | {"HUCC_MEMORY_SHARES": "1"} for slot in slots]

@@ -12,7 +12,7 @@ _VISIBLE = "CUDA_VISIBLE_DEVICES"
 Slot = dict[str, str]  # the environment variables that give one run its share
 
 
-def share_out(runs: int, cpus: int, needs: Needs | None = None, tasks: int = 1) -> list[Slot]:
+def make_slots(runs: int, cpus: int, needs: Needs | None = None, tasks: int = 1) -> list[Slot]:
     """Returns a slot for each run, dividing the CPUs and the GPUs in CUDA_VISIBLE_DEVICES.
 
     `tasks` is the number of the job's tasks on this node, which also share the job's memory.
@@ -23,9 +23,9 @@ def share_out(runs: int, cpus: int, needs: Needs | None = None, tasks: int = 1) 
     return _with_gpus([slot] * runs, gpus, needs or Needs())
 
 
-def share_out_locally(runs: int, cpus: int, needs: Needs | None) -> list[Slot]:
-    """Like `share_out`, but divides all of the machine's GPUs if CUDA_VISIBLE_DEVICES is unset."""
-    slots = share_out(runs, cpus, needs)
+def make_local_slots(runs: int, cpus: int, needs: Needs | None) -> list[Slot]:
+    """Like `make_slots`, but divides all of the machine's GPUs if CUDA_VISIBLE_DEVICES is unset."""
+    slots = make_slots(runs, cpus, needs)
     # On the user's own machine, cuda:1 means that physical GPU, so GPUs must not be renumbered.
     if _VISIBLE in os.environ or runs < 2 or (needs and needs.numbered_gpus):
         return slots

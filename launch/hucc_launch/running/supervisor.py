@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from hucc_launch.common.errors import LaunchError, last_line, naming_disk_faults
+from hucc_launch.common.errors import LaunchError, explaining_disk_errors, last_line
 from hucc_launch.common.files import LockedError, read_tail, write_text
 from hucc_launch.common.machine import out_of_memory_kills
 from hucc_launch.common.signals import STOP_SIGNALS, StopRequest
@@ -54,7 +54,7 @@ class _Child:
 def _logging_disk_errors(run: RunFolder) -> Iterator[None]:
     """Logs a run's disk error, so that its full or deleted folder does not end the other runs."""
     try:
-        with naming_disk_faults(run.path):
+        with explaining_disk_errors(run.path):
             yield
     except LaunchError as error:
         with contextlib.suppress(OSError):

@@ -28,7 +28,7 @@ _ACTIONS = {
     "update": f"failed ({PROGRAM} retry runs those again, with these settings)",
     "failed": f"failed ({PROGRAM} retry runs those again)",
 }
-_MOST_ROWS, _MOST_REQUESTS = 100, 6
+_MAX_ROWS, _MAX_REQUESTS = 100, 6
 
 
 def submitted(
@@ -57,7 +57,7 @@ def jobs_taken(sweep: Sweep, jobs: Submitted, detached: bool) -> None:
         ids = [str(ArrayId(receipt.job_id, receipt.cluster)) for receipt in receipts]
         print(f"Submitted {counted(taken, 'job')} to SLURM: {listed(ids)}")
         asked = [flags.describe_request(a.options) for a in jobs.arrays if a.options.on_slurm]
-        for request in list(dict.fromkeys(asked))[:_MOST_REQUESTS]:
+        for request in list(dict.fromkeys(asked))[:_MAX_REQUESTS]:
             print(
                 f"Each job has {request}." if len(set(asked)) == 1 else f"Some jobs have {request}."
             )
@@ -74,9 +74,9 @@ def dry_run(
 ) -> None:
     keys, values = varying([run.overrides for run in plan.runs])
     rows = [[run.id, *row, run.action] for run, row in zip(plan.runs, values, strict=True)]
-    print(table(["id", *keys, "action"], rows[:_MOST_ROWS]))
-    if len(rows) > _MOST_ROWS:
-        print(f"and {len(rows) - _MOST_ROWS:,} more")
+    print(table(["id", *keys, "action"], rows[:_MAX_ROWS]))
+    if len(rows) > _MAX_ROWS:
+        print(f"and {len(rows) - _MAX_ROWS:,} more")
     print()
     _overview(sweep, plan, snapshot)
     gpu_hours = 0.0

@@ -60,6 +60,8 @@ class Launch:
             raise LaunchError(
                 "This sweeper needs each run's result. Remove wait=false and dry_run=true."
             )
+        if options.prune:
+            self._check_pruning(wanted[0])
         files = sorted(
             {file for run in wanted for file in self._planner.rules.code_files(run.config)}
         )
@@ -110,20 +112,22 @@ class Launch:
         announce.requests(groups)
         return submit(self.sweep, groups, plan.survey.live_jobs, self._planner.site)
 
+    def _check_pruning(self, run: Wanted) -> None:
+        if next(iter(run.budget.values()), None) is None and min(run.options.prune_at) < 1:
+            raise LaunchError(
+                "hydra.launcher.prune_at: fractions need a step budget. Give step counts instead, "
+                "or name the budget's key in budget_keys."
+            )
+        if run.options.metric is None and not self._planner.rules.declares_objective:
+            raise LaunchError(
+                "hydra.launcher.metric: pruning needs a metric to compare runs by. Set one."
+            )
+
     def _write_cohort(self, plan: Plan) -> str | None:
         """If pruning is on, makes the runs of this command a cohort and returns its name."""
         if not (options := plan.runs[0].options).prune:
             return None
         steps = next(iter(plan.runs[0].budget.values()), None)
-        if steps is None and min(options.prune_at) < 1:
-            raise LaunchError(
-                "hydra.launcher.prune_at: fractions need a step budget. Give step counts instead, "
-                "or name the budget's key in budget_keys."
-            )
-        if options.metric is None and not self._planner.rules.declares_objective:
-            raise LaunchError(
-                "hydra.launcher.metric: pruning needs a metric to compare runs by. Set one."
-            )
         configs: dict[str, list[str]] = {}
         for run in plan.runs:
             others = sorted(line for line in run.overrides if not is_seed(key_of(line)))

@@ -17,7 +17,7 @@ from playwright.sync_api import sync_playwright
 import hucc
 from hucc_launch.folders.metrics import read_metrics
 from hucc_launch.monitor import assets
-from hucc_launch.monitor.server import OwnServer
+from hucc_launch.monitor.server import LocalVisdomServer
 from hucc_launch.monitor.sinks import Server
 
 HOSTILE = "<img src=x onerror=window.hacked=1><b>bold</b>"
@@ -111,7 +111,7 @@ def test_missing_scripts_are_named_at_once(tmp_path, monkeypatch):
 def test_a_run_streams_to_a_server_and_an_offline_log_replays(tmp_path):
     from visdom import Visdom
 
-    with contextlib.closing(OwnServer(free_port(), None)) as server:
+    with contextlib.closing(LocalVisdomServer(free_port(), None)) as server:
         server.keep_running()
         visdom = {"enabled": True, "host": "127.0.0.1", "port": server.port}
         hucc.train(tiny(visdom=visdom | {"env": "live"}), tmp_path / "a")
@@ -131,7 +131,9 @@ def test_a_run_outlasts_a_bad_server_and_warns_once(tmp_path, trouble):
     with contextlib.ExitStack() as stack:
         port = free_port()
         if trouble == "refusing":
-            stack.enter_context(contextlib.closing(OwnServer(port, ("a", "b")))).keep_running()
+            stack.enter_context(
+                contextlib.closing(LocalVisdomServer(port, ("a", "b")))
+            ).keep_running()
         if trouble == "stalled":
             stack.enter_context(socket.create_server(("127.0.0.1", port)))
         visdom = {"enabled": True, "host": "127.0.0.1", "port": port}
