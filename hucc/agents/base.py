@@ -100,6 +100,8 @@ class Learner(ABC):
             data: The batch, on the learner's device. Item fields, such as "action", are
                 [batch, ...]. Observation fields are [window, batch, ...], and
                 `Agent.layout.at(data, step)` returns the observations at one step of the window.
+                The window is the steps that an item covers. With `NStep`, step 0 is the item's
+                start, and step 1 is the one that it bootstraps from.
                 If `prepare` is set, `data` is its result instead.
             weights: The items' importance weights, float32 [batch].
 
@@ -128,13 +130,13 @@ class Agent(ABC):
         spaces: The observation and action spaces of one env.
 
     Attributes:
-        spaces: The env's spaces, without the side channels that the agent did not ask for.
+        spaces: The env's spaces, without the observation keys that are hidden from the agent.
         layout: Converts between nested observations and the flat fields that the replay stores.
         action_fields: The shape and dtype of each action field.
         objective: The metric that measures a run's success.
         step_unit: The name of a step in logs and progress reports.
-        side_channels: The observation keys starting with `_` that the agent receives. All other
-            such keys are removed. Set this before `Agent.__init__` runs.
+        side_channels: Observation keys that start with `_` are hidden from the agent, unless its
+            class lists them here.
         evaluate: An optional function `(policy, envs, config) -> metrics` that replaces the default
             evaluation, for agents that greedy episodes cannot measure.
     """

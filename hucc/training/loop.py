@@ -169,7 +169,7 @@ class Loop:
         except (ActorError, EvaluationError) as error:
             sync.report_failure()
             reason, paused = None, isinstance(error, EvaluationError)
-            if not sync.is_stopping:  # if it is stopping, the signal has probably broken an env
+            if not sync.is_stopping:  # during a stop, the signal itself probably caused the error
                 self._checkpointer.save(paused)  # the learner's state is still valid
                 raise
         self._checkpointer.save(paused, is_finished=bool(reason))

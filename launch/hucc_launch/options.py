@@ -57,7 +57,8 @@ class Options:
     submitit_folder: str | None = None
     stderr_to_stdout: bool = True
 
-    # Which keys of the app's config are budgets or are ignored, and which metric is the score.
+    # About the app's config. A budget, such as max_steps, can be raised to continue a run. An
+    # ignored key is no part of a run's id. The metric is the score that runs are ranked by.
     budget_keys: list[str] = field(default_factory=list)
     ignored_keys: list[str] = field(default_factory=list)
     metric: str | None = None

@@ -222,11 +222,14 @@ def test_a_copy_on_a_side_stream_comes_back_whole(name):
 
 
 def test_late_priorities_still_go_to_their_own_items():
-    with hucc.setup_training(tiny()) as setup:
-        setup.prefetcher._defers = True  # as on a GPU
-        assert setup.prefetcher.fetch_priorities(np.array([1]), torch.tensor([0.5])) is None
-        ids, priorities = setup.prefetcher.fetch_priorities(np.array([2]), torch.tensor([9.0]))
-    assert (ids.tolist(), priorities.tolist()) == ([1], [0.5])
+    with hucc.setup_training(unbounded(replay={"alpha": 1, "warmup": 10**4})) as setup:
+        fill(setup, 3)
+        setup.source._defers_priorities = True  # as on a GPU
+        for item, priority in ((1, 500.0), (2, 900.0)):
+            setup.source.feedback(np.array([item]), hucc.Update({}, torch.tensor([priority])), item)
+        masses = setup.source.replay.save_index()["masses"]
+    assert masses[1] == pytest.approx(500, rel=1e-4)
+    assert masses[2] < 100
 
 
 @pytest.mark.parametrize("device", DEVICES)

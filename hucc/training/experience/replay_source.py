@@ -72,7 +72,7 @@ class ReplaySource(ExperienceSource):
         self.works_ahead = self._prefetch > 0
         self._sampler = _native.Sampler(self.replay, settings.batch_size, self._prefetch)
         if self.works_ahead:
-            self.actors.add_thread("the prefetcher", self._sampler)
+            self.actors.add_thread("the sampler", self._sampler)
         # Priorities from a GPU are applied one update late, so that the host need not wait.
         self._defers_priorities = self.works_ahead and is_gpu(device)
         self._deferred: tuple[Array, Download] | None = None
