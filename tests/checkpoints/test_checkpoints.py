@@ -121,7 +121,7 @@ def test_the_replay_is_saved_in_the_background_and_old_chunks_go(tmp_path, monke
         assert len(list(tmp_path.glob("checkpoints/*.npz"))) == 2
         assert len(list(folder.glob("items-*"))) < 25
 
-        restored = Checkpoints(tmp_path, again.replays)
+        restored = Checkpoints(tmp_path, again.source.stores)
         restored.open()
         restored.close()
         np.testing.assert_equal(again.replay.sample(500), setup.source.replay.sample(500))

@@ -17,6 +17,7 @@ from playwright.sync_api import sync_playwright
 import hucc
 from hucc_launch.folders.metrics import read_metrics
 from hucc_launch.monitor import assets
+from hucc_launch.monitor.errors import MonitorError
 from hucc_launch.monitor.server import LocalVisdomServer
 from hucc_launch.monitor.sinks import Server
 
@@ -102,9 +103,7 @@ def test_a_login_keeps_others_out(tmp_path, page):
 def test_missing_scripts_are_named_at_once(tmp_path, monkeypatch):
     (tmp_path / "index.html").write_text("js/plotly-plotly.min.js")
     monkeypatch.setattr(assets, "_static", lambda: tmp_path)
-    with pytest.raises(
-        hucc.HuccError, match=r"plotly.min.js is missing. Run `hucc monitor --setup`"
-    ):
+    with pytest.raises(MonitorError, match=r"plotly.min.js is missing. Run `hucc monitor --setup`"):
         assets.require_assets()
 
 
