@@ -8,7 +8,7 @@ NATIVE := $(shell find native hucc/include examples benchmarks -name '*.cc' -o -
 CONSTRAINTS := tools/visdom-constraints.txt
 EXTRAS := atari,bisk,dev,envpool,mujoco,ray,video,visdom
 SWEEP := multirun/demo-$(shell date +%Y%m%d-%H%M%S)
-BENCHMARKS := act_rate contention replay_speed time_to_solve sac_speed sac_sweep atari_rate \
+BENCHMARKS := act_rate contention replay_speed time_to_solve update_rates sac_speed sac_sweep atari_rate \
     large_checkpoint hanabi_rate rebel_speed search_speed launch_speed monitor_cost pruning
 
 .PHONY: run install test test-quick lint format sanitize fuzz bench wheelhouse gpu-check clean
@@ -51,10 +51,12 @@ sanitize-%: install
 	setarch -R build/$@/tests/native_tests --gtest_brief=1
 
 TRIALS ?= 1000
-fuzz: sanitize-address,undefined  ## calls the sanitized module with wrong arguments
-	PYTHONPATH=build/$< ASAN_OPTIONS=detect_leaks=0:max_allocation_size_mb=256 \
-	    LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	    setarch -R .venv/bin/python tests/fuzz_bindings.py $(TRIALS)
+SANITIZED_PYTHON = PYTHONPATH=build/$< ASAN_OPTIONS=detect_leaks=0:max_allocation_size_mb=256 \
+    LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+    setarch -R .venv/bin/python
+fuzz: sanitize-address,undefined  ## calls the sanitized module with wrong arguments, and right ones
+	$(SANITIZED_PYTHON) tests/fuzz_bindings.py $(TRIALS)
+	$(SANITIZED_PYTHON) -m pytest -q -p sanitized tests/capture/test_operations.py
 
 bench: install  ## measures hucc beside its peers, and rewrites the tables of docs/performance.md
 	$(PIP) -r benchmarks/requirements.txt

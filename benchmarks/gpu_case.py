@@ -1,4 +1,4 @@
-"""Trains one case of gpu_cases.toml on a device, resumes it twice, and measures its rates.
+"""Trains one case of gpu_cases.toml on a device, resumes it, and measures its rates.
 
 `make gpu-check` runs this for every case. It uses only hucc's public API, its commands, and the
 files in a run folder. The rates go to FOLDER/results.json.
@@ -21,6 +21,7 @@ from hucc.cli import main as hucc_command
 _CASES = tomllib.loads(Path(__file__).with_name("gpu_cases.toml").read_text())
 # How long a rate is measured. The longer time is used if nothing happened in the shorter one.
 _DURATIONS_S = (2.0, 8.0)
+_CONVOLUTIONAL = "cnn", "resnet"  # only a CUDA graph can capture these
 _UNLIMITED = 10**9
 _COMMON = (
     "stop_at_return=null",
@@ -82,6 +83,11 @@ def main() -> None:
     record(
         learner_updates_per_s=(third.updates - second.updates) / (third.seconds - second.seconds)
     )
+    if device != "cpu" or options.case not in _CONVOLUTIONAL:
+        captured = [*overrides, f"final_updates={_UNLIMITED}", "learner.graph=true"]
+        fourth = resume(captured, device, run, third, acts=False)
+        seconds = fourth.seconds - third.seconds
+        record(captured_updates_per_s=(fourth.updates - third.updates) / seconds)
     record(actor_steps_per_s=act_rate(overrides))
 
 

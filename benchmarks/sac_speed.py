@@ -1,70 +1,86 @@
-"""Compares SAC's env steps per second on Pendulum with Stable-Baselines3's, at equal settings.
+"""Compares SAC's updates per second on Pendulum with those of rejax and RLtools, on one core.
 
-Both sides use one Gymnasium env, and make one update on a batch of 256 per step. Each uses one or
-two threads, whichever is faster. hucc's time covers a whole run's training, including logging.
+All sides use one env, and make one update on a batch of 256 per step. rejax's env is compiled and
+RLtools' is Gymnasium's, so hucc runs with each. hucc's time includes logging and its capture.
 """
 
+import argparse
+import functools
 import statistics
 import tempfile
-import time
+from pathlib import Path
 
-import torch
 from common import headline, print_table
 from limits import sac_flops, share_of_arithmetic
-from stable_baselines3 import SAC
+from processes import hucc_command, peer_command, timed
 
-import hucc
+from hucc_launch.folders.metrics import read_metrics
 
-WARMUP, ROUNDS = 256, 3
-STEPS = {64: 800, 256: 300}
-
-
-def peer_rate(width: int, threads: int) -> float:
-    torch.set_num_threads(threads)
-    network = {"net_arch": [width, width]}
-    model = SAC(
-        "MlpPolicy", "Pendulum-v1", learning_starts=WARMUP, policy_kwargs=network, device="cpu"
-    )
-    model.learn(WARMUP + 10)
-    start = time.perf_counter()
-    model.learn(STEPS[width], reset_num_timesteps=False)
-    return STEPS[width] / (time.perf_counter() - start)
+WARMUP = 256
+UPDATES = {64: 10_000, 256: 800}
+PEERS = "rejax", "RLtools"
+Timing = tuple[float, float]  # updates per second, and the seconds of the whole command
 
 
-def our_rate(width: int, threads: int) -> float:
+def time_peer(peer: str, width: int) -> Timing:
+    whole_s, found = timed(peer_command(peer.lower(), "sac", width, UPDATES[width]), cores=[0])
+    return found["updates"] / found["seconds"], whole_s
+
+
+def time_hucc(more: str, cores: int, width: int, share: float = 1) -> Timing:
     settings = (
-        f"experiment=pendulum_sac env=gym env.id=Pendulum-v1 device=cpu "
-        f"model.hidden=[{width},{width}] "
-        f"learner.threads={threads} actors.envs_per_thread=1 replay.samples_per_insert=256 "
-        f"replay.warmup={WARMUP} agent.random_steps={WARMUP} max_steps={WARMUP + 2 * STEPS[width]}"
+        f"experiment=pendulum_sac device=cpu model.hidden=[{width},{width}] {more} "
+        f"learner.threads={cores} actors.envs_per_thread=1 replay.samples_per_insert=256 "
+        f"replay.warmup={WARMUP} agent.random_steps={WARMUP} eval.episodes=1 eval.interval=null "
+        f"max_steps={WARMUP + int(share * UPDATES[width])}"
     )
     with tempfile.TemporaryDirectory() as folder:
-        result = hucc.train(hucc.compose(*settings.split(), "eval.episodes=1"), folder)
-    return (result["step"] - WARMUP) / result["time"]
+        command = hucc_command("train", *settings.split(), f"hydra.run.dir={folder}")
+        whole_s, _ = timed(command, range(cores))
+        last = read_metrics(Path(folder))[-1]
+    return last["train/updates"] / last["time"], whole_s if share == 1 else 0
+
+
+SIDES = {
+    **{peer: functools.partial(time_peer, peer) for peer in PEERS},
+    "hucc": functools.partial(time_hucc, "", 1),
+    "hucc, Gymnasium's env": functools.partial(time_hucc, "env=gym env.id=Pendulum-v1", 1),
+    "hucc, two cores and threads": functools.partial(time_hucc, "", 2),
+    "hucc, `learner.graph=false`": functools.partial(
+        time_hucc, "learner.graph=false", 1, share=0.2
+    ),
+    "hucc, `learner.precision=bfloat16`": functools.partial(
+        time_hucc, "learner.precision=bfloat16", 1, share=0.02
+    ),
+}
 
 
 def main() -> None:
-    sides = {"Stable-Baselines3": peer_rate, "hucc": our_rate}
-    rows = []
-    for width in STEPS:
-        rates: dict[tuple[str, int], list[float]] = {
-            (name, n): [] for name in sides for n in (1, 2)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    rounds, rows = range(parser.parse_args().rounds), []
+    for width in UPDATES:
+        # The sides take turns, so that drift in the machine's speed affects them equally.
+        found = zip(*([side(width) for side in SIDES.values()] for _ in rounds), strict=True)
+        medians = {
+            name: [statistics.median(each) for each in zip(*timings, strict=True)]
+            for name, timings in zip(SIDES, found, strict=True)
         }
-        for _ in range(ROUNDS):  # interleaved, so that drift in speed affects all sides equally
-            for (name, threads), found in rates.items():
-                found.append(sides[name](width, threads))
-        medians = {key: statistics.median(found) for key, found in rates.items()}
-        peer = max(medians["Stable-Baselines3", threads] for threads in (1, 2))
-        for name in sides:
-            one, two = medians[name, 1], medians[name, 2]
-            rows.append(
-                [f"2x{width}", name, f"{one:.0f}", f"{two:.0f}", f"{max(one, two) / peer:.2f}"]
-            )
-        best, cores = max((medians["hucc", threads], threads) for threads in (1, 2))
-        share = share_of_arithmetic(best * sac_flops(width), cores)
-        cells = f"{best:.0f} updates/s", f"Stable-Baselines3: {peer:.0f}"
-        headline(f"SAC with 2x{width} networks", *cells, best / peer, share)
-    print_table(["Networks", "Trainer", "One thread", "Two threads", "Times the peer"], rows, "sac")
+        peer = max(PEERS, key=medians.__getitem__)
+        (ours, our_s), (theirs, their_s) = medians["hucc"], medians[peer]
+        rows += [
+            [f"2x{width}", name, f"{rate:,.0f}", f"{rate / theirs:.2f}", f"{s:.1f}" if s else ""]
+            for name, (rate, s) in medians.items()
+        ]
+        headline(
+            f"SAC with 2x{width} networks",
+            f"{ours:,.0f} updates/s; whole command {our_s:.1f} s",
+            f"{peer}: {theirs:,.0f}; {their_s:.1f} s",
+            ours / theirs,
+            share_of_arithmetic(ours * sac_flops(width), 1),
+        )
+    header = ["Networks", "Trainer", "Updates a second", "Times the best peer", "Whole command, s"]
+    print_table(header, rows, "sac")
 
 
 if __name__ == "__main__":

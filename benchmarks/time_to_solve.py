@@ -1,42 +1,33 @@
-"""Compares the training time to score 475 on CartPole-v1 with Stable-Baselines3's DQN and PPO.
+"""Compares the time to score 475 on CartPole-v1 with the PPO of rejax and of Stable-Baselines3.
 
-Neither side's time includes set-up or evaluation. hucc runs its preset, which stops at a stricter
-score, and its saved policy is then scored in Gymnasium. A peer stops as soon as ten episodes
-average 475. If that never happens, the time for its whole budget counts.
+Training time includes neither set-up, compilation nor evaluation, but hucc's includes its capture.
+hucc runs its preset, which stops at a stricter score, and its saved policy is then scored in
+Gymnasium. A peer stops as soon as ten episodes average 475. If that never happens, the time for its
+whole budget counts.
 """
 
 import argparse
 import statistics
 import tempfile
 import time
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from common import headline, print_table
 from limits import mlp_flops, share_of_arithmetic
+from processes import hucc_command, peer_command, timed
 from scoring import score
-from stable_baselines3 import DQN, PPO
+from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
 import hucc
+from hucc_launch.folders.metrics import read_metrics
 
 ENV, GOAL = "CartPole-v1", 475
 # The budgets and settings are RL Baselines3 Zoo's for this env.
-ZOO_STEPS = {"DQN": 50_000, "PPO": 100_000}
-DQN_SETTINGS = {
-    "learning_rate": 2.3e-3,
-    "batch_size": 64,
-    "buffer_size": 100_000,
-    "learning_starts": 1000,
-    "gamma": 0.99,
-    "target_update_interval": 10,
-    "train_freq": 256,
-    "gradient_steps": 128,
-    "exploration_fraction": 0.16,
-    "exploration_final_eps": 0.04,
-    "policy_kwargs": {"net_arch": [256, 256]},
-}
+ZOO_STEPS = 100_000
 PPO_ENVS = 8
 PPO_SETTINGS = {
     "n_steps": 32,
@@ -71,23 +62,21 @@ class StopAtGoal(BaseCallback):  # type: ignore[misc]
         return self.score < GOAL
 
 
-def build_peer(name: str, seed: int, torch_threads: int) -> Any:
+def build_peer(seed: int, torch_threads: int) -> Any:
     torch.set_num_threads(torch_threads)
-    if name == "DQN":
-        return DQN("MlpPolicy", ENV, seed=seed, device="cpu", **DQN_SETTINGS)
     return PPO("MlpPolicy", make_vec_env(ENV, PPO_ENVS), seed=seed, device="cpu", **PPO_SETTINGS)
 
 
-def train_peer(name: str, seed: int, torch_threads: int) -> Outcome:
-    model, stop = build_peer(name, seed, torch_threads), StopAtGoal()
+def train_peer(seed: int, torch_threads: int) -> Outcome:
+    model, stop = build_peer(seed, torch_threads), StopAtGoal()
     start = time.perf_counter()
-    model.learn(ZOO_STEPS[name], callback=stop)
+    model.learn(ZOO_STEPS, callback=stop)
     return Outcome(time.perf_counter() - start - stop.evaluating_s, model.num_timesteps, stop.score)
 
 
-def quickest_threads(name: str) -> int:
+def quickest_threads() -> int:
     def seconds(threads: int) -> float:
-        model, start = build_peer(name, 0, threads), time.perf_counter()
+        model, start = build_peer(0, threads), time.perf_counter()
         model.learn(2500)
         return time.perf_counter() - start
 
@@ -95,40 +84,50 @@ def quickest_threads(name: str) -> int:
     return min((1, 2), key=seconds)
 
 
-def train_hucc(seed: int) -> Outcome:
+def train_hucc(seed: int) -> tuple[Outcome, float]:
+    """Also returns the seconds of the whole command, as `train_rejax` does."""
     with tempfile.TemporaryDirectory() as folder:
-        config = hucc.compose("experiment=cartpole_apex", "device=cpu", f"seed={seed}")
-        result = hucc.train(config, folder)
+        settings = "experiment=cartpole_apex", "device=cpu", f"seed={seed}"
+        whole_s, _ = timed(hucc_command("train", *settings, f"hydra.run.dir={folder}"))
+        last = read_metrics(Path(folder))[-1]
         final = score(hucc.load_policy(folder), ENV, episodes=100, seed=10_000)
-    return Outcome(result["time"], int(result["step"]), final)
+    return Outcome(last["time"], int(last["step"]), final), whole_s
+
+
+def train_rejax(seed: int) -> tuple[Outcome, float]:
+    whole_s, found = timed(peer_command("rejax", "cartpole", seed), cores=[0])
+    return Outcome(**found), whole_s
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
-    seeds = range(parser.parse_args().seeds)
-    threads = {name: quickest_threads(name) for name in ZOO_STEPS}
+    threads = quickest_threads()
     rounds = [
-        [train_hucc(seed), *(train_peer(name, seed, threads[name]) for name in threads)]
-        for seed in seeds
+        [train_hucc(seed), train_rejax(seed), (train_peer(seed, threads), 0.0)]
+        for seed in range(parser.parse_args().seeds)
     ]
     print_table(
-        ["Seed", "hucc: seconds, steps, score", *(f"SB3 {name}" for name in threads)],
+        ["Seed", "hucc: seconds, steps, score", "rejax's PPO", "Stable-Baselines3's PPO"],
         [
-            [seed, *(f"{each.seconds:.2f}; {each.steps:,}; {each.score:.0f}" for each in sides)]
+            [seed, *(f"{each.seconds:.2f}; {each.steps:,}; {each.score:.0f}" for each, _ in sides)]
             for seed, sides in enumerate(rounds)
         ],
         "solving",
     )
-    ours, *peers = (
-        statistics.median(each.seconds for each in side) for side in zip(*rounds, strict=True)
+    (ours, our_whole), (theirs, their_whole), _ = (
+        (statistics.median(each.seconds for each, _ in side), statistics.median(s for _, s in side))
+        for side in zip(*rounds, strict=True)
     )
     # Each step costs 11 network passes: one to act, and five for each of its two samples.
-    speed = statistics.median(own.steps / own.seconds for own, *_ in rounds)
-    share = share_of_arithmetic(speed * 11 * mlp_flops([4, 64, 64, 3]), 2)
-    for name, theirs in zip(threads, peers, strict=True):
-        peer = f"Stable-Baselines3: {theirs:.1f} s"
-        headline(f"Solving CartPole, beside {name}", f"{ours:.2f} s", peer, theirs / ours, share)
+    speed = statistics.median(own.steps / own.seconds for (own, _), *_ in rounds)
+    headline(
+        "Solving CartPole",
+        f"{ours:.2f} s; whole command {our_whole:.1f} s",
+        f"rejax: {theirs:.2f} s; {their_whole:.1f} s",
+        theirs / ours,
+        share_of_arithmetic(speed * 11 * mlp_flops([4, 64, 64, 3]), 2),
+    )
 
 
 if __name__ == "__main__":

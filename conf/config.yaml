@@ -39,6 +39,7 @@ actors:
   stuck_after_s: 120    # the run fails if one env step takes longer than this
 
 learner:
+  graph: auto           # records the update and reruns it without Python, if it can; true; or false
   compiled: true        # train MLPs with compiled kernels on up to 4 CPU threads; false uses torch
   precision: float32    # or bfloat16: networks use autocast, while weights and losses stay float32
   torch_compile: null   # a backend of torch.compile, such as inductor

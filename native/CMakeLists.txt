@@ -37,8 +37,8 @@ if(HUCC_SANITIZE)
   target_link_options(hucc_options INTERFACE -fsanitize=${HUCC_SANITIZE})
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS actors/*.cc core/*.cc envs/*.cc nn/*.cc replay/*.cc
-  search/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS actors/*.cc core/*.cc envs/*.cc graph/*.cc nn/*.cc
+  replay/*.cc search/*.cc)
 list(FILTER sources EXCLUDE REGEX "kernels_simd")
 add_library(hucc_core STATIC ${sources})
 target_link_libraries(hucc_core PUBLIC hucc_options Threads::Threads ${CMAKE_DL_LIBS})
@@ -50,13 +50,13 @@ set_source_files_properties(${envs} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Compiles the kernels for one instruction set. Further arguments are its compiler flags.
 function(add_kernels isa lanes tile_vectors)
-  add_library(kernels_${isa} OBJECT "${PROJECT_SOURCE_DIR}/nn/kernels_simd.cc")
+  file(GLOB files "${PROJECT_SOURCE_DIR}/*/kernels_simd.cc")
+  add_library(kernels_${isa} OBJECT ${files})
   target_link_libraries(kernels_${isa} PRIVATE hucc_options)
   target_compile_definitions(kernels_${isa} PRIVATE
     HUCC_ISA=${isa} HUCC_LANES=${lanes} HUCC_TILE_VECTORS=${tile_vectors})
   # Checking the unrolled tiles for undefined behaviour would double the tests' build.
-  set_property(SOURCE "${PROJECT_SOURCE_DIR}/nn/kernels_simd.cc"
-    PROPERTY COMPILE_OPTIONS -ffp-contract=fast -fno-sanitize=undefined)
+  set_property(SOURCE ${files} PROPERTY COMPILE_OPTIONS -ffp-contract=fast -fno-sanitize=undefined)
   target_compile_options(kernels_${isa} PRIVATE ${ARGN})
   target_sources(hucc_core PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()

@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+pytest_plugins = ["small_agents"]
+
 # cuBLAS reads this once, so a deterministic run cannot set it after another test has used the GPU.
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 

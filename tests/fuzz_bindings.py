@@ -2,7 +2,7 @@
 
 Each scenario is a right use of it. A trial runs one in a process of its own, with one or two of its
 arguments spoilt, and may raise but must not crash. `make fuzz` runs it under the sanitizers.
-Usage: fuzz_border.py TRIALS [FIRST]
+Usage: fuzz_bindings.py TRIALS [FIRST]
 """
 
 import contextlib
@@ -253,10 +253,50 @@ def backprop(call):
     thread_pool = call(core.ThreadPool, 2)
     networks = call(core.Ensemble, weights, biases, core.Activation.tanh, "portable", thread_pool)
     recorded = call(networks.forward, ones(9, 3), ones(2, 9, 1), True)
-    call(recorded.backward, ones(2, 9, 1), True, True)
+    call(recorded.backward, ones(2, 9, 1), ones(9, 3), [ones(n) for n in (30, 10, 10, 2)])
     sample = call(core.SquashedSample, ones(9, 6), ones(9, 3), (-5.0, 2.0), "portable")
     call(sample.outputs)
     call(sample.backward, ones(9, 3), ones(9, 3))
+
+
+def raw(count):
+    return np.zeros(count, np.uint8)
+
+
+@scenario
+def programs(call):
+    def at(start, *shape, dtype=F32):
+        return 0, dtype, start, shape, [int(np.prod(shape[i + 1 :])) for i in range(len(shape))]
+
+    thread_pool, function = call(core.ThreadPool, 2), core.Elementwise
+    program = call(core.Program, [raw(4096)], "portable", thread_pool)
+    call(program.copy, at(0, 3, 5), at(900, 3, 5, dtype="uint8"))
+    call(program.map, function.add_product, [at(20 * i, 3, 5) for i in range(4)])
+    call(program.map, function.maximum, [at(100 + i, 1, dtype=I64) for i in range(3)])
+    call(program.accumulate, function.add, (0, F32, 90, (3, 5), (1, 0)), at(0, 3, 5))
+    call(program.index, core.Indexing.gather, at(0, 3), at(20, 3, 5), at(200, 3, dtype=I64), "here")
+    call(program.matrix_product, at(0, 2, 3, 5), at(40, 2, 3, 4), at(80, 2, 4, 5), True)
+    mlp = core.Ensemble(
+        [ones(1, 2, 3)], [ones(1, 2)], core.Activation.relu, "portable", thread_pool
+    )
+    call(program.mlp_forward, mlp, at(0, 4, 3), at(20, 4, 2), True)
+    call(program.mlp_backward, 0, at(20, 4, 2), at(40, 4, 3), [at(60, 6), at(70, 2)])
+    call(program.map, function.equal, [at(0, 1), at(500, 1), at(501, 1)])
+    call(program.copy, at(99, 1, dtype="bool"), at(0, 1))
+    call(program.check, at(99, 1, dtype="bool"), "message")
+    call(program.run)
+
+
+@scenario
+def bursts(call):
+    stored = replay(call, {"x": ((3,), F32)}, {}, 0)
+    stored.add({"x": ones(9, 3)}, None)
+    program = core.Program([], "portable", core.ThreadPool(1))
+    memory = [raw(24)], raw(8), [(raw(4), raw(20))], raw(12), raw(8), [raw(8)]
+    parts = core.Sampler(stored, 2, 0), locker(call, {"w": (2,)}), core.Progress()
+    burst = call(core.Burst, program, *memory, *parts, 2, 5)
+    call(burst.run, 1, 0, 2, 100, 0.01, False)
+    call(burst.log)
 
 
 @scenario

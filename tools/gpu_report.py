@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 # The keys are those that benchmarks/gpu_case.py writes.
 _RATES = {
     "learner_updates_per_s": "Updates/s, learner alone",
+    "captured_updates_per_s": "The same, captured",
     "actor_steps_per_s": "Steps/s, actors alone",
     "training_updates_per_s": "Updates/s, training",
     "training_steps_per_s": "Steps/s, training",

@@ -91,6 +91,8 @@ class Learner(ABC):
     """
 
     prepare: Callable[[Tensors, Tensor], Tensors] | None = None
+    # Why torch is faster than a record of this learner, if it is. It is a clause for the log.
+    prefers_torch: str | None = None
 
     @abstractmethod
     def update(self, data: Tensors, weights: Tensor) -> Update:

@@ -5,8 +5,8 @@ from typing import Any, Generic
 
 from torch import Tensor
 
+from hucc.core.torch_private import foreach_copy, foreach_lerp
 from hucc.models.copying import ModuleT, frozen_copy
-from hucc.models.torch_private import foreach_copy, foreach_lerp
 
 
 class TargetNetwork(Generic[ModuleT]):

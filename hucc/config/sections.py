@@ -84,6 +84,7 @@ class ActorsConfig(Section):
 
 
 class LearnerConfig(Section):
+    graph: Literal["auto"] | bool
     compiled: bool
     precision: Literal["float32", "bfloat16"]
     torch_compile: str | None

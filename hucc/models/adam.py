@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hucc.models.torch_private import adam_step_without_hooks, fused_adam, without_compiler_import
+from hucc.core.torch_private import adam_step_without_hooks, fused_adam, without_compiler_import
 
 # torch's own step runs if a parameter group enables one of these options, or disables `fused`.
 _UNUSUAL_OPTIONS = ("amsgrad", "maximize", "decoupled_weight_decay", "differentiable", "capturable")
@@ -77,7 +77,7 @@ class Adam(torch.optim.Adam):
             len(self.param_groups) == 1
             and group["fused"]
             and not any(map(group.get, _UNUSUAL_OPTIONS))
-            and not isinstance(group["lr"], Tensor)
+            and not (isinstance(group["lr"], Tensor) and group["lr"].is_cpu)
             and not hasattr(self, "found_inf")  # a GradScaler sets this during the step
             and not any(gradient is None or gradient.is_sparse for gradient in gradients)
         )

@@ -1,6 +1,7 @@
 """Runs all of an MLP's layers as a single autograd operation, in the compiled kernels."""
 
 import contextlib
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -9,6 +10,9 @@ import torch
 from torch import Tensor
 
 from hucc import _native
+from hucc.capture.recording import active_recorder
+
+log = logging.getLogger(__name__)
 
 
 class Kernels(NamedTuple):
@@ -37,12 +41,22 @@ def kernels_for(x: Tensor) -> Kernels | None:
 class CompiledLayers:
     """Runs one MLP in the kernels, on views of its parameters that are renewed if they move."""
 
+    is_outside_capture = True
+
     def __init__(self, activation: str) -> None:
-        self._activation = activation
+        self._activation, self._has_announced = activation, False
         self._key: list[object] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompiledLayers, (self._activation,)
+
+    def announce(self, reason: str) -> None:
+        """Logs, the first time, why this MLP learns in torch."""
+        if not self._has_announced:
+            log.info(
+                "An MLP learns in torch and not in the compiled kernels, because it %s.", reason
+            )
+        self._has_announced = True
 
     def __call__(
         self, x: Tensor, parameters: Sequence[Tensor], plain: Callable[[Tensor], Tensor]
@@ -63,15 +77,20 @@ class CompiledLayers:
         if torch.is_grad_enabled():
             output: Tensor = _Layers.apply(self._native, plain, x, *parameters)
             return output
-        return _forward(self._native, x, parameters[-1], record=False)[0]
+        return _forward(self._native, x, parameters, record=False)[0]
 
 
 def _forward(
-    native: _native.Ensemble, x: Tensor, last_bias: Tensor, record: bool
-) -> tuple[Tensor, _native.Pass]:
-    *members, width = last_bias.shape
-    y = torch.empty(*members, x.shape[0], width)
-    return y, native.forward(x.numpy(force=True), y.numpy() if members else y.numpy()[None], record)
+    native: _native.Ensemble, x: Tensor, parameters: Sequence[Tensor], record: bool
+) -> tuple[Tensor, _native.Pass, int | None]:
+    """Returns the output, the pass, and the number by which a recorder knows that pass."""
+    *members, width = parameters[-1].shape
+    y, key = torch.empty(*members, x.shape[0], width), None
+    done = native.forward(x.numpy(force=True), y.numpy() if members else y.numpy()[None], record)
+    if recorder := active_recorder():
+        key = recorder.next_number() if record else None
+        recorder.add_call("mlp_forward", (native, x, [*parameters], key), y)
+    return y, done, key
 
 
 class _Layers(torch.autograd.Function):
@@ -79,7 +98,7 @@ class _Layers(torch.autograd.Function):
     def forward(
         ctx: Any, native: _native.Ensemble, plain: Any, x: Tensor, *parameters: Tensor
     ) -> Tensor:
-        y, ctx.recorded = _forward(native, x, parameters[-1], record=True)
+        y, ctx.recorded, ctx.key = _forward(native, x, parameters, record=True)
         ctx.plain = plain
         ctx.save_for_backward(x, *parameters)
         return y
@@ -91,12 +110,14 @@ class _Layers(torch.autograd.Function):
             inputs = [each for each, is_wanted in zip(saved, wanted, strict=True) if is_wanted]
             found = iter(torch.autograd.grad(ctx.plain(saved[0]), inputs, dy, create_graph=True))
             return None, None, *(next(found) if is_wanted else None for is_wanted in wanted)
-        is_ensemble, array = dy.dim() == 3, dy.numpy(force=True)
-        arrays = ctx.recorded.backward(
-            array if is_ensemble else array[None], wanted[0], any(wanted[1:])
+        array, of_parameters = dy.numpy(force=True), any(wanted[1:])
+        dx = torch.empty(saved[0].shape) if wanted[0] else None
+        own = [torch.empty(each.shape) for each in saved[1:] if of_parameters]
+        ctx.recorded.backward(
+            array if dy.dim() == 3 else array[None],
+            None if dx is None else dx.numpy(),
+            [each.numpy() for each in own],
         )
-        dx = torch.from_numpy(arrays.pop("x")) if wanted[0] else None
-        own: list[Tensor | None] = [
-            torch.from_numpy(each if is_ensemble else each[0]) for each in arrays.values()
-        ]
-        return None, None, dx, *(own or [None] * len(saved[1:]))
+        if recorder := active_recorder():
+            recorder.add_call("mlp_backward", (ctx.key, dy, wanted[0], of_parameters), (dx, own))
+        return None, None, dx, *(own if own else (None for _ in saved[1:]))

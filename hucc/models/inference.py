@@ -17,7 +17,7 @@ from hucc.core.spaces import Arrays, Field, Fields, Layout, Spaces
 from hucc.core.tensors import Download, SideStream, Tensors, upload
 from hucc.models.copying import frozen_copy
 from hucc.models.mlp import Mlp
-from hucc.models.precision import add_precision_hooks, network_precision
+from hucc.models.precision import add_precision_hooks, has_no_user_hooks, network_precision
 from hucc.models.recurrent import Recurrent
 
 ModelCall = Callable[[nn.ModuleDict, Tensors], Mapping[str, Tensor]]
@@ -27,7 +27,7 @@ class Weights:
     """Sends the learner's weights to the actors."""
 
     def __init__(self, model: nn.ModuleDict) -> None:
-        self._tensors = model.state_dict()  # these share the model's memory
+        self.tensors = model.state_dict()  # these share the model's memory
         arrays = self._arrays()
         self.locker = _native.ModelLocker(
             {name: Field(array.shape, array.dtype.name) for name, array in arrays.items()}
@@ -38,7 +38,7 @@ class Weights:
         self.locker.publish(self._arrays())
 
     def _arrays(self) -> Arrays:
-        return {name: each.numpy() for name, each in Download(self._tensors).result().items()}
+        return {name: each.numpy() for name, each in Download(self.tensors).result().items()}
 
 
 @dataclass(frozen=True)
@@ -87,8 +87,9 @@ class Inference:
         module: Any = self._model.get_submodule(path)
         is_recurrent = isinstance(module, Recurrent)
         on_cpu = not self._devices or self._devices[thread % len(self._devices)].type == "cpu"
-        # Subclasses of Mlp are excluded, because their forward pass may differ.
+        # Subclasses of Mlp are excluded, because their forward pass may differ. So are hooks.
         has_kernels = type(module.torso if is_recurrent else module) is Mlp and method == "forward"
+        has_kernels = has_kernels and all(map(has_no_user_hooks, module.modules()))
         if has_kernels and on_cpu and self._options.mode != "torch":
             bf16_set = self._options.precision == "bfloat16" and _native.bfloat16_instruction_set()
             instruction_set = bf16_set or _native.instruction_sets()[0]

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from hucc import _native
 from hucc.core.spaces import Spaces
-from hucc.models.backprop import CompiledLayers
+from hucc.core.torch_private import module_hooks
+from hucc.models.backprop import CompiledLayers, kernels_for
 from hucc.models.encoder import Encoder
 from hucc.models.ensemble import Linears
 
@@ -50,8 +51,20 @@ class Mlp(nn.Module):
         if not self.uses_compiled_backprop:
             return self._plain(self.encoder(observation))
         layers: Any = self.layers
+        x = self.encoder(observation)
+        if not (kernels_for(x) and self._has_plain_layers()):
+            return self._plain(x)
         parameters = [each for layer in layers for each in (layer.weight, layer.bias)]
-        return self._compiled_layers(self.encoder(observation), parameters, self._plain)
+        return self._compiled_layers(x, parameters, self._plain)
+
+    def _has_plain_layers(self) -> bool:
+        """The kernels would skip a layer's hooks, and the forward pass of a replaced layer."""
+        if all(
+            type(each) in (nn.Linear, Linears) and not module_hooks(each) for each in self.layers
+        ):
+            return True
+        self._compiled_layers.announce("has a layer with a hook, or a layer that was replaced")
+        return False
 
     def _plain(self, inputs: Tensor) -> Tensor:
         *hidden, last = self.layers

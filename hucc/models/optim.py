@@ -22,13 +22,17 @@ class OptimConfig(PerModule):
     def is_scheduled(self) -> bool:
         return bool(self.lr_ramp or self.lr_drops)
 
+    def rate_factor(self, updates: int) -> float:
+        """Returns the schedule's multiple of the initial rate, after this many updates."""
+        factor: float = self.lr_drop_factor ** sum(updates >= drop for drop in self.lr_drops)
+        return factor * min(1, (updates + 1) / max(self.lr_ramp, 1))
+
     def set_rate(self, optimizer: "optim.Optimizer", updates: int) -> None:
         """Sets the learning rate for the next update, given the number of updates so far.
 
         The schedule is stateless, so there is nothing to restore when a run resumes.
         """
-        factor = self.lr_drop_factor ** sum(updates >= drop for drop in self.lr_drops)
-        factor *= min(1, (updates + 1) / max(self.lr_ramp, 1))
+        factor = self.rate_factor(updates)
         for group in optimizer.param_groups:
             group["lr"] = factor * group.setdefault("initial_lr", group["lr"])
 
@@ -37,11 +41,11 @@ class OptimConfig(PerModule):
 
     def build(self, parameters: Sequence["nn.Parameter"]) -> "optim.Optimizer":
         """Builds an optimiser. If `max_grad_norm` is set, its `step` clips the gradients first."""
-        from hucc.models.optimizers import clip_gradients
+        from hucc.models.optimizers import GradientClipper
 
         optimizer = self.create(parameters)
         if (limit := self.max_grad_norm) is not None:
-            optimizer.register_step_pre_hook(lambda *_: clip_gradients(parameters, limit))
+            optimizer.register_step_pre_hook(GradientClipper(parameters, limit))
         return optimizer
 
 

@@ -2,11 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from hucc.models.torch_private import foreach_multiply, foreach_norm
+from hucc.capture.recording import active_recorder
+from hucc.core.torch_private import foreach_multiply, foreach_norm
 
 
 def minimize_mean(losses: Tensor, *optimizers: torch.optim.Optimizer) -> None:
@@ -29,10 +32,21 @@ def clip_gradients(parameters: Sequence[Tensor], limit: float) -> None:
     if not (gradients := [each.grad for each in parameters if each.grad is not None]):
         return
     norm = torch.linalg.vector_norm(torch.stack(foreach_norm(gradients)))
-    if not norm.is_cpu:  # reading the norm would force a device sync
+    if not norm.is_cpu or active_recorder():  # reading the norm would force a device sync
         foreach_multiply(gradients, (limit / (norm + 1e-6)).clamp_(max=1))
     elif not (share := limit / (norm.item() + 1e-6)) >= 1:
         foreach_multiply(gradients, share)
+
+
+@dataclass(frozen=True)
+class GradientClipper:
+    """A hook that clips these parameters' gradients before each step of their optimiser."""
+
+    parameters: Sequence[Tensor]
+    limit: float
+
+    def __call__(self, optimizer: Any, arguments: Any, keywords: Any) -> None:
+        clip_gradients(self.parameters, self.limit)
 
 
 @contextlib.contextmanager

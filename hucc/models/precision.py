@@ -8,12 +8,15 @@ autocast, as torch recommends.
 import contextlib
 import copy
 import dataclasses
+import inspect
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from hucc.core.torch_private import module_hooks
 
 
 class _ThreadState(threading.local):
@@ -49,6 +52,11 @@ def add_precision_hooks(model: nn.Module, compiled: bool = False) -> None:
         if type(module).forward is not nn.Module.forward:
             module.register_forward_pre_hook(before)
             module.register_forward_hook(after, always_call=True)
+
+
+def has_no_user_hooks(module: nn.Module) -> bool:
+    """Whether calling this module runs no hook, except for those of `add_precision_hooks`."""
+    return all(inspect.unwrap(hook) in (_enter, _leave) for hook in module_hooks(module))
 
 
 def _enter(module: nn.Module, inputs: tuple[Any, ...]) -> Any:

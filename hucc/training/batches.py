@@ -24,7 +24,6 @@ class BatchSupply:
 
         `is_final` says that all steps have been taken, and only `final_updates` are left.
         """
-        self._source.resume()
         self.held = self.held or self._fetch(is_final)
         if not self._sync.all_ready(self.held is not None):
             return None

@@ -25,6 +25,7 @@ from hucc.training.experience.state_counts import StateCounter
 from hucc.training.prefetcher import Prefetcher
 from hucc.training.ray.actors import remote_actors
 from hucc.training.setup import TrainingSetup
+from hucc.training.updates.obstacles import obstacle_in_config
 from hucc_launch.interface import resident_bytes, usable_cpus
 
 log = logging.getLogger(__name__)
@@ -112,7 +113,8 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         source = ReplaySource(config, group, replays, layouts[MAIN].settings(config.replay), device)
         resources.callback(source.actors.close)
         learner = agent.learner(model, optimizers)
-        prefetcher = Prefetcher(learner, source, device)
+        may_capture = device.type == "cpu" and not obstacle_in_config(config, device)
+        prefetcher = Prefetcher(learner, source, device, may_capture)
         resources.callback(prefetcher.close)
         setup = TrainingSetup(
             config=config,

@@ -10,6 +10,7 @@ from hucc.training.metrics.tracker import MetricsTracker
 from hucc.training.prefetcher import DeviceBatch
 from hucc.training.ranks.sync import RankSync
 from hucc.training.setup import TrainingSetup
+from hucc.training.updates.updater import Updater
 from hucc_launch.interface import newest_checkpoint, rank_folder
 
 log = logging.getLogger(__name__)
@@ -29,9 +30,10 @@ class Checkpointer:
         sync: RankSync,
         metrics: MetricsTracker,
         batches: BatchSupply,
+        updater: Updater,
     ) -> None:
         self._setup, self._run_dir, self._sync = setup, run_dir, sync
-        self._metrics, self._batches = metrics, batches
+        self._metrics, self._batches, self._updater = metrics, batches, updater
         folder, keep = rank_folder(run_dir, sync.ranks.rank), setup.config.checkpoint.keep
         self._files = Checkpoints(folder, setup.source.stores, keep)
 
@@ -46,6 +48,8 @@ class Checkpointer:
         self._setup.load_state_dict(state, state["counters"]["updates"])
         self._metrics.load_state_dict(state)
         self._batches.held = state["held"] and DeviceBatch(*state["held"]).to(self._setup.device)
+        if self._setup.config.deterministic:  # torch and a record round differently
+            self._updater.repeat_refusal(state.get("uses_torch"))
         return int(state["step"])
 
     def save(self, paused: bool, is_finished: bool = False) -> None:
@@ -69,6 +73,7 @@ class Checkpointer:
         state = setup.state_dict(paused) | {
             **metrics.state_dict(),
             "held": held and tuple(held),
+            "uses_torch": self._updater.refusal,
             "moment": {"steps": sync.steps_by_rank, "updates": metrics.counters.updates},
         }
         drops_replay = is_finished and not setup.config.keeps_replay

@@ -15,7 +15,7 @@ from hucc.models.precision import add_precision_hooks
 from hucc.models.tree import leaves
 
 # The kernels split a batch's rows among their threads, which scales to only a few threads.
-_MAX_KERNEL_THREADS = 4
+MAX_KERNEL_THREADS = 4
 
 
 def configure_learner(config: Config, model: nn.Module, device: torch.device) -> Kernels | None:
@@ -40,7 +40,7 @@ def configure_learner(config: Config, model: nn.Module, device: torch.device) ->
     if threads == 1:
         covered = any(map(_learns_compiled, model.modules()))
     else:
-        covered = threads <= _MAX_KERNEL_THREADS and all(
+        covered = threads <= MAX_KERNEL_THREADS and all(
             _learns_compiled(module) for _, module in leaves(model)
         )
     is_plain = device.type == "cpu" and settings.precision == "float32"

@@ -15,6 +15,7 @@ from hucc.training.metrics.tracker import MetricsTracker
 from hucc.training.ranks.group import Ranks
 from hucc.training.ranks.sync import RankSync
 from hucc.training.setup import TrainingSetup
+from hucc.training.updates.updater import Updater
 from hucc_launch.interface import StopRequest
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,10 @@ class Loop:
         self._sync = sync = RankSync(ranks, stop, setup.source, self._counters)
         self._metrics = metrics = MetricsTracker(setup, self._counters, lambda: sync.steps)
         self._batches = BatchSupply(setup.source, setup.prefetcher, sync, metrics.stages)
-        self._checkpointer = Checkpointer(setup, run_dir, sync, metrics, self._batches)
+        self._updater = Updater(setup)
+        self._checkpointer = Checkpointer(
+            setup, run_dir, sync, metrics, self._batches, self._updater
+        )
         self._is_flushed = False
 
     def _train(self) -> str | None:
@@ -59,13 +63,17 @@ class Loop:
             self._learn()
 
     def _learn(self) -> None:
-        """Makes one update, if a batch is ready."""
+        """Makes a burst of updates if it can, and otherwise one update if a batch is ready."""
         counters, metrics = self._counters, self._metrics
         is_final = self._sync.steps >= self._config.max_steps and self._has_final_updates_left()
+        self._source.resume()
+        if not is_final and (burst := self._updater.burst(counters.updates, self._next_due_step())):
+            metrics.count_burst(burst)
+            return
         if (batch := self._batches.next(is_final)) is None:
             return
         with metrics.stages.timing("learner"):
-            update = self._setup.learn(batch, counters.updates)
+            update = self._updater.update(batch, counters.updates)
             metrics.count_update(update, batch.ids)
             try:
                 self._source.feedback(batch.ids, update, counters.updates)
@@ -77,6 +85,12 @@ class Loop:
         counters.final_updates = counters.final_updates + 1 if is_final else 0
         if is_final and counters.final_updates % self._config.log.interval == 0:
             metrics.log()
+
+    def _next_due_step(self) -> int:
+        """Returns the next step at which the loop has more to do than to learn."""
+        config, steps = self._config, self._sync.steps
+        intervals = config.eval.interval, config.log.interval, config.dump_state_counts
+        return min(config.max_steps, *((steps // n + 1) * n for n in intervals if n))
 
     def _evaluate(self) -> None:
         counters, sync, metrics = self._counters, self._sync, self._metrics

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from hucc.agents.base import Learner
+from hucc.capture.functions import allowing_capture
 from hucc.core.cancellation import cancel_when
 from hucc.core.devices import is_gpu, prepare_thread
 from hucc.core.spaces import Array
@@ -36,7 +37,14 @@ class Prefetcher:
     ahead.
     """
 
-    def __init__(self, learner: Learner, source: ExperienceSource, device: torch.device) -> None:
+    def __init__(
+        self,
+        learner: Learner,
+        source: ExperienceSource,
+        device: torch.device,
+        may_capture: bool = False,
+    ) -> None:
+        self._may_capture = may_capture
         self._prepare, self._source, self._device = learner.prepare, source, device
         self._works_ahead = source.works_ahead and (self._prepare is not None or is_gpu(device))
         self._stream = SideStream(device)
@@ -57,7 +65,7 @@ class Prefetcher:
         weights, *ages = upload(per_item, self._device).values()
         if self._prepare:
             self._stream.wait_for_learner()
-            with cancel_when(lambda: self._closed):
+            with cancel_when(lambda: self._closed), allowing_capture(self._may_capture):
                 data = self._prepare(data, *ages)
         return DeviceBatch(data, weights, batch.ids)
 

@@ -76,9 +76,16 @@ class TrainingSetup:
         return Policy(self.agent, eval_view(self.model))
 
     def learn(self, batch: DeviceBatch, updates: int = 0) -> Update:
-        """Makes one update. `updates` counts the earlier ones, for the learning-rate schedules."""
-        for settings, optimizer in self._scheduled_optimizers:
+        """Makes one update in torch. `updates` counts the earlier ones, for the schedules."""
+        self.set_learning_rates(updates)
+        return self.run_update(batch)
+
+    def set_learning_rates(self, updates: int) -> None:
+        for settings, optimizer in self.scheduled_optimizers:
             settings.set_rate(optimizer, updates)
+
+    def run_update(self, batch: DeviceBatch) -> Update:
+        """Calls the learner's update, in the configured kernels and precision."""
         precision = network_precision(self.device, self.config.learner.precision)
         with compiled_backprop(self.kernels), precision:
             return self.learner.update(batch.data, batch.weights)
@@ -147,7 +154,7 @@ class TrainingSetup:
         return f"device {self.device}, {engine}, threads {threads}{one_of}"
 
     @functools.cached_property
-    def _scheduled_optimizers(self) -> list[tuple[OptimConfig, Any]]:
+    def scheduled_optimizers(self) -> list[tuple[OptimConfig, Any]]:
         """The optimisers whose learning rate changes, each with its settings."""
         settings = (
             (functools.reduce(OptimConfig.at, path.split("."), self.config.optim), optimizer)

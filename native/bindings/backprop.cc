@@ -1,25 +1,14 @@
-#include "bindings/conversion.h"
-#include "nn/ensemble.h"
+#include "bindings/backprop.h"
+
 #include "nn/squashed_sample.h"
 
 namespace hucc::bindings {
 namespace {
 
-template <std::size_t kAxes>
-using Floats = nb::ndarray<float, nb::ndim<kAxes>, nb::c_contig, nb::device::cpu>;
-
 void RequireShape(const auto& array, std::initializer_list<std::size_t> shape) {
   Require(std::equal(shape.begin(), shape.end(), array.shape_ptr()),
           "an array has the wrong shape");
 }
-
-// An Ensemble, with references that keep its parameter arrays alive. Each array's leading axis is
-// the member.
-struct BoundEnsemble {
-  std::vector<Floats<3>> weights;
-  std::vector<Floats<2>> biases;
-  Ensemble ensemble;
-};
 
 struct RecordedPass {
   std::shared_ptr<const BoundEnsemble> bound;
@@ -56,12 +45,20 @@ RecordedPass Forward(std::shared_ptr<BoundEnsemble> self, const Floats<2>& x, co
                     [&] { return ensemble.Forward(x.data(), y.data(), rows, record); }))};
 }
 
-Arrays Backward(const RecordedPass& self, const Floats<3>& dy, bool of_input, bool of_weights) {
+void Backward(const RecordedPass& self, const Floats<3>& dy, const std::optional<Floats<2>>& dx,
+              const std::vector<nb::ndarray<float, nb::c_contig, nb::device::cpu>>& gradients) {
   const Ensemble& ensemble = self.bound->ensemble;
   RequireShape(dy, {ensemble.size(), self.pass->rows, ensemble.member().outputs()});
-  const auto gradients = std::make_shared<Batch>(
-      WithoutGil([&] { return ensemble.Backward(*self.pass, dy.data(), of_input, of_weights); }));
-  return View(*gradients, {}, Owner(gradients));
+  if (dx) RequireShape(*dx, {self.pass->rows, ensemble.member().inputs()});
+  std::vector<float*> pointers;
+  std::vector<std::size_t> sizes;
+  for (const auto& gradient : gradients) {
+    pointers.push_back(gradient.data());
+    sizes.push_back(gradient.size());
+  }
+  Require(sizes.empty() || sizes == ensemble.ParameterSizes(), "an array has the wrong shape");
+  const nb::gil_scoped_release released;
+  ensemble.Backward(*self.pass, dy.data(), dx ? dx->data() : nullptr, pointers);
 }
 
 void InitSquashedSample(SquashedSample* self, const Floats<2>& moments, const Floats<2>& noise,
@@ -97,7 +94,7 @@ void BindBackprop(nb::module_& module) {
       .def(nb::init<std::size_t>(), "size"_a)
       .def("__len__", &ThreadPool::size);
   nb::class_<RecordedPass>(module, "Pass")
-      .def("backward", &Backward, "dy"_a, "of_input"_a, "of_weights"_a);
+      .def("backward", &Backward, "dy"_a, "dx"_a.noconvert().none(), "gradients"_a.noconvert());
   nb::class_<BoundEnsemble>(module, "Ensemble")
       .def("__init__", &InitEnsemble, "weights"_a.noconvert(), "biases"_a.noconvert(),
            "activation"_a, "instruction_set"_a, "thread_pool"_a)

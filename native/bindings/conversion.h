@@ -111,6 +111,7 @@ class Callback {
 void BindReplay(nb::module_& module);
 void BindInference(nb::module_& module);
 void BindBackprop(nb::module_& module);
+void BindGraph(nb::module_& module);
 void BindEnvs(nb::module_& module);
 void BindThreads(nb::module_& module);
 void BindActors(nb::module_& module);

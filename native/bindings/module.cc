@@ -30,6 +30,7 @@ NB_MODULE(_native, module) {
   BindBackprop(module);
   BindEnvs(module);
   BindActors(module);
+  BindGraph(module);
   BindGames(module);
   BindForest(module);
 }

@@ -102,6 +102,7 @@ void BindReplay(nb::module_& module) {
       .def_prop_ro("items", &Replay::items)
       .def_prop_ro("inserted", [](Replay& self) { return self.rate_limiter().counts().inserted; })
       .def_prop_ro("sampled", [](Replay& self) { return self.rate_limiter().counts().sampled; })
+      .def_prop_ro("credit", [](Replay& self) { return self.rate_limiter().credit(); })
       .def(
           "count",
           [](Replay& self, std::int64_t inserted, std::int64_t sampled) {

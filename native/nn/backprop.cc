@@ -74,12 +74,10 @@ void Backprop::BackwardBlock(const float* values, float* deltas, std::size_t row
                              float* dx) const {
   const std::size_t block_rows = kernels_.block_rows;
   for (std::size_t l = layers_.size(); l-- > (dx ? 0 : 1);) {
-    kernels_.dense_backward(layers_[l], deltas + offsets_[l + 1], deltas + offsets_[l], rows);
     const std::size_t activated = l > 0 ? layers_[l - 1].outputs : 0;
-    if (activated > 0) {
-      kernels_.activation_backward(layers_[l - 1].activation, values + offsets_[l],
-                                   deltas + offsets_[l], activated * block_rows);
-    }
+    kernels_.dense_backward(layers_[l], l > 0 ? layers_[l - 1].activation : Activation::kNone,
+                            activated, values + offsets_[l], deltas + offsets_[l + 1],
+                            deltas + offsets_[l], rows);
     if (dx && layers_[l].inputs > activated) {
       AddFromBlock(deltas + offsets_[l] + activated * block_rows, block_rows, dx, rows, inputs());
     }

@@ -8,18 +8,6 @@ namespace {
 // A pass with fewer multiplications than this is not worth running in parallel.
 constexpr std::size_t kMinParallelWork = 4'000'000;
 
-float* FloatsAt(const Batch& batch, std::size_t field, std::size_t row) {
-  return reinterpret_cast<float*>(batch.At(field, row));
-}
-
-void AddRowsToFirst(Batch& batch, std::size_t field, std::size_t rows) {
-  float* const sums = FloatsAt(batch, field, 0);
-  const std::size_t count = batch.row_bytes(field) / sizeof(float);
-  for (std::size_t row = 1; row < rows; ++row) {
-    for (std::size_t i = 0; i < count; ++i) sums[i] += sums[row * count + i];
-  }
-}
-
 }  // namespace
 
 Ensemble::Ensemble(std::vector<Backprop> members, std::shared_ptr<ThreadPool> thread_pool)
@@ -51,31 +39,46 @@ Ensemble::Pass Ensemble::Forward(const float* x, float* y, std::size_t rows, boo
   return pass;
 }
 
-Batch Ensemble::Backward(const Pass& pass, const float* dy, bool of_input, bool of_weights) const {
-  Require(!pass.tapes.empty(), "the backward pass needs a forward pass with record=True");
-  Spec spec;
+std::vector<std::size_t> Ensemble::ParameterSizes() const {
+  std::vector<std::size_t> sizes;
   for (const DenseLayer& layer : member().layers()) {
-    if (!of_weights) break;
-    spec.push_back(
-        FieldOf<float>(std::to_string(spec.size()), {size(), layer.outputs, layer.inputs}));
-    spec.push_back(FieldOf<float>(std::to_string(spec.size()), {size(), layer.outputs}));
+    sizes.insert(sizes.end(), {size() * layer.outputs * layer.inputs, size() * layer.outputs});
   }
-  const std::size_t tensors = spec.size(), inputs = member().inputs();
-  if (of_input) spec.push_back(FieldOf<float>("x", {pass.rows, inputs}));
-  // Tasks that contribute to the same gradient write to separate rows, which are summed afterwards.
-  Batch gradients(spec, std::max(pass.parts, of_input ? size() : 1));
+  return sizes;
+}
+
+void Ensemble::Backward(const Pass& pass, const float* dy, float* dx,
+                        std::span<float* const> gradients) const {
+  Require(!pass.tapes.empty(), "the backward pass needs a forward pass with record=True");
+  // Tasks that run at once and contribute to one gradient add to copies of it, which are summed.
+  struct Sum {
+    float* result;
+    std::size_t size;
+    std::vector<float> copies;
+    float* operator[](std::size_t copy) { return copy ? &copies[(copy - 1) * size] : result; }
+  };
+  const auto start_sum = [](float* result, std::size_t size, std::size_t copies) {
+    std::fill_n(result, size, 0.f);
+    return Sum{result, size, std::vector<float>((copies - 1) * size)};
+  };
+  const std::size_t inputs = member().inputs();
+  const std::vector<std::size_t> sizes = ParameterSizes();
+  std::vector<Sum> sums;
+  for (float* each : gradients) sums.push_back(start_sum(each, sizes[sums.size()], pass.parts));
+  if (dx) sums.push_back(start_sum(dx, pass.rows * inputs, size()));
+
   ForEachTask(pass, [&](auto m, auto part, auto first, auto) {
-    std::vector<float*> task_gradients;
-    for (std::size_t f = 0; f < tensors; ++f) {
-      task_gradients.push_back(FloatsAt(gradients, f, part) + m * spec[f].elements() / size());
-    }
-    members_[m].Backward(
-        pass.tapes[m * pass.parts + part], dy + (m * pass.rows + first) * member().outputs(),
-        of_input ? FloatsAt(gradients, tensors, m) + first * inputs : nullptr, task_gradients);
+    std::vector<float*> own(gradients.size());
+    for (std::size_t f = 0; f < own.size(); ++f) own[f] = sums[f][part] + m * sizes[f] / size();
+    members_[m].Backward(pass.tapes[m * pass.parts + part],
+                         dy + (m * pass.rows + first) * member().outputs(),
+                         dx ? sums.back()[m] + first * inputs : nullptr, own);
   });
-  for (std::size_t f = 0; f < spec.size(); ++f)
-    AddRowsToFirst(gradients, f, f < tensors ? pass.parts : size());
-  return gradients;
+  for (Sum& sum : sums) {
+    for (std::size_t first = 0; first < sum.copies.size(); first += sum.size) {
+      for (std::size_t i = 0; i < sum.size; ++i) sum.result[i] += sum.copies[first + i];
+    }
+  }
 }
 
 }  // namespace hucc

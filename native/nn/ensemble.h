@@ -23,15 +23,17 @@ class Ensemble {
 
   std::size_t size() const { return members_.size(); }
   const Backprop& member() const { return members_.front(); }
+  // Returns the number of floats in each layer's weight and bias in turn, over all members.
+  std::vector<std::size_t> ParameterSizes() const;
 
   // Computes y, [members, rows, outputs], from x, [rows, inputs]. `record` keeps the activations
   // for Backward.
   Pass Forward(const float* x, float* y, std::size_t rows, bool record) const;
-  // Backpropagates dy, [members, rows, outputs], and returns the gradients in row 0 of a batch.
-  // With `of_weights`, the fields "0", "1", ... are each layer's weight and bias gradients in
-  // order, [members, ...]. With `of_input`, the field "x" is the input's gradient, [rows, inputs].
-  // Throws std::invalid_argument if the pass was not recorded.
-  Batch Backward(const Pass& pass, const float* dy, bool of_input, bool of_weights) const;
+  // Backpropagates dy, [members, rows, outputs]. Writes the input's gradient to dx, [rows, inputs],
+  // unless dx is null. Writes the parameters' gradients to `gradients`, which is either empty or
+  // follows ParameterSizes. Throws std::invalid_argument if the pass was not recorded.
+  void Backward(const Pass& pass, const float* dy, float* dx,
+                std::span<float* const> gradients) const;
 
  private:
   // Calls work(member, part, first_row, rows) for each task of a pass.

@@ -39,12 +39,10 @@ struct Kernels {
   // Applies a layer to block x and writes block y. Computes the first `rows` rows, and possibly
   // more.
   void (*dense)(const DenseLayer& layer, const float* x, float* y, std::size_t rows);
-  // Computes dx, the gradient of the layer's input, from dy, the gradient of its pre-activation
-  // output.
-  void (*dense_backward)(const DenseLayer& layer, const float* dy, float* dx, std::size_t rows);
-  // Backpropagates dy through an activation in place. y is the activation's output, and both have
-  // `count` elements.
-  void (*activation_backward)(Activation activation, const float* y, float* dy, std::size_t count);
+  // Computes dx from dy, the gradient of the layer's pre-activation output. The first `activated`
+  // features of its input x came out of `activation`, and dx is backpropagated through that too.
+  void (*dense_backward)(const DenseLayer& layer, Activation activation, std::size_t activated,
+                         const float* x, const float* dy, float* dx, std::size_t rows);
   // Accumulates the weight and bias gradients over blocks that are `stride` floats apart. The
   // padding rows of the last block must be zero in dy and finite in x.
   void (*dense_gradients)(const DenseLayer& layer, const float* x, const float* dy,

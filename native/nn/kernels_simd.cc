@@ -1,72 +1,13 @@
-// This file is compiled once per instruction set, with HUCC_ISA, HUCC_LANES and HUCC_TILE_VECTORS
-// defined. Do not call inline functions of the standard library here. The linker keeps only one
-// copy of each, and might keep the AVX-512 copy for all callers.
-#include <cstdint>
-
+// The dense-layer kernels. This file is compiled once per instruction set: see nn/simd.h.
 #ifdef __AVX512BF16__
 #include <immintrin.h>
 #endif
 
 #include "nn/kernels.h"
+#include "nn/simd.h"
 
 namespace hucc {
 namespace {
-
-using std::size_t;
-
-constexpr size_t kLanes = HUCC_LANES;
-// A tile of 4 outputs by this many vectors of rows uses all the vector registers.
-constexpr size_t kTileVectors = HUCC_TILE_VECTORS;
-constexpr size_t kTileOutputs = 4;
-constexpr size_t kBlockRows = kLanes * kTileVectors;
-
-using Floats = float __attribute__((vector_size(4 * kLanes)));
-using Ints = std::int32_t __attribute__((vector_size(4 * kLanes)));
-
-#define HUCC_INLINE [[gnu::always_inline]] inline
-
-HUCC_INLINE Floats Splat(float value) { return value - Floats{}; }
-
-HUCC_INLINE Floats Load(const float* source) {
-  Floats values;
-  __builtin_memcpy(&values, source, sizeof values);
-  return values;
-}
-
-HUCC_INLINE void Store(float* target, Floats values) {
-  __builtin_memcpy(target, &values, sizeof values);
-}
-
-// 2^x, for x from -126 to 127.
-HUCC_INLINE Floats Exp2InRange(Floats x) {
-  constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
-  const Floats rounded = x + kRounder;
-  const Floats r = (x - (rounded - kRounder)) * 0.69314718f;
-  Floats series = Splat(1.f / 5040);  // the Taylor series of e^r, for |r| < 0.35
-  constexpr float kTerms[] = {1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 0.5f, 1.f, 1.f};
-  for (float term : kTerms) series = series * r + term;
-  return series * (Floats)((((Ints)rounded + 127) & 0xff) << 23);
-}
-
-// 2^x, saturating at 2^-126 and 2^127. NaN stays NaN.
-HUCC_INLINE Floats Exp2(Floats x) {
-  x = x < -126.f ? Splat(-126.f) : x;
-  return Exp2InRange(x > 127.f ? Splat(127.f) : x);
-}
-
-// log2(x) for x > 0.
-HUCC_INLINE Floats Log2(Floats x) {
-  const Ints subnormal = x < 0x1p-126f;
-  x = subnormal ? x * 0x1p24f : x;
-  constexpr std::int32_t kRootHalf = 0x3f3504f3;  // the mantissa is taken in [0.71, 1.41)
-  const Ints exponent = ((Ints)x - kRootHalf) >> 23;
-  const Floats mantissa = (Floats)((Ints)x - exponent * (1 << 23));
-  const Floats z = (mantissa - 1.f) / (mantissa + 1.f);
-  Floats series = Splat(1.f / 9);  // ln(mantissa) = 2 artanh(z)
-  constexpr float kTerms[] = {1.f / 7, 1.f / 5, 1.f / 3, 1.f};
-  for (float term : kTerms) series = series * (z * z) + term;
-  return __builtin_convertvector(exponent - (subnormal & 24), Floats) + 2.88539008f * z * series;
-}
 
 // x * Phi(x), to within 1e-6. The polynomial approximates log2(Phi(-|x|)). Phi(-|x|) is negligible
 // for |x| > 6.
@@ -87,7 +28,16 @@ HUCC_INLINE Floats Activate(Floats x) {
   return x;
 }
 
-// The kind of matrix product. kBackward reads the weight transposed and adds no bias. In kBf16,
+// Backpropagates a gradient through an activation whose output is at `y`.
+template <Activation kActivation>
+HUCC_INLINE Floats ThroughActivation(Floats gradient, const float* y) {
+  if constexpr (kActivation == Activation::kRelu) return Load(y) > 0.f ? gradient : Floats{};
+  if constexpr (kActivation == Activation::kTanh) return gradient * (1.f - Load(y) * Load(y));
+  return gradient;
+}
+
+// The kind of matrix product. kBackward reads the weight transposed and adds no bias, and its
+// `bias` points to the outputs of the activation that it then backpropagates through. In kBf16,
 // each input element is a pair of bfloat16 values.
 enum class Product { kForward, kBackward, kBf16 };
 
@@ -155,7 +105,9 @@ HUCC_INLINE void Tile(const DenseLayer& layer, size_t first, const float* x, flo
 #pragma GCC unroll 16
   for (size_t t = 0; t < kOutputs * kVectors; ++t) {
     const size_t o = t / kVectors, v = t % kVectors;
-    Store(y + (first + o) * kBlockRows + v * kLanes, Activate<kActivation>(sums[o][v]));
+    const size_t at = (first + o) * kBlockRows + v * kLanes;
+    Store(y + at, kBackward ? ThroughActivation<kActivation>(sums[o][v], layer.bias + at)
+                            : Activate<kActivation>(sums[o][v]));
   }
 }
 
@@ -240,16 +192,21 @@ void Dense(const DenseLayer& layer, const float* x, float* y, size_t rows) {
   }
 }
 
-void DenseBackward(const DenseLayer& layer, const float* dy, float* dx, size_t rows) {
-  Block<Activation::kNone, Product::kBackward>(layer, dy, dx, rows);
-}
-
-void ActivationBackward(Activation activation, const float* y, float* dy, size_t count) {
-  for (size_t i = 0; activation != Activation::kNone && i < count; i += kLanes) {
-    const Floats value = Load(y + i), gradient = Load(dy + i);
-    Store(dy + i, activation == Activation::kTanh ? gradient * (1.f - value * value)
-                  : value > 0.f                   ? gradient
-                                                  : Floats{});
+void DenseBackward(const DenseLayer& layer, Activation activation, size_t activated, const float* x,
+                   const float* dy, float* dx, size_t rows) {
+  DenseLayer backward = layer;
+  backward.bias = x;
+  if (activated == layer.inputs && activation == Activation::kRelu) {
+    return Block<Activation::kRelu, Product::kBackward>(backward, dy, dx, rows);
+  }
+  if (activated == layer.inputs && activation == Activation::kTanh) {
+    return Block<Activation::kTanh, Product::kBackward>(backward, dy, dx, rows);
+  }
+  Block<Activation::kNone, Product::kBackward>(backward, dy, dx, rows);
+  for (size_t i = 0; activation != Activation::kNone && i < activated * kBlockRows; i += kLanes) {
+    Store(dx + i, activation == Activation::kTanh
+                      ? ThroughActivation<Activation::kTanh>(Load(dx + i), x + i)
+                      : ThroughActivation<Activation::kRelu>(Load(dx + i), x + i));
   }
 }
 
@@ -380,16 +337,8 @@ void Power(const float* x, float exponent, float* y, size_t count) {
 }
 
 constexpr Kernels MakeKernels(const char* name, decltype(Kernels::pack_bf16) pack_bf16 = nullptr) {
-  return {name,
-          kBlockRows,
-          Dense,
-          DenseBackward,
-          ActivationBackward,
-          DenseGradients,
-          Lstm,
-          SampleSquashedGaussian,
-          Power,
-          pack_bf16};
+  return {name,  kBlockRows, Dense, DenseBackward, DenseGradients, Lstm, SampleSquashedGaussian,
+          Power, pack_bf16};
 }
 
 }  // namespace

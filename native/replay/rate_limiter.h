@@ -47,6 +47,12 @@ class RateLimiter {
     if (sample) may_sample_.notify_all();
   }
 
+  // Returns the credit, or -1 during the warm-up. Sampling is allowed unless it is negative.
+  double credit() const {
+    const std::lock_guard lock(mutex_);
+    return counts_.inserted < options_.warmup ? -1 : Credit();
+  }
+
   Counts counts() const {
     const std::lock_guard lock(mutex_);
     return counts_;

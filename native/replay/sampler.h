@@ -19,6 +19,9 @@ class Sampler : public Worker {
     SetStage("sampling");
   }
 
+  Replay& replay() const { return *replay_; }
+  std::size_t batch_size() const { return batch_size_; }
+
   // Returns the next batch, or nullopt if none is available within `timeout`.
   std::optional<Replay::Sample> Next(Seconds timeout) {
     if (prefetch_ == 0) {

@@ -39,14 +39,18 @@ TEST(Ensemble, GradientsOfAMeanAreCorrectForEveryKernelAndPoolSize) {
                             *kernels);
       const Ensemble ensemble({member, member}, std::make_shared<ThreadPool>(threads));
       std::vector<float> y(2 * kRows);
-      const Batch gradients = ensemble.Backward(
-          ensemble.Forward(ones.data(), y.data(), kRows, true), ones.data(), true, true);
+      std::vector<float> dx(kRows * kWidth, 7);
+      std::vector<std::vector<float>> gradients;
+      std::vector<float*> pointers;
+      for (std::size_t size : ensemble.ParameterSizes()) {
+        pointers.push_back(gradients.emplace_back(size, 7.f).data());
+      }
+      ensemble.Backward(ensemble.Forward(ones.data(), y.data(), kRows, true), ones.data(),
+                        dx.data(), pointers);
       EXPECT_NEAR(y.back(), 1, 1e-4);
-      EXPECT_NEAR(gradients.Column<float>("0", {2, kWidth, kWidth})[2 * kWidth * kWidth - 1],
-                  1.0 * kRows / kWidth, 1e-3);
-      EXPECT_EQ(gradients.Column<float>("3", {2, 1})[1], kRows);
-      EXPECT_NEAR(gradients.Column<float>("x", {kRows, kWidth})[kRows * kWidth - 1], 2.0 / kWidth,
-                  1e-6);
+      EXPECT_NEAR(gradients[0].back(), 1.0 * kRows / kWidth, 1e-3);
+      EXPECT_EQ(gradients[3][1], kRows);
+      EXPECT_NEAR(dx.back(), 2.0 / kWidth, 1e-6);
     }
   }
 }

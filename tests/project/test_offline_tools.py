@@ -132,8 +132,8 @@ def test_the_table_passes_only_when_every_step_has_passed():
     assert "**PASS**" in render("", "", [good], steps=1, seconds=10)
     assert "**INCOMPLETE**" in render("", "", [good], steps=2, seconds=10)
     report = render("", "", [good, bad], steps=2, seconds=10)
-    assert "| sac | pass | 9 |  | 1,234 |  |  |  |" in report
-    assert r"| x | FAIL | 1 |  |  |  |  | a\|b c |" in report
+    assert "| sac | pass | 9 |  |  | 1,234 |  |  |  |" in report
+    assert r"| x | FAIL | 1 |  |  |  |  |  | a\|b c |" in report
     assert "**FAIL**: 1 of 2 steps passed, in 10 s." in report
 
 

@@ -35,7 +35,7 @@ INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 class Gpus(threading.local):
     """What hucc and torch use of torch.cuda. Each thread has its own `current` GPU."""
 
-    current = None
+    current = capturing = None
     refuses_waits = False
 
     def is_available(self):
@@ -92,6 +92,53 @@ class Gpus(threading.local):
     def stream(self, stream):
         self.require_chosen()  # on leaving, torch returns to a stream of the thread's current GPU
         yield
+
+    def CUDAGraph(self):
+        return Graph()
+
+    @contextlib.contextmanager
+    def graph(self, graph, capture_error_mode):
+        """As in CUDA, a capture allows no wait, and changes neither memory nor the generator."""
+        self.capturing, self.refuses_waits, refused = graph, True, self.refuses_waits
+        try:
+            with torch.random.fork_rng([]):
+                yield
+        finally:
+            self.capturing, self.refuses_waits = None, refused
+            for storage, before in graph.before.values():
+                storage.copy_(before)
+
+
+class Graph:
+    """Repeats the captured operations on the same memory."""
+
+    def __init__(self):
+        self.calls, self.before = [], {}
+
+    def remember(self, arguments):
+        for tensor in _pytree.tree_leaves(arguments):
+            if (
+                isinstance(tensor, torch.Tensor)
+                and (key := tensor.untyped_storage().data_ptr()) not in self.before
+            ):
+                self.before[key] = tensor.untyped_storage(), tensor.untyped_storage().clone()
+
+    @torch.inference_mode()
+    def replay(self):
+        for operation, arguments, keywords, results in self.calls:
+            again = _pytree.tree_leaves(operation(*arguments, **keywords))
+            for old, new in zip(_pytree.tree_leaves(results), again, strict=True):
+                if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
+                    old.copy_(new)
+
+
+def on_host(operation, arguments, keywords):
+    if not (graph := GPUS.capturing):
+        return operation(*arguments, **keywords)
+    graph.remember((arguments, keywords))
+    results = operation(*arguments, **keywords)
+    graph.calls.append((operation, arguments, keywords, results))
+    return results
 
 
 class Stream:
@@ -158,9 +205,7 @@ def dispatch(operation, arguments, keywords):
             return CPU
         return value.on_host if isinstance(value, OnDevice) else value
 
-    results = operation(
-        *_pytree.tree_map(to_host, arguments), **_pytree.tree_map(to_host, keywords)
-    )
+    results = on_host(operation, *_pytree.tree_map(to_host, (arguments, keywords)))
     changed_in_place = {id(to_host(tensor)): tensor for tensor in inputs}
 
     def to_device(result):
@@ -195,7 +240,7 @@ def check(operation, arguments, keywords, inputs, device):
 
 def factory(operation):
     def create(*arguments, device, **keywords):
-        return OnDevice(operation(*arguments, **keywords, device=CPU), device)
+        return OnDevice(on_host(operation, arguments, keywords | {"device": CPU}), device)
 
     return create
 

@@ -11,7 +11,8 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import fill, run, same_weights, tiny, toy_env, unbounded
+from helpers import fill, run, same_weights, tiny, unbounded
+from small_agents import AGENTS, assert_captured_updates_agree, filled
 from torch import nn
 
 import hucc
@@ -28,63 +29,9 @@ ON_REAL_GPU = [*ON_GPU, pytest.mark.skipif(GPU is not torch.cuda, reason="needs 
 DEVICES = ["cpu", pytest.param("cuda", marks=ON_GPU)]
 REAL_DEVICES = ["cpu", pytest.param("cuda", marks=ON_REAL_GPU)]
 
-SEARCH = {"kind": "efficientzero", "simulations": 2, "block": 5, "random_steps": 100}
-PICTURES = toy_env("Pictures")
-AGENTS = {
-    "apex": {},
-    "cnn": {"env": PICTURES, "model": {"kind": "cnn", "hidden": [8]}},
-    "r2d2": {"agent": {"kind": "r2d2", "length": 4, "burn_in": 2}},
-    "team": {
-        "env": {"kind": "hanabi", "colors": 2},
-        "agent": {"kind": "r2d2", "length": 4, "burn_in": 0, "aux_weight": 0.25},
-    },
-    "sac": {"env": {"kind": "pendulum"}, "agent": {"kind": "sac", "random_steps": 50}},
-    "skills": "pointmass_pretrain",
-    "hsd3": "pointmass_hsd3",
-    "rebel": {
-        "env": {"kind": "kuhn_poker"},
-        "agent": {"kind": "rebel", "iterations": 4, "depth": 1, "policy_network": True},
-    },
-    "efficientzero": {"agent": SEARCH},
-    "resnet": {
-        "env": PICTURES,
-        "model": {"kind": "resnet", "channels": 4},
-        "agent": SEARCH | {"shift": 2, "intensity": 0.05, "unroll": 2},
-    },
-}
-
 
 def marked(marks):
     return lambda test: functools.reduce(lambda inner, mark: mark(inner), marks, test)
-
-
-def from_preset(name, *overrides):
-    config = hucc.compose(f"experiment={name}", *overrides).to_dict()
-    return {"env": config["env"], "agent": config["agent"], "model": config["model"]}
-
-
-@pytest.fixture(scope="module")
-def skills(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("skills")
-    hucc.train(tiny(max_steps=16, **from_preset(AGENTS["skills"])), folder)
-    return folder
-
-
-@pytest.fixture
-def settings(request, agent):
-    if agent == "hsd3":
-        return from_preset(AGENTS[agent], f"agent.skills={request.getfixturevalue('skills')}")
-    return from_preset(AGENTS[agent]) if agent == "skills" else AGENTS[agent]
-
-
-@contextlib.contextmanager
-def filled(settings, **changes):
-    """A setup whose replay holds a few items, and a batch of them that is ready to learn from."""
-    small = {"replay": {"warmup": 10**4}, "actors": {"envs_per_thread": 2}, "eval": {"envs": 1}}
-    config = unbounded(deterministic=True, **settings).with_changes(small).with_changes(changes)
-    with hucc.setup_training(config) as setup:
-        fill(setup, 40)
-        yield setup, setup.prefetcher.load(setup.source.sample())
 
 
 def updated(settings, **changes):
@@ -300,6 +247,13 @@ def test_an_update_on_the_gpu_equals_one_on_the_cpu(settings):
         on_cpu, on_gpu = setup.learn(batch), other[0].learn(batch.to(other[0].device))
     for name, expected in on_cpu.metrics.items():
         torch.testing.assert_close(on_gpu.metrics[name].cpu(), expected, atol=2e-3, rtol=1e-2)
+
+
+@marked(ON_GPU)
+@pytest.mark.parametrize("agent", AGENTS)
+def test_a_cuda_graph_learns_as_torch_does(agent, settings):
+    changes = {"device": "cuda", "optim": {"max_grad_norm": 10, "lr_ramp": 6}}
+    assert_captured_updates_agree(settings, 8, **changes)
 
 
 def interrupted(config, folder):

@@ -8,6 +8,7 @@ from hucc.agents.apex.config import ApexConfig
 from hucc.agents.apex.losses import best_action, td_loss, value_of
 from hucc.agents.base import MIN_PRIORITY, Learner, Update
 from hucc.agents.target_network import TargetNetwork
+from hucc.capture.periodic import Periodic
 from hucc.core.spaces import Layout
 from hucc.core.tensors import Tensors
 from hucc.models.optimizers import minimize_mean
@@ -17,22 +18,20 @@ class QLearner(Learner):
     """A learner with an online network, which it copies to a target network at intervals."""
 
     def __init__(self, target_interval: int, online: Any, optimizer: torch.optim.Optimizer) -> None:
-        self._online, self._optimizer, self._interval = online, optimizer, target_interval
+        self._online, self._optimizer = online, optimizer
         self._target = TargetNetwork(online)
-        self._updates = 0
+        self._updates = Periodic(target_interval, self._target.copy_from_online)
 
     def _take_step(self, loss: Tensor) -> None:
         minimize_mean(loss, self._optimizer)
-        self._updates += 1
-        if self._updates % self._interval == 0:
-            self._target.copy_from_online()
+        self._updates.tick()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"target": self._target.state_dict(), "updates": self._updates}
+        return {"target": self._target.state_dict(), "updates": self._updates.count}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._target.load_state_dict(state["target"])
-        self._updates = state["updates"]
+        self._updates.count = state["updates"]
 
 
 class ApexLearner(QLearner):

@@ -15,10 +15,33 @@ from hucc.agents.efficientzero.networks import Network
 from hucc.agents.efficientzero.reanalysis import Reanalysis
 from hucc.agents.rescaling import inverse_rescale
 from hucc.agents.target_network import TargetNetwork
+from hucc.capture.periodic import Periodic
 from hucc.core.spaces import Layout
 from hucc.core.tensors import Tensors
 from hucc.models.images import augment
 from hucc.models.optimizers import minimize_mean
+
+
+class _Targets:
+    """Computes a batch's targets with an older copy of the network. The update uses none of this.
+
+    During training the copies are replaced rather than updated in place, because the prefetcher's
+    thread may be searching with one. `target` is the older of the two.
+    """
+
+    is_outside_capture = True
+
+    def __init__(self, network: Network, reanalysis: Reanalysis) -> None:
+        self._network, self._reanalysis = network, reanalysis
+        self.target, self.recent = TargetNetwork(network), TargetNetwork(network)
+        self.seed = int(torch.randint(2**62, ()))
+
+    def advance(self) -> None:
+        self.target, self.recent = self.recent, TargetNetwork(self._network)
+
+    def reanalyse(self, data: Tensors, ages: Tensor) -> Tensors:
+        self.seed += 2
+        return self._reanalysis(self.target.network, data, ages, self.seed)
 
 
 class EfficientZeroLearner(Learner):
@@ -32,16 +55,9 @@ class EfficientZeroLearner(Learner):
     ) -> None:
         self._config, self._layout = config, layout
         self._network, self._optimizer = network, optimizer
-        self._reanalysis = Reanalysis(config, layout, first_action)
-        # During training these networks are replaced rather than updated in place, because the
-        # prefetcher's thread may be searching with one. `_target` is the older of the two.
-        self._target, self._recent = TargetNetwork(network), TargetNetwork(network)
-        self._updates, self._seed = 0, int(torch.randint(2**62, ()))
-        self.prepare = self._reanalyse
-
-    def _reanalyse(self, data: Tensors, ages: Tensor) -> Tensors:
-        self._seed += 2
-        return self._reanalysis(self._target.network, data, ages, self._seed)
+        self._targets = _Targets(network, Reanalysis(config, layout, first_action))
+        self._updates = Periodic(config.target_interval, self._targets.advance)
+        self.prepare = self._targets.reanalyse
 
     def update(self, data: Tensors, weights: Tensor) -> Update:
         config, network = self._config, self._network
@@ -67,9 +83,7 @@ class EfficientZeroLearner(Learner):
         loss = sum(loss_weights.get(name, 1) * part for name, part in losses.items()) * weights
         minimize_mean(loss / config.unroll, self._optimizer)
 
-        self._updates += 1
-        if self._updates % config.target_interval == 0:
-            self._target, self._recent = self._recent, TargetNetwork(network)
+        self._updates.tick()
         predicted = inverse_rescale(expectation(value[0].detach()))
         priorities = (predicted - data["value"][0]).abs() + MIN_PRIORITY
         return Update({"loss": loss, **losses, "value": predicted}, priorities)
@@ -109,10 +123,11 @@ class EfficientZeroLearner(Learner):
         return consistency_loss(predicted, observed).view_as(counts) * counts
 
     def state_dict(self) -> dict[str, Any]:
-        networks = {"target": self._target.state_dict(), "recent": self._recent.state_dict()}
-        return networks | {"updates": self._updates, "seed": self._seed}
+        targets = self._targets
+        networks = {"target": targets.target.state_dict(), "recent": targets.recent.state_dict()}
+        return networks | {"updates": self._updates.count, "seed": targets.seed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._target.load_state_dict(state["target"])
-        self._recent.load_state_dict(state["recent"])
-        self._updates, self._seed = state["updates"], state["seed"]
+        self._targets.target.load_state_dict(state["target"])
+        self._targets.recent.load_state_dict(state["recent"])
+        self._updates.count, self._targets.seed = state["updates"], state["seed"]

@@ -15,9 +15,12 @@ from hucc.agents.r2d2.losses import (
     sequence_priority,
 )
 from hucc.agents.rescaling import inverse_rescale, rescale
+from hucc.capture.recording import active_recorder
 from hucc.core.spaces import OWN_CARDS_KEY, Layout
 from hucc.core.tensors import Tensors
 from hucc.models.recurrent import Recurrent
+
+_MAX_CAPTURED_LENGTH = 32
 
 
 class R2d2Learner(QLearner):
@@ -36,14 +39,15 @@ class R2d2Learner(QLearner):
     ) -> None:
         super().__init__(config.target_interval, online, optimizer)
         self._config, self._head, self._seat = config, head, seat
+        if config.length > _MAX_CAPTURED_LENGTH:
+            self.prefers_torch = "it skips the padding of long sequences, which a record cannot"
 
     def update(self, data: Tensors, weights: Tensor) -> Update:
         config, steps = self._config, data["steps"]
-        # On the CPU, skip the steps that are padding in every item. On a GPU, finding out how many
-        # those are would make the host wait.
-        span = slice(
-            config.burn_in, config.burn_in + int(steps.max()) + 1 if steps.is_cpu else None
-        )
+        # Skip the steps that are padding in every item, unless counting them would make the host
+        # wait for a GPU, or give a record a length that fits only this batch.
+        trims = steps.is_cpu and not active_recorder()
+        span = slice(config.burn_in, config.burn_in + int(steps.max()) + 1 if trims else None)
         observations = self._observations(data, span)
         features = self._unroll(self._online, data, observations)
         time, batch = len(features), len(steps)

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from hucc.capture.recording import active_recorder
 from hucc.models.backprop import kernels_for
 from hucc.models.squashing import compiled_sample
 
@@ -20,7 +21,7 @@ def squashed_sample(moments: Tensor, noise: Tensor | None = None) -> tuple[Tenso
     if noise is None:
         *batch, width = moments.shape
         noise = torch.randn(*batch, width // 2, dtype=moments.dtype, device=moments.device)
-    if kernels := kernels_for(moments):
+    if (kernels := kernels_for(moments)) and not active_recorder():
         return compiled_sample(kernels, moments, noise, LOG_STD_RANGE)
     mean, log_std = moments.chunk(2, -1)
     log_std = log_std.clamp(*LOG_STD_RANGE)

@@ -21,7 +21,14 @@ from hucc.replay.batch import Batch
 from hucc.replay.config import ReplayConfig
 from hucc.replay.writers import MAIN, ItemLayout, build_replay
 from hucc.training.experience.actors import ACTOR_STAGES, ActorGroup, ActorThreads
-from hucc.training.experience.source import Episodes, ExperienceSource, ShouldCancel
+from hucc.training.experience.replay_bursts import ReplayBursts
+from hucc.training.experience.source import (
+    Bursts,
+    Episodes,
+    ExperienceSource,
+    ShouldCancel,
+    UpdateMemory,
+)
 
 log = logging.getLogger(__name__)
 
@@ -136,6 +143,15 @@ class ReplaySource(ExperienceSource):
         if is_due := updates % self._config.actors.sync_interval == 0:
             self.actors.weights.publish()
         return is_due
+
+    def open_bursts(self, update: UpdateMemory, rows: int) -> Bursts | None:
+        model = self.actors.weights.tensors.values()
+        if len(self.stores) > 1 or not all(each.is_contiguous() for each in model):
+            return None
+        if update.priorities is not None and update.priorities.shape != update.weights.shape:
+            return None  # `feedback` explains what is wrong
+        parts = self.settings, self.replay, self._sampler, self.actors
+        return ReplayBursts(self._config, *parts, update, rows)
 
     def take_episodes(self) -> Episodes:
         return Episodes(*self.actors.progress.take_episodes())

@@ -1,11 +1,14 @@
 """The interface between the training loop and whatever produces its batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+from torch import Tensor
 
 from hucc import _native
 from hucc.agents.base import Update
+from hucc.capture.trace import Bytes
 from hucc.core.spaces import Array
 from hucc.replay.batch import Batch
 
@@ -19,6 +22,48 @@ class Episodes(NamedTuple):
     number: int
     total_return: float
     total_length: float
+
+
+class UpdateMemory(NamedTuple):
+    """A captured update, and the memory that it reads and writes."""
+
+    program: _native.Program
+    data: Mapping[str, Tensor]  # where it reads a batch's fields
+    weights: Tensor  # where it reads the importance weights
+    feeds: Sequence[tuple[Bytes, Bytes]]  # each further input, and its values for each row
+    metrics: Tensor
+    priorities: Tensor | None
+
+
+class BurstLog(NamedTuple):
+    """What happened in a burst of updates. Each array has a row for each update."""
+
+    names: Sequence[str]
+    metrics: Array  # float32 [updates, names]
+    ids: Array  # int64 [updates, batch]
+    new_weights: Mapping[int, int]  # `items_produced` after each row whose weights were published
+    seconds: float  # spent on updates, and not on waiting for batches
+
+
+class Bursts(ABC):
+    """Runs a captured update in the core, together with a source's sampling and feedback."""
+
+    @abstractmethod
+    def limit(self, most: int) -> int:
+        """Returns how many updates to prepare for. A deterministic burst makes all of them."""
+
+    @abstractmethod
+    def run(
+        self, row: int, updates: int, max_updates: int, max_steps: int, max_time_s: float
+    ) -> tuple[int, bool]:
+        """Returns how many updates it made, and whether only `max_updates` stopped it.
+
+        They use the feeds' rows from `row` on. `updates` is how many the run has made before.
+        """
+
+    @abstractmethod
+    def log(self, names: Sequence[str], updates: int, made: int) -> BurstLog:
+        """Returns the log of the first `made` rows, which followed `updates` earlier updates."""
 
 
 class ExperienceSource(ABC):
@@ -87,6 +132,10 @@ class ExperienceSource(ABC):
     @abstractmethod
     def offer_weights(self, updates: int) -> bool:
         """Called after each update. Returns whether the source took the current weights."""
+
+    def open_bursts(self, update: UpdateMemory, rows: int) -> Bursts | None:
+        """Returns a way to make up to `rows` updates at a time without Python, if it has one."""
+        return None
 
     @abstractmethod
     def take_episodes(self) -> Episodes:

@@ -1,10 +1,12 @@
 """Averages metrics between two lines of the log."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from hucc.core.spaces import Array
 
 
 class Averages:
@@ -17,6 +19,14 @@ class Averages:
         entry = self.sums.setdefault(name, [0.0, 0])
         entry[0] += total
         entry[1] += count
+
+    def add_rows(self, names: Sequence[str], rows: Array) -> None:
+        """Adds an array of shape [count, names], with the same rounding as one row at a time."""
+        entries = [self.sums.setdefault(name, [0.0, 0]) for name in names]
+        earlier = np.array([[total for total, _ in entries]])
+        totals = np.add.accumulate(np.concatenate([earlier, rows]))[-1]
+        for entry, total in zip(entries, totals.tolist(), strict=True):
+            entry[:] = total, entry[1] + len(rows)
 
     def take(self) -> dict[str, float]:
         sums, self.sums = self.sums, {}

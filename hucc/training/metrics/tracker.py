@@ -9,10 +9,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from hucc.agents.base import Update
 from hucc.core.errors import DivergedError
 from hucc.core.rank_info import rank_info
 from hucc.core.spaces import Array
+from hucc.training.experience.source import BurstLog
 from hucc.training.metrics.averages import Averages, PendingMetrics
 from hucc.training.metrics.counters import Counters, is_due
 from hucc.training.metrics.display import Display
@@ -85,8 +88,36 @@ class MetricsTracker:
         counters.updates += 1
         if counters.updates % _UPDATES_PER_CHECK == 1:
             self.check_updates()
-            lag = policy_lag(counters.weight_marks, ids, counters.updates - 1)
-            self._averages.add("replay/policy_lag", lag)
+            self._note_policy_lag(ids, counters.updates - 1)
+
+    def count_burst(self, burst: BurstLog) -> None:
+        """Counts a burst's updates, with the same result as counting each by itself."""
+        counters, capacity, earlier = self.counters, self._source.capacity, self.counters.updates
+        if not (made := len(burst.ids)):
+            return
+        self.check_updates()
+        self.stages.add("learner", burst.seconds)
+        counters.updates, counters.final_updates, self._has_updated = earlier + made, 0, True
+        is_finite = np.isfinite(burst.metrics).all(1)
+        if not is_finite.all():
+            row = int(is_finite.argmin())
+            self._require_finite(
+                dict(zip(burst.names, burst.metrics[row], strict=True)), earlier + row + 1
+            )
+        self._averages.add_rows([f"train/{name}" for name in burst.names], burst.metrics)
+        checked = range(-earlier % _UPDATES_PER_CHECK, made, _UPDATES_PER_CHECK)
+        for row in sorted({*checked, *burst.new_weights}):
+            if row in checked:
+                self._note_policy_lag(burst.ids[row], earlier + row)
+            if row in burst.new_weights:
+                mark_weights(
+                    counters.weight_marks, burst.new_weights[row], earlier + row + 1, capacity
+                )
+
+    def _note_policy_lag(self, ids: Array, updates: int) -> None:
+        self._averages.add(
+            "replay/policy_lag", policy_lag(self.counters.weight_marks, ids, updates)
+        )
 
     def note_new_weights(self) -> None:
         """Notes that the source's next items come from the current weights."""
@@ -99,12 +130,16 @@ class MetricsTracker:
         """Reads the metrics of the latest updates. Raises DivergedError if one is not finite."""
         updates = self._pending.take()
         for number, metrics in enumerate(updates, self.counters.updates - len(updates) + 1):
+            self._require_finite(metrics, number)
             for name, value in metrics.items():
-                if not math.isfinite(value):
-                    shown = "NaN" if math.isnan(value) else value
-                    where = f"step {self._steps():,}, update {number:,}"
-                    raise DivergedError(f"train/{name} became {shown} at {where}.")
                 self._averages.add(f"train/{name}", value)
+
+    def _require_finite(self, metrics: Mapping[str, float], update: int) -> None:
+        for name, value in metrics.items():
+            if not math.isfinite(value):
+                shown = "NaN" if math.isnan(value) else value
+                where = f"step {self._steps():,}, update {update:,}"
+                raise DivergedError(f"train/{name} became {shown} at {where}.")
 
     def log_if_due(self) -> None:
         config, step, last = self._config, self._steps(), self.counters.logged_step

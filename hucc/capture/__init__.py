@@ -1,0 +1,6 @@
+"""Records torch code once, and runs the record in the compiled core without Python.
+
+`recorder` turns one call of a function into a `Trace` of torch's operations. `lowerings` express
+each of those in the few operations that the core has, and `program` lays out their memory.
+`python_state` and `python_calls` notice whatever the function does that a trace would miss.
+"""

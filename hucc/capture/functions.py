@@ -1,0 +1,83 @@
+"""Captures a small function that a learner's `prepare` calls many times."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hucc import _native
+from hucc.capture.checking import repeat_and_compare
+from hucc.capture.program import Program, build_program
+from hucc.capture.python_calls import CallWatcher
+from hucc.capture.python_state import PythonState
+from hucc.capture.recorder import Recorder
+from hucc.capture.trace import NotCapturableError
+from hucc.core.torch_private import module_hooks
+
+_is_allowed: ContextVar[bool] = ContextVar("may_capture", default=False)
+
+
+@contextlib.contextmanager
+def allowing_capture(is_allowed: bool) -> Iterator[None]:
+    token = _is_allowed.set(is_allowed)
+    try:
+        yield
+    finally:
+        _is_allowed.reset(token)
+
+
+def may_capture() -> bool:
+    """Whether this thread works for a run whose settings allow captures on the CPU."""
+    return _is_allowed.get()
+
+
+class CapturedFunction:
+    """A function that reads fixed tensors on the CPU. It runs as a program if it can.
+
+    The Python objects that it uses must not change between calls.
+
+    Args:
+        function: It returns tensors by name. A later call may overwrite them.
+        roots: The objects that it uses, by name.
+
+    Attributes:
+        refusal: Why it runs in torch, once that is known.
+    """
+
+    def __init__(self, function: Callable[[], dict[str, Tensor]], roots: Mapping[str, Any]) -> None:
+        self._function, self._roots = function, roots
+        self._program: Program | None = None
+        self.refusal: str | None = None
+
+    def __call__(self) -> dict[str, Tensor]:
+        if self.refusal:
+            return self._function()
+        if not self._program:
+            return self._capture()
+        self._program.draw_noise()
+        self._program.native.run()
+        return self._results
+
+    def _capture(self) -> dict[str, Tensor]:
+        state, recorder = PythonState(self._roots), Recorder(torch.device("cpu"))
+        if sys.gettrace() or sys.getprofile() or any(map(module_hooks, state.modules.values())):
+            self.refusal = "a hook, a debugger or a profiler would be skipped"
+            return self._function()
+        with CallWatcher(state, recorder.refuse).watching():
+            self._results = recorder.record(self._function)
+        changes = (f"it changes {change.path} in Python" for change in state.changes())
+        try:
+            if refusal := recorder.trace.refusal or state.hazard or next(changes, None):
+                raise NotCapturableError(refusal)
+            kernels = _native.instruction_sets()[0], _native.ThreadPool(1)
+            program = build_program(recorder.trace, *kernels)
+            if difference := repeat_and_compare(recorder.trace, program, self._results):
+                raise NotCapturableError(f"the record and torch disagreed on {difference}")
+            self._program = program
+        except NotCapturableError as error:
+            self.refusal = str(error)
+        return self._results

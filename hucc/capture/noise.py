@@ -1,0 +1,75 @@
+"""Random operations, expressed as fills that depend on no tensor.
+
+A program gets its noise from torch's own generator, drawn before it runs. These rewrites follow
+torch's implementations, so they give the same numbers as the operations that they replace.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hucc.core.torch_private import assert_in_operation
+
+# These overwrite their first argument, and take only numbers besides.
+FILLS = {"normal_", "uniform_", "exponential_", "random_", "bernoulli_.float", "cauchy_"}
+FILLS |= {"log_normal_", "geometric_"}
+
+
+def _filling(allocate: Callable[..., Tensor], fill: str) -> Callable[..., Tensor]:
+    def make(size_or_tensor: Any, generator: Any = None, **options: Any) -> Tensor:
+        filled: Tensor = getattr(allocate(size_or_tensor, **options), fill)(generator=generator)
+        return filled
+
+    return make
+
+
+def _randint(*arguments: Any, generator: Any = None, **options: Any) -> Tensor:
+    *bounds, size = arguments
+    options.setdefault("dtype", torch.int64)
+    return torch.empty(size, **options).random_(*bounds, generator=generator)
+
+
+def _randint_like(like: Tensor, *bounds: int, generator: Any = None, **options: Any) -> Tensor:
+    return torch.empty_like(like, **options).random_(*bounds, generator=generator)
+
+
+def _normal(
+    mean: Any, std: Any = 1.0, size: Any = None, generator: Any = None, **options: Any
+) -> Any:
+    if size is not None:
+        return torch.empty(size, **options).normal_(mean, std, generator=generator)
+    tensors = [each for each in (mean, std) if isinstance(each, Tensor)]
+    empty = tensors[0].new_empty(torch.broadcast_shapes(*(each.shape for each in tensors)))
+    return empty.normal_(generator=generator).mul_(std).add_(mean)
+
+
+def _bernoulli(like: Tensor, p: Any = None, generator: Any = None) -> Tensor:
+    if isinstance(p, float):
+        return torch.empty_like(like).bernoulli_(p, generator=generator)
+    uniform = torch.empty(like.shape).uniform_(generator=generator)
+    return (uniform < (like if p is None else p)).to(like.dtype)
+
+
+def _multinomial(p: Tensor, count: int, replacement: bool = False, generator: Any = None) -> Any:
+    if count != 1:
+        return NotImplemented
+    assert_in_operation(
+        ((p >= 0) & (p < torch.inf)).all(), "the probabilities must be finite and not negative"
+    )
+    return (p / torch.empty_like(p).exponential_(generator=generator)).argmax(-1, keepdim=True)
+
+
+REWRITES: dict[str, Callable[..., Any]] = {
+    "randn": _filling(torch.empty, "normal_"),
+    "rand": _filling(torch.empty, "uniform_"),
+    "randn_like": _filling(torch.empty_like, "normal_"),
+    "rand_like": _filling(torch.empty_like, "uniform_"),
+    "randint": _randint,
+    "randint_like": _randint_like,
+    "normal": _normal,
+    "bernoulli": _bernoulli,
+    "bernoulli_.Tensor": lambda x, p, generator=None: x.copy_(_bernoulli(x, p, generator)),
+    "multinomial": _multinomial,
+}

@@ -1,0 +1,113 @@
+"""Turns a trace into a program that the core can run."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from hucc import _native
+from hucc.capture.lowerings import lower
+from hucc.capture.trace import Buffer, Bytes, Noise, Trace
+from hucc.capture.values import Builder, Step, Value
+
+_ALIGNMENT = 64
+
+
+class Program(NamedTuple):
+    """A trace in the form that the core runs. It works on the memory of the recorded tensors."""
+
+    native: _native.Program
+    noise: Sequence[
+        Noise
+    ]  # the program reads each one's `drawn`, which must be filled before a run
+    multiplications: int  # in its matrix products
+
+    def draw_noise(self, tensors: Sequence[Tensor] = ()) -> None:
+        """Draws the noise for one run, into `tensors` or else to where the program reads it."""
+        for index, each in enumerate(self.noise):
+            each.draw(tensors[index] if tensors else each.drawn)
+
+
+def build_program(trace: Trace, instruction_set: str, thread_pool: _native.ThreadPool) -> Program:
+    """Raises NotCapturableError if an operation has arguments that the core does not support."""
+    builder = Builder()
+    for call in trace.calls:
+        lower(builder, call)
+    steps = _needed(builder.steps, builder.merged)
+    places, arena = _place_temporaries(steps)
+    memories: list[Bytes] = [arena]
+    for buffer in dict.fromkeys(each for _, buffers in steps for each in buffers):
+        if buffer.memory is not None:
+            places[buffer] = len(memories), 0
+            memories.append(buffer.memory)
+
+    def describe(value: Any) -> Any:
+        if isinstance(value, Value):
+            index, start = places[builder.merged.get(value.buffer, value.buffer)]
+            offset = value.offset + start // value.dtype.itemsize
+            return index, str(value.dtype)[len("torch.") :], offset, value.shape, value.strides
+        if isinstance(value, Buffer):  # it stands for a recorded pass of an MLP
+            return passes[value]
+        return [*map(describe, value)] if isinstance(value, list) else value
+
+    native = _native.Program(memories, instruction_set, thread_pool)
+    passes: dict[Buffer, int] = {}
+    for step, _ in steps:
+        if step.method == "mlp_forward":
+            *arguments, tape = step.arguments
+            native.mlp_forward(*describe(arguments), tape is not None)  # type: ignore[call-arg]
+            passes |= {tape: len(passes)} if tape else {}
+        else:
+            getattr(native, step.method)(*describe(step.arguments))
+    noise = [call.arguments[0] for call in trace.calls if call.name == "noise"]
+    return Program(native, noise, builder.multiplications)
+
+
+def _needed(
+    steps: Sequence[Step], merged: Mapping[Buffer, Buffer]
+) -> list[tuple[Step, list[Buffer]]]:
+    """Returns the steps whose results are kept or used, each with all the buffers that it uses."""
+    needed, used = [], set[Buffer]()
+    for step in reversed(steps):
+        writes = [merged.get(each, each) for each in step.writes]
+        if not writes or any(each.memory is not None or each in used for each in writes):
+            buffers = [merged.get(each, each) for each in _buffers(step.arguments)]
+            used.update(buffers)
+            needed.append((step, buffers))
+    return needed[::-1]
+
+
+def _buffers(values: Sequence[Any]) -> Iterator[Buffer]:
+    for value in values:
+        if isinstance(value, list):
+            yield from _buffers(value)
+        elif isinstance(value, Value | Buffer):
+            yield value if isinstance(value, Buffer) else value.buffer
+
+
+def _place_temporaries(
+    steps: Sequence[tuple[Step, list[Buffer]]],
+) -> tuple[dict[Buffer, tuple[int, int]], Bytes]:
+    """Gives each temporary buffer a place in one array, and returns those places and that array.
+
+    A buffer takes the place that was freed last, which is likely to be in the cache still.
+    """
+    last_use = {buffer: number for number, (_, buffers) in enumerate(steps) for buffer in buffers}
+    places: dict[Buffer, tuple[int, int]] = {}
+    free: dict[int, list[int]] = defaultdict(list)
+    end = 0
+    for number, (_, buffers) in enumerate(steps):
+        sizes = {b: -(-b.size // _ALIGNMENT) * _ALIGNMENT for b in buffers if b.memory is None}
+        for buffer in itertools.filterfalse(places.__contains__, sizes):
+            if not free[size := sizes[buffer]]:
+                free[size].append(end)
+                end += size
+            places[buffer] = 0, free[size].pop()
+        for buffer, size in sizes.items():
+            if last_use[buffer] == number:
+                free[size].append(places[buffer][1])
+    arena = np.zeros(end + _ALIGNMENT, np.uint8)
+    return places, arena[-arena.ctypes.data % _ALIGNMENT :]

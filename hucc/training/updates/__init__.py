@@ -1,0 +1,1 @@
+"""Runs the learner's update: from a record where that is safe, and otherwise in torch."""

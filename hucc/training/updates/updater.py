@@ -1,0 +1,188 @@
+"""Decides for each update whether torch makes it or a record does."""
+
+import logging
+from collections.abc import Sequence
+
+import torch
+
+from hucc.agents.base import Update
+from hucc.capture.trace import NotCapturableError, Origin
+from hucc.core.errors import ConfigError
+from hucc.training.experience.source import BurstLog
+from hucc.training.prefetcher import DeviceBatch
+from hucc.training.setup import TrainingSetup
+from hucc.training.updates import recording
+from hucc.training.updates.cpu_graph import CpuGraph
+from hucc.training.updates.cuda_graph import CudaGraph
+from hucc.training.updates.obstacles import obstacle_in_config, obstacle_in_objects
+from hucc.training.updates.rates import Rates
+
+log = logging.getLogger(__name__)
+
+# The updates that a record makes before it is checked, and the factor by which that number grows.
+_FIRST_INTERVAL, _GROWTH = 250, 10
+# The most updates in a row that are recorded without a record coming into use.
+_MAX_ATTEMPTS = 6
+
+Signature = Sequence[tuple[str, Origin]]
+
+
+class Updater:
+    """Makes a setup's updates.
+
+    An update is recorded while torch makes it for real. If it changed no Python object, and two
+    updates in a row have the same record, that record makes the next updates. It is dropped as soon
+    as one of those objects changes, and is checked against a new recording at growing intervals.
+
+    Attributes:
+        uses_torch: Whether all further updates run in torch.
+        captured_updates: How many a record has made without torch.
+        refusal: What a recorded update did that made it so, if that is the reason.
+    """
+
+    def __init__(self, setup: TrainingSetup) -> None:
+        self._setup, self._learner = setup, setup.learner
+        self.uses_torch = False
+        self.refusal: str | None = None
+        self._inputs: DeviceBatch | None = None
+        self._recorded: recording.RecordedUpdate | None = None
+        self._graph: CpuGraph | CudaGraph | None = None
+        self._signature: Signature | None = None
+        self._rates = Rates(setup)
+        self._interval = self._unchecked = self._attempts = self.captured_updates = 0
+        self._has_announced = False
+        if obstacle := obstacle_in_config(setup.config, setup.device):
+            self._use_torch(obstacle)
+
+    def repeat_refusal(self, refusal: str | None) -> None:
+        """Stays in torch if an earlier attempt at this run had a `refusal`."""
+        if refusal and not self.uses_torch and self._setup.config.learner.graph is not True:
+            self.refusal = refusal
+            self._use_torch(refusal)
+
+    def _use_torch(self, reason: str, level: int = logging.INFO) -> None:
+        """Stops capturing for good. Raises ConfigError instead if `learner.graph` is true."""
+        if self._setup.config.learner.graph is True:
+            raise ConfigError(
+                f"learner.graph: the update cannot be captured, because {reason}. Change that, or "
+                "set learner.graph=auto."
+            )
+        self.uses_torch, self._inputs = True, None
+        self._drop_record()
+        log.log(level, "%-10sruns in torch, because %s.", "update", reason)
+
+    def update(self, batch: DeviceBatch, updates: int) -> Update:
+        """Makes one update. `updates` counts the earlier ones."""
+        if self.uses_torch:
+            return self._setup.learn(batch, updates)
+        if self._inputs and not recording.has_layout_of(batch, self._inputs):
+            self._inputs = None
+            self._drop_record()
+        if not (self._is_record_valid() and self._unchecked):
+            return self._record(batch, updates)
+        assert self._recorded
+        assert self._graph
+        recording.load_inputs(batch, self._inputs)
+        self._rates.load(updates)
+        self._graph.run()
+        for each in self._recorded.trace.ticking:
+            each.advance(1)
+        self._count(updates, 1)
+        return self._recorded.outputs.as_update()
+
+    def burst(self, updates: int, max_steps: int) -> BurstLog | None:
+        """Lets the core take batches from the source and learn from them, for a short time.
+
+        It stops early once the source has taken `max_steps` steps. Returns None if it cannot do
+        this now, and the caller must fetch a batch and call `update`.
+        """
+        graph = self._graph
+        limit = graph.burst_limit(self._unchecked) if isinstance(graph, CpuGraph) else 0
+        if not (limit and self._is_record_valid()):
+            return None
+        assert isinstance(graph, CpuGraph)
+        made = graph.burst(updates, limit, max_steps)
+        self._count(updates, len(made.ids))
+        return made
+
+    def _is_record_valid(self) -> bool:
+        if self._recorded and not (
+            self._setup.learner is self._learner and self._recorded.state.is_unchanged()
+        ):
+            self._drop_record()
+        return self._recorded is not None
+
+    def _drop_record(self) -> None:
+        self._recorded = self._graph = self._signature = None
+        self._interval = self._unchecked = 0
+
+    def _count(self, earlier: int, made: int) -> None:
+        self._unchecked -= made
+        self.captured_updates += made
+        if made:
+            self._attempts = 0
+        if made and self._rates.groups and self._recorded:  # for checkpoints, and for users to read
+            self._setup.set_learning_rates(earlier + made - 1)
+            self._recorded.state.accept_changes(self._rates.dicts)
+
+    def _record(self, batch: DeviceBatch, updates: int) -> Update:
+        setup, self._learner = self._setup, self._setup.learner
+        setup.set_learning_rates(updates)
+        state = recording.snapshot(setup)
+        obstacle = obstacle_in_objects(setup, state)
+        if not all(isinstance(each, torch.Tensor) for each in batch.data.values()):
+            obstacle = "its batch holds something that is not a tensor"
+        if obstacle:
+            self._use_torch(obstacle)
+            return setup.learn(batch, updates)
+        self._inputs = recording.load_inputs(batch, self._inputs)
+        self._recorded = self._graph = None  # frees their memory first
+        recorded = recording.record_update(setup, self._inputs, state)
+        try:
+            self._adopt(recorded, updates)
+        except NotCapturableError as error:
+            self.refusal = str(error)
+            self._use_torch(self.refusal, logging.WARNING if self._interval else logging.INFO)
+        for each in recorded.trace.ticking:
+            each.advance(1)
+        return recorded.outputs.as_update()
+
+    def _adopt(self, recorded: recording.RecordedUpdate, updates: int) -> None:
+        """Raises NotCapturableError if this update shows that no record should be used."""
+        trace, changes = recorded.trace, recorded.state.changes()
+        if changed := [each.path for each in changes if not each.in_optimizer]:
+            raise NotCapturableError(f"it changes {changed[0]} in Python")
+        if trace.refusal:
+            raise NotCapturableError(trace.refusal)
+        self._attempts += 1
+        if self._attempts > _MAX_ATTEMPTS:
+            raise NotCapturableError(
+                "its operations, its batches or its Python objects keep changing"
+            )
+        if changes:  # an optimiser has just created its state
+            return self._drop_record()
+        self._rates = Rates(self._setup)
+        self._rates.substitute(trace)
+        self._rates.load(updates)
+        earlier, signature = self._signature, trace.signature()
+        if self._interval and earlier and (line := _first_difference(earlier, signature)):
+            raise NotCapturableError(
+                f"{line} no longer does what was recorded. Up to {self._interval:,} updates before "
+                "this one may have followed the record. Rerun with learner.graph=false"
+            )
+        kind = CpuGraph if self._setup.device.type == "cpu" else CudaGraph
+        self._graph = kind(self._setup, recorded, self._rates)
+        self._recorded, self._signature = recorded, signature
+        if earlier and not _first_difference(earlier, signature):
+            self._unchecked = self._interval = self._interval * _GROWTH or _FIRST_INTERVAL
+            if not self._has_announced:
+                log.info("%-10scaptured: %s", "update", self._graph.description)
+            self._has_announced = True
+        return None
+
+
+def _first_difference(first: Signature, second: Signature) -> Origin | None:
+    for (one, _), (other, origin) in zip(first, second, strict=False):
+        if one != other:
+            return origin
+    return None if len(first) == len(second) else max(first, second, key=len)[-1][1]

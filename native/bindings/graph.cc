@@ -1,0 +1,192 @@
+#include "bindings/backprop.h"
+#include "bindings/conversion.h"
+#include "graph/burst.h"
+
+namespace hucc::bindings {
+namespace {
+
+using graph::Array;
+using graph::Burst;
+using graph::Shape;
+
+using RawBytes = nb::ndarray<std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+// An array as Python describes it: the index of its buffer, its dtype, offset, shape and strides.
+using Layout = std::tuple<std::size_t, std::string, std::int64_t, Shape, Shape>;
+
+std::span<std::byte> SpanOf(const RawBytes& bytes) {
+  return {reinterpret_cast<std::byte*>(bytes.data()), bytes.size()};
+}
+
+// A Program, with references that keep its memory alive.
+struct BoundProgram {
+  BoundProgram(std::vector<RawBytes> buffers, const std::string& instruction_set,
+               std::shared_ptr<ThreadPool> thread_pool)
+      : buffers(std::move(buffers)),
+        kernels(graph::KernelsNamed(instruction_set)),
+        thread_pool(std::move(thread_pool)) {}
+
+  Array At(const Layout& layout) const {
+    const auto& [buffer, dtype, offset, shape, strides] = layout;
+    Require(buffer < buffers.size(), "there is no buffer with that index");
+    return Array::Within(SpanOf(buffers[buffer]), DType::Named(dtype), offset, shape, strides);
+  }
+  std::vector<Array> At(const std::vector<Layout>& layouts) const {
+    std::vector<Array> arrays;
+    for (const Layout& layout : layouts) arrays.push_back(At(layout));
+    return arrays;
+  }
+
+  // A forward pass of an MLP, which a later backward pass refers to by its index.
+  struct MlpPass {
+    std::shared_ptr<const Ensemble> ensemble;
+    std::size_t rows;
+    std::shared_ptr<Ensemble::Pass> pass;
+  };
+
+  const std::vector<RawBytes> buffers;
+  const graph::Kernels& kernels;
+  const std::shared_ptr<ThreadPool> thread_pool;
+  std::vector<MlpPass> mlp_passes;
+  graph::Program program;
+};
+
+void AppendMlpForward(BoundProgram& self, std::shared_ptr<BoundEnsemble> bound, const Layout& x,
+                      const Layout& y, bool records) {
+  const std::shared_ptr<const Ensemble> ensemble(bound, &bound->ensemble);
+  const auto pass = records ? std::make_shared<Ensemble::Pass>() : nullptr;
+  const Array inputs = self.At(x);
+  self.program.Append(graph::MlpForward(ensemble, inputs, self.At(y), pass));
+  if (pass) self.mlp_passes.push_back({ensemble, static_cast<std::size_t>(inputs.shape[0]), pass});
+}
+
+void AppendMlpBackward(BoundProgram& self, std::size_t index, const Layout& dy,
+                       const std::optional<Layout>& dx, const std::vector<Layout>& gradients) {
+  Require(index < self.mlp_passes.size(), "there is no recorded forward pass with that index");
+  const auto& [ensemble, rows, pass] = self.mlp_passes[index];
+  const std::optional<Array> of_input = dx ? std::optional(self.At(*dx)) : std::nullopt;
+  self.program.Append(graph::MlpBackward(ensemble, rows, pass, self.At(dy),
+                                         of_input ? &*of_input : nullptr, self.At(gradients)));
+}
+
+// A Burst, with references that keep its memory alive.
+struct BoundBurst {
+  std::vector<RawBytes> held;
+  std::unique_ptr<Burst> burst;
+};
+
+void InitBurst(BoundBurst* self, std::shared_ptr<BoundProgram> program,
+               const std::vector<RawBytes>& fields, const RawBytes& weights,
+               const std::vector<std::pair<RawBytes, RawBytes>>& feeds, const RawBytes& metrics,
+               const RawBytes& priorities, const std::vector<RawBytes>& model,
+               std::shared_ptr<Sampler> sampler, std::shared_ptr<ModelLocker> locker,
+               std::shared_ptr<Progress> progress, std::size_t sync_interval,
+               std::size_t log_rows) {
+  BoundBurst bound;
+  const auto hold = [&](const RawBytes& bytes) { return SpanOf(bound.held.emplace_back(bytes)); };
+  const auto floats = [&](const RawBytes& bytes) {
+    Require(reinterpret_cast<std::uintptr_t>(bytes.data()) % sizeof(float) == 0,
+            "an array is not aligned");
+    return std::span(reinterpret_cast<const float*>(hold(bytes).data()),
+                     bytes.size() / sizeof(float));
+  };
+  Burst::Memory memory{{}, hold(weights), {}, floats(metrics), floats(priorities), {}};
+  for (const RawBytes& field : fields) memory.fields.push_back(hold(field));
+  for (const auto& [target, rows] : feeds) memory.feeds.push_back({hold(target), hold(rows)});
+  for (const RawBytes& tensor : model) memory.model.push_back(hold(tensor));
+  bound.burst = std::make_unique<Burst>(std::shared_ptr<graph::Program>(program, &program->program),
+                                        std::move(memory), sampler, locker, progress, sync_interval,
+                                        log_rows);
+  new (self) BoundBurst(std::move(bound));
+}
+
+void BindEnums(nb::module_& module) {
+  constexpr const char* kNames[] = {
+      "add",        "subtract", "multiply",  "add_product", "maximum", "minimum", "less",
+      "less_equal", "equal",    "not_equal", "where",       "abs",     "divide",  "remainder",
+      "bit_and",    "bit_or",   "bit_xor",   "power",       "atan2",   "sqrt",    "exp",
+      "expm1",      "log",      "log1p",     "tanh",        "sigmoid", "erf",     "sin",
+      "cos",        "floor",    "round"};
+  static_assert(std::size(kNames) == static_cast<std::size_t>(graph::Function::kRound) + 1);
+  nb::enum_<graph::Function> functions(module, "Elementwise");
+  for (int i = 0; const char* name : kNames)
+    functions.value(name, static_cast<graph::Function>(i++));
+  nb::enum_<graph::Indexing>(module, "Indexing")
+      .value("gather", graph::Indexing::kGather)
+      .value("scatter", graph::Indexing::kScatter)
+      .value("scatter_add", graph::Indexing::kScatterAdd);
+}
+
+}  // namespace
+
+void BindGraph(nb::module_& module) {
+  BindEnums(module);
+  nb::class_<BoundProgram>(module, "Program")
+      .def(nb::init<std::vector<RawBytes>, const std::string&, std::shared_ptr<ThreadPool>>(),
+           "buffers"_a.noconvert(), "instruction_set"_a, "thread_pool"_a)
+      .def(
+          "map",
+          [](BoundProgram& self, graph::Function function, const std::vector<Layout>& arrays) {
+            self.program.Append(graph::Map(function, self.At(arrays), self.kernels));
+          },
+          "function"_a, "arrays"_a)
+      .def(
+          "accumulate",
+          [](BoundProgram& self, graph::Function function, const Layout& totals,
+             const Layout& values) {
+            self.program.Append(
+                graph::Accumulate(function, self.At(totals), self.At(values), self.kernels));
+          },
+          "function"_a, "totals"_a, "values"_a)
+      .def(
+          "copy",
+          [](BoundProgram& self, const Layout& target, const Layout& source) {
+            self.program.Append(graph::Copy(self.At(target), self.At(source)));
+          },
+          "target"_a, "source"_a)
+      .def(
+          "check",
+          [](BoundProgram& self, const Layout& conditions, std::string message) {
+            self.program.Append(graph::Check(self.At(conditions), std::move(message)));
+          },
+          "conditions"_a, "message"_a)
+      .def(
+          "index",
+          [](BoundProgram& self, graph::Indexing indexing, const Layout& values,
+             const Layout& table, const Layout& indices, std::string origin) {
+            self.program.Append(graph::Index(indexing, self.At(values), self.At(table),
+                                             self.At(indices), std::move(origin)));
+          },
+          "indexing"_a, "values"_a, "table"_a, "indices"_a, "origin"_a)
+      .def(
+          "matrix_product",
+          [](BoundProgram& self, const Layout& c, const Layout& a, const Layout& b,
+             bool accumulates) {
+            self.program.Append(graph::MatrixProduct(self.At(c), self.At(a), self.At(b),
+                                                     accumulates, self.kernels, self.thread_pool));
+          },
+          "c"_a, "a"_a, "b"_a, "accumulates"_a)
+      .def("mlp_forward", &AppendMlpForward, "ensemble"_a, "x"_a, "y"_a, "records"_a)
+      .def("mlp_backward", &AppendMlpBackward, "index"_a, "dy"_a, "dx"_a.none(), "gradients"_a)
+      .def("run", [](BoundProgram& self) { self.program.Run(); }, ReleaseGil());
+
+  nb::class_<BoundBurst>(module, "Burst")
+      .def("__init__", &InitBurst, "program"_a, "fields"_a.noconvert(), "weights"_a.noconvert(),
+           "feeds"_a.noconvert(), "metrics"_a.noconvert(), "priorities"_a.noconvert(),
+           "model"_a.noconvert(), "sampler"_a, "locker"_a, "progress"_a, "sync_interval"_a,
+           "log_rows"_a)
+      .def("log",
+           [](BoundBurst& self) {
+             const Batch& log = self.burst->log();
+             return View(log, {log.rows()}, nb::find(self));
+           })
+      .def(
+          "run",
+          [](BoundBurst& self, std::size_t first_row, std::size_t updates, std::size_t max_updates,
+             std::int64_t max_steps, Seconds max_time, bool waits) {
+            return self.burst->Run(first_row, updates, {max_updates, max_steps, max_time, waits});
+          },
+          "first_row"_a, "updates"_a, "max_updates"_a, "max_steps"_a, "max_time_s"_a, "waits"_a,
+          ReleaseGil());
+}
+
+}  // namespace hucc::bindings

@@ -1,0 +1,214 @@
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "graph/operations.h"
+
+namespace hucc::graph {
+namespace {
+
+using std::int64_t;
+
+// Rows are worked on in chunks of this many elements, so that strided ones can be copied first.
+constexpr int64_t kChunk = 512;
+
+// Returns `count` elements that are `step` bytes apart as adjacent ones, in `scratch` if need be.
+const float* Adjacent(const std::byte* start, int64_t step, int64_t count, float* scratch) {
+  const auto* const values = reinterpret_cast<const float*>(start);
+  if (step == sizeof(float) || count == 1) return values;
+  if (step == 0) {
+    std::fill_n(scratch, count, *values);
+    return scratch;
+  }
+  const int64_t stride = step / int64_t{sizeof(float)};
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i) scratch[i] = values[i * stride];
+  return scratch;
+}
+
+void MapFloats(Function function, const RowLoop& loop, std::size_t inputs, const Kernels& kernels) {
+  alignas(64) float scratch[RowLoop::kMaxArrays][kChunk];
+  const bool writes_directly = loop.step(0) == sizeof(float) || loop.length() == 1;
+  loop.ForEachRow([&](const RowLoop::Pointers& row) {
+    for (int64_t first = 0; first < loop.length(); first += kChunk) {
+      const int64_t count = std::min(kChunk, loop.length() - first);
+      const float* in[RowLoop::kMaxArrays] = {};
+      for (std::size_t i = 1; i < RowLoop::kMaxArrays; ++i) {
+        const bool is_filled = first > 0 && loop.step(i) == 0;
+        in[i] = i > inputs ? in[1]
+                : is_filled
+                    ? scratch[i]
+                    : Adjacent(row[i] + first * loop.step(i), loop.step(i), count, scratch[i]);
+      }
+      auto* const out = reinterpret_cast<float*>(row[0] + first * loop.step(0));
+      kernels.map(function, writes_directly ? out : scratch[0], in[1], in[2], in[3], count);
+      if (writes_directly) continue;
+      const int64_t stride = loop.step(0) / int64_t{sizeof(float)};
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < count; ++i) out[i * stride] = scratch[0][i];
+    }
+  });
+}
+
+int64_t Divisor(int64_t value) {
+  Require(value != 0, "an integer was divided by zero");
+  return value;
+}
+
+void MapIntegers(Function function, const RowLoop& loop) {
+  const auto with = [&](auto apply) {
+    const std::array steps{loop.step(0), loop.step(1), loop.step(2), loop.step(3)};
+    loop.ForEachRow([&, length = loop.length()](RowLoop::Pointers at) {
+      const auto element = [&](int array) { return reinterpret_cast<int64_t*>(at[array]); };
+      for (int64_t i = 0;;) {
+        *element(0) = static_cast<int64_t>(apply(*element(1), *element(2), *element(3)));
+        if (++i == length) break;
+        for (std::size_t array = 0; array < at.size(); ++array) at[array] += steps[array];
+      }
+    });
+  };
+  using Wrapping = std::uint64_t;  // overflow wraps around, as it does in torch
+#define HUCC_INTEGERS(name, type, expression) \
+  case Function::name:                        \
+    return with([](type a, [[maybe_unused]] type b, [[maybe_unused]] type c) { return expression; })
+  switch (function) {
+    HUCC_INTEGERS(kAdd, Wrapping, a + b);
+    HUCC_INTEGERS(kSubtract, Wrapping, a - b);
+    HUCC_INTEGERS(kMultiply, Wrapping, a * b);
+    HUCC_INTEGERS(kAddProduct, Wrapping, a + b * c);
+    HUCC_INTEGERS(kMaximum, int64_t, std::max(a, b));
+    HUCC_INTEGERS(kMinimum, int64_t, std::min(a, b));
+    HUCC_INTEGERS(kLess, int64_t, a < b);
+    HUCC_INTEGERS(kLessEqual, int64_t, a <= b);
+    HUCC_INTEGERS(kEqual, int64_t, a == b);
+    HUCC_INTEGERS(kNotEqual, int64_t, a != b);
+    HUCC_INTEGERS(kWhere, int64_t, a ? b : c);
+    HUCC_INTEGERS(kAbs, int64_t, a < 0 ? -Wrapping(a) : Wrapping(a));
+    HUCC_INTEGERS(kDivide, int64_t, b == -1 ? -Wrapping(a) : Wrapping(a / Divisor(b)));
+    HUCC_INTEGERS(kRemainder, int64_t, b == -1 ? 0 : a % Divisor(b));
+    HUCC_INTEGERS(kBitAnd, int64_t, a& b);
+    HUCC_INTEGERS(kBitOr, int64_t, a | b);
+    HUCC_INTEGERS(kBitXor, int64_t, a ^ b);
+    default:
+      return;
+  }
+}
+
+// A bool's byte, which unlike a C++ bool may hold any value.
+enum class Flag : std::uint8_t {};
+
+template <typename To, typename From>
+To Convert(From value) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else if constexpr (std::is_same_v<From, Flag>) {
+    return static_cast<To>(value != Flag{});
+  } else if constexpr (std::is_same_v<To, Flag>) {
+    return Flag{value != 0};
+  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+    const bool fits = value > From{-0x1p63} && value < From{0x1p63};
+    return static_cast<To>(fits ? static_cast<int64_t>(value)
+                                : std::numeric_limits<int64_t>::min());
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+template <typename To, typename From>
+void CopyRow(std::byte* target, int64_t target_step, const std::byte* source, int64_t source_step,
+             int64_t count) {
+  auto* const to = reinterpret_cast<To*>(target);
+  const auto* const from = reinterpret_cast<const From*>(source);
+  const int64_t to_stride = target_step / int64_t{sizeof(To)};
+  const int64_t from_stride = source_step / int64_t{sizeof(From)};
+  if (to_stride == 1 && from_stride == 0) {
+    std::fill_n(to, count, Convert<To>(*from));
+  } else if (to_stride != 1 || from_stride != 1) {
+    for (int64_t i = 0; i < count; ++i) to[i * to_stride] = Convert<To>(from[i * from_stride]);
+  } else if constexpr (std::is_same_v<To, From>) {
+    std::memmove(to, from, count * sizeof(To));
+  } else {
+    for (int64_t i = 0; i < count; ++i) to[i] = Convert<To>(from[i]);
+  }
+}
+
+// Calls visit(T{}) with the C++ type T that holds this dtype.
+template <typename Visit>
+void VisitType(DType dtype, Visit visit) {
+  if (dtype == kDTypeOf<bool>) return visit(Flag{});
+  const auto any_of = [&](auto... types) {
+    return ((dtype == kDTypeOf<decltype(types)> && (visit(types), true)) || ...);
+  };
+  Require(any_of(float{}, double{}, int64_t{}, std::int32_t{}, std::int16_t{}, std::int8_t{},
+                 std::uint8_t{}),
+          "a program cannot copy the dtype " + dtype.name());
+}
+
+// Returns whether the arrays are all float32. Throws unless they are that, or all int64.
+bool AreFloats(std::span<const Array> arrays) {
+  const DType dtype = arrays[0].dtype;
+  Require((dtype == kDTypeOf<float> || dtype == kDTypeOf<int64_t>) &&
+              std::ranges::all_of(arrays, [&](const Array& each) { return each.dtype == dtype; }),
+          "arithmetic needs arrays that are all float32 or all int64");
+  return dtype == kDTypeOf<float>;
+}
+
+}  // namespace
+
+Operation Map(Function function, const std::vector<Array>& arrays, const Kernels& kernels) {
+  Require(arrays.size() > 1, "a function needs an output and an input");
+  RowLoop loop(arrays);
+  if (!AreFloats(arrays)) {
+    Require(function <= Function::kBitXor, "that function does not take integers");
+    return [=] { MapIntegers(function, loop); };
+  }
+  Require(function < Function::kBitAnd || function > Function::kBitXor,
+          "that function does not take floats");
+  return [=, inputs = arrays.size() - 1, &kernels] { MapFloats(function, loop, inputs, kernels); };
+}
+
+Operation Accumulate(Function function, const Array& totals, const Array& values,
+                     const Kernels& kernels) {
+  using enum Function;
+  Require(function == kAdd || function == kMultiply || function == kMaximum || function == kMinimum,
+          "that function cannot accumulate");
+  const std::vector arrays{totals, totals, values};
+  RowLoop loop(arrays);
+  if (!AreFloats(arrays) || loop.step(0) != 0) return Map(function, arrays, kernels);
+  return [=, &kernels] {
+    alignas(64) float scratch[kChunk];
+    loop.ForEachRow([&](const RowLoop::Pointers& row) {
+      auto* const total = reinterpret_cast<float*>(row[0]);
+      for (int64_t first = 0; first < loop.length(); first += kChunk) {
+        const int64_t count = std::min(kChunk, loop.length() - first);
+        const float* chunk = Adjacent(row[2] + first * loop.step(2), loop.step(2), count, scratch);
+        *total = kernels.fold(function, *total, chunk, count);
+      }
+    });
+  };
+}
+
+Operation Copy(const Array& target, const Array& source) {
+  decltype(&CopyRow<float, float>) copy_row = nullptr;
+  VisitType(target.dtype, [&]<typename To>(To) {
+    VisitType(source.dtype, [&]<typename From>(From) { copy_row = CopyRow<To, From>; });
+  });
+  return [copy_row, loop = RowLoop(std::array{target, source})] {
+    loop.ForEachRow([&](const RowLoop::Pointers& row) {
+      copy_row(row[0], loop.step(0), row[1], loop.step(1), loop.length());
+    });
+  };
+}
+
+Operation Check(const Array& conditions, std::string message) {
+  Require(conditions.dtype == kDTypeOf<bool>, "conditions must be bools");
+  return [loop = RowLoop({&conditions, 1}), message = std::move(message)] {
+    bool holds = true;
+    loop.ForEachRow([&](const RowLoop::Pointers& row) {
+      for (int64_t i = 0; i < loop.length(); ++i) holds &= row[0][i * loop.step(0)] != std::byte{};
+    });
+    Require(holds, message);
+  };
+}
+
+}  // namespace hucc::graph

@@ -1,0 +1,129 @@
+// This file is compiled once per instruction set: see nn/simd.h.
+#include "graph/kernels.h"
+#include "graph/math_simd.h"
+#include "graph/product_simd.h"
+
+namespace hucc::graph {
+namespace {
+
+// Loads up to kLanes floats. The remaining lanes hold `filler`.
+Floats LoadSome(const float* source, size_t count, float filler) {
+  float lanes[kLanes];
+  for (size_t i = 0; i < kLanes; ++i) lanes[i] = i < count ? source[i] : filler;
+  return Load(lanes);
+}
+
+template <typename Apply>
+void MapVectors(float* out, const float* a, const float* b, const float* c, size_t count,
+                Apply apply) {
+  size_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    Store(out + i, apply(Load(a + i), Load(b + i), Load(c + i)));
+  }
+  if (const size_t left = count - i) {
+    const Floats last =
+        apply(LoadSome(a + i, left, 1), LoadSome(b + i, left, 1), LoadSome(c + i, left, 1));
+    for (size_t lane = 0; lane < left; ++lane) out[i + lane] = last[lane];
+  }
+}
+
+HUCC_INLINE Floats OneWhere(Ints condition) { return condition ? Splat(1) : Floats{}; }
+
+HUCC_INLINE Floats Sqrt(Floats x) {
+  float lanes[kLanes];
+  Store(lanes, x);
+  for (float& lane : lanes) lane = __builtin_sqrtf(lane);
+  return Load(lanes);
+}
+
+void Map(Function function, float* out, const float* x, const float* y, const float* z,
+         size_t count) {
+#define HUCC_VECTORS(name, expression)                                                   \
+  case Function::name:                                                                   \
+    return MapVectors(out, x, y, z, count,                                               \
+                      [](Floats a, [[maybe_unused]] Floats b, [[maybe_unused]] Floats c) \
+                          __attribute__((always_inline)) -> Floats { return expression; })
+#define HUCC_SCALARS(name, expression)                      \
+  case Function::name:                                      \
+    for (size_t i = 0; i < count; ++i) out[i] = expression; \
+    return
+  switch (function) {
+    HUCC_VECTORS(kAdd, a + b);
+    HUCC_VECTORS(kSubtract, a - b);
+    HUCC_VECTORS(kMultiply, a * b);
+    HUCC_VECTORS(kAddProduct, a + b * c);
+    HUCC_VECTORS(kMaximum, Maximum(a, b));
+    HUCC_VECTORS(kMinimum, Minimum(a, b));
+    HUCC_VECTORS(kLess, OneWhere(a < b));
+    HUCC_VECTORS(kLessEqual, OneWhere(a <= b));
+    HUCC_VECTORS(kEqual, OneWhere(a == b));
+    HUCC_VECTORS(kNotEqual, OneWhere(a != b));
+    HUCC_VECTORS(kWhere, a != 0.f ? b : c);
+    HUCC_VECTORS(kAbs, Abs(a));
+    HUCC_VECTORS(kDivide, a / b);
+    HUCC_VECTORS(kSqrt, Sqrt(a));
+    HUCC_VECTORS(kExp, Exp(a));
+    HUCC_VECTORS(kExpm1, Expm1(a));
+    HUCC_VECTORS(kLog, Log(a));
+    HUCC_VECTORS(kLog1p, Log1p(a));
+    HUCC_VECTORS(kTanh, Tanh(a));
+    HUCC_VECTORS(kSigmoid, 1.f / (1.f + Exp(-a)));
+    HUCC_VECTORS(kErf, Erf(a));
+    HUCC_VECTORS(kFloor, Floor(a));
+    HUCC_VECTORS(kRound, Round(a));
+    HUCC_SCALARS(kRemainder, __builtin_fmodf(x[i], y[i]));
+    HUCC_SCALARS(kPower, __builtin_powf(x[i], y[i]));
+    HUCC_SCALARS(kAtan2, __builtin_atan2f(x[i], y[i]));
+    HUCC_SCALARS(kSin, __builtin_sinf(x[i]));
+    HUCC_SCALARS(kCos, __builtin_cosf(x[i]));
+    default:
+      return;
+  }
+}
+
+template <typename Combine>
+float FoldVectors(float start, const float* values, size_t count, float identity, Combine combine) {
+  Floats even = Splat(identity), odd = even;
+  size_t i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+    even = combine(even, Load(values + i));
+    odd = combine(odd, Load(values + i + kLanes));
+  }
+  for (; i < count; i += kLanes) {
+    even = combine(
+        even, i + kLanes <= count ? Load(values + i) : LoadSome(values + i, count - i, identity));
+  }
+  Floats all = combine(even, odd);
+#pragma GCC unroll 4
+  for (size_t half = kLanes / 2; half > 0; half /= 2) {
+    Floats swapped;
+#pragma GCC unroll 16
+    for (size_t lane = 0; lane < kLanes; ++lane) swapped[lane] = all[lane ^ half];
+    all = combine(all, swapped);
+  }
+  return combine(Splat(start), all)[0];
+}
+
+float Fold(Function function, float start, const float* values, size_t count) {
+  const auto with = [&](float identity, auto combine) {
+    return FoldVectors(start, values, count, identity, combine);
+  };
+  switch (function) {
+    case Function::kMultiply:
+      return with(1, [](Floats a, Floats b) { return a * b; });
+    case Function::kMaximum:
+      return with(-kInfinity, [](Floats a, Floats b) { return Maximum(a, b); });
+    case Function::kMinimum:
+      return with(kInfinity, [](Floats a, Floats b) { return Minimum(a, b); });
+    default:
+      return with(0, [](Floats a, Floats b) { return a + b; });
+  }
+}
+
+}  // namespace
+
+#define HUCC_DEFINE_KERNELS_NAMED(isa) extern const Kernels kKernels_##isa = {Map, Fold, Multiply}
+#define HUCC_DEFINE_KERNELS(isa) HUCC_DEFINE_KERNELS_NAMED(isa)
+HUCC_DEFINE_KERNELS(HUCC_ISA);
+
+}  // namespace hucc::graph

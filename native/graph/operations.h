@@ -1,0 +1,58 @@
+// The operations that a Program is made of. Each function here checks its arrays, and returns an
+// operation that works on them whenever it is called. The arrays must outlive the operation. The
+// functions throw std::invalid_argument if the arrays have unsuitable shapes or dtypes.
+// Threads: call an operation from one thread at a time.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "graph/kernels.h"
+#include "graph/strided.h"
+#include "nn/ensemble.h"
+
+namespace hucc::graph {
+
+using Operation = std::function<void()>;
+
+// Sets arrays[0] to a function of the other arrays. They are all float32 or all int64, and have one
+// shape. An input may be the output itself, but must not overlap it otherwise. The operation throws
+// std::invalid_argument if it divides an integer by zero.
+Operation Map(Function function, const std::vector<Array>& arrays, const Kernels& kernels);
+
+// Combines each element of `values` into the corresponding one of `totals`, with kAdd, kMultiply,
+// kMaximum or kMinimum. `totals` has a stride of zero along the axes that are reduced.
+Operation Accumulate(Function function, const Array& totals, const Array& values,
+                     const Kernels& kernels);
+
+// Copies `source` to `target`, converting the dtype as torch does.
+Operation Copy(const Array& target, const Array& source);
+
+// The operation throws std::invalid_argument with this message if a bool in `conditions` is false.
+Operation Check(const Array& conditions, std::string message);
+
+// Indexing along one axis. `indices` is int64, and has the shape of `values`. `table` has that
+// shape too, and one more axis at the end, which is the one that is indexed. The operations throw
+// std::invalid_argument, naming the `origin`, if an index is out of range.
+enum class Indexing {
+  kGather,      // values[i] = table[i, indices[i]]
+  kScatter,     // table[i, indices[i]] = values[i]
+  kScatterAdd,  // table[i, indices[i]] += values[i], for float32 or int64
+};
+Operation Index(Indexing indexing, const Array& values, const Array& table, const Array& indices,
+                std::string origin);
+
+// c = a * b or c += a * b, for float32 [batch, rows, columns]. The columns of c must be adjacent. A
+// large product is split among the pool's threads.
+Operation MatrixProduct(const Array& c, const Array& a, const Array& b, bool accumulates,
+                        const Kernels& kernels, std::shared_ptr<ThreadPool> thread_pool);
+
+// The passes of an Ensemble, on contiguous arrays. MlpForward keeps its activations in `pass`
+// unless that is null, and MlpBackward reads them there. `dx` may be null and `gradients` empty.
+Operation MlpForward(std::shared_ptr<const Ensemble> ensemble, const Array& x, const Array& y,
+                     std::shared_ptr<Ensemble::Pass> pass);
+Operation MlpBackward(std::shared_ptr<const Ensemble> ensemble, std::size_t rows,
+                      std::shared_ptr<const Ensemble::Pass> pass, const Array& dy, const Array* dx,
+                      const std::vector<Array>& gradients);
+
+}  // namespace hucc::graph
