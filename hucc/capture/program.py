@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hucc import _native
 from hucc.capture.lowerings import lower
-from hucc.capture.trace import Buffer, Bytes, Noise, Trace
+from hucc.capture.trace import Buffer, Bytes, Noise, NotCapturableError, Trace
 from hucc.capture.values import Builder, Step, Value
 
 _ALIGNMENT = 64
@@ -61,7 +61,12 @@ def build_program(trace: Trace, instruction_set: str, thread_pool: _native.Threa
             native.mlp_forward(*describe(arguments), tape is not None)  # type: ignore[call-arg]
             passes |= {tape: len(passes)} if tape else {}
         else:
-            getattr(native, step.method)(*describe(step.arguments))
+            try:
+                getattr(native, step.method)(*describe(step.arguments))
+            except ValueError as error:
+                raise NotCapturableError(
+                    f"the core refused one of its operations: {error}"
+                ) from error
     noise = [call.arguments[0] for call in trace.calls if call.name == "noise"]
     return Program(native, noise, builder.multiplications)
 

@@ -26,12 +26,15 @@ class CallWatcher:
     Args:
         state: The snapshot to extend.
         refuse: Is called with the reason if the function does something that cannot be recorded.
+
+    Attributes:
+        user_code: The code of the users' functions that have run.
     """
 
     def __init__(self, state: PythonState, refuse: Callable[[str], None]) -> None:
         self._state, self._refuse = state, refuse
         self._importing: types.FrameType | None = None
-        self._known: set[types.CodeType] = set()
+        self.user_code: set[types.CodeType] = set()
         self._inner: set[types.CodeType] = set()  # of functions that the known code defines
 
     @contextlib.contextmanager
@@ -54,7 +57,7 @@ class CallWatcher:
         elif event == "call" and frame.f_code.co_filename.startswith("<frozen importlib"):
             self._importing = frame  # an import happens once, so what it does needs no repeating
         elif event == "call":
-            if frame.f_code not in self._known and owner_of(frame.f_code.co_filename) == "user":
+            if frame.f_code not in self.user_code and owner_of(frame.f_code.co_filename) == "user":
                 self._add_code(frame)
         elif event == "c_call" and (owner := owner_of(frame.f_code.co_filename)) != "hucc":
             receiver = getattr(called, "__self__", None)
@@ -68,14 +71,10 @@ class CallWatcher:
 
     def _add_code(self, frame: types.FrameType) -> None:
         code = frame.f_code
-        self._known.add(code)
+        self.user_code.add(code)
         self._inner.update(each for each in code.co_consts if isinstance(each, types.CodeType))
         # NumPy's generators are compiled, and calling them causes no event.
-        if "random" in code.co_names and any(
-            frame.f_globals.get(name) in (np, np.random)
-            for name in code.co_names
-            if isinstance(frame.f_globals.get(name), types.ModuleType)
-        ):
+        if _names_numpys_random(frame):
             self._refuse(f"{current_origin(frame)} draws NumPy's random numbers")
         self._state.add_names(frame.f_globals, code.co_names)
         if code.co_freevars and code not in self._state.functions | self._inner:
@@ -83,6 +82,12 @@ class CallWatcher:
             for function in gc.get_referrers(code):
                 if isinstance(function, types.FunctionType):
                     self._state.add(function, function.__qualname__)
+
+
+def _names_numpys_random(frame: types.FrameType) -> bool:
+    names = frame.f_code.co_names
+    values = [*map(frame.f_globals.get, names), *map(sys.modules.get, names)]
+    return any(each is np.random or (each is np and "random" in names) for each in values)
 
 
 def _is_pure(function: Any) -> bool:

@@ -158,7 +158,8 @@ class PythonState:
         if isinstance(value, torch.Tensor):
             self.tensors[path] = value
             self._probe(path, functools.partial(_tensor_facts, value))
-        elif isinstance(value, np.ndarray | bytearray):
+            return [("", vars(value))]
+        if isinstance(value, np.ndarray | bytearray):
             self._probe(path, lambda: zlib.crc32(np.ascontiguousarray(value).tobytes()))
         elif isinstance(value, random.Random | np.random.Generator | np.random.RandomState):
             self.hazard = f"{path} is a random generator that is not torch's"

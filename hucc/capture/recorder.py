@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from hucc.capture import noise
+from hucc.capture.entry_points import EntryPoints, tensors_in
 from hucc.capture.lowerings import has_lowering
 from hucc.capture.recording import LISTENER
 from hucc.capture.sources import current_origin
@@ -40,16 +39,19 @@ class Recorder(DispatchMode):
         super().__init__()
         self.trace, self._on_cpu, self._is_paused = Trace(), device.type == "cpu", False
         self._buffers: weakref.WeakKeyDictionary[Any, Buffer] = weakref.WeakKeyDictionary()
+        self._older: dict[Buffer, torch.UntypedStorage] = {}  # keeps these alive
         self._validated: set[Buffer] = set()
 
     def record(self, function: Callable[[], T]) -> T:
         """Calls `function`. Whatever it returns or stores keeps its memory in the trace."""
         token = LISTENER.set(self)
         try:
-            with _OneHotRewrite(), self:
+            with EntryPoints(self.refuse), self:
                 result = function()
         finally:
             LISTENER.reset(token)
+        if any(self._older[each].nbytes() != len(old) for each, old in self.trace.before.items()):
+            self.refuse("it resizes a tensor")
         if self._on_cpu and not self.trace.refusal:
             for storage, buffer in list(self._buffers.items()):
                 buffer.memory = storage_bytes(storage)
@@ -99,11 +101,18 @@ class Recorder(DispatchMode):
         name, full_name = info.name, f"{info.name}.{info.overload}"
         run = functools.partial(operation, *arguments, **keywords)
         rewrite = self._on_cpu and (noise.REWRITES.get(full_name) or noise.REWRITES.get(name))
+        if "out" in keywords:
+            rewrite = None
         if rewrite or (info.is_composite and not has_lowering(name, info.overload)):
             with self:
                 result = (rewrite or operation.decompose)(*arguments, **keywords)
             if result is not NotImplemented:
                 return result
+        if name in ("index_put", "index_put_", "_index_put_impl_") and _fills_by_mask(*arguments):
+            target, (mask,), value, *_ = arguments
+            fill = target.masked_fill_ if name.endswith("_") else target.masked_fill
+            with self:
+                return fill(mask[(..., *[None] * (target.dim() - mask.dim()))], value)
         if name in _HOST_READS or (name.startswith("index") and _has_mask(arguments)):
             return self._read_on_host(name, arguments, run)
         if name == "lift_fresh":  # torch.tensor has just made it, without an operation
@@ -121,7 +130,7 @@ class Recorder(DispatchMode):
         elif info.is_random:
             return self._add_noise(operation, full_name, arguments, keywords, result)
         elif not has_lowering(name, info.overload):
-            if not _tensors((arguments, [*keywords.values()])):
+            if not tensors_in((arguments, [*keywords.values()])):
                 return self._add_constant(result)
             self.refuse(f"the core has no operation {name}, which {current_origin()} uses")
         if not self.trace.refusal:
@@ -151,7 +160,7 @@ class Recorder(DispatchMode):
     def _add_noise(
         self, operation: Any, name: str, arguments: Any, keywords: Any, result: Any
     ) -> Any:
-        if name.startswith("randperm"):
+        if name.startswith("randperm") and "out" not in keywords:
 
             def draw(tensor: Tensor) -> object:
                 return tensor.copy_(operation(*arguments, **keywords))
@@ -160,14 +169,20 @@ class Recorder(DispatchMode):
         elif {name, name.partition(".")[0]} & noise.FILLS:
 
             def draw(tensor: Tensor) -> object:
-                return fill(tensor, *numbers, **keywords)
+                return fill(tensor.as_strided(*layout), *numbers, **keywords)
 
+            # torch's numbers depend on the layout of the tensor that it fills.
+            layout = result.shape, result.stride()
             fill, numbers = getattr(Tensor, name.partition(".")[0]), arguments[1:]
         else:
-            self.refuse(f"the random numbers of {name} at {current_origin()} depend on a tensor")
+            self.refuse(
+                f"the core has no operation {name.partition('.')[0]}, which {current_origin()} uses"
+            )
             return result
         with torch.inference_mode(False):  # so that it can be filled again later
-            drawn = torch.empty(result.shape, dtype=result.dtype).copy_(result.detach())
+            like = torch.empty_strided(result.shape, result.stride(), dtype=result.dtype)
+            size = like.untyped_storage().nbytes() // like.itemsize
+            drawn = like.copy_(result.detach()).as_strided([size], [1])
         description = Noise(draw, drawn, f"{name}{numbers}{keywords}")
         outputs = self._views(result, are_new=name.startswith("randperm"))
         self.trace.calls.append(Call("noise", "", (description,), {}, outputs, current_origin()))
@@ -189,48 +204,30 @@ class Recorder(DispatchMode):
         if (buffer := self._buffers.get(storage)) is None:
             buffer = self._buffers[storage] = Buffer(0)
             if self._on_cpu and not is_new:
-                buffer.memory = storage_bytes(storage)
-                self.trace.before[buffer] = buffer.memory.copy()
+                self._older[buffer] = storage
+                self.trace.before[buffer] = storage_bytes(storage.clone())
         buffer.size = storage.nbytes()
         layout = tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
         return View(buffer, tensor.dtype, *layout)
-
-
-class _OneHotRewrite(TorchFunctionMode):
-    """torch's one_hot reads its indices in order to check them. A scatter checks them itself."""
-
-    def __torch_function__(
-        self, function: Any, _: Any, arguments: Any = (), keywords: Any = None
-    ) -> Any:
-        if (
-            function is functional.one_hot
-            and len(given := (*arguments, *(keywords or {}).values())) == 2
-        ):
-            indices, classes = given
-            if isinstance(classes, int) and classes > 0 and indices.dtype is torch.int64:
-                return indices.new_zeros(*indices.shape, classes).scatter_(
-                    -1, indices.unsqueeze(-1), 1
-                )
-        return function(*arguments, **(keywords or {}))
 
 
 def _is_plain(tensor: Tensor) -> bool:
     return tensor.is_cpu and type(tensor) in (Tensor, torch.nn.Parameter) and not tensor.is_neg()
 
 
-def _tensors(value: Any) -> list[Tensor]:
-    if isinstance(value, list | tuple):
-        return [tensor for each in value for tensor in _tensors(each)]
-    return [value] if isinstance(value, Tensor) else []
-
-
 def _has_mask(arguments: Any) -> bool:
     indices = arguments[1] if isinstance(arguments[1], list | tuple) else ()
-    return any(index.dtype in (torch.bool, torch.uint8) for index in _tensors(indices))
+    return any(index.dtype in (torch.bool, torch.uint8) for index in tensors_in(indices))
+
+
+def _fills_by_mask(_: Tensor, indices: Any, value: Tensor, adds: bool = False, *__: Any) -> bool:
+    """Whether an assignment is `x[mask] = number`, whose shapes do not depend on the mask."""
+    is_mask = len(indices) == 1 and getattr(indices[0], "dtype", None) is torch.bool
+    return is_mask and not value.dim() and not adds
 
 
 def _involves_host(name: str, values: tuple[Any, ...]) -> bool:
     """A CPU tensor with no axes is allowed as an input, since torch passes it as a number."""
-    first, result = _tensors(values[0]), _tensors(values[-1])
+    first, result = tensors_in(values[0]), tensors_in(values[-1])
     written = result + (first if name.endswith("_") else [])
-    return any(t.is_cpu for t in written) or any(t.is_cpu and t.dim() for t in _tensors(values))
+    return any(t.is_cpu for t in written) or any(t.is_cpu and t.dim() for t in tensors_in(values))

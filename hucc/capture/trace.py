@@ -69,8 +69,8 @@ class Call(NamedTuple):
 class Noise(NamedTuple):
     """The argument of a call that fills a tensor with random numbers."""
 
-    draw: Callable[[Tensor], object]  # fills a tensor with new numbers, as that call did
-    drawn: Tensor  # the numbers that the recorded call got
+    draw: Callable[[Tensor], object]  # fills a vector like `drawn` with new numbers
+    drawn: Tensor  # the memory of the numbers that the recorded call got, as a vector
     description: str
 
 

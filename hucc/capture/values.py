@@ -78,7 +78,7 @@ class Builder:
     def map(self, function: str, *inputs: Any) -> "Value":
         """Applies an elementwise function of the core to arrays and numbers, with broadcasting."""
         deciding = inputs[1:] if function == "where" else inputs
-        takes_integers = function in _TAKE_INTEGERS and _are_integers(deciding)
+        takes_integers = function in _TAKE_INTEGERS and are_integers(deciding)
         dtype = INTEGER if takes_integers or function.startswith("bit_") else FLOAT
         arrays = [self.cast(each, dtype) for each in inputs]
         result = self.empty(broadcast(*(each.shape for each in arrays)), dtype)
@@ -190,7 +190,7 @@ class Value:
         """Reduces with add, multiply, maximum or minimum. The axes remain, with a size of 1."""
         reduced = {axis % len(self.shape) for axis in axes} if self.shape else set()
         shape = [1 if axis in reduced else size for axis, size in enumerate(self.shape)]
-        dtype = INTEGER if _are_integers([self]) else FLOAT
+        dtype = INTEGER if are_integers([self]) else FLOAT
         totals = self.builder.full(shape, _IDENTITIES[function], dtype)
         arrays = totals.expand(self.shape), self.to(dtype)
         self.builder.add("accumulate", _native.Elementwise[function], *arrays, writes=arrays[:1])
@@ -260,7 +260,7 @@ def broadcast(*shapes: Shape) -> Shape:
     return tuple(max(sizes) if min(sizes) else 0 for sizes in zip(*padded, strict=True))
 
 
-def _are_integers(values: Sequence[Any]) -> bool:
+def are_integers(values: Sequence[Any]) -> bool:
     """Whether arithmetic on these needs int64. On bools alone, float32 is exact and quicker."""
     kinds = [each.dtype if isinstance(each, Value) else type(each) for each in values]
     if any(kind is float or getattr(kind, "is_floating_point", False) for kind in kinds):

@@ -49,7 +49,8 @@ class Adam(torch.optim.Adam):
         is_usual = closure is None and self._is_usual(group, gradients)
         self._cached = self._cache(group["params"]) if is_usual else None
         if self._cached is None:
-            for state in filter(None, self.state.values()):
+            states = [*filter(None, self.state.values())]
+            for state in states if len({id(each["step"]) for each in states}) < len(states) else ():
                 state["step"] = state["step"].clone()  # torch adds to each count separately
             return adam_step_without_hooks()(self, closure)
         exp_avgs, exp_avg_sqs, step, one = self._cached

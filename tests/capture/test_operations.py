@@ -52,6 +52,13 @@ def assigned(x, y):
     return z
 
 
+def by_a_mask(x, y):
+    z = x.clone()
+    z[y > 0] = 2
+    z[y[:, :, 0] > 1] = -1
+    return z
+
+
 def moments(x, y):
     normal = distributions.Normal(x, y.exp())
     squashed = distributions.TransformedDistribution(normal, distributions.TanhTransform())
@@ -69,7 +76,13 @@ def categorical(x, y):
     first, second = distributions.Categorical(logits=x), distributions.Categorical(y.softmax(-1))
     coin = distributions.Bernoulli(logits=x)
     chosen = places(y[..., 0], x.shape[-1])
-    return first.log_prob(chosen), first.entropy(), second.log_prob(chosen), coin.entropy()
+    return (
+        first.log_prob(chosen),
+        first.entropy(),
+        second.log_prob(chosen),
+        coin.entropy(),
+        distributions.kl_divergence(first, second),
+    )
 
 
 def with_foreach(x, y):
@@ -80,7 +93,7 @@ def with_foreach(x, y):
 
 
 UNARY = names(
-    "abs neg exp expm1 exp2 tanh sigmoid erf erfc sin cos atan sinh cosh floor ceil round trunc "
+    "abs neg exp expm1 exp2 tanh sigmoid erf sin cos atan sinh cosh floor ceil round trunc "
     "sign relu relu6 silu mish gelu elu selu softplus leaky_relu hardtanh logsigmoid softsign "
     "square isnan isinf isfinite nan_to_num logical_not",
     torch,
@@ -103,7 +116,8 @@ CASES = {
         name: lambda x, y, f=f: (f(x), f(x, 1), f(y, -1, keepdim=True), f(x, 0))
         for name, f in names("sum mean amax amin argmax argmin var std", torch).items()
     },
-    "tan": lambda x, y: (x.tanh().tan(), (x.tanh() * 0.9).atanh()),
+    "by a mask": by_a_mask,
+    "tan": lambda x, y: (x.sigmoid().logit(), x.tanh().tan(), (x.tanh() * 0.9).atanh()),
     "gelu by tanh": lambda x, y: F.gelu(x, approximate="tanh"),
     "scalars": lambda x, y: (2 - x, x / 3, 1 / (y * y + 1), x.add(y, alpha=-2), x.sub(1, alpha=3)),
     "division": lambda x, y: (x / (y.abs() + 1), torch.atan2(x, y), torch.logaddexp(x, y)),
@@ -224,7 +238,7 @@ CASES = {
         x.scatter(1, unique_places(y), 2.5),
         x.scatter_add(2, places(y, x.shape[2]), y),
         x.index_add(0, places(y[:, 0, 0], 2), y, alpha=2),
-        x.index_fill(1, places(y[0, 0, :1], 2), 4),
+        x.index_fill(1, places(y[0, 0, :1], 4) - 2, 4),
         x.index_copy(0, places(y[0, 0, :1], 2), y[:1]),
     ),
     "indexing": lambda x, y: (
@@ -360,7 +374,7 @@ def test_every_lowering_is_tried():
 def test_functions_are_accurate_and_treat_special_values_as_torch_does(instruction_set):
     x = torch.cat([SPECIAL, torch.linspace(-12, 12, 999), torch.logspace(-20, 3, 99)])
     exact = UNARY | OF_POSITIVE
-    for name in exact.keys() - {"erfc", "gelu", "mish", "silu", "softsign", "sinh", "cosh"}:
+    for name in exact.keys() - {"gelu", "mish", "silu", "softsign", "sinh", "cosh"}:
         found, program, _ = captured(lambda name=name: exact[name](x), instruction_set)
         expected = found.clone()
         found.zero_()
@@ -448,6 +462,7 @@ NOISE = {
     "randn": lambda x: (torch.randn(3, 20), torch.randn_like(x), torch.rand(5), torch.rand_like(x)),
     "integers": lambda x: (torch.randint(9, (30,)), torch.randint_like(x, 2, 9), torch.randperm(9)),
     "normal": lambda x: (torch.normal(x, x.exp()), torch.normal(x, 2), torch.normal(0, 2, (40,))),
+    "layouts": lambda x: (F.dropout(x.T, 0.5), torch.randn_like(x.T), x.clone()[:, :2].normal_()),
     "dropout": lambda x: F.dropout(x, 0.3),
     "gumbel": lambda x: F.gumbel_softmax(x, hard=True),
     "Normal": lambda x: (distributions.Normal(x, 2).rsample(), distributions.Normal(x, 2).sample()),
@@ -504,7 +519,12 @@ def test_a_program_raises_where_torch_would(function, message):
         (lambda x: x.sort(), "the core has no operation sort"),
         (lambda x: x.double() * 2, "cannot run mul with the dtype torch.float64"),
         (lambda x: x.scatter(0, places(x, 2), 2, reduce="add"), "no operation scatter"),
-        (lambda x: distributions.Gamma(x, x).sample(), "random numbers of .* depend on a tensor"),
+        (lambda x: distributions.Gamma(x, x).sample(), "no operation _standard_gamma"),
+        (lambda x: torch.normal(x, 1.0, out=x), "no operation normal"),
+        (lambda x: torch.tensor([x[0], x[1]]), "reads a list of tensors"),
+        (lambda x: torch.FloatTensor([x[0], x[1]]), "reads a tensor's value"),
+        (lambda x: 3 ** x.long(), "cannot run pow with integers"),
+        (lambda x: x.byte().index_add(0, x.long(), x.byte()), "the dtype torch.uint8"),
     ],
 )
 def test_a_refusal_names_the_operation_and_the_line(function, reason):

@@ -16,6 +16,7 @@ import hucc
 from hucc.agents.efficientzero.search import search
 from hucc.agents.efficientzero.simulation import CapturedSimulator
 from hucc.core.errors import DivergedError
+from hucc.training.prefetcher import Prefetcher
 from hucc.training.updates import updater
 from hucc_launch.folders.metrics import read_metrics
 
@@ -125,6 +126,18 @@ def counts_in_an_array(self, loss):
     return 1.0
 
 
+def counts_on_a_tensor(self, loss):
+    bias = self.network.layers[0].bias
+    bias.age = getattr(bias, "age", 0) + 1
+    return 1.0
+
+
+def imports_numpys_generator(self, loss):
+    import numpy
+
+    return numpy.random.rand()
+
+
 def counting_in_a_closure(calls=0):
     def scale(self, loss):
         nonlocal calls
@@ -141,6 +154,8 @@ def counting_in_a_closure(calls=0):
         (counts_in_a_global, r"it changes test_updates\.CALLS in Python"),
         (counts_in_the_class, "it changes learner"),
         (counts_in_an_array, r"it changes learner\.array"),
+        (counts_on_a_tensor, r"it changes model\.q\.layers\.0\.bias\.age"),
+        (imports_numpys_generator, "draws NumPy's random numbers"),
         (counting_in_a_closure(), "it changes learner.scale: calls"),
         (lambda self, loss: self.seen.append(loss.detach()) or 1, r"it changes learner\.seen"),
         (lambda self, loss: 1 + next(COUNTER) // 20, "COUNTER has a state that cannot be watched"),
@@ -177,6 +192,66 @@ def test_a_counter_in_a_tensor_is_captured(tmp_path):
     assert how(tmp_path).startswith("captured")
     assert setup.learner.steps == read_metrics(tmp_path)[-1]["train/updates"] > 20
     assert not any(each.grad.any() for each in setup.model.parameters())
+
+
+class ReadsItsRate(Plain):
+    def scale(self, loss):
+        return 1000 * self.optimizer.param_groups[0]["lr"]
+
+
+class HasAnotherOptimiser(Plain):
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.other = torch.optim.Adam(self.network.parameters(), 1e-3, eps=1e-3, fused=True)
+
+    def update(self, data, weights):
+        update = super().update(data, weights)
+        self.other.step()
+        return update
+
+
+class DifferentiatesItsBatch(Plain):
+    def update(self, data, weights):
+        data["obs"].requires_grad_()
+        super().update(data, weights)
+        return super().update(data | {"obs": data["obs"] + data["obs"].grad}, weights)
+
+
+class PreparesATuple(Plain):
+    def prepare(self, data, ages):
+        return tuple(data.items())
+
+    def update(self, data, weights):
+        return super().update(dict(data), weights)
+
+
+class GivesArrays(Plain):
+    def update(self, data, weights):
+        return super().update(data, weights)._replace(priorities=np.ones(len(weights)))
+
+
+@pytest.mark.parametrize(
+    ("learner", "logged"),
+    [
+        (ReadsItsRate, "ReadsItsRate.scale may read a learning rate that has a schedule"),
+        (HasAnotherOptimiser, "captured"),
+        (DifferentiatesItsBatch, "captured"),
+        (PreparesATuple, "its batch is not a plain dict of tensors"),
+        (GivesArrays, "neither tensors nor numbers"),
+    ],
+)
+def test_an_unusual_learner_learns_what_it_does_in_torch(tmp_path, learner, logged):
+    def prepare(setup):
+        setup.learner = learner(setup)
+        setup.prefetcher = Prefetcher(setup.learner, setup.source, setup.device)
+
+    changes = {"optim": {"lr_drops": [10], "eps": 1e-3}, "replay": {"alpha": 0}}
+    for graph in ("auto", False):
+        trained(tmp_path / str(graph), prepare=prepare, learner={"graph": graph}, **changes)
+    assert logged in how(tmp_path / "auto")
+    torch.testing.assert_close(
+        *(hucc.load_policy(each).model.state_dict() for each in tmp_path.iterdir())
+    )
 
 
 def replace_update(setup, note):

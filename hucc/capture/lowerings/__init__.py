@@ -52,7 +52,7 @@ def lower(builder: Builder, call: Call) -> None:
     builder.origin = call.origin
     try:
         _lower(builder, call)
-    except (NotCapturableError, TypeError) as error:
+    except Exception as error:  # torch has run the call, so a failure here must not end the run
         feature = error if isinstance(error, NotCapturableError) else "such arguments"
         raise NotCapturableError(
             f"the core cannot run {call.name} with {feature}, which {call.origin} uses"
@@ -70,9 +70,13 @@ def _lower(builder: Builder, call: Call) -> None:
 
     arguments, targets = convert(call.arguments), convert(call.result, is_input=False)
     keywords = {k: convert(v) for k, v in call.keywords.items() if k not in _IMPLIED}
-    if call.name in ("constant", "noise"):
-        source = arguments[0].drawn if call.name == "noise" else arguments[0].contiguous()
-        targets.copy_from(builder.bound_to(source))
+    if call.name == "constant":
+        targets.copy_from(builder.bound_to(arguments[0].contiguous()))
+        return
+    if call.name == "noise":
+        targets.copy_from(
+            builder.bound_to(arguments[0].drawn).strided(targets.shape, targets.strides)
+        )
         return
     lowering = _find(call.name, call.overload)
     assert lowering is not None
@@ -83,6 +87,10 @@ def _lower(builder: Builder, call: Call) -> None:
             arguments[0] = arguments[0].to(call.keywords["dtype"])
         _store(builder, targets, lowering(*arguments, **keywords), is_new)
         return
+    require(
+        not (call.name.startswith("_foreach_addc") and call.overload == "Tensor"),
+        "a tensor of factors",
+    )
     for index, target in enumerate(targets if is_new else arguments[0]):
         builder.new_buffers.clear()
         own = (each[index] if isinstance(each, list) else each for each in arguments)

@@ -18,6 +18,7 @@ def _index(kind: _native.Indexing, values: Value, table: Value, axis: int, indic
     require(
         table.dtype in (FLOAT, INTEGER) or table.dtype.itemsize == 1, f"the dtype {table.dtype}"
     )
+    require(kind is not _ADD or table.dtype in (FLOAT, INTEGER), f"the dtype {table.dtype}")
     require(table.shape and indices.shape, "a scalar")
     strides = list(table.strides)
     strides[axis] = 0
@@ -67,7 +68,12 @@ def index_add(x: Value, axis: int, indices: Value, source: Value, alpha: Any = 1
     return scattered(x, axis, _along(axis, indices, x.shape), source, adds=True)
 
 
-@lowers("index_copy", "index_fill")
+@lowers("index_fill")
+def index_fill(x: Value, axis: int, indices: Value, value: Any) -> Value:
+    return index_copy(x, axis, (indices < 0).where(indices + x.shape[axis], indices), value)
+
+
+@lowers("index_copy")
 def index_copy(x: Value, axis: int, indices: Value, source: Any) -> Value:
     return scattered(x, axis, _along(axis, indices, x.shape), source)
 

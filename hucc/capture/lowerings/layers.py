@@ -32,7 +32,7 @@ def add_product(start: Value, a: Value, b: Value, beta: Any = 1, alpha: Any = 1)
 
 
 LOWERINGS["mv"] = lambda a, b: (a * b).sum([1]).squeeze([1])
-LOWERINGS["dot"] = lambda a, b: (a * b).sum([0]).squeeze([0])
+LOWERINGS["dot"] = LOWERINGS["vdot"] = lambda a, b: (a * b).sum([0]).squeeze([0])
 
 
 @lowers("mlp_forward")

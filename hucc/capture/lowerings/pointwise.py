@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from hucc.capture.lowerings.registry import LOWERINGS, lowers
-from hucc.capture.values import FLOAT, INTEGER, Value
+from hucc.capture.lowerings.registry import LOWERINGS, lowers, require
+from hucc.capture.values import FLOAT, INTEGER, Value, are_integers
 
 for _name in (
     "abs",
@@ -58,7 +58,8 @@ LOWERINGS.update(
     cosh=lambda x: (x.apply("exp") + (-x).apply("exp")) * 0.5,
     atan=lambda x: x.apply("atan2", 1.0),
     atanh=lambda x: (x.apply("log1p") - (-x).apply("log1p")) * 0.5,
-    erfc=lambda x: 1.0 - x.apply("erf"),
+    logit=lambda x: (x / (1.0 - x)).apply("log"),
+    logit_backward=lambda dy, x: dy / (x * (1.0 - x)),
     isnan=lambda x: x.apply("not_equal", x),
     isinf=lambda x: x.apply("abs").apply("equal", math.inf),
     logical_not=lambda x: x.apply("equal", False),
@@ -165,6 +166,7 @@ def sign(x: Value) -> Value:
 @lowers("pow")
 def power(x: Any, exponent: Any) -> Any:
     if isinstance(exponent, Value):
+        require(not are_integers([x, exponent]), "integers")
         return exponent.builder.map("power", x, exponent)
     if exponent in (0.5, -0.5):
         return x.apply("sqrt") if exponent > 0 else 1.0 / x.apply("sqrt")
@@ -172,6 +174,7 @@ def power(x: Any, exponent: Any) -> Any:
         base = x.to(FLOAT) if isinstance(exponent, float) else x
         product = functools.reduce(operator.mul, [base] * abs(int(exponent)))
         return product if exponent > 0 else 1.0 / product
+    require(not are_integers([x, exponent]), "integers")
     return x.apply("power", exponent)
 
 

@@ -27,6 +27,7 @@ def _finish(result: Value, axes: Axes, keepdim: bool) -> Value:
 def _reducing(name: str, function: str, of_truth: bool = False) -> None:
     @lowers(name)
     def reduce(x: Value, axes: Axes = None, keepdim: bool = False) -> Value:
+        require(axes != [] or not of_truth, "an empty list of axes")
         x = x.to(torch.bool) if of_truth else x
         return _finish(x.reduce(function, _axes(x, axes)), axes, keepdim)
 

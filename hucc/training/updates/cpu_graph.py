@@ -29,7 +29,7 @@ class CpuGraph:
     """
 
     def __init__(self, setup: TrainingSetup, recorded: RecordedUpdate, rates: Rates) -> None:
-        trace, inputs, outputs, _ = recorded
+        trace, inputs, outputs = recorded.trace, recorded.inputs, recorded.outputs
         threads = min(torch.get_num_threads(), MAX_KERNEL_THREADS)
         kernels = setup.kernels or (_native.instruction_sets()[0], _native.ThreadPool(threads))
         self._program = program = build_program(trace, *kernels)
@@ -56,7 +56,11 @@ class CpuGraph:
         memory = UpdateMemory(
             program.native, inputs.data, inputs.weights, [*feeds], outputs.means, outputs.priorities
         )
-        self._bursts = None if setup.learner.prepare else setup.source.open_bursts(memory, rows)
+        self._bursts = (
+            None
+            if getattr(setup.learner, "prepare", None)
+            else setup.source.open_bursts(memory, rows)
+        )
 
     def run(self) -> None:
         """Makes one update from the batch that is in the record's inputs."""

@@ -43,8 +43,9 @@ def obstacle_in_objects(setup: TrainingSetup, state: PythonState) -> str | None:
     """Returns a clause that says why a record should not replace this learner's code, if so."""
     if sys.gettrace() or sys.getprofile():
         return "a debugger or a profiler is running"
-    if setup.learner.prefers_torch and setup.config.learner.graph is not True:
-        return setup.learner.prefers_torch
+    preference: str | None = getattr(setup.learner, "prefers_torch", None)
+    if preference and setup.config.learner.graph is not True:
+        return preference
     if "update" in getattr(setup.learner, "__dict__", ()):
         return "the learner's update has been replaced"
     for path, module in state.modules.items():

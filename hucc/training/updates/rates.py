@@ -1,5 +1,6 @@
 """Scheduled learning rates, which a record must read from tensors."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,9 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hucc.capture.trace import Buffer, Call, NotCapturableError, Trace, View, tensor_bytes
+from hucc.capture.trace import Buffer, Call, NotCapturableError, View, tensor_bytes
 from hucc.models.adam import Adam
 from hucc.training.setup import TrainingSetup
+from hucc.training.updates.recording import RecordedUpdate
 
 # For each optimiser: the operation that changes the parameters, the position or keyword of its
 # argument that holds the learning rate, and that argument's sign.
@@ -45,13 +47,13 @@ class Rates:
         for element, value in zip(self.tensor, self.values([updates])[0].tolist(), strict=True):
             element.fill_(value)  # which does not wait for a GPU, as a copy would
 
-    def substitute(self, trace: Trace) -> None:
+    def substitute(self, recorded: RecordedUpdate) -> None:
         """Makes the optimisers' steps in the trace read their rates from `tensor`.
 
         Raises:
             NotCapturableError: If an optimiser with a schedule is of an unknown kind.
         """
-        on_cpu = self.tensor.is_cpu
+        trace, on_cpu = recorded.trace, self.tensor.is_cpu
         buffer = Buffer(self.tensor.nbytes, tensor_bytes(self.tensor) if on_cpu else None)
         for index, (_, optimizer, group) in enumerate(self.groups):
             is_fused = group.get("fused")
@@ -60,7 +62,8 @@ class Rates:
             name, place, _ = _STEPS[type(optimizer)]
             addresses = {each.untyped_storage().data_ptr() for each in group["params"] if on_cpu}
             rate = View(buffer, torch.float32, (), (), index)
-            for number, call in enumerate(trace.calls):
+            for number in itertools.chain(*recorded.steps[optimizer]):
+                call = trace.calls[number]
                 if call.name == name and (
                     not on_cpu or _address(call.arguments[0][0]) in addresses
                 ):

@@ -1,5 +1,10 @@
 """Makes one update in torch, and records it."""
 
+import contextlib
+import numbers
+from collections import defaultdict
+from collections.abc import Iterator
+from types import CodeType
 from typing import NamedTuple
 
 import torch
@@ -21,9 +26,15 @@ class Outputs(NamedTuple):
     names: list[str]
     means: Tensor  # float32, one for each name
     priorities: Tensor | None  # float32 [batch]
+    unusual: Update | None = None  # the result as it was, if it cannot be put in those tensors
 
     @classmethod
     def of(cls, update: Update, device: torch.device) -> "Outputs":
+        are_numbers = all(
+            isinstance(each, Tensor | numbers.Real) for each in update.metrics.values()
+        )
+        if not (are_numbers and isinstance(update.priorities, Tensor | None)):
+            return cls([], torch.zeros(0), None, update)
         means = [
             value.detach().float().mean()
             if isinstance(value, Tensor)
@@ -38,6 +49,8 @@ class Outputs(NamedTuple):
 
     def as_update(self) -> Update:
         """Returns a copy, which a later run of the record leaves alone."""
+        if self.unusual:
+            return self.unusual
         means = self.means.tolist() if self.means.is_cpu else self.means.clone().unbind()
         priorities = None if self.priorities is None else self.priorities.clone()
         return Update(dict(zip(self.names, means, strict=True)), priorities)
@@ -48,6 +61,7 @@ class RecordedUpdate(NamedTuple):
     inputs: DeviceBatch  # the tensors that the trace reads its batch from
     outputs: Outputs
     state: PythonState
+    steps: dict[torch.optim.Optimizer, list[range]]  # the calls of each scheduled optimiser's steps
 
 
 def snapshot(setup: TrainingSetup) -> PythonState:
@@ -58,29 +72,63 @@ def snapshot(setup: TrainingSetup) -> PythonState:
 
 
 def run_update(setup: TrainingSetup, inputs: DeviceBatch) -> Outputs:
-    # With a dict of its own, because the update may add to it.
-    return Outputs.of(setup.run_update(inputs._replace(data=dict(inputs.data))), setup.device)
+    # The update gets new views, so that it leaves no gradient or changed shape on the inputs.
+    data = {name: tensor.detach() for name, tensor in inputs.data.items()}
+    batch = DeviceBatch(data, inputs.weights.detach(), inputs.ids)
+    return Outputs.of(setup.run_update(batch), setup.device)
 
 
 def record_update(setup: TrainingSetup, inputs: DeviceBatch, state: PythonState) -> RecordedUpdate:
     """Makes a real update, but leaves the trace's `ticking` for the caller to advance."""
     recorder = Recorder(setup.device)
-    with CallWatcher(state, recorder.refuse).watching():
+    watcher = CallWatcher(state, recorder.refuse)
+    with _noting_steps(setup, recorder) as steps, watcher.watching():
         outputs = recorder.record(lambda: run_update(setup, inputs))
     if state.hazard:
         recorder.refuse(state.hazard)
-    return RecordedUpdate(recorder.trace, inputs, outputs, state)
+    if outputs.unusual:
+        recorder.refuse("it returns priorities or metrics that are neither tensors nor numbers")
+    for code in filter(_mentions_rates, watcher.user_code) if setup.scheduled_optimizers else ():
+        recorder.refuse(f"{code.co_qualname} may read a learning rate that has a schedule")
+    return RecordedUpdate(recorder.trace, inputs, outputs, state, steps)
+
+
+def _mentions_rates(code: CodeType) -> bool:
+    return "param_groups" in code.co_names or "lr" in code.co_consts
+
+
+@contextlib.contextmanager
+def _noting_steps(
+    setup: TrainingSetup, recorder: Recorder
+) -> Iterator[dict[torch.optim.Optimizer, list[range]]]:
+    steps: dict[torch.optim.Optimizer, list[range]] = defaultdict(list)
+
+    def start(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        steps[optimizer].append(range(recorder.next_number(), 0))
+
+    def end(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        steps[optimizer][-1] = range(steps[optimizer][-1].start, recorder.next_number())
+
+    with contextlib.ExitStack() as hooks:
+        for _, optimizer in setup.scheduled_optimizers:
+            hooks.enter_context(optimizer.register_step_pre_hook(start))
+            hooks.enter_context(optimizer.register_step_post_hook(end))
+        yield steps
+
+
+def is_plain(batch: DeviceBatch) -> bool:
+    """Whether the batch is a dict of tensors without gradients. `prepare` may return anything."""
+    return type(batch.data) is dict and all(
+        isinstance(each, Tensor) and not each.requires_grad for each in batch.data.values()
+    )
 
 
 def has_layout_of(batch: DeviceBatch, inputs: DeviceBatch) -> bool:
     """Whether the batch has the same fields as `inputs`, with the same shapes and dtypes."""
-    if batch.data.keys() != inputs.data.keys():
+    if not is_plain(batch) or batch.data.keys() != inputs.data.keys():
         return False
     pairs = [(batch.weights, inputs.weights), *((t, inputs.data[k]) for k, t in batch.data.items())]
-    return all(
-        isinstance(new, Tensor) and (new.shape, new.dtype) == (old.shape, old.dtype)
-        for new, old in pairs
-    )
+    return all((new.shape, new.dtype) == (old.shape, old.dtype) for new, old in pairs)
 
 
 def load_inputs(batch: DeviceBatch, inputs: DeviceBatch | None) -> DeviceBatch:

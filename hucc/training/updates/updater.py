@@ -3,8 +3,6 @@
 import logging
 from collections.abc import Sequence
 
-import torch
-
 from hucc.agents.base import Update
 from hucc.capture.trace import NotCapturableError, Origin
 from hucc.core.errors import ConfigError
@@ -50,7 +48,7 @@ class Updater:
         self._signature: Signature | None = None
         self._rates = Rates(setup)
         self._interval = self._unchecked = self._attempts = self.captured_updates = 0
-        self._has_announced = False
+        self._has_announced, self._last_changed = False, ""
         if obstacle := obstacle_in_config(setup.config, setup.device):
             self._use_torch(obstacle)
 
@@ -77,7 +75,7 @@ class Updater:
             return self._setup.learn(batch, updates)
         if self._inputs and not recording.has_layout_of(batch, self._inputs):
             self._inputs = None
-            self._drop_record()
+            self._drop_record("the fields or the shapes of its batches")
         if not (self._is_record_valid() and self._unchecked):
             return self._record(batch, updates)
         assert self._recorded
@@ -109,10 +107,12 @@ class Updater:
         if self._recorded and not (
             self._setup.learner is self._learner and self._recorded.state.is_unchanged()
         ):
-            self._drop_record()
+            changed = (each.path for each in self._recorded.state.changes())
+            self._drop_record(next(changed, "the learner"))
         return self._recorded is not None
 
-    def _drop_record(self) -> None:
+    def _drop_record(self, changed: str = "") -> None:
+        self._last_changed = changed
         self._recorded = self._graph = self._signature = None
         self._interval = self._unchecked = 0
 
@@ -130,8 +130,8 @@ class Updater:
         setup.set_learning_rates(updates)
         state = recording.snapshot(setup)
         obstacle = obstacle_in_objects(setup, state)
-        if not all(isinstance(each, torch.Tensor) for each in batch.data.values()):
-            obstacle = "its batch holds something that is not a tensor"
+        if not recording.is_plain(batch):
+            obstacle = "its batch is not a plain dict of tensors"
         if obstacle:
             self._use_torch(obstacle)
             return setup.learn(batch, updates)
@@ -156,16 +156,16 @@ class Updater:
             raise NotCapturableError(trace.refusal)
         self._attempts += 1
         if self._attempts > _MAX_ATTEMPTS:
-            raise NotCapturableError(
-                "its operations, its batches or its Python objects keep changing"
-            )
+            raise NotCapturableError(f"something keeps changing: {self._last_changed}")
         if changes:  # an optimiser has just created its state
-            return self._drop_record()
+            return self._drop_record(changes[0].path)
         self._rates = Rates(self._setup)
-        self._rates.substitute(trace)
+        self._rates.substitute(recorded)
         self._rates.load(updates)
         earlier, signature = self._signature, trace.signature()
-        if self._interval and earlier and (line := _first_difference(earlier, signature)):
+        if line := earlier and _first_difference(earlier, signature):
+            self._last_changed = f"the operation at {line}"
+        if self._interval and line:
             raise NotCapturableError(
                 f"{line} no longer does what was recorded. Up to {self._interval:,} updates before "
                 "this one may have followed the record. Rerun with learner.graph=false"
@@ -173,7 +173,7 @@ class Updater:
         kind = CpuGraph if self._setup.device.type == "cpu" else CudaGraph
         self._graph = kind(self._setup, recorded, self._rates)
         self._recorded, self._signature = recorded, signature
-        if earlier and not _first_difference(earlier, signature):
+        if earlier and not line:
             self._unchecked = self._interval = self._interval * _GROWTH or _FIRST_INTERVAL
             if not self._has_announced:
                 log.info("%-10scaptured: %s", "update", self._graph.description)
