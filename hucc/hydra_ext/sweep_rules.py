@@ -33,6 +33,7 @@ class RunRules(Rules):
     budget_keys = BUDGET_KEYS
     ignored_keys = RESOURCE_KEYS
     declares_objective = True
+    forks_safely = True
 
     def __init__(self, budget_keys: Sequence[str] = (), ignored_keys: Sequence[str] = ()) -> None:
         super().__init__(budget_keys, ignored_keys)
@@ -65,6 +66,12 @@ class RunRules(Rules):
         for handler in config.hydra.job_logging.get("handlers", {}).values():
             if handler.get("class") == _FORMAT_1_HANDLER:
                 handler["class"] = "hucc.training.metrics.display.ConsoleHandler"
+
+    @classmethod
+    def preload(cls) -> None:
+        from hucc.hydra_ext.preloading import preload
+
+        preload()
 
     def lineage(self, config: dict[str, Any], overrides: Sequence[str]) -> str:
         """Returns a digest that is stable when keys are added, since parsing fills defaults."""

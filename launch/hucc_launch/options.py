@@ -23,6 +23,8 @@ class Options:
     wait: bool | None = None
     dry_run: bool = False
     runs_per_job: int = 1
+    workers: int | None = None
+    warm_start: bool = True
     max_parallel: int | None = None
     max_retries: int = 0
 
@@ -86,9 +88,16 @@ class Options:
 
     @property
     def jobs_at_once(self) -> int:
+        jobs = min(self.array_parallelism, self.workers or self.array_parallelism)
         if self.max_parallel is None:
-            return self.array_parallelism
-        return min(self.array_parallelism, self.max_parallel // self.runs_per_job)
+            return jobs
+        return min(jobs, self.max_parallel // self.runs_per_job)
+
+    def recorded(self) -> dict[str, Any]:
+        """Returns the keys for plan.json, without those of `LATER_KEYS` that have their default."""
+        values, defaults = dataclasses.asdict(self), Options()
+        unset = [name for name in LATER_KEYS if values[name] == getattr(defaults, name)]
+        return {name: value for name, value in values.items() if name not in unset}
 
     def check(self) -> None:
         for name in _POSITIVE:
@@ -114,6 +123,11 @@ class Options:
                 "hydra.launcher: a run with several tasks cannot be packed, or retried in its job. "
                 "Set runs_per_job=1 and max_retries=0."
             )
+        if self.nodes * self.tasks_per_node > 1 and self.workers:
+            raise LaunchError(
+                "hydra.launcher.workers: a run with several tasks needs a job of its own. "
+                "Set workers=null."
+            )
 
     def changed(self, changes: Mapping[str, Any], source: str) -> "Options":
         """Returns a copy with these changes, which are type-checked like Hydra overrides."""
@@ -137,8 +151,11 @@ class Options:
         return Options(**values)
 
 
+# The keys that were added after the first release, whose frozen code refuses a plan that has them.
+LATER_KEYS = ("workers", "warm_start")
 _POSITIVE = (
     "runs_per_job",
+    "workers",
     "max_parallel",
     "timeout_min",
     "signal_delay_s",

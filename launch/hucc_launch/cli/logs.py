@@ -25,6 +25,8 @@ def main(arguments: Sequence[str]) -> None:
     never_started = not path.exists() and not status.live
     if status.place and (options.job or never_started):
         array, task = status.place
+        if array.is_shared:
+            task = array.queue.holders().get(run.path.name, task)
         path = array.log(task if array.options.on_slurm else 0)
     shown = _print_from(path, 0)
     while options.follow and status.live:

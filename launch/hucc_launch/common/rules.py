@@ -20,6 +20,9 @@ class Rules:
     budget_keys: Sequence[str] = ()  # keys that limit a run's length; the first counts steps
     ignored_keys: Sequence[str] = ()  # keys that cannot change the result, such as resources
     declares_objective = False  # whether its runs write `objective` in their own records
+    # Whether the app's import and `preload` keep nothing that should differ between two processes,
+    # and its task closes all that it opens. Its runs then start and exit with fewer precautions.
+    forks_safely = False
 
     def __init__(self, budget_keys: Sequence[str] = (), ignored_keys: Sequence[str] = ()) -> None:
         self.budget_keys = [*self.budget_keys, *budget_keys]
@@ -36,6 +39,10 @@ class Rules:
     @classmethod
     def upgrade_template(cls, config: Any) -> None:
         """Upgrades, in place, a DictConfig pickled by an earlier release of the app."""
+
+    @classmethod
+    def preload(cls) -> None:
+        """Imports what the task would import later. A job calls this once, before it forks runs."""
 
     def needs(self, config: Config, sizes_memory: bool) -> Needs | None:
         """Returns the resource requirements of one run, or None if the app declares none.

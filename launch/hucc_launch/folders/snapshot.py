@@ -15,6 +15,7 @@ from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.files import write_json
 from hucc_launch.common.settings import digest
 from hucc_launch.folders.sources import CODE_SUFFIXES, Sources, installed_versions, list_files
+from hucc_launch.options import LATER_KEYS
 
 BOOT = "sitecustomize.py"
 
@@ -40,6 +41,7 @@ class Snapshot:
                 k: hashlib.sha256(data).hexdigest()[:16] for k, data in self._content.items()
             },
             "versions": installed_versions(sys.path),
+            "later_keys": list(LATER_KEYS),
         }
         self.name = digest(self.manifest)
 

@@ -1,10 +1,10 @@
 """The launcher's files in a sweep folder, under `.hucc`: code snapshots and job arrays.
 
 A run's record holds a ticket, `ARRAY/TASK`, which names the job that should run it. A job runs only
-the runs that hold its ticket, so a superseded or duplicate job does nothing.
+the runs that hold its ticket, so a superseded or duplicate job does nothing. The workers of an
+array all have the ticket of its first task, and divide its runs through a queue.
 """
 
-import dataclasses
 import functools
 import json
 import os
@@ -17,10 +17,13 @@ from hucc_launch.common.errors import LaunchError, explaining_disk_errors
 from hucc_launch.common.files import locked, read_versioned, write_json
 from hucc_launch.common.needs import Needs
 from hucc_launch.folders.run_folder import FINAL_STATES, SWEEP_FORMAT, RunFolder
+from hucc_launch.folders.run_queue import RunQueue
 from hucc_launch.options import Options
 
 # A job exits with this code when its runs have saved and it should be started again.
 REQUEUE_CODE = 75
+# A worker writes this in its log when it ends for lack of work.
+NOTHING_LEFT = "hucc: no runs are left for this worker"
 
 
 class Receipt(NamedTuple):
@@ -34,13 +37,14 @@ class Receipt(NamedTuple):
 
 
 class JobArray:
-    """Jobs with the same code and resources. Each task of the array runs a pack of runs."""
+    """Jobs with the same code and resources. Each task runs a pack of runs, or is a worker."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.sweep = Sweep(path.parents[2])
         self.script = path / "job.sh"
         self.alive = path / "alive"  # locked while a local job has tasks left
+        self.queue = RunQueue(path)  # only if `is_shared`
 
     @functools.cached_property
     def plan(self) -> dict[str, Any]:
@@ -67,11 +71,21 @@ class JobArray:
     def snapshot(self) -> Path:
         return self.sweep.code / str(self.plan["snapshot"])
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether the tasks are workers, of which any may take any of the array's runs."""
+        return self.options.on_slurm and self.options.workers is not None
+
     def ticket(self, task: int) -> str:
-        return f"{self.path.name}/{task}"
+        return f"{self.path.name}/{0 if self.is_shared else task}"
+
+    def run(self, run_id: str) -> RunFolder:
+        return RunFolder(self.sweep.path / run_id)
 
     def runs(self, task: int) -> list[RunFolder]:
-        return [RunFolder(self.sweep.path / run_id) for run_id in self.tasks[task]]
+        """Returns the runs that a task may run."""
+        packs = self.tasks if self.is_shared else [self.tasks[task]]
+        return [self.run(run_id) for pack in packs for run_id in pack]
 
     def log(self, task: int) -> Path:
         return self.path / f"{task}.log"
@@ -122,7 +136,7 @@ class Sweep:
         taken = [int(path.name) for path in self._own.glob("jobs/[0-9]*")]
         array = self.array(f"{max(taken, default=0) + 1:04d}")
         array.path.mkdir(parents=True)
-        plan |= {"options": dataclasses.asdict(options), "tasks": tasks}
+        plan |= {"options": options.recorded(), "tasks": tasks}
         write_json(array.path / "plan.json", {"format": SWEEP_FORMAT} | plan)
         return array
 

@@ -30,7 +30,8 @@ def entry_of(task: Callable[..., Any]) -> dict[str, Any]:
     is_it = callable(named) and inspect.unwrap(named, stop=lambda each: each is task) is task
     stands_alone = hasattr(task, "rules") or not program.is_file() or is_installed(program)
     if task.__module__ != "__main__" and is_it and stands_alone:
-        return {"module": task.__module__, "function": task.__qualname__}
+        is_safe = getattr(task, "rules", Rules).forks_safely
+        return {"module": task.__module__, "function": task.__qualname__, "forks_safely": is_safe}
     if not program.is_file():
         raise LaunchError(
             "The app is not defined in a file, so a job cannot load it. Put it in a script."

@@ -135,7 +135,8 @@ class Planner:
                 options = self._profile.fill(options, self._given)
             options.check()
             # Locally, the memory estimate decides how many runs execute at once.
-            is_given = sets_memory(options) if options.on_slurm else options.max_parallel
+            at_once = options.max_parallel or options.workers
+            is_given = sets_memory(options) if options.on_slurm else at_once
             self._options[key] = options, not is_given
             self.rules = rules_of(self._task, options)
         options, sizes_memory = self._options[key]

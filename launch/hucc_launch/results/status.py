@@ -4,7 +4,6 @@ This module only reads. It queries each cluster at most twice: with squeue, and 
 the jobs that have left the queue.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,28 +13,12 @@ from hucc_launch.common.files import is_locked, read_tail
 from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
 from hucc_launch.folders.sweep_folder import JobArray, array_of
+from hucc_launch.results.endings import Ending, read_ending
+from hucc_launch.results.workers import Workers
 from hucc_launch.slurm import commands
 from hucc_launch.slurm.commands import ArrayId, Job, SlurmError
 from hucc_launch.slurm.limits import is_lasting, retry_command
-from hucc_launch.slurm.script import NOT_REQUEUED
 from hucc_launch.slurm.site import clusters_for
-
-_OUT_OF_MEMORY = "out of memory: SLURM ended the job. Retry with a larger mem_gb."
-_CAUSES = {
-    "OUT_OF_MEMORY": _OUT_OF_MEMORY,
-    "NODE_FAIL": "its node was lost, and SLURM did not requeue it",
-    "BOOT_FAIL": "its node failed to boot",
-    "TIMEOUT": "time limit: the job ended before the run had saved",
-    "DEADLINE": "the job's deadline passed",
-}
-# Patterns in a job's log, used when SLURM has forgotten the job or reports the wrong cause.
-_LOG_PATTERNS = {
-    "OUT_OF_MEMORY": r"oom[-_]kill|exceeded (job |step )?memory limit",
-    "NODE_FAIL": "DUE TO NODE FAILURE",
-    "TIMEOUT": "DUE TO TIME LIMIT",
-    # From 25.05 on, SLURM names the signal with which scancel ended the job.
-    "CANCELLED": r"JOB \d+ ON \S+ CANCELLED AT \S+ (DUE TO SIGNAL [^*]*)?\*\*\*",
-}
 
 
 @dataclass
@@ -49,10 +32,17 @@ class RunStatus:
     live: bool = False  # a job or process is running it, or will
     blocked: bool = False  # its job is queued, but exceeds a limit and cannot start
     inferred: bool = False  # `state` differs from the state that the run recorded
+    # In an array of workers: the one that holds the run, or else the one that explains its wait.
+    worker: int | None = None
+    awaits_worker: bool = False
+    ending: Ending | None = None  # what became of it, if it was waiting and no worker is left
 
     @property
     def place(self) -> tuple[JobArray, int] | None:
-        return array_of(self.folder, ticket) if (ticket := self.record.get("job")) else None
+        if not (ticket := self.record.get("job")):
+            return None
+        array, task = array_of(self.folder, ticket)
+        return array, task if self.worker is None else self.worker
 
     @property
     def finished(self) -> bool:
@@ -73,6 +63,13 @@ class Survey:
     runs: list[RunStatus]
     live_jobs: list[Job] = field(default_factory=list)
     unanswered: SlurmError | None = None  # if set, unfinished runs keep their recorded states
+    workers: dict[JobArray, Workers] = field(default_factory=dict)
+
+    def vacancies(self) -> dict[JobArray, list[int]]:
+        """Returns the workers to submit, in the arrays whose runs are waiting for one."""
+        waiting = (run for run in self.runs if run.awaits_worker and run.state not in FINAL_STATES)
+        arrays = {run.place[0] for run in waiting if run.place}
+        return {array: tasks for array in arrays if (tasks := self.workers[array].vacancies)}
 
 
 def survey(folders: Sequence[RunFolder]) -> Survey:
@@ -123,20 +120,35 @@ def _ask_slurm(runs: Sequence[RunStatus], result: Survey) -> dict[tuple[JobArray
     result.live_jobs = [job for job in jobs if job.is_live]
     by_id = {(job.array, job.task): job for job in jobs}
     by_script = {(job.script, job.task): job for job in result.live_jobs}
-    forgotten = []
+    shared = [array for array in arrays if array.is_shared]
+    places = {run.place for run in runs if run.place}
+    places |= {(array, task) for array in shared for task in range(len(array.tasks))}
+    found: dict[tuple[JobArray, int], Job | None] = {}
+    forgotten = {}
+    for array, task in places:
+        job = by_script.get((str(array.script), task))
+        if not job and (array_id := submitted.get((array, task))):
+            job = by_id.get((array_id, task))
+            if not job:
+                forgotten[array, task] = array_id
+        found[array, task] = job
+    if forgotten:
+        ended = commands.history(set(forgotten.values()))
+        by_id = {(job.array, job.task): job for job in ended if not job.is_live}
+        found |= {place: by_id.get((array_id, place[1])) for place, array_id in forgotten.items()}
+
+    for array in shared:
+        own = {task: job for (each, task), job in found.items() if each is array and job}
+        tasks = {task for each, task in submitted if each is array}
+        result.workers[array] = Workers(array, own, tasks)
+    speakers = {array: workers.speaker() for array, workers in result.workers.items()}
     for run in runs:
         assert run.place is not None
-        array, task = run.place
-        run.job = by_script.get((str(array.script), task))
-        if not run.job and (array_id := submitted.get(run.place)):
-            run.job = by_id.get((array_id, task))
-            if not run.job:
-                forgotten.append((run, (array_id, task)))
-    if forgotten:
-        ended = commands.history({array_id for _, (array_id, _) in forgotten})
-        by_id = {(job.array, job.task): job for job in ended if not job.is_live}
-        for run, key in forgotten:
-            run.job = by_id.get(key)
+        if (array := run.place[0]).is_shared:
+            run.worker = result.workers[array].holders.get(run.folder.path.name)
+            if run.worker is None:
+                run.awaits_worker, (run.worker, run.ending) = True, speakers[array]
+        run.job = found[run.place]
     return submitted
 
 
@@ -155,6 +167,8 @@ def _explain_live(run: RunStatus) -> None:
             run.note = reason
     elif run.state == "preempted" and run.record.get("yielded"):
         run.note = "waiting for other runs to reach its rung"
+    elif run.awaits_worker and run.state != "running":
+        run.note, run.job = "waiting for a free worker", None
     elif run.state == "pending":
         run.note = "starting" if run.job else "waiting for a free slot"
 
@@ -165,6 +179,8 @@ def _explain_jobless(run: RunStatus, submitted: bool) -> None:
     owned, latest = run.folder.is_owned, recorded(run.folder)
     resubmitted = latest.record.get("job") != run.record.get("job")
     run.record, run.state, run.error = latest.record, latest.state, latest.error
+    if resubmitted:
+        run.worker, run.awaits_worker = None, False
     if run.state in FINAL_STATES:
         return
     array, task = run.place or (None, 0)
@@ -182,35 +198,7 @@ def _explain_jobless(run: RunStatus, submitted: bool) -> None:
     elif not submitted:
         interrupted = f"not submitted ({PROGRAM} wait submits it): the submission was interrupted"
         run.note = last_line(read_tail(array.refusal, 2048)) or interrupted
+    elif run.ending and run.ending.state == "preempted":
+        run.note = run.ending.note
     else:
-        _explain_ended_job(run, read_tail(array.log(task), 4096))
-
-
-def _explain_ended_job(run: RunStatus, job_log: bytes) -> None:
-    # The log grows over requeues, and only the part since the last start counts.
-    text = job_log.decode(errors="replace").rpartition("hucc: starting")[2]
-    signs = [
-        state for state, pattern in _LOG_PATTERNS.items() if re.search(pattern, text, re.IGNORECASE)
-    ]
-    ending = run.job.state if run.job else next(iter(signs), None)
-    ending = "OUT_OF_MEMORY" if "OUT_OF_MEMORY" in signs and run.state != "preempted" else ending
-    saved = run.state == "preempted"
-    if ending == "CANCELLED":
-        run.settle("cancelled")
-    elif ending == "PREEMPTED" or (saved and (ending or NOT_REQUEUED in text)):
-        run.settle("preempted", note=f"not requeued ({PROGRAM} wait submits it again)")
-    elif ending in _CAUSES:
-        run.settle("failed", _CAUSES[ending])
-    elif run.state == "running":
-        run.settle("failed", "killed, together with its job's supervisor")
-    elif saved or not (ending or job_log):  # the job was removed while it was queued
-        run.settle("cancelled")
-    elif job_log:
-        said = [
-            line for line in text.splitlines() if not line.startswith(("hucc: ", "srun: error: "))
-        ]
-        run.settle(
-            "failed", f"the job did not start: {last_line(chr(10).join(said or [text]).encode())}"
-        )
-    else:
-        run.settle("failed", "the job left no log: its node cannot see the sweep's folder")
+        run.settle(*(run.ending or read_ending(array, task, run.job, run.state)))

@@ -27,14 +27,19 @@ class _Finished(BaseException):
 
 def run_app(array: JobArray, run: RunFolder, job_id: str, frozen: bool = True) -> Any:
     """Runs the app and returns the task function's result."""
+    return load_app(array, lambda task: call_task(task, array, run, job_id), frozen)
+
+
+def load_app(array: JobArray, use: Callable[[Task], Any], frozen: bool = True) -> Any:
+    """Runs the app up to its call of Hydra, and there passes its task function to `use`."""
     entry = array.plan["entry"]
     if "function" in entry:
         task = getattr(importlib.import_module(entry["module"]), entry["function"])
-        return _call(task, array, run, job_id)  # @hydra.main passes a config straight through
+        return use(task)  # @hydra.main passes a config straight through
 
     def in_place_of_hydra(task_function: Task, **_: object) -> None:
         try:
-            result = _call(task_function, array, run, job_id)
+            result = use(task_function)
         except Exception as error:
             raise _Finished(None, error) from None
         raise _Finished(result, None)
@@ -58,7 +63,11 @@ def run_app(array: JobArray, run: RunFolder, job_id: str, frozen: bool = True) -
     return result
 
 
-def _call(task: Task, array: JobArray, run: RunFolder, job_id: str) -> Any:
+def rehearse(array: JobArray) -> None:
+    """Does once, in a warm parent, the work that would otherwise slow the start of every run."""
+
+
+def call_task(task: Task, array: JobArray, run: RunFolder, job_id: str) -> Any:
     setup_globals()
     record = run.record()
     config: DictConfig = pickle.loads((array.sweep.templates / record["template"]).read_bytes())

@@ -1,4 +1,4 @@
-"""The process of one run: `attempt ARRAY TASK RUN`."""
+"""One start of a run. As a program, it is a run's cold process: `attempt ARRAY TASK RUN`."""
 
 import contextlib
 import os
@@ -8,15 +8,16 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import cloudpickle
 from hydra.errors import CompactHydraException
 
 from hucc_launch.common.errors import LaunchError, explaining_disk_errors, one_line
 from hucc_launch.common.files import LockedError, atomic_file, write_text
-from hucc_launch.common.signals import SignalLog, is_interruption, polled_stop
+from hucc_launch.common.signals import STOP_SIGNALS, SignalLog, is_interruption, polled_stop
 from hucc_launch.folders.run_folder import RunFolder, failure
 from hucc_launch.folders.snapshot import changed_versions, read_manifest
 from hucc_launch.folders.sources import installed_versions
@@ -30,16 +31,100 @@ _LOCK_WAIT_S = 60
 _MAX_LOSSES = 5
 
 
+class Attempt:
+    """A context manager around one start of a run, which records and reports how it ends.
+
+    A cold run calls `begin` before it loads the app. A forked run calls it once the app is loaded,
+    from inside `complete`.
+    """
+
+    def __init__(self) -> None:
+        self.parent = os.getppid()  # the run stops if this process dies
+        self.job = ""
+        self._stack = contextlib.ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> bool:
+        return bool(self._stack.__exit__(*exception))
+
+    def begin(self, array: JobArray, task: int, run: RunFolder) -> bool:
+        """Takes the run's lock and records the start. Returns False if the run should not start."""
+        self._run, self.job, self._signals = run, job_name(array, task), SignalLog()
+        self._stack.enter_context(_reporting_errors(run))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)  # a warm parent blocks them
+        threading.Thread(target=_stop_with_parent, args=(self.parent,), daemon=True).start()
+        if task_rank() == 0:  # only the first task of a job writes the record
+            self._stack.enter_context(explaining_disk_errors(run.path))
+            self._stack.enter_context(run.owned(_LOCK_WAIT_S))
+            if not (is_due(run, array.ticket(task)) and self._record_start(array, run)):
+                return False
+        apps_handler = signal.getsignal(signal.SIGUSR2)
+        polled_stop.catch([signal.SIGUSR2])  # USR2 must not kill an app that does not handle it
+        if callable(apps_handler):
+            signal.signal(signal.SIGUSR2, apps_handler)
+        return True
+
+    def complete(self, app: Callable[[], Any]) -> None:
+        """Calls the app and saves its result. Raises KeyboardInterrupt if it was told to stop."""
+        result, leaving = None, None
+        try:
+            result = app()
+        except SystemExit as error:
+            leaving = error
+        if polled_stop.seen or self._signals.told_the_app_to_stop():
+            raise KeyboardInterrupt
+        if leaving and leaving.code:
+            raise leaving
+        if task_rank() == 0:
+            _save_result(self._run, result)
+
+    def _record_start(self, array: JobArray, run: RunFolder) -> bool:
+        record = run.record()
+        losses = record.get("losses", 0) + 1 if record["state"] == "running" else 0
+        if losses > _MAX_LOSSES:
+            run.update(**failure(f"lost its node, or was killed, {losses} times in a row"))
+            return False
+        monitor = PruningMonitor(run)
+        if monitor.stops_before_start():
+            return False
+        gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
+        where = os.uname().nodename + (f", with CUDA_VISIBLE_DEVICES={gpus}" if gpus else "")
+        print(f"--- attempt {record['attempts'] + 1}, job {self.job}, on {where}", flush=True)
+        if losses:
+            print("The previous attempt vanished: its node was lost, or it was killed.", flush=True)
+        if changed := changed_packages(array.snapshot):
+            names = ", ".join(changed)
+            print(f"warning: packages have changed since submission: {names}", flush=True)
+
+        @self._stack.callback
+        def record_pruning() -> None:
+            if run.record().get("state") == "preempted":
+                monitor.record()
+
+        will_retry = record["retries"] < array.options.max_retries
+        code = record["code"] | {"changed_packages": changed}
+        self._stack.enter_context(run.attempt(will_retry, losses=losses, code=code, yielded=False))
+        self._stack.enter_context(monitor)
+        return True
+
+
+def changed_packages(snapshot: Path) -> list[str]:
+    return changed_versions(read_manifest(snapshot)["versions"], installed_versions(sys.path))
+
+
 def main() -> None:
     array, task, run = JobArray(Path(sys.argv[1])), int(sys.argv[2]), RunFolder(Path(sys.argv[3]))
-    threading.Thread(target=_stop_with_supervisor, args=(os.getppid(),), daemon=True).start()
+    with Attempt() as attempt:
+        if attempt.begin(array, task, run):
+            attempt.complete(lambda: run_app(array, run, attempt.job))
+
+
+@contextlib.contextmanager
+def _reporting_errors(run: RunFolder) -> Iterator[None]:
     try:
-        if task_rank() > 0:  # only the first task of a job writes the record
-            _work(array, run, task)
-            return
-        with explaining_disk_errors(run.path), run.owned(_LOCK_WAIT_S):
-            if is_due(run, array.ticket(task)):
-                _attempt(array, run, task)
+        yield
     except LockedError as error:
         print(error, file=sys.stderr)
     except (CompactHydraException, LaunchError) as error:
@@ -60,51 +145,6 @@ def _tell_supervisor(run: RunFolder, error: str) -> None:
             write_text(run.task_error(task_rank()), error)
 
 
-def _attempt(array: JobArray, run: RunFolder, task: int) -> None:
-    record = run.record()
-    losses = record.get("losses", 0) + 1 if record["state"] == "running" else 0
-    if losses > _MAX_LOSSES:
-        run.update(**failure(f"lost its node, or was killed, {losses} times in a row"))
-        return
-    monitor = PruningMonitor(run)
-    if monitor.stops_before_start():
-        return
-    job = job_name(array, task)
-    gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
-    where = os.uname().nodename + (f", with CUDA_VISIBLE_DEVICES={gpus}" if gpus else "")
-    print(f"--- attempt {record['attempts'] + 1}, job {job}, on {where}", flush=True)
-    if losses:
-        print("The previous attempt vanished: its node was lost, or it was killed.", flush=True)
-    changed = changed_versions(
-        read_manifest(array.snapshot)["versions"], installed_versions(sys.path)
-    )
-    if changed:
-        print(f"warning: packages have changed since submission: {', '.join(changed)}", flush=True)
-
-    will_retry = record["retries"] < array.options.max_retries
-    code = record["code"] | {"changed_packages": changed}
-    try:
-        with run.attempt(will_retry, losses=losses, code=code, yielded=False), monitor:
-            _save_result(run, _work(array, run, task))
-    finally:
-        if run.record().get("state") == "preempted":
-            monitor.record()
-
-
-def _work(array: JobArray, run: RunFolder, task: int) -> Any:
-    polled_stop.catch([signal.SIGUSR2])  # USR2 must not kill an app that does not handle it
-    signals, result, leaving = SignalLog(), None, None
-    try:
-        result = run_app(array, run, job_name(array, task))
-    except SystemExit as error:
-        leaving = error
-    if polled_stop.seen or signals.told_the_app_to_stop():
-        raise KeyboardInterrupt
-    if leaving and leaving.code:
-        raise leaving
-    return result
-
-
 def _save_result(run: RunFolder, result: Any) -> None:
     try:
         pickled = cloudpickle.dumps(result)
@@ -115,8 +155,8 @@ def _save_result(run: RunFolder, result: Any) -> None:
         file.write(pickled)
 
 
-def _stop_with_supervisor(supervisor: int) -> None:
-    while os.getppid() == supervisor:
+def _stop_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
         time.sleep(0.5)
     os.kill(os.getpid(), signal.SIGTERM)
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from hucc_launch.common.machine import usable_cpus, usable_memory
 from hucc_launch.common.needs import Needs
-from hucc_launch.folders.sweep_folder import REQUEUE_CODE, JobArray, is_due, task_rank
-from hucc_launch.running.slots import make_local_slots, make_slots
-from hucc_launch.running.supervisor import Supervisor, Work
+from hucc_launch.folders.sweep_folder import NOTHING_LEFT, REQUEUE_CODE, JobArray, is_due, task_rank
+from hucc_launch.running.backlog import Backlog, SharedBacklog, Work
+from hucc_launch.running.slots import Slot, make_local_slots, make_slots
+from hucc_launch.running.supervisor import Supervisor
 
 
 def run_slurm_task(array: JobArray, task: int, time_left: str) -> int:
@@ -18,10 +19,13 @@ def run_slurm_task(array: JobArray, task: int, time_left: str) -> int:
     os.environ["HUCC_TASK_RANK"] = os.environ.get("SLURM_PROCID", "0")
     limit_s = 60 * array.options.timeout_min
     deadline = time.monotonic() + min(limit_s, _seconds(time_left) or limit_s)
+    if array.is_shared:
+        return _run_worker(array, task, deadline)
     runs, ticket = array.runs(task), array.ticket(task)
     due = [Work(array, task, run) for run in runs if is_due(run, ticket)]
     slots = make_slots(len(due), usable_cpus(), array.needs, array.options.tasks_per_node)
-    Supervisor(due, slots, deadline).run()
+    backlog, warm = Backlog(due, keeps_yielded=False), _gains_by_forking(len(due), slots)
+    Supervisor(backlog, slots, warm, deadline, array.options.warning_s).run()
     if task_rank() > 0:
         return int(runs[0].task_failure.exists())
     states = [
@@ -33,6 +37,27 @@ def run_slurm_task(array: JobArray, task: int, time_left: str) -> int:
     return int("failed" in states)
 
 
+def _run_worker(array: JobArray, task: int, deadline: float) -> int:
+    backlog, runs = SharedBacklog(array, task), sum(map(len, array.tasks))
+    slots = make_slots(min(runs, array.options.runs_per_job), usable_cpus(), array.needs)
+    warm = _gains_by_forking(runs, slots)
+    Supervisor(backlog, slots, warm, deadline, array.options.warning_s).run()
+    # A run that the time limit has cut off stays here, to get the whole limit after the requeue.
+    if time.monotonic() < deadline:
+        backlog.give_back()
+    if backlog.has_due_runs():
+        array.requeue_marker(task).touch()
+        return REQUEUE_CODE
+    print(NOTHING_LEFT, flush=True)
+    records = (run.record_or_fault() for run in backlog.taken())
+    return int(any(r.get("job") == array.ticket(task) and r["state"] == "failed" for r in records))
+
+
+def _gains_by_forking(runs: int, slots: list[Slot]) -> bool:
+    """Whether there are more runs than imports, of which each distinct slot needs one."""
+    return runs > len({tuple(slot.items()) for slot in slots})
+
+
 def run_locally(arrays: list[JobArray]) -> int:
     """Runs the arrays on this machine. Every slot is sized for the largest run."""
     work = [
@@ -42,17 +67,18 @@ def run_locally(arrays: list[JobArray]) -> int:
     options = max((array.options for array in arrays), key=lambda each: each.cpus_per_task or 0)
     needs = Needs.largest([array.needs for array in arrays])
     jobs, cpus = options.jobs_at_once, usable_cpus()
-    if options.max_parallel is None:
+    is_automatic = options.max_parallel is None and options.workers is None
+    if is_automatic:
         jobs = min(jobs, max(1, cpus // (options.cpus_per_task or 1)))
     runs = min(len(work), jobs * options.runs_per_job)
-    if options.max_parallel is None and needs and needs.memory:
+    if is_automatic and needs and needs.memory:
         runs = min(runs, max(1, usable_memory().size // needs.memory))
     budget = options.cpus_per_task and options.cpus_per_task * runs // options.runs_per_job
     slots = make_local_slots(runs, budget or cpus, needs)
-    if options.max_parallel is None and (not needs or needs.unknown_memory or not needs.memory):
+    if is_automatic and (not needs or needs.unknown_memory or not needs.memory):
         # The number of runs was chosen without regard to memory, so do not divide the memory by it.
         slots = [slot | {"HUCC_MEMORY_SHARES": "1"} for slot in slots]
-    supervisor = Supervisor(work, slots)
+    supervisor = Supervisor(Backlog(work), slots, _gains_by_forking(len(work), slots))
     supervisor.run()
     return REQUEUE_CODE if supervisor.stopped else 0
 

@@ -7,20 +7,20 @@ import contextlib
 import math
 import os
 import signal
-import subprocess
 import sys
 import time
-from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from hucc_launch.common.errors import LaunchError, explaining_disk_errors, last_line
 from hucc_launch.common.files import LockedError, read_tail, write_text
 from hucc_launch.common.machine import out_of_memory_kills
 from hucc_launch.common.signals import STOP_SIGNALS, StopRequest
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder, failure
-from hucc_launch.folders.sweep_folder import JobArray, is_due, task_rank
+from hucc_launch.folders.sweep_folder import is_due, task_rank
+from hucc_launch.running.backlog import Backlog, Work
+from hucc_launch.running.processes import RunProcess, Starter
 
 _POLL_S = 0.1
 # Signals are resent this often, because an app may not have installed its handler yet.
@@ -29,23 +29,15 @@ _RESEND_S = 1.0
 _KILL_AFTER_S = 30.0
 
 
-class Work(NamedTuple):
-    array: JobArray
-    task: int
-    run: RunFolder
-
-    @property
-    def ticket(self) -> str:
-        return self.array.ticket(self.task)
-
-
 @dataclass
 class _Child:
     work: Work
-    process: subprocess.Popen[bytes]
+    process: RunProcess
     deadline: float
     memory_kills: int
     attempts: int  # the number of attempts before this one
+    # Whether a worker started it after another run, so that it has only part of the time limit.
+    is_late: bool
     signalled: float = -math.inf
     terminated: float = math.inf
 
@@ -62,17 +54,26 @@ def _logging_disk_errors(run: RunFolder) -> Iterator[None]:
 
 
 class Supervisor:
-    """Runs a queue of runs, at most one in each slot at a time.
+    """Runs a backlog of runs, at most one in each slot at a time.
 
     Each of `slots` holds extra environment variables for its run. Without a `deadline` for the
-    whole job, each run has its own time limit, after which the supervisor restarts it.
+    whole job, each run has its own time limit, after which the supervisor restarts it. With `warm`,
+    runs are forked from a process that has imported the app.
     """
 
     def __init__(
-        self, work: Sequence[Work], slots: Sequence[Mapping[str, str]], deadline: float = math.inf
+        self,
+        backlog: Backlog,
+        slots: Sequence[Mapping[str, str]],
+        warm: bool,
+        deadline: float = math.inf,
+        warning_s: float = 0,
     ) -> None:
-        self._queue, self._slots, self._deadline = deque(work), slots, deadline
+        self._backlog, self._slots, self._deadline = backlog, slots, deadline
+        self._last_start = deadline - warning_s
+        self._starter = Starter(warm)
         self._children: dict[int, _Child] = {}
+        self._any_ended = False
         self._stop = StopRequest()
 
     @property
@@ -80,53 +81,50 @@ class Supervisor:
         return bool(self._stop)
 
     def run(self) -> None:
-        with self._stop:
+        with self._stop, contextlib.closing(self._starter):
             try:
                 while self._start_more():
-                    time.sleep(_POLL_S)
+                    self._starter.wait(_POLL_S)
                     for slot, child in list(self._children.items()):
                         with _logging_disk_errors(child.work.run):
                             if child.process.poll() is None:
                                 self._signal(child)
                             else:
+                                self._any_ended = True
                                 self._handle_exit(self._children.pop(slot))
             finally:
-                for child in self._children.values():
-                    child.process.terminate()
-                for child in self._children.values():
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        child.process.wait(_KILL_AFTER_S)
-                    child.process.kill()
+                self._end_children()
+
+    def _end_children(self) -> None:
+        processes = [child.process for child in self._children.values()]
+        for process in processes:
+            process.send_signal(signal.SIGTERM)
+        until = time.monotonic() + _KILL_AFTER_S
+        while time.monotonic() < until and any(each.poll() is None for each in processes):
+            self._starter.wait(_POLL_S)
+        for process in processes:
+            process.send_signal(signal.SIGKILL)
 
     def _start_more(self) -> bool:
-        """Starts queued runs in the free slots. Returns whether any run is running."""
+        """Starts due runs in the free slots. Returns whether any run is running."""
         free = [slot for slot in range(len(self._slots)) if slot not in self._children]
-        while free and self._queue and not self._stop:
-            work = self._queue.popleft()
-            in_time = time.monotonic() < self._deadline - work.array.options.warning_s
+        while free and not self._stop and time.monotonic() < self._last_start:
+            if not (work := self._backlog.take(is_idle=not self._children)):
+                break
             with _logging_disk_errors(work.run):
-                if in_time and is_due(work.run, work.ticket):
+                if is_due(work.run, work.ticket):
                     self._children[free[0]] = self._start(work, self._slots[free[0]])
                     del free[0]
         return bool(self._children)
 
     def _start(self, work: Work, environment: Mapping[str, str]) -> _Child:
-        array, task, run = work
         deadline = self._deadline
         if deadline == math.inf:
-            deadline = time.monotonic() + 60 * array.options.timeout_min
-        attempts, memory_kills = run.record()["attempts"], out_of_memory_kills()
-        module = "hucc_launch.running.attempt"
-        with run.output.open("ab") as output:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", module, array.path, str(task), run.path],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env={**os.environ, **environment},
-                process_group=0,
-            )
-        return _Child(work, process, deadline, memory_kills, attempts)
+            deadline = time.monotonic() + 60 * work.array.options.timeout_min
+        attempts, memory_kills = work.run.record()["attempts"], out_of_memory_kills()
+        process = self._starter.start(work, environment)
+        is_late = self._backlog.is_shared and self._any_ended
+        return _Child(work, process, deadline, memory_kills, attempts, is_late)
 
     def _signal(self, child: _Child) -> None:
         now = time.monotonic()
@@ -140,16 +138,15 @@ class Supervisor:
         overdue = overdue or (task_rank() > 0 and run.record_or_fault()["state"] == "failed")
         may_kill = overdue or self._deadline == math.inf
         if may_kill and now - child.terminated > _KILL_AFTER_S:
-            child.process.kill()
+            child.process.send_signal(signal.SIGKILL)
         elif is_urgent or overdue:
             child.terminated = min(child.terminated, now)
-            child.process.terminate()
+            child.process.send_signal(signal.SIGTERM)
         elif self._stop or now > child.deadline - child.work.array.options.warning_s:
             child.process.send_signal(signal.SIGUSR2)
 
     def _handle_exit(self, child: _Child) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(child.process.pid, signal.SIGKILL)  # any processes that the run left behind
+        child.process.kill_leftovers()
         run = child.work.run
         if task_rank() > 0:
             self._report_to_first_task(child)
@@ -164,18 +161,17 @@ class Supervisor:
                 and record.get("yielded")
                 and child.process.returncode == 0
             ):
-                if self._deadline == math.inf:  # on SLURM, the whole job is requeued instead
-                    self._queue.append(child.work)
+                self._backlog.postpone(child.work)
                 return
             record |= self._ending(child, record)
             record |= self._next_step(child, record)
             run.update(**record)
             print(f"{run.path.name}: {record['state']} {record['error'] or ''}", flush=True)
             if record["state"] not in FINAL_STATES:
-                self._queue.appendleft(child.work)
+                self._backlog.repeat(child.work)
 
     def _report_to_first_task(self, child: _Child) -> None:
-        run, code = child.work.run, child.process.returncode
+        run, code = child.work.run, child.process.returncode or 0
         note = run.task_error(task_rank())
         error = last_line(note.read_bytes()) if note.exists() else f"see {run.output.name}"
         note.unlink(missing_ok=True)
@@ -188,7 +184,7 @@ class Supervisor:
 
     def _ending(self, child: _Child, record: dict[str, Any]) -> dict[str, Any]:
         """Returns the record fields for an outcome that the run could not record itself."""
-        run, code = child.work.run, child.process.returncode
+        run, code = child.work.run, child.process.returncode or 0
         if run.cancel_marker.exists():
             return {"state": "cancelled", "error": None}
         if run.task_failure.exists():
@@ -198,7 +194,7 @@ class Supervisor:
             return {"state": "failed"}
         if began and record["state"] == "preempted":
             return {}
-        if time.monotonic() > child.deadline:
+        if time.monotonic() > child.deadline and not child.is_late:
             minutes = child.work.array.options.timeout_min
             return failure(
                 f"time limit: it neither finished nor saved in {minutes:g} min. "
@@ -216,12 +212,14 @@ class Supervisor:
     def _next_step(self, child: _Child, record: dict[str, Any]) -> dict[str, Any]:
         """Returns the record fields that count a retry or a timeout.
 
-        Preemption counts as neither.
+        Preemption counts as neither, and nor does a time limit of which the run had only a part.
         """
         options = child.work.array.options
         if record["state"] == "failed" and record["retries"] < options.max_retries:
             return {"state": "pending", "retries": record["retries"] + 1}
         if record["state"] != "preempted" or self._stop.signal in (signal.SIGTERM, signal.SIGINT):
+            return {}
+        if child.is_late and (self._stop or time.monotonic() > self._last_start):
             return {}
         if record["timeouts"] >= options.max_num_timeout:
             count = record["timeouts"] + 1

@@ -84,7 +84,8 @@ def dry_run(
         jobs = len(group.packs())
         gpus = group.options.nodes * flags.gpus_per_node(flags.effective_flags(group.options))
         gpu_hours += jobs * gpus * group.options.timeout_min / 60
-        print(f"{counted(jobs, 'job')} of {flags.describe_request(group.options)}")
+        kind = "worker" if group.options.workers and group.options.on_slurm else "job"
+        print(f"{counted(jobs, kind)} of {flags.describe_request(group.options)}")
     print(f"GPU-hours: {gpu_hours:,.1f} if every job runs to its time limit once")
     print(f"Frozen code: {counted(snapshot.files, 'file')}, {size(snapshot.bytes)}")
     disk = [rules.disk_bytes(entry.config or {}) for group in groups for entry in group.entries]

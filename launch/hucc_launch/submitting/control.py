@@ -11,9 +11,10 @@ from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.files import LockedError
 from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
-from hucc_launch.folders.snapshot import Snapshot, git_commit
+from hucc_launch.folders.snapshot import Snapshot, git_commit, read_manifest
 from hucc_launch.folders.sources import Sources
 from hucc_launch.folders.sweep_folder import JobArray, Sweep, is_due
+from hucc_launch.options import LATER_KEYS
 from hucc_launch.planning.resources import request_for
 from hucc_launch.results.status import RunStatus, Survey, survey
 from hucc_launch.slurm import commands, flags
@@ -35,8 +36,10 @@ def cancel(sweep: Sweep, folders: Sequence[RunFolder]) -> int:
             run.folder.cancel_marker.touch()
         # A job is cancelled only if none of its runs remains. Otherwise its supervisor sees the
         # markers and stops just those runs.
-        places = {run.job: run.place for run in runs if run.job and run.job.is_live and run.place}
-        commands.cancel(job for job, place in places.items() if _is_idle(*place))
+        places = {run.place: [run.job] for run in runs if run.job and run.job.is_live and run.place}
+        places = {place: jobs for place, jobs in places.items() if not place[0].is_shared}
+        places |= {(array, 0): workers.live for array, workers in found.workers.items()}
+        commands.cancel(job for place, jobs in places.items() if _is_idle(*place) for job in jobs)
         for run in runs:
             try:
                 with run.folder.owned(_SAVE_WAIT_S):
@@ -112,4 +115,11 @@ def _group_like(
         snapshot = Snapshot(Sources(**plan["sources"]), options.snapshot_max_mb)
         snapshot.write(array.sweep.code)
         plan |= {"snapshot": snapshot.name, "commit": git_commit()}
+    elif later := [name for name in LATER_KEYS if name in options.recorded()]:
+        known = read_manifest(array.snapshot).get("later_keys", ())
+        for name in (each for each in later if each not in known):
+            raise LaunchError(
+                f"retry: the frozen code of these runs is older than the key {name}. "
+                "Add `--code today`, or leave the key out."
+            )
     return Group(request_for(options, array.needs, site), plan, [])

@@ -12,7 +12,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.files import atomic_file
-from hucc_launch.common.settings import digest, is_seed, key_of
+from hucc_launch.common.settings import digest, flat_items, is_seed, key_of, with_known_keys
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.folders.snapshot import Snapshot, changed_code, git_commit, read_manifest
 from hucc_launch.folders.sources import Sources
@@ -102,7 +102,9 @@ class Launch:
             with atomic_file(self.sweep.templates / template.name) as file:
                 file.write(template.pickled)
         for run in plan.runs:
-            if run.action in _REWRITTEN and not rewrite(self._in_place(run, snapshot), wait_s=0):
+            if run.action not in _REWRITTEN:
+                continue
+            if not rewrite(self._in_place(run, snapshot, plan.notes), wait_s=0):
                 run.action = "running on its old budget"
         if groups := self._groups(plan, snapshot, first_number):
             snapshot.write(self.sweep.code)
@@ -151,12 +153,19 @@ class Launch:
             number += run.action == "new"
         return merge_groups(groups.values())
 
-    def _in_place(self, run: Wanted, snapshot: Snapshot) -> Entry:
+    def _in_place(self, run: Wanted, snapshot: Snapshot, notes: list[str]) -> Entry:
         """Returns the entry for a run that gets a new config, but keeps its job and frozen code."""
         entry = self._entry_for(run, 0)
         frozen = run.existing and run.existing.place and run.existing.place[0].snapshot
         if frozen and frozen.exists() and changed_code(read_manifest(frozen), snapshot.manifest):
             del entry.fields["template"]  # the new one may name modules that the old code lacks
+            entry.config = with_known_keys(run.config, entry.folder.config() or run.config)
+            lacked = dict(flat_items(run.config)).keys() - dict(flat_items(entry.config)).keys()
+            left_out = [line for line in run.overrides if key_of(line) in lacked]
+            entry.fields["overrides"] = [line for line in run.overrides if line not in left_out]
+            for line in left_out:
+                note = f"Runs whose frozen code is older than {key_of(line)} do not get that key."
+                notes += [note] * (note not in notes)
         return entry
 
     def _entry_for(self, run: Wanted, number: int) -> Entry:

@@ -6,6 +6,8 @@ then each run's ticket, and only then calls the scheduler.
 
 import dataclasses
 import getpass
+import itertools
+import math
 import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -50,7 +52,11 @@ class Group:
         return self.request.options
 
     def packs(self) -> list[list[Entry]]:
+        """Returns each job's runs. For workers this is only an even split, which they ignore."""
         size = self.options.runs_per_job
+        if self.options.workers and self.options.on_slurm:
+            jobs = min(self.options.jobs_at_once, math.ceil(len(self.entries) / size))
+            return [self.entries[first::jobs] for first in range(jobs)]
         return [self.entries[first : first + size] for first in range(0, len(self.entries), size)]
 
 
@@ -95,6 +101,9 @@ def _add_array(sweep: Sweep, group: Group, packs: list[list[Entry]]) -> JobArray
     plan = group.plan | group.request.recorded() | {"user": getpass.getuser()}
     tasks = [[entry.folder.path.name for entry in pack] for pack in packs]
     array = sweep.add_array(group.options, tasks, **plan)
+    if array.is_shared:
+        in_order = (run_id for row in itertools.zip_longest(*tasks) for run_id in row if run_id)
+        array.queue.create(in_order, len(tasks))
     if group.options.on_slurm:
         write_text(
             array.script, batch_script(group.options, array.path, array.snapshot, plan["cwd"])

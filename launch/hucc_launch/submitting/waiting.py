@@ -1,5 +1,6 @@
 """Waits for runs, and meanwhile submits those that SLURM had no room for or did not requeue."""
 
+import contextlib
 import signal
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from hucc_launch.common.files import LockedError
 from hucc_launch.common.signals import StopRequest
 from hucc_launch.common.text import PROGRAM, printable
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
@@ -30,7 +32,7 @@ def wait(
     Ctrl-C stops the local `processes`, whose runs save first. All other jobs keep running.
     """
     with StopRequest() as stop:
-        ended = _Watch(folders, stop).run()
+        ended = _Watch(folders, stop, processes).run()
         if ended is not None:
             for process in processes:
                 process.poll()
@@ -55,8 +57,14 @@ def summary(runs: Sequence[RunStatus]) -> str:
 
 
 class _Watch:
-    def __init__(self, folders: Sequence[RunFolder], stop: StopRequest) -> None:
-        self._open, self._stop = list(folders), stop
+    def __init__(
+        self,
+        folders: Sequence[RunFolder],
+        stop: StopRequest,
+        processes: Sequence[subprocess.Popen[bytes]],
+    ) -> None:
+        self._open, self._stop, self._processes = list(folders), stop, list(processes)
+        self._understaffed: set[JobArray] = set()
         self._runs: dict[Path, RunStatus] = {}
         self._unconfirmed: set[Path] = set()
         self._said = ""
@@ -73,9 +81,15 @@ class _Watch:
             until = time.monotonic() + (
                 pause if on_slurm else _LOCAL_POLL_S + len(self._open) / 1e3
             )
-            while time.monotonic() < until and not self._stop:
+            while time.monotonic() < until and not self._stop and not self._scheduler_ended():
                 time.sleep(0.05)
         return None
+
+    def _scheduler_ended(self) -> bool:
+        """Whether a local scheduler has ended since the last call."""
+        before = len(self._processes)
+        self._processes = [process for process in self._processes if process.poll() is None]
+        return len(self._processes) < before
 
     def _poll(self) -> bool:
         found = survey(self._open)
@@ -98,8 +112,12 @@ class _Watch:
         self._open = [folder for folder in self._open if folder.path not in closed]
         silence = found.unanswered
         notes = [f"Some jobs are {run.note}." for run in found.runs if run.blocked]
+        sweeps = {r.folder.path.parent for r in confirmed if r.stranded and _on_slurm(r)}
+        understaffed = set(found.vacancies())
+        sweeps |= {array.sweep.path for array in understaffed & self._understaffed}
+        self._understaffed = understaffed
         try:
-            for sweep in {r.folder.path.parent for r in confirmed if r.stranded and _on_slurm(r)}:
+            for sweep in sweeps:
                 if refusal := _feed(Sweep(sweep)):
                     notes.append(f"SLURM has no room for more jobs yet ({refusal}).")
         except NoAnswerError as error:
@@ -123,9 +141,18 @@ def _feed(sweep: Sweep) -> str | None:
     """Submits the runs that have no job. Returns SLURM's message if it had no room for all."""
     with sweep.submitting():
         found = survey(sweep.runs())  # again, while holding the sweep's lock
-        waiting: dict[JobArray, set[int]] = {}
+        waiting = {array: set(tasks) for array, tasks in found.vacancies().items()}
         for run in found.runs:
             if run.stranded and run.place and _on_slurm(run):
                 waiting.setdefault(run.place[0], set()).add(run.place[1])
+        for run in (each for each in found.runs if each.inferred and each.state in FINAL_STATES):
+            if run.place and run.place[0].is_shared and run.place[0] in waiting:
+                _record_ending(run)
         in_order = sorted(waiting, key=lambda array: array.path)
         return feed(sweep, {array: sorted(waiting[array]) for array in in_order}, found.live_jobs)
+
+
+def _record_ending(run: RunStatus) -> None:
+    """Records how a run ended with its worker, so that the next worker does not start it again."""
+    with contextlib.suppress(LockedError), run.folder.owned():
+        run.folder.update(state=run.state, error=run.error)
