@@ -1,7 +1,7 @@
 """Policies that run a trained agent on Gymnasium observations."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from hucc.core.errors import ConfigError
 from hucc.core.spaces import Array, Arrays, Layout, Spaces, rebuild_space
 from hucc.core.tensors import Tensors, upload
 from hucc.envs.wrappers.chain import ObservationAdapter, WrapperStack
+from hucc.evaluation.compiled_greedy import compiled_greedy
 from hucc.models.tree import build_model
 
 
@@ -157,6 +158,14 @@ class SavedPolicy(Policy):
             )
         state = {"step": old.step, "model": old.model.state_dict(), "wrappers": old.wrapping.shared}
         return SavedPolicy(_rebuild(config, old.wrapping.inner, state, device))
+
+
+def fastest_form(policy: Policy, rows: int) -> Callable[[Any], Array]:
+    """Returns the policy, or a faster equivalent for `rows` envs and its present weights."""
+    is_plain = type(policy) in (Policy, SavedPolicy) and not policy._wrapping
+    if not (is_plain and (choose := compiled_greedy(policy._agent, policy.model, rows))):
+        return policy
+    return lambda observations: choose(policy._checked(observations))
 
 
 def load_policy(run_dir: str | os.PathLike[str], device: str = "cpu") -> SavedPolicy:

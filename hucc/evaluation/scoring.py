@@ -15,7 +15,7 @@ from hucc.core.schema import load_object
 from hucc.core.seeding import derive_seed, random_state, restore_random_state, seed_globals
 from hucc.core.watchdog import POLL_S, stuck_message
 from hucc.envs.vector import VectorEnv
-from hucc.evaluation.policy import Policy
+from hucc.evaluation.policy import Policy, fastest_form
 from hucc_launch.interface import one_line
 
 _CANCEL_TIMEOUT_S = 2.0
@@ -32,6 +32,7 @@ def play_episodes(policy: Policy, envs: VectorEnv, config: Config) -> Metrics:
     """
     size, longest = len(envs), config.eval.max_episode_steps
     returns, lengths = [], []
+    act = policy if config.inference == "torch" else fastest_form(policy, size)
     for first in range(0, config.eval.episodes, size):
         playing = np.arange(size) < config.eval.episodes - first
         count = int(playing.sum())
@@ -39,7 +40,7 @@ def play_episodes(policy: Policy, envs: VectorEnv, config: Config) -> Metrics:
         observation = envs.reset(derive_seed(config.seed, "eval", first))
         policy.reset()
         for _ in range(longest):
-            observation, reward, terminated, truncated, _ = envs.step(policy(observation))
+            observation, reward, terminated, truncated, _ = envs.step(act(observation))
             total += reward * playing
             length += playing
             playing &= ~(terminated | truncated)

@@ -1,17 +1,29 @@
 """Imports and prepares, once in a job, what each of its forked runs would otherwise repeat."""
 
+import contextlib
 import importlib
 import pkgutil
 
 import hucc
+from hucc.config import parse_config
 
-# No run uses the first two, and the others import optional packages that few runs need.
+# Runs use none of the first three, and Ray is large and seldom needed.
 _LEFT_OUT = ("hucc.__main__", "hucc.cli", "hucc.tools", "hucc.training.ray")
+# Other packages import these only when a run first calls them.
+_IMPORTED_LATE = (
+    "encodings.cp437",
+    "tensorboard.plugins.hparams.metadata",
+    "tensorboard.plugins.hparams.api_pb2",
+)
 
 
 def preload() -> None:
     """Imports the library. It starts no thread, touches no GPU and draws no random number."""
     _import_below(hucc.__name__)
+    for name in _IMPORTED_LATE:
+        with contextlib.suppress(ImportError):
+            importlib.import_module(name)
+    parse_config({})  # reads and caches the packaged defaults
 
 
 def _import_below(name: str) -> None:

@@ -42,7 +42,7 @@ class Rules:
 
     @classmethod
     def preload(cls) -> None:
-        """Imports what the task would import later. A job calls this once, before it forks runs."""
+        """Imports what the task would import later. Only called if the app `forks_safely`."""
 
     def needs(self, config: Config, sizes_memory: bool) -> Needs | None:
         """Returns the resource requirements of one run, or None if the app declares none.

@@ -36,7 +36,7 @@ class MetricsFile:
         rows = [] if resume_step is None else read_metrics(run_dir)
         rows = [row for row in rows if row["step"] <= resume_step]
         self._path = run_dir / FILE_NAME
-        write_text(self._path, "".join(map(_line, rows)))
+        write_text(self._path, "".join(map(_line, rows)), durable=bool(rows))
         self._file = self._path.open("ab", buffering=0)
         self.last = rows[-1] if rows else {}
 

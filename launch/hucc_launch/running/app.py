@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra import version
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import run_job, setup_globals
 from omegaconf import DictConfig, OmegaConf, flag_override
 
@@ -63,8 +64,10 @@ def load_app(array: JobArray, use: Callable[[Task], Any], frozen: bool = True) -
     return result
 
 
-def rehearse(array: JobArray) -> None:
-    """Does once, in a warm parent, the work that would otherwise slow the start of every run."""
+def warm_up_hydra() -> None:
+    """Fills the caches of Hydra's and OmegaConf's parsers, which are slow on their first use."""
+    OverridesParser.create().parse_overrides(["a.b_c=d_e", "+f=0.1", "g=null", "h=[1e-3,20]"])
+    OmegaConf.to_container(OmegaConf.create({"a": {"b": 0}, "c": "${a.b}/${a.b}"}), resolve=True)
 
 
 def call_task(task: Task, array: JobArray, run: RunFolder, job_id: str) -> Any:

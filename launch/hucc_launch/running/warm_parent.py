@@ -21,10 +21,11 @@ import threading
 from pathlib import Path
 from typing import Any, NoReturn
 
+from hucc_launch.common.rules import Rules
 from hucc_launch.common.signals import STOP_SIGNALS
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.folders.sweep_folder import JobArray
-from hucc_launch.running.app import Task, call_task, load_app, rehearse
+from hucc_launch.running.app import Task, call_task, load_app, warm_up_hydra
 from hucc_launch.running.attempt import Attempt
 from hucc_launch.running.fork_safety import ImportWatch
 from hucc_launch.running.processes import MESSAGE_BYTES
@@ -66,9 +67,9 @@ class WarmParent:
 
     def _fork_and_call(self, task: Task) -> Any:
         self._watch.trust()
-        if rules := getattr(task, "rules", None):
-            rules.preload()
-        rehearse(self._array)
+        if self._is_trusted:
+            getattr(task, "rules", Rules).preload()
+        warm_up_hydra()
         self._watch.finish()
         sys.stdout.flush()
         sys.stderr.flush()

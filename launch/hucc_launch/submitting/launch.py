@@ -138,10 +138,14 @@ class Launch:
         return write_cohort(self.sweep, configs, sorted(rungs), options.prune_keep)
 
     def _groups(self, plan: Plan, snapshot: Snapshot, first_number: int) -> list[Group]:
+        entry = self._entry
+        if any(each.config.hydra.job.env_set for each in {run.template for run in plan.runs}):
+            # Hydra sets these variables just before the task, so nothing may be imported early.
+            entry = entry | {"forks_safely": False}
         shared = {
             "snapshot": snapshot.name,
             "sources": snapshot.manifest["sources"],
-            "entry": self._entry,
+            "entry": entry,
             "cwd": str(Path.cwd()),
             "commit": git_commit(),
         }
