@@ -34,6 +34,7 @@ SETTINGS = (
 )
 LAUNCHER = "cpus_per_task=1", "max_retries=50"
 BLOWS = "preemption", "requeue", "kill -9 of the run", "kill -9 of its supervisor"
+WARM_BLOW = "kill -9 of its warm parent"
 _held: list[IO[bytes]] = []
 
 
@@ -50,13 +51,20 @@ def nap(policy: Any, envs: Any, config: Any) -> dict[str, float]:
     return {"eval/return": float(policy(envs.reset(seed=0)).mean())}
 
 
-def process_of(run: RunFolder) -> tuple[int, int] | None:
-    """Returns the process ids of the run and its supervisor, or None if it is not running."""
+def process_of(run: RunFolder) -> tuple[int, int, int] | None:
+    """Returns the ids of a running run's process, its parent and its supervisor."""
     for entry in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if (entry / "cmdline").read_bytes().endswith(os.fsencode(run.path) + b"\0"):
-                return int(entry.name), int((entry / "stat").read_text().split()[3])
+            if (entry / "fd/1").readlink() == run.output:
+                supervisor = parent_of(int(entry.name))
+                if b"warm_parent" in Path(f"/proc/{supervisor}/cmdline").read_bytes():
+                    supervisor = parent_of(supervisor)
+                return int(entry.name), parent_of(int(entry.name)), supervisor
     return None
+
+
+def parent_of(process: int) -> int:
+    return int(Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[1])
 
 
 def strike(blow: str, run: RunStatus) -> bool:
@@ -73,12 +81,12 @@ def strike(blow: str, run: RunStatus) -> bool:
         urgent = ["sbatch", "-Q", "-p", "high", cpus, "-o", "/dev/null", "--wrap", "true"]
         return subprocess.run(urgent, check=True).returncode == 0
     with suppress(ProcessLookupError):
-        os.kill(processes[blow == BLOWS[3]], signal.SIGKILL)
+        os.kill(processes[[BLOWS[2], WARM_BLOW, BLOWS[3]].index(blow)], signal.SIGKILL)
         return True
     return False
 
 
-def disturb(sweep: Path, wanted: int) -> tuple[Counter[str], dict[Path, int]]:
+def disturb(sweep: Path, wanted: int, kinds: list[str]) -> tuple[Counter[str], dict[Path, int]]:
     """Disrupts runs at random until all are done.
 
     Returns the number of disruptions of each kind, and each run's number of attempts when it was
@@ -101,7 +109,7 @@ def disturb(sweep: Path, wanted: int) -> tuple[Counter[str], dict[Path, int]]:
             and is_training(run.folder)
         ]
         if training and blows.total() < wanted * (len(finished) + 15) / len(runs):
-            blow, victim = rng.choice(BLOWS), rng.choice(training)
+            blow, victim = rng.choice(kinds), rng.choice(training)
             if strike(blow, victim):
                 blows[blow] += 1
                 struck.add((victim.folder.path, victim.record["attempts"] * (blow != BLOWS[0])))
@@ -141,20 +149,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--blows", type=int, default=210)
+    parser.add_argument("--workers", type=int, help="shares the runs among this many warm workers")
     options, folder = parser.parse_args(), Path(tempfile.mkdtemp(prefix="chaos"))
     sweep, start = folder / "sweep", time.monotonic()
+    kinds = [*BLOWS, WARM_BLOW] if options.workers else [*BLOWS]
     print(f"Working in {folder}", flush=True)
     with private_slurm(folder / "slurm"):
         command = [sys.executable, "-m", "hucc", "train", "-m", "hydra/launcher=slurm"]
         command += [*SETTINGS.split(), *(f"hydra.launcher.{each}" for each in LAUNCHER)]
         command += [f"seed=range({options.runs})", f"hydra.sweep.dir={sweep}"]
+        command += [f"hydra.launcher.workers={options.workers or 'null'}"]
         environment = os.environ | {"CHAOS_FOLDER": str(folder)}
         subprocess.run(command, cwd=Path(__file__).parent, env=environment, check=True)
         with subprocess.Popen(
             [sys.executable, "-m", "hucc", "wait", sweep], stdout=subprocess.DEVNULL
         ) as waiting:
             try:
-                blows, finished = disturb(sweep, options.blows)
+                blows, finished = disturb(sweep, options.blows, kinds)
             except BaseException:
                 waiting.kill()
                 raise
@@ -175,11 +186,11 @@ def main() -> None:
     rows = {
         "Runs done": sum(record["state"] == "done" for record in records.values()),
         "Starts": sum(record["attempts"] for record in records.values()),
-        **{f"Blows: {blow}": blows[blow] for blow in BLOWS},
+        **{f"Blows: {blow}": blows[blow] for blow in kinds},
         **wrong,
         "Minutes": round(minutes),
     }
-    print_table(["Count", ""], rows.items(), "chaos")
+    print_table(["Count", ""], rows.items(), "chaos-workers" if options.workers else "chaos")
     sys.exit(any(wrong.values()) or waiting.returncode)
 
 

@@ -35,7 +35,7 @@ class Snapshot:
             self._refuse(sizes, max_mb)
         # Read once, so that the copy is what was hashed.
         self._content = {place: path.read_bytes() for place, path in self._listing.copies.items()}
-        self.manifest = {
+        self.manifest: dict[str, Any] = {
             "sources": dataclasses.asdict(sources),
             "files": {
                 k: hashlib.sha256(data).hexdigest()[:16] for k, data in self._content.items()

@@ -1,0 +1,91 @@
+"""Times forty short CartPole runs, from the command to its exit, beside the first release.
+
+Memory is measured in a second, smaller sweep, because reading it slows the processes down. It is
+the proportional set size (PSS), which divides a shared page among the processes that map it.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+import venv
+from contextlib import suppress
+from pathlib import Path
+
+from common import print_table
+
+from hucc_launch.common.machine import usable_cpus
+
+RELEASE = "bc9254c"
+SETTINGS = "experiment=cartpole_apex", "stop_at_return=null", "max_steps=30000"
+
+
+def build_release(folder: Path) -> Path:
+    """Installs the release beside this environment's libraries, and returns its command."""
+    (source := folder / "source").mkdir()
+    archive = subprocess.check_output(["git", "archive", RELEASE], cwd=Path(__file__).parents[1])
+    subprocess.run(["tar", "-x", "-C", source], input=archive, check=True)
+    venv.create(home := folder / "venv", with_pip=True)
+    subprocess.run([home / "bin/pip", "install", "--quiet", "--no-deps", source], check=True)
+    libraries = [each for each in sys.path if each.endswith("site-packages")]
+    own = sysconfig.get_path("purelib", vars={"base": str(home)})
+    Path(own, "libraries.pth").write_text("\n".join(libraries))
+    return home / "bin/hucc"
+
+
+def start(program: Path, runs: int, sweep: Path) -> subprocess.Popen[bytes]:
+    command = [program, "train", "-m", *SETTINGS, f"seed=range({runs})", f"hydra.sweep.dir={sweep}"]
+    environment = os.environ | {"WARM_SWEEP": str(sweep)}
+    return subprocess.Popen(command, cwd=sweep.parent, env=environment, stdout=subprocess.DEVNULL)
+
+
+def seconds(program: Path, runs: int, sweep: Path) -> float:
+    began = time.perf_counter()
+    if start(program, runs, sweep).wait():
+        raise SystemExit(f"The sweep in {sweep} failed.")
+    return time.perf_counter() - began
+
+
+def peak_megabytes(program: Path, runs: int, sweep: Path) -> tuple[float, float]:
+    """Returns the peak PSS of one run's process, and that of all the sweep's processes together."""
+    process, one, together = start(program, runs, sweep), 0.0, 0.0
+    while process.poll() is None:
+        total = 0.0
+        for entry in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError, IndexError):
+                if f"WARM_SWEEP={sweep}\0".encode() in (entry / "environ").read_bytes():
+                    words = (entry / "smaps_rollup").read_text().partition("\nPss:")[2].split()
+                    total += (size := int(words[0]) / 1024)
+                    if (entry / "fd/1").readlink().name == "output.log":
+                        one = max(one, size)
+        together = max(together, total)
+        time.sleep(0.05)
+    return one, together
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--released", type=Path, help=f"its `hucc`, or else {RELEASE} is built")
+    parser.add_argument("--runs", type=int, default=40)
+    options, rows, times = parser.parse_args(), [], []
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        programs = {
+            "The first release": (options.released or build_release(folder)).absolute(),
+            "This version": Path(sys.executable).with_name("hucc"),
+        }
+        (work := folder / "work").mkdir()
+        for number, (label, program) in enumerate(programs.items()):
+            one, together = peak_megabytes(program, 2 * usable_cpus(), work / f"memory{number}")
+            times.append(seconds(program, options.runs, work / f"time{number}"))
+            speed = f"{times[0] / times[-1]:.1f}x"
+            rows.append([label, f"{times[-1]:.1f}", speed, f"{one:.0f}", f"{together:.0f}"])
+    header = [f"{options.runs} runs", "Seconds", "Speed", "MB for a run", "MB for the whole sweep"]
+    print_table(header, rows, "short-runs")
+
+
+if __name__ == "__main__":
+    main()
