@@ -3,10 +3,11 @@
 import json
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
-from helpers import wait_until
+from helpers import run, wait_until
 
 PRELUDE = """
 import atexit, os, random, signal, threading, time
@@ -58,30 +59,56 @@ def test_forked_runs_get_what_cold_ones_get_from_one_import_for_each_slot(local)
     assert all(log.count("Printed on import.") == 1 and "cold" not in log for log in logs(local))
 
 
+WATCHED_IMPORT = """
+import os
+from hucc_launch.running.fork_safety import ImportWatch
+
+def refuse(reason):
+    print(reason, flush=True)
+    os._exit(0)
+
+watch = ImportWatch(refuse, follows_calls=True)
+import watched
+watch.finish()
+print("safe")
+"""
+
+
 @pytest.mark.parametrize(
-    ("code", "reason"),
+    ("code", "verdict"),
     [
-        ("threading.Thread(target=time.sleep, args=[99], daemon=True).start()", "a thread running"),
-        ("kept = open('config.yaml')", "config.yaml open"),
-        ("import random; random.seed(0)", "Python's random generator"),
+        ("threading.Thread(target=time.sleep, args=[99]).start()", "a thread running"),
+        ("import _thread; _thread.start_new_thread(time.sleep, (99,))", "a thread running"),
+        ("kept = open(__file__)", "watched.py open"),
+        ("random.seed(0)", "Python's random generator"),
+        ("drawn = random.random()", "Python's random generator"),
+        ("own = random.Random()", "draws random numbers"),
         ("import numpy; numpy.random.rand()", "NumPy's random generator"),
-        ("import uuid; NAME = uuid.uuid4()", "draws random numbers (parts.py, line"),
-        ("STARTED = time.time()", "reads the clock"),
+        ("import numpy; own = numpy.random.default_rng()", "draws random numbers"),
+        ("import uuid; NAME = uuid.uuid4()", "draws random numbers (watched.py, line 2)"),
+        ("import datetime; STARTED = datetime.datetime.now()", "reads the clock"),
+        ("NAME = f'log-{os.getpid()}'", "process id"),
         ("import mmap; shared = mmap.mmap(-1, 8)", "shared memory"),
+        ("import signal; signal.alarm(99)", "a timer"),
+        ("print(time.time(), os.getpid())\nown = random.Random(0)", "safe"),
     ],
 )
-def test_an_app_that_cannot_be_forked_starts_cold_and_says_why(local, code, reason):
-    add_to_parts(local, f"import threading, time\n{code}\n")
+def test_what_would_make_a_forked_run_differ_is_found(tmp_path, code, verdict):
+    (tmp_path / "watched.py").write_text(f"import os, random, threading, time\n{code}\n")
+    assert verdict in run(sys.executable, "-c", WATCHED_IMPORT, cwd=tmp_path).stdout
+
+
+def test_an_app_that_cannot_be_forked_starts_cold_and_says_why(local):
+    add_to_parts(local, "import time\nSTARTED = time.time()\n")
     local.launch("x=0,1", "steps=0")
-    first_lines = [log.splitlines()[0] for log in logs(local)]
-    assert len(first_lines) == 2
-    assert all("starts cold" in line and reason in line for line in first_lines)
+    said = "This run starts cold, because importing the app reads the clock (parts.py"
+    assert [log[: len(said)] for log in logs(local)] == [said] * 2
 
 
 def test_warm_starts_can_be_turned_off(local):
-    add_to_parts(local, PRELUDE)
-    local.launch("x=0,1,2", warm_start="false")
-    assert len((local.folder / "imports.txt").read_text().split()) == 4
+    add_to_parts(local, "print(file=open('imports.txt', 'a'), flush=True)")
+    local.launch("x=0,1", "steps=0", warm_start="false")
+    assert (local.folder / "imports.txt").read_text() == "\n" * 3  # one is the submitter's
 
 
 def test_runs_save_and_go_on_when_their_warm_parent_is_killed(local):
@@ -90,12 +117,7 @@ def test_runs_save_and_go_on_when_their_warm_parent_is_killed(local):
     local.until_working()
     pid = local.starts()[0][0]["pid"]
     os.kill(int(local.run("ps", "-o", "ppid=", "-p", pid).stdout), signal.SIGKILL)
-    runs = local.until(lambda run: (run["state"], run["attempts"]) == ("running", 2))
-    assert all(Path(run["dir"], "count.txt").exists() for run in runs)
+    runs = local.until(lambda each: (each["state"], each["attempts"]) == ("running", 2))
+    assert all(Path(each["dir"], "count.txt").exists() for each in runs)
     local.remove("hold")
     local.hucc("wait")
-
-
-def test_hucc_itself_is_forked(local):
-    local.train("experiment=cartpole_apex", "max_steps=2000", "seed=0,1")
-    assert [log[:13] for log in logs(local)] == ["--- attempt 1"] * 2

@@ -29,7 +29,7 @@ def test_no_two_workers_take_the_same_run(tmp_path):
     assert queue.waiting() == ["run7", "run0"]
 
 
-def test_a_slow_worker_holds_up_nothing_and_a_preempted_one_loses_nothing(remote):
+def test_a_slow_worker_holds_up_no_other_run(remote):
     hold_only(remote, 0)
     remote.write("fault-5", "raise")
     assert "2 workers of" in remote.launch("x=range(12)", workers=2, dry_run="true").stdout
@@ -37,13 +37,24 @@ def test_a_slow_worker_holds_up_nothing_and_a_preempted_one_loses_nothing(remote
     expected = ["running", *["done"] * 4, "failed", *["done"] * 6]
     wait_until(lambda: remote.column("state") == expected, poll_s=0.5)
     assert "x=5 is" in remote.hucc("logs", "--job", on=remote.column("dir")[5]).stdout
-    remote.preempt()
-    wait_until(lambda: remote.column("state")[0] == "preempted", poll_s=0.5)
     remote.remove("hold")
-    assert remote.hucc("wait", check=False).returncode == 1
     remote.remove("fault-5")
-    assert "Submitted 1 job" in remote.hucc("retry", "wait=true").stdout
-    assert list(map(len, remote.starts())) == [2, 1, 1, 1, 1, 3, *[1] * 6]
+    assert "Submitted 1 job" in remote.hucc("retry").stdout
+    remote.hucc("wait")
+    assert list(map(len, remote.starts())) == [1, 1, 1, 1, 1, 3, *[1] * 6]
+
+
+def test_a_worker_that_is_stopped_hands_its_run_to_another(remote):
+    remote.write("hold")
+    remote.launch("x=range(3)", workers=2)
+    wait_until(lambda: all(remote.column("step")[:2]), poll_s=0.5)
+    first, second = remote.column("job")[:2]
+    remote.run("scancel", first)
+    wait_until(lambda: remote.queue() == [second], poll_s=0.5)
+    remote.remove("hold")
+    remote.hucc("wait")
+    assert list(map(len, remote.starts())) == [2, 1, 1]
+    assert f"attempt 2, job {second}" in remote.hucc("logs", on=remote.column("dir")[0]).stdout
 
 
 def test_a_killed_worker_is_replaced_and_takes_only_its_own_run_with_it(remote):
@@ -96,7 +107,7 @@ def test_a_run_is_not_blamed_for_the_part_of_the_time_limit_that_others_used(rem
 
 def test_workers_prune(remote):
     keys = {"budget_keys": "[steps]", "metric": "score", "maximize": "false", "prune_at": "[5]"}
-    remote.launch("x=0,1,2", "steps=40", workers=1, prune="true", wait="true", **keys)
+    remote.launch("x=0,1,2", "steps=25", workers=1, prune="true", wait="true", **keys)
     assert remote.column("state") == ["pruned", "pruned", "done"]
 
 

@@ -56,6 +56,9 @@ class ImportWatch:
         # Seeding drops the spare value that `gauss` keeps. `_on_call` finds the app's own draws.
         random.gauss()
         self._track(_Generator("Python's", lambda: random.getstate()[2], random.seed))
+        for name in ("numpy.random", "torch"):  # a site's own start-up code may have imported them
+            if module := sys.modules.get(name):
+                self._track_library(module)
         self._patches = contextlib.ExitStack()
         execute, seed = SourceFileLoader.exec_module, random.Random.seed
 
@@ -142,7 +145,9 @@ class ImportWatch:
         if event != "c_call":
             return
         name = getattr(function, "__qualname__", "")
-        is_clock = name in _CLOCKS or (function.__module__ == "time" and name != "sleep")
+        is_clock = name in _CLOCKS or (
+            getattr(function, "__module__", "") == "time" and name != "sleep"
+        )
         if name in _PER_PROCESS:
             self._found(_PER_PROCESS[name], frame)
         elif getattr(function, "__self__", None) is _PYTHONS_GENERATOR:

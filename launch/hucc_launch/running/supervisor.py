@@ -36,7 +36,7 @@ class _Child:
     deadline: float
     memory_kills: int
     attempts: int  # the number of attempts before this one
-    # Whether a worker started it after another run, so that it has only part of the time limit.
+    # Whether a worker started it partway through its job, with only part of the time limit.
     is_late: bool
     signalled: float = -math.inf
     terminated: float = math.inf
@@ -73,7 +73,7 @@ class Supervisor:
         self._last_start = deadline - warning_s
         self._starter = Starter(warm)
         self._children: dict[int, _Child] = {}
-        self._any_ended = False
+        self._has_begun = False  # whether the slots have been filled once
         self._stop = StopRequest()
 
     @property
@@ -90,7 +90,6 @@ class Supervisor:
                             if child.process.poll() is None:
                                 self._signal(child)
                             else:
-                                self._any_ended = True
                                 self._handle_exit(self._children.pop(slot))
             finally:
                 self._end_children()
@@ -115,6 +114,7 @@ class Supervisor:
                 if is_due(work.run, work.ticket):
                     self._children[free[0]] = self._start(work, self._slots[free[0]])
                     del free[0]
+        self._has_begun = True
         return bool(self._children)
 
     def _start(self, work: Work, environment: Mapping[str, str]) -> _Child:
@@ -123,7 +123,7 @@ class Supervisor:
             deadline = time.monotonic() + 60 * work.array.options.timeout_min
         attempts, memory_kills = work.run.record()["attempts"], out_of_memory_kills()
         process = self._starter.start(work, environment)
-        is_late = self._backlog.is_shared and self._any_ended
+        is_late = self._backlog.is_shared and self._has_begun
         return _Child(work, process, deadline, memory_kills, attempts, is_late)
 
     def _signal(self, child: _Child) -> None:

@@ -10,6 +10,7 @@ They exchange JSON messages over the socket:
 
 import atexit
 import contextlib
+import ctypes
 import gc
 import json
 import os
@@ -156,6 +157,7 @@ class WarmParent:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError, ValueError):
                 stream.flush()
+        ctypes.CDLL(None).fflush(None)  # for the files of a compiled env
         os._exit(code)
 
 

@@ -113,4 +113,7 @@ def _submit(array: JobArray, tasks: list[int], left: int, lanes: _Lanes) -> None
     job_id, cluster = commands.submit(array.script, tasks, share, dependency, clusters)
     receipt = Receipt(job_id, tasks, share, name or job_id, cluster)
     array.add_receipt(receipt)
+    for task in tasks if array.is_shared else ():
+        # Left in place, it would make a worker that cannot start look like one to submit again.
+        array.requeue_marker(task).unlink(missing_ok=True)
     _join(lanes, receipt, len(tasks))

@@ -147,6 +147,8 @@ def _feed(sweep: Sweep) -> str | None:
                 waiting.setdefault(run.place[0], set()).add(run.place[1])
         for run in (each for each in found.runs if each.inferred and each.state in FINAL_STATES):
             if run.place and run.place[0].is_shared and run.place[0] in waiting:
+                if run.place[1] in waiting[run.place[0]]:  # it stays vacant if SLURM has no room
+                    run.place[0].requeue_marker(run.place[1]).touch()
                 _record_ending(run)
         in_order = sorted(waiting, key=lambda array: array.path)
         return feed(sweep, {array: sorted(waiting[array]) for array in in_order}, found.live_jobs)
