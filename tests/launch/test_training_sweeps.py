@@ -64,6 +64,7 @@ def test_a_finished_run_drops_its_replay_and_clean_frees_one_that_was_kept(local
         assert (run["state"], run["step"], run["attempts"]) == ("done", 4000, 2)
         assert run["score"] == read_metrics(Path(run["dir"]))[-1]["eval/return"]
         assert run["peak_memory_mb"] > 100
+        assert "starts cold" not in Path(run["dir"], "output.log").read_text()
 
 
 def test_a_sweep_from_before_a_key_existed_is_not_run_again(local):

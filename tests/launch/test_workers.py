@@ -128,6 +128,9 @@ def test_older_frozen_code_is_given_no_key_that_it_lacks(local):
     assert "cpus: 2" in config
     assert "added" not in config
     local.remove("fault-0")
+    recorded = json.loads(plan.read_text())  # as if another install of hucc had submitted it
+    recorded["sources"]["packages"]["hucc_launch"] = [str(local.folder / "gone" / "hucc_launch")]
+    plan.write_text(json.dumps(recorded))
     local.hucc("retry", "--code", "today", "workers=2")
 
 

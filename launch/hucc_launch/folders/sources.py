@@ -9,7 +9,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,17 @@ class Sources:
         found = {name: _locations(name) for name in names if name.isidentifier()}
         packages = {name: places for name, places in found.items() if places}
         return cls(roots, packages, entry.get("script"), list(exclude), list(files))
+
+    def in_this_install(self) -> "Sources":
+        """Returns these sources with this environment's packages, if another one recorded them."""
+        before, now = self.packages["hucc_launch"], _locations("hucc_launch")
+        if before == now:
+            return self
+        packages = {name: _locations(name) or places for name, places in self.packages.items()}
+        # The folder that holds the launcher also holds its Hydra plugins, which must match it.
+        old, new = Path(before[0]).parent, Path(now[0]).parent
+        roots = [root for root in self.roots if root != str(old)]
+        return replace(self, roots=roots + [str(new)] * (not is_installed(new)), packages=packages)
 
 
 @dataclass

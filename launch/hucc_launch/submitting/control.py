@@ -112,9 +112,13 @@ def _group_like(
     options.check()
     plan = {name: array.plan[name] for name in _INHERITED_PLAN_KEYS}
     if todays_code:
-        snapshot = Snapshot(Sources(**plan["sources"]), options.snapshot_max_mb)
+        snapshot = Snapshot(Sources(**plan["sources"]).in_this_install(), options.snapshot_max_mb)
         snapshot.write(array.sweep.code)
-        plan |= {"snapshot": snapshot.name, "commit": git_commit()}
+        plan |= {
+            "snapshot": snapshot.name,
+            "sources": snapshot.manifest["sources"],
+            "commit": git_commit(),
+        }
     elif later := [name for name in LATER_KEYS if name in options.recorded()]:
         known = read_manifest(array.snapshot).get("later_keys", ())
         for name in (each for each in later if each not in known):
