@@ -190,7 +190,7 @@ def main() -> None:
         **wrong,
         "Minutes": round(minutes),
     }
-    print_table(["Count", ""], rows.items(), "chaos-workers" if options.workers else "chaos")
+    print_table(["Count", ""], rows.items(), "" if options.workers else "chaos")
     sys.exit(any(wrong.values()) or waiting.returncode)
 
 

@@ -218,7 +218,7 @@ def describe_request(options: Options) -> str:
     flags = effective_flags(options) if options.on_slurm else option_flags(options)
     memory = memory_per_node(flags)
     parts = [
-        counted(options.runs_per_job, "run"),
+        counted(options.runs_per_job, "run") + " at a time" * bool(options.workers),
         flags.keys() & CPU_FLAGS and counted(cpus_per_node(flags), "CPU"),
         counted(gpus_per_node(flags), "GPU"),
         memory and ("all memory" if memory == math.inf else f"{memory / 2**30:.4g} GB"),
