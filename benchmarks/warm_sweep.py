@@ -37,7 +37,8 @@ def build_release(folder: Path) -> Path:
 
 
 def start(program: Path, runs: int, sweep: Path) -> subprocess.Popen[bytes]:
-    command = [program, "train", "-m", *SETTINGS, f"seed=range({runs})", f"hydra.sweep.dir={sweep}"]
+    command = [str(program), "train", "-m", *SETTINGS]
+    command += [f"seed=range({runs})", f"hydra.sweep.dir={sweep}"]
     environment = os.environ | {"WARM_SWEEP": str(sweep)}
     return subprocess.Popen(command, cwd=sweep.parent, env=environment, stdout=subprocess.DEVNULL)
 
