@@ -9,7 +9,17 @@ from torch import Tensor, nn
 
 from hucc import _native
 from hucc.agents.protocols import RunSettings
-from hucc.core.spaces import Arrays, Field, Fields, Layout, Spaces, is_hidden, team_size, without
+from hucc.core.spaces import (
+    Array,
+    Arrays,
+    Field,
+    Fields,
+    Layout,
+    Spaces,
+    is_hidden,
+    team_size,
+    without,
+)
 from hucc.core.tensors import Tensors
 from hucc.envs.vector import VectorEnv
 from hucc.models.inference import Inference
@@ -291,6 +301,10 @@ class Agent(ABC):
         call into Python.
         """
         return self._batched(inference, thread, self.act, self.extra_fields())
+
+    def compiled_greedy(self, model: nn.ModuleDict, rows: int) -> Callable[[Arrays], Array] | None:
+        """Returns `greedy` in the actors' kernels, from flat observations to actions, if it can."""
+        return None
 
     def greedy_policy(self, inference: Inference, thread: int) -> _native.Function:
         return self._batched(inference, thread, self.greedy, {})

@@ -46,14 +46,15 @@ def skills(tmp_path_factory):
 
 def interrupted(config, folder, updates):
     with hucc.setup_training(config) as setup:
-        update, left = setup.learner.update, iter(range(updates, -1, -1))
+        source, resume, sampled = setup.source, setup.source.resume, []
 
-        def counted(*arguments):
-            if next(left) == 0:
+        def counted():  # replacing the update itself would keep it from being captured
+            sampled.append(source.replay.sampled)
+            if sampled[-1] - sampled[0] >= updates * source.settings.batch_size:
                 signal.raise_signal(signal.SIGINT)
-            return update(*arguments)
+            resume()
 
-        setup.learner.update = counted
+        source.resume = counted
         with pytest.raises(KeyboardInterrupt):
             hucc.train(setup, folder)
 

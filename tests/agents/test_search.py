@@ -177,7 +177,7 @@ def test_a_networks_search_equals_the_reference_on_paths_unrolled_from_the_root(
             if depth % config.agent.horizon == 0:
                 memory, prefix = torch.zeros(1, network.memory_width), 0
             state = network.dynamics(state, torch.tensor([action]))
-            seen, memory = network.remember(state, memory)
+            seen, memory = network.step_lstm(state, memory)
             before, prefix = prefix, inverse_rescale(expectation(network.prefix_head(seen))).item()
             reward = prefix - before
         value, logits = network.predict(state)

@@ -124,7 +124,7 @@ def test_the_replay_is_saved_in_the_background_and_old_chunks_go(tmp_path, monke
         restored = Checkpoints(tmp_path, again.source.stores)
         restored.open()
         restored.close()
-        np.testing.assert_equal(again.replay.sample(500), setup.source.replay.sample(500))
+        np.testing.assert_equal(again.source.replay.sample(500), setup.source.replay.sample(500))
 
 
 def test_state_of_every_kind_comes_back_as_it_was(tmp_path):

@@ -1,6 +1,7 @@
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from hucc import _native
@@ -9,7 +10,7 @@ from hucc.agents.apex.config import ApexConfig
 from hucc.agents.apex.learner import ApexLearner
 from hucc.agents.apex.losses import best_action
 from hucc.agents.base import Agent, Decision, Learner
-from hucc.core.spaces import Arrays, Spaces, unbounded
+from hucc.core.spaces import Array, Arrays, Spaces, unbounded
 from hucc.core.tensors import Tensors
 from hucc.models.inference import Inference
 from hucc.replay.writers import NStep, Writer
@@ -42,3 +43,10 @@ class Apex(Agent):
         network = inference.network(thread, "q", self.model_spaces()["q"])
         head = self._head
         return _native.EpsilonGreedy(network, head.dueling, head.first_action, head.mask_field)
+
+    def compiled_greedy(self, model: nn.ModuleDict, rows: int) -> Callable[[Arrays], Array] | None:
+        if type(self) is not Apex:  # a subclass may choose its actions differently
+            return None
+        choose = self.actor_policy(Inference.of(model, rows), 0)
+        no_exploration = {"epsilon": np.zeros(rows, np.float32)}
+        return lambda observations: choose(observations | no_exploration)["action"]

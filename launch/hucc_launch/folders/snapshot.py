@@ -15,6 +15,7 @@ from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.files import write_json
 from hucc_launch.common.settings import digest
 from hucc_launch.folders.sources import CODE_SUFFIXES, Sources, installed_versions, list_files
+from hucc_launch.options import LATER_KEYS
 
 BOOT = "sitecustomize.py"
 
@@ -34,12 +35,13 @@ class Snapshot:
             self._refuse(sizes, max_mb)
         # Read once, so that the copy is what was hashed.
         self._content = {place: path.read_bytes() for place, path in self._listing.copies.items()}
-        self.manifest = {
+        self.manifest: dict[str, Any] = {
             "sources": dataclasses.asdict(sources),
             "files": {
                 k: hashlib.sha256(data).hexdigest()[:16] for k, data in self._content.items()
             },
             "versions": installed_versions(sys.path),
+            "later_keys": list(LATER_KEYS),
         }
         self.name = digest(self.manifest)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra import version
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import run_job, setup_globals
 from omegaconf import DictConfig, OmegaConf, flag_override
 
@@ -27,14 +28,19 @@ class _Finished(BaseException):
 
 def run_app(array: JobArray, run: RunFolder, job_id: str, frozen: bool = True) -> Any:
     """Runs the app and returns the task function's result."""
+    return load_app(array, lambda task: call_task(task, array, run, job_id), frozen)
+
+
+def load_app(array: JobArray, use: Callable[[Task], Any], frozen: bool = True) -> Any:
+    """Runs the app up to its call of Hydra, and there passes its task function to `use`."""
     entry = array.plan["entry"]
     if "function" in entry:
         task = getattr(importlib.import_module(entry["module"]), entry["function"])
-        return _call(task, array, run, job_id)  # @hydra.main passes a config straight through
+        return use(task)  # @hydra.main passes a config straight through
 
     def in_place_of_hydra(task_function: Task, **_: object) -> None:
         try:
-            result = _call(task_function, array, run, job_id)
+            result = use(task_function)
         except Exception as error:
             raise _Finished(None, error) from None
         raise _Finished(result, None)
@@ -58,7 +64,13 @@ def run_app(array: JobArray, run: RunFolder, job_id: str, frozen: bool = True) -
     return result
 
 
-def _call(task: Task, array: JobArray, run: RunFolder, job_id: str) -> Any:
+def warm_up_hydra() -> None:
+    """Fills the caches of Hydra's and OmegaConf's parsers, which are slow on their first use."""
+    OverridesParser.create().parse_overrides(["a.b_c=d_e", "+f=0.1", "g=null", "h=[1e-3,20]"])
+    OmegaConf.to_container(OmegaConf.create({"a": {"b": 0}, "c": "${a.b}/${a.b}"}), resolve=True)
+
+
+def call_task(task: Task, array: JobArray, run: RunFolder, job_id: str) -> Any:
     setup_globals()
     record = run.record()
     config: DictConfig = pickle.loads((array.sweep.templates / record["template"]).read_bytes())
