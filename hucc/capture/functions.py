@@ -1,4 +1,4 @@
-"""Captures a small function that a learner's `prepare` calls many times."""
+"""Captures a small function that an actor, or a learner's `prepare`, calls many times."""
 
 import contextlib
 import sys

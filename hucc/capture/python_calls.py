@@ -79,9 +79,11 @@ class CallWatcher:
         self._state.add_names(frame.f_globals, code.co_names)
         if code.co_freevars and code not in self._state.functions | self._inner:
             # A frame does not lead to its function, which holds the variables that it closes over.
-            for function in gc.get_referrers(code):
-                if isinstance(function, types.FunctionType):
-                    self._state.add(function, function.__qualname__)
+            functions = [f for f in gc.get_referrers(code) if isinstance(f, types.FunctionType)]
+            for function in functions:
+                self._state.add(function, function.__qualname__)
+            if not functions:  # gc.freeze hides it
+                self._refuse(f"the variables of {code.co_qualname} cannot be watched")
 
 
 def _names_numpys_random(frame: types.FrameType) -> bool:

@@ -10,6 +10,7 @@ from gymnasium.spaces import flatdim
 from torch import Tensor, nn
 
 from hucc import _native
+from hucc.capture.functions import allowing_capture
 from hucc.core.cancellation import cancel_when
 from hucc.core.devices import prepare_thread, spare_devices
 from hucc.core.errors import ConfigError
@@ -49,6 +50,7 @@ class InferenceOptions:
     learner_device: torch.device
     copies: int = 1  # the number of copies of the model on each device
     precision: str = "float32"
+    may_capture: bool = False  # whether torch code on the CPU may capture functions that it repeats
 
 
 class Inference:
@@ -124,7 +126,7 @@ class Inference:
             )
         if (name, place) not in self._runners:
             replica = _Replica(
-                self._model, self._locker, device, name, call, options.precision, self.progress
+                self._model, self._locker, device, name, call, options, self.progress
             )
             self._runners[name, place] = _native.BatchRunner(
                 inputs, outputs, options.max_batch, replica
@@ -158,7 +160,7 @@ class _Replica:
         device: torch.device,
         name: str,
         call: ModelCall,
-        precision: str,
+        options: InferenceOptions,
         progress: _native.Progress,
     ) -> None:
         self._model = frozen_copy(model, device)
@@ -167,7 +169,8 @@ class _Replica:
         self._version, self._is_cancelled = 0, progress.cancelled
         self._stream = SideStream(device)
         self._stream.wait_for_learner()  # wait until the model has been copied to the device
-        self._precision = precision
+        self._precision = precision = options.precision
+        self._may_capture = options.may_capture and device.type == "cpu" and precision == "float32"
         if precision != "float32":
             add_precision_hooks(self._model)
 
@@ -179,7 +182,11 @@ class _Replica:
                 self._version, weights = self._locker.latest()
                 for name, tensor in upload(weights, self._device).items():
                     self._tensors[name].copy_(tensor)
-            with network_precision(self._device, self._precision), cancel_when(self._is_cancelled):
+            with (
+                network_precision(self._device, self._precision),
+                cancel_when(self._is_cancelled),
+                allowing_capture(self._may_capture),
+            ):
                 results = self._call(self._model, upload(inputs, self._device))
             for name, target in outputs.items():
                 found = tuple(results[name].shape) if name in results else "nothing"

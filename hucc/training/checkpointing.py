@@ -84,6 +84,7 @@ class Checkpointer:
         if sync.ranks.is_first:
             metrics.flush_to_disk()
             write(step, state)
+        self._updater.expect_changes()  # the learner's state_dict has run
         sync.restart_save_timer()
 
     def close(self) -> None:

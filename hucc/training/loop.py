@@ -1,5 +1,6 @@
 """The training loop that all agents share: learn, evaluate, log, save and stop."""
 
+import gc
 import logging
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -99,6 +100,7 @@ class Loop:
             return
         with metrics.clock_stopped():
             scores = sync.on_first_rank(self._score)
+        self._updater.expect_changes()
         if scores is not None:
             counters.scores = scores
             counters.evaluated_step, counters.evaluated_updates = sync.steps, counters.updates
@@ -153,6 +155,10 @@ class Loop:
         """Trains from the newest checkpoint. Returns the final scores, or None if interrupted."""
         setup, ranks = self._setup, self._sync.ranks
         with ExitStack() as stack:
+            if not gc.get_freeze_count():
+                # Otherwise the garbage collector would scan all of torch's objects many times.
+                gc.freeze()
+                stack.callback(gc.unfreeze)
             stack.enter_context(closing(self._checkpointer))
             resumed_step = self._checkpointer.resume()
             if ranks.is_first:

@@ -12,41 +12,54 @@ using std::int64_t;
 // Rows are worked on in chunks of this many elements, so that strided ones can be copied first.
 constexpr int64_t kChunk = 512;
 
-// Returns `count` elements that are `step` bytes apart as adjacent ones, in `scratch` if need be.
-const float* Adjacent(const std::byte* start, int64_t step, int64_t count, float* scratch) {
-  const auto* const values = reinterpret_cast<const float*>(start);
-  if (step == sizeof(float) || count == 1) return values;
-  if (step == 0) {
-    std::fill_n(scratch, count, *values);
-    return scratch;
-  }
-  const int64_t stride = step / int64_t{sizeof(float)};
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < count; ++i) scratch[i] = values[i * stride];
-  return scratch;
+constexpr int64_t kFloat = sizeof(float);
+
+bool IsStrided(const RowLoop& loop, std::size_t array) {
+  return loop.step(array) != 0 && loop.step(array) != kFloat;
 }
 
-void MapFloats(Function function, const RowLoop& loop, std::size_t inputs, const Kernels& kernels) {
+Rows RowsAt(const RowLoop& loop, const RowLoop::Pointers& starts, std::size_t array) {
+  return {reinterpret_cast<float*>(starts[array]), loop.row_step(array) / kFloat,
+          loop.step(array) == 0};
+}
+
+// Returns `count` elements of a row, from `first` on. If they are strided, it copies them to
+// `scratch`.
+Rows ChunkOf(const RowLoop& loop, const RowLoop::Pointers& row, std::size_t array, int64_t first,
+             int64_t count, float* scratch) {
+  auto* const values = reinterpret_cast<float*>(row[array] + first * loop.step(array));
+  if (!IsStrided(loop, array)) return {values, 0, loop.step(array) == 0};
+  const int64_t stride = loop.step(array) / kFloat;
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i) scratch[i] = values[i * stride];
+  return {scratch, 0, false};
+}
+
+void MapStridedFloats(Function function, const RowLoop& loop, std::size_t inputs,
+                      const Kernels& kernels) {
   alignas(64) float scratch[RowLoop::kMaxArrays][kChunk];
-  const bool writes_directly = loop.step(0) == sizeof(float) || loop.length() == 1;
+  const int64_t stride = loop.step(0) / kFloat;
   loop.ForEachRow([&](const RowLoop::Pointers& row) {
     for (int64_t first = 0; first < loop.length(); first += kChunk) {
       const int64_t count = std::min(kChunk, loop.length() - first);
-      const float* in[RowLoop::kMaxArrays] = {};
+      auto* const out = reinterpret_cast<float*>(row[0]) + first * stride;
+      Rows arrays[] = {{stride == 1 ? out : scratch[0], 0, false}, {}, {}, {}};
       for (std::size_t i = 1; i < RowLoop::kMaxArrays; ++i) {
-        const bool is_filled = first > 0 && loop.step(i) == 0;
-        in[i] = i > inputs ? in[1]
-                : is_filled
-                    ? scratch[i]
-                    : Adjacent(row[i] + first * loop.step(i), loop.step(i), count, scratch[i]);
+        arrays[i] = i > inputs ? arrays[1] : ChunkOf(loop, row, i, first, count, scratch[i]);
       }
-      auto* const out = reinterpret_cast<float*>(row[0] + first * loop.step(0));
-      kernels.map(function, writes_directly ? out : scratch[0], in[1], in[2], in[3], count);
-      if (writes_directly) continue;
-      const int64_t stride = loop.step(0) / int64_t{sizeof(float)};
+      kernels.map(function, arrays, 1, count);
+      if (stride == 1) continue;
 #pragma GCC unroll 4
       for (int64_t i = 0; i < count; ++i) out[i * stride] = scratch[0][i];
     }
+  });
+}
+
+void MapFloats(Function function, const RowLoop& loop, const Kernels& kernels) {
+  loop.ForEachBlock([&](const RowLoop::Pointers& block) {
+    const Rows arrays[] = {RowsAt(loop, block, 0), RowsAt(loop, block, 1), RowsAt(loop, block, 2),
+                           RowsAt(loop, block, 3)};
+    kernels.map(function, arrays, loop.block_rows(), loop.length());
   });
 }
 
@@ -164,7 +177,13 @@ Operation Map(Function function, const std::vector<Array>& arrays, const Kernels
   }
   Require(function < Function::kBitAnd || function > Function::kBitXor,
           "that function does not take floats");
-  return [=, inputs = arrays.size() - 1, &kernels] { MapFloats(function, loop, inputs, kernels); };
+  if ((loop.step(0) == kFloat || loop.length() == 1) && !IsStrided(loop, 1) &&
+      !IsStrided(loop, 2) && !IsStrided(loop, 3)) {
+    return [=, &kernels] { MapFloats(function, loop, kernels); };
+  }
+  return [=, inputs = arrays.size() - 1, &kernels] {
+    MapStridedFloats(function, loop, inputs, kernels);
+  };
 }
 
 Operation Accumulate(Function function, const Array& totals, const Array& values,
@@ -175,14 +194,22 @@ Operation Accumulate(Function function, const Array& totals, const Array& values
   const std::vector arrays{totals, totals, values};
   RowLoop loop(arrays);
   if (!AreFloats(arrays) || loop.step(0) != 0) return Map(function, arrays, kernels);
+  if (loop.step(2) == kFloat) {
+    return [=, &kernels] {
+      loop.ForEachBlock([&](const RowLoop::Pointers& block) {
+        kernels.fold(function, RowsAt(loop, block, 0), RowsAt(loop, block, 2), loop.block_rows(),
+                     loop.length());
+      });
+    };
+  }
   return [=, &kernels] {
     alignas(64) float scratch[kChunk];
     loop.ForEachRow([&](const RowLoop::Pointers& row) {
-      auto* const total = reinterpret_cast<float*>(row[0]);
       for (int64_t first = 0; first < loop.length(); first += kChunk) {
         const int64_t count = std::min(kChunk, loop.length() - first);
-        const float* chunk = Adjacent(row[2] + first * loop.step(2), loop.step(2), count, scratch);
-        *total = kernels.fold(function, *total, chunk, count);
+        const Rows chunk = ChunkOf(loop, row, 2, first, count, scratch);
+        if (chunk.repeats) std::fill_n(scratch, count, *chunk.data);
+        kernels.fold(function, RowsAt(loop, row, 0), {scratch, 0, false}, 1, count);
       }
     });
   };

@@ -60,13 +60,20 @@ struct Product {
   bool accumulates;
 };
 
+// Rows of floats. The elements of a row are adjacent, unless they are all the same one.
+struct Rows {
+  float* data;
+  std::int64_t row_stride;  // in floats
+  bool repeats;             // whether each row is one element, repeated
+};
+
 struct Kernels {
-  // Applies a function to `count` adjacent elements. `out` may be one of the inputs. Inputs that
-  // the function does not take must still be readable.
-  void (*map)(Function function, float* out, const float* a, const float* b, const float* c,
-              std::size_t count);
-  // Folds `count` adjacent elements into `start` with kAdd, kMultiply, kMaximum or kMinimum.
-  float (*fold)(Function function, float start, const float* values, std::size_t count);
+  // Sets arrays[0] to a function of the other three. It may be one of them, and must not repeat.
+  // Inputs that the function does not take must still be readable.
+  void (*map)(Function function, const Rows (&arrays)[4], std::int64_t rows, std::size_t length);
+  // Folds each row of `values`, which must not repeat, into the one element of that row of
+  // `totals`. The function is kAdd, kMultiply, kMaximum or kMinimum.
+  void (*fold)(Function function, Rows totals, Rows values, std::int64_t rows, std::size_t length);
   void (*multiply)(const Product& product);
 };
 

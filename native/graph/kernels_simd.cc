@@ -14,17 +14,35 @@ Floats LoadSome(const float* source, size_t count, float filler) {
 }
 
 template <typename Apply>
-void MapVectors(float* out, const float* a, const float* b, const float* c, size_t count,
-                Apply apply) {
-  size_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    Store(out + i, apply(Load(a + i), Load(b + i), Load(c + i)));
+void MapVectors(const Rows (&arrays)[4], Index rows, size_t length, Apply apply) {
+  const Rows target = arrays[0], first = arrays[1], second = arrays[2], third = arrays[3];
+  for (Index row = 0; row < rows; ++row) {
+    // An input that repeats is read again and again from one vector.
+    float repeated[3][kLanes];
+    const auto start = [row](const Rows& input, float* vector) -> const float* {
+      if (!input.repeats) return input.data + row * input.row_stride;
+      Store(vector, Splat(input.data[row * input.row_stride]));
+      return vector;
+    };
+    const float *a = start(first, repeated[0]), *b = start(second, repeated[1]);
+    const float* c = start(third, repeated[2]);
+    const size_t a_step = first.repeats ? 0 : kLanes, b_step = second.repeats ? 0 : kLanes;
+    const size_t c_step = third.repeats ? 0 : kLanes;
+    float* out = target.data + row * target.row_stride;
+    size_t left = length;
+    for (; left >= kLanes; left -= kLanes, out += kLanes, a += a_step, b += b_step, c += c_step) {
+      Store(out, apply(Load(a), Load(b), Load(c)));
+    }
+    if (left == 0) continue;
+    const Floats last = apply(LoadSome(a, left, 1), LoadSome(b, left, 1), LoadSome(c, left, 1));
+    for (size_t lane = 0; lane < left; ++lane) out[lane] = last[lane];
   }
-  if (const size_t left = count - i) {
-    const Floats last =
-        apply(LoadSome(a + i, left, 1), LoadSome(b + i, left, 1), LoadSome(c + i, left, 1));
-    for (size_t lane = 0; lane < left; ++lane) out[i + lane] = last[lane];
-  }
+}
+
+template <typename Apply>
+Floats EachLane(Floats a, Floats b, Apply apply) {
+  for (size_t lane = 0; lane < kLanes; ++lane) a[lane] = apply(a[lane], b[lane]);
+  return a;
 }
 
 HUCC_INLINE Floats OneWhere(Ints condition) { return condition ? Splat(1) : Floats{}; }
@@ -36,17 +54,14 @@ HUCC_INLINE Floats Sqrt(Floats x) {
   return Load(lanes);
 }
 
-void Map(Function function, float* out, const float* x, const float* y, const float* z,
-         size_t count) {
+void Map(Function function, const Rows (&arrays)[4], Index rows, size_t length) {
 #define HUCC_VECTORS(name, expression)                                                   \
   case Function::name:                                                                   \
-    return MapVectors(out, x, y, z, count,                                               \
+    return MapVectors(arrays, rows, length,                                              \
                       [](Floats a, [[maybe_unused]] Floats b, [[maybe_unused]] Floats c) \
                           __attribute__((always_inline)) -> Floats { return expression; })
-#define HUCC_SCALARS(name, expression)                      \
-  case Function::name:                                      \
-    for (size_t i = 0; i < count; ++i) out[i] = expression; \
-    return
+#define HUCC_SCALARS(name, expression) \
+  HUCC_VECTORS(name, EachLane(a, b, [](float x, [[maybe_unused]] float y) { return expression; }))
   switch (function) {
     HUCC_VECTORS(kAdd, a + b);
     HUCC_VECTORS(kSubtract, a - b);
@@ -71,18 +86,19 @@ void Map(Function function, float* out, const float* x, const float* y, const fl
     HUCC_VECTORS(kErf, Erf(a));
     HUCC_VECTORS(kFloor, Floor(a));
     HUCC_VECTORS(kRound, Round(a));
-    HUCC_SCALARS(kRemainder, __builtin_fmodf(x[i], y[i]));
-    HUCC_SCALARS(kPower, __builtin_powf(x[i], y[i]));
-    HUCC_SCALARS(kAtan2, __builtin_atan2f(x[i], y[i]));
-    HUCC_SCALARS(kSin, __builtin_sinf(x[i]));
-    HUCC_SCALARS(kCos, __builtin_cosf(x[i]));
+    HUCC_SCALARS(kRemainder, __builtin_fmodf(x, y));
+    HUCC_SCALARS(kPower, __builtin_powf(x, y));
+    HUCC_SCALARS(kAtan2, __builtin_atan2f(x, y));
+    HUCC_SCALARS(kSin, __builtin_sinf(x));
+    HUCC_SCALARS(kCos, __builtin_cosf(x));
     default:
       return;
   }
 }
 
 template <typename Combine>
-float FoldVectors(float start, const float* values, size_t count, float identity, Combine combine) {
+HUCC_INLINE float FoldVectors(float start, const float* values, size_t count, float identity,
+                              Combine combine) {
   Floats even = Splat(identity), odd = even;
   size_t i = 0;
   for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
@@ -104,9 +120,12 @@ float FoldVectors(float start, const float* values, size_t count, float identity
   return combine(Splat(start), all)[0];
 }
 
-float Fold(Function function, float start, const float* values, size_t count) {
+void Fold(Function function, Rows totals, Rows values, Index rows, size_t length) {
   const auto with = [&](float identity, auto combine) {
-    return FoldVectors(start, values, count, identity, combine);
+    for (Index row = 0; row < rows; ++row) {
+      float& total = totals.data[row * totals.row_stride];
+      total = FoldVectors(total, values.data + row * values.row_stride, length, identity, combine);
+    }
   };
   switch (function) {
     case Function::kMultiply:

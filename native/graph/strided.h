@@ -44,11 +44,28 @@ class RowLoop {
   // arrays, the last one is repeated.
   template <typename Visit>
   void ForEachRow(Visit visit) const {
+    ForEachFrom(0, visit);
+  }
+
+  // A block is the rows along the innermost of the other axes.
+  std::int64_t block_rows() const { return outer_.empty() ? 1 : outer_[0].size; }
+  std::int64_t row_step(std::size_t array) const {
+    return outer_.empty() ? 0 : outer_[0].steps[array];
+  }
+  // Calls visit(pointers) with the start of each block.
+  template <typename Visit>
+  void ForEachBlock(Visit visit) const {
+    ForEachFrom(outer_.empty() ? 0 : 1, visit);
+  }
+
+ private:
+  template <typename Visit>
+  void ForEachFrom(std::size_t first_axis, Visit visit) const {
     Pointers pointers = starts_;
     std::array<std::int64_t, kMaxAxes> position{};
     while (true) {
       visit(pointers);
-      std::size_t axis = 0;
+      std::size_t axis = first_axis;
       for (; axis < outer_.size() && ++position[axis] == outer_[axis].size; ++axis) {
         Move(pointers, outer_[axis], 1 - position[axis]);
         position[axis] = 0;
@@ -58,7 +75,6 @@ class RowLoop {
     }
   }
 
- private:
   struct Axis {
     std::int64_t size = 1;
     std::array<std::int64_t, kMaxArrays> steps{};  // in bytes

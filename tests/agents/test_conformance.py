@@ -66,6 +66,7 @@ def printed(capsys, *command):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.slow
 def test_an_agent_trains_resumes_acts_sweeps_and_is_reported(agent, skills, tmp_path, capsys):
     overrides, folder, sweep = small(agent, skills), tmp_path / "run", tmp_path / "sweep"
     config = hucc.compose(*overrides)
@@ -120,6 +121,7 @@ def a_few_steps(preset, folder):
 
 
 @pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.slow
 def test_a_preset_takes_a_few_steps(preset, tmp_path):
     last = read_metrics(a_few_steps(preset, tmp_path))[-1]
     assert last["step"] >= 100

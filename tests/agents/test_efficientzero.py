@@ -168,6 +168,7 @@ def learnt_catch(folder, settings):
     return hucc.load_policy(folder)
 
 
+@pytest.mark.slow
 def test_it_learns_a_small_catch_and_the_loaded_policy_searches(tmp_path):
     policy = learnt_catch(tmp_path, "")
     assert hucc.collect(policy, 200)["episode.return"].mean() == 1
@@ -211,6 +212,7 @@ def test_variants_train_on_nested_observations_and_keep_to_the_mask(tmp_path, ag
     assert (network.lstm is None) == ("value_prefix" in agent)
 
 
+@pytest.mark.slow
 def test_the_atari_preset_trains_evaluates_and_resumes(tmp_path):
     smaller = (
         "device=cpu agent.simulations=2 agent.block=8 agent.random_steps=60 replay.warmup=16 "

@@ -174,6 +174,7 @@ def test_each_player_draws_a_rung_for_each_episode():
         (SMALL, r2d2(vdn=False)),
     ],
 )
+@pytest.mark.slow
 def test_a_run_cut_in_mid_sequence_ends_as_an_unbroken_one(tmp_path, env, agent):
     config = tiny(
         env=env,
@@ -188,6 +189,7 @@ def test_a_run_cut_in_mid_sequence_ends_as_an_unbroken_one(tmp_path, env, agent)
     assert same_weights(tmp_path / "whole", tmp_path / "pieces")
 
 
+@pytest.mark.slow
 def test_a_cue_is_recalled_and_the_loaded_policy_forgets_on_reset(tmp_path):
     hucc.train(hucc.compose("experiment=memory_r2d2", "deterministic=true"), tmp_path)
     policy, cues = hucc.load_policy(tmp_path), np.eye(5, dtype=np.float32)[:4]

@@ -170,6 +170,7 @@ def trained(tmp_path_factory):
     return folder, config, untrained, hucc.train(config, folder)
 
 
+@pytest.mark.slow
 def test_it_learns_as_openspiel_scores_the_exported_policy(trained, tmp_path):
     folder, config, untrained, result = trained
     path = tmp_path / "policy.json"

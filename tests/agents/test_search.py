@@ -58,6 +58,7 @@ def masks(trees, actions):
     ("actions", "horizon", "size", "explores"),
     [(2, 1, 1, False), (2, 3, 1, True), (3, 2, 30, False), (5, 5, 1e-3, True), (1, 4, 1, False)],
 )
+@pytest.mark.slow
 def test_puct_equals_a_plain_reference(actions, horizon, size, explores):
     models, legal = [random_model(seed, actions, size) for seed in range(4)], masks(4, actions)
     priors = run_forest(models, legal, 1, horizon, explores=explores)["prior"]

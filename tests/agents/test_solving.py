@@ -30,6 +30,7 @@ def solve(capsys, *arguments):
 
 @pytest.mark.parametrize("policy", ["uniform", "random", "pure", "cfr", "fp"])
 @pytest.mark.parametrize("game", GAMES)
+@pytest.mark.slow
 def test_exploitability_and_value_equal_openspiels(tmp_path, game, policy):
     env = hucc.compose(*GAMES[game]).env
     table = _native.GameTable(env.game())
@@ -57,6 +58,7 @@ def test_kuhn_poker_is_worth_minus_an_eighteenth(capsys, solver, error):
     ("dice", "faces", "fp", "cfr"),
     [(1, 4, 0.012, 0.001), (1, 5, 0.024, 0.002), (1, 6, 0.039, 0.002), (2, 3, 0.057, 0.002)],
 )
+@pytest.mark.slow
 def test_the_papers_table_is_met_to_its_three_decimals(capsys, dice, faces, fp, cfr):
     # But for CFR on 1x5f, which wavers between 0.001 and 0.002, where the paper has 0.001.
     for solver, published in (("fp", fp), ("cfr", cfr)):

@@ -29,6 +29,7 @@ def how(folder):
 
 
 @pytest.mark.parametrize("agent", [name for name in AGENTS if name not in ("cnn", "resnet")])
+@pytest.mark.slow
 def test_captured_and_torch_updates_agree(agent, settings):
     assert_captured_updates_agree(settings, 100, optim={"max_grad_norm": 1})
 
@@ -49,6 +50,7 @@ def test_every_optimiser_follows_its_schedule(changes):
 
 
 @pytest.mark.parametrize("agent", ["apex", "sac", "r2d2"])
+@pytest.mark.slow
 def test_whole_runs_agree_and_bursts_change_no_bit(tmp_path, settings, monkeypatch):
     changes = {
         "replay": {"beta_updates": 30, "alpha": 0},  # priorities would make rounding change batches

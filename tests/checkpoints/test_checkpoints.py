@@ -28,6 +28,7 @@ from hucc_launch.folders.metrics import read_metrics
     ],
     ids=["compiled", "uniform", "dropout", "python agent"],
 )
+@pytest.mark.slow
 def test_a_run_in_pieces_ends_with_the_weights_of_a_whole_one(tmp_path, changes):
     config = tiny(deterministic=True, max_steps=3000).with_changes(changes)
     hucc.train(config, tmp_path / "whole")

@@ -29,6 +29,7 @@ def old(tmp_path):
 
 
 @pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.slow
 def test_a_run_of_format_1_scores_as_it_did_and_resumes_whole(old, agent, capsys):
     folder = old / "runs" / agent
     metric, before = record(folder)["objective"]["metric"], read_metrics(folder)
@@ -48,6 +49,7 @@ def test_a_dataset_of_format_1_loads(old):
     assert len(hucc.PrioritizedReplay.from_dataset(old / "episodes.npz", episodes=True)) == 3
 
 
+@pytest.mark.slow
 def test_a_sweep_of_format_1_is_reported_as_it_was_and_goes_on(old):
     def printed(command):
         return json.loads(run(HUCC, command, old / "sweep", "--json").stdout)

@@ -13,6 +13,7 @@ from hucc_launch.folders.metrics import read_metrics
 QUICK = ["max_steps=1500", "eval.episodes=2"]
 
 
+@pytest.mark.slow
 def test_train_takes_odd_paths_and_a_users_preset_and_then_more_steps(tmp_path):
     folder, preset = tmp_path / "données d'été" / "run 1", tmp_path / "conf/experiment/mine.yaml"
     preset.parent.mkdir(parents=True)
@@ -26,6 +27,7 @@ def test_train_takes_odd_paths_and_a_users_preset_and_then_more_steps(tmp_path):
     assert "seed: 7" in (folder / "config.yaml").read_text()
 
 
+@pytest.mark.slow
 def test_a_gym_run_resumes_in_worker_processes(tmp_path):
     hucc.train(tiny(env={"kind": "gym", "id": "CartPole-v1"}, max_steps=100), tmp_path)
     run(HUCC, "train", f"hydra.run.dir={tmp_path}", "env.workers=1", "max_steps=200")
@@ -56,6 +58,7 @@ def test_a_bad_setting_gets_a_short_message_and_leaves_no_folder(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_local_sweep_survives_a_bad_run_and_is_reported(tmp_path, capsys):
     sweep = ["-m", *QUICK, "env=gym", "env.id=CartPole-v1,toys:Aiming-v0,Acrobot-v1", "seed=0,1"]
     done = run(HUCC, "train", *sweep, f"hydra.sweep.dir={tmp_path}", check=False)
@@ -106,6 +109,7 @@ def test_bench_measures_one_setting_or_a_table(capsys):
 
 
 @pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)], ids=str)
+@pytest.mark.slow
 def test_every_command_has_help(command):
     assert "hucc" in run(HUCC, *command, "--help").stdout
 
@@ -123,6 +127,7 @@ def test_every_command_has_help(command):
         ("train -m hydra.launcher.max_retries=-1e1", "max_retries: should be 0 or more."),
     ],
 )
+@pytest.mark.slow
 def test_a_slip_gets_one_line(tmp_path, command, message):
     (tmp_path / "file").touch()
     done = run(HUCC, *command.split(), cwd=tmp_path, check=False)

@@ -19,6 +19,7 @@ CLOCK = {"kind": "toy_agent:ClockConfig"}
 
 
 @pytest.mark.parametrize("path", GROUP_FILES, ids=lambda path: f"{path.parent.name}={path.stem}")
+@pytest.mark.slow
 def test_every_option_composes_and_survives_being_written_down(path, tmp_path):
     needs = {"gym": ["env.id=Acrobot-v1"], "envpool": ["env.id=Acrobot-v1"]}.get(path.stem, [])
     if path.stem == "native":
@@ -100,6 +101,7 @@ def test_counts_take_any_spelling(text):
         ("env=gym env.id=Pendulum-v1", "agent: apex needs Discrete actions"),
     ],
 )
+@pytest.mark.slow
 def test_a_bad_setting_is_named(overrides, message):
     with pytest.raises(hucc.ConfigError, match=message):
         hucc.setup_training(hucc.compose(*overrides.split()))

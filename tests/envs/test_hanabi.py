@@ -23,6 +23,7 @@ def play(envs, steps, care=0.9, seed=0):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.slow
 def test_moves_scores_and_observations_equal_openspiels(variant):
     assert set(compare(variant, games=200)) >= {"lost", "deck"}
 

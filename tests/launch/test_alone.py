@@ -6,10 +6,12 @@ import site
 import sys
 import tomllib
 
+import pytest
 from helpers import ROOT, run
 from projects import Project
 
 
+@pytest.mark.slow
 def test_the_launcher_alone_sweeps_an_app_on_slurm_and_reports_it(tmp_path, slurm):
     run(sys.executable, "-m", "venv", "--without-pip", venv := tmp_path / "venv")
     # It borrows our dependencies, except for those that the launcher must do without.

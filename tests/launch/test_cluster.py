@@ -16,6 +16,8 @@ from projects import HOLD, Project
 
 from hucc_launch.options import Options
 
+pytestmark = pytest.mark.slow
+
 QUICK = ["hydra/sweeper=hucc", "steps=1"]
 
 

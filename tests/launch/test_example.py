@@ -5,7 +5,10 @@ import re
 import shlex
 import shutil
 
+import pytest
 from helpers import HUCC, ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_example_project_learns_in_a_sweep_on_slurm(remote):

@@ -12,6 +12,8 @@ from projects import Project
 from hucc.checkpoints.store import read_checkpoint
 from hucc_launch.folders.checkpoints import newest_checkpoint
 
+pytestmark = pytest.mark.slow
+
 TASKS = {
     "cartpole": ("experiment=cartpole_apex", lambda score: score >= 475),
     "dice": (

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from helpers import wait_until
 
+pytestmark = pytest.mark.slow
+
 APP = """\
 import argparse, enum, multiprocessing, os, signal, sys, time
 from dataclasses import dataclass, field

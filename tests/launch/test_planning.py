@@ -24,6 +24,7 @@ def composer(name, *overrides):
     return Composer(GlobalHydra.instance().config_loader(), master)
 
 
+@pytest.mark.slow
 def test_patched_configs_equal_hydras_own():
     axes = [
         ["optim=adam", "optim=rmsprop"],

@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 PRUNE = {"prune": "true", "budget_keys": "[steps]", "metric": "score", "maximize": "false"}
 
 

@@ -73,6 +73,7 @@ def request(overrides, keys=""):
         ("experiment=hanabi_sad max_steps=1000", "", "1 run, 3 CPUs, 1 GPU"),
     ],
 )
+@pytest.mark.slow
 def test_a_job_asks_for_what_its_runs_need(overrides, keys, asked):
     found = request(overrides, keys)
     assert describe_request(found.options) == f"{asked}, 60 min"
@@ -80,6 +81,7 @@ def test_a_job_asks_for_what_its_runs_need(overrides, keys, asked):
 
 
 @pytest.mark.parametrize("preset", NEED_A_GPU)
+@pytest.mark.slow
 def test_a_preset_that_needs_a_gpu_gets_one_or_a_warning(preset):
     assert request(f"experiment={preset}").options.gres == "gpu:1"
     (warning,) = shortfalls(request(f"experiment={preset} device=auto"))
@@ -142,6 +144,7 @@ def test_cudas_memory_is_counted_when_an_automatic_device_gets_a_gpu(monkeypatch
         "env=gym env.id=toys:Heavy-v0 env.workers=2 eval.envs=2 actors.envs_per_thread=2",
     ],
 )
+@pytest.mark.slow
 def test_the_estimate_at_submission_covers_the_runs_own(overrides, monkeypatch):
     """The run's own estimate is taken with 350 MB for its process."""
 
@@ -249,6 +252,7 @@ def gpus_seen(project):
     return [re.findall(r"with CUDA_VISIBLE_DEVICES=(\S+)", log)[-1] for log in logs]
 
 
+@pytest.mark.slow
 def test_local_runs_each_get_a_gpu_and_a_share_of_the_memory(local):
     local.shim("nvidia-smi", f"echo '{TWO_GPUS}'")
     local.env.pop("CUDA_VISIBLE_DEVICES", None)
@@ -257,6 +261,7 @@ def test_local_runs_each_get_a_gpu_and_a_share_of_the_memory(local):
     assert "for each of its 2 runs" in local.hucc("logs", on=local.column("dir")[0]).stdout
 
 
+@pytest.mark.slow
 def test_a_local_sweep_starts_only_as_many_runs_as_fit_in_memory(local):
     local.env |= {"SLURM_MEM_PER_NODE": "700", "HUCC_CPUS": "2"}
     local.train("seed=0,1", "max_steps=16", "device=cpu")
@@ -285,6 +290,7 @@ if "SLURM_PROCID" in os.environ:
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_sweeps_get_their_gpus_and_memory_on_two_nodes(tmp_path, own_cluster):
     env = own_cluster(accounting=False, nodes=2)
 
@@ -331,6 +337,7 @@ def test_sweeps_get_their_gpus_and_memory_on_two_nodes(tmp_path, own_cluster):
     assert [standing["seeds"] for standing in report] == [2, 2]
 
 
+@pytest.mark.slow
 def test_a_retry_sizes_its_jobs_again(remote):
     remote.train("device=cuda", "replay.capacity=3e7", "max_steps=1e9", "seed=0,1", HOLD)
     assert remote.queue("%C %b %m") == ["2 gres:gpu:1 3G"] * 2
@@ -348,6 +355,7 @@ def test_a_retry_sizes_its_jobs_again(remote):
     assert remote.queue("%C %b %m") == ["4 gres:gpu:1 6G"]
 
 
+@pytest.mark.slow
 def test_what_the_shell_asked_for_holds_for_a_retry_from_another_shell(remote):
     shell = {"SBATCH_GRES": "gpu:2", "SBATCH_MEM_PER_NODE": "3G"}
     remote.env |= shell

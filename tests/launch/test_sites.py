@@ -19,6 +19,7 @@ POLICY = (
 )
 
 
+@pytest.mark.slow
 def test_a_qos_limit_that_waiting_cannot_clear_fails_at_once(tmp_path, own_cluster):
     project = Project(tmp_path, "slurm", own_cluster("AccountingStorageEnforce=limits,qos"))
     limit = "sacctmgr", "-i", "modify", "qos", "normal", "set"
@@ -69,6 +70,7 @@ def test_only_a_limit_on_submitted_jobs_is_waited_for(local, monkeypatch, reason
     assert isinstance(refusal.value, commands.NoRoomError) == clears_up
 
 
+@pytest.mark.slow
 def test_jobs_on_another_cluster_are_followed_cancelled_and_not_submitted_twice(
     tmp_path, own_cluster
 ):
@@ -103,6 +105,7 @@ def test_jobs_on_another_cluster_are_followed_cancelled_and_not_submitted_twice(
         project.hucc("wait", on=project.column("dir")[0])
 
 
+@pytest.mark.slow
 def test_a_job_requeues_its_healthy_runs_whatever_srun_exits_with(remote):
     """Under task/cgroup, srun says this and exits with 1 if any process ran out of memory."""
     said = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0."
@@ -119,6 +122,7 @@ def test_a_job_requeues_its_healthy_runs_whatever_srun_exits_with(remote):
     wait_until(lambda: not remote.queue(), poll_s=0.5)
 
 
+@pytest.mark.slow
 def test_launcher_keys_come_before_the_shells_variables_and_both_are_announced(remote):
     remote.env |= {
         "SBATCH_PARTITION": "high",

@@ -11,6 +11,8 @@ from helpers import background, wait_until
 
 from hucc_launch.folders.metrics import read_metrics
 
+pytestmark = pytest.mark.slow
+
 BUDGET = {"budget_keys": "[steps]", "wait": "true"}
 
 

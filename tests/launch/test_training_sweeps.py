@@ -12,6 +12,8 @@ from projects import HOLD
 import hucc
 from hucc_launch.folders.metrics import read_metrics
 
+pytestmark = pytest.mark.slow
+
 DETERMINISTIC = ["deterministic=true", "device=cpu", "replay.capacity=5000", "eval.interval=null"]
 # A run that mostly sleeps in its evaluations, which leave the weights alone.
 SLOW = [*DETERMINISTIC, "eval.interval=500", "eval.function=nap:nap"]

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from helpers import run, wait_until
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import atexit, os, random, signal, threading, time
 import numpy.random

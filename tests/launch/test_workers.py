@@ -5,10 +5,13 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from helpers import wait_until
 
 from hucc_launch.common.settings import with_known_keys
 from hucc_launch.folders.run_queue import RunQueue
+
+pytestmark = pytest.mark.slow
 
 
 def hold_only(project, x):

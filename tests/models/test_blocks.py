@@ -49,6 +49,7 @@ def everything(replay):
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.slow
 def test_targets_from_blocks_equal_those_from_whole_episodes(monkeypatch, seed):
     rng, episodes = np.random.default_rng(seed), {}
     block, unroll, td_steps, pool, horizon = (int(n) for n in rng.integers(1, [9, 5, 5, 4, 4]))

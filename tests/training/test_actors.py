@@ -23,6 +23,7 @@ def vectorized(mode):
         (1, 1, vectorized("NextStep") | {"wrappers": ["flatten"]}, "compiled"),
     ],
 )
+@pytest.mark.slow
 def test_n_step_items_follow_the_formulas(n, threads, env, inference):
     gamma, alpha = 0.9, 0.6
     config = unbounded(

@@ -134,6 +134,7 @@ def test_outputs_are_float32_whatever_holds_them():
 
 
 @pytest.mark.parametrize("device", REAL_DEVICES)
+@pytest.mark.slow
 def test_a_compiled_update_equals_a_plain_one(device):
     graphs = []
     torch._dynamo.register_backend(

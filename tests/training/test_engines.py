@@ -90,6 +90,7 @@ def test_an_atari_evaluation_plays_whole_games_unclipped():
     assert max(step.reward[0] for step, _ in steps) > 5
 
 
+@pytest.mark.slow
 def test_pong_apex_trains_resumes_and_films_in_colour(tmp_path):
     small = "actors.threads=2 actors.envs_per_thread=2 replay.warmup=100 replay.batch_size=16"
     rest = "eval.episodes=1 eval.max_episode_steps=20 checkpoint.keep_replay=true device=cpu"
@@ -117,6 +118,7 @@ def test_a_million_atari_transitions_take_about_7_gb():
         {"kind": "cartpole", "max_episode_steps": 14},
     ],
 )
+@pytest.mark.slow
 def test_items_follow_the_physics_and_time_limits_bootstrap(env):
     agent = {"n_step": 1, "gamma": 0.5, "epsilon": 1}
     with hucc.setup_training(unbounded(env=env | {"wrappers": COUNTED}, agent=agent)) as setup:
@@ -148,6 +150,7 @@ def test_items_follow_the_physics_and_time_limits_bootstrap(env):
         ("Pong-v5", {"gray_scale": False}, ()),
     ],
 )
+@pytest.mark.slow
 def test_envpools_stacks_of_frames_are_recognised(name, args, stacks, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # ViZDoom writes its settings in the working folder
     with closing(tiny(env={"kind": "envpool", "id": name, "args": args}).env.build(1)) as envs:
@@ -180,6 +183,7 @@ def test_mujoco_trains_and_a_machine_that_cannot_render_warns_once(tmp_path, mon
 
 
 @pytest.mark.parametrize("env", [{"kind": "gym", "id": "Hopper-v5"}, {"kind": "bisk"}])
+@pytest.mark.slow
 def test_mujoco_renders_without_a_display(env, monkeypatch):
     if not (find_library("OSMesa") or os.environ.get("CI")):
         pytest.skip("needs libosmesa6")

@@ -67,6 +67,7 @@ def flip(path):
     ],
     ids=["a bit", "cut short", "empty", "a bit of its replay", "a chunk missing"],
 )
+@pytest.mark.slow
 def test_a_run_falls_back_from_a_damaged_checkpoint_and_says_so(begun, whole, damage):
     newest = checkpoint_files(begun)[-1]
     damage(newest)
@@ -124,6 +125,7 @@ def test_training_replaces_no_sweep_no_finished_metrics_and_no_users_file(begun)
             hucc.train(CONFIG, folder)
 
 
+@pytest.mark.slow
 def test_a_run_that_has_lost_its_record_and_config_is_shown_and_resumes(begun, whole, capsys):
     os.truncate(begun / "metrics.jsonl", (begun / "metrics.jsonl").stat().st_size - 20)
     main(["report", str(begun)])
@@ -143,6 +145,7 @@ def test_an_apps_own_error_is_not_blamed_on_the_folder(tmp_path, code):
         raise error
 
 
+@pytest.mark.slow
 def test_no_changed_byte_changes_what_is_loaded_unnoticed(begun, caplog):
     older, newest = checkpoint_files(begun)
     content, rng = newest.read_bytes(), random.Random(0)
@@ -175,6 +178,7 @@ def test_a_run_with_no_sound_checkpoint_is_left_alone(begun, tmp_path):
 
 
 @pytest.mark.parametrize(("keep", "left"), [(1, 1), (3, 3), (None, 5)])
+@pytest.mark.slow
 def test_old_checkpoints_are_pruned_by_a_setting(tmp_path, keep, left):
     for steps in range(160, 801, 160):
         hucc.train(tiny(max_steps=steps, deterministic=True, checkpoint={"keep": keep}), tmp_path)
@@ -208,6 +212,7 @@ def small_disk(tmp_path):
 
 
 @pytest.mark.parametrize("room", [40_000, 64_000, 150_000], ids=["log", "metrics", "checkpoint"])
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_loses_nothing_that_was_saved(small_disk, begun, whole, room):
     folder = shutil.copytree(begun, small_disk / "run")
     (small_disk / "ballast").write_bytes(bytes(shutil.disk_usage(small_disk).free - room))

@@ -11,6 +11,8 @@ import hucc
 from hucc_launch.folders.checkpoints import newest_checkpoint
 from hucc_launch.folders.metrics import read_metrics
 
+pytestmark = pytest.mark.slow
+
 DETERMINISTIC = [
     "deterministic=true",
     "device=cpu",

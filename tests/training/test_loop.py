@@ -124,6 +124,7 @@ def test_only_the_seed_changes_a_deterministic_run(tmp_path):
         ("shape", 0, r"the shape \(1,\), but its observation space says \(2,\)"),
     ],
 )
+@pytest.mark.slow
 def test_a_faulty_env_ends_the_run_with_its_cause(tmp_path, fault, workers, message, deterministic):
     config = tiny(env=toy_env("Faulty", workers, fault=fault), deterministic=deterministic)
     with pytest.raises(ActorError, match=message) as raised:
@@ -224,6 +225,7 @@ def test_beta_rises_to_one():
             )
 
 
+@pytest.mark.slow
 def test_training_with_adam_never_imports_torchs_compiler(tmp_path):
     code = "import hucc, sys; hucc.train({'max_steps': 1100}, '.'); print(*sys.modules)"
     assert "torch._dynamo" not in run(sys.executable, "-c", code, cwd=tmp_path).stdout.split()

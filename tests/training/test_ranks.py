@@ -71,6 +71,7 @@ def last_step(folder):
     return max((row["step"] for row in read_metrics(folder)), default=0)
 
 
+@pytest.mark.slow
 def test_a_step_takes_the_mean_gradient_before_it_is_clipped(tmp_path):
     code = (
         MEETING
@@ -98,6 +99,7 @@ print([round(x, 4) for x in (*weight.tolist(), rare.item())], unused.grad)
     assert [output.splitlines()[-1] for output in outputs] == ["[-1.5, -2.0, -6.0] None"] * 2
 
 
+@pytest.mark.slow
 def test_a_signal_to_one_rank_saves_both_and_the_resumed_run_equals_an_unbroken_one(tmp_path):
     settings = "env=pendulum agent=sac deterministic=true actors.threads=2"
     settings += " actors.first_rank_threads=1 eval.interval=2000"
@@ -128,6 +130,7 @@ def test_a_signal_to_one_rank_saves_both_and_the_resumed_run_equals_an_unbroken_
         hucc.train(hucc.compose(*f"{SMALL} {settings} {budget}".split()), folder)
 
 
+@pytest.mark.slow
 def test_a_lost_rank_fails_the_run_which_resumes_even_without_that_ranks_files(tmp_path):
     folder = tmp_path / "run"
     with training(folder, f"{SEEDS} max_steps=1e9 checkpoint.interval_s=0.2") as processes:
@@ -149,6 +152,7 @@ def test_a_lost_rank_fails_the_run_which_resumes_even_without_that_ranks_files(t
     assert steps == sorted(set(steps))
 
 
+@pytest.mark.slow
 def test_when_one_ranks_env_fails_both_save(tmp_path):
     folder = tmp_path / "run"
     faulty = "env=gym env.id=toys:Faulty-v0 +env.args.fault=raise"
@@ -166,6 +170,7 @@ def test_when_one_ranks_env_fails_both_save(tmp_path):
     assert first["moment"]["updates"] > 10
 
 
+@pytest.mark.slow
 def test_torchrun_itself_makes_one_run(tmp_path):
     torchrun = (
         sys.executable,

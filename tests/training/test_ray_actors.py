@@ -153,6 +153,7 @@ def workers_of(process):
     ],
     ids=["apex", "efficientzero"],
 )
+@pytest.mark.slow
 def test_it_learns_with_two_workers_while_one_is_killed(tmp_path, settings, goal):
     """Its first evaluation waits until then."""
     (tmp_path / "gate.py").write_text(

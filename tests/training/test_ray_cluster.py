@@ -16,6 +16,8 @@ from helpers import HUCC, ROOT, TESTS, background, environment, isolated, record
 import hucc
 from hucc.training.ray.cluster import connected
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "the-token-of-the-test-cluster"
 SHORT_RUN = "experiment=cartpole_apex", "device=cpu", "max_steps=2000", "replay.warmup=200"
 

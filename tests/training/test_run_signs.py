@@ -66,6 +66,7 @@ def test_hyperparameters_are_in_the_hparams_tab(tmp_path):
         ("learner", ApexLearner, "update", 0.05, "replay.samples_per_insert"),
     ],
 )
+@pytest.mark.slow
 def test_a_slowed_part_is_named(
     tmp_path, monkeypatch, deterministic, name, owner, method, delay_s, key
 ):

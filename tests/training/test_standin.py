@@ -6,6 +6,8 @@ import sys
 import pytest
 from helpers import ROOT, run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("chosen", ["resumes", "not resumes"])
 def test_the_gpu_tests_pass_on_the_stand_in(chosen, tmp_path):

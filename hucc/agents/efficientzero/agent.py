@@ -13,6 +13,7 @@ from hucc.agents.efficientzero.config import EfficientZeroConfig
 from hucc.agents.efficientzero.learner import EfficientZeroLearner
 from hucc.agents.efficientzero.networks import Network
 from hucc.agents.efficientzero.search import legal_actions, search
+from hucc.agents.efficientzero.simulation import SimulatorCache
 from hucc.agents.protocols import RunSettings
 from hucc.core.errors import ConfigError
 from hucc.core.spaces import MASK_KEY, Field, Fields, Spaces
@@ -74,16 +75,25 @@ class EfficientZero(Agent):
         return Decision(found["action"] + self._first_action)
 
     def actor_policy(self, inference: Inference, thread: int) -> _native.Function:
+        simulators = SimulatorCache("The actors' search", self._config.simulations)
+
         def self_play(model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
-            return self._explore(model["network"], observation, inference.progress.steps)
+            return self._explore(
+                model["network"], observation, inference.progress.steps, simulators
+            )
 
         return self._batched(inference, thread, self_play, self.extra_fields())
 
-    def _explore(self, network: Any, observation: Any, steps: int) -> Decision:
+    def _explore(
+        self, network: Any, observation: Any, steps: int, simulators: SimulatorCache
+    ) -> Decision:
         config = self._config
         if steps < config.random_steps:
             return self._random_decision(observation)
-        found = search(network, config, observation, int(torch.randint(2**62, ())), explores=True)
+        simulator = simulators.get(
+            network, len(next(iter(self.layout.flatten(observation).values())))
+        )
+        found = search(network, config, observation, int(torch.randint(2**62, ())), True, simulator)
         inverse_temperature = 2 ** sum(steps >= drop for drop in config.temperature_drops)
         if config.search == "puct":
             probs = (found["visits"].log() * inverse_temperature).softmax(1)

@@ -1,6 +1,5 @@
 """Computes the training targets for a batch of replay items, using a target network."""
 
-import logging
 from typing import Any
 
 import torch
@@ -16,13 +15,10 @@ from hucc.agents.efficientzero.losses import (
 )
 from hucc.agents.efficientzero.networks import Network
 from hucc.agents.efficientzero.search import search
-from hucc.agents.efficientzero.simulation import CapturedSimulator
+from hucc.agents.efficientzero.simulation import SimulatorCache
 from hucc.agents.rescaling import inverse_rescale
-from hucc.capture.functions import may_capture
 from hucc.core.spaces import Layout
 from hucc.core.tensors import Tensors
-
-log = logging.getLogger(__name__)
 
 
 class Reanalysis:
@@ -34,8 +30,7 @@ class Reanalysis:
 
     def __init__(self, config: EfficientZeroConfig, layout: Layout, first_action: int) -> None:
         self._config, self._layout, self._first_action = config, layout, first_action
-        self._may_capture = True
-        self._simulator: CapturedSimulator | None = None
+        self._simulators = SimulatorCache("Reanalysis", config.simulations)
 
     @torch.no_grad()
     def __call__(self, network: Network, data: Tensors, ages: Tensor, seed: int) -> Tensors:
@@ -91,15 +86,8 @@ class Reanalysis:
         return policies
 
     def _search(self, network: Network, observation: Any, seed: int, max_trees: int) -> Tensors:
-        """Searches with a captured simulator if it can. That serves as long as its network does."""
-        config, simulator = self._config, self._simulator
-        if self._may_capture and may_capture() and not (simulator and simulator.network is network):
-            simulator = self._simulator = CapturedSimulator(network, config.simulations, max_trees)
-        found = search(network, config, observation, seed, True, simulator)
-        if simulator and (refusal := simulator.step.refusal):
-            log.info("Reanalysis runs in torch, because %s.", refusal)
-            self._may_capture, self._simulator = False, None
-        return found
+        simulator = self._simulators.get(network, max_trees)
+        return search(network, self._config, observation, seed, True, simulator)
 
     def _observations(self, data: Tensors, times: Tensor, rows: Tensor) -> Any:
         return self._layout.nest({name: data[name][times, rows] for name in self._layout.fields})

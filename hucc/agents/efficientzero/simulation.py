@@ -1,13 +1,17 @@
 """The network's part in a tree search: one step of the learnt model, from a node of each tree."""
 
+import logging
+
 import torch
 from torch import Tensor
 
 from hucc.agents.efficientzero.losses import expectation
 from hucc.agents.efficientzero.networks import Network
-from hucc.capture.functions import CapturedFunction
+from hucc.capture.functions import CapturedFunction, may_capture
 from hucc.core.spaces import Array, Arrays
 from hucc.core.tensors import Tensors
+
+log = logging.getLogger(__name__)
 
 
 class Simulator:
@@ -19,7 +23,7 @@ class Simulator:
     def __init__(
         self, network: Network, simulations: int, trees: int, device: torch.device
     ) -> None:
-        self.network, self._simulations = network, simulations
+        self.network, self._simulations, self.trees = network, simulations, trees
         # The last simulation's node is never expanded, so it needs no row.
         self._states = torch.empty(simulations * trees, *network.shape, device=device)
         self._memories = torch.empty(simulations * trees, network.memory_width, device=device)
@@ -67,6 +71,25 @@ class CapturedSimulator(Simulator):
         for tensor, array in zip(self._request, request.values(), strict=True):
             tensor.numpy()[: len(array)] = array
         return self.step()
+
+
+class SimulatorCache:
+    """Keeps a captured simulator while one network is searched with. It is not thread-safe."""
+
+    def __init__(self, purpose: str, simulations: int) -> None:
+        self._purpose, self._simulations, self._is_refused = purpose, simulations, False
+        self._simulator: CapturedSimulator | None = None
+
+    def get(self, network: Network, trees: int) -> Simulator | None:
+        """Returns a simulator for up to this many trees, or None if the search must use torch."""
+        held = self._simulator
+        if held and held.step.refusal:
+            log.info("%s runs in torch, because %s.", self._purpose, held.step.refusal)
+            self._is_refused, self._simulator = True, None
+        is_suitable = held and held.network is network and held.trees >= trees
+        if may_capture() and not (self._is_refused or is_suitable):
+            self._simulator = CapturedSimulator(network, self._simulations, trees)
+        return self._simulator
 
 
 def pack_outputs(prefix: Tensor, value_logits: Tensor, policy_logits: Tensor) -> Tensor:

@@ -54,6 +54,7 @@ def local_actors(
         device,
         settings.copies_per_device,
         settings.precision,
+        may_capture=config.inference == "auto" and config.learner.graph is not False,
     )
     inference = Inference(model, weights.locker, options)
     actors = [

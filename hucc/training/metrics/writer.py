@@ -3,16 +3,17 @@
 import io
 import json
 import math
+import struct
 import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import google_crc32c
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
 from torch.utils.tensorboard.summary import hparams
 
 from hucc.config import Config
@@ -30,7 +31,7 @@ class MetricsWriter:
 
     def __init__(self, run_dir: Path, resume_step: int | None) -> None:
         self._file = MetricsFile(run_dir, resume_step)
-        self._board = RecordWriter(_next_event_file(run_dir / "tb").open("wb"))
+        self._board = _next_event_file(run_dir / "tb").open("wb")
         self._lock = threading.Lock()
         self._write_event(0, file_version="brain.Event:2")
         self._forget_from(0 if resume_step is None else resume_step + 1)
@@ -79,8 +80,18 @@ class MetricsWriter:
         with self._lock:
             if not self._board.closed:
                 event = Event(wall_time=time.time(), step=step, **content)
-                self._board.write(event.SerializeToString())
+                self._board.write(_as_record(event.SerializeToString()))
                 self._board.flush()
+
+
+def _as_record(data: bytes) -> bytes:
+    """Frames data as a TFRecord. TensorBoard's own writer computes the checksums slowly."""
+
+    def with_checksum(part: bytes) -> bytes:
+        crc = google_crc32c.value(part)
+        return part + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+
+    return with_checksum(struct.pack("<Q", len(data))) + with_checksum(data)
 
 
 def _next_event_file(folder: Path) -> Path:

@@ -1,11 +1,13 @@
 """Decides for each update whether torch makes it or a record does."""
 
 import logging
+import time
 from collections.abc import Sequence
 
 from hucc.agents.base import Update
 from hucc.capture.trace import NotCapturableError, Origin
 from hucc.core.errors import ConfigError
+from hucc.core.watchdog import POLL_S
 from hucc.training.experience.source import BurstLog
 from hucc.training.prefetcher import DeviceBatch
 from hucc.training.setup import TrainingSetup
@@ -46,7 +48,7 @@ class Updater:
         self._recorded: recording.RecordedUpdate | None = None
         self._graph: CpuGraph | CudaGraph | None = None
         self._signature: Signature | None = None
-        self._rates = Rates(setup)
+        self._rates, self._next_check = Rates(setup), 0.0
         self._interval = self._unchecked = self._attempts = self.captured_updates = 0
         self._has_announced, self._last_changed = False, ""
         if obstacle := obstacle_in_config(setup.config, setup.device):
@@ -71,7 +73,9 @@ class Updater:
 
     def update(self, batch: DeviceBatch, updates: int) -> Update:
         """Makes one update. `updates` counts the earlier ones."""
-        if self.uses_torch:
+        # The first update creates the optimisers' state, so its record would be of no use. A
+        # deterministic run must still see whether it changes anything else, as a resumed run would.
+        if self.uses_torch or not (updates or self._setup.config.deterministic):
             return self._setup.learn(batch, updates)
         if self._inputs and not recording.has_layout_of(batch, self._inputs):
             self._inputs = None
@@ -96,14 +100,22 @@ class Updater:
         """
         graph = self._graph
         limit = graph.burst_limit(self._unchecked) if isinstance(graph, CpuGraph) else 0
-        if not (limit and self._is_record_valid()):
+        # Unless user code has run on this thread, a change can come only from another one, and a
+        # delay as long as a burst is then no worse than the race.
+        needs_check = self._setup.config.deterministic or time.monotonic() > self._next_check
+        if not limit or (needs_check and not self._is_record_valid()):
             return None
         assert isinstance(graph, CpuGraph)
         made = graph.burst(updates, limit, max_steps)
         self._count(updates, len(made.ids))
         return made
 
+    def expect_changes(self) -> None:
+        """Says that user code, such as an evaluation, has run since the last update."""
+        self._next_check = 0.0
+
     def _is_record_valid(self) -> bool:
+        self._next_check = time.monotonic() + POLL_S
         if self._recorded and not (
             self._setup.learner is self._learner and self._recorded.state.is_unchanged()
         ):

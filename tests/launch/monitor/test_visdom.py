@@ -54,6 +54,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
+@pytest.mark.slow
 def test_curves_appear_grow_and_return_after_a_restart(tmp_path, page):
     first = add_run(tmp_path, "a", {"name": "plain", "seed": 0}, [(1, 1), (2, 2)])
     add_run(tmp_path, "b", {"name": "plain", "seed": 1}, [(1, 3), (2, 5)])
@@ -88,6 +89,7 @@ def test_curves_appear_grow_and_return_after_a_restart(tmp_path, page):
     assert all(each.startswith((url, "data:", "blob:")) for each in requested)
 
 
+@pytest.mark.slow
 def test_a_login_keeps_others_out(tmp_path, page):
     add_run(tmp_path, "a", {"seed": 0}, [(1, 1), (2, 2)])
     with monitor(tmp_path, "--login") as (_, url, said):
@@ -126,6 +128,7 @@ def test_a_run_streams_to_a_server_and_an_offline_log_replays(tmp_path):
 
 
 @pytest.mark.parametrize("trouble", ["absent", "refusing", "stalled"])
+@pytest.mark.slow
 def test_a_run_outlasts_a_bad_server_and_warns_once(tmp_path, trouble):
     with contextlib.ExitStack() as stack:
         port = free_port()
