@@ -1,5 +1,7 @@
 PYTHON ?= python3
 export CXX
+# The tests start hundreds of processes, and each would compile all of hucc's Python again.
+unexport PYTHONDONTWRITEBYTECODE
 PATH_WITHOUT_VENV := $(PATH)
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
@@ -44,7 +46,7 @@ format: install
 sanitize: sanitize-thread fuzz  ## the core's tests, and its bindings; needs GoogleTest
 
 # Without address randomisation, with which older sanitizers fail on newer kernels.
-sanitize-%: install
+sanitize-%: .venv/.tools
 	.venv/bin/cmake -S native -B build/$@ -G Ninja -DHUCC_SANITIZE=$* -DHUCC_WERROR=ON \
 	    -DPython_EXECUTABLE=$(CURDIR)/.venv/bin/python \
 	    -Dnanobind_DIR=$$(.venv/bin/python -m nanobind --cmake_dir) >/dev/null
@@ -55,7 +57,7 @@ TRIALS ?= 1000
 SANITIZED_PYTHON = PYTHONPATH=build/$< ASAN_OPTIONS=detect_leaks=0:max_allocation_size_mb=256 \
     LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
     setarch -R .venv/bin/python
-fuzz: sanitize-address,undefined  ## calls the sanitized module with wrong arguments, and right ones
+fuzz: sanitize-address,undefined install  ## calls the sanitized module with wrong arguments, and right ones
 	$(SANITIZED_PYTHON) tests/fuzz_bindings.py $(TRIALS)
 	$(SANITIZED_PYTHON) -m pytest -q -p sanitized tests/capture/test_operations.py
 

@@ -32,7 +32,8 @@ target_include_directories(hucc_options INTERFACE "${PROJECT_SOURCE_DIR}"
 target_compile_options(hucc_options INTERFACE -Wall -Wextra -Wconversion -Wno-sign-conversion
   -ffp-contract=off -fno-math-errno $<$<BOOL:${HUCC_WERROR}>:-Werror>)
 if(HUCC_SANITIZE)
-  target_compile_options(hucc_options INTERFACE -O1 -g1 -fsanitize=${HUCC_SANITIZE}
+  # Unoptimised, which compiles several times sooner.
+  target_compile_options(hucc_options INTERFACE -O0 -g1 -fsanitize=${HUCC_SANITIZE}
     -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   target_link_options(hucc_options INTERFACE -fsanitize=${HUCC_SANITIZE})
 endif()
