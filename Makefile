@@ -92,7 +92,7 @@ clean:
 .venv/.tools: requirements.txt
 	@sh tools/check_machine.sh '$(PYTHON)' '$(CXX)'
 	test -x .venv/bin/python || $(PYTHON) -m venv .venv
-	$(PIP) -c requirements.txt cmake nanobind ninja scikit-build-core
+	$(PIP) -c requirements.txt cmake nanobind ninja scikit-build-core setuptools
 	@touch $@
 
 INSTALL_HUCC := $(PIP) -c requirements.txt --no-build-isolation \
