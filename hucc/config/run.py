@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 from pydantic import AfterValidator, model_validator
 
 from hucc.agents.config import AgentConfig
@@ -40,7 +39,7 @@ from hucc.envs.config import (
 from hucc.models.config import ModelConfig
 from hucc.models.optim import OptimConfig
 from hucc.replay.config import ReplayConfig
-from hucc_launch.interface import flat_items, newest_checkpoint, one_line
+from hucc_launch.interface import LaunchError, flat_items, newest_checkpoint, one_line, resolved_config
 
 
 def _weights_file(name: str | Path) -> str:
@@ -157,8 +156,6 @@ def parse_config(source: ConfigLike) -> Config:
 
 def _resolved(source: DictConfig) -> Any:
     try:
-        if missing := sorted(k for k in OmegaConf.missing_keys(source) if k[:6] != "hydra."):
-            raise ConfigError(f"{missing[0]}: is required. Set it, as in {missing[0]}=VALUE.")
-        return OmegaConf.to_container(source, resolve=True)
-    except OmegaConfBaseException as error:
-        raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+        return resolved_config(source)
+    except LaunchError as error:
+        raise ConfigError(str(error)) from None

@@ -29,7 +29,7 @@ from hucc_launch.interface import one_line, resident_bytes
 
 _BOOT = """\
 import signal, sys
-for name in ("SIGINT", "SIGTERM", "SIGUSR2"):
+for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR2"):
     signal.signal(getattr(signal, name), signal.SIG_IGN)
 sys.path[:] = sys.argv[2:]
 from hucc.envs.workers import serve

@@ -17,7 +17,7 @@ from hucc.training.ranks.group import Ranks
 from hucc.training.ranks.sync import RankSync
 from hucc.training.setup import TrainingSetup
 from hucc.training.updates.updater import Updater
-from hucc_launch.interface import StopRequest
+from hucc_launch.interface import StopRequest, note_start
 
 log = logging.getLogger(__name__)
 
@@ -161,6 +161,7 @@ class Loop:
                 stack.callback(gc.unfreeze)
             stack.enter_context(closing(self._checkpointer))
             resumed_step = self._checkpointer.resume()
+            note_start((resumed_step or 0) + self._counters.updates)
             if ranks.is_first:
                 self._metrics.open(self._run_dir, resumed_step, stack)
             timeout_s = 2 * self._config.actors.stuck_after_s

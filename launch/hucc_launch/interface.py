@@ -43,11 +43,12 @@ from hucc_launch.folders.checkpoints import (
 from hucc_launch.folders.metrics import MetricsFile
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder, find_runs
 from hucc_launch.folders.snapshot import git_commit
+from hucc_launch.running.progress import note_start
 
 # fmt: off
 __all__ = [  # noqa: RUF022
     # What an app tells the launcher, and what the launcher gives a run.
-    "Rules", "Needs", "StopRequest",
+    "Rules", "Needs", "StopRequest", "note_start",
     "frozen_file", "job_has_gpus", "resident_bytes", "usable_cpus", "usable_memory",
     # Run folders.
     "RunFolder", "FINAL_STATES", "find_runs", "MetricsFile", "git_commit", "stream_to_visdom",
@@ -60,7 +61,7 @@ __all__ = [  # noqa: RUF022
     "LaunchError", "explaining_disk_errors", "last_line", "one_line", "nearest", "suggest",
     "counted", "number", "size",
     # Configs as nested dicts.
-    "digest", "flat_items", "is_under", "key_of",
+    "digest", "flat_items", "is_under", "key_of", "resolved_config",
 ]
 # fmt: on
 
@@ -79,6 +80,13 @@ def stream_to_visdom(
     if server:
         sinks.append(Server(*server))
     return Stream(run_dir, sinks, env)
+
+
+def resolved_config(config: Any) -> dict[str, Any]:
+    """Returns a DictConfig's resolved values. Raises LaunchError, with the key, if one has none."""
+    from hucc_launch.common.interpolation import resolve_all
+
+    return resolve_all(config)
 
 
 def run_doctor(arguments: Sequence[str], check_node: Callable[[], Sequence[Any]]) -> None:

@@ -195,6 +195,4 @@ def worker_environment(cpus: int) -> dict[str, str]:
     variables = {"HUCC_CPUS": str(cpus)}
     if path := os.environ.get("PYTHONPATH"):
         variables["PYTHONPATH"] = path
-        if "HUCC_TREE" in os.environ:  # HUCC_TREE names a folder that only this node has
-            variables["HUCC_TREE"] = f"{path.split(os.pathsep)[0]}/tree"
     return variables

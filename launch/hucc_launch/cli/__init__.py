@@ -4,10 +4,12 @@ import argparse
 import importlib
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from hucc_launch.cli.exits import exit_without_traceback
 from hucc_launch.cli.parser import Parser
+from hucc_launch.common.errors import explaining_file_errors
 
 
 class Command(NamedTuple):
@@ -60,7 +62,9 @@ def run_command(
     # Search the current folder, as `python train.py` does, so that `env.id=module:ID` finds a
     # module there.
     sys.path.append("")
-    with exit_without_traceback():
+    # An app's own commands run the user's code, whose errors need their tracebacks.
+    is_launchers = commands[name].package == __name__
+    with exit_without_traceback(), explaining_file_errors() if is_launchers else nullcontext():
         importlib.import_module(f"{commands[name].package}.{name}").main(arguments[1:])
 
 

@@ -24,7 +24,11 @@ def by_sweep(runs: Sequence[RunFolder]) -> list[tuple[Sweep, list[RunFolder]]]:
         sweeps.setdefault(run.path.parent, []).append(run)
     if ours := [(Sweep(path), some) for path, some in sweeps.items() if Sweep(path).arrays()]:
         return ours
-    runs[0].record()  # raises on a newer format, which may store its jobs elsewhere
+    if runs[0].record().get("job"):  # this raises on a newer format
+        raise LaunchError(
+            f"{runs[0].path.parent} lacks the sweep's hidden .hucc folder, which has its jobs and "
+            "code. Copy that too, or repeat the sweep's command with this hydra.sweep.dir."
+        )
     raise LaunchError(
         f"{runs[0].path} was not started by hydra/launcher=local or slurm. Stop it with Ctrl-C or "
         f"scancel. To resume it, run its program again with hydra.run.dir={runs[0].path}"

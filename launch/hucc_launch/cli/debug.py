@@ -41,9 +41,13 @@ def main(arguments: Sequence[str]) -> None:
             shutil.copy2(source, target)
 
     def left_out(_: str, names: list[str]) -> set[str]:
-        return set(names) - {"config.yaml", "run.json"} if options.from_start else {".lock"}
+        needed = {"config.yaml", "run.json", run.interpolations.name}
+        return set(names) - needed if options.from_start else {".lock"}
 
-    copy = Path(tempfile.mkdtemp(prefix="hucc-debug-")) / run.path.name
+    # The copy is kept, so it goes where Hydra puts single runs, unless that is inside the sweep.
+    sweep, here = run.path.parent, Path.cwd()
+    (outputs := (sweep.parent if here.is_relative_to(sweep) else here) / "outputs").mkdir(exist_ok=True)
+    copy = Path(tempfile.mkdtemp(prefix="debug-", dir=outputs)) / run.path.name
     shutil.copytree(run.path, copy, ignore=left_out, copy_function=copy_file)
     print(f"Running a copy in {copy}", flush=True)
     # This process has already imported the current launcher, so replace it with a new one.

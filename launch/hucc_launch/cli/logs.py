@@ -1,3 +1,4 @@
+import shutil
 import sys
 import time
 from collections.abc import Sequence
@@ -42,7 +43,7 @@ def _print_from(path: Path, offset: int) -> int:
     try:
         with path.open("rb") as file:
             file.seek(offset)
-            sys.stdout.buffer.write(file.read())
+            shutil.copyfileobj(file, sys.stdout.buffer)
             sys.stdout.flush()
             return file.tell()
     except FileNotFoundError:

@@ -43,6 +43,19 @@ def explaining_disk_errors(folder: Path, fault: type[LaunchError] = LaunchError)
         raise fault(f"cannot write in {where}: {error.strerror}. {advice}") from error
 
 
+@contextmanager
+def explaining_file_errors() -> Iterator[None]:
+    """Turns any error about a named file into a LaunchError."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None:
+            raise
+        is_refused = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
+        advice = " Ask its owner for access, or work on a copy of the folder." * is_refused
+        raise LaunchError(f"{error.filename}: {error.strerror}.{advice}") from error
+
+
 def one_line(error: BaseException) -> str:
     """Returns an exception's type and message on one line."""
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")

@@ -3,7 +3,9 @@
 import errno
 import fcntl
 import json
+import functools
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +16,8 @@ from hucc_launch.common.errors import LaunchError
 
 PARTIAL_SUFFIX = ".partial"
 AGAIN = "repeat the command that trained or submitted it"
+_BLOCK_BYTES, _LONGEST_LINE = 1 << 16, 1 << 24
+_held: set[int] = set()  # the descriptors of this process's locks
 
 
 class LockedError(LaunchError):
@@ -69,20 +73,41 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 
 
 def read_tail(path: Path, size: int) -> bytes:
-    """Returns the last `size` bytes of a file, or no bytes if it is missing."""
+    """Returns the last `size` bytes of a file, or no bytes if it is missing or unreadable."""
     try:
         with path.open("rb", buffering=0) as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - size))
             return file.read()
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError):
         return b""
 
 
-@contextmanager
-def locked(path: Path, wait_s: float = 0, shared: bool = False) -> Iterator[int]:
-    """Locks the file and yields its descriptor. A child that inherits it keeps the lock.
+def lines_from_end(file: BinaryIO) -> Iterator[bytes]:
+    """Yields a file's lines without their line breaks, last first, in constant memory.
 
-    On a file system without locks, such as some Lustre mounts, the block runs unlocked.
+    The first is what follows the last line break. A line of many megabytes comes in pieces.
+    """
+    end, rest = file.seek(0, os.SEEK_END), b""
+    while end:
+        start = file.seek(max(0, end - _BLOCK_BYTES))
+        rest, *lines = (file.read(end - start) + rest).split(b"\n")
+        yield from reversed(lines)
+        if len(rest) > _LONGEST_LINE:
+            yield rest
+            rest = b""
+        end = start
+    yield rest
+
+
+@contextmanager
+def locked(
+    path: Path, wait_s: float = 0, shared: bool = False, hands_over: bool = False
+) -> Iterator[int]:
+    """Locks the file and yields its descriptor.
+
+    A forked child does not keep the lock. With `hands_over`, a program that is started with the
+    descriptor does. On a file system without locks, such as some Lustre mounts, the block runs
+    unlocked.
     """
     deadline = time.monotonic() + wait_s
     with path.open("rb" if shared else "ab") as file:
@@ -92,6 +117,7 @@ def locked(path: Path, wait_s: float = 0, shared: bool = False) -> Iterator[int]
                 break
             except OSError as error:
                 if error.errno not in (errno.EAGAIN, errno.EACCES):
+                    _warn_of_no_locks()
                     break
             if time.monotonic() >= deadline:
                 raise LockedError(
@@ -99,14 +125,40 @@ def locked(path: Path, wait_s: float = 0, shared: bool = False) -> Iterator[int]
                     "Wait for it to end, or choose another folder."
                 )
             time.sleep(0.05)
-        yield file.fileno()
+        _held.add(file.fileno())
+        try:
+            yield file.fileno()
+        finally:
+            # Native code can fork without running Python's handlers, so closing is not enough.
+            if file.fileno() in _held and not hands_over:
+                with suppress(OSError):
+                    fcntl.flock(file, fcntl.LOCK_UN)
+            _held.discard(file.fileno())
+
+
+def _drop_inherited_locks() -> None:
+    while _held:  # each descriptor stays valid, because its file object will close it
+        with Path(os.devnull).open("rb") as nothing:
+            os.dup2(nothing.fileno(), _held.pop(), inheritable=False)
+
+
+os.register_at_fork(after_in_child=_drop_inherited_locks)
+
+
+@functools.cache
+def _warn_of_no_locks() -> None:
+    print(
+        "warning: this file system has no locks. Do not use one folder from two commands at once. "
+        "Runs without a SLURM job look interrupted while they run.",
+        file=sys.stderr,
+    )
 
 
 def is_locked(path: Path) -> bool:
     try:
         with locked(path, shared=True):
             return False
-    except FileNotFoundError:
+    except (FileNotFoundError, PermissionError):
         return False
     except LockedError:
         return True

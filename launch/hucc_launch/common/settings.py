@@ -1,8 +1,10 @@
 """Configs as plain nested dicts."""
 
+import enum
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import PurePath
 from typing import Any
 
 import yaml
@@ -14,6 +16,33 @@ def flat_items(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[
             yield from flat_items(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value
+
+
+def plain(value: Any, escape: bool = False, strict: bool = False) -> Any:
+    """Converts a value to YAML's types. `escape` keeps resolved text from being resolved again.
+
+    An object that has no such form becomes the name of its type, or with `strict`, a TypeError.
+    """
+    match value:
+        case dict():
+            return {plain(key): plain(item, escape, strict) for key, item in value.items()}
+        case list() | tuple():
+            return [plain(item, escape, strict) for item in value]
+        case enum.Enum():
+            return value.name
+        case None | bool() | bytes():
+            return value
+        case int():
+            return int(value)
+        case float():
+            return float(value)
+        case str() | PurePath():
+            return str(value).replace("${", "\\${") if escape else str(value)
+    if hasattr(type(value), "tolist"):  # an array or a scalar of NumPy or torch
+        return plain(value.tolist(), escape, strict)
+    if strict:
+        raise TypeError(f"a {type(value).__name__} cannot be written as YAML")
+    return f"<{type(value).__name__}>"
 
 
 def with_known_keys(new: Mapping[str, Any], old: Mapping[str, Any]) -> dict[str, Any]:

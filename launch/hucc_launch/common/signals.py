@@ -1,7 +1,8 @@
-"""Turns Ctrl-C and a scheduler's warnings into a request to stop at the next safe point."""
+"""Turns Ctrl-C, a closed terminal and a scheduler's warnings into a request to stop."""
 
 import os
 import signal
+import stat
 import threading
 import time
 from collections.abc import Iterable
@@ -9,7 +10,9 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any, NoReturn, Self
 
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+# USR2 only warns of a time limit. The others demand a stop.
+URGENT_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = (*URGENT_SIGNALS, signal.SIGUSR2)
 # A second Ctrl-C quits at once if it comes this long after the first. An earlier one is treated as
 # an accidental double press.
 _FORCE_AFTER_S = 3.0
@@ -36,6 +39,9 @@ class StopRequest:
     def catch(self, numbers: Iterable[signal.Signals]) -> None:
         if threading.current_thread() is threading.main_thread():
             for number in set(numbers) - set(self._previous):
+                # nohup ignores HUP, and an app's own handler for it may mean something else.
+                if number == signal.SIGHUP and signal.getsignal(number) != signal.SIG_DFL:
+                    continue
                 self._previous[number] = signal.signal(number, self._note)
 
     def release(self) -> None:
@@ -64,10 +70,20 @@ class StopRequest:
         raise KeyboardInterrupt if self.signal == signal.SIGINT else SystemExit(128 + self.signal)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGHUP and frame:
+            _discard_terminal_output()
         if not self:
             self.signal, self._since = signal.Signals(number), time.monotonic()
         elif number == signal.SIGINT and self.age_s > _FORCE_AFTER_S:
             raise KeyboardInterrupt
+
+
+def _discard_terminal_output() -> None:
+    """Keeps writes to a closed terminal, or to a pipe that has ended with it, from raising."""
+    for stream in (1, 2):
+        with suppress(OSError):
+            if not stat.S_ISREG(os.fstat(stream).st_mode):
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
 
 
 class PolledStop(StopRequest):
@@ -78,8 +94,12 @@ class PolledStop(StopRequest):
 
     seen = False  # whether the app has been told to stop
 
+    @property
+    def is_polled(self) -> bool:
+        return signal.SIGTERM in self._previous
+
     def poll(self) -> bool:
-        if len(self._previous) < len(STOP_SIGNALS):
+        if not self.is_polled:
             self.catch(STOP_SIGNALS)
         self.seen = bool(self)
         return self.seen
@@ -103,10 +123,10 @@ class SignalLog:
     def told_the_app_to_stop(self) -> bool:
         """Whether a stop signal has arrived. Call it only once, because it empties the log.
 
-        USR2 counts only if the app installed its own handler for it.
+        USR2 counts only if the app installed its own handler for it, and HUP does not count.
         """
         try:
-            received = set(os.read(self._reader, 1 << 16))
+            received = set(os.read(self._reader, 1 << 16)) - {signal.SIGHUP}
         except BlockingIOError:
             return False
         handler = signal.getsignal(signal.SIGUSR2)

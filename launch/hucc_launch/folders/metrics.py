@@ -1,56 +1,84 @@
-"""Reads and writes metrics.jsonl, which has one flat JSON object per line, in step order."""
+"""Reads and writes metrics.jsonl, which has one flat JSON object per line, in step order.
 
+The file may be larger than memory, so only `read_metrics` holds all of it.
+"""
+
+import itertools
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from hucc_launch.common.files import write_text
+from hucc_launch.common.files import atomic_file, lines_from_end
 
 FILE_NAME = "metrics.jsonl"
+Row = dict[str, Any]
+# These are called with the run's folder and the row, whenever this process has written one.
+listeners: list[Callable[[Path, Row], None]] = []
 
 
-def read_metrics(run_dir: Path) -> list[dict[str, Any]]:
-    """Returns the rows, skipping any line that is still being written or that a crash truncated."""
+def iter_metrics(run_dir: Path) -> Iterator[Row]:
+    """Yields the rows, skipping any line that is still being written or that a crash truncated."""
     try:
-        lines = (run_dir / FILE_NAME).read_bytes().splitlines()
+        with (run_dir / FILE_NAME).open("rb") as file:
+            yield from filter(None, map(_row, file))
     except FileNotFoundError:
-        return []
-    rows = []
-    for line in lines:
-        try:
-            row = json.loads(line)
-        except ValueError:
-            continue
-        if isinstance(row, dict) and "step" in row:
-            rows.append(row)
-    return rows
+        return
+
+
+def read_metrics(run_dir: Path) -> list[Row]:
+    return list(iter_metrics(run_dir))
+
+
+def last_row(run_dir: Path, name: str = "step") -> Row:
+    """Returns the last complete row that has the key `name`, or {} if there is none."""
+    needle = f"{json.dumps(name)}:".encode()
+    try:
+        with (run_dir / FILE_NAME).open("rb", buffering=0) as file:
+            lines = itertools.islice(lines_from_end(file), 1, None)
+            rows = (_row(line) for line in lines if needle in line)
+            return next((row for row in rows if name in row), {})
+    except (FileNotFoundError, PermissionError):
+        return {}
 
 
 class MetricsFile:
     """Appends to a run's metrics, after dropping the rows past `resume_step` (all, if None)."""
 
     def __init__(self, run_dir: Path, resume_step: int | None) -> None:
-        rows = [] if resume_step is None else read_metrics(run_dir)
-        rows = [row for row in rows if row["step"] <= resume_step]
         self._path = run_dir / FILE_NAME
-        write_text(self._path, "".join(map(_line, rows)), durable=bool(rows))
-        self._file = self._path.open("ab", buffering=0)
-        self.last = rows[-1] if rows else {}
+        self.last: Row = {}
+        is_resumed = resume_step is not None and self._path.exists()
+        with atomic_file(self._path, durable=is_resumed) as file:
+            for row in iter_metrics(run_dir) if is_resumed else ():
+                if row["step"] <= resume_step:
+                    file.write(_line(row))
+                    self.last = row
+        self._file = self._path.open("a+b", buffering=0)
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
-        """Appends a row, or merges the values into the last row if that has the same step."""
+        """Adds a row in step order, or merges the values into the row that has the same step."""
         row = {"step": step} | {k: v if math.isfinite(v) else None for k, v in values.items()}
         self._path.stat()  # raises if the file was deleted, which a write would not detect
-        if self.last.get("step") == step:
-            self._file.truncate(self._file.seek(0, os.SEEK_END) - len(_line(self.last)))
+        later: list[Row] = []
+        if step == self.last.get("step"):
+            self._drop([self.last])
             row = self.last | row
-        line = _line(row).encode()
-        while line:  # a full disk accepts part of the line, and raises on the next write
-            line = line[self._file.write(line) :]
-        self.last = row
+        elif step < self.last.get("step", step):
+            rows = filter(None, map(_row, lines_from_end(self._file)))
+            later = list(itertools.takewhile(lambda each: each["step"] >= step, rows))
+            self._drop(later)
+            same = later.pop() if later[-1]["step"] == step else {}
+            # The time must not decrease from one row to the next.
+            row = same | row | {k: v for k, v in (same or later[-1]).items() if k == "time"}
+        text = b"".join(map(_line, [row, *reversed(later)]))
+        while text:  # a full disk accepts part of the text, and raises on the next write
+            text = text[self._file.write(text) :]
+        self.last = later[0] if later else row
+        for listener in listeners:
+            listener(self._path.parent, row)
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())
@@ -58,17 +86,18 @@ class MetricsFile:
     def close(self) -> None:
         self._file.close()
 
+    def _drop(self, last_rows: list[Row]) -> None:
+        size = sum(len(_line(row)) for row in last_rows)
+        self._file.truncate(self._file.seek(0, os.SEEK_END) - size)
 
-def _line(row: Mapping[str, Any]) -> str:
-    return json.dumps(row) + "\n"  # ASCII, so its length equals its size in bytes
+
+def _line(row: Row) -> bytes:
+    return f"{json.dumps(row)}\n".encode()
 
 
-def last_row(tail: bytes, name: str) -> dict[str, Any]:
-    """Returns the last complete row in `tail` that has the key `name`, or {} if there is none."""
-    needle, end = f"{json.dumps(name)}:".encode(), tail.rfind(b"\n")
-    if end < 0 or (found := tail.rfind(needle, 0, end)) < 0:
-        return {}
+def _row(line: bytes) -> Row:
     try:
-        return dict(json.loads(tail[tail.rfind(b"\n", 0, found) + 1 : tail.index(b"\n", found)]))
-    except (ValueError, TypeError):
+        row = json.loads(line)
+    except ValueError:
         return {}
+    return row if isinstance(row, dict) and "step" in row else {}

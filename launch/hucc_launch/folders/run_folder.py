@@ -4,6 +4,7 @@ The process that holds the lock is the run's owner. Only the owner writes run.js
 the run's record.
 """
 
+import functools
 import os
 import resource
 import sys
@@ -54,6 +55,11 @@ class RunFolder:
         return self.path / "result.pickle"
 
     @property
+    def interpolations(self) -> Path:
+        """The unresolved values of a launched app's config, if it has any."""
+        return self.path / "interpolations.pickle"
+
+    @property
     def cancel_marker(self) -> Path:
         """The file that another process creates to cancel the run."""
         return self.path / ".cancel"
@@ -75,7 +81,7 @@ class RunFolder:
         return read_versioned(self.path / "run.json", FORMAT)
 
     def record_or_fault(self) -> dict[str, Any]:
-        """Like `record`, but returns a failed record if run.json is damaged or missing.
+        """Like `record`, but returns a failed record if run.json is damaged, missing or unreadable.
 
         This lets a caller that reads many runs continue past a bad one.
         """
@@ -83,6 +89,8 @@ class RunFolder:
             return self.record() or failure(f"its run.json was deleted or moved: {AGAIN}")
         except DamagedJsonError as error:
             return failure(str(error))
+        except OSError as error:
+            return failure(f"its run.json cannot be read ({error.strerror})") | {"unreadable": True}
 
     def update(self, durable: bool = True, **fields: Any) -> None:
         with _record_lock:
@@ -91,7 +99,7 @@ class RunFolder:
     def config(self) -> dict[str, Any]:
         """Returns the resolved config, or {} if there is no run here."""
         kept = self.path / _KEPT_CONFIG
-        file = kept if kept.exists() else self.path / "config.yaml"
+        file = kept if os.access(kept, os.F_OK) else self.path / "config.yaml"
         try:
             return dict(load_yaml(file.read_bytes()))
         except FileNotFoundError:
@@ -127,7 +135,7 @@ class RunFolder:
     @contextmanager
     def attempt(self, will_retry: bool = False, **fields: Any) -> Iterator[None]:
         """Records an attempt's start, peak memory and outcome. The caller must hold the lock."""
-        record, ended = self.record(), threading.Event()
+        record, ended, pid = self.record(), threading.Event(), os.getpid()
         (self.path / _RESERVE).write_bytes(os.urandom(_RESERVE_BYTES))
         self.update(state="running", attempts=record.get("attempts", 0) + 1, error=None, **fields)
         meter = threading.Thread(target=self._track_peak_memory, args=(ended,), daemon=True)
@@ -150,8 +158,9 @@ class RunFolder:
             peak = max(_peak_memory_mb(), record.get("peak_memory_mb", 0))
             # A disk error here must not hide the error that ended the attempt.
             with nullcontext() if outcome["state"] == "done" else suppress(OSError):
-                (self.path / _RESERVE).unlink(missing_ok=True)
-                self.update(peak_memory_mb=peak, **outcome)
+                if os.getpid() == pid:  # a forked child that exits passes through here too
+                    (self.path / _RESERVE).unlink(missing_ok=True)
+                    self.update(peak_memory_mb=peak, **outcome)
 
     def _track_peak_memory(self, ended: threading.Event) -> None:
         recorded = self.record().get("peak_memory_mb", 0)
@@ -169,7 +178,7 @@ def find_runs(folder: Path) -> list[RunFolder]:
     """Returns the run in `folder`, or all the runs below it if it is not a run folder."""
     if not folder.is_dir():
         raise LaunchError(f"There is no folder {folder}.")
-    if runs := [RunFolder(Path(path)) for path in sorted(_run_paths(str(folder.resolve()), 6))]:
+    if runs := [RunFolder(Path(path)) for path in sorted({*_run_paths(str(folder.resolve()), 6)})]:
         for parent in {run.path.parent for run in runs}:
             read_versioned(parent / "sweep.json", SWEEP_FORMAT)  # raises on a newer format
         return runs
@@ -183,10 +192,27 @@ def _run_paths(folder: str, depth: int) -> Iterator[str]:
     if holds("run.json") or (holds(".lock") and holds("metrics.jsonl")):  # or lost its run.json
         yield folder
     elif depth > 0:
-        with suppress(OSError), os.scandir(folder) as entries:
-            for entry in entries:
-                if not entry.name.startswith(".") and entry.is_dir():
-                    yield from _run_paths(entry.path, depth - 1)
+        try:
+            with os.scandir(folder) as found:
+                entries = [each for each in found if not each.name.startswith(".")]
+        except OSError as error:
+            if os.access(Path(folder).with_name("sweep.json"), os.F_OK):
+                yield folder
+            else:
+                _warn_of_unreadable(folder, error.strerror)
+            return
+        for entry in (each for each in entries if each.is_dir()):
+            path = entry.path
+            # A link stands for its target, unless it is how a sweep reaches a run on another disk.
+            if entry.is_symlink():
+                target = Path(path).resolve()
+                path = path if holds("sweep.json") and str(target.parent) != folder else str(target)
+            yield from _run_paths(path, depth - 1)
+
+
+@functools.cache
+def _warn_of_unreadable(folder: str, why: str) -> None:
+    print(f"warning: {folder} cannot be read ({why}). Its runs are left out.", file=sys.stderr)
 
 
 def _cause(error: BaseException) -> str:

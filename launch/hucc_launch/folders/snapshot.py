@@ -1,9 +1,10 @@
 """Snapshots of the code, which a sweep's jobs import so that later edits do not affect them."""
 
+import contextlib
 import dataclasses
+import filecmp
 import hashlib
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,9 @@ from hucc_launch.folders.sources import CODE_SUFFIXES, Sources, installed_versio
 from hucc_launch.options import LATER_KEYS
 
 BOOT = "sitecustomize.py"
+_MAX_FILES = 20_000
+# Files of these kinds are usually read by something other than Python.
+_READ_ELSEWHERE = (".xml", ".sh", ".so", ".dylib")
 
 
 class Snapshot:
@@ -31,6 +35,8 @@ class Snapshot:
         self._listing.copies[BOOT] = Path(__file__).parents[1] / "running" / "boot.py"
         sizes = {place: path.stat().st_size for place, path in self._listing.copies.items()}
         self.bytes, self.files = sum(sizes.values()), len(sizes)
+        if self.files > _MAX_FILES:
+            self._refuse_count()
         if self.bytes > max_mb * 1e6:
             self._refuse(sizes, max_mb)
         # Read once, so that the copy is what was hashed.
@@ -45,6 +51,14 @@ class Snapshot:
         }
         self.name = digest(self.manifest)
 
+    @property
+    def notes(self) -> list[str]:
+        return [
+            f"{folder} has {count:,} text files, so it is treated as data and not frozen. To hide "
+            f"this note, set hydra.launcher.snapshot_exclude=[{folder.name}]."
+            for folder, count in self._listing.data.items()
+        ]
+
     def write(self, parent: Path) -> None:
         final, partial = parent / self.name, parent / f".{self.name}.partial"
         if not final.exists():
@@ -55,14 +69,15 @@ class Snapshot:
                 shutil.copymode(self._listing.copies[place], partial / place)
             write_json(partial / "manifest.json", self.manifest)
             partial.rename(final)
-        # Links into the working tree are only listed here, and each job creates them. Otherwise,
-        # TensorBoard and other tools that walk the sweep folder would follow them in a loop.
-        links = {place: str(target) for place, target in self._listing.links.items()}
-        write_json(final / "links.json", {k: v for k, v in links.items() if k.startswith("tree/")})
-        for place, target in links.items():
-            if place.startswith("packages/") and not os.path.lexists(final / place):
-                (final / place).parent.mkdir(parents=True, exist_ok=True)
-                (final / place).symlink_to(target)
+
+    def _refuse_count(self) -> None:
+        counts = Counter(folder for path in self._listing.copies.values() for folder in path.parents)
+        most = (folder for folder, count in counts.items() if 2 * count > self.files)
+        raise LaunchError(
+            f"The code to freeze has {self.files:,} files, and the cap is {_MAX_FILES:,}. Most are "
+            f"in {max(most, key=lambda folder: len(folder.parts))}. Exclude folders with "
+            "hydra.launcher.snapshot_exclude=[NAME]."
+        )
 
     def _refuse(self, sizes: dict[str, int], max_mb: float) -> None:
         by_folder: Counter[Path] = Counter()
@@ -81,6 +96,21 @@ class Snapshot:
 def read_manifest(snapshot: Path) -> dict[str, Any]:
     manifest: dict[str, Any] = json.loads((snapshot / "manifest.json").read_bytes())
     return manifest
+
+
+def edited_files(snapshot: Path) -> list[str]:
+    """Returns the frozen files that have changed in the working tree, and that Python may not read."""
+    manifest, frozen_at = read_manifest(snapshot), (snapshot / "manifest.json").stat().st_mtime
+    edited = []
+    for place in manifest["files"]:
+        path = Path(place.removeprefix("tree"))
+        is_loaded_frozen = ".cpython-" in path.name or str(path) in manifest["sources"]["files"]
+        if path.is_absolute() and place.endswith(_READ_ELSEWHERE) and not is_loaded_frozen:
+            with contextlib.suppress(OSError):
+                is_recent = path.stat().st_ctime > frozen_at - 60  # two hosts' clocks may differ
+                if is_recent and not filecmp.cmp(path, snapshot / place, shallow=False):
+                    edited.append(_shown(place, manifest))
+    return edited
 
 
 def changed_code(old: dict[str, Any], new: dict[str, Any]) -> list[str]:

@@ -5,6 +5,7 @@ import importlib.metadata
 import importlib.util
 import json
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -14,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 CODE_SUFFIXES = (".py", ".so", ".dylib")
+# A compiled module may need a versioned library beside it.
+_CODE = re.compile(r"\.(py|dylib|so(\.\d+)*)$")
 # These are copied only if they are small, which includes simulator models but not dumps of results.
 _TEXT_SUFFIXES = (".yaml", ".yml", ".toml", ".cfg", ".ini", ".xml", ".sh")
 _LARGEST_TEXT = 1 << 20
@@ -21,13 +24,13 @@ _LARGEST_TEXT = 1 << 20
 _MARKERS = {"run.json", "sweep.json", "multirun.yaml", ".hydra", "pyvenv.cfg", "conda-meta"}
 _MARKERS |= {"CMakeCache.txt"}
 _NEVER_SOURCE = {"__pycache__", "node_modules", "site-packages", "outputs", "multirun", "wandb"}
-# Outside a package, a folder with more entries than this and no code is treated as data.
+# Outside a package, a folder with more entries than this and no code is treated as data. So are
+# this many text files in a folder and the folders without code below it.
 _MAX_ENTRIES = 500
 # A folder more than this many levels below the nearest code is also treated as data.
 _DEEPEST = 3
-# The siblings of a root are linked this many levels up, so that paths such as
-# `Path(__file__).parents[1]` work.
-_LEVELS_ABOVE = 2
+# These packages load from the snapshot itself, so all their files are copied.
+_WHOLE_PACKAGES = ("hucc", "hucc_launch")
 
 
 @dataclass
@@ -39,6 +42,7 @@ class Sources:
     script: str | None
     exclude: list[str]
     files: list[str] = field(default_factory=list)  # code files that the configs name
+    config_folders: list[str] = field(default_factory=list)  # Hydra's search path
 
     @classmethod
     def of(
@@ -58,6 +62,9 @@ class Sources:
         packages = {name: places for name, places in found.items() if places}
         return cls(roots, packages, entry.get("script"), list(exclude), list(files))
 
+    def add_config_folders(self, folders: Iterable[str]) -> None:
+        self.config_folders += [str(Path(each).resolve()) for each in folders]
+
     def in_this_install(self) -> "Sources":
         """Returns these sources with this environment's packages, if another one recorded them."""
         before, now = self.packages["hucc_launch"], _locations("hucc_launch")
@@ -72,13 +79,10 @@ class Sources:
 
 @dataclass
 class Listing:
-    """The files to copy and to link, keyed by their paths in the snapshot.
-
-    Whatever is not copied is linked, so that paths relative to `__file__` work.
-    """
+    """The files to copy, keyed by their paths in the snapshot."""
 
     copies: dict[str, Path] = field(default_factory=dict)
-    links: dict[str, Path] = field(default_factory=dict)
+    data: dict[Path, int] = field(default_factory=dict)  # folders with too many text files to copy
 
 
 def list_files(sources: Sources) -> Listing:
@@ -88,26 +92,13 @@ def list_files(sources: Sources) -> Listing:
             if place.is_file():
                 listing.copies[f"packages/{place.name}"] = place
             else:
-                _Walk(listing, sources.exclude, set()).visit(place, f"packages/{name}", top=True)
-    for root in map(Path, sources.roots):
-        _Walk(listing, sources.exclude, skipped).visit(root, _place(root), top=True)
-        for above in root.parents[: min(_LEVELS_ABOVE, len(root.parents) - 1)]:
-            siblings = _entries(above, top=True) or []
-            if len(siblings) <= _MAX_ENTRIES:
-                listing.links |= {_place(Path(each.path)): Path(each.path) for each in siblings}
+                walk = _Walk(listing, sources.exclude, set(), name in _WHOLE_PACKAGES)
+                walk.add(place, f"packages/{name}")
+    for root in map(Path, dict.fromkeys([*sources.roots, *sources.config_folders])):
+        if not any(root.is_relative_to(package) for package in skipped) or str(root) in sources.roots:
+            _Walk(listing, sources.exclude, skipped).add(root, _place(root))
     for file in map(Path, filter(None, [sources.script, *sources.files])):
         listing.copies[_place(file)] = file
-        # A link to one of the file's parent folders would lead back to the working tree. It is
-        # dropped below, so link that folder's entries instead.
-        for above in file.parents:
-            if _place(above) in listing.links:
-                for folder in file.parents[: file.parents.index(above) + 1]:
-                    beside = (Path(each.path) for each in _entries(folder, top=True) or ())
-                    listing.links |= {_place(each): each for each in beside}
-    # Roots may be nested, so a path that one root links may have been copied for another.
-    every = (*listing.copies, *listing.links)
-    taken = {*listing.copies, *(str(each) for place in every for each in Path(place).parents)}
-    listing.links = {place: path for place, path in listing.links.items() if place not in taken}
     return listing
 
 
@@ -129,35 +120,49 @@ def installed_versions(path: Iterable[str]) -> dict[str, str]:
 
 
 class _Walk:
-    def __init__(self, listing: Listing, exclude: Sequence[str], skipped: set[Path]) -> None:
+    def __init__(
+        self, listing: Listing, exclude: Sequence[str], skipped: set[Path], takes_all: bool = False
+    ) -> None:
         self._listing, self._exclude, self._skipped = listing, exclude, skipped
+        self._takes_all = takes_all
         self._above: list[Path] = []
 
-    def visit(self, folder: Path, place: str, depth: int = 0, top: bool = False) -> bool:
-        """Adds a folder to the listing. Returns whether it has any source files, at any depth."""
+    def add(self, folder: Path, place: str) -> None:
+        self._visit(folder, place, depth=0, top=True)
+
+    def _visit(self, folder: Path, place: str, depth: int, top: bool = False) -> dict[str, Path]:
+        """Adds a folder's code to the listing.
+
+        A folder without code returns its text files and those below it, and the nearest folder with
+        code decides whether they are too many.
+        """
         entries = None if (real := folder.resolve()) in self._above else _entries(folder, top)
         if entries is None or depth > _DEEPEST:
-            return False
+            return {}
         has_code = any(entry.name.endswith(CODE_SUFFIXES) for entry in entries)
-        links, found = {}, False
+        texts: dict[Path, dict[str, Path]] = {folder: {}}
         self._above.append(real)
         for entry in entries:
             path, inner = Path(entry.path), f"{place}/{entry.name}"
-            if entry.name == "__pycache__" or path in self._skipped:
-                continue
-            if self._is_excluded(path):
-                links[inner] = path
-            elif entry.is_dir() and self.visit(path, inner, 0 if has_code else depth + 1):
-                found = True
-            elif entry.is_file() and _is_source(entry):
-                self._listing.copies.setdefault(inner, path)
-                found = True
-            else:
-                links[inner] = path
+            if entry.is_dir():
+                if path not in self._skipped and not self._is_excluded(path):
+                    texts[path] = self._visit(path, inner, 0 if has_code else depth + 1)
+            elif self._takes_all or _CODE.search(entry.name):
+                if entry.is_file() and not self._is_excluded(path):
+                    self._listing.copies.setdefault(inner, path)
+            elif entry.name.endswith(_TEXT_SUFFIXES) and not self._is_excluded(path):
+                texts[folder][inner] = path
         self._above.pop()
-        if found or top:
-            self._listing.links |= links
-        return found
+        if not (has_code or top):
+            return {inner: path for some in texts.values() for inner, path in some.items()}
+        for holder, some in texts.items():
+            if len(some) > _MAX_ENTRIES:
+                self._listing.data[holder] = len(some)
+                continue
+            for inner, path in some.items():
+                if path.is_file() and path.stat().st_size <= _LARGEST_TEXT:
+                    self._listing.copies.setdefault(inner, path)
+        return {}
 
     def _is_excluded(self, path: Path) -> bool:
         if path.name.startswith(".") or path.name in _NEVER_SOURCE:
@@ -180,12 +185,6 @@ def _entries(folder: Path, top: bool) -> list[os.DirEntry[str]] | None:
     except OSError:
         return None
     return sorted(entries, key=lambda entry: entry.name)
-
-
-def _is_source(entry: os.DirEntry[str]) -> bool:
-    if entry.name.endswith(_TEXT_SUFFIXES):
-        return entry.stat().st_size <= _LARGEST_TEXT
-    return entry.name.endswith(CODE_SUFFIXES)
 
 
 def is_installed(path: Path) -> bool:

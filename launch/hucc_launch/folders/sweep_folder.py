@@ -8,13 +8,15 @@ array all have the ticket of its first task, and divide its runs through a queue
 import functools
 import json
 import os
+import re
+import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hucc_launch.common.errors import LaunchError, explaining_disk_errors
-from hucc_launch.common.files import locked, read_versioned, write_json
+from hucc_launch.common.files import locked, read_tail, read_versioned, write_json, write_text
 from hucc_launch.common.needs import Needs
 from hucc_launch.folders.run_folder import FINAL_STATES, SWEEP_FORMAT, RunFolder
 from hucc_launch.folders.run_queue import RunQueue
@@ -24,6 +26,7 @@ from hucc_launch.options import Options
 REQUEUE_CODE = 75
 # A worker writes this in its log when it ends for lack of work.
 NOTHING_LEFT = "hucc: no runs are left for this worker"
+_ARRAY_IN_SCRIPT = re.compile(r'\.job slurm \\\n +(.+?) "\$SLURM_ARRAY_TASK_ID"', re.DOTALL)
 
 
 class Receipt(NamedTuple):
@@ -45,12 +48,33 @@ class JobArray:
         self.script = path / "job.sh"
         self.alive = path / "alive"  # locked while a local job has tasks left
         self.queue = RunQueue(path)  # only if `is_shared`
+        self._is_found = False
 
     @functools.cached_property
     def plan(self) -> dict[str, Any]:
         if plan := read_versioned(self.path / "plan.json", SWEEP_FORMAT):
             return plan
         raise LaunchError(f"{self.path}/plan.json is missing. Repeat the sweep's command.")
+
+    @property
+    def exists(self) -> bool:
+        """False in a copy of the sweep that lacks its hidden folder."""
+        self._is_found = self._is_found or os.access(self.path / "plan.json", os.R_OK)
+        return self._is_found
+
+    @functools.cached_property
+    def original(self) -> Path | None:
+        """The sweep folder in which the SLURM jobs work, if this is a copy or has been moved."""
+        with suppress(OSError):
+            if named := _ARRAY_IN_SCRIPT.search(self.script.read_text()):
+                path = Path(shlex.split(named[1])[0])
+                if not (os.access(path, os.F_OK) and path.samefile(self.path)):
+                    return path.parents[2]
+        return None
+
+    @property
+    def has_slurm_jobs(self) -> bool:
+        return self.options.on_slurm and not self.original
 
     @functools.cached_property
     def options(self) -> Options:
@@ -134,14 +158,21 @@ class Sweep:
     def add_array(self, options: Options, tasks: list[list[str]], **plan: Any) -> JobArray:
         """Creates a job array and writes its plan. Call it inside `submitting()`."""
         taken = [int(path.name) for path in self._own.glob("jobs/[0-9]*")]
+        if not taken:  # a copy may lack the arrays that its runs name
+            tickets = (run.record_or_fault().get("job") for run in self.runs())
+            taken = [int(ticket.partition("/")[0]) for ticket in tickets if ticket]
         array = self.array(f"{max(taken, default=0) + 1:04d}")
         array.path.mkdir(parents=True)
         plan |= {"options": options.recorded(), "tasks": tasks}
         write_json(array.path / "plan.json", {"format": SWEEP_FORMAT} | plan)
         return array
 
+    def revision(self) -> bytes:
+        """Returns a value that changes whenever a command has submitted or cancelled runs."""
+        return read_tail(self._own / "revision", 64)
+
     @contextmanager
-    def submitting(self) -> Iterator[None]:
+    def submitting(self, changes_runs: bool = True) -> Iterator[None]:
         """Holds the sweep's lock, so that only one process at a time submits or cancels jobs."""
         if (self.path / "run.json").exists():
             raise LaunchError(f"{self.path} holds a single run. Choose another hydra.sweep.dir.")
@@ -151,7 +182,12 @@ class Sweep:
             with locked(self._own / "lock", wait_s=600):
                 if is_new:
                     write_json(self.path / "sweep.json", {"format": SWEEP_FORMAT})
-                yield
+                try:
+                    yield
+                finally:
+                    if changes_runs:
+                        with suppress(OSError):
+                            write_text(self._own / "revision", os.urandom(8).hex(), durable=False)
 
 
 def array_of(run: RunFolder, ticket: str) -> tuple[JobArray, int]:
@@ -179,7 +215,10 @@ def task_rank() -> int:
     return int(os.environ.get("HUCC_TASK_RANK", 0))
 
 
-def job_name(array: JobArray, task: int) -> str:
-    if array.options.on_slurm:
-        return f"{os.environ.get('SLURM_ARRAY_JOB_ID')}_{task}"
-    return array.ticket(task)
+def job_name(array: JobArray, task: int, run: RunFolder) -> str:
+    """Returns `hydra.job.id`, which differs between runs as it does under Hydra's launchers."""
+    number = run.record_or_fault().get("number", 0)
+    if not array.options.on_slurm:
+        return str(number)
+    name = f"{os.environ.get('SLURM_ARRAY_JOB_ID')}_{task}"
+    return f"{name}_{number}" if array.is_shared or len(array.tasks[task]) > 1 else name

@@ -10,6 +10,7 @@ from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.rules import Rules
 from hucc_launch.folders.sources import is_installed
 from hucc_launch.options import Options
+from hucc_launch.running.app import task_name
 
 
 def rules_of(task: Callable[..., Any], options: Options) -> Rules:
@@ -17,29 +18,32 @@ def rules_of(task: Callable[..., Any], options: Options) -> Rules:
     return rules(options.budget_keys, options.ignored_keys)
 
 
-def entry_of(task: Callable[..., Any]) -> dict[str, Any]:
+def entry_of(task: Callable[..., Any], earlier_sweeps: int = 0) -> dict[str, Any]:
     """Returns how a job finds the task function in the frozen code.
 
     Normally the job reruns the main program up to its call of Hydra, to repeat whatever that sets
     up. The job imports the function directly instead if the app has `rules`, or if the main program
-    is an installed tool.
+    is an installed tool. A program may start several sweeps, so the job skips the earlier ones.
     """
     main = sys.modules["__main__"]
     program = Path(getattr(main, "__file__", "")).resolve()
-    named = getattr(sys.modules.get(task.__module__), task.__qualname__, None)
+    module, name = getattr(task, "__module__", ""), task_name(task)
+    named = getattr(sys.modules.get(module), name, None)
     is_it = callable(named) and inspect.unwrap(named, stop=lambda each: each is task) is task
     stands_alone = hasattr(task, "rules") or not program.is_file() or is_installed(program)
-    if task.__module__ != "__main__" and is_it and stands_alone:
+    if module != "__main__" and is_it and stands_alone:
         is_safe = getattr(task, "rules", Rules).forks_safely
-        return {"module": task.__module__, "function": task.__qualname__, "forks_safely": is_safe}
+        return {"module": module, "function": name, "forks_safely": is_safe}
     if not program.is_file():
         raise LaunchError(
             "The app is not defined in a file, so a job cannot load it. Put it in a script."
         )
     typed = _typed_arguments()
-    entry = {
+    entry: dict[str, Any] = {
         "argv": [sys.argv[0], *typed],
         "own_arguments": [a for a in typed if a not in sys.argv],
+        "task": name,
+        "earlier_sweeps": earlier_sweeps,
     }
     if main.__spec__ is not None and main.__spec__.name != "__main__":
         return entry | {"module": main.__spec__.name}

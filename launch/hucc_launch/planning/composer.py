@@ -4,25 +4,35 @@ Hydra takes a tenth of a second to compose a config. So it is called once for ea
 config groups, and the values that differ between runs are patched into the resulting template.
 """
 
-import enum
+import copy
 import functools
 import hashlib
 import pickle
-from collections.abc import Iterator, Sequence
-from pathlib import PurePath
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
-from omegaconf import Container, DictConfig, OmegaConf
-from omegaconf.errors import InterpolationResolutionError, OmegaConfBaseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.interpolation import (
+    KeyPath,
+    UnresolvedError,
+    dotted,
+    leaves,
+    resolve_at,
+    set_at,
+)
 from hucc_launch.common.rules import Rules
+from hucc_launch.common.settings import plain
+from hucc_launch.folders import config_files
+from hucc_launch.folders.config_files import Interpolations
+from hucc_launch.planning.resolver_watch import ResolverWatch
 
-KeyPath = tuple[Any, ...]
 # Parts of the error messages for interpolations that only a job can resolve: Hydra's runtime
 # config, SLURM's variables, and resolvers that the task function registers.
 _ONLY_IN_A_JOB = ("HydraConfig was not set", "variable 'SLURM_", "Unsupported interpolation type")
@@ -32,8 +42,10 @@ class Composed(NamedTuple):
     overrides: list[str]
     config: dict[str, Any]  # resolved, except for values that only a running job knows
     launcher: dict[str, Any]
-    timestamped: list[str]  # keys that hold the time of day
     template: "Template"
+    interpolations: Interpolations
+    unstable: dict[KeyPath, set[str]]  # keys whose values may change, with ResolverWatch's causes
+    unresolved: list[str]  # why each other key has no value yet
 
 
 class Template:
@@ -41,37 +53,63 @@ class Template:
 
     def __init__(self, config: DictConfig) -> None:
         self.config = config
-        self.pickled = _pickled(config)
+        self.pickled = config_files.dumps(config)
         self.name = f"{hashlib.sha256(self.pickled).hexdigest()[:12]}.pickle"
-        raw: Any = OmegaConf.to_container(config, enum_to_str=True)
-        raw["hydra"] = {"launcher": raw["hydra"]["launcher"]}
-        leaves = dict(_leaves(raw))
-        self._raw = pickle.dumps(_plain(raw, escape=False))
-        self._paths = {".".join(map(str, path)): path for path in leaves}
-        self._varying = {path for path, value in leaves.items() if "${" in repr(value)}
-        self.timestamped = _timestamped({k: repr(leaves[path]) for k, path in self._paths.items()})
+        raw: Any = OmegaConf.to_container(config)
+        raw = plain(raw | {"hydra": {"launcher": raw["hydra"]["launcher"]}})
+        self._raw = pickle.dumps(raw)
+        written = dict(self._written_leaves())
+        self._paths = {dotted(path): path for path in written}
+        # The keys that may differ between runs, with their values before resolving.
+        self._varying = {path: value for path, value in written.items() if "${" in repr(value)}
+        self.timestamped = _timestamped({k: repr(written[path]) for k, path in self._paths.items()})
         self._applied: dict[str, str | None] = {}
+        self._cache = copy.deepcopy(OmegaConf.get_cache(config))
 
     def can_patch(self, override: Override) -> bool:
         return override.key_or_group in self._paths
 
-    def patched(self, overrides: Sequence[Override]) -> dict[str, Any]:
-        """Returns the config's values with these overrides. Every call must set the same keys."""
+    def patched(self, overrides: Sequence[Override], watch: ResolverWatch) -> Composed:
+        """Returns the config with these overrides. Every call must set the same keys."""
         for override in overrides:
             key = override.key_or_group
             if self._applied.get(key) != override.input_line:
                 OmegaConf.update(self.config, key, override.value(), merge=False)
                 self._applied[key] = override.input_line
-                self._varying.add(self._paths[key])
-        cache = OmegaConf.get_cache(self.config)
-        for resolver in cache.keys() - {"now"}:  # these are cached by their unresolved arguments
-            del cache[resolver]
+                self._varying[self._paths[key]] = override.value()
+        # Resolvers are cached by their unresolved arguments. As in Hydra, each run starts with the
+        # sweep's cache. All runs also get the same time of day.
+        times = OmegaConf.get_cache(self.config)["now"]
+        OmegaConf.set_cache(self.config, self._cache)
+        OmegaConf.get_cache(self.config)["now"] = times
+
         values: dict[str, Any] = pickle.loads(self._raw)
-        for *parents, name in self._varying:
-            node = functools.reduce(lambda inner, part: inner[part], parents, self.config)
-            target = functools.reduce(lambda inner, part: inner[part], parents, values)
-            target[name] = _resolved(node, name)
-        return values
+        watch.seen = Interpolations()
+        composed = Composed([], values, {}, self, watch.seen, {}, [])
+        for path, text in self._varying.items():
+            watch.causes = set()
+            set_at(values, path, value := self._resolved(path, watch, composed.unresolved))
+            if path[0] != "hydra" and "${" in repr(text):
+                watch.seen.texts[path] = text, value
+                if watch.causes:
+                    composed.unstable[path] = watch.causes
+        return composed._replace(launcher=_unescaped(values.pop("hydra")["launcher"]))
+
+    def _written_leaves(self) -> list[tuple[KeyPath, Any]]:
+        found = leaves(OmegaConf.to_container(self.config))  # type: ignore[arg-type]
+        return [(tuple(plain(p)), v) for p, v in found if p[0] != "hydra" or p[1] == "launcher"]
+
+    def _resolved(self, path: KeyPath, watch: ResolverWatch, unresolved: list[str]) -> Any:
+        try:
+            return plain(resolve_at(self.config, path, watch), escape=True, strict=True)
+        except UnresolvedError as error:
+            if not any(sign in str(error) for sign in _ONLY_IN_A_JOB):
+                if path[0] == "hydra":
+                    raise
+                unresolved.append(str(error))
+        except TypeError:  # only the job's own call of the resolver can give this object
+            pass
+        return plain(self._varying[path])
 
 
 class Composer:
@@ -82,12 +120,13 @@ class Composer:
         self._parse = functools.cache(OverridesParser.create(loader).parse_override)
         self._is_group = functools.cache(lambda key: bool(loader.get_group_options(key)))
         self._templates: dict[tuple[str, ...], Template] = {}
+        self._watch = ResolverWatch()
         self._structural: set[str] = set()  # keys that cannot be patched, and need Hydra
 
     def compose(self, overrides: Sequence[str]) -> Composed:
         try:
             template, patches = self._template_for(overrides)
-            config = template.patched(patches)
+            return template.patched(patches, self._watch)._replace(overrides=list(overrides))
         except (HydraException, OmegaConfBaseException) as error:
             if explanation := self._rules.explain(error):
                 raise LaunchError(explanation) from None
@@ -97,10 +136,6 @@ class Composer:
                 if each
             )
             raise LaunchError("\n".join(reasons).strip()) from None
-        launcher = config.pop("hydra")["launcher"]
-        return Composed(
-            list(overrides), config, _unescaped(launcher), template.timestamped, template
-        )
 
     def _template_for(self, overrides: Sequence[str]) -> tuple[Template, list[Override]]:
         parsed = [self._parse(line) for line in overrides]
@@ -142,54 +177,9 @@ def _timestamped(written: dict[str, str]) -> list[str]:
     return found
 
 
-def _leaves(node: dict[Any, Any], path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    for name, value in node.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, (*path, name))
-        else:
-            yield (*path, name), value
-
-
-def _resolved(node: Any, name: Any) -> Any:
-    if OmegaConf.is_missing(node, name):
-        return "???"
-    try:
-        value = node[name]
-        if isinstance(value, Container):
-            value = OmegaConf.to_container(value, resolve=True, enum_to_str=True)
-        return _plain(value, escape=True)
-    except InterpolationResolutionError as error:
-        if not any(sign in str(error) for sign in _ONLY_IN_A_JOB):
-            raise
-        return OmegaConf.to_container(node)[name]  # type: ignore[index]
-
-
-def _plain(value: Any, escape: bool) -> Any:
-    """Converts a value to YAML's types. `escape` keeps resolved text from being resolved again."""
-    match value:
-        case dict():
-            return {_plain(key, False): _plain(item, escape) for key, item in value.items()}
-        case list() | tuple():
-            return [_plain(item, escape) for item in value]
-        case enum.Enum():
-            return value.name
-        case None | bool() | int() | float() | bytes():
-            return value
-        case str() | PurePath():
-            return str(value).replace("${", "\\${") if escape else str(value)
-    raise LaunchError(f"A config value of type {type(value).__name__} cannot be written as YAML.")
-
-
 def _unescaped(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _unescaped(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_unescaped(item) for item in value]
     return value.replace("\\${", "${") if isinstance(value, str) else value
-
-
-def _pickled(config: DictConfig) -> bytes:
-    try:
-        return pickle.dumps(config)
-    except (pickle.PicklingError, AttributeError):  # a schema defined inside a function
-        return pickle.dumps(OmegaConf.create(OmegaConf.to_container(config, enum_to_str=True)))

@@ -1,5 +1,7 @@
 """Compares the runs that a command requests with those already in its sweep folder."""
 
+import contextlib
+import copy
 import dataclasses
 import json
 from collections import Counter
@@ -11,16 +13,21 @@ from hydra.core.config_loader import ConfigLoader
 from omegaconf import DictConfig
 
 from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.interpolation import KeyPath, dotted, get_at, set_at
 from hucc_launch.common.needs import Needs
 from hucc_launch.common.rules import Config, Rules
-from hucc_launch.common.settings import digest, key_of
+from hucc_launch.common.settings import digest, key_of, plain
+from hucc_launch.common.text import listed
+from hucc_launch.folders.config_files import Interpolations
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.folders.sweep_folder import Sweep
 from hucc_launch.options import Options, Profile
 from hucc_launch.planning.app import rules_of
 from hucc_launch.planning.composer import Composed, Composer, Template
+from hucc_launch.planning.resolver_watch import RANDOM, SLURM, TIME
 from hucc_launch.planning.resources import Request, request_for, sets_memory
-from hucc_launch.results.status import RunStatus, Survey, survey
+from hucc_launch.results.status import RunStatus, Survey, recorded, survey
+from hucc_launch.slurm.commands import NoSlurmError
 from hucc_launch.slurm.site import Site
 
 
@@ -34,7 +41,7 @@ class Wanted:
     identity: dict[str, Any]
     budget: dict[str, Any]
     request: Request
-    template: Template
+    composed: Composed
     existing: RunStatus | None = None
     # One of new, resume, continue, extend and update, or the run's state if it is left alone.
     action: str = "new"
@@ -42,6 +49,14 @@ class Wanted:
     @property
     def options(self) -> Options:
         return self.request.options
+
+    @property
+    def template(self) -> Template:
+        return self.composed.template
+
+    def keys_with(self, *causes: str) -> list[KeyPath]:
+        """Returns the keys whose values are unstable for one of these causes."""
+        return [path for path, found in self.composed.unstable.items() if found & {*causes}]
 
 
 @dataclass
@@ -59,6 +74,8 @@ class Planner:
     def __init__(self, loader: ConfigLoader, master: DictConfig, task: Callable[..., Any]) -> None:
         self.rules: Rules = rules_of(task, Options())
         self._composer, self._task = Composer(loader, master, self.rules), task
+        # Such an app resolves its whole config at once, and so needs no interpolations in a job.
+        self.checks_configs = hasattr(task, "rules")
         self._given = {key_of(line).split(".")[-1] for line in master.hydra.overrides.hydra}
         self._profile = Profile.load()
         self.config_name = master.hydra.job.config_name
@@ -73,6 +90,8 @@ class Planner:
         for overrides in batch:
             try:
                 composed = self._composer.compose(overrides)
+                if composed.unresolved and self.checks_configs:
+                    raise LaunchError(composed.unresolved[0])
                 checked.append(composed._replace(config=self.rules.validate(composed.config)))
             except LaunchError as error:
                 run = " ".join(overrides) or "with no overrides"
@@ -85,35 +104,35 @@ class Planner:
         runs = []
         for composed in self.validate(batch):
             request = self._request_for(composed)
-            identity = self.rules.identity(composed.config, composed.timestamped)
-            if self.own_arguments:
-                identity["--"] = self.own_arguments
+            identity = self._identity(composed, _unresolved_at(composed, RANDOM, SLURM))
             budget = self.rules.budget(composed.config)
+            config = _unresolved_at(composed, SLURM)
             runs.append(
-                Wanted(
-                    digest(identity),
-                    composed.overrides,
-                    composed.config,
-                    identity,
-                    budget,
-                    request,
-                    composed.template,
-                )
+                Wanted(digest(identity), composed.overrides, config, identity, budget, request, composed)
             )
         return runs
 
+    def _identity(self, composed: Composed, config: Config) -> dict[str, Any]:
+        identity = self.rules.identity(config, composed.template.timestamped)
+        return identity | ({"--": self.own_arguments} if self.own_arguments else {})
+
     def plan(self, sweep: Sweep, wanted: list[Wanted]) -> Plan:
-        notes: list[str] = []
+        notes = _config_notes(wanted)
         present = {folder.path.name: folder for folder in sweep.runs()}
         self._adopt_older_ids(wanted, present, notes)
         runs = self._without_repeats(wanted, notes)
         # Survey all of the sweep's runs, because the limit on concurrent jobs covers the whole
         # sweep.
         found = survey(list(present.values()))
-        if found.unanswered:
+        if isinstance(found.unanswered, NoSlurmError) and not wanted[0].options.on_slurm:
+            notes.append("SLURM is not installed here, so the runs queued there will run here.")
+            for status in (each for each in found.runs if each.live and each.on_slurm):
+                status.live = status.folder.is_owned
+        elif found.unanswered:
             raise found.unanswered
         for status in found.runs:
             if run := runs.get(status.folder.path.name):
+                _keep_drawn_values(run, status.folder)
                 run.existing, run.action = status, self._action(run, status)
         placed = (
             (run, run.existing.place) for run in runs.values() if run.existing and run.existing.live
@@ -151,6 +170,10 @@ class Planner:
             return "continue" if larger else "done"
         if status.state == "pruned" and not run.options.prune:
             return "resume"
+        if status.record.get("unreadable"):
+            raise LaunchError(f"{status.folder.path}: {status.error}. Nothing was submitted.")
+        if status.state == "failed" and status.record.get("job") and not status.place:
+            return "resume"  # retry cannot, without the job's files
         if status.state == "failed" and digest(status.folder.config()) != digest(run.config):
             return "update"
         if status.stranded or status.state == "cancelled":
@@ -175,27 +198,82 @@ class Planner:
     def _adopt_older_ids(
         self, wanted: list[Wanted], present: dict[str, RunFolder], notes: list[str]
     ) -> None:
-        """Reuses the ids of existing runs whose hash differs only because a key was added since."""
+        """Reuses the ids of existing runs whose hash differs only for a harmless reason.
+
+        Either a key was added since, or an earlier release has hashed an unstable value.
+        """
+        for run in (each for each in wanted if each.id not in present and each.composed.unstable):
+            if (by_value := digest(self._identity(run.composed, run.composed.config))) in present:
+                run.id = by_value
         if not (new := [run for run in wanted if run.id not in present]):
             return
         older: dict[str, list[tuple[str, Config]]] = {}
-        for run_id in present.keys() - {run.id for run in wanted}:
-            config, record = present[run_id].config(), present[run_id].record()
-            lineage = self.rules.lineage(config, record.get("overrides", []))
-            if record.get("config_name") == self.config_name and not self.own_arguments:
+        for run_id in sorted(present.keys() - {run.id for run in wanted}):
+            status = recorded(present[run_id])
+            arguments = status.place[0].plan["entry"].get("own_arguments", []) if status.place else []
+            if (status.record.get("config_name"), arguments) == (self.config_name, self.own_arguments):
+                config = status.folder.config()
+                lineage = self.rules.lineage(config, status.record.get("overrides", []))
                 older.setdefault(lineage, []).append((run_id, config))
         added: set[str] = set()
+        changed: set[str] = set()
         for run in new if older else []:
-            for run_id, config in older.get(self.rules.lineage(run.config, run.overrides), []):
-                earlier = self.rules.identity(config, run.template.timestamped)
-                shared = {key: run.identity[key] for key in earlier.keys() & run.identity.keys()}
-                if digest(earlier) == digest(shared):
+            unstable = [*run.template.timestamped, *map(dotted, run.composed.unstable)]
+            now, differing = self.rules.identity(run.config, unstable), set[str]()
+            for run_id, config in older.get(self.rules.lineage(run.composed.config, run.overrides), []):
+                earlier = self.rules.identity(config, unstable)
+                differing = {k for k in earlier if k not in now or digest(earlier[k]) != digest(now[k])}
+                if not differing:
                     run.id = run_id
-                    added |= run.identity.keys() - earlier.keys()
+                    added |= now.keys() - earlier.keys()
+                    break
+            changed |= differing
         if added:
             notes.append(
                 f"Runs from before {', '.join(sorted(added))} existed are treated as the same runs."
             )
+        if changed:
+            notes.append(
+                f"Some runs are new, although earlier ones have the same overrides, because "
+                f"{listed(sorted(changed))} changed. If a key does not affect the result, name it "
+                "in hydra.launcher.ignored_keys."
+            )
+
+
+def _unresolved_at(composed: Composed, *causes: str) -> Config:
+    """Returns the config with the texts, not the values, of keys that have one of these causes."""
+    if not (paths := [path for path, found in composed.unstable.items() if found & {*causes}]):
+        return composed.config
+    config = copy.deepcopy(composed.config)
+    for path in paths:
+        with contextlib.suppress(KeyError, TypeError):  # the app's rules may have moved the key
+            set_at(config, path, plain(composed.interpolations.texts[path][0]))
+    return config
+
+
+def _keep_drawn_values(run: Wanted, folder: RunFolder) -> None:
+    """Gives a run that exists the times and random values that it got at first."""
+    if not (paths := set(run.keys_with(TIME, RANDOM)) - set(run.keys_with(SLURM))):
+        return
+    config, earlier, own = folder.config(), Interpolations.of(folder), run.composed.interpolations
+    own.drawn |= earlier.drawn
+    for path in paths:
+        with contextlib.suppress(KeyError, TypeError):
+            set_at(run.config, path, get_at(config, path))
+            if path in earlier.texts:
+                own.texts[path] = earlier.texts[path]
+
+
+def _config_notes(wanted: list[Wanted]) -> list[str]:
+    notes = []
+    if random := sorted({dotted(path) for run in wanted for path in run.keys_with(RANDOM)}):
+        notes.append(
+            f"The value of {listed(random)} changes each time that it is resolved. It is drawn once "
+            "for each run, and does not make a run new."
+        )
+    for why in dict.fromkeys(why for run in wanted for why in run.composed.unresolved):
+        notes.append(f"The task will fail if it reads this key before it can be resolved. {why}")
+    return notes
 
 
 def _resources(options: Options) -> Options:

@@ -1,10 +1,11 @@
 """Works out why a SLURM job has ended, from its last state and its log."""
 
+import contextlib
 import re
 from typing import NamedTuple
 
 from hucc_launch.common.errors import last_line
-from hucc_launch.common.files import read_tail
+from hucc_launch.common.files import lines_from_end
 from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.sweep_folder import JobArray
 from hucc_launch.slurm.commands import Job
@@ -27,6 +28,7 @@ _LOG_PATTERNS = {
     # From 25.05 on, SLURM names the signal with which scancel ended the job.
     "CANCELLED": r"JOB \d+ ON \S+ CANCELLED AT \S+ (DUE TO SIGNAL [^*]*)?\*\*\*",
 }
+_TELLING = re.compile("|".join([*_LOG_PATTERNS.values(), NOT_REQUEUED]), re.IGNORECASE)
 
 
 class Ending(NamedTuple):
@@ -42,9 +44,24 @@ class Ending(NamedTuple):
 
 
 def last_start(array: JobArray, task: int) -> str:
-    """Returns the end of a job's log. It grows over requeues, and only the last start counts."""
-    text = read_tail(array.log(task), _LOG_BYTES).decode(errors="replace")
-    return text.rpartition("hucc: starting")[2]
+    """Returns the end of a job's log, and the earlier lines that say why the job ended.
+
+    The log grows over requeues, and only the last start counts.
+    """
+    kept: list[str] = []
+    room, found = _LOG_BYTES, set()
+    with contextlib.suppress(FileNotFoundError, PermissionError), array.log(task).open("rb") as log:
+        for line in (each.decode(errors="replace") for each in lines_from_end(log)):
+            _, start, line = line.rpartition("hucc: starting")
+            if room > 0:
+                kept.append(line[-_LOG_BYTES:])
+                room -= len(line) + 1
+            elif (sign := _TELLING.search(line)) and sign[0] not in found:
+                kept.append(sign[0])
+                found.add(sign[0])
+            if start:
+                break
+    return "\n".join(reversed(kept))
 
 
 def read_ending(array: JobArray, task: int, job: Job | None, state: str) -> Ending:

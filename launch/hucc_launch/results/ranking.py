@@ -91,6 +91,8 @@ def _standing(config: Config, metric: str, all_seeds: list[str]) -> Standing:
         if not run.status.finished:
             cause = f" ({run.status.error})" if run.status.error else ""
             left_out.append(f"{name} {run.status.state}{cause}")
+        elif run.curves.error:
+            left_out.append(f"{name} has a metrics.jsonl that cannot be read ({run.curves.error})")
         elif run.curves.is_cut:
             left_out.append(f"{name} has a metrics.jsonl that is cut short")
         elif run.curves.latest.get(metric) is None:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ class Curves:
         self._path = run_dir / FILE_NAME
         self._stamp: tuple[int, int] | None = None
         self.is_cut = False  # whether the file ends in the middle of a line
+        self.error: str | None = None  # why the file cannot be read
         self._clear()
 
     def _clear(self) -> None:
@@ -63,20 +65,34 @@ class Curves:
                 if file.read(len(self._before)) != self._before:  # a resume dropped some lines
                     self._clear()
                     file.seek(0)
-                *lines, unfinished = file.read().split(b"\n")
-        except OSError:
+                self._read(file)
+        except FileNotFoundError:
             return False
-        self._stamp, self.is_cut = stamp, bool(unfinished)
-        for line in lines[:-1]:
-            row = _parsed(line)
-            for name, value in row.items():
-                if value is not None and name != "step":
-                    self._series.setdefault(name, Thinned()).add(row["step"], value)
-            self.latest |= row
-            self._offset, self._before = self._offset + len(line) + 1, line + b"\n"
-        self._last = _parsed(lines[-1]) if lines else {}
-        self.latest |= self._last
+        except OSError as error:
+            self.error = error.strerror
+            return False
+        self._stamp, self.error = stamp, None
         return True
+
+    def _read(self, lines: Iterable[bytes]) -> None:
+        last, self.is_cut = b"", False
+        for line in lines:
+            if not line.endswith(b"\n"):
+                self.is_cut = True
+                break
+            if last:
+                self._add(last)
+            last = line
+        self._last = _parsed(last)
+        self.latest |= self._last
+
+    def _add(self, line: bytes) -> None:
+        row = _parsed(line)
+        for name, value in row.items():
+            if value is not None and name != "step":
+                self._series.setdefault(name, Thinned()).add(row["step"], value)
+        self.latest |= row
+        self._offset, self._before = self._offset + len(line), line
 
     @property
     def names(self) -> list[str]:

@@ -4,8 +4,10 @@ This module only reads. It queries each cluster at most twice: with squeue, and 
 the jobs that have left the queue.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from hucc_launch.common.errors import last_line
@@ -42,7 +44,12 @@ class RunStatus:
         if not (ticket := self.record.get("job")):
             return None
         array, task = array_of(self.folder, ticket)
-        return array, task if self.worker is None else self.worker
+        return (array, task if self.worker is None else self.worker) if array.exists else None
+
+    @property
+    def on_slurm(self) -> bool:
+        """Whether it was submitted to SLURM, from this folder."""
+        return (place := self.place) is not None and place[0].has_slurm_jobs
 
     @property
     def finished(self) -> bool:
@@ -72,34 +79,65 @@ class Survey:
         return {array: tasks for array in arrays if (tasks := self.workers[array].vacancies)}
 
 
-def survey(folders: Sequence[RunFolder]) -> Survey:
-    """Returns the status of each run, checked against the state of its job."""
-    result = Survey([recorded(folder) for folder in folders])
+def survey(
+    folders: Sequence[RunFolder], earlier: Mapping[Path, RunStatus] | None = None
+) -> Survey:
+    """Returns the status of each run, checked against the state of its job.
+
+    `earlier` has statuses from since the sweep's last revision. Their records are not read again
+    if the run has ended, or is still waiting for its job to start.
+    """
+    known = earlier or {}
+    result = Survey([_again(known[f.path]) if f.path in known else recorded(f) for f in folders])
     unfinished = [run for run in result.runs if run.state not in FINAL_STATES]
-    queued = [run for run in unfinished if run.place and run.place[0].options.on_slurm]
+    queued = [run for run in unfinished if run.on_slurm]
     try:
         submitted = _ask_slurm(queued, result) if queued else {}
     except SlurmError as error:
         result.unanswered, submitted = error, {}
-    alive: dict[JobArray, bool] = {}
-    for run in unfinished:
+    is_alive = functools.cache(lambda array: is_locked(array.alive))
+    # A local job starts its runs in order, so none after the first unstarted one needs reading.
+    unstarted: set[JobArray] = set()
+    for run in sorted(unfinished, key=lambda each: each.record.get("number", 0)):
         array, task = run.place or (None, 0)
-        if array and array.options.on_slurm:
+        before, is_submitted = known.get(run.folder.path), (array, task) in submitted
+        if run.on_slurm:
             run.live = bool(result.unanswered or (run.job and run.job.is_live))
-        elif array:
-            run.live = (
-                alive[array] if array in alive else alive.setdefault(array, is_locked(array.alive))
-            )
-        if run.live:
-            _explain_live(run)
+            is_waiting = run.awaits_worker or (run.job and run.job.state == "PENDING")
         else:
-            _explain_jobless(run, submitted=(array, task) in submitted)
+            run.live, is_waiting = bool(array and is_alive(array)), array in unstarted
+        if before and run.on_slurm and not (run.live or is_submitted):
+            run.settle(before.state, before.error, before.note)
+        elif not run.live:
+            _explain_jobless(run, is_submitted)
+        else:
+            if before and not (is_waiting and before.record.get("state") == "pending"):
+                _read_again(run)
+            if array and run.state == "pending" and not run.record.get("attempts"):
+                unstarted.add(array)
+            if run.state not in FINAL_STATES:
+                _explain_live(run)
     return result
 
 
-def recorded(folder: RunFolder) -> RunStatus:
-    record = folder.record_or_fault()
+def _again(run: RunStatus) -> RunStatus:
+    return _status(run.folder, run.record)
+
+
+def _status(folder: RunFolder, record: dict[str, Any]) -> RunStatus:
     return RunStatus(folder, record, record.get("state", "pending"), record.get("error"))
+
+
+def _read_again(run: RunStatus) -> None:
+    latest = recorded(run.folder)
+    if latest.record.get("job") != run.record.get("job"):
+        run.worker, run.awaits_worker, run.live = None, False, latest.state not in FINAL_STATES
+    run.record, run.state, run.error = latest.record, latest.state, latest.error
+    run.live = run.live and run.state not in FINAL_STATES
+
+
+def recorded(folder: RunFolder) -> RunStatus:
+    return _status(folder, folder.record_or_fault())
 
 
 def _ask_slurm(runs: Sequence[RunStatus], result: Survey) -> dict[tuple[JobArray, int], ArrayId]:
@@ -176,25 +214,27 @@ def _explain_live(run: RunStatus) -> None:
 def _explain_jobless(run: RunStatus, submitted: bool) -> None:
     # Read the record again, because the run may have ended or been resubmitted since the first
     # read.
-    owned, latest = run.folder.is_owned, recorded(run.folder)
-    resubmitted = latest.record.get("job") != run.record.get("job")
-    run.record, run.state, run.error = latest.record, latest.state, latest.error
-    if resubmitted:
-        run.worker, run.awaits_worker = None, False
+    owned = run.folder.is_owned
+    _read_again(run)
     if run.state in FINAL_STATES:
         return
     array, task = run.place or (None, 0)
-    if owned or resubmitted:
+    stopped = "pending" if run.state == "pending" else "preempted"
+    if owned or run.live:
         run.live = True
     elif run.folder.cancel_marker.exists():
         run.settle("cancelled")
+    elif array is None and run.record.get("job"):
+        run.settle(stopped, note="this copy lacks the sweep's .hucc folder: repeat the command")
+    elif array and array.original:
+        note = f"its job belongs to {array.original}; to run it here, use {PROGRAM} retry"
+        run.settle(stopped, note=note)
     elif array is None and run.state == "running":
         run.settle("failed", "killed, or its machine went down")
     elif array is None:
         run.note = "resume it with hydra.run.dir"
     elif not array.options.on_slurm:
-        state = "pending" if run.state == "pending" else "preempted"
-        run.settle(state, note=f"interrupted: repeat the command, or use {PROGRAM} retry")
+        run.settle(stopped, note=f"interrupted: repeat the command, or use {PROGRAM} retry")
     elif not submitted:
         interrupted = f"not submitted ({PROGRAM} wait submits it): the submission was interrupted"
         run.note = last_line(read_tail(array.refusal, 2048)) or interrupted

@@ -3,23 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
-from hucc_launch.common.files import read_tail
 from hucc_launch.common.text import duration, listed, size, table, varying
-from hucc_launch.folders.metrics import FILE_NAME, last_row
+from hucc_launch.folders.metrics import last_row
 from hucc_launch.results.status import RunStatus
 
-# Evaluations are rarer than other rows, so this much of the file is searched for the latest one.
-_TAIL_BYTES = 1 << 16
 _FIRST = ("failed", "running", "preempted", "pending")
 
 
 def describe(run: RunStatus) -> dict[str, Any]:
-    tail = (
-        read_tail(run.folder.path / FILE_NAME, _TAIL_BYTES) if run.record.get("attempts") else b""
-    )
-    last = last_row(tail, "step")
+    last = last_row(run.folder.path) if run.record.get("attempts") else {}
     metric = run.record.get("objective", {}).get("metric")
     metric = metric or next((name for name in last if name not in ("step", "time")), None)
+    scored = last_row(run.folder.path, metric) if last and metric and metric not in last else last
     step, steps = last.get("step", 0), next(iter(run.record.get("budget", {}).values()), None)
     progress = min(1.0, step / steps) if steps and isinstance(steps, int | float) else None
     under_way = run.state in ("running", "preempted") and progress and last.get("time")
@@ -37,7 +32,7 @@ def describe(run: RunStatus) -> dict[str, Any]:
         "progress": progress,
         "eta_s": last["time"] * (1 / progress - 1) if progress and under_way else None,
         "metric": metric,
-        "score": last_row(tail, metric).get(metric) if metric else None,
+        "score": scored.get(metric) if metric else None,
         "peak_memory_mb": run.record.get("peak_memory_mb"),
     }
 

@@ -22,7 +22,11 @@ class Run:
         self.status = status
         self.path = status.folder.path
         self.curves = Curves(self.path)
-        self.settings = dict(flat_items(status.folder.config()))
+        try:
+            self.settings = dict(flat_items(status.folder.config()))
+        except OSError as error:
+            self.settings = {}
+            status.settle("failed", f"its config.yaml cannot be read ({error.strerror})")
         self.changes = 0  # rises whenever there is something new to show
 
     @property
@@ -39,7 +43,7 @@ class Run:
         return self.settings[key] if key in self.settings else self.overrides.get(key)
 
     def videos(self) -> list[Path]:
-        return sorted(self.path.glob("videos/*.gif"))
+        return sorted(self.path.glob("videos/*.gif")) if self.settings else []
 
 
 @dataclass
@@ -130,6 +134,7 @@ def _swept_keys(runs: Sequence[Run]) -> list[str]:
     If grouping by those leaves two runs with the same seed in one config, for example after a
     config file was edited, all other keys that differ are included too.
     """
+    runs = [run for run in runs if run.settings] or runs  # the others cannot be read
     records = [run.status.record for run in runs]
     inert = {key for each in records for key in (*each.get("budget", ()), *each.get("ignored", ()))}
 

@@ -1,24 +1,30 @@
 """Calls the frozen app on a run's saved config, as Hydra would."""
 
 import importlib
+import json
 import os
-import pickle
 import runpy
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from hydra import version
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import run_job, setup_globals
-from omegaconf import DictConfig, OmegaConf, flag_override
+from omegaconf import DictConfig, OmegaConf
 
 from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.rules import Rules
+from hucc_launch.common.signals import is_interruption
+from hucc_launch.folders.config_files import Interpolations
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.sweep_folder import JobArray
-from hucc_launch.running import hydra_private
+from hucc_launch.folders.sweep_folder import JobArray, task_rank
+from hucc_launch.running import hydra_private, lightning
+from hucc_launch.running.job_config import job_config, repeat_submitted_values
 
+# It names the run whose task is under way, for the processes that the task starts.
+RUN_VARIABLE = "HUCC_RUN"
 Task = Callable[[DictConfig], Any]
 
 
@@ -26,35 +32,49 @@ class _Finished(BaseException):
     """Carries the result out of the app's main program, past its `except Exception`."""
 
 
-def run_app(array: JobArray, run: RunFolder, job_id: str, frozen: bool = True) -> Any:
+def task_name(task: Task) -> str:
+    return str(getattr(task, "__qualname__", type(task).__qualname__))
+
+
+def run_app(array: JobArray, run: RunFolder, job_id: str) -> Any:
     """Runs the app and returns the task function's result."""
-    return load_app(array, lambda task: call_task(task, array, run, job_id), frozen)
+    return load_app(array, lambda task: call_task(task, array, run, job_id))
 
 
-def load_app(array: JobArray, use: Callable[[Task], Any], frozen: bool = True) -> Any:
+def load_app(array: JobArray, use: Callable[[Task], Any]) -> Any:
     """Runs the app up to its call of Hydra, and there passes its task function to `use`."""
     entry = array.plan["entry"]
     if "function" in entry:
         task = getattr(importlib.import_module(entry["module"]), entry["function"])
         return use(task)  # @hydra.main passes a config straight through
+    skipped = entry.get("earlier_sweeps", 0)
 
-    def in_place_of_hydra(task_function: Task, **_: object) -> None:
+    def in_place_of_sweep(task: Task) -> None:
+        nonlocal skipped
+        if skipped:
+            skipped -= 1
+            return
+        restore_hydra()
         try:
-            result = use(task_function)
+            if (name := task_name(task)) != entry.get("task", name):
+                raise LaunchError(
+                    f"The app gave Hydra the task {name} in the job, but {entry['task']} at "
+                    "submission. Its main program must do the same each time that it is run."
+                )
+            result = use(task)
         except Exception as error:
             raise _Finished(None, error) from None
         raise _Finished(result, None)
 
     # Run the program as it ran at submission, so that it sets up its resolvers, schemas and
     # globals.
-    hydra_private.replace_hydra_main(in_place_of_hydra)
+    restore_hydra = hydra_private.replace_sweeps(in_place_of_sweep)
     sys.argv[:] = entry["argv"]
-    tree = os.environ["HUCC_TREE"] if frozen else ""
     try:
         if "module" in entry:
             runpy.run_module(entry["module"], run_name="__main__", alter_sys=True)
         else:
-            runpy.run_path(tree + entry["script"], run_name="__main__")
+            runpy.run_path(entry["script"], run_name="__main__")
     except _Finished as finished:
         result, error = finished.args
     else:
@@ -70,41 +90,47 @@ def warm_up_hydra() -> None:
     OmegaConf.to_container(OmegaConf.create({"a": {"b": 0}, "c": "${a.b}/${a.b}"}), resolve=True)
 
 
-def call_task(task: Task, array: JobArray, run: RunFolder, job_id: str) -> Any:
+def call_task(
+    task: Task, array: JobArray, run: RunFolder, job_id: str, hydra_overrides: Sequence[str] = ()
+) -> Any:
     setup_globals()
-    record = run.record()
-    config: DictConfig = pickle.loads((array.sweep.templates / record["template"]).read_bytes())
-    with flag_override(config, ["readonly", "struct"], [False, False]):
-        if rules := getattr(task, "rules", None):
-            rules.upgrade_template(config)
-        _set_values(config, run.config())
-        config.hydra.sweep.dir = _literal(run.path.parent)
-        config.hydra.sweep.subdir = run.path.name
-        config.hydra.job.id, config.hydra.job.num = job_id, record["number"]
-        config.hydra.overrides.task = record["overrides"]
-        name = hydra_private.override_dirname(config, record["overrides"])
-        config.hydra.job.override_dirname = _literal(name)
-    if not hasattr(task, "rules"):
-        run.keep_config()
+    lazy, rules = Interpolations.of(run), getattr(task, "rules", Rules)
+    config = job_config(run, job_id, lazy, rules, array.sweep)
+    for each in OverridesParser.create().parse_overrides(list(hydra_overrides)):
+        OmegaConf.update(config, each.key_or_group, each.value())
+    repeat_submitted_values(lazy)
+    if rules is Rules:
+        lightning.resume_fits(run.path)
+        if task_rank() == 0:
+            run.keep_config()
+    os.environ[RUN_VARIABLE] = json.dumps([str(array.path), str(run.path), job_id, sys.argv[1:]])
+    os.environ["SUBMITIT_FOLDER"] = str(run.path)
     version.setbase(config.hydra.runtime.version_base)
-    context = hydra_private.context_for(config)
+    context = hydra_private.initialize_hydra(config)
     return run_job(task, config, "hydra.sweep.dir", "hydra.sweep.subdir", context).return_value
 
 
-def _set_values(node: DictConfig, values: dict[Any, Any]) -> None:
-    """Sets the values key by key, so that the template's types convert the plain YAML values."""
-    written: Any = OmegaConf.to_container(node, enum_to_str=True)
-    with flag_override(node, ["readonly", "struct"], [False, False]):
-        for name, value in values.items():
-            if name in written and repr(written[name]) == repr(value):
-                continue
-            if isinstance(value, dict) and isinstance(written.get(name), dict):
-                _set_values(node[name], value)
-            elif isinstance(value, list) and isinstance(written.get(name), list):
-                node.merge_with({name: value})  # merging rebuilds the list's dataclasses
-            else:
-                node[name] = value
+def join_run_if_rank(task: Task | None = None) -> None:
+    """Runs the task and exits, if a run has started this process by repeating its own command.
 
+    Lightning and others start their further ranks like that, with a few of Hydra's keys added.
+    Without a `task`, this loads the app itself.
+    """
+    if RUN_VARIABLE not in os.environ:
+        return
+    array_path, run_path, job_id, arguments = json.loads(os.environ[RUN_VARIABLE])
+    given, added = sys.argv[1 : len(arguments) + 1], sys.argv[len(arguments) + 1 :]
+    if given != arguments or not all(each.startswith("hydra.") for each in added):
+        return
+    os.environ["HUCC_TASK_RANK"] = "1"  # only the first rank writes the run's files
+    array, run = JobArray(Path(array_path)), RunFolder(Path(run_path))
 
-def _literal(text: Path | str) -> str:
-    return str(text).replace("${", "\\${")
+    def call(task: Task) -> None:
+        call_task(task, array, run, job_id, added)
+
+    try:
+        call(task) if task else load_app(array, call)
+    except SystemExit as leaving:
+        if not is_interruption(leaving):  # the first rank would take that for a crash
+            raise
+    sys.exit(0)

@@ -1,6 +1,7 @@
 """One start of a run. As a program, it is a run's cold process: `attempt ARRAY TASK RUN`."""
 
 import contextlib
+import functools
 import os
 import pickle
 import signal
@@ -18,11 +19,13 @@ from hydra.errors import CompactHydraException
 from hucc_launch.common.errors import LaunchError, explaining_disk_errors, one_line
 from hucc_launch.common.files import LockedError, atomic_file, write_text
 from hucc_launch.common.signals import STOP_SIGNALS, SignalLog, is_interruption, polled_stop
+from hucc_launch.common.text import listed
 from hucc_launch.folders.run_folder import RunFolder, failure
-from hucc_launch.folders.snapshot import changed_versions, read_manifest
+from hucc_launch.folders.snapshot import changed_versions, edited_files, read_manifest
 from hucc_launch.folders.sources import installed_versions
 from hucc_launch.folders.sweep_folder import JobArray, is_due, job_name, task_rank
-from hucc_launch.running.app import run_app
+from hucc_launch.running import lightning, progress
+from hucc_launch.running.app import Task, call_task, join_run_if_rank, load_app
 from hucc_launch.running.pruning_monitor import PruningMonitor
 
 # An earlier attempt may still be saving.
@@ -41,6 +44,8 @@ class Attempt:
     def __init__(self) -> None:
         self.parent = os.getppid()  # the run stops if this process dies
         self.job = ""
+        self._has_timed_out = False
+        self._has_saved: bool | None = None
         self._stack = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -51,7 +56,12 @@ class Attempt:
 
     def begin(self, array: JobArray, task: int, run: RunFolder) -> bool:
         """Takes the run's lock and records the start. Returns False if the run should not start."""
-        self._run, self.job, self._signals = run, job_name(array, task), SignalLog()
+        self._array, self._run = array, run
+        self.job, self._signals = job_name(array, task, run), SignalLog()
+        self._pid = os.getpid()
+        os.environ["HUCC_STARTED"] = str(time.time())  # for boot.py
+        if not array.options.on_slurm:
+            os.environ |= _as_submitit_local(self.job)
         self._stack.enter_context(_reporting_errors(run))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)  # a warm parent blocks them
         threading.Thread(target=_stop_with_parent, args=(self.parent,), daemon=True).start()
@@ -77,8 +87,27 @@ class Attempt:
             raise KeyboardInterrupt
         if leaving and leaving.code:
             raise leaving
-        if task_rank() == 0:
+        if task_rank() == 0 and os.getpid() == self._pid:  # a forked child may return here too
             _save_result(self._run, result)
+            lightning.delete_checkpoints(self._run.path)
+
+    def call(self, task: Task) -> Any:
+        return call_task(self._watching_writes(task), self._array, self._run, self.job)
+
+    def _watching_writes(self, task: Task) -> Task:
+        """Returns the task, changed so that an attempt which saves nothing is noticed."""
+        if not self._has_timed_out or hasattr(task, "rules"):
+            return task
+
+        @functools.wraps(task)
+        def watched(config: Any) -> Any:
+            writes = progress.WriteWatch(self._run.path)
+            try:
+                return task(config)
+            finally:
+                self._has_saved = writes.has_saved()
+
+        return watched
 
     def _record_start(self, array: JobArray, run: RunFolder) -> bool:
         record = run.record()
@@ -97,17 +126,33 @@ class Attempt:
         if changed := changed_packages(array.snapshot):
             names = ", ".join(changed)
             print(f"warning: packages have changed since submission: {names}", flush=True)
+        if edited := edited_files(array.snapshot):
+            print(
+                f"warning: {listed(edited)} changed since submission. Python reads the frozen "
+                "copies, but other programs and native libraries get today's.",
+                flush=True,
+            )
+        self._has_timed_out = record["timeouts"] > 0
 
         @self._stack.callback
-        def record_pruning() -> None:
+        def record_stop() -> None:
             if run.record().get("state") == "preempted":
+                run.update(progress=progress.evidence(self._has_saved))
                 monitor.record()
 
         will_retry = record["retries"] < array.options.max_retries
         code = record["code"] | {"changed_packages": changed}
-        self._stack.enter_context(run.attempt(will_retry, losses=losses, code=code, yielded=False))
+        fields = {"losses": losses, "code": code, "yielded": False, "progress": None}
+        self._stack.enter_context(run.attempt(will_retry, **fields))
         self._stack.enter_context(monitor)
         return True
+
+
+def _as_submitit_local(job: str) -> dict[str, str]:
+    """Returns the variables with which `submitit.JobEnvironment` works in a local run."""
+    own = {"JOB_ID": job, "NTASKS": "1", "JOB_NUM_NODES": "1"}
+    own |= dict.fromkeys(("NODEID", "GLOBALID", "LOCALID"), "0")
+    return {"SUBMITIT_EXECUTOR": "local"} | {f"SUBMITIT_LOCAL_{k}": v for k, v in own.items()}
 
 
 def changed_packages(snapshot: Path) -> list[str]:
@@ -115,10 +160,11 @@ def changed_packages(snapshot: Path) -> list[str]:
 
 
 def main() -> None:
+    join_run_if_rank()
     array, task, run = JobArray(Path(sys.argv[1])), int(sys.argv[2]), RunFolder(Path(sys.argv[3]))
     with Attempt() as attempt:
         if attempt.begin(array, task, run):
-            attempt.complete(lambda: run_app(array, run, attempt.job))
+            attempt.complete(lambda: load_app(array, attempt.call))
 
 
 @contextlib.contextmanager

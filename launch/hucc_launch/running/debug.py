@@ -24,7 +24,7 @@ def main() -> None:
         pdb.set_trace()
     try:
         with copy.owned(), copy.attempt():
-            print(f"The run returned {run_app(array, copy, 'debug', frozen)!r}.")
+            print(f"The run returned {run_app(array, copy, 'debug')!r}.")
     except Exception as error:
         traceback.print_exc()
         origin: BaseException = error

@@ -92,6 +92,8 @@ def _seconds(text: str) -> int | None:
 
 
 if __name__ == "__main__":
+    for inherited in ("HUCC_RUN", "HUCC_STARTED"):  # if a run has submitted this sweep
+        os.environ.pop(inherited, None)
     if sys.argv[1] == "slurm":
         sys.exit(run_slurm_task(JobArray(Path(sys.argv[2])), int(sys.argv[3]), sys.argv[4]))
     sys.exit(run_locally([JobArray(Path(path)) for path in sys.argv[2:]]))

@@ -3,17 +3,17 @@
 import os
 import signal
 import threading
-import time
+from pathlib import Path
 from typing import Self
 
-from hucc_launch.common.files import read_tail
-from hucc_launch.folders.metrics import FILE_NAME, last_row
+from hucc_launch.folders import metrics
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.search.successive_halving import PRUNE, SuccessiveHalving
 
-_POLL_S = 0.05
-# A decision reads the whole cohort's files, so decisions take at most this fraction of the time.
-_DECIDING_SHARE = 0.01
+# While it waits for other runs' scores, a run looks less and less often.
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 10.0
+# This is how often the file is checked, if the metrics are not written by this process.
+_FILE_POLL_S = 1.0
 
 
 class PruningMonitor:
@@ -23,7 +23,10 @@ class PruningMonitor:
         self._run = run
         self._halving = SuccessiveHalving(run) if run.record().get("pruning") else None
         self._decision: str | None = None
-        self._ended = threading.Event()
+        self._has_ended, self._woken = False, threading.Event()
+        self._step: float = 0  # of the latest score
+        self._hears_writes = False
+        self._file_size = 0
 
     def stops_before_start(self) -> bool:
         """Whether the run is pruned or must yield before it even starts. If so, records that."""
@@ -42,20 +45,50 @@ class PruningMonitor:
 
     def __enter__(self) -> Self:
         if self._halving:
+            metrics.listeners.append(self._on_row)
             threading.Thread(target=self._watch, args=(self._halving,), daemon=True).start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._ended.set()
+        self._has_ended = True
+        self._woken.set()
+
+    def _on_row(self, run_dir: Path, row: metrics.Row) -> None:
+        assert self._halving
+        if run_dir.name != self._run.path.name:
+            return
+        self._hears_writes = True
+        if self._halving.metric in row:
+            self._reach(self._halving, row["step"])
+
+    def _reach(self, halving: SuccessiveHalving, step: float) -> None:
+        before, self._step = self._step, step
+        if any(before < rung <= step for rung in halving.rungs):
+            self._woken.set()
 
     def _watch(self, halving: SuccessiveHalving) -> None:
-        pause = _POLL_S
-        while not self._ended.wait(pause):
-            step = last_row(read_tail(self._run.path / FILE_NAME, 4096), "step").get("step", 0)
-            start = time.thread_time()
-            if step >= halving.next_rung and (decision := halving.decide()):
+        pause = _FIRST_PAUSE_S
+        while True:
+            is_undecided = self._step >= halving.next_rung
+            if self._woken.wait(pause if is_undecided else _FILE_POLL_S):
+                self._woken.clear()
+                pause = _FIRST_PAUSE_S
+            if self._has_ended:
+                return
+            if not self._hears_writes:
+                self._read_step(halving)
+            if self._step >= halving.next_rung and (decision := halving.decide(self._step)):
                 self._decision = decision
-                if not self._ended.is_set():
+                if not self._has_ended:
                     os.kill(os.getpid(), signal.SIGTERM)
                 return
-            pause = max(_POLL_S, (time.thread_time() - start) / _DECIDING_SHARE)
+            pause = min(1.5 * pause, _LONGEST_PAUSE_S)
+
+    def _read_step(self, halving: SuccessiveHalving) -> None:
+        try:
+            size = (self._run.path / metrics.FILE_NAME).stat().st_size
+        except OSError:
+            return
+        if size != self._file_size and halving.metric:
+            self._file_size = size
+            self._reach(halving, metrics.last_row(self._run.path, halving.metric).get("step", 0))

@@ -16,9 +16,10 @@ from typing import Any
 from hucc_launch.common.errors import LaunchError, explaining_disk_errors, last_line
 from hucc_launch.common.files import LockedError, read_tail, write_text
 from hucc_launch.common.machine import out_of_memory_kills
-from hucc_launch.common.signals import STOP_SIGNALS, StopRequest
+from hucc_launch.common.signals import STOP_SIGNALS, URGENT_SIGNALS, StopRequest
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder, failure
 from hucc_launch.folders.sweep_folder import is_due, task_rank
+from hucc_launch.running import progress
 from hucc_launch.running.backlog import Backlog, Work
 from hucc_launch.running.processes import RunProcess, Starter
 
@@ -27,6 +28,8 @@ _POLL_S = 0.1
 _RESEND_S = 1.0
 # The time between TERM and KILL, which matches SLURM's default.
 _KILL_AFTER_S = 30.0
+# SLURM's own warning can come this much earlier than the supervisor's.
+_EARLY_WARNING_S = 30.0
 
 
 @dataclass
@@ -128,7 +131,7 @@ class Supervisor:
 
     def _signal(self, child: _Child) -> None:
         now = time.monotonic()
-        is_urgent = self._stop.signal in (signal.SIGTERM, signal.SIGINT)
+        is_urgent = self._stop.signal in URGENT_SIGNALS
         if now - child.signalled < _RESEND_S and not (is_urgent and child.terminated == math.inf):
             return
         child.signalled = now
@@ -217,11 +220,17 @@ class Supervisor:
         options = child.work.array.options
         if record["state"] == "failed" and record["retries"] < options.max_retries:
             return {"state": "pending", "retries": record["retries"] + 1}
-        if record["state"] != "preempted" or self._stop.signal in (signal.SIGTERM, signal.SIGINT):
+        if record["state"] != "preempted" or self._stop.signal in URGENT_SIGNALS:
             return {}
         if child.is_late and (self._stop or time.monotonic() > self._last_start):
             return {}
         if record["timeouts"] >= options.max_num_timeout:
             count = record["timeouts"] + 1
             return failure(f"time limit: reached {count} times, and max_num_timeout is {count - 1}")
-        return {"timeouts": record["timeouts"] + 1}
+        fields = {"timeouts": record["timeouts"] + 1}
+        # Someone else may have sent the signal, long before the limit.
+        if time.monotonic() > child.deadline - options.warning_s - _EARLY_WARNING_S:
+            fields |= progress.after_time_limit(record)
+        if fields.get("stalls", 0) >= progress.MAX_STALLS:
+            return failure(progress.stall_reason(fields))
+        return fields

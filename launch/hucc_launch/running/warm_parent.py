@@ -26,7 +26,7 @@ from hucc_launch.common.rules import Rules
 from hucc_launch.common.signals import STOP_SIGNALS
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.folders.sweep_folder import JobArray
-from hucc_launch.running.app import Task, call_task, load_app, warm_up_hydra
+from hucc_launch.running.app import Task, join_run_if_rank, load_app, warm_up_hydra
 from hucc_launch.running.attempt import Attempt
 from hucc_launch.running.fork_safety import ImportWatch
 from hucc_launch.running.processes import MESSAGE_BYTES
@@ -91,7 +91,7 @@ class WarmParent:
             self._attempt.__exit__(None, None, None)
             os._exit(0)
         os.write(1, printed)
-        return call_task(task, array, run, self._attempt.job)
+        return self._attempt.call(task)
 
     def _serve(self) -> dict[str, Any]:
         """Forks on each request. Returns the request in the new process."""
@@ -166,6 +166,7 @@ def _imported_packages() -> set[str]:
 
 
 def main() -> None:
+    join_run_if_rank()
     channel = socket.socket(fileno=int(sys.argv[2]))
     channel.set_inheritable(False)
     WarmParent(JobArray(Path(sys.argv[1])), channel).run()

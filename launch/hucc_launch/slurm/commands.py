@@ -5,6 +5,7 @@ A cluster is named as for `--clusters`. The empty name means this machine's clus
 
 import os
 import re
+import shutil
 import subprocess
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -32,6 +33,10 @@ class SlurmError(LaunchError):
 
 class NoAnswerError(SlurmError):
     """The controller is down or busy. The request may still have taken effect."""
+
+
+class NoSlurmError(SlurmError):
+    """This machine lacks SLURM's commands."""
 
 
 class NoRoomError(SlurmError):
@@ -140,6 +145,18 @@ def cancel(jobs: Iterable[Job], signal: str | None = None) -> None:
         _call("scancel", *_on(cluster), *options, *names)
 
 
+def require_sbatch() -> None:
+    if not shutil.which("sbatch"):
+        raise _not_found("sbatch")
+
+
+def _not_found(command: str) -> NoSlurmError:
+    return NoSlurmError(
+        f"{command} was not found. Use a SLURM login node, or run the sweep's command with the "
+        "local launcher."
+    )
+
+
 def _on(cluster: str) -> list[str]:
     return [f"--clusters={cluster}"] if cluster else []
 
@@ -164,9 +181,7 @@ def _call(*command: str, unset: Collection[str] = ()) -> str:
             command, capture_output=True, text=True, env=environment, timeout=_TIMEOUT_S
         )
     except FileNotFoundError:
-        raise SlurmError(
-            f"{command[0]} was not found. Use a SLURM login node, or hydra/launcher=local."
-        ) from None
+        raise _not_found(command[0]) from None
     except subprocess.TimeoutExpired:
         raise NoAnswerError(f"{command[0]} did not answer in {_TIMEOUT_S} s. {_AGAIN}") from None
     if done.returncode != 0:

@@ -104,7 +104,7 @@ def dry_run(
 def _overview(sweep: Sweep, plan: Plan, snapshot: Snapshot) -> None:
     parts = [f"{count:,} {_ACTIONS.get(action, action)}" for action, count in plan.counts().items()]
     print(f"{counted(len(plan.runs), 'run')} in {sweep.path}: {', '.join(parts)}")
-    for note in (*plan.notes, *_other_code(sweep, plan, snapshot)):
+    for note in (*plan.notes, *snapshot.notes, *_other_code(sweep, plan, snapshot)):
         print(f"note: {note}")
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -11,7 +12,7 @@ from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.files import LockedError
 from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
-from hucc_launch.folders.snapshot import Snapshot, git_commit, read_manifest
+from hucc_launch.folders.snapshot import BOOT, Snapshot, git_commit, read_manifest
 from hucc_launch.folders.sources import Sources
 from hucc_launch.folders.sweep_folder import JobArray, Sweep, is_due
 from hucc_launch.options import LATER_KEYS
@@ -32,6 +33,16 @@ def cancel(sweep: Sweep, folders: Sequence[RunFolder]) -> int:
     with sweep.submitting():
         found = _survey_or_raise(folders)
         runs = [run for run in found.runs if run.state not in FINAL_STATES and run.place]
+        originals = {run.place[0].original for run in runs if run.place}
+        if original := next(filter(None, originals), None):
+            runs = [run for run in runs if run.place and not run.place[0].original]
+            elsewhere = f"were submitted from {original}, and their jobs are left alone"
+            if not runs:
+                raise LaunchError(
+                    f"The unfinished runs of {sweep.path} {elsewhere}. Cancel that folder, or use "
+                    "scancel. Nothing was changed."
+                )
+            print(f"note: some runs {elsewhere}.")
         for run in runs:
             run.folder.cancel_marker.touch()
         # A job is cancelled only if none of its runs remains. Otherwise its supervisor sees the
@@ -111,6 +122,16 @@ def _group_like(
     options = flags.without_conflicts(unsized, changes).changed(changes, "retry")
     options.check()
     plan = {name: array.plan[name] for name in _INHERITED_PLAN_KEYS}
+    if not Path(plan["cwd"]).is_dir():
+        raise LaunchError(
+            f"retry: these runs work in {plan['cwd']}, which no longer exists. Repeat the sweep's "
+            "command from where the project is now. Nothing was changed."
+        )
+    if not (todays_code or (array.snapshot / BOOT).exists()):
+        raise LaunchError(
+            f"retry: the frozen code in {array.snapshot} is missing. Add `--code today`. "
+            "Nothing was changed."
+        )
     if todays_code:
         snapshot = Snapshot(Sources(**plan["sources"]).in_this_install(), options.snapshot_max_mb)
         snapshot.write(array.sweep.code)

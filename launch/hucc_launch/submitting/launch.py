@@ -1,13 +1,12 @@
 """Turns a batch of overrides into jobs. Both launcher plugins use this."""
 
-import pickle
+import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
-from hydra.core.utils import JobReturn, JobStatus
-from hydra.errors import CompactHydraException
+from hydra.core.utils import JobReturn
 from omegaconf import DictConfig, OmegaConf
 
 from hucc_launch.common.errors import LaunchError
@@ -21,14 +20,15 @@ from hucc_launch.options import Options, Profile
 from hucc_launch.planning.app import entry_of
 from hucc_launch.planning.plan import Plan, Planner, Wanted
 from hucc_launch.planning.shapes import MAX_RUNS
-from hucc_launch.results.status import RunStatus
 from hucc_launch.search.successive_halving import write_cohort
 from hucc_launch.submitting import announce
+from hucc_launch.submitting.returns import job_return
 from hucc_launch.submitting.submission import Entry, Group, Submitted, merge_groups, rewrite, submit
 from hucc_launch.submitting.waiting import wait
 
 _STARTED = ("new", "resume", "continue")
 _REWRITTEN = ("extend", "update")  # these get a new config but no new job
+_sweeps_in_this_process = itertools.count()
 
 
 class Launch:
@@ -42,7 +42,7 @@ class Launch:
         needs_results: bool,
     ) -> None:
         self._planner, self._needs_results = Planner(loader, master, task), needs_results
-        self._entry = entry_of(task)
+        self._entry, self._master = entry_of(task, next(_sweeps_in_this_process)), master
         self._planner.own_arguments = self._entry.get("own_arguments", [])
         self._snapshot: Snapshot | None = None  # shared by all batches of a search
         self._other_modules: list[str] = []
@@ -67,31 +67,33 @@ class Launch:
         )
         if self._snapshot is None or {*files} - {*self._snapshot.manifest["sources"]["files"]}:
             sources = Sources.of(self._entry, options.snapshot_exclude, files, self._other_modules)
+            sources.add_config_folders(_config_folders(self._master))
             self._snapshot = Snapshot(sources, options.snapshot_max_mb)
         snapshot = self._snapshot
 
         if options.dry_run:
-            plan = self._plan(wanted)
+            plan = self._plan(wanted, waits)
             groups = self._groups(plan, snapshot, first_number)
             announce.dry_run(self.sweep, plan, groups, snapshot, self._planner.rules)
-            return [_job_return(run, None) for run in plan.requested]
+            return [job_return(run, None) for run in plan.requested]
         with self.sweep.submitting():
-            plan = self._plan(wanted)
+            plan = self._plan(wanted, waits)
             submitted = self._submit(plan, snapshot, first_number)
         announce.submitted(self.sweep, plan, submitted, snapshot, detached=not waits)
         if not waits:
-            return [_job_return(run, None) for run in plan.requested]
+            return [job_return(run, None) for run in plan.requested]
         folders = [RunFolder(self.sweep.path / run.id) for run in plan.runs]
         ended = {run.folder.path.name: run for run in wait(folders, submitted.processes)}
-        return [_job_return(run, ended[run.id]) for run in plan.requested]
+        return [job_return(run, ended[run.id]) for run in plan.requested]
 
-    def _plan(self, wanted: list[Wanted]) -> Plan:
+    def _plan(self, wanted: list[Wanted], waits: bool) -> Plan:
         plan = self._planner.plan(self.sweep, wanted)
         if len(plan.survey.runs) + plan.counts()["new"] > MAX_RUNS:
             raise LaunchError(
                 f"{self.sweep.path} would hold more than {MAX_RUNS:,} runs, which is the limit. "
                 "Choose another hydra.sweep.dir."
             )
+        plan.notes += _differences_from_hydra(self._master, waits)
         return plan
 
     def _submit(self, plan: Plan, snapshot: Snapshot, first_number: int) -> Submitted:
@@ -184,7 +186,26 @@ class Launch:
             fields["number"] = number
         if metric := run.options.metric:
             fields["objective"] = {"metric": metric, "maximize": run.options.maximize}
-        return Entry(RunFolder(self.sweep.path / run.id), fields, run.config, run.action == "new")
+        lazy = None if self._planner.checks_configs else run.composed.interpolations.pickled()
+        folder = RunFolder(self.sweep.path / run.id)
+        return Entry(folder, fields, run.config, run.action == "new", lazy)
+
+
+def _config_folders(master: DictConfig) -> list[str]:
+    return [each.path for each in master.hydra.runtime.config_sources if each.schema == "file"]
+
+
+def _differences_from_hydra(master: DictConfig, waits: bool) -> list[str]:
+    notes = []
+    written: Any = OmegaConf.to_container(master.hydra.sweep)
+    if written["subdir"] != "${hydra.job.num}":
+        notes.append("hydra.sweep.subdir is not used: each run's folder is named by its id.")
+    if master.hydra.callbacks and not waits:
+        notes.append(
+            "The callbacks' on_multirun_end is called now, before the runs have ended. To call it "
+            "after them, set hydra.launcher.wait=true."
+        )
+    return notes
 
 
 def _sweep_dir(master: DictConfig) -> Path:
@@ -200,18 +221,3 @@ def _sweep_dir(master: DictConfig) -> Path:
         path = scratch / path
         master.hydra.sweep.dir = str(path)  # for the sweeper
     return path.resolve()
-
-
-def _job_return(run: Wanted, ended: RunStatus | None) -> JobReturn:
-    result = JobReturn(overrides=run.overrides, status=JobStatus.COMPLETED)
-    if ended is None:
-        return result
-    result.working_dir = str(ended.folder.path)
-    if not ended.finished:
-        result.status = JobStatus.FAILED
-        result.return_value = CompactHydraException(
-            f"{ended.folder.path} is {ended.state}: {ended.error or ended.note}"
-        )
-    elif ended.folder.result.exists():
-        result.return_value = pickle.loads(ended.folder.result.read_bytes())
-    return result

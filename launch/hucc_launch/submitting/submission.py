@@ -13,13 +13,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from hucc_launch.common.files import LockedError, write_text
+from hucc_launch.common.files import LockedError, atomic_file, write_text
 from hucc_launch.common.needs import Needs
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.folders.sweep_folder import JobArray, Sweep
 from hucc_launch.options import Options
 from hucc_launch.planning.resources import Request
-from hucc_launch.slurm.commands import Job
+from hucc_launch.slurm.commands import Job, require_sbatch
 from hucc_launch.slurm.feeding import feed
 from hucc_launch.slurm.script import batch_script
 from hucc_launch.slurm.site import Site
@@ -37,6 +37,7 @@ class Entry:
     fields: dict[str, Any] = field(default_factory=dict)
     config: dict[str, Any] | None = None
     is_new: bool = False
+    interpolations: bytes | None = None  # goes with `config`
 
 
 @dataclass
@@ -81,6 +82,8 @@ def merge_groups(groups: Iterable[Group]) -> list[Group]:
 
 def submit(sweep: Sweep, groups: Sequence[Group], live: Sequence[Job], site: Site) -> Submitted:
     """Creates job arrays for the groups and submits them. Call it inside `sweep.submitting()`."""
+    if any(group.options.on_slurm for group in groups):
+        require_sbatch()  # before any record changes
     arrays = []
     for group in groups:
         packs = group.packs()
@@ -125,12 +128,15 @@ def rewrite(entry: Entry, wait_s: float) -> bool:
         # thousand of them would take seconds.
         folder.path.mkdir(exist_ok=True)
         folder.write_config(entry.config or {}, durable=False)
+        if entry.interpolations:
+            folder.interpolations.write_bytes(entry.interpolations)
         folder.update(durable=False, attempts=0, **entry.fields)
         return True
     try:
         with folder.owned(wait_s):
             if entry.config is not None:
                 folder.write_config(entry.config)
+                _write_interpolations(folder, entry.interpolations)
             folder.update(**entry.fields)
             if "job" in entry.fields:
                 folder.cancel_marker.unlink(missing_ok=True)
@@ -138,3 +144,11 @@ def rewrite(entry: Entry, wait_s: float) -> bool:
     except LockedError:
         return False
     return True
+
+
+def _write_interpolations(folder: RunFolder, pickled: bytes | None) -> None:
+    if pickled is None:
+        folder.interpolations.unlink(missing_ok=True)
+        return
+    with atomic_file(folder.interpolations) as file:
+        file.write(pickled)

@@ -14,8 +14,8 @@ from hucc_launch.common.signals import StopRequest
 from hucc_launch.common.text import PROGRAM, printable
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
 from hucc_launch.folders.sweep_folder import JobArray, Sweep
-from hucc_launch.results.status import RunStatus, survey
-from hucc_launch.slurm.commands import NoAnswerError
+from hucc_launch.results.status import RunStatus, Survey, survey
+from hucc_launch.slurm.commands import NoAnswerError, NoSlurmError
 from hucc_launch.slurm.feeding import feed
 from hucc_launch.submitting import local
 
@@ -56,6 +56,35 @@ def summary(runs: Sequence[RunStatus]) -> str:
     )
 
 
+class _Surveyor:
+    """Surveys runs again and again. It reads only the records that may have changed."""
+
+    def __init__(self) -> None:
+        self._revisions: dict[Path, bytes] = {}
+        self._known: dict[Path, RunStatus] = {}
+        self._folders: dict[Path, list[RunFolder]] = {}
+
+    def survey(self, folders: Sequence[RunFolder]) -> Survey:
+        for sweep in {folder.path.parent for folder in folders}:
+            self._forget_if_revised(Sweep(sweep))
+        found = survey(folders, self._known)
+        if not found.unanswered:
+            self._known |= {run.folder.path: run for run in found.runs}
+        return found
+
+    def survey_all(self, sweep: Sweep) -> Survey:
+        self._forget_if_revised(sweep)
+        if sweep.path not in self._folders:
+            self._folders[sweep.path] = sweep.runs()
+        return self.survey(self._folders[sweep.path])
+
+    def _forget_if_revised(self, sweep: Sweep) -> None:
+        if (revision := sweep.revision()) != self._revisions.get(sweep.path):
+            self._revisions[sweep.path] = revision
+            self._known = {k: run for k, run in self._known.items() if k.parent != sweep.path}
+            self._folders.pop(sweep.path, None)
+
+
 class _Watch:
     def __init__(
         self,
@@ -64,6 +93,7 @@ class _Watch:
         processes: Sequence[subprocess.Popen[bytes]],
     ) -> None:
         self._open, self._stop, self._processes = list(folders), stop, list(processes)
+        self._surveyor = _Surveyor()
         self._understaffed: set[JobArray] = set()
         self._runs: dict[Path, RunStatus] = {}
         self._unconfirmed: set[Path] = set()
@@ -77,7 +107,7 @@ class _Watch:
             if not self._open:
                 return list(self._runs.values())
             pause = _FIRST_POLL_S if changed else min(1.2 * pause, _LONGEST_POLL_S)
-            on_slurm = any(_on_slurm(self._runs[folder.path]) for folder in self._open)
+            on_slurm = any(self._runs[folder.path].on_slurm for folder in self._open)
             until = time.monotonic() + (
                 pause if on_slurm else _LOCAL_POLL_S + len(self._open) / 1e3
             )
@@ -92,7 +122,9 @@ class _Watch:
         return len(self._processes) < before
 
     def _poll(self) -> bool:
-        found = survey(self._open)
+        found = self._surveyor.survey(self._open)
+        if isinstance(found.unanswered, NoSlurmError):
+            raise found.unanswered
         self._runs |= {run.folder.path: run for run in found.runs}
         # A network disk can lag, so a state that the run did not record must be seen twice to
         # count.
@@ -101,9 +133,9 @@ class _Watch:
             run for run in found.runs if run.folder.path not in unconfirmed - self._unconfirmed
         ]
         self._unconfirmed = unconfirmed
-        over = [
-            r for r in confirmed if r.state in FINAL_STATES or (r.stranded and not _on_slurm(r))
-        ]
+        # Without file locks, only the scheduler's process shows that local runs will continue.
+        left = [r for r in confirmed if r.stranded and not (r.on_slurm or self._processes)]
+        over = [*(run for run in confirmed if run.state in FINAL_STATES), *left]
         for run in over:
             if run.state == "failed":
                 overrides = " ".join(run.record.get("overrides", []))
@@ -112,13 +144,14 @@ class _Watch:
         self._open = [folder for folder in self._open if folder.path not in closed]
         silence = found.unanswered
         notes = [f"Some jobs are {run.note}." for run in found.runs if run.blocked]
-        sweeps = {r.folder.path.parent for r in confirmed if r.stranded and _on_slurm(r)}
+        notes += [f"Some runs will not continue: {run.note}." for run in left]
+        sweeps = {r.folder.path.parent for r in confirmed if r.stranded and r.on_slurm}
         understaffed = set(found.vacancies())
         sweeps |= {array.sweep.path for array in understaffed & self._understaffed}
         self._understaffed = understaffed
         try:
             for sweep in sweeps:
-                if refusal := _feed(Sweep(sweep)):
+                if refusal := _feed(Sweep(sweep), self._surveyor):
                     notes.append(f"SLURM has no room for more jobs yet ({refusal}).")
         except NoAnswerError as error:
             silence = error
@@ -133,17 +166,13 @@ class _Watch:
         return changed
 
 
-def _on_slurm(run: RunStatus) -> bool:
-    return run.place is not None and run.place[0].options.on_slurm
-
-
-def _feed(sweep: Sweep) -> str | None:
+def _feed(sweep: Sweep, surveyor: _Surveyor) -> str | None:
     """Submits the runs that have no job. Returns SLURM's message if it had no room for all."""
-    with sweep.submitting():
-        found = survey(sweep.runs())  # again, while holding the sweep's lock
+    with sweep.submitting(changes_runs=False):
+        found = surveyor.survey_all(sweep)  # again, while holding the sweep's lock
         waiting = {array: set(tasks) for array, tasks in found.vacancies().items()}
         for run in found.runs:
-            if run.stranded and run.place and _on_slurm(run):
+            if run.stranded and run.place and run.on_slurm:
                 waiting.setdefault(run.place[0], set()).add(run.place[1])
         for run in (each for each in found.runs if each.inferred and each.state in FINAL_STATES):
             if run.place and run.place[0].is_shared and run.place[0] in waiting:

@@ -16,14 +16,15 @@ from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
-from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.errors import LaunchError, explaining_file_errors
 from hucc_launch.options import Options
 
 
 @contextlib.contextmanager
 def _without_traceback() -> Iterator[None]:
     try:
-        yield
+        with explaining_file_errors():
+            yield
     except LaunchError as error:
         raise CompactHydraException(f"error: {error}") from error
 
@@ -44,8 +45,10 @@ class LocalLauncher(Launcher):
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
         from hucc_launch.planning.shapes import expand
+        from hucc_launch.running.app import join_run_if_rank
         from hucc_launch.submitting.launch import Launch
 
+        join_run_if_rank(task_function)
         sweeper = config.hydra.sweeper._target_.rpartition(".")[2]
         with _without_traceback():
             if sweeper == "BasicSweeper":

@@ -1,0 +1,80 @@
+"""Every use of OmegaConf's private API in the launcher. It has no hooks around interpolation."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from omegaconf import Container, Node, base
+
+
+class ResolverCall(NamedTuple):
+    """One call of a resolver, as in `${name:arguments}`."""
+
+    name: str
+    arguments: tuple[Any, ...]
+    node: Node
+    invoke: Callable[[], Any]
+
+    @property
+    def key(self) -> str:
+        """The config key whose text has the call."""
+        return self.node._get_full_key(None)
+
+    @property
+    def root(self) -> Container:
+        return self.node._get_root()
+
+
+CallHook = Callable[[ResolverCall], Any]
+# It gets a function that follows a `${key}`, and returns that function's result.
+ReferenceHook = Callable[[Callable[[], Node]], Node]
+
+_on_call: ContextVar[CallHook | None] = ContextVar("on_call", default=None)
+_on_reference: ContextVar[ReferenceHook | None] = ContextVar("on_reference", default=None)
+_on_any_call: CallHook | None = None
+
+
+@contextlib.contextmanager
+def intercepting(on_reference: ReferenceHook, on_call: CallHook | None) -> Iterator[None]:
+    """Passes this thread's references and resolver calls through the hooks."""
+    _install()
+    reference, call = _on_reference.set(on_reference), _on_call.set(on_call)
+    try:
+        yield
+    finally:
+        _on_reference.reset(reference)
+        _on_call.reset(call)
+
+
+def intercept_every_call(hook: CallHook) -> None:
+    """Passes the resolver calls of all threads through the hook, from now on."""
+    global _on_any_call
+    _install()
+    _on_any_call = hook
+
+
+def content_of(node: Node) -> Any:
+    """Returns a node's text, list or dict, without resolving anything."""
+    return node._value()
+
+
+@functools.cache
+def _install() -> None:
+    box: Any = base.Box
+    call_resolver, follow = box._evaluate_custom_resolver, box._resolve_node_interpolation
+
+    def on_call(self: Any, **named: Any) -> Any:
+        invoke = functools.partial(call_resolver, self, **named)
+        if hook := _on_call.get() or _on_any_call:
+            return hook(ResolverCall(named["inter_type"], named["inter_args"], named["node"], invoke))
+        return invoke()
+
+    def on_reference(self: Any, **named: Any) -> Any:
+        hook = _on_reference.get()
+        return hook(functools.partial(follow, self, **named)) if hook else follow(self, **named)
+
+    box._evaluate_custom_resolver, box._resolve_node_interpolation = on_call, on_reference
+    # Parsing takes most of the time, and OmegaConf repeats it on every access.
+    vars(base)["parse"] = functools.lru_cache(maxsize=1024)(vars(base)["parse"])

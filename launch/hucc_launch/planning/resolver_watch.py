@@ -1,0 +1,54 @@
+"""Finds the config values that would differ if they were resolved again, or in a job."""
+
+import os
+import time
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from hucc_launch.common.omegaconf_private import ResolverCall
+from hucc_launch.common.settings import plain
+from hucc_launch.folders.config_files import Interpolations, call_name
+
+# Why a key's value is unstable: it holds the time, a random draw, or one of SLURM's variables.
+TIME, RANDOM, SLURM = "time", "random", "slurm"
+# A resolver is called again this often, or for this long, to see whether its result repeats.
+_TRIALS, _TRIALS_S = 20, 0.02
+
+
+class ResolverWatch:
+    """A hook around the resolver calls of a sweep's configs."""
+
+    def __init__(self) -> None:
+        self.seen = Interpolations()  # for the config that is being resolved
+        self.causes: set[str] = set()  # for the key that is being resolved
+        self._is_random: dict[str, bool] = {}
+
+    def __call__(self, call: ResolverCall) -> Any:
+        if call.name == "oc.env" and call.arguments:
+            if (variable := str(call.arguments[0])).startswith("SLURM_"):
+                self.causes.add(SLURM)
+            else:
+                self.seen.variables[variable] = os.environ.get(variable)
+        if call.name.startswith("oc.") or call.name in ("hydra", "python_version"):
+            return call.invoke()
+        if (name := call_name(call)) not in self.seen.drawn:
+            result = call.invoke()
+            if call.name != "now" and not self._varies(call, result):
+                return result
+            self.seen.drawn[name] = result
+        self.causes.add(TIME if call.name == "now" else RANDOM)
+        return self.seen.drawn[name]
+
+    def _varies(self, call: ResolverCall, first: Any) -> bool:
+        if (site := f"{call.key} {call.name}") not in self._is_random:
+            cache = OmegaConf.get_cache(call.root)  # type: ignore[arg-type]
+            kept, until = cache.pop(call.name, {}), time.monotonic() + _TRIALS_S
+            self._is_random[site] = False
+            for _ in range(_TRIALS):
+                self._is_random[site] = repr(plain(call.invoke())) != repr(plain(first))
+                cache.pop(call.name, None)
+                if self._is_random[site] or time.monotonic() > until:
+                    break
+            cache[call.name] = kept
+        return self._is_random[site]

@@ -1,0 +1,181 @@
+"""Makes Lightning's `Trainer.fit` save when the run is told to stop, and resume from there.
+
+Lightning does that itself only for its own signal, and by requeueing the whole job. This module
+never imports Lightning first: it waits for the app to.
+"""
+
+import functools
+import inspect
+import itertools
+import json
+import os
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from hucc_launch.common.errors import one_line
+from hucc_launch.common.files import write_json
+from hucc_launch.common.signals import STOP_SIGNALS, StopRequest, polled_stop
+from hucc_launch.folders.checkpoints import delete
+from hucc_launch.running import progress
+
+_PACKAGES = ("lightning.pytorch", "pytorch_lightning")
+_FOLDER = ".lightning"
+# Ranks must agree on when to stop, and they ask each other about this often.
+_AGREE_S = 1.0
+
+
+def resume_fits(run_dir: Path) -> None:
+    """Applies to every later `fit` in this process."""
+    numbers = itertools.count()
+
+    def patch(package: ModuleType) -> None:
+        fit = package.Trainer.fit
+
+        @functools.wraps(fit)
+        def resumable_fit(trainer: Any, *arguments: Any, **named: Any) -> Any:
+            call = inspect.signature(fit).bind(trainer, *arguments, **named)
+            if not _is_left_alone(trainer):
+                callback = type("HuccResume", (_Resume, package.Callback), {})
+                return callback(run_dir / _FOLDER, next(numbers)).fit(trainer, fit, call)
+            return fit(*call.args, **call.kwargs)
+
+        package.Trainer.fit = resumable_fit
+
+    for name in _PACKAGES:
+        if name in sys.modules:
+            patch(sys.modules[name])
+    sys.meta_path.insert(0, _AfterImport(patch))
+
+
+def delete_checkpoints(run_dir: Path) -> None:
+    shutil.rmtree(run_dir / _FOLDER, ignore_errors=True)
+
+
+def _is_left_alone(trainer: Any) -> bool:
+    if any(getattr(each, "_early_exit", False) for each in trainer.callbacks):
+        return True  # a trial fit of Lightning's tuner
+    warned = signal.getsignal(signal.SIGUSR2)
+    if polled_stop.is_polled or getattr(warned, "__self__", None) is not polled_stop and callable(warned):
+        return True  # the app looks after its own state
+    if trainer.strategy.launcher and not hasattr(trainer.strategy.launcher, "cluster_environment"):
+        print("note: this fit spawns its ranks, so it cannot save at a time limit. Use strategy=ddp.")
+        return True
+    return False
+
+
+class _AfterImport:
+    """An import hook that calls a function on each of Lightning's packages, once it has loaded."""
+
+    def __init__(self, use: Callable[[ModuleType], None]) -> None:
+        self._use = use
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in _PACKAGES else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def exec_module(module: ModuleType) -> None:
+                execute(module)
+                self._use(module)
+
+            spec.loader.exec_module = exec_module  # type: ignore[method-assign]
+        return spec
+
+
+class _Resume:
+    """The callback of one `fit`. The fits of a task are told apart by their order."""
+
+    def __init__(self, folder: Path, number: int) -> None:
+        self._folder, self._number = folder, number
+        self._index = folder / f"fit-{number}.json"
+        self._saved = json.loads(self._index.read_bytes()) if self._index.exists() else {}
+        self._stop = StopRequest()
+        self._metrics: dict[str, Any] = {}
+        self._is_saving = False
+        self._steps_between_checks, self._checked_step, self._checked_at = 1, 0, 0.0
+
+    def fit(self, trainer: Any, fit: Callable[..., Any], call: inspect.BoundArguments) -> Any:
+        given = str(call.arguments.get("ckpt_path"))
+        if self._saved and os.path.isfile(given) and _is_newer(Path(given), self._index):  # noqa: PTH113
+            self._saved = {}
+        if self._saved:
+            call.arguments["ckpt_path"] = str(self._folder / self._saved["file"])
+            if "weights_only" in call.signature.parameters:
+                call.arguments["weights_only"] = False  # this run wrote the file
+        trainer.callbacks.append(self)
+        try:
+            result = fit(*call.args, **call.kwargs)
+        finally:
+            trainer.callbacks[:] = [each for each in trainer.callbacks if each is not self]
+        for name, value in self._metrics.items():  # a fit that had already ended logs nothing
+            trainer.callback_metrics.setdefault(name, value)
+        return result
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"metrics": self._metrics} if self._is_saving else {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._metrics = state["metrics"]
+
+    def on_fit_start(self, trainer: Any, _: Any) -> None:
+        if self._saved.get("stopped_early"):
+            trainer.should_stop = True
+
+    def on_train_start(self, trainer: Any, _: Any) -> None:
+        progress.note_start(self._number, trainer.global_step)
+        self._checked_step, self._checked_at = trainer.global_step, time.monotonic()
+        self._stop.catch(STOP_SIGNALS)  # Lightning has installed its handlers by now
+
+    def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
+        # The step does not rise while gradients are accumulated, which a checkpoint would lose.
+        if trainer.global_step < self._checked_step + self._steps_between_checks:
+            return
+        on_any_rank = functools.partial(trainer.strategy.reduce_boolean_decision, all=False)
+        if on_any_rank(bool(self._stop or polled_stop)):
+            self._save(trainer, stopped_early=False)
+            polled_stop.seen = True
+            raise SystemExit(128 + (self._stop.signal or signal.SIGUSR2))
+        if trainer.world_size > 1:
+            is_slow = on_any_rank(time.monotonic() - self._checked_at > _AGREE_S)
+            steps = self._steps_between_checks
+            self._steps_between_checks = max(1, steps // 2) if is_slow else 2 * steps
+        self._checked_step, self._checked_at = trainer.global_step, time.monotonic()
+
+    def on_train_end(self, trainer: Any, _: Any) -> None:
+        try:  # so that a restart during a later fit or test does not repeat this one
+            self._save(trainer, stopped_early=trainer.should_stop)
+        except Exception as error:
+            print(f"warning: a restart would repeat this fit, as it cannot be saved: {one_line(error)}")
+        self._stop.release()
+        if self._stop.signal and self._stop.signal != signal.SIGUSR2:
+            raise SystemExit(128 + self._stop.signal)
+
+    def on_exception(self, *_: Any) -> None:
+        self._stop.release()
+
+    def _save(self, trainer: Any, stopped_early: bool) -> None:
+        name = f"fit-{self._number}-{trainer.global_step}-{self._saved.get('saves', 0)}.ckpt"
+        self._metrics, self._is_saving = dict(trainer.callback_metrics), True
+        try:
+            trainer.save_checkpoint(self._folder / name)
+        finally:
+            self._is_saving = False
+        if trainer.is_global_zero:
+            saves = self._saved.get("saves", 0) + 1
+            write_json(self._index, {"file": name, "saves": saves, "stopped_early": stopped_early})
+            for older in self._folder.glob(f"fit-{self._number}-*.ckpt"):
+                if older.name != name:
+                    delete(older)
+
+
+def _is_newer(one: Path, other: Path) -> bool:
+    return one.stat().st_mtime > other.stat().st_mtime
