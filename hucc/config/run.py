@@ -39,7 +39,13 @@ from hucc.envs.config import (
 from hucc.models.config import ModelConfig
 from hucc.models.optim import OptimConfig
 from hucc.replay.config import ReplayConfig
-from hucc_launch.interface import LaunchError, flat_items, newest_checkpoint, one_line, resolved_config
+from hucc_launch.interface import (
+    LaunchError,
+    flat_items,
+    newest_checkpoint,
+    one_line,
+    resolved_config,
+)
 
 
 def _weights_file(name: str | Path) -> str:

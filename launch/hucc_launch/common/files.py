@@ -2,8 +2,8 @@
 
 import errno
 import fcntl
-import json
 import functools
+import json
 import os
 import sys
 import time

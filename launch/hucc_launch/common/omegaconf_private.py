@@ -68,7 +68,9 @@ def _install() -> None:
     def on_call(self: Any, **named: Any) -> Any:
         invoke = functools.partial(call_resolver, self, **named)
         if hook := _on_call.get() or _on_any_call:
-            return hook(ResolverCall(named["inter_type"], named["inter_args"], named["node"], invoke))
+            return hook(
+                ResolverCall(named["inter_type"], named["inter_args"], named["node"], invoke)
+            )
         return invoke()
 
     def on_reference(self: Any, **named: Any) -> Any:

@@ -71,7 +71,9 @@ class Snapshot:
             partial.rename(final)
 
     def _refuse_count(self) -> None:
-        counts = Counter(folder for path in self._listing.copies.values() for folder in path.parents)
+        counts = Counter(
+            folder for path in self._listing.copies.values() for folder in path.parents
+        )
         most = (folder for folder, count in counts.items() if 2 * count > self.files)
         raise LaunchError(
             f"The code to freeze has {self.files:,} files, and the cap is {_MAX_FILES:,}. Most are "

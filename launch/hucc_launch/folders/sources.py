@@ -95,7 +95,10 @@ def list_files(sources: Sources) -> Listing:
                 walk = _Walk(listing, sources.exclude, set(), name in _WHOLE_PACKAGES)
                 walk.add(place, f"packages/{name}")
     for root in map(Path, dict.fromkeys([*sources.roots, *sources.config_folders])):
-        if not any(root.is_relative_to(package) for package in skipped) or str(root) in sources.roots:
+        if (
+            not any(root.is_relative_to(package) for package in skipped)
+            or str(root) in sources.roots
+        ):
             _Walk(listing, sources.exclude, skipped).add(root, _place(root))
     for file in map(Path, filter(None, [sources.script, *sources.files])):
         listing.copies[_place(file)] = file

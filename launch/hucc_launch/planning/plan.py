@@ -108,7 +108,15 @@ class Planner:
             budget = self.rules.budget(composed.config)
             config = _unresolved_at(composed, SLURM)
             runs.append(
-                Wanted(digest(identity), composed.overrides, config, identity, budget, request, composed)
+                Wanted(
+                    digest(identity),
+                    composed.overrides,
+                    config,
+                    identity,
+                    budget,
+                    request,
+                    composed,
+                )
             )
         return runs
 
@@ -210,8 +218,13 @@ class Planner:
         older: dict[str, list[tuple[str, Config]]] = {}
         for run_id in sorted(present.keys() - {run.id for run in wanted}):
             status = recorded(present[run_id])
-            arguments = status.place[0].plan["entry"].get("own_arguments", []) if status.place else []
-            if (status.record.get("config_name"), arguments) == (self.config_name, self.own_arguments):
+            arguments = (
+                status.place[0].plan["entry"].get("own_arguments", []) if status.place else []
+            )
+            if (status.record.get("config_name"), arguments) == (
+                self.config_name,
+                self.own_arguments,
+            ):
                 config = status.folder.config()
                 lineage = self.rules.lineage(config, status.record.get("overrides", []))
                 older.setdefault(lineage, []).append((run_id, config))
@@ -220,9 +233,13 @@ class Planner:
         for run in new if older else []:
             unstable = [*run.template.timestamped, *map(dotted, run.composed.unstable)]
             now, differing = self.rules.identity(run.config, unstable), set[str]()
-            for run_id, config in older.get(self.rules.lineage(run.composed.config, run.overrides), []):
+            for run_id, config in older.get(
+                self.rules.lineage(run.composed.config, run.overrides), []
+            ):
                 earlier = self.rules.identity(config, unstable)
-                differing = {k for k in earlier if k not in now or digest(earlier[k]) != digest(now[k])}
+                differing = {
+                    k for k in earlier if k not in now or digest(earlier[k]) != digest(now[k])
+                }
                 if not differing:
                     run.id = run_id
                     added |= now.keys() - earlier.keys()

@@ -79,9 +79,7 @@ class Survey:
         return {array: tasks for array in arrays if (tasks := self.workers[array].vacancies)}
 
 
-def survey(
-    folders: Sequence[RunFolder], earlier: Mapping[Path, RunStatus] | None = None
-) -> Survey:
+def survey(folders: Sequence[RunFolder], earlier: Mapping[Path, RunStatus] | None = None) -> Survey:
     """Returns the status of each run, checked against the state of its job.
 
     `earlier` has statuses from since the sweep's last revision. Their records are not read again

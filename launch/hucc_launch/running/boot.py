@@ -87,7 +87,9 @@ def _relocated(spec: ModuleSpec, places: list[str]) -> ModuleSpec | None:
     folders = spec.submodule_search_locations
     files = [f"{place}/__init__.py" for place in places] if folders else places
     file = next(filter(os.path.exists, files), files[0])
-    return importlib.util.spec_from_file_location(spec.name, file, submodule_search_locations=folders)
+    return importlib.util.spec_from_file_location(
+        spec.name, file, submodule_search_locations=folders
+    )
 
 
 def _lookup(table: dict[str, str], path: str) -> str | None:
@@ -150,7 +152,9 @@ class _Replacement:
         return eval, (f"__import__('{module}').{self.__name__}",)  # type: ignore[attr-defined]
 
 
-def _open_frozen(original: Callable[..., Any], file: Any, mode: str = "r", *more: Any, **named: Any) -> Any:
+def _open_frozen(
+    original: Callable[..., Any], file: Any, mode: str = "r", *more: Any, **named: Any
+) -> Any:
     if set(mode) & set("wax+"):
         _note_write(file)
         return original(file, mode, *more, **named)
@@ -177,7 +181,11 @@ def _redirect_reads() -> None:
         (SourceFileLoader, "get_code", get_frozen_code),
         (builtins, "open", opener := _Replacement(_open, _open_frozen)),
         (io, "open", opener),
-        (io, "open_code", _Replacement(io.open_code, lambda call, path: call(_copy_of(path) or path))),
+        (
+            io,
+            "open_code",
+            _Replacement(io.open_code, lambda call, path: call(_copy_of(path) or path)),
+        ),
         (os, "rename", _Replacement(os.rename, _rename)),
         (os, "replace", _Replacement(os.replace, _rename)),
     ]
@@ -220,7 +228,9 @@ def use_snapshot() -> None:
 
 def _restart_if_script_was_edited() -> None:
     """Python reads a child process's script without any hook, so this file must run it instead."""
-    if (copy := _copy_of(sys.argv[0])) and (not os.path.exists(sys.argv[0]) or _differs(sys.argv[0], copy)):
+    if (copy := _copy_of(sys.argv[0])) and (
+        not os.path.exists(sys.argv[0]) or _differs(sys.argv[0], copy)
+    ):
         options = sys.orig_argv[1 : -len(sys.argv)]
         os.execv(sys.executable, [sys.executable, *options, __file__, *sys.argv])
 

@@ -62,10 +62,14 @@ def _is_left_alone(trainer: Any) -> bool:
     if any(getattr(each, "_early_exit", False) for each in trainer.callbacks):
         return True  # a trial fit of Lightning's tuner
     warned = signal.getsignal(signal.SIGUSR2)
-    if polled_stop.is_polled or getattr(warned, "__self__", None) is not polled_stop and callable(warned):
+    if polled_stop.is_polled or (
+        getattr(warned, "__self__", None) is not polled_stop and callable(warned)
+    ):
         return True  # the app looks after its own state
     if trainer.strategy.launcher and not hasattr(trainer.strategy.launcher, "cluster_environment"):
-        print("note: this fit spawns its ranks, so it cannot save at a time limit. Use strategy=ddp.")
+        print(
+            "note: this fit spawns its ranks, so it cannot save at a time limit. Use strategy=ddp."
+        )
         return True
     return False
 
@@ -154,7 +158,9 @@ class _Resume:
         try:  # so that a restart during a later fit or test does not repeat this one
             self._save(trainer, stopped_early=trainer.should_stop)
         except Exception as error:
-            print(f"warning: a restart would repeat this fit, as it cannot be saved: {one_line(error)}")
+            print(
+                f"warning: a restart would repeat this fit, as it cannot be saved: {one_line(error)}"
+            )
         self._stop.release()
         if self._stop.signal and self._stop.signal != signal.SIGUSR2:
             raise SystemExit(128 + self._stop.signal)

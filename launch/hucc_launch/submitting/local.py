@@ -28,7 +28,9 @@ def start(arrays: Sequence[JobArray]) -> subprocess.Popen[bytes]:
             stdout=log,
             stderr=log,
             pass_fds=[
- stack.enter_context(locked(array.alive, wait_s=5, hands_over=True)) for array in arrays],
+                stack.enter_context(locked(array.alive, wait_s=5, hands_over=True))
+                for array in arrays
+            ],
             env={name: value for name, value in os.environ.items() if name != "HUCC_TASK_RANK"},
             start_new_session=True,
         )
