@@ -12,7 +12,7 @@ EXTRAS := atari,bisk,dev,envpool,mujoco,ray,video,visdom
 SWEEP := multirun/demo-$(shell date +%Y%m%d-%H%M%S)
 BENCHMARKS := act_rate contention replay_speed time_to_solve update_rates sac_speed sac_sweep \
     warm_sweep atari_rate large_checkpoint hanabi_rate rebel_speed search_speed launch_speed \
-    monitor_cost pruning
+    file_calls monitor_cost pruning
 
 .PHONY: run install test test-quick lint format sanitize fuzz bench wheelhouse gpu-check clean
 

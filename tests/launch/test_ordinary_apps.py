@@ -1,44 +1,13 @@
 """Habits of real Hydra apps, each of which must give what it gives under Hydra's own launcher."""
 
-import pickle
-import textwrap
 from pathlib import Path
 
 import pytest
+from apps import APP, logs, results, write_app
 from helpers import wait_until
+from projects import HOLD
 
 pytestmark = pytest.mark.slow
-
-APP = """\
-import argparse, enum, multiprocessing, os, signal, sys, time
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
-import hydra
-from hydra.core.config_store import ConfigStore
-from omegaconf import OmegaConf
-from hucc_launch import should_stop
-{before}
-
-@hydra.main(None, "c", version_base="1.3")
-def main(cfg):
-{body}
-
-if __name__ == "__main__":
-    main()
-"""
-
-
-def write_app(project, body, config="{'x': 0}", before=""):
-    before += f"\nConfigStore.instance().store('c', {config})"
-    project.write("app.py", APP.format(before=before, body=textwrap.indent(body, "    ")))
-
-
-def results(project):
-    return [
-        pickle.loads(Path(each, "result.pickle").read_bytes()) for each in project.column("dir")
-    ]
-
 
 SCHEMA = """
 class Kind(enum.Enum):
@@ -97,12 +66,23 @@ CASES = {
         [],
         ["data"] * 2,
     ),
-    "the working folder on its path": (
+    "an Enum that a call makes": (
         (
-            "import parts\nreturn 'hucc-code-' in parts.__file__",
-            "{'x': 0}",
-            "sys.path.insert(0, os.getcwd())",
+            "return cfg.mode is Mode.slow",
+            "Conf",
+            "Mode = enum.Enum('Speeds', 'fast slow')\n"
+            "@dataclass\nclass Conf:\n    x: int = 0\n    mode: Mode = Mode.fast",
         ),
+        ["mode=slow"],
+        [True] * 2,
+    ),
+    "submitit's JobEnvironment": (
+        ("import submitit\njob = submitit.JobEnvironment()\nreturn job.job_id, job.num_tasks",),
+        [],
+        [("0", 1), ("1", 1)],
+    ),
+    "a pickled `open`": (
+        ("import pickle\nreturn pickle.loads(pickle.dumps([open, os.replace])) == [open, os.replace]",),
         [],
         [True] * 2,
     ),
@@ -166,3 +146,59 @@ def test_any_task_that_raises_fails_the_run(remote):
     assert remote.launch(tasks_per_node=2, wait="true", check=False).returncode == 1
     wait_until(lambda: not remote.queue(), timeout_s=30)
     assert remote.column("error") == ["task 1 ended with code 1: ValueError: rank one"]
+
+
+def test_a_random_value_is_drawn_once_for_each_run_and_reruns_nothing(local):
+    before = "import uuid\nOmegaConf.register_new_resolver('uuid', lambda: uuid.uuid4().hex)"
+    config = "{'x': 0, 'name': '${uuid:}', 'file': '${name}.txt'}"
+    write_app(local, "return cfg.name, cfg.file", config, before)
+    local.launch("x=1,2")
+    first = results(local)
+    assert first[0] != first[1]
+    assert all(file == f"{name}.txt" for name, file in first)
+    assert first[0][0] in Path(local.column("dir")[0], "config.yaml").read_text()
+    assert "The value of file, name changes" in local.launch("x=1,2").stdout
+    assert (local.column("attempts"), results(local)) == ([1, 1], first)
+
+
+def test_a_queued_job_has_its_own_variables_and_the_submitted_code_and_configs(remote):
+    body = """\
+import parts
+Path(__file__).with_name("results").mkdir()
+Path(__file__).with_name("results").joinpath("score.txt").write_text("7")
+child = subprocess.check_output([sys.executable, "-c", "import parts; print(parts.VERSION)"])
+beside = OmegaConf.load(Path(__file__).with_name("config.yaml"))
+return cfg.job, parts.VERSION, child.strip(), beside.text"""
+    config = "{'job': '${oc.env:SLURM_ARRAY_JOB_ID,local}'}"
+    write_app(remote, body, config, "sys.path.insert(0, os.getcwd())")
+    callback = "+hydra.callbacks.own._target_=hydra.experimental.callback.Callback"
+    assert "on_multirun_end is called now" in remote.launch(HOLD, callback).stdout
+    (job,) = remote.queue("%F")
+    remote.edit("parts.py", "first", "second")
+    remote.edit("config.yaml", "plain", "edited")
+    remote.release()
+    remote.hucc("wait")
+    assert results(remote) == [(job, "first", b"first", "plain")]
+    assert (remote.folder / "results" / "score.txt").read_text() == "7"
+    assert "config.yaml has changed since submission" in logs(remote)[0]
+
+
+def test_a_run_reads_back_what_it_has_written_over_a_frozen_file(local):
+    body = "file = Path(__file__).with_name('config.yaml')\nbefore = file.read_text()\n"
+    write_app(local, body + "file.write_text(before + '#')\nreturn file.read_text().count('#')")
+    local.launch("x=1,2", max_parallel=1)
+    assert results(local) == [1, 2]
+
+
+def test_hydra_zen_launches_its_tasks_and_gets_their_results(local):
+    app = """\
+from hydra_zen import builds, launch, make_config, zen
+def task(x, pair):
+    return x * pair["b"]
+config = make_config(x=0, pair=builds(dict, b="${x}"))
+overrides = ["x=2,3", "hydra/launcher=hucc_local", "hydra.sweep.dir=sweep"]
+(jobs,) = launch(config, zen(task), overrides, multirun=True, version_base="1.3")
+print([(job.cfg.x, job.return_value) for job in jobs])
+"""
+    local.write("app.py", app)
+    assert local.run(local.command()[0], "app.py").stdout.endswith("[(2, 4), (3, 9)]\n")

@@ -10,13 +10,13 @@ from omegaconf import OmegaConf
 from projects import wanted
 
 from hucc import _native
+from hucc.config import ConfigError, parse_config
 from hucc.hydra_ext.composition import isolated_hydra
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.folders.snapshot import Snapshot, changed_code
 from hucc_launch.folders.sources import Sources
 from hucc_launch.options import Options, Profile
 from hucc_launch.planning.composer import Composer
-from hucc_launch.running.boot import lay_out_tree
 
 
 def composer(name, *overrides):
@@ -68,7 +68,7 @@ def test_a_schema_still_converts_and_checks_patched_values():
         composed = ours.compose(["rate=3", "colour=BLUE"])
         assert (repr(composed.config["rate"]), composed.config["colour"]) == ("3.0", "BLUE")
         assert composed.config["out"] == "${hydra:runtime.output_dir}/x"  # for the job to resolve
-        assert composed.timestamped == ["name"]
+        assert composed.template.timestamped == ["name"]
         with pytest.raises(LaunchError, match="'fast'"):
             ours.compose(["rate=fast", "colour=BLUE"])
 
@@ -106,7 +106,7 @@ def test_the_default_warning_is_at_most_a_tenth_of_the_limit(minutes, seconds):
     assert Options(timeout_min=minutes).warning_s == seconds
 
 
-def test_a_snapshot_copies_code_links_data_and_has_a_cap(tmp_path):
+def test_a_snapshot_copies_code_leaves_data_and_has_a_cap(tmp_path):
     root = tmp_path / "project"
     code = ["main.py", "pkg/__init__.py", "pkg/robot.xml", "src/space/deep.py"]
     rest = ["data/a.bin", "pkg/weights.pt", "results/0/run.json", "results/0/copy.py"]
@@ -122,18 +122,54 @@ def test_a_snapshot_copies_code_links_data_and_has_a_cap(tmp_path):
     first = Snapshot(sources, max_mb=1)
     first.write(tmp_path / "code")
     assert not any(path.is_symlink() for path in (tmp_path / "code").rglob("*"))
-    lay_out_tree(tmp_path / "code" / first.name, tmp_path / "job")
-    frozen = tmp_path / "job" / f"tree{root}"
+    frozen = tmp_path / "code" / first.name / f"tree{root}"
     assert {f"tree{root}/{name}" for name in code} == first.manifest["files"].keys() - {
         "sitecustomize.py"
     }
-    assert all((frozen / name).resolve() == root / name for name in rest)
 
     (root / "data" / "a.bin").write_text("changed")
     assert Snapshot(sources, 1).name == first.name
     (root / "main.py").write_text("changed")
     assert changed_code(first.manifest, Snapshot(sources, 1).manifest) == ["main.py"]
     assert (frozen / "main.py").read_text() == "x"
+
+
+def test_text_data_beside_the_code_is_named_and_not_frozen(tmp_path, monkeypatch):
+    (tmp_path / "main.py").touch()
+    for number in range(600):
+        (folder := tmp_path / "annotations" / str(number % 6)).mkdir(parents=True, exist_ok=True)
+        (folder / f"{number}.xml").touch()
+    sources = Sources([str(tmp_path)], {}, None, [])
+    snapshot = Snapshot(sources, 1)
+    assert snapshot.files == 2  # with the file that starts a job
+    assert f"{tmp_path}/annotations has 600 text files" in snapshot.notes[0]
+
+    monkeypatch.setattr("hucc_launch.folders.snapshot._MAX_FILES", 100)
+    for number in range(6):
+        (tmp_path / "annotations" / str(number) / "__init__.py").touch()
+    with pytest.raises(LaunchError, match=f"has 608 files.* in {tmp_path}/annotations. Exclude"):
+        Snapshot(sources, 1)
+
+
+GROWING = {f"a{i}": f"${{a{i - 1}}}" * 10 for i in range(1, 10)}
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"a": "${b}", "b": "${a}"}, "a: .* in a circle"),
+        ({"a": "x${oc.select:b}", "b": "y${oc.select:a}"}, "a: .* in a circle"),
+        ({"a": {"b": "${a}"}}, "a.b: .* in a circle"),
+        ({"a0": "x" * 10} | GROWING, r"a\d: .* too much"),
+        ({"a0": [0]} | {k: [v[:5]] * 10 for k, v in GROWING.items()}, r"a\d: .* too much"),
+    ],
+)
+def test_cycles_and_explosive_interpolations_are_refused_by_key(config, message):
+    ConfigStore.instance().store("endless", config)
+    with isolated_hydra(), pytest.raises(LaunchError, match=message):
+        composer("endless").compose([])
+    with pytest.raises(ConfigError, match=message):
+        parse_config(OmegaConf.create(config))
 
 
 def test_the_compiled_module_is_among_what_is_frozen():

@@ -46,9 +46,8 @@ def main(arguments: Sequence[str]) -> None:
 
     # The copy is kept, so it goes where Hydra puts single runs, unless that is inside the sweep.
     sweep, here = run.path.parent, Path.cwd()
-    (outputs := (sweep.parent if here.is_relative_to(sweep) else here) / "outputs").mkdir(
-        exist_ok=True
-    )
+    outputs = (sweep.parent if here.is_relative_to(sweep) else here) / "outputs"
+    outputs.mkdir(exist_ok=True)
     copy = Path(tempfile.mkdtemp(prefix="debug-", dir=outputs)) / run.path.name
     shutil.copytree(run.path, copy, ignore=left_out, copy_function=copy_file)
     print(f"Running a copy in {copy}", flush=True)

@@ -1,7 +1,9 @@
 import getpass
 import os
 import secrets
+import signal
 import socket
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -67,6 +69,9 @@ def main(arguments: Sequence[str]) -> None:
         password = os.environ.get("VISDOM_PASSWORD") or secrets.token_urlsafe(12)
         login = os.environ.get("VISDOM_USERNAME") or getpass.getuser(), password
     os.environ["no_proxy"] = f"{HOST},localhost,{os.environ.get('no_proxy', '')}"
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the server's folder is deleted
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     with ExitStack() as stack:
         own = None
         if options.host:

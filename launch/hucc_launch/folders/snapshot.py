@@ -101,7 +101,7 @@ def read_manifest(snapshot: Path) -> dict[str, Any]:
 
 
 def edited_files(snapshot: Path) -> list[str]:
-    """Returns the frozen files that have changed in the working tree, and that Python may not read."""
+    """Returns the frozen files that have since changed, and that other programs may read."""
     manifest, frozen_at = read_manifest(snapshot), (snapshot / "manifest.json").stat().st_mtime
     edited = []
     for place in manifest["files"]:

@@ -26,37 +26,10 @@ from hucc_launch.planning.app import rules_of
 from hucc_launch.planning.composer import Composed, Composer, Template
 from hucc_launch.planning.resolver_watch import RANDOM, SLURM, TIME
 from hucc_launch.planning.resources import Request, request_for, sets_memory
+from hucc_launch.planning.wanted import Wanted, config_notes, keep_drawn_values, unresolved_at
 from hucc_launch.results.status import RunStatus, Survey, recorded, survey
 from hucc_launch.slurm.commands import NoSlurmError
 from hucc_launch.slurm.site import Site
-
-
-@dataclass
-class Wanted:
-    """One run that a command requests."""
-
-    id: str
-    overrides: list[str]
-    config: Config
-    identity: dict[str, Any]
-    budget: dict[str, Any]
-    request: Request
-    composed: Composed
-    existing: RunStatus | None = None
-    # One of new, resume, continue, extend and update, or the run's state if it is left alone.
-    action: str = "new"
-
-    @property
-    def options(self) -> Options:
-        return self.request.options
-
-    @property
-    def template(self) -> Template:
-        return self.composed.template
-
-    def keys_with(self, *causes: str) -> list[KeyPath]:
-        """Returns the keys whose values are unstable for one of these causes."""
-        return [path for path, found in self.composed.unstable.items() if found & {*causes}]
 
 
 @dataclass
@@ -104,20 +77,11 @@ class Planner:
         runs = []
         for composed in self.validate(batch):
             request = self._request_for(composed)
-            identity = self._identity(composed, _unresolved_at(composed, RANDOM, SLURM))
+            identity = self._identity(composed, unresolved_at(composed, RANDOM, SLURM))
             budget = self.rules.budget(composed.config)
-            config = _unresolved_at(composed, SLURM)
-            runs.append(
-                Wanted(
-                    digest(identity),
-                    composed.overrides,
-                    config,
-                    identity,
-                    budget,
-                    request,
-                    composed,
-                )
-            )
+            config = unresolved_at(composed, SLURM)
+            run_id, overrides = digest(identity), composed.overrides
+            runs.append(Wanted(run_id, overrides, config, identity, budget, request, composed))
         return runs
 
     def _identity(self, composed: Composed, config: Config) -> dict[str, Any]:
@@ -125,7 +89,7 @@ class Planner:
         return identity | ({"--": self.own_arguments} if self.own_arguments else {})
 
     def plan(self, sweep: Sweep, wanted: list[Wanted]) -> Plan:
-        notes = _config_notes(wanted)
+        notes = config_notes(wanted)
         present = {folder.path.name: folder for folder in sweep.runs()}
         self._adopt_older_ids(wanted, present, notes)
         runs = self._without_repeats(wanted, notes)
@@ -140,7 +104,7 @@ class Planner:
             raise found.unanswered
         for status in found.runs:
             if run := runs.get(status.folder.path.name):
-                _keep_drawn_values(run, status.folder)
+                keep_drawn_values(run, status.folder)
                 run.existing, run.action = status, self._action(run, status)
         placed = (
             (run, run.existing.place) for run in runs.values() if run.existing and run.existing.live
@@ -255,42 +219,6 @@ class Planner:
                 f"{listed(sorted(changed))} changed. If a key does not affect the result, name it "
                 "in hydra.launcher.ignored_keys."
             )
-
-
-def _unresolved_at(composed: Composed, *causes: str) -> Config:
-    """Returns the config with the texts, not the values, of keys that have one of these causes."""
-    if not (paths := [path for path, found in composed.unstable.items() if found & {*causes}]):
-        return composed.config
-    config = copy.deepcopy(composed.config)
-    for path in paths:
-        with contextlib.suppress(KeyError, TypeError):  # the app's rules may have moved the key
-            set_at(config, path, plain(composed.interpolations.texts[path][0]))
-    return config
-
-
-def _keep_drawn_values(run: Wanted, folder: RunFolder) -> None:
-    """Gives a run that exists the times and random values that it got at first."""
-    if not (paths := set(run.keys_with(TIME, RANDOM)) - set(run.keys_with(SLURM))):
-        return
-    config, earlier, own = folder.config(), Interpolations.of(folder), run.composed.interpolations
-    own.drawn |= earlier.drawn
-    for path in paths:
-        with contextlib.suppress(KeyError, TypeError):
-            set_at(run.config, path, get_at(config, path))
-            if path in earlier.texts:
-                own.texts[path] = earlier.texts[path]
-
-
-def _config_notes(wanted: list[Wanted]) -> list[str]:
-    notes = []
-    if random := sorted({dotted(path) for run in wanted for path in run.keys_with(RANDOM)}):
-        notes.append(
-            f"The value of {listed(random)} changes each time that it is resolved. It is drawn once "
-            "for each run, and does not make a run new."
-        )
-    for why in dict.fromkeys(why for run in wanted for why in run.composed.unresolved):
-        notes.append(f"The task will fail if it reads this key before it can be resolved. {why}")
-    return notes
 
 
 def _resources(options: Options) -> Options:

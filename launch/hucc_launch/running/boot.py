@@ -3,13 +3,11 @@
 Modules keep their `__file__` in the working tree, so whatever they read or write beside themselves
 is in its usual place. Only the contents of the frozen files come from the snapshot.
 
-This file is copied into each snapshot as sitecustomize.py, so it imports nothing of hucc's. As a
-program, it sets up the imports and then runs a module or a script: `python SNAPSHOT/sitecustomize.py
-MODULE ARGUMENTS`. Child processes import it automatically, through PYTHONPATH.
+This file is copied into each snapshot as sitecustomize.py, so it imports nothing of hucc's. It also
+avoids pathlib, because it runs inside `open`. Child processes import it automatically, through
+PYTHONPATH. As a program, it sets up the imports and then runs a module or a script:
+`python SNAPSHOT/sitecustomize.py MODULE ARGUMENTS`.
 """
-
-# It runs inside `open` and in every child process, so it avoids pathlib.
-# ruff: noqa: PTH
 
 import _imp
 import builtins
@@ -24,11 +22,12 @@ import sys
 from collections.abc import Callable, Sequence
 from importlib import machinery
 from importlib.machinery import FileFinder, ModuleSpec, PathFinder, SourceFileLoader
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 SNAPSHOT = os.path.dirname(os.path.realpath(__file__))
 # These are frozen whole and load from the snapshot, so that hucc can be upgraded under a sweep.
+# folders/sources.py has the same list, since neither module may import the other.
 WHOLE_PACKAGES = ("hucc", "hucc_launch")
 
 _open = builtins.open
@@ -140,16 +139,16 @@ def _announce(path: str) -> None:
 class _Replacement:
     """Stands for a built-in function. A plain function would bind as a class's attribute."""
 
-    def __init__(self, original: Callable[..., Any], call: Callable[..., Any]) -> None:
-        functools.update_wrapper(self, original)
-        self._call = call
+    def __init__(self, module: ModuleType, name: str, call: Callable[..., Any]) -> None:
+        self._original, self._name, self._call = getattr(module, name), name, call
+        functools.update_wrapper(self, self._original)
+        self.__module__ = module.__name__
 
     def __call__(self, *arguments: Any, **named: Any) -> Any:
-        return self._call(self.__wrapped__, *arguments, **named)  # type: ignore[attr-defined]
+        return self._call(self._original, *arguments, **named)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        module = "io" if self.__name__.startswith("open") else "os"  # type: ignore[attr-defined]
-        return eval, (f"__import__('{module}').{self.__name__}",)  # type: ignore[attr-defined]
+    def __reduce__(self) -> str:
+        return self._name  # it is pickled by name, as the original is
 
 
 def _open_frozen(
@@ -159,6 +158,10 @@ def _open_frozen(
         _note_write(file)
         return original(file, mode, *more, **named)
     return original(_version_to_read(file), mode, *more, **named)
+
+
+def _open_frozen_code(original: Callable[..., Any], path: str) -> Any:
+    return original(_copy_of(path) or path)
 
 
 def _rename(original: Callable[..., Any], src: Any, dst: Any, **named: Any) -> None:
@@ -179,15 +182,11 @@ def _redirect_reads() -> None:
 
     replacements = [
         (SourceFileLoader, "get_code", get_frozen_code),
-        (builtins, "open", opener := _Replacement(_open, _open_frozen)),
+        (builtins, "open", opener := _Replacement(io, "open", _open_frozen)),
         (io, "open", opener),
-        (
-            io,
-            "open_code",
-            _Replacement(io.open_code, lambda call, path: call(_copy_of(path) or path)),
-        ),
-        (os, "rename", _Replacement(os.rename, _rename)),
-        (os, "replace", _Replacement(os.replace, _rename)),
+        (io, "open_code", _Replacement(io, "open_code", _open_frozen_code)),
+        (os, "rename", _Replacement(os, "rename", _rename)),
+        (os, "replace", _Replacement(os, "replace", _rename)),
     ]
     if tokenize := sys.modules.get("tokenize"):  # tracebacks and `inspect` read source through it
         replacements.append((tokenize, "_builtin_open", opener))

@@ -55,13 +55,9 @@ def repeat_submitted_values(lazy: Interpolations) -> None:
             before, now = lazy.variables[variable], os.environ.get(variable)
             if before != now and variable not in noted:
                 noted.add(variable)
-                used = (
-                    "it keeps its value from then"
-                    if now is None
-                    else "config.yaml has the old value"
-                )
                 print(
-                    f"note: {variable}, which {call.key} reads, has changed since submission; {used}."
+                    f"note: {variable}, which {call.key} reads, has changed since submission.",
+                    "The old value is used." if now is None else "config.yaml has the old value.",
                 )
             if now is None and before is not None:
                 return before

@@ -109,7 +109,7 @@ class _Resume:
 
     def fit(self, trainer: Any, fit: Callable[..., Any], call: inspect.BoundArguments) -> Any:
         given = str(call.arguments.get("ckpt_path"))
-        if self._saved and os.path.isfile(given) and _is_newer(Path(given), self._index):  # noqa: PTH113
+        if self._saved and os.access(given, os.F_OK) and _is_newer(Path(given), self._index):
             self._saved = {}
         if self._saved:
             call.arguments["ckpt_path"] = str(self._folder / self._saved["file"])
@@ -158,9 +158,7 @@ class _Resume:
         try:  # so that a restart during a later fit or test does not repeat this one
             self._save(trainer, stopped_early=trainer.should_stop)
         except Exception as error:
-            print(
-                f"warning: a restart would repeat this fit, as it cannot be saved: {one_line(error)}"
-            )
+            print(f"warning: cannot save this fit, so a restart would repeat it: {one_line(error)}")
         self._stop.release()
         if self._stop.signal and self._stop.signal != signal.SIGUSR2:
             raise SystemExit(128 + self._stop.signal)

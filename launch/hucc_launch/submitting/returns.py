@@ -10,7 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from hucc_launch.folders.config_files import Interpolations
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.planning.plan import Wanted
+from hucc_launch.planning.wanted import Wanted
 from hucc_launch.results.status import RunStatus
 from hucc_launch.running.job_config import job_config
 

@@ -1,0 +1,36 @@
+"""Random apps see the same under this launcher as under Hydra's own.
+
+To try more of them, set HUCC_RANDOM_APPS to a count.
+"""
+
+import json
+import os
+import sys
+
+import pytest
+from helpers import run
+from random_apps import write_random_app
+
+pytestmark = pytest.mark.slow
+
+
+def sweep(project, name, *overrides):
+    folder = project.parent / name
+    run(sys.executable, "app.py", "-m", f"hydra.sweep.dir={folder}", *overrides, cwd=project)
+    found = {}
+    for file in folder.glob("*/seen.json"):
+        seen, events = json.loads(file.read_text()), file.with_name("events.txt")
+        found[seen["job"]["'num'"]] = seen | {"events": events.exists() and events.read_text()}
+    return found
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HUCC_RANDOM_APPS", 6))))
+def test_a_random_app(tmp_path, seed):
+    overrides = write_random_app(project := tmp_path / "project", seed)
+    plugins = ["hydra/launcher=hucc_local", *["hydra/sweeper=hucc"] * (seed % 2)]
+    theirs, ours = sweep(project, "theirs", *overrides), sweep(project, "ours", *plugins, *overrides)
+    assert len(theirs) >= 2
+    assert ours.keys() == theirs.keys()
+    for number, seen in theirs.items():
+        for name, value in seen.items():
+            assert ours[number][name] == value, f"{name} differs with {overrides}"

@@ -1,0 +1,124 @@
+"""Runs that are stopped by a time limit or a closed terminal."""
+
+import os
+import pty
+import signal
+import subprocess
+
+import pytest
+from apps import results, write_app
+from helpers import HUCC, record, wait_until
+
+from hucc_launch.common.files import is_locked, locked
+from hucc_launch.running.progress import after_time_limit
+
+# Each attempt sends itself the warning of the time limit, until there have been four.
+COUNTING = """\
+attempt = len(list(Path(hydra.utils.HydraConfig.get().runtime.output_dir).glob("saved*")))
+first = {first}
+should_stop()
+for step in range(first, first + 3):
+    log_metrics(step, {{"loss": 1}})
+Path(hydra.utils.HydraConfig.get().runtime.output_dir, f"saved{{attempt}}").touch()
+if attempt < 3:
+    os.kill(os.getpid(), signal.SIGUSR2)
+return should_stop()""".replace("hydra.utils.HydraConfig", "hydra.core.hydra_config.HydraConfig")
+SOON = {"timeout_min": 0.5, "signal_delay_s": 1}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("body", "sign"),
+    [
+        (COUNTING.format(first=0), "began at the same step"),
+        ("should_stop()\nos.kill(os.getpid(), signal.SIGUSR2)\nshould_stop()", "saved nothing"),
+    ],
+    ids=["it never loads", "it never saves"],
+)
+def test_a_run_that_restarts_without_progress_fails_with_the_reason(local, body, sign):
+    write_app(local, body)
+    local.launch(check=False, **SOON)
+    (run,) = local.status()
+    assert (run["state"], run["attempts"]) == ("failed", 3)
+    assert run["error"].startswith("no progress")
+    assert sign in run["error"]
+
+
+@pytest.mark.slow
+def test_a_run_that_gets_further_each_time_is_left_to_finish(local):
+    write_app(local, COUNTING.format(first="3 * attempt"))
+    local.launch(**SOON)
+    assert (local.column("attempts"), results(local)) == ([4], [False])
+
+
+def test_progress_or_a_retry_clears_the_count_of_stalls():
+    stalled = {"timeouts": 2, "stalls": 1, "timed_out_from": [5], "progress": {"from": [5]}}
+    assert after_time_limit(stalled)["stalls"] == 2
+    assert after_time_limit(stalled | {"progress": {"from": [6]}})["stalls"] == 0
+    assert after_time_limit(stalled | {"timeouts": 0})["stalls"] == 0
+
+
+def close_terminal_of(command, is_working, **options):
+    ours, theirs = pty.openpty()
+    in_terminal = ["setsid", "--ctty", *map(str, command)]
+    with subprocess.Popen(in_terminal, stdin=theirs, stdout=theirs, stderr=theirs, **options) as job:
+        os.close(theirs)
+        os.set_blocking(ours, False)
+
+        def read_and_check():
+            try:
+                os.read(ours, 1 << 16)
+            except BlockingIOError:
+                return is_working()
+
+        try:
+            wait_until(read_and_check)
+        finally:
+            os.close(ours)
+        return job.wait(60)
+
+
+def has_metrics(folder):
+    return lambda: any(file.stat().st_size for file in folder.rglob("metrics.jsonl"))
+
+
+@pytest.mark.slow
+def test_closing_the_terminal_saves_a_run(tmp_path):
+    command = [HUCC, "train", "max_steps=1e9", "stop_at_return=null", f"hydra.run.dir={tmp_path}"]
+    assert close_terminal_of(command, has_metrics(tmp_path)) == 128 + signal.SIGHUP
+    assert record(tmp_path)["state"] == "preempted"
+    assert list(tmp_path.glob("checkpoints/*.npz"))
+
+
+@pytest.mark.slow
+def test_closing_the_terminal_saves_a_local_sweep_and_leaves_no_temporary_files(local, tmp_path):
+    (temporary := tmp_path / "temporary").mkdir()
+    options = {"cwd": local.folder, "env": local.env | {"TMPDIR": str(temporary)}}
+
+    def is_working():
+        assert not list(temporary.glob("hucc*"))  # so a kill could leave nothing either
+        return has_metrics(local.sweep)()
+
+    close_terminal_of(local.command("steps=9999"), is_working, **options)
+    (run,) = local.status()
+    assert run["state"] == "preempted"
+    assert (local.sweep / run["id"] / "count.txt").read_text() == str(run["step"])
+    assert not list(temporary.iterdir())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_neither_keeps_nor_releases_a_lock(tmp_path):
+    reader, writer = os.pipe()
+    with locked(tmp_path / "lock"):
+        if not (child := os.fork()):
+            os.write(writer, b"x")
+            signal.pause()
+        try:
+            os.read(reader, 1)
+            assert is_locked(tmp_path / "lock")
+            links = (os.readlink(each.path) for each in os.scandir(f"/proc/{child}/fd"))
+            assert str(tmp_path / "lock") not in links
+        finally:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+    assert not is_locked(tmp_path / "lock")
