@@ -2,10 +2,10 @@ defaults:
   - _self_
   - env: cartpole
   - model: mlp
-  - agent: apex
   - replay: prioritized
   - optim: adam
   - actors: null
+  - agent: apex  # after the groups in which an agent may pick other defaults
   - experiment: null
   - override hydra/job_logging: console
   - override hydra/launcher: local

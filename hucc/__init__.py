@@ -3,16 +3,20 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from hucc.core.lazy_names import lazy_names
+
 if TYPE_CHECKING:
+    from hucc.agents.advantages import advantages
     from hucc.agents.base import Agent, Decision, Learner, Objective, Update
     from hucc.agents.config import AgentConfig
     from hucc.core.errors import ConfigError, HuccError
+    from hucc.core.schedules import Schedule
     from hucc.core.spaces import Field, Spaces
     from hucc.evaluation.policy import load_policy
     from hucc.hydra_ext.composition import compose
     from hucc.models.config import ModelConfig
     from hucc.replay.prioritized import PrioritizedReplay
-    from hucc.replay.writers import NStep
+    from hucc.replay.writers import NStep, Rollouts, Sequences
     from hucc.tools.collect import collect
     from hucc.training.building import setup_training
     from hucc.training.run import train
@@ -29,8 +33,12 @@ __all__ = [
     "NStep",
     "Objective",
     "PrioritizedReplay",
+    "Rollouts",
+    "Schedule",
+    "Sequences",
     "Spaces",
     "Update",
+    "advantages",
     "collect",
     "compose",
     "load_policy",
@@ -38,31 +46,27 @@ __all__ = [
     "train",
 ]
 
-# These are imported on first use, so that checking a config or reading a sweep does not wait for
-# torch to load.
 _MODULES = {
+    "agents.advantages": ("advantages",),
     "agents.base": ("Agent", "Decision", "Learner", "Objective", "Update"),
     "agents.config": ("AgentConfig",),
     "core.errors": ("ConfigError", "HuccError"),
+    "core.schedules": ("Schedule",),
     "core.spaces": ("Field", "Spaces"),
     "evaluation.policy": ("load_policy",),
     "hydra_ext.composition": ("compose",),
     "models.config": ("ModelConfig",),
     "replay.prioritized": ("PrioritizedReplay",),
-    "replay.writers": ("NStep",),
+    "replay.writers": ("NStep", "Rollouts", "Sequences"),
     "tools.collect": ("collect",),
     "training.building": ("setup_training",),
     "training.run": ("train",),
 }
-_MODULE_OF_NAME = {name: module for module, names in _MODULES.items() for name in names}
+_public_name = lazy_names(__name__, _MODULES)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "setup":
-        return importlib.import_module("hucc.setup")
-    if name not in _MODULE_OF_NAME:
-        raise AttributeError(f"module 'hucc' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"hucc.{_MODULE_OF_NAME[name]}"), name)
+    return importlib.import_module("hucc.setup") if name == "setup" else _public_name(name)
 
 
 def __dir__() -> list[str]:

@@ -204,6 +204,30 @@ def episodes(call):
 
 
 @scenario
+def rollouts(call):
+    action = {"action": ((), I64)}
+    writer = call(core.RolloutWriter, 1000, {"obs": ((4,), F32)}, action)
+    policy = call(core.Categorical, mlp(call, 4, 3), action, [2], [0], None)
+    act(call, call(core.CartPole, 3, 7), policy, {"carried": ones(3)}, writer)
+    call(writer.await_full, 0.0)
+    call(writer.close, 2)
+    for method in (writer.start, writer.windows, writer.items):
+        call(method)
+
+
+@scenario
+def sampling_policies(call):
+    inputs, action = {"obs": ones(5, 3), "mask": ones(5, 5, dtype=bool)}, {"action": ((2,), F32)}
+    parts = {"action": ((2,), "int8")}, [2, 3], [0, -1], {"mask": ((5,), "bool")}
+    call(call(core.Categorical, mlp(call, 3, 5), *parts), inputs, 1)
+    bounds, weights = ([-1.0, -2.0], [1.0, 2.0]), locker(call, {"std": (2,)})
+    call(call(core.Gaussian, mlp(call, 3, 3), weights, action, *bounds, *bounds, "std"), inputs, 1)
+    noisy = call(core.SquashedGaussian, mlp(call, 3, 2), core.Progress(), action, *bounds, None, 0)
+    schedule = "cosine", [0.0, 9.0], [1.0, 0.1]
+    call(call(core.ScheduledInput, noisy, "noise", *schedule, core.Progress()), inputs, 1)
+
+
+@scenario
 def continuous_actions(call):
     progress, action = call(core.Progress), {"action": ((1,), F32)}
     for _ in range(2):

@@ -1,6 +1,6 @@
 """rejax's side of the benchmarks. It runs in its own environment, and prints its result as JSON.
 
-Usage: run_rejax.py sac WIDTH UPDATES | sweep RATE,GAMMA,SEED... | cartpole SEED
+Usage: run_rejax.py sac WIDTH UPDATES | sweep RATE,GAMMA,SEED... | cartpole SEED | ppo STEPS
 """
 
 import json
@@ -77,6 +77,28 @@ def sweep(*runs: str) -> dict[str, float]:
         run: float(train(rate, gamma, jax.random.PRNGKey(seed))[-1])
         for run, (rate, gamma, seed) in settings.items()
     }
+
+
+def ppo(steps: str) -> dict[str, float]:
+    """PPO with the settings of `bench_ppo`."""
+    trainer = rejax.PPO.create(
+        env="CartPole-v1",
+        agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (64, 64)},
+        num_envs=64,
+        num_steps=64,
+        num_epochs=4,
+        num_minibatches=4,
+        learning_rate=2e-3,
+        max_grad_norm=0.5,
+        total_timesteps=int(steps),
+        eval_freq=int(steps),
+        skip_initial_evaluation=True,
+    )
+    trainer, key = trainer.replace(eval_callback=lambda *_: ()), jax.random.PRNGKey(0)
+    seconds, state = seconds_of(
+        jax.jit(lambda key: trainer.train(key)[0]).lower(key).compile(), key
+    )
+    return {"steps": int(state.global_step), "seconds": seconds}
 
 
 def cartpole(seed: str) -> dict[str, float]:

@@ -6,3 +6,6 @@ dueling: true
 target_interval: 15  # updates between copies to the target network
 epsilon: 0.4         # env i of N explores with epsilon^(1 + epsilon_spread * i / (N - 1))
 epsilon_spread: 2    # the paper uses 7, with hundreds of envs
+
+learner: null     # module:Class, a subclass of this agent's learner to use in its place
+learner_args: {}  # values for that class's attributes, such as +agent.learner_args.tau=0.1

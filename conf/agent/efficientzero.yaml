@@ -40,3 +40,6 @@ state_width: 32           # the size of the latent state, if it is a vector
 lstm_width: 32
 projection: [64, 64]      # the projector's layers
 predictor: [32]           # the predictor's hidden layers
+
+learner: null     # module:Class, a subclass of this agent's learner to use in its place
+learner_args: {}  # values for that class's attributes, such as +agent.learner_args.tau=0.1

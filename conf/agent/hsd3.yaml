@@ -10,3 +10,6 @@ temperature_lr: 1e-4
 target_entropy: -1    # per goal feature
 subset_entropy: 0.5   # the target entropy of the subset choice, as a fraction of the maximum
 action_limit: 1       # copied from the skills run
+
+learner: null     # module:Class, a subclass of this agent's learner to use in its place
+learner_args: {}  # values for that class's attributes, such as +agent.learner_args.tau=0.1

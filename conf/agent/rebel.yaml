@@ -9,3 +9,6 @@ exploration: 0.25      # the chance that one player of a subgame acts at random
 policy_network: false  # also train a network on the strategies that search finds
 policy_bits: 8         # bits per probability in the policy replay: 8 or 32
 policy_capacity: null  # the policy replay's capacity; null uses replay.capacity
+
+learner: null     # module:Class, a subclass of this agent's learner to use in its place
+learner_args: {}  # values for that class's attributes, such as +agent.learner_args.tau=0.1

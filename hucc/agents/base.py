@@ -24,7 +24,7 @@ from hucc.core.tensors import Tensors
 from hucc.envs.vector import VectorEnv
 from hucc.models.inference import Inference
 from hucc.models.tree import SpacesTree
-from hucc.replay.writers import MAIN, ItemLayout, Writer
+from hucc.replay.writers import MAIN, ItemLayout, Rollouts, Writer
 
 # The minimum priority, so that items with zero error are still sampled.
 MIN_PRIORITY = 1e-6
@@ -121,6 +121,19 @@ class Learner(ABC):
             The metrics to log and, optionally, the items' new priorities.
         """
 
+    def rollout_targets(self, rollout: Tensors) -> Tensors:
+        """Computes further fields of a rollout, such as advantages, before its updates.
+
+        It is called without gradients, and only if the agent's writer is `Rollouts`.
+
+        Args:
+            rollout: The fields that `Rollouts` describes, on the learner's device.
+
+        Returns:
+            Tensors of shape [steps, envs, ...], by name. Minibatches have these fields too.
+        """
+        return {}
+
     def state_dict(self) -> dict[str, Any]:
         """Returns the learner's state for a checkpoint, such as target networks and counters.
 
@@ -173,8 +186,8 @@ class Agent(ABC):
             `Spaces` that gives a module's input and output, or a spec from `hucc.models.tree`.
         """
 
-    def writer(self) -> Writer:
-        """Returns the writer that turns env steps into replay items, such as `NStep`.
+    def writer(self) -> Writer | Rollouts:
+        """Returns how steps are stored: `NStep` or `Sequences` in a replay, or `Rollouts`.
 
         Raises:
             NotImplementedError: By default. An agent must override either this method or both
@@ -199,7 +212,9 @@ class Agent(ABC):
 
     def actor(self, context: ActorContext, replays: Mapping[str, _native.Replay]) -> _native.Actor:
         """Builds the actor that produces replay items on one thread."""
-        return self.env_actor(context, self.writer().build(replays[MAIN]))
+        writer = self.writer()
+        assert isinstance(writer, Writer)
+        return self.env_actor(context, writer.build(replays[MAIN]))
 
     def env_actor(
         self,

@@ -1,8 +1,12 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from hucc.core.schema import Choice
+from pydantic import Field
+
+from hucc.agents.variants import load_variant
+from hucc.core.errors import ConfigError
+from hucc.core.schema import Choice, Plain, load_object
 from hucc.envs.wrappers.config import BatchWrapperConfig
 
 if TYPE_CHECKING:
@@ -55,4 +59,31 @@ class AgentConfig(Choice):
 
         `given` is the whole config before the merge.
         """
+        return {}
+
+
+class BuiltInConfig(AgentConfig):
+    """The settings with which a subclass takes the place of a built-in agent's learner."""
+
+    learner: str | None = None
+    learner_args: dict[str, Plain] = Field(default_factory=dict)
+
+    built_in_learner: ClassVar[str]  # as module:Class, so that a config does not import torch
+
+    def check_learner(self) -> None:
+        """Like `learner_class`, but imports nothing if the learner is the built-in one."""
+        if self.learner or self.learner_args:
+            self.learner_class()
+
+    def learner_class(self) -> Any:
+        """Returns the learner's class. Raises ConfigError if the user's cannot be used."""
+        built_in = load_object(self.built_in_learner, "agent")
+        if self.learner:
+            return load_variant(self.learner, built_in, self.learner_args, self._unused_methods())
+        if self.learner_args:
+            raise ConfigError("agent.learner_args: these are for a class in agent.learner. Set it.")
+        return built_in
+
+    def _unused_methods(self) -> Mapping[str, str]:
+        """Returns the learner's methods that these settings turn off, each with its key."""
         return {}

@@ -103,7 +103,7 @@ class Checkpoints:
     def __init__(
         self, run_dir: Path, replays: Mapping[str, _native.Replay], keep: int | None = 2
     ) -> None:
-        self._run_dir, self._keep = run_dir, keep
+        self._run_dir, self._keep, self._has_replay = run_dir, keep, bool(replays)
         self._archive = ReplayArchive(replays, replay_folder(run_dir))
         self._saved_keep = functools.cache(lambda path: read_state(path, "keep")["keep"])
 
@@ -116,7 +116,7 @@ class Checkpoints:
             rings = state["replay_rings"]
             if state["replay"] and (not files_of(rings) or _chunks(self._run_dir, rings)):
                 self._archive.restore(state["replay"], rings)
-            else:
+            elif self._has_replay:
                 log.info("The replay was not kept, so any further training warms up again.")
                 state["actors"]["actors"] = []  # their unfinished items refer to the lost replay
         self._prune()

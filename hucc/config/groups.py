@@ -4,12 +4,15 @@ from typing import Any
 
 from hucc.agents.apex.config import ApexConfig
 from hucc.agents.config import AgentConfig
+from hucc.agents.dqn.config import DqnConfig
 from hucc.agents.efficientzero.config import EfficientZeroConfig
 from hucc.agents.hsd3.config import Hsd3Config
+from hucc.agents.ppo.config import PpoConfig
 from hucc.agents.r2d2.config import R2d2Config
 from hucc.agents.rebel.config import RebelConfig
 from hucc.agents.sac.config import SacConfig
 from hucc.agents.skills.config import SkillsConfig
+from hucc.agents.td3.config import Td3Config
 from hucc.core.schema import (
     Group,
 )
@@ -59,6 +62,9 @@ AGENTS: dict[str, type[AgentConfig]] = {
     "hsd3": Hsd3Config,
     "rebel": RebelConfig,
     "efficientzero": EfficientZeroConfig,
+    "ppo": PpoConfig,
+    "dqn": DqnConfig,
+    "td3": Td3Config,
 }
 AGENT_GROUP = Group("agent", AgentConfig, AGENTS)
 GROUPS: tuple[Group[Any], ...] = (

@@ -24,6 +24,8 @@ _RAY_BYTES = 600_000_000
 
 def replay_bytes(config: Config, layouts: Mapping[str, ItemLayout]) -> dict[str, int]:
     """Returns each replay's size at the end of the run, without capacity that is never filled."""
+    if steps := layouts[MAIN].rollout_steps:  # with a copy that joins the actors' parts
+        return {MAIN: 2 * steps * config.actors.envs * layouts[MAIN].sampled_bytes}
     sizes = {
         name: each.settings(config.replay).capacity * each.stored_bytes
         for name, each in layouts.items()
@@ -39,6 +41,8 @@ def learner_bytes(config: Config, layout: ItemLayout, model: "nn.Module") -> int
     """Returns the size of the batches that are in flight, plus the copies of the model."""
     replay = layout.settings(config.replay)
     batches = (replay.prefetch + 2) * replay.batch_size * layout.sampled_bytes
+    if layout.rollout_steps:
+        batches = layout.rollout_steps * config.actors.envs * layout.sampled_bytes
     return batches + MODEL_COPIES * sum(parameter.nbytes for parameter in model.parameters())
 
 
@@ -55,14 +59,17 @@ def check_memory(config: Config, layouts: Mapping[str, ItemLayout], rest: int) -
     """
     replays, limit = replay_bytes(config, layouts), usable_memory()
     total, others = sum(replays.values()) + rest, sum(replays.values()) - replays[MAIN]
-    estimate = f"about {size(total)} ({size(total - rest)} of it replay)"
+    store = "rollout" if layouts[MAIN].rollout_steps else "replay"
+    estimate = f"about {size(total)} ({size(total - rest)} of it {store})"
     log.info("%-10s%s; %s", "memory", estimate, limit)
     if total <= limit.size:
         return
     layout = layouts[MAIN]
     room = 0.95 * (limit.size - rest - others) / _SPARE_SLOTS
     capacity = int(room / layout.stored_bytes) * layout.players
-    if others > replays[MAIN]:
+    if layout.rollout_steps:
+        key, remedies = "actors.envs_per_thread", ["Lower it", "use shorter rollouts"]
+    elif others > replays[MAIN]:
         key, remedies = "agent", [f"Lower the capacity of its {[*layouts][-1]} replay"]
     elif capacity >= config.replay.batch_size:
         key, remedies = "replay.capacity", [f"Lower it to {capacity:,}"]

@@ -30,6 +30,7 @@ from hucc.core.schema import (
     Section,
     Whole,
     merged,
+    packaged_choices,
     packaged_defaults,
     require_within_limits,
 )
@@ -149,13 +150,13 @@ def parse_config(source: ConfigLike) -> Config:
     defaults = {**packaged_defaults("config"), "replay": packaged_defaults("replay/prioritized")}
     given = _resolved(source) if isinstance(source, DictConfig) else source
     require_within_limits(given, "config")
+    if (agent := AGENT_GROUP.parse(given.get("agent", {}))).kind in AGENT_GROUP.built_in:
+        defaults = merged(defaults, packaged_choices(f"agent/{agent.kind}"))
     settings = merged(defaults, given)
     settings.pop("hydra", None)
     if "experiment" in settings:
         raise ConfigError("experiment: a preset's file must start with `# @package _global_`.")
-    settings = merged(
-        settings, AGENT_GROUP.parse(settings.get("agent", {})).implied_settings(settings)
-    )
+    settings = merged(settings, agent.implied_settings(settings))
     groups = {group.name: group.parse(settings.get(group.name, {})) for group in GROUPS}
     return Config.parse(settings | groups)
 

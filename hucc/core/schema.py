@@ -191,12 +191,23 @@ def merged(base: Any, changes: Any) -> Any:
 @functools.cache
 def packaged_defaults(name: str) -> Mapping[str, Any]:
     """Returns the values in conf/NAME.yaml, the defaults for keys that a dict or old run lacks."""
-    text = (importlib.resources.files("hucc.conf") / f"{name}.yaml").read_bytes()
-    values = yaml.safe_load(text)
+    values = _packaged(name)
     for parent in values.get("defaults", ()):  # the options that this one extends, such as sac
         if isinstance(parent, str) and parent != "_self_":
             values = {**packaged_defaults(str(PurePath(name).with_name(parent))), **values}
     return {k: v for k, v in values.items() if k not in ("defaults", "hydra") and v != "???"}
+
+
+def packaged_choices(name: str) -> dict[str, Mapping[str, Any]]:
+    """Returns the values of the options that conf/NAME.yaml picks in other groups, by group."""
+    entries = (each for each in _packaged(name).get("defaults", ()) if isinstance(each, dict))
+    picked = ((key.rpartition(".")[2], option) for each in entries for key, option in each.items())
+    return {group: packaged_defaults(f"{group}/{option}") for group, option in picked}
+
+
+@functools.cache
+def _packaged(name: str) -> Any:
+    return yaml.safe_load((importlib.resources.files("hucc.conf") / f"{name}.yaml").read_bytes())
 
 
 def load_object(reference: str, key: str) -> Any:

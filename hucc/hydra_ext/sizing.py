@@ -92,6 +92,7 @@ def _size(config: Config, env: EnvFacts) -> _Size:
     replay, steps_per_item = config.replay, getattr(config.agent, "length", 1)
     items = min(config.max_steps / steps_per_item, replay.capacity)
     items += (replay.prefetch + 2) * replay.batch_size * 8  # each item holds several steps
+    items += getattr(config.agent, "steps", 0) * config.actors.envs * 6  # copies of a rollout
     rough = int(items * steps_per_item * (env.step_bytes + _ITEM_BYTES))
     parameters = _dense_parameters(config)
     is_dense = all(isinstance(each, MlpConfig) for each in _networks(config.model))
@@ -116,7 +117,7 @@ def _dense_parameters(config: Config) -> int:
     hidden = (getattr(each, "hidden", ()) for each in _networks(config.model))
     dense: int = max(sum(a * b for a, b in itertools.pairwise(widths)) for widths in hidden)
     width, layers = getattr(config.agent, "lstm_width", 0), getattr(config.agent, "lstm_layers", 1)
-    return dense + 8 * layers * width * width
+    return dense + 8 * layers * (width or 0) ** 2
 
 
 def _networks(config: ModelConfig) -> Iterator[object]:

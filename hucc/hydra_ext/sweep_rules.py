@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hucc.agents.config import BuiltInConfig
 from hucc.config import Config, parse_config
 from hucc.config.keys import BUDGET_KEYS, RESOURCE_KEYS
 from hucc.core.errors import ConfigError, HuccError
@@ -56,6 +57,8 @@ class RunRules(Rules):
             raise ConfigError(f"init_from: there are no weights at {parsed.init_from}.")
         if parsed.eval.function:
             load_object(parsed.eval.function, "eval.function")
+        if isinstance(parsed.agent, BuiltInConfig):
+            parsed.agent.check_learner()
         return parsed.to_dict()
 
     def explain(self, error: BaseException) -> str | None:

@@ -14,6 +14,8 @@ from hucc.capture.functions import allowing_capture
 from hucc.core.cancellation import cancel_when
 from hucc.core.devices import prepare_thread, spare_devices
 from hucc.core.errors import ConfigError
+from hucc.core.rank_info import rank_info
+from hucc.core.schedules import Clock, Schedule
 from hucc.core.spaces import Arrays, Field, Fields, Layout, Spaces
 from hucc.core.tensors import Download, SideStream, Tensors, upload
 from hucc.models.copying import frozen_copy
@@ -51,6 +53,7 @@ class InferenceOptions:
     copies: int = 1  # the number of copies of the model on each device
     precision: str = "float32"
     may_capture: bool = False  # whether torch code on the CPU may capture functions that it repeats
+    max_steps: int = 1  # of the run, for schedules
 
 
 class Inference:
@@ -65,7 +68,7 @@ class Inference:
     ) -> None:
         self.progress = _native.Progress()  # the run's step count, which a policy may depend on
         self._model = model
-        self._locker = locker
+        self.locker = locker
         self._options = options
         self._devices = options.devices
         self._runners: dict[tuple[str, int], _native.Function] = {}
@@ -96,7 +99,7 @@ class Inference:
             bf16_set = self._options.precision == "bfloat16" and _native.bfloat16_instruction_set()
             instruction_set = bf16_set or _native.instruction_sets()[0]
             self.choices[f"{path}: compiled ({instruction_set})"] = None
-            compiled: _native.Function = module.compiled(path, self._locker, instruction_set)
+            compiled: _native.Function = module.compiled(path, self.locker, instruction_set)
             return compiled
 
         layout = Layout(spaces.observation)
@@ -108,6 +111,16 @@ class Inference:
             inputs["hidden"] = outputs["next.hidden"] = Field(module.state_shape, "float32")
         call = functools.partial(_call_method, path, method, layout)
         return self.batched(thread, f"{path}.{method}", call, inputs, outputs)
+
+    def scheduled(
+        self, function: _native.Function, name: str, schedule: Schedule
+    ) -> _native.Function:
+        """Returns the function, with its input `name` taken from a schedule."""
+        ranks = rank_info().world_size
+        points = [each / ranks for each in schedule.points(self._options.max_steps)]
+        return _native.ScheduledInput(
+            function, name, schedule.kind, points, schedule.values, self.progress
+        )
 
     def batched(
         self, thread: int, name: str, call: ModelCall, inputs: Fields, outputs: Fields
@@ -125,9 +138,7 @@ class Inference:
                 f"run {name} on {device}. Set inference=auto."
             )
         if (name, place) not in self._runners:
-            replica = _Replica(
-                self._model, self._locker, device, name, call, options, self.progress
-            )
+            replica = _Replica(self._model, self.locker, device, name, call, options, self.progress)
             self._runners[name, place] = _native.BatchRunner(
                 inputs, outputs, options.max_batch, replica
             )
@@ -167,6 +178,8 @@ class _Replica:
         self._tensors = self._model.state_dict()
         self._locker, self._device, self._name, self._call = locker, device, name, call
         self._version, self._is_cancelled = 0, progress.cancelled
+        self._progress = progress
+        self._clock = Clock(options.max_steps, ranks=rank_info().world_size)
         self._stream = SideStream(device)
         self._stream.wait_for_learner()  # wait until the model has been copied to the device
         self._precision = precision = options.precision
@@ -177,6 +190,7 @@ class _Replica:
     @torch.no_grad()
     def __call__(self, inputs: Arrays, outputs: Arrays) -> None:
         prepare_thread(self._device)
+        self._clock.steps = self._progress.steps
         with self._stream.entered():
             if self._locker.version != self._version:
                 self._version, weights = self._locker.latest()
@@ -186,6 +200,7 @@ class _Replica:
                 network_precision(self._device, self._precision),
                 cancel_when(self._is_cancelled),
                 allowing_capture(self._may_capture),
+                self._clock.in_use(),
             ):
                 results = self._call(self._model, upload(inputs, self._device))
             for name, target in outputs.items():

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
+from hucc.core.schedules import NotNegativeSchedule, Schedule
 from hucc.core.schema import Fraction, NotNegative, PerModule, Positive, Whole
 
 if TYPE_CHECKING:
@@ -14,27 +15,19 @@ Decay = Annotated[Fraction, Field(lt=1)]
 
 class OptimConfig(PerModule):
     max_grad_norm: Positive | None = None
+    lr_schedule: NotNegativeSchedule = Schedule(values=(1,))
     lr_ramp: Whole = 0
     lr_drops: tuple[Whole, ...] = ()
     lr_drop_factor: Fraction = 0.5
 
     @property
     def is_scheduled(self) -> bool:
-        return bool(self.lr_ramp or self.lr_drops)
+        return bool(self.lr_ramp or self.lr_drops) or self.lr_schedule.values != (1,)
 
     def rate_factor(self, updates: int) -> float:
-        """Returns the schedule's multiple of the initial rate, after this many updates."""
+        """Returns the factor of the ramp and the drops, after this many updates."""
         factor: float = self.lr_drop_factor ** sum(updates >= drop for drop in self.lr_drops)
         return factor * min(1, (updates + 1) / max(self.lr_ramp, 1))
-
-    def set_rate(self, optimizer: "optim.Optimizer", updates: int) -> None:
-        """Sets the learning rate for the next update, given the number of updates so far.
-
-        The schedule is stateless, so there is nothing to restore when a run resumes.
-        """
-        factor = self.rate_factor(updates)
-        for group in optimizer.param_groups:
-            group["lr"] = factor * group.setdefault("initial_lr", group["lr"])
 
     @abstractmethod
     def create(self, parameters: Sequence["nn.Parameter"]) -> "optim.Optimizer": ...

@@ -22,11 +22,6 @@ def minimize_mean(losses: Tensor, *optimizers: torch.optim.Optimizer) -> None:
         optimizer.step()
 
 
-def maximize_mean(values: Tensor, *optimizers: torch.optim.Optimizer) -> None:
-    """Like `minimize_mean`, but takes a step that raises the mean of `values`."""
-    minimize_mean(-values, *optimizers)
-
-
 def clip_gradients(parameters: Sequence[Tensor], limit: float) -> None:
     """Clips like `clip_grad_norm_`, but in a third of the time on a small network."""
     if not (gradients := [each.grad for each in parameters if each.grad is not None]):

@@ -34,13 +34,25 @@ class Recurrent(nn.Module):
         features, hidden = self.unroll(observation, hidden)
         return self.head(features[0]), hidden
 
-    def unroll(self, observations: Any, hidden: Tensor) -> tuple[Tensor, Tensor]:
+    def unroll(
+        self, observations: Any, hidden: Tensor, ended: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Runs a sequence of observations, given as [time * batch, ...].
 
-        Returns the heads' input, [time, batch, width], and the final state.
+        Returns the heads' input, [time, batch, width], and the final state. The state returns to
+        zero after each step that is true in `ended`, which is [time, batch].
         """
         inputs = self.torso(observations).relu().unflatten(0, (-1, len(hidden)))
-        features, state = self.lstm(inputs, tuple(hidden.permute(2, 1, 0, 3).contiguous()))
+        state = tuple(hidden.permute(2, 1, 0, 3).contiguous())
+        if ended is None:
+            features, state = self.lstm(inputs, state)
+        else:
+            steps = []
+            for row, keeps in zip(inputs.split(1), (~ended).unsqueeze(2).float(), strict=True):
+                output, state = self.lstm(row, state)
+                steps.append(output)
+                state = tuple(part * keeps for part in state)
+            features = torch.cat(steps)
         return features, torch.stack(state).permute(2, 1, 0, 3)
 
     def compiled(

@@ -54,8 +54,19 @@ class CustomSpec(NamedTuple):
     build: Callable[[ModelConfig], nn.Module]
 
 
+class JointSpec(NamedTuple):
+    """Modules that share one optimiser, so that their gradients are clipped together."""
+
+    modules: Mapping[str, Any]
+
+
+class Joint(nn.ModuleDict):
+    def __repr__(self) -> str:
+        return "; ".join(f"{name} {module}" for name, module in self.items())
+
+
 Leaf: TypeAlias = (
-    Spaces | EnsembleSpec | ScaledInitSpec | RecurrentSpec | PretrainedSpec | CustomSpec
+    Spaces | EnsembleSpec | ScaledInitSpec | RecurrentSpec | PretrainedSpec | CustomSpec | JointSpec
 )
 SpacesTree: TypeAlias = Mapping[str, "Leaf | SpacesTree"]
 
@@ -64,23 +75,32 @@ def build_model(config: ModelConfig, spaces: SpacesTree, key: str = "model") -> 
     _check_names(config, spaces, key)
     model = nn.ModuleDict()
     for name, inner in spaces.items():
-        if isinstance(inner, Spaces):
-            model[name] = config.at(name).build(inner)
-        elif isinstance(inner, EnsembleSpec):
-            model[name] = config.at(name).build_ensemble(*inner)
-        elif isinstance(inner, ScaledInitSpec):
-            model[name] = scale_last_layer(config.at(name).build(inner.spaces), inner.scale)
-        elif isinstance(inner, RecurrentSpec):
-            (observation, outputs), width, layers, auxiliary = inner
-            torso = config.at(name).build(Spaces(observation, unbounded(width)))
-            model[name] = Recurrent(torso, width, layers, flatdim(outputs), auxiliary)
-        elif isinstance(inner, CustomSpec):
-            model[name] = inner.build(config.at(name))
-        elif isinstance(inner, PretrainedSpec):
-            model[name] = config.at(name).build(inner.spaces).eval().requires_grad_(False)
+        own, own_key = config.at(name), f"{key}.{name}"
+        if isinstance(inner, Mapping):
+            model[name] = build_model(own, inner, own_key)
         else:
-            model[name] = build_model(config.at(name), inner, f"{key}.{name}")
+            model[name] = build_module(own, inner, own_key)
     return model
+
+
+def build_module(config: ModelConfig, spec: Leaf, key: str = "model") -> nn.Module:
+    match spec:
+        case Spaces():
+            return config.build(spec)
+        case EnsembleSpec():
+            return config.build_ensemble(*spec)
+        case ScaledInitSpec():
+            return scale_last_layer(config.build(spec.spaces), spec.scale)
+        case RecurrentSpec((observation, outputs), width, layers, auxiliary):
+            torso = config.build(Spaces(observation, unbounded(width)))
+            return Recurrent(torso, width, layers, flatdim(outputs), auxiliary)
+        case CustomSpec():
+            return spec.build(config)
+        case PretrainedSpec():
+            return config.build(spec.spaces).eval().requires_grad_(False)
+        case JointSpec():
+            return Joint(dict(build_model(config, spec.modules, key).items()))
+    raise ConfigError(f"{key}: the agent's model_spaces should give a Spaces here, not {spec!r}.")
 
 
 def scale_last_layer(module: nn.Module, scale: float) -> nn.Module:
@@ -126,5 +146,7 @@ def _check_names(config: PerModule, tree: Mapping[str, Any], key: str) -> None:
     for name, inner in config.modules.items():
         if name not in tree:
             raise ConfigError(f"{key}.{name}: the agent has no such module. {suggest(name, tree)}")
-        if not _nests(tree[name]):
+        if isinstance(tree[name], Joint) and inner.modules:
+            raise ConfigError(f"{key}.{name}: its modules share one optimiser. Set them together.")
+        if not (_nests(tree[name]) or isinstance(tree[name], JointSpec)):
             _check_names(inner, {}, f"{key}.{name}")

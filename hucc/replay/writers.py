@@ -1,10 +1,11 @@
 """Writers, which turn an agent's steps into replay items, and the layouts of those items."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hucc import _native
+from hucc.core.errors import ConfigError
 from hucc.core.spaces import Field, Fields
 from hucc.replay.config import ReplayConfig
 
@@ -25,6 +26,8 @@ class ItemLayout(NamedTuple):
         lanes: The number of players per env that have separate steps and items.
         players: The number of players whose data one item holds.
         capacity: If set, this overrides replay.capacity.
+        batches: The number of batches of replay.batch_size that one update takes.
+        rollout_steps: The steps per env in a rollout, or 0 if the items go to a replay.
     """
 
     item_fields: Fields
@@ -36,11 +39,14 @@ class ItemLayout(NamedTuple):
     lanes: int = 1
     players: int = 1
     capacity: int | None = None
+    batches: int = 1
+    rollout_steps: int = 0
 
     def settings(self, given: ReplayConfig) -> ReplayConfig:
         """Returns the config of this layout's replay, sized in items."""
         own = given.for_items_of(self.players)
-        return own.model_copy(update={"capacity": self.capacity or own.capacity})
+        capacity, batch_size = self.capacity or own.capacity, self.batches * own.batch_size
+        return own.model_copy(update={"capacity": capacity, "batch_size": batch_size})
 
     @property
     def depth(self) -> int:
@@ -49,7 +55,7 @@ class ItemLayout(NamedTuple):
     @property
     def item_bytes(self) -> int:
         """The size of one item, including its step ids and priority but not its steps' data."""
-        return sum(field.bytes for field in self.item_fields.values()) + 8 * self.window + 9
+        return sum(each.bytes for each in self.item_fields.values()) + 8 * self.window + 9
 
     @property
     def step_bytes(self) -> int:
@@ -64,8 +70,8 @@ class ItemLayout(NamedTuple):
 
     @property
     def sampled_bytes(self) -> int:
-        step = sum(field.bytes for field in self.step_fields.values())
-        return sum(field.bytes for field in self.item_fields.values()) + self.window * step
+        step = sum(each.bytes for each in self.step_fields.values())
+        return sum(each.bytes for each in self.item_fields.values()) + self.window * step
 
 
 class Writer(ABC):
@@ -107,17 +113,37 @@ class NStep(Writer):
 
 @dataclass(frozen=True)
 class Sequences(Writer):
-    """A writer of overlapping sequences. native/actors/sequence_writer.h describes the items."""
+    """A writer that divides episodes into overlapping sequences, for a recurrent learner.
 
-    burn_in: int
+    An item's window has `burn_in` steps, `length` steps to train on, and `n` steps for their
+    targets. Observations are [window, batch, ...]. "action", the extras and "reward" are
+    [batch, window, ...], with zeros in the padding. Three fields are [batch]: "steps" counts the
+    valid steps after the burn-in, "terminated" says whether the episode ended there, and
+    "burns_in" is false for an episode's first item, whose burn-in is padding.
+
+    If the extras have "value" and "action_value", a new item's priority comes from their errors.
+
+    Attributes:
+        length: The steps from one item to the next.
+        gamma: The discount factor, for those priorities.
+        burn_in: The steps before those that are trained on.
+        n: The steps after them.
+        max_weight: The weight of the largest error in a priority. The mean error has the rest.
+        rescaled: Whether the values are rescaled as in R2D2.
+        state: The fields of the policy's state that an item stores, as of its first valid step.
+        players: The size of a team, or 0 for a single player.
+        apart: Whether each player of a team gets separate items.
+    """
+
     length: int
-    n: int
     gamma: float
-    max_weight: float
-    rescaled: bool
-    state: Fields  # the fields of the policy's state that an item stores
-    players: int = 0  # the team size, or 0 for a single-player env
-    apart: bool = False  # whether each player gets separate items
+    burn_in: int = 0
+    n: int = 1
+    max_weight: float = 0.9
+    rescaled: bool = False
+    state: Fields = field(default_factory=dict)
+    players: int = 0
+    apart: bool = False
 
     def layout(self, observation: Fields, decision: Fields) -> ItemLayout:
         window, skipped = self.burn_in + self.length + self.n, int(self.apart)
@@ -167,6 +193,49 @@ class Blocks(Writer):
 
     def build(self, replay: _native.Replay) -> _native.Writer:
         return _native.BlockWriter(replay, self.length, self.gap, self.pool)
+
+
+@dataclass(frozen=True)
+class Rollouts:
+    """A writer for on-policy learning, which takes the place of the replay.
+
+    The actors take `steps` steps in every env with fixed weights, and wait while the learner goes
+    through that rollout in shuffled minibatches. These fields of a rollout are [steps, envs, ...]:
+    "action", the extras, "reward", "terminated", "truncated", and "valid", which is false for a
+    step that only reset its env. An update's `weights` are "valid" as floats.
+
+    Observations, and "state.NAME" for each field of the policy's state, are [2, steps, envs, ...]:
+    before and after each step. After a time limit that is the episode's true last observation.
+
+    In a minibatch, one batch axis takes the place of steps and envs, unless `sequences` is true.
+
+    Attributes:
+        steps: The steps of each env in a rollout.
+        minibatches: The updates in an epoch.
+        epochs: How often each step is learnt from.
+        sequences: Whether a minibatch has all steps of some envs, and so keeps both axes.
+        refresh_targets: Whether `Learner.rollout_targets` runs before each epoch, and not just once.
+    """
+
+    steps: int
+    minibatches: int
+    epochs: int
+    sequences: bool = False
+    refresh_targets: bool = False
+
+    def layout(self, observation: Fields, decision: Fields) -> ItemLayout:
+        return ItemLayout(decision, observation, window=2, spare_steps=0, rollout_steps=self.steps)
+
+    def check(self, envs: int) -> None:
+        """Raises ConfigError unless a rollout of this many envs makes equal minibatches."""
+        if min(self.steps, self.minibatches, self.epochs) < 1:
+            raise ConfigError(f"agent: every count in {self} should be at least 1.")
+        size, unit = (envs, "sequences") if self.sequences else (envs * self.steps, "steps")
+        if size % self.minibatches:
+            raise ConfigError(
+                f"agent.minibatches: a rollout's {size:,} {unit} do not divide into "
+                f"{self.minibatches:,} equal minibatches. Change it, or actors.envs_per_thread."
+            )
 
 
 def build_replay(config: ReplayConfig, layout: ItemLayout, envs: int, seed: int) -> _native.Replay:

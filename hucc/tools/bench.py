@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from hucc.config import Config
+from hucc.core.errors import ConfigError
 from hucc.core.watchdog import POLL_S
 from hucc.replay.batch import Batch
 from hucc.training.building import setup_training
@@ -24,7 +25,11 @@ def measure_act_rate(config: Config, window_s: float) -> dict[str, float]:
     changes = {"deterministic": False, "max_steps": 2**62, "replay": no_rate_limit}
     with setup_training(config.with_changes(changes)) as setup:
         source = setup.source
-        assert isinstance(source, ReplaySource)
+        if not isinstance(source, ReplaySource):
+            raise ConfigError(
+                "agent: this command times actors that fill a replay, and this agent has none. "
+                "Train it instead, and read speed/steps_per_s in its metrics."
+            )
         replay, batch_size = source.replay, source.settings.batch_size
         priorities = np.random.default_rng(0).uniform(0.1, 2, batch_size).astype(np.float32)
 

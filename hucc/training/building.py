@@ -3,9 +3,14 @@
 import logging
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, cast
 
 import torch
+from torch import nn
 
+from hucc import _native
+from hucc.agents.base import Agent, Learner
+from hucc.agents.config import BuiltInConfig
 from hucc.checkpoints.weights import load_initial_weights, load_pretrained
 from hucc.config import Config, ConfigLike, parse_config
 from hucc.config.compatibility import build_agent, same_layout
@@ -17,10 +22,11 @@ from hucc.core.seeding import rank_seed, seed_globals
 from hucc.envs.vector import VectorEnv
 from hucc.evaluation.scoring import build_eval_envs, evaluation_function
 from hucc.models.tree import build_model, build_optimizers
-from hucc.replay.writers import MAIN
+from hucc.replay.writers import MAIN, ItemLayout, Rollouts
 from hucc.training.engine import configure_learner
 from hucc.training.experience.actors import local_actors
 from hucc.training.experience.replay_source import ReplaySource, build_replays
+from hucc.training.experience.rollout_source import RolloutSource, check_rollouts
 from hucc.training.experience.state_counts import StateCounter
 from hucc.training.prefetcher import Prefetcher
 from hucc.training.ray.actors import remote_actors
@@ -74,6 +80,9 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         seed_globals(config.seed)  # again, so that the weights don't depend on the envs' draws
         model = build_model(config.model, agent.model_spaces())
         layouts = agent.item_layouts(eval_envs.stacks)
+        rollouts = cast(Rollouts, agent.writer()) if layouts[MAIN].rollout_steps else None
+        if rollouts:
+            check_rollouts(config, rollouts)
         before, size = resident_bytes(), config.actors.envs_per_thread
         own_threads = 0 if config.actors.ray else config.actors.threads
         bare_envs = [closing(config.env.build(size if own_threads else 1))]
@@ -93,7 +102,7 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
             seed_globals(rank_seed(config.seed))
         kernels = configure_learner(config, model, device)
         optimizers = build_optimizers(config.optim, model)
-        replays = build_replays(config, layouts)
+        replays = {} if rollouts else build_replays(config, layouts)
 
         bare_envs += [closing(config.env.build(size)) for _ in range(own_threads - 1)]
         counter = None
@@ -102,17 +111,23 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
             for bare in bare_envs:
                 counter.attach(bare)
         envs = [wrapping.wrap(bare, training=True) for bare in bare_envs[:own_threads]]
-        if config.actors.ray:
-            group = resources.enter_context(
-                remote_actors(config, layouts[MAIN], model, replays, wrapping)
-            )
+        source: RolloutSource | ReplaySource
+        if rollouts:
+            source = _rollout_source(config, agent, envs, model, layouts[MAIN], rollouts)
         else:
-            group = local_actors(
-                config, agent, envs, model, lambda context: agent.actor(context, replays)
-            )
-        source = ReplaySource(config, group, replays, layouts[MAIN].settings(config.replay), device)
+            if config.actors.ray:
+                group = resources.enter_context(
+                    remote_actors(config, layouts[MAIN], model, replays, wrapping)
+                )
+            else:
+                group = local_actors(
+                    config, agent, envs, model, lambda context: agent.actor(context, replays)
+                )
+            settings = layouts[MAIN].settings(config.replay)
+            source = ReplaySource(config, group, replays, settings, device)
         resources.callback(source.actors.close)
         learner = agent.learner(model, optimizers)
+        _require_chosen_learner(config, agent, learner)
         may_capture = device.type == "cpu" and not obstacle_in_config(config, device)
         prefetcher = Prefetcher(learner, source, device, may_capture)
         resources.callback(prefetcher.close)
@@ -135,12 +150,45 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         )
     for line in repr(setup).splitlines():
         log.info(line)
-    if source.ends_within_warmup and not resuming:
+    if isinstance(source, RolloutSource):
+        source.targets_of = setup.rollout_targets
+    elif source.ends_within_warmup and not resuming:
         log.warning(
             "max_steps will be reached before replay.warmup ends, so this run will not learn. "
             "Raise max_steps or lower replay.warmup."
         )
     return setup
+
+
+def _rollout_source(
+    config: Config,
+    agent: Agent,
+    envs: list[VectorEnv],
+    model: nn.ModuleDict,
+    layout: ItemLayout,
+    rollouts: Rollouts,
+) -> RolloutSource:
+    writers = [
+        _native.RolloutWriter(rollouts.steps, layout.step_fields, layout.item_fields) for _ in envs
+    ]
+    group = local_actors(
+        config,
+        agent,
+        envs,
+        model,
+        lambda context: agent.env_actor(context, writers[context.thread]),
+    )
+    return RolloutSource(config, group, writers, rollouts)
+
+
+def _require_chosen_learner(config: Config, agent: Agent, learner: Learner) -> None:
+    settings: Any = config.agent
+    is_chosen = isinstance(settings, BuiltInConfig) and settings.learner
+    if is_chosen and not isinstance(learner, settings.learner_class()):
+        raise ConfigError(
+            f"agent.learner: {type(agent).__name__}.learner builds a {type(learner).__name__} "
+            f"instead of {settings.learner}. Remove one of the two."
+        )
 
 
 def _with_rank_threads(config: Config, device: torch.device) -> Config:

@@ -67,6 +67,7 @@ class Loop:
         """Makes a burst of updates if it can, and otherwise one update if a batch is ready."""
         counters, metrics = self._counters, self._metrics
         is_final = self._sync.steps >= self._config.max_steps and self._has_final_updates_left()
+        self._setup.clock.advance_to(self._sync.steps)
         self._source.resume()
         if not is_final and (burst := self._updater.burst(counters.updates, self._next_due_step())):
             metrics.count_burst(burst)

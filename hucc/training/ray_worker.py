@@ -32,7 +32,7 @@ class Worker:
         source.replay.largest_mass = request.largest_mass
         # Add the other workers' steps, so that a policy's schedule follows the whole run's count.
         actors.progress.add_steps(request.steps - self._known_steps)
-        source.resume()
+        actors.resume()  # with no limit on their steps, because the learner ends the run
 
         deadline, wanted = time.monotonic() + _GATHER_S, source.settings.batch_size
         while self._senders[MAIN].waiting < wanted and time.monotonic() < deadline:

@@ -14,6 +14,7 @@ from hucc.config.compatibility import same_layout
 from hucc.config.keys import BUDGET_KEYS
 from hucc.config.sections import VisdomConfig
 from hucc.core.errors import ConfigError, HuccError
+from hucc.core.schedules import schedules_in
 from hucc.core.spaces import Spaces, rebuild_space
 from hucc.training.building import build_setup
 from hucc.training.loop import Loop
@@ -63,6 +64,11 @@ def train(
     if given and (given.source.steps > 0 or given.is_closed):
         raise HuccError(
             "This setup has been trained or closed. To continue, pass its config to hucc.train."
+        )
+    if given and "act" in vars(given.agent):
+        raise HuccError(
+            "setup.agent.act was replaced after the actors had been built, so they would not call "
+            "it. Override it in a subclass of the agent."
         )
     config = source.config if isinstance(source, TrainingSetup) else parse_config(source)
     ranks, own_path = Ranks(), Path(run_dir).absolute()
@@ -185,6 +191,14 @@ def _refuse_another_experiment(config: Config, checkpoint: Path) -> None:
             "To resume it, give the same settings, or override only budgets such as max_steps. "
             "Otherwise choose another folder."
         )
+    stretched = [key for key, schedule in schedules_in(config) if schedule.follows_budget]
+    if stretched and config.max_steps != earlier.max_steps:
+        with logging_to(checkpoint.parents[1] / "train.log"):
+            log.warning(
+                "max_steps has changed, and so has the schedule of %s. This run now differs from "
+                "one that had the new budget from its start.",
+                ", ".join(stretched),
+            )
 
 
 def _refuse_other_ranks(count: int, checkpoint: Path) -> None:

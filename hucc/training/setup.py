@@ -1,7 +1,8 @@
 """The parts of a run, and one update of its learner."""
 
 import functools
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -11,9 +12,11 @@ from torch import nn
 from hucc.agents.base import Agent, Learner, Update
 from hucc.config import Config
 from hucc.config.compatibility import describe_fields
+from hucc.core.errors import ConfigError
 from hucc.core.rank_info import rank_info
 from hucc.core.seeding import random_state, restore_random_state
-from hucc.core.spaces import describe_space, team_size
+from hucc.core.spaces import Arrays, describe_space, team_size
+from hucc.core.tensors import Download, upload
 from hucc.envs.vector import VectorEnv
 from hucc.envs.wrappers.chain import WrapperStack
 from hucc.evaluation.policy import Policy
@@ -23,10 +26,12 @@ from hucc.models.copying import eval_view
 from hucc.models.optim import OptimConfig
 from hucc.models.precision import network_precision
 from hucc.models.tree import leaves
+from hucc.training.clock import LearnerClock
 from hucc.training.engine import parameter_count
 from hucc.training.experience.source import ExperienceSource
 from hucc.training.experience.state_counts import StateCounter
 from hucc.training.prefetcher import DeviceBatch, Prefetcher
+from hucc.training.rate_schedule import RateSchedule
 
 
 @dataclass(repr=False, eq=False)
@@ -81,14 +86,32 @@ class TrainingSetup:
         return self.run_update(batch)
 
     def set_learning_rates(self, updates: int) -> None:
-        for settings, optimizer in self.scheduled_optimizers:
-            settings.set_rate(optimizer, updates)
+        for schedule in self.rate_schedules:
+            schedule.apply(updates)
 
     def run_update(self, batch: DeviceBatch) -> Update:
-        """Calls the learner's update, in the configured kernels and precision."""
-        precision = network_precision(self.device, self.config.learner.precision)
-        with compiled_backprop(self.kernels), precision:
+        with self._learning():
             return self.learner.update(batch.data, batch.weights)
+
+    def rollout_targets(self, rollout: Arrays) -> Arrays:
+        """Returns the learner's further fields for a rollout."""
+        with self._learning(), torch.no_grad():
+            targets = self.learner.rollout_targets(upload(rollout, self.device))
+        shape = rollout["reward"].shape
+        for name, rows in targets.items():
+            if rows.shape[:2] != shape or rollout.get(name, rows).shape != rows.shape:
+                raise ConfigError(
+                    f"{type(self.learner).__name__}.rollout_targets: {name} has the shape "
+                    f"{list(rows.shape)}. Give it a row for each step and env, {list(shape)}."
+                )
+        return {name: rows.numpy() for name, rows in Download(targets).result().items()}
+
+    @contextmanager
+    def _learning(self) -> Iterator[None]:
+        """Runs the learner's code in the configured kernels and precision, on the run's clock."""
+        precision = network_precision(self.device, self.config.learner.precision)
+        with compiled_backprop(self.kernels), precision, self.clock.in_use():
+            yield
 
     def state_dict(self, paused: bool) -> dict[str, Any]:
         """Returns all state but the source's stores. `paused` says whether the source is paused."""
@@ -132,9 +155,11 @@ class TrainingSetup:
         """Describes what was built. These are also the first lines of a run's log."""
         config, spaces = self.config, self.agent.spaces
         env_name, players = getattr(config.env, "id", None) or config.env.kind, team_size(spaces)
+        variant = getattr(config.agent, "learner", None)
+        agent = config.agent.kind + (f", with the learner {variant}" if variant else "")
         rows = [
             ("env", f"{env_name}: {describe_fields(spaces)}; actions {spaces.action}"),
-            ("agent", config.agent.kind + (f", for a team of {players}" if players else "")),
+            ("agent", agent + (f", for a team of {players}" if players else "")),
             *(
                 ("model", f"{path}: {module}, {parameter_count(module):,} parameters")
                 for path, module in leaves(self.model)
@@ -154,10 +179,14 @@ class TrainingSetup:
         return f"device {self.device}, {engine}, threads {threads}{one_of}"
 
     @functools.cached_property
-    def scheduled_optimizers(self) -> list[tuple[OptimConfig, Any]]:
-        """The optimisers whose learning rate changes, each with its settings."""
+    def clock(self) -> LearnerClock:
+        return LearnerClock(self.config.max_steps, self.device)
+
+    @functools.cached_property
+    def rate_schedules(self) -> list[RateSchedule]:
+        """One for each optimiser whose learning rate changes."""
         settings = (
             (functools.reduce(OptimConfig.at, path.split("."), self.config.optim), optimizer)
             for path, optimizer in leaves(self.optimizers)
         )
-        return [(own, optimizer) for own, optimizer in settings if own.is_scheduled]
+        return [RateSchedule(own, each, self.clock) for own, each in settings if own.is_scheduled]

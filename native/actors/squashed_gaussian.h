@@ -8,12 +8,15 @@ namespace hucc {
 // A tanh-squashed Gaussian policy. It samples "action" and scales it to the action's bounds. The
 // network's "output" is [2 * action size]: the means, followed by the log standard deviations. Call
 // throws std::invalid_argument if any of those is not finite.
+//
+// Without a `log_std_range`, the network gives only the means. The noise is then added after the
+// tanh and clipped to the bounds, and its standard deviation is a further input, "noise".
 class SquashedGaussian : public Function {
  public:
   struct Options {
     Field action;
     std::vector<float> low, high;  // the bounds of each action element
-    std::array<float, 2> log_std_range;
+    std::optional<std::array<float, 2>> log_std_range;
     std::int64_t random_steps;  // actions are uniformly random for this many steps of the run
   };
 

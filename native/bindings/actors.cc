@@ -2,6 +2,7 @@
 #include "actors/env_actor.h"
 #include "actors/episode_writer.h"
 #include "actors/n_step_writer.h"
+#include "actors/rollout_writer.h"
 #include "actors/sequence_writer.h"
 #include "bindings/conversion.h"
 
@@ -90,6 +91,25 @@ void BindActors(nb::module_& module) {
           [](BlockWriter* self, std::shared_ptr<Replay> replay, std::size_t length, std::size_t gap,
              std::size_t pool) { new (self) BlockWriter(replay, {length, gap, pool}); },
           "replay"_a, "length"_a, "gap"_a, "pool"_a);
+  nb::class_<RolloutWriter, Writer>(module, "RolloutWriter")
+      .def(
+          "__init__",
+          [](RolloutWriter* self, std::size_t steps, const Fields& observation,
+             const Fields& decision) {
+            new (self) RolloutWriter(steps, ToSpec(observation), ToSpec(decision));
+          },
+          "steps"_a, "observation"_a, "decision"_a)
+      .def_prop_ro("filled", &RolloutWriter::filled)
+      .def("start", &RolloutWriter::Start)
+      .def("await_full", &RolloutWriter::AwaitFull, "timeout_s"_a, ReleaseGil())
+      .def("close", &RolloutWriter::Close, "filled"_a)
+      .def("windows",
+           [](RolloutWriter& self) {
+             return View(self.windows(), {2, self.steps(), self.envs()}, nb::find(self));
+           })
+      .def("items", [](RolloutWriter& self) {
+        return View(self.items(), {self.steps(), self.envs()}, nb::find(self));
+      });
   nb::class_<EpisodeWriter, Writer>(module, "EpisodeWriter")
       .def(nb::init<std::vector<std::size_t>, std::size_t>(), "shares"_a, "max_steps"_a)
       .def_prop_ro("missing", &EpisodeWriter::missing)

@@ -1,5 +1,7 @@
 #include "actors/epsilon_greedy.h"
 #include "actors/per_player.h"
+#include "actors/sampling_policies.h"
+#include "actors/scheduled_input.h"
 #include "actors/squashed_gaussian.h"
 #include "bindings/conversion.h"
 #include "core/batch_runner.h"
@@ -139,13 +141,44 @@ void BindInference(nb::module_& module) {
           "__init__",
           [](SquashedGaussian* self, std::shared_ptr<Function> network,
              std::shared_ptr<Progress> progress, const Fields& action, std::vector<float> low,
-             std::vector<float> high, std::array<float, 2> log_std_range,
+             std::vector<float> high, std::optional<std::array<float, 2>> log_std_range,
              std::int64_t random_steps) {
             new (self) SquashedGaussian(network, progress,
                                         {ToField(action), low, high, log_std_range, random_steps});
           },
-          "network"_a, "progress"_a, "action"_a, "low"_a, "high"_a, "log_std_range"_a,
+          "network"_a, "progress"_a, "action"_a, "low"_a, "high"_a, "log_std_range"_a.none(),
           "random_steps"_a);
+
+  nb::class_<Categorical, Function>(module, "Categorical")
+      .def(
+          "__init__",
+          [](Categorical* self, std::shared_ptr<Function> network, const Fields& action,
+             std::vector<std::size_t> sizes, std::vector<std::int64_t> starts,
+             const std::optional<Fields>& mask) {
+            new (self) Categorical(network, {ToField(action), sizes, starts,
+                                             mask ? std::optional(ToField(*mask)) : std::nullopt});
+          },
+          "network"_a, "action"_a, "sizes"_a, "starts"_a, "mask"_a = nb::none());
+  nb::class_<Gaussian, Function>(module, "Gaussian")
+      .def(
+          "__init__",
+          [](Gaussian* self, std::shared_ptr<Function> network, std::shared_ptr<ModelLocker> locker,
+             const Fields& action, std::vector<float> shift, std::vector<float> scale,
+             std::vector<float> low, std::vector<float> high, std::string log_std) {
+            new (self)
+                Gaussian(network, locker, {ToField(action), shift, scale, low, high, log_std});
+          },
+          "network"_a, "locker"_a, "action"_a, "shift"_a, "scale"_a, "low"_a, "high"_a,
+          "log_std"_a);
+  nb::class_<ScheduledInput, Function>(module, "ScheduledInput")
+      .def(
+          "__init__",
+          [](ScheduledInput* self, std::shared_ptr<Function> function, const std::string& name,
+             std::string kind, std::vector<double> at, std::vector<double> values,
+             std::shared_ptr<Progress> progress) {
+            new (self) ScheduledInput(function, name, {kind, at, values}, progress);
+          },
+          "function"_a, "name"_a, "kind"_a, "at"_a, "values"_a, "progress"_a);
 }
 
 }  // namespace hucc::bindings

@@ -6,7 +6,7 @@ from helpers import tiny, toy_env
 from torch import tensor
 
 import hucc
-from hucc.agents.apex.losses import best_action, dueling_q, td_loss
+from hucc.agents.apex.losses import best_action, dueling_q
 
 
 def test_the_dueling_mean_spans_all_actions():
@@ -19,16 +19,20 @@ def test_the_best_action_is_legal():
     assert best_action(tensor([[-5.0, 9.0, -2.0]]), tensor([[True, False, True]])).tolist() == [2]
 
 
-def test_td_loss_by_hand():
-    loss, error = td_loss(
-        q_taken=tensor([1.0, 1.0]),
-        reward=tensor([1.5, 2.0]),
-        discount=tensor([0.0, 0.5]),
-        next_value=tensor([99.0, 4.0]),
-        weights=tensor([1.0, 0.5]),
-    )
-    assert error.tolist() == [0.5, 3.0]
-    assert loss.tolist() == [0.5**2 / 2, 0.5 * (3 - 0.5)]
+@pytest.mark.parametrize(("kind", "losses"), [("apex", [0.125, 2.5 / 2]), ("dqn", [0.25, 9 / 2])])
+def test_td_loss_by_hand(kind, losses):
+    """Every Q-value is 1."""
+    config = tiny(agent={"kind": kind, "dueling": False}, model={"hidden": []})
+    with hucc.setup_training(config) as setup:
+        for network in (setup.learner.online, setup.learner.target):
+            network.load_state_dict(
+                {"layers.0.weight": torch.zeros(2, 4), "layers.0.bias": torch.ones(2)}
+            )
+        data = {"obs": torch.zeros(2, 2, 4), "action": tensor([0, 1])}
+        data |= {"reward": tensor([1.5, 3.5]), "discount": tensor([0.0, 0.5])}
+        metrics, priorities = setup.learner.update(data, tensor([1.0, 0.5]))
+    assert priorities.tolist() == pytest.approx([0.5, 3.0], abs=1e-5)
+    assert metrics["loss"].tolist() == losses
 
 
 @pytest.mark.parametrize(("double", "next_value"), [(True, 10), (False, 20)])

@@ -29,6 +29,9 @@ SETTINGS = {
     "efficientzero": "experiment=catch_efficientzero stop_at_return=null agent.simulations=3 "
     "agent.random_steps=50 agent.lstm_width=8 agent.state_width=8 agent.projection=[8] "
     "agent.predictor=[8] agent.unroll=2",
+    "ppo": "experiment=cartpole_ppo stop_at_return=null agent.steps=16",
+    "dqn": "agent=dqn",
+    "td3": "agent=td3 env=pendulum agent.random_steps=50",
 }
 PRESETS = sorted(path.stem for path in ROOT.glob("conf/experiment/*.yaml"))
 
@@ -46,11 +49,14 @@ def skills(tmp_path_factory):
 
 def interrupted(config, folder, updates):
     with hucc.setup_training(config) as setup:
-        source, resume, sampled = setup.source, setup.source.resume, []
+        source, resume, progress = setup.source, setup.source.resume, []
 
         def counted():  # replacing the update itself would keep it from being captured
-            sampled.append(source.replay.sampled)
-            if sampled[-1] - sampled[0] >= updates * source.settings.batch_size:
+            if source.stores:
+                progress.append(source.replay.sampled / source.settings.batch_size)
+            else:  # this stops it in the middle of a rollout
+                progress.append(source.actors.progress.steps / 30)
+            if progress[-1] - progress[0] >= updates:
                 signal.raise_signal(signal.SIGINT)
             resume()
 
@@ -104,7 +110,7 @@ def a_few_steps(preset, folder):
         overrides.append(f"agent.skills={skills}")
     config = hucc.compose(*overrides)
     quicker = {"simulations": 2, "iterations": 4, "eval_iterations": 4, "block": 4, "length": 4}
-    quicker |= {"burn_in": 0, "goal_steps": 4, "random_steps": 30}
+    quicker |= {"burn_in": 0, "goal_steps": 4, "random_steps": 30, "steps": 16}
     changes = {
         "device": "cpu",
         "deterministic": True,

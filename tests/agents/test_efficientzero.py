@@ -120,7 +120,7 @@ def test_reanalysis_renews_the_oldest_by_a_network_that_is_one_refresh_behind():
             history.append(setup.model["network"].prefix_head.bias.tolist())
             setup.learn(lesson)
         assert learner.state_dict()["target"]["prefix_head.bias"].tolist() == history[3]
-        learner._config = learner._targets._reanalysis._config = setup.config.agent.model_copy(
+        learner.config = learner._targets._reanalysis._config = setup.config.agent.model_copy(
             update={"simulations": 5}
         )
         data, _, ids = setup.prefetcher.load(Batch.of(setup.source.replay.sample(32)))

@@ -7,7 +7,7 @@ from scipy import stats
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 import hucc
-from hucc.agents.sac.losses import critic_loss, squashed_sample
+from hucc.agents.sac.losses import squashed_sample
 from hucc.replay.batch import Batch
 from hucc_launch.folders.metrics import read_metrics
 
@@ -31,14 +31,9 @@ def test_log_densities_equal_torchs_distributions_and_stay_finite():
 
 
 def test_the_critics_loss_by_hand():
-    losses, errors = critic_loss(
-        q=torch.tensor([[1.0, 5], [2, 0]]),
-        reward=torch.tensor([3.0, 1]),
-        discount=torch.tensor([0.0, 0.5]),
-        next_value=torch.tensor([99.0, 2]),
-        weights=torch.tensor([1.0, 0.5]),
-    )
-    assert (losses.tolist(), errors.tolist()) == ([[4, 4.5], [1, 2]], [[2, 3], [1, 2]])
+    with hucc.setup_training(tiny(**SAC)) as setup:
+        losses = setup.learner.critic_loss(torch.tensor([[1.0, 5], [2, 0]]), torch.tensor([3.0, 2]))
+    assert losses.tolist() == [[4, 9], [1, 4]]
 
 
 @pytest.mark.parametrize("kind", ["mlp", "d2rl"])

@@ -82,7 +82,9 @@ CASES = {
         [("0", 1), ("1", 1)],
     ),
     "a pickled `open`": (
-        ("import pickle\nreturn pickle.loads(pickle.dumps([open, os.replace])) == [open, os.replace]",),
+        (
+            "import pickle\nreturn pickle.loads(pickle.dumps([open, os.replace])) == [open, os.replace]",
+        ),
         [],
         [True] * 2,
     ),

@@ -61,7 +61,9 @@ def test_progress_or_a_retry_clears_the_count_of_stalls():
 def close_terminal_of(command, is_working, **options):
     ours, theirs = pty.openpty()
     in_terminal = ["setsid", "--ctty", *map(str, command)]
-    with subprocess.Popen(in_terminal, stdin=theirs, stdout=theirs, stderr=theirs, **options) as job:
+    with subprocess.Popen(
+        in_terminal, stdin=theirs, stdout=theirs, stderr=theirs, **options
+    ) as job:
         os.close(theirs)
         os.set_blocking(ours, False)
 

@@ -18,7 +18,7 @@ import hucc
 import hucc_launch
 from hucc.cli import COMMANDS
 from hucc.config import Config
-from hucc.config.groups import GROUPS
+from hucc.config.groups import AGENTS, GROUPS
 from hucc.config.sections import RayConfig
 from hucc.core.schema import Choice, Section
 from hucc.core.spaces import Layout
@@ -39,7 +39,8 @@ MEMBERS = {
     VectorEnv: "reset step __len__",
     hucc.AgentConfig: "build lacks",
     hucc.ModelConfig: "build",
-    hucc.Learner: "update prepare state_dict load_state_dict",
+    hucc.Learner: "update prepare rollout_targets state_dict load_state_dict",
+    hucc.Schedule: "now",
     hucc.PrioritizedReplay: "add sample update_priorities from_dataset __len__",
     SavedPolicy: "__call__ reset clone model config",
     Batch: "data ids weights",
@@ -70,6 +71,15 @@ def python_names():
             if hasattr(cls, name) or name in cls.__annotations__ or sets(cls, name):
                 yield shown(f"{cls.__name__}.{name}", getattr(cls, name, None))
     yield shown("Step", Step)
+    for kind in AGENTS:
+        package = importlib.import_module(f"hucc.agents.{kind}")
+        for name in package.__all__:
+            yield shown(f"{package.__name__}.{name}", cls := getattr(package, name))
+            methods = (
+                inspect.getmembers(cls, inspect.isfunction) if name.endswith("Learner") else ()
+            )
+            own = ((key, each) for key, each in methods if not hasattr(hucc.Learner, key))
+            yield from (shown(f"{name}.{key}", each) for key, each in own if key[0] != "_")
 
 
 def commands():

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 import torch
-from helpers import fill, tiny, toy_env, unbounded
+from helpers import fill, tiny, toy_env, unbounded, wait_until
 from torch.utils._pytree import tree_leaves
 
 import hucc
@@ -28,6 +28,13 @@ AGENTS = {
         "agent": {"kind": "rebel", "iterations": 4, "depth": 1, "policy_network": True},
     },
     "efficientzero": {"agent": SEARCH},
+    "dqn": {"agent": {"kind": "dqn"}},
+    "td3": {"env": {"kind": "pendulum"}, "agent": {"kind": "td3", "random_steps": 50}},
+    "ppo": {"agent": {"kind": "ppo", "steps": 8, "minibatches": 1, "clip": {"values": [0.3, 0.1]}}},
+    "recurrent_ppo": {
+        "env": {"kind": "pendulum"},
+        "agent": {"kind": "ppo", "steps": 4, "minibatches": 1, "lstm_width": 8},
+    },
     "resnet": {
         "env": PICTURES,
         "model": {"kind": "resnet", "channels": 4},
@@ -61,8 +68,17 @@ def filled(settings, **changes):
     small = {"replay": {"warmup": 10**4}, "actors": {"envs_per_thread": 2}, "eval": {"envs": 1}}
     config = unbounded(deterministic=True, **settings).with_changes(small).with_changes(changes)
     with hucc.setup_training(config) as setup:
-        fill(setup, 40)
-        yield setup, setup.prefetcher.load(setup.source.sample())
+        if setup.source.stores:
+            fill(setup, 40)
+        yield setup, setup.prefetcher.load(first_batch(setup))
+
+
+def first_batch(setup):
+    """A sample of the replay, or the first minibatch of a rollout."""
+    if setup.source.stores:
+        return setup.source.sample()
+    setup.source.resume()
+    return wait_until(setup.source.next_batch, poll_s=0)
 
 
 def assert_captured_updates_agree(settings, updates, **changes):
@@ -80,7 +96,7 @@ def assert_captured_updates_agree(settings, updates, **changes):
     ):
         updater, agreeing = Updater(ours), 0
         for number in range(updates):
-            batch, found = theirs.prefetcher.load(theirs.source.sample()), []
+            batch, found = theirs.prefetcher.load(first_batch(theirs)), []
             for setup, update in ((ours, updater.update), (theirs, theirs.learn)):
                 torch.manual_seed(number)
                 result = update(batch, number)

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from hucc.agents.config import AgentConfig, lacks_discrete_actions
+from hucc.agents.config import BuiltInConfig, lacks_discrete_actions
 from hucc.core.schema import Count, Fraction, NotNegative
 
 if TYPE_CHECKING:
@@ -10,18 +10,23 @@ if TYPE_CHECKING:
     from hucc.core.spaces import Spaces
 
 
-class ApexConfig(AgentConfig):
+class QConfig(BuiltInConfig):
     gamma: Fraction
     n_step: Annotated[Count, Field(le=10_000)]
     double: bool
     dueling: bool
     target_interval: Count
-    epsilon: Fraction
-    epsilon_spread: NotNegative
 
     @classmethod
     def lacks(cls, spaces: "Spaces") -> str | None:
         return lacks_discrete_actions(spaces)
+
+
+class ApexConfig(QConfig):
+    epsilon: Fraction
+    epsilon_spread: NotNegative
+
+    built_in_learner = "hucc.agents.apex:ApexLearner"
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.apex.agent import Apex

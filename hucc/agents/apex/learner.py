@@ -1,29 +1,39 @@
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from hucc.agents.apex.acting import QHead
-from hucc.agents.apex.config import ApexConfig
-from hucc.agents.apex.losses import best_action, td_loss, value_of
-from hucc.agents.base import MIN_PRIORITY, Learner, Update
+from hucc.agents.apex.losses import best_action, value_of
+from hucc.agents.base import MIN_PRIORITY, Update
+from hucc.agents.built_in import BuiltInLearner
 from hucc.agents.target_network import TargetNetwork
 from hucc.capture.periodic import Periodic
-from hucc.core.spaces import Layout
 from hucc.core.tensors import Tensors
 from hucc.models.optimizers import minimize_mean
 
 
-class QLearner(Learner):
-    """A learner with an online network, which it copies to a target network at intervals."""
+class QLearner(BuiltInLearner):
+    """A learner with an online network, which it copies to a target network at intervals.
 
-    def __init__(self, target_interval: int, online: Any, optimizer: torch.optim.Optimizer) -> None:
-        self._online, self._optimizer = online, optimizer
-        self._target = TargetNetwork(online)
-        self._updates = Periodic(target_interval, self._target.copy_from_online)
+    Attributes:
+        online: The network that learns.
+        target: Its older copy, which takes no gradients.
+    """
+
+    def __init__(self, agent: Any, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
+        super().__init__(agent, model, optimizers)
+        self.online, self._target = self.model["q"], TargetNetwork(self.model["q"])
+        self.target = self._target.network
+        self._updates = Periodic(self.config.target_interval, self._target.copy_from_online)
+
+    def td_loss(self, q: Tensor, target: Tensor) -> Tensor:
+        """Returns the Huber loss of each taken action's Q-value. All three have the same shape."""
+        return functional.huber_loss(q, target, reduction="none")
 
     def _take_step(self, loss: Tensor) -> None:
-        minimize_mean(loss, self._optimizer)
+        minimize_mean(loss, self.optimizers["q"])
         self._updates.tick()
 
     def state_dict(self) -> dict[str, Any]:
@@ -35,35 +45,26 @@ class QLearner(Learner):
 
 
 class ApexLearner(QLearner):
-    def __init__(
-        self,
-        config: ApexConfig,
-        head: QHead,
-        layout: Layout,
-        online: nn.Module,
-        optimizer: torch.optim.Optimizer,
-    ) -> None:
-        super().__init__(config.target_interval, online, optimizer)
-        self._config, self._head, self._layout = config, head, layout
+    """n-step Q-learning on the items of `NStep`."""
 
     def update(self, data: Tensors, weights: Tensor) -> Update:
-        now, later = self._layout.at(data, 0), self._layout.at(data, 1)
-        next_value = self._next_value(later)
-        action = data["action"] - self._head.first_action
-        q_taken = value_of(self._head.q_values(self._online, now), action)
-        loss, error = td_loss(q_taken, data["reward"], data["discount"], next_value, weights)
-
+        with torch.no_grad():
+            target = self._checked("td_target", self.td_target(data), weights)
+        action = data["action"] - self.agent.head.first_action
+        q = value_of(self.q_values(self.online, self.agent.layout.at(data, 0)), action)
+        loss = weights * self._checked("td_loss", self.td_loss(q, target), q)
         self._take_step(loss)
-        return Update({"loss": loss, "q": q_taken}, error + MIN_PRIORITY)
+        return Update({"loss": loss, "q": q}, (target - q.detach()).abs() + MIN_PRIORITY)
 
-    @torch.inference_mode()
-    def _next_value(self, observation: Any) -> Tensor:
-        """Returns the target network's Q of the best action: [B].
+    def q_values(self, network: nn.Module, observation: Any) -> Tensor:
+        """Returns [batch, actions], from `online` or `target`. It combines a dueling head."""
+        q: Tensor = self.agent.head.q_values(network, observation)
+        return q
 
-        With `double`, the online network chooses that action.
-        """
-        target_q = self._head.q_values(self._target.network, observation)
-        chooser = (
-            self._head.q_values(self._online, observation) if self._config.double else target_q
-        )
-        return value_of(target_q, best_action(chooser, self._head.mask(observation)))
+    def td_target(self, data: Tensors) -> Tensor:
+        """Returns each item's target, [batch]. It is called without gradients."""
+        later = self.agent.layout.at(data, 1)
+        target_q = self.q_values(self.target, later)
+        chooser = self.q_values(self.online, later) if self.config.double else target_q
+        next_value = value_of(target_q, best_action(chooser, self.agent.head.mask(later)))
+        return torch.addcmul(data["reward"], data["discount"], next_value)

@@ -1,4 +1,4 @@
-"""The losses of Ape-X.
+"""The Q-values in the losses of Ape-X.
 
 B is the batch size and A the number of actions. A mask is bool [B, A], true for legal actions.
 """
@@ -27,17 +27,3 @@ def best_action(q: Tensor, mask: Tensor | None) -> Tensor:
 def value_of(q: Tensor, action: Tensor) -> Tensor:
     """Selects the Q-value of each row's action: [B, A] and [B] -> [B]."""
     return q.gather(1, action.unsqueeze(1)).squeeze(1)
-
-
-def td_loss(
-    q_taken: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor, weights: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Returns each item's importance-weighted Huber loss and its absolute TD error.
-
-    Inputs and results are float [B]. `discount` is zero after termination, never after a time
-    limit.
-    """
-    assert q_taken.shape == reward.shape == discount.shape == next_value.shape == weights.shape
-    target = torch.addcmul(reward, discount, next_value.detach())
-    losses = torch.nn.functional.huber_loss(q_taken, target, reduction="none")
-    return weights * losses, (target - q_taken.detach()).abs()

@@ -1,6 +1,5 @@
 import functools
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -8,14 +7,15 @@ from gymnasium.spaces import Discrete
 from torch import nn
 
 from hucc import _native
-from hucc.agents.base import Agent, Decision, Learner
+from hucc.agents.base import Decision
+from hucc.agents.built_in import FastActingAgent
 from hucc.agents.efficientzero.config import EfficientZeroConfig
-from hucc.agents.efficientzero.learner import EfficientZeroLearner
 from hucc.agents.efficientzero.networks import Network
 from hucc.agents.efficientzero.search import legal_actions, search
 from hucc.agents.efficientzero.simulation import SimulatorCache
 from hucc.agents.protocols import RunSettings
 from hucc.core.errors import ConfigError
+from hucc.core.schedules import steps_so_far
 from hucc.core.spaces import MASK_KEY, Field, Fields, Spaces
 from hucc.core.tensors import Tensors
 from hucc.models.inference import Inference
@@ -23,11 +23,12 @@ from hucc.models.tree import CustomSpec, SpacesTree
 from hucc.replay.writers import Blocks, Writer
 
 
-class EfficientZero(Agent):
+class EfficientZero(FastActingAgent):
+    config: EfficientZeroConfig
+
     def __init__(self, config: EfficientZeroConfig, spaces: Spaces) -> None:
-        super().__init__(spaces)
+        super().__init__(config, spaces)
         assert isinstance(spaces.action, Discrete)
-        self._config = config
         self._actions, self._first_action = int(spaces.action.n), int(spaces.action.start)
         mask = self.layout.fields.get(f"obs.{MASK_KEY}")
         if mask and mask.shape[-1:] != (self._actions,):
@@ -46,53 +47,48 @@ class EfficientZero(Agent):
         """Returns the bytes that the searches need for their hidden states and trees."""
         network: Any = model["network"]
         node = 4 * (math.prod(network.shape) + network.memory_width) + 16 * self._actions + 36
-        roots = config.actors.envs + config.replay.batch_size * (self._config.unroll + 1)
-        return int(node * roots * self._config.simulations)
+        roots = config.actors.envs + config.replay.batch_size * (self.config.unroll + 1)
+        return int(node * roots * self.config.simulations)
 
     def model_spaces(self) -> SpacesTree:
-        return {"network": CustomSpec(functools.partial(Network, self._config, self.spaces))}
+        return {"network": CustomSpec(functools.partial(Network, self.config, self.spaces))}
 
     def writer(self) -> Writer:
-        config = self._config
+        config = self.config
         return Blocks(config.block, config.unroll + config.td_steps, config.pool)
 
     def extra_fields(self) -> Fields:
         fields = {"policy": Field((self._actions,), "float32")}
-        if self._config.first_priority == "error":
+        if self.config.first_priority == "error":
             fields["priority"] = Field((), "float32")
         return fields
-
-    def learner(self, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> Learner:
-        network: Any = model["network"]
-        return EfficientZeroLearner(
-            self._config, self.layout, self._first_action, network, optimizers["network"]
-        )
 
     def greedy(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
         """Searches without exploration noise, and breaks ties with a fixed seed."""
         network: Any = model["network"]
-        found = search(network, self._config, observation, seed=0, explores=False)
+        found = search(network, self.config, observation, seed=0, explores=False)
         return Decision(found["action"] + self._first_action)
 
-    def actor_policy(self, inference: Inference, thread: int) -> _native.Function:
-        simulators = SimulatorCache("The actors' search", self._config.simulations)
+    def act(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
+        """Searches with exploration. The extras have the search's policy, which is a target."""
+        return self._explore(model["network"], observation, None)
+
+    def _fast_policy(self, inference: Inference, thread: int) -> _native.Function:
+        simulators = SimulatorCache("The actors' search", self.config.simulations)
 
         def self_play(model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
-            return self._explore(
-                model["network"], observation, inference.progress.steps, simulators
-            )
+            return self._explore(model["network"], observation, simulators)
 
         return self._batched(inference, thread, self_play, self.extra_fields())
 
     def _explore(
-        self, network: Any, observation: Any, steps: int, simulators: SimulatorCache
+        self, network: Any, observation: Any, simulators: SimulatorCache | None
     ) -> Decision:
-        config = self._config
+        config, steps = self.config, steps_so_far()
         if steps < config.random_steps:
             return self._random_decision(observation)
-        simulator = simulators.get(
-            network, len(next(iter(self.layout.flatten(observation).values())))
-        )
+        rows = len(next(iter(self.layout.flatten(observation).values())))
+        simulator = simulators.get(network, rows) if simulators else None
         found = search(network, config, observation, int(torch.randint(2**62, ())), True, simulator)
         inverse_temperature = 2 ** sum(steps >= drop for drop in config.temperature_drops)
         if config.search == "puct":

@@ -1,8 +1,9 @@
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from hucc.agents.config import AgentConfig, lacks_discrete_actions
+from hucc.agents.config import BuiltInConfig, lacks_discrete_actions
 from hucc.core.schema import Count, Fraction, NotNegative, Positive, Whole
 from hucc.models.config import Width
 
@@ -14,7 +15,7 @@ Steps = Annotated[Count, Field(le=1000)]
 Many = Annotated[Count, Field(le=10_000)]
 
 
-class EfficientZeroConfig(AgentConfig):
+class EfficientZeroConfig(BuiltInConfig):
     gamma: Fraction
 
     search: Literal["puct", "gumbel"]
@@ -52,6 +53,11 @@ class EfficientZeroConfig(AgentConfig):
     lstm_width: Width
     projection: Annotated[tuple[Width, ...], Field(min_length=1)]
     predictor: tuple[Width, ...]
+
+    built_in_learner = "hucc.agents.efficientzero:EfficientZeroLearner"
+
+    def _unused_methods(self) -> Mapping[str, str]:
+        return {} if self.consistency else {"consistency_loss": "agent.consistency=true"}
 
     @property
     def horizon(self) -> int:

@@ -1,10 +1,11 @@
+from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from hucc.agents.base import MIN_PRIORITY, Learner, Update
-from hucc.agents.efficientzero.config import EfficientZeroConfig
+from hucc.agents.base import MIN_PRIORITY, Update
+from hucc.agents.built_in import BuiltInLearner
 from hucc.agents.efficientzero.losses import (
     consistency_loss,
     expectation,
@@ -44,23 +45,42 @@ class _Targets:
         return self._reanalysis(self.target.network, data, ages, self.seed)
 
 
-class EfficientZeroLearner(Learner):
-    def __init__(
-        self,
-        config: EfficientZeroConfig,
-        layout: Layout,
-        first_action: int,
-        network: Network,
-        optimizer: torch.optim.Optimizer,
-    ) -> None:
-        self._config, self._layout = config, layout
-        self._network, self._optimizer = network, optimizer
-        self._targets = _Targets(network, Reanalysis(config, layout, first_action))
-        self._updates = Periodic(config.target_interval, self._targets.advance)
-        self.prepare = self._targets.reanalyse
+class EfficientZeroLearner(BuiltInLearner):
+    """Unrolls the model along each item. Every loss is [steps, batch]."""
+
+    def __init__(self, agent: Any, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
+        super().__init__(agent, model, optimizers)
+        self._layout: Layout = agent.layout
+        self._network: Network = self.model["network"]
+        reanalysis = Reanalysis(self.config, agent.layout, int(agent.spaces.action.start))
+        self._targets = _Targets(self._network, reanalysis)
+        self._updates = Periodic(self.config.target_interval, self._targets.advance)
+
+    def prepare(self, data: Tensors, ages: Tensor) -> Tensors:
+        """Adds the targets "policy", "value" and "prefix" to a batch, by reanalysis."""
+        return self._targets.reanalyse(data, ages)
+
+    def policy_loss(self, logits: Tensor, target: Tensor) -> Tensor:
+        """Returns the cross-entropy. Both arguments are [steps, batch, actions]."""
+        return policy_loss(logits, target)
+
+    def value_loss(self, logits: Tensor, target: Tensor) -> Tensor:
+        """Returns the cross-entropy of [steps, batch, support] with values [steps, batch]."""
+        return support_loss(logits, target)
+
+    def prefix_loss(self, logits: Tensor, target: Tensor) -> Tensor:
+        """Like `value_loss`, for the sums of rewards."""
+        return support_loss(logits, target)
+
+    def consistency_loss(self, predicted: Tensor, observed: Tensor) -> Tensor:
+        """Returns 1 - cosine similarity. Both projections are [steps, batch, width]."""
+        return consistency_loss(predicted, observed)
+
+    def _loss(self, method: str, outputs: Tensor, target: Tensor) -> Tensor:
+        return self._checked(method, getattr(self, method)(outputs, target), outputs[..., 0])
 
     def update(self, data: Tensors, weights: Tensor) -> Update:
-        config, network = self._config, self._network
+        config, network = self.config, self._network
         states = self._unroll(
             network.representation(self._augmented_observations(data, slice(1))), data["action"]
         )
@@ -68,9 +88,9 @@ class EfficientZeroLearner(Learner):
         following, times = states[len(weights) :], (config.unroll + 1, -1)
         value, policy = (logits.unflatten(0, times) for logits in network.predict(states))
         losses = {
-            "policy_loss": policy_loss(policy, data["policy"]),
-            "value_loss": support_loss(value, data["value"]) * data["has_value"],
-            "prefix_loss": support_loss(self._prefix_logits(following), data["prefix"])
+            "policy_loss": self._loss("policy_loss", policy, data["policy"]),
+            "value_loss": self._loss("value_loss", value, data["value"]) * data["has_value"],
+            "prefix_loss": self._loss("prefix_loss", self._prefix_logits(following), data["prefix"])
             * data["has_value"][:-1],
         }
         if config.consistency:
@@ -81,7 +101,7 @@ class EfficientZeroLearner(Learner):
             "consistency_loss": config.consistency_weight,
         }
         loss = sum(loss_weights.get(name, 1) * part for name, part in losses.items()) * weights
-        minimize_mean(loss / config.unroll, self._optimizer)
+        minimize_mean(loss / config.unroll, self.optimizers["network"])
 
         self._updates.tick()
         predicted = inverse_rescale(expectation(value[0].detach()))
@@ -90,7 +110,7 @@ class EfficientZeroLearner(Learner):
 
     def _augmented_observations(self, data: Tensors, steps: slice) -> Any:
         flat = {name: data[name][steps].flatten(0, 1) for name in self._layout.fields}
-        config, observation = self._config, self._layout.nest(flat)
+        config, observation = self.config, self._layout.nest(flat)
         if not (config.shift or config.intensity):
             return observation
         return augment(observation, self._layout, config.shift, config.intensity)
@@ -104,9 +124,9 @@ class EfficientZeroLearner(Learner):
         return torch.cat(states)
 
     def _prefix_logits(self, following: Tensor) -> Tensor:
-        network, unroll, seen = self._network, self._config.unroll, []
+        network, unroll, seen = self._network, self.config.unroll, []
         for step, features in enumerate(network.features(following).chunk(unroll)):
-            if step % self._config.horizon == 0:
+            if step % self.config.horizon == 0:
                 memory = features.new_zeros(len(features), network.memory_width)
             output, memory = network.step_lstm(features, memory)
             seen.append(output)
@@ -120,7 +140,8 @@ class EfficientZeroLearner(Learner):
                 network.representation(self._augmented_observations(data, slice(1, None)))
             )
         predicted = network.predictor(network.projector(following))
-        return consistency_loss(predicted, observed).view_as(counts) * counts
+        predicted, observed = (each.unflatten(0, counts.shape) for each in (predicted, observed))
+        return self._loss("consistency_loss", predicted, observed) * counts
 
     def state_dict(self) -> dict[str, Any]:
         targets = self._targets

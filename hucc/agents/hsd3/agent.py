@@ -1,4 +1,3 @@
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +6,9 @@ import torch
 from gymnasium.spaces import Dict, Discrete
 from torch import Tensor, nn
 
-from hucc.agents.base import Agent, Decision, Learner
+from hucc.agents.base import Decision
+from hucc.agents.built_in import BuiltInAgent
 from hucc.agents.hsd3.config import Hsd3Config
-from hucc.agents.hsd3.learner import Hsd3Learner
 from hucc.agents.sac.acting import ActionRange
 from hucc.agents.sac.losses import squashed_mean, squashed_sample
 from hucc.agents.skills.goals import BODY_KEY, GoalSpace
@@ -31,34 +30,37 @@ from hucc.models.tree import EnsembleSpec, PretrainedSpec, SpacesTree
 from hucc.replay.writers import NStep, Writer
 
 
-class Hsd3(Agent):
+class Hsd3(BuiltInAgent):
     """A hierarchical agent that makes a high-level decision every `interval` steps.
 
     The policy's state holds the current decision: `subset`, `goal` in [-1, 1], and `target`, which
     is that goal in the units of the env's features. `phase` counts the steps since the decision.
+
+    Attributes:
+        masks: [subsets, features], which marks the features of each subset.
     """
 
+    config: Hsd3Config
     side_channels = (GOAL_KEY,)
 
     def __init__(self, config: Hsd3Config, spaces: Spaces) -> None:
-        super().__init__(spaces)
+        super().__init__(config, spaces)
         assert config.goals is not None
-        self._config = config
         self._goals = GoalSpace(config.goals, spaces.observation)
-        self._masks = torch.from_numpy(_allowed_masks(config, self._goals))
+        self.masks = torch.from_numpy(_allowed_masks(config, self._goals))
         goals = self._goals
-        constants = self._masks.numpy(), goals.seen, goals.middle, goals.half, goals.relative
+        constants = self.masks.numpy(), goals.seen, goals.middle, goals.half, goals.relative
         self._constants = list(map(Constant, constants))
-        self._high_level_layout = Layout(without(spaces.observation, is_hidden))
-        self._actions = ActionRange(spaces.action, config.action_limit)
+        self.high_level_layout = Layout(without(spaces.observation, is_hidden))
+        self.actions = ActionRange(spaces.action, config.action_limit)
 
     def model_spaces(self) -> SpacesTree:
-        (subsets, features), seen = self._masks.shape, self._high_level_layout.space
+        (subsets, features), seen = self.masks.shape, self.high_level_layout.space
         decided = [("mask", unbounded(features)), ("goal", unbounded(features))]
         critic_input = Dict(
-            [("observation", seen), *decided, ("phase", Discrete(self._config.interval))]
+            [("observation", seen), *decided, ("phase", Discrete(self.config.interval))]
         )
-        skill = Spaces(self._goals.skill_observation, unbounded(2 * self._actions.size))
+        skill = Spaces(self._goals.skill_observation, unbounded(2 * self.actions.size))
         return {
             "hi": {
                 "pi_task": Spaces(seen, unbounded(subsets)),
@@ -66,17 +68,12 @@ class Hsd3(Agent):
                 "q": EnsembleSpec(Spaces(critic_input, unbounded(1)), 2),
             },
             "lo": {
-                "pi": PretrainedSpec(skill, Path(self._config.skills or ""), "pi", "agent.skills")
+                "pi": PretrainedSpec(skill, Path(self.config.skills or ""), "pi", "agent.skills")
             },
         }
 
     def writer(self) -> Writer:
-        return NStep(self._config.interval, self._config.gamma)
-
-    def learner(self, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> Learner:
-        return Hsd3Learner(
-            self._config, self._high_level_layout, self._masks, model["hi"], optimizers["hi"]
-        )
+        return NStep(self.config.interval, self.config.gamma)
 
     def initial_state(self, envs: int) -> Arrays:
         indices = {name: np.zeros(envs, np.int64) for name in ("phase", "subset")}
@@ -99,7 +96,7 @@ class Hsd3(Agent):
         due = phase == 0
         subset, goal, target = state["subset"], state["goal"], state["target"]
         if due.any():
-            seen = self._high_level_layout.nest(self._high_level_layout.flatten(observation))
+            seen = self.high_level_layout.nest(self.high_level_layout.flatten(observation))
             new_subset, new_goal = _choose(model["hi"], seen, masks, explore)
             new_target = middle + half * new_goal + relative * features
             subset = torch.where(due, new_subset, subset)
@@ -112,8 +109,8 @@ class Hsd3(Agent):
         )
         decided = {"subset": subset, "goal": goal}
         return Decision(
-            self._actions.to_env(squashed_mean(moments)),
-            decided | {"target": target, "phase": (phase + 1) % self._config.interval},
+            self.actions.to_env(squashed_mean(moments)),
+            decided | {"target": target, "phase": (phase + 1) % self.config.interval},
             decided | {"phase": phase, "boundary": due},
         )
 

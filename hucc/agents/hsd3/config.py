@@ -23,6 +23,8 @@ class Hsd3Config(GoalAgentConfig):
     interval: Annotated[Count, Field(le=1000)]
     subset_entropy: Fraction
 
+    built_in_learner = "hucc.agents.hsd3:Hsd3Learner"
+
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.hsd3.agent import Hsd3
 

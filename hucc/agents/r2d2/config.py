@@ -23,6 +23,8 @@ class R2d2Config(ApexConfig):
     vdn: bool
     aux_weight: NotNegative
 
+    built_in_learner = "hucc.agents.r2d2:R2d2Learner"
+
     @classmethod
     def lacks(cls, spaces: "Spaces") -> str | None:
         from hucc.core.spaces import team_size

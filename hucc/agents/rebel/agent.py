@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 from hucc import _native
-from hucc.agents.base import ActorContext, Agent, Decision, Learner, Objective
+from hucc.agents.base import ActorContext, Agent, Decision, Objective
+from hucc.agents.built_in import BuiltInAgent
 from hucc.agents.protocols import GreedyPolicy, RunSettings
 from hucc.agents.rebel.config import RebelConfig
-from hucc.agents.rebel.learner import RebelLearner
 from hucc.agents.rebel.search import CPU_BATCH, Search
 from hucc.agents.rebel.whole_games import require_memory, tree_bytes, write_policy
 from hucc.core.errors import ConfigError
@@ -25,18 +25,25 @@ from hucc.replay.writers import MAIN, ItemLayout
 from hucc_launch.interface import usable_cpus
 
 
-class Rebel(Agent):
+class Rebel(BuiltInAgent):
+    config: RebelConfig
+    is_outside_capture = True  # it holds compiled objects, which an update does not use
     objective = Objective("eval/exploitability", maximize=False)
     step_unit = "examples"
 
     def __init__(self, config: RebelConfig, spaces: Spaces) -> None:
-        super().__init__(spaces)
+        super().__init__(config, spaces)
         game = game_of(spaces)
         assert game is not None
-        self._config, self._game, self._search = config, game, Search(config, game)
+        self._game, self._search = game, Search(config, game)
         self._hands = {tuple(pieces): hand for hand, pieces in enumerate(game.pieces())}
 
     def check(self, config: RunSettings) -> None:
+        if type(self).act is not Agent.act:
+            raise ConfigError(
+                f"agent: {type(self).__name__} overrides act, but ReBeL explores inside its solver "
+                "and never calls it. Remove it, and use agent.exploration."
+            )
         for key in ("env.wrappers", "dump_state_counts", "state_count_bonus"):
             if functools.reduce(getattr, key.split("."), config):
                 raise ConfigError(
@@ -51,7 +58,7 @@ class Rebel(Agent):
         }
 
     def item_layouts(self, stacks: Collection[str]) -> dict[str, ItemLayout]:
-        config, hands, actions = self._config, self._game.hands, self._game.actions
+        config, hands, actions = self.config, self._game.hands, self._game.actions
         query = {"obs": Field((self._search.table.query_width,), "float32")}
         layouts = {MAIN: ItemLayout(query | {"target": Field((hands,), "float32")}, {}, 0, 0)}
         if config.policy_network:
@@ -64,17 +71,14 @@ class Rebel(Agent):
         return self._search.most_leaves
 
     def actor(self, context: ActorContext, replays: Mapping[str, _native.Replay]) -> _native.Actor:
-        size, iterations = len(context.envs), self._config.iterations
+        size, iterations = len(context.envs), self.config.iterations
         return _native.SelfPlay(
             self._search.subgames(context.inference, context.thread, size, iterations),
-            self._config.exploration,
+            self.config.exploration,
             replays[MAIN],
             replays.get("policy"),
             context.inference.progress,
         )
-
-    def learner(self, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> Learner:
-        return RebelLearner(model, optimizers)
 
     def initial_state(self, envs: int) -> Arrays:
         """Returns the id of the recursive policy sample that each player follows, or 0 if unset."""
@@ -114,7 +118,7 @@ class Rebel(Agent):
         if path:
             write_policy(profile, path)
         scores = dict(zip(("eval/exploitability", "eval/value"), profile.score(), strict=True))
-        if self._config.policy_network:
+        if self.config.policy_network:
             del profile
             scores["eval/policy_exploitability"] = self._search.network_policy(
                 policy.model
@@ -127,7 +131,7 @@ class Rebel(Agent):
         whole = max(threads * tree_bytes(game, tables=2), tree_bytes(game, tables=4))
         require_memory(game, whole)
         # The queries of a subgame's leaves take about as much as four tables.
-        subgames = (games + threads * CPU_BATCH) * tree_bytes(game, 9, self._config.depth)
+        subgames = (games + threads * CPU_BATCH) * tree_bytes(game, 9, self.config.depth)
         require_memory(game, whole + subgames, "Lower agent.depth or actors.envs_per_thread.")
 
 

@@ -1,8 +1,9 @@
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from hucc.agents.config import AgentConfig
+from hucc.agents.config import BuiltInConfig
 from hucc.core.schema import Count, Fraction
 
 if TYPE_CHECKING:
@@ -19,7 +20,7 @@ def _even(count: int) -> int:
 Iterations = Annotated[Count, Field(le=10**6), AfterValidator(_even)]
 
 
-class RebelConfig(AgentConfig):
+class RebelConfig(BuiltInConfig):
     solver: Literal["cfr", "fp"]
     iterations: Iterations
     eval_iterations: Iterations | None
@@ -28,6 +29,11 @@ class RebelConfig(AgentConfig):
     policy_network: bool
     policy_bits: Literal[8, 32]
     policy_capacity: Annotated[Count, Field(le=2**36)] | None
+
+    built_in_learner = "hucc.agents.rebel:RebelLearner"
+
+    def _unused_methods(self) -> Mapping[str, str]:
+        return {} if self.policy_network else {"policy_loss": "agent.policy_network=true"}
 
     @classmethod
     def lacks(cls, spaces: "Spaces") -> str | None:

@@ -1,23 +1,35 @@
-from collections.abc import Mapping
-from typing import Any
+from torch import Tensor
 
-from torch import Tensor, nn
-
-from hucc.agents.base import Learner, Update
-from hucc.agents.rebel.losses import policy_loss, value_loss
+from hucc.agents.base import Update
+from hucc.agents.built_in import BuiltInLearner
+from hucc.agents.rebel import losses
 from hucc.core.tensors import Tensors
 from hucc.models.optimizers import minimize_mean
 
 
-class RebelLearner(Learner):
-    def __init__(self, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
-        self._model, self._optimizers = model, optimizers
+class RebelLearner(BuiltInLearner):
+    """Fits the networks to the values and the strategies that search has found."""
 
     def update(self, data: Tensors, weights: Tensor) -> Update:
-        metrics = {"loss": value_loss(self._model["value"](data["obs"]), data["target"])}
-        minimize_mean(metrics["loss"], self._optimizers["value"])
-        if (targets := data.get("policy.target")) is not None:
-            logits = self._model["policy"](data["policy.obs"]).view(targets.shape)
-            metrics["policy_loss"] = policy_loss(logits, targets, data["policy.legal"])
-            minimize_mean(metrics["policy_loss"], self._optimizers["policy"])
-        return Update(metrics)
+        values = self.model["value"](data["obs"])
+        loss = self._checked("value_loss", self.value_loss(values, data["target"]), values)
+        minimize_mean(loss, self.optimizers["value"])
+        if (targets := data.get("policy.target")) is None:
+            return Update({"loss": loss})
+        logits = self.model["policy"](data["policy.obs"]).view(targets.shape)
+        policy_loss = self.policy_loss(logits, targets, data["policy.legal"])
+        policy_loss = self._checked("policy_loss", policy_loss, logits[..., 0])
+        minimize_mean(policy_loss, self.optimizers["policy"])
+        return Update({"loss": loss, "policy_loss": policy_loss})
+
+    def value_loss(self, values: Tensor, targets: Tensor) -> Tensor:
+        """Returns twice the Huber loss. All three are [batch, hands]."""
+        return losses.value_loss(values, targets)
+
+    def policy_loss(self, logits: Tensor, targets: Tensor, legal: Tensor) -> Tensor:
+        """Returns the KL divergence, [batch, hands].
+
+        `logits` and the unnormalised `targets` are [batch, hands, actions], and `legal` is bool
+        [batch, actions].
+        """
+        return losses.policy_loss(logits, targets, legal)

@@ -2,7 +2,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from hucc.agents.config import AgentConfig
+from hucc.agents.config import BuiltInConfig
 from hucc.core.schema import Count, Fraction, NotNegative, Number, Positive, Whole
 
 if TYPE_CHECKING:
@@ -10,14 +10,11 @@ if TYPE_CHECKING:
     from hucc.core.spaces import Spaces
 
 
-class SoftConfig(AgentConfig):
-    """The settings shared by all agents with entropy-regularised critics."""
+class CriticConfig(BuiltInConfig):
+    """The settings shared by all agents with twin critics of continuous actions."""
 
     gamma: Fraction
     polyak: Fraction
-    temperature: Positive
-    temperature_lr: NotNegative
-    target_entropy: Number
     action_limit: Positive
 
     @classmethod
@@ -28,9 +25,19 @@ class SoftConfig(AgentConfig):
         return None if is_continuous else "continuous actions (a Box of floats)"
 
 
+class SoftConfig(CriticConfig):
+    """The settings shared by all agents with entropy-regularised critics."""
+
+    temperature: Positive
+    temperature_lr: NotNegative
+    target_entropy: Number
+
+
 class SacConfig(SoftConfig):
     n_step: Annotated[Count, Field(le=10_000)]
     random_steps: Whole
+
+    built_in_learner = "hucc.agents.sac:SacLearner"
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.sac.agent import Sac

@@ -1,102 +1,140 @@
 import math
+from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from hucc.agents.base import MIN_PRIORITY, Learner, Update
-from hucc.agents.sac.acting import ActionRange
-from hucc.agents.sac.config import SacConfig, SoftConfig
-from hucc.agents.sac.losses import critic_loss, squashed_sample
+from hucc.agents.base import MIN_PRIORITY, Update
+from hucc.agents.built_in import BuiltInLearner
+from hucc.agents.sac.losses import squashed_sample
 from hucc.agents.target_network import TargetNetwork
-from hucc.core.spaces import Layout
 from hucc.core.tensors import Tensors
 from hucc.models.adam import Adam
-from hucc.models.optimizers import frozen_parameters, maximize_mean, minimize_mean
+from hucc.models.optimizers import frozen_parameters, minimize_mean
 
 
-class SoftLearner(Learner):
-    """Trains twin critics with Polyak-averaged targets, and tunes the entropy temperatures."""
+class CriticLearner(BuiltInLearner):
+    """Trains twin critics, which have Polyak-averaged targets.
+
+    Attributes:
+        critics: The critics, as one module.
+        target_critics: Their slow copy, which takes no gradients.
+    """
+
+    def __init__(self, agent: Any, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
+        super().__init__(agent, model, optimizers)
+        self.critics, self._critic_optimizer = self._critics_and_optimizer()
+        self._target = TargetNetwork(self.critics)
+        self.target_critics = self._target.network
+        self._device = next(self.critics.parameters()).device
+        agent.actions.prepare(self._device)
+
+    def q_values(self, critics: nn.Module, observation: Any, action: Tensor) -> Tensor:
+        """Returns [critics, batch], from `critics` or `target_critics`. `action` is in [-1, 1]."""
+        q: Tensor = critics({"observation": observation, "action": action}).squeeze(2)
+        return q
+
+    @abstractmethod
+    def critic_target(self, data: Tensors) -> Tensor:
+        """Returns each item's target, [batch]. It is called without gradients."""
+
+    def critic_loss(self, q: Tensor, target: Tensor) -> Tensor:
+        """Returns the squared errors: [critics, batch] and [batch] -> [critics, batch]."""
+        return functional.mse_loss(q, target.expand_as(q), reduction="none")
+
+    def _critics_and_optimizer(self) -> tuple[Any, torch.optim.Optimizer]:
+        return self.model["q"], self.optimizers["q"]
+
+    def _q_taken(self, data: Tensors) -> Tensor:
+        action = self.agent.actions.to_unit(data["action"])
+        return self.q_values(self.critics, self.agent.layout.at(data, 0), action)
+
+    def _fit_critics(self, data: Tensors, weights: Tensor) -> tuple[Tensors, Tensor]:
+        """Takes a step with the critics. Returns the metrics and the priorities."""
+        with torch.no_grad():
+            target = self._checked("critic_target", self.critic_target(data), weights)
+        q = self._q_taken(data)
+        loss = self._checked("critic_loss", self.critic_loss(q, target), q) * weights
+        minimize_mean(loss, self._critic_optimizer)
+        return {"loss": loss, "q": q}, (q.detach() - target).abs().sum(0).add_(MIN_PRIORITY)
+
+    def _move_target_critics(self) -> None:
+        self._target.move_toward_online(1 - self.config.polyak)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"target": self._target.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._target.load_state_dict(state["target"])
+
+
+class SoftLearner(CriticLearner):
+    """Also tunes the entropy temperatures."""
 
     def __init__(
-        self,
-        config: SoftConfig,
-        critics: nn.Module,
-        optimizer: torch.optim.Optimizer,
-        temperatures: int,
+        self, agent: Any, model: nn.ModuleDict, optimizers: Mapping[str, Any], temperatures: int = 1
     ) -> None:
-        self._critics, self._critic_optimizer = critics, optimizer
-        self._target, self._target_fraction = TargetNetwork(critics), 1 - config.polyak
-        device = next(critics.parameters()).device
-        self._log_temperatures = torch.full(
-            (temperatures,), math.log(config.temperature), device=device
-        )
-        self._temperature_optimizer = Adam([self._log_temperatures], config.temperature_lr)
+        super().__init__(agent, model, optimizers)
+        initial = math.log(self.config.temperature)
+        self._log_temperatures = torch.full((temperatures,), initial, device=self._device)
+        self._temperature_optimizer = Adam([self._log_temperatures], self.config.temperature_lr)
 
-    def _fit_critics(
-        self, inputs: Any, data: Tensors, next_value: Tensor, weights: Tensor
-    ) -> tuple[Tensors, Tensor]:
-        """Updates the critics and their targets. Returns the metrics and the priorities."""
-        q = self._critics(inputs).squeeze(2)
-        loss, errors = critic_loss(q, data["reward"], data["discount"], next_value, weights)
-        minimize_mean(loss, self._critic_optimizer)
-        self._target.move_toward_online(self._target_fraction)
-        return {"loss": loss, "q": q}, errors.sum(0).add_(MIN_PRIORITY)
+    @property
+    def temperature(self) -> Tensor:
+        return self._log_temperatures.exp()
 
     def _fit_temperatures(self, excess_entropy: Tensor) -> None:
         self._log_temperatures.grad = excess_entropy.detach()
         self._temperature_optimizer.step()
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "target": self._target.state_dict(),
+        return super().state_dict() | {
             "log_temperatures": self._log_temperatures,
             "temperature_optimizer": self._temperature_optimizer.state_dict(),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._target.load_state_dict(state["target"])
+        super().load_state_dict(state)
         self._log_temperatures.copy_(state["log_temperatures"])
         self._temperature_optimizer.load_state_dict(state["temperature_optimizer"])
 
 
 class SacLearner(SoftLearner):
-    def __init__(
-        self,
-        config: SacConfig,
-        layout: Layout,
-        actions: ActionRange,
-        model: nn.ModuleDict,
-        optimizers: Mapping[str, Any],
-    ) -> None:
-        super().__init__(config, model["q"], optimizers["q"], temperatures=1)
-        self._layout, self._actions = layout, actions
-        actions.prepare(self._log_temperatures.device)
-        self._policy, self._policy_optimizer = model["pi"], optimizers["pi"]
-        self._target_entropy = config.target_entropy * actions.size
+    """Each update takes a step with the critics, the policy and the temperature, in that order."""
 
     def update(self, data: Tensors, weights: Tensor) -> Update:
-        now, later = self._layout.at(data, 0), self._layout.at(data, 1)
-        temperature = self._log_temperatures.exp()
-        with torch.inference_mode():
-            next_value, _ = self._soft_value(self._target.network, later, temperature)
-        taken = {"observation": now, "action": self._actions.to_unit(data["action"])}
-        metrics, priorities = self._fit_critics(taken, data, next_value, weights)
+        metrics, priorities = self._fit_critics(data, weights)
+        self._move_target_critics()
 
+        now, temperature = self.agent.layout.at(data, 0), self.temperature
+        action, log_prob = self.sample_action(now)
         with frozen_parameters(self._critic_optimizer):
-            value, log_prob = self._soft_value(self._critics, now, temperature)
-        maximize_mean(value, self._policy_optimizer)
+            q = self.q_values(self.critics, now, action)
+        loss = self._checked("policy_loss", self.policy_loss(q, log_prob), log_prob)
+        minimize_mean(loss, self.optimizers["pi"])
+
         entropy = log_prob.detach().sum(0, keepdim=True).div_(-len(log_prob))
-        self._fit_temperatures(entropy - self._target_entropy)
-        own = {"value": value, "entropy": entropy, "temperature": temperature}
+        self._fit_temperatures(entropy - self.config.target_entropy * self.agent.actions.size)
+        own = {"value": -loss.detach(), "entropy": entropy, "temperature": temperature}
         return Update(metrics | own, priorities)
 
-    def _soft_value(
-        self, critics: nn.Module, observation: Any, temperature: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """Samples an action, and returns min Q - temperature * log pi and log pi. Both are [B]."""
-        action, log_probs = squashed_sample(self._policy(observation))
-        log_prob = log_probs.sum(1)
-        q = critics({"observation": observation, "action": action}).min(0).values.squeeze(1)
-        return torch.addcmul(q, temperature, log_prob, value=-1), log_prob
+    def sample_action(self, observation: Any) -> tuple[Tensor, Tensor]:
+        """Returns the policy's action in [-1, 1], [batch, size], and its log-density, [batch]."""
+        action, log_probs = squashed_sample(self.model["pi"](observation))
+        return action, log_probs.sum(1)
+
+    def critic_target(self, data: Tensors) -> Tensor:
+        later = self.agent.layout.at(data, 1)
+        action, log_prob = self.sample_action(later)
+        value = self._soft_value(self.q_values(self.target_critics, later, action), log_prob)
+        return torch.addcmul(data["reward"], data["discount"], value)
+
+    def policy_loss(self, q: Tensor, log_prob: Tensor) -> Tensor:
+        """Returns temperature * log_prob - min Q: [critics, batch] and [batch] -> [batch]."""
+        return -self._soft_value(q, log_prob)
+
+    def _soft_value(self, q: Tensor, log_prob: Tensor) -> Tensor:
+        return torch.addcmul(q.min(0).values, self.temperature, log_prob, value=-1)

@@ -1,4 +1,4 @@
-"""The losses of SAC. B is the batch size and A the action dimension. Actions are in [-1, 1]."""
+"""The policy of SAC. B is the batch size and A the action dimension. Actions are in [-1, 1]."""
 
 import math
 
@@ -36,17 +36,3 @@ def squashed_sample(moments: Tensor, noise: Tensor | None = None) -> tuple[Tenso
 
 def squashed_mean(moments: Tensor) -> Tensor:
     return moments.chunk(2, -1)[0].tanh()
-
-
-def critic_loss(
-    q: Tensor, reward: Tensor, discount: Tensor, next_value: Tensor, weights: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Returns the importance-weighted squared TD errors of N critics, and their absolute errors.
-
-    `q` and both results are [N, B], and the other inputs are [B]. `discount` is zero after
-    termination, never after a time limit.
-    """
-    assert q.shape[1:] == reward.shape == discount.shape == next_value.shape == weights.shape
-    target = torch.addcmul(reward, discount, next_value.detach()).expand_as(q)
-    squares = torch.nn.functional.mse_loss(q, target, reduction="none")
-    return squares * weights, squares.detach().sqrt()

@@ -1,7 +1,8 @@
 """Builds a run's actors, and starts, pauses, monitors and saves their threads."""
 
+import logging
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import nn
@@ -16,7 +17,10 @@ from hucc.core.spaces import Arrays
 from hucc.core.watchdog import POLL_S, stuck_message
 from hucc.envs.vector import VectorEnv
 from hucc.models.inference import Inference, InferenceOptions, Weights
+from hucc.training.experience.source import Episodes, ExperienceSource, ShouldCancel
 from hucc_launch.interface import one_line
+
+log = logging.getLogger(__name__)
 
 _JOIN_TIMEOUT_S = 1.0
 # The stages that the actors time, in the order of `Progress.take_seconds`.
@@ -55,6 +59,7 @@ def local_actors(
         settings.copies_per_device,
         settings.precision,
         may_capture=config.inference == "auto" and config.learner.graph is not False,
+        max_steps=config.max_steps,
     )
     inference = Inference(model, weights.locker, options)
     actors = [
@@ -157,6 +162,35 @@ class ActorThreads:
         """Returns each actor's state, including the state of its envs if they can be saved."""
         pairs = zip(self._actors, self._env_states, strict=True)
         return [actor.state() | (env_state or {}) for actor, env_state in pairs]
+
+
+class ActorSource(ExperienceSource):
+    """The base class of the sources whose experience comes from actor threads."""
+
+    def __init__(self, config: Config, group: ActorGroup) -> None:
+        self._config, self.actors = config, ActorThreads(config, group)
+
+    def pause(self, should_cancel: ShouldCancel = lambda: False) -> bool:
+        return self.actors.pause(should_cancel)
+
+    def take_episodes(self) -> Episodes:
+        return Episodes(*self.actors.progress.take_episodes())
+
+    def take_seconds(self) -> Mapping[str, float]:
+        return dict(zip(ACTOR_STAGES, self.actors.progress.take_seconds(), strict=True))
+
+    def describe(self) -> dict[str, str]:
+        actors = self._config.actors
+        return {
+            "actors": f"threads {actors.threads} x envs {actors.envs_per_thread}"
+            + (f", on each of {actors.ray.workers} Ray workers" if actors.ray else "")
+            + (", in lockstep with the learner" if self._config.deterministic else ""),
+            "inference": self.actors.inference,
+        }
+
+    def load_state_dict(self, state: dict[str, Any], updates: int) -> None:
+        if not self.actors.load_state_dict(state):
+            log.info("The envs start new episodes.")
 
 
 def _shapes(state: Arrays) -> dict[str, tuple[int, ...]]:

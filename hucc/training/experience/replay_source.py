@@ -1,6 +1,5 @@
 """The experience source of off-policy agents: a replay that actor threads fill."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,17 +19,13 @@ from hucc.core.watchdog import POLL_S
 from hucc.replay.batch import Batch
 from hucc.replay.config import ReplayConfig
 from hucc.replay.writers import MAIN, ItemLayout, build_replay
-from hucc.training.experience.actors import ACTOR_STAGES, ActorGroup, ActorThreads
+from hucc.training.experience.actors import ActorGroup, ActorSource
 from hucc.training.experience.replay_bursts import ReplayBursts
 from hucc.training.experience.source import (
     Bursts,
-    Episodes,
-    ExperienceSource,
     ShouldCancel,
     UpdateMemory,
 )
-
-log = logging.getLogger(__name__)
 
 
 def build_replays(config: Config, layouts: Mapping[str, ItemLayout]) -> dict[str, _native.Replay]:
@@ -51,7 +46,7 @@ def build_replays(config: Config, layouts: Mapping[str, ItemLayout]) -> dict[str
     return replays
 
 
-class ReplaySource(ExperienceSource):
+class ReplaySource(ActorSource):
     """Samples batches from the main replay, at the rate that `replay.samples_per_insert` allows.
 
     With `deterministic=true` it runs in lockstep: the actors take a step only inside `next_batch`,
@@ -72,8 +67,8 @@ class ReplaySource(ExperienceSource):
         device: torch.device,
     ) -> None:
         self.stores, self.replay, self.settings = replays, replays[MAIN], settings
-        self.capacity, self.actors = settings.capacity, ActorThreads(config, group)
-        self._config, self._has_other_ranks = config, rank_info().world_size > 1
+        super().__init__(config, group)
+        self.capacity, self._has_other_ranks = settings.capacity, rank_info().world_size > 1
         self._step_budget = -(-config.max_steps // rank_info().world_size)  # this rank's share
         self._prefetch = 0 if config.deterministic else config.replay.prefetch
         self.works_ahead = self._prefetch > 0
@@ -104,9 +99,6 @@ class ReplaySource(ExperienceSource):
         if not self._config.deterministic:
             self.actors.progress.set_limit(self._step_budget)
             self.actors.resume()
-
-    def pause(self, should_cancel: ShouldCancel = lambda: False) -> bool:
-        return self.actors.pause(should_cancel)
 
     def flush(self) -> None:
         self.actors.restart_all()
@@ -153,12 +145,6 @@ class ReplaySource(ExperienceSource):
         parts = self.settings, self.replay, self._sampler, self.actors
         return ReplayBursts(self._config, *parts, update, rows)
 
-    def take_episodes(self) -> Episodes:
-        return Episodes(*self.actors.progress.take_episodes())
-
-    def take_seconds(self) -> Mapping[str, float]:
-        return dict(zip(ACTOR_STAGES, self.actors.progress.take_seconds(), strict=True))
-
     def metrics(self) -> dict[str, float]:
         values: dict[str, float] = {"replay/size": len(self.replay)}
         if (past_warmup := self.replay.inserted - self.settings.warmup) > 0:
@@ -166,17 +152,13 @@ class ReplaySource(ExperienceSource):
         return values
 
     def describe(self) -> dict[str, str]:
-        actors, settings = self._config.actors, self.settings
+        settings = self.settings
         ratio = f"{settings.samples_per_insert:g}" if settings.samples_per_insert else "unlimited"
         prioritized = f"prioritized (alpha {settings.alpha:g}, beta {settings.beta:g})"
         others = "".join(
             f"; a separate replay for the {name}" for name in self.stores if name != MAIN
         )
-        return {
-            "actors": f"threads {actors.threads} x envs {actors.envs_per_thread}"
-            + (f", on each of {actors.ray.workers} Ray workers" if actors.ray else "")
-            + (", in lockstep with the learner" if self._config.deterministic else ""),
-            "inference": self.actors.inference,
+        return super().describe() | {
             "replay": f"{prioritized if settings.alpha else 'uniform'}, "
             f"capacity {settings.capacity:,}{others}",
             "sampling": f"batch {settings.batch_size}, warm-up {settings.warmup:,}, "
@@ -192,8 +174,7 @@ class ReplaySource(ExperienceSource):
         return self.actors.state_dict(paused)
 
     def load_state_dict(self, state: dict[str, Any], updates: int) -> None:
-        if not self.actors.load_state_dict(state):
-            log.info("The envs start new episodes.")
+        super().load_state_dict(state, updates)
         self._set_beta(updates)
 
     def _set_beta(self, updates: int) -> None:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -76,11 +77,13 @@ class ExperienceSource(ABC):
         stores: The source's bulk data, by name. Checkpoints write each store incrementally.
         capacity: How many of the newest items can still appear in a batch.
         works_ahead: Whether a batch may be taken before the update on the previous one is done.
+        remedies: How to speed up a stage, where the usual advice does not apply.
     """
 
     stores: Mapping[str, _native.Replay]
     capacity: int
     works_ahead: bool
+    remedies: Mapping[str, str] = MappingProxyType({})
 
     @property
     @abstractmethod

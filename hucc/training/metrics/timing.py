@@ -47,7 +47,7 @@ class Stages:
         recent, self._recent = self._recent, defaultdict(float)
         return {f"time/{name}": share for name, share in _shares(recent).items()}
 
-    def bottleneck(self) -> str | None:
+    def bottleneck(self, remedies: Mapping[str, str]) -> str | None:
         if not (shares := _shares(self._total)):
             return None
         if min(shares["actors_waiting"], shares["learner_waiting"]) > 0.75:
@@ -58,7 +58,7 @@ class Stages:
             name = max(ACTOR_STAGES, key=shares.__getitem__)
         acting = ", ".join(f"{stage} {shares[stage]:.0%}" for stage in ACTOR_STAGES)
         return (
-            f"Bottleneck: {name}. To go faster, {_REMEDIES[name]}. "
+            f"Bottleneck: {name}. To go faster, {remedies.get(name, _REMEDIES[name])}. "
             f"(Actors: {acting}. Learner: busy {shares['learner']:.0%}.)"
         )
 

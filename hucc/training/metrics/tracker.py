@@ -188,7 +188,7 @@ class MetricsTracker:
             return None
         if not counters.updates and (cause := self._source.why_no_updates(step)):
             log.warning("The learner made no updates: %s.", cause)
-        if self._has_updated and (bottleneck := self.stages.bottleneck()):
+        if self._has_updated and (bottleneck := self.stages.bottleneck(self._source.remedies)):
             log.info("%s", bottleneck)
         metric = agent.objective.metric
         log.info("Done %s (%s): %s %g", where, reason, metric, counters.scores[metric])

@@ -18,6 +18,7 @@ from hucc import _native
 from hucc.config import Config
 from hucc.config.sections import RayConfig
 from hucc.core.errors import ActorError
+from hucc.core.rank_info import rank_info
 from hucc.core.schema import load_object
 from hucc.core.seeding import derive_seed, rank_seed
 from hucc.envs.wrappers.chain import WrapperStack
@@ -105,7 +106,7 @@ class RayWorkers:
                 "learner": {"threads": 1},
                 "eval": {"envs": 1, "function": None},
             }
-            | {"device": "cpu", "max_steps": 2**62}
+            | {"device": "cpu", "max_steps": -(-config.max_steps // rank_info().world_size)}
         )
         self._worker_class = ray.remote(
             num_cpus=cpus,

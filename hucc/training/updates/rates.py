@@ -30,8 +30,11 @@ class Rates:
     """
 
     def __init__(self, setup: TrainingSetup) -> None:
-        scheduled = setup.scheduled_optimizers
-        self.groups = [(s, o, group) for s, o in scheduled for group in o.param_groups]
+        self.groups = [
+            (each, each.optimizer, group)
+            for each in setup.rate_schedules
+            for group in each.optimizer.param_groups
+        ]
         self.tensor = torch.zeros(len(self.groups), device=setup.device)
 
     @property
@@ -41,7 +44,8 @@ class Rates:
     def values(self, updates: Sequence[int]) -> NDArray[np.float32]:
         """Returns `tensor` for each of these numbers of earlier updates, as [updates, groups]."""
         starts = [(s, _STEPS[type(o)][2] * group["initial_lr"]) for s, o, group in self.groups]
-        return np.array([[s.rate_factor(n) * lr for s, lr in starts] for n in updates], np.float32)
+        rates = [[factor * lr for factor in s.factors(updates)] for s, lr in starts]
+        return np.array(rates, np.float32).reshape(len(starts), len(updates)).T
 
     def load(self, updates: int) -> None:
         for element, value in zip(self.tensor, self.values([updates])[0].tolist(), strict=True):

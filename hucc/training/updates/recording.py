@@ -88,7 +88,7 @@ def record_update(setup: TrainingSetup, inputs: DeviceBatch, state: PythonState)
         recorder.refuse(state.hazard)
     if outputs.unusual:
         recorder.refuse("it returns priorities or metrics that are neither tensors nor numbers")
-    for code in filter(_mentions_rates, watcher.user_code) if setup.scheduled_optimizers else ():
+    for code in filter(_mentions_rates, watcher.user_code) if setup.rate_schedules else ():
         recorder.refuse(f"{code.co_qualname} may read a learning rate that has a schedule")
     return RecordedUpdate(recorder.trace, inputs, outputs, state, steps)
 
@@ -110,7 +110,7 @@ def _noting_steps(
         steps[optimizer][-1] = range(steps[optimizer][-1].start, recorder.next_number())
 
     with contextlib.ExitStack() as hooks:
-        for _, optimizer in setup.scheduled_optimizers:
+        for optimizer in (each.optimizer for each in setup.rate_schedules):
             hooks.enter_context(optimizer.register_step_pre_hook(start))
             hooks.enter_context(optimizer.register_step_post_hook(end))
         yield steps

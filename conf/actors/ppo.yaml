@@ -1,0 +1,2 @@
+# The default of agent=ppo.
+envs_per_thread: 4

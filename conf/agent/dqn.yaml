@@ -1,0 +1,15 @@
+defaults:
+  - _self_
+  - override /replay@_global_.replay: dqn
+  - override /optim@_global_.optim: dqn
+
+kind: dqn
+gamma: 0.99
+n_step: 1
+double: false
+dueling: false
+target_interval: 50  # updates between copies to the target network
+epsilon: {kind: linear, values: [1, 0.05], at: [0, 0.5]}  # a number or a schedule, for all envs
+
+learner: null     # module:Class, a subclass of this agent's learner to use in its place
+learner_args: {}  # values for that class's attributes, such as +agent.learner_args.tau=0.1

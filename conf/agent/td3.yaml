@@ -1,0 +1,20 @@
+defaults:
+  - _self_
+  - override /model@_global_.model: td3
+  - override /replay@_global_.replay: td3
+  - override /optim@_global_.optim: td3
+  - override /actors@_global_.actors: td3
+
+kind: td3
+gamma: 0.99
+n_step: 1
+polyak: 0.995           # the fraction of its old weights that a target network keeps per update
+policy_delay: 2         # steps of the critics in an update, which has one step of the policy
+noise: 0.1              # for exploration, with actions scaled to [-1, 1]; a number or a schedule
+target_noise: 0.2
+target_noise_clip: 0.5
+random_steps: 1000      # initial steps with uniformly random actions
+action_limit: 1         # replaces an infinite bound of the action space
+
+learner: null     # module:Class, a subclass of this agent's learner to use in its place
+learner_args: {}  # values for that class's attributes, such as +agent.learner_args.tau=0.1

@@ -1,0 +1,12 @@
+# @package _global_
+# PPO on the compiled CartPole, until 100 episodes all last 500 steps.
+defaults:
+  - override /agent: ppo
+
+max_steps: 200_000
+stop_at_return: 500
+optim:
+  lr: 1e-3
+eval:
+  episodes: 100
+  envs: 100

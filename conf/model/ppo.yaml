@@ -1,0 +1,6 @@
+# The default of agent=ppo.
+defaults:
+  - mlp
+  - _self_
+
+activation: tanh

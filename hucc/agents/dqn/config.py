@@ -1,0 +1,19 @@
+from typing import TYPE_CHECKING
+
+from hucc.agents.apex.config import QConfig
+from hucc.core.schedules import FractionSchedule
+
+if TYPE_CHECKING:
+    from hucc.agents.base import Agent
+    from hucc.core.spaces import Spaces
+
+
+class DqnConfig(QConfig):
+    epsilon: FractionSchedule
+
+    built_in_learner = "hucc.agents.dqn:DqnLearner"
+
+    def build(self, spaces: "Spaces") -> "Agent":
+        from hucc.agents.dqn.agent import Dqn
+
+        return Dqn(self, spaces)

@@ -1,0 +1,59 @@
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import Field, model_validator
+
+from hucc.agents.config import BuiltInConfig
+from hucc.core.schedules import NotNegativeSchedule
+from hucc.core.schema import Count, Fraction, NotNegative, Number
+from hucc.models.config import Width
+
+if TYPE_CHECKING:
+    from hucc.agents.base import Agent
+    from hucc.core.spaces import Spaces
+
+
+class PpoConfig(BuiltInConfig):
+    gamma: Fraction
+    gae_lambda: Fraction
+    steps: Annotated[Count, Field(le=10**6)]
+    minibatches: Count
+    epochs: Annotated[Count, Field(le=1000)]
+    clip: NotNegativeSchedule
+    entropy_weight: NotNegativeSchedule
+    value_weight: NotNegative
+    normalize_advantages: bool
+    normalize_returns: bool
+    recompute_advantages: bool
+    initial_log_std: Number
+    orthogonal_init: bool
+    shared: bool | None
+    lstm_width: Width | None
+    lstm_layers: Annotated[Count, Field(le=16)]
+
+    built_in_learner = "hucc.agents.ppo:PpoLearner"
+
+    @classmethod
+    def lacks(cls, spaces: "Spaces") -> str | None:
+        from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
+
+        from hucc.core.spaces import team_size
+
+        action = spaces.action
+        is_continuous = isinstance(action, Box) and action.low.dtype.kind == "f"
+        if not (is_continuous or isinstance(action, Discrete | MultiDiscrete | MultiBinary)):
+            return "Discrete, MultiDiscrete or MultiBinary actions, or a Box of floats"
+        return "a single player, and not a team" if team_size(spaces) else None
+
+    def build(self, spaces: "Spaces") -> "Agent":
+        from hucc.agents.ppo.agent import Ppo
+
+        return Ppo(self, spaces)
+
+    @model_validator(mode="after")
+    def _lstm_is_shared(self) -> Self:
+        if self.lstm_width and self.shared is False:
+            raise ValueError(
+                "agent.shared: with an LSTM, the policy and the value share one network. Set "
+                "agent.shared=null."
+            )
+        return self

@@ -1,0 +1,75 @@
+"""Loads the class that `agent.learner` names, and refuses an override that would never be called."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from types import CodeType
+from typing import Any
+
+from hucc.core.errors import ConfigError
+from hucc.core.schema import load_object
+from hucc_launch.interface import suggest
+
+_AGENT_METHODS = ("act", "greedy")
+# A method with such a name is meant to replace one, even if this learner has none like it.
+_REPLACING_SUFFIXES = ("_loss", "_target", "_targets")
+
+
+def load_variant(
+    reference: str, built_in: type, arguments: Mapping[str, Any], unused: Mapping[str, str]
+) -> type:
+    """Returns the subclass of `built_in` that `reference` names.
+
+    `unused` has the methods that these settings never call, each with the key that turns it on.
+    """
+    variant = load_object(reference, "agent.learner")
+    if not (isinstance(variant, type) and issubclass(variant, built_in)):
+        package = built_in.__module__.rpartition(".")[0]
+        raise ConfigError(
+            f"agent.learner: {reference} should be a subclass of {package}.{built_in.__name__}."
+        )
+    own = {
+        name: value
+        for cls in reversed(variant.__mro__)
+        for name, value in vars(cls).items()
+        if cls not in built_in.__mro__ and not name.startswith("__")
+    }
+    _refuse_unused(reference, own, built_in, unused)
+    settable = [name for name, value in own.items() if not hasattr(value, "__get__")]
+    for name in arguments.keys() - set(settable):
+        raise ConfigError(
+            f"agent.learner_args.{name}: {reference} has no such class attribute. "
+            + (suggest(name, settable) if settable else "Give it one, with a default value.")
+        )
+    return variant
+
+
+def _refuse_unused(
+    reference: str, own: Mapping[str, Any], built_in: type, unused: Mapping[str, str]
+) -> None:
+    inherited = [name for name, _ in inspect.getmembers(built_in, callable) if name[0] != "_"]
+    bodies = (getattr(each, "fget", each) for each in own.values())
+    codes = (getattr(inspect.unwrap(each), "__code__", None) for each in bodies)
+    mentioned = {name for code in codes if code for name in _names_in(code)}
+    for name in (name for name, value in own.items() if inspect.isroutine(value)):
+        if name in unused:
+            raise ConfigError(
+                f"agent.learner: {reference} has {name}, which these settings never call. "
+                f"Set {unused[name]}, or remove the method."
+            )
+        if hasattr(built_in, name) or name in mentioned:
+            continue
+        if name in _AGENT_METHODS:
+            remedy = "It is a method of the agent, so subclass that."
+        elif name.endswith(_REPLACING_SUFFIXES) or get_close_matches(name, inherited, cutoff=0.8):
+            remedy = f"The methods to override are {', '.join(inherited)}."
+        else:
+            continue
+        raise ConfigError(f"agent.learner: {reference} has {name}, which nothing calls. {remedy}")
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names_in(inner)

@@ -1,0 +1,31 @@
+"""The learner's clock, which keeps each schedule's value in a tensor."""
+
+import torch
+from torch import Tensor
+
+from hucc.core.schedules import Clock, Schedule
+
+
+class LearnerClock(Clock):
+    """Counts the steps of all ranks together, so that all of them use the same values."""
+
+    def __init__(self, max_steps: int, device: torch.device) -> None:
+        super().__init__(max_steps)
+        self._device = device
+        self._tensors: dict[Schedule, Tensor] = {}
+
+    def advance_to(self, steps: int) -> None:
+        if steps != self.steps:
+            self.steps = steps
+            for schedule, tensor in self._tensors.items():
+                tensor.fill_(self.number_of(schedule))
+
+    def number_of(self, schedule: Schedule) -> float:
+        return schedule.value_at(self.steps, self.max_steps)
+
+    def value_of(self, schedule: Schedule) -> Tensor:
+        if schedule not in self._tensors:
+            with torch.inference_mode(False):
+                tensor = torch.full((), self.number_of(schedule), device=self._device)
+            self._tensors[schedule] = tensor
+        return self._tensors[schedule]

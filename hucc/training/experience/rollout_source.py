@@ -1,0 +1,250 @@
+"""The experience source of on-policy agents: rollouts that actors collect with fixed weights."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from hucc import _native
+from hucc.agents.base import Update
+from hucc.config import Config, parse_config
+from hucc.core.errors import ConfigError
+from hucc.core.seeding import derive_seed, rank_seed
+from hucc.core.spaces import Array, Arrays
+from hucc.core.watchdog import POLL_S
+from hucc.replay.batch import Batch
+from hucc.replay.writers import Rollouts
+from hucc.training.experience.actors import ActorGroup, ActorSource
+from hucc.training.experience.minibatches import Minibatches
+from hucc.training.experience.source import BurstLog, Bursts, ShouldCancel, UpdateMemory
+
+log = logging.getLogger(__name__)
+
+
+def check_rollouts(config: Config, settings: Rollouts) -> None:
+    """Raises ConfigError if the run cannot use rollouts, and warns of settings that they ignore."""
+    settings.check(config.actors.envs)
+    if config.actors.ray:
+        raise ConfigError(
+            "actors: Ray's actors fill a replay, and this agent learns from rollouts. Remove "
+            "actors=ray. To use more machines, run several learners."
+        )
+    usual = parse_config({})
+    given = {f"replay.{key}": value != getattr(usual.replay, key) for key, value in config.replay}
+    given["actors.sync_interval"] = config.actors.sync_interval != usual.actors.sync_interval
+    given["final_updates"] = config.final_updates > 0
+    if ignored := [key for key, is_set in given.items() if is_set]:
+        log.warning("This agent learns from rollouts, so it ignores %s.", ", ".join(ignored))
+
+
+class RolloutSource(ActorSource):
+    """Alternates between collecting a rollout and giving its minibatches to the learner.
+
+    A rollout's steps count once its last update has been made. So a run logs, evaluates and ends
+    only between rollouts, while the actors wait.
+
+    Attributes:
+        targets_of: Returns the learner's further fields for a whole rollout.
+    """
+
+    stores = MappingProxyType({})
+    works_ahead = has_items = False
+    remedies = MappingProxyType(
+        {
+            "replay": "raise actors.envs_per_thread",
+            "learner": "use fewer epochs or minibatches, or device=cuda",
+        }
+    )
+    targets_of: Callable[[Arrays], Arrays]
+
+    def __init__(
+        self,
+        config: Config,
+        group: ActorGroup,
+        writers: Sequence[_native.RolloutWriter],
+        settings: Rollouts,
+    ) -> None:
+        super().__init__(config, group)
+        self._writers, self._settings = writers, settings
+        self.capacity = settings.steps * config.actors.envs
+        self._views = [(each.windows(), each.items()) for each in writers]
+        self._steps = self._rollouts = 0  # that have been learnt from
+        self._position = 0  # the updates that have been made on this rollout
+        self._is_collecting = False
+        self._targets: Arrays = {}
+        self._minibatches: Minibatches | None = None
+
+    @property
+    def steps(self) -> int:
+        return self._steps
+
+    @property
+    def items_produced(self) -> int:
+        return self._rollouts * self.capacity
+
+    @property
+    def updates_ready(self) -> int:
+        """The number of updates that can be made before more steps or new targets are needed."""
+        settings = self._settings
+        period = settings.minibatches * (1 if settings.refresh_targets else settings.epochs)
+        return period - self._position % period if self._minibatches else 0
+
+    def resume(self) -> None:
+        if not self._config.deterministic:
+            self.actors.resume()
+
+    def flush(self) -> None:
+        pass
+
+    def next_batch(
+        self, should_cancel: ShouldCancel = lambda: False, is_final: bool = False
+    ) -> Batch | None:
+        if self._minibatches is None:
+            if not self._collect(should_cancel):
+                return None
+            self._divide(None)
+        return self.minibatch()
+
+    def minibatch(self, into: Arrays | None = None) -> Batch:
+        """Returns the batch of the next update, which must be ready. `into` receives its fields."""
+        assert self._minibatches
+        data, rows = self._minibatches.at(self._position, into)
+        return Batch(data, self.items_produced + rows, data["valid"].astype(np.float32))
+
+    def feedback(self, ids: Array, update: Update, updates: int) -> None:
+        self.advance()
+
+    def advance(self) -> None:
+        """Counts an update."""
+        if self.updates_ready == 1:
+            self._minibatches, self._targets = None, {}
+        self._position += 1
+        if self._position == self._settings.epochs * self._settings.minibatches:
+            self._steps += sum(int(items["valid"].sum()) for _, items in self._views)
+            self._rollouts, self._position, self._is_collecting = self._rollouts + 1, 0, False
+            for writer in self._writers:
+                writer.close(0)
+
+    def offer_weights(self, updates: int) -> bool:
+        return self._position == 0  # they are sent when the next rollout starts
+
+    def open_bursts(self, update: UpdateMemory, rows: int) -> Bursts:
+        return _RolloutBursts(self, update, rows)
+
+    def metrics(self) -> dict[str, float]:
+        return {}
+
+    def describe(self) -> dict[str, str]:
+        settings, envs = self._settings, self._config.actors.envs
+        size = f"{self.capacity // settings.minibatches:,} steps"
+        return super().describe() | {
+            "rollouts": f"envs {envs} x steps {settings.steps}; epochs {settings.epochs} x "
+            f"minibatches {settings.minibatches} of {size}"
+            + (", in whole sequences" if settings.sequences else "")
+        }
+
+    def why_no_updates(self, steps: int) -> str | None:
+        return "the first rollout was not complete"
+
+    def state_dict(self, paused: bool) -> dict[str, Any]:
+        state = self.actors.state_dict(paused) | {"steps": self._steps, "rollouts": self._rollouts}
+        if paused:
+            parts = [
+                {
+                    "windows": {name: rows[:, : writer.filled] for name, rows in windows.items()},
+                    "items": {name: rows[: writer.filled] for name, rows in items.items()},
+                }
+                for writer, (windows, items) in zip(self._writers, self._views, strict=True)
+            ]
+            targets = self._targets if self._minibatches else None
+            state["rollout"] = {"parts": parts, "position": self._position, "targets": targets}
+        return state
+
+    def load_state_dict(self, state: dict[str, Any], updates: int) -> None:
+        self._steps, self._rollouts = state["steps"], state["rollouts"]
+        saved, envs = state.get("rollout"), self._config.actors.envs_per_thread
+        widths = [part["items"]["valid"].shape[1] for part in saved["parts"]] if saved else None
+        if saved and widths == [envs] * len(self._writers):
+            self._load_rollout(saved)
+        else:
+            log.info("The unfinished rollout is collected again.")
+        super().load_state_dict(state, updates)
+
+    def _load_rollout(self, saved: dict[str, Any]) -> None:
+        for writer, views, part in zip(self._writers, self._views, saved["parts"], strict=True):
+            writer.close(filled := len(part["items"]["valid"]))
+            for name, rows in views[0].items():
+                rows[:, :filled] = part["windows"][name]
+            for name, rows in views[1].items():
+                rows[:filled] = part["items"][name]
+            self.actors.progress.add_steps(int(part["items"]["valid"].sum()))
+        self._position = saved["position"]
+        if saved["targets"] is not None:
+            self._divide(saved["targets"])
+
+    def _collect(self, should_cancel: ShouldCancel) -> bool:
+        """Lets the actors work for a moment. Returns whether the rollout is complete."""
+        if not self._is_collecting:
+            self._is_collecting = True
+            self.actors.weights.publish()
+            for writer in self._writers:
+                writer.start()
+        if self._config.deterministic and not self._writers[0].await_full(0):
+            self.actors.step_each(should_cancel)
+            return False
+        self.actors.check()
+        return all(writer.await_full(POLL_S) for writer in self._writers)
+
+    def _divide(self, targets: Arrays | None) -> None:
+        windows, items = (
+            _joined([views[kind] for views in self._views], axis) for kind, axis in ((0, 2), (1, 1))
+        )
+        self._targets = self.targets_of(windows | items) if targets is None else targets
+        seed = derive_seed(rank_seed(self._config.seed), "minibatches", self._rollouts)
+        self._minibatches = Minibatches(self._settings, windows, items | self._targets, seed)
+
+
+def _joined(parts: Sequence[Arrays], axis: int) -> Arrays:
+    if len(parts) == 1:
+        return parts[0]
+    return {name: np.concatenate([part[name] for part in parts], axis) for name in parts[0]}
+
+
+class _RolloutBursts(Bursts):
+    """Gathers each minibatch straight into the memory of a captured update."""
+
+    def __init__(self, source: RolloutSource, update: UpdateMemory, rows: int) -> None:
+        self._source, self._program = source, update.program
+        self._fields = {name: tensor.numpy() for name, tensor in update.data.items()}
+        self._weights, self._means = update.weights.numpy(), update.metrics.numpy()
+        self._feeds = [(to, values.reshape(rows, -1)) for to, values in update.feeds if len(to)]
+        self._metrics = np.zeros((rows, len(self._means)), np.float32)
+        self._ids: list[Array] = []
+        self._seconds = 0.0
+
+    def limit(self, most: int) -> int:
+        self._ids, self._seconds = [], 0.0
+        return min(most, self._source.updates_ready)
+
+    def run(
+        self, row: int, updates: int, max_updates: int, max_steps: int, max_time_s: float
+    ) -> tuple[int, bool]:
+        start = time.monotonic()
+        for own_row in range(row, row + max_updates):
+            _, ids, self._weights[...] = self._source.minibatch(self._fields)
+            for target, values in self._feeds:
+                target[...] = values[own_row]
+            self._program.run()
+            self._metrics[own_row] = self._means
+            self._ids.append(ids)
+            self._source.advance()
+        self._seconds += time.monotonic() - start
+        return max_updates, True
+
+    def log(self, names: Sequence[str], updates: int, made: int) -> BurstLog:
+        source = self._source
+        published = {made - 1: source.items_produced} if source.offer_weights(updates) else {}
+        return BurstLog(names, self._metrics[:made], np.stack(self._ids), published, self._seconds)
