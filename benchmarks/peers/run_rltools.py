@@ -7,6 +7,7 @@ import json
 import os
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 # OpenBLAS is faster than MKL for this, and fastest when it chooses its own kernels.
@@ -34,6 +35,9 @@ def main(width: int, updates: int) -> None:
     settings |= {"N_WARMUP_STEPS": BATCH, "STEP_LIMIT": BATCH + updates + 1}
     options = {"force_recompile": True, "enable_evaluation": False, "enable_blas": True}
     state = rltools.SAC(make_env, interface_name=f"sac_{width}", **options, **settings).State(0)
+    # Without OpenBLAS, RLtools runs ten times slower and does not say so.
+    if "libopenblasp" not in Path("/proc/self/maps").read_text():
+        raise SystemExit("RLtools has not linked against OpenBLAS. Install libopenblas-dev.")
     for _ in range(BATCH):
         state.step()
     start = time.perf_counter()
