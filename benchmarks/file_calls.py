@@ -1,6 +1,6 @@
 """Counts the system calls on a sweep's files: by a running job, and by each poll of `hucc wait`.
 
-Every call that names a path or a descriptor in the sweep folder counts, `read` and `close` included.
+Every call on a path or a descriptor in the sweep folder counts, `read` and `close` included.
 This script needs strace, and root for a private SLURM.
 """
 
@@ -63,7 +63,8 @@ def job_calls(sweep: Path, *keys: str) -> list[str]:
         while last_row(run).get("step", 0) < step:
             time.sleep(0.1)
         pids = sweep.with_name("pids.txt").read_text()  # the run and its supervisor
-        trace = ["strace", "-f", "-y", "-qq", "-o", log := sweep.with_name("trace"), "-p", pids]
+        log = sweep.with_name("trace")
+        trace = ["strace", "-f", "-y", "-qq", "-o", str(log), "-p", pids]
         subprocess.run(["timeout", str(seconds), *trace], check=False)
         return sum(str(sweep) in line for line in log.read_text().splitlines())
 

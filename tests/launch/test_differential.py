@@ -28,7 +28,10 @@ def sweep(project, name, *overrides):
 def test_a_random_app(tmp_path, seed):
     overrides = write_random_app(project := tmp_path / "project", seed)
     plugins = ["hydra/launcher=hucc_local", *["hydra/sweeper=hucc"] * (seed % 2)]
-    theirs, ours = sweep(project, "theirs", *overrides), sweep(project, "ours", *plugins, *overrides)
+    theirs, ours = (
+        sweep(project, "theirs", *overrides),
+        sweep(project, "ours", *plugins, *overrides),
+    )
     assert len(theirs) >= 2
     assert ours.keys() == theirs.keys()
     for number, seen in theirs.items():

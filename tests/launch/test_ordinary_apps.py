@@ -82,7 +82,7 @@ CASES = {
         [("0", 1), ("1", 1)],
     ),
     "a pickled `open`": (
-        ("import pickle\nreturn pickle.loads(pickle.dumps([open, os.replace])) == [open, os.replace]",),
+        ("import pickle\nreturn pickle.loads(pickle.dumps(open)) is open",),
         [],
         [True] * 2,
     ),

@@ -4,6 +4,7 @@ import os
 import pty
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from apps import results, write_app
@@ -14,15 +15,16 @@ from hucc_launch.running.progress import after_time_limit
 
 # Each attempt sends itself the warning of the time limit, until there have been four.
 COUNTING = """\
-attempt = len(list(Path(hydra.utils.HydraConfig.get().runtime.output_dir).glob("saved*")))
+folder = Path(hydra.core.hydra_config.HydraConfig.get().runtime.output_dir)
+attempt = len(list(folder.glob("saved*")))
 first = {first}
 should_stop()
 for step in range(first, first + 3):
     log_metrics(step, {{"loss": 1}})
-Path(hydra.utils.HydraConfig.get().runtime.output_dir, f"saved{{attempt}}").touch()
+(folder / f"saved{{attempt}}").touch()
 if attempt < 3:
     os.kill(os.getpid(), signal.SIGUSR2)
-return should_stop()""".replace("hydra.utils.HydraConfig", "hydra.core.hydra_config.HydraConfig")
+return should_stop()"""
 SOON = {"timeout_min": 0.5, "signal_delay_s": 1}
 
 
@@ -61,7 +63,9 @@ def test_progress_or_a_retry_clears_the_count_of_stalls():
 def close_terminal_of(command, is_working, **options):
     ours, theirs = pty.openpty()
     in_terminal = ["setsid", "--ctty", *map(str, command)]
-    with subprocess.Popen(in_terminal, stdin=theirs, stdout=theirs, stderr=theirs, **options) as job:
+    with subprocess.Popen(
+        in_terminal, stdin=theirs, stdout=theirs, stderr=theirs, **options
+    ) as job:
         os.close(theirs)
         os.set_blocking(ours, False)
 
@@ -116,8 +120,7 @@ def test_a_forked_child_neither_keeps_nor_releases_a_lock(tmp_path):
         try:
             os.read(reader, 1)
             assert is_locked(tmp_path / "lock")
-            links = (os.readlink(each.path) for each in os.scandir(f"/proc/{child}/fd"))
-            assert str(tmp_path / "lock") not in links
+            assert tmp_path / "lock" not in map(Path.readlink, Path(f"/proc/{child}/fd").iterdir())
         finally:
             os.kill(child, signal.SIGKILL)
             os.waitpid(child, 0)

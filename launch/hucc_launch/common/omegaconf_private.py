@@ -62,8 +62,11 @@ def content_of(node: Node) -> Any:
 
 @functools.cache
 def _install() -> None:
-    box: Any = base.Box
-    call_resolver, follow = box._evaluate_custom_resolver, box._resolve_node_interpolation
+    container: Any = Container
+    call_resolver, follow = (
+        container._evaluate_custom_resolver,
+        container._resolve_node_interpolation,
+    )
 
     def on_call(self: Any, **named: Any) -> Any:
         invoke = functools.partial(call_resolver, self, **named)
@@ -77,6 +80,9 @@ def _install() -> None:
         hook = _on_reference.get()
         return hook(functools.partial(follow, self, **named)) if hook else follow(self, **named)
 
-    box._evaluate_custom_resolver, box._resolve_node_interpolation = on_call, on_reference
+    container._evaluate_custom_resolver, container._resolve_node_interpolation = (
+        on_call,
+        on_reference,
+    )
     # Parsing takes most of the time, and OmegaConf repeats it on every access.
     vars(base)["parse"] = functools.lru_cache(maxsize=1024)(vars(base)["parse"])

@@ -80,6 +80,7 @@ def _signature(value: Any, name: str | None = None) -> tuple[Any, ...]:
 
 
 def _classes(base: type) -> Iterator[type]:
-    for each in type.__subclasses__(base):
+    derived: list[type] = type.__subclasses__(base)
+    for each in derived:
         yield each
         yield from _classes(each)

@@ -1,7 +1,5 @@
 """Compares the runs that a command requests with those already in its sweep folder."""
 
-import contextlib
-import copy
 import dataclasses
 import json
 from collections import Counter
@@ -13,18 +11,17 @@ from hydra.core.config_loader import ConfigLoader
 from omegaconf import DictConfig
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.common.interpolation import KeyPath, dotted, get_at, set_at
+from hucc_launch.common.interpolation import dotted
 from hucc_launch.common.needs import Needs
 from hucc_launch.common.rules import Config, Rules
-from hucc_launch.common.settings import digest, key_of, plain
+from hucc_launch.common.settings import digest, key_of
 from hucc_launch.common.text import listed
-from hucc_launch.folders.config_files import Interpolations
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.folders.sweep_folder import Sweep
 from hucc_launch.options import Options, Profile
 from hucc_launch.planning.app import rules_of
-from hucc_launch.planning.composer import Composed, Composer, Template
-from hucc_launch.planning.resolver_watch import RANDOM, SLURM, TIME
+from hucc_launch.planning.composer import Composed, Composer
+from hucc_launch.planning.resolver_watch import RANDOM, SLURM
 from hucc_launch.planning.resources import Request, request_for, sets_memory
 from hucc_launch.planning.wanted import Wanted, config_notes, keep_drawn_values, unresolved_at
 from hucc_launch.results.status import RunStatus, Survey, recorded, survey

@@ -177,7 +177,7 @@ def _redirect_reads() -> None:
         if not (copy := _copy_of(loader.path)):
             return get_code(loader, name)
         code = get_code(SourceFileLoader(name, copy), name)
-        _imp._fix_co_filename(code, loader.path)  # type: ignore[arg-type]
+        _imp._fix_co_filename(code, loader.path)  # type: ignore[attr-defined]
         return code
 
     replacements = [

@@ -19,8 +19,8 @@ from hucc_launch.folders.sweep_folder import Sweep
 from hucc_launch.options import Options, Profile
 from hucc_launch.planning.app import entry_of
 from hucc_launch.planning.plan import Plan, Planner
-from hucc_launch.planning.wanted import Wanted
 from hucc_launch.planning.shapes import MAX_RUNS
+from hucc_launch.planning.wanted import Wanted
 from hucc_launch.search.successive_halving import write_cohort
 from hucc_launch.submitting import announce
 from hucc_launch.submitting.returns import job_return
