@@ -31,6 +31,7 @@ from hucc_launch.interface import (
     exit_without_traceback,
     explaining_disk_errors,
     flat_items,
+    resolved_config,
 )
 
 HYDRA_OPTIONS = (
@@ -95,13 +96,14 @@ def task(composed: DictConfig) -> float:
     if runtime.mode == RunMode.RUN and any(o.startswith(sweeping) for o in runtime.overrides.hydra):
         print("Without -m this is one run on this machine, not a sweep.", file=sys.stderr)
     try:
-        config = _config_for(folder, composed, runtime.overrides.task)
+        overrides: Any = OmegaConf.to_container(runtime.overrides.task)  # as typed, unresolved
+        config = _config_for(folder, composed, overrides)
         # Imported late, so that a bad config is reported without waiting for torch.
         with _without_garbage_collection():
             from hucc.core.rank_info import rank_info
             from hucc.training.run import train
 
-        result = train(config, folder.path, labels=list(runtime.overrides.task))
+        result = train(config, folder.path, labels=overrides)
         if rank_info().rank:
             with contextlib.suppress(OSError):
                 # Hydra may have made this rank an empty folder that differs from rank 0's.
@@ -151,6 +153,7 @@ def _config_for(folder: RunFolder, composed: DictConfig, overrides: Sequence[str
     keys = [key for key, _ in given if not key.startswith("hydra")]
     if not all(map(may_change_on_resume, keys)) or not (saved := _saved_config(folder)):
         return parse_config(composed)
+    resolved_config(composed)  # refuses a cycle of interpolations by its key
     config = OmegaConf.create(saved)
     for key in keys:
         if key == "actors":  # this config group only chooses where the actors run

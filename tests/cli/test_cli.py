@@ -135,3 +135,8 @@ def test_a_slip_gets_one_line(tmp_path, command, message):
     (line,) = done.stderr.splitlines()
     assert line.startswith("error: ")
     assert line.endswith(message)
+
+
+def test_a_cycle_of_interpolations_is_refused_without_a_traceback(tmp_path):
+    done = run(HUCC, "train", "seed=${max_steps}", "max_steps=${seed}", cwd=tmp_path, check=False)
+    assert done.stderr.startswith("error: seed: its interpolations refer to each other")

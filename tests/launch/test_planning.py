@@ -10,7 +10,8 @@ from omegaconf import OmegaConf
 from projects import wanted
 
 from hucc import _native
-from hucc.config import ConfigError, parse_config
+from hucc.config import parse_config
+from hucc.core.errors import ConfigError
 from hucc.hydra_ext.composition import isolated_hydra
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.folders.snapshot import Snapshot, changed_code

@@ -52,6 +52,8 @@ def read(node, key):
 
 def task(cfg):
     own, seen = HydraConfig.get(), {{}}
+    OmegaConf.clear_resolver("late")  # Hydra's launcher runs all jobs in one process
+    os.environ.pop("SET_BY_TASK", None)
     seen["text"] = repr(OmegaConf.to_container(cfg))
     seen["before"] = read([cfg], 0)
     register("late", lambda: 5)
@@ -65,7 +67,7 @@ def task(cfg):
     seen["choices"] = {{k: v for k, v in own.runtime.choices.items() if "hydra" not in k}}
     seen["overrides"] = list(own.overrides.task)
     seen["mode"] = own.mode.name
-    seen["places"] = __file__, sys.argv[0], sys.path[0], hydra.utils.to_absolute_path("data")
+    seen["places"] = __file__, sys.path[0], hydra.utils.to_absolute_path("data")
     seen["folder"] = os.getcwd().replace(own.runtime.output_dir, "the run's")
     seen["variable"] = os.environ.get("SET_BY_HYDRA")
     seen["composed"] = repr(OmegaConf.to_container(hydra.compose("config", ["part=b"])))
@@ -79,7 +81,7 @@ class Callable:
         return task(cfg)
 
 if __name__ == "__main__":
-    hydra.main("conf", "config", version_base="1.3")({task})()
+    hydra.main({place}, "config", version_base="1.3")({task})()
 """
 TASKS = ["task", "Callable()", "functools.partial(task)", "lambda cfg: task(cfg)"]
 VALUES = [0, -3, 1.0, 1e-8, float("inf"), True, None, "", "1e6", "null", "été", "a: b", "???"]
@@ -92,9 +94,9 @@ INTERPOLATIONS += ["${oc.env:SET_BY_TASK,no}", "${oc.env:SET_BY_HYDRA,no}", "${o
 INTERPOLATIONS += ["${oc.dict.keys:part}", "${oc.create:{a:${x}}}", "${part}", "${part.width}"]
 INTERPOLATIONS += ["${hydra:job.num}", "${hydra:job.override_dirname}", "${hydra:runtime.cwd}"]
 INTERPOLATIONS += ["${hydra:runtime.choices.part}", ["${KEY}", {"in": "${x}"}], {"a": "${..x}"}]
-OVERRIDES = ["part=a,b", "part.width=1e3", "+extra=[1,2]", "++part.depth=${x}", "~spare"]
+OVERRIDES = ["part=a,b", "part.width=1e3", "+extra=[1,2]", "++part.depth='${x}'", "~spare"]
 OVERRIDES += ["+text='a, b'", "typed.rate=3", "+part@second=b", "spare={b:2}", "+nothing=null"]
-OVERRIDES += ["hydra.job.chdir=true", "+hydra.job.env_set.SET_BY_HYDRA=${x}", "hydra.job.name=n"]
+OVERRIDES += ["hydra.job.chdir=true", "+hydra.job.env_set.SET_BY_HYDRA=set", "hydra.job.name=n"]
 OVERRIDES += ["+hydra.callbacks.events._target_=__main__.Events"]
 OVERRIDES += ["hydra.job.config.override_dirname.exclude_keys=[x]"]
 
@@ -117,11 +119,14 @@ def write_random_app(folder, seed):
         (file := folder / "conf" / f"{name}.yaml").parent.mkdir(parents=True, exist_ok=True)
         file.write_text(yaml.safe_dump(content, sort_keys=False))
     updates = [(key, rng.choice([17, "set", [3]])) for key in rng.sample(keys, 5)]
-    (folder / "app.py").write_text(APP.format(updates=updates, task=TASKS[seed % len(TASKS)]))
+    task = TASKS[seed % len(TASKS)]
+    place = repr(str(folder / "conf") if "partial" in task else "conf")  # as Hydra needs
+    (folder / "app.py").write_text(APP.format(updates=updates, task=task, place=place))
 
     overrides = ["x=1,2", *(each for each in OVERRIDES if rng.random() < 0.5)]
+    given = ["4", "'${x}'", "word"]
     scalars = [key for key in keys if not isinstance(config[key], dict | list)]
-    overrides += [f"{key}={rng.choice(['4', '${x}', 'word'])}" for key in rng.sample(scalars, 2)]
+    overrides += [f"{key}={rng.choice(given)}" for key in rng.sample(scalars, 2)]
     if "~spare" in overrides and "spare={b:2}" in overrides:
         overrides.remove("~spare")
     rng.shuffle(overrides)

@@ -5,6 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
@@ -141,8 +142,8 @@ class Planner:
             return "resume"
         if status.record.get("unreadable"):
             raise LaunchError(f"{status.folder.path}: {status.error}. Nothing was submitted.")
-        if status.state == "failed" and status.record.get("job") and not status.place:
-            return "resume"  # retry cannot, without the job's files
+        if status.state == "failed" and status.record.get("job") and not _can_retry(status):
+            return "resume"
         if status.state == "failed" and digest(status.folder.config()) != digest(run.config):
             return "update"
         if status.stranded or status.state == "cancelled":
@@ -216,6 +217,11 @@ class Planner:
                 f"{listed(sorted(changed))} changed. If a key does not affect the result, name it "
                 "in hydra.launcher.ignored_keys."
             )
+
+
+def _can_retry(status: RunStatus) -> bool:
+    """`hucc retry` needs the job's files, and the folder in which it worked."""
+    return status.place is not None and Path(status.place[0].plan["cwd"]).is_dir()
 
 
 def _resources(options: Options) -> Options:

@@ -41,7 +41,7 @@ def job_config(
         config.hydra.job.id, config.hydra.job.num = job_id, record["number"]
         config.hydra.overrides.task = record["overrides"]
         name = hydra_private.override_dirname(config, record["overrides"])
-        config.hydra.job.override_dirname = _literal(name)
+        config.hydra.job.override_dirname = name
     return config
 
 
