@@ -40,7 +40,8 @@ TABLES = {
         "agent=td3 env=gym env.id=Pendulum-v1,InvertedPendulum-v5,Reacher-v5 max_steps=20000"
     ),
     "memory": Table(
-        "agent=ppo env=memory agent.lstm_width=32 actors.envs_per_thread=32 agent.steps=42 optim.lr=3e-3 max_steps=300000",
+        "agent=ppo env=memory agent.lstm_width=32 actors.envs_per_thread=32 "
+        "agent.steps=42 optim.lr=3e-3 max_steps=300000",
         3,
         1000,
     ),

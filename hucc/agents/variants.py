@@ -1,4 +1,4 @@
-"""Loads the class that `agent.learner` names, and refuses an override that would never be called."""
+"""Loads the class that `agent.learner` names, and refuses overrides that nothing would call."""
 
 import inspect
 from collections.abc import Iterator, Mapping

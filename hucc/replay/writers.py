@@ -214,7 +214,7 @@ class Rollouts:
         minibatches: The updates in an epoch.
         epochs: How often each step is learnt from.
         sequences: Whether a minibatch has all steps of some envs, and so keeps both axes.
-        refresh_targets: Whether `Learner.rollout_targets` runs before each epoch, and not just once.
+        refresh_targets: Whether `Learner.rollout_targets` runs before each epoch, or just once.
     """
 
     steps: int
