@@ -211,6 +211,8 @@ def rollouts(call):
     act(call, call(core.CartPole, 3, 7), policy, {"carried": ones(3)}, writer)
     call(writer.await_full, 0.0)
     call(writer.close, 2)
+    targets, sources = ([np.zeros((2, rows, 3), np.uint8)] for rows in (2, 5))
+    call(core.gather_rows, targets, sources, np.array([4, 0]))
     for method in (writer.start, writer.windows, writer.items):
         call(method)
 

@@ -12,20 +12,21 @@ class LearnerClock(Clock):
     def __init__(self, max_steps: int, device: torch.device) -> None:
         super().__init__(max_steps)
         self._device = device
-        self._tensors: dict[Schedule, Tensor] = {}
+        self._tensors: dict[object, tuple[Schedule, Tensor]] = {}
 
     def advance_to(self, steps: int) -> None:
         if steps != self.steps:
             self.steps = steps
-            for schedule, tensor in self._tensors.items():
+            for schedule, tensor in self._tensors.values():
                 tensor.fill_(self.number_of(schedule))
 
     def number_of(self, schedule: Schedule) -> float:
         return schedule.value_at(self.steps, self.max_steps)
 
     def value_of(self, schedule: Schedule) -> Tensor:
-        if schedule not in self._tensors:
+        # Hashing the schedule itself would call pydantic's code, which a capture cannot follow.
+        if (key := (schedule.kind, schedule.values, schedule.at)) not in self._tensors:
             with torch.inference_mode(False):
                 tensor = torch.full((), self.number_of(schedule), device=self._device)
-            self._tensors[schedule] = tensor
-        return self._tensors[schedule]
+            self._tensors[key] = schedule, tensor
+        return self._tensors[key][1]

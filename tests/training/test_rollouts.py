@@ -45,9 +45,10 @@ def test_it_resumes_bit_for_bit_from_any_point_of_a_rollout(tmp_path, more, monk
     config = tiny(agent=agent, actors=FEW, deterministic=True, max_steps=200, log={"interval": 40})
     config = config.with_changes({"optim": {"lr_schedule": falling}})
     hucc.train(config, tmp_path / "whole")
+    assert "captured:" in (tmp_path / "whole" / "train.log").read_text()
     monkeypatch.setattr(Updater, "burst", lambda *_: None)  # so that it can stop after any update
     stops = []
-    for iterations in (4, 8, 3, 9, 21):
+    for iterations in (4, 7, 2, 9, 21):
         with hucc.setup_training(config) as setup:
             resume, left = setup.source.resume, iter(range(iterations, -99, -1))
             setup.source.resume = lambda r=resume, n=left: next(n) or signal.raise_signal(2) or r()

@@ -52,7 +52,7 @@ def test_a_captured_update_follows_a_users_schedule(tmp_path):
     agent["learner_args"] = {"weight": {"values": [0, 2000]}}
     hucc.train(tiny(agent=agent, deterministic=True, learner={"graph": True}), tmp_path)
     rows = [row for row in read_metrics(tmp_path) if row["step"] > 500]
-    assert [row["step"] - row["train/weight"] for row in rows] == pytest.approx([125] * 6, abs=30)
+    assert [row["step"] - row["train/weight"] for row in rows] == pytest.approx([125] * 7, abs=30)
 
 
 def test_a_larger_budget_says_that_it_stretches_a_schedule(tmp_path):

@@ -1,7 +1,6 @@
 """The experience source of on-policy agents: rollouts that actors collect with fixed weights."""
 
 import logging
-import time
 from collections.abc import Callable, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -19,7 +18,8 @@ from hucc.replay.batch import Batch
 from hucc.replay.writers import Rollouts
 from hucc.training.experience.actors import ActorGroup, ActorSource
 from hucc.training.experience.minibatches import Minibatches
-from hucc.training.experience.source import BurstLog, Bursts, ShouldCancel, UpdateMemory
+from hucc.training.experience.rollout_bursts import RolloutBursts
+from hucc.training.experience.source import Bursts, ShouldCancel, UpdateMemory
 
 log = logging.getLogger(__name__)
 
@@ -102,17 +102,22 @@ class RolloutSource(ActorSource):
     def next_batch(
         self, should_cancel: ShouldCancel = lambda: False, is_final: bool = False
     ) -> Batch | None:
-        if self._minibatches is None:
-            if not self._collect(should_cancel):
-                return None
-            self._divide(None)
-        return self.minibatch()
+        if not (minibatches := self.await_minibatches(should_cancel)):
+            return None
+        data = minibatches.allocate()
+        ids = self.gather(minibatches.targets_in(data))
+        return Batch(data, ids, data["valid"].astype(np.float32))
 
-    def minibatch(self, into: Arrays | None = None) -> Batch:
-        """Returns the batch of the next update, which must be ready. `into` receives its fields."""
+    def await_minibatches(self, should_cancel: ShouldCancel = lambda: False) -> Minibatches | None:
+        """Returns those of the present rollout, or None after a short wait if it is incomplete."""
+        if self._minibatches is None and self._collect(should_cancel):
+            self._divide(None)
+        return self._minibatches
+
+    def gather(self, targets: list[Array]) -> Array:
+        """Copies out the minibatch of the next update, which must be ready. Returns its ids."""
         assert self._minibatches
-        data, rows = self._minibatches.at(self._position, into)
-        return Batch(data, self.items_produced + rows, data["valid"].astype(np.float32))
+        return self.items_produced + self._minibatches.gather(self._position, targets)
 
     def feedback(self, ids: Array, update: Update, updates: int) -> None:
         self.advance()
@@ -132,7 +137,7 @@ class RolloutSource(ActorSource):
         return self._position == 0  # they are sent when the next rollout starts
 
     def open_bursts(self, update: UpdateMemory, rows: int) -> Bursts:
-        return _RolloutBursts(self, update, rows)
+        return RolloutBursts(self, update, rows, waits=not self._config.deterministic)
 
     def metrics(self) -> dict[str, float]:
         return {}
@@ -211,40 +216,3 @@ def _joined(parts: Sequence[Arrays], axis: int) -> Arrays:
     if len(parts) == 1:
         return parts[0]
     return {name: np.concatenate([part[name] for part in parts], axis) for name in parts[0]}
-
-
-class _RolloutBursts(Bursts):
-    """Gathers each minibatch straight into the memory of a captured update."""
-
-    def __init__(self, source: RolloutSource, update: UpdateMemory, rows: int) -> None:
-        self._source, self._program = source, update.program
-        self._fields = {name: tensor.numpy() for name, tensor in update.data.items()}
-        self._weights, self._means = update.weights.numpy(), update.metrics.numpy()
-        self._feeds = [(to, values.reshape(rows, -1)) for to, values in update.feeds if len(to)]
-        self._metrics = np.zeros((rows, len(self._means)), np.float32)
-        self._ids: list[Array] = []
-        self._seconds = 0.0
-
-    def limit(self, most: int) -> int:
-        self._ids, self._seconds = [], 0.0
-        return min(most, self._source.updates_ready)
-
-    def run(
-        self, row: int, updates: int, max_updates: int, max_steps: int, max_time_s: float
-    ) -> tuple[int, bool]:
-        start = time.monotonic()
-        for own_row in range(row, row + max_updates):
-            _, ids, self._weights[...] = self._source.minibatch(self._fields)
-            for target, values in self._feeds:
-                target[...] = values[own_row]
-            self._program.run()
-            self._metrics[own_row] = self._means
-            self._ids.append(ids)
-            self._source.advance()
-        self._seconds += time.monotonic() - start
-        return max_updates, True
-
-    def log(self, names: Sequence[str], updates: int, made: int) -> BurstLog:
-        source = self._source
-        published = {made - 1: source.items_produced} if source.offer_weights(updates) else {}
-        return BurstLog(names, self._metrics[:made], np.stack(self._ids), published, self._seconds)
