@@ -21,6 +21,8 @@ from hucc_launch.interface import StopRequest, note_start
 
 log = logging.getLogger(__name__)
 
+_MANY_OBJECTS = 100_000
+
 
 class Loop:
     """Trains a setup. Every rank runs this loop, and rank 0 also writes the records."""
@@ -156,8 +158,9 @@ class Loop:
         """Trains from the newest checkpoint. Returns the final scores, or None if interrupted."""
         setup, ranks = self._setup, self._sync.ranks
         with ExitStack() as stack:
-            if not gc.get_freeze_count():
-                # Otherwise the garbage collector would scan all of torch's objects many times.
+            # Otherwise the garbage collector would scan all of torch's objects many times. Counting
+            # the frozen ones is slow, so the others are counted first.
+            if len(gc.get_objects()) > _MANY_OBJECTS and not gc.get_freeze_count():
                 gc.freeze()
                 stack.callback(gc.unfreeze)
             stack.enter_context(closing(self._checkpointer))

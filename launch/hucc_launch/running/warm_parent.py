@@ -19,6 +19,7 @@ import signal
 import socket
 import sys
 import threading
+import weakref
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -79,6 +80,9 @@ class WarmParent:
         gc.freeze()  # a collection would otherwise copy every page that a run shares
         if self._is_trusted:
             gc.enable()
+            # Otherwise each run would unregister all of torch's operators when it exits.
+            for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+                finalizer.atexit = False
 
         request = self._serve()
         self._watch.reseed()
