@@ -2,7 +2,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from hucc.agents.variants import load_variant
 from hucc.core.errors import ConfigError
@@ -60,6 +60,15 @@ class AgentConfig(Choice):
         `given` is the whole config before the merge.
         """
         return {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_unset_learner(cls, given: Any) -> Any:
+        """A user's agent may inherit a built-in agent's file, with these two keys unset."""
+        if not isinstance(given, Mapping):
+            return given
+        unknown = {"learner", "learner_args"} - cls.model_fields.keys()
+        return {key: value for key, value in given.items() if value or key not in unknown}
 
 
 class BuiltInConfig(AgentConfig):

@@ -76,6 +76,15 @@ def test_an_override_that_would_be_lost_is_refused(monkeypatch, members, more, m
         setup.learn(batch)
 
 
+def test_a_users_own_agent_may_inherit_a_built_in_file_but_not_set_a_learner(monkeypatch):
+    fields = {name: object for name in tiny().agent.to_dict() if "learner" not in name}
+    members = {"__annotations__": fields, "__module__": __name__, "build": lambda *_: None}
+    kind = f"agent.kind={variant(monkeypatch, hucc.AgentConfig, **members)}"
+    assert hucc.compose(kind).agent.gamma == 0.99
+    with pytest.raises(hucc.ConfigError, match=r"agent\.learner: is not a setting"):
+        hucc.compose(kind, "agent.learner=a:B")
+
+
 def test_a_loss_that_the_settings_turn_off_is_refused(monkeypatch):
     config = tiny(agent={"kind": "efficientzero", "consistency": False}).agent
     mine = variant(monkeypatch, config.learner_class(), consistency_loss=lambda *_: 0)
