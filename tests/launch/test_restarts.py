@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from apps import results, write_app
-from helpers import HUCC, record, wait_until
+from helpers import HUCC, background, record, wait_until
 
 from hucc_launch.common.files import is_locked, locked
 from hucc_launch.running.progress import after_time_limit
@@ -108,6 +108,17 @@ def test_closing_the_terminal_saves_a_local_sweep_and_leaves_no_temporary_files(
     assert run["state"] == "preempted"
     assert (local.sweep / run["id"] / "count.txt").read_text() == str(run["step"])
     assert not list(temporary.iterdir())
+
+
+@pytest.mark.slow
+def test_ctrl_c_stops_a_local_sweep_whose_pipe_it_has_closed(local):
+    with background(*local.command("steps=9999"), cwd=local.folder, env=local.env) as command:
+        while "1 running" not in command.stdout.readline():
+            assert command.poll() is None
+        command.stdout.close()
+        command.send_signal(signal.SIGINT)
+        command.wait(60)
+    assert local.column("state") == ["preempted"]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

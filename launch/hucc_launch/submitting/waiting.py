@@ -37,10 +37,9 @@ def wait(
             for process in processes:
                 process.poll()
             return ended
-        print(
-            "Stopping the runs, which save first." if processes else "The jobs keep running.",
-            flush=True,
-        )
+        said = "Stopping the runs, which save first." if processes else "The jobs keep running."
+        with contextlib.suppress(BrokenPipeError):  # Ctrl-C also ends a `| tee`
+            print(said, flush=True)
         for process in processes:
             local.stop(process)
     if processes:
