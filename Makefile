@@ -14,7 +14,7 @@ BENCHMARKS := act_rate contention replay_speed time_to_solve update_rates sac_sp
     warm_sweep atari_rate large_checkpoint hanabi_rate rebel_speed search_speed launch_speed \
     file_calls monitor_cost pruning
 
-.PHONY: run install test test-quick lint format sanitize fuzz bench wheelhouse gpu-check clean
+.PHONY: run install test test-all test-quick lint format sanitize fuzz bench wheelhouse gpu-check clean
 
 run: .venv/.base  ## a small sweep, and its results
 	.venv/bin/hucc train -m experiment=cartpole_apex agent.n_step=1,20 seed=0,1,2 \
@@ -25,10 +25,13 @@ install: .venv/.extras  ## builds .venv, with every extra
 
 # More workers than cores, as the SLURM tests mostly wait.
 test: install
+	.venv/bin/pytest -n 3 --dist worksteal -m 'not long' --durations=20
+
+test-all: install
 	.venv/bin/pytest -n 3 --dist worksteal
 
 test-quick: install  ## leaves out the tests that are marked slow
-	.venv/bin/pytest -n 2 --dist worksteal -m 'not slow'
+	.venv/bin/pytest -n 2 --dist worksteal -m 'not slow and not long'
 
 lint: install
 	.venv/bin/ruff check .

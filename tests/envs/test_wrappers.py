@@ -185,7 +185,7 @@ def test_a_key_that_starts_with_an_underscore_is_hidden(tmp_path, key, low, high
         ("+env.eval.wrappers=[time]", "must be the same as in training"),
         ("env=gym env.id=Taxi-v4 +env.eval.id=Acrobot-v1", "env.eval: gives the spaces"),
         ("env=gym env.id=Pendulum-v1 agent=sac +env.eval.wrappers=[ClipAction]", "env.eval: gives"),
-        ("env=pendulum", "apex needs Discrete actions.*Compatible agents: agent=sac\\."),
+        ("env=pendulum", "apex needs Discrete actions.*Compatible agents: agent=sac, "),
         ("env=pointmass", "Compatible agents: agent=sac, agent=skills, agent=hsd3"),
         ("agent=sac", "sac needs continuous actions.*Compatible agents: agent=apex"),
     ],

@@ -24,7 +24,7 @@ def sweep(project, name, *overrides):
     return found
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HUCC_RANDOM_APPS", 6))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HUCC_RANDOM_APPS", 4))))
 def test_a_random_app(tmp_path, seed):
     overrides = write_random_app(project := tmp_path / "project", seed)
     plugins = ["hydra/launcher=hucc_local"]

@@ -71,6 +71,7 @@ def test_only_a_limit_on_submitted_jobs_is_waited_for(local, monkeypatch, reason
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_jobs_on_another_cluster_are_followed_cancelled_and_not_submitted_twice(
     tmp_path, own_cluster
 ):

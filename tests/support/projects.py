@@ -1,9 +1,13 @@
 """A user's project, with the plain app in it, driven through its commands."""
 
 import json
+import os
 import shutil
 import sys
+from contextlib import redirect_stdout
+from io import StringIO
 from pathlib import Path
+from unittest import mock
 
 import hydra
 from helpers import HUCC, TESTS, run, wait_until
@@ -11,6 +15,8 @@ from hydra.core.global_hydra import GlobalHydra
 
 from hucc.cli.train import task
 from hucc.hydra_ext.composition import isolated_hydra
+from hucc_launch.cli import status
+from hucc_launch.folders import sweep_folder
 from hucc_launch.planning.plan import Planner
 
 HOLD = "+hydra.launcher.additional_parameters.hold=true"
@@ -51,7 +57,14 @@ class Project:
         return self.run(HUCC, command, on or self.sweep, *arguments, **options)
 
     def status(self):
-        return json.loads(self.hucc("status", "--json").stdout)
+        """Runs `hucc status` in this process, because the tests poll it thousands of times."""
+        sweep_folder._array.cache_clear()
+        with (
+            mock.patch.dict(os.environ, self.env, clear=True),
+            redirect_stdout(StringIO()) as shown,
+        ):
+            status.main([str(self.sweep), "--json"])
+        return json.loads(shown.getvalue())
 
     def column(self, name):
         return [each[name] for each in self.status()]
@@ -109,4 +122,6 @@ class Project:
         self.run("scontrol", "update", "nodename=node1", "state=resume", check=False)
 
     def close(self):
-        self.hucc("cancel", check=False)
+        records = (file.read_bytes() for file in self.sweep.glob("*/run.json") if file.is_file())
+        if not all(b'"state": "done"' in record for record in records):
+            self.hucc("cancel", check=False)

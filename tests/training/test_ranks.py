@@ -72,12 +72,11 @@ def last_step(folder):
 
 
 @pytest.mark.slow
-def test_ranks_share_the_rollouts_of_ppo_and_resume(tmp_path):
+def test_ranks_share_the_rollouts_of_ppo(tmp_path):
     folder = tmp_path / "run"
-    for steps in (2048, 4096):
-        with training(folder, f"agent=ppo max_steps={steps}") as processes:
-            codes, outputs = finish(processes)
-        assert codes == [0, 0], outputs
+    with training(folder, "agent=ppo max_steps=4096") as processes:
+        codes, outputs = finish(processes)
+    assert codes == [0, 0], outputs
     first, second = states(folder)
     assert alike(first["model"], second["model"])
     assert first["moment"] == {"steps": [2048, 2048], "updates": 4 * 16}

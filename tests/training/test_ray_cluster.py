@@ -207,6 +207,7 @@ def slurm():
             network.run("bash", script, "stop", folder)
 
 
+@pytest.mark.long
 def test_the_job_script_trains_on_two_nodes_and_leaves_no_process(slurm, tmp_path):
     """The job ends as it would at its time limit, with the warning signal to its script."""
     before = slurm.processes().keys()
