@@ -291,6 +291,7 @@ if "SLURM_PROCID" in os.environ:
 
 @pytest.mark.timeout(600)
 @pytest.mark.slow
+@pytest.mark.long
 def test_sweeps_get_their_gpus_and_memory_on_two_nodes(tmp_path, own_cluster):
     env = own_cluster(accounting=False, nodes=2)
 

@@ -82,8 +82,8 @@ def close_terminal_of(command, is_working, **options):
         return job.wait(60)
 
 
-def has_metrics(folder):
-    return lambda: any(file.stat().st_size for file in folder.rglob("metrics.jsonl"))
+def has_metrics(folder, pattern="metrics.jsonl"):
+    return lambda: any(file.stat().st_size for file in folder.glob(pattern))
 
 
 @pytest.mark.slow
@@ -101,7 +101,7 @@ def test_closing_the_terminal_saves_a_local_sweep_and_leaves_no_temporary_files(
 
     def is_working():
         assert not list(temporary.glob("hucc*"))  # so a kill could leave nothing either
-        return has_metrics(local.sweep)()
+        return has_metrics(local.sweep, "*/metrics.jsonl")()
 
     close_terminal_of(local.command("steps=9999"), is_working, **options)
     (run,) = local.status()

@@ -31,7 +31,7 @@ def test_a_qos_limit_that_waiting_cannot_clear_fails_at_once(tmp_path, own_clust
         "90 min. Waiting will not help. Change that with "
         f"`hucc retry {shlex.quote(str(project.sweep))} timeout_min=" in done.stderr
     )
-    project.until(lambda run: run["state"] == "done" or "refused by SLURM" in run["note"])
+    project.until(lambda run: run["state"] == "done" or "refused by SLURM" in (run["note"] or ""))
     waited = project.hucc("wait", check=False)
     assert (waited.returncode, project.column("state")) == (1, ["done", "pending"])
     assert "QOSMaxWallDurationPerJobLimit" in waited.stderr
@@ -39,7 +39,7 @@ def test_a_qos_limit_that_waiting_cannot_clear_fails_at_once(tmp_path, own_clust
     # Without DenyOnLimit, SLURM takes such a job, and never starts it.
     project.run(*limit, "Flags=-1")
     wait_until(lambda: project.hucc("retry", check=False).returncode == 0, poll_s=1)
-    project.until(lambda run: run["state"] == "done" or "so it cannot start" in run["note"])
+    project.until(lambda run: run["state"] == "done" or "so it cannot start" in (run["note"] or ""))
     with background(HUCC, "wait", project.sweep, env=project.env) as waiting:
         assert any("QOSMaxWallDurationPerJobLimit, so it cannot" in x for x in waiting.stdout)
     project.hucc("cancel")

@@ -21,6 +21,7 @@ NAP = "import time\ndef nap(*_):\n    time.sleep(0.5)\n    return {'eval/return'
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.long
 def test_a_run_that_suffers_every_interruption_ends_as_an_unbroken_one(remote, tmp_path):
     remote.write("nap.py", NAP)
     remote.train(*SLOW, "max_steps=1e9")
