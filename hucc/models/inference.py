@@ -1,6 +1,7 @@
 """How actors run the model: in compiled kernels, or in torch through a BatchRunner."""
 
 import functools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -22,6 +23,8 @@ from hucc.models.copying import frozen_copy
 from hucc.models.mlp import Mlp
 from hucc.models.precision import add_precision_hooks, has_no_user_hooks, network_precision
 from hucc.models.recurrent import Recurrent
+
+log = logging.getLogger(__name__)
 
 ModelCall = Callable[[nn.ModuleDict, Tensors], Mapping[str, Tensor]]
 
@@ -81,6 +84,20 @@ class Inference:
         options = InferenceOptions("auto", [device], max_batch, device)
         return cls(model, Weights(model).locker, options)
 
+    @functools.cached_property
+    def _instruction_set(self) -> str:
+        """The compiled kernels to use. Warns if there are none for the precision that was set."""
+        precision = self._options.precision
+        if precision == "bfloat16" and (name := _native.bfloat16_instruction_set()):
+            return name
+        if precision != "float32":
+            log.warning(
+                "actors.precision: the compiled kernels have no %s on this CPU, so they compute in "
+                "float32. Set inference=torch to act in that precision.",
+                precision,
+            )
+        return _native.instruction_sets()[0]
+
     def network(
         self, thread: int, path: str, spaces: Spaces, method: str = "forward"
     ) -> _native.Function:
@@ -96,10 +113,8 @@ class Inference:
         has_kernels = type(module.torso if is_recurrent else module) is Mlp and method == "forward"
         has_kernels = has_kernels and all(map(has_no_user_hooks, module.modules()))
         if has_kernels and on_cpu and self._options.mode != "torch":
-            bf16_set = self._options.precision == "bfloat16" and _native.bfloat16_instruction_set()
-            instruction_set = bf16_set or _native.instruction_sets()[0]
-            self.choices[f"{path}: compiled ({instruction_set})"] = None
-            compiled: _native.Function = module.compiled(path, self.locker, instruction_set)
+            self.choices[f"{path}: compiled ({self._instruction_set})"] = None
+            compiled: _native.Function = module.compiled(path, self.locker, self._instruction_set)
             return compiled
 
         layout = Layout(spaces.observation)

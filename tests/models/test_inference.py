@@ -201,6 +201,17 @@ def test_inference_says_what_it_chose_and_compiled_refuses_what_it_cannot_run():
         hucc.setup_training(tiny(model=uncovered, inference="compiled"))
 
 
+@pytest.mark.parametrize(
+    ("precision", "warnings"), [("float32", 0), ("float16", 1), ("bfloat16", 1)]
+)
+def test_a_precision_that_the_kernels_lack_gives_one_warning(
+    precision, warnings, monkeypatch, caplog
+):
+    monkeypatch.setattr(_native, "bfloat16_instruction_set", lambda: None)
+    with hucc.setup_training(tiny(actors={"precision": precision, "threads": 2})):
+        assert caplog.text.count(f"no {precision} on this CPU") == warnings
+
+
 @pytest.mark.parametrize("dueling", [False, True])
 @pytest.mark.parametrize("epsilon", [0, 0.3, 1])
 def test_compiled_epsilon_greedy_agrees_with_the_learners_q_values(dueling, epsilon):
