@@ -121,7 +121,7 @@ class Loop:
         metrics.check_updates()
         if not sync.pause_sources():
             return
-        with metrics.clock_stopped():
+        with metrics.clock_stopped(), metrics.stages.timing("evaluation"):
             scores = sync.on_first_rank(self._score)
         self._updater.expect_changes()
         if scores is not None:

@@ -17,7 +17,7 @@ import hucc
 from hucc.agents.apex.learner import ApexLearner
 from hucc.cli import main
 from hucc.models.inference import _Replica
-from hucc.training.metrics.timing import mark_weights, policy_lag
+from hucc.training.metrics.timing import Stages, mark_weights, policy_lag
 from hucc_launch.folders.metrics import read_metrics
 from hucc_launch.monitor.pages import Pages
 from hucc_launch.results.sweep_view import SweepView
@@ -82,6 +82,29 @@ def test_a_slowed_part_is_named(
     assert f"Bottleneck: {name}." in verdict
     assert key in verdict
     assert max(row.get(f"time/{name}", 0) for row in read_metrics(tmp_path)) > 0.5
+
+
+@pytest.mark.parametrize(
+    ("training_s", "evaluating_s", "is_named"), [(60, 270, True), (60, 59, False), (1, 4, False)]
+)
+def test_evaluations_are_named_if_they_take_long_and_longer_than_training(
+    training_s, evaluating_s, is_named
+):
+    stages = Stages(tiny())
+    stages.add("elapsed", training_s)
+    stages.add("evaluation", evaluating_s)
+    assert bool(stages.slow_evaluations()) == is_named
+
+
+def test_a_run_with_slow_evaluations_says_so(tmp_path, monkeypatch):
+    real = Stages.add
+
+    def add(self, name, seconds):
+        real(self, name, 500 if name == "evaluation" else seconds)
+
+    monkeypatch.setattr(Stages, "add", add)
+    hucc.train(tiny(max_steps=200, eval={"interval": None}), tmp_path)
+    assert "Evaluations took 500.0 s, and training only" in (tmp_path / "train.log").read_text()
 
 
 def test_the_policy_lag_by_hand_and_in_a_run(tmp_path):

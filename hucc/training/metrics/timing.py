@@ -45,6 +45,7 @@ _REMEDIES = {
     ),
 }
 _LAG_MARKS = 256
+_NOTICEABLE_S = 5
 
 
 class Stages:
@@ -58,7 +59,10 @@ class Stages:
         self._total: dict[str, float] = defaultdict(float)
 
     def add(self, name: str, seconds: float) -> None:
-        """Adds time to a stage. `name` is one of `ACTOR_STAGES`, `learner` or `elapsed`."""
+        """Adds time to one of `ACTOR_STAGES`, `learner`, `evaluation` or `elapsed`.
+
+        `elapsed` is the training time, which leaves out the evaluations.
+        """
         for sums in (self._recent, self._total):
             sums[name] += seconds / self._parallel_threads if name in ACTOR_STAGES else seconds
 
@@ -86,6 +90,16 @@ class Stages:
         return (
             f"Bottleneck: {name}.{Remedies(*remedies.get(name, _REMEDIES[name]))} "
             f"(Actors: {acting}. Learner: busy {shares['learner']:.0%}.)"
+        )
+
+    def slow_evaluations(self) -> str | None:
+        """Returns advice if the evaluations took longer than the training."""
+        evaluating_s, training_s = self._total["evaluation"], self._total["elapsed"]
+        if evaluating_s <= max(training_s, _NOTICEABLE_S):
+            return None
+        return (
+            f"Evaluations took {evaluating_s:.1f} s, and training only {training_s:.1f} s. "
+            "To finish sooner, raise eval.interval or lower eval.episodes."
         )
 
 

@@ -205,6 +205,8 @@ class MetricsTracker:
             log.warning("The learner made no updates: %s.", cause)
         if self._has_updated and (bottleneck := self.stages.bottleneck(self._source.remedies)):
             log.info("%s", bottleneck)
+        if advice := self.stages.slow_evaluations():
+            log.info("%s", advice)
         metric = agent.objective.metric
         log.info("Done %s (%s): %s %g", where, reason, metric, counters.scores[metric])
         return {"step": step, "time": counters.logged_time_s} | counters.scores
