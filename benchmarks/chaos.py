@@ -92,12 +92,13 @@ def strike(blow: str, run: RunStatus) -> bool:
     return False
 
 
-def submit(parent: Path, runs: int, workers: int | None, apex_only: bool) -> list[Path]:
+def submit(parent: Path, runs: int, workers: int | None) -> list[Path]:
     """Submits the sweeps, and returns their folders."""
-    sweeps = {"apex": f"{APEX} seed=range({runs if apex_only else runs // 2})"}
-    if not apex_only:
-        sweeps["ppo"] = f"agent=ppo seed=range({runs // 4})"
-        sweeps["search"] = f"{APEX} {SEARCH} hydra.sweeper.samples={runs // 4}"
+    sweeps = {
+        "apex": f"{APEX} seed=range({runs // 2})",
+        "ppo": f"agent=ppo seed=range({runs // 4})",
+        "search": f"{APEX} {SEARCH} hydra.sweeper.samples={runs // 4}",
+    }
     launcher = [f"hydra.launcher.{each}" for each in (*LAUNCHER, f"workers={workers or 'null'}")]
     for name, settings in sweeps.items():
         overrides = *f"{SETTINGS} {settings}".split(), *launcher, f"hydra.sweep.dir={parent / name}"
@@ -178,7 +179,6 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--blows", type=int, default=210)
     parser.add_argument("--workers", type=int, help="shares the runs among this many warm workers")
-    parser.add_argument("--apex-only", action="store_true")
     options, folder = parser.parse_args(), Path(tempfile.mkdtemp(prefix="chaos"))
     parent, start = folder / "sweeps", time.monotonic()
     kinds = [*BLOWS, WARM_BLOW] if options.workers else [*BLOWS]
@@ -186,7 +186,7 @@ def main() -> None:
     with private_slurm(folder / "slurm"):
         waits = [
             subprocess.Popen(hucc_command("wait", sweep), stdout=subprocess.DEVNULL)
-            for sweep in submit(parent, options.runs, options.workers, options.apex_only)
+            for sweep in submit(parent, options.runs, options.workers)
         ]
         try:
             blows, finished = disturb(parent, waits, options.blows / options.runs, kinds)
@@ -215,9 +215,7 @@ def main() -> None:
         **wrong,
         "Minutes": round(minutes),
     }
-    print_table(
-        ["Count", ""], rows.items(), "chaos" if options.apex_only and not options.workers else ""
-    )
+    print_table(["Count", ""], rows.items(), "" if options.workers else "chaos")
     sys.exit(any(wrong.values()) or any(wait.returncode for wait in waits))
 
 

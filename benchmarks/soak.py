@@ -65,7 +65,7 @@ def main() -> None:
         evaluations = sum("eval/return" in row for row in read_metrics(folder))
     header = ["Minute", "Steps", "Checkpoints", "Allocated MB", "Resident MB", "Longest wait, s"]
     cells = [[*(f"{each:,.0f}" for each in row[:-1]), f"{row[-1]:.1f}"] for row in rows[:ROWS]]
-    print_table(header, cells, "soak" if options.agent == "apex" else "")
+    print_table(header, cells, f"soak-{options.agent}")
     print(f"{evaluations:,} evaluations.")
     if max(row[-1] for row in rows) > STALL_S or rows[-1][4] > GROWTH * rows[0][4]:
         raise SystemExit("The run stalled or its memory grew. See the table above.")
