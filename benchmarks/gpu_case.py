@@ -22,6 +22,7 @@ _CASES = tomllib.loads(Path(__file__).with_name("gpu_cases.toml").read_text())
 # How long a rate is measured. The longer time is used if nothing happened in the shorter one.
 _DURATIONS_S = (2.0, 8.0)
 _CONVOLUTIONAL = "cnn", "resnet"  # only a CUDA graph can capture these
+_ON_POLICY = ("ppo",)  # without a replay, neither the learner nor the actors can work alone
 _UNLIMITED = 10**9
 _COMMON = (
     "stop_at_return=null",
@@ -71,13 +72,19 @@ def main() -> None:
     first = train([*overrides, "final_updates=3"], device, run)
     if not first.updates:
         raise CheckError(f"The learner made no updates in {first.steps:,} steps.")
-    second = resume([*overrides, f"max_steps={_UNLIMITED}"], device, run, first, acts=True)
+    training = [*overrides, f"max_steps={_UNLIMITED}"]
+    second = resume(training, device, run, first, acts=True)
     seconds = second.seconds - first.seconds
     record(
         training_updates_per_s=(second.updates - first.updates) / seconds,
         training_steps_per_s=(second.steps - first.steps) / seconds,
         note=f"Learned and acted on {device}, and resumed from step {first.steps:,}.",
     )
+    if options.case in _ON_POLICY:
+        third = resume([*training, "learner.graph=true"], device, run, second, acts=True)
+        rate = (third.steps - second.steps) / (third.seconds - second.seconds)
+        record(note=f"{results['note']} With captured updates: {rate:,.0f} steps/s.")
+        return
     # The run is now past its max_steps, so only the learner works.
     third = resume([*overrides, f"final_updates={_UNLIMITED}"], device, run, second, acts=False)
     record(

@@ -1,6 +1,7 @@
 """The logic of `make wheelhouse` and `make gpu-check` that needs no network and no build."""
 
 import dataclasses
+import json
 import os
 import platform
 import shutil
@@ -19,6 +20,7 @@ from offline_install import create_borrowing_venv
 from timed_commands import run_command, time_limit
 from wheelhouse_contents import Manifest, WheelhouseError, runtime_requirements, source_digest
 
+CASES = tomllib.loads((ROOT / "benchmarks" / "gpu_cases.toml").read_text())
 PYPROJECT = """
 [project]
 dependencies = ["Torch>=2.4", "numpy", "typing_extensions", "rich>=13", "matplotlib>=3.8"]
@@ -138,10 +140,16 @@ def test_the_table_passes_only_when_every_step_has_passed():
 
 
 def test_the_cases_are_valid_and_cover_every_agent():
-    cases = tomllib.loads((ROOT / "benchmarks" / "gpu_cases.toml").read_text())
-    del cases["hsd3"]  # Its config is valid only with trained skills.
-    kinds = {hucc.compose(*overrides).agent.kind for overrides in cases.values()}
+    # The config of hsd3 is valid only with trained skills.
+    kinds = {hucc.compose(*CASES[name]).agent.kind for name in CASES.keys() - {"hsd3"}}
     assert kinds | {"hsd3"} == {path.stem for path in ROOT.glob("conf/agent/*.yaml")}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("case", CASES)
+def test_each_case_passes_its_rehearsal(case, tmp_path):
+    run(sys.executable, ROOT / "benchmarks" / "gpu_case.py", case, "cpu", tmp_path)
+    assert json.loads((tmp_path / "results.json").read_text())["training_updates_per_s"] > 0
 
 
 def test_without_a_gpu_the_check_stops_with_one_line(tmp_path):
