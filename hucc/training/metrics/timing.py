@@ -45,7 +45,7 @@ _REMEDIES = {
     ),
 }
 _LAG_MARKS = 256
-_NOTICEABLE_S = 5
+_NOTICEABLE_S = 5  # evaluations that take less time in all are not worth any advice
 
 
 class Stages:
