@@ -40,6 +40,7 @@ from hucc_launch.folders.checkpoints import (
     newest_checkpoint,
     rank_folder,
     replay_folder,
+    written_by_hucc,
 )
 from hucc_launch.folders.metrics import MetricsFile, last_row
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder, find_runs
@@ -54,7 +55,7 @@ __all__ = [  # noqa: RUF022
     "frozen_file", "job_has_gpus", "resident_bytes", "usable_cpus", "usable_memory",
     # Run folders.
     "RunFolder", "Sweep", "FINAL_STATES", "find_runs", "MetricsFile", "last_row", "git_commit",
-    "checkpoint_files", "newest_checkpoint", "rank_folder", "replay_folder",
+    "checkpoint_files", "newest_checkpoint", "rank_folder", "replay_folder", "written_by_hucc",
     "atomic_file", "write_text", "PARTIAL_SUFFIX", "delete",
     "results_table", "stream_to_visdom",
     # Commands.

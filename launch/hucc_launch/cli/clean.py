@@ -6,7 +6,7 @@ from pathlib import Path
 from hucc_launch.cli.parser import folder_parser
 from hucc_launch.common.files import LockedError
 from hucc_launch.common.text import counted, size, table
-from hucc_launch.folders.checkpoints import delete, spare_paths
+from hucc_launch.folders.checkpoints import delete, spare_paths, written_by_hucc
 from hucc_launch.folders.run_folder import FINAL_STATES, find_runs
 from hucc_launch.results.status import survey
 
@@ -14,15 +14,19 @@ from hucc_launch.results.status import survey
 def main(arguments: Sequence[str]) -> None:
     parser = folder_parser(
         "clean",
-        "Deletes the saved replays and older checkpoints of finished runs, after showing their "
-        "size. Metrics, logs and the newest checkpoint are kept.",
+        "Deletes the saved replays and older checkpoints of hucc's finished runs, after showing "
+        "their size. Metrics, logs, the newest checkpoint, and all files that hucc did not write "
+        "are kept.",
     )
     parser.add_argument("--all", action="store_true", help="includes failed and cancelled runs")
     parser.add_argument("--yes", action="store_true", help="deletes without asking")
     options = parser.parse_args(arguments)
 
     states = FINAL_STATES if options.all else ("done", "pruned")
-    runs = [run for run in survey(find_runs(options.dir)).runs if run.state in states]
+    finished = [run for run in survey(find_runs(options.dir)).runs if run.state in states]
+    runs = [run for run in finished if "hucc" in run.record.get("code", {})]
+    if others := len(finished) - len(runs):
+        print(f"Leaving {counted(others, 'run')} alone, in which hucc has not trained.")
     sizes = {run.folder: sum(map(_bytes, spare_paths(run.folder.path))) for run in runs}
     runs = [run for run in runs if sizes[run.folder]]
     if not runs:
@@ -48,4 +52,4 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _bytes(path: Path) -> int:
-    return sum(each.stat().st_size for each in (path.iterdir() if path.is_dir() else [path]))
+    return sum(each.stat().st_size for each in (written_by_hucc(path) if path.is_dir() else [path]))
