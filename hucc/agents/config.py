@@ -26,6 +26,7 @@ class AgentConfig(Choice):
     # Whether it can train a team's players. None leaves that to `lacks`.
     plays_teams: ClassVar[bool | None] = None
     needs_byte_mask: ClassVar[bool] = False  # whether hucc must make a mask one array of bytes
+    has_replay: ClassVar[bool] = True  # false if the agent's writer is `Rollouts`
 
     @property
     def infers_teams(self) -> bool:
@@ -61,6 +62,10 @@ class AgentConfig(Choice):
 
     def check(self, spaces: "Spaces") -> None:
         """Raises ConfigError if no machine could train with these settings on such an env."""
+
+    def unused_keys(self) -> Mapping[str, str]:
+        """Returns the dotted keys that these settings leave without effect, each with a reason."""
+        return {}
 
     def env_wrappers(self) -> Sequence[BatchWrapperConfig]:
         """Returns the wrappers that the agent applies on top of `env.wrappers`."""

@@ -26,6 +26,11 @@ def saved_config(state: Mapping[str, Any]) -> Config:
     return config.with_changes({"model": changes})
 
 
+def with_settings_of(earlier: Config, config: Config) -> Config:
+    """Returns the config that resumes an earlier run, whose values it takes where it has none."""
+    return with_axes_of(earlier, config)
+
+
 def with_axes_of(earlier: Config, config: Config) -> Config:
     """Returns `config`, with the earlier run's rule "colours" wherever it has "auto"."""
     changes = _inherited(earlier.model.to_dict(), config.model.to_dict())

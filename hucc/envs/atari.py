@@ -1,5 +1,6 @@
 """Atari games, on ale-py's vector env."""
 
+import math
 import re
 from typing import Any
 
@@ -25,13 +26,16 @@ _RESERVED_ARGS = {
     "batch_size",
 }
 _COUNTS = {"stack_num", "frameskip", "img_height", "img_width", "max_num_frames_per_episode"}
+_LENGTHS = {"max_num_frames_per_episode": 108_000, "frameskip": 4}  # ale-py's defaults
 _SCREEN = {"grayscale": False, "img_height": 210, "img_width": 160}
 
 
 def atari_envs(config: AtariConfig, size: int, for_video: bool = False) -> VectorEnv:
     stepper = _AtariForVideo(config) if for_video else _Atari(config, size)
     shape = stepper.spaces.observation.shape
-    return stepper.as_vector_env(("obs",) if shape and shape[0] > 1 else ())
+    settings = _LENGTHS | config.args
+    limit = math.ceil(settings["max_num_frames_per_episode"] / settings["frameskip"])
+    return stepper.as_vector_env(limit, ("obs",) if shape and shape[0] > 1 else ())
 
 
 def rom_name(game: str) -> str:

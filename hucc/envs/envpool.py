@@ -11,13 +11,17 @@ from hucc.envs.vector import VectorEnv
 from hucc.envs.vectorized import VectorStepper
 from hucc_launch.interface import one_line, suggest, usable_cpus
 
+_NO_LIMIT = 2**31 - 1
+
 
 def pool_envs(config: EnvPoolConfig, size: int) -> VectorEnv:
     stepper = _Pool(config, size)
+    settings = stepper.envs.config  # type: ignore[attr-defined]
+    limit = settings["max_episode_steps"] if settings["max_episode_steps"] < _NO_LIMIT else None
     # EnvPool concatenates colour frames by channel, so the first axis may not index the frames.
-    frames, shape = stepper.envs.config.get("stack_num", 1), stepper.spaces.observation.shape  # type: ignore[attr-defined]
+    frames, shape = settings.get("stack_num", 1), stepper.spaces.observation.shape
     is_stack = frames > 1 and shape is not None and shape[:1] == (frames,)
-    return stepper.as_vector_env(("obs",) if is_stack else ())
+    return stepper.as_vector_env(limit, ("obs",) if is_stack else ())
 
 
 def _make(config: EnvPoolConfig, size: int, seed: int) -> Any:

@@ -15,6 +15,7 @@ from gymnasium.envs.registration import EnvSpec, _find_spec
 from hucc.core.errors import ConfigError
 from hucc.core.extras import require_extra
 from hucc.envs.config import GymConfig
+from hucc.envs.layers import time_limit
 from hucc.envs.results import old_api_error
 from hucc.envs.single import Env, Make, mujoco_env_for_video, single_envs, wrapper_of
 from hucc.envs.stepper import InfoOptions
@@ -36,7 +37,16 @@ def gym_envs(config: GymConfig, size: int) -> VectorEnv:
     limit = {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
     with _as_config_errors(config):
         envs = gymnasium.make_vec(spec, size, "vector_entry_point", **(limit | config.args))  # type: ignore[arg-type]
-    return VectorStepper(envs, _options(config)).as_vector_env()
+    return VectorStepper(envs, _options(config)).as_vector_env(_vector_limit(envs))
+
+
+def _vector_limit(envs: Any) -> int | None:
+    if isinstance(bare := envs.unwrapped, gymnasium.vector.SyncVectorEnv):
+        limits = [time_limit(each) or 0 for each in bare.envs]
+        if all(limits):
+            return max(limits)
+    limit: int | None = bare.spec.kwargs.get("max_episode_steps")
+    return limit
 
 
 def gym_env_for_video(config: GymConfig) -> VectorEnv:

@@ -40,7 +40,12 @@ def library_envs(config: NativeConfig, size: int) -> VectorEnv:
     parts = [(name, _space(*rest)) for name, *rest in library.observations()]
     observation = Dict(parts) if len(parts) > 1 else parts[0][1]
     spaces = Spaces(observation, _space(*library.action()[1:]))
-    return VectorEnv(native, spaces, draw=lambda: next(iter(native.draw()["pixels"]), None))
+    return VectorEnv(
+        native,
+        spaces,
+        draw=lambda: next(iter(native.draw()["pixels"]), None),
+        max_episode_steps=limit or None,
+    )
 
 
 def _space(dtype: Any, shape: Any, low: Any, high: Any) -> Space[Any]:

@@ -10,6 +10,7 @@ import gymnasium
 from hucc.core.errors import ConfigError, HuccError
 from hucc.core.schema import load_object
 from hucc.core.spaces import MASK_KEY, Spaces
+from hucc.envs.layers import time_limit
 from hucc.envs.observations import Observer
 from hucc.envs.stepper import InfoOptions, Stepper
 from hucc.envs.vector import VectorEnv, python_env
@@ -44,7 +45,7 @@ def single_envs(
     else:
         backend = Stepper([first, *(make() for _ in range(size - 1))], options)
     envs = python_env(backend, observer.spaces, size, stacks, info=options.keys)
-    envs.left_out = observer.left_out
+    envs.left_out, envs.max_episode_steps = observer.left_out, time_limit(first)
     if isinstance(backend, WorkerPool):
         envs.worker_bytes = backend.resident_bytes
     return envs

@@ -74,6 +74,7 @@ class VectorEnv:
         native: The core's vector env.
         spaces: The observation and action spaces of one env.
         stacks: The observation fields that are frame stacks. The replay stores each frame once.
+        max_episode_steps: No episode has more steps than this. None if the env states no limit.
         state: Writable views of the envs' state, or None if the state cannot be saved.
         buffers: Views of the arrays that `native` reads and writes.
         greedy_action: The buffer for the policy's greedy actions, or None if the env takes none.
@@ -81,6 +82,8 @@ class VectorEnv:
         left_out: Describes the parts of the env's observation that `spaces` lacks.
         calls: A counter that is odd during `reset` and `step`. A watchdog thread reads it.
         close: Releases the envs. It also runs when this object is garbage collected.
+        check_wrappers: Raises ConfigError if a wrapper of the env keeps state that no checkpoint
+            would hold, or hides its action mask. Only a new run calls it, so stored runs open.
         worker_bytes: Returns the memory of the worker processes, or 0 if there are none.
     """
 
@@ -91,10 +94,12 @@ class VectorEnv:
         on_close: Callable[[], None] = lambda: None,
         draw: Callable[[], Any] = lambda: None,
         stacks: tuple[str, ...] = (),
+        max_episode_steps: int | None = None,
     ) -> None:
         self.native = native
         self.spaces = spaces
         self.stacks = stacks
+        self.max_episode_steps = max_episode_steps
         self.state: Arrays | None = native.state() or None
         self._action = Layout(spaces.action, "action")
         self.buffers = Buffers(
@@ -109,6 +114,7 @@ class VectorEnv:
         self.calls = 0
         self.close = weakref.finalize(self, on_close)
         self.worker_bytes: Callable[[], int] = lambda: 0
+        self.check_wrappers: Callable[[], None] = lambda: None
         self._draw = draw
         self._infos: Callable[[], list[dict[str, Any]]] = lambda: [{} for _ in range(len(native))]
         self._layout = Layout(spaces.observation)

@@ -32,9 +32,9 @@ class VectorStepper:
         self._mask_method = getattr(envs, "action_masks", None)
         self._ended = np.zeros(envs.num_envs, bool)
 
-    def as_vector_env(self, stacks: tuple[str, ...] = ()) -> VectorEnv:
+    def as_vector_env(self, limit: int | None, stacks: tuple[str, ...] = ()) -> VectorEnv:
         envs = python_env(self, self.spaces, self.envs.num_envs, stacks, info=self._options.keys)
-        envs.left_out = self._observer.left_out
+        envs.left_out, envs.max_episode_steps = self._observer.left_out, limit
         return envs
 
     def reset(self, seed: int) -> Reading | None:

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
-from hucc.agents.base import Agent
+from hucc.agents.base import Agent, Decision
 from hucc.checkpoints.channel_axes import saved_config
 from hucc.checkpoints.store import read_checkpoint, read_newest_intact
 from hucc.checkpoints.weights import load_weights
@@ -74,7 +74,7 @@ class Policy:
         if self._adapter:
             arrays = self._adapter.observe(arrays)
         observation = self._agent.layout.nest(upload(arrays, device))
-        decision = self._agent.greedy(self.model, observation, self._state)
+        decision = self._decide(observation)
         self._state = {**self._state, **decision.state}
         actions = decision.action.numpy(force=True)
         if self._adapter:
@@ -97,6 +97,9 @@ class Policy:
             rows = torch.as_tensor(np.asarray(ended, bool), device=initial.device)
             rows = rows.reshape(-1, *[1] * (initial.dim() - 1))
             self._state = {**self._state, name: torch.where(rows, initial, self._state[name])}
+
+    def _decide(self, observation: Any) -> Decision:
+        return self._agent.greedy(self.model, observation, self._state)
 
     def _with_flat_mask(self, observations: Any) -> Any:
         """A mask from an env's info may be nested like the action, and the policy's is flat."""

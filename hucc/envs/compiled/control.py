@@ -19,7 +19,12 @@ def cartpole(size: int, max_episode_steps: int) -> VectorEnv:
     spaces = Spaces(Box(-high, high), Discrete(2))
     native = _native.CartPole(size, max_episode_steps)
     observations = native.observation()["obs"]
-    return VectorEnv(native, spaces, draw=lambda: _draw_cartpole(observations[0]))
+    return VectorEnv(
+        native,
+        spaces,
+        draw=lambda: _draw_cartpole(observations[0]),
+        max_episode_steps=max_episode_steps,
+    )
 
 
 def pendulum(size: int, max_episode_steps: int) -> VectorEnv:
@@ -27,7 +32,12 @@ def pendulum(size: int, max_episode_steps: int) -> VectorEnv:
     spaces = Spaces(Box(-high, high), Box(-2, 2, (1,)))
     native = _native.Pendulum(size, max_episode_steps)
     observations = native.observation()["obs"]
-    return VectorEnv(native, spaces, draw=lambda: _draw_pendulum(observations[0]))
+    return VectorEnv(
+        native,
+        spaces,
+        draw=lambda: _draw_pendulum(observations[0]),
+        max_episode_steps=max_episode_steps,
+    )
 
 
 def point_mass(
@@ -41,14 +51,21 @@ def point_mass(
     spaces = Spaces(Dict(list(parts)), Box(-1, 1, (2,)))
     native = _native.PointMass(size, max_episode_steps, walls, target)
     positions = native.observation()["obs.position"]
-    return VectorEnv(native, spaces, draw=lambda: _draw_point_mass(positions[0], walls, target))
+    return VectorEnv(
+        native,
+        spaces,
+        draw=lambda: _draw_point_mass(positions[0], walls, target),
+        max_episode_steps=max_episode_steps,
+    )
 
 
 def catch(size: int, rows: int, columns: int) -> VectorEnv:
     native = _native.Catch(size, rows, columns)
     boards = native.observation()["obs"]
     spaces = Spaces(Box(0, 1, (rows, columns)), Discrete(3))
-    return VectorEnv(native, spaces, draw=lambda: _draw_board(boards[0]))
+    return VectorEnv(
+        native, spaces, draw=lambda: _draw_board(boards[0]), max_episode_steps=rows - 1
+    )
 
 
 def _draw_board(board: Array) -> Array:

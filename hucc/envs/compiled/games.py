@@ -14,22 +14,21 @@ _LARGEST = {"beliefs": 255, OWN_CARDS_KEY: 3}  # upper bounds; all other keys ar
 
 
 def memory(size: int, cues: int, delay: int) -> VectorEnv:
-    return VectorEnv(
-        _native.Recall(size, cues, delay), Spaces(Box(0, 1, (cues + 1,)), Discrete(cues))
-    )
+    spaces = Spaces(Box(0, 1, (cues + 1,)), Discrete(cues))
+    return VectorEnv(_native.Recall(size, cues, delay), spaces, max_episode_steps=delay + 1)
 
 
 def tiny_hanabi(size: int, sad: bool) -> VectorEnv:
-    return _team_env(_native.TinyHanabi(size, sad))
+    return _team_env(_native.TinyHanabi(size, sad), 2)
 
 
 def hanabi(size: int, config: HanabiConfig) -> VectorEnv:
     settings = config.model_dump(exclude={"kind", "wrappers", "eval"})
     settings |= {"hand_size": config.hand, "max_moves": config.max_moves or 0}
-    return _team_env(_native.Hanabi(size, **settings))
+    return _team_env(_native.Hanabi(size, **settings), config.max_moves)
 
 
-def _team_env(native: _native.VecEnv) -> VectorEnv:
+def _team_env(native: _native.VecEnv, limit: int | None) -> VectorEnv:
     shapes = {
         name.removeprefix("obs."): rows.shape[1:] for name, rows in native.observation().items()
     }
@@ -43,4 +42,5 @@ def _team_env(native: _native.VecEnv) -> VectorEnv:
         for key, shape in shapes.items()
     ]
     players, moves = shapes[MASK_KEY]
-    return VectorEnv(native, Spaces(Dict(parts), MultiDiscrete([moves] * players)))
+    spaces = Spaces(Dict(parts), MultiDiscrete([moves] * players))
+    return VectorEnv(native, spaces, max_episode_steps=limit)

@@ -11,7 +11,8 @@ HISTORY_KEY = "history"
 
 
 def game_envs(game: _native.Game, size: int) -> VectorEnv:
-    return VectorEnv(_native.GameEnv(size, game, hand_key(game)), game_spaces(game))
+    native = _native.GameEnv(size, game, hand_key(game))
+    return VectorEnv(native, game_spaces(game), max_episode_steps=game.longest_history)
 
 
 def hand_key(game: _native.Game) -> str:

@@ -33,7 +33,7 @@ class WrapperStack:
         backend, takes_greedy = _Wrapped(envs, chain), envs.greedy_action is not None
         wrapped = python_env(backend, chain.spaces, len(envs), chain.stacks, takes_greedy)
         backend.greedy_actions = wrapped.greedy_action, envs.greedy_action
-        wrapped.episode_info = envs.episode_info
+        wrapped.episode_info, wrapped.max_episode_steps = envs.episode_info, envs.max_episode_steps
         if envs.state is not None:
             wrapped.state = envs.state | chain.state
         return wrapped

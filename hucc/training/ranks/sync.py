@@ -30,7 +30,12 @@ class RankSync:
     """
 
     def __init__(
-        self, ranks: Ranks, stop: StopRequest, source: ExperienceSource, counters: Counters
+        self,
+        ranks: Ranks,
+        stop: StopRequest,
+        source: ExperienceSource,
+        counters: Counters,
+        setup: object = None,
     ) -> None:
         self.ranks, self._stop, self._source, self._counters = ranks, stop, source, counters
         self.steps, self.steps_by_rank, self.since_save_s = 0, [0] * ranks.count, 0.0
