@@ -22,7 +22,6 @@ from hucc_launch.folders.run_folder import RunFolder
 ROOT = Path(__file__).parents[1]
 CLASSIC = "env=gym env.id=CartPole-v1,Acrobot-v1"
 MANY_ENVS = "agent=ppo env=gym actors.envs_per_thread=32 optim.lr=3e-3"
-NO_STOP = "stop_at_return=null"
 SHORT = "env.id=HalfCheetah-v5,Hopper-v5 max_steps=100000"
 SMALL_HANABI = "experiment=hanabi_small max_steps=5e6 max_time_s=null"
 
@@ -70,12 +69,10 @@ TABLES = {
     "tiny_hanabi_without_sad": Table("experiment=tiny_hanabi env.sad=false", 10, 10_000),
     "hanabi_small": Table(SMALL_HANABI, 3, 10_000),
     "hanabi_small_without_sad": Table(f"{SMALL_HANABI} env.sad=false", 3, 10_000),
-    "memory_r2d2": Table(f"experiment=memory_r2d2 {NO_STOP} max_steps=50000", 3, 1000),
-    "cartpole_r2d2": Table(f"experiment=cartpole_r2d2 {NO_STOP} max_steps=100000"),
-    "catch_efficientzero": Table(
-        f"experiment=catch_efficientzero {NO_STOP} max_steps=6000", 3, 1000
-    ),
-    "cartpole_efficientzero": Table(f"experiment=cartpole_efficientzero {NO_STOP} max_steps=15000"),
+    "memory_r2d2": Table("experiment=memory_r2d2 max_steps=50000", 3, 1000),
+    "cartpole_r2d2": Table("experiment=cartpole_r2d2 max_steps=100000"),
+    "catch_efficientzero": Table("experiment=catch_efficientzero max_steps=6000", 3, 1000),
+    "cartpole_efficientzero": Table("experiment=cartpole_efficientzero max_steps=15000"),
 }
 
 

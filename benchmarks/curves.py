@@ -22,11 +22,17 @@ class Curve(NamedTuple):
 
 
 CURVES = {
-    "apex": Curve("experiment=cartpole_apex eval.interval=2000", 3, (475, "solved")),
-    "r2d2": Curve("experiment=cartpole_r2d2 eval.interval=5000", 3, (475, "solved")),
+    "apex": Curve(
+        "experiment=cartpole_apex eval.interval=2000 stop_at_return=500", 3, (475, "solved")
+    ),
+    "r2d2": Curve(
+        "experiment=cartpole_r2d2 eval.interval=5000 stop_at_return=475", 3, (475, "solved")
+    ),
     "sac": Curve("experiment=pendulum_sac eval.interval=1000", 3, (-200, "swings up")),
     "hsd3": Curve("experiment=pointmass_hsd3 eval.interval=1e4", 2, (1, "always arrives")),
-    "efficientzero": Curve("experiment=catch_efficientzero", 3, (1, "always catches")),
+    "efficientzero": Curve(
+        "experiment=catch_efficientzero stop_at_return=1", 3, (1, "always catches")
+    ),
     "hanabi": Curve("experiment=hanabi_small max_steps=2e6 eval.interval=1e5", 1, (10, "perfect")),
     "rebel": Curve(
         "experiment=liars_dice_rebel eval.interval=1.5e5",

@@ -12,6 +12,7 @@ from hucc.config import Config
 
 # Ape-X runs with its default of 16 samples per insert, and with 32.
 PEERS = {"Ape-X": [], "Ape-X, 32 samples a step": ["replay.samples_per_insert=32"]}
+PERFECT = {"catch": 1, "cartpole": 500}  # training stops at this score
 
 
 def outcome(config: Config) -> tuple[str, int, float]:
@@ -28,13 +29,14 @@ def outcome(config: Config) -> tuple[str, int, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("task", choices=["catch", "cartpole"])
+    parser.add_argument("task", choices=PERFECT)
     parser.add_argument("seeds", type=int, nargs="*", default=[0, 1, 2])
     options = parser.parse_args()
     rows = []
     for seed in options.seeds:
         preset = f"experiment={options.task}_efficientzero"
-        ours, steps, minutes = outcome(hucc.compose(preset, f"seed={seed}"))
+        goal = f"stop_at_return={PERFECT[options.task]}"
+        ours, steps, minutes = outcome(hucc.compose(preset, goal, f"seed={seed}"))
         shared = f"env={options.task}", f"seed={seed}", f"max_steps={steps}", "replay.warmup=500"
         peers = [outcome(hucc.compose(*shared, *own))[0] for own in PEERS.values()]
         rows.append([seed, ours, f"{steps:,}", f"{minutes:.1f}", *peers])

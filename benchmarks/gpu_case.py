@@ -25,7 +25,6 @@ _CONVOLUTIONAL = "cnn", "resnet"  # only a CUDA graph can capture these
 _ON_POLICY = ("ppo",)  # without a replay, neither the learner nor the actors can work alone
 _UNLIMITED = 10**9
 _COMMON = (
-    "stop_at_return=null",
     "checkpoint.keep_replay=true",
     "eval.interval=null",
     "eval.episodes=2",

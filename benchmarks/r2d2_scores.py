@@ -15,6 +15,7 @@ APEX = {
     "replay": {"batch_size": 256, "capacity": 100_000},
 }
 SEEDS = 3
+GOALS = {"memory_r2d2": 1, "cartpole_r2d2": 475}  # training stops at this score
 
 
 def outcome(config: Config) -> tuple[float, float]:
@@ -27,11 +28,13 @@ def outcome(config: Config) -> tuple[float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("preset", choices=["memory_r2d2", "cartpole_r2d2"])
+    parser.add_argument("preset", choices=GOALS)
     preset = parser.parse_args().preset
     rows = []
     for seed in range(SEEDS):
-        config = hucc.compose(f"experiment={preset}", f"seed={seed}")
+        config = hucc.compose(
+            f"experiment={preset}", f"seed={seed}", f"stop_at_return={GOALS[preset]}"
+        )
         rows.append([*outcome(config), *outcome(config.with_changes(APEX))])
     cells = [
         [seed, *(f"{x:.3g}" if i % 2 == 0 else f"{x:,}" for i, x in enumerate(row))]

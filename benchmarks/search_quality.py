@@ -35,7 +35,6 @@ _NOISE, _FUNCTION_TRIALS = 0.1, 60
 TRIALS, JUDGES = 20, "seed=range(9000,9010)"
 COMMON = (
     "device=cpu",
-    "stop_at_return=null",
     "eval.interval=null",
     "eval.episodes=20",
     "eval.envs=20",

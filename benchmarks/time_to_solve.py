@@ -1,7 +1,7 @@
 """Compares the time to score 475 on CartPole-v1 with the PPO of rejax and of Stable-Baselines3.
 
 Training time includes neither set-up, compilation nor evaluation, but hucc's includes its capture.
-hucc runs its preset, which stops at a stricter score, and its saved policy is then scored in
+hucc runs its preset until a stricter score, and its saved policy is then scored in
 Gymnasium. A peer stops as soon as ten episodes average 475. If that never happens, the time for its
 whole budget counts.
 """
@@ -87,7 +87,7 @@ def quickest_threads() -> int:
 def train_hucc(seed: int) -> tuple[Outcome, float]:
     """Also returns the seconds of the whole command, as `train_rejax` does."""
     with tempfile.TemporaryDirectory() as folder:
-        settings = "experiment=cartpole_apex", "device=cpu", f"seed={seed}"
+        settings = "experiment=cartpole_apex", "stop_at_return=500", "device=cpu", f"seed={seed}"
         whole_s, _ = timed(hucc_command("train", *settings, f"hydra.run.dir={folder}"))
         last = read_metrics(Path(folder))[-1]
         final = score(hucc.load_policy(folder), ENV, episodes=100, seed=10_000)

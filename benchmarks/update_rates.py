@@ -23,7 +23,7 @@ PRESETS = {
     "pointmass_hsd3": ("max_steps=25000 replay.warmup=1000", "max_steps=150000"),
     "catch_efficientzero": ("max_steps=1600", "max_steps=3000"),
 }
-FIXED = "device=cpu", "stop_at_return=null", "eval.interval=null"
+FIXED = "device=cpu", "eval.interval=null"
 SEEDS = "seed=range(100,110)"
 
 

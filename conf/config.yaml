@@ -47,10 +47,10 @@ learner:
   threads: null         # null uses 1 for a small model, otherwise the CPUs that the actors leave
 
 eval:
-  interval: 5000        # environment steps between evaluations; null evaluates only at the end
+  interval: 5000        # steps (or final updates) between evaluations; null: only at the end
   episodes: 10
   envs: 10
-  max_episode_steps: 10_000
+  max_episode_steps: 10_000  # for an env with no limit of its own; a lower value cuts any env
   function: null        # module:function that replaces the agent's evaluation
 
 log:

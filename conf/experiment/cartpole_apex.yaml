@@ -6,7 +6,6 @@ defaults:
   - override /agent: apex
 
 max_steps: 500_000
-stop_at_return: 500
 model:
   hidden: [64, 64]
   activation: tanh

@@ -5,7 +5,6 @@ defaults:
   - override /agent: efficientzero
 
 max_steps: 20_000
-stop_at_return: 500
 model:
   hidden: [64]
 agent:

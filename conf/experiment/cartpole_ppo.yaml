@@ -4,7 +4,6 @@ defaults:
   - override /agent: ppo
 
 max_steps: 200_000
-stop_at_return: 500
 optim:
   lr: 1e-3
 eval:

@@ -5,7 +5,6 @@ defaults:
   - override /agent: r2d2
 
 max_steps: 500_000
-stop_at_return: 475
 env:
   wrappers: [{kind: select, indices: [0, 2]}, normalize]
 model:

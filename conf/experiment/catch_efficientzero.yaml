@@ -5,7 +5,6 @@ defaults:
   - override /agent: efficientzero
 
 max_steps: 10_000
-stop_at_return: 1
 model:
   hidden: [64]
 agent:

@@ -5,7 +5,6 @@ defaults:
   - override /agent: r2d2
 
 max_steps: 300_000
-stop_at_return: 1
 model:
   hidden: []
 agent:

@@ -59,7 +59,7 @@ class EvaluatedCheckpoints:
     ) -> list[Path]:
         """Saves the policy's state if the settings ask for it, and returns the files written."""
         settings, score = self._config.checkpoint, scores[self._objective.metric]
-        paths = [self._folder / f"eval-{step}.npz"] * settings.keep_evaluated
+        paths = [self._folder / f"eval-{step}.npz"] if settings.keep_evaluated else []
         is_best = not self._best or self._objective.reaches(score, self._best[1])
         if settings.keep_best and is_best and math.isfinite(score):
             paths.append(self._folder / BEST)
@@ -71,8 +71,14 @@ class EvaluatedCheckpoints:
     def announce(self) -> None:
         if self._best:
             (step, score), metric = self._best, self._objective.metric
-            advice = OPTIMISM.format(shlex.quote(str(self._folder / BEST)), self._config.seed + 1)
-            log.info("Best: %s %g at step %s. %s", metric, score, f"{step:,}", advice)
+            log.info(
+                "Best: %s %g at step %s. The best checkpoint was chosen for that score. To score "
+                "it on fresh episodes: hucc eval %s",
+                metric,
+                score,
+                f"{step:,}",
+                shlex.quote(str(self._folder / BEST)),
+            )
 
 
 def _scoring(config: Mapping[str, Any]) -> dict[str, Any]:

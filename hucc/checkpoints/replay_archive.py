@@ -14,6 +14,7 @@ from typing import Any
 from hucc import _native
 from hucc.core.array_files import read_arrays, write_arrays
 from hucc.replay.writers import MAIN
+from hucc_launch.interface import written_by_hucc
 from hucc_launch.interface import one_line
 
 log = logging.getLogger(__name__)
@@ -133,7 +134,7 @@ class ReplayArchive:
 
     def _delete_unused(self) -> None:
         live = {chunk["file"] for chunks in self._chunks.values() for chunk in chunks}
-        for path in self._folder.glob("*"):
+        for path in written_by_hucc(self._folder):
             if path.name not in live and path.name not in self._protected:
                 path.unlink(missing_ok=True)
 

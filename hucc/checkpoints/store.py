@@ -19,6 +19,7 @@ from hucc_launch.interface import (
     delete,
     newest_checkpoint,
     replay_folder,
+    written_by_hucc,
 )
 
 log = logging.getLogger(__name__)
@@ -180,8 +181,9 @@ class Checkpoints:
         setting does not delete checkpoints that the earlier setting would have kept.
         """
         paths = checkpoint_files(self._run_dir)
-        for path in self._run_dir.glob(f"checkpoints/.*{PARTIAL_SUFFIX}"):
-            path.unlink()
+        for path in written_by_hucc(self._run_dir / "checkpoints"):
+            if path.suffix == PARTIAL_SUFFIX:
+                path.unlink()
         for newer, path in enumerate(reversed(paths)):
             with contextlib.suppress(HuccError):
                 is_spare = self._keep is not None and newer >= self._keep
@@ -201,4 +203,6 @@ class Checkpoints:
 def _set_aside(path: Path) -> None:
     if (target := path.with_name(f"{path.name}.damaged")).exists():
         delete(target)
+    while target.exists():  # a folder stays if it has a user's files
+        target = target.with_name(f"{target.name}.damaged")
     path.rename(target)

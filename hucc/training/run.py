@@ -188,13 +188,14 @@ def _refuse_other_files(folder: Path) -> None:
         raise HuccError(
             f"{folder} holds a sweep. To resume it, repeat its -m command or use hucc retry."
         )
-    is_ours = any((folder / name).exists() for name in ("run.json", ".lock"))
-    for name in () if is_ours or checkpoint_files(folder) else ("config.yaml", "metrics.jsonl"):
-        if (folder / name).exists():
-            raise HuccError(
-                f"{folder} is not a run folder, and training would overwrite its {name}. "
-                "Choose another folder."
-            )
+    if any((folder / name).exists() for name in ("run.json", ".lock")) or checkpoint_files(folder):
+        return
+    patterns = "config.yaml", "metrics.jsonl", "checkpoints/*"
+    if found := [path for pattern in patterns for path in folder.glob(pattern)]:
+        raise HuccError(
+            f"{folder} is not a run folder, and training would overwrite its "
+            f"{found[0].relative_to(folder)}. Choose another folder."
+        )
 
 
 def _resumed_config(config: Config, checkpoint: Path, may_adapt: bool, is_fork: bool) -> Config:

@@ -51,7 +51,7 @@ def test_double_q_values_the_online_networks_choice(double, next_value):
 
 
 def test_the_preset_solves_gymnasiums_cartpole(tmp_path):
-    hucc.train(hucc.compose("experiment=cartpole_apex"), tmp_path)
+    hucc.train(hucc.compose("experiment=cartpole_apex", "stop_at_return=500"), tmp_path)
     policy, envs = hucc.load_policy(tmp_path), gymnasium.make_vec("CartPole-v1", 20, "sync")
     observation, playing, total = envs.reset(seed=123)[0], np.ones(20, bool), np.zeros(20)
     while playing.any():

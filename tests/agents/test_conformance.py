@@ -19,17 +19,16 @@ SMALL = (
     "actors.envs_per_thread=2 eval.interval=300 eval.episodes=2 eval.envs=2 log.interval=100"
 )
 SETTINGS = {
-    "apex": "experiment=cartpole_apex stop_at_return=null",
-    "r2d2": "experiment=cartpole_r2d2 stop_at_return=null agent.length=4 agent.burn_in=2 "
-    "agent.lstm_width=8",
+    "apex": "experiment=cartpole_apex",
+    "r2d2": "experiment=cartpole_r2d2 agent.length=4 agent.burn_in=2 agent.lstm_width=8",
     "sac": "experiment=pendulum_sac agent.random_steps=50",
     "skills": "experiment=pointmass_pretrain agent.random_steps=50",
     "hsd3": "experiment=pointmass_hsd3 agent.skills={skills}",
     "rebel": "experiment=liars_dice_rebel env.faces=2 agent.iterations=8 agent.eval_iterations=8",
-    "efficientzero": "experiment=catch_efficientzero stop_at_return=null agent.simulations=3 "
+    "efficientzero": "experiment=catch_efficientzero agent.simulations=3 "
     "agent.random_steps=50 agent.lstm_width=8 agent.state_width=8 agent.projection=[8] "
     "agent.predictor=[8] agent.unroll=2",
-    "ppo": "experiment=cartpole_ppo stop_at_return=null agent.steps=16",
+    "ppo": "experiment=cartpole_ppo agent.steps=16",
     "dqn": "agent=dqn",
     "td3": "agent=td3 env=pendulum agent.random_steps=50",
 }

@@ -164,7 +164,9 @@ def learnt_catch(folder, settings):
     overrides = (
         f"experiment=catch_efficientzero deterministic=true max_steps=3e4 {small} {settings}"
     )
-    assert hucc.train(hucc.compose(*overrides.split()), folder)["eval/return"] == 1
+    assert (
+        hucc.train(hucc.compose(*overrides.split(), "stop_at_return=1"), folder)["eval/return"] == 1
+    )
     return hucc.load_policy(folder)
 
 

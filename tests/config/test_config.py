@@ -29,7 +29,7 @@ def test_every_option_composes_and_survives_being_written_down(path, tmp_path):
     if path.stem.endswith("hsd3"):
         RunFolder(tmp_path).write_config(hucc.compose("experiment=walker_pretrain").to_dict())
         (tmp_path / "checkpoints").mkdir()
-        (tmp_path / "checkpoints" / "1.npz").touch()
+        (tmp_path / "checkpoints" / f"{1:015d}.npz").touch()
         needs = [f"agent.skills='{tmp_path}'"]
     config = hucc.compose(f"{path.parent.name}={path.stem}", *needs)
     assert parse_config(config.to_dict()) == config

@@ -50,10 +50,17 @@ class MetricsTracker:
         self._counted_until = time.monotonic()
         self._has_updated = False  # in this attempt
 
+    @property
+    def step(self) -> int:
+        """The step under which metrics are logged. Each final update counts as one."""
+        return self._steps() + self.counters.all_final_updates
+
     def open(self, run_dir: Path, resumed_step: int | None, stack: ExitStack) -> None:
         """Opens the run's metrics files, which `stack` closes."""
-        setup = self._setup
-        self._writer = stack.enter_context(closing(MetricsWriter(run_dir, resumed_step)))
+        setup, last_kept = self._setup, None
+        if resumed_step is not None:
+            last_kept = resumed_step + self.counters.all_final_updates
+        self._writer = stack.enter_context(closing(MetricsWriter(run_dir, last_kept)))
         self._writer.describe(self._config, setup.agent.objective.metric)
         stack.push(self._note_failure)
         self._videos = VideoRecorder(
@@ -151,6 +158,14 @@ class MetricsTracker:
                 where = f"step {self._steps():,}, update {update:,}"
                 raise DivergedError(f"train/{name} became {shown} at {where}.")
 
+    def is_evaluation_due(self) -> bool:
+        """Whether `eval.interval` steps, or as many final updates, have passed."""
+        counters, interval = self.counters, self._config.eval.interval
+        if is_due(interval, self._steps(), counters.evaluated_step):
+            return True
+        unevaluated = min(counters.final_updates, counters.updates - counters.evaluated_updates)
+        return is_due(interval, counters.final_updates, counters.final_updates - unevaluated)
+
     def log_if_due(self) -> None:
         config, step, last = self._config, self._steps(), self.counters.logged_step
         self._display.show(step, {})
@@ -164,6 +179,8 @@ class MetricsTracker:
         self._count_episodes()
         values = {"time": counters.time_s, **self._averages.take(), **(scores or {})}
         values |= {"train/updates": counters.updates, **self._source.metrics()}
+        if counters.all_final_updates:
+            values["train/final_updates"] = counters.all_final_updates
         if state_counter and is_due(self._config.dump_state_counts, step, counters.logged_step):
             values["train/distinct_states"] = state_counter.distinct()
         if step > counters.logged_step:
@@ -174,17 +191,17 @@ class MetricsTracker:
             values["speed/steps_per_s"] = (step - counters.logged_step) / max(elapsed_s, 1e-9)
         counters.logged_step, counters.logged_time_s = step, counters.time_s
         if self._writer:
-            self._writer.write(step, values)
+            self._writer.write(self.step, values)
         self._display.show(step, values)
 
     def add_to_line(self, values: Mapping[str, float]) -> None:
         """Writes further metrics for the current step, and leaves the averages as they are."""
         if self._writer:
-            self._writer.write(self._steps(), {"time": self.counters.time_s, **values})
+            self._writer.write(self.step, {"time": self.counters.time_s, **values})
 
     def offer_video(self, is_final: bool) -> None:
         if self._videos:
-            self._videos.offer(self._steps(), self._setup.model, is_final)
+            self._videos.offer(self.step, self._setup.model, is_final)
 
     def finish_videos(self) -> None:
         if self._videos:
@@ -216,7 +233,10 @@ class MetricsTracker:
         return {"counters": asdict(self.counters), "averages": self._averages.sums}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self.counters).update(state["counters"])
+        counters = self.counters
+        vars(counters).update(state["counters"])
+        if state["step"] < self._config.max_steps:
+            counters.earlier_final_updates, counters.final_updates = counters.all_final_updates, 0
         self._averages = Averages(state["averages"])
         if state["config"]["eval"] != self._config.eval.to_dict():
             self.counters.evaluated_updates = -1  # the saved scores used different eval settings

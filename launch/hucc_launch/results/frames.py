@@ -59,8 +59,9 @@ def _aligned(run: Run) -> Iterator[Row]:
             [step // n * n for n in each if n and step // n > previous // n] for each in choices
         )
         nominal = max(next(filter(None, crossed), [step]))
-        if budget and step >= budget:
-            nominal = budget
+        final_updates = row.get("train/final_updates", 0)
+        if budget and step >= budget + final_updates:
+            nominal = budget + final_updates
         if held and nominal > held["step"]:
             yield held
             held = {}
