@@ -151,6 +151,8 @@ class Config(Section):
     def conflicts_with(self, earlier: "Config", is_fork: bool = False) -> list[str]:
         """Describes each difference from an earlier attempt's config that prevents resuming."""
         now, then = dict(flat_items(self.to_dict())), dict(flat_items(earlier.to_dict()))
+        if now.get("env.mask_from_info") is None:  # a real difference changes the spaces
+            then["env.mask_from_info"] = None
         return [
             f"{key} was {then.get(key, 'not set')} and is now {now.get(key, 'not set')}"
             for key in now | then

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from hucc import _native
-from hucc.agents.base import Agent, Learner
+from hucc.agents.base import ActorContext, Agent, Learner
 from hucc.agents.config import BuiltInConfig
 from hucc.checkpoints.weights import load_initial_weights, load_pretrained, with_initial_axes
 from hucc.config import Config, ConfigLike, parse_config
@@ -102,6 +102,9 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         learning = learner_bytes(config, layouts[MAIN], model) + agent.working_bytes(config, model)
         check_memory(config, layouts, before + bare_eval_envs.worker_bytes() + acting + learning)
         if not resuming:
+            bare_envs[0].check_wrappers()
+            if config.env.eval:
+                bare_eval_envs.check_wrappers()
             load_pretrained(model, agent.model_spaces())
             if config.init_from:
                 load_initial_weights(Path(config.init_from), model, wrapping)
@@ -176,17 +179,15 @@ def _rollout_source(
     layout: ItemLayout,
     rollouts: Rollouts,
 ) -> RolloutSource:
-    writers = [
-        _native.RolloutWriter(rollouts.steps, layout.step_fields, layout.item_fields) for _ in envs
-    ]
-    group = local_actors(
-        config,
-        agent,
-        envs,
-        model,
-        lambda context: agent.env_actor(context, writers[context.thread]),
-    )
-    return RolloutSource(config, group, writers, rollouts)
+    writers: list[Any] = [None] * len(envs)
+
+    def build(context: ActorContext) -> _native.Actor:
+        """An actor that is rebuilt for an edited model needs a new writer."""
+        writer = _native.RolloutWriter(rollouts.steps, layout.step_fields, layout.item_fields)
+        writers[context.thread] = writer
+        return agent.env_actor(context, writer)
+
+    return RolloutSource(config, local_actors(config, agent, envs, model, build), writers, rollouts)
 
 
 def _require_chosen_learner(config: Config, agent: Agent, learner: Learner) -> None:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
-from hucc.checkpoints.channel_axes import saved_config, with_axes_of
+from hucc.checkpoints.channel_axes import saved_config, with_settings_of
 from hucc.checkpoints.store import choose_checkpoint, read_checkpoint
 from hucc.config import Config, ConfigLike, parse_config
 from hucc.config.callbacks import Callback, check_callback_class
@@ -201,7 +201,7 @@ def _refuse_other_files(folder: Path) -> None:
 def _resumed_config(config: Config, checkpoint: Path, may_adapt: bool, is_fork: bool) -> Config:
     """Returns the config with the checkpoint's image axes. Refuses that of another experiment."""
     earlier = saved_config(read_checkpoint(checkpoint, "config", "spaces"))
-    config = with_axes_of(earlier, config) if may_adapt else config
+    config = with_settings_of(earlier, config) if may_adapt else config
     if conflicts := config.conflicts_with(earlier, is_fork):
         raise ConfigError(
             f"{checkpoint.parents[1]} holds another experiment: {'; '.join(conflicts)}. "

@@ -191,7 +191,9 @@ def test_a_run_cut_in_mid_sequence_ends_as_an_unbroken_one(tmp_path, env, agent)
 
 @pytest.mark.slow
 def test_a_cue_is_recalled_and_the_loaded_policy_forgets_on_reset(tmp_path):
-    hucc.train(hucc.compose("experiment=memory_r2d2", "deterministic=true"), tmp_path)
+    hucc.train(
+        hucc.compose("experiment=memory_r2d2", "deterministic=true", "stop_at_return=1"), tmp_path
+    )
     policy, cues = hucc.load_policy(tmp_path), np.eye(5, dtype=np.float32)[:4]
 
     def answers(forget):

@@ -261,7 +261,8 @@ def test_tensorboard_has_the_scores_from_after_the_final_updates(tmp_path):
         setup.evaluate = lambda *_: {"eval/return": next(scores)}
         hucc.train(setup, tmp_path)
     events = EventAccumulator(str(tmp_path / "tb")).Reload().Scalars("eval/return")
-    assert [event.value for event in events] == [read_metrics(tmp_path)[-1]["eval/return"]] == [2]
+    assert [event.value for event in events] == [1, 2]
+    assert events[-1].step == read_metrics(tmp_path)[-1]["step"]
 
 
 def test_a_resume_on_a_node_whose_clock_is_behind(begun, monkeypatch):

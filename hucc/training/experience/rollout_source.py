@@ -73,12 +73,15 @@ class RolloutSource(ActorSource):
         super().__init__(config, group)
         self._writers, self._settings = writers, settings
         self.capacity = settings.steps * config.actors.envs
-        self._views = [(each.windows(), each.items()) for each in writers]
         self._steps = self._rollouts = 0  # that have been learnt from
         self._position = 0  # the updates that have been made on this rollout
         self._is_collecting = False
         self._targets: Arrays = {}
         self._minibatches: Minibatches | None = None
+
+    @property
+    def _views(self) -> list[tuple[Arrays, Arrays]]:
+        return [(each.windows(), each.items()) for each in self._writers]
 
     @property
     def steps(self) -> int:
