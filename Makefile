@@ -17,7 +17,7 @@ BENCHMARKS := act_rate contention replay_speed time_to_solve update_rates sac_sp
 .PHONY: run install test test-all test-quick lint format sanitize fuzz bench wheelhouse gpu-check clean
 
 run: .venv/.base  ## a small search, its confirmation, and their report
-	.venv/bin/hucc train -m experiment=cartpole_apex max_steps=32000 stop_at_return=null seed=0,1 \
+	.venv/bin/hucc train -m experiment=cartpole_apex max_steps=32000 seed=0,1 \
 	    'optim.lr=choice(0.0002,0.002,0.02,0.2)' 'agent.n_step=choice(1,3,20)' \
 	    hydra.sweeper.search=tpe hydra.sweeper.samples=10 hydra.sweeper.confirm=12 \
 	    hydra.sweep.dir=$(SWEEP)

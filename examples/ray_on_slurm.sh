@@ -10,7 +10,10 @@
 #SBATCH --signal=B:USR2@120
 set -euo pipefail
 
-# The token exists only in the environment of this job. Ray before 2.52 ignores it.
+# Ray before 2.52 would ignore the token, and let anyone run code as you.
+python -c 'from ray.exceptions import AuthenticationError' ||
+    { echo "error: this needs Ray 2.52 or later: pip install --upgrade ray" >&2; exit 1; }
+# The token exists only in the environment of this job.
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 # A folder of its own keeps this cluster's address and logs apart from your other Ray clusters.
 RAY_TMPDIR=$(mktemp -d "${RAY_TMPDIR:-/tmp}/ray-XXXXXX")

@@ -21,6 +21,8 @@ class PqnConfig(hucc.AgentConfig):
     minibatches: int
     epochs: int
 
+    has_replay = False  # so that the keys under `replay` are refused
+
     @classmethod
     def lacks(cls, spaces: hucc.Spaces) -> str | None:
         is_usable = isinstance(spaces.action, Discrete) and spaces.action.start == 0

@@ -134,6 +134,17 @@ class Learner(ABC):
         """
         return {}
 
+    def inherited_state(self) -> Tensors:
+        """Returns the tensors that the model's weights depend on, such as the scale of returns.
+
+        A run with `init_from` overwrites them in place with the earlier run's, by name.
+        """
+        return {}
+
+    def running_averages(self) -> list[Tensor]:
+        """Returns the running averages of data that the learner keeps, for ranks to share."""
+        return []
+
     def state_dict(self) -> dict[str, Any]:
         """Returns the learner's state for a checkpoint, such as target networks and counters.
 

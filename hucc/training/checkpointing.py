@@ -12,6 +12,7 @@ from hucc.core.errors import DivergedError
 from hucc.models.tree import leaves
 from hucc.training.batches import BatchSupply
 from hucc.training.callbacks import Callbacks
+from hucc.training.metrics.counters import logged_step
 from hucc.training.metrics.tracker import MetricsTracker
 from hucc.training.prefetcher import DeviceBatch
 from hucc.training.ranks.sync import RankSync
@@ -52,7 +53,7 @@ class Checkpointer:
         committed = ranks.broadcast(newest_checkpoint(self._run_dir))
         state = files.open() if ranks.is_first else files.open_with(committed, ranks.rank)
         if ranks.is_first:
-            self.evaluated.open(state["step"] if state else None)
+            self.evaluated.open(logged_step(state) if state else None)
         if state is None:
             return None
         log.info("Resuming from step %s.", f"{state['step']:,}")
@@ -115,8 +116,8 @@ class Checkpointer:
         settings, sync = self._setup.config.checkpoint, self._sync
         if not (settings.keep_best or settings.keep_evaluated):
             return []
-        state = self._setup.policy_state()
-        return sync.on_first_rank(lambda _: self.evaluated.offer(sync.steps, scores, state)) or []
+        step, state = self._metrics.step, self._setup.policy_state()
+        return sync.on_first_rank(lambda _: self.evaluated.offer(step, scores, state)) or []
 
     def close(self) -> None:
         self._files.close()

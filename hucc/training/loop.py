@@ -8,13 +8,13 @@ from pathlib import Path
 
 from hucc.config.callbacks import Callback
 from hucc.core.devices import gpu_identity
-from hucc.core.errors import ActorError, CallbackError, EvaluationError, RankError
+from hucc.core.errors import ActorError, CallbackError, EvaluationError, HuccError, RankError
 from hucc.evaluation.scoring import run_evaluation
 from hucc.training.batches import BatchSupply
 from hucc.training.callbacks import Callbacks
 from hucc.training.checkpointing import Checkpointer
 from hucc.training.experience.source import ShouldCancel
-from hucc.training.metrics.counters import Counters, is_due
+from hucc.training.metrics.counters import Counters
 from hucc.training.metrics.tracker import MetricsTracker
 from hucc.training.ranks.group import Ranks
 from hucc.training.ranks.sync import RankSync
@@ -25,10 +25,6 @@ from hucc_launch.interface import StopRequest, note_start
 log = logging.getLogger(__name__)
 
 _MANY_OBJECTS = 100_000
-_NO_FINAL_UPDATES = (
-    "%d of the final_updates were not made, because there is no replay to learn from. A finished "
-    "run keeps its replay only with checkpoint.keep_replay=true."
-)
 
 
 class Loop:
@@ -44,7 +40,7 @@ class Loop:
     ) -> None:
         self._setup, self._config, self._source = setup, setup.config, setup.source
         self._run_dir, self._stop, self._counters = run_dir, stop, Counters()
-        self._sync = sync = RankSync(ranks, stop, setup.source, self._counters)
+        self._sync = sync = RankSync(ranks, stop, setup.source, self._counters, setup)
         self._metrics = metrics = MetricsTracker(setup, self._counters, lambda: sync.steps)
         self._batches = BatchSupply(setup.source, setup.prefetcher, sync, metrics.stages)
         self._updater = Updater(setup)
@@ -73,9 +69,12 @@ class Loop:
             if reason and self._scores_are_current():
                 left = config.final_updates - self._counters.final_updates
                 if reason == "max_steps" and left > 0 and self._source.stores:
-                    log.warning(_NO_FINAL_UPDATES, left)
+                    raise HuccError(
+                        f"final_updates: {left:,} of them cannot be made, because the replay is "
+                        "empty. Raise max_steps to fill it, or lower final_updates."
+                    )
                 return reason
-            if reason or is_due(config.eval.interval, sync.steps, self._counters.evaluated_step):
+            if reason or metrics.is_evaluation_due():
                 self._evaluate()
                 continue
             metrics.log_if_due()

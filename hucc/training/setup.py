@@ -11,12 +11,11 @@ from torch import nn
 
 from hucc.agents.base import Agent, Learner, Update
 from hucc.config import Config
-from hucc.config.action_forms import players_of
 from hucc.config.compatibility import describe_fields
 from hucc.core.errors import ConfigError
 from hucc.core.rank_info import rank_info
 from hucc.core.seeding import random_state, restore_random_state
-from hucc.core.spaces import Arrays, describe_space
+from hucc.core.spaces import Arrays, describe_space, team_size
 from hucc.core.tensors import Download, upload
 from hucc.envs.vector import VectorEnv
 from hucc.envs.wrappers.chain import WrapperStack
@@ -121,6 +120,7 @@ class TrainingSetup:
             "spaces": [describe_space(space) for space in self.wrapping.inner],
             "wrappers": self.wrapping.shared,
             "model": self.model.state_dict(),
+            "inherited": self.learner.inherited_state(),
         }
 
     def state_dict(self, paused: bool) -> dict[str, Any]:
@@ -162,10 +162,7 @@ class TrainingSetup:
         """Describes what was built. These are also the first lines of a run's log."""
         config, spaces = self.config, self.agent.spaces
         env_name = getattr(config.env, "id", None) or config.env.kind
-        players = players_of(config.agent, spaces, config.env.is_team)
-        team = f", for a team of {players}" if players else ""
-        if players and not config.env.is_team:
-            team += ", going by the env's spaces. If it is one agent, set agent.team=false."
+        team = f", for a team of {team_size(spaces)}" if config.env.is_team else ""
         own_actions, actions = self.wrapping.inner.action, str(spaces.action)
         if str(own_actions) != actions:
             actions = f"{own_actions}, which the agent takes as {actions}"

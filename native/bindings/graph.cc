@@ -104,8 +104,8 @@ void BindEnums(nb::module_& module) {
       "add",        "subtract", "multiply",  "add_product", "maximum", "minimum", "less",
       "less_equal", "equal",    "not_equal", "where",       "abs",     "divide",  "remainder",
       "bit_and",    "bit_or",   "bit_xor",   "power",       "atan2",   "sqrt",    "exp",
-      "expm1",      "log",      "log1p",     "tanh",        "sigmoid", "erf",     "sin",
-      "cos",        "floor",    "round"};
+      "expm1",      "log",      "log1p",     "log2",        "log10",   "tanh",    "sigmoid",
+      "erf",        "sin",      "cos",       "floor",       "round"};
   static_assert(std::size(kNames) == static_cast<std::size_t>(graph::Function::kRound) + 1);
   nb::enum_<graph::Function> functions(module, "Elementwise");
   for (int i = 0; const char* name : kNames)

@@ -38,6 +38,8 @@ enum class Function {
   kExpm1,
   kLog,
   kLog1p,
+  kLog2,  // this and the next are exact for powers of their base
+  kLog10,
   kTanh,
   kSigmoid,
   kErf,

@@ -89,6 +89,8 @@ void Map(Function function, const Rows (&arrays)[4], Index rows, size_t length) 
     HUCC_SCALARS(kRemainder, __builtin_fmodf(x, y));
     HUCC_SCALARS(kPower, __builtin_powf(x, y));
     HUCC_SCALARS(kAtan2, __builtin_atan2f(x, y));
+    HUCC_SCALARS(kLog2, __builtin_log2f(x));
+    HUCC_SCALARS(kLog10, __builtin_log10f(x));
     HUCC_SCALARS(kSin, __builtin_sinf(x));
     HUCC_SCALARS(kCos, __builtin_cosf(x));
     default:

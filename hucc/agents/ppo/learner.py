@@ -123,6 +123,13 @@ class PpoLearner(BuiltInLearner):
         fields = layout.fields.items()
         return layout.nest({k: data[k][side][rows].reshape(-1, *f.shape) for k, f in fields})
 
+    def inherited_state(self) -> Tensors:
+        scale = {"mean_square": self._mean_square, "estimates": self._estimates}
+        return super().inherited_state() | scale
+
+    def running_averages(self) -> list[Tensor]:
+        return [self._mean_square]
+
     def state_dict(self) -> dict[str, Any]:
         return {"mean_square": self._mean_square, "estimates": self._estimates}
 

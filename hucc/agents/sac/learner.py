@@ -90,6 +90,9 @@ class SoftLearner(CriticLearner):
         self._log_temperatures.grad = excess_entropy.detach()
         self._temperature_optimizer.step()
 
+    def inherited_state(self) -> Tensors:
+        return super().inherited_state() | {"log_temperatures": self._log_temperatures}
+
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {
             "log_temperatures": self._log_temperatures,

@@ -5,7 +5,6 @@ defaults:
   - override /agent: sarsa
 
 max_steps: 50_000
-stop_at_return: 1
 optim:
   lr: 1e-3
 replay:
