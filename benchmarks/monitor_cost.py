@@ -1,6 +1,8 @@
 """Measures how much monitoring slows training, and the time to refresh short and long curves."""
 
 import json
+import os
+import secrets
 import statistics
 import subprocess
 import sys
@@ -15,7 +17,7 @@ import hucc
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.monitor.dashboard import Dashboard
 from hucc_launch.monitor.server import HOST, LocalVisdomServer
-from hucc_launch.monitor.sinks import Server
+from hucc_launch.monitor.sinks import Server, login_from_environment
 from hucc_launch.results.sweep_view import SweepView
 
 HUCC = str(Path(sys.executable).with_name("hucc"))
@@ -29,7 +31,7 @@ def training_speed(mode: str, port: int, folder: Path) -> float:
     config = hucc.compose("max_steps=1e9", f"max_time_s={SECONDS}", "eval.interval=null", *visdom)
     with ExitStack() as stack:
         if mode == MODES[2]:
-            command = [HUCC, "monitor", str(folder), "--host", HOST, "--port", str(port)]
+            command = [HUCC, "monitor", str(folder), "--host", HOST, "--port", str(port), "--login"]
             monitor = stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
             stack.callback(monitor.terminate)
             time.sleep(1)
@@ -54,7 +56,8 @@ def refresh_ms(points: int, port: int, folder: Path) -> float:
         run.update(state="running")
     log(range(1, points))
     view = SweepView(folder, from_within=True)
-    dashboard, times = Dashboard(view, Server(HOST, port), folder.name), []
+    sink = Server(HOST, port, login_from_environment())
+    dashboard, times = Dashboard(view, sink, folder.name), []
     for step in range(points, points + 1 + REFRESHES):
         log(range(step, step + 1))
         start = time.perf_counter()
@@ -65,7 +68,9 @@ def refresh_ms(points: int, port: int, folder: Path) -> float:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as name, closing(LocalVisdomServer(None, None)) as server:
+    os.environ["VISDOM_PASSWORD"] = secrets.token_hex()
+    server = LocalVisdomServer(None, login_from_environment())
+    with tempfile.TemporaryDirectory() as name, closing(server):
         folder = Path(name)
         server.keep_running()
         costs = [

@@ -19,7 +19,7 @@ from processes import hucc_command
 
 from hucc_launch.folders.metrics import last_row
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.monitor.server import HOST, free_port
+from hucc_launch.monitor.server import HOST
 from hucc_launch.monitor.sinks import Server
 
 RUNS, LINES, SEEDS, FILES, WATCH_S = 5000, 20_000, 5, 50, 45
@@ -68,10 +68,11 @@ def report_row(name: str, *arguments: object) -> list[str]:
 
 
 def monitor_row(sweep: Path) -> list[str]:
-    start, server = time.perf_counter(), Server(HOST, port := free_port(None))
-    with subprocess.Popen(
-        hucc_command("monitor", sweep, "--port", port), stdout=subprocess.DEVNULL
-    ) as process:
+    start, command = time.perf_counter(), hucc_command("monitor", sweep)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout
+        ((port, token),) = re.findall(r":(\d+)/\?token=(\w+)", process.stdout.readline())
+        server = Server(HOST, int(port), token=token)
         while True:
             time.sleep(0.2)
             with contextlib.suppress(OSError):

@@ -78,11 +78,11 @@ def stream_to_visdom(
     The data goes to `server` (a host and a port), to `logfile`, or to both.
     """
     from hucc_launch.monitor.dashboard import Stream
-    from hucc_launch.monitor.sinks import LogFile, Server, Sink
+    from hucc_launch.monitor.sinks import LogFile, Server, Sink, login_from_environment
 
     sinks: list[Sink] = [LogFile(logfile)] if logfile else []
     if server:
-        sinks.append(Server(*server))
+        sinks.append(Server(*server, login_from_environment()))
     return Stream(run_dir, sinks, env)
 
 

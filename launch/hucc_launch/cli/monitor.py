@@ -3,10 +3,11 @@ import os
 import secrets
 import signal
 import socket
+import stat
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from hucc_launch.cli.parser import Parser
@@ -15,21 +16,14 @@ from hucc_launch.common.text import PROGRAM
 from hucc_launch.monitor.assets import install_assets, require_assets
 from hucc_launch.monitor.dashboard import Dashboard
 from hucc_launch.monitor.errors import MonitorError
-from hucc_launch.monitor.server import HOST, LocalVisdomServer, free_port
-from hucc_launch.monitor.sinks import Server
+from hucc_launch.monitor.server import HOST, VISDOM_PORT, LocalServer, LocalVisdomServer
+from hucc_launch.monitor.sinks import Server, login_from_environment
 from hucc_launch.monitor.tensorboard import LocalTensorBoard
 from hucc_launch.monitor.windows import env_name
 from hucc_launch.results.sweep_view import SweepView
 
 _INTERVAL_S = 2.0
 _FOLDER_WAIT_S = 60
-_TENSORBOARD_PORT = 6006
-_OPEN = "Anyone logged in to this machine can open it, and change it. --login asks for a password."
-_OPEN_BOARD = "Anyone logged in to this machine can open it."
-_GUARDED = """\
-Log in as {} with the password {}
-The login keeps other users out of the page. It does not encrypt the connection, keep out root, or
-protect the run folders."""
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -53,8 +47,8 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--login",
         action="store_true",
-        help="requires a login: VISDOM_USERNAME and VISDOM_PASSWORD, or else your user name and a "
-        "new password",
+        help="uses Visdom's login in place of a token: VISDOM_USERNAME and VISDOM_PASSWORD, or "
+        "else your user name and a new password",
     )
     parser.add_argument(
         "--setup", action="store_true", help="fetches the page's scripts, and exits"
@@ -75,36 +69,36 @@ def main(arguments: Sequence[str]) -> None:
         parser.error(f"there is no folder {options.dir}")
 
     os.nice(10)  # give priority to training on the same machine
-    login = None
-    if options.login and options.host and not os.environ.get("VISDOM_PASSWORD"):
-        raise MonitorError("--login: set VISDOM_PASSWORD to the password of the server at --host.")
-    if options.login:
-        password = os.environ.get("VISDOM_PASSWORD") or secrets.token_urlsafe(12)
-        login = os.environ.get("VISDOM_USERNAME") or getpass.getuser(), password
+    login = login_from_environment() if options.login else None
+    if options.login and not login:
+        if options.host:
+            raise MonitorError("--login: set VISDOM_PASSWORD to the password of the --host server.")
+        login = os.environ.get("VISDOM_USERNAME") or getpass.getuser(), secrets.token_urlsafe(12)
     os.environ["no_proxy"] = f"{HOST},localhost,{os.environ.get('no_proxy', '')}"
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that the server's folder is deleted
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     with ExitStack() as stack:
-        own, view = None, SweepView(options.dir)
+        view = SweepView(options.dir)
         if options.tensorboard:
-            port = free_port(options.port, _TENSORBOARD_PORT)
-            board = stack.enter_context(closing(LocalTensorBoard(view, port)))
-            _announce(port, None, None, _OPEN_BOARD)
-            return _follow(view, board, None)
+            board = stack.enter_context(closing(LocalTensorBoard(view, options.port)))
+            with suppress(OSError, LaunchError):  # so that it does not open on an empty page
+                view.refresh()
+                board.publish()
+            board.keep_running()
+            _announce(board)
+            return _follow(view, board, board)
         if options.host:
-            sink, env = (
-                Server(options.host, options.port or 8097, login),
-                options.dir.resolve().name,
-            )
-            print(f"Sending to Visdom at {sink}, in the environment {env_name(options.env or env)}")
-        else:
-            require_assets()
-            own = stack.enter_context(closing(LocalVisdomServer(options.port, login)))
-            own.keep_running()
-            sink, env = Server(HOST, own.port, login), "main"
-            _announce(own.port, options.env, login)
-        return _follow(view, Dashboard(view, sink, options.env or env), own)
+            sink = Server(options.host, options.port or VISDOM_PORT, login)
+            env = env_name(options.env or options.dir.resolve().name)
+            print(f"Sending to Visdom at {sink}, in the environment {env}")
+            return _follow(view, Dashboard(view, sink, env), None)
+        require_assets()
+        own = stack.enter_context(closing(LocalVisdomServer(options.port, login)))
+        own.keep_running()
+        _announce(own, f"env/{env_name(options.env)}" if options.env else "", login)
+        sink = Server(HOST, own.port, login, own.token)
+        return _follow(view, Dashboard(view, sink, options.env or "main"), own)
 
 
 def _appears(folder: Path) -> bool:
@@ -117,19 +111,29 @@ def _appears(folder: Path) -> bool:
     return folder.is_dir()
 
 
-def _announce(
-    port: int, env: str | None, login: tuple[str, str] | None, without_login: str = _OPEN
-) -> None:
-    print(f"Open http://{HOST}:{port}{f'/env/{env_name(env)}' if env else ''}")
+def _announce(server: LocalServer, path: str = "", login: tuple[str, str] | None = None) -> None:
+    _hide_output()
+    port, query = server.port, f"?token={server.token}" if server.token else ""
+    print(f"Open http://{HOST}:{port}/{path}{query}")
     tunnel = f"ssh -N -L {port}:{HOST}:{port} {getpass.getuser()}@{socket.gethostname()}"
     print(f"From another machine, first run: {tunnel}")
-    secret = login and ("in VISDOM_PASSWORD" if os.environ.get("VISDOM_PASSWORD") else login[1])
-    print(_GUARDED.format(login[0], secret) if login else without_login)
+    if login:
+        password = "in VISDOM_PASSWORD" if os.environ.get("VISDOM_PASSWORD") else login[1]
+        print(f"Log in as {login[0]} with the password {password}")
+    else:
+        print("The token in the address keeps other users out.")
     print("Ctrl-C ends it.", flush=True)
 
 
+def _hide_output() -> None:
+    """Closes the output to other users if it is a file, such as a job's log."""
+    with suppress(OSError):
+        if stat.S_ISREG(mode := os.fstat(sys.stdout.fileno()).st_mode):
+            os.fchmod(sys.stdout.fileno(), mode & stat.S_IRWXU)
+
+
 def _follow(
-    view: SweepView, dashboard: Dashboard | LocalTensorBoard, own: LocalVisdomServer | None
+    view: SweepView, dashboard: Dashboard | LocalTensorBoard, own: LocalServer | None
 ) -> None:
     said = ""
     while True:

@@ -33,6 +33,18 @@ _FROM_NPM = {
         "dist/fonts/glyphicons-halflings-regular.woff2",
     ),
 }
+# The page may contact only its own server, and its plots have no way to upload themselves.
+_HEAD = """<head><meta http-equiv="Content-Security-Policy" content="form-action 'self';
+default-src 'self' ws://{{escape(request.host)}} data: blob: 'unsafe-inline' 'unsafe-eval'">"""
+_NO_SHARING = """<script>
+for (const name of ["newPlot", "react"]) {
+  const draw = Plotly[name];
+  const off = {
+    showLink: false, showSendToCloud: false, showEditInChartStudio: false, displaylogo: false,
+  };
+  Plotly[name] = (place, data, layout, config) => draw(place, data, layout, {...config, ...off});
+}
+</script>"""
 
 
 def require_assets() -> None:
@@ -66,9 +78,9 @@ def install_assets() -> None:
 
 
 def write_pages(folder: Path) -> None:
-    """Copies Visdom's HTML pages, without their requests for files that are not installed.
+    """Copies Visdom's HTML pages, without their ways to send data elsewhere.
 
-    Those serve kinds of window that hucc does not use.
+    Requests for files that are not installed go too. Those serve windows that hucc does not use.
     """
     static = _static()
 
@@ -81,6 +93,8 @@ def write_pages(folder: Path) -> None:
         text = re.sub(r"<script [^>]*></script>|<link [^>]*>", if_installed, page.read_text())
         # After the login, stay at the address that was asked for.
         text = text.replace('location.replace("{{base_url}}")', "location.reload()")
+        text = re.sub(rf"<script .*{_PLOTLY}.*</script>", lambda tag: tag[0] + _NO_SHARING, text)
+        text = re.sub(r".*PLOTLYENV.*", "", text).replace("<head>", _HEAD)
         (folder / page.name).write_text(text)
 
 

@@ -1,15 +1,15 @@
-"""A private Visdom server on the loopback interface.
-
-It saves nothing and ends with this process.
-"""
+"""Private servers on the loopback interface. They save nothing, and end with this process."""
 
 import os
 import secrets
+import select
 import socket
 import subprocess
 import sys
 import tempfile
-import time
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from hucc_launch.common.errors import last_line
@@ -17,98 +17,108 @@ from hucc_launch.common.files import read_tail
 from hucc_launch.monitor.assets import write_pages
 from hucc_launch.monitor.errors import MonitorError
 
-HOST = "127.0.0.1"
-_FIRST_PORT = 8097
-_START_TIMEOUT_S = 60
-# Calling `main` directly skips Visdom's download of its scripts. Visdom itself would answer an
-# environment's address with an error, and not with the login form, and would open another
-# environment in place of one whose windows have yet to arrive.
-_PROGRAM = """\
-import os, re, sys, threading
-sys.modules["torch"] = None  # which Visdom would import, and does not need
-threading.Thread(target=lambda: (os.read(0, 1), os._exit(0)), daemon=True).start()
-from tornado.web import RequestHandler
-RequestHandler.get_template_path = lambda _: os.path.expanduser("~/pages")
-from visdom.server.handlers import web_handlers
-show = web_handlers.EnvHandler.get
-def show_or_ask_for_login(handler, env):
-    if handler.login_enabled and not handler.current_user:
-        return handler.render("login.html", user="", base_url="/")
-    if re.fullmatch(r"[\\w.-]+", env):
-        handler.state.setdefault(env, {"jsons": {}, "reload": {}})
-    return show(handler, env)
-web_handlers.EnvHandler.get = show_or_ask_for_login
-from visdom.server.run_server import main
-main()
-"""
+HOST, VISDOM_PORT = "127.0.0.1", 8097
+_START_TIMEOUT_S = 120
+# A process's environment is private, and its command line is not.
+_TOKEN, _SOCKET, _READY = "HUCC_PAGE_TOKEN", "HUCC_PAGE_SOCKET", "HUCC_PAGE_READY"
 
 
-def free_port(port: int | None, first: int = _FIRST_PORT) -> int:
-    """Returns `port` if it is free, or without one, the first free port from `first`."""
-    ports = [port] if port else range(first, first + 1000)
-    if (free := next(filter(_is_free, ports), None)) is None:
-        raise MonitorError(
-            f"Port {ports[0]} is in use. Choose another --port, or use the Visdom server "
-            f"on that port with --host localhost --port {ports[0]}."
-        )
-    return free
+class LocalServer:
+    """Runs a module as a server, which takes its socket and its token from `inherited`.
 
+    This process holds the socket, so that nobody else can take the port during a restart.
 
-class LocalVisdomServer:
-    def __init__(self, port: int | None, login: tuple[str, str] | None) -> None:
-        self.port, self._login = free_port(port), login
-        # The folder must be private, because Visdom stores its cookie secret there.
-        self._home = tempfile.TemporaryDirectory(prefix="hucc-visdom-")
+    Attributes:
+        token: What a client must show, or None if the server has a login of its own.
+        home: A private folder for the server's files.
+    """
+
+    def __init__(self, name: str, module: str, port: int | None, first_port: int) -> None:
+        self._name, self._module = name, module
+        self._socket = _listening(port, first_port)
+        self.port: int = self._socket.getsockname()[1]
+        self.token: str | None = secrets.token_hex(24)
+        self._home = tempfile.TemporaryDirectory(prefix="hucc-monitor-")
+        self.home = Path(self._home.name)
         self._process: subprocess.Popen[bytes] | None = None
 
     def keep_running(self) -> None:
         """Starts the server if it is not running."""
-        if self._process and self._process.poll() is None:
-            return
-        home = Path(self._home.name)
-        (home / ".visdom").mkdir(exist_ok=True)
-        write_pages(home / "pages")
-        options = ["-port", str(self.port), "-bind_local", "-env_path", tempfile.mkdtemp(dir=home)]
-        environment = os.environ | {"HOME": str(home), "PYTHONPATH": os.pathsep.join(sys.path)}
-        if self._login:
-            options.append("-enable_login")
-            names = ("USERNAME", "PASSWORD", "COOKIE", "USE_ENV_CREDENTIALS")
-            values = (*self._login, secrets.token_hex(), "1")
-            environment |= {
-                f"VISDOM_{name}": value for name, value in zip(names, values, strict=True)
-            }
-        with (home / "log").open("wb") as log:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _PROGRAM, *options, "-logging_level", "WARNING"],
-                stdin=subprocess.PIPE,  # never written; the server exits when the pipe closes
-                stdout=log,
-                stderr=log,
-                env=environment,
-                start_new_session=True,
-            )
-        deadline = time.monotonic() + _START_TIMEOUT_S
-        while not _answers(self.port):
-            if self._process.poll() is not None or time.monotonic() > deadline:
-                raise MonitorError(
-                    f"Visdom did not start: {last_line(read_tail(home / 'log', 2048))}"
-                )
-            time.sleep(0.05)
+        if not self._process or self._process.poll() is not None:
+            self._stop()
+            self._start(*self._prepare())
 
     def close(self) -> None:
-        if self._process:
-            self._process.kill()
-            self._process.communicate()
+        self._stop()
+        self._socket.close()
         self._home.cleanup()
 
+    def _prepare(self) -> tuple[Sequence[str], Mapping[str, str]]:
+        """Returns the arguments and the environment variables for a start of the server."""
+        raise NotImplementedError
 
-def _is_free(port: int) -> bool:
-    try:
-        socket.create_server((HOST, port)).close()
-    except (OSError, OverflowError):
-        return False
-    return True
+    def _start(self, arguments: Sequence[str], variables: Mapping[str, str]) -> None:
+        reading, writing = os.pipe()
+        own = {_TOKEN: self.token or "", _SOCKET: str(self._socket.fileno()), _READY: str(writing)}
+        with os.fdopen(reading, "rb", 0) as ready:
+            with os.fdopen(writing, "wb"), (self.home / "log").open("wb") as log:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", self._module, *arguments],
+                    stdin=subprocess.PIPE,  # never written; the server exits when the pipe closes
+                    stdout=log,
+                    stderr=log,
+                    env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **variables, **own},
+                    pass_fds=(self._socket.fileno(), writing),
+                    start_new_session=True,
+                )
+            if not (select.select([ready], [], [], _START_TIMEOUT_S)[0] and ready.read(1)):
+                cause = last_line(read_tail(self.home / "log", 2048))
+                raise MonitorError(f"{self._name} did not start: {cause}")
+
+    def _stop(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            process.communicate()
 
 
-def _answers(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((HOST, port)) == 0
+class LocalVisdomServer(LocalServer):
+    """With a `login`, which is a user name and a password, it asks for that and for no token."""
+
+    def __init__(self, port: int | None, login: tuple[str, str] | None = None) -> None:
+        super().__init__("Visdom", "hucc_launch.monitor.serve_visdom", port, VISDOM_PORT)
+        self._login = login
+        if login:
+            self.token = None
+
+    def _prepare(self) -> tuple[Sequence[str], Mapping[str, str]]:
+        (self.home / ".visdom").mkdir(exist_ok=True)
+        write_pages(self.home / "pages")
+        arguments = ["-port", "0", "-bind_local", "-logging_level", "WARNING"]
+        arguments += ["-env_path", tempfile.mkdtemp(dir=self.home)]
+        variables = {"HOME": str(self.home)}
+        if self._login:
+            arguments.append("-enable_login")
+            variables["VISDOM_USERNAME"], variables["VISDOM_PASSWORD"] = self._login
+            variables |= {"VISDOM_COOKIE": secrets.token_hex(), "VISDOM_USE_ENV_CREDENTIALS": "1"}
+        return arguments, variables
+
+
+def inherited() -> tuple[socket.socket, str | None]:
+    """Returns a server's socket and token. The server calls it once it is ready to answer."""
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    os.write(int(os.environ[_READY]), b"1")
+    return socket.socket(fileno=int(os.environ[_SOCKET])), os.environ[_TOKEN] or None
+
+
+def _exit_with_parent() -> None:
+    os.read(0, 1)
+    os._exit(0)
+
+
+def _listening(port: int | None, first: int) -> socket.socket:
+    """Listens on `port`, or without one, on the first free port from `first`."""
+    for each in range(first, first + 1000) if port is None else [port]:
+        with suppress(OSError, OverflowError):
+            return socket.create_server((HOST, each))
+    raise MonitorError(f"Port {port or first} is in use, or is not allowed. Choose another --port.")

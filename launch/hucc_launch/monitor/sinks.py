@@ -1,14 +1,17 @@
 """Destinations for windows: a Visdom server, or a log file that Visdom can replay."""
 
 import contextlib
+import getpass
 import importlib
 import json
 import logging
+import os
 import sys
 from pathlib import Path
 from typing import Any, Protocol
 
 from hucc_launch.common.files import write_text
+from hucc_launch.monitor.access import is_another_users, is_loopback
 from hucc_launch.monitor.errors import MonitorError
 from hucc_launch.monitor.windows import Window
 
@@ -33,10 +36,21 @@ class Sink(Protocol):
         """Removes a window, or with None, the whole environment."""
 
 
+def login_from_environment() -> tuple[str, str] | None:
+    """Returns the user name and the password for Visdom's login, if the password is set."""
+    password = os.environ.get("VISDOM_PASSWORD")
+    return (os.environ.get("VISDOM_USERNAME") or getpass.getuser(), password) if password else None
+
+
 class Server:
-    def __init__(self, host: str, port: int, login: tuple[str, str] | None = None) -> None:
-        self._host, self._port, self._login = host, port, login or (None, None)
+    """A Visdom server. `token` is that of a `LocalVisdomServer`."""
+
+    def __init__(
+        self, host: str, port: int, login: tuple[str, str] | None = None, token: str | None = None
+    ) -> None:
+        self._host, self._port, self._login, self._token = host, port, login, token
         self._client: Any = None
+        self._has_checked_owner = False  # since the last flush or error
 
     def __str__(self) -> str:
         return f"{self._host}:{self._port}"
@@ -48,7 +62,7 @@ class Server:
         self._post(window | {"win": name, "eid": env}, "events")
 
     def flush(self) -> None:
-        pass
+        self._has_checked_owner = False
 
     def close(self, env: str, name: str | None) -> None:
         # Visdom answers with an error if the environment is gone, or was never saved to a file.
@@ -58,15 +72,46 @@ class Server:
                 self._post({"eid": env}, "delete_env")
 
     def _post(self, message: dict[str, Any], endpoint: str) -> Any:
+        if not self._has_checked_owner and is_loopback(self._host) and is_another_users(self._port):
+            raise ConnectionError(f"The server at {self} is another user's, so it is sent nothing")
+        self._has_checked_owner = True
         try:
-            self._client = self._client or _connect(self._host, self._port, *self._login)
+            self._client = self._client or self._connect()
             return self._client._send(message, endpoint, quiet=True)
         except (OSError, RuntimeError) as error:
+            self._has_checked_owner = False
             if self._client:
                 self._client._session = None  # a restarted server needs a new login
             raise ConnectionError(
                 f"Visdom at {self} does not answer, or refuses the request"
             ) from error
+
+    def _connect(self) -> Any:
+        stock: Any = _import_visdom().Visdom
+        logging.getLogger("visdom").setLevel(logging.ERROR)
+        options: dict[str, Any] = {"timeout": _TIMEOUT_S}
+        if is_loopback(self._host):  # which a site's proxy cannot reach
+            options["proxies"] = {"http": None, "all": None}
+        if token := self._token:
+            options["auth"] = lambda request: _with_token(request, token)
+
+        class ClientWithTimeout(stock):  # type: ignore[misc]
+            """Adds a timeout, because Visdom's client waits forever for a stalled server."""
+
+            def _handle_post(self, url: str, data: Any = None) -> str:
+                response = self.session.post(url, data=data, **options)
+                response.raise_for_status()
+                return str(response.text)
+
+        username, password = self._login or (None, None)
+        return ClientWithTimeout(
+            server=self._host if "://" in self._host else f"http://{self._host}",
+            port=self._port,
+            username=username,
+            password=password,
+            use_incoming_socket=False,
+            raise_exceptions=True,
+        )
 
 
 class LogFile:
@@ -110,25 +155,7 @@ def _import_visdom() -> Any:
             del modules["torch"]
 
 
-def _connect(host: str, port: int, username: str | None, password: str | None) -> Any:
-    stock: Any = _import_visdom().Visdom
-    logging.getLogger("visdom").setLevel(logging.ERROR)
-    # A site's proxy cannot reach this machine's loopback interface.
-    proxies = {"http": None, "all": None} if host in ("localhost", "127.0.0.1") else None
-
-    class ClientWithTimeout(stock):  # type: ignore[misc]
-        """Adds a timeout, because Visdom's client waits forever for a stalled server."""
-
-        def _handle_post(self, url: str, data: Any = None) -> str:
-            response = self.session.post(url, data=data, timeout=_TIMEOUT_S, proxies=proxies)
-            response.raise_for_status()
-            return str(response.text)
-
-    return ClientWithTimeout(
-        server=host if "://" in host else f"http://{host}",
-        port=port,
-        username=username,
-        password=password,
-        use_incoming_socket=False,
-        raise_exceptions=True,
-    )
+def _with_token(request: Any, token: str) -> Any:
+    """An `auth` of requests. A plain header would be replaced by the entries of ~/.netrc."""
+    request.headers["Authorization"] = f"Bearer {token}"
+    return request

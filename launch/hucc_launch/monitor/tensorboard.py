@@ -2,20 +2,18 @@
 
 import importlib.util
 import re
-import subprocess
-import sys
-import tempfile
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hucc_launch.folders.sweep_folder import Sweep
 from hucc_launch.monitor.errors import MonitorError
-from hucc_launch.monitor.server import HOST
+from hucc_launch.monitor.server import LocalServer
 from hucc_launch.results.labels import short_keys, short_values
 from hucc_launch.results.runs import shown
 from hucc_launch.results.sweep_view import SweepView
 
-_MAX_NAME_BYTES = 200
+_FIRST_PORT, _MAX_NAME_BYTES = 6006, 200
 
 
 def link_runs(view: SweepView, folder: Path) -> None:
@@ -55,23 +53,18 @@ def _safe(name: str) -> str:
     return text.encode()[:_MAX_NAME_BYTES].decode(errors="ignore")
 
 
-class LocalTensorBoard:
-    """Listens on the loopback interface. `publish` brings its list of runs up to date."""
+class LocalTensorBoard(LocalServer):
+    """`publish` brings its list of runs up to date."""
 
-    def __init__(self, view: SweepView, port: int) -> None:
+    def __init__(self, view: SweepView, port: int | None) -> None:
         if importlib.util.find_spec("tensorboard") is None:
             raise MonitorError("--tensorboard: it is not installed. Run: pip install tensorboard")
-        self._view, self._links = view, tempfile.TemporaryDirectory(prefix="hucc-tensorboard-")
-        options = ["--logdir", self._links.name, "--host", HOST, "--port", str(port)]
-        command = [sys.executable, "-m", "tensorboard.main", *options, "--load_fast=false"]
-        self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+        super().__init__("TensorBoard", "hucc_launch.monitor.serve_tensorboard", port, _FIRST_PORT)
+        self._view, self._links = view, self.home / "runs"
+        self._links.mkdir()
 
     def publish(self) -> None:
-        if self._process.poll() is not None:
-            raise MonitorError("TensorBoard has ended. Its own messages are above.")
-        link_runs(self._view, Path(self._links.name))
+        link_runs(self._view, self._links)
 
-    def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
-        self._links.cleanup()
+    def _prepare(self) -> tuple[Sequence[str], Mapping[str, str]]:
+        return [str(self._links)], {}

@@ -85,6 +85,8 @@ def plot(
             "tracegroupgap": 0,
         },
         "uirevision": "kept",
+        # For a server that hucc did not start. Each version of Plotly knows one of these names.
+        "modebar": {"remove": ["sendChartToCloud", "sendDataToCloud", "editInChartStudio"]},
     }
     return {"data": traces or [trace([], [])], "layout": layout, "opts": _opts(title, width)}
 

@@ -12,7 +12,7 @@ import pytest
 import requests
 from helpers import HUCC, background, run, tiny, wait_until
 from made_up import add_points, add_run
-from playwright.sync_api import sync_playwright
+from pages import free_port, monitor, websocket_status
 
 import hucc
 from hucc_launch.folders.metrics import read_metrics
@@ -21,37 +21,21 @@ from hucc_launch.monitor.errors import MonitorError
 from hucc_launch.monitor.server import LocalVisdomServer
 from hucc_launch.monitor.sinks import Server
 
+LOGIN = "me", "a password"
+VARIABLES = dict(zip(("VISDOM_USERNAME", "VISDOM_PASSWORD"), LOGIN, strict=True))
 HOSTILE = "<img src=x onerror=window.hacked=1><b>bold</b>"
 # The number of points in each mean curve of the first plot.
 CURVES = """() => (document.querySelector('.js-plotly-plot')?.data ?? [])
     .filter(trace => trace.name).map(trace => trace.x.length).join()"""
+BUTTONS = """[...document.querySelectorAll('.js-plotly-plot :is(a, button)')]
+    .map(each => `${each.dataset.title} ${each.textContent}`).join()"""
 
 
-@pytest.fixture
-def page():
-    try:
-        assets.require_assets()
-        browser = shutil.which("chromium")
-        assert browser, "needs chromium"
-    except (MonitorError, AssertionError) as reason:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
-    with sync_playwright() as playwright:
-        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-        page = playwright.chromium.launch(executable_path=browser, args=quiet).new_page()
-        page.set_default_timeout(120_000)  # the monitor gives way to all other work
-        yield page
+def client_of(server):
+    from visdom import Visdom
 
-
-@contextlib.contextmanager
-def monitor(folder, *options):
-    with background(HUCC, "monitor", folder, "--port", free_port(), *options) as process:
-        said = "".join(iter(process.stdout.readline, "Ctrl-C ends it.\n"))
-        yield process, re.search(r"http://127.0.0.1:\d+", said)[0], said
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    login = {"username": LOGIN[0], "password": LOGIN[1]}
+    return Visdom("http://127.0.0.1", port=server.port, use_incoming_socket=False, **login)
 
 
 @pytest.mark.slow
@@ -61,10 +45,10 @@ def test_curves_appear_grow_and_return_after_a_restart(tmp_path, page):
     requested = []
     page.on("request", lambda request: requested.append(request.url))
     missing = []
-    page.on("response", lambda response: response.ok or missing.append(response.url))
-    with monitor(tmp_path) as (process, url, said):
+    page.on("response", lambda response: response.status < 400 or missing.append(response.url))
+    with monitor(tmp_path) as (process, url, token, said):
         assert "ssh -N -L" in said
-        page.goto(url)
+        page.goto(re.search(r"Open (\S+)", said)[1])
         page.wait_for_function(f"({CURVES})() == '2'")
         add_points(first, [(3, 4)])
         add_run(tmp_path, "c", {"name": HOSTILE, "seed": 0}, [(1, 0)], "failed", error=HOSTILE)
@@ -75,8 +59,13 @@ def test_curves_appear_grow_and_return_after_a_restart(tmp_path, page):
         assert page.evaluate("window.hacked") is None
         assert page.inner_text("table tr:nth-child(2)").split()[:2] == ["c", "failed"]
         assert not missing
+        assert token not in page.url
+        buttons = page.evaluate(BUTTONS)
+        assert "Autoscale" in buttons
+        assert not re.search("share|edit|studio|cloud", buttons, re.IGNORECASE)
 
-        requests.post(f"{url}/close", json={"eid": "main", "win": "objective"})
+        sink = Server("127.0.0.1", int(url.rpartition(":")[2]), token=token)
+        sink.close("main", "objective")
         shutil.rmtree(tmp_path / "b")
         page.wait_for_function("() => document.querySelectorAll('table tr').length == 3")
         page.wait_for_function(f"({CURVES})() == '3,1'")
@@ -88,12 +77,9 @@ def test_curves_appear_grow_and_return_after_a_restart(tmp_path, page):
                 run("pgrep", "-P", process.pid, check=False).stdout.split() not in ([], [server])
             )
         )
-        wait_until(
-            lambda: not socket.socket().connect_ex(("127.0.0.1", int(url.rpartition(":")[2])))
-        )
         page.goto(url)
         page.wait_for_function(f"({CURVES})() == '3,1'")
-        wait_until(lambda: Server("127.0.0.1", int(url.rpartition(":")[2])).has("run_a", "runs"))
+        wait_until(lambda: sink.has("run_a", "runs"))
         page.click("a[href='/env/run_a']")
         page.wait_for_function(f"({CURVES})() == '3'")
         page.goto(f"{url}/env/metrics")
@@ -104,9 +90,10 @@ def test_curves_appear_grow_and_return_after_a_restart(tmp_path, page):
 @pytest.mark.slow
 def test_a_login_keeps_others_out(tmp_path, page):
     add_run(tmp_path, "a", {"seed": 0}, [(1, 1), (2, 2)])
-    with monitor(tmp_path, "--login", "--env", "mine") as (_, url, said):
+    with monitor(tmp_path, "--login", "--env", "mine") as (_, url, _, said):
         name, password = re.search(r"as (\S+) with the password (\S+)", said).groups()
         assert not requests.post(f"{url}/win_data", json={"eid": "main", "win": None}).ok
+        assert websocket_status(url) == 403
         assert page.goto(re.search(r"Open (\S+)", said)[1]).ok
         page.fill("#inputUsername", name)
         page.fill("#inputPassword", password)
@@ -115,16 +102,16 @@ def test_a_login_keeps_others_out(tmp_path, page):
 
 
 def test_a_separate_server_follows_a_slurm_sweep_whose_folder_comes_late(remote):
-    with contextlib.closing(LocalVisdomServer(free_port(), None)) as server:
+    with contextlib.closing(LocalVisdomServer(0, LOGIN)) as server:
         server.keep_running()
-        options = "--host", "127.0.0.1", "--port", server.port, "--env", "far"
+        options = "--host", "127.0.0.1", "--port", server.port, "--env", "far", "--login"
+        client, env = client_of(server), remote.env | VARIABLES
 
         def window(name):
-            message = {"eid": "far", "win": None}
-            answer = requests.post(f"http://127.0.0.1:{server.port}/win_data", json=message)
-            return (answer.ok and answer.json().get(name)) or {}
+            answer = client.get_window_data(env="far")
+            return json.loads(answer).get(name, {}) if answer.startswith("{") else {}
 
-        with background(HUCC, "monitor", remote.sweep, *options, env=remote.env) as process:
+        with background(HUCC, "monitor", remote.sweep, *options, env=env) as process:
             assert "Waiting" in process.stdout.readline()
             remote.write("fault-1", "raise")
             remote.launch("x=0,1", metric="score", runs_per_job=2)
@@ -153,16 +140,16 @@ def test_setting_up_without_npm_or_the_internet_names_the_remedy(tmp_path, monke
         assets.install_assets()
 
 
-def test_a_run_streams_to_a_server_and_an_offline_log_replays(tmp_path):
-    from visdom import Visdom
-
-    with contextlib.closing(LocalVisdomServer(free_port(), None)) as server:
+def test_a_run_streams_to_a_server_and_an_offline_log_replays(tmp_path, monkeypatch):
+    for name, value in VARIABLES.items():
+        monkeypatch.setenv(name, value)
+    with contextlib.closing(LocalVisdomServer(0, LOGIN)) as server:
         server.keep_running()
         visdom = {"enabled": True, "host": "127.0.0.1", "port": server.port}
         hucc.train(tiny(visdom=visdom | {"env": "live"}), tmp_path / "a")
         hucc.train(tiny(visdom=visdom | {"offline": True, "logfile": "v.log"}), tmp_path / "b")
-        assert not Server("127.0.0.1", server.port).has("b", "runs")
-        client = Visdom("http://127.0.0.1", port=server.port, use_incoming_socket=False)
+        assert not Server("127.0.0.1", server.port, LOGIN).has("b", "runs")
+        client = client_of(server)
         client.replay_log(str(tmp_path / "b" / "v.log"))
         for env, name in (("live", "a"), ("b", "b")):
             windows = json.loads(client.get_window_data(env=env))
