@@ -16,9 +16,14 @@ class Linears(nn.Module):
 
     def __init__(self, size: int, inputs: int, outputs: int) -> None:
         super().__init__()
-        bound = inputs**-0.5  # the same initialisation as nn.Linear
-        self.weight = nn.Parameter(torch.empty(size, outputs, inputs).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.empty(size, outputs).uniform_(-bound, bound))
+        self.weight = nn.Parameter(torch.empty(size, outputs, inputs))
+        self.bias = nn.Parameter(torch.empty(size, outputs))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        bound = self.weight.shape[-1] ** -0.5  # the same initialisation as nn.Linear
+        nn.init.uniform_(self.weight, -bound, bound)
+        nn.init.uniform_(self.bias, -bound, bound)
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.baddbmm(self.bias.unsqueeze(1), x, self.weight.mT)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from hucc import _native
+from hucc.models.initialization import initialize
 
 _MAX_TIME_CONSTANT = 20
 
@@ -22,12 +23,7 @@ class Recurrent(nn.Module):
         self.head = nn.Linear(width, outputs)
         self.auxiliary = nn.Linear(width, auxiliary) if auxiliary else None
         self.state_shape = (layers, 2, width)
-        # Chrono initialisation (Tallec and Ollivier, 2018): the gate biases give the units time
-        # constants between 1 and _MAX_TIME_CONSTANT steps.
-        with torch.no_grad():
-            for layer in range(layers):
-                input_gate, forget_gate, *_ = getattr(self.lstm, f"bias_hh_l{layer}").chunk(4)
-                input_gate.copy_(-forget_gate.uniform_(1, _MAX_TIME_CONSTANT).log_())
+        initialize(self.lstm, _set_time_constants)
 
     def forward(self, observation: Any, hidden: Tensor) -> tuple[Tensor, Tensor]:
         """Runs one step, and returns the head's outputs and the next state."""
@@ -58,7 +54,7 @@ class Recurrent(nn.Module):
     def compiled(
         self, path: str, locker: _native.ModelLocker, instruction_set: str
     ) -> _native.Function:
-        """Returns `forward` in SIMD kernels. The torso must be an Mlp."""
+        """Returns `forward` in SIMD kernels. Ask `why_not_compiled` first."""
         torso: Any = self.torso
         return _native.Recurrent(
             torso.compiled(f"{path}.torso", locker, instruction_set),
@@ -73,3 +69,13 @@ class Recurrent(nn.Module):
     def __repr__(self) -> str:
         layers, _, width = self.state_shape
         return f"{self.torso} > {layers} x LSTM({width}) > {self.head.out_features}"
+
+
+def _set_time_constants(lstm: nn.LSTM) -> None:
+    """Chrono initialisation (Tallec and Ollivier, 2018).
+
+    The gate biases give the units time constants between 1 and _MAX_TIME_CONSTANT steps.
+    """
+    for layer in range(lstm.num_layers):
+        input_gate, forget_gate, *_ = getattr(lstm, f"bias_hh_l{layer}").chunk(4)
+        input_gate.copy_(-forget_gate.uniform_(1, _MAX_TIME_CONSTANT).log_())

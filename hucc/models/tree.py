@@ -11,6 +11,7 @@ from hucc.core.errors import ConfigError
 from hucc.core.schema import PerModule
 from hucc.core.spaces import Spaces, unbounded
 from hucc.models.config import ModelConfig
+from hucc.models.initialization import scale_last_layer
 from hucc.models.optim import OptimConfig
 from hucc.models.recurrent import Recurrent
 from hucc_launch.interface import suggest
@@ -101,13 +102,6 @@ def build_module(config: ModelConfig, spec: Leaf, key: str = "model") -> nn.Modu
         case JointSpec():
             return Joint(dict(build_model(config, spec.modules, key).items()))
     raise ConfigError(f"{key}: the agent's model_spaces should give a Spaces here, not {spec!r}.")
-
-
-def scale_last_layer(module: nn.Module, scale: float) -> nn.Module:
-    for last in [each for each in module.modules() if isinstance(each, nn.Linear)][-1:]:
-        for parameter in last.parameters():
-            parameter.detach().mul_(scale)
-    return module
 
 
 def build_optimizers(

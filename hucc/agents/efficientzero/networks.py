@@ -12,8 +12,8 @@ from hucc.agents.efficientzero.config import EfficientZeroConfig
 from hucc.core.spaces import Layout, Spaces, unbounded
 from hucc.models.config import MlpConfig, ModelConfig, ResnetConfig
 from hucc.models.images import find_images
+from hucc.models.initialization import scale_last_layer
 from hucc.models.resnet import Block, Tower, convolution, dense_head, flat_features, head
-from hucc.models.tree import scale_last_layer
 
 
 class _Parts(NamedTuple):

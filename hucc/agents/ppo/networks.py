@@ -1,5 +1,6 @@
 """The networks of PPO, and their initial weights."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -7,6 +8,7 @@ import torch
 from torch import nn
 
 from hucc.models.config import ModelConfig
+from hucc.models.initialization import initialize
 from hucc.models.tree import Leaf, build_module
 
 POLICY_GAIN, VALUE_GAIN = 0.01, 1.0
@@ -17,7 +19,10 @@ class LogStd(nn.Module):
 
     def __init__(self, size: int, initial: float) -> None:
         super().__init__()
-        self.values = nn.Parameter(torch.full((size,), initial))
+        self.values, self._initial = nn.Parameter(torch.full((size,), initial)), initial
+
+    def reset_parameters(self) -> None:
+        nn.init.constant_(self.values, self._initial)
 
     def extra_repr(self) -> str:
         return str(len(self.values))
@@ -30,14 +35,19 @@ def build_orthogonal(
 
     `heads` has the number of outputs and the gain of each part of the last layer.
     """
-    network, widths = build_module(config, spec), [width for width, _ in heads]
+    network = build_module(config, spec)
     layers = [each for each in network.modules() if isinstance(each, nn.Linear | nn.Conv2d)]
     for layer in layers:
-        parts = [(layer.weight.detach(), math.sqrt(2))]
-        if layer is layers[-1] and len(layer.weight) == sum(widths):
-            parts = [*zip(parts[0][0].split(widths), (gain for _, gain in heads), strict=True)]
-        for weight, gain in parts:
-            weight.copy_(nn.init.orthogonal_(weight.new_empty(weight.shape), gain))
-        if layer.bias is not None:
-            nn.init.zeros_(layer.bias)
+        parts: Sequence[tuple[int, float]] = [(len(layer.weight), math.sqrt(2))]
+        if layer is layers[-1] and len(layer.weight) == sum(width for width, _ in heads):
+            parts = heads
+        initialize(layer, functools.partial(_make_orthogonal, parts))
     return network
+
+
+def _make_orthogonal(parts: Sequence[tuple[int, float]], layer: nn.Linear | nn.Conv2d) -> None:
+    widths, gains = zip(*parts, strict=True)
+    for weight, gain in zip(layer.weight.detach().split(widths), gains, strict=True):
+        weight.copy_(nn.init.orthogonal_(weight.new_empty(weight.shape), gain))
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
