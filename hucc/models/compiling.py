@@ -4,7 +4,6 @@ import torch
 from torch import nn
 
 from hucc.core.errors import ConfigError
-from hucc.models.mlp import Mlp
 from hucc.models.recurrent import Recurrent
 from hucc_launch.interface import suggest
 
@@ -18,9 +17,6 @@ def compile_networks(model: nn.Module, backend: str) -> None:
         raise ConfigError(
             f"learner.torch_compile: torch has no backend {backend!r}. {suggest(backend, known)}"
         )
-    for module in model.modules():
-        if isinstance(module, Mlp):
-            module.uses_compiled_backprop = False
     waiting = [model]
     while waiting:
         module = waiting.pop()

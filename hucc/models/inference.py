@@ -1,10 +1,11 @@
 """How actors run the model: in compiled kernels, or in torch through a BatchRunner."""
 
+import contextlib
 import functools
-import logging
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from gymnasium.spaces import flatdim
@@ -20,31 +21,73 @@ from hucc.core.schedules import Clock, Schedule
 from hucc.core.spaces import Arrays, Field, Fields, Layout, Spaces
 from hucc.core.tensors import Download, SideStream, Tensors, upload
 from hucc.models.copying import frozen_copy
-from hucc.models.mlp import Mlp
-from hucc.models.precision import add_precision_hooks, has_no_user_hooks, network_precision
+from hucc.models.mlp import Mlp, why_not_compiled
+from hucc.models.precision import (
+    add_precision_hooks,
+    network_precision,
+    require_autocast,
+    user_hooks,
+)
 from hucc.models.recurrent import Recurrent
-
-log = logging.getLogger(__name__)
+from hucc.models.snapshot import ModelSnapshot
+from hucc.models.tree import leaves
 
 ModelCall = Callable[[nn.ModuleDict, Tensors], Mapping[str, Tensor]]
 
+# The learner holds this during an update, and an actor while it runs a model that has hooks. So no
+# actor calls a hook in the middle of an update, which may be keeping a layer's output for its loss.
+HOOK_LOCK = threading.RLock()
+
 
 class Weights:
-    """Sends the learner's weights to the actors."""
+    """Sends the learner's weights to the actors, and follows edits of the model.
+
+    Attributes:
+        locker: Holds the published weights. A change of the model's structure replaces it.
+        on_new_structure: Is called after such a change, to rebuild whatever reads the locker.
+        first_networks: The networks that the model had at the start, by path.
+    """
 
     def __init__(self, model: nn.ModuleDict) -> None:
-        self.tensors = model.state_dict()  # these share the model's memory
-        arrays = self._arrays()
+        self._model, self.first_networks = model, dict(leaves(model))
+        self.on_new_structure: Callable[[], None] = lambda: None
+        self._take_snapshot()
+        self._open_locker()
+
+    @property
+    def tensors(self) -> Tensors:
+        """The model's state dict, which shares the model's memory until that is next edited."""
+        if not self._snapshot.is_current():
+            self.follow()
+        return self._snapshot.tensors
+
+    def publish(self) -> None:
+        arrays = _as_arrays(self.tensors)  # this comes first, because it may replace the locker
+        self.locker.publish(arrays)
+
+    def follow(self) -> None:
+        """Finds the model's tensors again. If its structure has changed, also publishes them."""
+        earlier = self._structure
+        self._take_snapshot()
+        if self._structure != earlier:
+            self._open_locker()
+            self.on_new_structure()
+
+    def _take_snapshot(self) -> None:
+        self._snapshot, modules = ModelSnapshot(self._model), list(self._model.modules())
+        reasons = [why_not_compiled(each) for each in modules if isinstance(each, Mlp | Recurrent)]
+        self._structure = self._snapshot.structure, list(map(user_hooks, modules)), reasons
+
+    def _open_locker(self) -> None:
+        arrays = _as_arrays(self._snapshot.tensors)
         self.locker = _native.ModelLocker(
             {name: Field(array.shape, array.dtype.name) for name, array in arrays.items()}
         )
         self.locker.publish(arrays)
 
-    def publish(self) -> None:
-        self.locker.publish(self._arrays())
 
-    def _arrays(self) -> Arrays:
-        return {name: each.numpy() for name, each in Download(self.tensors).result().items()}
+def _as_arrays(tensors: Tensors) -> Arrays:
+    return {name: each.numpy() for name, each in Download(tensors).result().items()}
 
 
 @dataclass(frozen=True)
@@ -67,9 +110,13 @@ class Inference:
     """
 
     def __init__(
-        self, model: nn.ModuleDict, locker: _native.ModelLocker, options: InferenceOptions
+        self,
+        model: nn.ModuleDict,
+        locker: _native.ModelLocker,
+        options: InferenceOptions,
+        progress: _native.Progress | None = None,
     ) -> None:
-        self.progress = _native.Progress()  # the run's step count, which a policy may depend on
+        self.progress = progress or _native.Progress()  # the run's steps, which a policy may use
         self._model = model
         self.locker = locker
         self._options = options
@@ -86,17 +133,21 @@ class Inference:
 
     @functools.cached_property
     def _instruction_set(self) -> str:
-        """The compiled kernels to use. Warns if there are none for the precision that was set."""
+        """The compiled kernels to use. Raises ConfigError if none have the precision."""
         precision = self._options.precision
+        if precision == "float32":
+            return _native.instruction_sets()[0]
         if precision == "bfloat16" and (name := _native.bfloat16_instruction_set()):
             return name
-        if precision != "float32":
-            log.warning(
-                "actors.precision: the compiled kernels have no %s on this CPU, so they compute in "
-                "float32. Set inference=torch to act in that precision.",
-                precision,
-            )
-        return _native.instruction_sets()[0]
+        raise ConfigError(
+            f"actors.precision: the compiled kernels have no {precision} on this CPU. Set "
+            "inference=torch to act in that precision, or set actors.precision=float32."
+        )
+
+    def is_published(self, name: str) -> bool:
+        """Whether the locker holds float32 weights of this name, for a compiled policy to read."""
+        weights = self.locker.latest()[1]
+        return name in weights and weights[name].dtype == "float32"
 
     def network(
         self, thread: int, path: str, spaces: Spaces, method: str = "forward"
@@ -109,13 +160,14 @@ class Inference:
         module: Any = self._model.get_submodule(path)
         is_recurrent = isinstance(module, Recurrent)
         on_cpu = not self._devices or self._devices[thread % len(self._devices)].type == "cpu"
-        # Subclasses of Mlp are excluded, because their forward pass may differ. So are hooks.
-        has_kernels = type(module.torso if is_recurrent else module) is Mlp and method == "forward"
-        has_kernels = has_kernels and all(map(has_no_user_hooks, module.modules()))
-        if has_kernels and on_cpu and self._options.mode != "torch":
-            self.choices[f"{path}: compiled ({self._instruction_set})"] = None
-            compiled: _native.Function = module.compiled(path, self.locker, self._instruction_set)
-            return compiled
+        wants_kernels = on_cpu and self._options.mode != "torch" and method == "forward"
+        if wants_kernels and isinstance(module.torso if is_recurrent else module, Mlp):
+            if not (reason := why_not_compiled(module)):
+                self.choices[f"{path}: compiled ({self._instruction_set})"] = None
+                return cast(
+                    _native.Function, module.compiled(path, self.locker, self._instruction_set)
+                )
+            self.choices[f"{path} is not compiled, because {reason}"] = None
 
         layout = Layout(spaces.observation)
         inputs, outputs = (
@@ -149,8 +201,8 @@ class Inference:
         device, place = devices[thread % len(devices)], thread % (len(devices) * options.copies)
         if options.mode == "compiled":
             raise ConfigError(
-                f"inference: the compiled kernels run only model=mlp on the CPU, so they cannot "
-                f"run {name} on {device}. Set inference=auto."
+                f"inference: the compiled kernels run only an unedited model=mlp on the CPU, so "
+                f"they cannot run {name} on {device}. Set inference=auto."
             )
         if (name, place) not in self._runners:
             replica = _Replica(self._model, self.locker, device, name, call, options, self.progress)
@@ -190,7 +242,9 @@ class _Replica:
         progress: _native.Progress,
     ) -> None:
         self._model = frozen_copy(model, device)
-        self._tensors = self._model.state_dict()
+        self._snapshot = ModelSnapshot(self._model)
+        has_hooks = any(map(user_hooks, self._model.modules()))
+        self._lock = HOOK_LOCK if has_hooks else contextlib.nullcontext()
         self._locker, self._device, self._name, self._call = locker, device, name, call
         self._version, self._is_cancelled = 0, progress.cancelled
         self._progress = progress
@@ -200,6 +254,7 @@ class _Replica:
         self._precision = precision = options.precision
         self._may_capture = options.may_capture and device.type == "cpu" and precision == "float32"
         if precision != "float32":
+            require_autocast(device, precision, "actors.precision")
             add_precision_hooks(self._model)
 
     @torch.no_grad()
@@ -209,9 +264,12 @@ class _Replica:
         with self._stream.entered():
             if self._locker.version != self._version:
                 self._version, weights = self._locker.latest()
+                if not self._snapshot.is_current():  # a layer has reassigned one of its tensors
+                    self._snapshot = ModelSnapshot(self._model)
                 for name, tensor in upload(weights, self._device).items():
-                    self._tensors[name].copy_(tensor)
+                    self._snapshot.tensors[name].copy_(tensor)
             with (
+                self._lock,
                 network_precision(self._device, self._precision),
                 cancel_when(self._is_cancelled),
                 allowing_capture(self._may_capture),

@@ -1,19 +1,24 @@
+"""The built-in MLP, and the test of whether the compiled kernels may stand in for one."""
+
 import functools
 from collections.abc import Sequence
+from types import BuiltinFunctionType
 from typing import Any
 
 import torch
 from gymnasium.spaces import flatdim
 from torch import Tensor, nn
+from torch.nn import functional
 
 from hucc import _native
 from hucc.core.spaces import Spaces
-from hucc.core.torch_private import module_hooks
-from hucc.models.backprop import CompiledLayers, kernels_for
+from hucc.models.backprop import CompiledLayers, apply_layers, kernels_for
 from hucc.models.encoder import Encoder
 from hucc.models.ensemble import Linears
+from hucc.models.originals import has_original_methods, is_original_module
+from hucc.models.recurrent import Recurrent
 
-_ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_, "gelu": nn.functional.gelu}
+_NORM_EPSILON = 1e-5  # the kernels' own, and nn.LayerNorm's default
 
 
 class Mlp(nn.Module):
@@ -37,61 +42,55 @@ class Mlp(nn.Module):
         self.encoder = Encoder(spaces.observation)
         self.activation, self.sees_input, self.ensemble = activation, sees_input, ensemble
         self.widths = (self.encoder.width, *hidden, flatdim(spaces.action))
-        self._concats_input = [sees_input and 0 < i < len(hidden) for i in range(len(hidden) + 1)]
         linear = functools.partial(Linears, ensemble) if ensemble else nn.Linear
-        self.layers = nn.ModuleList(
-            linear(self.widths[i] + concats * self.widths[0], self.widths[i + 1])
-            for i, concats in enumerate(self._concats_input)
-        )
+        self.layers = nn.ModuleList(linear(*sizes) for sizes in self._layer_sizes())
         self.norms = nn.ModuleList(map(nn.LayerNorm, hidden)) if layer_norm else None
-        self.uses_compiled_backprop = not layer_norm and activation != "gelu"
-        self._compiled_layers = CompiledLayers(activation)
+        self._compiled_layers = CompiledLayers()
+
+    def _layer_sizes(self) -> list[tuple[int, int]]:
+        """Returns each layer's number of inputs and of outputs."""
+        *inputs, _ = self.widths
+        if self.sees_input:
+            inputs[1:-1] = [width + inputs[0] for width in inputs[1:-1]]
+        return list(zip(inputs, self.widths[1:], strict=True))
 
     def forward(self, observation: Any) -> Tensor:
-        if not self.uses_compiled_backprop:
-            return self._plain(self.encoder(observation))
-        layers: Any = self.layers
         x = self.encoder(observation)
-        if not (kernels_for(x) and self._has_plain_layers()):
-            return self._plain(x)
-        parameters = [each for layer in layers for each in (layer.weight, layer.bias)]
-        return self._compiled_layers(x, parameters, self._plain)
+        if (kernels := kernels_for(x)) and self.has_compiled_backprop():
+            layers: Any = self.layers
+            parameters = [each for layer in layers for each in (layer.weight, layer.bias)]
+            if all(each.is_cpu and each.is_contiguous() for each in parameters):
+                return self._compiled_layers(
+                    kernels, x, parameters, self.activation, self.sees_input
+                )
+        x = x.expand(self.ensemble, -1, -1) if self.ensemble else x
+        return apply_layers(x, self.layers, self.norms, self.activation, self.sees_input)
 
-    def _has_plain_layers(self) -> bool:
-        """The kernels would skip a layer's hooks, and the forward pass of a replaced layer."""
-        if all(
-            type(each) in (nn.Linear, Linears) and not module_hooks(each) for each in self.layers
-        ):
-            return True
-        self._compiled_layers.announce("has a layer with a hook, or a layer that was replaced")
-        return False
-
-    def _plain(self, inputs: Tensor) -> Tensor:
-        *hidden, last = self.layers
-        activate = _ACTIVATIONS[self.activation]
-        x = inputs
-        if self.ensemble:
-            x = inputs = x.expand(self.ensemble, -1, -1)
-        for i, layer in enumerate(hidden):
-            x = layer(torch.cat([x, inputs], -1) if self._concats_input[i] else x)
-            x = activate(self.norms[i](x) if self.norms else x)
-        output: Tensor = last(x)
-        return output
+    def has_compiled_backprop(self) -> bool:
+        """The learner's kernels have neither GELU nor LayerNorm."""
+        if self.norms or self.activation not in ("relu", "tanh"):
+            return False
+        if reason := why_not_compiled(self):
+            self._compiled_layers.announce(reason)
+        return not reason
 
     def compiled(
         self, path: str, locker: _native.ModelLocker, instruction_set: str
     ) -> _native.Function:
-        """Returns the forward pass in SIMD kernels, using the locker's weights under `path`."""
-        activations = [self.activation] * (len(self.layers) - 1) + ["none"]
+        """Returns the forward pass in SIMD kernels, using the locker's weights under `path`.
+
+        Ask `why_not_compiled` first.
+        """
+        last = len(self.layers) - 1
         layers = [
             _native.MlpLayer(
                 f"{path}.layers.{i}",
-                self.widths[i + 1],
-                _native.Activation[name],
-                self._concats_input[i],
-                f"{path}.norms.{i}" if i < len(self.norms or ()) else "",
+                width,
+                _native.Activation[self.activation if i < last else "none"],
+                self.sees_input and 0 < i < last,
+                f"{path}.norms.{i}" if self.norms and i < last else "",
             )
-            for i, name in enumerate(activations)
+            for i, width in enumerate(self.widths[1:])
         ]
         return _native.Mlp(self.encoder.compiled(), layers, locker, instruction_set)
 
@@ -99,3 +98,80 @@ class Mlp(nn.Module):
         name = f"{self.ensemble} x " * bool(self.ensemble) + ("D2rl" if self.sees_input else "Mlp")
         norm = "layer norm, " * bool(self.norms)
         return f"{name}({' > '.join(map(str, self.widths))}, {norm}{self.activation})"
+
+
+def why_not_compiled(module: Any) -> str | None:
+    """Returns None if the kernels compute exactly what the module does, and otherwise the reason.
+
+    The learner, the actors and the evaluation all ask this. It accepts only what it knows: an Mlp,
+    or a Recurrent around one, whose every part is of the class and the shape that hucc builds.
+    """
+    if type(module) is Recurrent:
+        return _why_not_recurrent(module) or why_not_compiled(module.torso)
+    if not is_original_module(module, Mlp):
+        return "it has a hook, or code of its own"
+    if not _is_plain_encoder(module.encoder, module.widths[0]):
+        return "its encoder was edited"
+    if not isinstance(functional.linear, BuiltinFunctionType):
+        return "torch's linear function was replaced"
+    layers, norms, sizes = module.layers, module.norms, module._layer_sizes()
+    if type(layers) is not nn.ModuleList or len(layers) != len(sizes):
+        return "its list of layers was edited"
+    kind, members = (Linears, (module.ensemble,)) if module.ensemble else (nn.Linear, ())
+    for i, (layer, (inputs, outputs)) in enumerate(zip(layers, sizes, strict=True)):
+        if not _is_plain(layer, kind, weight=(*members, outputs, inputs), bias=(*members, outputs)):
+            return f"layers.{i} was edited, or has a hook"
+    if norms and not _are_plain_norms(norms, module.widths[1:-1]):
+        return "its norms were edited, or have a hook"
+    return None
+
+
+def _why_not_recurrent(module: Any) -> str | None:
+    if not is_original_module(module, Recurrent, "unroll"):
+        return "it has a hook, or code of its own"
+    (depth, _, width), lstm, head = module.state_shape, module.lstm, module.head
+    shapes = {
+        f"{name}_{side}_l{layer}": shape
+        for name, shape in (("weight", (4 * width, width)), ("bias", (4 * width,)))
+        for side in ("ih", "hh")
+        for layer in range(depth)
+    }
+    if not (
+        _is_plain(lstm, nn.LSTM, **shapes)
+        and lstm.num_layers == depth
+        and not (lstm.batch_first or lstm.bidirectional or lstm.proj_size or lstm.dropout)
+    ):
+        return "its LSTM was edited, or has a hook"
+    outputs = getattr(head, "out_features", 0)
+    if not _is_plain(head, nn.Linear, weight=(outputs, width), bias=(outputs,)):
+        return "its head was edited, or has a hook"
+    return None
+
+
+def _is_plain_encoder(encoder: Any, width: int) -> bool:
+    return (
+        type(encoder) is Encoder
+        and encoder.width == width
+        and has_original_methods(encoder, "__call__", "layout.flatten")
+        and all(has_original_methods(each, "apply") for each in encoder.encodings.values())
+    )
+
+
+def _are_plain_norms(norms: Any, widths: Sequence[int]) -> bool:
+    is_list = type(norms) is nn.ModuleList and len(norms) == len(widths)
+    return is_list and all(
+        _is_plain(norm, nn.LayerNorm, weight=(width,), bias=(width,)) and norm.eps == _NORM_EPSILON
+        for norm, width in zip(norms, widths, strict=True)
+    )
+
+
+def _is_plain(layer: Any, kind: type[nn.Module], **shapes: tuple[int, ...]) -> bool:
+    """Whether it is an original layer of this kind, with float32 parameters of these shapes."""
+    if not is_original_module(layer, kind):
+        return False
+    for name, shape in shapes.items():
+        tensor: Any = getattr(layer, name, None)
+        is_dense = type(tensor) is nn.Parameter and tensor.layout is torch.strided
+        if not (is_dense and tensor.dtype is torch.float32 and tensor.shape == shape):
+            return False
+    return True

@@ -10,12 +10,14 @@ import copy
 import dataclasses
 import inspect
 import threading
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from hucc.core.errors import ConfigError
 from hucc.core.torch_private import module_hooks
 
 
@@ -39,24 +41,39 @@ def network_precision(device: torch.device, precision: str) -> Iterator[None]:
         _state.precision = outer
 
 
+def require_autocast(device: torch.device, precision: str, key: str) -> None:
+    """Raises ConfigError unless the device computes in this precision, the value of `key`."""
+    dtype, ones = getattr(torch, precision), torch.ones(1, 1, device=device)
+    try:
+        # Where torch lacks a precision, it either raises, or warns and computes in float32.
+        with warnings.catch_warnings(action="ignore"), torch.autocast(device.type, dtype):
+            is_available = (ones @ ones).dtype is dtype
+    except RuntimeError:
+        is_available = False
+    if not is_available:
+        raise ConfigError(f"{key}: torch has no {precision} on {device}. Set {key}=float32.")
+
+
 def add_precision_hooks(model: nn.Module, compiled: bool = False) -> None:
     """Makes the model's networks follow `network_precision`. Copies of the model inherit this.
 
     Set `compiled` if the networks use torch.compile, which must not trace the hooks.
     """
-    if getattr(model, "_has_precision_hooks", False):
-        return
-    vars(model)["_has_precision_hooks"] = True
     before, after = map(torch.compiler.disable, (_enter, _leave)) if compiled else (_enter, _leave)
     for module in model.modules():
-        if type(module).forward is not nn.Module.forward:
+        is_hooked = _enter in map(inspect.unwrap, module_hooks(module))
+        if type(module).forward is not nn.Module.forward and not is_hooked:
             module.register_forward_pre_hook(before)
             module.register_forward_hook(after, always_call=True)
 
 
+def user_hooks(module: nn.Module) -> list[Any]:
+    """Returns the hooks that run with this module, except for those of `add_precision_hooks`."""
+    return [hook for hook in module_hooks(module) if inspect.unwrap(hook) not in (_enter, _leave)]
+
+
 def has_no_user_hooks(module: nn.Module) -> bool:
-    """Whether calling this module runs no hook, except for those of `add_precision_hooks`."""
-    return all(inspect.unwrap(hook) in (_enter, _leave) for hook in module_hooks(module))
+    return not user_hooks(module)
 
 
 def _enter(module: nn.Module, inputs: tuple[Any, ...]) -> Any:

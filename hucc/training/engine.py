@@ -11,7 +11,7 @@ from hucc.core.devices import learner_threads
 from hucc.models.backprop import Kernels
 from hucc.models.compiling import compile_networks
 from hucc.models.mlp import Mlp
-from hucc.models.precision import add_precision_hooks
+from hucc.models.precision import add_precision_hooks, require_autocast
 from hucc.models.tree import leaves
 
 # The kernels split a batch's rows among their threads, which scales to only a few threads.
@@ -26,6 +26,7 @@ def configure_learner(config: Config, model: nn.Module, device: torch.device) ->
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
     if settings.precision != "float32":
+        require_autocast(device, settings.precision, "learner.precision")
         add_precision_hooks(model, compiled=bool(settings.torch_compile))
     if settings.torch_compile:
         compile_networks(model, settings.torch_compile)
@@ -37,14 +38,15 @@ def configure_learner(config: Config, model: nn.Module, device: torch.device) ->
     # that number from the node's CPUs.
     threads = settings.threads or (1 if config.deterministic else spare)
     # The threads go either to the kernels or to torch, never to both.
-    if threads == 1:
-        covered = any(map(_learns_compiled, model.modules()))
+    is_plain = device.type == "cpu" and settings.precision == "float32"
+    if settings.torch_compile or not (settings.compiled and is_plain):
+        compiled = False
+    elif threads == 1:
+        compiled = any(map(_learns_compiled, model.modules()))
     else:
-        covered = threads <= MAX_KERNEL_THREADS and all(
+        compiled = threads <= MAX_KERNEL_THREADS and all(
             _learns_compiled(module) for _, module in leaves(model)
         )
-    is_plain = device.type == "cpu" and settings.precision == "float32"
-    compiled = settings.compiled and is_plain and covered
     torch.set_num_threads(1 if compiled else threads)
     return Kernels(_native.instruction_sets()[0], _native.ThreadPool(threads)) if compiled else None
 
@@ -54,4 +56,4 @@ def parameter_count(module: nn.Module) -> int:
 
 
 def _learns_compiled(module: nn.Module) -> bool:
-    return type(module) is Mlp and module.uses_compiled_backprop
+    return type(module) is Mlp and module.has_compiled_backprop()

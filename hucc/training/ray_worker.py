@@ -4,6 +4,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from torch import nn
+
 from hucc.config import parse_config
 from hucc.core.spaces import Arrays
 from hucc.replay.writers import MAIN
@@ -22,9 +24,15 @@ class Worker:
         self._senders = {name: Sender(replay) for name, replay in self._source.stores.items()}
         self._known_steps = 0  # the part of this worker's step count that the learner knows
 
-    def ship(self, request: TransferRequest, weights: Arrays | None) -> Transfer:
+    def ship(
+        self, request: TransferRequest, weights: Arrays | None, model: nn.ModuleDict | None
+    ) -> Transfer:
         """Applies the learner's state, waits briefly for items, and returns all that is new."""
         setup, source, actors = self._setup, self._source, self._source.actors
+        if model is not None:
+            setup.model.clear()
+            setup.model.update(model)
+            actors.weights.follow()
         if weights is not None:
             actors.weights.locker.publish(weights)
         if request.wrappers is not None:

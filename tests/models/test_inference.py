@@ -1,3 +1,4 @@
+import contextlib
 import threading
 
 import numpy as np
@@ -16,6 +17,7 @@ from hucc.agents.apex.losses import best_action, value_of
 from hucc.core.spaces import Layout, Spaces
 from hucc.models.inference import Inference, InferenceOptions, Weights
 from hucc.models.mlp import Mlp
+from hucc.training.precision import check_actor_precision
 
 CPU = torch.device("cpu")
 
@@ -201,15 +203,44 @@ def test_inference_says_what_it_chose_and_compiled_refuses_what_it_cannot_run():
         hucc.setup_training(tiny(model=uncovered, inference="compiled"))
 
 
-@pytest.mark.parametrize(
-    ("precision", "warnings"), [("float32", 0), ("float16", 1), ("bfloat16", 1)]
-)
-def test_a_precision_that_the_kernels_lack_gives_one_warning(
-    precision, warnings, monkeypatch, caplog
-):
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_a_precision_that_the_kernels_lack_is_refused(precision, monkeypatch):
     monkeypatch.setattr(_native, "bfloat16_instruction_set", lambda: None)
-    with hucc.setup_training(tiny(actors={"precision": precision, "threads": 2})):
-        assert caplog.text.count(f"no {precision} on this CPU") == warnings
+    config = tiny(actors={"precision": precision})
+    with pytest.raises(hucc.ConfigError, match=f"actors.precision: .* no {precision}.*=torch"):
+        hucc.setup_training(config)
+    with hucc.setup_training(config.with_changes({"inference": "torch"})) as setup:
+        assert f"torch on cpu in {precision}" in repr(setup)
+
+
+@pytest.mark.parametrize("part", ["actors", "learner"])
+def test_a_precision_that_autocast_would_ignore_is_refused(part, monkeypatch):
+    autocast = torch.autocast
+    monkeypatch.setattr(torch, "autocast", lambda *given: autocast(*given, enabled=False))
+    with pytest.raises(hucc.ConfigError, match=f"{part}.precision: torch has no bfloat16 on cpu"):
+        hucc.setup_training(tiny(inference="torch", **{part: {"precision": "bfloat16"}}))
+
+
+@pytest.mark.parametrize(
+    ("overrides", "is_refused"),
+    [
+        ("", True),
+        ("agent=ppo model=d2rl actors.devices=[cpu]", True),
+        ("actors=ray", True),
+        ("inference=compiled model=cnn", True),
+        ("inference=torch", False),
+        ("model=cnn", False),
+        ("agent=efficientzero", False),
+        ("actors.devices=[cuda:1]", False),
+        ("actors=ray actors.ray.gpus=0.5", False),
+        ("actors.precision=bfloat16", False),
+    ],
+)
+def test_float16_in_the_kernels_is_refused_from_the_config_alone(overrides, is_refused):
+    config = hucc.compose("actors.precision=float16", *overrides.split())
+    refusal = pytest.raises(hucc.ConfigError, match=r"actors.precision: .* no float16")
+    with refusal if is_refused else contextlib.nullcontext():
+        check_actor_precision(config)
 
 
 @pytest.mark.parametrize("dueling", [False, True])

@@ -37,11 +37,14 @@ class ActorGroup(NamedTuple):
     progress: _native.Progress
     inference: str  # describes the inference engine, for the log
     info: InfoTotals
+    # Returns `actors` and `inference` anew, after the model's structure has changed.
+    rebuild: Callable[[], tuple[Sequence[_native.Actor], str]]
 
 
-def _end(progress: _native.Progress, context: _native.Context) -> None:
+def _end(progress: _native.Progress, contexts: Sequence[_native.Context]) -> None:
     progress.cancel()
-    context.terminate(_JOIN_TIMEOUT_S)
+    for context in contexts:
+        context.terminate(_JOIN_TIMEOUT_S)
 
 
 def local_actors(
@@ -63,45 +66,76 @@ def local_actors(
         may_capture=config.inference == "auto" and config.learner.graph is not False,
         max_steps=config.max_steps,
     )
-    inference = Inference(model, weights.locker, options)
-    actors = [
-        build(ActorContext(thread, len(envs), own, inference)) for thread, own in enumerate(envs)
-    ]
+    progress = _native.Progress()
+
+    def build_all() -> tuple[list[_native.Actor], str]:
+        inference = Inference(model, weights.locker, options, progress)
+        contexts = (ActorContext(i, len(envs), own, inference) for i, own in enumerate(envs))
+        actors = list(map(build, contexts))
+        return actors, "; ".join(inference.choices)
+
+    actors, engines = build_all()
     states = [own.state for own in envs]
     info = InfoTotals(getattr(config.env, "info", {}))
     for own in envs:
         own.episode_info.totals = info
-    return ActorGroup(
-        actors, states, weights, inference.progress, "; ".join(inference.choices), info
-    )
+    return ActorGroup(actors, states, weights, progress, engines, info, build_all)
 
 
 class ActorThreads:
     """Runs each actor on a thread. The threads start paused. Call every method from one thread."""
 
     def __init__(self, config: Config, group: ActorGroup) -> None:
-        self._config = config
-        self._actors, self._env_states, self.weights, self.progress, self.inference, self.info = (
-            group
-        )
+        self._config, self._rebuild, self._env_states = config, group.rebuild, group.env_states
+        self.weights, self.progress, self.info = group.weights, group.progress, group.info
+        self._actors, self.inference = group.actors, group.inference
+        self._others: dict[str, _native.Sampler] = {}
+        self._is_running = False
         self.restart_all()
 
-        self._context = _native.Context(config.actors.stuck_after_s)
+        self._contexts: list[_native.Context] = []  # holds the present one, for `close`
         # This also runs at exit, because a thread that calls Python during interpreter shutdown
         # would abort the process.
-        self.close = weakref.finalize(self, _end, self.progress, self._context)
+        self.close = weakref.finalize(self, _end, self.progress, self._contexts)
+        self._start_threads()
+        this = weakref.proxy(self)  # so that dropping a setup still ends its threads at once
+        self.weights.on_new_structure = lambda: this._replace_actors()
+
+    def _start_threads(self) -> None:
+        self._context = _native.Context(self._config.actors.stuck_after_s)
+        self._contexts[:] = [self._context]
         for thread, actor in enumerate(self._actors):
             self._context.start(f"actor {thread}", actor)
+        for name, worker in self._others.items():
+            self._context.start(name, worker)
+
+    def _replace_actors(self) -> None:
+        """Builds actors for an edited model. They continue the episodes of the present ones."""
+        was_running = self._is_running
+        self.pause()
+        actors, inference = self._rebuild()
+        for new, old in zip(actors, self._actors, strict=True):
+            _copy_state(old.state(), new.state())
+        if inference != self.inference:
+            log.info("%-10s%s", "inference", inference)
+        self._context.terminate(_JOIN_TIMEOUT_S)
+        self._actors, self.inference = actors, inference
+        self._start_threads()
+        if was_running:
+            self.resume()
 
     def add_thread(self, name: str, worker: _native.Sampler) -> None:
         """Starts a thread for another worker, which is paused and monitored with the actors."""
+        self._others[name] = worker
         self._context.start(name, worker)
 
     def resume(self) -> None:
+        self._is_running = True
         self._context.resume()
 
     def pause(self, should_cancel: Callable[[], bool] = lambda: False) -> bool:
         """Waits until every thread is between steps. Returns False if it is cancelled."""
+        self._is_running = False
         return self._wait(self._context.pause, should_cancel)
 
     def step_each(self, should_cancel: Callable[[], bool]) -> None:
@@ -149,12 +183,15 @@ class ActorThreads:
         the writers keep as much of the unfinished episodes as they can.
         """
         self.progress.add_steps(state["steps"])
-        self.weights.locker.publish(state["weights"])
+        self.weights.publish()
+        # They differ if the model had just been edited, and the actors had not yet followed.
+        if _shapes(state["weights"]) == _shapes(self.weights.locker.latest()[1]):
+            self.weights.locker.publish(state["weights"])
         views = self._views()
         fits = list(map(_shapes, views)) == list(map(_shapes, state["actors"]))
-        for view, saved in zip(views, state["actors"], strict=True) if fits else ():
-            for name, array in view.items():
-                array[...] = saved[name]
+        if fits:
+            for saved, view in zip(state["actors"], views, strict=True):
+                _copy_state(saved, view)
         if not (continues := fits and None not in self._env_states):
             self.restart_all()
         return continues
@@ -200,6 +237,11 @@ class ActorSource(ExperienceSource):
     def load_state_dict(self, state: dict[str, Any], updates: int) -> None:
         if not self.actors.load_state_dict(state):
             log.info("The envs start new episodes.")
+
+
+def _copy_state(source: Arrays, target: Arrays) -> None:
+    for name, array in target.items():
+        array[...] = source[name]
 
 
 def _shapes(state: Arrays) -> dict[str, tuple[int, ...]]:

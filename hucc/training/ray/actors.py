@@ -12,17 +12,19 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import torch
 from torch import nn
 
 from hucc import _native
 from hucc.config import Config
 from hucc.config.sections import RayConfig
-from hucc.core.errors import ActorError
+from hucc.core.errors import ActorError, HuccError
 from hucc.core.rank_info import rank_info
 from hucc.core.schema import load_object
 from hucc.core.seeding import derive_seed, rank_seed
 from hucc.envs.info import InfoTotals
 from hucc.envs.wrappers.chain import WrapperStack
+from hucc.models.copying import frozen_copy
 from hucc.models.inference import Weights
 from hucc.replay.writers import MAIN, ItemLayout
 from hucc.training.experience.actors import ActorGroup
@@ -52,14 +54,15 @@ def remote_actors(
         links = [Link(workers, index) for index in range(settings.workers)]
         actors = [_native.PythonActor(link.step, replays[MAIN], workers.progress) for link in links]
         where = f"{settings.gpus:g} of a GPU" if settings.gpus else "the CPU"
+        inference, states = f"on {where} of each worker", [None] * len(links)
+
+        def rebuild() -> tuple[list[_native.PythonActor], str]:
+            workers.share_model(model)
+            return actors, inference
+
         try:
             yield ActorGroup(
-                actors,
-                [None] * len(links),
-                workers.weights,
-                workers.progress,
-                f"on {where} of each worker",
-                workers.info,
+                actors, states, workers.weights, workers.progress, inference, workers.info, rebuild
             )
         finally:
             for link in links:
@@ -87,6 +90,8 @@ class RayWorkers:
         # The link to the worker whose wrapper statistics the whole run uses.
         self.statistics_owner: Link | None = None
         self._published: tuple[int, Any] = -1, None
+        self._locker = weights.locker
+        self.edited_model: Any = None  # in Ray's store, if it differs from what the config builds
 
         # A worker's replay serves as a queue. It has room for the items that wait to be sent, and
         # for the burst of items that one step can add.
@@ -122,13 +127,24 @@ class RayWorkers:
         seed = derive_seed(rank_seed(self.config.seed), "worker", *seed_keys)
         return self._worker_class.remote(self._worker_config.to_dict() | {"seed": seed})
 
-    def latest_weights(self) -> tuple[int, Any]:
-        """Returns the weights' version, and a reference to one shared copy in Ray's store."""
+    def share_model(self, model: nn.ModuleDict) -> None:
+        """Has each worker act with a copy of the edited model. Call it while they are paused."""
+        try:
+            self.edited_model = self.ray.put(frozen_copy(model, torch.device("cpu")))
+        except Exception as error:
+            raise HuccError(
+                f"The model was edited, and cannot be sent to Ray's workers: {one_line(error)} "
+                "Make the edit in the build method of a ModelConfig instead."
+            ) from error
+        self._locker, self._published = self.weights.locker, (-1, None)
+
+    def latest_weights(self) -> Any:
+        """Returns a reference to one shared copy of the weights in Ray's store."""
         with self.lock:
-            if self._published[0] != self.weights.locker.version:
-                version, arrays = self.weights.locker.latest()
+            if self._published[0] != self._locker.version:
+                version, arrays = self._locker.latest()
                 self._published = version, self.ray.put(arrays)
-            return self._published
+            return self._published[1]
 
 
 class _Worker:
@@ -140,12 +156,12 @@ class _Worker:
     def __init__(self, config: dict[str, Any]) -> None:
         self._config, self._worker = config, None
 
-    def ship(self, request: TransferRequest, weights: Any) -> Transfer:
+    def ship(self, request: TransferRequest, weights: Any, model: Any) -> Transfer:
         worker: Any = self._worker or load_object("hucc.training.ray_worker:Worker", "actors")(
             self._config
         )
         self._worker = worker
-        transfer: Transfer = worker.ship(request, weights)
+        transfer: Transfer = worker.ship(request, weights, model)
         return transfer
 
 
@@ -211,20 +227,24 @@ class Link:
             workers.start_worker(self._index, self._starts),
             self._starts + 1,
         )
-        self._request, self._version, self._has_answered = None, -1, False
+        self._request, self._has_answered = None, False
+        self._weights = self._model = None  # the last that this worker was sent
         # Fill the main replay last, so that the others have items by the time it can be sampled.
         names = sorted(workers.replays, key=MAIN.__eq__)
         self._receivers = {n: Receiver(workers.replays[n], workers.lock) for n in names}
 
     def _send_request(self) -> Any:
-        workers, (version, weights) = self._workers, self._workers.latest_weights()
+        workers = self._workers
         owns_statistics = workers.statistics_owner is self
         mass = workers.replays[MAIN].largest_mass
         request = TransferRequest(
             workers.progress.steps, mass, None if owns_statistics else workers.wrapping.shared
         )
-        is_new, self._version = version != self._version, version
-        return self._worker.ship.remote(request, weights if is_new else None)
+        weights, model = workers.latest_weights(), workers.edited_model
+        new_weights = None if weights is self._weights else weights
+        new_model = None if model is self._model else model
+        self._weights, self._model = weights, model
+        return self._worker.ship.remote(request, new_weights, new_model)
 
     def _receive(self, transfer: Transfer) -> None:
         workers = self._workers

@@ -1,0 +1,43 @@
+"""Tells hucc's and torch's own code from a user's, so that a compiled form never skips an edit."""
+
+import functools
+import sys
+from typing import Any
+
+from torch import nn
+
+from hucc.models.precision import has_no_user_hooks
+
+
+def has_original_methods(instance: object, *paths: str) -> bool:
+    """Whether each method, such as "act" or "head.mask", is as hucc or torch defines it.
+
+    It is not if a subclass overrides it, or if it was assigned on the instance or on the class.
+    """
+    for path in paths:
+        part, _, name = path.rpartition(".")
+        owner = getattr(instance, part) if part else instance
+        method = getattr(type(owner), name, None)
+        if name in getattr(owner, "__dict__", ()) or not _is_original(type(owner), name, method):
+            return False
+    return True
+
+
+def is_original_module(module: object, kind: type[nn.Module], *methods: str) -> bool:
+    """Whether calling the module runs the forward pass of `kind`, and nothing else."""
+    return (
+        type(module) is kind
+        and has_original_methods(module, "__call__", "forward", *methods)
+        and has_no_user_hooks(module)
+    )
+
+
+@functools.cache
+def _is_original(kind: Any, name: str, method: Any) -> bool:
+    definer = next((each for each in kind.__mro__ if name in vars(each)), object)
+    # functools.wraps copies a function's names, but not its globals.
+    return (
+        definer.__module__.startswith(("hucc.", "torch."))
+        and getattr(method, "__globals__", None) is vars(sys.modules[definer.__module__])
+        and name in (method.__name__, "__call__")
+    )
