@@ -49,7 +49,10 @@ class _Gate(Router):
 
 
 class _PrivateServer(HTTPServer):
-    """Serves the inherited socket, in place of those that Visdom has opened."""
+    """Serves the inherited socket, whichever way this version of Visdom asks for one."""
+
+    def listen(self, *_: Any, **__: Any) -> None:
+        self.add_sockets([])
 
     def add_sockets(self, sockets: Iterable[socket.socket]) -> None:
         for each in sockets:

@@ -94,7 +94,7 @@ class LocalVisdomServer(LocalServer):
     def _prepare(self) -> tuple[Sequence[str], Mapping[str, str]]:
         (self.home / ".visdom").mkdir(exist_ok=True)
         write_pages(self.home / "pages")
-        arguments = ["-port", "0", "-bind_local", "-logging_level", "WARNING"]
+        arguments = ["-port", str(self.port), "-bind_local", "-logging_level", "WARNING"]
         arguments += ["-env_path", tempfile.mkdtemp(dir=self.home)]
         variables = {"HOME": str(self.home)}
         if self._login:
