@@ -8,7 +8,6 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from helpers import HUCC, ROOT, TESTS, background, environment, isolated, record, run, wait_until
@@ -102,7 +101,7 @@ with connected(settings, 1):
     commands = subprocess.check_output(["ps", "-eww", "-o", "args"], text=True, errors="replace")
 changed = [name for name in {*before, *os.environ} if before.get(name) != os.environ.get(name)]
 
-os.environ |= {"RAY_AUTH_TOKEN_PATH": sys.argv[2]}
+os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": sys.argv[2]}
 with connected(settings.model_copy(update={"address": sys.argv[1]}), 1):
     joined = ray.get_runtime_context().gcs_address
 with open("seen.json", "w") as file:
@@ -113,7 +112,7 @@ with open("seen.json", "w") as file:
 def test_a_private_ray_needs_its_token_and_leaves_none_behind(cluster, tmp_path):
     (tmp_path / "token").write_text(TOKEN + "\n")
     script = sys.executable, "-c", PRIVATE_THEN_JOIN, cluster.address, tmp_path / "token"
-    done = cluster.run(*script, cwd=tmp_path)
+    done = cluster.run(*script, cwd=tmp_path, RAY_AUTH_MODE="disabled")  # as set for some cluster
     token, refusal, in_commands, changed, joined = json.loads((tmp_path / "seen.json").read_text())
     assert "AuthenticationError" in refusal
     assert len(token) == 64
@@ -171,22 +170,12 @@ def test_joining_without_the_token_names_the_cause_and_the_remedy(cluster, tmp_p
     assert "Traceback" not in done.stderr
 
 
-def test_a_ray_without_tokens_starts_with_a_warning(monkeypatch, caplog):
-    old = SimpleNamespace(
-        __version__="2.40.0",
-        exceptions=SimpleNamespace(),
-        _private=SimpleNamespace(ray_constants=SimpleNamespace(ENABLE_RAY_CLUSTER=True)),
-        is_initialized=lambda: False,
-        init=lambda *_, **__: None,
-        cluster_resources=dict,
-        shutdown=lambda: None,
-    )
-    monkeypatch.setattr("hucc.training.ray.cluster.require_extra", lambda *_: None)
-    monkeypatch.setitem(sys.modules, "ray", old)
-    monkeypatch.setattr(os, "environ", {})
-    with connected(hucc.compose("actors=ray").actors.ray, 1):
-        assert "RAY_AUTH_TOKEN" not in os.environ
-    assert "Ray 2.40.0 has no token authentication" in caplog.text
+@pytest.mark.parametrize("version", ["2.9.3", "2.51.1"])
+def test_a_ray_without_tokens_is_refused(version, monkeypatch):
+    settings = hucc.compose("actors=ray").actors.ray
+    monkeypatch.setattr("importlib.metadata.version", lambda _: version)
+    with pytest.raises(hucc.ConfigError, match=rf"Ray {version} has no tokens.*ray>=2.52"):
+        connected(settings, 1).__enter__()
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Starts or joins a Ray cluster, with token authentication if Ray has it (2.52 and later)."""
+"""Starts or joins a Ray cluster, with token authentication."""
 
 import contextlib
 import logging
@@ -10,7 +10,7 @@ from typing import Any
 
 from hucc.config.sections import RayConfig
 from hucc.core.errors import ConfigError
-from hucc.core.extras import require_extra
+from hucc.core.extras import require_ray
 from hucc_launch.interface import one_line
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ _ALLOW_CLUSTER = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 @contextlib.contextmanager
 def connected(config: RayConfig, cpus_each: int) -> Iterator[Any]:
     """Connects to Ray and yields the `ray` module. An existing connection is used and left open."""
-    require_extra("ray", "ray", "actors")
+    require_ray()
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
 
@@ -33,7 +33,7 @@ def connected(config: RayConfig, cpus_each: int) -> Iterator[Any]:
         yield ray
         return
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_using_token(ray, _token_variables(ray, config.address)))
+        stack.enter_context(_using_token(ray, _token_variables(config.address)))
         if not config.address:
             stack.enter_context(_on_loopback(ray))
         stack.callback(ray.shutdown)
@@ -64,12 +64,10 @@ def _start(ray: Any, config: RayConfig, cpus_each: int) -> None:
 
 
 def _join(ray: Any, address: str) -> None:
-    refusals = (ray.exceptions.AuthenticationError,) if _has_tokens(ray) else ()
     try:
-        if refusals:
-            _try_token(ray, address)
+        _try_token(ray, address)
         ray.init(address, logging_level=logging.ERROR)
-    except refusals:
+    except ray.exceptions.AuthenticationError:
         raise ConfigError(f"actors.ray.address: {_explain_refusal(address)}") from None
     except (ConnectionError, ValueError) as error:
         raise ConfigError(
@@ -104,20 +102,12 @@ def _explain_refusal(address: str) -> str:
     return f"Ray at {address} {cause}. {remedy} If the cluster uses no token, set {_MODE}=disabled."
 
 
-def _has_tokens(ray: Any) -> bool:
-    return hasattr(ray.exceptions, "AuthenticationError")
+def _token_variables(address: str | None) -> dict[str, str]:
+    """Returns the variables to add to the user's own, so that Ray uses a token.
 
-
-def _token_variables(ray: Any, address: str | None) -> dict[str, str]:
-    """Returns the variables to add to the user's own, so that Ray uses a token."""
-    if not _has_tokens(ray):
-        log.warning(
-            "Ray %s has no token authentication, so anyone who can reach its ports can run code "
-            "as you. Install Ray 2.52 or later to use a token.",
-            ray.__version__,
-        )
-        return {}
-    if (os.environ.get(_MODE) or "token").lower() != "token":
+    Only for a cluster that it joins may the user choose another mode.
+    """
+    if address and (os.environ.get(_MODE) or "token").lower() != "token":
         return {}
     source = _token_source()
     if source == _TOKEN_PATH and not _holds_text(path := os.environ[_TOKEN_PATH]):
@@ -130,7 +120,7 @@ def _token_variables(ray: Any, address: str | None) -> dict[str, str]:
         # Without a token in the environment, Ray would save one in the user's home folder.
         return {_MODE: "token", _TOKEN: secrets.token_hex(32)}
     # Before Ray 2.61, a token is not always sent unless the mode is set too.
-    return {_MODE: "token"} if source else {}
+    return {_MODE: "token"}
 
 
 def _token_source() -> str | None:
@@ -154,9 +144,8 @@ def _using_token(ray: Any, variables: Mapping[str, str]) -> Iterator[None]:
 
     def reload() -> None:
         # Ray caches the mode and the token for the life of the process, even across a shutdown.
-        if _has_tokens(ray):
-            ray._raylet.Config.initialize("")
-            ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+        ray._raylet.Config.initialize("")
+        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
 
     previous = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
