@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -40,12 +41,16 @@ EVERY = [
 
 @pytest.mark.parametrize("agent", EVERY)
 def test_the_model_acts_as_the_policy_does(agent, settings, tmp_path, capsys):
+    import onnx
     import onnxruntime
 
     config = tiny(**settings).with_changes(CHANGES.get(agent, {})).with_changes(BRIEF)
     hucc.train(config.with_changes({"learner": {"graph": False}}), tmp_path)
     main(["export", str(tmp_path), "--onnx", str(path := tmp_path / "a b" / "é.onnx")])
     assert "output  action" in capsys.readouterr().out
+    model = onnx.load(path)
+    assert (model.ir_version, model.opset_import[0].version) == (8, 18)  # ONNX Runtime 1.14's
+    assert b"site-packages" not in path.read_bytes()
     session, policy = onnxruntime.InferenceSession(path), hucc.load_policy(tmp_path)
     names = [each.name for each in session.get_inputs()]
     outputs = [each.name for each in session.get_outputs()]
@@ -105,3 +110,27 @@ def test_a_policy_that_cannot_be_exported_writes_nothing(changes, fault, tmp_pat
     with pytest.raises(SystemExit, match=fault):
         main(["export", str(tmp_path), "--onnx", str(tmp_path / "policy.onnx")])
     assert not list(tmp_path.glob("*onnx*"))
+
+
+class Halved(gymnasium.ObservationWrapper):
+    def observation(self, observation):
+        return observation / 2
+
+
+class Doubled(gymnasium.RewardWrapper):
+    def reward(self, reward):
+        return 2 * reward
+
+
+def test_gymnasiums_wrappers_are_named_unless_they_leave_the_policy_alone(tmp_path):
+    rescale = {"kind": "RescaleAction", "min_action": 0, "max_action": 100}
+    harmless = {"kind": "TimeLimit", "max_episode_steps": 9}, f"{__name__}:Doubled"
+    wrappers = [*harmless, rescale, f"{__name__}:Halved"]
+    env = {"kind": "gym", "id": "Pendulum-v1", "wrappers": wrappers}
+    hucc.train(tiny(env=env, agent={"kind": "sac"}).with_changes(BRIEF), tmp_path)
+    command = ["export", str(tmp_path), "--onnx", str(tmp_path / "policy.onnx")]
+    with pytest.raises(SystemExit, match=rf"lack RescaleAction, {__name__}:Halved of.*rescale_act"):
+        main(command)
+    assert not list(tmp_path.glob("*onnx*"))
+    main([*command, "--without-gym-wrappers"])
+    assert (tmp_path / "policy.onnx").exists()

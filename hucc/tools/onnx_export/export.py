@@ -18,6 +18,8 @@ from hucc.tools.onnx_export.examples import random_observations
 from hucc.tools.onnx_export.graph import NEXT_STATE, STATE, PolicyGraph
 from hucc_launch.interface import atomic_file, one_line
 
+# The oldest that torch writes reliably. ONNX Runtime reads them from version 1.14.
+_OPSET, _IR_VERSION = 18, 8
 _TRACED_ROWS = 5  # torch takes a size of 0 or 1 for a constant
 _CHECKED_ROWS, _CHECKED_STEPS = (1, 32), 4
 _MIN_AGREEMENT = 0.95  # rounding can tip a near tie between two actions
@@ -86,6 +88,7 @@ def _converted(graph: PolicyGraph) -> bytes:
                 input_names=list(graph.inputs),
                 output_names=graph.outputs,
                 dynamic_shapes=(tuple(batch for _ in arguments),),
+                opset_version=_OPSET,
                 dynamo=True,
                 verbose=False,
             )
@@ -93,8 +96,11 @@ def _converted(graph: PolicyGraph) -> bytes:
         cause = one_line(error.__cause__ or error)[:300]
         raise _refusal(f"torch cannot export this policy ({cause})") from error
     model = program.model_proto
-    for node in model.graph.node:  # these hold stack traces, with the paths of this machine
-        node.ClearField("metadata_props")
+    model.ir_version = _IR_VERSION
+    # That version lacks these notes, which also hold stack traces with the paths of this machine.
+    body = model.graph
+    for part in (body, *body.node, *body.input, *body.output, *body.value_info, *body.initializer):
+        part.ClearField("metadata_props")
     return bytes(model.SerializeToString())
 
 
