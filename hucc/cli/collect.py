@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from hucc.cli import playing
 from hucc.cli.arguments import count
 from hucc.core.errors import HuccError
 from hucc_launch.interface import Parser, size
@@ -12,10 +13,7 @@ def main(arguments: Sequence[str]) -> None:
         description="Fills a dataset with a trained agent's episodes, in its evaluation env.",
         epilog="example: hucc collect outputs/hanabi --episodes 1000 --action-matrix moves.png",
     )
-    parser.add_argument("run", type=Path, metavar="RUN", help="a run folder, or a checkpoint file")
-    parser.add_argument(
-        "overrides", nargs="*", help="settings to change, such as seed=1 or actors.threads=8"
-    )
+    playing.add_arguments(parser)
     parser.add_argument(
         "--episodes",
         type=count,
@@ -29,24 +27,19 @@ def main(arguments: Sequence[str]) -> None:
         metavar="FILE",
         help="the dataset (default: episodes.npz in the run folder)",
     )
-    parser.add_argument("--explore", action="store_true", help="acts as in training, not greedily")
-    parser.add_argument("--device", default="cpu", help="auto, cpu (the default), cuda or cuda:N")
     parser.add_argument(
         "--action-matrix", type=Path, metavar="FILE", help="plots which action follows which"
     )
     options = parser.parse_intermixed_args(arguments)
 
-    import torch
     from gymnasium.spaces import Discrete
 
-    from hucc.core.spaces import player_space, team_size
-    from hucc.evaluation.policy import load_policy
+    from hucc.core.spaces import player_space
     from hucc.tools.collect import collect
 
-    torch.set_num_threads(1)
-    policy = load_policy(options.run).clone(*options.overrides, device=options.device)
+    policy = playing.load(options.run, options.overrides, options.device)
     spaces = policy._trained.agent.spaces
-    moves = player_space(spaces.action) if team_size(spaces) else spaces.action
+    moves = player_space(spaces.action) if policy.config.env.is_team else spaces.action
     if options.action_matrix and not isinstance(moves, Discrete):
         raise HuccError(f"--action-matrix: needs Discrete actions, but the env has {moves}.")
     path = (
@@ -58,6 +51,8 @@ def main(arguments: Sequence[str]) -> None:
         f"{path}: {options.episodes:,} episodes, {len(dataset['reward']):,} steps, "
         f"{size(path.stat().st_size)}; mean return {dataset['episode.return'].mean():.4g}"
     )
+    if cut := dataset["episode.cut"].mean():
+        print(f"eval.max_episode_steps cut {cut:.1%} of the episodes.")
     if options.action_matrix and isinstance(moves, Discrete):
         from hucc.replay.dataset import action_matrix
         from hucc.tools.heat_map import save_heat_map

@@ -1,31 +1,30 @@
 import json
-import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from hucc.cli import playing
 from hucc.cli.arguments import writable
 from hucc.core.errors import HuccError
-from hucc_launch.interface import Parser, one_line
+from hucc_launch.interface import Parser, key_of, one_line
+
+_OPTIMISM = (
+    "This score is optimistic, because the episodes of seed {} chose this checkpoint. Leave the "
+    "seed out to play fresh ones."
+)
 
 
 def main(arguments: Sequence[str]) -> None:
     parser = Parser(
         prog="hucc eval",
-        description="Scores a checkpoint, by default on the episodes that its run evaluated on.",
+        description="Scores a checkpoint on the episodes that its run evaluated on. A best "
+        "checkpoint was chosen by those, so it plays fresh ones.",
+        epilog="example: hucc eval outputs/first env.max_episode_steps=1000 --episodes 100",
     )
-    parser.add_argument(
-        "run",
-        type=Path,
-        metavar="RUN",
-        help="a run folder, or a file such as RUN/checkpoints/best.npz",
-    )
-    parser.add_argument("--episodes", metavar="N", help="overrides the run's eval.episodes")
-    parser.add_argument(
-        "--seed", metavar="N", help="overrides the run's seed, to play different episodes"
-    )
-    parser.add_argument("--device", default="cpu", help="auto, cpu (the default), cuda or cuda:N")
+    playing.add_arguments(parser)
+    parser.add_argument("--episodes", metavar="N", help="the same as eval.episodes=N")
+    parser.add_argument("--seed", metavar="N", help="the same as seed=N, to play other episodes")
     parser.add_argument(
         "--video", type=Path, metavar="FILE", help="records an episode as .gif or .mp4"
     )
@@ -33,28 +32,35 @@ def main(arguments: Sequence[str]) -> None:
         "--policy-out", type=writable, metavar="FILE", help="writes ReBeL's whole policy as JSON"
     )
     parser.add_argument("--json", action="store_true", help="prints one JSON object")
-    options = parser.parse_args(arguments)
+    options = parser.parse_intermixed_args(arguments)
 
     import gymnasium
-    import torch
 
-    from hucc.checkpoints.evaluated import BEST, OPTIMISM
-    from hucc.evaluation.policy import Policy, load_trained
-    from hucc.evaluation.scoring import build_eval_envs, evaluation_function, run_evaluation
+    from hucc.core.seeding import derive_seed
+    from hucc.evaluation.exploring import ExploringPolicy
+    from hucc.evaluation.policy import Policy
+    from hucc.evaluation.scoring import (
+        build_eval_envs,
+        evaluation_function,
+        run_evaluation,
+        wrap_as_trained,
+    )
     from hucc.tools.policy_table import evaluation_that_exports
 
-    torch.set_num_threads(1)
-    config, step, agent, model, wrapping = load_trained(options.run, options.device)
-    policy = Policy(agent, model)
-    episodes, own_seed = options.episodes or config.eval.episodes, config.seed
-    config = config.with_changes(
-        {"seed": options.seed or config.seed, "eval": {"episodes": episodes}}
-    )
+    short_forms = {"eval.episodes": options.episodes, "seed": options.seed}
+    overrides = options.overrides + [f"{k}={v}" for k, v in short_forms.items() if v is not None]
+    trained = playing.load(options.run, overrides, options.device)._trained
+    config, step, agent, model, wrapping = trained
+    policy = ExploringPolicy(trained) if options.explore else Policy(agent, model)
+    if config.seed == _seed_that_chose(options.run):
+        if "seed" in map(key_of, overrides):
+            print(_OPTIMISM.format(config.seed), file=sys.stderr)
+        else:
+            config = config.with_changes({"seed": derive_seed(config.seed, "fresh")})
     out = options.policy_out
     evaluate = evaluation_that_exports(agent, out) if out else evaluation_function(config, agent)
     with closing(build_eval_envs(config)) as bare:
-        envs = wrapping.wrap(bare, training=False)
-        scores = run_evaluation(evaluate, policy, envs, config)
+        scores = run_evaluation(evaluate, policy, wrap_as_trained(bare, wrapping), config)
     if options.video:
         from hucc.evaluation.video import record_episode, save_video
 
@@ -70,5 +76,15 @@ def main(arguments: Sequence[str]) -> None:
     else:
         for name, value in result.items():
             print(f"{name:<27} {value:,.10g}")
-    if options.run.name == BEST and config.seed == own_seed:
-        print(OPTIMISM.format(shlex.quote(str(options.run)), own_seed + 1), file=sys.stderr)
+
+
+def _seed_that_chose(source: Path) -> int | None:
+    """Returns the run's seed if this is a best checkpoint, also one that has been renamed."""
+    from hucc.checkpoints.channel_axes import saved_config
+    from hucc.checkpoints.store import read_checkpoint
+
+    if not source.is_file():
+        return None
+    state = read_checkpoint(source)
+    is_best = "scores" in state and source.name != f"eval-{state['step']}.npz"
+    return saved_config(state).seed if is_best else None

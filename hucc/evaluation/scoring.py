@@ -8,21 +8,33 @@ import numpy as np
 
 from hucc.agents.base import Agent
 from hucc.config import Config
+from hucc.config.compatibility import same_layout
 from hucc.core.cancellation import cancel_when
 from hucc.core.devices import device_of, prepare_thread
 from hucc.core.errors import ConfigError, EvaluationError
-from hucc.core.schema import load_object
+from hucc.core.schema import load_object, packaged_defaults
 from hucc.core.seeding import derive_seed, random_state, restore_random_state, seed_globals
 from hucc.core.watchdog import POLL_S, stuck_message
 from hucc.envs.info import InfoTotals
 from hucc.envs.vector import VectorEnv
+from hucc.envs.wrappers.chain import WrapperStack
 from hucc.evaluation.policy import Policy, fastest_form
 from hucc_launch.interface import one_line
 
 _CANCEL_TIMEOUT_S = 2.0
+_DEFAULT_CAP = packaged_defaults("config")["eval"]["max_episode_steps"]
 
 Metrics = Mapping[str, float]
 Evaluate = Callable[[Policy, VectorEnv, Config], Metrics]
+
+
+def longest_episode(envs: VectorEnv, config: Config) -> int:
+    """Returns the steps after which hucc cuts an episode that the env has not ended.
+
+    That is never short of the env's own limit, unless the user has lowered the cap.
+    """
+    cap = config.eval.max_episode_steps
+    return cap if cap < _DEFAULT_CAP else max(cap, envs.max_episode_steps or 0)
 
 
 def play_episodes(policy: Policy, envs: VectorEnv, config: Config) -> Metrics:
@@ -31,8 +43,8 @@ def play_episodes(policy: Policy, envs: VectorEnv, config: Config) -> Metrics:
     Each env plays a fixed number of episodes, because counting the first episodes to end would
     favour short ones.
     """
-    size, longest = len(envs), config.eval.max_episode_steps
-    returns, lengths, info = [], [], envs.episode_info
+    size, longest = len(envs), longest_episode(envs, config)
+    returns, lengths, cut, info = [], [], 0, envs.episode_info
     totals = InfoTotals(info.settings, warns=False)
     act = policy if config.inference == "torch" else fastest_form(policy, size)
     for first in range(0, config.eval.episodes, size):
@@ -51,15 +63,19 @@ def play_episodes(policy: Policy, envs: VectorEnv, config: Config) -> Metrics:
             if not playing.any():
                 break
         totals.add(info.running[row] for row in np.flatnonzero(playing))
+        cut += int(playing.sum())
         returns += total[:count].tolist()
         lengths += length[:count].tolist()
     totals.reported |= info.reported
-    return {
+    scores = {
         "eval/return": float(np.mean(returns)),
         "eval/return_std": float(np.std(returns)),
         "eval/episode_length": float(np.mean(lengths)),
         **{f"eval/info/{key}": total / count for key, (total, count) in totals.take().items()},
     }
+    if cut or envs.max_episode_steps is None or longest < envs.max_episode_steps:
+        scores["eval/cut_share"] = cut / config.eval.episodes
+    return scores
 
 
 def evaluation_function(config: Config, agent: Agent) -> Evaluate:
@@ -79,6 +95,16 @@ def build_eval_envs(config: Config) -> VectorEnv:
         if not str(error).startswith(tuple(f"env.{key}" for key in config.env.eval)):
             raise
         raise ConfigError(f"env.eval{str(error).removeprefix('env')}") from error
+
+
+def wrap_as_trained(bare: VectorEnv, wrapping: WrapperStack) -> VectorEnv:
+    """Applies a saved run's wrappers to envs whose settings may have changed since."""
+    if not same_layout(bare.spaces, wrapping.inner):
+        raise ConfigError(
+            f"env: these settings change its spaces to {tuple(bare.spaces)}, and the agent was "
+            f"trained on {tuple(wrapping.inner)}. Remove those overrides, or undo that change."
+        )
+    return wrapping.wrap(bare, training=False)
 
 
 def run_evaluation(

@@ -12,6 +12,7 @@ from hucc.core.errors import HuccError
 from hucc.core.seeding import derive_seed
 from hucc.envs.wrappers.chain import WrapperStack
 from hucc.evaluation.policy import Policy
+from hucc.evaluation.scoring import longest_episode
 
 _MAX_FRAMES, _WIDTH, _CAPTION, _FRAME_MS = 200, 360, 20, 40
 
@@ -27,7 +28,7 @@ def record_episode(policy: Policy, config: Config, wrapping: WrapperStack) -> li
         observation = envs.reset(derive_seed(config.seed, "eval", 0))
         policy.reset()
         total, reward, stride = 0.0, 0.0, 1
-        for step in range(config.eval.max_episode_steps):
+        for step in range(longest_episode(envs, config)):
             picture = envs.render() if step % stride == 0 else None
             observation, rewards, terminated, truncated, _ = envs.step(policy(observation))
             reward, total = float(rewards[0]), total + float(rewards[0])

@@ -10,12 +10,12 @@ import numpy as np
 
 from hucc import _native
 from hucc.agents.base import ActorContext
-from hucc.config.compatibility import same_layout
 from hucc.core.errors import ConfigError, check_writable
 from hucc.core.seeding import derive_seed
 from hucc.core.spaces import Arrays
 from hucc.core.watchdog import POLL_S
 from hucc.evaluation.policy import SavedPolicy, Trained, load_policy
+from hucc.evaluation.scoring import longest_episode, wrap_as_trained
 from hucc.replay.dataset import assemble, write_dataset
 from hucc.training.experience.actors import ActorThreads, local_actors
 
@@ -68,18 +68,13 @@ def _play(trained: Trained, episodes: int, explore: bool) -> list[tuple[Arrays, 
     size = min(config.actors.envs_per_thread, -(-episodes // threads))
     shares = np.full(threads * size, episodes // (threads * size))
     shares[: episodes % len(shares)] += 1
-    longest = config.eval.max_episode_steps
-    writers = [_native.EpisodeWriter(shares[i::threads].tolist(), longest) for i in range(threads)]
     with ExitStack() as stack:
-        bare = [
-            stack.enter_context(closing(config.env.for_evaluation().build(size))) for _ in writers
+        bare = (config.env.for_evaluation().build(size) for _ in range(threads))
+        envs = [wrap_as_trained(stack.enter_context(closing(each)), wrapping) for each in bare]
+        longest = longest_episode(envs[0], config)
+        writers = [
+            _native.EpisodeWriter(shares[i::threads].tolist(), longest) for i in range(threads)
         ]
-        if not same_layout(bare[0].spaces, wrapping.inner):
-            raise ConfigError(
-                "env: these settings change its spaces, which makes it incompatible with the "
-                "agent. Remove those overrides."
-            )
-        envs = [wrapping.wrap(each, training=False) for each in bare]
 
         def build(context: ActorContext) -> _native.Actor:
             return agent.env_actor(context, writers[context.thread], explore, shaped=False)
@@ -98,4 +93,8 @@ def _play(trained: Trained, episodes: int, explore: bool) -> list[tuple[Arrays, 
                     writer.unstall()
                     actors.resume()
         actors.pause()
-    return [writer.take() for writer in writers]
+    parts = [writer.take() for writer in writers]
+    may_cut = longest != envs[0].max_episode_steps
+    for _, ends in parts:
+        ends["cut"] = may_cut & (ends["length"] == longest) & ~ends["terminated"]
+    return parts
