@@ -14,6 +14,6 @@ burn_in: 4           # earlier steps that only warm up the LSTM state
 stored_state: true   # an item starts from the actor's state; false starts it from zero
 priority_max: 0.9    # priority = this * largest error + (1 - this) * mean error
 rescale: true        # learn the rescaled value h(return)
-team: true           # take an env with a team's spaces for a team; false makes it one agent
+team: true           # false refuses an env that is a team, such as one with env.team=true
 vdn: true            # sum a team's Q-values; false gives each player separate items (IQL)
 aux_weight: 0        # weight of the loss for predicting whether a player's cards are playable

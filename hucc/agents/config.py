@@ -28,11 +28,6 @@ class AgentConfig(Choice):
     needs_byte_mask: ClassVar[bool] = False  # whether hucc must make a mask one array of bytes
     has_replay: ClassVar[bool] = True  # false if the agent's writer is `Rollouts`
 
-    @property
-    def infers_teams(self) -> bool:
-        """Whether it takes any env for a team whose spaces could be a team's."""
-        return False
-
     @abstractmethod
     def build(self, spaces: "Spaces") -> "Agent":
         """Builds the agent.

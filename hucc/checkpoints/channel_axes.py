@@ -1,34 +1,49 @@
-"""Keeps the image axes with which a checkpoint's weights were trained.
+"""Keeps the settings with which a checkpoint was trained, where its config lacks their keys.
 
-A checkpoint whose config has no `model.channel_axis` was trained with the rule "colours".
+Without `model.channel_axis`, the rule was "colours". Without `env.mask_from_info`, a mask in the
+info was ignored. Without `env.team`, R2D2 took an env for a team if its spaces looked like one's.
 """
 
 from collections.abc import Mapping
 from typing import Any
 
+from hucc.agents.r2d2.config import R2d2Config
 from hucc.config import Config, parse_config
-from hucc.core.spaces import Layout, Spaces, rebuild_space
+from hucc.core.spaces import Layout, Spaces, rebuild_space, team_size
 from hucc.envs.wrappers.chain import WrapperStack
 from hucc.models.image_axes import channels_last
 
 _KEY, _IMAGE_MODELS = "channel_axis", ("cnn", "resnet")
+_ENV_KEYS = "mask_from_info", "team"
 
 
 def saved_config(state: Mapping[str, Any]) -> Config:
     """Returns a checkpoint's config, given its keys "config" and "spaces"."""
     config = parse_config(state["config"])
-    if not (changes := _unset(state["config"]["model"])):
+    lacking = config.env.to_dict().keys() & set(_ENV_KEYS) - state["config"]["env"].keys()
+    model, env = _unset(state["config"]["model"]), dict[str, bool]()
+    if not (model or lacking):
         return config
-    spaces = Spaces(*map(rebuild_space, state["spaces"]))
-    layout = Layout(WrapperStack(config.env.batch_wrappers, spaces).spaces.observation)
-    if channels_last(layout, "auto") == channels_last(layout, "colours"):
-        return config
-    return config.with_changes({"model": changes})
+    inner = Spaces(*map(rebuild_space, state["spaces"]))
+    spaces = WrapperStack(config.env.batch_wrappers, inner).spaces
+    layout = Layout(spaces.observation)
+    if model and channels_last(layout, "auto") == channels_last(layout, "colours"):
+        model = {}
+    if "mask_from_info" in lacking:
+        env["mask_from_info"] = False
+    if "team" in lacking and isinstance(config.agent, R2d2Config) and config.agent.team:
+        shapes = [field.shape for field in layout.fields.values()]
+        has_rows = {shape[:1] for shape in shapes} == {(team_size(spaces),)}
+        if has_rows and max(map(len, shapes)) > 1:
+            env["team"] = True
+    return config.with_changes({"model": model, "env": env})
 
 
 def with_settings_of(earlier: Config, config: Config) -> Config:
     """Returns the config that resumes an earlier run, whose values it takes where it has none."""
-    return with_axes_of(earlier, config)
+    then, now = earlier.env.to_dict(), config.env.to_dict()
+    env = {key: then[key] for key in _ENV_KEYS if key in then.keys() & now and now[key] is None}
+    return with_axes_of(earlier, config.with_changes({"env": env}) if env else config)
 
 
 def with_axes_of(earlier: Config, config: Config) -> Config:

@@ -8,7 +8,7 @@ from gymnasium.spaces import MultiDiscrete
 
 from hucc.agents.config import AgentConfig
 from hucc.core.action_spaces import is_nested, mask_width
-from hucc.core.spaces import MASK_KEY, Layout, Spaces, team_size
+from hucc.core.spaces import MASK_KEY, Layout, Spaces
 from hucc.envs.wrappers.actions import has_mask
 from hucc.envs.wrappers.chain import WrapperStack
 from hucc.envs.wrappers.config import ActionFormConfig
@@ -40,11 +40,6 @@ def combinations(env: Spaces) -> int | None:
     """Returns the number of different actions, or None if a part of the action is continuous."""
     packed = WrapperStack([_PACKED], env).spaces.action
     return math.prod(packed.nvec.tolist()) if isinstance(packed, MultiDiscrete) else None
-
-
-def players_of(agent: AgentConfig, env: Spaces, is_team: bool) -> int:
-    """Returns the size of the team, for an env that is known to have one or that is taken to."""
-    return team_size(env) if is_team or agent.infers_teams else 0
 
 
 def _forms(env: Spaces) -> Iterator[Form]:

@@ -6,7 +6,7 @@ from gymnasium.spaces import flatdim
 
 from hucc.agents.config import lacks_discrete_actions
 from hucc.config import Config
-from hucc.config.action_forms import MAX_JOINT_ACTIONS, Form, action_form, combinations, players_of
+from hucc.config.action_forms import MAX_JOINT_ACTIONS, Form, action_form, combinations
 from hucc.config.groups import AGENTS
 from hucc.core.errors import ConfigError
 from hucc.core.spaces import (
@@ -16,6 +16,7 @@ from hucc.core.spaces import (
     is_hidden,
     player_space,
     rebuild_space,
+    team_size,
     without,
 )
 from hucc.envs.wrappers.chain import WrapperStack
@@ -42,27 +43,33 @@ def require_compatible(config: Config, env: Spaces) -> Form:
             "env: every key of the observation starts with _, which hides it from the policy. "
             "Rename the keys that the policy should see."
         )
-    _refuse_mixed_rows(config, env)
     offered = WrapperStack(config.env.batch_wrappers, env).spaces
-    if config.env.is_team and not getattr(config.agent, "team", True):
-        raise ConfigError(f"agent.team: env={config.env.kind} is always a team. Set it to true.")
-    players = players_of(config.agent, offered, config.env.is_team)
+    players = _players(config, env, offered) if config.env.is_team else 0
     if (form := action_form(config.agent, offered, players)) is None:
         raise ConfigError(_incompatibility(config, offered, players))
     config.agent.check(WrapperStack(form, offered).spaces)
     return form
 
 
-def _refuse_mixed_rows(config: Config, env: Spaces) -> None:
+def _players(config: Config, env: Spaces, offered: Spaces) -> int:
+    """Returns the size of a team, given its spaces before and after hucc's wrappers."""
+    if not getattr(config.agent, "team", True):
+        raise ConfigError("agent.team: this env is always a team. Set it to true.")
     mixing = [each.kind for each in config.env.batch_wrappers if not each.keeps_rows]
     if [each.kind for each in config.env.gym_wrappers[-1:]] == ["FrameStackObservation"]:
         mixing, env = ["frame stacking"], env._replace(observation=player_space(env.observation))
-    if mixing and players_of(config.agent, env, config.env.is_team):
-        otherwise = "" if config.env.is_team else ", or set agent.team=false if this is one agent"
+    if mixing and team_size(env):
         raise ConfigError(
             f"env.wrappers: {mixing[0]} would mix the rows of different players in a team env. "
-            f"Remove it{otherwise}."
+            "Remove it."
         )
+    if not (players := team_size(offered)):
+        raise ConfigError(
+            "env.team: a team needs MultiDiscrete actions with equal entries, and a row for each "
+            f"player in every observation. This env has the actions {offered.action} and the "
+            f"observations {describe_fields(offered)}. Remove env.team if it is one agent."
+        )
+    return players
 
 
 def _incompatibility(config: Config, env: Spaces, players: int) -> str:
@@ -71,6 +78,8 @@ def _incompatibility(config: Config, env: Spaces, players: int) -> str:
         need = "a single player, and not a team"
     elif need == lacks_discrete_actions(env) and (count := combinations(env)):
         need = f"at most {MAX_JOINT_ACTIONS:,} combinations of discrete actions, not {count:,}"
+        if config.agent.plays_teams and team_size(env):
+            need += " (if the rows are the players of a team, set env.team=true)"
     others = (name for name, cls in AGENTS.items() if action_form(cls, env, players) is not None)
     return (
         f"agent: {config.agent.kind} needs {need}, and this env has the actions {env.action} and "

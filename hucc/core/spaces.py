@@ -141,14 +141,15 @@ def team_size(env: Spaces) -> int:
     """Returns the number of players that would act at once, or 0 if this cannot be a team.
 
     In a team env, the action is a MultiDiscrete with equal entries, and every array of the
-    observation has one row per player. A single agent's env can have those spaces too.
+    observation has one row per player. A single agent's env can have those spaces too, so only the
+    env's config says whether it is a team.
     """
     action = env.action
     if not isinstance(action, spaces.MultiDiscrete) or action.nvec.ndim != 1:
         return 0
-    shapes = [field.shape for field in Layout(env.observation).fields.values()]
-    # A flat vector whose length happens to equal the action's belongs to a single player.
-    has_rows = {shape[:1] for shape in shapes} == {action.shape} and max(map(len, shapes)) > 1
+    unmasked = without(env.observation, lambda key: key == MASK_KEY)  # a mask may be flat
+    shapes = [field.shape for field in Layout(unmasked).fields.values()]
+    has_rows = {shape[:1] for shape in shapes} == {action.shape}
     is_team = has_rows and len({*action.nvec}) == len({*action.start}) == 1
     return len(action.nvec) if is_team else 0
 
@@ -161,7 +162,8 @@ def player_space(space: Space[Any]) -> Space[Any]:
         case spaces.Tuple():
             return spaces.Tuple(map(player_space, space))
         case spaces.Box():
-            return spaces.Box(space.low.min(0), space.high.max(0), space.shape[1:], space.low.dtype)
+            low, high = np.asarray(space.low.min(0)), np.asarray(space.high.max(0))
+            return spaces.Box(low, high, space.shape[1:], space.low.dtype)
         case spaces.MultiDiscrete():
             start = space.start.min(0)
             count = (space.start + space.nvec).max(0) - start

@@ -4,6 +4,7 @@ import math
 import re
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from hucc.core.errors import ConfigError
@@ -64,7 +65,7 @@ def _emulators(config: AtariConfig, size: int, **more: Any) -> Any:
         if not (isinstance(config.args[key], int) and config.args[key] > 0):
             raise ConfigError(f"env.args.{key}: should be a whole number of at least 1.")
     try:
-        return AtariVectorEnv(
+        emulators = AtariVectorEnv(
             game,
             size,
             num_threads=min(size, config.threads or usable_cpus()),
@@ -73,22 +74,32 @@ def _emulators(config: AtariConfig, size: int, **more: Any) -> Any:
         )
     except TypeError as error:
         raise ConfigError(f"env.args: {str(error).splitlines()[0]}") from error
+    # ale-py declares its mode in the metadata of the base class, where every env would inherit it.
+    emulators.metadata = dict(emulators.metadata)
+    gymnasium.vector.VectorEnv.metadata.pop("autoreset_mode", None)
+    return emulators
 
 
-class _Atari(VectorStepper):
-    def __init__(self, config: AtariConfig, size: int) -> None:
-        super().__init__(_emulators(config, size), InfoOptions(config.info))
-        self._config = config
+class ArcadeStepper(VectorStepper):
+    """Can clip rewards and end episodes at a lost life, for the learner only."""
+
+    life_loss = clip_rewards = False
 
     def step(self) -> Reading | None:
-        lives = self.info["lives"]
+        lives: Any = self.info.get("lives")
         reading = super().step()
         outcome = self.buffers.outcome
-        if self._config.life_loss:
-            outcome["life_lost"][:] = (self.info["lives"] < lives) & ~self._ended
-        if self._config.clip_rewards:
+        if self.life_loss:
+            outcome["life_lost"][:] = (self.info["lives"] < lives) & ~self._ended & ~outcome["idle"]
+        if self.clip_rewards:
             outcome["shaping"][:] = np.sign(outcome["reward"]) - outcome["reward"]
         return reading
+
+
+class _Atari(ArcadeStepper):
+    def __init__(self, config: AtariConfig, size: int) -> None:
+        super().__init__(_emulators(config, size), InfoOptions(config.info))
+        self.life_loss, self.clip_rewards = config.life_loss, config.clip_rewards
 
 
 class _AtariForVideo(_Atari):
@@ -98,9 +109,9 @@ class _AtariForVideo(_Atari):
         super().__init__(config, 1)
         self._renderer = _emulators(config, 1, **_SCREEN)
 
-    def reset(self, seed: int) -> Reading | None:
+    def reset(self, seed: int) -> None:
         self._screens = self._renderer.reset(seed=self.seed_of(seed))[0]
-        return super().reset(seed)
+        super().reset(seed)
 
     def step(self) -> Reading | None:
         self._screens = self._renderer.step(self.buffers.action)[0]

@@ -1,6 +1,7 @@
 """Adapts the bipedal-skills tasks, which are written for the legacy `gym`, to Gymnasium."""
 
 import contextlib
+import copy
 import functools
 import importlib
 import io
@@ -55,7 +56,7 @@ def _make(entry_point: str, arguments: dict[str, Any], limit: int) -> Env:
     _registry()
     module, _, name = entry_point.partition(":")
     try:
-        task = getattr(importlib.import_module(module), name)(**arguments)
+        task = getattr(importlib.import_module(module), name)(**copy.deepcopy(arguments))
     except FileNotFoundError as error:
         raise ConfigError(
             f"env.robot: there is no {arguments['robot']}. Try Walker, HalfCheetah or Humanoid."

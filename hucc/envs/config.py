@@ -25,7 +25,7 @@ class EnvConfig(Choice):
 
     takes_gym_wrappers: ClassVar[bool] = False
     is_compiled: ClassVar[bool] = False  # whether it is built into hucc's core
-    is_team: ClassVar[bool] = False  # whether it is known to have several players
+    is_team: ClassVar[bool] = False  # whether each row of its arrays is a player
 
     @abstractmethod
     def build(self, size: int) -> "VectorEnv":
@@ -103,13 +103,23 @@ class InfoEnvConfig(EnvConfig):
     info: Annotated[dict[str, Plain], AfterValidator(_reductions)] = Field(default={})
 
 
-class GymConfig(InfoEnvConfig):
+class MaybeTeamConfig(EnvConfig):
+    """An env that hucc does not know, whose user says whether it has several players."""
+
+    team: bool | None = None
+
+    @property
+    def is_team(self) -> bool:  # type: ignore[override]
+        return bool(self.team)
+
+
+class GymConfig(InfoEnvConfig, MaybeTeamConfig):
     id: str
     args: dict[str, Plain]
     max_episode_steps: EpisodeSteps | None
     workers: Parallel
     vectorized: bool
-    mask_from_info: bool = False
+    mask_from_info: bool | None = None
 
     @property
     def takes_gym_wrappers(self) -> bool:  # type: ignore[override]
@@ -141,7 +151,7 @@ def _absolute(name: str | Path) -> str:
     return str(Path(name).expanduser().resolve())
 
 
-class NativeConfig(EnvConfig):
+class NativeConfig(MaybeTeamConfig):
     library: Annotated[str | Path, AfterValidator(_absolute)]
     args: dict[str, Number]
     max_episode_steps: EpisodeSteps | None
@@ -218,10 +228,11 @@ class AtariConfig(InfoEnvConfig):
         rom_name(self.id)
 
 
-class EnvPoolConfig(InfoEnvConfig):
+class EnvPoolConfig(InfoEnvConfig, MaybeTeamConfig):
     id: str
     args: dict[str, Plain]
     threads: Parallel
+    mask_from_info: bool | None = None
 
     def build(self, size: int) -> "VectorEnv":
         from hucc.envs.envpool import pool_envs

@@ -126,8 +126,9 @@ class Conformance:
 
     def _observing(self) -> None:
         def fill_with(byte: int) -> None:
-            for array in self._first.buffers.observation.values():
-                array.view(np.uint8).fill(byte)
+            for name, array in self._first.buffers.observation.items():
+                if name != f"obs.{MASK_KEY}":  # the step checks its action against the mask
+                    array.view(np.uint8).fill(byte)
 
         if (
             len(

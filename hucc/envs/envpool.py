@@ -4,14 +4,16 @@ import warnings
 from typing import Any
 
 from hucc.core.errors import ConfigError
+from hucc.envs.atari import ArcadeStepper
 from hucc.envs.config import EnvPoolConfig
-from hucc.envs.info import Reading
 from hucc.envs.stepper import InfoOptions
 from hucc.envs.vector import VectorEnv
-from hucc.envs.vectorized import VectorStepper
 from hucc_launch.interface import one_line, suggest, usable_cpus
 
 _NO_LIMIT = 2**31 - 1
+_MASK_KEY = "legal_action_mask"  # in the info
+# hucc applies these itself, because EnvPool would hide the true score and the whole game.
+_LIFE_LOSS, _CLIP = "episodic_life", "reward_clip"
 
 
 def pool_envs(config: EnvPoolConfig, size: int) -> VectorEnv:
@@ -30,6 +32,7 @@ def _make(config: EnvPoolConfig, size: int, seed: int) -> Any:
 
     if config.id not in (known := envpool.list_all_envs()):
         raise ConfigError(f"env.id: EnvPool has no {config.id}. {suggest(config.id, known)}")
+    arguments = config.args | {key: False for key in (_LIFE_LOSS, _CLIP) if config.args.get(key)}
     threads = min(size, config.threads or usable_cpus())
     try:
         with warnings.catch_warnings():
@@ -40,7 +43,7 @@ def _make(config: EnvPoolConfig, size: int, seed: int) -> Any:
                 batch_size=size,
                 num_threads=threads,
                 seed=seed,
-                **config.args,
+                **arguments,
             )
             _ = pool.single_observation_space, pool.single_action_space  # they warn on first use
     except (TypeError, ValueError, AssertionError) as error:
@@ -48,13 +51,26 @@ def _make(config: EnvPoolConfig, size: int, seed: int) -> Any:
     return pool
 
 
-class _Pool(VectorStepper):
+class _Pool(ArcadeStepper):
     def __init__(self, config: EnvPoolConfig, size: int) -> None:
-        super().__init__(_make(config, size, 0), InfoOptions(config.info))
+        pool, obeys_mask = _make(config, size, 0), config.mask_from_info
+        has_mask = f"info:{_MASK_KEY}" in (outputs := pool.spec.state_array_spec)
+        super().__init__(
+            pool, InfoOptions(config.info, has_mask if obeys_mask is None else obeys_mask)
+        )
+        if has_mask:
+            self._mask_method = lambda: self.info[_MASK_KEY]
         self._config = config
+        self.life_loss = bool(config.args.get(_LIFE_LOSS))
+        self.clip_rewards = bool(config.args.get(_CLIP))
+        if self.life_loss and "info:lives" not in outputs:
+            raise ConfigError(
+                f"env.args.{_LIFE_LOSS}: {config.id} does not report its lives, so the scores "
+                "would be those of single lives. Remove it."
+            )
 
-    def reset(self, seed: int) -> Reading | None:
+    def reset(self, seed: int) -> None:
         """Creates a new pool, because EnvPool accepts a seed only at construction."""
         earlier, self.envs = self.envs, _make(self._config, self.envs.num_envs, self.seed_of(seed))
         earlier.close()
-        return self._begin(*self.envs.reset())
+        self._begin(*self.envs.reset())

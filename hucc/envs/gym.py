@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec, _find_spec
+from gymnasium.envs.registration import EnvSpec, _find_spec, load_env_creator
 
 from hucc.core.errors import ConfigError
 from hucc.core.extras import require_extra
+from hucc.envs.arguments import own_arguments
 from hucc.envs.config import GymConfig
 from hucc.envs.layers import time_limit
 from hucc.envs.results import old_api_error
@@ -21,6 +22,7 @@ from hucc.envs.single import Env, Make, mujoco_env_for_video, single_envs, wrapp
 from hucc.envs.stepper import InfoOptions
 from hucc.envs.vector import VectorEnv
 from hucc.envs.vectorized import VectorStepper
+from hucc.envs.wrapper_checks import check_class, check_wrappers
 from hucc_launch.interface import nearest, one_line
 
 
@@ -34,10 +36,24 @@ def gym_envs(config: GymConfig, size: int) -> VectorEnv:
             f"env.vectorized: needs env.workers=0, and a vector_entry_point for {config.id}. "
             "Set env.vectorized=false."
         )
+    build = functools.partial(_vector_envs, spec, config, size)
+    theirs, envs = build()
+    envs.check_wrappers = functools.partial(check_wrappers, theirs, envs.spaces, build)
+    return envs
+
+
+def _vector_envs(spec: EnvSpec, config: GymConfig, size: int) -> tuple[Any, VectorEnv]:
     limit = {"max_episode_steps": config.max_episode_steps} if config.max_episode_steps else {}
-    with _as_config_errors(config):
-        envs = gymnasium.make_vec(spec, size, "vector_entry_point", **(limit | config.args))  # type: ignore[arg-type]
-    return VectorStepper(envs, _options(config)).as_vector_env(_vector_limit(envs))
+    with _as_config_errors(config), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*AutoresetMode")  # hucc refuses that itself
+        arguments: dict[str, Any] = limit | _arguments(spec.vector_entry_point, config)
+        envs = gymnasium.make_vec(spec, size, "vector_entry_point", **arguments)
+    return envs, VectorStepper(envs, _options(config)).as_vector_env(_vector_limit(envs))
+
+
+def _arguments(entry_point: Any, config: GymConfig) -> dict[str, Any]:
+    creator = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+    return own_arguments(creator, config.args)
 
 
 def _vector_limit(envs: Any) -> int | None:
@@ -61,7 +77,7 @@ def gym_env_for_video(config: GymConfig) -> VectorEnv:
 
 def check_names(config: GymConfig) -> None:
     for wrapper in config.gym_wrappers:
-        wrapper_of(wrapper)
+        check_class(wrapper_of(wrapper))
     _spec(config)
 
 
@@ -123,9 +139,8 @@ def _make(spec: EnvSpec, config: GymConfig) -> Env:
         # By default MuJoCo prints a warning for each env, and writes a log to the working folder.
         mujoco.set_mju_user_warning(_warn_once)
     with _as_config_errors(config):
-        return gymnasium.make(
-            spec, config.max_episode_steps, disable_env_checker=True, **config.args
-        )
+        arguments = _arguments(spec.entry_point, config)
+        return gymnasium.make(spec, config.max_episode_steps, disable_env_checker=True, **arguments)
 
 
 def _is_registered_with_gym(name: str) -> bool:
@@ -138,11 +153,15 @@ def _as_config_errors(config: GymConfig) -> Iterator[None]:
     try:
         yield
     except (gymnasium.error.Error, ImportError) as error:
-        is_unknown = isinstance(error, gymnasium.error.NameNotFound)
+        is_unknown = isinstance(
+            error, gymnasium.error.NameNotFound | gymnasium.error.NamespaceNotFound
+        )
         name = config.id.rpartition(":")[2]
         if _is_registered_with_gym(name) and name not in gymnasium.registry:
             raise old_api_error(f"{name} is registered with gym, and not gymnasium") from None
-        match = is_unknown and nearest(name, gymnasium.registry)
+        namespace = name.rpartition("/")[0]
+        peers = [key for key in gymnasium.registry if not namespace or "/" in key]
+        match = is_unknown and nearest(name, peers)
         why = f"Did you mean {match}?" if match else error
         if is_unknown and ":" not in config.id:
             why = f"{why} If another package registers it, write env.id=PACKAGE:{name}."

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hucc.core.errors import ConfigError
-from hucc.core.spaces import MASK_KEY, Arrays
+from hucc.core.spaces import Arrays
 from hucc.envs.results import scalar
 from hucc_launch.interface import flat_items, listed
 
@@ -25,8 +25,6 @@ _REDUCTIONS: dict[str, Callable[[float, float], float]] = {
     "sum": operator.add,
     "max": lambda old, new: float(np.maximum(old, new)),  # NaN wins, wherever it comes
 }
-# Stands among the names of an info's keys for a mask that the run does not use.
-IGNORED_MASK = f"ignored {MASK_KEY}"
 
 Settings = Mapping[str, Any]  # the value of `env.info`
 Sums = Mapping[str, tuple[float, int]]  # a total and its number of episodes, by key
@@ -53,12 +51,9 @@ class InfoReader:
     def wants(self, info: Mapping[str, Any]) -> bool:
         """Notes the info's keys, and returns whether `read` may find anything in it."""
         if not self._names.issuperset(info):
-            self.note(info)
+            self._reading.new_names.extend(str(name) for name in info if name not in self._names)
+            self._names.update(info)
         return not self._roots.isdisjoint(info)
-
-    def note(self, names: Iterable[str]) -> None:
-        self._reading.new_names.extend(str(name) for name in names if name not in self._names)
-        self._names.update(names)
 
     def read(self, row: int, info: Mapping[str, Any]) -> None:
         for key in self._keys:
@@ -116,14 +111,7 @@ class InfoTotals:
 
     def note(self, names: Iterable[str]) -> None:
         with self._lock:
-            new = set(names) - self.names
-            self.names |= new
-        if IGNORED_MASK in new:
-            log.warning(
-                "The env has a mask of legal actions, in info[%r] or from action_masks(), which "
-                "this run ignores. To obey it, set env.mask_from_info=true.",
-                MASK_KEY,
-            )
+            self.names.update(names)
 
     def take_raw(self) -> tuple[dict[str, tuple[float, int]], int]:
         """Returns and clears the sums and the number of episodes, as `merge` takes them."""
@@ -138,7 +126,7 @@ class InfoTotals:
         if not episodes:
             return {}
         for key in sorted(self._unconfirmed - self.reported):
-            names = listed(sorted(self.names - {IGNORED_MASK}), 12) or "none"
+            names = listed(sorted(self.names), 12) or "none"
             log.warning(
                 "env.info.%s: no episode has had this key yet. The info has: %s.", key, names
             )
@@ -166,10 +154,8 @@ class EpisodeInfo:
         self.finished: list[dict[str, float]] = [{} for _ in range(size)]
         self.totals: InfoTotals | None = None
 
-    def restart(self, reading: Reading | None) -> None:
+    def restart(self) -> None:
         self.running = [{} for _ in self.running]
-        if reading and self.totals:
-            self.totals.note(reading.new_names)
 
     def advance(self, reading: Reading | None, outcome: Arrays) -> None:
         if reading:

@@ -15,7 +15,18 @@ def layers_of(env: Any) -> list[Any]:
 def time_limit(env: gymnasium.Env[Any, Any]) -> int | None:
     """Returns the most steps that an episode can have, or None if the env states no limit."""
     limited = (each for each in layers_of(env) if isinstance(each, gymnasium.wrappers.TimeLimit))
-    limits = [each._max_episode_steps for each in limited]
+    limits: list[int | None] = [each._max_episode_steps for each in limited]
     if spec := env.unwrapped.spec:
         limits.append(spec.kwargs.get("max_num_frames_per_episode"))  # ale-py's games
     return min(filter(None, limits), default=None)
+
+
+def undeclared(layers: list[Any]) -> list[Any]:
+    """Returns the wrappers outside the last one whose class says `part_of_env = True`."""
+    declared = (i for i, each in enumerate(layers) if getattr(type(each), "part_of_env", False))
+    return layers[max(declared, default=0) + 1 :]
+
+
+def is_gymnasiums(code: Any) -> bool:
+    """Returns whether this class or function ships with Gymnasium."""
+    return str(getattr(code, "__module__", "")).startswith("gymnasium.")

@@ -1,5 +1,6 @@
 """Batches Gymnasium's single envs into a vector env, which the core calls once per batch."""
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -10,11 +11,13 @@ import gymnasium
 from hucc.core.errors import ConfigError, HuccError
 from hucc.core.schema import load_object
 from hucc.core.spaces import MASK_KEY, Spaces
+from hucc.envs.arguments import own_arguments
 from hucc.envs.layers import time_limit
 from hucc.envs.observations import Observer
 from hucc.envs.stepper import InfoOptions, Stepper
 from hucc.envs.vector import VectorEnv, python_env
 from hucc.envs.workers import EnvWorkerError, WorkerPool
+from hucc.envs.wrapper_checks import check_wrappers
 from hucc.envs.wrappers.config import BatchWrapperConfig, GymWrapperConfig
 from hucc_launch.interface import one_line, suggest
 
@@ -30,11 +33,11 @@ def single_envs(
     workers: int,
     variables: Mapping[str, str] | None = None,
 ) -> VectorEnv:
-    make = functools.partial(
-        _wrapped, make_bare, [(each.kind, wrapper_of(each)) for each in wrappers]
-    )
+    make = functools.partial(_wrapped, make_bare, [(each, wrapper_of(each)) for each in wrappers])
     first = make()
-    observer = Observer(Spaces(first.observation_space, first.action_space), bool(options.mask))
+    own = Spaces(first.observation_space, first.action_space)
+    options = options.for_env(first, own)
+    observer = Observer(own, bool(options.mask))
     is_stack = isinstance(first, gymnasium.wrappers.FrameStackObservation) and first.stack_size > 1
     added = f"obs.{MASK_KEY}" if options.mask else None
     stacks = tuple(name for name in observer.layout.fields if is_stack and name != added)
@@ -48,6 +51,20 @@ def single_envs(
     envs.left_out, envs.max_episode_steps = observer.left_out, time_limit(first)
     if isinstance(backend, WorkerPool):
         envs.worker_bytes = backend.resident_bytes
+
+    def build_one() -> tuple[Env, VectorEnv]:
+        env = make()
+        return env, python_env(Stepper([env], options), observer.spaces, 1)
+
+    def check(env: Env | None) -> None:
+        with (
+            contextlib.nullcontext(env)
+            if env is not None
+            else contextlib.closing(make()) as checked
+        ):
+            check_wrappers(checked, observer.spaces, build_one)
+
+    envs.check_wrappers = functools.partial(check, None if workers else first)
     return envs
 
 
@@ -75,22 +92,21 @@ def mujoco_env_for_video(
     )
 
 
-def wrapper_of(config: GymWrapperConfig) -> Callable[[Env], Env]:
-    """Returns a function that applies the configured Gymnasium wrapper to an env."""
-    kind, arguments = config.kind, config.model_extra or {}
-    if ":" in kind:
-        return functools.partial(load_object(kind, "env.wrappers"), **arguments)
+def wrapper_of(config: GymWrapperConfig) -> Any:
+    """Returns the class or function that applies the configured Gymnasium wrapper."""
+    if ":" in (kind := config.kind):
+        return load_object(kind, "env.wrappers")
     if kind not in gymnasium.wrappers.__all__ or kind == "vector":
         known = suggest(kind, [*BatchWrapperConfig.kinds(), *gymnasium.wrappers.__all__])
         raise ConfigError(f"env.wrappers: there is no wrapper {kind}. {known}")
-    return functools.partial(getattr(gymnasium.wrappers, kind), **arguments)
+    return getattr(gymnasium.wrappers, kind)
 
 
-def _wrapped(make: Make, wrappers: Sequence[tuple[str, Callable[[Env], Env]]]) -> Env:
+def _wrapped(make: Make, wrappers: Sequence[tuple[GymWrapperConfig, Any]]) -> Env:
     env = make()
-    for kind, wrap in wrappers:
+    for config, wrap in wrappers:
         try:
-            env = wrap(env)
+            env = wrap(env, **own_arguments(wrap, config.model_extra or {}))
         except (TypeError, ValueError, AssertionError, gymnasium.error.Error) as error:
-            raise ConfigError(f"env.wrappers: {kind} raised {one_line(error)}") from error
+            raise ConfigError(f"env.wrappers: {config.kind} raised {one_line(error)}") from error
     return env

@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import gymnasium
 from gymnasium.spaces import Discrete
 
-from hucc.core.action_spaces import mask_width
-from hucc.core.spaces import MASK_KEY, Arrays, Layout, Spaces
-from hucc.envs.info import IGNORED_MASK, InfoReader, Reading, Settings
+from hucc.core.spaces import Arrays, Layout, Spaces
+from hucc.envs.info import InfoReader, Reading, Settings
+from hucc.envs.layers import layers_of
+from hucc.envs.masks import MaskGuard, gives_mask, mask_method, refuse_late_mask
 from hucc.envs.observations import Observer, store
 from hucc.envs.results import reset_env, step_env
+from hucc.envs.scores import Scorekeeper, may_change_scores
 from hucc.envs.vector import Buffers
 
 
@@ -18,11 +20,11 @@ class InfoOptions(NamedTuple):
     """What to take from an env's infos."""
 
     keys: Settings
-    mask: bool | None = None  # `env.mask_from_info`, or None if the env has no such setting
+    mask: bool | None = False  # `env.mask_from_info`
 
-    def would_ignore_mask(self, observer: Observer) -> bool:
-        has_own = any(leaf.path[:1] == (MASK_KEY,) for leaf in observer.layout.leaves.values())
-        return self.mask is False and not has_own and mask_width(observer.spaces.action) > 0
+    def for_env(self, env: Any, own: Spaces) -> "InfoOptions":
+        """Returns the options with `mask` set if it was not, and the env gives one."""
+        return self if self.mask is not None else self._replace(mask=gives_mask(env, own))
 
 
 class Stepper:
@@ -34,22 +36,29 @@ class Stepper:
         self._envs, self._first_index = envs, first_index
         own = Spaces(envs[0].observation_space, envs[0].action_space)
         self._observer, self._reader = Observer(own, bool(options.mask)), InfoReader(options.keys)
-        self._would_ignore_mask = options.would_ignore_mask(self._observer)
+        self._guard, self._expects_no_mask = (
+            MaskGuard.of(self._observer.spaces),
+            options.mask is None,
+        )
         self._action = Layout(own.action, "action")
-        self._mask_methods = [_mask_method(env) for env in envs]
+        self._mask_methods = [mask_method(env) for env in envs]
+        self._scorekeepers = {
+            row: Scorekeeper(env)
+            for row, env in enumerate(envs)
+            if may_change_scores(layers_of(env))
+        }
         self._infos: list[Mapping[str, Any]] = [{} for _ in envs]
 
-    def reset(self, seed: int) -> Reading | None:
+    def reset(self, seed: int) -> None:
         for row, env in enumerate(self._envs):
             own_seed = (seed + self._first_index + row) % 2**31  # some envs accept only 31 bits
             seen, self._infos[row] = reset_env(env, seed=own_seed)
             self._store(self.buffers.observation, row, seen, self._infos[row])
-        if self._would_ignore_mask and (MASK_KEY in self._infos[0] or self._mask_methods[0]):
-            self._reader.note([IGNORED_MASK])
-        return self._reader.take()
 
     def step(self) -> Reading | None:
-        _, observation, final_observation, outcome = self.buffers
+        actions, observation, final_observation, outcome = self.buffers
+        if self._guard:
+            self._guard.check(observation, actions)
         rewards, terminals, timeouts = (outcome[k] for k in ("reward", "terminated", "truncated"))
         reader, infos = self._reader, self._infos
         for row, (env, action) in enumerate(zip(self._envs, self._actions(), strict=True)):
@@ -62,8 +71,9 @@ class Stepper:
                 infos[row] = dict(info)  # the env may reuse its dict
                 seen, info = reset_env(env)
             self._store(observation, row, seen, info)
-        if self._would_ignore_mask and MASK_KEY in infos[0]:
-            reader.note([IGNORED_MASK])
+        for row, keeper in self._scorekeepers.items():
+            own = keeper.take()[0]
+            rewards[row], outcome["shaping"][row] = own, rewards[row] - own
         return reader.take()
 
     def infos(self) -> list[dict[str, Any]]:
@@ -98,8 +108,6 @@ class Stepper:
         observer, mask = self._observer, None
         if observer.mask_from_info:
             mask = observer.mask(info, self._mask_methods[row], terminated)
+        elif info and self._expects_no_mask:
+            refuse_late_mask(info)
         store(columns, slice(row, row + 1), observer.flat(seen, mask))
-
-
-def _mask_method(env: gymnasium.Env[Any, Any]) -> Any:
-    return env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None

@@ -58,7 +58,7 @@ class Backend(Protocol):
 
     buffers: Buffers  # set before the first call
 
-    def reset(self, seed: int) -> Reading | None: ...
+    def reset(self, seed: int) -> None: ...
     def step(self) -> Reading | None: ...
     def infos(self) -> list[dict[str, Any]]: ...
     def render(self) -> Any: ...
@@ -80,6 +80,7 @@ class VectorEnv:
         greedy_action: The buffer for the policy's greedy actions, or None if the env takes none.
         episode_info: The values from `info` that are logged, for each env's episode.
         left_out: Describes the parts of the env's observation that `spaces` lacks.
+        reward_change: The part of the last step's shaping that is the env's, such as its clipping.
         calls: A counter that is odd during `reset` and `step`. A watchdog thread reads it.
         close: Releases the envs. It also runs when this object is garbage collected.
         check_wrappers: Raises ConfigError if a wrapper of the env keeps state that no checkpoint
@@ -111,6 +112,7 @@ class VectorEnv:
         self.greedy_action: Array | None = native.action().get("greedy_action")
         self.episode_info = EpisodeInfo({}, len(native))
         self.left_out: tuple[str, ...] = ()
+        self.reward_change: Array | float = 0.0
         self.calls = 0
         self.close = weakref.finalize(self, on_close)
         self.worker_bytes: Callable[[], int] = lambda: 0
@@ -200,17 +202,20 @@ def python_env(
     action = Layout(spaces.action, "action").fields
     if takes_greedy:
         action["greedy_action"] = action["action"]
-    episode_info = EpisodeInfo(info or {}, size)
+    episode_info, reward_change = EpisodeInfo(info or {}, size), np.zeros(size, np.float32)
 
     def reset(seed: int) -> None:
-        episode_info.restart(backend.reset(seed))
+        backend.reset(seed)
+        episode_info.restart()
 
     def step() -> None:
         reading = backend.step()
         if info is not None:
             episode_info.advance(reading, backend.buffers.outcome)
+            reward_change[:] = backend.buffers.outcome["shaping"]
 
     native = _native.PythonEnv(Layout(spaces.observation).fields, action, size, reset, step)
     envs = VectorEnv(native, spaces, backend.close, backend.render, stacks)
     backend.buffers, envs.episode_info, envs._infos = envs.buffers, episode_info, backend.infos
+    envs.reward_change = reward_change
     return envs

@@ -9,8 +9,10 @@ from gymnasium.vector import VectorEnv as GymnasiumEnvs
 
 from hucc.core.errors import ConfigError
 from hucc.core.spaces import MASK_KEY, Array, Arrays, Layout, Spaces
-from hucc.envs.info import IGNORED_MASK, InfoReader, Reading
+from hucc.envs.info import InfoReader, Reading
+from hucc.envs.masks import MaskGuard, mask_method, refuse_late_mask
 from hucc.envs.observations import Observer, store
+from hucc.envs.scores import own_rewards
 from hucc.envs.stepper import InfoOptions
 from hucc.envs.vector import Buffers, VectorEnv, python_env
 
@@ -22,14 +24,14 @@ class VectorStepper:
     buffers: Buffers
 
     def __init__(self, envs: GymnasiumEnvs[Any, Any, Any], options: InfoOptions) -> None:
-        self.envs, self._options = envs, options
         own = Spaces(envs.single_observation_space, envs.single_action_space)
+        self.envs, self._mode = envs, _autoreset_mode(envs)
+        self._options = options = options.for_env(envs, own)
         self._observer, self._reader = Observer(own, bool(options.mask)), InfoReader(options.keys)
         self.spaces, self._action = self._observer.spaces, Layout(own.action, "action")
         self.info: dict[str, Any] = {}  # from the last reset or step
-        # Read the mode immediately, because ale-py keeps it in a dict that all its envs share.
-        self._mode = AutoresetMode(envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        self._mask_method = getattr(envs, "action_masks", None)
+        self._mask_method, self._guard = mask_method(envs), MaskGuard.of(self.spaces)
+        self._own_rewards = own_rewards(envs)
         self._ended = np.zeros(envs.num_envs, bool)
 
     def as_vector_env(self, limit: int | None, stacks: tuple[str, ...] = ()) -> VectorEnv:
@@ -37,8 +39,8 @@ class VectorStepper:
         envs.left_out, envs.max_episode_steps = self._observer.left_out, limit
         return envs
 
-    def reset(self, seed: int) -> Reading | None:
-        return self._begin(*self.envs.reset(seed=self.seed_of(seed)))
+    def reset(self, seed: int) -> None:
+        self._begin(*self.envs.reset(seed=self.seed_of(seed)))
 
     def seed_of(self, seed: int) -> int:
         """Reduces the seed so that it fits in 31 bits after each env has added its index.
@@ -49,11 +51,18 @@ class VectorStepper:
 
     def step(self) -> Reading | None:
         actions, observation, final_observation, outcome = self.buffers
+        if self._guard:
+            self._guard.check(
+                observation, actions, self._ended & (self._mode is AutoresetMode.NEXT_STEP)
+            )
         leaves = self._action.leaves.items()
         typed = {name: actions[name].astype(leaf.space.dtype) for name, leaf in leaves}
         seen, *results, self.info = self.envs.step(self._action.nest(typed))
         for name, values in zip(("reward", "terminated", "truncated"), results, strict=True):
             outcome[name][:] = _one_each(values, name, len(self._ended))
+        if self._own_rewards:
+            own = self._own_rewards()
+            outcome["shaping"][:], outcome["reward"][:] = outcome["reward"] - own, own
         if self._mode is AutoresetMode.NEXT_STEP:
             outcome["idle"][:] = self._ended
         self._ended = ended = outcome["terminated"] | outcome["truncated"]
@@ -88,13 +97,11 @@ class VectorStepper:
             return final
         return {key: None for row in final for key in row or ()}  # an array of dicts
 
-    def _begin(self, observation: Any, info: dict[str, Any]) -> Reading | None:
+    def _begin(self, observation: Any, info: dict[str, Any]) -> None:
         self.info, self._ended = info, np.zeros_like(self._ended)
         store(self.buffers.observation, _ALL, self._flat(observation, info, self._ended))
-        has_mask = MASK_KEY in info or self._mask_method
-        if has_mask and self._options.would_ignore_mask(self._observer):
-            self._reader.note([IGNORED_MASK])
-        return self._reader.take()
+        if self._own_rewards:
+            self._own_rewards()  # of the steps that a wrapper's reset has taken
 
     def _flat(self, observations: Any, info: Mapping[str, Any], needs_no_mask: Array) -> Arrays:
         observer, masks = self._observer, None
@@ -103,6 +110,8 @@ class VectorStepper:
                 info = {MASK_KEY: self._mask_method()}
             rows = zip(_rows_of(info, len(needs_no_mask)), needs_no_mask, strict=True)
             masks = np.stack([observer.mask(row, None, is_over) for row, is_over in rows])
+        elif self._options.mask is None:
+            refuse_late_mask(info)
         return observer.flat(observations, masks)
 
     def _store_final(self, final: Any, ended: Array, terminated: Array) -> None:
@@ -117,6 +126,17 @@ class VectorStepper:
             return
         for row in np.flatnonzero(ended):
             store(target, slice(row, row + 1), observer.flat(final[row], masks[row]))
+
+
+def _autoreset_mode(envs: GymnasiumEnvs[Any, Any, Any]) -> AutoresetMode:
+    try:
+        return AutoresetMode(envs.metadata["autoreset_mode"])
+    except (KeyError, ValueError):
+        raise ConfigError(
+            f"env.vectorized: {type(envs.unwrapped).__name__} does not declare when it resets an "
+            "env. Set its metadata['autoreset_mode'] to gymnasium.vector.AutoresetMode.NEXT_STEP, "
+            "SAME_STEP or DISABLED, or set env.vectorized=false."
+        ) from None
 
 
 def _one_each(values: Any, name: str, size: int) -> Array:

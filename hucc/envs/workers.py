@@ -66,10 +66,10 @@ class WorkerPool:
             for i in range(count)
         ]
 
-    def reset(self, seed: int) -> Reading | None:
+    def reset(self, seed: int) -> None:
         for worker in self._workers:
             worker.send(("reset", (seed, self.buffers.rows(worker.rows))))
-        return self._collect()
+        self._collect()
 
     def step(self) -> Reading | None:
         for worker in self._workers:
@@ -203,7 +203,8 @@ def _run_commands(connection: Connection, stepper: Stepper) -> None:
             continue
         if command == "reset":
             seed, stepper.buffers = argument
-            reading = stepper.reset(seed)
+            stepper.reset(seed)
+            reading = None
         else:
             for column, rows in zip(stepper.buffers.actions.values(), argument, strict=True):
                 column[...] = rows

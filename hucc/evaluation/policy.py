@@ -22,6 +22,7 @@ from hucc.core.devices import resolve_device
 from hucc.core.errors import ConfigError, HuccError
 from hucc.core.spaces import MASK_KEY, Array, Arrays, Layout, Spaces, rebuild_space
 from hucc.core.tensors import Tensors, upload
+from hucc.envs.masks import MaskGuard
 from hucc.envs.wrappers.chain import ObservationAdapter, WrapperStack
 from hucc.evaluation.compiled_greedy import compiled_greedy
 from hucc.models.tree import build_model
@@ -160,6 +161,27 @@ class SavedPolicy(Policy):
     def __init__(self, trained: Trained) -> None:
         super().__init__(trained.agent, trained.model, trained.wrapping)
         self.config, self._trained = trained.config, trained
+        self._guard = MaskGuard.of(Spaces(self._layout.space, trained.wrapping.inner.action))
+
+    def __call__(self, observations: Any) -> Any:
+        """Returns the greedy actions, as `Policy` does.
+
+        Raises:
+            ValueError: The observations do not match the space, or a mask allows no action.
+            HuccError: The agent chose an action that the mask forbids.
+        """
+        if not self._guard:
+            return super().__call__(observations)
+        arrays = self._checked(self._with_flat_mask(observations))
+        if (is_empty := self._guard.empty_rows(arrays)).any():
+            raise ValueError(
+                f"the {MASK_KEY} of row {is_empty.argmax()} allows no action. If that is the last "
+                "observation of an episode, whose action is not used, give it a mask of ones."
+            )
+        actions = super().__call__(observations)
+        assert self._action
+        self._guard.check(arrays, self._action.flatten(actions))
+        return actions
 
     def clone(self, *overrides: str, device: str | None = None) -> "SavedPolicy":
         """Returns a copy that has its own weights and a fresh recurrent state.

@@ -94,6 +94,11 @@ LibraryEnv::LibraryEnv(std::size_t size, std::shared_ptr<const EnvLibrary> libra
       arrays_(api_.observation_count) {
   Require(settings_.size() == api_.setting_count,
           "there must be one value for each of the library's settings");
+  const Spec& fields = buffers()->observation.spec();
+  if (const auto mask = Find(fields, "obs.action_mask"); mask && api_.action.type == HUCC_CHOICES) {
+    const auto choices = static_cast<std::size_t>(api_.action.high - api_.action.low) + 1;
+    if (fields[*mask].elements() == choices * buffers()->action.spec()[0].elements()) mask_ = mask;
+  }
   Reset(0);  // so that the library never steps or observes a state that it has not initialized
 }
 
@@ -111,11 +116,34 @@ void LibraryEnv::Step() {
     Require(static_cast<double>(min_action) >= api_.action.low &&
                 static_cast<double>(max_action) <= api_.action.high,
             "an action is outside the env's choices");
+    if (mask_) CheckMask();
   }
   StepAll(*this, [&](std::size_t env) {
     const hucc_outcome outcome = api_.step(state_.At(0, env), action.At(0, env), &context_);
     return Result{outcome.reward, outcome.terminated != 0};
   });
+}
+
+void LibraryEnv::CheckMask() const {
+  const Batch& observation = buffers()->observation;
+  const std::size_t elements = buffers()->action.spec()[0].elements();
+  const std::size_t entry_bytes = observation.spec()[*mask_].dtype.bytes;
+  const std::size_t element_bytes = observation.row_bytes(*mask_) / elements;
+  const auto allows = [](const std::byte* entries, std::size_t bytes) {
+    return std::any_of(entries, entries + bytes, [](std::byte b) { return b != std::byte{0}; });
+  };
+  for (std::size_t i = 0; i < size() * elements; ++i) {
+    const std::byte* entries = observation.At(*mask_) + i * element_bytes;
+    const auto choice = static_cast<std::size_t>(actions<std::int64_t>()[i] -
+                                                 static_cast<std::int64_t>(api_.action.low));
+    if (allows(entries + choice * entry_bytes, entry_bytes)) continue;
+    throw std::invalid_argument(
+        allows(entries, element_bytes)
+            ? "the agent chose an action that the env's action mask forbids. Make its act and "
+              "greedy obey observation['action_mask']"
+            : "the env's action mask allows no action, although the episode has not ended. Allow "
+              "at least one value of each element, such as a pass, or end the episode");
+  }
 }
 
 void LibraryEnv::Observe(std::size_t env, Batch& target) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "envs/episodic_env.h"
 #include "hucc_env.h"
 
@@ -54,10 +56,14 @@ class LibraryEnv final : public EpisodicEnv {
     Rng* rng;
   };
 
+  // Throws std::invalid_argument if the observation's mask forbids an env's action.
+  void CheckMask() const;
+
   const std::shared_ptr<const EnvLibrary> library_;
   const hucc_env api_;
   const std::vector<double> settings_;
   Context context_;
+  std::optional<std::size_t> mask_;  // the observation's field with an entry for each choice
   mutable std::vector<void*> arrays_;
 };
 

@@ -18,7 +18,7 @@ from hucc.core.spaces import Spaces
 DISCRETE, BOXES = "int discrete multi binary", "float open wide int"
 SMALL = {
     "ppo": {"steps": 8, "minibatches": 1, "epochs": 1},
-    "r2d2": {"length": 2, "burn_in": 0, "team": False},
+    "r2d2": {"length": 2, "burn_in": 0},
     "sac": {"random_steps": 20},
     "td3": {"random_steps": 20},
 }
@@ -59,7 +59,7 @@ def test_random_nested_spaces_train_save_and_load(number, tmp_path):
     ],
 )
 def test_each_part_of_an_action_is_learnt_and_a_mask_is_obeyed(agent, mask, more, tmp_path):
-    env = env_of("Controls", mask_from_info=mask != "observation", **more)
+    env = env_of("Controls", **more)
     env["args"] = more.get("args", {}) | {"mask": mask}
     settings = {"kind": agent} | ({"steps": 8, "minibatches": 1} if agent == "ppo" else {})
     config = tiny(env=env, agent=settings, optim={"lr": 5e-3}, max_steps=2500, deterministic=True)
@@ -67,14 +67,14 @@ def test_each_part_of_an_action_is_learnt_and_a_mask_is_obeyed(agent, mask, more
     if "steers" in env["args"]:
         config = config.with_changes({"max_steps": 8000})
     assert hucc.train(config, tmp_path)["eval/return"] > 2.8
-    assert "mask_from_info=true" not in (tmp_path / "train.log").read_text()
 
 
 @pytest.mark.parametrize("mask", ["info", "method"])
-def test_a_mask_that_is_ignored_gets_a_warning(mask, tmp_path):
+def test_a_mask_is_ignored_on_request(mask, tmp_path):
     with pytest.raises(ActorError, match="an illegal action"):
-        hucc.train(tiny(env=env_of("Controls", args={"mask": mask})), tmp_path)
-    assert (tmp_path / "train.log").read_text().count("set env.mask_from_info=true") == 1
+        hucc.train(
+            tiny(env=env_of("Controls", args={"mask": mask}, mask_from_info=False)), tmp_path
+        )
 
 
 def test_a_mask_that_is_asked_for_must_be_there(tmp_path):
@@ -116,21 +116,6 @@ def test_q_learning_states_its_limit():
     assert build([64, 64]).spaces.action == Discrete(4096)
     with pytest.raises(hucc.ConfigError, match=r"at most 4,096 .* not 4,160.*agents: agent=ppo\.$"):
         build([64, 65])
-
-
-@pytest.mark.parametrize(
-    ("agent", "line"),
-    [
-        ({"kind": "apex"}, "which the agent takes as Discrete(8)"),
-        ({"kind": "ppo"}, "agent     ppo\n"),
-        ({"kind": "r2d2"}, "team of 3, going by the env's spaces. If it is one agent, set agent.t"),
-        ({"kind": "r2d2", "team": False}, "which the agent takes as Discrete(8)"),
-    ],
-)
-def test_only_r2d2_takes_three_switches_for_a_team_and_it_says_so(agent, line):
-    env = env_of("Shapes", args={"shape": [3, 3], "sizes": [2, 2, 2]})
-    with hucc.setup_training(tiny(env=env, agent=agent)) as setup:
-        assert line in repr(setup)
 
 
 @pytest.mark.parametrize("agent", [{"kind": "apex"}, {"kind": "ppo"}, {"kind": "r2d2", "team": 0}])

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import gymnasium
 import numpy as np
 import pytest
 from helpers import tiny
@@ -87,6 +88,26 @@ def test_an_env_that_cannot_be_read_is_refused_with_the_remedy(form, fault, tmp_
     env = env_of("Loose", args={"form": form}, max_episode_steps=5)
     with pytest.raises(ActorError, match=fault):
         hucc.train(tiny(env=env), tmp_path)
+
+
+@pytest.mark.parametrize("name", ["Walk-v0", "suite/Walk-v0", "phys2d/Walk-v0"])
+def test_the_error_for_an_unknown_id_shows_how_to_name_its_package(name):
+    with pytest.raises(hucc.ConfigError, match=f"write env.id=PACKAGE:{name}"):
+        tiny(env={"kind": "gym", "id": name}).env.check()
+
+
+class Undeclared(gymnasium.vector.VectorEnv):
+    single_observation_space = single_action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, num_envs):
+        self.num_envs = num_envs
+
+
+def test_a_batched_env_must_declare_its_autoreset_mode_even_after_an_atari_game_has():
+    tiny(env={"kind": "atari"}).env.build(1).close()
+    gymnasium.register("Undeclared-v0", vector_entry_point=Undeclared)
+    with pytest.raises(hucc.ConfigError, match=r"Undeclared does not declare.*'autoreset_mode'"):
+        hucc.setup_training(tiny(env={"kind": "gym", "id": "Undeclared-v0", "vectorized": True}))
 
 
 def test_a_package_that_registers_its_envs_through_a_plugin_needs_no_import(tmp_path, monkeypatch):

@@ -99,7 +99,8 @@ def test_wrappers_apply_in_order_to_train_and_eval_envs():
     with hucc.setup_training(tiny(env=toy_env("Counting") | {"wrappers": wrappers})) as setup:
         for envs in (setup.envs[0], setup.eval_envs):
             assert envs.reset(seed=0).shape == (len(envs), 3, 2)
-            assert set(envs.step(np.zeros(len(envs), int)).reward) == {0.25}
+            assert set(envs.step(np.zeros(len(envs), int)).reward) == {1}
+            assert set(envs.buffers.outcome["shaping"]) == {0.25 - 1}
 
 
 def test_a_space_survives_its_description():

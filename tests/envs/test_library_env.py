@@ -51,6 +51,25 @@ def test_it_learns_with_its_settings_and_resumes_to_the_bit(car, tmp_path):
     assert same_weights(tmp_path / "unbroken", tmp_path / "resumed")
 
 
+def test_a_mask_must_allow_an_action_and_the_action(tmp_path):
+    arrays = '[] = {{"z", HUCC_FLOATS, {2}, -2, 2}, {"action_mask", HUCC_BYTES, {3}, 0, 1}};'
+    only_right_until_fast = "memset(arrays[1], 0, 2); ((char*)arrays[1])[2] = car->velocity < 0.05;"
+    library = build_car(
+        tmp_path / "car.so",
+        (' = {"obs", HUCC_FLOATS, {2}, -1.2, 0.6};', arrays),
+        ("&observation", "observation"),
+        ("observation_count = 1", "observation_count = 2"),
+        ("seen[0] =", f"{only_right_until_fast} seen[0] ="),
+    )
+    envs = tiny(env=native(library, args={"force": 0.06})).env.build(2)
+    envs.reset(0)
+    with pytest.raises(ValueError, match="action mask forbids"):
+        envs.step([2, 1])
+    envs.step([2, 2])
+    with pytest.raises(ValueError, match="action mask allows no action"):
+        envs.step([2, 2])
+
+
 def test_several_arrays_and_float_actions_train(tmp_path):
     arrays = (
         '[] = {{"z", HUCC_FLOATS, {2}, -INFINITY, INFINITY}, {"lamp", HUCC_BYTES, {1, 2}, 0, 255},'

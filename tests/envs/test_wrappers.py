@@ -93,6 +93,25 @@ def test_normalize_uses_the_moments_of_all_that_training_saw():
     np.testing.assert_allclose(got, (seen[-1] - everything.mean(0)) / everything.std(0), atol=1e-4)
 
 
+def test_merged_statistics_are_those_of_all_that_both_copies_saw():
+    config = tiny(env={"kind": "pendulum", "wrappers": ["normalize"]}).env
+    ours, theirs = (WrapperStack(config.batch_wrappers, config.build(1).spaces) for _ in "ab")
+    rng = np.random.default_rng(0)
+    common, left, right = (rng.normal(1e3 + n, n, (10 * n, 3)).astype("f") for n in (1, 2, 3))
+
+    def show(stack, rows):
+        stack.chain(len(rows), training=True).wrappers[0].transform(rows)
+
+    show(ours, common)
+    theirs.load(base := ours.snapshot())
+    show(ours, left)
+    show(theirs, right)
+    ours.merge(base, theirs.snapshot())
+    everything = np.concatenate([common, left, right], dtype=float)
+    expected = [[60] * 3, everything.mean(0), 60 * everything.var(0)]
+    np.testing.assert_allclose(ours.shared[0]["obs"], expected, rtol=1e-9)
+
+
 def test_a_wrapped_run_resumes_exactly_and_its_policy_takes_the_bare_envs_observations(tmp_path):
     env = {"kind": "pendulum", "max_episode_steps": 20}
     chain = [STACK, "time", "normalize", {"kind": "rescale_action", "low": 5, "high": 6}]

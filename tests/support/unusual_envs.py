@@ -2,7 +2,6 @@
 
 import gymnasium
 import numpy as np
-import torch
 from gymnasium import spaces
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
@@ -125,6 +124,8 @@ class Loose(gymnasium.Env):
         return self._seen() if self.form == "old reset" else (self._seen(), None)
 
     def step(self, action):
+        import torch  # here, so that workers start quickly
+
         self.t += 1
         if self.form == "old step":
             return self._seen(), 2, False, {}
@@ -156,6 +157,43 @@ class Shapes(gymnasium.Env):
         return self.observation_space.sample(), 0.0, True, False, {}
 
 
+class Corridor(gymnasium.Env):
+    """Pays 5 at each of four steps. At step t only the action t % 3 is legal, and none at the end.
+
+    `mask` says where the mask is, and `stuck_at` is a step that allows nothing.
+    """
+
+    action_space = Discrete(3)
+
+    def __init__(self, mask=None, stuck_at=None, strict=True):
+        self.form, self.stuck_at, self.strict = mask, stuck_at, strict and mask
+        self.observation_space = Box(0, 4, (1,))
+        if mask == "observation":
+            self.observation_space = Dict(t=self.observation_space, action_mask=MultiBinary(3))
+        if mask == "method":
+            self.action_masks = self._legal
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        seen, info = self._seen()
+        return seen, {} if self.form == "late" else info
+
+    def step(self, action):
+        assert not self.strict or self._legal()[action], "the env got an illegal action"
+        self.t += 1
+        seen, info = self._seen()
+        return seen, 5.0, self.t == 4, False, info
+
+    def _legal(self):
+        return np.int8((np.arange(3) == self.t % 3) & (self.t not in (4, self.stuck_at)))
+
+    def _seen(self):
+        seen, mask = np.full(1, self.t, np.float32), {"action_mask": self._legal()}
+        if self.form == "observation":
+            return {"t": seen, **mask}, {}
+        return seen, mask if self.form in ("info", "late") else {}
+
+
 def batched(env):
     def make(num_envs, mode, **arguments):
         makers = [lambda: env(**arguments)] * num_envs
@@ -164,5 +202,5 @@ def batched(env):
     return make
 
 
-for env in (Nested, Controls, Reporting, Loose, Shapes):
+for env in (Nested, Controls, Reporting, Loose, Shapes, Corridor):
     gymnasium.register(f"{env.__name__}-v0", env, vector_entry_point=batched(env))

@@ -95,6 +95,42 @@ def test_ranks_share_the_rollouts_of_ppo(tmp_path):
 
 
 @pytest.mark.slow
+def test_ranks_share_their_normalisation(tmp_path):
+    folder = tmp_path / "run"
+    settings = "agent=ppo env=pendulum env.wrappers=[normalize] actors.envs_per_thread=4"
+    with training(folder, f"{settings} agent.steps=32 max_steps=512 eval.episodes=1") as processes:
+        codes, outputs = finish(processes)
+    assert codes == [0, 0], outputs
+    first, second = (state["wrappers"][0]["obs"] for state in states(folder))
+    assert first.tolist() == second.tolist()
+    assert first[0].tolist() == [512 + 2 * 4] * 3  # every step and first observation of both
+
+
+@pytest.mark.slow
+def test_ranks_average_batch_norm_and_the_return_scale(tmp_path):
+    code = (
+        MEETING
+        + """
+import hucc
+from hucc.training.ranks.group import Ranks
+from hucc.training.ranks.statistics import SharedStatistics
+ranks = Ranks()
+with hucc.setup_training({"agent": {"kind": "ppo"}, "device": "cpu"}) as setup:
+    norm = setup.model["norm"] = torch.nn.BatchNorm1d(1, momentum=1)
+    norm(torch.tensor([[[0.0], [2]], [[3.0], [9]]][ranks.rank]))
+    (scale,) = setup.learner.running_averages()
+    scale.fill_([4, 8][ranks.rank])
+    with ranks.averaging_gradients(None, 60):
+        SharedStatistics(ranks, setup).share_averages()
+print(norm.running_mean.item(), norm.running_var.item(), scale.item())
+"""
+    )
+    with two_ranks(tmp_path / "run", code) as processes:
+        _, outputs = finish(processes)
+    assert [output.splitlines()[-1] for output in outputs] == ["3.5 10.0 6.0"] * 2
+
+
+@pytest.mark.slow
 def test_a_step_takes_the_mean_gradient_before_it_is_clipped(tmp_path):
     code = (
         MEETING
@@ -125,7 +161,7 @@ print([round(x, 4) for x in (*weight.tolist(), rare.item())], unused.grad)
 @pytest.mark.slow
 def test_a_signal_to_one_rank_saves_both_and_the_resumed_run_equals_an_unbroken_one(tmp_path):
     settings = "env=pendulum agent=sac deterministic=true actors.threads=2"
-    settings += " actors.first_rank_threads=1 eval.interval=2000"
+    settings += " actors.first_rank_threads=1 eval.interval=2000 env.wrappers=[normalize]"
     folder, unbroken = tmp_path / "run", tmp_path / "unbroken"
     with training(folder, f"{settings} max_steps=1e9") as processes:
         wait_until(lambda: last_step(folder) > 2000)

@@ -27,10 +27,6 @@ class R2d2Config(ApexConfig):
     built_in_learner = "hucc.agents.r2d2:R2d2Learner"
     plays_teams = True
 
-    @property
-    def infers_teams(self) -> bool:
-        return self.team
-
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.r2d2.agent import R2d2
 

@@ -20,6 +20,8 @@ class GoalTask(Wrapper):
     fall, with a reward of -1.
     """
 
+    replaces_reward = True
+
     def __init__(self, context: WrapperContext, config: SkillsConfig) -> None:
         super().__init__(context)
         self._config, self._training = config, context.training

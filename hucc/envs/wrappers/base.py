@@ -1,8 +1,11 @@
 """The base class of hucc's batch wrappers."""
 
+import threading
 from typing import Any, NamedTuple
 
 from hucc.core.spaces import Array, Arrays, Spaces
+
+SHARED_LOCK = threading.Lock()  # for the arrays in `WrapperContext.shared`
 
 
 class WrapperContext(NamedTuple):
@@ -30,9 +33,17 @@ class Wrapper:
     A wrapper must not modify the observations and actions that it is given.
     """
 
+    replaces_reward = False  # whether it sets a task of its own, and drops the env's reward
+
     def __init__(self, context: WrapperContext) -> None:
         self.spaces, self.stacks = context.spaces, context.stacks
         self.state: Arrays = {}  # the state of this batch of envs; modify it only in place
+
+    @staticmethod
+    def merged(base: Array, ours: Array, theirs: Array) -> Array:
+        """Returns a shared array with the changes of two copies of `base`. By default it counts."""
+        total: Array = ours + theirs - base
+        return total
 
     def seed(self, seed: int) -> None:
         pass

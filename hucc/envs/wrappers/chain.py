@@ -1,5 +1,6 @@
 """Applies a run's wrappers to its envs, or to the observations of its saved policy."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from hucc.core.spaces import Array, Arrays, Layout, Spaces
 from hucc.envs.vector import Buffers, VectorEnv, python_env
-from hucc.envs.wrappers.base import Wrapper, WrapperContext
+from hucc.envs.wrappers.base import SHARED_LOCK, Wrapper, WrapperContext
 from hucc.envs.wrappers.config import BatchWrapperConfig
 
 
@@ -17,7 +18,8 @@ class WrapperStack:
     def __init__(self, configs: Sequence[BatchWrapperConfig], inner: Spaces) -> None:
         self.configs, self.inner = configs, inner
         self.shared: list[Arrays] = [{} for _ in configs]
-        self.spaces = self.chain(1, training=False).spaces
+        self._sample = self.chain(1, training=False)
+        self.spaces = self._sample.spaces
 
     def chain(self, size: int, training: bool, stacks: tuple[str, ...] = ()) -> "Chain":
         wrappers, spaces = [], self.inner
@@ -42,6 +44,34 @@ class WrapperStack:
         for shared, arrays in zip(self.shared, saved, strict=True):
             for name, array in shared.items():
                 array[...] = arrays[name]
+
+    def snapshot(self) -> list[Arrays]:
+        """Returns a copy of the statistics. Any thread may call it."""
+        with SHARED_LOCK:
+            return copy.deepcopy(self.shared)
+
+    def merge(self, base: Sequence[Arrays], theirs: Sequence[Arrays]) -> None:
+        """Adds what `theirs` has seen since it was `base`. Any thread may call it."""
+        with SHARED_LOCK:
+            self.load(self.merged(base, self.shared, theirs))
+
+    def merged(
+        self, base: Sequence[Arrays], ours: Sequence[Arrays], theirs: Sequence[Arrays]
+    ) -> list[Arrays]:
+        """Returns the statistics of all that two copies of `base` have seen."""
+        if same_statistics(base, ours):
+            return list(theirs)  # without rounding
+        return [
+            {name: wrapper.merged(old[name], own[name], other[name]) for name in old}
+            for wrapper, old, own, other in zip(
+                self._sample.wrappers, base, ours, theirs, strict=True
+            )
+        ]
+
+
+def same_statistics(first: Sequence[Arrays], second: Sequence[Arrays]) -> bool:
+    pairs = zip(first, second, strict=True)
+    return all(np.array_equal(one[name], other[name]) for one, other in pairs for name in one)
 
 
 class Chain:
@@ -110,7 +140,8 @@ class _Wrapped:
     def __init__(self, envs: VectorEnv, chain: Chain) -> None:
         self._native, self._inner, self._chain = envs.native, envs.buffers, chain
         self.close, self.render, self._set_actions = envs.close, envs.render, envs.set_actions
-        self.infos = lambda: envs.infos
+        self.infos, self._reward_change = lambda: envs.infos, envs.reward_change
+        self._replaces_reward = any(each.replaces_reward for each in chain.wrappers)
 
     def reset(self, seed: int) -> None:
         self._native.reset(seed)
@@ -126,6 +157,8 @@ class _Wrapped:
         self._native.step()
         for name, column in outcome.items():
             column[...] = inner.outcome[name]
+        if self._replaces_reward:
+            outcome["shaping"] -= self._reward_change
         ended = outcome["terminated"] | outcome["truncated"]
         reached = inner.observation
         if ended.any():

@@ -1,6 +1,5 @@
 """The wrappers that `env.wrappers` can name."""
 
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ from hucc.core.spaces import (
     is_hidden,
     without,
 )
-from hucc.envs.wrappers.base import Wrapper, WrapperContext
+from hucc.envs.wrappers.base import SHARED_LOCK, Wrapper, WrapperContext
 
 
 def _is_passthrough(key: object) -> bool:
@@ -170,8 +169,6 @@ class FrameStack(_ByField):
 class Normalize(_ByField):
     """Standardizes each float element with its running mean and variance over all of training."""
 
-    _lock = threading.Lock()  # actors share the moments
-
     def __init__(self, context: WrapperContext, clip: float) -> None:
         super().__init__(context)
         self.clip, self._training = clip, context.training
@@ -191,7 +188,7 @@ class Normalize(_ByField):
 
     def transform(self, observation: Any) -> Any:
         flat = self.layout.flatten(observation)
-        with self._lock:
+        with SHARED_LOCK:
             for name, moments in self.moments.items():
                 if self._training:
                     _update_moments(moments, flat[name].astype(np.float64))
@@ -199,6 +196,19 @@ class Normalize(_ByField):
                 scaled = (flat[name] - mean) / deviation
                 flat[name] = scaled.clip(-self.clip, self.clip).astype(np.float32)
         return self.layout.nest(flat)
+
+    @staticmethod
+    def merged(base: Array, ours: Array, theirs: Array) -> Array:
+        centre = ours[1]
+
+        def sums(moments: Array) -> Array:
+            """Returns the sums of the deviations from `centre` to the powers 0, 1 and 2."""
+            count, shift = moments[0], moments[1] - centre
+            return np.stack([count, count * shift, moments[2] + count * shift**2])
+
+        count, first, second = sums(ours) + (sums(theirs) - sums(base))
+        shift = first / np.maximum(count, 1)
+        return np.stack([count, centre + shift, np.maximum(second - first * shift, 0)])
 
     def statistics(self, name: str) -> tuple[Array, Array]:
         """Returns a field's mean and standard deviation."""

@@ -10,12 +10,14 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import distributed
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from hucc.core.errors import HuccError, RankError
 from hucc.core.rank_info import rank_info
+from hucc.core.spaces import Array
 from hucc.training.ranks.rendezvous import START_UP_TIMEOUT, meet
 
 log = logging.getLogger(__name__)
@@ -122,11 +124,24 @@ class Ranks:
         """Returns the `numbers` of every rank, in rank order."""
         if self.count == 1:
             return [numbers]
-        table = torch.zeros(self.count, len(numbers), dtype=torch.float64)
-        table.numpy()[self.rank] = numbers
+        rows: list[Any] = self.gather_arrays(np.array(numbers, np.float64)).tolist()
+        return rows
+
+    def gather_arrays(self, array: Array) -> Array:
+        """Returns the `array` of every rank, as [ranks, ...]."""
+        table = np.zeros((self.count, *array.shape), array.dtype)
+        table[self.rank] = array
         with _reporting_lost_ranks():
-            distributed.all_reduce(table, group=self._control)
-        return table.tolist()
+            distributed.all_reduce(torch.from_numpy(table), group=self._control)
+        return table
+
+    def means(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        """Returns the mean of each tensor over the ranks. They must be on the learner's device."""
+        flat = torch.cat([each.reshape(-1) for each in tensors])
+        with _reporting_lost_ranks():
+            distributed.all_reduce(flat, group=self._groups[-1])
+        parts = flat.div_(self.count).split([each.numel() for each in tensors])
+        return [part.view_as(each) for part, each in zip(parts, tensors, strict=True)]
 
     def broadcast(self, value: T) -> T:
         box = [value]
@@ -143,13 +158,10 @@ class Ranks:
         present = own[0].new_ones(len(own), dtype=torch.float32)
         for index in (index for index, parameter in enumerate(own) if parameter.grad is None):
             present[index].zero_()
-        flat = torch.cat([*(gradient.reshape(-1) for gradient in gradients), present])
-        with _reporting_lost_ranks():
-            distributed.all_reduce(flat, group=self._groups[-1])
-        *parts, present = flat.div_(self.count).split([*(p.numel() for p in own), len(own)])
+        *parts, present = self.means([*gradients, present])
         for index, (parameter, part) in enumerate(zip(own, parts, strict=True)):
             if parameter.grad is not None or present[index] > 0:
-                parameter.grad = part.view_as(parameter).to(parameter.dtype)
+                parameter.grad = part.to(parameter.dtype)
 
 
 @contextlib.contextmanager

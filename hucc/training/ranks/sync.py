@@ -8,6 +8,8 @@ from hucc.core.errors import ActorError
 from hucc.training.experience.source import ExperienceSource, ShouldCancel
 from hucc.training.metrics.counters import Counters
 from hucc.training.ranks.group import Ranks
+from hucc.training.ranks.statistics import SharedStatistics
+from hucc.training.setup import TrainingSetup
 from hucc_launch.interface import StopRequest
 
 T = TypeVar("T")
@@ -35,18 +37,20 @@ class RankSync:
         stop: StopRequest,
         source: ExperienceSource,
         counters: Counters,
-        setup: object = None,
+        setup: TrainingSetup,
     ) -> None:
         self.ranks, self._stop, self._source, self._counters = ranks, stop, source, counters
         self.steps, self.steps_by_rank, self.since_save_s = 0, [0] * ranks.count, 0.0
         self.all_have_items = self.is_stopping = self._failure_is_known = False
+        self._statistics = SharedStatistics(ranks, setup) if ranks.count > 1 else None
+        self._last_updates: int | None = None  # as of the last all-gather
         self.restart_save_timer()
 
     def restart_save_timer(self) -> None:
         self._last_save = time.monotonic()
 
     def all_gather(self, ready: bool = True, failed: bool = False) -> bool:
-        """Updates the attributes, and returns whether every rank is `ready`.
+        """Updates the attributes, shares statistics, and returns whether every rank is `ready`.
 
         Every all-gather has the same form, so a rank can report a failure whatever the others are
         waiting for.
@@ -56,8 +60,13 @@ class RankSync:
         """
         source, since_save_s = self._source, time.monotonic() - self._last_save
         progress = source.steps, self._counters.time_s, since_save_s, source.has_items
-        rows = self.ranks.all_gather((*progress, ready, failed, self._stop.signal or 0))
-        steps, times, since_save, have_items, are_ready, failures, signals = zip(*rows, strict=True)
+        has_seen = bool(self._statistics and self._statistics.wrappers_have_changed)
+        has_learnt = self._last_updates not in (None, self._counters.updates)
+        self._last_updates = self._counters.updates
+        own_flags = ready, failed, self._stop.signal or 0, has_seen, has_learnt
+        rows = self.ranks.all_gather((*progress, *own_flags))
+        steps, times, since_save, have_items, *flags = zip(*rows, strict=True)
+        are_ready, failures, signals, have_seen, have_learnt = flags
         self.steps_by_rank = list(map(int, steps))
         self.steps, self.since_save_s = sum(self.steps_by_rank), since_save[0]
         self._counters.time_s = times[0]
@@ -70,6 +79,11 @@ class RankSync:
                 rank = failures.index(True)
                 log = f"ranks/{rank}/train.log" if rank else "train.log"
                 raise ActorError(f"rank {rank} failed. The cause is in {log}.")
+        elif self._statistics:
+            if any(have_seen):
+                self._statistics.share_wrappers()
+            if all(have_learnt):
+                self._statistics.share_averages()
         return all(are_ready)
 
     def all_ready(self, ready: bool) -> bool:

@@ -88,7 +88,7 @@ class TransferRequest(NamedTuple):
 
     steps: int  # the environment steps of the whole run
     largest_mass: float  # the largest sampling mass in the learner's replay, for new items
-    wrappers: list[Arrays] | None  # wrapper statistics; None if this worker supplies them
+    wrappers: list[Arrays]  # the wrappers' statistics of the whole run
 
 
 class Transfer(NamedTuple):
@@ -100,4 +100,4 @@ class Transfer(NamedTuple):
     seconds: tuple[float, float, float]
     info: tuple[Sums, int]
     info_names: list[str]
-    wrappers: list[Arrays] | None
+    wrappers: list[Arrays]  # those of the request, and all that the worker has seen besides
