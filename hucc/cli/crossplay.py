@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> None:
 
     names = _names(runs)
     policies = [load_policy(run.path, options.device) for run in runs]
-    scores = crossplay(policies, names, options.episodes, options.seed)
+    scores, cut_share = crossplay(policies, names, options.episodes, options.seed)
     is_self_play = np.eye(len(runs), dtype=bool)
     means = {
         "self_play": scores[is_self_play].mean(),
@@ -47,7 +47,8 @@ def main(arguments: Sequence[str]) -> None:
         listed = [
             {"dir": str(run.path), "name": name} for run, name in zip(runs, names, strict=True)
         ]
-        print(json.dumps({"runs": listed, "returns": scores.tolist(), **means, "plot": str(plot)}))
+        result = {"runs": listed, "returns": scores.tolist(), **means, "cut_share": cut_share}
+        print(json.dumps(result | {"plot": str(plot)}))
     else:
         table = Table(
             "",
@@ -58,10 +59,12 @@ def main(arguments: Sequence[str]) -> None:
         for number, (name, row) in enumerate(zip(names, scores, strict=True), 1):
             table.add_row(str(number), Text(name), *(f"{score:.2f}" for score in row))
         Console(width=10_000).print(table)
-        left_out = f" Runs left out because they have no checkpoint: {len(found) - len(runs)}." * (
-            found != runs
-        )
-        print(f"Mean return over {options.episodes:,} games per pair: {summary}.{left_out}\n{plot}")
+        print(f"Mean return over {options.episodes:,} games per pair: {summary}.")
+        if cut_share:
+            print(f"eval.max_episode_steps cut {cut_share:.1%} of the games.")
+        if left_out := len(found) - len(runs):
+            print(f"Runs left out because they have no checkpoint: {left_out}.")
+        print(plot)
     save_heat_map(
         plot, scores, names, summary.capitalize(), "first seat", "other seats", "mean return"
     )

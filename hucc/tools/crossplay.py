@@ -8,7 +8,7 @@ import numpy as np
 
 from hucc.config import Config
 from hucc.core.errors import HuccError
-from hucc.core.spaces import Array, team_size
+from hucc.core.spaces import Array
 from hucc.evaluation.policy import Policy, SavedPolicy
 from hucc.evaluation.scoring import play_episodes
 
@@ -28,7 +28,8 @@ class _Team(Policy):
         self._policies = (first,) if first is others else (first, others)
 
     def __call__(self, observations: Any) -> Array:
-        choices = [policy(observations) for policy in self._policies]
+        # SavedPolicy's own call refuses an empty mask, which a game's last observation may have.
+        choices = [Policy.__call__(policy, observations) for policy in self._policies]
         return np.concatenate([choices[0][:, :1], choices[-1][:, 1:]], 1)
 
     def reset(self, ended: Any = None) -> None:
@@ -38,25 +39,20 @@ class _Team(Policy):
 
 def crossplay(
     policies: Sequence[SavedPolicy], names: Sequence[str], episodes: int, seed: int
-) -> Array:
-    """Returns the mean return of every ordered pair of policies, as [policies, policies].
+) -> tuple[Array, float]:
+    """Returns the mean return of every ordered pair of policies, and the share of games cut short.
 
-    The row's agent takes the first seat and the column's agent takes the others. Every pair plays
-    the same deals.
+    The returns are [policies, policies]. The row's agent takes the first seat and the column's
+    agent takes the others. Every pair plays the same deals.
     """
     config = _shared_config(policies, names).with_changes(
         {"seed": seed, "eval": {"episodes": episodes}}
     )
     with closing(config.env.for_evaluation().build(min(config.eval.episodes, _MAX_ENVS))) as envs:
-        return np.array(
-            [
-                [
-                    play_episodes(_Team(row, column), envs, config)["eval/return"]
-                    for column in policies
-                ]
-                for row in policies
-            ]
-        )
+        teams = [_Team(row, column) for row in policies for column in policies]
+        scores = [play_episodes(team, envs, config) for team in teams]
+    returns = np.reshape([each["eval/return"] for each in scores], (len(policies), -1))
+    return returns, float(np.mean([each.get("eval/cut_share", 0) for each in scores]))
 
 
 def _shared_config(policies: Sequence[SavedPolicy], names: Sequence[str]) -> Config:
@@ -66,7 +62,7 @@ def _shared_config(policies: Sequence[SavedPolicy], names: Sequence[str]) -> Con
         HuccError: If the policies were not all trained on the same team game.
     """
     for policy, name in zip(policies, names, strict=True):
-        if not team_size(policy._trained.wrapping.inner):
+        if not policy.config.env.is_team:
             raise HuccError(f"{name} was not trained in a team's env, such as env=hanabi.")
     games = [policy.config.env.for_evaluation().to_dict() for policy in policies]
     extras = {
