@@ -42,7 +42,7 @@ from hucc_launch.folders.checkpoints import (
     replay_folder,
     written_by_hucc,
 )
-from hucc_launch.folders.metrics import MetricsFile, last_row
+from hucc_launch.folders.metrics import MetricsFile, iter_metrics, last_row
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder, find_runs
 from hucc_launch.folders.snapshot import git_commit
 from hucc_launch.folders.sweep_folder import Sweep
@@ -57,7 +57,7 @@ __all__ = [  # noqa: RUF022
     "RunFolder", "Sweep", "FINAL_STATES", "find_runs", "MetricsFile", "last_row", "git_commit",
     "checkpoint_files", "newest_checkpoint", "rank_folder", "replay_folder", "written_by_hucc",
     "atomic_file", "write_text", "PARTIAL_SUFFIX", "delete",
-    "results_table", "stream_to_visdom",
+    "iter_metrics", "results_table", "stream_to_visdom",
     # Commands.
     "COMMANDS", "Command", "run_command", "run_doctor", "Parser", "folder_parser",
     "exit_without_traceback",

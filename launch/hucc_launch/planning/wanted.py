@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from hucc_launch.common.interpolation import KeyPath, dotted, get_at, set_at
@@ -34,6 +34,7 @@ class Wanted:
     # One of new, resume, continue, extend and update, or the run's state if it is left alone.
     action: str = "new"
     role: Role | None = None  # in a search
+    unused: list[str] = field(default_factory=list)  # keys that have no effect on it
 
     @property
     def options(self) -> Options:
