@@ -50,7 +50,7 @@ def kernels_for(x: Tensor) -> Kernels | None:
         is_watched
         or is_in_transform()
         or torch.is_autocast_enabled("cpu")
-        or torch.jit.is_tracing()
+        or torch.jit.is_tracing()  # type: ignore[attr-defined]
     ):
         return None
     return kernels if x.is_cpu and x.dtype is torch.float32 else None
@@ -123,7 +123,7 @@ class CompiledLayers:
         sees_input: bool,
     ) -> Tensor:
         """Applies the layers to `x`. `parameters` alternates each layer's weight and bias."""
-        key = [kernels, activation, *((each.data_ptr(), each.shape) for each in parameters)]
+        key = [kernels, activation, *map(Tensor.data_ptr, parameters)]
         if key != self._key:
             arrays = [each.detach().numpy() for each in parameters]
             arrays = arrays if parameters[0].dim() == 3 else [each[None] for each in arrays]

@@ -34,6 +34,8 @@ from hucc.models.tree import leaves
 
 ModelCall = Callable[[nn.ModuleDict, Tensors], Mapping[str, Tensor]]
 
+_BFLOAT16_WIDTH = 32  # native/nn/snapshot_layers.h keeps narrower layers in float32
+
 # The learner holds this during an update, and an actor while it runs a model that has hooks. So no
 # actor calls a hook in the middle of an update, which may be keeping a layer's output for its loss.
 HOOK_LOCK = threading.RLock()
@@ -51,13 +53,13 @@ class Weights:
     def __init__(self, model: nn.ModuleDict) -> None:
         self._model, self.first_networks = model, dict(leaves(model))
         self.on_new_structure: Callable[[], None] = lambda: None
-        self._take_snapshot()
-        self._open_locker()
+        self._structure: object = None
+        self.follow()
 
     @property
     def tensors(self) -> Tensors:
         """The model's state dict, which shares the model's memory until that is next edited."""
-        if not self._snapshot.is_current():
+        if not (self._structure and self._snapshot.is_current()):
             self.follow()
         return self._snapshot.tensors
 
@@ -67,23 +69,18 @@ class Weights:
 
     def follow(self) -> None:
         """Finds the model's tensors again. If its structure has changed, also publishes them."""
-        earlier = self._structure
-        self._take_snapshot()
-        if self._structure != earlier:
-            self._open_locker()
-            self.on_new_structure()
-
-    def _take_snapshot(self) -> None:
-        self._snapshot, modules = ModelSnapshot(self._model), list(self._model.modules())
+        snapshot, modules = ModelSnapshot(self._model), list(self._model.modules())
         reasons = [why_not_compiled(each) for each in modules if isinstance(each, Mlp | Recurrent)]
-        self._structure = self._snapshot.structure, list(map(user_hooks, modules)), reasons
-
-    def _open_locker(self) -> None:
-        arrays = _as_arrays(self._snapshot.tensors)
-        self.locker = _native.ModelLocker(
-            {name: Field(array.shape, array.dtype.name) for name, array in arrays.items()}
-        )
-        self.locker.publish(arrays)
+        structure = snapshot.structure, list(map(user_hooks, modules)), reasons
+        if structure != self._structure:
+            self._structure = None  # so that a rebuild that fails is tried again
+            arrays = _as_arrays(snapshot.tensors)
+            self.locker = _native.ModelLocker(
+                {name: Field(array.shape, array.dtype.name) for name, array in arrays.items()}
+            )
+            self.locker.publish(arrays)
+            self.on_new_structure()
+        self._snapshot, self._structure = snapshot, structure
 
 
 def _as_arrays(tensors: Tensors) -> Arrays:
@@ -131,16 +128,21 @@ class Inference:
         options = InferenceOptions("auto", [device], max_batch, device)
         return cls(model, Weights(model).locker, options)
 
-    @functools.cached_property
-    def _instruction_set(self) -> str:
-        """The compiled kernels to use. Raises ConfigError if none have the precision."""
+    def _instruction_set(self, module: nn.Module) -> str:
+        """Returns the kernels for this module. Raises ConfigError if none have the precision."""
         precision = self._options.precision
         if precision == "float32":
             return _native.instruction_sets()[0]
-        if precision == "bfloat16" and (name := _native.bfloat16_instruction_set()):
+        if precision != "bfloat16" or not (name := _native.bfloat16_instruction_set()):
+            where = "on this CPU"
+        elif any(
+            each.dim() == 2 and min(each.shape) >= _BFLOAT16_WIDTH for each in module.parameters()
+        ):
             return name
+        else:
+            where = f"in layers of fewer than {_BFLOAT16_WIDTH} inputs or outputs"
         raise ConfigError(
-            f"actors.precision: the compiled kernels have no {precision} on this CPU. Set "
+            f"actors.precision: the compiled kernels have no {precision} {where}. Set "
             "inference=torch to act in that precision, or set actors.precision=float32."
         )
 
@@ -163,10 +165,9 @@ class Inference:
         wants_kernels = on_cpu and self._options.mode != "torch" and method == "forward"
         if wants_kernels and isinstance(module.torso if is_recurrent else module, Mlp):
             if not (reason := why_not_compiled(module)):
-                self.choices[f"{path}: compiled ({self._instruction_set})"] = None
-                return cast(
-                    _native.Function, module.compiled(path, self.locker, self._instruction_set)
-                )
+                kernels = self._instruction_set(module)
+                self.choices[f"{path}: compiled ({kernels})"] = None
+                return cast(_native.Function, module.compiled(path, self.locker, kernels))
             self.choices[f"{path} is not compiled, because {reason}"] = None
 
         layout = Layout(spaces.observation)

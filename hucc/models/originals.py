@@ -17,8 +17,10 @@ def has_original_methods(instance: object, *paths: str) -> bool:
     for path in paths:
         part, _, name = path.rpartition(".")
         owner = getattr(instance, part) if part else instance
-        method = getattr(type(owner), name, None)
-        if name in getattr(owner, "__dict__", ()) or not _is_original(type(owner), name, method):
+        kind: Any = type(owner)
+        if name in getattr(owner, "__dict__", ()):
+            return False
+        if not _is_original(kind, name, getattr(kind, name, None)):
             return False
     return True
 

@@ -31,7 +31,7 @@ class Worker:
         setup, source, actors = self._setup, self._source, self._source.actors
         if model is not None:
             setup.model.clear()
-            setup.model.update(model)
+            setup.model.update(dict(model.items()))
             actors.weights.follow()
         if weights is not None:
             actors.weights.locker.publish(weights)

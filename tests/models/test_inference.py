@@ -213,6 +213,15 @@ def test_a_precision_that_the_kernels_lack_is_refused(precision, monkeypatch):
         assert f"torch on cpu in {precision}" in repr(setup)
 
 
+def test_bfloat16_is_refused_if_the_kernels_would_use_it_in_no_layer(monkeypatch):
+    monkeypatch.setattr(_native, "bfloat16_instruction_set", lambda: "portable")
+    config = tiny(actors={"precision": "bfloat16"}, model={"hidden": [32, 32]})
+    with hucc.setup_training(config) as setup:
+        assert "q: compiled (portable)" in repr(setup)
+    with pytest.raises(hucc.ConfigError, match="no bfloat16 in layers of fewer than 32"):
+        hucc.setup_training(config.with_changes({"model": {"hidden": [31, 64]}}))
+
+
 @pytest.mark.parametrize("part", ["actors", "learner"])
 def test_a_precision_that_autocast_would_ignore_is_refused(part, monkeypatch):
     autocast = torch.autocast
