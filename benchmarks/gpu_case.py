@@ -25,7 +25,6 @@ _CONVOLUTIONAL = "cnn", "resnet"  # only a CUDA graph can capture these
 _ON_POLICY = ("ppo",)  # without a replay, neither the learner nor the actors can work alone
 _UNLIMITED = 10**9
 _COMMON = (
-    "checkpoint.keep_replay=true",
     "eval.interval=null",
     "eval.episodes=2",
     "eval.envs=2",
@@ -68,7 +67,11 @@ def main() -> None:
         (options.folder / "results.json").write_text(json.dumps(results))
 
     # The first attempt also absorbs one-off costs, such as loading CUDA's libraries.
-    first = train([*overrides, "final_updates=3"], device, run)
+    if options.case in _ON_POLICY:
+        first = train(overrides, device, run)
+    else:
+        overrides.append("checkpoint.keep_replay=true")
+        first = train([*overrides, "final_updates=3"], device, run)
     if not first.updates:
         raise CheckError(f"The learner made no updates in {first.steps:,} steps.")
     training = [*overrides, f"max_steps={_UNLIMITED}"]

@@ -33,7 +33,7 @@ actors:
   devices: null
   threads_per_device: null  # if set, `threads` is this times the number of devices
   copies_per_device: 1  # copies of the torch model; each batches its own threads' requests
-  precision: float32    # or bfloat16; or float16 if the actors run the model in torch
+  precision: float32    # or bfloat16 or float16; compiled kernels that lack it refuse it
   max_batch: null       # the most rows per torch call; null allows all of a device's envs
   sync_interval: 4      # updates between sending the weights to the actors
   ray: null             # set by actors=ray, which runs the actors on Ray workers

@@ -1,4 +1,4 @@
-# The defaults are CleanRL's for classic control. PPO has no replay, and ignores those keys.
+# The defaults are CleanRL's for classic control. PPO has no replay, and refuses those keys.
 defaults:
   - _self_
   - override /model@_global_.model: ppo

@@ -1,5 +1,6 @@
 """Loads weights from another run."""
 
+import logging
 import pickle
 import zipfile
 from collections.abc import Mapping
@@ -17,21 +18,25 @@ from hucc.core.array_files import MANIFEST, read_arrays
 from hucc.core.errors import ConfigError
 from hucc.envs.wrappers.chain import WrapperStack
 from hucc.models.tree import PretrainedSpec, SpacesTree, leaves
-from hucc_launch.interface import checkpoint_files, flat_items
+from hucc_launch.interface import checkpoint_files, flat_items, listed, newest_checkpoint
+
+log = logging.getLogger(__name__)
 
 _ACCEPTED_SOURCES = (
     "Pass a run folder, a checkpoint, or a state dict from torch.save or numpy.savez."
 )
 
 
-def load_initial_weights(source: Path, model: nn.ModuleDict, wrapping: WrapperStack) -> None:
-    """Initializes the model from `source`, which is a checkpoint or a state dict file.
+def load_initial_weights(config: Config, model: nn.ModuleDict, wrapping: WrapperStack) -> None:
+    """Initializes the model from `init_from`, which is a checkpoint or a state dict file.
 
     A checkpoint also restores the wrappers' statistics, because its weights depend on them.
     """
-    state = _read(source, "init_from")
+    state = _read(source := Path(config.init_from or ""), "init_from")
     load_weights(model, state["model"], f"init_from: {source} doesn't fit this run's model")
-    if "wrappers" in state:
+    if "config" in state:
+        _require_same_meaning(config.to_dict(), state["config"], source)
+        log.info("%-10s%s, from step %s", "weights", source, f"{state['step']:,}")
         ours, theirs = (
             [each for each in shared if each] for shared in (wrapping.shared, state["wrappers"])
         )
@@ -42,6 +47,57 @@ def load_initial_weights(source: Path, model: nn.ModuleDict, wrapping: WrapperSt
         for own, saved in zip(ours, theirs, strict=True):
             for name, array in own.items():
                 array[...] = saved[name]
+
+
+def load_inherited_state(config: Config, tensors: Mapping[str, Tensor]) -> None:
+    """Overwrites a learner's `inherited_state` with that of the run in `init_from`."""
+    if not tensors:
+        return
+    source, tensors = Path(config.init_from or ""), dict(tensors)
+    state = read_checkpoint(source) if MANIFEST in _zip_entries(source) else {}
+    saved = state.get("inherited", state.get("learner"))
+    if state and saved is None and (newest := newest_checkpoint(source.parent.parent)):
+        # The first release's best.npz has only the policy, and its run's checkpoint is nearest.
+        saved = read_checkpoint(newest, "learner")["learner"]
+    if state and _sets_temperature(config.agent.to_dict(), state["config"]["agent"]):
+        tensors.pop("log_temperatures", None)
+    found = {name: saved[name] for name in tensors if saved and name in saved}
+    for name, value in found.items():
+        if value.shape != tensors[name].shape:
+            raise ConfigError(
+                f"init_from: {source} doesn't fit this run's learner: {name} is "
+                f"{list(value.shape)} there and {list(tensors[name].shape)} here. Use the same "
+                "agent settings."
+            )
+        tensors[name].detach().copy_(value)
+    if lacking := [name for name in tensors if name not in found]:
+        log.warning("init_from: %s lacks %s, which start afresh.", source, listed(lacking))
+
+
+def _sets_temperature(agent: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
+    """Whether the config fixes the temperature, or asks for another first value than before."""
+    return not agent.get("temperature_lr") or agent.get("temperature") != earlier.get("temperature")
+
+
+def _require_same_meaning(ours: Mapping[str, Any], theirs: Mapping[str, Any], source: Path) -> None:
+    """Refuses settings under which weights of the right shapes would compute something else."""
+    now, then = dict(flat_items(ours)), dict(flat_items(theirs))
+    activations = (k for k in now | then if k.startswith("model.") and k.endswith(".activation"))
+    for key in (*activations, "agent.normalize_returns", "agent.rescale"):
+        own, saved = _in_effect(now, key), _in_effect(then, key)
+        if None not in (own, saved) and own != saved:
+            value = str(saved).lower()
+            raise ConfigError(
+                f"init_from: {source} was trained with {key}={value}, and its weights mean "
+                f"something else without that. Set {key}={value}."
+            )
+
+
+def _in_effect(settings: Mapping[str, Any], key: str) -> Any:
+    """Returns a key's value. A module that has no settings of its own takes its parent's."""
+    *path, name = key.split(".")
+    keys = (".".join([*path[:depth], name]) for depth in range(len(path), 0, -1))
+    return next((settings[each] for each in keys if each in settings), None)
 
 
 def with_initial_axes(config: Config) -> Config:
@@ -86,7 +142,7 @@ def _read(source: Path, key: str) -> dict[str, Any]:
         raise ConfigError(f"{key}: {no_weights_at(source)}")
     names = _zip_entries(source)
     if MANIFEST in names or source in checkpoint_files(source.parent.parent):
-        return read_checkpoint(source, "model", "wrappers")
+        return read_checkpoint(source, "model", "wrappers", "config", "step")
     try:
         if names and all(name.endswith(".npy") for name in names):
             return {

@@ -20,8 +20,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from hucc.config import Config, parse_config
 from hucc.config.keys import may_change_on_resume
+from hucc.config.unused import refuse_unused
 from hucc.core.errors import ActorError, CallbackError, EvaluationError, HuccError
-from hucc.hydra_ext.composition import CONFIG_MODULE, describe_hydra_error, quote_text
+from hucc.hydra_ext.composition import CONFIG_MODULE, describe_hydra_error, keys_set_by, quote_text
 from hucc.hydra_ext.patches import patched_hydra
 from hucc.hydra_ext.sweep_rules import RunRules
 from hucc_launch.interface import (
@@ -31,6 +32,7 @@ from hucc_launch.interface import (
     exit_without_traceback,
     explaining_disk_errors,
     flat_items,
+    is_under,
     last_row,
     resolved_config,
 )
@@ -99,6 +101,8 @@ def task(composed: DictConfig) -> float:
     try:
         overrides: Any = OmegaConf.to_container(runtime.overrides.task)  # as typed, unresolved
         config = _config_for(folder, composed, overrides)
+        if runtime.mode == RunMode.RUN:  # a sweep's launcher checks its runs together
+            _refuse_unused(folder, config, overrides)
         # Imported late, so that a bad config is reported without waiting for torch.
         with _without_garbage_collection():
             from hucc.core.rank_info import rank_info
@@ -164,6 +168,15 @@ def _config_for(folder: RunFolder, composed: DictConfig, overrides: Sequence[str
         else:
             OmegaConf.update(config, key, OmegaConf.select(composed, key))
     return parse_config(config)
+
+
+def _refuse_unused(folder: RunFolder, config: Config, overrides: Sequence[str]) -> None:
+    """A run that resumes may repeat any setting that it was started with."""
+    keys = keys_set_by(overrides, config)
+    if saved := _saved_config(folder):
+        changed = config.keys_that_differ(parse_config(saved))
+        keys = [key for key in keys if any(is_under(each, [key]) for each in changed)]
+    refuse_unused(keys, [config])
 
 
 def _saved_config(folder: RunFolder) -> dict[str, Any]:

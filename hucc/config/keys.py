@@ -4,6 +4,7 @@ from hucc_launch.interface import is_under
 
 BUDGET_KEYS = ("max_steps", "final_updates", "max_time_s", "stop_at_return")
 # Keys for resources and reporting. A run's id in a sweep ignores them and all keys under them.
+# `continuing.budget_of` has the settings with which some of them do matter.
 RESOURCE_KEYS = (
     "device",
     "inference",
@@ -13,10 +14,12 @@ RESOURCE_KEYS = (
     "actors.ray.gpus",
     "actors.max_batch",
     "actors.stuck_after_s",
-    "learner",
+    "learner.graph",
+    "learner.compiled",
+    "learner.torch_compile",
+    "learner.threads",
     "env.workers",
     "env.threads",
-    "env.info",
     "replay.prefetch",
     "dump_state_counts",
     "eval.interval",
@@ -25,7 +28,7 @@ RESOURCE_KEYS = (
     "visdom",
     "checkpoint",
 )
-_FREE_ON_RESUME = (*BUDGET_KEYS, *RESOURCE_KEYS, "actors", "eval", "callbacks")
+_FREE_ON_RESUME = (*BUDGET_KEYS, *RESOURCE_KEYS, "actors", "eval", "env.info", "callbacks")
 FORKABLE_AGENT_KEYS = (
     *("gamma", "gae_lambda", "clip", "entropy_weight", "value_weight", "epochs", "minibatches"),
     *("epsilon", "epsilon_spread", "target_interval", "polyak", "target_entropy", "noise"),
@@ -37,6 +40,11 @@ _FREE_IN_FORK = ("state_count_bonus", *(f"agent.{name}" for name in FORKABLE_AGE
 def may_change_on_resume(key: str) -> bool:
     """Returns whether this key may change when a run is resumed."""
     return is_under(key, _FREE_ON_RESUME)
+
+
+def changes_training(key: str) -> bool:
+    """Returns whether a run learns otherwise once this key, which may change on resume, does."""
+    return is_under(key, ("actors", "callbacks")) and not is_under(key, RESOURCE_KEYS)
 
 
 def may_change_in_fork(key: str, is_built_in_agent: bool) -> bool:

@@ -1,6 +1,6 @@
 """A run's typed, validated config. Does not import torch, so that a sweep is checked quickly."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -23,6 +23,7 @@ from hucc.config.sections import (
     VisdomConfig,
 )
 from hucc.core.errors import ConfigError
+from hucc.core.run_weights import last_weights
 from hucc.core.schema import (
     Count,
     NotNegative,
@@ -44,8 +45,8 @@ from hucc.replay.config import ReplayConfig
 from hucc_launch.interface import (
     LaunchError,
     flat_items,
+    is_under,
     listed,
-    newest_checkpoint,
     one_line,
     resolved_config,
 )
@@ -58,7 +59,7 @@ def _weights_file(name: str | Path) -> str:
     not read the file.
     """
     path = Path(name).expanduser().resolve()
-    return str(newest_checkpoint(path) or path)
+    return str(last_weights(path, "init_from") or path)
 
 
 def no_weights_at(path: Path) -> str:
@@ -146,9 +147,15 @@ class Config(Section):
             changes = OmegaConf.from_dotlist([each.lstrip("+") for each in overrides])
         except yaml.YAMLError as error:
             raise ConfigError(f"{' '.join(overrides)}: {one_line(error)}") from None
-        return self.with_changes(_resolved(changes))
+        return self.with_changes(resolved(changes))
 
-    def conflicts_with(self, earlier: "Config", is_fork: bool = False) -> list[str]:
+    def keys_that_differ(self, other: "Config") -> list[str]:
+        ours, theirs = dict(flat_items(self.to_dict())), dict(flat_items(other.to_dict()))
+        return [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+
+    def conflicts_with(
+        self, earlier: "Config", is_fork: bool = False, ignored: Collection[str] = ()
+    ) -> list[str]:
         """Describes each difference from an earlier attempt's config that prevents resuming."""
         now, then = dict(flat_items(self.to_dict())), dict(flat_items(earlier.to_dict()))
         if now.get("env.mask_from_info") is None:  # a real difference changes the spaces
@@ -157,7 +164,7 @@ class Config(Section):
             f"{key} was {then.get(key, 'not set')} and is now {now.get(key, 'not set')}"
             for key in now | then
             if now.get(key) != then.get(key) and not may_change_on_resume(key)
-            if not (is_fork and self.may_change_in_fork(key))
+            if not (is_under(key, ignored) or (is_fork and self.may_change_in_fork(key)))
         ]
 
     def may_change_in_fork(self, key: str) -> bool:
@@ -172,7 +179,7 @@ def parse_config(source: ConfigLike) -> Config:
     if isinstance(source, Config):
         return source
     defaults = {**packaged_defaults("config"), "replay": packaged_defaults("replay/prioritized")}
-    given = _resolved(source) if isinstance(source, DictConfig) else source
+    given = resolved(source)
     require_within_limits(given, "config")
     if (agent := AGENT_GROUP.parse(given.get("agent", {}))).kind in AGENT_GROUP.built_in:
         defaults = merged(defaults, packaged_choices(f"agent/{agent.kind}"))
@@ -185,7 +192,9 @@ def parse_config(source: ConfigLike) -> Config:
     return Config.parse(settings | groups)
 
 
-def _resolved(source: DictConfig) -> Any:
+def resolved(source: DictConfig | Mapping[str, Any]) -> Any:
+    if not isinstance(source, DictConfig):
+        return source
     try:
         return resolved_config(source)
     except LaunchError as error:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import hydra
 from hydra.core.global_hydra import GlobalHydra
@@ -12,10 +12,12 @@ from hydra.errors import HydraException
 from omegaconf.errors import OmegaConfBaseException
 
 from hucc.config import Config, parse_config
+from hucc.config.unused import changed_replay_keys, refuse_unused
 from hucc.core.errors import ConfigError
 from hucc.core.schema import MAX_DEPTH
 from hucc.hydra_ext.patches import patched_hydra
 from hucc.hydra_ext.suggestions import explain_misspelling
+from hucc_launch.interface import flat_items, key_of
 
 CONFIG_MODULE = "hucc.conf"
 
@@ -33,7 +35,8 @@ def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -
         The validated, frozen config.
 
     Raises:
-        ConfigError: If an override or a config file is invalid, or `config_dir` does not exist.
+        ConfigError: If an override or a config file is invalid, an override has no effect, or
+            `config_dir` does not exist.
     """
     arguments = [quote_text(override) for override in overrides]
     if config_dir is not None:
@@ -43,9 +46,30 @@ def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -
         arguments.append(f"hydra.searchpath=[{folder}]")
     try:
         with isolated_hydra():
-            return parse_config(hydra.compose("config", arguments))
+            config = parse_config(hydra.compose("config", arguments))
     except HydraException as error:
         raise ConfigError(describe_hydra_error(error)) from None
+    refuse_unused(keys_set_by(arguments, config), [config])
+    return config
+
+
+def keys_set_by(overrides: Iterable[str], config: Config) -> list[str]:
+    """Returns the keys and groups that a command sets. `config` is one of its runs.
+
+    A preset's keys don't count, since an override may turn off what they are for. The exception is
+    a preset that sets up a replay for an agent of its own choice that has none.
+    """
+    keys: list[str] = []
+    for line in overrides:
+        key, text = key_of(line), line.partition("=")[2]
+        if text.startswith("{"):
+            value = OverridesParser.create().parse_override(line).value()
+            keys += dict(flat_items({key: value}))
+        elif not line.startswith("~"):
+            keys.append(key)
+    if not config.agent.has_replay and "agent" not in keys:
+        keys += changed_replay_keys(config)
+    return list(dict.fromkeys(keys))
 
 
 def describe_hydra_error(error: HydraException) -> str:

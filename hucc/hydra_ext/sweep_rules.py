@@ -4,20 +4,24 @@ import functools
 import json
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hucc.agents.config import BuiltInConfig
 from hucc.config import Config, parse_config
+from hucc.config.continuing import budget_of, why_another_experiment, why_past_budget
 from hucc.config.keys import BUDGET_KEYS, FORKABLE_AGENT_KEYS, RESOURCE_KEYS
 from hucc.config.run import no_weights_at
+from hucc.config.unused import ACTION_KEYS, env_facts, refuse_unused, unused_keys
 from hucc.core.errors import ConfigError, HuccError
 from hucc.core.extras import require_extra
 from hucc.core.schema import load_object
 from hucc.envs.config import EnvConfig
+from hucc.hydra_ext.composition import keys_set_by
 from hucc.hydra_ext.suggestions import explain_misspelling
-from hucc_launch.interface import Needs, Rules, digest, one_line
+from hucc.training.precision import check_actor_precision
+from hucc_launch.interface import Needs, Rules, RunFolder, digest, one_line
 
 if TYPE_CHECKING:
     from hucc.envs.inspection import EnvFacts
@@ -30,11 +34,16 @@ _FORMAT_1_HANDLER = "hucc.records.display.ConsoleHandler"
 # The time limit for starting one of the user's envs at submission. Once the inspections have taken
 # this long in total, no more envs are started.
 _INSPECTION_S = 30.0
+# What these keys meant in a stored config depends on its env, or on its release. So they are
+# compared only once a stored run has been found by its other keys.
+_NOT_IN_LINEAGE = (*ACTION_KEYS, "agent.vdn", "env.team", "env.mask_from_info")
 
 
 class RunRules(Rules):
     budget_keys = BUDGET_KEYS
     ignored_keys = RESOURCE_KEYS
+    compares_budgets = True
+    tasks_change_result = True
     declares_objective = True
     forks_safely = True
     immutable_files = ("checkpoints/*", "videos/*")
@@ -44,17 +53,19 @@ class RunRules(Rules):
         self.describe_sweep = _write_hparams_columns
         self._needs: dict[str, Needs] = {}
         self._inspected: dict[str, EnvFacts | HuccError] = {}
+        self._last_parsed: tuple[dict[str, Any], Config] | None = None
         self._inspection_s = _INSPECTION_S  # the time left for inspections
 
     def validate(self, config: dict[str, Any]) -> dict[str, Any]:
         parsed = parse_config(config)
+        check_actor_precision(parsed)
         parsed.env.check()
         if parsed.env.eval:
             parsed.env.for_evaluation().check()
         if parsed.env.is_safe_to_build:
             from hucc.config.compatibility import require_compatible
 
-            require_compatible(parsed, _facts(parsed.env.model_dump_json()).spaces)
+            require_compatible(parsed, env_facts(parsed).spaces)
         if parsed.actors.ray:
             require_extra("ray", "ray", "actors")
         if parsed.init_from and not Path(parsed.init_from).is_file():
@@ -96,20 +107,58 @@ class RunRules(Rules):
 
         preload()
 
+    def identity(self, config: dict[str, Any], also_ignored: Sequence[str] = ()) -> dict[str, Any]:
+        env = config.get("env", {})
+        if "team" not in env and not env.get("mask_from_info"):  # then false was the default
+            also_ignored = [*also_ignored, "env.mask_from_info"]
+        return super().identity(config, also_ignored)
+
     def lineage(self, config: dict[str, Any], overrides: Sequence[str]) -> str:
         """Returns a digest that is stable when keys are added, since parsing fills defaults."""
         try:
-            return digest(self.identity(parse_config(config).to_dict()))
+            parsed = parse_config(config)
         except ConfigError:
             return "not one of today's"
+        identity = self.identity(parsed.to_dict(), [*unused_keys(parsed), *_NOT_IN_LINEAGE])
+        return digest([identity, bool(config["env"].get("mask_from_info"))])
+
+    def budget(self, config: dict[str, Any]) -> dict[str, Any]:
+        return super().budget(config) | budget_of(self._parsed(config))
 
     def extends(self, budget: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
         # Whether a higher stop_at_return is harder to reach depends on the agent's objective. So
         # any change counts as an extension, and the run decides whether to train further.
-        goal_moved = budget["stop_at_return"] != earlier.get(
-            "stop_at_return", budget["stop_at_return"]
-        )
-        return goal_moved or super().extends(budget, {**earlier, "stop_at_return": None})
+        goal = budget["stop_at_return"]
+        amounts = {key: budget[key] for key in self.budget_keys if key != "stop_at_return"}
+        return goal != earlier.get("stop_at_return", goal) or super().extends(amounts, earlier)
+
+    def why_another_run(self, config: dict[str, Any], folder: Path) -> str | None:
+        run = RunFolder(folder)
+        if not (saved := run.config()):
+            return None
+        now, then = parse_config(config), parse_config(saved)
+        if reason := why_another_experiment(now, then, folder):
+            return reason
+        is_larger = self.extends(self.budget(config), self.budget(saved))
+        is_left_as_it_is = run.record().get("state") == "done" and not is_larger
+        return None if is_left_as_it_is else why_past_budget(now, then, folder)
+
+    def unused_keys(self, config: dict[str, Any]) -> list[str]:
+        return list(unused_keys(self._parsed(config), inspects_env=True))
+
+    def check_command(self, configs: Sequence[dict[str, Any]], overrides: Collection[str]) -> None:
+        refuse_unused(keys_set_by(overrides, parse_config(configs[0])), map(parse_config, configs))
+        if all(map(_ends_within_warmup, map(parse_config, configs))):
+            raise ConfigError(
+                "replay.warmup: every run would reach max_steps within its warm-up, and so make no "
+                "update and have no score. Raise max_steps, or lower replay.warmup."
+            )
+
+    def _parsed(self, config: dict[str, Any]) -> Config:
+        """Returns the typed config. The launcher asks several things about one run in a row."""
+        if not self._last_parsed or self._last_parsed[0] is not config:
+            self._last_parsed = config, parse_config(config)
+        return self._last_parsed[1]
 
     def needs(self, config: dict[str, Any], sizes_memory: bool) -> Needs:
         # An agent's float settings affect a run's size only by being zero or not, so the cache key
@@ -125,7 +174,7 @@ class RunRules(Rules):
 
         try:
             if config.env.is_safe_to_build:
-                return needs_of(config, _facts(config.env.model_dump_json()))
+                return needs_of(config, env_facts(config))
             return needs_of(config, self._inspect(config.env) if sizes_memory else None)
         except ConfigError:
             raise
@@ -158,10 +207,16 @@ class RunRules(Rules):
 
     def disk_bytes(self, config: dict[str, Any]) -> tuple[int, int]:
         parsed = parse_config(config)
-        row = _ITEM_BYTES + _facts(parsed.env.model_dump_json()).step_bytes
+        row = _ITEM_BYTES + env_facts(parsed).step_bytes
         replay = row * min(parsed.max_steps, 2 * parsed.replay.capacity)  # for two checkpoints
         rest = _FOLDER_BYTES + _LINE_BYTES * parsed.max_steps // parsed.log.interval
         return rest + replay, rest + replay * parsed.keeps_replay
+
+
+def _ends_within_warmup(config: Config) -> bool:
+    """Whether that is certain. Only for some agents is a step known to make one item at most."""
+    is_known = config.agent.has_replay and config.agent.plays_teams is False
+    return is_known and not config.final_updates and config.max_steps < config.replay.warmup
 
 
 def _write_hparams_columns(
@@ -177,10 +232,3 @@ def _write_hparams_columns(
 def _code_files(env: str) -> list[str]:
     config = parse_config({"env": json.loads(env)}).env
     return [*config.code_files(), *config.for_evaluation().code_files()]
-
-
-@functools.cache
-def _facts(env: str) -> "EnvFacts":
-    from hucc.envs.inspection import inspect_in_process
-
-    return inspect_in_process(parse_config({"env": json.loads(env)}).env)

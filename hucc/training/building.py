@@ -2,7 +2,6 @@
 
 import logging
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any, cast
 
 import torch
@@ -11,10 +10,16 @@ from torch import nn
 from hucc import _native
 from hucc.agents.base import ActorContext, Agent, Learner
 from hucc.agents.config import BuiltInConfig
-from hucc.checkpoints.weights import load_initial_weights, load_pretrained, with_initial_axes
+from hucc.checkpoints.weights import (
+    load_inherited_state,
+    load_initial_weights,
+    load_pretrained,
+    with_initial_axes,
+)
 from hucc.config import Config, ConfigLike, parse_config
 from hucc.config.compatibility import build_agent, same_layout
 from hucc.config.memory import check_memory, learner_bytes, ray_bytes
+from hucc.config.unused import refuse_unused_values
 from hucc.core.devices import actor_devices, prepare_thread, resolve_device
 from hucc.core.errors import ConfigError
 from hucc.core.rank_info import rank_info
@@ -52,7 +57,9 @@ def setup_training(cfg: ConfigLike) -> TrainingSetup:
         ConfigError: If a setting is invalid, the agent is incompatible with the env, or the run
             would not fit in memory.
     """
-    return build_setup(parse_config(cfg), resuming=False)
+    config = parse_config(cfg)
+    refuse_unused_values(cfg, config)
+    return build_setup(config, resuming=False)
 
 
 def build_setup(config: Config, resuming: bool) -> TrainingSetup:
@@ -90,7 +97,12 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         layouts = agent.item_layouts(eval_envs.stacks)
         rollouts = cast(Rollouts, agent.writer()) if layouts[MAIN].rollout_steps else None
         if rollouts:
-            check_rollouts(config, rollouts)
+            check_rollouts(config, rollouts, resuming)
+        elif not config.agent.has_replay:
+            raise ConfigError(
+                f"agent: {type(config.agent).__name__}.has_replay is false, but its agent has a "
+                "replay. Set it to True."
+            )
         before, size = resident_bytes(), config.actors.envs_per_thread
         own_threads = 0 if config.actors.ray else config.actors.threads
         bare_envs = [closing(config.env.build(size if own_threads else 1))]
@@ -107,7 +119,7 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
                 bare_eval_envs.check_wrappers()
             load_pretrained(model, agent.model_spaces())
             if config.init_from:
-                load_initial_weights(Path(config.init_from), model, wrapping)
+                load_initial_weights(config, model, wrapping)
         model.to(device)
         if rank_info().rank:  # ranks share their initial weights, but then draw different numbers
             seed_globals(rank_seed(config.seed))
@@ -139,6 +151,8 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         resources.callback(source.actors.close)
         learner = agent.learner(model, optimizers)
         _require_chosen_learner(config, agent, learner)
+        if config.init_from and not resuming:
+            load_inherited_state(config, learner.inherited_state())
         may_capture = device.type == "cpu" and not obstacle_in_config(config, device)
         prefetcher = Prefetcher(learner, source, device, may_capture)
         resources.callback(prefetcher.close)
@@ -163,10 +177,10 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         log.info(line)
     if isinstance(source, RolloutSource):
         source.targets_of = setup.rollout_targets
-    elif source.ends_within_warmup and not resuming:
+    elif source.ends_within_warmup and not (resuming or config.final_updates):
         log.warning(
-            "max_steps will be reached before replay.warmup ends, so this run will not learn. "
-            "Raise max_steps or lower replay.warmup."
+            "max_steps will be reached before replay.warmup ends, so this run will not learn, and "
+            "will have no score. Raise max_steps or lower replay.warmup."
         )
     return setup
 

@@ -13,10 +13,11 @@ from hucc.checkpoints.store import choose_checkpoint, read_checkpoint
 from hucc.config import Config, ConfigLike, parse_config
 from hucc.config.callbacks import Callback, check_callback_class
 from hucc.config.compatibility import same_layout
-from hucc.config.keys import BUDGET_KEYS
+from hucc.config.continuing import Progress, budget_of, why_another_experiment, why_past_budget
+from hucc.config.keys import changes_training
 from hucc.config.sections import VisdomConfig
+from hucc.config.unused import refuse_unused_values, unused_keys
 from hucc.core.errors import ConfigError, HuccError
-from hucc.core.schedules import schedules_in
 from hucc.core.spaces import Spaces, rebuild_space
 from hucc.training.building import build_setup
 from hucc.training.loop import Loop
@@ -30,7 +31,9 @@ from hucc_launch.interface import (
     counted,
     explaining_disk_errors,
     git_commit,
+    is_under,
     key_of,
+    listed,
     rank_folder,
     stream_to_visdom,
 )
@@ -56,7 +59,8 @@ def train(
         callbacks: Instances of `hucc.Callback`, which are called after those of the config.
 
     Returns:
-        The metrics of the final evaluation, with `step` and the training `time` in seconds.
+        The metrics of the final evaluation, with `step` and the training `time` in seconds. The
+        objective is NaN if the run made no update.
 
     Raises:
         ConfigError: If the config is invalid, or conflicts with the run that is in `run_dir`.
@@ -75,6 +79,8 @@ def train(
             "it. Override it in a subclass of the agent."
         )
     config = source.config if isinstance(source, TrainingSetup) else parse_config(source)
+    if not isinstance(source, TrainingSetup) and not checkpoint_files(Path(run_dir)):
+        refuse_unused_values(source, config)
     for entry in config.callbacks:
         entry.check()
     if isinstance(callbacks, Callback) or any(isinstance(each, type) for each in callbacks):
@@ -108,8 +114,8 @@ def _train_first_rank(
         had_finished = folder.record().get("state") == "done"  # raises for a newer format
         with logging_to(folder.path / "train.log"):
             earlier = choose_checkpoint(folder.path)
+        is_fork = bool(folder.record().get("search", {}).get("parent"))
         if earlier:  # checked while train.log is closed, because it may be another experiment's
-            is_fork = bool(folder.record().get("search", {}).get("parent"))
             config = _resumed_config(config, earlier, not given, is_fork)
             _refuse_other_ranks(ranks.count, earlier)
         elif had_finished:
@@ -130,6 +136,8 @@ def _train_first_rank(
         # So that the run's record also gets the plain message for a disk error.
         stack.enter_context(explaining_disk_errors(folder.path, HuccError))
         setup = given or stack.enter_context(build_setup(config, resuming=False))
+        if earlier and not is_fork:
+            _note_changes(folder, config, earlier)
         record, objective = folder.record(), setup.agent.objective._asdict()
         folder.update(
             objective=record["objective"] if record.get("objective_given") else objective,
@@ -171,7 +179,7 @@ def _attempt(
     folder.cancel_marker.unlink(missing_ok=True)
     return folder.attempt(
         overrides=list(by_key.values()),
-        budget={key: getattr(config, key) for key in BUDGET_KEYS},
+        budget=budget_of(config),
         code={"commit": git_commit()},
     )
 
@@ -202,21 +210,43 @@ def _resumed_config(config: Config, checkpoint: Path, may_adapt: bool, is_fork: 
     """Returns the config with the checkpoint's image axes. Refuses that of another experiment."""
     earlier = saved_config(read_checkpoint(checkpoint, "config", "spaces"))
     config = with_settings_of(earlier, config) if may_adapt else config
-    if conflicts := config.conflicts_with(earlier, is_fork):
+    if conflicts := config.conflicts_with(earlier, is_fork, ignored=unused_keys(config)):
         raise ConfigError(
             f"{checkpoint.parents[1]} holds another experiment: {'; '.join(conflicts)}. "
             "To resume it, give the same settings, or override only budgets such as max_steps. "
             "Otherwise choose another folder."
         )
-    stretched = [key for key, schedule in schedules_in(config) if schedule.follows_budget]
-    if stretched and config.max_steps != earlier.max_steps:
-        with logging_to(checkpoint.parents[1] / "train.log"):
-            log.warning(
-                "max_steps has changed, and so has the schedule of %s. This run now differs from "
-                "one that had the new budget from its start.",
-                ", ".join(stretched),
-            )
+    progress = Progress.of(checkpoint.parents[1], earlier)
+    lacks_updates = progress.steps >= config.max_steps and not progress.has_spent(config)
+    if lacks_updates and progress.has_dropped_replay:
+        raise ConfigError(
+            f"final_updates: {checkpoint.parents[1]} has dropped the replay that they would learn "
+            "from. Train again in another folder. A finished run keeps its replay with "
+            "checkpoint.keep_replay=true."
+        )
     return config
+
+
+def _note_changes(folder: RunFolder, config: Config, checkpoint: Path) -> None:
+    """Records the earlier settings if this resume makes the run differ from a fresh one."""
+    earlier = saved_config(read_checkpoint(checkpoint, "config", "spaces"))
+    unused, budget = unused_keys(config), budget_of(earlier)
+    differing = [key for key in config.keys_that_differ(earlier) if not is_under(key, unused)]
+    if config.actors.first_rank_threads and "actors.threads" in differing:
+        differing.remove("actors.threads")  # the checkpoint has the first rank's
+    changes = [f"other {key}" for key in differing if changes_training(key)]
+    reason = why_another_experiment(config, earlier, folder.path)
+    if reason := reason or why_past_budget(config, earlier, folder.path):
+        keys = [key for key in differing if key in budget | budget_of(config)]
+        changes += [f"{key} {budget[key]}" if key in budget else f"other {key}" for key in keys]
+    if changes:
+        log.warning(
+            "This run differs from one that had these settings from its start, because %s. "
+            "Reports list it apart.",
+            reason or f"it has trained with {listed(changes)}",
+        )
+        noted = folder.record().get("resumed_from", [])
+        folder.update(resumed_from=list(dict.fromkeys([*noted, *changes])))
 
 
 def _refuse_other_ranks(count: int, checkpoint: Path) -> None:

@@ -14,10 +14,10 @@ from hucc.config.groups import AGENTS
 from hucc_launch.folders.metrics import read_metrics
 
 SMALL = (
-    "device=cpu deterministic=true max_steps=600 model.hidden=[8] replay.capacity=400 "
-    "replay.warmup=32 replay.batch_size=8 replay.samples_per_insert=1 actors.threads=2 "
+    "device=cpu deterministic=true max_steps=600 model.hidden=[8] actors.threads=2 "
     "actors.envs_per_thread=2 eval.interval=300 eval.episodes=2 eval.envs=2 log.interval=100"
 )
+REPLAY = "replay.capacity=400 replay.warmup=32 replay.batch_size=8 replay.samples_per_insert=1"
 SETTINGS = {
     "apex": "experiment=cartpole_apex",
     "r2d2": "experiment=cartpole_r2d2 agent.length=4 agent.burn_in=2 agent.lstm_width=8",
@@ -36,7 +36,8 @@ PRESETS = sorted(path.stem for path in ROOT.glob("conf/experiment/*.yaml"))
 
 
 def small(agent, skills):
-    return [each.format(skills=skills) for each in f"{SETTINGS[agent]} {SMALL}".split()]
+    settings = f"{SETTINGS[agent]} {SMALL} {REPLAY if AGENTS[agent].has_replay else ''}"
+    return [each.format(skills=skills) for each in settings.split()]
 
 
 @pytest.fixture(scope="module")

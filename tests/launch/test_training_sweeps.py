@@ -71,13 +71,13 @@ def test_a_finished_run_drops_its_replay_and_clean_frees_one_that_was_kept(local
 
 
 def test_a_sweep_from_before_a_key_existed_is_not_run_again(local):
-    local.train("max_steps=100")
+    local.train("max_steps=1100")
     folder = Path(local.column("dir")[0])
     config = yaml.safe_load((folder / "config.yaml").read_text())
     del config["agent"]["double"]
     (folder / "config.yaml").write_text(yaml.safe_dump(config))
     folder.rename(folder.with_name("0123456789ab"))  # as that config's hash was another
-    assert "1 already done" in local.train("max_steps=100").stdout
+    assert "1 already done" in local.train("max_steps=1100").stdout
     assert "1 new" in local.train("agent.double=false", "hydra.launcher.dry_run=true").stdout
 
 
@@ -88,7 +88,7 @@ def test_a_users_env_is_frozen_for_worker_processes_too(remote):
     )
     remote.write("mine.py", code)
     held = "+hydra.launcher.additional_parameters.hold=true"
-    remote.train("env=gym", "env.id=mine:Mine-v0", "env.workers=1", "max_steps=100", held)
+    remote.train("env=gym", "env.id=mine:Mine-v0", "env.workers=1", "max_steps=1100", held)
     remote.write("mine.py", "raise ImportError('edited')")
     remote.release()
     remote.hucc("wait")
@@ -153,7 +153,7 @@ def test_a_preempted_team_with_memory_ends_as_an_unbroken_one(remote, tmp_path):
 def test_a_compiled_env_is_frozen_even_in_a_build_folder(remote):
     library = build_car(remote.folder / "build" / "car.so", ("{-1, car", "{-2, car"))
     remote.write("build/CMakeCache.txt")
-    remote.train("env=native", "env.library=build/car.so", "max_steps=16", HOLD)
+    remote.train("env=native", "env.library=build/car.so", "max_steps=16", "final_updates=1", HOLD)
     build_car(library)
     remote.release()
     remote.hucc("wait")

@@ -100,11 +100,6 @@ def test_settings_that_rollouts_cannot_follow_are_refused(changes, message):
         hucc.setup_training(tiny(**changes))
 
 
-def test_the_replays_keys_are_not_ignored_silently(caplog):
-    hucc.setup_training(hucc.compose("agent=ppo", "replay.batch_size=8")).close()
-    assert "so it ignores replay.batch_size." in caplog.text
-
-
 def test_a_target_of_the_wrong_shape_is_named(tmp_path):
     with hucc.setup_training(tiny(agent=PPO)) as setup:
         setup.learner.rollout_targets = lambda rollout: {"mine": torch.zeros(160)}

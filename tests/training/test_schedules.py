@@ -59,7 +59,7 @@ def test_a_larger_budget_says_that_it_stretches_a_schedule(tmp_path):
     config = tiny(agent={"kind": "dqn"}, max_steps=300)
     hucc.train(config, tmp_path)
     hucc.train(config.with_changes({"max_steps": 400}), tmp_path)
-    assert "so has the schedule of agent.epsilon" in (tmp_path / "train.log").read_text()
+    assert "the schedule of agent.epsilon follows max_steps" in (tmp_path / "train.log").read_text()
 
 
 @pytest.mark.parametrize("how", ["chained", "closed form", "by hand"])

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
@@ -29,6 +30,11 @@ class ApexConfig(QConfig):
     epsilon_spread: NotNegative
 
     built_in_learner = "hucc.agents.apex:ApexLearner"
+
+    def unused_keys(self) -> Mapping[str, str]:
+        if self.epsilon in (0, 1):
+            return {"agent.epsilon_spread": f"agent.epsilon is {self.epsilon:g}"}
+        return {}
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.apex.agent import Apex

@@ -59,6 +59,22 @@ class EfficientZeroConfig(BuiltInConfig):
     def _unused_methods(self) -> Mapping[str, str]:
         return {} if self.consistency else {"consistency_loss": "agent.consistency=true"}
 
+    def unused_keys(self) -> Mapping[str, str]:
+        off = {}
+        if self.search == "puct":
+            off["agent.search is puct"] = ["candidates", "gumbel_scale", "gumbel_exploration"]
+        else:
+            off["agent.search is gumbel"] = ["noise_share", "noise_alpha"]
+        if not self.noise_share:
+            off["agent.noise_share is 0"] = ["noise_alpha"]
+        if not self.consistency:
+            off["agent.consistency is false"] = ["consistency_weight", "projection", "predictor"]
+        if not self.value_prefix:
+            off["agent.value_prefix is false"] = ["prefix_steps", "lstm_width"]
+        if not self.offpolicy_correction:
+            off["agent.offpolicy_correction is false"] = ["offpolicy_steps"]
+        return {f"agent.{name}": reason for reason, names in off.items() for name in names}
+
     @property
     def horizon(self) -> int:
         """The maximum number of rewards that a value prefix sums."""

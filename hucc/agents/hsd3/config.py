@@ -6,8 +6,9 @@ from pydantic import BeforeValidator, Field
 
 from hucc.agents.skills.config import GoalAgentConfig, GoalsConfig
 from hucc.core.errors import ConfigError
+from hucc.core.run_weights import last_weights
 from hucc.core.schema import Count, Fraction, listed
-from hucc_launch.interface import RunFolder, newest_checkpoint
+from hucc_launch.interface import RunFolder
 
 if TYPE_CHECKING:
     from hucc.agents.base import Agent
@@ -24,6 +25,14 @@ class Hsd3Config(GoalAgentConfig):
     subset_entropy: Fraction
 
     built_in_learner = "hucc.agents.hsd3:Hsd3Learner"
+
+    def unused_keys(self) -> Mapping[str, str]:
+        unused = {**super().unused_keys(), "agent.action_limit": "it is taken from agent.skills"}
+        if self.subset:
+            unused["agent.subset_entropy"] = "agent.subset fixes the subset"
+        elif not self.temperature_lr:
+            unused["agent.subset_entropy"] = "agent.temperature_lr is 0"
+        return unused
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.hsd3.agent import Hsd3
@@ -62,7 +71,7 @@ def _load_pretraining(source: Path) -> tuple[Path, Mapping[str, Any]]:
     """Returns the pre-training run's checkpoint and config, given the run or a checkpoint."""
     folder = source.parents[1] if source.is_file() and len(source.parents) > 1 else source
     saved = RunFolder(folder).config() or {}
-    checkpoint = source if source.is_file() else newest_checkpoint(folder)
+    checkpoint = source if source.is_file() else last_weights(folder, "agent.skills")
     if saved.get("agent", {}).get("kind") != "skills" or checkpoint is None:
         raise ConfigError(
             f"agent.skills: {source} holds no pre-trained skills. {_REMEDY} To resume an hsd3 run "

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, model_validator
@@ -32,6 +33,7 @@ class PpoConfig(BuiltInConfig):
 
     built_in_learner = "hucc.agents.ppo:PpoLearner"
     needs_byte_mask = True
+    has_replay = False
 
     @classmethod
     def lacks(cls, spaces: "Spaces") -> str | None:
@@ -45,6 +47,14 @@ class PpoConfig(BuiltInConfig):
             action, Discrete | MultiDiscrete | MultiBinary | Hybrid
         )
         return None if is_known else "discrete actions, or a Box of floats"
+
+    def unused_keys(self) -> Mapping[str, str]:
+        unused = {}
+        if not self.lstm_width:
+            unused["agent.lstm_layers"] = "agent.lstm_width is null"
+        if self.epochs == 1:
+            unused["agent.recompute_advantages"] = "agent.epochs is 1"
+        return unused
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.ppo.agent import Ppo

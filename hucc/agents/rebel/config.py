@@ -35,6 +35,14 @@ class RebelConfig(BuiltInConfig):
     def _unused_methods(self) -> Mapping[str, str]:
         return {} if self.policy_network else {"policy_loss": "agent.policy_network=true"}
 
+    def unused_keys(self) -> Mapping[str, str]:
+        priorities = "replay.alpha", "replay.beta", "replay.beta_updates"
+        unused = dict.fromkeys(priorities, "ReBeL's examples have no priorities")
+        if not self.policy_network:
+            keys = "agent.policy_bits", "agent.policy_capacity"
+            unused |= dict.fromkeys(keys, "agent.policy_network is false")
+        return unused
+
     @classmethod
     def lacks(cls, spaces: "Spaces") -> str | None:
         from hucc.envs.compiled.zero_sum import game_of

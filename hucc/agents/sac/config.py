@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
@@ -31,6 +32,9 @@ class SoftConfig(CriticConfig):
     temperature: Positive
     temperature_lr: NotNegative
     target_entropy: Number
+
+    def unused_keys(self) -> Mapping[str, str]:
+        return {} if self.temperature_lr else {"agent.target_entropy": "agent.temperature_lr is 0"}
 
 
 class SacConfig(SoftConfig):

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
@@ -20,6 +21,9 @@ class Td3Config(CriticConfig):
     policy_delay: Annotated[Count, Field(le=100)]
 
     built_in_learner = "hucc.agents.td3:Td3Learner"
+
+    def unused_keys(self) -> Mapping[str, str]:
+        return {} if self.target_noise else {"agent.target_noise_clip": "agent.target_noise is 0"}
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.td3.agent import Td3

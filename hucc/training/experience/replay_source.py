@@ -165,10 +165,9 @@ class ReplaySource(ActorSource):
             f"prefetch {self._prefetch}, samples per insert {ratio}",
         }
 
-    def why_no_updates(self, steps: int) -> str | None:
-        if steps <= self._config.replay.warmup:  # the setup has already warned of that
-            return None
-        return f"the replay got {len(self.replay)} items, fewer than replay.warmup"
+    def why_no_updates(self) -> str:
+        items, warmup = len(self.replay), self.settings.warmup
+        return f"the replay got {items:,} items, and its warm-up takes {warmup:,}"
 
     def state_dict(self, paused: bool) -> dict[str, Any]:
         return self.actors.state_dict(paused)

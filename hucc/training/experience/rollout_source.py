@@ -9,7 +9,8 @@ import numpy as np
 
 from hucc import _native
 from hucc.agents.base import Update
-from hucc.config import Config, parse_config
+from hucc.config import Config
+from hucc.config.unused import changed_replay_keys
 from hucc.core.errors import ConfigError
 from hucc.core.seeding import derive_seed, rank_seed
 from hucc.core.spaces import Array, Arrays
@@ -24,20 +25,22 @@ from hucc.training.experience.source import Bursts, ShouldCancel, UpdateMemory
 log = logging.getLogger(__name__)
 
 
-def check_rollouts(config: Config, settings: Rollouts) -> None:
-    """Raises ConfigError if the run cannot use rollouts, and warns of settings that they ignore."""
+def check_rollouts(config: Config, settings: Rollouts, resuming: bool) -> None:
+    """Raises ConfigError if the run cannot use rollouts, or has settings that they ignore."""
     settings.check(config.actors.envs)
     if config.actors.ray:
         raise ConfigError(
             "actors: Ray's actors fill a replay, and this agent learns from rollouts. Remove "
             "actors=ray. To use more machines, run several learners."
         )
-    usual = parse_config({})
-    given = {f"replay.{key}": value != getattr(usual.replay, key) for key, value in config.replay}
-    given["actors.sync_interval"] = config.actors.sync_interval != usual.actors.sync_interval
-    given["final_updates"] = config.final_updates > 0
-    if ignored := [key for key, is_set in given.items() if is_set]:
-        log.warning("This agent learns from rollouts, so it ignores %s.", ", ".join(ignored))
+    if resuming or not config.agent.has_replay:  # then the whole command has been checked
+        return
+    if unused := changed_replay_keys(config):
+        raise ConfigError(
+            f"{unused[0]}: has no effect, because this agent learns from rollouts. Remove it. If "
+            f"a sweep's other runs need it, give {type(config.agent).__name__} the line "
+            "`has_replay = False`."
+        )
 
 
 class RolloutSource(ActorSource):
@@ -157,7 +160,7 @@ class RolloutSource(ActorSource):
             + (", in whole sequences" if settings.sequences else "")
         }
 
-    def why_no_updates(self, steps: int) -> str | None:
+    def why_no_updates(self) -> str:
         return "the first rollout was not complete"
 
     def state_dict(self, paused: bool) -> dict[str, Any]:
@@ -175,6 +178,7 @@ class RolloutSource(ActorSource):
         return state
 
     def load_state_dict(self, state: dict[str, Any], updates: int) -> None:
+        self.actors.weights.follow()  # this may replace the writers
         self._steps, self._rollouts = state["steps"], state["rollouts"]
         saved, envs = state.get("rollout"), self._config.actors.envs_per_thread
         widths = [part["items"]["valid"].shape[1] for part in saved["parts"]] if saved else None

@@ -160,8 +160,8 @@ class ExperienceSource(ABC):
         """Returns labelled lines for the start of the log."""
 
     @abstractmethod
-    def why_no_updates(self, steps: int) -> str | None:
-        """Returns why a run of this many steps got no batch, or None if that was expected."""
+    def why_no_updates(self) -> str:
+        """Returns why the run has had no batch."""
 
     @abstractmethod
     def state_dict(self, paused: bool) -> dict[str, Any]:

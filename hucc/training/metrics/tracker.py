@@ -218,15 +218,23 @@ class MetricsTracker:
         if reason is None:
             log.info("Interrupted and saved %s.", where)
             return None
-        if not counters.updates and (cause := self._source.why_no_updates(step)):
-            log.warning("The learner made no updates: %s.", cause)
+        metric = agent.objective.metric
+        result = {"step": step, "time": counters.logged_time_s} | counters.scores
+        if not counters.updates:
+            cause = self._source.why_no_updates()
+            log.warning(
+                "Done %s (%s), with no score. The learner made no updates: %s.",
+                where,
+                reason,
+                cause,
+            )
+            return result | {metric: math.nan}
         if self._has_updated and (bottleneck := self.stages.bottleneck(self._source.remedies)):
             log.info("%s", bottleneck)
         if advice := self.stages.slow_evaluations():
             log.info("%s", advice)
-        metric = agent.objective.metric
         log.info("Done %s (%s): %s %g", where, reason, metric, counters.scores[metric])
-        return {"step": step, "time": counters.logged_time_s} | counters.scores
+        return result
 
     def state_dict(self) -> dict[str, Any]:
         self._count_episodes()

@@ -1,7 +1,7 @@
 """Hooks through which an app describes its configs to the launcher."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,8 @@ from hucc_launch.common.needs import Needs
 from hucc_launch.common.settings import digest, flat_items, is_under, key_of
 
 Config = dict[str, Any]
+# If an app logs this metric, a run has no score while its value is 0.
+UPDATES = "train/updates"
 
 
 class Rules:
@@ -20,6 +22,9 @@ class Rules:
 
     budget_keys: Sequence[str] = ()  # keys that limit a run's length; the first counts steps
     ignored_keys: Sequence[str] = ()  # keys that cannot change the result, such as resources
+    # Whether a command that lists several budgets makes a run of each, and not one of the largest.
+    compares_budgets = False
+    tasks_change_result = False  # whether the number of a run's tasks does
     declares_objective = False  # whether its runs write `objective` in their own records
     # Whether the app's import and `preload` keep nothing that should differ between two processes,
     # and its task closes all that it opens. Its runs then start and exit with fewer precautions.
@@ -37,6 +42,17 @@ class Rules:
     def validate(self, config: Config) -> Config:
         """Returns the config as the app will see it. Raises LaunchError if it cannot run."""
         return config
+
+    def unused_keys(self, config: Config) -> list[str]:
+        """Returns the keys that have no effect on this run. Its id and its labels lack them."""
+        return []
+
+    def check_command(self, configs: Sequence[Config], overrides: Collection[str]) -> None:
+        """Raises LaunchError if a command is pointless as a whole, though each run is valid."""
+
+    def why_another_run(self, config: Config, folder: Path) -> str | None:
+        """Returns why the run in `folder`, which has another budget, cannot become this run."""
+        return None
 
     def explain(self, error: BaseException) -> str | None:
         """Returns a clearer message for a config composition error, or None to show Hydra's."""

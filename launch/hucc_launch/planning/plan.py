@@ -1,6 +1,7 @@
 """Compares the runs that a command requests with those already in its sweep folder."""
 
 import dataclasses
+import functools
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,20 +13,20 @@ from hydra.core.config_loader import ConfigLoader
 from omegaconf import DictConfig
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.common.interpolation import dotted
 from hucc_launch.common.needs import Needs
 from hucc_launch.common.rules import Config, Rules
-from hucc_launch.common.settings import digest, key_of
-from hucc_launch.common.text import listed
+from hucc_launch.common.settings import digest, is_under, key_of
+from hucc_launch.common.text import counted
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.folders.sweep_folder import Sweep
 from hucc_launch.options import Options, Profile
 from hucc_launch.planning.app import rules_of
 from hucc_launch.planning.composer import Composed, Composer
+from hucc_launch.planning.earlier_runs import EarlierRuns
 from hucc_launch.planning.resolver_watch import RANDOM, SLURM
 from hucc_launch.planning.resources import Request, request_for, sets_memory
 from hucc_launch.planning.wanted import Wanted, config_notes, keep_drawn_values, unresolved_at
-from hucc_launch.results.status import RunStatus, Survey, recorded, survey
+from hucc_launch.results.status import RunStatus, Survey, survey
 from hucc_launch.search.definition import POPULATION, Definition, Role
 from hucc_launch.slurm.commands import NoSlurmError
 from hucc_launch.slurm.site import Site
@@ -83,12 +84,22 @@ class Planner:
             self._use_rules_of(shared.options)
         for composed in self.validate(batch):
             request = shared or self._request_for(composed)
-            identity = self._identity(composed, unresolved_at(composed, RANDOM, SLURM))
+            unused = self.rules.unused_keys(composed.config)
+            identity = self._identity(composed, unresolved_at(composed, RANDOM, SLURM), unused)
             budget = self.rules.budget(composed.config)
             config = unresolved_at(composed, SLURM)
-            run_id, overrides = digest(identity), composed.overrides
-            runs.append(Wanted(run_id, overrides, config, identity, budget, request, composed))
+            overrides = [x for x in composed.overrides if not is_under(key_of(x), unused)]
+            run = Wanted(digest(identity), overrides, config, identity, budget, request, composed)
+            run.unused = unused
+            runs.append(run)
         return runs
+
+    def check_command(self, wanted: Sequence[Wanted]) -> None:
+        overrides = dict.fromkeys(line for run in wanted for line in run.composed.overrides)
+        try:
+            self.rules.check_command([run.composed.config for run in wanted], overrides)
+        except LaunchError as error:
+            raise LaunchError(f"{error}\nNothing was submitted.") from error
 
     def playing(self, search: Definition, roles: Sequence[Role], shared: Request) -> list[Wanted]:
         """Returns the runs that have these roles in a search."""
@@ -101,18 +112,30 @@ class Planner:
         if (keys := (options.budget_keys, options.ignored_keys)) != self._rule_keys:
             self.rules, self._rule_keys = rules_of(self._task, options), keys
 
-    def _identity(self, composed: Composed, config: Config) -> dict[str, Any]:
-        identity = self.rules.identity(config, composed.template.timestamped)
+    def _identity(self, composed: Composed, config: Config, unused: list[str]) -> dict[str, Any]:
+        identity = self.rules.identity(config, [*composed.template.timestamped, *unused])
         return identity | ({"--": self.own_arguments} if self.own_arguments else {})
 
+    def locate(self, wanted: list[Wanted], folders: Sequence[RunFolder]) -> list[str]:
+        """Gives the runs that exist the ids of their folders. Returns notes for the user."""
+        present = {folder.path.name: folder for folder in folders}
+        for run in wanted:  # an earlier release has hashed unstable values
+            if run.id not in present and run.composed.unstable and not (run.role and run.role.salt):
+                by_value = digest(self._identity(run.composed, run.composed.config, run.unused))
+                run.id = by_value if by_value in present else run.id
+        return self._earlier_runs.match(self.rules, wanted, present)
+
+    @functools.cached_property
+    def _earlier_runs(self) -> EarlierRuns:
+        return EarlierRuns(self.config_name, self.own_arguments)
+
     def plan(self, sweep: Sweep, wanted: list[Wanted]) -> Plan:
-        notes = config_notes(wanted)
-        present = {folder.path.name: folder for folder in sweep.runs()}
-        self._adopt_older_ids([r for r in wanted if not (r.role and r.role.salt)], present, notes)
+        present = sweep.runs()
+        notes = config_notes(wanted) + self.locate(wanted, present)
         runs = self._without_repeats(wanted, notes)
         # Survey all of the sweep's runs, because the limit on concurrent jobs covers the whole
         # sweep.
-        found = survey(list(present.values()))
+        found = survey(present)
         if isinstance(found.unanswered, NoSlurmError) and not wanted[0].options.on_slurm:
             notes.append("SLURM is not installed here, so the runs queued there will run here.")
             for status in (each for each in found.runs if each.live and each.on_slurm):
@@ -156,6 +179,7 @@ class Planner:
     def _action(self, run: Wanted, status: RunStatus) -> str:
         larger = self.rules.extends(run.budget, status.record.get("budget", {}))
         if status.state == "done":
+            self._refuse_other_tasks(run, status)
             return "continue" if larger else "done"
         if status.state == "pruned" and run.role and run.role.stage == POPULATION:
             return "replaced by a fork"
@@ -171,6 +195,16 @@ class Planner:
             return "resume"
         return "extend" if larger and status.live else status.state
 
+    def _refuse_other_tasks(self, run: Wanted, status: RunStatus) -> None:
+        if not (self.rules.tasks_change_result and status.place and run.options.on_slurm):
+            return
+        then, now = (o.nodes * o.tasks_per_node for o in (status.place[0].options, run.options))
+        if then != now:
+            raise LaunchError(
+                f"hydra.launcher.nodes: {status.folder.path} ran as {counted(then, 'task')}, and "
+                f"{now} would give another result. Choose a new hydra.sweep.dir."
+            )
+
     def _without_repeats(self, wanted: list[Wanted], notes: list[str]) -> dict[str, Wanted]:
         runs: dict[str, Wanted] = {}
         apart: set[str] = set()
@@ -185,59 +219,6 @@ class Planner:
                 "largest budget. To compare them, give each value a hydra.sweep.dir of its own."
             )
         return runs
-
-    def _adopt_older_ids(
-        self, wanted: list[Wanted], present: dict[str, RunFolder], notes: list[str]
-    ) -> None:
-        """Reuses the ids of existing runs whose hash differs only for a harmless reason.
-
-        Either a key was added since, or an earlier release has hashed an unstable value.
-        """
-        for run in (each for each in wanted if each.id not in present and each.composed.unstable):
-            if (by_value := digest(self._identity(run.composed, run.composed.config))) in present:
-                run.id = by_value
-        if not (new := [run for run in wanted if run.id not in present]):
-            return
-        older: dict[str, list[tuple[str, Config]]] = {}
-        for run_id in sorted(present.keys() - {run.id for run in wanted}):
-            status = recorded(present[run_id])
-            arguments = (
-                status.place[0].plan["entry"].get("own_arguments", []) if status.place else []
-            )
-            if (status.record.get("config_name"), arguments) == (
-                self.config_name,
-                self.own_arguments,
-            ):
-                config = status.folder.config()
-                lineage = self.rules.lineage(config, status.record.get("overrides", []))
-                older.setdefault(lineage, []).append((run_id, config))
-        added: set[str] = set()
-        changed: set[str] = set()
-        for run in new if older else []:
-            unstable = [*run.template.timestamped, *map(dotted, run.composed.unstable)]
-            now, differing = self.rules.identity(run.config, unstable), set[str]()
-            for run_id, config in older.get(
-                self.rules.lineage(run.composed.config, run.overrides), []
-            ):
-                earlier = self.rules.identity(config, unstable)
-                differing = {
-                    k for k in earlier if k not in now or digest(earlier[k]) != digest(now[k])
-                }
-                if not differing:
-                    run.id = run_id
-                    added |= now.keys() - earlier.keys()
-                    break
-            changed |= differing
-        if added:
-            notes.append(
-                f"Runs from before {', '.join(sorted(added))} existed are treated as the same runs."
-            )
-        if changed:
-            notes.append(
-                f"Some runs are new, although earlier ones have the same overrides, because "
-                f"{listed(sorted(changed))} changed. If a key does not affect the result, name it "
-                "in hydra.launcher.ignored_keys."
-            )
 
 
 def _can_retry(status: RunStatus) -> bool:

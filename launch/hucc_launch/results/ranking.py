@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hucc_launch.common.rules import UPDATES
 from hucc_launch.results.estimates import Estimate, estimate, worse_than_first
 from hucc_launch.results.runs import Run, shown
 from hucc_launch.results.sweep_view import Config
@@ -39,6 +40,8 @@ class Scoring(NamedTuple):
 
     def of(self, run: Run) -> float | None:
         """Returns a run's score, which is NaN if it has diverged, or None if it has none."""
+        if _made_no_update(run):
+            return None
         if (latest := run.curves.latest(self.metric)) is None or latest[1] is None:
             return latest and math.nan
         if self.is_area:
@@ -152,6 +155,10 @@ def rank(task: str | None, configs: Sequence[Config], scoring: Scoring) -> Ranki
     return Ranking(task, scoring, standings, worst)
 
 
+def _made_no_update(run: Run) -> bool:
+    return run.curves.last_value(UPDATES) == 0
+
+
 def _is_pruned(config: Config) -> bool:
     return any(run.status.state == "pruned" for run in config.runs)
 
@@ -191,7 +198,7 @@ def _sample(runs: Sequence[Run], scoring: Scoring, seeds: Mapping[Path, Iterable
         elif run.curves.is_cut:
             why = "has a metrics.jsonl that is cut short"
         elif score is None:
-            why = "has no score"
+            why = "made no update" if _made_no_update(run) else "has no score"
         elif math.isnan(score):
             why, sample.failed = "ended in NaN", sample.failed + 1
         else:

@@ -28,6 +28,9 @@ class Run:
     def update(self, status: RunStatus) -> None:
         self.status, lines = status, status.record.get("overrides", [])
         self.overrides = {key_of(line): unescaped(line.partition("=")[2]) for line in lines}
+        if changes := status.record.get("resumed_from"):  # so it is not pooled with fresh runs
+            self.overrides["resumed_from"] = ", ".join(changes)
+        self._unused = tuple(f"{key}." for key in status.record.get("unused", ()))
         self.role = Role.of(status.record.get("search"))
         try:
             self.settings = settings_of(status.folder)
@@ -44,8 +47,13 @@ class Run:
     def is_confirmation(self) -> bool:
         return bool(self.role and self.role.stage == CONFIRMATION)
 
+    def uses(self, key: str) -> bool:
+        return not f"{key}.".startswith(self._unused)
+
     def value_of(self, key: str) -> Any:
         """Returns a key's resolved value, or the chosen option if the key is a config group."""
+        if not self.uses(key):
+            return None
         if key in self.settings:
             return self.settings[key]
         return self.overrides.get(key, self.settings.get(f"{key}.kind"))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from hucc_launch.common.rules import UPDATES
 from hucc_launch.common.text import duration, listed, size, table, varying
 from hucc_launch.folders.metrics import last_row
 from hucc_launch.results.status import RunStatus
@@ -35,7 +36,7 @@ def describe(run: RunStatus) -> dict[str, Any]:
         "progress": progress,
         "eta_s": last["time"] * (1 / progress - 1) if progress and under_way else None,
         "metric": metric,
-        "score": scored.get(metric) if metric else None,
+        "score": scored.get(metric) if metric and scored.get(UPDATES) != 0 else None,
         "peak_memory_mb": run.record.get("peak_memory_mb"),
     }
 

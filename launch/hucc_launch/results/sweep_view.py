@@ -178,7 +178,12 @@ def _keys_of(runs: Sequence[Run], keys_of: Callable[[Run], Iterable[str]]) -> li
 
 
 def _varying(runs: Sequence[Run], keys: Iterable[str]) -> list[str]:
-    return [k for k in keys if any(run.value_of(k) != runs[0].value_of(k) for run in runs)]
+    def varies(key: str) -> bool:
+        values = (run.value_of(key) for run in runs if run.uses(key))
+        first = next(values, None)
+        return any(value != first for value in values)
+
+    return list(filter(varies, keys))
 
 
 def differing_settings(runs: Sequence[Run]) -> list[str]:
@@ -187,9 +192,13 @@ def differing_settings(runs: Sequence[Run]) -> list[str]:
 
 
 def _effective(runs: Sequence[Run], keys: Iterable[str]) -> list[str]:
-    inert = _keys_of(runs, lambda run: run.status.record.get("budget", ()))
-    inert += _keys_of(runs, lambda run: run.status.record.get("ignored", ()))
-    return [key for key in keys if not is_seed(key) and not is_under(key, inert)]
+    budgets = _keys_of(runs, lambda run: run.status.record.get("budget", ()))
+    ignored = {tuple(run.status.record.get("ignored", ())) for run in runs} - {()}
+
+    def is_in_no_id(key: str) -> bool:
+        return bool(ignored) and all(is_under(key, each) for each in ignored)
+
+    return [k for k in keys if not (is_seed(k) or is_under(k, budgets) or is_in_no_id(k))]
 
 
 def _swept_keys(every: Sequence[Run]) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from hucc_launch.common.rules import UPDATES
 from hucc_launch.folders.metrics import RESULT, last_row
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
 from hucc_launch.folders.sweep_folder import Sweep
@@ -115,6 +116,8 @@ def outcome_of(folder: RunFolder, role: Role, record: Mapping[str, Any]) -> Outc
         return run
     objective = record.get("objective", {})
     row = last_row(folder.path, metric := objective.get("metric", RESULT))
+    if state == "done" and row.get(UPDATES) == 0:
+        return run._replace(state="failed", error="it made no update")
     if isinstance(score := row.get(metric), int | float) and math.isfinite(score):
         return run._replace(score=score if objective.get("maximize", True) else -score)
     if state == "pruned":

@@ -83,6 +83,8 @@ class Launch:
     ) -> list[JobReturn]:
         """Submits the runs of `batch`, or else the `search` that it belongs to."""
         wanted = self._planner.wanted(batch)
+        if not self._needs_results:  # otherwise this batch is only a part of the command
+            self._planner.check_command(wanted)
         if search:
             self._search = SearchSubmission(search, self._planner, self.sweep, wanted)
         options = wanted[0].options

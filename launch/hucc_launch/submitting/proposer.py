@@ -100,6 +100,7 @@ class Proposer:
         except LaunchError as error:
             self._record_invalid(search, roles[0], str(error.__cause__ or error))
             return 0
+        self._planner.locate(runs, self._sweep.runs())
         unknown = [run for run in runs if run.id not in history.runs]
         if not unknown:  # other overrides have given the same config
             history.rejected.add(roles[0].config)

@@ -190,10 +190,12 @@ class SearchSubmission:
             and role.seeds in search.fresh_seeds
         ]
         runs = self._planner.playing(search, list(dict.fromkeys(roles)), self._request)
+        self._planner.locate(runs, [run.folder for run in present])
         return [run for run in runs if (self._sweep.path / run.id).exists()]
 
     def _with_new_runs(self, runs: list[Wanted], history: History) -> list[Wanted]:
         search, elapsed_s = self.definition, self.folder.elapsed_s()
+        folders = self._sweep.runs()
         while sum(not run.is_final for run in history.runs.values()) < search.slots:
             if isinstance(roles := next_runs(self.folder, search, history, elapsed_s), Ending):
                 is_over = all(run.is_final for run in history.runs.values())
@@ -205,6 +207,7 @@ class SearchSubmission:
                 if len(history.rejected) > _MAX_INVALID:
                     raise
                 proposed = []
+            self._planner.locate(proposed, folders)
             if new := [run for run in proposed if run.id not in history.runs]:
                 runs += new
                 for run in (

@@ -52,6 +52,8 @@ def entry_for(planner: Planner, sweep: Sweep, run: Wanted, number: int) -> Entry
         "config_name": planner.config_name,
         "ignored": planner.rules.ignored_keys,
     }
+    if run.unused:
+        fields["unused"] = run.unused
     if run.action == "new":
         fields["number"] = number
     if run.role:
