@@ -16,6 +16,7 @@ from gymnasium.spaces import Box, Dict
 import hucc
 from hucc.config import Config
 from hucc.core.spaces import GOAL_KEY
+from hucc_launch.folders.metrics import last_row
 
 FOLDER = Path(__file__).parents[1] / "build" / "walker-goals"
 FEATURES = {"z": [0], "x": [1], "pitch": [2], "left_foot": [3, 4], "right_foot": [5, 6]}
@@ -55,7 +56,8 @@ def main() -> None:
         row = [name]
         for steps in (1, arguments.steps):
             own = alone(config, name).with_changes({"max_steps": steps})
-            final = hucc.train(own, FOLDER / f"{name}-{steps}")
+            hucc.train(own, run := FOLDER / f"{name}-{steps}")
+            final = last_row(run)  # for an untrained run, hucc.train returns no score
             row += [f"{final['eval/goal_rate']:.0%}", f"{final['eval/fall_rate']:.0%}"]
         rows.append(row)
     print_table(["Group", "Untrained: reached", "falls", "Trained: reached", "falls"], rows)

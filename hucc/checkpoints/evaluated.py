@@ -19,10 +19,6 @@ from hucc.core.damaged_files import DamagedFileError
 log = logging.getLogger(__name__)
 
 BEST = "best.npz"
-OPTIMISM = (
-    "The best checkpoint's own score is optimistic, because that score chose it. For a fair one, "
-    "play other episodes: hucc eval {} --seed {}"
-)
 
 
 class EvaluatedCheckpoints:

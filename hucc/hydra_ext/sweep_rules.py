@@ -15,7 +15,7 @@ from hucc.config.keys import BUDGET_KEYS, FORKABLE_AGENT_KEYS, RESOURCE_KEYS
 from hucc.config.run import no_weights_at
 from hucc.config.unused import ACTION_KEYS, env_facts, refuse_unused, unused_keys
 from hucc.core.errors import ConfigError, HuccError
-from hucc.core.extras import require_extra
+from hucc.core.extras import require_ray
 from hucc.core.schema import load_object
 from hucc.envs.config import EnvConfig
 from hucc.hydra_ext.composition import keys_set_by
@@ -67,7 +67,7 @@ class RunRules(Rules):
 
             require_compatible(parsed, env_facts(parsed).spaces)
         if parsed.actors.ray:
-            require_extra("ray", "ray", "actors")
+            require_ray()
         if parsed.init_from and not Path(parsed.init_from).is_file():
             raise ConfigError(f"init_from: {no_weights_at(Path(parsed.init_from))}")
         if parsed.eval.function:

@@ -13,9 +13,12 @@ from helpers import HUCC, TESTS, record, run
 from scipy import stats
 
 import hucc
+from hucc.checkpoints.store import read_newest_intact
 from hucc.cli import main
+from hucc.config import parse_config
 from hucc.hydra_ext.sweep_rules import RunRules
 from hucc_launch.folders.metrics import read_metrics
+from hucc_launch.folders.run_folder import RunFolder
 
 AGENTS = "apex", "r2d2", "sac", "skills", "hsd3", "rebel", "efficientzero", "ppo", "dqn", "td3"
 
@@ -53,7 +56,7 @@ def test_a_run_of_format_1_scores_as_it_did_and_resumes_whole(old, agent, capsys
 
 def test_kept_weights_of_format_1_score_as_they_did(old, capsys):
     scores = [row["eval/return"] for row in read_metrics(old / "runs/ppo") if "eval/return" in row]
-    main(["eval", str(old / "runs/ppo/checkpoints/best.npz"), "--json"])
+    main(["eval", str(old / "runs/ppo/checkpoints/best.npz"), "--seed", "0", "--json"])
     assert json.loads(capsys.readouterr().out)["eval/return"] == max(scores)
 
 
@@ -77,6 +80,36 @@ def test_a_search_of_format_1_goes_on_without_repeating_a_run(old):
     after = attempts()
     assert before.items() < after.items()
     assert len(after) == len(before) + 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["search", "population"])
+def test_a_finished_search_of_format_1_is_not_run_again(old, name):
+    before = {path: path.read_bytes() for path in old.glob(f"{name}/*/metrics.jsonl")}
+    again = (old / f"{name}.txt").read_text().split()
+    said = run(HUCC, "train", "-m", *again, f"hydra.sweep.dir={old / name}").stdout
+    assert "The search has nothing more to run" in said
+    assert {path: path.read_bytes() for path in old.glob(f"{name}/*/metrics.jsonl")} == before
+
+
+def test_a_run_of_another_precision_is_not_pooled_with_those_of_format_1(old):
+    earlier = next(old.glob("sweep/*/config.yaml"))
+    config = yaml.safe_load(earlier.read_text()) | {"seed": 2, "learner": {"precision": "bfloat16"}}
+    lines = [*record(earlier.parent)["overrides"], "seed=2", "learner.precision=bfloat16"]
+    hucc.train(config, new := old / "sweep" / "new", labels=lines)
+    RunFolder(new).update(ignored=RunRules.ignored_keys)
+    rows = json.loads(run(HUCC, "report", old / "sweep", "--json").stdout)
+    found = sorted((row["config"]["learner.precision"], row["seeds"]) for row in rows)
+    assert found == [("bfloat16", 1), ("float32", 2), ("float32", 2)]
+
+
+@pytest.mark.parametrize("source", ["", "checkpoints/best.npz"])
+def test_ppo_of_format_1_passes_on_the_scale_of_its_returns(old, source):
+    folder = old / "runs" / "ppo"
+    scale = read_newest_intact(folder)["learner"]["mean_square"]
+    config = yaml.safe_load((folder / "config.yaml").read_text())
+    with hucc.setup_training(parse_config(config | {"init_from": folder / source})) as setup:
+        assert setup.learner.inherited_state()["mean_square"] == scale > 1
 
 
 def test_a_dataset_of_format_1_loads(old):

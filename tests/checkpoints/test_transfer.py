@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ from helpers import same_weights, tiny
 
 import hucc
 from hucc_launch.folders.checkpoints import newest_checkpoint
+from hucc_launch.folders.run_folder import RunFolder
 
 NORMALIZED = {"wrappers": ["normalize"]}
 
@@ -54,6 +57,7 @@ def test_a_resumed_run_goes_on_from_its_own_weights(earlier, tmp_path):
             r"q.layers.1.weight is \[64, 64\] there and \[32, 64\] here",
         ),
         ({"agent": {"kind": "r2d2"}}, "q.torso.layers.0.weight is missing there"),
+        ({"model": {"q": {"activation": "tanh"}}}, "Set model.q.activation=relu"),
         ({}, "other env.wrappers"),
         ({"init_from": "nowhere"}, "there are no weights at .*nowhere"),
         ({"init_from": __file__}, "does not contain a state dict"),
@@ -68,3 +72,69 @@ def test_a_pickled_model_is_not_run(tmp_path):
     torch.save(torch.nn.Linear(1, 1), tmp_path / "module.pt")
     with pytest.raises(hucc.ConfigError, match="does not contain a state dict"):
         hucc.setup_training(tiny(init_from=tmp_path / "module.pt"))
+
+
+KEPT = {"checkpoint": {"keep_best": True, "keep_evaluated": True}, "max_steps": 640}
+PPO = {"agent": {"kind": "ppo", "steps": 20}}
+SAC = {"env": {"kind": "pendulum"}, "agent": {"kind": "sac", "random_steps": 50}}
+
+
+@pytest.mark.parametrize("source", ["", "checkpoints/best.npz", "checkpoints/eval-640.npz"])
+def test_ppo_values_states_as_the_earlier_run_did(tmp_path, source):
+    def values(setup):
+        seen = []
+        setup.learner.advantages = lambda _, value, __: seen.append(value) or value
+        flag = torch.zeros(1, 1, dtype=torch.bool)
+        rollout = {"obs": torch.zeros(2, 1, 1, 4), "reward": torch.ones(1, 1), "valid": ~flag}
+        with torch.no_grad():
+            setup.learner.rollout_targets(rollout | {"truncated": flag})
+        return seen[0].item()
+
+    with hucc.setup_training(tiny(**PPO, **KEPT)) as setup:
+        hucc.train(setup, tmp_path)
+        before = values(setup)
+    with hucc.setup_training(tiny(**PPO, init_from=tmp_path / source)) as setup:
+        assert values(setup) == before != 0
+
+
+def test_sac_keeps_its_temperature_unless_the_config_sets_one(tmp_path):
+    def first(**agent):
+        config = tiny(**SAC, init_from=tmp_path / "checkpoints" / "best.npz")
+        with hucc.setup_training(config.with_changes({"agent": agent})) as setup:
+            return setup.learner.temperature.item()
+
+    with hucc.setup_training(tiny(**SAC, **KEPT)) as setup:
+        hucc.train(setup, tmp_path)
+        assert first() == setup.learner.temperature.item() != pytest.approx(0.1)
+    assert first(temperature=0.5) == pytest.approx(0.5)
+    assert first(temperature_lr=0) == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize(
+    ("state", "message"),
+    [
+        ({"state": "failed", "error": "crashed"}, r"has failed \(crashed\)"),
+        ({"state": "running"}, "it was killed"),
+        ({"state": "running", "job": "0001/0"}, "has not ended"),
+        ({"state": "preempted", "job": "0001/0"}, "has not ended"),
+        ({"state": "preempted"}, None),
+        ({"state": "cancelled", "job": "0001/0"}, None),
+    ],
+)
+def test_a_folder_stands_for_its_weights_once_its_run_has_ended_well(
+    earlier, tmp_path, state, message
+):
+    RunFolder(folder := shutil.copytree(earlier, tmp_path / "run")).update(**state)
+    checkpoint = newest_checkpoint(folder)
+    assert tiny(init_from=checkpoint).init_from == str(checkpoint)
+    if message:
+        with pytest.raises(hucc.ConfigError, match=f"^init_from: .*{message}.*={checkpoint}"):
+            tiny(init_from=folder)
+    else:
+        assert tiny(init_from=folder).init_from == str(checkpoint)
+
+
+def test_the_skills_of_a_failed_run_are_refused(skills, tmp_path):
+    RunFolder(folder := shutil.copytree(skills, tmp_path / "run")).update(state="failed")
+    with pytest.raises(hucc.ConfigError, match=r"^agent\.skills: .* has failed"):
+        hucc.compose("experiment=pointmass_hsd3", f"agent.skills={folder}")

@@ -56,13 +56,8 @@ class Bursts(ABC):
         """Returns how many updates to prepare for. A deterministic burst makes all of them."""
 
     @abstractmethod
-    def run(
-        self, row: int, updates: int, max_updates: int, max_steps: int, max_time_s: float
-    ) -> tuple[int, bool]:
-        """Returns how many updates it made, and whether only `max_updates` stopped it.
-
-        They use the feeds' rows from `row` on. `updates` is how many the run has made before.
-        """
+    def run(self, updates: int, max_updates: int, max_steps: int, max_time_s: float) -> int:
+        """Returns how many updates it made. `updates` is how many the run has made before."""
 
     @abstractmethod
     def log(self, names: Sequence[str], updates: int, made: int) -> BurstLog:
