@@ -23,6 +23,7 @@ class Worker:
         self._source = self._setup.source
         self._senders = {name: Sender(replay) for name, replay in self._source.stores.items()}
         self._known_steps = 0  # the part of this worker's step count that the learner knows
+        self._known_statistics = self._setup.wrapping.snapshot()  # likewise, of its wrappers
 
     def ship(
         self, request: TransferRequest, weights: Arrays | None, model: nn.ModuleDict | None
@@ -35,8 +36,7 @@ class Worker:
             actors.weights.follow()
         if weights is not None:
             actors.weights.locker.publish(weights)
-        if request.wrappers is not None:
-            setup.wrapping.load(request.wrappers)
+        setup.wrapping.merge(self._known_statistics, request.wrappers)
         source.replay.largest_mass = request.largest_mass
         # Add the other workers' steps, so that a policy's schedule follows the whole run's count.
         actors.progress.add_steps(request.steps - self._known_steps)
@@ -46,7 +46,7 @@ class Worker:
         while self._senders[MAIN].waiting < wanted and time.monotonic() < deadline:
             time.sleep(_POLL_S)
         actors.check()
-        self._known_steps = actors.progress.steps
+        self._known_steps, self._known_statistics = actors.progress.steps, setup.wrapping.snapshot()
         return Transfer(
             {name: sender.take() for name, sender in self._senders.items()},
             self._known_steps - request.steps,
@@ -54,5 +54,5 @@ class Worker:
             actors.progress.take_seconds(),
             actors.info.take_raw(),
             list(actors.info.names),
-            setup.wrapping.shared if request.wrappers is None else None,
+            self._known_statistics,
         )

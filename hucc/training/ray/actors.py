@@ -87,8 +87,6 @@ class RayWorkers:
         self.replays, self.wrapping, self.progress = replays, wrapping, _native.Progress()
         self.info = InfoTotals(getattr(config.env, "info", {}))
         self.lock, self.last_heard = threading.Lock(), 0.0
-        # The link to the worker whose wrapper statistics the whole run uses.
-        self.statistics_owner: Link | None = None
         self._published: tuple[int, Any] = -1, None
         self._locker = weights.locker
         self.edited_model: Any = None  # in Ray's store, if it differs from what the config builds
@@ -235,11 +233,9 @@ class Link:
 
     def _send_request(self) -> Any:
         workers = self._workers
-        owns_statistics = workers.statistics_owner is self
+        self._sent_statistics = workers.wrapping.snapshot()
         mass = workers.replays[MAIN].largest_mass
-        request = TransferRequest(
-            workers.progress.steps, mass, None if owns_statistics else workers.wrapping.shared
-        )
+        request = TransferRequest(workers.progress.steps, mass, self._sent_statistics)
         weights, model = workers.latest_weights(), workers.edited_model
         new_weights = None if weights is self._weights else weights
         new_model = None if model is self._model else model
@@ -250,15 +246,13 @@ class Link:
         workers = self._workers
         for name, receiver in self._receivers.items():
             receiver.put(transfer.rows[name])
-        if transfer.wrappers:
-            workers.wrapping.load(transfer.wrappers)
+        workers.wrapping.merge(self._sent_statistics, transfer.wrappers)
         workers.progress.add_episodes(*transfer.episodes)
         workers.info.note(transfer.info_names)
         workers.info.merge(*transfer.info)
         workers.progress.add_seconds(*transfer.seconds)
         workers.progress.add_steps(transfer.steps)
         workers.last_heard, self._has_answered = time.monotonic(), True
-        workers.statistics_owner = workers.statistics_owner or self
         self._losses *= not transfer.steps
 
     def _replace_worker(self, error: Exception) -> None:
@@ -270,5 +264,3 @@ class Link:
         log.warning("Ray worker %s was lost. Starting a replacement.", self._index)
         self.close()
         self._worker = None
-        if self._workers.statistics_owner is self:
-            self._workers.statistics_owner = None
