@@ -63,7 +63,8 @@ def two_ranks(folder, code, *arguments):
 
 
 def training(folder, settings):
-    return two_ranks(folder, TRAIN, *f"{SMALL} {settings}".split(), f"hydra.run.dir={folder}")
+    small = "device=cpu" if "agent=ppo" in settings else SMALL  # PPO has no replay
+    return two_ranks(folder, TRAIN, *f"{small} {settings}".split(), f"hydra.run.dir={folder}")
 
 
 def finish(processes):
