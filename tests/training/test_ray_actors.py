@@ -119,8 +119,8 @@ def test_a_worker_waits_until_it_is_asked_and_follows_the_learner(linked):
     assert (second.source.actors.weights.locker.latest()[1]["pi.layers.0.bias"] == 0.5).all()
     assert setup.source.replay.save_index()["masses"][-1] == 7
     assert second.source.actors.progress.steps == pytest.approx(fleet.progress.steps, abs=43)
-    count = setup.wrapping.shared[0]["obs"][0, 0]  # of what the first worker's wrapper has seen
-    assert count == pytest.approx(fleet.progress.steps / 2, rel=0.4)
+    count = setup.wrapping.shared[0]["obs"][0, 0]  # of both workers' steps and first observations
+    assert count == pytest.approx(fleet.progress.steps + 2 * 3, abs=2 * 3)
 
 
 def test_rebel_ships_both_its_replays(linked):
