@@ -27,7 +27,8 @@ ROUNDS, SECONDS, REFRESHES, SEEDS = 9, 6, 40, 3
 
 def training_speed(mode: str, port: int, folder: Path) -> float:
     folder.mkdir()
-    visdom = [f"visdom.enabled={mode == MODES[1]}", f"visdom.host={HOST}", f"visdom.port={port}"]
+    streaming = ["visdom.enabled=true", f"visdom.host={HOST}", f"visdom.port={port}"]
+    visdom = streaming if mode == MODES[1] else []
     config = hucc.compose("max_steps=1e9", f"max_time_s={SECONDS}", "eval.interval=null", *visdom)
     with ExitStack() as stack:
         if mode == MODES[2]:

@@ -60,6 +60,11 @@ def main(arguments: Sequence[str]) -> None:
     out = options.policy_out
     evaluate = evaluation_that_exports(agent, out) if out else evaluation_function(config, agent)
     with closing(build_eval_envs(config)) as bare:
+        if options.explore and bare.greedy_action is not None:
+            raise HuccError(
+                "--explore: this env also shows the greedy action, which only the actors give it. "
+                "Use hucc collect --explore, which prints the mean return."
+            )
         scores = run_evaluation(evaluate, policy, wrap_as_trained(bare, wrapping), config)
     if options.video:
         from hucc.evaluation.video import record_episode, save_video

@@ -90,6 +90,13 @@ def test_exploring_follows_the_schedule_at_the_checkpoints_step(tmp_path, scores
     assert scores(tmp_path, "--explore", "--episodes", 200) == explored
 
 
+def test_exploring_is_refused_where_partners_would_take_it_for_greedy(tmp_path):
+    env = {"kind": "hanabi", "colors": 2, "hand_size": 2, "sad": True}
+    hucc.train(tiny(env=env, agent={"kind": "r2d2"}, max_steps=16), tmp_path)
+    with pytest.raises(SystemExit, match="Use hucc collect --explore"):
+        main(["eval", str(tmp_path), "--explore"])
+
+
 def test_a_best_checkpoint_plays_fresh_episodes_under_any_name(tmp_path, scores):
     """The returns of this env depend on the seed alone."""
     keep = {"keep_best": True, "keep_evaluated": True}
