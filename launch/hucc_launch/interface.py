@@ -21,7 +21,7 @@ from hucc_launch.common.errors import (
     one_line,
     suggest,
 )
-from hucc_launch.common.files import PARTIAL_SUFFIX, atomic_file, write_text
+from hucc_launch.common.files import PARTIAL_SUFFIX, atomic_file, make_private, write_text
 from hucc_launch.common.machine import (
     frozen_file,
     job_has_gpus,
@@ -31,6 +31,7 @@ from hucc_launch.common.machine import (
 )
 from hucc_launch.common.needs import Needs
 from hucc_launch.common.rules import Rules
+from hucc_launch.common.secrets import Secrets, resolved_with_secrets, restored
 from hucc_launch.common.settings import digest, flat_items, is_under, key_of
 from hucc_launch.common.signals import StopRequest
 from hucc_launch.common.text import counted, listed, number, size, unescaped
@@ -65,7 +66,9 @@ __all__ = [  # noqa: RUF022
     "LaunchError", "explaining_disk_errors", "last_line", "one_line", "nearest", "suggest",
     "counted", "listed", "number", "size", "unescaped",
     # Configs as nested dicts.
-    "digest", "flat_items", "is_under", "key_of", "resolved_config",
+    "digest", "flat_items", "is_under", "key_of",
+    # The values that a config reads from the environment.
+    "Secrets", "resolved_with_secrets", "restored", "make_private",
 ]
 # fmt: on
 
@@ -95,9 +98,7 @@ def results_table(folders: Sequence[str | os.PathLike[str]]) -> Any:
 
 def resolved_config(config: Any) -> dict[str, Any]:
     """Returns a DictConfig's resolved values. Raises LaunchError, with the key, if one has none."""
-    from hucc_launch.common.interpolation import resolve_all
-
-    return resolve_all(config)
+    return resolved_with_secrets(config)[0]
 
 
 def run_doctor(arguments: Sequence[str], check_node: Callable[[], Sequence[Any]]) -> None:

@@ -41,7 +41,7 @@ def main(arguments: Sequence[str]) -> None:
             shutil.copy2(source, target)
 
     def left_out(_: str, names: list[str]) -> set[str]:
-        needed = {"config.yaml", "run.json", run.interpolations.name}
+        needed = {"config.yaml", "run.json", run.interpolations.name, run.secrets_file.name}
         return set(names) - needed if options.from_start else {".lock"}
 
     # The copy is kept, so it goes where Hydra puts single runs, unless that is inside the sweep.

@@ -1,10 +1,11 @@
-"""Atomic file writes, and file locks that are released when their process dies."""
+"""Atomic and private file writes, and file locks that are released when their process dies."""
 
 import errno
 import fcntl
 import functools
 import json
 import os
+import stat
 import sys
 import tempfile
 import time
@@ -30,13 +31,16 @@ class DamagedJsonError(LaunchError):
 
 
 @contextmanager
-def atomic_file(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
+def atomic_file(path: Path, durable: bool = True, private: bool = False) -> Iterator[BinaryIO]:
     """Yields a temporary file that replaces `path` if the block succeeds.
 
-    With `durable`, the write also survives a crash of the node, at the cost of two fsyncs.
+    With `durable`, the write also survives a crash of the node, at the cost of two fsyncs. Only
+    its owner may read a `private` file.
     """
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}")
     try:
+        if private:
+            make_private(partial)
         with partial.open("wb") as file:
             yield file
             file.flush()
@@ -50,8 +54,27 @@ def atomic_file(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
         _sync_folder(path.parent)
 
 
-def write_text(path: Path, text: str, durable: bool = True) -> None:
-    with atomic_file(path, durable) as file:
+def make_private(path: Path) -> None:
+    """Creates an empty file that only its owner may read, or makes an existing one so."""
+    path.touch(0o600)
+    if path.stat().st_mode & 0o077:
+        path.chmod(0o600)
+
+
+def is_public(path: Path) -> bool:
+    """Whether every user may read this file or folder, and list all the folders above it."""
+    real = path.resolve()
+    return _is_open(real) and all(map(_is_open, real.parents))
+
+
+def _is_open(path: Path) -> bool:
+    mode = path.stat().st_mode
+    needed = 0o055 if stat.S_ISDIR(mode) else 0o044
+    return mode & needed == needed
+
+
+def write_text(path: Path, text: str, durable: bool = True, private: bool = False) -> None:
+    with atomic_file(path, durable, private) as file:
         file.write(text.encode())
 
 

@@ -66,8 +66,13 @@ def resolve_at(config: DictConfig, path: KeyPath, on_call: CallHook | None = Non
         raise UnresolvedError(f"{dotted(path)}: {why}") from None
 
 
-def resolve_all(config: DictConfig) -> dict[str, Any]:
-    """Returns the resolved values, without Hydra's own. Every key must have one."""
+def resolve_all(
+    config: DictConfig, resolve: Callable[[DictConfig, KeyPath, Any], Any]
+) -> dict[str, Any]:
+    """Returns the resolved values, without Hydra's own. Every key must have one.
+
+    `resolve` gets the config, and the path and text of a key that has an interpolation.
+    """
     values: Any = OmegaConf.to_container(config)
     values.pop("hydra", None)
     found = list(leaves(values))
@@ -76,7 +81,7 @@ def resolve_all(config: DictConfig) -> dict[str, Any]:
             raise LaunchError(f"{dotted(path)}: is required. Set it, as in {dotted(path)}=VALUE.")
     for path, value in found:
         if "${" in repr(value):
-            set_at(values, path, resolve_at(config, path))
+            set_at(values, path, resolve(config, path, value))
     return dict(values)
 
 

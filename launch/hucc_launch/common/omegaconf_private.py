@@ -60,6 +60,14 @@ def content_of(node: Node) -> Any:
     return node._value()
 
 
+def pickled_content(node: Any) -> Any:
+    """Like `to_container`, for a config that was unpickled without OmegaConf's classes."""
+    content = getattr(node, "_content", getattr(node, "_val", None))
+    if isinstance(content, dict):
+        return {key: pickled_content(inner) for key, inner in content.items()}
+    return [pickled_content(inner) for inner in content] if isinstance(content, list) else content
+
+
 @functools.cache
 def _install() -> None:
     container: Any = Container

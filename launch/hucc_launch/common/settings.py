@@ -48,6 +48,15 @@ def plain(value: Any, escape: bool = False, strict: bool = False) -> Any:
     return f"<{type(value).__name__}>"
 
 
+def without_escapes(value: Any) -> Any:
+    """Undoes the `escape` of `plain`."""
+    if isinstance(value, dict):
+        return {key: without_escapes(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [without_escapes(item) for item in value]
+    return value.replace("\\${", "${") if isinstance(value, str) else value
+
+
 def with_known_keys(new: Mapping[str, Any], old: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a config with exactly the keys of `old`, and `new`'s values where it has them."""
     merged = {name: new.get(name, value) for name, value in old.items()}
@@ -82,8 +91,11 @@ def key_of(override: str) -> str:
 
 def digest(value: Any) -> str:
     """Returns a 12-digit hex hash that ignores key order and treats 1e3 and 1000 as equal."""
-    text = json.dumps(_canonical(value), sort_keys=True, default=repr)
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
+    return hashlib.sha256(canonical(value).encode()).hexdigest()[:12]
+
+
+def canonical(value: Any) -> str:
+    return json.dumps(_canonical(value), sort_keys=True, default=repr)
 
 
 def load_yaml(text: bytes) -> Any:

@@ -27,8 +27,10 @@ from hucc_launch.common.files import (
     write_json,
     write_text,
 )
-from hucc_launch.common.settings import dump_yaml, load_yaml
+from hucc_launch.common.secrets import Secret, Secrets, user_key
+from hucc_launch.common.settings import dump_yaml, flat_items, load_yaml, plain
 from hucc_launch.common.signals import is_interruption
+from hucc_launch.folders.released_secrets import released_secrets
 
 FORMAT, SWEEP_FORMAT = 1, 1
 FINAL_STATES = ("done", "failed", "cancelled", "pruned")
@@ -59,6 +61,16 @@ class RunFolder:
     def interpolations(self) -> Path:
         """The unresolved values of a launched app's config, if it has any."""
         return self.path / "interpolations.pickle"
+
+    @property
+    def secrets_file(self) -> Path:
+        """The values that the config read from the environment. Only their owner may read it."""
+        return self.path / ".secrets.yaml"
+
+    @property
+    def has_secrets(self) -> bool:
+        """Whether the config reads the environment, so that what the run prints is private."""
+        return os.access(self.secrets_file, os.F_OK)
 
     @property
     def cancel_marker(self) -> Path:
@@ -94,6 +106,8 @@ class RunFolder:
             return failure(f"its run.json cannot be read ({error.strerror})") | {"unreadable": True}
 
     def update(self, durable: bool = True, **fields: Any) -> None:
+        if fields.get("error"):
+            fields["error"] = self.secrets().redacted(fields["error"])
         with _record_lock:
             write_json(self.path / "run.json", {"format": FORMAT} | self.record() | fields, durable)
 
@@ -103,7 +117,55 @@ class RunFolder:
         return kept if os.access(kept, os.F_OK) else self.path / "config.yaml"
 
     def config(self) -> dict[str, Any]:
-        """Returns the resolved config, or {} if there is no run here."""
+        """Returns the resolved config, or {} if there is no run here.
+
+        It has the values from the environment, if this user may read them. So never show it.
+        """
+        config = self._written_config()
+        if not self.has_secrets:
+            return config
+        secrets = self.secrets()
+        if "job" in self.record_or_fault():  # each of its jobs reads SLURM's variables anew
+            secrets.entries = {p: s for p, s in secrets.entries.items() if "SLURM_" not in s.names}
+        return secrets.with_values(config)
+
+    def shown_settings(self) -> dict[str, Any]:
+        """Returns the config by dotted key, with labels for the values from the environment."""
+        return self.labelled(dict(flat_items(self._written_config())), self.record_or_fault())
+
+    def labelled(self, settings: dict[str, Any], record: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns config.yaml's settings, given by dotted key, as reports show them."""
+        if secrets := self.released_secrets(record):
+            return dict(flat_items(secrets.with_labels(self._written_config())))
+        return settings | {k: v for k, v in record.get("hidden", {}).items() if k in settings}
+
+    def secrets(self) -> Secrets:
+        """Returns what the config read from the environment, if this user may read that."""
+        try:
+            saved = load_yaml(self.secrets_file.read_bytes())
+            entries = {tuple(each.pop("path")): Secret(**each) for each in saved["secrets"]}
+            return Secrets(entries, saved["variables"])
+        except (OSError, yaml.YAMLError, TypeError, KeyError, AttributeError):
+            return self.released_secrets(self.record_or_fault())
+
+    def released_secrets(self, record: Mapping[str, Any]) -> Secrets:
+        """Returns the secrets that an earlier release has written openly in this folder."""
+        if "hidden" in record:
+            return Secrets()
+        templates = self.path.parent / ".hucc" / "templates"
+        found = released_secrets(record, templates, self.interpolations, self._written_config)
+        key = key_file(self.path.parent)
+        return found.labelled(lambda: key.read_bytes() if os.access(key, os.R_OK) else user_key())
+
+    def write_secrets(self, secrets: Secrets, durable: bool = True) -> None:
+        if not secrets:
+            self.secrets_file.unlink(missing_ok=True)
+            return
+        entries = [{"path": list(path), **each._asdict()} for path, each in secrets.entries.items()]
+        text = dump_yaml(plain({"secrets": entries, "variables": secrets.variables}))
+        write_text(self.secrets_file, text, durable, private=True)
+
+    def _written_config(self) -> dict[str, Any]:
         file = self.config_file
         try:
             return dict(load_yaml(file.read_bytes()))
@@ -113,13 +175,19 @@ class RunFolder:
             why = f" ({one_line(error)})" if isinstance(error, yaml.YAMLError) else ""
             raise LaunchError(f"{file} is not a config{why}. Delete it, and {AGAIN}.") from error
 
-    def write_config(self, config: Mapping[str, Any], durable: bool = True) -> None:
+    def write_config(
+        self, config: Mapping[str, Any], durable: bool = True, secrets: Secrets | None = None
+    ) -> None:
+        """Writes the config. The caller must then put `secrets.shown` in the record as `hidden`."""
+        if secrets is not None:
+            self.write_secrets(secrets, durable)
+            config = secrets.with_texts(dict(config))
         write_text(self.path / "config.yaml", dump_yaml(config), durable)
         (self.path / _KEPT_CONFIG).unlink(missing_ok=True)
 
     def keep_config(self) -> None:
         """Saves a copy of the config, because an app may overwrite config.yaml with its own."""
-        write_text(self.path / _KEPT_CONFIG, dump_yaml(self.config()))
+        write_text(self.path / _KEPT_CONFIG, dump_yaml(self._written_config()))
 
     @property
     def is_owned(self) -> bool:
@@ -175,6 +243,11 @@ class RunFolder:
             if (peak := _peak_memory_mb()) > 1.05 * recorded:
                 with suppress(OSError):
                     self.update(peak_memory_mb=(recorded := peak))
+
+
+def key_file(sweep: Path) -> Path:
+    """Returns the file with the key of a sweep's labels and ids."""
+    return sweep / ".hucc" / "key"
 
 
 def failure(cause: str) -> dict[str, Any]:

@@ -4,7 +4,9 @@ import contextlib
 import dataclasses
 import filecmp
 import hashlib
+import itertools
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -13,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.common.files import write_json
+from hucc_launch.common.files import is_public, write_text
+from hucc_launch.common.secrets import keyed_digest, user_key
 from hucc_launch.common.settings import digest
 from hucc_launch.folders.sources import CODE_SUFFIXES, Sources, installed_versions, list_files
 from hucc_launch.options import LATER_KEYS
@@ -27,7 +30,8 @@ _READ_ELSEWHERE = (".xml", ".sh", ".so", ".dylib")
 class Snapshot:
     """A frozen copy of the code, named by a hash of its content.
 
-    Submissions to the same sweep folder share a snapshot until the code changes.
+    Submissions to the same sweep folder share a snapshot until the code changes. The copy of a file
+    that not every user may read is for its owner alone.
     """
 
     def __init__(self, sources: Sources, max_mb: float) -> None:
@@ -49,7 +53,11 @@ class Snapshot:
             "versions": installed_versions(sys.path),
             "later_keys": list(LATER_KEYS),
         }
-        self.name = digest(self.manifest)
+        self._private = {k for k, path in self._listing.copies.items() if not is_public(path)}
+        self.has_private_files = bool(self._private)
+        # From a plain hash, another user could test guesses at a private file's content.
+        named = [self.manifest, sorted(self._private)]
+        self.name = keyed_digest(user_key(), named) if self._private else digest(self.manifest)
 
     @property
     def notes(self) -> list[str]:
@@ -63,12 +71,22 @@ class Snapshot:
         final, partial = parent / self.name, parent / f".{self.name}.partial"
         if not final.exists():
             shutil.rmtree(partial, ignore_errors=True)
-            for place, data in self._content.items():
-                (partial / place).parent.mkdir(parents=True, exist_ok=True)
-                (partial / place).write_bytes(data)
-                shutil.copymode(self._listing.copies[place], partial / place)
-            write_json(partial / "manifest.json", self.manifest)
+            partial.mkdir(parents=True)
+            # Public files go first, so that a folder is private only if all that it holds is.
+            for place in sorted(self._content, key=self._private.__contains__):
+                self._copy(place, partial / place)
+            manifest = json.dumps(self.manifest, indent=2) + "\n"
+            write_text(partial / "manifest.json", manifest, private=self.has_private_files)
             partial.rename(final)
+
+    def _copy(self, place: str, target: Path) -> None:
+        allowed = 0o700 if place in self._private else 0o777
+        lacking = itertools.takewhile(lambda folder: not folder.exists(), target.parents)
+        for folder in reversed([*lacking]):
+            folder.mkdir(allowed)
+        mode = self._listing.copies[place].stat().st_mode & allowed | 0o400
+        with os.fdopen(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(self._content[place])
 
     def _refuse_count(self) -> None:
         counts = Counter(

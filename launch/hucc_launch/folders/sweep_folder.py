@@ -16,9 +16,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hucc_launch.common.errors import LaunchError, explaining_disk_errors
-from hucc_launch.common.files import locked, read_tail, read_versioned, write_json, write_text
+from hucc_launch.common.files import (
+    atomic_file,
+    locked,
+    make_private,
+    read_tail,
+    read_versioned,
+    write_json,
+    write_text,
+)
 from hucc_launch.common.needs import Needs
-from hucc_launch.folders.run_folder import FINAL_STATES, SWEEP_FORMAT, RunFolder
+from hucc_launch.common.secrets import user_key
+from hucc_launch.folders.run_folder import FINAL_STATES, SWEEP_FORMAT, RunFolder, key_file
 from hucc_launch.folders.run_queue import RunQueue
 from hucc_launch.options import Options
 
@@ -28,6 +37,11 @@ REQUEUE_CODE = 75
 NOTHING_LEFT = "hucc: no runs are left for this worker"
 # In a search, a run or a supervisor that is killed is started again, this many times.
 MAX_KILLS = 5
+# The launcher keys whose text goes only into the batch script, and may be as private as that is.
+_SCRIPT_KEYS = (
+    *("setup", "python", "srun_args", "additional_parameters", "comment", "name", "account"),
+    *("partition", "qos", "constraint", "exclude", "submitit_folder"),
+)
 _ARRAY_IN_SCRIPT = re.compile(r'\.job slurm \\\n +(.+?) "\$SLURM_ARRAY_TASK_ID"', re.DOTALL)
 
 
@@ -48,15 +62,29 @@ class JobArray:
         self.path = path
         self.sweep = Sweep(path.parents[2])
         self.script = path / "job.sh"
+        self.private_plan = path / "private-plan.json"  # only if `is_private`
         self.alive = path / "alive"  # locked while a local job has tasks left
         self.queue = RunQueue(path)  # only if `is_shared`
         self._is_found = False
 
     @functools.cached_property
     def plan(self) -> dict[str, Any]:
-        if plan := read_versioned(self.path / "plan.json", SWEEP_FORMAT):
-            return plan
-        raise LaunchError(f"{self.path}/plan.json is missing. Repeat the sweep's command.")
+        if not (plan := read_versioned(self.path / "plan.json", SWEEP_FORMAT)):
+            raise LaunchError(f"{self.path}/plan.json is missing. Repeat the sweep's command.")
+        if plan.get("private"):
+            with suppress(PermissionError):
+                plan |= read_versioned(self.private_plan, SWEEP_FORMAT)
+        return plan
+
+    @property
+    def is_private(self) -> bool:
+        """Whether its script and launcher keys came from something that not everyone may read."""
+        return bool(self.plan.get("private"))
+
+    @property
+    def has_all_keys(self) -> bool:
+        """False for another user if it is private, and in their copy of it."""
+        return not self.is_private or os.access(self.private_plan, os.R_OK)
 
     @property
     def exists(self) -> bool:
@@ -68,11 +96,16 @@ class JobArray:
     def original(self) -> Path | None:
         """The sweep folder in which the SLURM jobs work, if this is a copy or has been moved."""
         with suppress(OSError):
-            if named := _ARRAY_IN_SCRIPT.search(self.script.read_text()):
-                path = Path(shlex.split(named[1])[0])
-                if not (os.access(path, os.F_OK) and path.samefile(self.path)):
-                    return path.parents[2]
+            path = self._submitted_path()
+            if path and not (os.access(path, os.F_OK) and path.samefile(self.path)):
+                return path.parents[2]
         return None
+
+    def _submitted_path(self) -> Path | None:
+        if "path" in self.plan:
+            return Path(self.plan["path"])
+        named = _ARRAY_IN_SCRIPT.search(self.script.read_text())
+        return Path(shlex.split(named[1])[0]) if named else None
 
     @property
     def has_slurm_jobs(self) -> bool:
@@ -123,6 +156,11 @@ class JobArray:
 
     def log(self, task: int) -> Path:
         return self.path / f"{task}.log"
+
+    def make_logs_private(self) -> None:
+        """Creates the tasks' logs, which keep their mode when a job opens them."""
+        for task in range(len(self.tasks) if self.options.on_slurm else 1):
+            make_private(self.log(task))
 
     def requeue_marker(self, task: int) -> Path:
         """Returns the file that a task creates to ask its batch script for a requeue."""
@@ -175,9 +213,29 @@ class Sweep:
             taken = [int(ticket.partition("/")[0]) for ticket in tickets if ticket]
         array = self.array(f"{max(taken, default=0) + 1:04d}")
         array.path.mkdir(parents=True)
-        plan |= {"options": options.recorded(), "tasks": tasks}
-        write_json(array.path / "plan.json", {"format": SWEEP_FORMAT} | plan)
+        plan |= {"options": options.recorded(), "tasks": tasks, "format": SWEEP_FORMAT}
+        if options.on_slurm:
+            plan["path"] = str(array.path)
+        if plan.get("private"):
+            whole = {name: plan[name] for name in ("format", "options", "derived") if name in plan}
+            write_text(array.private_plan, json.dumps(whole, indent=2) + "\n", private=True)
+            for name in whole.keys() - {"format"}:
+                plan[name] = {k: v for k, v in whole[name].items() if k not in _SCRIPT_KEYS}
+        write_json(array.path / "plan.json", plan)
         return array
+
+    def key(self) -> bytes:
+        """Returns the key of the digests of secrets. Only the sweep's owner may read it."""
+        try:
+            return key_file(self.path).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return user_key()
+
+    def keep_key(self) -> None:
+        """Saves the key, so that ids stay the same on another machine."""
+        if not (path := key_file(self.path)).exists():
+            with atomic_file(path, private=True) as file:
+                file.write(user_key())
 
     def revision(self) -> bytes:
         """Returns a value that changes whenever a command has submitted or cancelled runs."""

@@ -7,7 +7,9 @@ config groups, and the values that differ between runs are patched into the resu
 import copy
 import functools
 import hashlib
+import os
 import pickle
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -27,11 +29,13 @@ from hucc_launch.common.interpolation import (
     resolve_at,
     set_at,
 )
+from hucc_launch.common.needs import Needs
 from hucc_launch.common.rules import Rules
-from hucc_launch.common.settings import plain
+from hucc_launch.common.secrets import Secrets
+from hucc_launch.common.settings import plain, without_escapes
 from hucc_launch.folders import config_files
 from hucc_launch.folders.config_files import Interpolations
-from hucc_launch.planning.resolver_watch import ResolverWatch
+from hucc_launch.planning.resolver_watch import SLURM, ResolverWatch
 
 # Parts of the error messages for interpolations that only a job can resolve: Hydra's runtime
 # config, SLURM's variables, and resolvers that the task function registers.
@@ -46,6 +50,20 @@ class Composed(NamedTuple):
     interpolations: Interpolations
     unstable: dict[KeyPath, set[str]]  # keys whose values may change, with ResolverWatch's causes
     unresolved: list[str]  # why each other key has no value yet
+    secrets: Secrets  # as yet without labels
+    launcher_secrets: Secrets
+
+    def validated(self, rules: Rules) -> "Composed":
+        with self.secrets.redacting_errors():
+            config = rules.validate(self.config)
+        return self._replace(config=config, secrets=self.secrets.carried(self.config, config))
+
+    def needs(self, rules: Rules, sizes_memory: bool) -> Needs | None:
+        with self.secrets.redacting_errors():
+            needs = rules.needs(self.config, sizes_memory)
+        if needs and needs.unknown_memory:
+            return needs._replace(unknown_memory=self.secrets.redacted(needs.unknown_memory))
+        return needs
 
 
 class Template:
@@ -56,6 +74,9 @@ class Template:
         self.pickled = config_files.dumps(config)
         self.name = f"{hashlib.sha256(self.pickled).hexdigest()[:12]}.pickle"
         raw: Any = OmegaConf.to_container(config)
+        job = raw["hydra"]["job"]
+        names = [*job["env_copy"], *re.findall(r"\$\{oc\.env:(\w+)", repr(job["env_set"]))]
+        self._job_variables = {name: os.environ.get(name) for name in names}
         raw = plain(raw | {"hydra": {"launcher": raw["hydra"]["launcher"]}})
         self._raw = pickle.dumps(raw)
         written = dict(self._written_leaves())
@@ -85,15 +106,21 @@ class Template:
 
         values: dict[str, Any] = pickle.loads(self._raw)
         watch.seen = Interpolations()
-        composed = Composed([], values, {}, self, watch.seen, {}, [])
+        composed = Composed([], values, {}, self, watch.seen, {}, [], Secrets(), Secrets())
+        composed.secrets.variables |= self._job_variables
         for path, text in self._varying.items():
-            watch.causes = set()
+            watch.causes, watch.read = set(), {}
             set_at(values, path, value := self._resolved(path, watch, composed.unresolved))
+            if SLURM in watch.causes:  # config.yaml gets its text in any case
+                composed.secrets.variables |= watch.read
+            elif watch.read:
+                secrets = composed.launcher_secrets if path[0] == "hydra" else composed.secrets
+                secrets.add(path, plain(text), value, watch.read)
             if path[0] != "hydra" and "${" in repr(text):
                 watch.seen.texts[path] = text, value
                 if watch.causes:
                     composed.unstable[path] = watch.causes
-        return composed._replace(launcher=_unescaped(values.pop("hydra")["launcher"]))
+        return composed._replace(launcher=without_escapes(values.pop("hydra")["launcher"]))
 
     def _written_leaves(self) -> list[tuple[KeyPath, Any]]:
         found = leaves(OmegaConf.to_container(self.config))  # type: ignore[arg-type]
@@ -101,7 +128,8 @@ class Template:
 
     def _resolved(self, path: KeyPath, watch: ResolverWatch, unresolved: list[str]) -> Any:
         try:
-            return plain(resolve_at(self.config, path, watch), escape=True, strict=True)
+            with Secrets(variables=watch.read).redacting_errors():
+                return plain(resolve_at(self.config, path, watch), escape=True, strict=True)
         except UnresolvedError as error:
             if not any(sign in str(error) for sign in _ONLY_IN_A_JOB):
                 if path[0] == "hydra":
@@ -175,11 +203,3 @@ def _timestamped(written: dict[str, str]) -> list[str]:
         found += more
         signs = [f"{before}{key.rpartition('.')[2]}}}" for key in more for before in ("${", ".")]
     return found
-
-
-def _unescaped(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _unescaped(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_unescaped(item) for item in value]
-    return value.replace("\\${", "${") if isinstance(value, str) else value

@@ -25,7 +25,13 @@ from hucc_launch.planning.composer import Composed, Composer
 from hucc_launch.planning.earlier_runs import EarlierRuns
 from hucc_launch.planning.resolver_watch import RANDOM, SLURM
 from hucc_launch.planning.resources import Request, request_for, sets_memory
-from hucc_launch.planning.wanted import Wanted, config_notes, keep_drawn_values, unresolved_at
+from hucc_launch.planning.wanted import (
+    Wanted,
+    config_notes,
+    keep_drawn_values,
+    kept_secret,
+    unresolved_at,
+)
 from hucc_launch.results.status import RunStatus, Survey, survey
 from hucc_launch.search.definition import POPULATION, Definition, Role
 from hucc_launch.slurm.commands import NoSlurmError
@@ -47,7 +53,14 @@ class Plan:
 
 
 class Planner:
-    def __init__(self, loader: ConfigLoader, master: DictConfig, task: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        loader: ConfigLoader,
+        master: DictConfig,
+        task: Callable[..., Any],
+        sweep: Sweep | None = None,
+    ) -> None:
+        self._sweep = sweep
         self.rules: Rules = rules_of(task, Options())
         self._rule_keys: tuple[list[str], list[str]] = [], []
         self._composer, self._task = Composer(loader, master, self.rules), task
@@ -69,7 +82,7 @@ class Planner:
                 composed = self._composer.compose(overrides)
                 if composed.unresolved and self.checks_configs:
                     raise LaunchError(composed.unresolved[0])
-                checked.append(composed._replace(config=self.rules.validate(composed.config)))
+                checked.append(composed.validated(self.rules))
             except LaunchError as error:
                 run = " ".join(overrides) or "with no overrides"
                 raise LaunchError(
@@ -89,7 +102,8 @@ class Planner:
             budget = self.rules.budget(composed.config)
             config = unresolved_at(composed, SLURM)
             overrides = [x for x in composed.overrides if not is_under(key_of(x), unused)]
-            run = Wanted(digest(identity), overrides, config, identity, budget, request, composed)
+            run_id = kept_secret(digest(identity), composed, self._sweep)
+            run = Wanted(run_id, overrides, config, identity, budget, request, composed)
             run.unused = unused
             runs.append(run)
         return runs
@@ -105,7 +119,10 @@ class Planner:
         """Returns the runs that have these roles in a search."""
         runs = self.wanted([search.overrides(role) for role in roles], shared)
         for run, role in zip(runs, roles, strict=True):
-            run.role, run.id = role, digest([run.id, role.salt]) if role.salt else run.id
+            run.role = role
+            if role.salt:
+                salted = digest([digest(run.identity), role.salt])
+                run.id = kept_secret(salted, run.composed, self._sweep)
         return runs
 
     def _use_rules_of(self, options: Options) -> None:
@@ -171,7 +188,7 @@ class Planner:
             self._options[key] = options, not is_given
             self._use_rules_of(options)
         options, sizes_memory = self._options[key]
-        needs = self.rules.needs(composed.config, sizes_memory)
+        needs = composed.needs(self.rules, sizes_memory)
         if (key, needs) not in self._requests:
             self._requests[key, needs] = request_for(options, needs, self.site)
         return self._requests[key, needs]
@@ -223,7 +240,8 @@ class Planner:
 
 def _can_retry(status: RunStatus) -> bool:
     """`hucc retry` needs the job's files, and the folder in which it worked."""
-    return status.place is not None and Path(status.place[0].plan["cwd"]).is_dir()
+    place = status.place
+    return place is not None and place[0].has_all_keys and Path(place[0].plan["cwd"]).is_dir()
 
 
 def _resources(options: Options) -> Options:

@@ -1,12 +1,12 @@
 """Finds the config values that would differ if they were resolved again, or in a job."""
 
-import os
 import time
 from typing import Any
 
 from omegaconf import OmegaConf
 
 from hucc_launch.common.omegaconf_private import ResolverCall
+from hucc_launch.common.secrets import variable_read_by
 from hucc_launch.common.settings import plain
 from hucc_launch.folders.config_files import Interpolations, call_name
 
@@ -22,14 +22,15 @@ class ResolverWatch:
     def __init__(self) -> None:
         self.seen = Interpolations()  # for the config that is being resolved
         self.causes: set[str] = set()  # for the key that is being resolved
+        self.read: dict[str, str | None] = {}  # that key's variables, besides SLURM's
         self._is_random: dict[str, bool] = {}
 
     def __call__(self, call: ResolverCall) -> Any:
-        if call.name == "oc.env" and call.arguments:
-            if (variable := str(call.arguments[0])).startswith("SLURM_"):
+        for variable, value in variable_read_by(call).items():
+            if variable.startswith("SLURM_"):
                 self.causes.add(SLURM)
             else:
-                self.seen.variables[variable] = os.environ.get(variable)
+                self.seen.variables[variable] = self.read[variable] = value
         if call.name.startswith("oc.") or call.name in ("hydra", "python_version"):
             return call.invoke()
         if (name := call_name(call)) not in self.seen.drawn:

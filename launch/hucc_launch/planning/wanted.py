@@ -7,10 +7,12 @@ from typing import Any
 
 from hucc_launch.common.interpolation import KeyPath, dotted, get_at, set_at
 from hucc_launch.common.rules import Config
+from hucc_launch.common.secrets import Secrets, keyed_digest, user_key
 from hucc_launch.common.settings import plain
 from hucc_launch.common.text import listed
 from hucc_launch.folders.config_files import Interpolations
 from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.sweep_folder import Sweep
 from hucc_launch.options import Options
 from hucc_launch.planning.composer import Composed, Template
 from hucc_launch.planning.resolver_watch import RANDOM, SLURM, TIME
@@ -44,6 +46,11 @@ class Wanted:
     def template(self) -> Template:
         return self.composed.template
 
+    @property
+    def secrets(self) -> Secrets:
+        """What its config read from the environment, with the values that it will have."""
+        return self.composed.secrets.taken_from(self.config)
+
     def keys_with(self, *causes: str) -> list[KeyPath]:
         """Returns the keys whose values are unstable for one of these causes."""
         return [path for path, found in self.composed.unstable.items() if found & {*causes}]
@@ -58,6 +65,16 @@ def unresolved_at(composed: Composed, *causes: str) -> Config:
         with contextlib.suppress(KeyError, TypeError):  # the app's rules may have moved the key
             set_at(config, path, plain(composed.interpolations.texts[path][0]))
     return config
+
+
+def kept_secret(run_id: str, composed: Composed, sweep: Sweep | None) -> str:
+    """Returns an id against which nobody can test guesses at the values from the environment.
+
+    A run that an earlier release has made keeps its plain hash.
+    """
+    if not composed.secrets or (sweep and (sweep.path / run_id).exists()):
+        return run_id
+    return keyed_digest(sweep.key() if sweep else user_key(), run_id)
 
 
 def keep_drawn_values(run: Wanted, folder: RunFolder) -> None:

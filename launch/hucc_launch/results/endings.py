@@ -1,6 +1,7 @@
 """Works out why a SLURM job has ended, from its last state and its log."""
 
 import contextlib
+import os
 import re
 from typing import NamedTuple
 
@@ -82,10 +83,15 @@ def read_ending(array: JobArray, task: int, job: Job | None, state: str) -> Endi
         return Ending.not_requeued()
     if state == "running":
         return Ending("failed", "killed, together with its job's supervisor")
+    if os.access(array.log(task), os.F_OK) and not os.access(array.log(task), os.R_OK):
+        return Ending("failed", "its job has ended, and only its owner may read the job's log")
     if saved or not (ending or text):  # the job was removed while it was queued
         return Ending("cancelled")
     if not text:
         return Ending("failed", "the job left no log: its node cannot see the sweep's folder")
     said = [line for line in text.splitlines() if not line.startswith(("hucc: ", "srun: error: "))]
     cause = last_line("\n".join(said or [text]).encode())
+    if array.is_private:  # a shell may quote the line at which it fails
+        for line in filter(str.strip, "\n".join(array.options.setup or ()).splitlines()):
+            cause = cause.replace(line.strip(), "a line of `setup`")
     return Ending("failed", f"the job did not start: {cause}")

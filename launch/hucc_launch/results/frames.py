@@ -46,7 +46,9 @@ def _aligned(run: Run) -> Iterator[Row]:
     """Yields the run's rows at their nominal steps. Rows that share one are merged."""
     keys = ("eval.interval", "log.interval", "dump_state_counts", "max_steps")
     is_ours = "hucc" in run.status.record.get("code", {})  # other apps choose their own steps
-    evaluating, *logging, budget = (run.settings.get(key) if is_ours else None for key in keys)
+    values = (run.settings.get(key) if is_ours else None for key in keys)
+    # A value from the environment is only a label here.
+    evaluating, *logging, budget = (None if isinstance(each, str) else each for each in values)
     held: Row = {}
     previous = 0
     for row in iter_metrics(run.path):

@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ class Run:
         self._unused = tuple(f"{key}." for key in status.record.get("unused", ()))
         self.role = Role.of(status.record.get("search"))
         try:
-            self.settings = settings_of(status.folder)
+            self.settings = settings_of(status.folder, status.record)
         except OSError as error:
             self.settings = {}
             status.settle("failed", f"its config.yaml cannot be read ({error.strerror})")
@@ -68,8 +69,8 @@ def shown(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), default=str, ensure_ascii=False)
 
 
-def settings_of(folder: RunFolder) -> dict[str, Any]:
-    """Returns a run's config by dotted key.
+def settings_of(folder: RunFolder, record: Mapping[str, Any]) -> dict[str, Any]:
+    """Like `RunFolder.shown_settings`, but faster.
 
     A sweep's configs share most of their top-level sections, so each section is parsed only once.
     """
@@ -78,8 +79,8 @@ def settings_of(folder: RunFolder) -> dict[str, Any]:
         for section in _TOP_LEVEL_KEY.split(folder.config_file.read_bytes()):
             settings |= _section(section)
     except (FileNotFoundError, yaml.YAMLError, AttributeError):  # such as an alias between sections
-        return dict(flat_items(folder.config()))
-    return settings
+        return folder.shown_settings()
+    return folder.labelled(settings, record)
 
 
 @functools.lru_cache(maxsize=4096)

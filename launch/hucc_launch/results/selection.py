@@ -7,7 +7,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
 from hucc_launch.common.errors import LaunchError, suggest
-from hucc_launch.common.settings import digest, flat_items, key_of
+from hucc_launch.common.settings import digest, key_of
 from hucc_launch.results.status import RunStatus
 
 
@@ -44,7 +44,7 @@ def _digests(condition: str) -> set[str]:
 def _settings(run: RunStatus) -> dict[str, set[str]]:
     """Returns the digests of each key's resolved value, and of the value that was typed."""
     found: dict[str, set[str]] = {}
-    for key, value in flat_items(run.folder.config()):
+    for key, value in run.folder.shown_settings().items():
         found[key] = {digest(value)}
         if key.endswith(".kind"):
             found[key.removesuffix(".kind")] = found[key]

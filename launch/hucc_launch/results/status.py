@@ -4,6 +4,7 @@ This module only reads. It queries each cluster at most twice: with squeue, and 
 the jobs that have left the queue.
 """
 
+import contextlib
 import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hucc_launch.common.errors import last_line
+from hucc_launch.common.errors import LaunchError, last_line
 from hucc_launch.common.files import is_locked, read_tail
 from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
@@ -135,7 +136,10 @@ def _again(run: RunStatus) -> RunStatus:
 
 
 def _status(folder: RunFolder, record: dict[str, Any]) -> RunStatus:
-    return RunStatus(folder, record, record.get("state", "pending"), record.get("error"))
+    if error := record.get("error"):
+        with contextlib.suppress(OSError, LaunchError):  # a config that cannot be read
+            error = folder.released_secrets(record).redacted(error)
+    return RunStatus(folder, record, record.get("state", "pending"), error)
 
 
 def _read_again(run: RunStatus) -> None:

@@ -147,4 +147,4 @@ def _changes(
     try:
         return changed_code(read_manifest(first), read_manifest(second))
     except OSError:
-        return ["their frozen code or config files, which are not in this copy"]
+        return ["their frozen code or config files, which cannot be read here"]

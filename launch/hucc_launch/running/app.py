@@ -15,6 +15,7 @@ from hydra.core.utils import run_job, setup_globals
 from omegaconf import DictConfig, OmegaConf
 
 from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.files import make_private
 from hucc_launch.common.rules import Rules
 from hucc_launch.common.signals import is_interruption
 from hucc_launch.folders.config_files import Interpolations
@@ -100,9 +101,14 @@ def call_task(
         OmegaConf.update(config, each.key_or_group, each.value())
     repeat_submitted_values(lazy)
     if rules is Rules:
-        lightning.resume_fits(run.path)
+        lightning.resume_fits(run.path, run.has_secrets)
         if task_rank() == 0:
             run.keep_config()
+    if run.has_secrets and config.hydra.output_subdir is not None:
+        # Hydra will write these, perhaps with values in place of interpolations.
+        (folder := run.path / config.hydra.output_subdir).mkdir(parents=True, exist_ok=True)
+        for name in ("config.yaml", "hydra.yaml"):
+            make_private(folder / name)
     os.environ[RUN_VARIABLE] = json.dumps([str(array.path), str(run.path), job_id, sys.argv[1:]])
     os.environ["SUBMITIT_FOLDER"] = str(run.path)
     version.setbase(config.hydra.runtime.version_base)

@@ -190,7 +190,7 @@ def _reporting_errors(run: RunFolder) -> Iterator[None]:
 def _tell_supervisor(run: RunFolder, error: str) -> None:
     if task_rank() > 0:  # the first task writes its error in the record
         with contextlib.suppress(OSError):
-            write_text(run.task_error(task_rank()), error)
+            write_text(run.task_error(task_rank()), run.secrets().redacted(error))
 
 
 def _save_result(run: RunFolder, result: Any) -> None:
@@ -199,7 +199,7 @@ def _save_result(run: RunFolder, result: Any) -> None:
     except (TypeError, pickle.PicklingError) as error:
         print(f"warning: the app's return value cannot be saved: {error}", flush=True)
         pickled = pickle.dumps(None)
-    with atomic_file(run.result) as file:
+    with atomic_file(run.result, private=run.has_secrets) as file:
         file.write(pickled)
 
 

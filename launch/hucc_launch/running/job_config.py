@@ -57,7 +57,7 @@ def repeat_submitted_values(lazy: Interpolations) -> None:
                 noted.add(variable)
                 print(
                     f"note: {variable}, which {call.key} reads, has changed since submission.",
-                    "The old value is used." if now is None else "config.yaml has the old value.",
+                    "The old value is used." if now is None else "Reports label the old value.",
                 )
             if now is None and before is not None:
                 return before

@@ -31,8 +31,8 @@ _FOLDER = ".lightning"
 _AGREE_S = 1.0
 
 
-def resume_fits(run_dir: Path) -> None:
-    """Applies to every later `fit` in this process."""
+def resume_fits(run_dir: Path, private: bool = False) -> None:
+    """Applies to every later `fit` in this process. A checkpoint may hold the config."""
     numbers = itertools.count()
 
     def patch(package: ModuleType) -> None:
@@ -42,6 +42,8 @@ def resume_fits(run_dir: Path) -> None:
         def resumable_fit(trainer: Any, *arguments: Any, **named: Any) -> Any:
             call = inspect.signature(fit).bind(trainer, *arguments, **named)
             if not _is_left_alone(trainer):
+                if private:
+                    (run_dir / _FOLDER).mkdir(0o700, exist_ok=True)
                 callback = type("HuccResume", (_Resume, package.Callback), {})
                 return callback(run_dir / _FOLDER, next(numbers)).fit(trainer, fit, call)
             return fit(*call.args, **call.kwargs)

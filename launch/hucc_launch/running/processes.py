@@ -14,6 +14,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+from hucc_launch.common.files import make_private
 from hucc_launch.running.backlog import Work
 
 MESSAGE_BYTES = 1 << 16
@@ -24,6 +25,8 @@ class RunProcess:
 
     def __init__(self, work: Work, environment: Mapping[str, str]) -> None:
         self.work, self._environment = work, environment
+        if work.run.has_secrets:
+            make_private(work.run.output)
         self.log = work.run.output.open("ab", buffering=0)
         self.pid: int | None = None
         self.returncode: int | None = None

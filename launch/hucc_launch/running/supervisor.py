@@ -176,7 +176,8 @@ class Supervisor:
             record |= self._ending(child, record)
             record |= self._next_step(child, record)
             run.update(**record)
-            print(f"{run.path.name}: {record['state']} {record['error'] or ''}", flush=True)
+            error = run.record().get("error") or ""  # as it was recorded, without secrets
+            print(f"{run.path.name}: {record['state']} {error}", flush=True)
             if record["state"] not in FINAL_STATES:
                 self._backlog.repeat(child.work)
 

@@ -33,6 +33,7 @@ _OWN_FILES = (
         ".reserve",
         ".cancel",
         ".config.yaml",
+        ".secrets.yaml",
         ".hydra",
         ".task-*",
         ".ranks-*",
@@ -87,6 +88,7 @@ class Population:
             if any(fnmatch.fnmatch(name, pattern) for pattern in self.search.immutable_files):
                 with suppress(OSError):  # a file system may lack hard links
                     return os.link(old, new)
+            Path(new).touch(0o600)  # it gets its source's mode only after its content
             shutil.copy2(old, new)
             return None
 

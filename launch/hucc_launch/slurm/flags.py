@@ -13,8 +13,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.files import is_public
 from hucc_launch.common.text import counted
-from hucc_launch.options import Options
+from hucc_launch.options import Options, Profile
 
 # Flags without their dashes. A flag that takes no value has True.
 Flags = Mapping[str, Any]
@@ -93,6 +94,12 @@ def with_variables(options: Options) -> Options:
     return dataclasses.replace(
         options, additional_parameters=options.additional_parameters | values
     )
+
+
+def has_private_defaults() -> bool:
+    """Whether the shell's variables, or a profile that not everyone may read, may set flags."""
+    profile = Profile.load()
+    return bool(_variables() or (profile.settings and not is_public(profile.path)))
 
 
 def without_conflicts(options: Options, changes: Mapping[str, Any]) -> Options:

@@ -1,5 +1,6 @@
 """Prints the summary of a submission or a dry run."""
 
+import os
 import shlex
 import sys
 from collections.abc import Sequence
@@ -118,7 +119,7 @@ def _other_code(sweep: Sweep, plan: Plan, snapshot: Snapshot) -> list[str]:
     names = [record.get("code", {}).get("snapshot") for record in started]
     notes = []
     for name in set(names) - {None, snapshot.name}:
-        known = (sweep.code / name).exists()
+        known = os.access(sweep.code / name / "manifest.json", os.R_OK)
         changes = (
             changed_code(read_manifest(sweep.code / name), snapshot.manifest)
             if known

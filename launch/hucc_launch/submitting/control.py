@@ -135,11 +135,18 @@ def _group_like(
         raise LaunchError(
             f"retry has no dry run. `{PROGRAM} status` shows which runs have failed or stopped."
         )
+    if not array.has_all_keys:
+        raise LaunchError(
+            f"retry: only the user who submitted {array.sweep.path} may read its launcher keys. "
+            "Repeat the sweep's command instead. Nothing was changed."
+        )
     # The job is sized again, since a change such as runs_per_job changes what it needs.
     unsized = dataclasses.replace(array.options, **array.plan.get("derived", {}))
     options = flags.without_conflicts(unsized, changes).changed(changes, "retry")
     options.check()
     plan = {name: array.plan[name] for name in _INHERITED_PLAN_KEYS if name in array.plan}
+    # An earlier release did not record where its keys came from.
+    plan["private"] = array.plan.get("private", True) or flags.has_private_defaults()
     if not Path(plan["cwd"]).is_dir():
         raise LaunchError(
             f"retry: these runs work in {plan['cwd']}, which no longer exists. Repeat the sweep's "

@@ -11,6 +11,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
 
 from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.files import read_tail
 from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
 from hucc_launch.options import Options, Profile
@@ -51,7 +52,7 @@ def examine(check_node: NodeCheck, changes: Sequence[str], parent: Path | None) 
         raise
 
     assert status.place is not None
-    if not status.place[0].log(0).exists():
+    if not read_tail(status.place[0].log(0), 1):
         remedy = "Put sweeps on a shared disk, with `scratch` in the profile."
         return [Finding("folder", False, f"the job wrote nothing in {folder}. {remedy}")]
     seen = Finding("folder", True, f"the node reads and writes {parent}")

@@ -33,6 +33,7 @@ from hucc_launch.planning.wanted import Wanted
 from hucc_launch.results.runs import settings_of
 from hucc_launch.search.definition import GRID, TRIAL
 from hucc_launch.search.successive_halving import write_cohort
+from hucc_launch.slurm.flags import has_private_defaults
 from hucc_launch.submitting import announce
 from hucc_launch.submitting.objectives import objective_notes, rescore
 from hucc_launch.submitting.returns import job_return
@@ -63,13 +64,13 @@ class Launch:
         task: Callable[..., Any],
         needs_results: bool,
     ) -> None:
-        self._planner, self._needs_results = Planner(loader, master, task), needs_results
+        self.sweep, self._needs_results = Sweep(_sweep_dir(master)), needs_results
+        self._planner = Planner(loader, master, task, self.sweep)
         self._entry, self._master = entry_of(task, next(_sweeps_in_this_process)), master
         self._planner.own_arguments = self._entry.get("own_arguments", [])
         self._snapshot: Snapshot | None = None  # shared by all batches of a search
         self._other_modules: list[str] = []
         self._search: SearchSubmission | None = None
-        self.sweep = Sweep(_sweep_dir(master))
 
     def also_freeze(self, module: str) -> None:
         """Freezes this module's package with the app, even if it is installed."""
@@ -139,7 +140,9 @@ class Launch:
         return plan
 
     def _submit(self, plan: Plan, snapshot: Snapshot, first_number: int) -> Submitted:
-        write_templates(self.sweep, (r for r in plan.runs if r.action in (*STARTED, *_REWRITTEN)))
+        private = _has_private_sources(plan.runs, snapshot)
+        written = [run for run in plan.runs if run.action in (*STARTED, *_REWRITTEN)]
+        write_templates(self.sweep, written, private)
         for run in plan.runs:
             if run.action not in _REWRITTEN:
                 continue
@@ -154,7 +157,8 @@ class Launch:
             entry.fields["pruning"] = cohorts.get(entry.folder.path.name)
         if search := self._search:
             cohort = next(iter(cohorts.values()), None)
-            search.write(self._master, snapshot.name if groups else None, cohort)
+            private |= any(run.composed.secrets for run in plan.runs)
+            search.write(self._master, snapshot.name if groups else None, cohort, private)
             add_search_fields(entries, search.folder, search.definition, plan.runs)
         announce.requests(groups)
         return submit(self.sweep, groups, plan.survey.live_jobs, self._planner.site)
@@ -162,11 +166,12 @@ class Launch:
     def _describe(self, plan: Plan) -> None:
         if not (describe := self._planner.rules.describe_sweep) or not plan.counts()["new"]:
             return
-        settings = [dict(flat_items(run.config)) for run in plan.runs]
+        shown = (run.secrets.labelled(self.sweep.key).with_labels(run.config) for run in plan.runs)
+        settings = [dict(flat_items(config)) for config in shown]
         overrides = [run.overrides for run in plan.runs]
         for run in plan.survey.runs:
             with contextlib.suppress(OSError, LaunchError):  # the run shows its own damage
-                settings.append(settings_of(run.folder))
+                settings.append(settings_of(run.folder, run.record))
                 overrides.append(run.record.get("overrides", []))
         space = self._search.definition.space if self._search else []
         swept = [*(each.key for each in space), *varying(overrides)[0]]
@@ -217,6 +222,7 @@ class Launch:
             "entry": entry,
             "cwd": str(Path.cwd()),
             "commit": git_commit(),
+            "private": _has_private_sources(plan.runs, snapshot),
         }
         if self._search:
             shared["search"] = self._search.definition.name
@@ -235,6 +241,8 @@ class Launch:
         if frozen and frozen.exists() and changed_code(read_manifest(frozen), snapshot.manifest):
             del entry.fields["template"]  # the new one may name modules that the old code lacks
             entry.config = with_known_keys(run.config, entry.folder.config() or run.config)
+            entry.secrets = (entry.folder.secrets() | entry.secrets).within(entry.config)
+            entry.fields["hidden"] = entry.secrets.shown(entry.config)
             lacked = dict(flat_items(run.config)).keys() - dict(flat_items(entry.config)).keys()
             left_out = [line for line in run.overrides if key_of(line) in lacked]
             entry.fields["overrides"] = [line for line in run.overrides if line not in left_out]
@@ -242,6 +250,13 @@ class Launch:
                 note = f"Runs whose frozen code is older than {key_of(line)} do not get that key."
                 notes += [note] * (note not in notes)
         return entry
+
+
+def _has_private_sources(runs: Sequence[Wanted], snapshot: Snapshot) -> bool:
+    """Whether a launcher key may be from the environment, or a file that not everyone may read."""
+    if snapshot.has_private_files or any(run.composed.launcher_secrets.entries for run in runs):
+        return True
+    return runs[0].options.on_slurm and has_private_defaults()
 
 
 def _config_folders(master: DictConfig) -> list[str]:

@@ -55,7 +55,8 @@ class Proposer:
         setup_globals()
         version.setbase(master.hydra.runtime.version_base)
         hydra_private.use_frozen_configs(master)
-        self._planner = Planner(GlobalHydra.instance().config_loader(), master, self._task)
+        loader = GlobalHydra.instance().config_loader()
+        self._planner = Planner(loader, master, self._task, self._sweep)
         self._planner.own_arguments = self._array.plan["entry"].get("own_arguments", [])
         self._token = search.token
 
@@ -108,7 +109,7 @@ class Proposer:
         if found := {run.id: run.role._asdict() for run in unknown if run.role and run not in new}:
             search.earlier |= found
             self._folder.define(search)
-        write_templates(self._sweep, new)
+        write_templates(self._sweep, new, self._array.is_private)
         entries = [entry_for(self._planner, self._sweep, r, number + i) for i, r in enumerate(new)]
         add_search_fields(entries, self._folder, search, runs)
         self._add(entries)

@@ -7,7 +7,7 @@ from omegaconf import DictConfig
 
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.files import atomic_file, has_locks
-from hucc_launch.common.settings import digest, flat_items, key_of
+from hucc_launch.common.settings import digest, key_of
 from hucc_launch.folders import config_files
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.folders.sweep_folder import Sweep
@@ -96,13 +96,15 @@ class SearchSubmission:
         plan.headline = self._search.describe(found)
         return plan
 
-    def write(self, master: DictConfig, snapshot: str | None, cohort: str | None) -> None:
+    def write(
+        self, master: DictConfig, snapshot: str | None, cohort: str | None, private: bool
+    ) -> None:
         """Writes the definition. `snapshot` is None if the command starts no workers."""
         if not snapshot and (arrays := self.folder.arrays()):
             snapshot = arrays[-1].plan["snapshot"]
         self.definition.snapshot, self.definition.pruning = snapshot or "", cohort
         self.folder.path.mkdir(parents=True, exist_ok=True)
-        with atomic_file(self.folder.master) as file:
+        with atomic_file(self.folder.master, private=private) as file:
             file.write(config_files.dumps(master))
         self.folder.define(self.definition)
         if self._ending:
@@ -170,7 +172,9 @@ class SearchSubmission:
         """Returns a run's values for the searched keys, or None if one is outside the space."""
         texts = {key_of(line): value_in(line) for line in run.record.get("overrides", [])}
         if any(each.key not in texts for each in self.definition.space):
-            texts = {key: shown(value) for key, value in flat_items(run.folder.config())} | texts
+            texts = {
+                key: shown(value) for key, value in run.folder.shown_settings().items()
+            } | texts
         own = [(each, each.matching(texts.get(each.key, ""))) for each in self.definition.space]
         if any(text is None for _, text in own):
             return None

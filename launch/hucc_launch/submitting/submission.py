@@ -15,6 +15,7 @@ from typing import Any
 
 from hucc_launch.common.files import LockedError, atomic_file, write_text
 from hucc_launch.common.needs import Needs
+from hucc_launch.common.secrets import Secrets
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.folders.sweep_folder import JobArray, Sweep
 from hucc_launch.options import Options
@@ -41,6 +42,7 @@ class Entry:
     config: dict[str, Any] | None = None
     is_new: bool = False
     interpolations: bytes | None = None  # goes with `config`
+    secrets: Secrets = field(default_factory=Secrets)  # and so do these
     prepare: Callable[[], None] | None = None  # fills a new run's folder, before it has a record
 
 
@@ -60,13 +62,18 @@ def entry_for(planner: Planner, sweep: Sweep, run: Wanted, number: int) -> Entry
         fields["search"] = run.role._asdict()
     fields |= objective_fields(run, planner.rules)
     lazy = None if planner.checks_configs else run.composed.interpolations.pickled()
-    return Entry(RunFolder(sweep.path / run.id), fields, run.config, run.action == "new", lazy)
+    secrets, folder = run.secrets.labelled(sweep.key), RunFolder(sweep.path / run.id)
+    fields["hidden"] = secrets.shown(run.config)
+    return Entry(folder, fields, run.config, run.action == "new", lazy, secrets)
 
 
-def write_templates(sweep: Sweep, runs: Iterable[Wanted]) -> None:
+def write_templates(sweep: Sweep, runs: Sequence[Wanted], private: bool) -> None:
+    """Writes the files that these runs share. Templates hold launcher keys, and cached values."""
     sweep.templates.mkdir(exist_ok=True)
+    if has_secrets := any(run.composed.secrets for run in runs):
+        sweep.keep_key()
     for template in {run.template for run in runs}:
-        with atomic_file(sweep.templates / template.name) as file:
+        with atomic_file(sweep.templates / template.name, private=private or has_secrets) as file:
             file.write(template.pickled)
 
 
@@ -82,7 +89,7 @@ class Group:
     """Runs that share their resources and their code."""
 
     request: Request
-    plan: dict[str, Any]  # snapshot, sources, entry, cwd, commit, and perhaps search
+    plan: dict[str, Any]  # snapshot, sources, entry, cwd, commit, private, and perhaps search
     entries: list[Entry]
 
     @property
@@ -151,7 +158,12 @@ def _add_array(sweep: Sweep, group: Group, packs: list[list[Entry]]) -> JobArray
         script = batch_script(
             group.options, array.path, array.snapshot, plan["cwd"], bool(array.search)
         )
-        write_text(array.script, script)
+        write_text(array.script, script, private=array.is_private)
+    # A shell may print its lines, and a search's log may quote a config.
+    has_shell_text = group.options.setup or group.options.python or group.options.srun_args
+    has_secrets = any(entry.secrets or entry.folder.has_secrets for entry in group.entries)
+    if (array.is_private and has_shell_text) or has_secrets:
+        array.make_logs_private()
     for task, pack in enumerate(packs):
         for entry in pack:
             rewrite(with_ticket(entry, array, task), _OWNER_WAIT_S)
@@ -167,16 +179,13 @@ def rewrite(entry: Entry, wait_s: float) -> bool:
         folder.path.mkdir(exist_ok=True)
         if entry.prepare:
             entry.prepare()
-        folder.write_config(entry.config or {}, durable=False)
-        if entry.interpolations:
-            folder.interpolations.write_bytes(entry.interpolations)
+        _write_config(entry, durable=False)
         folder.update(durable=False, attempts=0, **entry.fields)
         return True
     try:
         with folder.owned(wait_s):
             if entry.config is not None:
-                folder.write_config(entry.config)
-                _write_interpolations(folder, entry.interpolations)
+                _write_config(entry, durable=True)
             folder.update(**entry.fields)
             if "job" in entry.fields:
                 folder.cancel_marker.unlink(missing_ok=True)
@@ -186,9 +195,11 @@ def rewrite(entry: Entry, wait_s: float) -> bool:
     return True
 
 
-def _write_interpolations(folder: RunFolder, pickled: bytes | None) -> None:
-    if pickled is None:
+def _write_config(entry: Entry, durable: bool) -> None:
+    folder = entry.folder
+    folder.write_config(entry.config or {}, durable, entry.secrets)
+    if entry.interpolations is None:
         folder.interpolations.unlink(missing_ok=True)
         return
-    with atomic_file(folder.interpolations) as file:
-        file.write(pickled)
+    with atomic_file(folder.interpolations, durable, private=bool(entry.secrets)) as file:
+        file.write(entry.interpolations)

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
-from hucc_launch.common.settings import digest, flat_items, is_seed, is_under, key_of
+from hucc_launch.common.settings import digest, is_seed, is_under, key_of
 from hucc_launch.folders.metrics import FILE_NAME, Row, iter_metrics, last_row
 from hucc_launch.folders.run_folder import FINAL_STATES
 from hucc_launch.results.status import RunStatus
@@ -102,7 +102,7 @@ def copy_run(status: RunStatus, tracker: Tracker) -> Copied | None:
 
 def _described(status: RunStatus, first: Row, last: Row) -> Run:
     path, overrides = status.folder.path, status.record.get("overrides", [])
-    settings = dict(flat_items(status.folder.config()))
+    settings = status.folder.shown_settings()
     inert = [*status.record.get("budget", ()), *status.record.get("ignored", ())]
     config = " ".join(
         x for x in overrides if not (is_seed(key_of(x)) or is_under(key_of(x), inert))

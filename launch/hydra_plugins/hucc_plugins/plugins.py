@@ -30,8 +30,11 @@ def _without_traceback() -> Iterator[None]:
         raise CompactHydraException(f"error: {error}") from error
 
 
-def _parse(context: HydraContext, params: Any, arguments: Sequence[str]) -> list[Override]:
-    lines = [f"{key}={values}" for key, values in (params or {}).items()]
+def _lines(params: Any) -> list[str]:
+    return [f"{key}={values}" for key, values in (params or {}).items()]
+
+
+def _parse(context: HydraContext, lines: Sequence[str], arguments: Sequence[str]) -> list[Override]:
     return OverridesParser.create(context.config_loader).parse_overrides([*lines, *arguments])
 
 
@@ -58,6 +61,7 @@ class LocalLauncher(Launcher):
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
+        from hucc_launch.planning.params import Params
         from hucc_launch.planning.shapes import expand
         from hucc_launch.running.app import join_run_if_rank
         from hucc_launch.submitting.launch import Launch
@@ -66,12 +70,14 @@ class LocalLauncher(Launcher):
         sweeper = config.hydra.sweeper._target_.rpartition(".")[2]
         tasks: Any = OmegaConf.to_container(config.hydra.overrides.task)
         with _without_traceback():
+            self._params = Params(hydra_context.config_loader, config)
             if sweeper == "BasicSweeper":
                 # Check the sweep's size here, because this sweeper composes every run's config
                 # before it calls the launcher.
-                expand(_parse(hydra_context, config.hydra.sweeper.params, tasks))
+                expand(_parse(hydra_context, _lines(config.hydra.sweeper.params), tasks))
             if sweeper == "OptunaSweeper":
-                _warn_of_searched_seeds(_parse(hydra_context, config.hydra.sweeper.params, tasks))
+                lines = _lines(config.hydra.sweeper.params)
+                _warn_of_searched_seeds(_parse(hydra_context, lines, tasks))
             searches = sweeper not in ("BasicSweeper", ShapeSweeper.__name__)
             self._launch = Launch(hydra_context.config_loader, config, task_function, searches)
 
@@ -79,7 +85,8 @@ class LocalLauncher(Launcher):
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> Sequence[JobReturn]:
         with _without_traceback():
-            return self._launch.run(job_overrides, initial_job_idx)
+            batch = [self._params.unresolved(overrides) for overrides in job_overrides]
+            return self._launch.run(batch, initial_job_idx)
 
 
 class SlurmLauncher(LocalLauncher):
@@ -131,7 +138,10 @@ class ShapeSweeper(Sweeper):
         # Hydra loads this file twice, so isinstance would fail.
         ours = hasattr(self.launcher, "_launch")
         with _without_traceback():
-            overrides = _parse(self.hydra_context, self._params, arguments)
+            lines = _lines(self._params)
+            if ours:
+                lines = self.launcher._params.unresolved(lines)  # type: ignore[attr-defined]
+            overrides = _parse(self.hydra_context, lines, arguments)
             (keys := SweeperKeys(self._zipped, **self._keys)).check()
             if keys.is_adaptive or keys.confirm:
                 if not ours:
