@@ -1,6 +1,6 @@
 # @package _global_
-# Solves CartPole in about a second. The pole falls slowly, so long n-step returns and a high
-# learning rate help.
+# Learns CartPole in seconds, though it does not always stay at its best. The pole falls slowly, so
+# long n-step returns and a high learning rate help.
 defaults:
   - override /env: cartpole
   - override /agent: apex

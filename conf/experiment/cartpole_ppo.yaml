@@ -1,5 +1,5 @@
 # @package _global_
-# PPO on the compiled CartPole, until 100 episodes all last 500 steps.
+# PPO on the compiled CartPole.
 defaults:
   - override /agent: ppo
 

@@ -1,5 +1,5 @@
 # @package _global_
-# Learns Catch in about a minute.
+# Learns Catch in a minute or two.
 defaults:
   - override /env: catch
   - override /agent: efficientzero

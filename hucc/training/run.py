@@ -229,7 +229,8 @@ def _resumed_config(config: Config, checkpoint: Path, may_adapt: bool, is_fork: 
 
 def _note_changes(folder: RunFolder, config: Config, checkpoint: Path) -> None:
     """Records the earlier settings if this resume makes the run differ from a fresh one."""
-    earlier = saved_config(read_checkpoint(checkpoint, "config", "spaces"))
+    earlier = saved_config(state := read_checkpoint(checkpoint, "config", "spaces", "counters"))
+    progress = Progress.of(folder.path, earlier)
     unused, budget = unused_keys(config), budget_of(earlier)
     differing = [key for key in config.keys_that_differ(earlier) if not is_under(key, unused)]
     if config.actors.first_rank_threads and "actors.threads" in differing:
@@ -239,6 +240,13 @@ def _note_changes(folder: RunFolder, config: Config, checkpoint: Path) -> None:
     if reason := reason or why_past_budget(config, earlier, folder.path):
         keys = [key for key in differing if key in budget | budget_of(config)]
         changes += [f"{key} {budget[key]}" if key in budget else f"other {key}" for key in keys]
+    elif (
+        progress.has_dropped_replay
+        and state["counters"]["updates"]
+        and not progress.has_spent(config)
+    ):
+        reason = "its replay was lost"
+        changes.append("a lost replay")
     if changes:
         log.warning(
             "This run differs from one that had these settings from its start, because %s. "

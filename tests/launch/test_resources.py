@@ -256,9 +256,7 @@ def gpus_seen(project):
 def test_local_runs_each_get_a_gpu_and_a_share_of_the_memory(local):
     local.shim("nvidia-smi", f"echo '{TWO_GPUS}'")
     local.env.pop("CUDA_VISIBLE_DEVICES", None)
-    local.train(
-        "seed=0,1", "max_steps=16", "final_updates=1", "device=cpu", "hydra.launcher.max_parallel=2"
-    )
+    local.train("seed=0,1", "max_steps=1100", "device=cpu", "hydra.launcher.max_parallel=2")
     assert sorted(gpus_seen(local)) == ["0", "1"]
     assert "for each of its 2 runs" in local.hucc("logs", on=local.column("dir")[0]).stdout
 
@@ -266,7 +264,7 @@ def test_local_runs_each_get_a_gpu_and_a_share_of_the_memory(local):
 @pytest.mark.slow
 def test_a_local_sweep_starts_only_as_many_runs_as_fit_in_memory(local):
     local.env |= {"SLURM_MEM_PER_NODE": "700", "HUCC_CPUS": "2"}
-    local.train("seed=0,1", "max_steps=16", "final_updates=1", "device=cpu")
+    local.train("seed=0,1", "max_steps=1100", "device=cpu")
     assert "for each of" not in local.hucc("logs", on=local.column("dir")[0]).stdout
 
 

@@ -2,6 +2,8 @@
 
 import json
 import math
+import shutil
+import signal
 
 import hydra
 import pytest
@@ -22,7 +24,7 @@ from hucc_launch.search.history import outcome_of
 from hucc_launch.submitting.submission import entry_for, rewrite
 
 SMALL = "device=cpu deterministic=true model.hidden=[8] eval.episodes=2 max_steps=160"
-APEX = "replay.warmup=32 replay.batch_size=8 replay.samples_per_insert=1 eval.interval=64"
+APEX = "agent.n_step=1 replay.warmup=16 replay.samples_per_insert=32 eval.interval=64"
 PPO = "agent=ppo agent.steps=10"
 DROPS = "checkpoint.keep_replay=false"
 VARIANT = """
@@ -136,6 +138,18 @@ def test_a_run_that_is_resumed_into_another_experiment_is_kept_apart(
     assert actions(tmp_path, same, f"{same} seed=1") == ["new", "new"]
     rows = report(tmp_path, capsys)
     assert {row["config"]["resumed_from"]: row["seeds"] for row in rows} == {None: 2, noted: 1}
+
+
+def test_a_run_that_goes_on_after_losing_its_replay_is_kept_apart(tmp_path):
+    class Interrupt(hucc.Callback):
+        def on_evaluation(self, run, scores):
+            signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        hucc.train(tiny(), tmp_path, callbacks=[Interrupt()])
+    shutil.rmtree(tmp_path / "checkpoints" / "replay")
+    hucc.train(tiny(), tmp_path)
+    assert record(tmp_path)["resumed_from"] == ["a lost replay"]
 
 
 def test_a_run_is_made_once_whatever_its_unused_keys_are(tmp_path, capsys):

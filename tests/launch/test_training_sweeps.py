@@ -153,7 +153,14 @@ def test_a_preempted_team_with_memory_ends_as_an_unbroken_one(remote, tmp_path):
 def test_a_compiled_env_is_frozen_even_in_a_build_folder(remote):
     library = build_car(remote.folder / "build" / "car.so", ("{-1, car", "{-2, car"))
     remote.write("build/CMakeCache.txt")
-    remote.train("env=native", "env.library=build/car.so", "max_steps=16", "final_updates=1", HOLD)
+    remote.train(
+        "env=native",
+        "env.library=build/car.so",
+        "max_steps=32",
+        "agent.n_step=1",
+        "replay.warmup=1",
+        HOLD,
+    )
     build_car(library)
     remote.release()
     remote.hucc("wait")
