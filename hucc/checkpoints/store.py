@@ -15,10 +15,14 @@ from hucc.core.damaged_files import DamagedFileError, verify
 from hucc.core.errors import HuccError
 from hucc_launch.interface import (
     PARTIAL_SUFFIX,
+    LaunchError,
+    RunFolder,
+    Secrets,
     checkpoint_files,
     delete,
     newest_checkpoint,
     replay_folder,
+    restored,
     written_by_hucc,
 )
 
@@ -30,10 +34,26 @@ _CHECKPOINTS_WITH_REPLAY = 2
 
 
 def read_checkpoint(path: Path, *keys: str) -> dict[str, Any]:
-    """Returns the whole checkpoint, or only the given top-level keys."""
+    """Returns the whole checkpoint, or only the given top-level keys.
+
+    Its config gets back the values from the environment. If it has any, "secrets" names them.
+    """
     if (version := read_state(path, "format")["format"]) > FORMAT:
         raise HuccError(f"{path} has format {version}, newer than {FORMAT}. Upgrade hucc.")
-    return read_state(path, *keys)
+    state = read_state(path, *keys)
+    if "config" in state:
+        paths = [tuple(each) for each in state["config"].pop("secrets", [])]
+        state["config"], secrets = restored(state["config"], paths, _secrets_beside(path))
+        if secrets:
+            state["secrets"] = secrets
+    return state
+
+
+def _secrets_beside(checkpoint: Path) -> Secrets:
+    folder = checkpoint.resolve().parent.parent
+    with contextlib.suppress(LaunchError, OSError):  # its run's other files may be damaged
+        return RunFolder(folder.parents[1] if folder.parent.name == "ranks" else folder).secrets()
+    return Secrets()
 
 
 def read_newest_intact(run_dir: Path, *keys: str) -> dict[str, Any]:

@@ -28,13 +28,14 @@ from hucc.hydra_ext.sweep_rules import RunRules
 from hucc_launch.interface import (
     LaunchError,
     RunFolder,
+    Secrets,
     checkpoint_files,
     exit_without_traceback,
     explaining_disk_errors,
     flat_items,
     is_under,
     last_row,
-    resolved_config,
+    resolved_with_secrets,
 )
 
 HYDRA_OPTIONS = (
@@ -158,33 +159,37 @@ def _config_for(folder: RunFolder, composed: DictConfig, overrides: Sequence[str
     parsed = OverridesParser.create().parse_overrides(list(overrides))
     given = flat_items({each.key_or_group: each.value() for each in parsed})
     keys = [key for key, _ in given if not key.startswith("hydra")]
-    if not all(map(may_change_on_resume, keys)) or not (saved := _saved_config(folder)):
+    may_resume = all(map(may_change_on_resume, keys))
+    saved, earlier = _saved_config(folder) if may_resume else ({}, Secrets())
+    if not saved:
         return parse_config(composed)
-    resolved_config(composed)  # refuses a cycle of interpolations by its key
+    _, secrets = resolved_with_secrets(composed)  # refuses a cycle of interpolations by its key
     config = OmegaConf.create(saved)
     for key in keys:
         if key == "actors":  # this config group only chooses where the actors run
             config.actors.ray = config.actors.get("ray") or composed.actors.ray
         else:
             OmegaConf.update(config, key, OmegaConf.select(composed, key))
-    return parse_config(config)
+    return parse_config(config, earlier | secrets)
 
 
 def _refuse_unused(folder: RunFolder, config: Config, overrides: Sequence[str]) -> None:
     """A run that resumes may repeat any setting that it was started with."""
     keys = keys_set_by(overrides, config)
-    if saved := _saved_config(folder):
-        changed = config.keys_that_differ(parse_config(saved))
+    saved, secrets = _saved_config(folder)
+    if saved:
+        changed = config.keys_that_differ(parse_config(saved, secrets))
         keys = [key for key in keys if any(is_under(each, [key]) for each in changed)]
     refuse_unused(keys, [config])
 
 
-def _saved_config(folder: RunFolder) -> dict[str, Any]:
+def _saved_config(folder: RunFolder) -> tuple[dict[str, Any], Secrets]:
     if (saved := folder.config()) or not checkpoint_files(folder.path):
-        return saved
+        return saved, folder.secrets()
     from hucc.checkpoints.store import read_newest_intact
 
-    return dict(read_newest_intact(folder.path, "config")["config"])
+    state = read_newest_intact(folder.path, "config")
+    return dict(state["config"]), state.get("secrets", Secrets())
 
 
 def _is_override(argument: str) -> bool:

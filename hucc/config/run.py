@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 import yaml
 from omegaconf import DictConfig, OmegaConf
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, PrivateAttr, model_validator
 
 from hucc.agents.config import AgentConfig
 from hucc.config.callbacks import CallbackConfigs
@@ -44,11 +44,12 @@ from hucc.models.optim import OptimConfig
 from hucc.replay.config import ReplayConfig
 from hucc_launch.interface import (
     LaunchError,
+    Secrets,
     flat_items,
     is_under,
     listed,
     one_line,
-    resolved_config,
+    resolved_with_secrets,
 )
 
 
@@ -106,6 +107,8 @@ class Config(Section):
     visdom: VisdomConfig
     checkpoint: CheckpointConfig
 
+    _secrets: Secrets = PrivateAttr(default_factory=Secrets)
+
     @model_validator(mode="after")
     def _lockstep_needs_a_ratio(self) -> Self:
         if self.deterministic and self.replay.samples_per_insert is None:
@@ -135,9 +138,33 @@ class Config(Section):
         keep = self.checkpoint.keep_replay
         return self.deterministic if keep is None else keep
 
+    @property
+    def secrets(self) -> Secrets:
+        """The values that came from the environment. Nothing that others may read can have them."""
+        return self._secrets
+
+    def with_secrets(self, secrets: Secrets, given: Mapping[str, Any] | None = None) -> "Config":
+        """Returns a copy that also has these secrets, of the settings `given` to make it."""
+        if not secrets:
+            return self
+        copy, settings = self.model_copy(), self.to_dict()
+        own = secrets.carried(dict(given or settings), settings).labelled()
+        copy._secrets = own | self.secrets
+        return copy
+
+    def to_saved(self) -> dict[str, Any]:
+        """Like `to_dict`, for a file. A secret's interpolation stands in for its value."""
+        settings = self.secrets.with_texts(self.to_dict())
+        paths = [list(path) for path in self.secrets.entries]
+        return settings | {"secrets": paths} if paths else settings
+
+    def require_values(self, *roots: str) -> None:
+        """Raises ConfigError if a saved config lacks a secret's value under one of these keys."""
+        _refuse_missing(self.secrets, roots)
+
     def with_changes(self, changes: Mapping[str, Any]) -> "Config":
         """Returns a validated copy with these nested values merged in."""
-        return parse_config(merged(self.to_dict(), changes))
+        return parse_config(merged(self.to_dict(), changes), self.secrets)
 
     def with_overrides(self, overrides: Sequence[str]) -> "Config":
         """Returns a copy with `key=value` overrides applied. They cannot select group options."""
@@ -147,7 +174,8 @@ class Config(Section):
             changes = OmegaConf.from_dotlist([each.lstrip("+") for each in overrides])
         except yaml.YAMLError as error:
             raise ConfigError(f"{' '.join(overrides)}: {one_line(error)}") from None
-        return self.with_changes(resolved(changes))
+        values, secrets = resolved(changes)
+        return parse_config(merged(self.to_dict(), values), self.secrets | secrets)
 
     def keys_that_differ(self, other: "Config") -> list[str]:
         ours, theirs = dict(flat_items(self.to_dict())), dict(flat_items(other.to_dict()))
@@ -160,8 +188,11 @@ class Config(Section):
         now, then = dict(flat_items(self.to_dict())), dict(flat_items(earlier.to_dict()))
         if now.get("env.mask_from_info") is None:  # a real difference changes the spaces
             then["env.mask_from_info"] = None
+        hidden = {key for each in (self, earlier) for key in each.secrets.shown(each.to_dict())}
         return [
-            f"{key} was {then.get(key, 'not set')} and is now {now.get(key, 'not set')}"
+            f"{key}, which is read from the environment, has changed"
+            if is_under(key, hidden)
+            else f"{key} was {then.get(key, 'not set')} and is now {now.get(key, 'not set')}"
             for key in now | then
             if now.get(key) != then.get(key) and not may_change_on_resume(key)
             if not (is_under(key, ignored) or (is_fork and self.may_change_in_fork(key)))
@@ -174,12 +205,25 @@ class Config(Section):
 ConfigLike = Config | DictConfig | Mapping[str, Any]
 
 
-def parse_config(source: ConfigLike) -> Config:
-    """Validates a config that Hydra composed, or a nested dict. Missing keys get their defaults."""
+def parse_config(source: ConfigLike, secrets: Secrets | None = None) -> Config:
+    """Validates a config that Hydra composed, or a nested dict. Missing keys get their defaults.
+
+    `secrets` are those among the values that have already been resolved.
+    """
     if isinstance(source, Config):
         return source
+    given, found = resolved(source)
+    secrets = secrets | found if secrets else found
+    with secrets.redacting_errors():
+        try:
+            return _validated(given).with_secrets(secrets, given)
+        except ConfigError:
+            _refuse_missing(secrets.within(given), [*Config.model_fields])
+            raise
+
+
+def _validated(given: Mapping[str, Any]) -> Config:
     defaults = {**packaged_defaults("config"), "replay": packaged_defaults("replay/prioritized")}
-    given = resolved(source)
     require_within_limits(given, "config")
     if (agent := AGENT_GROUP.parse(given.get("agent", {}))).kind in AGENT_GROUP.built_in:
         defaults = merged(defaults, packaged_choices(f"agent/{agent.kind}"))
@@ -192,10 +236,18 @@ def parse_config(source: ConfigLike) -> Config:
     return Config.parse(settings | groups)
 
 
-def resolved(source: DictConfig | Mapping[str, Any]) -> Any:
+def _refuse_missing(secrets: Secrets, roots: Sequence[str]) -> None:
+    if keys := [key for key in secrets.missing if is_under(key, roots)]:
+        raise ConfigError(
+            f"{keys[0]}: the run read this from the environment, as {secrets.missing[keys[0]]}. "
+            "Only its owner can get the value from the run's folder. Set the variable."
+        ) from None
+
+
+def resolved(source: DictConfig | Mapping[str, Any]) -> tuple[Any, Secrets]:
     if not isinstance(source, DictConfig):
-        return source
+        return source, Secrets()
     try:
-        return resolved_config(source)
+        return resolved_with_secrets(source)
     except LaunchError as error:
         raise ConfigError(str(error)) from None

@@ -71,7 +71,7 @@ def refuse_unused_values(source: ConfigLike, config: Config) -> None:
     """
     if isinstance(source, Config):
         return
-    given = resolved(source)
+    given, _ = resolved(source)
     keys = [key for key, _ in flat_items(given)]
     unused = unused_keys(config, inspects_env=any(key in keys for key in ACTION_KEYS))
     if keys := [key for key in keys if is_under(key, unused)]:

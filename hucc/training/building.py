@@ -173,7 +173,7 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
             evaluate=evaluate,
             _resources=resources.pop_all(),
         )
-    for line in repr(setup).splitlines():
+    for line in config.secrets.redacted(repr(setup)).splitlines():
         log.info(line)
     if isinstance(source, RolloutSource):
         source.targets_of = setup.rollout_targets

@@ -34,6 +34,7 @@ from hucc_launch.interface import (
     is_under,
     key_of,
     listed,
+    make_private,
     rank_folder,
     stream_to_visdom,
 )
@@ -79,6 +80,7 @@ def train(
             "it. Override it in a subclass of the agent."
         )
     config = source.config if isinstance(source, TrainingSetup) else parse_config(source)
+    config.require_values(*Config.model_fields)
     if not isinstance(source, TrainingSetup) and not checkpoint_files(Path(run_dir)):
         refuse_unused_values(source, config)
     for entry in config.callbacks:
@@ -92,10 +94,12 @@ def train(
         # Under torchrun, each process may have a different timestamped folder, so use rank 0's.
         folder = RunFolder(ranks.broadcast(own_path))
         if ranks.count > 1:
-            config = parse_config(ranks.broadcast(config.to_dict()))
-        if ranks.is_first:
-            return _train_first_rank(config, given, folder, labels, ranks, callbacks)
-        return _train_other_rank(config, given, folder.path, ranks)
+            config = parse_config(*ranks.broadcast((config.to_dict(), config.secrets)))
+        config = config.with_secrets(folder.secrets())  # a launched or resumed run has only values
+        with config.secrets.redacting_errors():
+            if ranks.is_first:
+                return _train_first_rank(config, given, folder, labels, ranks, callbacks)
+            return _train_other_rank(config, given, folder.path, ranks)
 
 
 def _train_first_rank(
@@ -112,6 +116,10 @@ def _train_first_rank(
             _refuse_other_files(folder.path)
             stack.enter_context(folder.owned())
         had_finished = folder.record().get("state") == "done"  # raises for a newer format
+        if config.secrets:
+            make_private(folder.path / "train.log")
+            if launched:  # it may have read SLURM's variables too
+                folder.write_secrets(config.secrets | folder.secrets())
         with logging_to(folder.path / "train.log"):
             earlier = choose_checkpoint(folder.path)
         is_fork = bool(folder.record().get("search", {}).get("parent"))
@@ -159,8 +167,10 @@ def _train_other_rank(
 ) -> dict[str, float]:
     """Trains a rank other than 0, which writes no record and logs only to its own train.log."""
     if resuming := ranks.broadcast(None):
-        config = parse_config(resuming)
+        config = parse_config(resuming, config.secrets)
     (own := rank_folder(run_dir, ranks.rank)).mkdir(parents=True, exist_ok=True)
+    if config.secrets:
+        make_private(own / "train.log")
     with ExitStack() as stack:
         stack.enter_context(logging_to(own / "train.log", nowhere_else=True))
         setup = given or stack.enter_context(build_setup(config, bool(resuming)))
@@ -175,10 +185,11 @@ def _attempt(
     folder: RunFolder, config: Config, labels: Sequence[str]
 ) -> AbstractContextManager[None]:
     by_key = {key_of(line): line for line in (*folder.record().get("overrides", ()), *labels)}
-    folder.write_config(config.to_dict())
+    folder.write_config(config.to_dict(), secrets=config.secrets)
     folder.cancel_marker.unlink(missing_ok=True)
     return folder.attempt(
         overrides=list(by_key.values()),
+        hidden=config.secrets.shown(config.to_dict()),
         budget=budget_of(config),
         code={"commit": git_commit()},
     )

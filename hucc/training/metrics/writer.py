@@ -56,7 +56,8 @@ class MetricsWriter:
     def describe(self, config: Config, objective: str) -> None:
         """Adds the run to the HParams tab."""
         add_metric_columns(self._sweep_files, [objective, "time"])
-        self._write_event(0, summary=session_start(self._name, dict(flat_items(config.to_dict()))))
+        settings = dict(flat_items(config.secrets.with_labels(config.to_dict())))
+        self._write_event(0, summary=session_start(self._name, settings))
 
     def conclude(self, has_succeeded: bool) -> None:
         """Gives the run its status in the HParams tab. An interrupted run has none."""
