@@ -159,7 +159,8 @@ def _config_for(folder: RunFolder, composed: DictConfig, overrides: Sequence[str
     parsed = OverridesParser.create().parse_overrides(list(overrides))
     given = flat_items({each.key_or_group: each.value() for each in parsed})
     keys = [key for key, _ in given if not key.startswith("hydra")]
-    may_resume = all(map(may_change_on_resume, keys))
+    # The precision may be repeated, and if it differs, the run's error names it alone.
+    may_resume = all(may_change_on_resume(key) or key == "learner.precision" for key in keys)
     saved, earlier = _saved_config(folder) if may_resume else ({}, Secrets())
     if not saved:
         return parse_config(composed)

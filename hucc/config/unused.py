@@ -122,7 +122,7 @@ def _of_the_agent(config: Config) -> Iterator[tuple[Collection[str], str]]:
     if agent.kind == "r2d2" and is_uniform:
         yield ["agent.priority_max"], "the replay is uniform (replay.alpha is 0)"
     if agent.kind == "r2d2" and not config.env.is_team:
-        yield ["agent.vdn"], "the env is not a team"
+        yield ["agent.vdn"], "the env is not a team (env.team=true makes it one)"
     has_ladder = config.actors.envs > 1 or getattr(agent, "epsilon_rungs", None)
     if agent.kind in ("apex", "r2d2") and not (has_ladder or config.actors.threads_per_device):
         yield ["agent.epsilon_spread"], "the actors have only one env"
