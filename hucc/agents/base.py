@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from hucc import _native
 from hucc.agents.protocols import RunSettings
+from hucc.core.errors import ConfigError
 from hucc.core.spaces import (
     Array,
     Arrays,
@@ -93,6 +94,12 @@ class ActorContext(NamedTuple):
 class Learner(ABC):
     """An algorithm's update rule. `Agent.learner` creates it.
 
+    Checkpoints save the modules, optimisers, tensors, arrays and counters that it holds.
+
+    A subclass's code runs in torch unless the subclass has the line `capturable = True`. That
+    promises that an update depends only on its batch and on tensors that change in place, and lets
+    hucc repeat a record of it without Python.
+
     Attributes:
         prepare: An optional function `(data, ages) -> data` for work on a batch that needs no
             gradients. Its result is passed to `update`. `ages` is int64 [batch], and counts the
@@ -103,6 +110,19 @@ class Learner(ABC):
     prepare: Callable[[Tensors, Tensor], Tensors] | None = None
     # Why torch is faster than a record of this learner, if it is. It is a clause for the log.
     prefers_torch: str | None = None
+    periodic_work: tuple[tuple[int, Callable[[], object]], ...] = ()  # as given to `every`
+
+    def every(self, updates: int, action: Callable[[], object]) -> None:
+        """Has `action` called after each `updates` updates. Call this in `__init__`.
+
+        The action is plain Python that runs between two updates, so they can still be captured.
+        """
+        if not (isinstance(updates, int) and updates > 0 and callable(action)):
+            raise ConfigError(
+                f"{type(self).__name__}.every: should get a whole number above 0 and a function, "
+                f"not {updates!r} and {action!r}."
+            )
+        self.periodic_work = (*self.periodic_work, (updates, action))
 
     @abstractmethod
     def update(self, data: Tensors, weights: Tensor) -> Update:
@@ -146,10 +166,7 @@ class Learner(ABC):
         return []
 
     def state_dict(self) -> dict[str, Any]:
-        """Returns the learner's state for a checkpoint, such as target networks and counters.
-
-        The model and its optimisers are saved separately, so leave them out.
-        """
+        """Returns further state for a checkpoint, which is not among what is saved anyway."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027

@@ -13,6 +13,7 @@ from hucc.core.errors import ConfigError
 from hucc.core.schedules import Schedule
 from hucc.core.spaces import Spaces
 from hucc.models.inference import Inference
+from hucc.models.originals import has_original_methods
 
 
 class BuiltInAgent(Agent):
@@ -42,12 +43,8 @@ class FastActingAgent(BuiltInAgent):
         return super().actor_policy(inference, thread)
 
     def _overrides(self, *methods: str) -> bool:
-        """Whether one of these methods differs from that of the class that has the fast policy."""
-        built_in = next(cls for cls in type(self).__mro__ if "_fast_policy" in vars(cls))
-        return any(
-            getattr(getattr(self, name), "__func__", None) is not getattr(built_in, name)
-            for name in methods
-        )
+        """Whether one of these methods, such as "act" or "head.mask", is not hucc's own."""
+        return not has_original_methods(self, *methods)
 
 
 class BuiltInLearner(Learner):

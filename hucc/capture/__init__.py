@@ -2,5 +2,6 @@
 
 `recorder` turns one call of a function into a `Trace` of torch's operations. `lowerings` express
 each of those in the few operations that the core has, and `program` lays out their memory.
-`python_state` and `python_calls` notice whatever the function does that a trace would miss.
+`declarations` says whether the code that ran may be replaced by its record, and `checking` compares
+a program's results with torch's.
 """

@@ -2,18 +2,16 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from hucc import _native
 from hucc.capture.checking import repeat_and_compare
+from hucc.capture.declarations import CallWatcher
 from hucc.capture.program import Program, build_program
-from hucc.capture.python_calls import CallWatcher
-from hucc.capture.python_state import PythonState
 from hucc.capture.recorder import Recorder
 from hucc.capture.trace import NotCapturableError
 from hucc.core.torch_private import module_hooks
@@ -38,18 +36,16 @@ def may_capture() -> bool:
 class CapturedFunction:
     """A function that reads fixed tensors on the CPU. It runs as a program if it can.
 
-    The Python objects that it uses must not change between calls.
-
     Args:
         function: It returns tensors by name. A later call may overwrite them.
-        roots: The objects that it uses, by name.
+        network: The network that it runs. Its tensors may change between calls only in place.
 
     Attributes:
         refusal: Why it runs in torch, once that is known.
     """
 
-    def __init__(self, function: Callable[[], dict[str, Tensor]], roots: Mapping[str, Any]) -> None:
-        self._function, self._roots = function, roots
+    def __init__(self, function: Callable[[], dict[str, Tensor]], network: nn.Module) -> None:
+        self._function, self._modules = function, list(network.modules())
         self._program: Program | None = None
         self.refusal: str | None = None
 
@@ -63,19 +59,20 @@ class CapturedFunction:
         return self._results
 
     def _capture(self) -> dict[str, Tensor]:
-        state, recorder = PythonState(self._roots), Recorder(torch.device("cpu"))
-        if sys.gettrace() or sys.getprofile() or any(map(module_hooks, state.modules.values())):
+        recorder = Recorder(torch.device("cpu"))
+        if sys.gettrace() or sys.getprofile() or any(map(module_hooks, self._modules)):
             self.refusal = "a hook, a debugger or a profiler would be skipped"
             return self._function()
-        with CallWatcher(state, recorder.refuse).watching():
+        with CallWatcher(self._modules, recorder.refuse).watching():
             self._results = recorder.record(self._function)
-        changes = (f"it changes {change.path} in Python" for change in state.changes())
         try:
-            if refusal := recorder.trace.refusal or state.hazard or next(changes, None):
-                raise NotCapturableError(refusal)
+            if recorder.trace.refusal:
+                raise NotCapturableError(recorder.trace.refusal)
             kernels = _native.instruction_sets()[0], _native.ThreadPool(1)
             program = build_program(recorder.trace, *kernels)
-            if difference := repeat_and_compare(recorder.trace, program, self._results):
+            outputs = {name: (each, each) for name, each in self._results.items()}
+            weights = self._modules[0].parameters()
+            if difference := repeat_and_compare(recorder.trace, program, outputs, weights):
                 raise NotCapturableError(f"the record and torch disagreed on {difference}")
             self._program = program
         except NotCapturableError as error:

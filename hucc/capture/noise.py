@@ -40,6 +40,10 @@ def _normal(
 ) -> Any:
     if size is not None:
         return torch.empty(size, **options).normal_(mean, std, generator=generator)
+    if isinstance(std, Tensor):
+        assert_in_operation((std >= 0).all(), "a standard deviation must not be negative")
+    elif not std >= 0:
+        return NotImplemented  # so that torch raises its own error
     tensors = [each for each in (mean, std) if isinstance(each, Tensor)]
     empty = tensors[0].new_empty(torch.broadcast_shapes(*(each.shape for each in tensors)))
     return empty.normal_(generator=generator).mul_(std).add_(mean)
@@ -48,16 +52,18 @@ def _normal(
 def _bernoulli(like: Tensor, p: Any = None, generator: Any = None) -> Tensor:
     if isinstance(p, float):
         return torch.empty_like(like).bernoulli_(p, generator=generator)
-    uniform = torch.empty(like.shape).uniform_(generator=generator)
-    return (uniform < (like if p is None else p)).to(like.dtype)
+    p = like if p is None else p
+    assert_in_operation(((p >= 0) & (p <= 1)).all(), "the probabilities must be from 0 to 1")
+    return (torch.empty(like.shape).uniform_(generator=generator) < p).to(like.dtype)
 
 
 def _multinomial(p: Tensor, count: int, replacement: bool = False, generator: Any = None) -> Any:
-    if count != 1:
+    if count != 1 or p.dim() not in (1, 2) or not p.is_floating_point():
         return NotImplemented
     assert_in_operation(
         ((p >= 0) & (p < torch.inf)).all(), "the probabilities must be finite and not negative"
     )
+    assert_in_operation((p.sum(-1) > 0).all(), "the probabilities of a draw must not all be zero")
     return (p / torch.empty_like(p).exponential_(generator=generator)).argmax(-1, keepdim=True)
 
 

@@ -20,9 +20,7 @@ class Program(NamedTuple):
     """A trace in the form that the core runs. It works on the memory of the recorded tensors."""
 
     native: _native.Program
-    noise: Sequence[
-        Noise
-    ]  # the program reads each one's `drawn`, which must be filled before a run
+    noise: Sequence[Noise]  # it reads each one's `drawn`, which must be filled before a run
     multiplications: int  # in its matrix products
 
     def draw_noise(self, tensors: Sequence[Tensor] = ()) -> None:
@@ -67,8 +65,7 @@ def build_program(trace: Trace, instruction_set: str, thread_pool: _native.Threa
                 raise NotCapturableError(
                     f"the core refused one of its operations: {error}"
                 ) from error
-    noise = [call.arguments[0] for call in trace.calls if call.name == "noise"]
-    return Program(native, noise, builder.multiplications)
+    return Program(native, trace.noise, builder.multiplications)
 
 
 def _needed(

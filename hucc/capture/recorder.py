@@ -15,8 +15,8 @@ from hucc.capture.entry_points import EntryPoints, tensors_in
 from hucc.capture.lowerings import has_lowering
 from hucc.capture.recording import LISTENER
 from hucc.capture.sources import current_origin
-from hucc.capture.trace import Buffer, Call, Noise, Ticking, Trace, View, storage_bytes
-from hucc.core.torch_private import DispatchMode, OperationInfo, operation_info
+from hucc.capture.trace import Buffer, Call, Noise, Trace, View, storage_bytes
+from hucc.core.torch_private import DispatchMode, OperationInfo, generator_address, operation_info
 
 T = TypeVar("T")
 
@@ -55,17 +55,13 @@ class Recorder(DispatchMode):
         if self._on_cpu and not self.trace.refusal:
             for storage, buffer in list(self._buffers.items()):
                 buffer.memory = storage_bytes(storage)
+                self.trace.lasting.append(buffer)
         return result
 
     def refuse(self, reason: str) -> None:
         """Ends the recording, unless it has already ended for another reason."""
         if not self.trace.refusal:
-            self.trace = Trace(ticking=self.trace.ticking, refusal=reason)
-
-    def defer(self, ticking: Ticking) -> None:
-        if ticking in self.trace.ticking:
-            self.refuse(f"it counts itself twice, at {current_origin()}")
-        self.trace.ticking.append(ticking)
+            self.trace = Trace(refusal=reason)
 
     def next_number(self) -> int:
         return len(self.trace.calls)
@@ -183,7 +179,9 @@ class Recorder(DispatchMode):
             like = torch.empty_strided(result.shape, result.stride(), dtype=result.dtype)
             size = like.untyped_storage().nbytes() // like.itemsize
             drawn = like.copy_(result.detach()).as_strided([size], [1])
-        description = Noise(draw, drawn, f"{name}{numbers}{keywords}")
+        generator = keywords.get("generator")
+        options = keywords | {"generator": generator and generator_address(generator)}
+        description = Noise(draw, drawn, f"{name}{numbers}{options}", generator)
         outputs = self._views(result, are_new=name.startswith("randperm"))
         self.trace.calls.append(Call("noise", "", (description,), {}, outputs, current_origin()))
         return result
@@ -204,9 +202,9 @@ class Recorder(DispatchMode):
         if (buffer := self._buffers.get(storage)) is None:
             buffer = self._buffers[storage] = Buffer(0)
             if self._on_cpu and not is_new:
-                self._older[buffer] = storage
+                self._older[buffer], buffer.origin = storage, current_origin()
                 self.trace.before[buffer] = storage_bytes(storage.clone())
-        buffer.size = storage.nbytes()
+        buffer.size, buffer.dtype = storage.nbytes(), tensor.dtype
         layout = tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
         return View(buffer, tensor.dtype, *layout)
 

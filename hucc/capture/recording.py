@@ -3,13 +3,8 @@
 from contextvars import ContextVar
 from typing import Any, Protocol
 
-from hucc.capture.trace import Ticking
-
 
 class Listener(Protocol):
-    def defer(self, ticking: Ticking) -> None:
-        """Notes something that must be advanced after each call of the recorded function."""
-
     def add_call(self, name: str, arguments: tuple[Any, ...], result: Any) -> None:
         """Records an operation that ran outside torch. Its result must be new tensors."""
 

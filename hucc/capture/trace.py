@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -27,12 +27,22 @@ class Buffer:
         size: Its size in bytes.
         memory: The memory itself, if it outlives the call. A temporary buffer has None, and gets
             a place when a program is built.
+        dtype: That of its last view.
+        origin: The first line that used it, if it is older than the call.
     """
 
-    __slots__ = ("memory", "size")
+    __slots__ = ("dtype", "memory", "origin", "size")
 
     def __init__(self, size: int, memory: Bytes | None = None) -> None:
-        self.size, self.memory = size, memory
+        self.size, self.memory, self.dtype = size, memory, torch.uint8
+        self.origin: Origin | None = None
+
+    def typed(self, copy: Bytes | None = None) -> NDArray[Any]:
+        """Returns its memory, or a copy of that memory, as a vector of its dtype."""
+        memory = self.memory if copy is None else copy
+        assert memory is not None
+        whole = memory[: len(memory) - len(memory) % self.dtype.itemsize]
+        return whole.view(str(self.dtype).removeprefix("torch."))
 
 
 class View(NamedTuple):
@@ -72,16 +82,10 @@ class Noise(NamedTuple):
     draw: Callable[[Tensor], object]  # fills a vector like `drawn` with new numbers
     drawn: Tensor  # the memory of the numbers that the recorded call got, as a vector
     description: str
+    generator: torch.Generator | None  # None for torch's global one
 
 
-class Ticking(Protocol):
-    """Something that counts calls of the recorded function, and acts in Python at intervals."""
-
-    @property
-    def remaining(self) -> int:
-        """The number of calls until it next acts."""
-
-    def advance(self, calls: int) -> None: ...
+Signature = list[tuple[Any, Origin]]
 
 
 @dataclass
@@ -91,35 +95,47 @@ class Trace:
     Attributes:
         calls: The operations in order. Those that only make a view are left out.
         before: A copy of each buffer that existed before the call, as it was at that time.
-        ticking: What must be advanced after each call.
+        lasting: The buffers that outlive the call, older and new ones alike.
         refusal: Why the call cannot be repeated from this trace, or None if it can.
     """
 
     calls: list[Call] = field(default_factory=list)
     before: dict[Buffer, Bytes] = field(default_factory=dict)
-    ticking: list[Ticking] = field(default_factory=list)
+    lasting: list[Buffer] = field(default_factory=list)
     refusal: str | None = None
 
-    def signature(self) -> list[tuple[str, Origin]]:
+    @property
+    def noise(self) -> list[Noise]:
+        return [call.arguments[0] for call in self.calls if call.name == "noise"]
+
+    def signature(self) -> Signature:
         """Returns a description of each call. Traces that do the same work have equal ones."""
-        numbers: dict[Buffer, int] = {}
+        # An older buffer is known by its address, and a new one by its place in the order.
+        names: dict[Buffer, object] = {
+            each: ("at", each.memory.ctypes.data) for each in self.before if each.memory is not None
+        }
 
         def describe(value: Any) -> Any:
             if isinstance(value, View):
-                buffer = value.buffer
-                if buffer.memory is not None and buffer in self.before:
-                    return ("at", buffer.memory.ctypes.data, *value[1:])
-                return (numbers.setdefault(buffer, len(numbers)), *value[1:])
+                return names.setdefault(value.buffer, len(names)), value[1:]
             if isinstance(value, Noise):
                 return value.description
-            if isinstance(value, Tensor):
-                return value.tolist()
-            return [*map(describe, value)] if isinstance(value, list | tuple) else value
+            if isinstance(value, list | tuple):
+                return [*map(describe, value)]
+            return repr(value.tolist() if isinstance(value, Tensor) else value)
 
         return [
-            (repr(describe([c.name, c.arguments, [*c.keywords.items()], c.result])), c.origin)
+            ((c.name, describe([c.arguments, [*c.keywords.items()], c.result])), c.origin)
             for c in self.calls
         ]
+
+
+def first_difference(first: Signature, second: Signature) -> Origin | None:
+    """Returns the first line at which two traces do different work, if there is one."""
+    for (one, _), (other, origin) in zip(first, second, strict=False):
+        if one != other:
+            return origin
+    return None if len(first) == len(second) else max(first, second, key=len)[-1][1]
 
 
 def storage_bytes(storage: "UntypedStorage") -> Bytes:

@@ -26,6 +26,14 @@ class CallbackError(HuccError):
     """A callback raised an exception."""
 
 
+class RecordError(HuccError):
+    """A captured update has made updates that torch would not have made."""
+
+
+class UnsteppedError(HuccError):
+    """A parameter gets gradients, and nothing trains it."""
+
+
 class RankError(HuccError):
     """Another rank of the run has exited, or does not respond."""
 

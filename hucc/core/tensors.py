@@ -35,8 +35,6 @@ class Constant:
     Copying it in every update would make the host wait for the device.
     """
 
-    is_outside_capture = True  # its copies are a cache
-
     def __init__(self, values: ArrayLike) -> None:
         self._array = np.asarray(values)
         self._copies: dict[torch.device, Tensor] = {}

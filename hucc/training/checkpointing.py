@@ -12,11 +12,13 @@ from hucc.core.errors import DivergedError
 from hucc.models.tree import leaves
 from hucc.training.batches import BatchSupply
 from hucc.training.callbacks import Callbacks
+from hucc.training.learner_state import LearnerState
 from hucc.training.metrics.counters import logged_step
 from hucc.training.metrics.tracker import MetricsTracker
 from hucc.training.prefetcher import DeviceBatch
 from hucc.training.ranks.sync import RankSync
 from hucc.training.setup import TrainingSetup
+from hucc.training.unstepped import UnsteppedParameters
 from hucc.training.updates.updater import Updater
 from hucc_launch.interface import newest_checkpoint, rank_folder
 
@@ -39,12 +41,14 @@ class Checkpointer:
         batches: BatchSupply,
         updater: Updater,
         callbacks: Callbacks,
+        unstepped: UnsteppedParameters,
     ) -> None:
         self._setup, self._run_dir, self._sync = setup, run_dir, sync
         self._metrics, self._batches, self._updater = metrics, batches, updater
         folder, keep = rank_folder(run_dir, sync.ranks.rank), setup.config.checkpoint.keep
         self._files = Checkpoints(folder, setup.source.stores, keep)
-        self._callbacks = callbacks
+        self._callbacks, self._unstepped = callbacks, unstepped
+        self._learner_state = LearnerState(setup)
         self.evaluated = EvaluatedCheckpoints(run_dir, setup.config, setup.agent.objective)
 
     def resume(self) -> int | None:
@@ -61,6 +65,8 @@ class Checkpointer:
             log.info("This run is a fork: %s.", "; ".join(changes))
             self._use_own_settings(state)
         self._setup.load_state_dict(state, state["counters"]["updates"])
+        self._learner_state.load_state_dict(state.get("attributes", ()), is_fork=bool(changes))
+        self._unstepped.load_state_dict(state.get("untrained", ()))
         self._metrics.load_state_dict(state)
         self._callbacks.load_state_dict(state)
         self._batches.held = state["held"] and DeviceBatch(*state["held"]).to(self._setup.device)
@@ -92,7 +98,10 @@ class Checkpointer:
         sync.ranks.require_equal_weights(setup.model)
         metrics.count_time()
         held = self._batches.held if setup.config.deterministic else None
-        state = setup.state_dict(paused) | {
+        state = setup.state_dict(paused)
+        state |= {
+            "attributes": self._learner_state.state_dict(state["learner"]),
+            "untrained": self._unstepped.state_dict(),
             **metrics.state_dict(),
             "held": held and tuple(held),
             "uses_torch": self._updater.refusal,
@@ -107,7 +116,7 @@ class Checkpointer:
         if sync.ranks.is_first:
             metrics.flush_to_disk()
             write(step, state)
-        self._updater.expect_changes()  # the learner's state_dict has run
+        setup.user_code.note_call(setup.learner.state_dict)
         sync.restart_save_timer()
         return self._files.path_of(step)
 

@@ -6,9 +6,17 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+from hucc.capture.sources import is_users
 from hucc.config.callbacks import Callback
 from hucc.core.devices import gpu_identity
-from hucc.core.errors import ActorError, CallbackError, EvaluationError, HuccError, RankError
+from hucc.core.errors import (
+    ActorError,
+    CallbackError,
+    EvaluationError,
+    HuccError,
+    RankError,
+    UnsteppedError,
+)
 from hucc.evaluation.scoring import run_evaluation
 from hucc.training.batches import BatchSupply
 from hucc.training.callbacks import Callbacks
@@ -16,9 +24,11 @@ from hucc.training.checkpointing import Checkpointer
 from hucc.training.experience.source import ShouldCancel
 from hucc.training.metrics.counters import Counters
 from hucc.training.metrics.tracker import MetricsTracker
+from hucc.training.model_edits import follow_model_edits
 from hucc.training.ranks.group import Ranks
 from hucc.training.ranks.sync import RankSync
 from hucc.training.setup import TrainingSetup
+from hucc.training.unstepped import UnsteppedParameters
 from hucc.training.updates.updater import Updater
 from hucc_launch.interface import StopRequest, note_start
 
@@ -43,10 +53,18 @@ class Loop:
         self._sync = sync = RankSync(ranks, stop, setup.source, self._counters, setup)
         self._metrics = metrics = MetricsTracker(setup, self._counters, lambda: sync.steps)
         self._batches = BatchSupply(setup.source, setup.prefetcher, sync, metrics.stages)
-        self._updater = Updater(setup)
+        self._updater = Updater(setup, sync.has_stop_timed_out)
+        self._unstepped = UnsteppedParameters(setup)
         self._callbacks = Callbacks(callbacks, setup, run_dir, sync, metrics)
         self._checkpointer = Checkpointer(
-            setup, run_dir, sync, metrics, self._batches, self._updater, self._callbacks
+            setup,
+            run_dir,
+            sync,
+            metrics,
+            self._batches,
+            self._updater,
+            self._callbacks,
+            self._unstepped,
         )
         self._is_flushed = False
 
@@ -73,12 +91,15 @@ class Loop:
                         f"final_updates: {left:,} of them cannot be made, because the replay is "
                         "empty. Raise max_steps to fill it, or lower final_updates."
                     )
+                self._unstepped.check(self._counters.updates, is_finished=True)
                 return reason
             if reason or metrics.is_evaluation_due():
                 self._evaluate()
                 continue
             metrics.log_if_due()
             if sync.since_save_s >= config.checkpoint.interval_s:
+                self._unstepped.check(self._counters.updates)
+                self._check_record()
                 self._call_back("on_checkpoint", self._checkpointer.save(sync.pause_sources()))
                 if self._callbacks.want_stop:
                     continue
@@ -89,6 +110,8 @@ class Loop:
         counters, metrics = self._counters, self._metrics
         is_final = self._sync.steps >= self._config.max_steps and self._has_final_updates_left()
         self._setup.clock.advance_to(self._sync.steps)
+        if self._updater.is_check_due:
+            self._check_record()
         self._source.resume()
         if not is_final and (burst := self._updater.burst(counters.updates, self._next_due_step())):
             metrics.count_burst(burst)
@@ -109,6 +132,11 @@ class Loop:
         if is_final and counters.final_updates % self._config.log.interval == 0:
             metrics.log()
 
+    def _check_record(self) -> None:
+        self._metrics.check_updates()  # if training has diverged, that is the error to report
+        with self._metrics.stages.timing("learner"):
+            self._updater.check()
+
     def _next_due_step(self) -> int:
         """Returns the next step at which the loop has more to do than to learn."""
         config, steps = self._config, self._sync.steps
@@ -120,9 +148,14 @@ class Loop:
         metrics.check_updates()
         if not sync.pause_sources():
             return
+        self._unstepped.check(counters.updates)
+        if self._reason_to_end():
+            self._check_record()
+        if is_users(self._setup.evaluate) or is_users(self._setup.agent):
+            self._updater.expect_user_code()
         with metrics.clock_stopped(), metrics.stages.timing("evaluation"):
             scores = sync.on_first_rank(self._score)
-        self._updater.expect_changes()
+        follow_model_edits(self._setup, counters.updates)
         if scores is not None:
             counters.scores = scores
             counters.evaluated_step, counters.evaluated_updates = sync.steps, counters.updates
@@ -136,8 +169,10 @@ class Loop:
 
     def _call_back(self, method: str, *arguments: object) -> None:
         if self._callbacks.exist:
+            self._metrics.check_updates()
+            self._updater.expect_user_code()
             self._callbacks.call(method, *arguments)
-            self._updater.expect_changes()
+            follow_model_edits(self._setup, self._counters.updates)
 
     def _score(self, should_cancel: ShouldCancel) -> dict[str, float] | None:
         setup, metric = self._setup, self._setup.agent.objective.metric
@@ -194,6 +229,8 @@ class Loop:
                 stack.callback(gc.unfreeze)
             stack.enter_context(closing(self._checkpointer))
             resumed_step = self._checkpointer.resume()
+            follow_model_edits(setup, self._counters.updates)
+            stack.enter_context(self._unstepped.watching(self._counters.updates))
             note_start((resumed_step or 0) + self._counters.updates)
             if ranks.is_first:
                 self._metrics.open(self._run_dir, resumed_step, stack)
@@ -223,7 +260,8 @@ class Loop:
             with self._metrics.running():
                 reason = self._train()
             paused = sync.pause_sources()
-        except (ActorError, CallbackError, EvaluationError) as error:
+            self._check_record()
+        except (ActorError, CallbackError, EvaluationError, UnsteppedError) as error:
             sync.report_failure()
             reason, paused = None, not isinstance(error, ActorError)
             if not sync.is_stopping:  # during a stop, the signal itself probably caused the error

@@ -26,7 +26,7 @@ class RateSchedule:
     ) -> None:
         self.optimizer, self._settings, self._clock = optimizer, settings, clock
         self._last_set: list[float] | None = None
-        self._factor, self._has_hooks = 1.0, False
+        self._factor, self.multiplies_users_rate = 1.0, False
 
     def factors(self, updates: Sequence[int]) -> list[float]:
         """Returns the factor at the present step, for each of these numbers of earlier updates."""
@@ -38,9 +38,9 @@ class RateSchedule:
     def apply(self, updates: int) -> None:
         """Prepares the next update, given the number of updates so far."""
         (self._factor,), groups = self.factors([updates]), self.optimizer.param_groups
-        if not self._has_hooks and self._is_set_by_user():
+        if not self.multiplies_users_rate and self._is_set_by_user():
             self._add_hooks()
-        if not self._has_hooks:
+        if not self.multiplies_users_rate:
             for group in groups:
                 group["lr"] = self._factor * group.setdefault("initial_lr", group["lr"])
             self._last_set = [group["lr"] for group in groups]
@@ -58,7 +58,7 @@ class RateSchedule:
         for group, rate in zip(groups, self._last_set or (), strict=False):
             if group["lr"] == rate:
                 group["lr"] = group["initial_lr"]
-        groups[0][_IS_USERS] = self._has_hooks = True
+        groups[0][_IS_USERS] = self.multiplies_users_rate = True
 
         def scale(optimizer: torch.optim.Optimizer, *_: object) -> None:
             own[:] = (group["lr"] for group in optimizer.param_groups)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from hucc.agents.base import Agent, Learner, Update
 from hucc.config import Config
@@ -23,15 +23,18 @@ from hucc.evaluation.policy import Policy
 from hucc.evaluation.scoring import Evaluate
 from hucc.models.backprop import Kernels, compiled_backprop
 from hucc.models.copying import eval_view
+from hucc.models.inference import HOOK_LOCK
 from hucc.models.optim import OptimConfig
 from hucc.models.precision import network_precision
 from hucc.models.tree import leaves
+from hucc.training.attributes import Attributes
 from hucc.training.clock import LearnerClock
 from hucc.training.engine import parameter_count
 from hucc.training.experience.source import ExperienceSource
 from hucc.training.experience.state_counts import StateCounter
 from hucc.training.prefetcher import DeviceBatch, Prefetcher
 from hucc.training.rate_schedule import RateSchedule
+from hucc.training.user_code import UserCode
 
 
 @dataclass(repr=False, eq=False)
@@ -56,6 +59,7 @@ class TrainingSetup:
         prefetcher: Moves batches to the device.
         evaluate: The function that scores the policy. Assign another one to replace it.
         is_closed: Whether `close` has been called.
+        user_code: Whether a user's code has run since the update was last recorded.
     """
 
     config: Config
@@ -73,6 +77,7 @@ class TrainingSetup:
     prefetcher: Prefetcher
     evaluate: Evaluate
     is_closed: bool = False
+    user_code: UserCode = field(default_factory=UserCode)
     _resources: ExitStack = field(default_factory=ExitStack)
 
     @property
@@ -83,7 +88,22 @@ class TrainingSetup:
     def learn(self, batch: DeviceBatch, updates: int = 0) -> Update:
         """Makes one update in torch. `updates` counts the earlier ones, for the schedules."""
         self.set_learning_rates(updates)
-        return self.run_update(batch)
+        update = self.run_update(batch)
+        self.do_periodic_work(updates + 1)
+        return update
+
+    def do_periodic_work(self, updates: int) -> None:
+        """Calls the learner's actions that are due after this many updates."""
+        for interval, action in self.learner.periodic_work:
+            if updates % interval == 0:
+                with self.clock.in_use():
+                    action()
+                self.user_code.note_call(action)
+
+    def updates_without_periodic_work(self, updates: int) -> int | None:
+        """Returns how many further updates no action follows, or None if the learner has none."""
+        intervals = (interval for interval, _ in self.learner.periodic_work)
+        return min((each - 1 - updates % each for each in intervals), default=None)
 
     def set_learning_rates(self, updates: int) -> None:
         for schedule in self.rate_schedules:
@@ -95,7 +115,7 @@ class TrainingSetup:
 
     def rollout_targets(self, rollout: Arrays) -> Arrays:
         """Returns the learner's further fields for a rollout."""
-        with self._learning(), torch.no_grad():
+        with self._learning(), torch.no_grad(), self.user_code.watching():
             targets = self.learner.rollout_targets(upload(rollout, self.device))
         shape = rollout["reward"].shape
         for name, rows in targets.items():
@@ -110,8 +130,30 @@ class TrainingSetup:
     def _learning(self) -> Iterator[None]:
         """Runs the learner's code in the configured kernels and precision, on the run's clock."""
         precision = network_precision(self.device, self.config.learner.precision)
-        with compiled_backprop(self.kernels), precision, self.clock.in_use():
+        with compiled_backprop(self.kernels), precision, self.clock.in_use(), HOOK_LOCK:
             yield
+
+    def learner_attributes(self) -> Attributes:
+        """Lists what the learner holds besides the agent, the model and the model's optimisers."""
+        model, optimizers = self.model, (each for _, each in leaves(self.optimizers))
+        parts = *model.modules(), *model.parameters(), *model.buffers(), *optimizers
+        return Attributes(self.learner, skipped=(self.agent, self.config.agent, *parts))
+
+    def named_modules(self) -> dict[str, nn.Module]:
+        """Returns every module of the model, and of the networks that only the learner holds."""
+        modules = dict(self.model.named_modules(prefix="model"))
+        for name, network in self.learner_attributes().of_type(nn.Module).items():
+            modules.update(network.named_modules(prefix=f"learner.{name}"))
+        return modules
+
+    def named_parameters(self) -> dict[str, Tensor]:
+        """Returns every tensor of the model or of the learner that can get a gradient."""
+        attributes = self.learner_attributes()
+        found: dict[str, Tensor] = dict(self.model.named_parameters("model"))
+        for name, network in attributes.of_type(nn.Module).items():
+            found.update(network.named_parameters(f"learner.{name}"))
+        found |= {f"learner.{name}": each for name, each in attributes.of_type(Tensor).items()}
+        return {name: each for name, each in found.items() if each.requires_grad and each.is_leaf}
 
     def policy_state(self) -> dict[str, Any]:
         """Returns the part of the state from which `load_policy` rebuilds the policy."""

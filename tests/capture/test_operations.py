@@ -389,6 +389,18 @@ def test_functions_are_accurate_and_treat_special_values_as_torch_does(instructi
 
 
 @pytest.mark.parametrize("instruction_set", _native.instruction_sets())
+def test_whole_powers_and_their_logarithms_are_exact(instruction_set):
+    whole = torch.arange(25.0)
+    twos, tens = (
+        torch.tensor([2.0**n for n in range(25)]),
+        torch.tensor([10.0**n for n in range(9)]),
+    )
+    found, program, _ = captured(lambda: (twos.log2(), tens.log10(), whole.exp2()), instruction_set)
+    program.native.run()
+    torch.testing.assert_close(found, (whole, whole[:9], twos), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("instruction_set", _native.instruction_sets())
 @pytest.mark.parametrize("pool", POOLS, ids=len)
 def test_matrix_products_of_any_size(instruction_set, pool):
     rng = random.Random(0)
@@ -497,6 +509,10 @@ def test_a_program_gets_the_noise_that_torch_would(name):
         (lambda x: 1 // (x.long() - 7), "divided by zero"),
         (lambda x: distributions.Normal(0, 2 - x), "a distribution got a parameter"),
         (lambda x: torch.multinomial(2 - x, 1), "finite and not negative"),
+        (lambda x: torch.multinomial(torch.stack([x, 7 - x]), 1), "must not all be zero"),
+        (lambda x: torch.bernoulli(x), "from 0 to 1"),
+        (lambda x: torch.empty(1).bernoulli_(x), "from 0 to 1"),
+        (lambda x: torch.normal(x, 2 - x), "must not be negative"),
     ],
 )
 def test_a_program_raises_where_torch_would(function, message):

@@ -1,7 +1,6 @@
 """A captured update learns what torch would, or else torch makes it and the log says why."""
 
 import itertools
-import logging
 import random
 import re
 import time
@@ -9,13 +8,15 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import same_weights, tiny
+from helpers import record, same_weights, tiny
 from small_agents import AGENTS, assert_captured_updates_agree, filled
+from torch import nn
 
 import hucc
 from hucc.agents.efficientzero.search import search
 from hucc.agents.efficientzero.simulation import CapturedSimulator
-from hucc.core.errors import DivergedError
+from hucc.agents.ppo import PpoLearner
+from hucc.core.errors import DivergedError, RecordError
 from hucc.training.prefetcher import Prefetcher
 from hucc.training.updates import updater
 from hucc_launch.folders.metrics import read_metrics
@@ -62,7 +63,7 @@ def test_whole_runs_agree_and_bursts_change_no_bit(tmp_path, settings, monkeypat
     for name, each in (*runs.items(), ("bursts", prioritized)):
         hucc.train(each, tmp_path / name)
     monkeypatch.setattr(updater.Updater, "burst", lambda *_: None)
-    monkeypatch.setattr(updater, "_FIRST_INTERVAL", 3)  # nor do checks
+    monkeypatch.setattr(updater, "_CHECK_SHARE", 0.8)  # nor do checks
     hucc.train(prioritized, tmp_path / "single")
 
     assert how(tmp_path / "record").startswith("captured")
@@ -80,6 +81,8 @@ def test_whole_runs_agree_and_bursts_change_no_bit(tmp_path, settings, monkeypat
 class Plain(hucc.Learner):
     """Fits the rewards. Subclasses scale its loss."""
 
+    capturable = True
+
     def __init__(self, setup):
         self.network, self.optimizer = setup.model["q"], setup.optimizers["q"]
         self.count, self.seen, self.array = 0, [], np.zeros(1)
@@ -95,16 +98,94 @@ class Plain(hucc.Learner):
         return hucc.Update({"loss": loss})
 
 
-def trained(folder, scale=Plain.scale, prepare=lambda setup: None, **changes):
+def trained(folder, scale=Plain.scale, prepare=lambda setup: None, declared=True, **changes):
     """Trains with this `scale`, and returns the setup."""
-    with hucc.setup_training(tiny(max_steps=800, deterministic=True, **changes)) as setup:
-        setup.learner = type("Scaled", (Plain,), {"scale": scale})(setup)
+    config = tiny(max_steps=800, deterministic=True).with_changes(changes)
+    with hucc.setup_training(config) as setup:
+        declaration = {"capturable": True} if declared else {}
+        setup.learner = type("Scaled", (Plain,), {"scale": scale} | declaration)(setup)
         prepare(setup)
         hucc.train(setup, folder)
     return setup
 
 
-CALLS, COUNTER, GENERATOR = 0, itertools.count(), np.random.default_rng(0)
+def test_only_declared_code_is_captured_and_the_log_names_the_line_to_add(tmp_path):
+    trained(tmp_path / "auto", lambda self, loss: 2.0, declared=False)
+    assert re.fullmatch(
+        "runs in torch, because Scaled is not declared .* `capturable = True` to the class Scaled.",
+        how(tmp_path / "auto"),
+    )
+    trained(tmp_path / "true", lambda self, loss: 2.0, declared=False, learner={"graph": True})
+    assert how(tmp_path / "true").startswith("captured")
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        return 2 * gradient
+
+
+@torch.no_grad()
+def helper(loss):
+    return sum(loss * factor for factor in (1, 2))
+
+
+class Gate(nn.Module):
+    def forward(self, x):
+        return x.sigmoid()
+
+
+class DeclaredGate(Gate):
+    capturable = True
+
+    def forward(self, x):
+        return x.tanh()
+
+
+class ExtendedGate(DeclaredGate):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+class GateOnUndeclared(Gate):
+    capturable = True
+
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+def patched_gate():
+    gate = nn.Identity()
+    gate.forward = helper
+    return gate
+
+
+@pytest.mark.parametrize(
+    ("part", "logged"),
+    [
+        (lambda: helper, "captured"),
+        (lambda: Doubled.apply, "captured"),
+        (DeclaredGate, "captured"),
+        (type("Inherited", (DeclaredGate,), {}), "captured"),
+        (Gate, "to the class Gate"),
+        (ExtendedGate, "to the class ExtendedGate"),
+        (GateOnUndeclared, "to the class Gate"),
+        (patched_gate, r"helper at capture/test_updates.py:\d+ is in no class that is declared"),
+    ],
+)
+def test_a_declaration_covers_its_own_class_and_the_functions_that_it_calls(tmp_path, part, logged):
+    def prepare(setup):
+        setup.learner.part = part()
+
+    trained(tmp_path, lambda self, loss: self.part(loss), prepare, max_steps=400)
+    assert re.search(logged, how(tmp_path))
+
+
+CALLS, GENERATOR = 0, np.random.default_rng(0)
 
 
 def counts(self, loss):
@@ -118,69 +199,47 @@ def counts_in_a_global(self, loss):
     return 1.0
 
 
-def counts_in_the_class(self, loss):
-    type(self).calls = getattr(self, "calls", 0) + 1
-    return 1.0
-
-
 def counts_in_an_array(self, loss):
     self.array += 1
     return 1.0
 
 
-def counts_on_a_tensor(self, loss):
-    bias = self.network.layers[0].bias
-    bias.age = getattr(bias, "age", 0) + 1
+def steps_a_scheduler(self, loss):
+    if not hasattr(self, "scheduler"):
+        self.scheduler = torch.optim.lr_scheduler.StepLR(self.optimizer, 30)
+    else:
+        self.scheduler.step()
     return 1.0
-
-
-def imports_numpys_generator(self, loss):
-    import numpy
-
-    return numpy.random.rand()
-
-
-def counting_in_a_closure(calls=0):
-    def scale(self, loss):
-        nonlocal calls
-        calls += 1
-        return 1.0
-
-    return scale
 
 
 @pytest.mark.parametrize(
     ("scale", "reason"),
     [
         (counts, r"it changes learner\.count in Python"),
-        (counts_in_a_global, r"it changes test_updates\.CALLS in Python"),
-        (counts_in_the_class, "it changes learner"),
+        (counts_in_a_global, "it changes CALLS in Python"),
         (counts_in_an_array, r"it changes learner\.array"),
-        (counts_on_a_tensor, r"it changes model\.q\.layers\.0\.bias\.age"),
-        (imports_numpys_generator, "draws NumPy's random numbers"),
-        (counting_in_a_closure(), "it changes learner.scale: calls"),
+        (steps_a_scheduler, r"it changes learner\.scheduler"),
         (lambda self, loss: self.seen.append(loss.detach()) or 1, r"it changes learner\.seen"),
-        (lambda self, loss: 1 + next(COUNTER) // 20, "COUNTER has a state that cannot be watched"),
-        (lambda self, loss: GENERATOR.random(), "random"),
-        (lambda self, loss: np.random.rand(), r"test_updates.py:\d+ draws NumPy's random numbers"),
-        (lambda self, loss: random.random(), "calls Random.random"),
-        (lambda self, loss: 1 + time.time() * 0, "calls time"),
-        (lambda self, loss: print(end="") or 1, "calls print"),
+        (lambda self, loss: 1 + (GENERATOR.random() < 0.01), "it changes GENERATOR"),
+        (lambda self, loss: 1 + (np.random.rand() < 0.01), "it changes NumPy's global generator"),
+        (lambda self, loss: 1 + (random.random() < 0.01), "the generator of the module random"),
+        (lambda self, loss: 1 + time.perf_counter() % 1, r"keeps changing: .*test_updates.py:\d+"),
         (lambda self, loss: 1 if loss < 0.5 else 2, r"test_updates.py:\d+ reads a tensor's value"),
+        (lambda self, loss: loss.item(), r"test_updates.py:\d+ reads a tensor's value"),
         (lambda self, loss: loss.detach().numpy().item(), r"reads a tensor with numpy\(\)"),
         (lambda self, loss: loss.tolist(), r"reads a tensor with tolist\(\)"),
         (lambda self, loss: loss.detach().lgamma(), r"no operation lgamma, which .*updates.py:\d+"),
     ],
 )
-def test_what_a_record_would_freeze_runs_in_torch(tmp_path, scale, reason):
-    trained(tmp_path / "auto", scale)
+def test_declared_code_that_a_record_would_freeze_runs_in_torch(tmp_path, scale, reason):
+    trained(tmp_path / "auto", scale, max_steps=400)
     assert re.fullmatch(f"runs in torch, because .*{reason}.*", how(tmp_path / "auto"))
     with pytest.raises(hucc.ConfigError, match=f"learner.graph: .*{reason}.* learner.graph=auto"):
         trained(tmp_path / "true", scale, learner={"graph": True})
 
 
-def test_such_a_learner_gets_every_update_once_and_learns_what_it_did(tmp_path):
-    setup = trained(tmp_path / "auto", counts)
+def test_an_undeclared_learner_gets_every_update_once_and_learns_what_it_did(tmp_path):
+    setup = trained(tmp_path / "auto", counts, declared=False)
     trained(tmp_path / "false", counts, learner={"graph": False})
     assert setup.learner.count == read_metrics(tmp_path / "auto")[-1]["train/updates"] > 20
     assert same_weights(tmp_path / "auto", tmp_path / "false")
@@ -197,11 +256,15 @@ def test_a_counter_in_a_tensor_is_captured(tmp_path):
 
 
 class ReadsItsRate(Plain):
+    capturable = True
+
     def scale(self, loss):
         return 1000 * self.optimizer.param_groups[0]["lr"]
 
 
 class HasAnotherOptimiser(Plain):
+    capturable = True
+
     def __init__(self, setup):
         super().__init__(setup)
         self.other = torch.optim.Adam(self.network.parameters(), 1e-3, eps=1e-3, fused=True)
@@ -213,6 +276,8 @@ class HasAnotherOptimiser(Plain):
 
 
 class DifferentiatesItsBatch(Plain):
+    capturable = True
+
     def update(self, data, weights):
         data["obs"].requires_grad_()
         super().update(data, weights)
@@ -220,6 +285,8 @@ class DifferentiatesItsBatch(Plain):
 
 
 class PreparesATuple(Plain):
+    capturable = True
+
     def prepare(self, data, ages):
         return tuple(data.items())
 
@@ -227,7 +294,20 @@ class PreparesATuple(Plain):
         return super().update(dict(data), weights)
 
 
+class PreparesAWeight(Plain):
+    capturable = True
+
+    def prepare(self, data, ages):
+        self.count += 1
+        return data
+
+    def scale(self, loss):
+        return 1 / (1 + self.count // 10)
+
+
 class GivesArrays(Plain):
+    capturable = True
+
     def update(self, data, weights):
         return super().update(data, weights)._replace(priorities=np.ones(len(weights)))
 
@@ -235,10 +315,11 @@ class GivesArrays(Plain):
 @pytest.mark.parametrize(
     ("learner", "logged"),
     [
-        (ReadsItsRate, "ReadsItsRate.scale may read a learning rate that has a schedule"),
+        (ReadsItsRate, "it reads a learning rate that has a schedule"),
         (HasAnotherOptimiser, "captured"),
         (DifferentiatesItsBatch, "captured"),
         (PreparesATuple, "its batch is not a plain dict of tensors"),
+        (PreparesAWeight, "PreparesAWeight.prepare could change it before each batch"),
         (GivesArrays, "neither tensors nor numbers"),
     ],
 )
@@ -290,7 +371,7 @@ def test_a_hook_runs_in_every_update(tmp_path, hook, is_added_later):
         is_added_later or add(setup)
 
     trained(tmp_path, prepare=prepare, eval={"interval": 500})
-    assert re.search("runs in torch, because .*(hook|replaced)", how(tmp_path))
+    assert re.search("runs in torch, because .*(hook|in no class that is declared)", how(tmp_path))
     assert how(tmp_path).startswith("captured") == is_added_later
     assert sum(calls) == read_metrics(tmp_path)[-1]["train/updates"] - updates_before[0] > 10
 
@@ -312,19 +393,131 @@ def test_a_setting_that_an_evaluation_changes_takes_effect_at_once(tmp_path):
     assert torch.equal(*seen)
 
 
-def test_a_change_that_cannot_be_watched_is_found_by_a_later_check(tmp_path, monkeypatch, caplog):
-    class Hidden:
-        is_outside_capture = True
-        factor = 1.0
+def switching_after(calls):
+    """Breaks the contract where no snapshot shows it."""
+    counter = itertools.count()
+    return lambda self, loss: 1.0 if next(counter) < calls else 2.0
+
+
+@pytest.mark.parametrize("has_callback", [False, True])
+def test_a_broken_contract_fails_the_run_and_its_updates_are_not_saved(tmp_path, has_callback):
+    changes = {"callbacks": ["hucc:Callback"] * has_callback, "eval": {"interval": 500}}
+    message = r"test_updates.py:\d+ no longer does .* The last \d+ updates may be wrong.* declared"
+    with pytest.raises(RecordError, match=message):
+        trained(tmp_path, switching_after(3), **changes)
+    assert record(tmp_path)["state"] == "failed"
+    assert not list(tmp_path.glob("checkpoints/0*.npz"))
+
+
+def test_a_record_is_checked_long_before_the_run_ends(tmp_path, monkeypatch):
+    monkeypatch.setattr(updater, "_CHECK_SHARE", 0.5)
+    with pytest.raises(RecordError):
+        trained(tmp_path, switching_after(6), max_steps=10**9, eval={"interval": None})
+
+
+@pytest.mark.parametrize("spoilt", ["layers.2.bias", "layers.0.weight"])
+def test_one_tensor_whose_step_is_a_few_percent_off_fails_the_run(tmp_path, monkeypatch, spoilt):
+    class Spoiling:
+        """A program that takes a step that is 3% too long in one tensor, once it is in use."""
+
+        def __init__(self, native, tensor):
+            self.native, self.tensor = native, tensor.detach()
+
+        def run(self):
+            before = self.tensor.clone()
+            self.native.run()
+            self.tensor += 0.03 * (self.tensor - before)
+
+    check = updater.Updater.check
+
+    def check_spoilt(self):
+        program, tensor = self._graph._program, self._setup.model["q"].get_parameter(spoilt)
+        self._graph._program = program._replace(native=Spoiling(program.native, tensor))
+        check(self)
+
+    monkeypatch.setattr(updater.Updater, "check", check_spoilt)
+    with pytest.raises(RecordError, match=r"disagreed on a tensor that .* learner.graph=false"):
+        hucc.train(tiny(max_steps=800, deterministic=True), tmp_path)
+
+
+def test_rounding_that_adam_amplifies_is_no_mismatch(tmp_path, monkeypatch):
+    """A bias before a batch norm has a gradient of zero, but for rounding."""
 
     def prepare(setup):
-        setup.learner.hidden = Hidden()
-        setup.evaluate = lambda *_: setattr(Hidden, "factor", 2.0) or {"eval/return": 0}
+        head = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 1))
+        setup.learner.network = head
+        setup.learner.optimizer = torch.optim.Adam(head.parameters(), fused=True)
 
-    monkeypatch.setattr(updater, "_FIRST_INTERVAL", 20)
-    trained(tmp_path, lambda self, _: self.hidden.factor, prepare, eval={"interval": 400})
-    (warning,) = (each.message for each in caplog.records if each.levelno == logging.WARNING)
-    assert re.search(r"test_updates.py:\d+ no longer does what was recorded. Up to 20 ", warning)
+    monkeypatch.setattr(updater, "_CHECK_SHARE", 0.9)
+    trained(tmp_path, prepare=prepare)
+    assert how(tmp_path).startswith("captured")
+    assert "torch" not in how(tmp_path)
+
+
+class Scaling(PpoLearner):
+    capturable = True
+    rollouts = 0
+
+    def advantages(self, rollout, value, next_value):
+        self.rollouts += 1
+        return super().advantages(rollout, value, next_value)
+
+    def value_loss(self, value, target):
+        self.total += self.rollouts
+        return super().value_loss(value, target)
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_every_update_sees_what_its_own_rollout_has_set(tmp_path, deterministic):
+    agent = {"kind": "ppo", "steps": 4, "minibatches": 2, "epochs": 2}
+    config = {"agent": agent | {"learner": "test_updates:Scaling"}, "eval": {"episodes": 1}}
+    with hucc.setup_training(config | {"max_steps": 192, "deterministic": deterministic}) as setup:
+        setup.learner.total = torch.zeros(())
+        hucc.train(setup, tmp_path)
+    assert setup.learner.total == 4 * sum(range(1, 13))  # 12 rollouts of 16 steps
+    assert how(tmp_path).startswith("captured")
+    assert ("recording again would be slower" in how(tmp_path)) != deterministic
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_periodic_work_runs_at_its_count_and_the_record_follows_it(tmp_path, deterministic):
+    seen = []
+
+    def prepare(setup):
+        learner = setup.learner
+        learner.steps, learner.total = torch.zeros(()), torch.zeros(())
+
+        def act():
+            seen.append(int(learner.steps))
+            learner.count += 1
+
+        learner.every(40, act)
+
+    def scale(self, loss):
+        self.steps += 1
+        self.total += self.count
+        return 1.0
+
+    changes = {"deterministic": deterministic, "replay": {"samples_per_insert": 12}}
+    learner = trained(tmp_path, scale, prepare, **changes).learner
+    updates = read_metrics(tmp_path)[-1]["train/updates"]
+    assert seen == list(range(40, updates + 1, 40))
+    assert learner.total == sum(update // 40 for update in range(updates)) > 0
+    assert re.fullmatch("captured[^|]*", how(tmp_path))
+
+
+def test_the_gradients_that_a_callback_reads_are_those_of_the_last_update(tmp_path):
+    class Reader(hucc.Callback):
+        def on_evaluation(self, run, scores):
+            seen.append(run.setup.model["q"].layers[2].bias.grad.clone())
+
+    found = []
+    for graph in ("auto", False):
+        found.append(seen := [])
+        changes = {"replay": {"alpha": 0}, "optim": {"eps": 1e-3}, "eval": {"interval": 300}}
+        config = tiny(max_steps=1200, deterministic=True, learner={"graph": graph}, **changes)
+        hucc.train(config, tmp_path / str(graph), callbacks=[Reader()])
+    torch.testing.assert_close(*found, rtol=1e-2, atol=1e-4)
 
 
 def test_a_record_that_disagrees_with_torch_is_not_used(tmp_path, monkeypatch):

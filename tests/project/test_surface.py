@@ -110,7 +110,9 @@ def json_keys():
     """Yields the keys that each command prints with --json, for a sweep of two small teams."""
     with tempfile.TemporaryDirectory() as folder:
         for seed in (0, 1):
-            config = hucc.compose("experiment=tiny_hanabi", "max_steps=10", f"seed={seed}")
+            config = hucc.compose(
+                "experiment=tiny_hanabi", "max_steps=10", "final_updates=1", f"seed={seed}"
+            )
             hucc.train(config, Path(folder, str(seed)))
         run = RunFolder(Path(folder, "1"))
         run.update(search=Role("", "", CONFIRMATION, 0, (), ())._asdict())

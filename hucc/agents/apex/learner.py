@@ -9,7 +9,7 @@ from hucc.agents.apex.losses import best_action, value_of
 from hucc.agents.base import MIN_PRIORITY, Update
 from hucc.agents.built_in import BuiltInLearner
 from hucc.agents.target_network import TargetNetwork
-from hucc.capture.periodic import Periodic
+from hucc.core.devices import device_of
 from hucc.core.tensors import Tensors
 from hucc.models.optimizers import minimize_mean
 
@@ -26,7 +26,7 @@ class QLearner(BuiltInLearner):
         super().__init__(agent, model, optimizers)
         self.online, self._target = self.model["q"], TargetNetwork(self.model["q"])
         self.target = self._target.network
-        self._updates = Periodic(self.config.target_interval, self._target.copy_from_online)
+        self._updates = torch.zeros((), dtype=torch.int64, device=device_of(model))
 
     def td_loss(self, q: Tensor, target: Tensor) -> Tensor:
         """Returns the Huber loss of each taken action's Q-value. All three have the same shape."""
@@ -34,14 +34,15 @@ class QLearner(BuiltInLearner):
 
     def _take_step(self, loss: Tensor) -> None:
         minimize_mean(loss, self.optimizers["q"])
-        self._updates.tick()
+        is_due = self._updates.add_(1).fmod(self.config.target_interval) == 0
+        self._target.copy_from_online_if(is_due)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"target": self._target.state_dict(), "updates": self._updates.count}
+        return {"target": self._target.state_dict(), "updates": int(self._updates)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._target.load_state_dict(state["target"])
-        self._updates.count = state["updates"]
+        self._updates.fill_(state["updates"])
 
 
 class ApexLearner(QLearner):

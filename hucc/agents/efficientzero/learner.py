@@ -16,7 +16,6 @@ from hucc.agents.efficientzero.networks import Network
 from hucc.agents.efficientzero.reanalysis import Reanalysis
 from hucc.agents.rescaling import inverse_rescale
 from hucc.agents.target_network import TargetNetwork
-from hucc.capture.periodic import Periodic
 from hucc.core.spaces import Layout
 from hucc.core.tensors import Tensors
 from hucc.models.images import augment
@@ -29,8 +28,6 @@ class _Targets:
     During training the copies are replaced rather than updated in place, because the prefetcher's
     thread may be searching with one. `target` is the older of the two.
     """
-
-    is_outside_capture = True
 
     def __init__(self, network: Network, reanalysis: Reanalysis) -> None:
         self._network, self._reanalysis = network, reanalysis
@@ -54,7 +51,7 @@ class EfficientZeroLearner(BuiltInLearner):
         self._network: Network = self.model["network"]
         reanalysis = Reanalysis(self.config, agent.layout, int(agent.spaces.action.start))
         self._targets = _Targets(self._network, reanalysis)
-        self._updates = Periodic(self.config.target_interval, self._targets.advance)
+        self.every(self.config.target_interval, self._targets.advance)
 
     def prepare(self, data: Tensors, ages: Tensor) -> Tensors:
         """Adds the targets "policy", "value" and "prefix" to a batch, by reanalysis."""
@@ -103,7 +100,6 @@ class EfficientZeroLearner(BuiltInLearner):
         loss = sum(loss_weights.get(name, 1) * part for name, part in losses.items()) * weights
         minimize_mean(loss / config.unroll, self.optimizers["network"])
 
-        self._updates.tick()
         predicted = inverse_rescale(expectation(value[0].detach()))
         priorities = (predicted - data["value"][0]).abs() + MIN_PRIORITY
         return Update({"loss": loss, **losses, "value": predicted}, priorities)
@@ -147,9 +143,9 @@ class EfficientZeroLearner(BuiltInLearner):
     def state_dict(self) -> dict[str, Any]:
         targets = self._targets
         networks = {"target": targets.target.state_dict(), "recent": targets.recent.state_dict()}
-        return networks | {"updates": self._updates.count, "seed": targets.seed}
+        return networks | {"seed": targets.seed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._targets.target.load_state_dict(state["target"])
         self._targets.recent.load_state_dict(state["recent"])
-        self._updates.count, self._targets.seed = state["updates"], state["seed"]
+        self._targets.seed = state["seed"]

@@ -65,7 +65,7 @@ class CapturedSimulator(Simulator):
         super().__init__(network, simulations, trees, torch.device("cpu"))
         self._states.zero_(), self._memories.zero_()  # unused trees read these
         self._request = torch.zeros(trees).long(), torch.zeros(trees).long(), torch.zeros(trees, 1)
-        self.step = CapturedFunction(lambda: self._step(*self._request), {"network": network})
+        self.step = CapturedFunction(lambda: self._step(*self._request), network)
 
     def _results(self, request: Arrays) -> Tensors:
         for tensor, array in zip(self._request, request.values(), strict=True):

@@ -27,7 +27,6 @@ from hucc_launch.interface import usable_cpus
 
 class Rebel(BuiltInAgent):
     config: RebelConfig
-    is_outside_capture = True  # it holds compiled objects, which an update does not use
     objective = Objective("eval/exploitability", maximize=False)
     step_unit = "examples"
 

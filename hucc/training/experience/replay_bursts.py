@@ -48,19 +48,14 @@ class ReplayBursts(Bursts):
             return most
         return max(0, int(min(most - 1, self._replay.credit // self._settings.batch_size)) + 1)
 
-    def run(
-        self, row: int, updates: int, max_updates: int, max_steps: int, max_time_s: float
-    ) -> tuple[int, bool]:
+    def run(self, updates: int, max_updates: int, max_steps: int, max_time_s: float) -> int:
         self._actors.check()
         if self._settings.beta_updates:
             betas = map(self._settings.beta_after, range(updates + 1, updates + 1 + max_updates))
-            self._log["beta"][row : row + max_updates] = [*betas]
+            self._log["beta"][:max_updates] = [*betas]
         if self._lockstep:  # it must make all the updates that it has drawn noise for
-            made = self._native.run(row, updates, max_updates, max_steps, np.inf, waits=False)
-            return made, made == max_updates
-        made = self._native.run(row, updates, max_updates, max_steps, max_time_s, waits=True)
-        has_room = max_time_s > 0 and self._actors.progress.steps < max_steps
-        return made, made == max_updates and has_room
+            return self._native.run(0, updates, max_updates, max_steps, np.inf, waits=False)
+        return self._native.run(0, updates, max_updates, max_steps, max_time_s, waits=True)
 
     def log(self, names: Sequence[str], updates: int, made: int) -> BurstLog:
         log, interval = self._log, self._sync_interval

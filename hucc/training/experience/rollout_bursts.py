@@ -36,22 +36,20 @@ class RolloutBursts(Bursts):
             self._source.await_minibatches()
         return min(most, self._source.updates_ready)
 
-    def run(
-        self, row: int, updates: int, max_updates: int, max_steps: int, max_time_s: float
-    ) -> tuple[int, bool]:
+    def run(self, updates: int, max_updates: int, max_steps: int, max_time_s: float) -> int:
         start, minibatches = time.monotonic(), self._source.await_minibatches()
         assert minibatches
         targets = minibatches.targets_in(self._fields)
-        for own_row in range(row, row + max_updates):
+        for row in range(max_updates):
             self._ids.append(self._source.gather(targets))
             self._weights[...] = self._fields["valid"]
             for target, values in self._feeds:
-                target[...] = values[own_row]
+                target[...] = values[row]
             self._program.run()
-            self._metrics[own_row] = self._means
+            self._metrics[row] = self._means
             self._source.advance()
         self._seconds += time.monotonic() - start
-        return max_updates, True
+        return max_updates
 
     def log(self, names: Sequence[str], updates: int, made: int) -> BurstLog:
         source = self._source

@@ -1,19 +1,22 @@
 """A captured update that the compiled core runs."""
 
-import time
+import contextlib
+from collections.abc import Callable, Iterator
 
 import torch
+from torch import Tensor
 
 from hucc import _native
-from hucc.capture.checking import repeat_and_compare
+from hucc.capture.checking import repeat_and_compare, restore
 from hucc.capture.program import build_program
-from hucc.capture.trace import NotCapturableError, tensor_bytes
+from hucc.capture.trace import NotCapturableError, first_difference, tensor_bytes
 from hucc.core.watchdog import POLL_S
 from hucc.training.engine import MAX_KERNEL_THREADS
-from hucc.training.experience.source import BurstLog, UpdateMemory
+from hucc.training.experience.source import BurstLog, Bursts, UpdateMemory
 from hucc.training.setup import TrainingSetup
 from hucc.training.updates.rates import Rates
 from hucc.training.updates.recording import RecordedUpdate
+from hucc_launch.interface import one_line
 
 # A burst has at most this many updates, and about this many multiplications.
 _MAX_BURST, _BURST_WORK = 128, 2_000_000_000
@@ -29,50 +32,127 @@ class CpuGraph:
     """
 
     def __init__(self, setup: TrainingSetup, recorded: RecordedUpdate, rates: Rates) -> None:
-        trace, inputs, outputs = recorded.trace, recorded.inputs, recorded.outputs
+        self._setup, self._recorded, self._rates = setup, recorded, rates
+        self.outputs, self.signature = recorded.outputs, recorded.trace.signature()
         threads = min(torch.get_num_threads(), MAX_KERNEL_THREADS)
         kernels = setup.kernels or (_native.instruction_sets()[0], _native.ThreadPool(threads))
-        self._program = program = build_program(trace, *kernels)
+        self._program = program = build_program(recorded.trace, *kernels)
         if program.multiplications > _LARGE_UPDATE and setup.config.learner.graph is not True:
             raise NotCapturableError("it is so large that torch is as fast")
-        results = dict(zip(outputs.names, outputs.means, strict=True))
-        results |= {} if outputs.priorities is None else {"the priorities": outputs.priorities}
-        if difference := repeat_and_compare(trace, program, results):
-            raise NotCapturableError(f"the record and torch disagreed on {difference}")
         self.description = (
-            f"{len(trace.calls):,} operations, run by the compiled core ({kernels[0]})"
+            f"{len(recorded.trace.calls):,} operations, run by the compiled core ({kernels[0]})"
         )
-        self._ticking, self._rates, self._names = trace.ticking, rates, outputs.names
-
         self._rows = rows = min(_MAX_BURST, 1 + _BURST_WORK // max(program.multiplications, 1))
-        noise = [each.drawn.new_empty(rows, *each.drawn.shape) for each in program.noise]
-        self._noise_by_row = list(zip(*noise, strict=True))
-        self._rows_to_draw = rows  # the leading rows of noise, which are used up
+        self._noise = [each.drawn.new_empty(rows, *each.drawn.shape) for each in program.noise]
+        self._noise_by_row = list(zip(*self._noise, strict=True))
         self._rate_rows = torch.zeros(rows, len(rates.tensor))
-        targets = [*(each.drawn for each in program.noise), rates.tensor]
-        feeds = zip(
-            map(tensor_bytes, targets), map(tensor_bytes, (*noise, self._rate_rows)), strict=True
-        )
-        memory = UpdateMemory(
-            program.native, inputs.data, inputs.weights, [*feeds], outputs.means, outputs.priorities
-        )
-        self._bursts = (
-            None
-            if getattr(setup.learner, "prepare", None)
-            else setup.source.open_bursts(memory, rows)
-        )
+        if difference := self.repeat(recorded):
+            raise NotCapturableError(difference)
+        recorded.trace.before.clear()  # frees the copies
+
+    def repeat(self, recorded: RecordedUpdate) -> str | None:
+        """Makes again the update that torch has just made, which has this graph's signature.
+
+        Returns None if the results agree, and then the graph's remain. Otherwise it returns a
+        clause about the difference, and torch's remain.
+        """
+        difference = self._compare(recorded)
+        if not difference:
+            for parameter, (_, gradient) in self._recorded.gradients.items():
+                parameter.grad = gradient
+            self._rows_to_draw = self._rows  # the leading rows of noise, which are used up
+            self._bursts = self._open_bursts()  # anew, as the weights to publish may have moved
+        return difference
+
+    def _compare(self, recorded: RecordedUpdate) -> str | None:
+        theirs, ours = recorded.outputs, self.outputs
+        if theirs.names != ours.names or (theirs.priorities is None) != (ours.priorities is None):
+            return "the record and torch gave different metrics"
+        outputs = dict(zip(ours.names, zip(theirs.means, ours.means, strict=True), strict=True))
+        if theirs.priorities is not None and ours.priorities is not None:
+            outputs["the priorities"] = theirs.priorities, ours.priorities
+        for parameter, (name, gradient) in self._recorded.gradients.items():
+            if parameter in recorded.gradients:
+                outputs[f"the gradient of {name}"] = recorded.gradients[parameter][1], gradient
+        self._rates.load()
+        difference = repeat_and_compare(recorded.trace, self._program, outputs, self._inputs())
+        return difference and f"the record and torch disagreed on {difference}"
+
+    def _inputs(self) -> Iterator[Tensor]:
+        yield from self._recorded.inputs.data.values()
+        for module in self._setup.named_modules().values():
+            yield from module.parameters(recurse=False)
+
+    def rehearse(self, record: Callable[[], RecordedUpdate]) -> str | None:
+        """Lets torch and the program each make an update, and undoes it. Returns any difference."""
+        with self._undoing() as undo:
+            try:
+                recorded = record()
+            except NotCapturableError as error:
+                return str(error)
+            except Exception as error:
+                undo()
+                return None if self._raises() else f"torch raised an error ({one_line(error)})"
+            try:
+                if line := first_difference(self.signature, recorded.trace.signature()):
+                    return f"{line} no longer does what was recorded"
+                return self._compare(recorded)
+            finally:
+                restore(recorded.trace.before)
+
+    def _raises(self) -> bool:
+        try:
+            self.run()
+        except ValueError:
+            return True
+        return False
+
+    @contextlib.contextmanager
+    def _undoing(self) -> Iterator[Callable[[], None]]:
+        lasting = self._recorded.trace.lasting
+        memory = {each: each.memory.copy() for each in lasting if each.memory is not None}
+        gradients = {each: each.grad for each in self._setup.named_parameters().values()}
+        generators = [each.generator or torch.default_generator for each in self._program.noise]
+        states = [(each, each.get_state()) for each in generators]
+
+        def undo() -> None:
+            restore(memory)
+            for parameter, gradient in gradients.items():
+                parameter.grad = gradient
+            for generator, state in states:
+                generator.set_state(state)
+
+        try:
+            yield undo
+        finally:
+            undo()
 
     def run(self) -> None:
         """Makes one update from the batch that is in the record's inputs."""
         self._program.draw_noise()
         self._program.native.run()
 
-    def burst_limit(self, most: int) -> int:
+    def _open_bursts(self) -> Bursts | None:
+        if getattr(self._setup.learner, "prepare", None):
+            return None
+        inputs, outputs, program = self._recorded.inputs, self.outputs, self._program
+        targets = [*(each.drawn for each in program.noise), self._rates.tensor]
+        feeds = [
+            (tensor_bytes(target), tensor_bytes(rows))
+            for target, rows in zip(targets, (*self._noise, self._rate_rows), strict=True)
+        ]
+        memory = UpdateMemory(
+            program.native, inputs.data, inputs.weights, feeds, outputs.means, outputs.priorities
+        )
+        return self._setup.source.open_bursts(memory, self._rows)
+
+    def burst_limit(self, most: int | None) -> int:
         """Returns the most updates that a burst could make now, which may be none."""
-        return self._bursts.limit(min(most, self._rows)) if self._bursts and most else 0
+        most = self._rows if most is None else min(most, self._rows)
+        return self._bursts.limit(most) if self._bursts and most else 0
 
     def burst(self, updates: int, limit: int, max_steps: int) -> BurstLog:
-        """Makes up to `limit` updates, and advances what ticks.
+        """Makes up to `limit` updates.
 
         Args:
             updates: How many the run has made.
@@ -82,17 +162,8 @@ class CpuGraph:
         assert self._bursts
         for row in self._noise_by_row[: min(limit, self._rows_to_draw)]:
             self._program.draw_noise(row)
-        if self._rates.groups:
+        if len(self._rates.tensor):
             self._rate_rows.numpy()[:limit] = self._rates.values(range(updates, updates + limit))
-        made, deadline = 0, time.monotonic() + POLL_S
-        while made < limit:
-            wanted = min([limit - made, *(each.remaining for each in self._ticking)])
-            left_s = max(0.0, deadline - time.monotonic())
-            count, may_continue = self._bursts.run(made, updates + made, wanted, max_steps, left_s)
-            made += count
-            for each in self._ticking:
-                each.advance(count)
-            if not may_continue:
-                break
+        made = self._bursts.run(updates, limit, max_steps, POLL_S)
         self._rows_to_draw = made if limit >= self._rows_to_draw else self._rows_to_draw
-        return self._bursts.log(self._names, updates, made)
+        return self._bursts.log(self.outputs.names, updates, made)

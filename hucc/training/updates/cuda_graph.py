@@ -1,9 +1,12 @@
 """A captured update that runs as a CUDA graph."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 
 from hucc.capture.recorder import Recorder
-from hucc.capture.trace import NotCapturableError
+from hucc.capture.trace import NotCapturableError, Signature, first_difference
 from hucc.core.devices import gpu_module
 from hucc.training.setup import TrainingSetup
 from hucc.training.updates.rates import Rates
@@ -21,30 +24,47 @@ class CudaGraph:
     """
 
     def __init__(self, setup: TrainingSetup, recorded: RecordedUpdate, rates: Rates) -> None:
-        gpu, self._outputs = gpu_module(), recorded.outputs
-        self._graph = gpu.CUDAGraph()
-        groups = rates.dicts
-        numbers = [group["lr"] for group in groups]
-        gradients = [(each, each.grad) for each in setup.model.parameters()]
-        try:
-            for group, rate in zip(groups, rates.tensor, strict=True):
-                group["lr"] = rate
-            # Actor threads may use the GPU meanwhile. The recorder keeps the update from ticking.
-            with gpu.graph(self._graph, capture_error_mode="thread_local"):
-                outputs = Recorder(setup.device).record(lambda: run_update(setup, recorded.inputs))
-                self._outputs.means.copy_(outputs.means)
-                if self._outputs.priorities is not None and outputs.priorities is not None:
-                    self._outputs.priorities.copy_(outputs.priorities)
-        except RuntimeError as error:
-            raise NotCapturableError(f"CUDA could not capture it: {one_line(error)}") from error
-        finally:
-            for group, number in zip(groups, numbers, strict=True):
-                group["lr"] = number
+        self._setup, self._inputs, self._rates = setup, recorded.inputs, rates
+        self.outputs, self.signature = recorded.outputs, recorded.trace.signature()
+        gradients = [(each, each.grad) for each in setup.named_parameters().values()]
+        self._graph, self._captured = self._capture()
         with torch.no_grad():  # the graph's own gradients hold nothing until it runs
             for parameter, gradient in gradients:
                 if parameter.grad is not None and gradient is not None:
                     parameter.grad.copy_(gradient)
         self.description = f"{len(recorded.trace.calls):,} operations, run as a CUDA graph"
+
+    def _capture(self) -> tuple[Any, Signature]:
+        gpu, recorder = gpu_module(), Recorder(self._setup.device)
+        graph = gpu.CUDAGraph()
+        try:
+            # Actor threads may use the GPU meanwhile.
+            with (
+                self._rates.replaced_by(list(self._rates.tensor)),
+                gpu.graph(graph, capture_error_mode="thread_local"),
+            ):
+                outputs = recorder.record(lambda: run_update(self._setup, self._inputs))
+                self.outputs.means.copy_(outputs.means)
+                if self.outputs.priorities is not None and outputs.priorities is not None:
+                    self.outputs.priorities.copy_(outputs.priorities)
+        except RuntimeError as error:
+            raise NotCapturableError(f"CUDA could not capture it: {one_line(error)}") from error
+        return graph, recorder.trace.signature()
+
+    def rehearse(self, _: Callable[[], RecordedUpdate]) -> str | None:
+        """Captures the update again, and returns a clause about any difference.
+
+        The graph runs torch's own kernels, so only the operations need comparing.
+        """
+        gradients = [(each, each.grad) for each in self._setup.named_parameters().values()]
+        try:
+            line = first_difference(self._captured, self._capture()[1])
+        except NotCapturableError as error:
+            return str(error)
+        finally:
+            for parameter, gradient in gradients:
+                parameter.grad = gradient
+        return line and f"{line} no longer does what was recorded"
 
     def run(self) -> None:
         """Makes one update from the batch that is in the record's inputs."""

@@ -1,16 +1,18 @@
 """The reasons not to capture an update that can be seen without running it."""
 
+import inspect
 import sys
+from collections.abc import Iterator
+from typing import Any
 
 import torch
 
-from hucc.capture.python_state import PythonState
+from hucc.capture.sources import is_users
 from hucc.config import Config
 from hucc.core.devices import is_gpu
 from hucc.core.rank_info import rank_info
-from hucc.core.torch_private import optimizer_hooks, tensor_hook_tables
-from hucc.models.optimizers import GradientClipper
-from hucc.models.precision import has_no_user_hooks
+from hucc.core.torch_private import module_hooks, optimizer_hooks, tensor_hook_tables
+from hucc.models.tree import leaves
 from hucc.training.engine import MAX_KERNEL_THREADS
 from hucc.training.setup import TrainingSetup
 
@@ -39,22 +41,33 @@ def obstacle_in_config(config: Config, device: torch.device) -> str | None:
     return None
 
 
-def obstacle_in_objects(setup: TrainingSetup, state: PythonState) -> str | None:
+def obstacle_in_objects(setup: TrainingSetup) -> str | None:
     """Returns a clause that says why a record should not replace this learner's code, if so."""
     if sys.gettrace() or sys.getprofile():
         return "a debugger or a profiler is running"
-    preference: str | None = getattr(setup.learner, "prefers_torch", None)
-    if preference and setup.config.learner.graph is not True:
-        return preference
-    if "update" in getattr(setup.learner, "__dict__", ()):
-        return "the learner's update has been replaced"
-    for path, module in state.modules.items():
-        if not has_no_user_hooks(module):
-            return f"{path} has a hook"
-    for path, optimizer in state.optimizers.items():
-        if not all(isinstance(hook, GradientClipper) for hook in optimizer_hooks(optimizer)):
-            return f"{path} has a hook"
-    for path, tensor in state.tensors.items():
-        if any(tensor_hook_tables(tensor)):
-            return f"{path} has a hook"
-    return state.hazard
+    if any(each.multiplies_users_rate for each in setup.rate_schedules):
+        return "your code sets a learning rate that also has a schedule"
+    if setup.config.learner.graph is True:
+        return None
+    learner = setup.learner
+    if not getattr(learner, "capturable", True):
+        return f"{type(learner).__name__}.capturable is false"
+    if preference := getattr(learner, "prefers_torch", None):
+        return str(preference)
+    if is_users(getattr(learner, "prepare", None)):
+        return f"{type(learner).__name__}.prepare could change it before each batch"
+    for name, hook in _hooks(setup):
+        # A built-in function, such as a list's `append`, runs no Python that could be watched.
+        if is_users(hook) or inspect.isbuiltin(hook):
+            return f"{name} has a hook"
+    return None
+
+
+def _hooks(setup: TrainingSetup) -> Iterator[tuple[str, Any]]:
+    for name, module in setup.named_modules().items():
+        yield from ((name, hook) for hook in module_hooks(module))
+    for name, optimizer in leaves(setup.optimizers, "optimizers."):
+        yield from ((name, hook) for hook in optimizer_hooks(optimizer))
+    for name, parameter in setup.named_parameters().items():
+        for table in filter(None, tensor_hook_tables(parameter)):
+            yield from ((name, hook) for hook in table.values())

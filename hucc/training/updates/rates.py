@@ -1,7 +1,8 @@
 """Scheduled learning rates, which a record must read from tensors."""
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,12 @@ from hucc.models.adam import Adam
 from hucc.training.setup import TrainingSetup
 from hucc.training.updates.recording import RecordedUpdate
 
-# For each optimiser: the operation that changes the parameters, the position or keyword of its
-# argument that holds the learning rate, and that argument's sign.
-_STEPS: dict[type, tuple[str, int | str, int]] = {
-    Adam: ("_fused_adam_", "lr", 1),
-    torch.optim.SGD: ("_foreach_add_", "alpha", -1),
-    torch.optim.RMSprop: ("_foreach_addcdiv_", 3, -1),
+# For each optimiser: the operations that change the parameters, each with the position or keyword
+# of its argument that holds the learning rate.
+_STEPS: dict[type, dict[str, int | str]] = {
+    Adam: {"_fused_adam_": "lr", "_fused_adamw_": "lr"},
+    torch.optim.SGD: {"_foreach_add_": "alpha"},
+    torch.optim.RMSprop: {"_foreach_addcdiv_": 3, "_foreach_add_": "alpha"},
 }
 
 
@@ -26,30 +27,43 @@ class Rates:
     """Holds the rate of each parameter group that has a schedule.
 
     Attributes:
-        tensor: The rates for the next run of a record. On the CPU, each has its optimiser's sign.
+        tensor: The rates for the next run of a record, each with the sign that its operation takes.
     """
 
     def __init__(self, setup: TrainingSetup) -> None:
-        self.groups = [
-            (each, each.optimizer, group)
-            for each in setup.rate_schedules
-            for group in each.optimizer.param_groups
-        ]
+        self._schedules = setup.rate_schedules
         self.tensor = torch.zeros(len(self.groups), device=setup.device)
 
     @property
-    def dicts(self) -> list[dict[str, Any]]:
-        return [group for _, _, group in self.groups]
+    def groups(self) -> list[tuple[torch.optim.Optimizer, dict[str, Any]]]:
+        optimizers = (each.optimizer for each in self._schedules)
+        return [(each, group) for each in optimizers for group in each.param_groups]
 
     def values(self, updates: Sequence[int]) -> NDArray[np.float32]:
         """Returns `tensor` for each of these numbers of earlier updates, as [updates, groups]."""
-        starts = [(s, _STEPS[type(o)][2] * group["initial_lr"]) for s, o, group in self.groups]
-        rates = [[factor * lr for factor in s.factors(updates)] for s, lr in starts]
-        return np.array(rates, np.float32).reshape(len(starts), len(updates)).T
+        rates = [
+            np.multiply(each.factors(updates), _sign(each.optimizer) * group["initial_lr"])
+            for each in self._schedules
+            for group in each.optimizer.param_groups
+        ]
+        return np.array(rates, np.float32).T
 
-    def load(self, updates: int) -> None:
-        for element, value in zip(self.tensor, self.values([updates])[0].tolist(), strict=True):
-            element.fill_(value)  # which does not wait for a GPU, as a copy would
+    def load(self) -> None:
+        """Fills `tensor` with the rates that the optimisers have now."""
+        for index, (optimizer, group) in enumerate(self.groups):
+            self.tensor[index].fill_(_sign(optimizer) * group["lr"])  # a copy would wait for a GPU
+
+    @contextlib.contextmanager
+    def replaced_by(self, rates: Sequence[Any]) -> Iterator[None]:
+        """Gives the optimisers these rates within the block."""
+        own = [(group, group["lr"]) for _, group in self.groups]
+        for (group, _), rate in zip(own, rates, strict=True):
+            group["lr"] = rate
+        try:
+            yield
+        finally:
+            for group, rate in own:
+                group["lr"] = rate
 
     def substitute(self, recorded: RecordedUpdate) -> None:
         """Makes the optimisers' steps in the trace read their rates from `tensor`.
@@ -59,19 +73,23 @@ class Rates:
         """
         trace, on_cpu = recorded.trace, self.tensor.is_cpu
         buffer = Buffer(self.tensor.nbytes, tensor_bytes(self.tensor) if on_cpu else None)
-        for index, (_, optimizer, group) in enumerate(self.groups):
+        for index, (optimizer, group) in enumerate(self.groups):
             is_fused = group.get("fused")
             if type(optimizer) not in _STEPS or not (is_fused or (group.get("foreach") and on_cpu)):
                 raise NotCapturableError(f"its {type(optimizer).__name__} has a schedule")
-            name, place, _ = _STEPS[type(optimizer)]
+            places = _STEPS[type(optimizer)]
             addresses = {each.untyped_storage().data_ptr() for each in group["params"] if on_cpu}
             rate = View(buffer, torch.float32, (), (), index)
             for number in itertools.chain(*recorded.steps[optimizer]):
                 call = trace.calls[number]
-                if call.name == name and (
+                if call.name in places and (
                     not on_cpu or _address(call.arguments[0][0]) in addresses
                 ):
-                    trace.calls[number] = _with_argument(call, place, rate)
+                    trace.calls[number] = _with_argument(call, places[call.name], rate)
+
+
+def _sign(optimizer: torch.optim.Optimizer) -> int:
+    return 1 if isinstance(optimizer, Adam) else -1
 
 
 def _address(view: View) -> int | None:

@@ -5,17 +5,15 @@ import numbers
 from collections import defaultdict
 from collections.abc import Iterator
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from hucc.agents.base import Update
-from hucc.capture.python_calls import CallWatcher
-from hucc.capture.python_state import PythonState
+from hucc.capture.declarations import CallWatcher
 from hucc.capture.recorder import Recorder
 from hucc.capture.trace import Trace
-from hucc.core.torch_private import GLOBAL_MODULE_HOOKS, GLOBAL_OPTIMIZER_HOOKS
 from hucc.training.prefetcher import DeviceBatch
 from hucc.training.setup import TrainingSetup
 
@@ -60,15 +58,9 @@ class RecordedUpdate(NamedTuple):
     trace: Trace
     inputs: DeviceBatch  # the tensors that the trace reads its batch from
     outputs: Outputs
-    state: PythonState
+    gradients: dict[Tensor, tuple[str, Tensor]]  # by parameter: its name, and its new gradient
     steps: dict[torch.optim.Optimizer, list[range]]  # the calls of each scheduled optimiser's steps
-
-
-def snapshot(setup: TrainingSetup) -> PythonState:
-    """Returns a snapshot of the Python objects that an update starts from."""
-    hooks = {"torch's global hooks": [GLOBAL_MODULE_HOOKS, GLOBAL_OPTIMIZER_HOOKS]}
-    roots = {"model": setup.model, "optimizers": setup.optimizers, "learner": setup.learner}
-    return PythonState(roots | hooks)
+    user_code: dict[CodeType, dict[str, Any]]  # what took part, each with its global variables
 
 
 def run_update(setup: TrainingSetup, inputs: DeviceBatch) -> Outputs:
@@ -78,23 +70,22 @@ def run_update(setup: TrainingSetup, inputs: DeviceBatch) -> Outputs:
     return Outputs.of(setup.run_update(batch), setup.device)
 
 
-def record_update(setup: TrainingSetup, inputs: DeviceBatch, state: PythonState) -> RecordedUpdate:
-    """Makes a real update, but leaves the trace's `ticking` for the caller to advance."""
+def record_update(setup: TrainingSetup, inputs: DeviceBatch, declares_all: bool) -> RecordedUpdate:
+    """Makes an update in torch. Its trace has a refusal if a record may not replace that."""
     recorder = Recorder(setup.device)
-    watcher = CallWatcher(state, recorder.refuse)
+    parts = setup.learner, setup.agent, *setup.named_modules().values()
+    watcher = CallWatcher(parts, recorder.refuse, declares_all)
+    earlier = [(name, each, each.grad) for name, each in setup.named_parameters().items()]
     with _noting_steps(setup, recorder) as steps, watcher.watching():
         outputs = recorder.record(lambda: run_update(setup, inputs))
-    if state.hazard:
-        recorder.refuse(state.hazard)
     if outputs.unusual:
         recorder.refuse("it returns priorities or metrics that are neither tensors nor numbers")
-    for code in filter(_mentions_rates, watcher.user_code) if setup.rate_schedules else ():
-        recorder.refuse(f"{code.co_qualname} may read a learning rate that has a schedule")
-    return RecordedUpdate(recorder.trace, inputs, outputs, state, steps)
-
-
-def _mentions_rates(code: CodeType) -> bool:
-    return "param_groups" in code.co_names or "lr" in code.co_consts
+    gradients = {
+        each: (name, each.grad)
+        for name, each, gradient in earlier
+        if each.grad is not None and each.grad is not gradient
+    }
+    return RecordedUpdate(recorder.trace, inputs, outputs, gradients, steps, watcher.user_code)
 
 
 @contextlib.contextmanager

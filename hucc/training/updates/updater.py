@@ -1,17 +1,17 @@
 """Decides for each update whether torch makes it or a record does."""
 
 import logging
+import math
 import time
-from collections.abc import Sequence
 
 from hucc.agents.base import Update
-from hucc.capture.trace import NotCapturableError, Origin
-from hucc.core.errors import ConfigError
-from hucc.core.watchdog import POLL_S
-from hucc.training.experience.source import BurstLog
+from hucc.capture.sources import is_users
+from hucc.capture.trace import NotCapturableError, first_difference
+from hucc.core.errors import ConfigError, RecordError
+from hucc.training.experience.source import BurstLog, ShouldCancel
 from hucc.training.prefetcher import DeviceBatch
 from hucc.training.setup import TrainingSetup
-from hucc.training.updates import recording
+from hucc.training.updates import contract, recording
 from hucc.training.updates.cpu_graph import CpuGraph
 from hucc.training.updates.cuda_graph import CudaGraph
 from hucc.training.updates.obstacles import obstacle_in_config, obstacle_in_objects
@@ -19,20 +19,25 @@ from hucc.training.updates.rates import Rates
 
 log = logging.getLogger(__name__)
 
-# The updates that a record makes before it is checked, and the factor by which that number grows.
-_FIRST_INTERVAL, _GROWTH = 250, 10
-# The most updates in a row that are recorded without a record coming into use.
+# The share of a run's time that goes into comparing the record with torch.
+_CHECK_SHARE = 0.01
+# The most recordings in a row that may differ, although no user's code has run between them.
 _MAX_ATTEMPTS = 6
-
-Signature = Sequence[tuple[str, Origin]]
+# A recording takes about as long as this many updates in torch. After this many recordings, a run
+# whose records make fewer updates than that goes on in torch.
+_RECORDING_COST, _MIN_RECORDINGS = 10, 20
 
 
 class Updater:
     """Makes a setup's updates.
 
-    An update is recorded while torch makes it for real. If it changed no Python object, and two
-    updates in a row have the same record, that record makes the next updates. It is dropped as soon
-    as one of those objects changes, and is checked against a new recording at growing intervals.
+    An update is recorded while torch makes it for real. If all its code is hucc's, torch's or
+    declared `capturable`, and two updates in a row have the same record, that record makes the next
+    updates. The update is recorded again after a user's code has run.
+
+    Args:
+        setup: The run's parts.
+        should_cancel: Ends a wait for the actors to pause.
 
     Attributes:
         uses_torch: Whether all further updates run in torch.
@@ -40,57 +45,59 @@ class Updater:
         refusal: What a recorded update did that made it so, if that is the reason.
     """
 
-    def __init__(self, setup: TrainingSetup) -> None:
-        self._setup, self._learner = setup, setup.learner
+    def __init__(self, setup: TrainingSetup, should_cancel: ShouldCancel = lambda: False) -> None:
+        self._setup, self._should_cancel = setup, should_cancel
+        self._is_required = setup.config.learner.graph is True
         self.uses_torch = False
         self.refusal: str | None = None
         self._inputs: DeviceBatch | None = None
-        self._recorded: recording.RecordedUpdate | None = None
         self._graph: CpuGraph | CudaGraph | None = None
-        self._signature: Signature | None = None
-        self._rates, self._next_check = Rates(setup), 0.0
-        self._interval = self._unchecked = self._attempts = self.captured_updates = 0
-        self._has_announced, self._last_changed = False, ""
+        self._is_steady = False  # whether the graph has also been right for the update after it
+        self._rates, self._user_code = Rates(setup), setup.user_code
+        self._next_check = math.inf
+        self._unchecked = self._attempts = self._recordings = self.captured_updates = 0
+        self._has_announced = False
         if obstacle := obstacle_in_config(setup.config, setup.device):
             self._use_torch(obstacle)
 
     def repeat_refusal(self, refusal: str | None) -> None:
         """Stays in torch if an earlier attempt at this run had a `refusal`."""
-        if refusal and not self.uses_torch and self._setup.config.learner.graph is not True:
+        if refusal and not self.uses_torch and not self._is_required:
             self.refusal = refusal
             self._use_torch(refusal)
 
-    def _use_torch(self, reason: str, level: int = logging.INFO) -> None:
+    def _use_torch(self, reason: str) -> None:
         """Stops capturing for good. Raises ConfigError instead if `learner.graph` is true."""
-        if self._setup.config.learner.graph is True:
+        if self._is_required:
             raise ConfigError(
                 f"learner.graph: the update cannot be captured, because {reason}. Change that, or "
                 "set learner.graph=auto."
             )
-        self.uses_torch, self._inputs = True, None
-        self._drop_record()
-        log.log(level, "%-10sruns in torch, because %s.", "update", reason)
+        self.uses_torch, self._user_code.is_in_learner = True, False
+        self._inputs = self._graph = None
+        log.info("%-10sruns in torch, because %s.", "update", reason)
+
+    def _graph_in_use(self) -> CpuGraph | CudaGraph | None:
+        return self._graph if self._is_steady and not self._user_code.has_run else None
 
     def update(self, batch: DeviceBatch, updates: int) -> Update:
         """Makes one update. `updates` counts the earlier ones."""
-        # The first update creates the optimisers' state, so its record would be of no use. A
-        # deterministic run must still see whether it changes anything else, as a resumed run would.
-        if self.uses_torch or not (updates or self._setup.config.deterministic):
+        # The first update creates the optimisers' state, so its record would be of no use.
+        if self.uses_torch or not updates:
             return self._setup.learn(batch, updates)
         if self._inputs and not recording.has_layout_of(batch, self._inputs):
-            self._inputs = None
-            self._drop_record("the fields or the shapes of its batches")
-        if not (self._is_record_valid() and self._unchecked):
-            return self._record(batch, updates)
-        assert self._recorded
-        assert self._graph
-        recording.load_inputs(batch, self._inputs)
-        self._rates.load(updates)
-        self._graph.run()
-        for each in self._recorded.trace.ticking:
-            each.advance(1)
-        self._count(updates, 1)
-        return self._recorded.outputs.as_update()
+            self._inputs = self._graph = None
+        self._setup.set_learning_rates(updates)
+        if graph := self._graph_in_use():
+            recording.load_inputs(batch, self._inputs)
+            self._rates.load()
+            graph.run()
+            self._count(1)
+            update = graph.outputs.as_update()
+        else:
+            update = self._record(batch)
+        self._setup.do_periodic_work(updates + 1)
+        return update
 
     def burst(self, updates: int, max_steps: int) -> BurstLog | None:
         """Lets the core take batches from the source and learn from them, for a short time.
@@ -98,103 +105,145 @@ class Updater:
         It stops early once the source has taken `max_steps` steps. Returns None if it cannot do
         this now, and the caller must fetch a batch and call `update`.
         """
-        graph = self._graph
-        limit = graph.burst_limit(self._unchecked) if isinstance(graph, CpuGraph) else 0
-        # Unless user code has run on this thread, a change can come only from another one, and a
-        # delay as long as a burst is then no worse than the race.
-        needs_check = self._setup.config.deterministic or time.monotonic() > self._next_check
-        if not limit or (needs_check and not self._is_record_valid()):
+        if not isinstance(graph := self._graph_in_use(), CpuGraph):
             return None
-        assert isinstance(graph, CpuGraph)
-        made = graph.burst(updates, limit, max_steps)
-        self._count(updates, len(made.ids))
-        return made
+        limit = graph.burst_limit(self._setup.updates_without_periodic_work(updates))
+        if not limit or self._user_code.has_run:  # it may just have computed a rollout's targets
+            return None
+        burst = graph.burst(updates, limit, max_steps)
+        if made := len(burst.ids):
+            self._count(made)
+            self._setup.set_learning_rates(updates + made - 1)  # for checkpoints, and for users
+        return burst
 
-    def expect_changes(self) -> None:
-        """Says that user code, such as an evaluation, has run since the last update."""
-        self._next_check = 0.0
-
-    def _is_record_valid(self) -> bool:
-        self._next_check = time.monotonic() + POLL_S
-        if self._recorded and not (
-            self._setup.learner is self._learner and self._recorded.state.is_unchanged()
-        ):
-            changed = (each.path for each in self._recorded.state.changes())
-            self._drop_record(next(changed, "the learner"))
-        return self._recorded is not None
-
-    def _drop_record(self, changed: str = "") -> None:
-        self._last_changed = changed
-        self._recorded = self._graph = self._signature = None
-        self._interval = self._unchecked = 0
-
-    def _count(self, earlier: int, made: int) -> None:
-        self._unchecked -= made
+    def _count(self, made: int) -> None:
+        self._unchecked += made
         self.captured_updates += made
-        if made:
-            self._attempts = 0
-        if made and self._rates.groups and self._recorded:  # for checkpoints, and for users to read
-            self._setup.set_learning_rates(earlier + made - 1)
-            self._recorded.state.accept_changes(self._rates.dicts)
 
-    def _record(self, batch: DeviceBatch, updates: int) -> Update:
-        setup, self._learner = self._setup, self._setup.learner
-        setup.set_learning_rates(updates)
-        state = recording.snapshot(setup)
-        obstacle = obstacle_in_objects(setup, state)
-        if not recording.is_plain(batch):
-            obstacle = "its batch is not a plain dict of tensors"
-        if obstacle:
+    @property
+    def is_check_due(self) -> bool:
+        return bool(self._unchecked) and time.monotonic() > self._next_check
+
+    def check(self) -> None:
+        """Compares the record with torch, if it has made updates since that was last done.
+
+        It changes no result, but may leave the source paused.
+
+        Raises:
+            RecordError: If they differ.
+        """
+        if not (self._unchecked and (graph := self._graph_in_use())):
+            return
+        start = time.monotonic()
+        if difference := graph.rehearse(self._rehearsal):
+            raise self._mismatch(difference)
+        self._unchecked = 0
+        self._schedule_check(start)
+
+    def expect_user_code(self) -> None:
+        """Says that a user's code is about to run, and so the update must be recorded again."""
+        if self._user_code.declared:  # afterwards, a broken contract would look like its change
+            self.check()
+        self._user_code.has_run = True
+
+    def _schedule_check(self, start: float) -> None:
+        self._next_check = start + (time.monotonic() - start) / _CHECK_SHARE
+
+    def _mismatch(self, difference: str) -> RecordError:
+        remedy = "Run it again with learner.graph=false"
+        if self._user_code.declared:
+            remedy = (
+                "Code that is declared capturable must depend only on its batch and on tensors "
+                "that change in place. Change it, or remove the declaration"
+            )
+        return RecordError(
+            f"The captured update differs from torch's: {difference}. The last "
+            f"{self._unchecked:,} updates may be wrong, and are not saved. {remedy}."
+        )
+
+    def _rehearsal(self) -> recording.RecordedUpdate:
+        return self._raising_refusal(self._run_recorded(declares_all=True))
+
+    def _run_recorded(self, declares_all: bool) -> recording.RecordedUpdate:
+        setup, declared = self._setup, self._user_code.declared
+        assert self._inputs
+        # While actors run, an env's code could change the values that are compared here.
+        checks_contract = bool(declared) and setup.source.pause(self._should_cancel)
+        before = contract.python_values(setup, declared) if checks_contract else {}
+        recorded = recording.record_update(setup, self._inputs, declares_all)
+        after = contract.python_values(setup, declared) if checks_contract else {}
+        if changed := contract.first_change(before, after):
+            recorded.trace.refusal = recorded.trace.refusal or f"it changes {changed} in Python"
+        return recorded
+
+    def _raising_refusal(self, recorded: recording.RecordedUpdate) -> recording.RecordedUpdate:
+        if recorded.trace.refusal:
+            raise NotCapturableError(recorded.trace.refusal)
+        self._rates.substitute(recorded)
+        return recorded
+
+    def _record(self, batch: DeviceBatch) -> Update:
+        setup, start = self._setup, time.monotonic()
+        if obstacle := self._obstacle(batch):
             self._use_torch(obstacle)
-            return setup.learn(batch, updates)
+            return setup.run_update(batch)
+        if len(self._rates.groups) != len(self._rates.tensor):
+            self._rates, self._graph = Rates(setup), None
         self._inputs = recording.load_inputs(batch, self._inputs)
-        self._recorded = self._graph = None  # frees their memory first
-        recorded = recording.record_update(setup, self._inputs, state)
+        follows_user_code, self._user_code.has_run = self._user_code.has_run, False
+        recorded = self._run_recorded(declares_all=self._is_required)
+        self._user_code.declared = recorded.user_code
+        self._user_code.is_in_learner = is_users(setup.learner)
+        self._recordings += 1
         try:
-            self._adopt(recorded, updates)
+            graph = self._adopt(self._raising_refusal(recorded), follows_user_code)
         except NotCapturableError as error:
             self.refusal = str(error)
-            self._use_torch(self.refusal, logging.WARNING if self._interval else logging.INFO)
-        for each in recorded.trace.ticking:
-            each.advance(1)
-        return recorded.outputs.as_update()
-
-    def _adopt(self, recorded: recording.RecordedUpdate, updates: int) -> None:
-        """Raises NotCapturableError if this update shows that no record should be used."""
-        trace, changes = recorded.trace, recorded.state.changes()
-        if changed := [each.path for each in changes if not each.in_optimizer]:
-            raise NotCapturableError(f"it changes {changed[0]} in Python")
-        if trace.refusal:
-            raise NotCapturableError(trace.refusal)
-        self._attempts += 1
-        if self._attempts > _MAX_ATTEMPTS:
-            raise NotCapturableError(f"something keeps changing: {self._last_changed}")
-        if changes:  # an optimiser has just created its state
-            return self._drop_record(changes[0].path)
-        self._rates = Rates(self._setup)
-        self._rates.substitute(recorded)
-        self._rates.load(updates)
-        earlier, signature = self._signature, trace.signature()
-        if line := earlier and _first_difference(earlier, signature):
-            self._last_changed = f"the operation at {line}"
-        if self._interval and line:
-            raise NotCapturableError(
-                f"{line} no longer does what was recorded. Up to {self._interval:,} updates before "
-                "this one may have followed the record. Rerun with learner.graph=false"
-            )
-        kind = CpuGraph if self._setup.device.type == "cpu" else CudaGraph
-        self._graph = kind(self._setup, recorded, self._rates)
-        self._recorded, self._signature = recorded, signature
-        if earlier and not line:
-            self._unchecked = self._interval = self._interval * _GROWTH or _FIRST_INTERVAL
-            if not self._has_announced:
-                log.info("%-10scaptured: %s", "update", self._graph.description)
+            self._use_torch(self.refusal)
+            return recorded.outputs.as_update()
+        self._unchecked = 0
+        if self._is_steady and not self._has_announced:
+            log.info("%-10scaptured: %s", "update", graph.description)
             self._has_announced = True
-        return None
+            self._schedule_check(start)
+        return graph.outputs.as_update()
 
+    def _obstacle(self, batch: DeviceBatch) -> str | None:
+        if not recording.is_plain(batch):
+            return "its batch is not a plain dict of tensors"
+        # A record rounds differently, and the count of recordings depends on where a run resumes.
+        may_give_up = not (self._is_required or self._setup.config.deterministic)
+        is_wasteful = self.captured_updates < _RECORDING_COST * self._recordings
+        if may_give_up and is_wasteful and self._recordings >= _MIN_RECORDINGS:
+            return "your code runs between updates so often that recording again would be slower"
+        return obstacle_in_objects(self._setup)
 
-def _first_difference(first: Signature, second: Signature) -> Origin | None:
-    for (one, _), (other, origin) in zip(first, second, strict=False):
-        if one != other:
-            return origin
-    return None if len(first) == len(second) else max(first, second, key=len)[-1][1]
+    def _adopt(
+        self, recorded: recording.RecordedUpdate, follows_user_code: bool
+    ) -> CpuGraph | CudaGraph:
+        """Returns a graph for this update. Raises NotCapturableError if none should be used."""
+        graph, was_steady = self._graph, self._is_steady
+        line = graph and first_difference(graph.signature, recorded.trace.signature())
+        is_same = graph is not None and not line
+        self._is_steady = is_same and (was_steady or not follows_user_code)
+        self._attempts = 0 if is_same or follows_user_code else self._attempts + 1
+        if self._attempts > _MAX_ATTEMPTS:
+            what = f"the operation at {line}" if line else "the fields or the shapes of its batches"
+            raise NotCapturableError(f"something keeps changing: {what}")
+        if not (is_same and isinstance(graph, CpuGraph)):
+            graph = self._graph = None  # frees its memory first
+            kind = CpuGraph if self._setup.device.type == "cpu" else CudaGraph
+            self._graph = kind(self._setup, recorded, self._rates)
+            return self._graph
+        if difference := graph.repeat(recorded):
+            raise self._mismatch(difference) if self._unchecked else NotCapturableError(difference)
+        if self._is_steady and not was_steady and self._rates.groups:
+            self._require_substituted_rates(graph)
+        return graph
+
+    def _require_substituted_rates(self, graph: CpuGraph) -> None:
+        """With other rates, the update must have the same record."""
+        others = [0.5 * group["lr"] + 1e-5 for _, group in self._rates.groups]
+        with self._rates.replaced_by(others):
+            if graph.rehearse(self._rehearsal):
+                raise NotCapturableError("it reads a learning rate that has a schedule")

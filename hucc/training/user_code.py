@@ -1,0 +1,48 @@
+"""Notes when users' code has run between updates, since it may have changed what a record holds."""
+
+import contextlib
+import sys
+from collections.abc import Iterator, Mapping
+from types import CodeType, FrameType
+from typing import Any
+
+from hucc.capture.sources import is_users, owner_of_frame
+
+
+class UserCode:
+    """What has happened since the last update was recorded.
+
+    Attributes:
+        has_run: Whether a user's code has run.
+        declared: The users' code that took part in that update, each with its global variables.
+            It has promised to change nothing in Python.
+        is_in_learner: Whether the learner had any code of a user's then.
+    """
+
+    def __init__(self) -> None:
+        self.has_run = self.is_in_learner = False
+        self.declared: Mapping[CodeType, dict[str, Any]] = {}
+
+    def note_call(self, function: object) -> None:
+        self.has_run |= is_users(function)
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """For a method of the learner, which may call others that a user has overridden."""
+        if self.has_run or not self.is_in_learner:
+            yield
+        elif sys.gettrace():  # a debugger has it
+            self.has_run = True
+            yield
+        else:
+            sys.settrace(self._on_call)
+            try:
+                yield
+            finally:
+                if sys.gettrace() == self._on_call:  # or else a breakpoint has started a debugger
+                    sys.settrace(None)
+
+    def _on_call(self, frame: FrameType, *_: object) -> None:
+        if owner_of_frame(frame) == "user" and frame.f_code not in self.declared:
+            self.has_run = True
+            sys.settrace(None)

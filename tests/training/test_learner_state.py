@@ -1,0 +1,173 @@
+"""What a learner holds survives a resume, and what it never trains fails the run."""
+
+import collections
+import copy
+import dataclasses
+import logging
+import random
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.wrappers.utils import RunningMeanStd
+from helpers import record, same_weights, tiny
+from torch import nn
+
+import hucc
+from hucc.agents.dqn import DqnLearner
+from hucc.checkpoints.store import read_checkpoint
+from hucc.core.errors import UnsteppedError
+from hucc.training import unstepped
+from hucc.training.learner_state import LearnerState
+from hucc_launch.interface import newest_checkpoint
+
+
+def config(learner, **changes):
+    agent = {"kind": "dqn", "epsilon": 0.5, "learner": f"{__name__}:{learner.__name__}"}
+    return tiny(deterministic=True, max_steps=600, agent=agent).with_changes(changes)
+
+
+@dataclasses.dataclass
+class Statistics:
+    count: int
+    mean: torch.Tensor
+
+
+class Hoarder(DqnLearner):
+    """Everything that it holds changes in each update, and enters its loss."""
+
+    steps, setting = 0, 1.0
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.networks = {"pair": [nn.Linear(1, 1), nn.Linear(1, 1)]}
+        self.log_weight = torch.zeros((), requires_grad=True)
+        own = [*self.networks["pair"][1].parameters(), self.log_weight]
+        self.optimizer = torch.optim.Adam(own, 0.01)
+        self.scheduler = torch.optim.lr_scheduler.StepLR(self.optimizer, 5, 0.9)
+        self.low = self.high = torch.zeros(2)  # one tensor at first, and two later
+        self.lazy, self.recent = None, collections.deque(maxlen=3)
+        self.traces = {each: torch.zeros_like(each) for each in self.online.parameters()}
+        self.statistics, self.moments = Statistics(0, torch.zeros(())), RunningMeanStd()
+        self.generators = torch.Generator().manual_seed(1), np.random.default_rng(1)
+        self.coin, self.log = random.Random(1), logging.getLogger("hoarder")
+
+    def td_loss(self, q, target):
+        mean = q.detach().mean()
+        self.optimizer.zero_grad()
+        (self.networks["pair"][1](mean[None]) + self.log_weight).square().sum().backward()
+        self.optimizer.step()
+        self.scheduler.step()
+        self.steps += 1
+        self.low, self.high = self.low.minimum(-mean), self.high.maximum(mean)
+        self.lazy = mean if self.lazy is None else 0.9 * self.lazy + 0.1 * mean
+        self.recent.append(mean.item())
+        for parameter, trace in self.traces.items():
+            trace.lerp_(parameter.detach(), 0.1)
+        self.statistics.count += 1
+        self.statistics.mean.lerp_(mean, 1 / self.statistics.count)
+        self.moments.update(q.detach().numpy())
+        parts = [
+            self.log_weight,
+            self.steps / 50,
+            self.low.sum() + 2 * self.high.sum() + self.lazy + sum(self.recent),
+            sum(each.mean() for each in self.traces.values()),
+            self.statistics.mean + float(self.moments.var),
+            torch.rand((), generator=self.generators[0]) + self.generators[1].random(),
+            self.coin.random(),
+        ]
+        return super().td_loss(q, target) * (1.5 + sum(parts).detach().sin()) * self.setting
+
+
+def test_a_resumed_learner_ends_as_an_uninterrupted_one_without_a_state_dict(tmp_path):
+    hucc.train(config(Hoarder), tmp_path / "whole")
+    for steps in (300, 400, 600):
+        hucc.train(config(Hoarder, max_steps=steps), tmp_path / "split")
+    assert same_weights(tmp_path / "whole", tmp_path / "split")
+
+
+def test_a_built_in_learner_saves_nothing_twice(tmp_path):
+    hucc.train(tiny(max_steps=400, env={"kind": "pendulum"}, agent={"kind": "sac"}), tmp_path)
+    assert read_checkpoint(newest_checkpoint(tmp_path), "attributes")["attributes"] == []
+
+
+def test_a_fork_keeps_its_own_settings_and_takes_what_was_learnt(tmp_path):
+    def with_setting(value):
+        return config(Hoarder, agent={"learner_args": {"setting": value}})
+
+    with hucc.setup_training(with_setting(2.0)) as parent:
+        state = LearnerState(parent)
+        hucc.train(parent, tmp_path)
+        saved = state.state_dict({})
+    with hucc.setup_training(with_setting(3.0)) as fork:
+        LearnerState(fork).load_state_dict(saved, is_fork=True)
+    assert (fork.learner.setting, fork.learner.optimizer.param_groups[0]["lr"]) == (3.0, 0.01)
+    assert fork.learner.steps == parent.learner.steps > 0
+
+
+class Late(DqnLearner):
+    def update(self, data, weights):
+        if not hasattr(self, "extra"):
+            self.extra = nn.Linear(1, 1)
+        return super().update(data, weights)
+
+
+def test_a_network_that_a_new_learner_lacks_is_named_and_not_dropped(tmp_path):
+    hucc.train(config(Late, max_steps=300), tmp_path)
+    with pytest.raises(hucc.HuccError, match=r"Late.extra cannot be restored.* __init__"):
+        hucc.train(config(Late), tmp_path)
+
+
+class Offset(DqnLearner):
+    """Its loss uses a network of its own, which `training` deals with."""
+
+    capturable, training = True, "never"
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.offset, self.count = nn.Linear(1, 1), torch.zeros(())
+        self.optimizer = torch.optim.SGD(self.offset.parameters(), lr=0)
+        self.offset.requires_grad_(self.training != "frozen")
+        self.unused = copy.deepcopy(self.online)
+        if self.training == "rarely":
+            self.every(15, self.optimizer.step)
+
+    def td_loss(self, q, target):
+        return super().td_loss(q + self.offset(q[:, None])[:, 0], target)
+
+    def update(self, data, weights):
+        result = super().update(data, weights)
+        if self.training == "by hand":
+            for each in self.offset.parameters():
+                each.data -= 1e-3 * each.grad
+        self.offset.zero_grad()
+        return result
+
+
+@pytest.mark.parametrize("training", ["frozen", "rarely", "by hand"])
+def test_a_module_that_is_frozen_or_is_trained_in_any_way_passes(tmp_path, training):
+    for steps in (600, 630):  # the second attempt makes too few updates for a rare step
+        agent = {"learner_args": {"training": training}}
+        hucc.train(config(Offset, max_steps=steps, agent=agent), tmp_path)
+    assert record(tmp_path)["state"] == "done"
+
+
+@pytest.mark.parametrize("max_steps", [400, 10**9])
+def test_a_module_that_gets_gradients_and_is_never_stepped_fails_the_run(
+    tmp_path, monkeypatch, max_steps
+):
+    monkeypatch.setattr(unstepped, "_PATIENCE", 40)
+    with pytest.raises(UnsteppedError, match=r"learner.offset.weight, learner.offset.bias in"):
+        hucc.train(config(Offset, max_steps=max_steps), tmp_path)
+    assert record(tmp_path)["state"] == "failed"
+    assert newest_checkpoint(tmp_path)
+
+
+def test_a_new_layer_that_no_optimiser_holds_fails_the_run(tmp_path):
+    class Replacer(hucc.Callback):
+        def on_start(self, run):
+            layers = run.setup.model["q"].layers
+            layers[-1] = nn.Linear(layers[-1].in_features, layers[-1].out_features)
+
+    with pytest.raises(UnsteppedError, match=r"model.q.layers.2.weight"):
+        hucc.train(tiny(max_steps=400), tmp_path, callbacks=[Replacer()])
