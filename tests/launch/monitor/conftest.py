@@ -8,14 +8,21 @@ from hucc_launch.monitor import assets
 from hucc_launch.monitor.errors import MonitorError
 
 
+def lacking(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
 @pytest.fixture
-def page():
+def scripts():
     try:
         assets.require_assets()
-        browser = shutil.which("chromium")
-        assert browser, "needs chromium"
-    except (MonitorError, AssertionError) as reason:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
+    except MonitorError as error:
+        lacking(str(error))
+
+
+@pytest.fixture
+def page(scripts):
+    browser = shutil.which("chromium") or lacking("needs chromium")
     with sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
         page = playwright.chromium.launch(executable_path=browser, args=quiet).new_page()

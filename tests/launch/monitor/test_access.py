@@ -5,7 +5,6 @@ import os
 import re
 import socket
 import subprocess
-from pathlib import Path
 
 import pytest
 import requests
@@ -88,7 +87,7 @@ def test_nothing_is_sent_to_another_users_server():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("options", [[], ["--tensorboard"]], ids=["visdom", "tensorboard"])
-def test_there_is_one_port_and_no_command_line_has_the_token(tmp_path, options):
+def test_there_is_one_port_and_no_command_line_has_the_token(tmp_path, scripts, options):
     add_run(tmp_path, "a", {"seed": 0}, [(1, 1)])
     with monitor(tmp_path, *options) as (process, url, token, _):
         assert requests.get(url).status_code == 403
@@ -103,8 +102,8 @@ def test_there_is_one_port_and_no_command_line_has_the_token(tmp_path, options):
 
 
 @pytest.mark.slow
-def test_a_log_that_holds_the_address_is_closed_to_others(tmp_path):
-    (log := Path(tmp_path, "job.log")).touch()
+def test_a_log_that_holds_the_address_is_closed_to_others(tmp_path, scripts):
+    (log := tmp_path / "job.log").touch()
     log.chmod(0o644)
     command = [HUCC, "monitor", tmp_path, "--port", "0"]
     with log.open("w") as file, subprocess.Popen(command, stdout=file) as process:
