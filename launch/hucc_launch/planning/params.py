@@ -25,10 +25,11 @@ class Params:
     def __init__(self, loader: ConfigLoader, config: DictConfig) -> None:
         self._parse, self._config = OverridesParser.create(loader).parse_override, config
         self._lines: dict[str, str] = {}  # from each resolved override to its unresolved form
-        written: Any = OmegaConf.to_container(config.hydra.sweeper)
-        for key, text in (written.get("params") or {}).items():
+        params = config.hydra.sweeper.get("params")
+        written: Any = OmegaConf.to_container(params) if isinstance(params, DictConfig) else {}
+        for key, text in written.items():
             secrets = Secrets()
-            value = resolve_noting(secrets, config, ("hydra", "sweeper", "params", key), text)
+            value = resolve_noting(secrets, params, (key,), text)
             if secrets.entries and not loader.get_group_options(key_of(key)):
                 self._add(key, text, value)
 
