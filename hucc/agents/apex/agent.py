@@ -18,11 +18,13 @@ from hucc.models.inference import Inference
 from hucc.models.tree import SpacesTree
 from hucc.replay.writers import NStep, Writer
 
+_GREEDY_METHODS = ("greedy", "_q_values", "head.q_values", "head.q_of", "head.mask")
+
 
 class QAgent(FastActingAgent):
     """An agent that acts epsilon-greedily on the network "q"."""
 
-    _replaced_methods = ("act", "greedy", "extra_fields")
+    _replaced_methods = ("act", "extra_fields", "_epsilon", *_GREEDY_METHODS)
     head: QHead
     _team: tuple[int, ...] = ()  # the shape of the player axis
 
@@ -82,7 +84,7 @@ class FeedForwardQAgent(QAgent):
         return NStep(self.config.n_step, self.config.gamma)
 
     def compiled_greedy(self, model: nn.ModuleDict, rows: int) -> Callable[[Arrays], Array] | None:
-        if self._overrides("greedy", "model_spaces"):
+        if self._overrides("model_spaces", *_GREEDY_METHODS):
             return None
         choose = self._epsilon_greedy(Inference.of(model, rows), 0)
         no_exploration = {"epsilon": np.zeros(rows, np.float32)}

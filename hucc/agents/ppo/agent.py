@@ -17,6 +17,7 @@ from hucc.models.tree import CustomSpec, JointSpec, Leaf, RecurrentSpec, SpacesT
 from hucc.replay.writers import Rollouts
 
 NETWORKS = "actor_critic"
+_LOG_STD = f"{NETWORKS}.log_std.values"
 
 
 class Ppo(FastActingAgent):
@@ -27,10 +28,17 @@ class Ppo(FastActingAgent):
     """
 
     config: PpoConfig
+    _replaced_methods = (
+        "act",
+        "extra_fields",
+        "_decide",
+        "distribution.choose",
+        "distribution.evaluate",
+    )
 
     def __init__(self, config: PpoConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
-        self.distribution = distribution_for(self.spaces, f"{NETWORKS}.log_std.values")
+        self.distribution = distribution_for(self.spaces, _LOG_STD)
         self._is_shared = bool(config.shared or config.lstm_width)
         outputs = unbounded(self.distribution.width + self._is_shared)
         self._policy_spaces = Spaces(self.spaces.observation, outputs)
@@ -84,7 +92,8 @@ class Ppo(FastActingAgent):
         return Decision(action, following, extras)
 
     def _fast_policy(self, inference: Inference, thread: int) -> _native.Function:
-        if isinstance(self.distribution, Mixed):
+        lacks_log_std = self.distribution.deviations and not inference.is_published(_LOG_STD)
+        if isinstance(self.distribution, Mixed) or lacks_log_std:
             return self._torch_policy(inference, thread)
         network = inference.network(thread, f"{NETWORKS}.pi", self._policy_spaces)
         return self.distribution.compiled(network, inference)

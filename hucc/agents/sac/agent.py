@@ -25,6 +25,8 @@ class TwinCriticAgent(FastActingAgent):
         actions: Maps between the env's actions and the networks', which are in [-1, 1].
     """
 
+    _replaced_methods = ("act", "extra_fields", "_exploring", "actions.to_env")
+
     def __init__(self, config: CriticConfig, spaces: Spaces, outputs_per_element: int) -> None:
         super().__init__(config, spaces)
         self.actions = ActionRange(spaces.action, config.action_limit)
