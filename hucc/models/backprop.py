@@ -99,8 +99,6 @@ def backward_in_torch(
 class CompiledLayers:
     """Runs one MLP in the kernels, on views of its parameters that are renewed if they move."""
 
-    is_outside_capture = True
-
     def __init__(self) -> None:
         self._has_announced = False
         self._key: list[object] = []

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from hucc.models.precision import has_no_user_hooks
+from hucc.models.precision import user_hooks
 
 
 def has_original_methods(instance: object, *paths: str) -> bool:
@@ -30,7 +30,7 @@ def is_original_module(module: object, kind: type[nn.Module], *methods: str) -> 
     return (
         type(module) is kind
         and has_original_methods(module, "__call__", "forward", *methods)
-        and has_no_user_hooks(module)
+        and not user_hooks(module)
     )
 
 

@@ -72,10 +72,6 @@ def user_hooks(module: nn.Module) -> list[Any]:
     return [hook for hook in module_hooks(module) if inspect.unwrap(hook) not in (_enter, _leave)]
 
 
-def has_no_user_hooks(module: nn.Module) -> bool:
-    return not user_hooks(module)
-
-
 def _enter(module: nn.Module, inputs: tuple[Any, ...]) -> Any:
     if _state.precision is None:
         return None

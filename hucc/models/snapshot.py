@@ -22,8 +22,6 @@ class ModelSnapshot:
             or in hooks.
     """
 
-    is_outside_capture = True
-
     def __init__(self, model: nn.Module) -> None:
         state = model.state_dict(keep_vars=True)
         live = {name: each for name, each in state.items() if isinstance(each, Tensor)}

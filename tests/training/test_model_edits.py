@@ -18,7 +18,7 @@ from torch.nn.utils import parameters_to_vector, prune, vector_to_parameters
 import hucc
 from hucc.agents.apex.acting import QHead
 from hucc.agents.dqn import Dqn, DqnLearner
-from hucc.agents.sac import Sac
+from hucc.agents.sac import Sac, SacLearner
 from hucc.agents.target_network import TargetNetwork
 from hucc.models.inference import Inference
 
@@ -198,6 +198,32 @@ def test_a_run_with_a_replaced_layer_resumes_exactly(tmp_path):
                 setup.model["actor_critic"]["pi"].layers[2].__class__ = Flipped
                 hucc.train(setup, tmp_path / name)
     assert same_weights(tmp_path / "whole", tmp_path / "resumed")
+
+
+class Shrinking(SacLearner):
+    capturable = True
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.every(20, self.shrink)
+
+    def shrink(self):
+        for parameter in self.model.parameters():
+            parameter.data = parameter.data / 2
+        self.critics.activation = "relu" if self.critics.activation == "tanh" else "tanh"
+
+
+def test_a_captured_update_follows_edits_between_updates_as_torch_does(tmp_path):
+    config = tiny(**AGENTS["sac"], max_steps=1400, deterministic=True, optim={"eps": 1e-3})
+    config = config.with_changes({"agent": {"learner": f"{__name__}:Shrinking", "polyak": 0.9}})
+    found = []
+    for graph in (True, False):
+        with hucc.setup_training(config.with_changes({"learner": {"graph": graph}})) as setup:
+            hucc.train(setup, tmp_path / str(graph))
+            target = setup.learner.target_critics
+            assert target.activation == setup.model["q"].activation != config.model.activation
+            found.append((target.state_dict(), setup.source.actors.weights.locker.latest()[1]))
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-5)
 
 
 def test_a_network_that_the_learner_still_holds_cannot_be_replaced(tmp_path):
