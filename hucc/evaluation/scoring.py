@@ -89,8 +89,10 @@ def evaluation_function(config: Config, agent: Agent) -> Evaluate:
 
 def build_eval_envs(config: Config) -> VectorEnv:
     """Builds the evaluation envs, without hucc's wrappers."""
+    config.require_values("env")
     try:
-        return config.env.for_evaluation().build(min(config.eval.envs, config.eval.episodes))
+        with config.secrets.redacting_errors():
+            return config.env.for_evaluation().build(min(config.eval.envs, config.eval.episodes))
     except ConfigError as error:
         if not str(error).startswith(tuple(f"env.{key}" for key in config.env.eval)):
             raise

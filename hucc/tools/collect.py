@@ -51,7 +51,8 @@ def collect(
     if path is not None:
         check_writable(Path(path))
     parts = _play(trained, int(episodes), explore)
-    about = {"step": trained.step, "explore": explore, "config": trained.config.to_dict()}
+    settings = trained.config.secrets.with_texts(trained.config.to_dict())
+    about = {"step": trained.step, "explore": explore, "config": settings}
     dataset = assemble(parts, json.dumps(about))
     if path is not None:
         write_dataset(Path(path), dataset)
@@ -60,6 +61,7 @@ def collect(
 
 def _play(trained: Trained, episodes: int, explore: bool) -> list[tuple[Arrays, Arrays]]:
     config, _, agent, model, wrapping = trained
+    config.require_values("env")
     inference = "torch" if config.inference == "torch" else "auto"  # greedy policies need torch
     config = config.with_changes(
         {"seed": derive_seed(config.seed, "collect"), "inference": inference}
