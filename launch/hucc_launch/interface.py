@@ -96,11 +96,6 @@ def results_table(folders: Sequence[str | os.PathLike[str]]) -> Any:
     return results_table(folders)
 
 
-def resolved_config(config: Any) -> dict[str, Any]:
-    """Returns a DictConfig's resolved values. Raises LaunchError, with the key, if one has none."""
-    return resolved_with_secrets(config)[0]
-
-
 def run_doctor(arguments: Sequence[str], check_node: Callable[[], Sequence[Any]]) -> None:
     """Runs the `doctor` command with an app's own node checks.
 
