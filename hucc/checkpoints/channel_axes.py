@@ -19,7 +19,8 @@ _ENV_KEYS = "mask_from_info", "team"
 
 def saved_config(state: Mapping[str, Any]) -> Config:
     """Returns a checkpoint's config, given its keys "config" and "spaces"."""
-    config = parse_config(state["config"])
+    config = parse_config(state["config"], state.get("secrets"))
+    config.require_values("model", "agent")
     lacking = config.env.to_dict().keys() & set(_ENV_KEYS) - state["config"]["env"].keys()
     model, env = _unset(state["config"]["model"]), dict[str, bool]()
     if not (model or lacking):

@@ -48,6 +48,7 @@ def crossplay(
     config = _shared_config(policies, names).with_changes(
         {"seed": seed, "eval": {"episodes": episodes}}
     )
+    config.require_values("env")
     with closing(config.env.for_evaluation().build(min(config.eval.episodes, _MAX_ENVS))) as envs:
         teams = [_Team(row, column) for row in policies for column in policies]
         scores = [play_episodes(team, envs, config) for team in teams]

@@ -158,7 +158,7 @@ class TrainingSetup:
     def policy_state(self) -> dict[str, Any]:
         """Returns the part of the state from which `load_policy` rebuilds the policy."""
         return {
-            "config": self.config.to_dict(),
+            "config": self.config.to_saved(),
             "spaces": [describe_space(space) for space in self.wrapping.inner],
             "wrappers": self.wrapping.shared,
             "model": self.model.state_dict(),
