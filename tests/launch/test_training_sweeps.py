@@ -62,9 +62,10 @@ def test_a_finished_run_drops_its_replay_and_clean_frees_one_that_was_kept(local
     local.hucc("clean", "--yes")
     assert not kept.exists()
 
-    assert "2 to continue" in local.train("max_steps=4000", "seed=0,1").stdout
+    assert "2 new" in local.train("max_steps=4000", "seed=0,1").stdout
+    assert local.column("step") == [2000, 2000, 4000, 4000]
     for run in local.status():
-        assert (run["state"], run["step"], run["attempts"]) == ("done", 4000, 2)
+        assert (run["state"], run["attempts"]) == ("done", 1)
         assert run["score"] == read_metrics(Path(run["dir"]))[-1]["eval/return"]
         assert run["peak_memory_mb"] > 100
         assert "starts cold" not in Path(run["dir"], "output.log").read_text()
