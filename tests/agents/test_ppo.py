@@ -200,6 +200,7 @@ def test_it_learns(tmp_path, settings, least):
 @pytest.mark.parametrize("agent", ["ppo", "dqn", "td3"])
 def test_an_agents_defaults_are_the_same_from_a_dict_and_yield_to_a_choice(agent):
     assert hucc.compose(f"agent={agent}") == hucc.config.parse_config({"agent": {"kind": agent}})
-    chosen = hucc.compose(f"agent={agent}", "model=cnn", "optim=sgd", "replay=prioritized")
+    replay = [] if agent == "ppo" else ["replay=prioritized"]
+    chosen = hucc.compose(f"agent={agent}", "model=cnn", "optim=sgd", *replay)
     plain = hucc.compose("model=cnn", "optim=sgd")
     assert (chosen.model, chosen.optim, chosen.replay) == (plain.model, plain.optim, plain.replay)

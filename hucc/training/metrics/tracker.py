@@ -218,6 +218,10 @@ class MetricsTracker:
         if reason is None:
             log.info("Interrupted and saved %s.", where)
             return None
+        if self._has_updated and (bottleneck := self.stages.bottleneck(self._source.remedies)):
+            log.info("%s", bottleneck)
+        if advice := self.stages.slow_evaluations():
+            log.info("%s", advice)
         metric = agent.objective.metric
         result = {"step": step, "time": counters.logged_time_s} | counters.scores
         if not counters.updates:
@@ -229,10 +233,6 @@ class MetricsTracker:
                 cause,
             )
             return result | {metric: math.nan}
-        if self._has_updated and (bottleneck := self.stages.bottleneck(self._source.remedies)):
-            log.info("%s", bottleneck)
-        if advice := self.stages.slow_evaluations():
-            log.info("%s", advice)
         log.info("Done %s (%s): %s %g", where, reason, metric, counters.scores[metric])
         return result
 
