@@ -28,7 +28,7 @@ from hucc_launch.common.files import (
     write_text,
 )
 from hucc_launch.common.secrets import Secret, Secrets, user_key
-from hucc_launch.common.settings import dump_yaml, flat_items, load_yaml, plain
+from hucc_launch.common.settings import dump_yaml, flat_items, load_yaml, plain, without_escapes
 from hucc_launch.common.signals import is_interruption
 from hucc_launch.folders.released_secrets import released_secrets
 
@@ -162,6 +162,8 @@ class RunFolder:
             self.secrets_file.unlink(missing_ok=True)
             return
         entries = [{"path": list(path), **each._asdict()} for path, each in secrets.entries.items()]
+        for entry in entries:  # it goes back into a config, which must not resolve a `${` in it
+            entry["value"] = plain(without_escapes(entry["value"]), escape=True)
         text = dump_yaml(plain({"secrets": entries, "variables": secrets.variables}))
         write_text(self.secrets_file, text, durable, private=True)
 
