@@ -21,6 +21,8 @@ VARIANT = """\
 from hucc.agents.sac import SacLearner
 
 class Robust(SacLearner):
+    capturable = True
+
     def critic_loss(self, q, target):
         return (q - target).abs()
 """

@@ -69,10 +69,3 @@ class SarsaLearner(hucc.Learner):
         if self.updates % self.agent.config.target_interval == 0:
             self.target.load_state_dict(self.network.state_dict())
         return hucc.Update({"loss": loss, "q": q}, priorities=error.detach().abs() + 1e-3)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"target": self.target.state_dict(), "updates": self.updates}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.target.load_state_dict(state["target"])
-        self.updates = state["updates"]

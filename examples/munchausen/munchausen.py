@@ -9,6 +9,7 @@ from hucc.agents.dqn import DqnLearner
 
 
 class Munchausen(DqnLearner):
+    capturable = True
     alpha, tau = 0.9, 0.03
 
     def td_target(self, data: dict[str, Tensor]) -> Tensor:

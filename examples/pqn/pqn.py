@@ -57,6 +57,8 @@ class Pqn(hucc.Agent):
 
 
 class PqnLearner(hucc.Learner):
+    capturable = True
+
     def __init__(self, agent: Pqn, network: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         self.agent, self.network, self.optimizer = agent, network, optimizer
 

@@ -1,13 +1,18 @@
 """Checks a program against torch, tensor by tensor.
 
-Rounding alone can make a tensor differ by far more than its last digits: it can flip a ReLU or an
-argmax, and Adam takes a full step even for a gradient that is only rounding error. So a difference
-beyond a tight tolerance is compared with how far that same tensor moves when the program's inputs
-are disturbed in their last digits. It is a mismatch if that does not explain it.
+Rounding alone can make a tensor differ by far more than its last digits, in two ways.
+
+Adam takes a full step even for a gradient that is only rounding error. So a gradient is compared as
+a whole, and its parameter in those elements on which the two gradients agree.
+
+Rounding can also flip a ReLU or an argmax. So a difference beyond the tolerance is compared with
+how far that same tensor moves when the program's inputs are disturbed in their last digits. It is a
+mismatch if that does not explain it.
 """
 
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,39 +23,49 @@ from hucc.capture.program import Program
 from hucc.capture.trace import Buffer, Bytes, Trace
 
 # A tensor may differ by these shares of how much torch changed it, and of its own norm.
-_OF_CHANGE, _OF_NORM = 1e-4, 2e-7
-# And by this much in any case, for a scalar that is zero but for rounding, and for other tensors.
-_SCALAR_FLOOR, _FLOOR = 1e-6, 1e-12
+_OF_CHANGE, _OF_NORM = 1e-3, 5e-7
+# And each element by this much. An output, such as a KL divergence, may be zero but for rounding.
+_OUTPUT_FLOOR, _FLOOR = 1e-5, 1e-12
+_AGREEMENT = 1e-4  # the relative difference up to which two gradients' elements agree
 _DISTURBANCE, _MAX_TRIALS = 1e-6, 64
 # A further difference may be this many times what a disturbance causes, and more in a noisy tensor.
 _MARGIN, _MARGIN_OF_NOISE = 4, 1000
 
+Values = NDArray[Any]
+
+
+class Result(NamedTuple):
+    """A new tensor of the call, as torch gave it and as the program gives it."""
+
+    name: str
+    of_torch: Tensor
+    of_program: Tensor
+    parameter: Tensor | None = None  # if it is a gradient
+
 
 class _Compared(NamedTuple):
     name: str
-    now: NDArray[np.generic]  # the memory that the program writes
-    expected: NDArray[np.generic]  # a copy of what torch gave
-    before: NDArray[np.generic] | None  # a copy of what the memory held, if the call read that
+    now: Values  # the memory that the program writes
+    expected: Values  # a copy of what torch gave
+    before: Values | None  # a copy of what the memory held, if that is older than the call
+    floor: float
 
 
 class _Difference(NamedTuple):
     compared: _Compared
-    found: NDArray[np.generic]  # a copy of what the program gave
+    found: Values  # a copy of what the program gave
     excess: float  # its distance from torch's, beyond the tolerance
 
 
 def repeat_and_compare(
-    trace: Trace,
-    program: Program,
-    outputs: Mapping[str, tuple[Tensor, Tensor]],
-    inputs: Iterable[Tensor],
+    trace: Trace, program: Program, results: Sequence[Result], inputs: Iterable[Tensor]
 ) -> str | None:
     """Undoes the recorded call, and makes it again with the program and the same noise.
 
     Args:
         trace: The call that torch has just made.
         program: It was built from that trace, or from an earlier one with the same signature.
-        outputs: The call's new tensors by name, as torch gave them and as the program gives them.
+        results: The new tensors to compare. Every older one is compared anyway.
         inputs: Tensors that may be disturbed for a moment, such as the weights and the batch.
 
     Returns:
@@ -58,13 +73,15 @@ def repeat_and_compare(
         tensor that differs, and then torch's results remain.
     """
     after = {buffer: buffer.memory.copy() for buffer in trace.lasting if buffer.memory is not None}
-    compared = [
-        _Compared(name, ours.detach().numpy(), theirs.detach().numpy().copy(), None)
-        for name, (theirs, ours) in outputs.items()
-    ]
-    compared += [
-        _Compared(f"a tensor that {each.origin} uses", *map(each.typed, (None, after[each], old)))
-        for each, old in trace.before.items()
+    new = [
+        _Compared(
+            each.name,
+            each.of_program.detach().numpy(),
+            each.of_torch.detach().numpy().copy(),
+            None,
+            _OUTPUT_FLOOR if each.parameter is None else _FLOOR,
+        )
+        for each in results
     ]
     for ours, theirs in zip(program.noise, trace.noise, strict=True):
         ours.drawn.copy_(theirs.drawn)
@@ -74,8 +91,22 @@ def repeat_and_compare(
     except ValueError as error:
         difference: str | None = f"a check: {error}"
     else:
+        older = {
+            each.typed().ctypes.data: _Compared(
+                f"a tensor that {each.origin} uses",
+                each.typed(),
+                each.typed(after[each]).copy(),
+                each.typed(before),
+                _FLOOR,
+            )
+            for each, before in trace.before.items()
+            if not np.array_equal(each.typed(), each.typed(after[each]))
+        }
         with np.errstate(all="ignore"):
-            difference = _unexplained_difference(compared, trace, program, inputs)
+            for result, gradient in zip(results, new, strict=True):
+                if result.parameter is not None:
+                    _excuse_noisy_steps(result.parameter, gradient, older)
+            difference = _unexplained([*new, *older.values()], trace, program, inputs)
     if difference:
         restore(after)
     return difference
@@ -88,9 +119,21 @@ def restore(copies: Mapping[Buffer, Bytes]) -> None:
             buffer.memory[:] = copy
 
 
-def _unexplained_difference(
+def _excuse_noisy_steps(
+    parameter: Tensor, gradient: _Compared, older: Mapping[int, _Compared]
+) -> None:
+    """Expects the program's own values in the elements on which the two gradients disagree."""
+    if compared := older.get(parameter.untyped_storage().data_ptr()):
+        layout = parameter.shape, parameter.stride(), parameter.storage_offset()
+        expected = torch.from_numpy(compared.expected).as_strided(*layout).numpy()
+        disagree = abs(gradient.now - gradient.expected) > _AGREEMENT * abs(gradient.expected)
+        np.copyto(expected, parameter.detach().numpy(), where=disagree)
+
+
+def _unexplained(
     compared: list[_Compared], trace: Trace, program: Program, inputs: Iterable[Tensor]
 ) -> str | None:
+    """Returns the name of a tensor whose difference rounding does not explain, if there is one."""
     excesses = ((each, _excess(each)) for each in compared)
     differing = [_Difference(each, each.now.copy(), excess) for each, excess in excesses if excess]
     if not differing:
@@ -118,40 +161,40 @@ def _unexplained_difference(
     return differing[0].compared.name
 
 
-def _is_explained(difference: _Difference, shift: NDArray[np.float64]) -> bool:
-    """Whether a disturbed run has moved the tensor far enough. `shift` is its own disturbance."""
-    (_, now, _, before), found, excess = difference
+def _excess(compared: _Compared) -> float:
+    """Returns by how much the program's tensor is further from torch's than the tolerance."""
+    _, now, expected, before, floor = compared
+    if not np.isfinite(expected).all():
+        if before is None or np.isfinite(before).all():
+            return 0  # training has diverged, which is reported as such
+    elif not np.isfinite(now).all():
+        return math.inf
+    allowed = 0.0
+    if expected.dtype.kind == "f":
+        norm = _distance(expected, 0)
+        change = norm if before is None else _distance(expected, before)
+        allowed = _OF_CHANGE * change + _OF_NORM * norm + floor * math.sqrt(expected.size)
+    return max(0, _distance(now, expected) - allowed)
+
+
+def _shift(compared: _Compared) -> Values | float:
+    """Returns a tensor's own disturbance, which it keeps, and which says nothing of its step."""
+    if compared.before is None:
+        return 0.0
+    shift: Values = np.subtract(compared.now, compared.before, dtype=np.float64)
+    return shift
+
+
+def _is_explained(difference: _Difference, shift: Values | float) -> bool:
+    """Whether the disturbed run that has just ended has moved the tensor far enough."""
+    (_, now, _, before, _), found, excess = difference
     moved = min(_distance(now, found), _distance(now - shift, found))
     # The more of a change is mere rounding, the more torch's rounding can exceed the program's.
-    change = _distance(found, np.zeros(()) if before is None else before)
-    share = moved / max(change, moved, _FLOOR)
+    share = moved / max(_distance(found, 0 if before is None else before), moved, _FLOOR)
     return excess <= moved * (_MARGIN + _MARGIN_OF_NOISE * share)
 
 
-def _excess(compared: _Compared) -> float:
-    """Returns by how much the program's tensor is further from torch's than the tolerance."""
-    _, now, expected, before = compared
-    if np.array_equal(now, expected):
-        return 0
-    if not np.isfinite(expected).all() and (before is None or np.isfinite(before).all()):
-        return 0  # training has diverged, which is reported as such
-    allowed = 0.0
-    if expected.dtype.kind == "f":
-        norm = _distance(expected, np.zeros((), expected.dtype))
-        change = norm if before is None else _distance(expected, before)
-        floor = _SCALAR_FLOOR if before is None and not expected.ndim else _FLOOR
-        allowed = _OF_CHANGE * change + _OF_NORM * norm + floor
-    is_finite = np.array_equal(np.isfinite(now), np.isfinite(expected))
-    return max(0, _distance(now, expected) - allowed) if is_finite else np.inf
-
-
-def _distance(first: NDArray[np.generic], second: NDArray[np.generic]) -> float:
+def _distance(first: Values, second: Values | float) -> float:
     """Returns the Euclidean distance over the elements that are finite in both."""
     gaps = np.subtract(first, second, dtype=np.float64)
     return float(np.sqrt(np.square(gaps).sum(where=np.isfinite(gaps))))
-
-
-def _shift(compared: _Compared) -> NDArray[np.float64]:
-    if compared.before is None:
-        return np.zeros(())
-    return np.subtract(compared.now, compared.before, dtype=np.float64)

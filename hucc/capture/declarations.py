@@ -103,9 +103,9 @@ class CallWatcher:
             return
         if cls := self._class_of.get(code):
             self._refuse(
-                f"{cls.__name__} is not declared capturable. If its part in the work depends only "
-                "on its inputs and on tensors that change in place, add the line "
-                f"`capturable = True` to the class {cls.__name__}"
+                f"{cls.__name__} is not declared capturable. If its code depends only on its "
+                "inputs and on tensors that change in place, add the line `capturable = True` to "
+                f"the class {cls.__name__}"
             )
         elif _is_called_by_user(frame):
             self._declared.update(_nested_code(code))

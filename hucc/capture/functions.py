@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from hucc import _native
-from hucc.capture.checking import repeat_and_compare
+from hucc.capture.checking import Result, repeat_and_compare
 from hucc.capture.declarations import CallWatcher
 from hucc.capture.program import Program, build_program
 from hucc.capture.recorder import Recorder
@@ -70,9 +70,9 @@ class CapturedFunction:
                 raise NotCapturableError(recorder.trace.refusal)
             kernels = _native.instruction_sets()[0], _native.ThreadPool(1)
             program = build_program(recorder.trace, *kernels)
-            outputs = {name: (each, each) for name, each in self._results.items()}
+            results = [Result(name, each, each) for name, each in self._results.items()]
             weights = self._modules[0].parameters()
-            if difference := repeat_and_compare(recorder.trace, program, outputs, weights):
+            if difference := repeat_and_compare(recorder.trace, program, results, weights):
                 raise NotCapturableError(f"the record and torch disagreed on {difference}")
             self._program = program
         except NotCapturableError as error:

@@ -54,7 +54,7 @@ def _bernoulli(like: Tensor, p: Any = None, generator: Any = None) -> Tensor:
         return torch.empty_like(like).bernoulli_(p, generator=generator)
     p = like if p is None else p
     assert_in_operation(((p >= 0) & (p <= 1)).all(), "the probabilities must be from 0 to 1")
-    return (torch.empty(like.shape).uniform_(generator=generator) < p).to(like.dtype)
+    return torch.empty(like.shape).uniform_(generator=generator).lt(p).to(like.dtype)
 
 
 def _multinomial(p: Tensor, count: int, replacement: bool = False, generator: Any = None) -> Any:

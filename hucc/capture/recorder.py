@@ -16,7 +16,13 @@ from hucc.capture.lowerings import has_lowering
 from hucc.capture.recording import LISTENER
 from hucc.capture.sources import current_origin
 from hucc.capture.trace import Buffer, Call, Noise, Trace, View, storage_bytes
-from hucc.core.torch_private import DispatchMode, OperationInfo, generator_address, operation_info
+from hucc.core.torch_private import (
+    DispatchMode,
+    OperationInfo,
+    generator_address,
+    operation_info,
+    without_function_modes,
+)
 
 T = TypeVar("T")
 
@@ -74,11 +80,15 @@ class Recorder(DispatchMode):
 
     @contextlib.contextmanager
     def _paused(self) -> Iterator[None]:
-        outer, self._is_paused = self._is_paused, True
+        """Keeps the recorder's own work from being recorded, or watched."""
+        outer, self._is_paused, profiler = self._is_paused, True, sys.getprofile()
+        sys.setprofile(None)
         try:
-            yield
+            with without_function_modes():
+                yield
         finally:
             self._is_paused = outer
+            sys.setprofile(profiler)
 
     def __torch_dispatch__(
         self, operation: Any, _: Any, arguments: Any = (), keywords: Any = None

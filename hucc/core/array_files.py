@@ -46,10 +46,10 @@ def require_savable(state: Any) -> None:
     _encode(state, "state", {})
 
 
-def read_state(path: Path, *keys: str) -> dict[str, Any]:
-    """Returns the whole state, or only the given top-level keys."""
+def read_state(path: Path, *keys: str, **defaults: Any) -> dict[str, Any]:
+    """Returns the whole state, or only the given top-level keys. A file may lack `defaults`."""
     with opened(path) as archive:
-        manifest = json.loads(archive.read(MANIFEST))
+        manifest = defaults | json.loads(archive.read(MANIFEST))
         return {
             key: _decode(manifest[key], lambda name: _read_array(archive, name))
             for key in keys or manifest

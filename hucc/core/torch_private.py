@@ -49,6 +49,10 @@ class DispatchMode(TorchDispatchMode):
         return False  # otherwise its first operation would import torch's compiler
 
 
+# Within this context, no TorchFunctionMode is called. torch has no public way to suspend one.
+without_function_modes = torch._C.DisableTorchFunction
+
+
 class OperationInfo(NamedTuple):
     namespace: str
     name: str

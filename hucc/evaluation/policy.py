@@ -25,6 +25,7 @@ from hucc.core.tensors import Tensors, upload
 from hucc.envs.masks import MaskGuard
 from hucc.envs.wrappers.chain import ObservationAdapter, WrapperStack
 from hucc.evaluation.compiled_greedy import compiled_greedy
+from hucc.models.edits import require_edits
 from hucc.models.tree import build_model
 
 
@@ -241,7 +242,7 @@ def load_trained(source: Path, device: str) -> Trained:
     if source.parent.name == "checkpoints" and not source.exists():
         raise HuccError(f"run: {no_weights_at(source)}")
     read = read_checkpoint if source.is_file() else read_newest_intact
-    state = read(source, "config", "spaces", "wrappers", "model", "step")
+    state = read(source, "config", "spaces", "wrappers", "model", "step", "edits")
     spaces = Spaces(*map(rebuild_space, state["spaces"]))
     return _rebuild(saved_config(state), spaces, state, device)
 
@@ -251,5 +252,7 @@ def _rebuild(config: Config, spaces: Spaces, state: Mapping[str, Any], device: s
     wrapping.load(state["wrappers"])
     with torch.random.fork_rng(devices=[]):  # preserves the caller's random state
         model = build_model(config.model, agent.model_spaces())
+    remedy = "Build such a model in a ModelConfig, and give it these weights with init_from."
+    require_edits(model, state.get("edits", {}), remedy)
     load_weights(model, state["model"], "model: the saved weights don't fit these settings")
     return Trained(config, state["step"], agent, model.to(resolve_device(device)).eval(), wrapping)

@@ -11,6 +11,7 @@ from hucc.core.errors import ConfigError
 from hucc.core.schema import PerModule
 from hucc.core.spaces import Spaces, unbounded
 from hucc.models.config import ModelConfig
+from hucc.models.edits import note_as_built
 from hucc.models.initialization import scale_last_layer
 from hucc.models.optim import OptimConfig
 from hucc.models.recurrent import Recurrent
@@ -81,6 +82,7 @@ def build_model(config: ModelConfig, spaces: SpacesTree, key: str = "model") -> 
             model[name] = build_model(own, inner, own_key)
         else:
             model[name] = build_module(own, inner, own_key)
+    note_as_built(model)
     return model
 
 

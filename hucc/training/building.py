@@ -151,8 +151,6 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
         resources.callback(source.actors.close)
         learner = agent.learner(model, optimizers)
         _require_chosen_learner(config, agent, learner)
-        if config.init_from and not resuming:
-            load_inherited_state(config, learner.inherited_state())
         may_capture = device.type == "cpu" and not obstacle_in_config(config, device)
         prefetcher = Prefetcher(learner, source, device, may_capture)
         resources.callback(prefetcher.close)
@@ -171,8 +169,10 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
             source=source,
             prefetcher=prefetcher,
             evaluate=evaluate,
-            _resources=resources.pop_all(),
         )
+        if config.init_from and not resuming:
+            load_inherited_state(config, setup.inherited_state())
+        setup._resources = resources.pop_all()
     for line in config.secrets.redacted(repr(setup)).splitlines():
         log.info(line)
     if isinstance(source, RolloutSource):

@@ -9,6 +9,7 @@ from hucc.checkpoints.channel_axes import saved_config
 from hucc.checkpoints.evaluated import EvaluatedCheckpoints
 from hucc.checkpoints.store import Checkpoints
 from hucc.core.errors import DivergedError
+from hucc.models.edits import require_edits
 from hucc.models.tree import leaves
 from hucc.training.batches import BatchSupply
 from hucc.training.callbacks import Callbacks
@@ -49,6 +50,7 @@ class Checkpointer:
         self._files = Checkpoints(folder, setup.source.stores, keep)
         self._callbacks, self._unstepped = callbacks, unstepped
         self._learner_state = LearnerState(setup)
+        self._resumed_edits: Mapping[str, str] = {}
         self.evaluated = EvaluatedCheckpoints(run_dir, setup.config, setup.agent.objective)
 
     def resume(self) -> int | None:
@@ -66,6 +68,7 @@ class Checkpointer:
             self._use_own_settings(state)
         self._setup.load_state_dict(state, state["counters"]["updates"])
         self._learner_state.load_state_dict(state.get("attributes", ()), is_fork=bool(changes))
+        self._resumed_edits = state["edits"]
         self._unstepped.load_state_dict(state.get("untrained", ()))
         self._metrics.load_state_dict(state)
         self._callbacks.load_state_dict(state)
@@ -73,6 +76,11 @@ class Checkpointer:
         if self._setup.config.deterministic:  # torch and a record round differently
             self._updater.repeat_refusal(state.get("uses_torch"))
         return int(state["step"])
+
+    def require_resumed_edits(self) -> None:
+        """Raises HuccError if the model lacks an edit that it had when it was saved."""
+        remedy = "To resume, make that edit in the learner's __init__ or in a callback's on_start."
+        require_edits(self._setup.model, self._resumed_edits, remedy)
 
     def _use_own_settings(self, state: dict[str, Any]) -> None:
         """Takes out of a parent's state what holds the parent's settings."""

@@ -140,7 +140,7 @@ class LearnerState:
         kind = _COLLECTIONS[saved["kind"]]
         earlier = dict(enumerate(current)) if isinstance(current, kind) else {}
         items = [self._decode(each, earlier.get(i)) for i, each in enumerate(saved["value"])]
-        if isinstance(current, kind) and kind in (list, deque):
+        if isinstance(current, list | deque) and isinstance(current, kind):
             current.clear()
             current.extend(items)
             return current

@@ -77,6 +77,7 @@ class Loop:
         config, sync, metrics = self._config, self._sync, self._metrics
         sync.all_gather()
         self._call_back("on_start")
+        self._checkpointer.require_resumed_edits()
         while True:
             metrics.count_time()
             sync.all_gather()

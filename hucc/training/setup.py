@@ -10,19 +10,21 @@ import torch
 from torch import Tensor, nn
 
 from hucc.agents.base import Agent, Learner, Update
+from hucc.agents.target_network import TargetNetwork
 from hucc.config import Config
 from hucc.config.compatibility import describe_fields
 from hucc.core.errors import ConfigError
 from hucc.core.rank_info import rank_info
 from hucc.core.seeding import random_state, restore_random_state
 from hucc.core.spaces import Arrays, describe_space, team_size
-from hucc.core.tensors import Download, upload
+from hucc.core.tensors import Download, Tensors, upload
 from hucc.envs.vector import VectorEnv
 from hucc.envs.wrappers.chain import WrapperStack
 from hucc.evaluation.policy import Policy
 from hucc.evaluation.scoring import Evaluate
 from hucc.models.backprop import Kernels, compiled_backprop
 from hucc.models.copying import eval_view
+from hucc.models.edits import edits_of
 from hucc.models.inference import HOOK_LOCK
 from hucc.models.optim import OptimConfig
 from hucc.models.precision import network_precision
@@ -155,6 +157,19 @@ class TrainingSetup:
         found |= {f"learner.{name}": each for name, each in attributes.of_type(Tensor).items()}
         return {name: each for name, each in found.items() if each.requires_grad and each.is_leaf}
 
+    def inherited_state(self) -> Tensors:
+        """Returns the learner's own networks, and the tensors that it says the weights depend on.
+
+        Target networks are left out, as they start as copies.
+        """
+        attributes, tensors = self.learner_attributes(), self.learner.inherited_state()
+        targets = [each.network for each in attributes.of_type(TargetNetwork).values()]
+        for name, network in attributes.of_type(nn.Module).items():
+            if network not in targets:
+                state = network.state_dict(prefix=f"{name}.").items()
+                tensors = tensors | {key: each for key, each in state if isinstance(each, Tensor)}
+        return tensors
+
     def policy_state(self) -> dict[str, Any]:
         """Returns the part of the state from which `load_policy` rebuilds the policy."""
         return {
@@ -162,7 +177,8 @@ class TrainingSetup:
             "spaces": [describe_space(space) for space in self.wrapping.inner],
             "wrappers": self.wrapping.shared,
             "model": self.model.state_dict(),
-            "inherited": self.learner.inherited_state(),
+            "edits": edits_of(self.model),
+            "inherited": self.inherited_state(),
         }
 
     def state_dict(self, paused: bool) -> dict[str, Any]:

@@ -116,9 +116,9 @@ def test_reanalysis_renews_the_oldest_by_a_network_that_is_one_refresh_behind():
         small({"reanalyse": 0.75, "target_interval": 3, "random_steps": 1e9}, deterministic=True)
     ) as setup:
         lesson, learner, history = lesson_of(setup), setup.learner, []
-        for _ in range(8):
+        for updates in range(8):
             history.append(setup.model["network"].prefix_head.bias.tolist())
-            setup.learn(lesson)
+            setup.learn(lesson, updates)
         assert learner.state_dict()["target"]["prefix_head.bias"].tolist() == history[3]
         learner.config = learner._targets._reanalysis._config = setup.config.agent.model_copy(
             update={"simulations": 5}

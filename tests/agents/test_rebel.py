@@ -239,7 +239,10 @@ def test_the_least_exploitable_config_ranks_first(tmp_path, capsys):
     scores = {}
     for depth in (1, 9):  # 9 is the whole game
         config = rebel(
-            agent={"depth": depth, "iterations": 64}, max_steps=10, eval={"episodes": 64}
+            agent={"depth": depth, "iterations": 64},
+            max_steps=10,
+            final_updates=1,
+            eval={"episodes": 64},
         )
         result = hucc.train(config, tmp_path / str(depth), labels=[f"agent.depth={depth}"])
         scores[depth] = result["eval/exploitability"]

@@ -30,7 +30,7 @@ def counting(calls, base, name):
 def test_every_public_method_of_a_learner_is_called_and_documented(agent, settings, monkeypatch):
     base, calls = tiny(**settings).agent.learner_class(), set()
     names = {name for name, _ in inspect.getmembers(base, inspect.isfunction) if name[0] != "_"}
-    names -= {"state_dict", "load_state_dict"}
+    names -= {"state_dict", "load_state_dict", "inherited_state", "running_averages", "every"}
     names -= {"rollout_targets"} if agent != "ppo" else set()
     names -= {"q_values"} if agent == "hsd3" else set()
     mine = variant(monkeypatch, base, **{name: counting(calls, base, name) for name in names})
@@ -42,7 +42,7 @@ def test_every_public_method_of_a_learner_is_called_and_documented(agent, settin
 
 
 class Robust(SacLearner):
-    scale = 1
+    capturable, scale = True, 1
 
     def critic_loss(self, q, target):
         return self.scale * (q - target).abs()
@@ -50,11 +50,12 @@ class Robust(SacLearner):
 
 def test_a_variant_is_captured_and_takes_its_arguments(tmp_path):
     agent = SAC["agent"] | {"learner": f"{__name__}:Robust", "learner_args": {"scale": 0}}
-    with hucc.setup_training(tiny(env=SAC["env"], agent=agent, learner={"graph": True})) as setup:
+    with hucc.setup_training(tiny(env=SAC["env"], agent=agent)) as setup:
         before = [each.clone() for each in setup.model["q"].parameters()]
         hucc.train(setup, tmp_path)
         assert all(map(torch.equal, before, setup.model["q"].parameters()))
     assert "sac, with the learner" in repr(setup)
+    assert "update    captured" in (tmp_path / "train.log").read_text()
 
 
 @pytest.mark.parametrize(

@@ -199,6 +199,11 @@ def counts_in_a_global(self, loss):
     return 1.0
 
 
+def counts_in_the_class(self, loss):
+    type(self).calls = getattr(self, "calls", 0) + 1
+    return 1.0
+
+
 def counts_in_an_array(self, loss):
     self.array += 1
     return 1.0
@@ -217,6 +222,7 @@ def steps_a_scheduler(self, loss):
     [
         (counts, r"it changes learner\.count in Python"),
         (counts_in_a_global, "it changes CALLS in Python"),
+        (counts_in_the_class, r"it changes Scaled\.calls in Python"),
         (counts_in_an_array, r"it changes learner\.array"),
         (steps_a_scheduler, r"it changes learner\.scheduler"),
         (lambda self, loss: self.seen.append(loss.detach()) or 1, r"it changes learner\.seen"),

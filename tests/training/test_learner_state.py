@@ -171,3 +171,41 @@ def test_a_new_layer_that_no_optimiser_holds_fails_the_run(tmp_path):
 
     with pytest.raises(UnsteppedError, match=r"model.q.layers.2.weight"):
         hucc.train(tiny(max_steps=400), tmp_path, callbacks=[Replacer()])
+
+
+def test_init_from_brings_the_learners_own_networks(tmp_path):
+    trained = config(Offset, max_steps=400, agent={"learner_args": {"training": "by hand"}})
+    with hucc.setup_training(trained) as first:
+        hucc.train(first, tmp_path)
+    with hucc.setup_training(trained.with_changes({"init_from": str(tmp_path)})) as second:
+        assert torch.equal(second.learner.offset.bias, first.learner.offset.bias)
+        assert torch.equal(second.learner.target.layers[0].bias, first.model["q"].layers[0].bias)
+
+
+class Halved(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) / 2
+
+
+def halve(model):
+    model["q"].layers[0].__class__ = Halved
+
+
+class HalvingLater(hucc.Callback):
+    def on_evaluation(self, run, scores):
+        halve(run.setup.model)
+
+
+class HalvingAtOnce(hucc.Callback):
+    def on_start(self, run):
+        halve(run.setup.model)
+
+
+def test_weights_are_not_loaded_into_layers_that_compute_something_else(tmp_path):
+    hucc.train(tiny(max_steps=300), tmp_path, callbacks=[HalvingLater()])
+    edit = "model.q.layers.0 was edited .* a Halved in the checkpoint, and a Linear here"
+    with pytest.raises(hucc.HuccError, match=f"{edit}.* ModelConfig"):
+        hucc.load_policy(tmp_path)
+    with pytest.raises(hucc.HuccError, match=f"{edit}.* on_start"):
+        hucc.train(tiny(max_steps=400), tmp_path)
+    assert hucc.train(tiny(max_steps=400), tmp_path, callbacks=[HalvingAtOnce()])["step"] >= 400

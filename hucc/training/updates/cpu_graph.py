@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hucc import _native
-from hucc.capture.checking import repeat_and_compare, restore
+from hucc.capture.checking import Result, repeat_and_compare, restore
 from hucc.capture.program import build_program
 from hucc.capture.trace import NotCapturableError, first_difference, tensor_bytes
 from hucc.core.watchdog import POLL_S
@@ -58,8 +58,9 @@ class CpuGraph:
         """
         difference = self._compare(recorded)
         if not difference:
-            for parameter, (_, gradient) in self._recorded.gradients.items():
-                parameter.grad = gradient
+            for own, other in zip(self._recorded.gradients, recorded.gradients, strict=False):
+                if own.parameter.grad is other.values:
+                    own.parameter.grad = own.values
             self._rows_to_draw = self._rows  # the leading rows of noise, which are used up
             self._bursts = self._open_bursts()  # anew, as the weights to publish may have moved
         return difference
@@ -68,14 +69,16 @@ class CpuGraph:
         theirs, ours = recorded.outputs, self.outputs
         if theirs.names != ours.names or (theirs.priorities is None) != (ours.priorities is None):
             return "the record and torch gave different metrics"
-        outputs = dict(zip(ours.names, zip(theirs.means, ours.means, strict=True), strict=True))
+        results = [*map(Result, ours.names, theirs.means, ours.means)]
         if theirs.priorities is not None and ours.priorities is not None:
-            outputs["the priorities"] = theirs.priorities, ours.priorities
-        for parameter, (name, gradient) in self._recorded.gradients.items():
-            if parameter in recorded.gradients:
-                outputs[f"the gradient of {name}"] = recorded.gradients[parameter][1], gradient
+            results.append(Result("the priorities", theirs.priorities, ours.priorities))
+        results += [
+            Result(f"the gradient of {own.name}", other.values, own.values, own.parameter)
+            for own, other in zip(self._recorded.gradients, recorded.gradients, strict=False)
+            if own.parameter is other.parameter
+        ]
         self._rates.load()
-        difference = repeat_and_compare(recorded.trace, self._program, outputs, self._inputs())
+        difference = repeat_and_compare(recorded.trace, self._program, results, self._inputs())
         return difference and f"the record and torch disagreed on {difference}"
 
     def _inputs(self) -> Iterator[Tensor]:

@@ -3,16 +3,22 @@
 import contextlib
 import numbers
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from types import CodeType
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.optim.optimizer import (
+    Optimizer,
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 from hucc.agents.base import Update
 from hucc.capture.declarations import CallWatcher
 from hucc.capture.recorder import Recorder
+from hucc.capture.recording import active_recorder
 from hucc.capture.trace import Trace
 from hucc.training.prefetcher import DeviceBatch
 from hucc.training.setup import TrainingSetup
@@ -54,12 +60,18 @@ class Outputs(NamedTuple):
         return Update(dict(zip(self.names, means, strict=True)), priorities)
 
 
+class Gradient(NamedTuple):
+    name: str
+    parameter: Tensor
+    values: Tensor
+
+
 class RecordedUpdate(NamedTuple):
     trace: Trace
     inputs: DeviceBatch  # the tensors that the trace reads its batch from
     outputs: Outputs
-    gradients: dict[Tensor, tuple[str, Tensor]]  # by parameter: its name, and its new gradient
-    steps: dict[torch.optim.Optimizer, list[range]]  # the calls of each scheduled optimiser's steps
+    gradients: list[Gradient]
+    steps: dict[Optimizer, list[range]]  # the calls of each optimiser's steps
     user_code: dict[CodeType, dict[str, Any]]  # what took part, each with its global variables
 
 
@@ -75,36 +87,46 @@ def record_update(setup: TrainingSetup, inputs: DeviceBatch, declares_all: bool)
     recorder = Recorder(setup.device)
     parts = setup.learner, setup.agent, *setup.named_modules().values()
     watcher = CallWatcher(parts, recorder.refuse, declares_all)
-    earlier = [(name, each, each.grad) for name, each in setup.named_parameters().items()]
-    with _noting_steps(setup, recorder) as steps, watcher.watching():
+    with _NotedSteps(setup, recorder) as steps, watcher.watching():
         outputs = recorder.record(lambda: run_update(setup, inputs))
     if outputs.unusual:
         recorder.refuse("it returns priorities or metrics that are neither tensors nor numbers")
-    gradients = {
-        each: (name, each.grad)
-        for name, each, gradient in earlier
-        if each.grad is not None and each.grad is not gradient
-    }
-    return RecordedUpdate(recorder.trace, inputs, outputs, gradients, steps, watcher.user_code)
+    trace, gradients = recorder.trace, list(steps.gradients.values())
+    return RecordedUpdate(trace, inputs, outputs, gradients, steps.calls, watcher.user_code)
 
 
-@contextlib.contextmanager
-def _noting_steps(
-    setup: TrainingSetup, recorder: Recorder
-) -> Iterator[dict[torch.optim.Optimizer, list[range]]]:
-    steps: dict[torch.optim.Optimizer, list[range]] = defaultdict(list)
+class _NotedSteps(contextlib.ExitStack):
+    """While entered, notes the calls of optimisers' steps, their gradients, and other new ones."""
 
-    def start(optimizer: torch.optim.Optimizer, *_: object) -> None:
-        steps[optimizer].append(range(recorder.next_number(), 0))
+    def __init__(self, setup: TrainingSetup, recorder: Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+        self._names = {each: name for name, each in setup.named_parameters().items()}
+        self._older = {each: each.grad for each in self._names}
+        self.calls: dict[Optimizer, list[range]] = defaultdict(list)
+        self.gradients: dict[Tensor, Gradient] = {}
+        self.enter_context(register_optimizer_step_pre_hook(self._start))
+        self.enter_context(register_optimizer_step_post_hook(self._end))
+        self.callback(self._note_new)
 
-    def end(optimizer: torch.optim.Optimizer, *_: object) -> None:
-        steps[optimizer][-1] = range(steps[optimizer][-1].start, recorder.next_number())
+    def _start(self, optimizer: Optimizer, *_: object) -> None:
+        if active_recorder() is self._recorder:  # or else it is another thread's optimiser
+            self.calls[optimizer].append(range(self._recorder.next_number(), 0))
+            self._note(each for group in optimizer.param_groups for each in group["params"])
 
-    with contextlib.ExitStack() as hooks:
-        for optimizer in (each.optimizer for each in setup.rate_schedules):
-            hooks.enter_context(optimizer.register_step_pre_hook(start))
-            hooks.enter_context(optimizer.register_step_post_hook(end))
-        yield steps
+    def _end(self, optimizer: Optimizer, *_: object) -> None:
+        if active_recorder() is self._recorder:
+            start = self.calls[optimizer].pop().start
+            self.calls[optimizer].append(range(start, self._recorder.next_number()))
+
+    def _note_new(self) -> None:
+        self._note(each for each, older in self._older.items() if each.grad is not older)
+
+    def _note(self, parameters: Iterable[Tensor]) -> None:
+        for each in parameters:
+            if each.grad is not None:
+                name = self._names.get(each, "a parameter")
+                self.gradients[each.grad] = Gradient(name, each, each.grad)
 
 
 def is_plain(batch: DeviceBatch) -> bool:

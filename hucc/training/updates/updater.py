@@ -25,7 +25,7 @@ _CHECK_SHARE = 0.01
 _MAX_ATTEMPTS = 6
 # A recording takes about as long as this many updates in torch. After this many recordings, a run
 # whose records make fewer updates than that goes on in torch.
-_RECORDING_COST, _MIN_RECORDINGS = 10, 20
+_RECORDING_COST, _MIN_RECORDINGS = 12, 20
 
 
 class Updater:
