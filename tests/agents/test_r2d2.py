@@ -208,7 +208,7 @@ def test_a_cue_is_recalled_and_the_loaded_policy_forgets_on_reset(tmp_path):
     assert len(set(answers([True] * 4))) == 1
 
 
-@pytest.mark.parametrize(("shape", "players"), [((2,), 0), ((2, 5), 2), ((3, 5), 0)])
+@pytest.mark.parametrize(("shape", "players"), [((2,), 2), ((2, 5), 2), ((3, 5), 0)])
 def test_a_team_has_a_row_of_observations_for_each_action(shape, players):
     assert team_size(Spaces(Box(0, 1, shape), MultiDiscrete([3, 3]))) == players
 

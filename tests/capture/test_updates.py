@@ -222,7 +222,7 @@ def steps_a_scheduler(self, loss):
     [
         (counts, r"it changes learner\.count in Python"),
         (counts_in_a_global, "it changes CALLS in Python"),
-        (counts_in_the_class, r"it changes Scaled\.calls in Python"),
+        (counts_in_the_class, r"it changes Scaled in Python"),
         (counts_in_an_array, r"it changes learner\.array"),
         (steps_a_scheduler, r"it changes learner\.scheduler"),
         (lambda self, loss: self.seen.append(loss.detach()) or 1, r"it changes learner\.seen"),

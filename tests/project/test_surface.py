@@ -111,7 +111,7 @@ def json_keys():
     with tempfile.TemporaryDirectory() as folder:
         for seed in (0, 1):
             config = hucc.compose(
-                "experiment=tiny_hanabi", "max_steps=10", "final_updates=1", f"seed={seed}"
+                "experiment=tiny_hanabi", "max_steps=200", "final_updates=1", f"seed={seed}"
             )
             hucc.train(config, Path(folder, str(seed)))
         run = RunFolder(Path(folder, "1"))

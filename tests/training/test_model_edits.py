@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import same_weights, stored, tiny
+from helpers import stored, tiny
 from small_agents import AGENTS, first_batch
 from torch import nn
 from torch.nn.utils import parameters_to_vector, prune, vector_to_parameters
@@ -20,7 +20,9 @@ from hucc.agents.apex.acting import QHead
 from hucc.agents.dqn import Dqn, DqnLearner
 from hucc.agents.sac import Sac, SacLearner
 from hucc.agents.target_network import TargetNetwork
+from hucc.checkpoints.store import read_checkpoint
 from hucc.models.inference import Inference
+from hucc_launch.interface import newest_checkpoint
 
 FIRST, SECOND = torch.tensor([100.0, 0]), torch.tensor([0, 100.0])  # biases that choose an action
 
@@ -197,7 +199,8 @@ def test_a_run_with_a_replaced_layer_resumes_exactly(tmp_path):
             with hucc.setup_training(config.with_changes({"max_steps": steps})) as setup:
                 setup.model["actor_critic"]["pi"].layers[2].__class__ = Flipped
                 hucc.train(setup, tmp_path / name)
-    assert same_weights(tmp_path / "whole", tmp_path / "resumed")
+    files = (newest_checkpoint(tmp_path / name) for name in ("whole", "resumed"))
+    torch.testing.assert_close(*(read_checkpoint(each, "model") for each in files), rtol=0, atol=0)
 
 
 class Shrinking(SacLearner):
