@@ -100,7 +100,7 @@ class TrainingSetup:
             if updates % interval == 0:
                 with self.clock.in_use():
                     action()
-                self.user_code.note_call(action)
+                self.user_code.has_run = True  # even if it is torch's, such as a scheduler's step
 
     def updates_without_periodic_work(self, updates: int) -> int | None:
         """Returns how many further updates no action follows, or None if the learner has none."""

@@ -1,11 +1,11 @@
 """Fails a run in which a parameter gets gradients, and nothing ever trains it."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from hucc.core.errors import UnsteppedError
@@ -19,7 +19,7 @@ _PATIENCE = 10_000
 @dataclass
 class _Watched:
     first_update: int
-    first_sums: list[float] | None  # None if it appeared too late to be seen changing
+    first_sums: list[float]
     has_gradient: bool = False
 
 
@@ -39,29 +39,19 @@ class UnsteppedParameters:
                 self._optimizers.add(optimizer)
                 self._note_gradients()  # the update may go on to clear them
 
-        self.check(updates)
+        self._untrained(updates)
         with register_optimizer_step_post_hook(note_step):
             yield
 
     def check(self, updates: int, is_finished: bool = False) -> None:
         """Raises UnsteppedError if a parameter with gradients has waited too long."""
-        parameters = self._setup.named_parameters()
-        groups = (group for each in list(self._optimizers) for group in each.param_groups)
-        self._trained.update(each for group in groups for each in group["params"])
-        self._trained.intersection_update(parameters.values())
-        self._watched = {
-            each: self._watched.get(each) or _Watched(updates, None if is_finished else _sums(each))
-            for each in parameters.values()
-            if each not in self._trained
-        }
-        self._note_gradients()
         unstepped = []
-        for name, parameter in parameters.items():
-            if not ((watched := self._watched.get(parameter)) and watched.has_gradient):
-                continue
-            if watched.first_sums not in (None, _sums(parameter)):
-                self._trained.add(parameter)
-            elif is_finished or updates - watched.first_update >= _PATIENCE:
+        for name, parameter in self._untrained(updates).items():
+            watched = self._watched[parameter]
+            waited = updates - watched.first_update
+            # A plain tensor may be one update's own, such as the input of a gradient penalty.
+            is_lasting = waited > 0 or isinstance(parameter, nn.Parameter)
+            if watched.has_gradient and is_lasting and (is_finished or waited >= _PATIENCE):
                 unstepped.append(name)
         if unstepped:
             raise UnsteppedError(
@@ -70,18 +60,39 @@ class UnsteppedParameters:
                 "call requires_grad_(False) on them if they should not learn."
             )
 
+    def _untrained(self, updates: int) -> dict[str, Tensor]:
+        """Returns the parameters that are not known to be trained, and watches just those."""
+        parameters = self._setup.named_parameters()
+        groups = (group for each in list(self._optimizers) for group in each.param_groups)
+        self._trained.update(each for group in groups for each in group["params"])
+        self._trained.update(
+            each for each, watched in self._watched.items() if _sums(each) != watched.first_sums
+        )
+        self._trained.intersection_update(parameters.values())
+        untrained = {name: each for name, each in parameters.items() if each not in self._trained}
+        self._watched = {
+            each: self._watched.get(each) or _Watched(updates, _sums(each))
+            for each in untrained.values()
+        }
+        self._note_gradients()
+        return untrained
+
     def _note_gradients(self) -> None:
         for parameter, watched in self._watched.items():
             watched.has_gradient |= parameter.grad is not None
 
-    def state_dict(self) -> list[str]:
-        """Returns the names of the parameters that are not known to be trained."""
-        parameters = self._setup.named_parameters()
-        return [name for name, each in parameters.items() if each not in self._trained]
+    def state_dict(self, updates: int) -> dict[str, tuple[int, bool]]:
+        """Returns, for each untrained parameter, when it appeared and whether it has a gradient."""
+        watched = {name: self._watched[each] for name, each in self._untrained(updates).items()}
+        return {name: (each.first_update, each.has_gradient) for name, each in watched.items()}
 
-    def load_state_dict(self, untrained: Sequence[str]) -> None:
-        parameters = self._setup.named_parameters()
-        self._trained = {each for name, each in parameters.items() if name not in untrained}
+    def load_state_dict(self, untrained: Mapping[str, tuple[int, bool]]) -> None:
+        for name, parameter in self._setup.named_parameters().items():
+            if name in untrained:
+                first_update, has_gradient = untrained[name]
+                self._watched[parameter] = _Watched(first_update, _sums(parameter), has_gradient)
+            else:
+                self._trained.add(parameter)
 
 
 def _sums(parameter: Tensor) -> list[float]:

@@ -16,11 +16,10 @@ class UserCode:
         has_run: Whether a user's code has run.
         declared: The users' code that took part in that update, each with its global variables.
             It has promised to change nothing in Python.
-        is_in_learner: Whether the learner had any code of a user's then.
     """
 
     def __init__(self) -> None:
-        self.has_run = self.is_in_learner = False
+        self.has_run = False
         self.declared: Mapping[CodeType, dict[str, Any]] = {}
 
     def note_call(self, function: object) -> None:
@@ -29,7 +28,7 @@ class UserCode:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """For a method of the learner, which may call others that a user has overridden."""
-        if self.has_run or not self.is_in_learner:
+        if self.has_run:
             yield
         elif sys.gettrace():  # a debugger has it
             self.has_run = True

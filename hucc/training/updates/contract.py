@@ -20,8 +20,8 @@ def python_values(
 ) -> dict[str, Any]:
     """Describes, by name, the values that this code is most likely to change.
 
-    Those are the attributes of the learner, its classes and users' modules, the global variables
-    that the code names, and the global generators other than torch's. Actors must be paused.
+    Those are the attributes of the learner, its classes and users' modules, and the global
+    variables that the code names. Actors must be paused.
     """
     roots: dict[str, Any] = {"learner": vars(setup.learner), "optimizers": setup.optimizers}
     for name, module in setup.named_modules().items():
@@ -31,8 +31,12 @@ def python_values(
         roots[cls.__name__] = {key: value for key, value in vars(cls).items() if is_data(value)}
     for code, variables in user_code.items():
         roots = {name: variables[name] for name in code.co_names if name in variables} | roots
-    values = {name: _describe(value) for name, value in Attributes(roots).of_type(object).items()}
-    return values | {
+    return {name: _describe(value) for name, value in Attributes(roots).of_type(object).items()}
+
+
+def global_generators() -> dict[str, Any]:
+    """Describes the global generators from which a record cannot draw."""
+    return {
         "the generator of the module random": random.getstate(),
         "NumPy's global generator": _describe(np.random.get_state(legacy=False)),
     }

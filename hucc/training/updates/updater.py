@@ -3,9 +3,9 @@
 import logging
 import math
 import time
+from typing import Any
 
 from hucc.agents.base import Update
-from hucc.capture.sources import is_users
 from hucc.capture.trace import NotCapturableError, first_difference
 from hucc.core.errors import ConfigError, RecordError
 from hucc.training.experience.source import BurstLog, ShouldCancel
@@ -73,7 +73,8 @@ class Updater:
                 f"learner.graph: the update cannot be captured, because {reason}. Change that, or "
                 "set learner.graph=auto."
             )
-        self.uses_torch, self._user_code.is_in_learner = True, False
+        self.uses_torch = True
+        self._user_code.has_run = True  # so that nothing watches for it any longer
         self._inputs = self._graph = None
         log.info("%-10sruns in torch, because %s.", "update", reason)
 
@@ -162,17 +163,24 @@ class Updater:
         )
 
     def _rehearsal(self) -> recording.RecordedUpdate:
-        return self._raising_refusal(self._run_recorded(declares_all=True))
+        return self._raising_refusal(self._run_recorded(is_rehearsal=True))
 
-    def _run_recorded(self, declares_all: bool) -> recording.RecordedUpdate:
+    def _run_recorded(self, is_rehearsal: bool) -> recording.RecordedUpdate:
         setup, declared = self._setup, self._user_code.declared
         assert self._inputs
         # While actors run, an env's code could change the values that are compared here.
         checks_contract = bool(declared) and setup.source.pause(self._should_cancel)
-        before = contract.python_values(setup, declared) if checks_contract else {}
-        recorded = recording.record_update(setup, self._inputs, declares_all)
-        after = contract.python_values(setup, declared) if checks_contract else {}
-        if changed := contract.first_change(before, after):
+
+        def python_values() -> dict[str, Any]:
+            if not checks_contract:
+                return {}
+            # Another thread, such as the videos', may draw from these. That must not fail the run.
+            generators = {} if is_rehearsal else contract.global_generators()
+            return contract.python_values(setup, declared) | generators
+
+        before = python_values()
+        recorded = recording.record_update(setup, self._inputs, is_rehearsal or self._is_required)
+        if changed := contract.first_change(before, python_values()):
             recorded.trace.refusal = recorded.trace.refusal or f"it changes {changed} in Python"
         return recorded
 
@@ -191,9 +199,8 @@ class Updater:
             self._rates, self._graph = Rates(setup), None
         self._inputs = recording.load_inputs(batch, self._inputs)
         follows_user_code, self._user_code.has_run = self._user_code.has_run, False
-        recorded = self._run_recorded(declares_all=self._is_required)
+        recorded = self._run_recorded(is_rehearsal=False)
         self._user_code.declared = recorded.user_code
-        self._user_code.is_in_learner = is_users(setup.learner)
         self._recordings += 1
         try:
             graph = self._adopt(self._raising_refusal(recorded), follows_user_code)
