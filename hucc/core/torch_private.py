@@ -96,6 +96,15 @@ def module_hooks(module: torch.nn.Module) -> list[Any]:
     return [hook for table in filter(None, tables) for hook in table.values()]
 
 
+def own_parameters(module: torch.nn.Module) -> dict[str, Any]:
+    """Returns the module's parameters by name. That is far quicker than `module.weight`."""
+    return module._parameters
+
+
+def non_persistent_buffers(module: torch.nn.Module) -> list[str]:
+    return sorted(module._non_persistent_buffers_set)
+
+
 def optimizer_hooks(optimizer: Any) -> list[Any]:
     """Returns the hooks that run around this optimiser's step, the global ones included."""
     own: Any = optimizer._optimizer_step_pre_hooks, optimizer._optimizer_step_post_hooks

@@ -1,15 +1,27 @@
-"""Describes how a model's code was edited after it was built. A checkpoint holds only weights."""
+"""Describes how a model was edited after it was built. A checkpoint holds none of its code."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from torch import nn
 
 from hucc.core.errors import HuccError
 from hucc.models.mlp import Mlp
+from hucc.models.plain_attributes import load_plain_state, plain_numbers, plain_state
 
 
 def note_as_built(model: nn.Module) -> None:
     vars(model)["_as_built"] = _describe(model)
+    vars(model)["_first_numbers"] = plain_numbers(dict(model.named_modules()))
+
+
+def attributes_of(model: nn.Module) -> dict[str, Any]:
+    """Returns what a model that is built anew needs besides the state dict, to compute the same."""
+    return plain_state(dict(model.named_modules()), vars(model)["_first_numbers"])
+
+
+def load_attributes(model: nn.Module, attributes: Mapping[str, Any]) -> None:
+    load_plain_state(dict(model.named_modules()), attributes)
 
 
 def edits_of(model: nn.Module) -> dict[str, str]:

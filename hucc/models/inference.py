@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
+import numpy as np
 import torch
 from gymnasium.spaces import flatdim
 from torch import Tensor, nn
@@ -22,6 +23,7 @@ from hucc.core.spaces import Arrays, Field, Fields, Layout, Spaces
 from hucc.core.tensors import Download, SideStream, Tensors, upload
 from hucc.models.copying import frozen_copy
 from hucc.models.mlp import Mlp, why_not_compiled
+from hucc.models.plain_attributes import is_alike, load_plain_state, plain_tensors
 from hucc.models.precision import (
     add_precision_hooks,
     network_precision,
@@ -58,10 +60,16 @@ class Weights:
 
     @property
     def tensors(self) -> Tensors:
-        """The model's state dict, which shares the model's memory until that is next edited."""
+        """What is published, which shares the model's memory until that is next edited."""
         if not (self._structure and self._snapshot.is_current()):
             self.follow()
-        return self._snapshot.tensors
+        if self._plain:
+            present = plain_tensors(dict(self._model.named_modules()))
+            for name, earlier in self._plain.items():
+                # One whose shape changes, such as a layer's last output, is a pass's own.
+                if is_alike(present.get(name), earlier):
+                    self._plain[name] = present[name].detach()
+        return self._snapshot.tensors | self._plain
 
     def publish(self) -> None:
         arrays = _as_arrays(self.tensors)  # this comes first, because it may replace the locker
@@ -74,7 +82,9 @@ class Weights:
         structure = snapshot.structure, list(map(user_hooks, modules)), reasons
         if structure != self._structure:
             self._structure = None  # so that a rebuild that fails is tried again
-            arrays = _as_arrays(snapshot.tensors)
+            plain = plain_tensors(dict(self._model.named_modules()))
+            self._plain: Tensors = {name: each.detach() for name, each in plain.items()}
+            arrays = _as_arrays(snapshot.tensors | self._plain)
             self.locker = _native.ModelLocker(
                 {name: Field(array.shape, array.dtype.name) for name, array in arrays.items()}
             )
@@ -244,6 +254,7 @@ class _Replica:
     ) -> None:
         self._model = frozen_copy(model, device)
         self._snapshot = ModelSnapshot(self._model)
+        self._plain: Arrays = {}  # the last published value of each plain tensor
         has_hooks = any(map(user_hooks, self._model.modules()))
         self._lock = HOOK_LOCK if has_hooks else contextlib.nullcontext()
         self._locker, self._device, self._name, self._call = locker, device, name, call
@@ -258,17 +269,25 @@ class _Replica:
             require_autocast(device, precision, "actors.precision")
             add_precision_hooks(self._model)
 
+    def _load_weights(self) -> None:
+        self._version, weights = self._locker.latest()
+        if not self._snapshot.is_current():  # a layer has reassigned one of its tensors
+            self._snapshot = ModelSnapshot(self._model)
+        for name, tensor in upload(weights, self._device).items():
+            if name in self._snapshot.tensors:
+                self._snapshot.tensors[name].copy_(tensor)
+            # Unless the learner changes it, a plain tensor is the actors' own, such as their noise.
+            elif name not in self._plain or not np.array_equal(weights[name], self._plain[name]):
+                self._plain[name] = weights[name].copy()
+                load_plain_state(dict(self._model.named_modules()), {name: tensor})
+
     @torch.no_grad()
     def __call__(self, inputs: Arrays, outputs: Arrays) -> None:
         prepare_thread(self._device)
         self._clock.steps = self._progress.steps
         with self._stream.entered():
             if self._locker.version != self._version:
-                self._version, weights = self._locker.latest()
-                if not self._snapshot.is_current():  # a layer has reassigned one of its tensors
-                    self._snapshot = ModelSnapshot(self._model)
-                for name, tensor in upload(weights, self._device).items():
-                    self._snapshot.tensors[name].copy_(tensor)
+                self._load_weights()
             with (
                 self._lock,
                 network_precision(self._device, self._precision),

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from hucc import _native
 from hucc.core.spaces import Spaces
+from hucc.core.torch_private import own_parameters
 from hucc.models.backprop import CompiledLayers, apply_layers, kernels_for
 from hucc.models.encoder import Encoder
 from hucc.models.ensemble import Linears
@@ -57,8 +58,8 @@ class Mlp(nn.Module):
     def forward(self, observation: Any) -> Tensor:
         x = self.encoder(observation)
         if (kernels := kernels_for(x)) and self.has_compiled_backprop():
-            layers: Any = self.layers
-            parameters = [each for layer in layers for each in (layer.weight, layer.bias)]
+            layers = map(own_parameters, self.layers)
+            parameters = [each for layer in layers for each in (layer["weight"], layer["bias"])]
             if all(each.is_cpu and each.is_contiguous() for each in parameters):
                 return self._compiled_layers(
                     kernels, x, parameters, self.activation, self.sees_input
@@ -169,8 +170,9 @@ def _is_plain(layer: Any, kind: type[nn.Module], **shapes: tuple[int, ...]) -> b
     """Whether it is an original layer of this kind, with float32 parameters of these shapes."""
     if not is_original_module(layer, kind):
         return False
+    parameters = own_parameters(layer)
     for name, shape in shapes.items():
-        tensor: Any = getattr(layer, name, None)
+        tensor: Any = parameters.get(name)
         is_dense = type(tensor) is nn.Parameter and tensor.layout is torch.strided
         if not (is_dense and tensor.dtype is torch.float32 and tensor.shape == shape):
             return False

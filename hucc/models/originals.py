@@ -27,11 +27,13 @@ def has_original_methods(instance: object, *paths: str) -> bool:
 
 def is_original_module(module: object, kind: type[nn.Module], *methods: str) -> bool:
     """Whether calling the module runs the forward pass of `kind`, and nothing else."""
-    return (
-        type(module) is kind
-        and has_original_methods(module, "__call__", "forward", *methods)
-        and not user_hooks(module)
-    )
+    if type(module) is not kind:
+        return False
+    own = vars(module)
+    for name in ("__call__", "forward", *methods):
+        if name in own or not _is_original(kind, name, getattr(kind, name)):
+            return False
+    return not user_hooks(module)
 
 
 @functools.cache

@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from hucc.checkpoints.channel_axes import saved_config
 from hucc.checkpoints.evaluated import EvaluatedCheckpoints
 from hucc.checkpoints.store import Checkpoints
 from hucc.core.errors import DivergedError
-from hucc.models.edits import require_edits
+from hucc.models.edits import attributes_of, require_edits
 from hucc.models.tree import leaves
 from hucc.training.batches import BatchSupply
 from hucc.training.callbacks import Callbacks
@@ -67,9 +69,9 @@ class Checkpointer:
             log.info("This run is a fork: %s.", "; ".join(changes))
             self._use_own_settings(state)
         self._setup.load_state_dict(state, state["counters"]["updates"])
-        self._learner_state.load_state_dict(state.get("attributes", ()), is_fork=bool(changes))
+        self._learner_state.load_state_dict(state, is_fork=bool(changes))
         self._resumed_edits = state["edits"]
-        self._unstepped.load_state_dict(state.get("untrained", ()))
+        self._unstepped.load_state_dict(state.get("untrained", {}))
         self._metrics.load_state_dict(state)
         self._callbacks.load_state_dict(state)
         self._batches.held = state["held"] and DeviceBatch(*state["held"]).to(self._setup.device)
@@ -86,6 +88,9 @@ class Checkpointer:
         """Takes out of a parent's state what holds the parent's settings."""
         for path, optimizer in leaves(self._setup.optimizers):
             state["optimizers"][path]["param_groups"] = optimizer.state_dict()["param_groups"]
+        for name, value in attributes_of(self._setup.model).items():
+            if not isinstance(value, Tensor):  # the learner's __init__ has set it
+                state.get("model_attributes", {}).pop(name, None)
         state["actors"] |= {"actors": [], "rollout": None}  # these hold each env's epsilon
 
     def save(self, paused: bool, is_finished: bool = False) -> Path:
@@ -108,8 +113,8 @@ class Checkpointer:
         held = self._batches.held if setup.config.deterministic else None
         state = setup.state_dict(paused)
         state |= {
-            "attributes": self._learner_state.state_dict(state["learner"]),
-            "untrained": self._unstepped.state_dict(),
+            **self._learner_state.state_dict(state["learner"]),
+            "untrained": self._unstepped.state_dict(metrics.counters.updates),
             **metrics.state_dict(),
             "held": held and tuple(held),
             "uses_torch": self._updater.refusal,

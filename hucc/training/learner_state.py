@@ -1,48 +1,103 @@
 """Saves and restores what a learner holds, so that it needs no `state_dict`."""
 
-from collections import deque
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Mapping, MutableMapping
+from typing import Any, NoReturn
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from hucc.capture.sources import is_users
 from hucc.core.array_files import require_savable
 from hucc.core.errors import HuccError
-from hucc.training.attributes import COLLECTIONS, Attributes, Path, has_state, set_state, state_of
+from hucc.models.plain_attributes import is_alike, load_plain_state, plain_numbers, plain_state
+from hucc.training.attributes import Attributes, Path, has_state, set_state, state_of
+from hucc.training.saved_data import DataCodec, arrays_in, fingerprint
 from hucc.training.setup import TrainingSetup
 from hucc_launch.interface import one_line
 
-_COLLECTIONS = {kind.__name__: kind for kind in COLLECTIONS}
+Entry = dict[str, Any]  # an attribute's "path", with its "state" or its "data" if it has either
+
+
+class _Missing:
+    """Stands in for an object that could not be restored, and fails the run if it is used.
+
+    So the learner goes on if it replaces the object first, as with a copy for each rollout.
+    """
+
+    def __init__(self, message: str) -> None:
+        vars(self)["_message"] = message
+
+    def _fail(self, *_: object, **__: object) -> NoReturn:
+        raise HuccError(vars(self)["_message"])
+
+    __call__ = __iter__ = __next__ = __len__ = __getitem__ = __setitem__ = __setattr__ = _fail
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):  # Python's own library probes for such names
+            raise AttributeError(name)
+        self._fail()
 
 
 class LearnerState:
     """The learner's attributes, other than what its `state_dict` or the model already saves.
 
-    Create it before the learner has made an update or been restored. Numbers that keep the values
-    that they have then are settings. They are not saved, so a fork gets its own.
+    Create it before the learner has made an update or been restored. An attribute that keeps the
+    value that it has then is a constant.
     """
 
     def __init__(self, setup: TrainingSetup) -> None:
         self._setup = setup
-        values = {path: each.value for path, each in setup.learner_attributes().found.items()}
-        self._settings = {path: _as_setting(value) for path, value in values.items()}
-        self._first_arrays = {id(each): each for each in _arrays_in(list(values.values()))}
+        found = setup.learner_attributes().found.items()
+        data = {path: each.value for path, each in found if not has_state(each.value)}
+        self._codec = DataCodec(list(data.values()), setup.device)
+        self._first = {path: fingerprint(self._codec.encode(each)) for path, each in data.items()}
+        self._first_numbers = plain_numbers(self._own_modules())
+        self._first_learning = {name: x.requires_grad for name, x in self._parameters().items()}
+        self._missing: list[tuple[MutableMapping[str, Any], str, Entry]] = []
         self.state_dict({})  # so that a run which could not be saved fails before it trains
 
-    def state_dict(self, own_state: Any) -> list[dict[str, Any]]:
-        """`own_state` is what the learner's `state_dict` has returned."""
-        saved = {id(memory): memory for memory in _memories_in(own_state)}
-        entries = []
-        for path, (value, _, _) in self._setup.learner_attributes().found.items():
+    def _own_modules(self) -> dict[str, nn.Module]:
+        modules = self._setup.named_modules().items()
+        return {path: each for path, each in modules if path.startswith("learner.")}
+
+    def _parameters(self) -> dict[str, Tensor]:
+        """Returns the tensors that can get a gradient, and the modules' frozen parameters."""
+        found = self._setup.named_parameters()
+        for path, module in self._setup.named_modules().items():
+            found.update(module.named_parameters(path, recurse=False))
+        return found
+
+    def state_dict(self, own_state: Any) -> dict[str, Any]:
+        """Returns keys of a checkpoint. `own_state` is what the learner's `state_dict` gave."""
+        parameters = self._parameters().items()
+        may_sum_gradients = is_users(self._setup.learner)  # a built-in update clears them first
+        return {
+            "attributes": self._entries(own_state),
+            "module_attributes": plain_state(self._own_modules(), self._first_numbers),
+            "requires_grad": {
+                name: each.requires_grad
+                for name, each in parameters
+                if each.requires_grad != self._first_learning.get(name, each.requires_grad)
+            },
+            "gradients": {
+                name: each.grad
+                for name, each in parameters
+                if may_sum_gradients and each.grad is not None and not each.grad.is_sparse
+            },
+        }
+
+    def _entries(self, own_state: Any) -> list[Entry]:
+        attributes, saved = self._setup.learner_attributes(), _memories_in(own_state)
+        entries: list[Entry] = []
+        for path, (value, _, _) in attributes.found.items():
             if has_state(value):
                 entry = {"state": state_of(value)}
-            elif (setting := _as_setting(value)) and setting == self._settings.get(path):
-                continue
             else:
-                entry = {"data": self._encode(value)}
-            memories = {id(memory): memory for memory in _memories_in(entry)}
+                data = self._codec.encode(value)
+                entry = {"data": data, "is_constant": fingerprint(data) == self._first.get(path)}
+                if entry["is_constant"] and not self._may_need_constant(value, is_fork=False):
+                    continue
+            memories = _memories_in(entry)
             is_whole = has_state(value) or isinstance(value, Tensor)
             if is_whole and memories and memories.keys() <= saved.keys():
                 continue
@@ -56,115 +111,81 @@ class LearnerState:
                     "tensors, arrays, numbers and text."
                 ) from error
             entries.append({"path": path, **entry})
-        return entries
+        if not is_users(self._setup.learner.load_state_dict):
+            entries += [{"path": path} for path in attributes.iterators]
+        missing = (x for place, key, x in self._missing if isinstance(place.get(key), _Missing))
+        return [*entries, *missing]
 
-    def load_state_dict(self, entries: Sequence[dict[str, Any]], is_fork: bool = False) -> None:
+    def _may_need_constant(self, value: Any, is_fork: bool) -> bool:
+        """Whether a constant is restored. Otherwise the learner keeps what `__init__` has made.
+
+        A fork has other settings, from which its constants may follow. With `init_from`, they may
+        follow from weights that only the first attempt's `__init__` has seen.
+        """
+        arrays, saw_weights = list(arrays_in(value)), bool(self._setup.config.init_from)
+        if any(each.ndim for each in arrays):
+            return saw_weights or not is_fork
+        return saw_weights and not is_fork and (bool(arrays) or isinstance(value, float))
+
+    def load_state_dict(self, state: Mapping[str, Any], is_fork: bool = False) -> None:
         attributes = self._setup.learner_attributes()
-        for entry in entries:
+        for entry in state.get("attributes", ()):
             try:
                 self._load(entry, attributes, is_fork)
             except (LookupError, RuntimeError, TypeError, ValueError) as error:
-                raise HuccError(
-                    f"{self._name(entry['path'])} cannot be restored from the checkpoint: "
-                    f"{one_line(error)}. Create it in the learner's __init__, as it was when it "
-                    "was saved."
-                ) from error
+                raise HuccError(self._cannot_restore(entry, one_line(error))) from error
+        load_plain_state(self._own_modules(), state.get("module_attributes", {}))
+        requires_grad, gradients = state.get("requires_grad", {}), state.get("gradients", {})
+        for name, parameter in self._parameters().items():
+            if name in requires_grad:
+                parameter.requires_grad = requires_grad[name]
+            if is_alike(gradients.get(name), parameter):
+                parameter.grad = gradients[name].to(parameter.device)
 
-    def _load(self, entry: dict[str, Any], attributes: Attributes, is_fork: bool) -> None:
-        path, held = entry["path"], attributes.found.get(entry["path"])
+    def _load(self, entry: Entry, attributes: Attributes, is_fork: bool) -> None:
+        held = attributes.found.get(entry["path"])
         if held and has_state(held.value) and "state" in entry:
             state = entry["state"]
             if is_fork and isinstance(held.value, torch.optim.Optimizer):
                 state = state | {"param_groups": held.value.state_dict()["param_groups"]}
             set_state(held.value, state)
         elif "data" in entry and held:
-            if (restored := self._decode(entry["data"], held.value)) is not held.value:
+            if entry["is_constant"] and not self._may_need_constant(held.value, is_fork):
+                return
+            if (restored := self._codec.decode(entry["data"], held.value)) is not held.value:
                 held.container[held.key] = restored
-        elif "data" in entry and path[:-1] in attributes.containers and path[-1].isidentifier():
-            attributes.containers[path[:-1]][path[-1]] = self._decode(entry["data"], None)
+        elif not entry.get("is_constant"):
+            self._create(entry, attributes)
+
+    def _create(self, entry: Entry, attributes: Attributes) -> None:
+        """Adds data that the new learner lacks, or else a stand-in for the object that held it."""
+        path, containers = entry["path"], attributes.containers
+        depth = max(  # of the last name on the path that the new learner has a place for
+            depth
+            for depth, key in enumerate(path)
+            if isinstance(containers.get(path[:depth]), MutableMapping) and not key.startswith("[")
+        )
+        container, key = containers[path[:depth]], path[depth]
+        if "data" in entry and depth == len(path) - 1:
+            container[key] = self._codec.decode(entry["data"], None)
         else:
-            raise LookupError("the new learner has no such object")
+            container[key] = _Missing(self._cannot_restore(entry, "the new learner lacks it"))
+            self._missing.append((container, key, entry))
+
+    def _cannot_restore(self, entry: Entry, reason: str) -> str:
+        start = f"{self._name(entry['path'])} cannot be restored from the checkpoint"
+        if entry.keys() == {"path"}:
+            return (
+                f"{start}, as an iterator's position cannot be saved. Count in a number instead, "
+                "or give the learner a state_dict and a load_state_dict."
+            )
+        return f"{start}: {reason}. Create it in the learner's __init__, as it was when saved."
 
     def _name(self, path: Path) -> str:
         return ".".join((type(self._setup.learner).__name__, *path))
 
-    def _encode(self, value: Any) -> dict[str, Any]:
-        if isinstance(value, Tensor):
-            learns = value.is_leaf and value.requires_grad
-            # An optimiser refers to a tensor that learns, and so may others to a first one.
-            in_place = learns or id(value) in self._first_arrays
-            facts = {"in_place": in_place, "on_cpu": value.is_cpu, "learns": learns}
-            return {"kind": "tensor", "value": value.detach(), **facts}
-        if isinstance(value, np.ndarray):
-            return {"kind": "array", "value": value, "in_place": id(value) in self._first_arrays}
-        if isinstance(value, np.generic):
-            return {"kind": "scalar", "value": np.asarray(value)}  # which keeps its dtype
-        if isinstance(value, dict):
-            items = [[key, self._encode(each)] for key, each in value.items()]
-            return {"kind": "dict", "value": items}
-        for name, kind in _COLLECTIONS.items():
-            if isinstance(value, kind):
-                limit = getattr(value, "maxlen", None)
-                return {"kind": name, "value": [*map(self._encode, value)], "limit": limit}
-        return {"kind": "plain", "value": value}
 
-    def _decode(self, saved: dict[str, Any], current: Any) -> Any:
-        """Returns the saved value. That is `current` itself, changed in place, where it can be."""
-        kind, value = saved["kind"], saved["value"]
-        if kind == "tensor":
-            if not (saved["in_place"] and isinstance(current, Tensor)):
-                device = "cpu" if saved["on_cpu"] else self._setup.device
-                return value.to(device).requires_grad_(saved["learns"])
-            if current.shape != value.shape:
-                raise ValueError(f"its shape was {list(value.shape)}")
-            if not torch.equal(current.detach().cpu(), value):  # a constant may be read-only
-                current.detach().copy_(value)
-            return current
-        if kind == "array" and saved["in_place"] and isinstance(current, np.ndarray):
-            if current.shape != value.shape:
-                raise ValueError(f"its shape was {list(value.shape)}")
-            if not np.array_equal(current, value):
-                current[...] = value
-            return current
-        if kind == "dict":
-            restored = current if isinstance(current, dict) else {}
-            items = {key: self._decode(each, restored.get(key)) for key, each in value}
-            restored.clear()
-            restored.update(items)
-            return restored
-        if kind in _COLLECTIONS:
-            return self._decode_collection(saved, current)
-        return value[()] if kind == "scalar" else value
-
-    def _decode_collection(self, saved: dict[str, Any], current: Any) -> Any:
-        kind = _COLLECTIONS[saved["kind"]]
-        earlier = dict(enumerate(current)) if isinstance(current, kind) else {}
-        items = [self._decode(each, earlier.get(i)) for i, each in enumerate(saved["value"])]
-        if isinstance(current, list | deque) and isinstance(current, kind):
-            current.clear()
-            current.extend(items)
-            return current
-        if hasattr(current, "_make"):  # a named tuple
-            return current._make(items)
-        return deque(items, saved["limit"]) if kind is deque else kind(items)
-
-
-def _arrays_in(value: Any) -> Iterator[Any]:
-    if isinstance(value, Tensor | np.ndarray):
-        yield value
-    elif isinstance(value, (dict, *COLLECTIONS)):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _arrays_in(each)
-
-
-def _memories_in(value: Any) -> list[Any]:
-    """Returns the storages of the tensors in nested containers, and the arrays."""
-    return [x.untyped_storage() if isinstance(x, Tensor) else x for x in _arrays_in(value)]
-
-
-def _as_setting(value: Any) -> str | None:
-    """Returns a value's text if it consists of single numbers and text, and otherwise None."""
-    arrays = list(_arrays_in(value))
-    if has_state(value) or any(each.ndim for each in arrays):
-        return None
-    return repr((value, [each.item() for each in arrays]))
+def _memories_in(value: Any) -> dict[int, Any]:
+    """Returns the arrays and the tensors' storages in nested containers, by their ids."""
+    memories = (x.untyped_storage() if isinstance(x, Tensor) else x for x in arrays_in(value))
+    return {id(each): each for each in memories}

@@ -24,7 +24,7 @@ from hucc.evaluation.policy import Policy
 from hucc.evaluation.scoring import Evaluate
 from hucc.models.backprop import Kernels, compiled_backprop
 from hucc.models.copying import eval_view
-from hucc.models.edits import edits_of
+from hucc.models.edits import attributes_of, edits_of, load_attributes
 from hucc.models.inference import HOOK_LOCK
 from hucc.models.optim import OptimConfig
 from hucc.models.precision import network_precision
@@ -177,6 +177,7 @@ class TrainingSetup:
             "spaces": [describe_space(space) for space in self.wrapping.inner],
             "wrappers": self.wrapping.shared,
             "model": self.model.state_dict(),
+            "model_attributes": attributes_of(self.model),
             "edits": edits_of(self.model),
             "inherited": self.inherited_state(),
         }
@@ -195,6 +196,7 @@ class TrainingSetup:
     def load_state_dict(self, state: dict[str, Any], updates: int = 0) -> None:
         """Continues from a state that was saved after this many updates."""
         self.model.load_state_dict(state["model"])
+        load_attributes(self.model, state.get("model_attributes", {}))
         for path, optimizer in leaves(self.optimizers):
             optimizer.load_state_dict(state["optimizers"][path])
         self.learner.load_state_dict(state["learner"])

@@ -12,7 +12,8 @@ from hucc.core.errors import UnsteppedError
 from hucc.training.setup import TrainingSetup
 from hucc_launch.interface import listed
 
-# An optimiser may step rarely, so "never" means for this many updates, or else until the end.
+# An optimiser may step rarely, so "never" means until the end, or for this many updates more than
+# any action of `every` waits.
 _PATIENCE = 10_000
 
 
@@ -45,13 +46,14 @@ class UnsteppedParameters:
 
     def check(self, updates: int, is_finished: bool = False) -> None:
         """Raises UnsteppedError if a parameter with gradients has waited too long."""
-        unstepped = []
+        intervals = (interval for interval, _ in self._setup.learner.periodic_work)
+        patience, unstepped = _PATIENCE + max(intervals, default=0), []
         for name, parameter in self._untrained(updates).items():
             watched = self._watched[parameter]
             waited = updates - watched.first_update
             # A plain tensor may be one update's own, such as the input of a gradient penalty.
             is_lasting = waited > 0 or isinstance(parameter, nn.Parameter)
-            if watched.has_gradient and is_lasting and (is_finished or waited >= _PATIENCE):
+            if watched.has_gradient and is_lasting and (is_finished or waited >= patience):
                 unstepped.append(name)
         if unstepped:
             raise UnsteppedError(

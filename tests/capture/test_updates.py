@@ -512,6 +512,17 @@ def test_periodic_work_runs_at_its_count_and_the_record_follows_it(tmp_path, det
     assert re.fullmatch("captured[^|]*", how(tmp_path))
 
 
+def test_a_record_follows_a_torch_scheduler_that_is_stepped_periodically(tmp_path):
+    def prepare(setup):
+        scheduler = torch.optim.lr_scheduler.StepLR(setup.optimizers["q"], 1, gamma=0.1)
+        setup.learner.every(20, scheduler.step)
+
+    ours = trained(tmp_path / "auto", prepare=prepare)
+    theirs = trained(tmp_path / "torch", prepare=prepare, learner={"graph": False})
+    assert re.fullmatch("captured[^|]*", how(tmp_path / "auto"))
+    torch.testing.assert_close(ours.model.state_dict(), theirs.model.state_dict())
+
+
 def test_the_gradients_that_a_callback_reads_are_those_of_the_last_update(tmp_path):
     class Reader(hucc.Callback):
         def on_evaluation(self, run, scores):

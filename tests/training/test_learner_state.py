@@ -3,6 +3,8 @@
 import collections
 import copy
 import dataclasses
+import enum
+import itertools
 import logging
 import random
 
@@ -17,6 +19,7 @@ import hucc
 from hucc.agents.dqn import DqnLearner
 from hucc.checkpoints.store import read_checkpoint
 from hucc.core.errors import UnsteppedError
+from hucc.models.config import MlpConfig
 from hucc.training import unstepped
 from hucc.training.learner_state import LearnerState
 from hucc_launch.interface import newest_checkpoint
@@ -31,6 +34,31 @@ def config(learner, **changes):
 class Statistics:
     count: int
     mean: torch.Tensor
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    total: float = 0.0
+
+
+class Phase(enum.Enum):
+    EARLY, LATE = 1, 2
+
+
+Pair = collections.namedtuple("Pair", "low high")
+
+
+class Tracker(nn.Module):
+    """Its state dict is empty."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.mean = 0, torch.zeros(())
+        self.register_buffer("total", torch.zeros(()), persistent=False)
+
+    def forward(self, x):
+        self.calls, self.mean = self.calls + 1, self.mean.lerp(x, 0.1)
+        return self.calls / 7 + self.mean + self.total.add_(x)
 
 
 class Hoarder(DqnLearner):
@@ -51,6 +79,13 @@ class Hoarder(DqnLearner):
         self.statistics, self.moments = Statistics(0, torch.zeros(())), RunningMeanStd()
         self.generators = torch.Generator().manual_seed(1), np.random.default_rng(1)
         self.coin, self.log = random.Random(1), logging.getLogger("hoarder")
+        self.slotted, self.phase, self.tracker = Slotted(), Phase.EARLY, Tracker()
+        self.pairs, self.visits = [], collections.defaultdict(collections.Counter)
+        self.summed = torch.zeros((), requires_grad=True)  # its gradient lasts for four updates
+        self.slow = torch.optim.SGD([self.summed], 0.01)
+        self.every(4, lambda: (self.slow.step(), self.slow.zero_grad()))
+        self.every(3, lambda: self.online.layers[0].requires_grad_(False))
+        self.powers = self.setting ** torch.arange(3)
 
     def td_loss(self, q, target):
         mean = q.detach().mean()
@@ -67,7 +102,14 @@ class Hoarder(DqnLearner):
         self.statistics.count += 1
         self.statistics.mean.lerp_(mean, 1 / self.statistics.count)
         self.moments.update(q.detach().numpy())
+        self.slotted.total += mean.item()
+        self.phase = Phase.LATE if self.steps == 2 else self.phase
+        self.pairs.append(Pair(self.steps, mean))
+        self.visits[b"key"][self.steps % 5] += 1
+        (self.summed - mean).square().backward()
         parts = [
+            self.slotted.total + (self.phase is Phase.LATE) + self.pairs[0].high,
+            self.tracker(mean) + self.summed + self.visits[b"key"][0],
             self.log_weight,
             self.steps / 50,
             self.low.sum() + 2 * self.high.sum() + self.lazy + sum(self.recent),
@@ -102,6 +144,7 @@ def test_a_fork_keeps_its_own_settings_and_takes_what_was_learnt(tmp_path):
     with hucc.setup_training(with_setting(3.0)) as fork:
         LearnerState(fork).load_state_dict(saved, is_fork=True)
     assert (fork.learner.setting, fork.learner.optimizer.param_groups[0]["lr"]) == (3.0, 0.01)
+    assert fork.learner.powers.tolist() == [1, 3, 9]
     assert fork.learner.steps == parent.learner.steps > 0
 
 
@@ -109,6 +152,7 @@ class Late(DqnLearner):
     def update(self, data, weights):
         if not hasattr(self, "extra"):
             self.extra = nn.Linear(1, 1)
+        self.extra(torch.ones(1))
         return super().update(data, weights)
 
 
@@ -116,6 +160,56 @@ def test_a_network_that_a_new_learner_lacks_is_named_and_not_dropped(tmp_path):
     hucc.train(config(Late, max_steps=300), tmp_path)
     with pytest.raises(hucc.HuccError, match=r"Late.extra cannot be restored.* __init__"):
         hucc.train(config(Late), tmp_path)
+
+
+class Counting(DqnLearner):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.counter = itertools.count(1)
+
+    def td_loss(self, q, target):
+        return super().td_loss(q, target) / next(self.counter)
+
+
+def test_an_iterator_does_not_start_again_unnoticed(tmp_path):
+    hucc.train(config(Counting, max_steps=300), tmp_path)
+    with pytest.raises(hucc.HuccError, match=r"Counting.counter cannot be restored.* state_dict"):
+        hucc.train(config(Counting), tmp_path)
+
+
+class Scratch(DqnLearner):
+    """Each update makes anew what it holds, a tensor that gets a gradient among it."""
+
+    def update(self, data, weights):
+        self.old, self.statistics = copy.deepcopy(self.online), Statistics(1, weights.mean())
+        self.inputs = self.agent.layout.at(data, 0).clone().requires_grad_()
+        self.old.requires_grad_(False)(self.inputs).sum().backward()
+        return super().update(data, weights * self.inputs.grad.norm())
+
+
+def test_what_each_update_makes_anew_hinders_no_run_and_no_resume(tmp_path):
+    hucc.train(config(Scratch), tmp_path / "whole")
+    for steps in (300, 600):
+        hucc.train(config(Scratch, max_steps=steps), tmp_path / "split")
+    assert same_weights(tmp_path / "whole", tmp_path / "split")
+
+
+class Anchored(DqnLearner):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.first_norm = self.online.layers[0].weight.norm().item()
+
+    def td_loss(self, q, target):
+        return super().td_loss(q, target * self.first_norm)
+
+
+def test_a_number_that_follows_from_the_weights_of_init_from_survives_a_resume(tmp_path):
+    hucc.train(config(Anchored, seed=1, max_steps=300), tmp_path / "first")
+    second = config(Anchored, init_from=str(tmp_path / "first"))
+    hucc.train(second, tmp_path / "whole")
+    for steps in (300, 600):
+        hucc.train(second.with_changes({"max_steps": steps}), tmp_path / "split")
+    assert same_weights(tmp_path / "whole", tmp_path / "split")
 
 
 class Offset(DqnLearner):
@@ -163,6 +257,12 @@ def test_a_module_that_gets_gradients_and_is_never_stepped_fails_the_run(
     assert newest_checkpoint(tmp_path)
 
 
+def test_such_a_run_does_not_become_done_when_it_is_started_again(tmp_path):
+    for _ in range(2):  # the second attempt has no update left to make
+        with pytest.raises(UnsteppedError):
+            hucc.train(config(Offset, max_steps=400), tmp_path)
+
+
 def test_a_new_layer_that_no_optimiser_holds_fails_the_run(tmp_path):
     class Replacer(hucc.Callback):
         def on_start(self, run):
@@ -189,6 +289,61 @@ class Halved(nn.Linear):
 
 def halve(model):
     model["q"].layers[0].__class__ = Halved
+
+
+class Shifted(nn.Linear):
+    def __init__(self, *sizes):
+        super().__init__(*sizes)
+        self.shift, self.scale = torch.zeros(sizes[1]), 1.0
+        self.register_buffer("noise", torch.randn(sizes[1]), persistent=False)
+
+    def forward(self, x):
+        self.output = (super().forward(x) * self.scale).detach()  # of another shape for actors
+        return super().forward(x) * self.scale + self.shift + self.noise
+
+
+class WithShift(MlpConfig):
+    def build(self, spaces):
+        network = super().build(spaces)
+        network.layers[-1] = Shifted(*network.widths[-2:])
+        return network
+
+
+class Shifting(DqnLearner):
+    """It makes the second action the best, through a tensor that no state dict holds."""
+
+    capturable, name = True, "shift"
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.step, self.share = torch.tensor([0, 10.0]), torch.zeros(())
+
+    def update(self, data, weights):
+        getattr(self.online.layers[-1], self.name).add_(self.step)
+        self.share.copy_(data["action"].float().mean())
+        return hucc.Update({})
+
+
+def shifting(name, **changes):
+    agent = {"epsilon": 0.0, "learner_args": {"name": name}}
+    model = {"kind": f"{__name__}:WithShift", "hidden": [8], "activation": "tanh"}
+    model, replay = model | {"layer_norm": False}, {"capacity": 250}
+    return config(Shifting, agent=agent, model=model, replay=replay).with_changes(changes)
+
+
+@pytest.mark.parametrize("name", ["shift", "noise"])
+def test_the_actors_and_a_resume_get_a_modules_plain_tensors(tmp_path, name):
+    class FavourFirst(hucc.Callback):
+        def on_start(self, run):
+            run.setup.model["q"].layers[-1].bias.data[:] = torch.tensor([5.0, 0])
+
+    with hucc.setup_training(shifting(name, max_steps=1000)) as setup:
+        hucc.train(setup, tmp_path, callbacks=[FavourFirst()])
+    assert setup.learner.share == 1
+    with hucc.setup_training(shifting(name, max_steps=1000)) as resumed:
+        hucc.train(resumed, tmp_path)
+    ours, theirs = (getattr(each.model["q"].layers[-1], name) for each in (setup, resumed))
+    assert torch.equal(ours, theirs)
 
 
 class HalvingLater(hucc.Callback):
