@@ -12,6 +12,9 @@ from privacy import TOKEN, files_with
 from hucc_launch.common.files import is_public
 from hucc_launch.folders.snapshot import Snapshot
 from hucc_launch.folders.sources import Sources
+from hucc_launch.folders.sweep_folder import Sweep
+from hucc_launch.options import Options
+from hucc_launch.results.endings import read_ending
 
 # Root, less its right to ignore file modes.
 STRANGER = "setpriv", "--bounding-set=-dac_override,-dac_read_search,-fowner"
@@ -64,6 +67,28 @@ def test_each_frozen_file_is_created_with_its_sources_privacy(public, monkeypatc
     }
     assert is_public(copies["app.py"])
     assert not is_public(frozen / "manifest.json")  # it has each file's hash
+
+
+@pytest.mark.parametrize(("place", "shared_mode"), [("lab/sweep", 0o640), ("sweep", 0o600)])
+def test_a_group_may_read_a_copy_if_nobody_else_can_enter_the_sweep(public, place, shared_mode):
+    modes = {"app.py": 0o644, "group.yaml": 0o640, "own.yaml": 0o600}
+    for name, mode in modes.items():
+        write(public / "lab" / name, mode)
+    (public / "lab").chmod(0o750)
+    snapshot = Snapshot(Sources([str(public / "lab")], {}, None, []), 1, public / place)
+    snapshot.write(public / place)
+    copies = public / place / snapshot.name / f"tree{public}" / "lab"
+    found = [(copies / name).stat().st_mode & 0o777 for name in modes]
+    assert found == [shared_mode, shared_mode, 0o600]
+
+
+def test_an_error_from_a_private_setup_does_not_quote_its_variables(tmp_path):
+    setup = [f"export KEY='{TOKEN}'", "log-in $KEY"]
+    options = Options(setup=setup)
+    array = Sweep(tmp_path).add_array(options, [["a"]], private=True)
+    array.log(0).write_text(f"log-in: {TOKEN} has expired\n")
+    ending = read_ending(array, 0, None, "pending")
+    assert ending.error == "the job did not start: log-in: $KEY has expired"
 
 
 def test_a_private_profile_reaches_no_public_file_and_a_colleague_still_reads_the_sweep(

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import pickle
 import shutil
 
@@ -11,7 +12,7 @@ from helpers import record
 from omegaconf import OmegaConf
 from privacy import OTHER, PIN, TOKEN, files_with
 
-from hucc_launch.common.secrets import Secrets, resolved_with_secrets, restored
+from hucc_launch.common.secrets import Secrets, resolved_with_secrets, restored, user_key
 from hucc_launch.folders import config_files
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.results.runs import Run
@@ -88,6 +89,38 @@ def test_a_message_loses_each_spelling_of_a_value_but_not_its_digits():
     assert secrets.redacted("rank 0, 4711, step 147110") == "rank 0, $PIN, step 147110"
 
 
+def test_a_message_loses_a_value_that_is_quoted_in_an_address():
+    secrets = Secrets(variables={"KEY": "a+b/c=="})
+    assert secrets.redacted("403 for /data?key=a%2Bb%2Fc%3D%3D") == "403 for /data?key=$KEY"
+
+
+@pytest.mark.parametrize(
+    ("resolver", "text", "is_secret"),
+    [
+        (lambda name: os.environ[name][::-1], "${mine:TOKEN}", True),
+        (lambda: f"Bearer {os.getenv('TOKEN')}", "${mine:}", True),
+        (lambda: int(os.environ.copy()["PIN"]), "${mine:}", True),
+        (lambda: shutil.which("no such program") or "none", "${mine:}", False),
+        (lambda name: name.lower(), "${mine:TOKEN}", False),
+    ],
+)
+def test_a_resolver_of_the_app_may_read_the_environment(
+    variables, request, resolver, text, is_secret
+):
+    name = f"mine{request.node.callspec.indices['resolver']}"
+    OmegaConf.register_new_resolver(name, resolver, use_cache=True)
+    written = dict.fromkeys(("first", "cached"), text.replace("mine", name))
+    values, secrets = resolved_with_secrets(OmegaConf.create(written))
+    OmegaConf.clear_resolver(name)
+    assert secrets.with_texts(values) == (written if is_secret else values)
+
+
+def test_a_user_without_a_home_still_gets_a_key(monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", "~no-such-user/state")
+    assert len(user_key()) == 32
+    assert user_key() == user_key()
+
+
 def test_a_strangers_file_gets_no_default_and_calls_no_resolver_of_the_app(variables):
     OmegaConf.register_new_resolver("dangerous", pytest.fail, replace=True)
     saved = {"a": "${oc.env:TOKEN}", "b": "${oc.env:NOT_SET,1}", "c": "${dangerous:${a}}"}
@@ -126,6 +159,16 @@ def test_jobs_get_the_values_and_no_other_user_or_report_does(project, tmp_path)
     assert "4 already done" in project.launch(*sweep, metric="score").stdout
     project.env["OTHER"] = "a third value"
     assert "2 already done, 2 new" in project.launch(*sweep, dry_run=True).stdout
+
+
+def test_the_files_that_hydra_writes_are_private(project):
+    config = {"key": "${env:TOKEN}", "hydra": {"job": {"env_copy": ["OTHER"]}}}
+    before = "import logging; OmegaConf.register_new_resolver('env', lambda n: os.environ[n])"
+    write_app(project, "logging.info(cfg.key + os.environ['OTHER'])", repr(config), before)
+    project.launch("hydra/sweeper=basic")
+    assert OTHER in (project.sweep / "multirun.yaml").read_text()
+    assert TOKEN + OTHER in next(project.sweep.glob("*/app.log")).read_text()
+    assert not files_with([TOKEN, OTHER], project.sweep)
 
 
 def test_an_id_cannot_be_computed_from_a_guess(project, tmp_path):

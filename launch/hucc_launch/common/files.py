@@ -9,7 +9,7 @@ import stat
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -61,16 +61,35 @@ def make_private(path: Path) -> None:
         path.chmod(0o600)
 
 
-def is_public(path: Path) -> bool:
-    """Whether every user may read this file or folder, and list all the folders above it."""
+def is_public(path: Path, groups: Collection[int] = ()) -> bool:
+    """Whether every user may read this file, and list all the folders above it.
+
+    With `groups`, only the users who belong to all of those are meant.
+    """
     real = path.resolve()
-    return _is_open(real) and all(map(_is_open, real.parents))
+    return all(_is_open(each, groups) for each in (real, *real.parents))
 
 
-def _is_open(path: Path) -> bool:
-    mode = path.stat().st_mode
-    needed = 0o055 if stat.S_ISDIR(mode) else 0o044
-    return mode & needed == needed
+def groups_needed_to_enter(folder: Path) -> set[int]:
+    """Returns the groups that another user must belong to. The folder need not exist yet."""
+    real = folder.resolve()
+    above = (each for each in (real, *real.parents) if each.exists() and not _has_acl(each))
+    return {each.st_gid for each in map(os.stat, above) if each.st_mode & 0o011 == 0o010}
+
+
+def _is_open(path: Path, groups: Collection[int]) -> bool:
+    status = path.stat()
+    needed = 0o055 if stat.S_ISDIR(status.st_mode) else 0o044
+    if status.st_gid in groups and not _has_acl(path):
+        needed &= stat.S_IRWXG
+    return status.st_mode & needed == needed
+
+
+def _has_acl(path: Path) -> bool:
+    """With an access control list, the group's bits of a mode do not say who has access."""
+    with suppress(OSError, AttributeError):  # only Linux has this call
+        return "system.posix_acl_access" in os.listxattr(path)
+    return False
 
 
 def write_text(path: Path, text: str, durable: bool = True, private: bool = False) -> None:

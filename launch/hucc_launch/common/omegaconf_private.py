@@ -23,6 +23,11 @@ class ResolverCall(NamedTuple):
         return self.node._get_full_key(None)
 
     @property
+    def is_built_in(self) -> bool:
+        """Whether the resolver is OmegaConf's or Hydra's."""
+        return self.name.startswith("oc.") or self.name in ("hydra", "python_version", "now")
+
+    @property
     def root(self) -> Container:
         return self.node._get_root()
 

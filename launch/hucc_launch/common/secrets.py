@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -34,10 +35,11 @@ from hucc_launch.common.omegaconf_private import ResolverCall
 from hucc_launch.common.settings import canonical, flat_items, is_under, plain, without_escapes
 
 Config = dict[str, Any]
-# In a message, a text shorter than the first is left alone, since any digit would match it. One
-# shorter than the second is replaced only where it is a whole word.
-_SHORTEST, _DISTINCTIVE = 3, 8
+_SHORTEST = 3  # a shorter value is left in a message, since it would match by chance
+_DISTINCTIVE = 8  # a shorter value is replaced only where it is a whole word
 _ABSENT = object()
+# The variables that each of the app's resolvers has looked up. A cached one does so only once.
+_looked_up: dict[str, set[str]] = {}
 
 
 class Secret(NamedTuple):
@@ -117,6 +119,10 @@ class Secrets:
     def _copied(
         self, path: KeyPath, value: Any, before: Config, after: Config, live: Mapping[KeyPath, Any]
     ) -> Secret | None:
+        """Returns the secret that validation has put at `path`, if any.
+
+        `live` holds the secrets that `before` still had at their own paths.
+        """
         is_new = value != _at(before, path)
         for origin, secret in self.entries.items():
             if not is_new and origin in live:
@@ -125,7 +131,8 @@ class Secrets:
             if str(origin[-1]) == str(path[-1]) and value in (secret.value, now):
                 return secret._replace(value=value, label="")
             text = secret.value
-            if isinstance(text, str) and len(text) >= _DISTINCTIVE and text in _text_in(value):
+            are_texts = isinstance(text, str) and isinstance(value, str)
+            if are_texts and len(text) >= _DISTINCTIVE and text in value:
                 return Secret(value.replace(text, secret.text), secret.names, value)
         return None
 
@@ -189,11 +196,41 @@ class Secrets:
             raise
 
 
-def variable_read_by(call: ResolverCall) -> dict[str, str | None]:
-    """Returns the variable that this call reads, if any, with its value."""
-    if call.name != "oc.env" or not call.arguments:
-        return {}
-    return {(name := str(call.arguments[0])): os.environ.get(name)}
+def invoke_noting(call: ResolverCall, read: dict[str, str | None]) -> Any:
+    """Returns the call's result, and adds the variables that the result comes from to `read`.
+
+    An app's resolver may look up variables for other ends, as when it starts a program. So one
+    counts only if the call names it, or the result contains its value.
+    """
+    if call.name == "oc.env":
+        read.update({name: os.environ.get(name) for name in map(str, call.arguments[:1])})
+    if call.is_built_in:
+        return call.invoke()
+    result, names = "", _looked_up.setdefault(call.name, set())
+    try:
+        with _noting_lookups(names):
+            return (result := call.invoke())
+    finally:
+        for name in names:
+            variable, text = {name: os.environ.get(name)}, str(plain(result))
+            if name in map(str, call.arguments) or Secrets({}, variable).redacted(text) != text:
+                read.update(variable)
+
+
+@contextlib.contextmanager
+def _noting_lookups(names: set[str]) -> Iterator[None]:
+    environ: Any = type(os.environ)
+    look_up = environ.__getitem__
+
+    def noting(self: Any, name: str) -> Any:
+        names.add(os.fsdecode(name))
+        return look_up(self, name)
+
+    environ.__getitem__ = noting
+    try:
+        yield
+    finally:
+        environ.__getitem__ = look_up
 
 
 def resolved_with_secrets(config: DictConfig) -> tuple[Config, Secrets]:
@@ -233,8 +270,7 @@ def resolve_noting(
     def note(call: ResolverCall) -> Any:
         if only_plain and call.name not in ("oc.env", "oc.decode", "oc.select"):
             raise LaunchError(f"{call.name} is not called")
-        read.update(variable_read_by(call))
-        return call.invoke()
+        return invoke_noting(call, read)
 
     with Secrets(variables=read).redacting_errors():
         value = resolve_at(config, path, note)
@@ -249,17 +285,19 @@ def keyed_digest(key: bytes, value: Any) -> str:
 
 def user_key() -> bytes:
     """Returns this user's key, with which a value has the same label in all of their folders."""
-    home = os.environ.get("XDG_STATE_HOME") or Path("~/.local/state").expanduser()
-    return _key_in(Path(home) / "hucc")
+    state = Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state")
+    return _key_in(state / "hucc")
 
 
 @functools.cache
 def _key_in(folder: Path) -> bytes:
-    key, file = os.urandom(32), folder / "key"
-    with contextlib.suppress(OSError):  # without a home, the key lasts as long as this process
+    key = os.urandom(32)
+    # Without a home that can be written, the key lasts as long as this process.
+    with contextlib.suppress(OSError, RuntimeError):
+        file = folder.expanduser() / "key"
         if not file.exists():
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            with locked(folder / "key.lock", wait_s=60):
+            file.parent.mkdir(0o700, parents=True, exist_ok=True)
+            with locked(file.with_suffix(".lock"), wait_s=60):
                 if not file.exists():
                     with atomic_file(file, private=True) as new:
                         new.write(key)
@@ -273,12 +311,9 @@ def _spellings(value: Any) -> list[str]:
         return []
     text = str(value)
     forms = [text, repr(text)[1:-1], json.dumps(text)[1:-1], " ".join(text.split())]
+    forms += [quote(text, safe, errors="replace") for safe in ("", "/")]  # in a failed request
     forms += [line.strip() for line in text.splitlines()]
     return [form for form in forms if len(form) >= _SHORTEST]
-
-
-def _text_in(value: Any) -> str:
-    return value if isinstance(value, str) else ""
 
 
 def _nodes(node: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
@@ -291,8 +326,8 @@ def _nodes(node: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
 
 def _at(tree: Any, path: KeyPath) -> Any:
     try:
-        parent = get_at(tree, path[:-1])
-        return tree if not path else _ABSENT if isinstance(parent, str) else parent[path[-1]]
+        is_in_text = isinstance(get_at(tree, path[:-1]), str)  # where an index would also work
+        return _ABSENT if path and is_in_text else get_at(tree, path)
     except (LookupError, TypeError):
         return _ABSENT
 

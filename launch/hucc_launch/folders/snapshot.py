@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.common.files import is_public, write_text
+from hucc_launch.common.files import groups_needed_to_enter, is_public, write_text
 from hucc_launch.common.secrets import keyed_digest, user_key
 from hucc_launch.common.settings import digest
 from hucc_launch.folders.sources import CODE_SUFFIXES, Sources, installed_versions, list_files
@@ -25,16 +25,17 @@ BOOT = "sitecustomize.py"
 _MAX_FILES = 20_000
 # Files of these kinds are usually read by something other than Python.
 _READ_ELSEWHERE = (".xml", ".sh", ".so", ".dylib")
+_EVERYONE, _GROUP, _OWNER = 0o777, 0o770, 0o700
 
 
 class Snapshot:
     """A frozen copy of the code, named by a hash of its content.
 
-    Submissions to the same sweep folder share a snapshot until the code changes. The copy of a file
-    that not every user may read is for its owner alone.
+    Submissions to the same sweep folder share a snapshot until the code changes. A copy is for its
+    owner alone, unless everyone who can enter the `sweep` may read its source.
     """
 
-    def __init__(self, sources: Sources, max_mb: float) -> None:
+    def __init__(self, sources: Sources, max_mb: float, sweep: Path | None = None) -> None:
         self._listing = list_files(sources)
         self._listing.copies[BOOT] = Path(__file__).parents[1] / "running" / "boot.py"
         sizes = {place: path.stat().st_size for place, path in self._listing.copies.items()}
@@ -53,11 +54,13 @@ class Snapshot:
             "versions": installed_versions(sys.path),
             "later_keys": list(LATER_KEYS),
         }
-        self._private = {k for k, path in self._listing.copies.items() if not is_public(path)}
-        self.has_private_files = bool(self._private)
-        # From a plain hash, another user could test guesses at a private file's content.
-        named = [self.manifest, sorted(self._private)]
-        self.name = keyed_digest(user_key(), named) if self._private else digest(self.manifest)
+        groups = groups_needed_to_enter(sweep) if sweep else set()
+        self._allowed = {k: _allowed_mode(path, groups) for k, path in self._listing.copies.items()}
+        private = sorted(place for place, mode in self._allowed.items() if mode == _OWNER)
+        self.has_private_files = bool(private)
+        self.name = digest(self.manifest)
+        if private:  # against a plain hash, another user could test guesses at their content
+            self.name = keyed_digest(user_key(), [self.manifest, private])
 
     @property
     def notes(self) -> list[str]:
@@ -73,14 +76,14 @@ class Snapshot:
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True)
             # Public files go first, so that a folder is private only if all that it holds is.
-            for place in sorted(self._content, key=self._private.__contains__):
+            for place in sorted(self._content, key=self._allowed.__getitem__, reverse=True):
                 self._copy(place, partial / place)
             manifest = json.dumps(self.manifest, indent=2) + "\n"
             write_text(partial / "manifest.json", manifest, private=self.has_private_files)
             partial.rename(final)
 
     def _copy(self, place: str, target: Path) -> None:
-        allowed = 0o700 if place in self._private else 0o777
+        allowed = self._allowed[place]
         lacking = itertools.takewhile(lambda folder: not folder.exists(), target.parents)
         for folder in reversed([*lacking]):
             folder.mkdir(allowed)
@@ -169,3 +172,9 @@ def git_commit() -> str | None:
 def _shown(place: str, manifest: dict[str, Any]) -> str:
     tops = ["packages/", *(f"tree{root}/" for root in manifest["sources"]["roots"])]
     return min((place.removeprefix(top) for top in tops), key=len)
+
+
+def _allowed_mode(source: Path, groups: set[int]) -> int:
+    if is_public(source):
+        return _EVERYONE
+    return _GROUP if groups and is_public(source, groups) else _OWNER

@@ -6,7 +6,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from hucc_launch.common.omegaconf_private import ResolverCall
-from hucc_launch.common.secrets import variable_read_by
+from hucc_launch.common.secrets import invoke_noting
 from hucc_launch.common.settings import plain
 from hucc_launch.folders.config_files import Interpolations, call_name
 
@@ -26,12 +26,18 @@ class ResolverWatch:
         self._is_random: dict[str, bool] = {}
 
     def __call__(self, call: ResolverCall) -> Any:
-        for variable, value in variable_read_by(call).items():
-            if variable.startswith("SLURM_"):
-                self.causes.add(SLURM)
-            else:
-                self.seen.variables[variable] = self.read[variable] = value
-        if call.name.startswith("oc.") or call.name in ("hydra", "python_version"):
+        read: dict[str, str | None] = {}
+        try:
+            return invoke_noting(call._replace(invoke=lambda: self._result(call)), read)
+        finally:
+            for variable, value in read.items():
+                if not variable.startswith("SLURM_"):
+                    self.seen.variables[variable] = self.read[variable] = value
+                elif call.is_built_in:
+                    self.causes.add(SLURM)
+
+    def _result(self, call: ResolverCall) -> Any:
+        if call.is_built_in and call.name != "now":
             return call.invoke()
         if (name := call_name(call)) not in self.seen.drawn:
             result = call.invoke()

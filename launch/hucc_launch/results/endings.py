@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from hucc_launch.common.errors import last_line
 from hucc_launch.common.files import lines_from_end
+from hucc_launch.common.secrets import Secrets
 from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.sweep_folder import JobArray
 from hucc_launch.slurm.commands import Job
@@ -91,7 +92,14 @@ def read_ending(array: JobArray, task: int, job: Job | None, state: str) -> Endi
         return Ending("failed", "the job left no log: its node cannot see the sweep's folder")
     said = [line for line in text.splitlines() if not line.startswith(("hucc: ", "srun: error: "))]
     cause = last_line("\n".join(said or [text]).encode())
-    if array.is_private:  # a shell may quote the line at which it fails
-        for line in filter(str.strip, "\n".join(array.options.setup or ()).splitlines()):
-            cause = cause.replace(line.strip(), "a line of `setup`")
+    if array.is_private:
+        cause = _without_setup(cause, "\n".join(array.options.setup or ()))
     return Ending("failed", f"the job did not start: {cause}")
+
+
+def _without_setup(message: str, setup: str) -> str:
+    """A shell may quote the line at which it fails, or a variable that an earlier line has set."""
+    for line in filter(None, map(str.strip, setup.splitlines())):
+        message = message.replace(line, "a line of `setup`")
+    assigned = re.findall(r"""\b([A-Z_][A-Z0-9_]*)=["']?([^\s"';]+)""", setup)
+    return Secrets(variables=dict(assigned)).redacted(message)

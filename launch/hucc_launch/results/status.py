@@ -64,6 +64,9 @@ class RunStatus:
 
     def settle(self, state: str, error: str | None = None, note: str = "") -> None:
         self.inferred = state != self.state
+        if error:  # it may quote a job's log
+            with contextlib.suppress(OSError, LaunchError):
+                error = self.folder.secrets().redacted(error)
         self.state, self.error, self.note = state, error, note
 
 

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from hydra import version
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.utils import run_job, setup_globals
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.files import make_private
 from hucc_launch.common.rules import Rules
+from hucc_launch.common.settings import plain
 from hucc_launch.common.signals import is_interruption
 from hucc_launch.folders.config_files import Interpolations
 from hucc_launch.folders.run_folder import RunFolder
@@ -104,16 +106,30 @@ def call_task(
         lightning.resume_fits(run.path, run.has_secrets)
         if task_rank() == 0:
             run.keep_config()
-    if run.has_secrets and config.hydra.output_subdir is not None:
-        # Hydra will write these, perhaps with values in place of interpolations.
-        (folder := run.path / config.hydra.output_subdir).mkdir(parents=True, exist_ok=True)
-        for name in ("config.yaml", "hydra.yaml"):
-            make_private(folder / name)
     os.environ[RUN_VARIABLE] = json.dumps([str(array.path), str(run.path), job_id, sys.argv[1:]])
     os.environ["SUBMITIT_FOLDER"] = str(run.path)
     version.setbase(config.hydra.runtime.version_base)
+    if run.has_secrets:
+        for file in _hydras_files(config, run.path):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            make_private(file)
     context = hydra_private.initialize_hydra(config)
     return run_job(task, config, "hydra.sweep.dir", "hydra.sweep.subdir", context).return_value
+
+
+def _hydras_files(config: DictConfig, run_dir: Path) -> list[Path]:
+    """Returns the configs and logs that Hydra will write in the run's folder."""
+    hydra, files = config.hydra, []
+    with read_write(hydra.runtime):
+        hydra.runtime.output_dir = plain(str(run_dir), escape=True)
+    HydraConfig.instance().set_config(config)  # a log's name may have `${hydra:...}`
+    if hydra.output_subdir is not None:
+        files += [run_dir / hydra.output_subdir / name for name in ("config.yaml", "hydra.yaml")]
+    chdir = not version.base_at_least("1.2") if hydra.job.chdir is None else hydra.job.chdir
+    for handler in (OmegaConf.select(hydra, "job_logging.handlers") or {}).values():
+        if handler and "filename" in handler:
+            files.append((run_dir if chdir else Path.cwd()) / handler.filename)
+    return [file for file in files if file.is_relative_to(run_dir)]
 
 
 def join_run_if_rank(task: Task | None = None) -> None:

@@ -158,7 +158,8 @@ def _group_like(
             "Nothing was changed."
         )
     if todays_code:
-        snapshot = Snapshot(Sources(**plan["sources"]).in_this_install(), options.snapshot_max_mb)
+        sources = Sources(**plan["sources"]).in_this_install()
+        snapshot = Snapshot(sources, options.snapshot_max_mb, array.sweep.path)
         snapshot.write(array.sweep.code)
         plan |= {
             "snapshot": snapshot.name,

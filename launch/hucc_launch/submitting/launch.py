@@ -102,7 +102,7 @@ class Launch:
         if self._snapshot is None or {*files} - {*self._snapshot.manifest["sources"]["files"]}:
             sources = Sources.of(self._entry, options.snapshot_exclude, files, self._other_modules)
             sources.add_config_folders(_config_folders(self._master))
-            self._snapshot = Snapshot(sources, options.snapshot_max_mb)
+            self._snapshot = Snapshot(sources, options.snapshot_max_mb, self.sweep.path)
         snapshot = self._snapshot
 
         if options.dry_run:
