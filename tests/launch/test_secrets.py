@@ -171,6 +171,16 @@ def test_the_files_that_hydra_writes_are_private(project):
     assert not files_with([TOKEN, OTHER], project.sweep)
 
 
+def test_runs_are_not_repeated_when_the_key_is_lost(project, tmp_path):
+    project.launch()
+    (key := project.sweep / ".hucc" / "key").unlink()
+    assert "1 already done, 1 new" in project.launch("x=0,1").stdout  # the user's key is the same
+    key.unlink()
+    project.env["XDG_STATE_HOME"] = str(tmp_path / "laptop")
+    assert f"{key} is missing" in project.launch("x=0,1,2", check=False).stderr
+    assert project.column("state") == ["done", "done"]
+
+
 def test_an_id_cannot_be_computed_from_a_guess(project, tmp_path):
     def planned_id(state):
         project.env["XDG_STATE_HOME"] = str(tmp_path / state)

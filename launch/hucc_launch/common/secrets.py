@@ -48,6 +48,9 @@ class Secret(NamedTuple):
     value: Any
     label: str = ""
 
+    def label_by(self, key: bytes) -> str:
+        return f"{self.names}#{keyed_digest(key, [self.names, self.value])[:8]}"
+
 
 @dataclass
 class Secrets:
@@ -138,13 +141,14 @@ class Secrets:
 
     def labelled(self, key: Callable[[], bytes] | None = None) -> "Secrets":
         """Gives a label to each secret that has none. The key is by default the user's."""
-
-        def label(secret: Secret) -> str:
-            tag = keyed_digest((key or user_key)(), [secret.names, secret.value])
-            return f"{secret.names}#{tag[:8]}"
-
-        entries = {p: s._replace(label=s.label or label(s)) for p, s in self.entries.items()}
+        entries = {
+            path: secret._replace(label=secret.label or secret.label_by((key or user_key)()))
+            for path, secret in self.entries.items()
+        }
         return replace(self, entries=entries)
+
+    def has_label_by(self, key: bytes) -> bool:
+        return any(secret.label == secret.label_by(key) for secret in self.entries.values())
 
     def with_texts(self, config: Config) -> Config:
         """Returns the config as a file may hold it, with each secret's interpolation."""

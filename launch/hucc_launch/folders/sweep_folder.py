@@ -232,10 +232,21 @@ class Sweep:
             return user_key()
 
     def keep_key(self) -> None:
-        """Saves the key, so that ids stay the same on another machine."""
-        if not (path := key_file(self.path)).exists():
-            with atomic_file(path, private=True) as file:
-                file.write(user_key())
+        """Saves the key, so that ids stay the same on another machine.
+
+        Raises LaunchError if the sweep's runs had another key, which has been lost.
+        """
+        if (path := key_file(self.path)).exists():
+            return
+        labelled = [run for run in self.runs() if run.record_or_fault().get("hidden")]
+        if labelled and not any(run.secrets().has_label_by(user_key()) for run in labelled):
+            raise LaunchError(
+                f"{path} is missing. Without it, runs that read the environment cannot be matched "
+                "with the earlier ones. Copy it from the original sweep, or choose a new "
+                "hydra.sweep.dir. Nothing was submitted."
+            )
+        with atomic_file(path, private=True) as file:
+            file.write(user_key())
 
     def revision(self) -> bytes:
         """Returns a value that changes whenever a command has submitted or cancelled runs."""
