@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from apps import write_app
 from helpers import HUCC
 from privacy import TOKEN, files_with
 
@@ -82,6 +83,14 @@ def test_a_group_may_read_a_copy_if_nobody_else_can_enter_the_sweep(public, plac
     assert found == [shared_mode, shared_mode, 0o600]
 
 
+def test_hydras_own_files_do_not_show_a_private_configs_setup(local):
+    config = {"hydra": {"launcher": {"setup": [f"export KEY={TOKEN}"]}}}
+    write_app(local, "pass", repr(config))
+    local.launch("hydra/sweeper=basic")
+    assert TOKEN in next(local.sweep.glob("*/.hydra/hydra.yaml")).read_text()
+    assert not files_with([TOKEN], local.sweep)
+
+
 def test_an_error_from_a_private_setup_does_not_quote_its_variables(tmp_path):
     setup = [f"export KEY='{TOKEN}'", "log-in $KEY"]
     options = Options(setup=setup)
@@ -111,3 +120,5 @@ def test_a_private_profile_reaches_no_public_file_and_a_colleague_still_reads_th
     assert "2 done" in remote.run(*STRANGER, HUCC, "status", remote.sweep).stdout
     report = remote.run(*STRANGER, HUCC, "report", remote.sweep, "--json")
     assert [row["config"] for row in json.loads(report.stdout)] == [{"x": 0}, {"x": 1}]
+    refused = remote.run(*STRANGER, HUCC, "debug", remote.column("dir")[0], check=False)
+    assert "only the user who submitted it may read" in refused.stderr

@@ -33,6 +33,7 @@ def main(arguments: Sequence[str]) -> None:
     run = one_run(options.dir)
     by_sweep([run])
     array, _ = array_of(run, run.record()["job"])
+    array.require_access(run, "debug")
 
     def copy_file(source: str, target: str) -> None:
         if Path(source).parent == replay_folder(run.path):  # large, and never modified

@@ -61,6 +61,12 @@ def make_private(path: Path) -> None:
         path.chmod(0o600)
 
 
+def reserve_private(path: Path) -> None:
+    """Puts an empty private file where other code is about to write, even over another user's."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_text(path, "", durable=False, private=True)
+
+
 def is_public(path: Path, groups: Collection[int] = ()) -> bool:
     """Whether every user may read this file, and list all the folders above it.
 

@@ -86,6 +86,15 @@ class JobArray:
         """False for another user if it is private, and in their copy of it."""
         return not self.is_private or os.access(self.private_plan, os.R_OK)
 
+    def require_access(self, run: RunFolder, command: str) -> None:
+        """Raises LaunchError if starting this run needs files that only another user may read."""
+        has_values = not run.has_secrets or os.access(run.secrets_file, os.R_OK)
+        if not (has_values and self.has_all_keys):
+            raise LaunchError(
+                f"{command}: {run.path} needs files that only the user who submitted it may read. "
+                "Run the sweep's command yourself instead. Nothing was changed."
+            )
+
     @property
     def exists(self) -> bool:
         """False in a copy of the sweep that lacks its hidden folder."""

@@ -16,7 +16,7 @@ from hydra.core.utils import run_job, setup_globals
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.common.files import make_private
+from hucc_launch.common.files import make_private, reserve_private
 from hucc_launch.common.rules import Rules
 from hucc_launch.common.settings import plain
 from hucc_launch.common.signals import is_interruption
@@ -109,22 +109,25 @@ def call_task(
     os.environ[RUN_VARIABLE] = json.dumps([str(array.path), str(run.path), job_id, sys.argv[1:]])
     os.environ["SUBMITIT_FOLDER"] = str(run.path)
     version.setbase(config.hydra.runtime.version_base)
+    if (subdir := config.hydra.output_subdir) is not None:
+        if run.has_secrets:  # the app may have put values in place of interpolations
+            reserve_private(run.path / subdir / "config.yaml")
+        if run.has_secrets or (array.is_private and array.options.setup):
+            reserve_private(run.path / subdir / "hydra.yaml")
     if run.has_secrets:
-        for file in _hydras_files(config, run.path):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            make_private(file)
+        for log in _hydras_logs(config, run.path):
+            log.parent.mkdir(parents=True, exist_ok=True)
+            make_private(log)
     context = hydra_private.initialize_hydra(config)
     return run_job(task, config, "hydra.sweep.dir", "hydra.sweep.subdir", context).return_value
 
 
-def _hydras_files(config: DictConfig, run_dir: Path) -> list[Path]:
-    """Returns the configs and logs that Hydra will write in the run's folder."""
+def _hydras_logs(config: DictConfig, run_dir: Path) -> list[Path]:
+    """Returns the logs that Hydra will write in the run's folder."""
     hydra, files = config.hydra, []
     with read_write(hydra.runtime):
         hydra.runtime.output_dir = plain(str(run_dir), escape=True)
     HydraConfig.instance().set_config(config)  # a log's name may have `${hydra:...}`
-    if hydra.output_subdir is not None:
-        files += [run_dir / hydra.output_subdir / name for name in ("config.yaml", "hydra.yaml")]
     chdir = not version.base_at_least("1.2") if hydra.job.chdir is None else hydra.job.chdir
     for handler in (OmegaConf.select(hydra, "job_logging.handlers") or {}).values():
         if handler and "filename" in handler:

@@ -86,7 +86,8 @@ def retry(
         site = Site()
         for run in sorted(runs, key=lambda each: each.record.get("number", 0)):
             assert run.place is not None
-            if (array := run.place[0]) not in groups:
+            (array := run.place[0]).require_access(run.folder, "retry")
+            if array not in groups:
                 groups[array] = _group_like(array, changes, todays_code, site)
             groups[array].entries.append(Entry(run.folder))
         merged = merge_groups(groups.values())
@@ -134,11 +135,6 @@ def _group_like(
     if changes.get("dry_run"):
         raise LaunchError(
             f"retry has no dry run. `{PROGRAM} status` shows which runs have failed or stopped."
-        )
-    if not array.has_all_keys:
-        raise LaunchError(
-            f"retry: only the user who submitted {array.sweep.path} may read its launcher keys. "
-            "Repeat the sweep's command instead. Nothing was changed."
         )
     # The job is sized again, since a change such as runs_per_job changes what it needs.
     unsized = dataclasses.replace(array.options, **array.plan.get("derived", {}))

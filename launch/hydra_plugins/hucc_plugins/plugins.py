@@ -61,7 +61,7 @@ class LocalLauncher(Launcher):
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
-        from hucc_launch.common.files import make_private
+        from hucc_launch.common.files import reserve_private
         from hucc_launch.planning.params import Params
         from hucc_launch.planning.shapes import expand
         from hucc_launch.running.app import join_run_if_rank
@@ -81,10 +81,10 @@ class LocalLauncher(Launcher):
                 _warn_of_searched_seeds(_parse(hydra_context, lines, tasks))
             searches = sweeper not in ("BasicSweeper", ShapeSweeper.__name__)
             self._launch = Launch(hydra_context.config_loader, config, task_function, searches)
-            if sweeper == "BasicSweeper" and config.hydra.job.env_copy:
-                # This sweeper will write the variables' values there.
-                self._launch.sweep.path.mkdir(parents=True, exist_ok=True)
-                make_private(self._launch.sweep.path / "multirun.yaml")
+            keys: Any = OmegaConf.to_container(config.hydra.launcher)
+            if sweeper == "BasicSweeper" and (config.hydra.job.env_copy or keys.get("setup")):
+                # This sweeper will write the variables' values and the shell lines there.
+                reserve_private(self._launch.sweep.path / "multirun.yaml")
 
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
