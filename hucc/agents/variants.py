@@ -36,7 +36,8 @@ def load_variant(
     }
     _refuse_unused(reference, own, built_in, unused)
     settable = [name for name, value in own.items() if not hasattr(value, "__get__")]
-    for name in arguments.keys() - set(settable):
+    if unknown := sorted(arguments.keys() - set(settable)):
+        name = unknown[0]
         raise ConfigError(
             f"agent.learner_args.{name}: {reference} has no such class attribute. "
             + (suggest(name, settable) if settable else "Give it one, with a default value.")

@@ -50,8 +50,9 @@ class Adam(torch.optim.Adam):
         self._cached = self._cache(group["params"]) if is_usual else None
         if self._cached is None:
             states = [*filter(None, self.state.values())]
-            for state in states if len({id(each["step"]) for each in states}) < len(states) else ():
-                state["step"] = state["step"].clone()  # torch adds to each count separately
+            if len({id(each["step"]) for each in states}) < len(states):
+                for state in states:  # torch adds to each count, so they must not be shared
+                    state["step"] = state["step"].clone()
             return adam_step_without_hooks()(self, closure)
         exp_avgs, exp_avg_sqs, step, one = self._cached
         step.add_(one)

@@ -220,7 +220,7 @@ class Inference:
             self._runners[name, place] = _native.BatchRunner(
                 inputs, outputs, options.max_batch, replica
             )
-            suffix = f" in {options.precision}" * (options.precision != "float32")
+            suffix = "" if options.precision == "float32" else f" in {options.precision}"
             self.choices[f"{name}: torch on {device}{suffix}"] = None
         return self._runners[name, place]
 

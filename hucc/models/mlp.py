@@ -96,9 +96,9 @@ class Mlp(nn.Module):
         return _native.Mlp(self.encoder.compiled(), layers, locker, instruction_set)
 
     def __repr__(self) -> str:
-        name = f"{self.ensemble} x " * bool(self.ensemble) + ("D2rl" if self.sees_input else "Mlp")
-        norm = "layer norm, " * bool(self.norms)
-        return f"{name}({' > '.join(map(str, self.widths))}, {norm}{self.activation})"
+        count = f"{self.ensemble} x " if self.ensemble else ""
+        name, norm = "D2rl" if self.sees_input else "Mlp", "layer norm, " if self.norms else ""
+        return f"{count}{name}({' > '.join(map(str, self.widths))}, {norm}{self.activation})"
 
 
 def why_not_compiled(module: Any) -> str | None:

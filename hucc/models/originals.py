@@ -25,7 +25,7 @@ def has_original_methods(instance: object, *paths: str) -> bool:
     return True
 
 
-def is_original_module(module: object, kind: type[nn.Module], *methods: str) -> bool:
+def is_original_module(module: nn.Module, kind: Any, *methods: str) -> bool:
     """Whether calling the module runs the forward pass of `kind`, and nothing else."""
     if type(module) is not kind:
         return False

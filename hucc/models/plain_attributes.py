@@ -25,7 +25,7 @@ def plain_numbers(modules: Modules) -> dict[str, Any]:
 
 def plain_tensors(modules: Modules) -> dict[str, Tensor]:
     """Returns the tensor attributes and non-persistent buffers of users' modules, likewise."""
-    found = {}
+    found: dict[str, Tensor] = {}
     for path, module in modules.items():
         if not type(module).__module__.startswith(("hucc.", "torch.")):
             buffers = {name: getattr(module, name, None) for name in non_persistent_buffers(module)}

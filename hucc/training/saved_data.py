@@ -52,7 +52,7 @@ class DataCodec:
         for name, kind in _COLLECTIONS.items():
             if isinstance(value, kind):
                 encoded: Encoded = {"kind": name, "value": [*map(self.encode, value)]}
-                if kind is deque:
+                if isinstance(value, deque):
                     encoded["limit"] = value.maxlen
                 if hasattr(value, "_fields"):
                     encoded |= {"class": _class_name(value), "fields": value._fields}

@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import pytest
+import small_agents
 import torch
 from helpers import record, same_weights, tiny
 from small_agents import AGENTS, assert_captured_updates_agree, filled
@@ -204,6 +205,28 @@ def counts_in_the_class(self, loss):
     return 1.0
 
 
+def counts_in_a_module(self, loss):
+    small_agents.calls = getattr(small_agents, "calls", 0) + 1
+    return 1.0
+
+
+def counts_in_the_network(self, loss):
+    self.network.calls = getattr(self.network, "calls", 0) + 1
+    return 1.0
+
+
+def counter(count=0):
+    def advance():
+        nonlocal count
+        count += 1
+        return count
+
+    return advance
+
+
+ADVANCE, PHASES = counter(), itertools.cycle(range(1000))
+
+
 def counts_in_an_array(self, loss):
     self.array += 1
     return 1.0
@@ -222,7 +245,11 @@ def steps_a_scheduler(self, loss):
     [
         (counts, r"it changes learner\.count in Python"),
         (counts_in_a_global, "it changes CALLS in Python"),
-        (counts_in_the_class, r"it changes Scaled in Python"),
+        (counts_in_the_class, r"it changes Scaled\.calls in Python"),
+        (counts_in_a_module, r"it changes small_agents\.calls in Python"),
+        (counts_in_the_network, r"it changes model\.q\.calls"),
+        (lambda self, loss: 1 + (ADVANCE() == 1000), "it changes ADVANCE"),
+        (lambda self, loss: 1 + (next(PHASES) == 999), "it changes PHASES"),
         (counts_in_an_array, r"it changes learner\.array"),
         (steps_a_scheduler, r"it changes learner\.scheduler"),
         (lambda self, loss: self.seen.append(loss.detach()) or 1, r"it changes learner\.seen"),

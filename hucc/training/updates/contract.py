@@ -2,15 +2,16 @@
 
 import random
 import zlib
-from collections.abc import Mapping
-from types import CodeType
+from collections.abc import Collection, Mapping
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hucc.capture.sources import users_classes
+from hucc.capture.sources import file_of, is_users, owner_of, users_classes
+from hucc.models.plain_attributes import plain_numbers
 from hucc.training.attributes import COLLECTIONS, Attributes, has_state, is_data, state_of
 from hucc.training.setup import TrainingSetup
 
@@ -20,18 +21,44 @@ def python_values(
 ) -> dict[str, Any]:
     """Describes, by name, the values that this code is most likely to change.
 
-    Those are the attributes of the learner, its classes and users' modules, and the global
-    variables that the code names. Actors must be paused.
+    Those are the attributes of the learner, its classes, its agent and its networks, the global
+    variables that the code names, and what any of these hold. Actors must be paused.
     """
-    roots: dict[str, Any] = {"learner": vars(setup.learner), "optimizers": setup.optimizers}
-    for name, module in setup.named_modules().items():
-        if users_classes(module):
-            roots[name] = {key: value for key, value in vars(module).items() if is_data(value)}
-    for cls in users_classes(setup.learner):
-        roots[cls.__name__] = {key: value for key, value in vars(cls).items() if is_data(value)}
+    named = {name for code in user_code for name in code.co_names}
+    roots = {f"learner.{name}": value for name, value in vars(setup.learner).items()}
     for code, variables in user_code.items():
-        roots = {name: variables[name] for name in code.co_names if name in variables} | roots
-    return {name: _describe(value) for name, value in Attributes(roots).of_type(object).items()}
+        roots |= {name: variables[name] for name in code.co_names if name in variables}
+    roots |= {cls.__name__: cls for cls in users_classes(setup.learner)}
+    roots = {name: _variables(value, named) or value for name, value in roots.items()}
+    modules = setup.named_modules()
+    parts = {name: each for name, each in modules.items() if users_classes(each)}
+    data = {
+        name: {key: value for key, value in vars(part).items() if is_data(value)}
+        for name, part in (parts | {"agent": setup.agent}).items()
+    }
+    attributes = Attributes({"optimizers": setup.optimizers} | roots | data)
+    values = {name: _describe(value) for name, value in attributes.of_type(object).items()}
+    # An iterator's position cannot be read, so one that the code names counts as changed.
+    iterators = (".".join(path) for path in attributes.iterators)
+    used = {name: object() for name in iterators if name.rpartition(".")[2] in named}
+    return values | plain_numbers(modules) | used
+
+
+def _variables(value: Any, named: Collection[str]) -> dict[str, Any]:
+    """Returns what a user's Python module, class or function holds, and otherwise nothing."""
+    if isinstance(value, ModuleType | type):
+        file = file_of(value) if isinstance(value, type) else vars(value).get("__file__")
+        if file and owner_of(file) == "user":
+            return {name: each for name, each in vars(value).items() if name in named}
+    elif isinstance(value, FunctionType) and is_users(value):
+        cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+        closure = {name: cell.cell_contents for name, cell in cells if _is_filled(cell)}
+        return vars(value) | closure | {"defaults": value.__defaults__}
+    return {}
+
+
+def _is_filled(cell: CellType) -> bool:
+    return cell != CellType()  # comparing with an empty cell does not compare the contents
 
 
 def global_generators() -> dict[str, Any]:
