@@ -8,4 +8,5 @@ max_episode_steps: null  # null keeps the task's own limit
 workers: 0               # processes for each actor thread; 0 steps the envs in this process
 info: {}                 # more keys of info to log, each by last, sum or max
 wrappers: []
+wrappers_end_episodes: null  # true if the task ends where a wrapper says so
 eval: {}

@@ -40,7 +40,7 @@ def read_checkpoint(path: Path, *keys: str) -> dict[str, Any]:
     """
     if (version := read_state(path, "format")["format"]) > FORMAT:
         raise HuccError(f"{path} has format {version}, newer than {FORMAT}. Upgrade hucc.")
-    state = read_state(path, *keys, edits={})
+    state = read_state(path, *keys, edits={}, model_attributes={})
     if "config" in state:
         paths = [tuple(each) for each in state["config"].pop("secrets", [])]
         state["config"], secrets = restored(state["config"], paths, _secrets_beside(path))
@@ -104,10 +104,12 @@ def choose_checkpoint(run_dir: Path) -> Path | None:
             f"{faults[0]} The run has no intact checkpoint. Restore one from a backup, or move "
             f"{run_dir} away to start again."
         )
-    unusable = [path for path in paths if path > target] + [replay_folder(run_dir)] * (not chosen)
-    for path in unusable:
+    for path in paths[paths.index(target) + 1 :]:
         _set_aside(path)
-    back = f"step {int(target.stem):,}" + ", without the replay" * (not chosen)
+    back = f"step {int(target.stem):,}"
+    if not chosen:
+        _set_aside(replay_folder(run_dir))
+        back += ", without the replay"
     log.warning("%s Falling back to %s. Unusable files are kept as *.damaged.", faults[0], back)
     return target
 
@@ -119,7 +121,11 @@ def _chunks(run_dir: Path, rings: dict[str, Any]) -> list[Path]:
 
 
 class Checkpoints:
-    """Saves, restores and prunes the checkpoints and replay files of one rank."""
+    """Saves, restores and prunes the checkpoints and replay files of one rank.
+
+    Attributes:
+        has_restored_replay: Whether `open` has found a replay to restore.
+    """
 
     def __init__(
         self, run_dir: Path, replays: Mapping[str, _native.Replay], keep: int | None = 2
@@ -127,6 +133,7 @@ class Checkpoints:
         self._run_dir, self._keep, self._has_replay = run_dir, keep, bool(replays)
         self._archive = ReplayArchive(replays, replay_folder(run_dir))
         self._saved_keep = functools.cache(lambda path: read_state(path, "keep")["keep"])
+        self.has_restored_replay = False
 
     def open(self) -> dict[str, Any] | None:
         """Restores the replay from the newest checkpoint, and returns that checkpoint or None."""
@@ -137,6 +144,7 @@ class Checkpoints:
             rings = state["replay_rings"]
             if state["replay"] and (not files_of(rings) or _chunks(self._run_dir, rings)):
                 self._archive.restore(state["replay"], rings)
+                self.has_restored_replay = True
             elif self._has_replay:
                 log.info("The replay was not kept, so any further training warms up again.")
                 state["actors"]["actors"] = []  # their unfinished items refer to the lost replay

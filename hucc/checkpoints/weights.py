@@ -10,13 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hucc.checkpoints.channel_axes import saved_config, with_axes_of
+from hucc.checkpoints.migrations import saved_config, with_axes_of
 from hucc.checkpoints.store import read_checkpoint
 from hucc.config import Config
 from hucc.config.run import no_weights_at
 from hucc.core.array_files import MANIFEST, read_arrays
 from hucc.core.errors import ConfigError
 from hucc.envs.wrappers.chain import WrapperStack
+from hucc.models.edits import load_attributes
 from hucc.models.tree import PretrainedSpec, SpacesTree, leaves
 from hucc_launch.interface import checkpoint_files, flat_items, listed, newest_checkpoint
 
@@ -34,6 +35,7 @@ def load_initial_weights(config: Config, model: nn.ModuleDict, wrapping: Wrapper
     """
     state = _read(source := Path(config.init_from or ""), "init_from")
     load_weights(model, state["model"], f"init_from: {source} doesn't fit this run's model")
+    load_attributes(model, state.get("model_attributes", {}))
     if "config" in state:
         _require_same_meaning(config.to_dict(), state["config"], source)
         log.info("%-10s%s, from step %s", "weights", source, f"{state['step']:,}")
@@ -142,7 +144,7 @@ def _read(source: Path, key: str) -> dict[str, Any]:
         raise ConfigError(f"{key}: {no_weights_at(source)}")
     names = _zip_entries(source)
     if MANIFEST in names or source in checkpoint_files(source.parent.parent):
-        return read_checkpoint(source, "model", "wrappers", "config", "step")
+        return read_checkpoint(source, "model", "model_attributes", "wrappers", "config", "step")
     try:
         if names and all(name.endswith(".npy") for name in names):
             return {

@@ -85,7 +85,7 @@ def main(arguments: Sequence[str]) -> None:
 
 def _seed_that_chose(source: Path) -> int | None:
     """Returns the run's seed if this is a best checkpoint, also one that has been renamed."""
-    from hucc.checkpoints.channel_axes import saved_config
+    from hucc.checkpoints.migrations import saved_config
     from hucc.checkpoints.store import read_checkpoint
 
     if not source.is_file():

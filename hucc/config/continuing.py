@@ -1,5 +1,6 @@
 """Decides whether a run that gets another budget is the experiment that a fresh run would be."""
 
+import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from hucc_launch.interface import (
     replay_folder,
     written_by_hucc,
 )
+
+log = logging.getLogger(__name__)
 
 
 class Progress(NamedTuple):
@@ -91,6 +94,17 @@ def why_past_budget(config: Config, earlier: Config, run_dir: Path) -> str | Non
         if is_lowered and spent > now[key]:
             return f"the run is already past this {key}"
     return None
+
+
+def note_difference(folder: RunFolder, changes: list[str], reason: str) -> None:
+    """Records how a resume has made the run differ from a fresh one."""
+    log.warning(
+        "This run differs from one that had these settings from its start, because %s. "
+        "Reports list it apart.",
+        reason,
+    )
+    noted = folder.record().get("resumed_from", [])
+    folder.update(resumed_from=list(dict.fromkeys([*noted, *changes])))
 
 
 def _stretched_schedules(config: Config) -> list[str]:

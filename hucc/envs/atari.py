@@ -11,7 +11,7 @@ from hucc.core.errors import ConfigError
 from hucc.core.extras import require_extra
 from hucc.envs.config import AtariConfig
 from hucc.envs.info import Reading
-from hucc.envs.stepper import InfoOptions
+from hucc.envs.stepper import StepOptions
 from hucc.envs.vector import VectorEnv
 from hucc.envs.vectorized import VectorStepper
 from hucc_launch.interface import suggest, usable_cpus
@@ -98,7 +98,7 @@ class ArcadeStepper(VectorStepper):
 
 class _Atari(ArcadeStepper):
     def __init__(self, config: AtariConfig, size: int) -> None:
-        super().__init__(_emulators(config, size), InfoOptions(config.info))
+        super().__init__(_emulators(config, size), StepOptions(config.info))
         self.life_loss, self.clip_rewards = config.life_loss, config.clip_rewards
 
 

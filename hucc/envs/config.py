@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -12,6 +12,7 @@ from hucc.envs.wrappers.config import AnyWrapper, BatchWrapperConfig, GymWrapper
 from hucc_launch.interface import flat_items
 
 if TYPE_CHECKING:
+    from hucc.envs.stepper import StepOptions
     from hucc.envs.vector import VectorEnv
 
 
@@ -113,12 +114,24 @@ class MaybeTeamConfig(EnvConfig):
         return bool(self.team)
 
 
-class GymConfig(InfoEnvConfig, MaybeTeamConfig):
+class WrappedEnvConfig(InfoEnvConfig):
+    """An env that may be inside Gymnasium's wrappers."""
+
+    wrappers_end_episodes: bool | None = None
+
+    def step_options(self) -> "StepOptions":
+        from hucc.envs.stepper import StepOptions
+
+        return StepOptions(self.info, wrappers_end_episodes=bool(self.wrappers_end_episodes))
+
+
+class GymConfig(WrappedEnvConfig, MaybeTeamConfig):
     id: str
     args: dict[str, Plain]
     max_episode_steps: EpisodeSteps | None
     workers: Parallel
     vectorized: bool
+    autoreset_mode: Literal["next_step", "same_step", "disabled"] | None = None
     mask_from_info: bool | None = None
 
     @property
@@ -130,6 +143,10 @@ class GymConfig(InfoEnvConfig, MaybeTeamConfig):
         from hucc.envs.gym import is_gymnasiums_own
 
         return is_gymnasiums_own(self)
+
+    def step_options(self) -> "StepOptions":
+        options = super().step_options()
+        return options._replace(mask=self.mask_from_info, autoreset_mode=self.autoreset_mode)
 
     def build(self, size: int) -> "VectorEnv":
         from hucc.envs.gym import gym_envs
@@ -170,7 +187,7 @@ class NativeConfig(MaybeTeamConfig):
         return [str(self.library)]
 
 
-class BiskConfig(InfoEnvConfig):
+class BiskConfig(WrappedEnvConfig):
     id: str | None
     robot: str
     args: dict[str, Plain]
@@ -182,17 +199,15 @@ class BiskConfig(InfoEnvConfig):
     def build(self, size: int) -> "VectorEnv":
         from hucc.envs.bisk import bisk_maker
         from hucc.envs.single import single_envs
-        from hucc.envs.stepper import InfoOptions
 
-        options = InfoOptions(self.info)
+        options = self.step_options()
         return single_envs(bisk_maker(self), self.gym_wrappers, options, size, self.workers)
 
     def build_for_video(self) -> "VectorEnv":
         from hucc.envs.bisk import bisk_maker
         from hucc.envs.single import mujoco_env_for_video
-        from hucc.envs.stepper import InfoOptions
 
-        return mujoco_env_for_video(bisk_maker(self), self.gym_wrappers, InfoOptions({}))
+        return mujoco_env_for_video(bisk_maker(self), self.gym_wrappers, self.step_options())
 
     def check(self) -> None:
         from hucc.envs.bisk import bisk_maker

@@ -6,7 +6,7 @@ from typing import Any
 from hucc.core.errors import ConfigError
 from hucc.envs.atari import ArcadeStepper
 from hucc.envs.config import EnvPoolConfig
-from hucc.envs.stepper import InfoOptions
+from hucc.envs.stepper import StepOptions
 from hucc.envs.vector import VectorEnv
 from hucc_launch.interface import one_line, suggest, usable_cpus
 
@@ -23,7 +23,9 @@ def pool_envs(config: EnvPoolConfig, size: int) -> VectorEnv:
     # EnvPool concatenates colour frames by channel, so the first axis may not index the frames.
     frames, shape = settings.get("stack_num", 1), stepper.spaces.observation.shape
     is_stack = frames > 1 and shape is not None and shape[:1] == (frames,)
-    return stepper.as_vector_env(limit, ("obs",) if is_stack else ())
+    envs = stepper.as_vector_env(limit, ("obs",) if is_stack else ())
+    envs.unwraps_scores = stepper.life_loss or stepper.clip_rewards
+    return envs
 
 
 def _make(config: EnvPoolConfig, size: int, seed: int) -> Any:
@@ -56,7 +58,7 @@ class _Pool(ArcadeStepper):
         pool, obeys_mask = _make(config, size, 0), config.mask_from_info
         has_mask = f"info:{_MASK_KEY}" in (outputs := pool.spec.state_array_spec)
         super().__init__(
-            pool, InfoOptions(config.info, has_mask if obeys_mask is None else obeys_mask)
+            pool, StepOptions(config.info, has_mask if obeys_mask is None else obeys_mask)
         )
         if has_mask:
             self._mask_method = lambda: self.info[_MASK_KEY]

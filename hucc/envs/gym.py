@@ -19,7 +19,6 @@ from hucc.envs.config import GymConfig
 from hucc.envs.layers import time_limit
 from hucc.envs.results import old_api_error
 from hucc.envs.single import Env, Make, mujoco_env_for_video, single_envs, wrapper_of
-from hucc.envs.stepper import InfoOptions
 from hucc.envs.vector import VectorEnv
 from hucc.envs.vectorized import VectorStepper
 from hucc.envs.wrapper_checks import check_class, check_wrappers
@@ -29,7 +28,7 @@ from hucc_launch.interface import nearest, one_line
 def gym_envs(config: GymConfig, size: int) -> VectorEnv:
     if not config.vectorized:
         return single_envs(
-            _maker(config), config.gym_wrappers, _options(config), size, config.workers
+            _maker(config), config.gym_wrappers, config.step_options(), size, config.workers
         )
     if (spec := _spec(config)).vector_entry_point is None or config.workers:
         raise ConfigError(
@@ -48,7 +47,7 @@ def _vector_envs(spec: EnvSpec, config: GymConfig, size: int) -> tuple[Any, Vect
         warnings.filterwarnings("ignore", ".*AutoresetMode")  # hucc refuses that itself
         arguments: dict[str, Any] = limit | _arguments(spec.vector_entry_point, config)
         envs = gymnasium.make_vec(spec, size, "vector_entry_point", **arguments)
-    return envs, VectorStepper(envs, _options(config)).as_vector_env(_vector_limit(envs))
+    return envs, VectorStepper(envs, config.step_options()).as_vector_env(_vector_limit(envs))
 
 
 def _arguments(entry_point: Any, config: GymConfig) -> dict[str, Any]:
@@ -71,7 +70,8 @@ def gym_env_for_video(config: GymConfig) -> VectorEnv:
     if not config.vectorized:
         with contextlib.closing(_maker(config)()) as env:
             if any("mujoco" in cls.__name__.lower() for cls in type(env.unwrapped).__mro__):
-                return mujoco_env_for_video(_maker(config), config.gym_wrappers, _options(config))
+                options = config.step_options()
+                return mujoco_env_for_video(_maker(config), config.gym_wrappers, options)
     return gym_envs(config, 1)
 
 
@@ -86,10 +86,6 @@ def is_gymnasiums_own(config: GymConfig) -> bool:
     kinds = "".join(wrapper.kind for wrapper in config.gym_wrappers)
     is_own = str(_spec(config).entry_point).startswith("gymnasium.envs.")
     return is_own and not config.workers and ":" not in kinds
-
-
-def _options(config: GymConfig) -> InfoOptions:
-    return InfoOptions(config.info, config.mask_from_info)
 
 
 def _spec(config: GymConfig) -> EnvSpec:

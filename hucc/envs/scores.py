@@ -73,7 +73,7 @@ class _Tap:
 class Scorekeeper:
     """Adds up the own rewards of a single or vector env, and checks where its episodes end."""
 
-    def __init__(self, env: Any, size: int = 1) -> None:
+    def __init__(self, env: Any, wrappers_end_episodes: bool, size: int = 1) -> None:
         wrappers = may_change_scores(layers_of(env))
         tapped = {id(each): each for wrapper in wrappers for each in (wrapper.env, wrapper)}
         taps = {key: _Tap(each, size) for key, each in (tapped or {id(env): env}).items()}
@@ -81,7 +81,7 @@ class Scorekeeper:
         self._borders = [
             (type(each).__name__, taps[id(each.env)], taps[id(each)])
             for each in wrappers
-            if not isinstance(each, TimeLimit)
+            if not (wrappers_end_episodes or isinstance(each, TimeLimit))
         ]
         self._total, self._step = np.zeros(size), env.step
         env.step = self._watched_step
@@ -101,20 +101,21 @@ class Scorekeeper:
                 raise ConfigError(
                     f"env: the wrapper {name} moved the end of an episode, so the scores would not "
                     "be the env's own. Use env.max_episode_steps for a time limit, and env=atari "
-                    "for lost lives. If it defines the task, give its class `part_of_env = True`."
+                    "for lost lives. If it defines the task, set env.wrappers_end_episodes=true."
                 )
         self._total += next((tap.reward for tap in self._taps if tap.reward is not None), 0)
         return result
 
 
-def own_rewards(envs: Any) -> Callable[[], Array] | None:
+def own_rewards(envs: Any, wrappers_end_episodes: bool) -> Callable[[], Array] | None:
     """Returns a function that takes a vector env's own rewards, or None if its steps give them."""
-    layers = layers_of(envs)
-    take = Scorekeeper(envs, envs.num_envs).take if may_change_scores(layers) else None
+    layers, take = layers_of(envs), None
+    if may_change_scores(layers):
+        take = Scorekeeper(envs, wrappers_end_episodes, envs.num_envs).take
     is_declared = len(undeclared(layers)) < len(layers) - 1
     if is_declared or not isinstance(bare := layers[0], SyncVectorEnv):
         return take
     if not any(may_change_scores(layers_of(each)) for each in bare.envs):
         return take
-    keepers = [Scorekeeper(each) for each in bare.envs]
+    keepers = [Scorekeeper(each, wrappers_end_episodes) for each in bare.envs]
     return lambda: np.concatenate([keeper.take() for keeper in keepers])

@@ -12,9 +12,10 @@ from hucc.core.errors import ConfigError, HuccError
 from hucc.core.schema import load_object
 from hucc.core.spaces import MASK_KEY, Spaces
 from hucc.envs.arguments import own_arguments
-from hucc.envs.layers import time_limit
+from hucc.envs.layers import layers_of, time_limit
 from hucc.envs.observations import Observer
-from hucc.envs.stepper import InfoOptions, Stepper
+from hucc.envs.scores import may_change_scores
+from hucc.envs.stepper import StepOptions, Stepper
 from hucc.envs.vector import VectorEnv, python_env
 from hucc.envs.workers import EnvWorkerError, WorkerPool
 from hucc.envs.wrapper_checks import check_wrappers
@@ -28,7 +29,7 @@ Make = Callable[[], Env]
 def single_envs(
     make_bare: Make,
     wrappers: Sequence[GymWrapperConfig],
-    options: InfoOptions,
+    options: StepOptions,
     size: int,
     workers: int,
     variables: Mapping[str, str] | None = None,
@@ -49,6 +50,8 @@ def single_envs(
         backend = Stepper([first, *(make() for _ in range(size - 1))], options)
     envs = python_env(backend, observer.spaces, size, stacks, info=options.keys)
     envs.left_out, envs.max_episode_steps = observer.left_out, time_limit(first)
+    envs.adds_mask = bool(options.mask)
+    envs.unwraps_scores = bool(may_change_scores(layers_of(first)))
     if isinstance(backend, WorkerPool):
         envs.worker_bytes = backend.resident_bytes
 
@@ -56,20 +59,16 @@ def single_envs(
         env = make()
         return env, python_env(Stepper([env], options), observer.spaces, 1)
 
-    def check(env: Env | None) -> None:
-        with (
-            contextlib.nullcontext(env)
-            if env is not None
-            else contextlib.closing(make()) as checked
-        ):
-            check_wrappers(checked, observer.spaces, build_one)
+    def check() -> None:
+        with contextlib.closing(make()) if workers else contextlib.nullcontext(first) as env:
+            check_wrappers(env, observer.spaces, build_one)
 
-    envs.check_wrappers = functools.partial(check, None if workers else first)
+    envs.check_wrappers = check
     return envs
 
 
 def mujoco_env_for_video(
-    make: Make, wrappers: Sequence[GymWrapperConfig], options: InfoOptions
+    make: Make, wrappers: Sequence[GymWrapperConfig], options: StepOptions
 ) -> VectorEnv:
     """Builds one MuJoCo env that can render, trying each OpenGL backend in turn.
 

@@ -16,13 +16,15 @@ from hucc.envs.scores import Scorekeeper, may_change_scores
 from hucc.envs.vector import Buffers
 
 
-class InfoOptions(NamedTuple):
-    """What to take from an env's infos."""
+class StepOptions(NamedTuple):
+    """How to read an env's steps."""
 
-    keys: Settings
+    keys: Settings  # `env.info`
     mask: bool | None = False  # `env.mask_from_info`
+    wrappers_end_episodes: bool = False
+    autoreset_mode: str | None = None  # for a vector env that declares none
 
-    def for_env(self, env: Any, own: Spaces) -> "InfoOptions":
+    def for_env(self, env: Any, own: Spaces) -> "StepOptions":
         """Returns the options with `mask` set if it was not, and the env gives one."""
         return self if self.mask is not None else self._replace(mask=gives_mask(env, own))
 
@@ -31,19 +33,17 @@ class Stepper:
     buffers: Buffers
 
     def __init__(
-        self, envs: Sequence[gymnasium.Env[Any, Any]], options: InfoOptions, first_index: int = 0
+        self, envs: Sequence[gymnasium.Env[Any, Any]], options: StepOptions, first_index: int = 0
     ) -> None:
         self._envs, self._first_index = envs, first_index
         own = Spaces(envs[0].observation_space, envs[0].action_space)
         self._observer, self._reader = Observer(own, bool(options.mask)), InfoReader(options.keys)
-        self._guard, self._expects_no_mask = (
-            MaskGuard.of(self._observer.spaces),
-            options.mask is None,
-        )
+        self._guard = MaskGuard.of(self._observer.spaces)
+        self._expects_no_mask = options.mask is None
         self._action = Layout(own.action, "action")
         self._mask_methods = [mask_method(env) for env in envs]
         self._scorekeepers = {
-            row: Scorekeeper(env)
+            row: Scorekeeper(env, options.wrappers_end_episodes)
             for row, env in enumerate(envs)
             if may_change_scores(layers_of(env))
         }

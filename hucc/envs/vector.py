@@ -80,6 +80,8 @@ class VectorEnv:
         greedy_action: The buffer for the policy's greedy actions, or None if the env takes none.
         episode_info: The values from `info` that are logged, for each env's episode.
         left_out: Describes the parts of the env's observation that `spaces` lacks.
+        adds_mask: Whether the observation's action mask comes from the env's info or method.
+        unwraps_scores: Whether its rewards are read from under a wrapper that may change them.
         reward_change: The part of the last step's shaping that is the env's, such as its clipping.
         calls: A counter that is odd during `reset` and `step`. A watchdog thread reads it.
         close: Releases the envs. It also runs when this object is garbage collected.
@@ -112,6 +114,7 @@ class VectorEnv:
         self.greedy_action: Array | None = native.action().get("greedy_action")
         self.episode_info = EpisodeInfo({}, len(native))
         self.left_out: tuple[str, ...] = ()
+        self.adds_mask = self.unwraps_scores = False
         self.reward_change: Array | float = 0.0
         self.calls = 0
         self.close = weakref.finalize(self, on_close)

@@ -1,5 +1,6 @@
 """Steps envs that have Gymnasium's vector interface, in any of its autoreset modes."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,7 +14,7 @@ from hucc.envs.info import InfoReader, Reading
 from hucc.envs.masks import MaskGuard, mask_method, refuse_late_mask
 from hucc.envs.observations import Observer, store
 from hucc.envs.scores import own_rewards
-from hucc.envs.stepper import InfoOptions
+from hucc.envs.stepper import StepOptions
 from hucc.envs.vector import Buffers, VectorEnv, python_env
 
 _ALL = slice(None)
@@ -23,20 +24,21 @@ _FINAL_INFO = "final_info"
 class VectorStepper:
     buffers: Buffers
 
-    def __init__(self, envs: GymnasiumEnvs[Any, Any, Any], options: InfoOptions) -> None:
+    def __init__(self, envs: GymnasiumEnvs[Any, Any, Any], options: StepOptions) -> None:
         own = Spaces(envs.single_observation_space, envs.single_action_space)
-        self.envs, self._mode = envs, _autoreset_mode(envs)
+        self.envs, self._mode = envs, _autoreset_mode(envs, options.autoreset_mode)
         self._options = options = options.for_env(envs, own)
         self._observer, self._reader = Observer(own, bool(options.mask)), InfoReader(options.keys)
         self.spaces, self._action = self._observer.spaces, Layout(own.action, "action")
         self.info: dict[str, Any] = {}  # from the last reset or step
         self._mask_method, self._guard = mask_method(envs), MaskGuard.of(self.spaces)
-        self._own_rewards = own_rewards(envs)
+        self._own_rewards = own_rewards(envs, options.wrappers_end_episodes)
         self._ended = np.zeros(envs.num_envs, bool)
 
     def as_vector_env(self, limit: int | None, stacks: tuple[str, ...] = ()) -> VectorEnv:
         envs = python_env(self, self.spaces, self.envs.num_envs, stacks, info=self._options.keys)
         envs.left_out, envs.max_episode_steps = self._observer.left_out, limit
+        envs.adds_mask, envs.unwraps_scores = bool(self._options.mask), bool(self._own_rewards)
         return envs
 
     def reset(self, seed: int) -> None:
@@ -128,15 +130,16 @@ class VectorStepper:
             store(target, slice(row, row + 1), observer.flat(final[row], masks[row]))
 
 
-def _autoreset_mode(envs: GymnasiumEnvs[Any, Any, Any]) -> AutoresetMode:
-    try:
+def _autoreset_mode(envs: GymnasiumEnvs[Any, Any, Any], configured: str | None) -> AutoresetMode:
+    with contextlib.suppress(KeyError, ValueError):
         return AutoresetMode(envs.metadata["autoreset_mode"])
-    except (KeyError, ValueError):
-        raise ConfigError(
-            f"env.vectorized: {type(envs.unwrapped).__name__} does not declare when it resets an "
-            "env. Set its metadata['autoreset_mode'] to gymnasium.vector.AutoresetMode.NEXT_STEP, "
-            "SAME_STEP or DISABLED, or set env.vectorized=false."
-        ) from None
+    if configured:
+        return AutoresetMode[configured.upper()]
+    raise ConfigError(
+        f"env.vectorized: {type(envs.unwrapped).__name__} does not declare when it resets an env. "
+        "Set its metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode, or set "
+        "env.autoreset_mode to next_step, same_step or disabled."
+    )
 
 
 def _one_each(values: Any, name: str, size: int) -> Array:

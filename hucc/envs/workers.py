@@ -24,7 +24,7 @@ import gymnasium
 import numpy as np
 
 from hucc.envs.info import Reading
-from hucc.envs.stepper import InfoOptions, Stepper
+from hucc.envs.stepper import StepOptions, Stepper
 from hucc.envs.vector import Buffers
 from hucc_launch.interface import one_line, resident_bytes
 
@@ -55,7 +55,7 @@ class WorkerPool:
     def __init__(
         self,
         make: Callable[[], gymnasium.Env[Any, Any]],
-        options: InfoOptions,
+        options: StepOptions,
         size: int,
         count: int,
         variables: Mapping[str, str] | None = None,

@@ -1,25 +1,20 @@
 """Refuses the Gymnasium wrappers with which a new run could not be saved or scored."""
 
 import contextlib
-import copy
-import functools
 import logging
-import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from gymnasium import wrappers
-from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from hucc.core.action_spaces import mask_width
 from hucc.core.errors import ConfigError
 from hucc.core.spaces import MASK_KEY, Spaces
-from hucc.envs.conformance import Player
-from hucc.envs.layers import is_gymnasiums, layers_of, undeclared
+from hucc.envs.layers import layers_of, undeclared
 from hucc.envs.scores import may_change_scores
 from hucc.envs.vector import VectorEnv
+from hucc.envs.wrapper_state import State, lasting_state, suspects
 from hucc.envs.wrappers.actions import has_mask
 
 log = logging.getLogger(__name__)
@@ -34,7 +29,6 @@ _LEARNING = {
     wrappers.vector.NormalizeReward: _SCALE,
 }
 _DECLARE = "give its class `part_of_env = True`"
-_TRIAL_STEPS = 32
 
 # Builds a Gymnasium env, and returns it with the vector env that steps it.
 Build = Callable[[], tuple[Any, VectorEnv]]
@@ -55,8 +49,13 @@ def check_wrappers(env: Any, spaces: Spaces, build: Build) -> None:
             raise _unsaved(type(layer), remedy)
     if mask_width(spaces.action) and not has_mask(spaces.observation):
         _refuse_hidden_mask(layers)
-    if any(not is_gymnasiums(type(each)) for each in undeclared(layers)):
-        _refuse_memory(build)
+
+    def build_layers() -> tuple[list[Any], VectorEnv]:
+        built, envs = build()
+        return _all_layers(built), envs
+
+    if suspects(layers) and (state := lasting_state(build_layers)):
+        raise _state_error(state)
     if names := [type(each).__name__ for each in may_change_scores(layers)]:
         log.info(
             "Logged returns are the env's own, from before %s. If a wrapper defines the task, %s.",
@@ -104,54 +103,14 @@ def _refuse_hidden_mask(layers: list[Any]) -> None:
             )
 
 
-def _refuse_memory(build: Build) -> None:
-    """Plays the same steps twice. A wrapper that shows them differently remembers the first time.
-
-    That is, unless it differs in a new env too, in which case it is random.
-    """
-    generators, culprit = (random.getstate(), np.random.get_state()), None
-    with contextlib.suppress(Exception):  # training reports the env's own errors
-        with _recorded(build) as (layers, play):
-            first, second = play(), play()
-        index = next((i for i in range(len(layers)) if not _same(first[i], second[i])), 0)
-        if layers[index] in undeclared(layers) and not is_gymnasiums(type(layers[index])):
-            with _recorded(build) as (_, play):
-                culprit = type(layers[index]) if _same(first[index], play()[index]) else None
-    random.setstate(generators[0])
-    np.random.set_state(generators[1])
-    if culprit:
-        raise _unsaved(
-            culprit,
-            f"Clear that state in its reset. For running statistics, use hucc's own wrapper: "
-            f"env.wrappers=[normalize]. If the state is the env's, {_DECLARE}.",
+def _state_error(state: State) -> ConfigError:
+    remedy = (
+        "Clear that state in its reset, or use hucc's own: env.wrappers=[normalize], "
+        f"agent.normalize_returns or state_count_bonus. If it defines the task, {_DECLARE}."
+    )
+    if state.attribute:
+        remedy = (
+            f"It is in the attribute {state.attribute}. {remedy} If that attribute changes no "
+            "observation, action or reward, give the class `stateless = True`."
         )
-
-
-@contextlib.contextmanager
-def _recorded(build: Build) -> Iterator[tuple[list[Any], Callable[[], list[list[Any]]]]]:
-    """Yields a new env's layers, and a function that plays it and returns what each one showed."""
-    env, envs = build()
-    layers = _all_layers(env)
-    shown: list[list[Any]] = [[] for _ in layers]
-
-    def record(index: int, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        result = method(*arguments, **keywords)
-        shown[index].append(copy.deepcopy(result[0]))
-        return result
-
-    def play() -> list[list[Any]]:
-        shown[:] = [[] for _ in layers]
-        random.seed(0)
-        np.random.seed(0)
-        Player(envs, 0).play(_TRIAL_STEPS)
-        return list(shown)
-
-    for index, layer in enumerate(layers):
-        layer.reset = functools.partial(record, index, layer.reset)
-        layer.step = functools.partial(record, index, layer.step)
-    with contextlib.closing(envs):
-        yield layers, play
-
-
-def _same(first: list[Any], second: list[Any]) -> bool:
-    return data_equivalence(tuple(first), tuple(second), exact=True)
+    return _unsaved(state.wrapper, remedy)

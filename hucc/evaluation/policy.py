@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from hucc.agents.base import Agent, Decision
-from hucc.checkpoints.channel_axes import saved_config
+from hucc.checkpoints.migrations import saved_config
 from hucc.checkpoints.store import read_checkpoint, read_newest_intact
 from hucc.checkpoints.weights import load_weights
 from hucc.config import Config
@@ -25,7 +25,7 @@ from hucc.core.tensors import Tensors, upload
 from hucc.envs.masks import MaskGuard
 from hucc.envs.wrappers.chain import ObservationAdapter, WrapperStack
 from hucc.evaluation.compiled_greedy import compiled_greedy
-from hucc.models.edits import require_edits
+from hucc.models.edits import attributes_of, load_attributes, require_edits
 from hucc.models.tree import build_model
 
 
@@ -208,7 +208,12 @@ class SavedPolicy(Policy):
                 "env.wrappers: a clone must keep the wrappers that its weights were trained with. "
                 "Remove this override."
             )
-        state = {"step": old.step, "model": old.model.state_dict(), "wrappers": old.wrapping.shared}
+        state = {
+            "step": old.step,
+            "model": old.model.state_dict(),
+            "model_attributes": attributes_of(old.model),
+            "wrappers": old.wrapping.shared,
+        }
         return SavedPolicy(_rebuild(config, old.wrapping.inner, state, device))
 
 
@@ -242,7 +247,8 @@ def load_trained(source: Path, device: str) -> Trained:
     if source.parent.name == "checkpoints" and not source.exists():
         raise HuccError(f"run: {no_weights_at(source)}")
     read = read_checkpoint if source.is_file() else read_newest_intact
-    state = read(source, "config", "spaces", "wrappers", "model", "step", "edits")
+    keys = "config", "spaces", "wrappers", "model", "step", "edits", "model_attributes"
+    state = read(source, *keys)
     spaces = Spaces(*map(rebuild_space, state["spaces"]))
     return _rebuild(saved_config(state), spaces, state, device)
 
@@ -253,6 +259,7 @@ def _rebuild(config: Config, spaces: Spaces, state: Mapping[str, Any], device: s
     with torch.random.fork_rng(devices=[]):  # preserves the caller's random state
         model = build_model(config.model, agent.model_spaces())
     remedy = "Build such a model in a ModelConfig, and give it these weights with init_from."
+    load_attributes(model, state.get("model_attributes", {}))
     require_edits(model, state.get("edits", {}), remedy)
     load_weights(model, state["model"], "model: the saved weights don't fit these settings")
     return Trained(config, state["step"], agent, model.to(resolve_device(device)).eval(), wrapping)

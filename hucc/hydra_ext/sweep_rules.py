@@ -36,7 +36,10 @@ _FORMAT_1_HANDLER = "hucc.records.display.ConsoleHandler"
 _INSPECTION_S = 30.0
 # What these keys meant in a stored config depends on its env, or on its release. So they are
 # compared only once a stored run has been found by its other keys.
-_NOT_IN_LINEAGE = (*ACTION_KEYS, "agent.vdn", "env.team", "env.mask_from_info")
+_NOT_IN_LINEAGE = (
+    *(*ACTION_KEYS, "agent.vdn", "env.team", "env.mask_from_info"),
+    *("env.autoreset_mode", "env.wrappers_end_episodes"),
+)
 
 
 class RunRules(Rules):

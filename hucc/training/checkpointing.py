@@ -7,9 +7,10 @@ from typing import Any
 
 from torch import Tensor
 
-from hucc.checkpoints.channel_axes import saved_config
 from hucc.checkpoints.evaluated import EvaluatedCheckpoints
+from hucc.checkpoints.migrations import saved_config
 from hucc.checkpoints.store import Checkpoints
+from hucc.config.continuing import note_difference
 from hucc.core.errors import DivergedError
 from hucc.models.edits import attributes_of, require_edits
 from hucc.models.tree import leaves
@@ -23,7 +24,7 @@ from hucc.training.ranks.sync import RankSync
 from hucc.training.setup import TrainingSetup
 from hucc.training.unstepped import UnsteppedParameters
 from hucc.training.updates.updater import Updater
-from hucc_launch.interface import newest_checkpoint, rank_folder
+from hucc_launch.interface import RunFolder, newest_checkpoint, rank_folder
 
 log = logging.getLogger(__name__)
 
@@ -65,6 +66,10 @@ class Checkpointer:
         if state is None:
             return None
         log.info("Resuming from step %s.", f"{state['step']:,}")
+        restored = [each for (each,) in ranks.all_gather((files.has_restored_replay,))]
+        if ranks.is_first and restored[0] and not all(restored):
+            reason = f"the replay of rank {restored.index(False)} was lost"
+            note_difference(RunFolder(self._run_dir), ["a lost replay"], reason)
         if changes := self._setup.config.conflicts_with(saved_config(state)):
             log.info("This run is a fork: %s.", "; ".join(changes))
             self._use_own_settings(state)

@@ -8,18 +8,25 @@ from contextlib import AbstractContextManager, ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
-from hucc.checkpoints.channel_axes import saved_config, with_settings_of
+from hucc.checkpoints.migrations import saved_config, with_settings_of
 from hucc.checkpoints.store import choose_checkpoint, read_checkpoint
 from hucc.config import Config, ConfigLike, parse_config
 from hucc.config.callbacks import Callback, check_callback_class
 from hucc.config.compatibility import same_layout
-from hucc.config.continuing import Progress, budget_of, why_another_experiment, why_past_budget
+from hucc.config.continuing import (
+    Progress,
+    budget_of,
+    note_difference,
+    why_another_experiment,
+    why_past_budget,
+)
 from hucc.config.keys import changes_training
 from hucc.config.sections import VisdomConfig
 from hucc.config.unused import refuse_unused_values, unused_keys
 from hucc.core.errors import ConfigError, HuccError
 from hucc.core.spaces import Spaces, rebuild_space
 from hucc.training.building import build_setup
+from hucc.training.conditions import conditions_of
 from hucc.training.loop import Loop
 from hucc.training.metrics.logfile import logging_to
 from hucc.training.ranks.group import Ranks
@@ -150,6 +157,7 @@ def _train_first_rank(
         folder.update(
             objective=record["objective"] if record.get("objective_given") else objective,
             code=record["code"] | {"hucc": version("hucc")},
+            conditions=conditions_of(setup),
         )
         if config.visdom.enabled:
             streaming.enter_context(_stream(config.visdom, folder.path))
@@ -218,7 +226,7 @@ def _refuse_other_files(folder: Path) -> None:
 
 
 def _resumed_config(config: Config, checkpoint: Path, may_adapt: bool, is_fork: bool) -> Config:
-    """Returns the config with the checkpoint's image axes. Refuses that of another experiment."""
+    """Returns the config with the checkpoint's migrated keys. Refuses another experiment's."""
     earlier = saved_config(read_checkpoint(checkpoint, "config", "spaces"))
     config = with_settings_of(earlier, config) if may_adapt else config
     if conflicts := config.conflicts_with(earlier, is_fork, ignored=unused_keys(config)):
@@ -259,13 +267,7 @@ def _note_changes(folder: RunFolder, config: Config, checkpoint: Path) -> None:
         reason = "its replay was lost"
         changes.append("a lost replay")
     if changes:
-        log.warning(
-            "This run differs from one that had these settings from its start, because %s. "
-            "Reports list it apart.",
-            reason or f"it has trained with {listed(changes)}",
-        )
-        noted = folder.record().get("resumed_from", [])
-        folder.update(resumed_from=list(dict.fromkeys([*noted, *changes])))
+        note_difference(folder, changes, reason or f"it has trained with {listed(changes)}")
 
 
 def _refuse_other_ranks(count: int, checkpoint: Path) -> None:

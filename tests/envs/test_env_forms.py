@@ -110,6 +110,19 @@ def test_a_batched_env_must_declare_its_autoreset_mode_even_after_an_atari_game_
         hucc.setup_training(tiny(env={"kind": "gym", "id": "Undeclared-v0", "vectorized": True}))
 
 
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [("NextStep", "next_step"), ("SameStep", "same_step"), ("Disabled", "disabled")],
+)
+def test_the_config_can_declare_the_autoreset_mode(theirs, ours):
+    env = env_of("Silent", vectorized=True, args={"mode": theirs}, autoreset_mode=ours)
+    envs = tiny(env=env).env.build(1)
+    envs.reset(0)
+    steps = [envs.step([0]) for _ in range(9)]
+    assert [each.final_observation.item() for each in steps if each.terminated] == [4, 4]
+    assert sum(each.reward.item() for each in steps) == (40 if ours == "next_step" else 45)
+
+
 def test_a_package_that_registers_its_envs_through_a_plugin_needs_no_import(tmp_path, monkeypatch):
     (about := tmp_path / "plugged-1.dist-info").mkdir()
     (about / "METADATA").write_text("Name: plugged\nVersion: 1\n")

@@ -51,6 +51,71 @@ class Noisy(gymnasium.ObservationWrapper):
         return observation + np.random.default_rng().random()
 
 
+class SeededNoise(gymnasium.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.generator = np.random.default_rng(0)
+
+    def observation(self, observation):
+        self.noise = self.generator.random()
+        return observation + self.noise
+
+
+class Counting(gymnasium.Wrapper):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        return self.env.step(action)
+
+
+class CountingTenth(Tenth):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        return super().step(action)
+
+
+class DeclaredTenth(CountingTenth):
+    stateless = True
+
+
+class Fading(gymnasium.RewardWrapper):
+    stateless = True  # which is not so
+    bonus = 1.0
+
+    def reward(self, reward):
+        self.bonus *= 0.99
+        return reward + self.bonus
+
+
+class LateShift(gymnasium.ObservationWrapper):
+    count = 0
+
+    def observation(self, observation):
+        self.count += 1
+        return observation + (self.count > 1000)
+
+
+class Tiring(gymnasium.ActionWrapper):
+    count = 0
+
+    def action(self, action):
+        self.count += 1
+        return action if self.count < 40 else 0
+
+
+def centred_by_a_closure(env):
+    seen = []
+
+    def centre(observation):
+        seen.append(observation)
+        return observation - np.mean(seen, 0)
+
+    return wrappers.TransformObservation(env, centre, None)
+
+
 class WarmingUp(Corridor):
     """Steps in its reset, as LunarLander does."""
 
@@ -116,9 +181,12 @@ def test_the_learner_gets_the_wrappers_reward_and_the_log_the_envs(env, tmp_path
 
 
 @pytest.mark.parametrize("env", [listed(Impatient), batched("Cut", lambda: Impatient(Corridor()))])
-def test_a_wrapper_that_ends_episodes_early_is_refused(env, tmp_path):
-    with pytest.raises(hucc.HuccError, match=r"wrapper Impatient moved the end.*part_of_env"):
-        hucc.train(small(env), tmp_path)
+def test_a_wrapper_ends_episodes_early_only_if_the_config_says_so(env, tmp_path):
+    with pytest.raises(hucc.HuccError, match=r"Impatient moved the end.*wrappers_end_episodes"):
+        hucc.train(small(env), tmp_path / "refused")
+    config = small(env | {"wrappers_end_episodes": True}).with_changes({"replay": {"warmup": 16}})
+    result = hucc.train(config, tmp_path / "allowed")
+    assert (result["eval/episode_length"], result["eval/return"]) == (2, 10)
 
 
 def test_a_wrapper_can_define_the_task(tmp_path):
@@ -181,6 +249,11 @@ def test_envpool_clips_rewards_and_counts_lives_for_the_learner_only():
         (batched("Scaled2", lambda: wrappers.NormalizeObservation(Corridor())), "NormalizeObs"),
         (listed(Tenth, Centred, Noisy), r"wrapper Centred keeps state.*wrappers=\[normalize\]"),
         (batched("Scaled3", lambda: Centred(Corridor())), "wrapper Centred keeps state"),
+        (listed(Fading, Counting), r"wrapper Fading keeps state.*state_count_bonus"),
+        (listed(Tiring, Counting), "wrapper Tiring keeps state"),
+        (listed(LateShift), "wrapper LateShift keeps state.*attribute count"),
+        (listed(CountingTenth), "attribute steps.*`stateless = True`"),
+        (listed(centred_by_a_closure), "wrapper TransformObservation keeps state"),
     ],
 )
 def test_a_wrapper_with_statistics_of_its_own_is_refused(env, fault):
@@ -193,7 +266,7 @@ def test_a_sweep_is_refused_before_it_is_submitted():
         RunRules().validate(small(listed("NormalizeObservation")).to_dict())
 
 
-@pytest.mark.parametrize("wrapper", [CentredInEpisode, Noisy])
-def test_a_wrapper_may_remember_its_episode_or_be_random(wrapper):
+@pytest.mark.parametrize("wrapper", [CentredInEpisode, Noisy, SeededNoise, Counting, DeclaredTenth])
+def test_a_wrapper_may_remember_its_episode_or_be_random_or_keep_a_count(wrapper):
     with hucc.setup_training(small(listed(wrapper))) as setup:
         assert setup.eval_envs.reset(0).shape == (2, 1)

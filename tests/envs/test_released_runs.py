@@ -1,7 +1,7 @@
 """Runs of the first release whose envs would be read differently in a new run.
 
-released_runs.tar.xz holds three, which that release wrote from the settings in RUNS. Never
-regenerate it.
+The archives released_*.tar.xz hold them, as that release wrote them from the settings in RUNS.
+Never regenerate those.
 """
 
 import json
@@ -16,6 +16,7 @@ from unusual_envs import env_of
 import hucc
 from hucc.cli import main
 from hucc_launch.folders.metrics import read_metrics
+from hucc_launch.folders.run_folder import RunFolder
 
 SMALL = {
     "device": "cpu",
@@ -35,14 +36,17 @@ RUNS = {
     "statistics": {
         "env": {"kind": "gym", "id": "CartPole-v1", "wrappers": ["NormalizeObservation"]}
     },
+    "early_end": {"env": env_of("Corridor", wrappers=["unusual_envs:EndsEarly"])},
+    "autoreset": {"env": env_of("Silent", vectorized=True)},
 }
 
 
 @pytest.fixture
 def old(tmp_path):
-    with tarfile.open(Path(__file__).with_name("released_runs.tar.xz")) as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # new in 3.11.4
-        archive.extractall(tmp_path)
+    for path in Path(__file__).parent.glob("released_*.tar.xz"):
+        with tarfile.open(path) as archive:
+            archive.extraction_filter = getattr(tarfile, "data_filter", None)  # new in 3.11.4
+            archive.extractall(tmp_path)
     return tmp_path
 
 
@@ -65,3 +69,26 @@ def test_a_team_that_was_inferred_is_a_team(old):
     assert policy(boards).shape == (2, 3)
     with pytest.raises(hucc.ConfigError, match=r"env\.team was True and is now False"):
         hucc.train(policy.config.with_changes({"env": {"team": False}}), old / "team")
+
+
+@pytest.mark.parametrize(
+    ("name", "declared", "conditions"),
+    [
+        ("team", {}, "not a team"),
+        ("mask", {}, "mask obeyed"),
+        ("early_end", {"wrappers_end_episodes": True}, "unwrapped scores"),
+        ("mask", {"mask_from_info": False}, None),
+        ("autoreset", {"autoreset_mode": "next_step"}, None),
+    ],
+)
+def test_a_new_seed_is_pooled_with_it_only_if_the_env_is_read_alike(
+    old, name, declared, conditions, capsys
+):
+    (both := old / "both").mkdir()
+    RunFolder((old / name).rename(both / "old")).update(overrides=["seed=0"])
+    settings = SMALL | RUNS[name] | {"seed": 1, "env": RUNS[name]["env"] | declared}
+    hucc.train(settings, both / "new", labels=["seed=1"])
+    main(["report", str(both), "--json"])
+    rows = json.loads(capsys.readouterr().out)
+    found = {row["config"].get("conditions"): row["seeds"] for row in rows}
+    assert found == ({"none": 1, conditions: 1} if conditions else {None: 2})

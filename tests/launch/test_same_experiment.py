@@ -152,6 +152,16 @@ def test_a_run_that_goes_on_after_losing_its_replay_is_kept_apart(tmp_path):
     assert record(tmp_path)["resumed_from"] == ["a lost replay"]
 
 
+def test_precisions_are_not_pooled_where_the_record_ignores_the_whole_learner(tmp_path, capsys):
+    """The first release wrote such records."""
+    other = f"{PPO} seed=1 learner.precision=bfloat16"
+    for run in sweep(tmp_path, PPO, other, f"{PPO} seed=2 learner.threads=1").runs:
+        RunFolder(tmp_path / run.id).update(ignored=["device", "learner"])
+    found = [(*row["config"].items(), row["seeds"]) for row in report(tmp_path, capsys)]
+    key = "learner.precision"
+    assert sorted(found) == [((key, "bfloat16"), 1), ((key, "float32"), 2)]
+
+
 def test_a_run_is_made_once_whatever_its_unused_keys_are(tmp_path, capsys):
     agents = PPO, "agent=dqn"
     lines = [f"{a} replay.warmup=32 replay.batch_size={n}" for a in agents for n in (4, 8)]

@@ -194,6 +194,20 @@ class Corridor(gymnasium.Env):
         return seen, mask if self.form in ("info", "late") else {}
 
 
+class EndsEarly(gymnasium.Wrapper):
+    """Ends a Corridor's episode after two of its four steps."""
+
+    def step(self, action):
+        seen, reward, _, *rest = self.env.step(action)
+        return seen, reward, self.unwrapped.t == 2, *rest
+
+
+def without_autoreset_mode(num_envs, mode="NextStep"):
+    envs = gymnasium.vector.SyncVectorEnv([Corridor] * num_envs, autoreset_mode=mode)
+    envs.metadata = {}
+    return envs
+
+
 def batched(env):
     def make(num_envs, mode, **arguments):
         makers = [lambda: env(**arguments)] * num_envs
@@ -204,3 +218,4 @@ def batched(env):
 
 for env in (Nested, Controls, Reporting, Loose, Shapes, Corridor):
     gymnasium.register(f"{env.__name__}-v0", env, vector_entry_point=batched(env))
+gymnasium.register("Silent-v0", vector_entry_point=without_autoreset_mode)

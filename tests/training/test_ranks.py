@@ -208,6 +208,7 @@ def test_a_lost_rank_fails_the_run_which_resumes_even_without_that_ranks_files(t
         assert finish(processes)[0] == [0, 0]
     first, second = states(folder)
     assert alike(first["model"], second["model"])
+    assert record(folder)["resumed_from"] == ["a lost replay"]
     assert saved + 2000 <= first["step"] < saved + 2100
     steps = [row["step"] for row in read_metrics(folder)]
     assert steps == sorted(set(steps))

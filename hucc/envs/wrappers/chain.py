@@ -36,6 +36,7 @@ class WrapperStack:
         wrapped = python_env(backend, chain.spaces, len(envs), chain.stacks, takes_greedy)
         backend.greedy_actions = wrapped.greedy_action, envs.greedy_action
         wrapped.episode_info, wrapped.max_episode_steps = envs.episode_info, envs.max_episode_steps
+        wrapped.adds_mask, wrapped.unwraps_scores = envs.adds_mask, envs.unwraps_scores
         if envs.state is not None:
             wrapped.state = envs.state | chain.state
         return wrapped

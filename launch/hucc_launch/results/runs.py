@@ -17,6 +17,8 @@ from hucc_launch.results.status import RunStatus
 from hucc_launch.search.definition import CONFIRMATION, Role
 
 _TOP_LEVEL_KEY = re.compile(rb"(?m)^(?=[A-Za-z_])")
+# The record's list of what a run has found out at its start, and its config does not show.
+CONDITIONS = "conditions"
 
 
 class Run:
@@ -48,6 +50,16 @@ class Run:
     def is_confirmation(self) -> bool:
         return bool(self.role and self.role.stage == CONFIRMATION)
 
+    @property
+    def ignored_keys(self) -> tuple[str, ...]:
+        """The keys that cannot change its result, if a launcher has listed them."""
+        keys = self.status.record.get("ignored", [])
+        if "learner" in keys and "hucc" in self.status.record.get("code", {}):
+            # hucc's first release listed the whole group, although the precision matters.
+            learner = (key for key in self.settings if key.startswith("learner."))
+            keys = [key for key in (*keys, *learner) if key not in ("learner", "learner.precision")]
+        return tuple(keys)
+
     def uses(self, key: str) -> bool:
         return not f"{key}.".startswith(self._unused)
 
@@ -55,6 +67,8 @@ class Run:
         """Returns a key's resolved value, or the chosen option if the key is a config group."""
         if not self.uses(key):
             return None
+        if key == CONDITIONS and key not in self.settings:
+            return ", ".join(self.status.record.get(CONDITIONS, ())) or "none"
         if key in self.settings:
             return self.settings[key]
         return self.overrides.get(key, self.settings.get(f"{key}.kind"))

@@ -15,7 +15,7 @@ from hucc_launch.common.settings import is_cost, is_seed, is_task, is_under
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder, find_runs
 from hucc_launch.results.estimates import Band, band
 from hucc_launch.results.labels import legend
-from hucc_launch.results.runs import Run, shown
+from hucc_launch.results.runs import CONDITIONS, Run, shown
 from hucc_launch.results.series import MOST_POINTS
 from hucc_launch.results.status import RunStatus, recorded, survey
 
@@ -24,6 +24,8 @@ _SURVEY_INTERVAL_S = 20.0
 MOST_SEEDS_DRAWN = 30
 # These stand among a config's keys if nothing else tells two runs with the same seed apart.
 _FOLDER, _RUN = "folder", "run"
+# hucc's first release had false here, in place of null. If that matters, the conditions differ.
+_MASK_KEY = "env.mask_from_info"
 
 
 @dataclass(eq=False)
@@ -188,12 +190,15 @@ def _varying(runs: Sequence[Run], keys: Iterable[str]) -> list[str]:
 
 def differing_settings(runs: Sequence[Run]) -> list[str]:
     """Returns the settings that differ, besides seeds, budgets and those left out of ids."""
-    return _varying(runs, _effective(runs, _keys_of(runs, lambda run: run.settings)))
+    keys = _effective(runs, _keys_of(runs, lambda run: run.settings))
+    if _MASK_KEY in keys and not any(run.settings.get(_MASK_KEY) for run in runs):
+        keys.remove(_MASK_KEY)
+    return _varying(runs, keys)
 
 
 def _effective(runs: Sequence[Run], keys: Iterable[str]) -> list[str]:
     budgets = _keys_of(runs, lambda run: run.status.record.get("budget", ()))
-    ignored = {tuple(run.status.record.get("ignored", ())) for run in runs} - {()}
+    ignored = {run.ignored_keys for run in runs} - {()}
 
     def is_in_no_id(key: str) -> bool:
         return bool(ignored) and all(is_under(key, each) for each in ignored)
@@ -205,7 +210,8 @@ def _swept_keys(every: Sequence[Run]) -> list[str]:
     """Returns the keys that the commands varied, and those that must keep runs apart.
 
     A budget does if it differs between the seeds of a config. If two runs of one config have the
-    same seed, for example after a config file was edited, so do all other keys that differ.
+    same seed, for example after a config file was edited, so do all other keys that differ. So do
+    the conditions in the records, if they differ between the finished seeds of a config.
     """
     runs = _readable(every)
     keys = _varying(runs, _effective(runs, _keys_of(runs, lambda run: run.overrides)))
@@ -216,6 +222,9 @@ def _swept_keys(every: Sequence[Run]) -> list[str]:
     keys += [key for key in budgets if any(_varying(group, [key]) for group in groups)]
     if _repeats_seeds(runs, keys) or not any(run.overrides for run in runs):
         keys += [key for key in differing_settings(runs) if key not in keys]
+    finished = _grouped([run for run in runs if run.status.state == "done"], keys)
+    if any(_varying(config.runs + config.fresh, [CONDITIONS]) for config in finished):
+        keys.append(CONDITIONS)
     if _repeats_seeds(runs, keys) and not _repeats_seeds(runs, [*keys, _FOLDER]):
         keys.append(_FOLDER)
     return keys

@@ -1,7 +1,7 @@
-"""Keeps the settings with which a checkpoint was trained, where its config lacks their keys.
+"""Gives a checkpoint's config the keys that it lacks, with the values that it was trained under.
 
-Without `model.channel_axis`, the rule was "colours". Without `env.mask_from_info`, a mask in the
-info was ignored. Without `env.team`, R2D2 took an env for a team if its spaces looked like one's.
+Without `model.channel_axis`, the rule was "colours". Without `env.team`, R2D2 took an env for a
+team if its spaces looked like one's. `_EARLIER_ENV` has the other keys.
 """
 
 from collections.abc import Mapping
@@ -14,36 +14,45 @@ from hucc.envs.wrappers.chain import WrapperStack
 from hucc.models.image_axes import channels_last
 
 _KEY, _IMAGE_MODELS = "channel_axis", ("cnn", "resnet")
-_ENV_KEYS = "mask_from_info", "team"
+_EARLIER_ENV = {
+    "mask_from_info": False,
+    "autoreset_mode": "next_step",
+    "wrappers_end_episodes": True,
+}
 
 
 def saved_config(state: Mapping[str, Any]) -> Config:
     """Returns a checkpoint's config, given its keys "config" and "spaces"."""
     config = parse_config(state["config"], state.get("secrets"))
     config.require_values("model", "agent")
-    lacking = config.env.to_dict().keys() & set(_ENV_KEYS) - state["config"]["env"].keys()
-    model, env = _unset(state["config"]["model"]), dict[str, bool]()
+    lacking = config.env.to_dict().keys() - state["config"]["env"].keys()
+    env = {key: value for key, value in _EARLIER_ENV.items() if key in lacking}
+    model = _unset(state["config"]["model"])
     if not (model or lacking):
         return config
     inner = Spaces(*map(rebuild_space, state["spaces"]))
-    spaces = WrapperStack(config.env.batch_wrappers, inner).spaces
-    layout = Layout(spaces.observation)
+    layout = Layout(WrapperStack(config.env.batch_wrappers, inner).spaces.observation)
     if model and channels_last(layout, "auto") == channels_last(layout, "colours"):
         model = {}
-    if "mask_from_info" in lacking:
-        env["mask_from_info"] = False
-    if "team" in lacking and isinstance(config.agent, R2d2Config) and config.agent.team:
-        shapes = [field.shape for field in layout.fields.values()]
-        has_rows = {shape[:1] for shape in shapes} == {(team_size(spaces),)}
-        if has_rows and max(map(len, shapes)) > 1:
-            env["team"] = True
+    if "team" in lacking and was_taken_for_a_team(config, inner):
+        env["team"] = True
     return config.with_changes({"model": model, "env": env})
+
+
+def was_taken_for_a_team(config: Config, inner: Spaces) -> bool:
+    """Returns whether the first release made a team of an env with these spaces."""
+    if not (isinstance(config.agent, R2d2Config) and config.agent.team):
+        return False
+    spaces = WrapperStack(config.env.batch_wrappers, inner).spaces
+    shapes = [field.shape for field in Layout(spaces.observation).fields.values()]
+    return {shape[:1] for shape in shapes} == {(team_size(spaces),)} and max(map(len, shapes)) > 1
 
 
 def with_settings_of(earlier: Config, config: Config) -> Config:
     """Returns the config that resumes an earlier run, whose values it takes where it has none."""
     then, now = earlier.env.to_dict(), config.env.to_dict()
-    env = {key: then[key] for key in _ENV_KEYS if key in then.keys() & now and now[key] is None}
+    shared = then.keys() & now.keys() & {"team", *_EARLIER_ENV}
+    env = {key: then[key] for key in shared if now[key] is None}
     return with_axes_of(earlier, config.with_changes({"env": env}) if env else config)
 
 
