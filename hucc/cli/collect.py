@@ -37,7 +37,7 @@ def main(arguments: Sequence[str]) -> None:
     from hucc.core.spaces import player_space
     from hucc.tools.collect import collect
 
-    policy = playing.load(options.run, options.overrides, options.device)
+    policy = playing.load(options, options.overrides)
     spaces = policy._trained.agent.spaces
     moves = player_space(spaces.action) if policy.config.env.is_team else spaces.action
     if options.action_matrix and not isinstance(moves, Discrete):

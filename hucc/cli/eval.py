@@ -49,7 +49,7 @@ def main(arguments: Sequence[str]) -> None:
 
     short_forms = {"eval.episodes": options.episodes, "seed": options.seed}
     overrides = options.overrides + [f"{k}={v}" for k, v in short_forms.items() if v is not None]
-    trained = playing.load(options.run, overrides, options.device)._trained
+    trained = playing.load(options, overrides, unused=["actors", "learner"])._trained
     config, step, agent, model, wrapping = trained
     policy = ExploringPolicy(trained) if options.explore else Policy(agent, model)
     if config.seed == _seed_that_chose(options.run):

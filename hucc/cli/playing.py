@@ -1,6 +1,7 @@
 """What `hucc eval` and `hucc collect` share: a checkpoint, its overrides, and how it acts."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 _TRAINING_KEYS = (
     *("optim", "replay", "init_from", "final_updates", "max_time_s", "stop_at_return"),
     *("callbacks", "eval.interval", "log", "video", "visdom", "checkpoint"),
+    *("state_count_bonus", "dump_state_counts"),
 )
 
 
@@ -30,12 +32,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", default="cpu", help="auto, cpu (the default), cuda or cuda:N")
 
 
-def load(run: Path, overrides: list[str], device: str) -> "SavedPolicy":
+def load(
+    options: argparse.Namespace, overrides: list[str], unused: Sequence[str] = ()
+) -> "SavedPolicy":
+    """Returns a clone of the policy. It refuses to override the keys of training, or `unused`."""
     import torch
 
     from hucc.evaluation.policy import load_policy
 
-    if unused := [key for key in map(key_of, overrides) if is_under(key, _TRAINING_KEYS)]:
-        raise ConfigError(f"{unused[0]}: only training uses this key. Remove it.")
+    unused = [*_TRAINING_KEYS, *unused]
+    if not options.explore:  # exploration follows a schedule
+        unused.append("max_steps")
+    if keys := [key for key in map(key_of, overrides) if is_under(key, unused)]:
+        raise ConfigError(f"{keys[0]}: only training uses this key. Remove it.")
     torch.set_num_threads(1)
-    return load_policy(run).clone(*overrides, device=device)
+    return load_policy(options.run).clone(*overrides, device=options.device)

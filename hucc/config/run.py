@@ -170,6 +170,12 @@ class Config(Section):
         """Returns a copy with `key=value` overrides applied. They cannot select group options."""
         if wrong := [each for each in overrides if "=" not in each]:
             raise ConfigError(f"{wrong[0]}: should have the form key=value.")
+        for group, _, value in (each.lstrip("+").partition("=") for each in overrides):
+            if value.isidentifier() and any(group == each.name for each in GROUPS):
+                raise ConfigError(
+                    f"{group}: a trained run cannot take another option of this group. Change its "
+                    f"keys, as in {group}.KEY=VALUE."
+                )
         try:
             changes = OmegaConf.from_dotlist([each.lstrip("+") for each in overrides])
         except yaml.YAMLError as error:

@@ -10,6 +10,7 @@ from hucc.agents.sac.config import CriticConfig
 from hucc.config.groups import AGENTS
 from hucc.config.run import Config, ConfigLike, parse_config, resolved
 from hucc.core.errors import ConfigError
+from hucc.envs.config import GymConfig
 from hucc_launch.interface import flat_items, is_under
 
 if TYPE_CHECKING:
@@ -91,13 +92,15 @@ def _facts(env: str) -> "EnvFacts":
 
 
 def _of_the_run(config: Config) -> Iterator[tuple[Collection[str], str]]:
-    replay, model, visdom = config.replay, config.model, config.visdom
+    env, replay, model, visdom = config.env, config.replay, config.model, config.visdom
     if not config.agent.has_replay:
         yield REPLAY_KEYS, f"agent={config.agent.kind} learns from rollouts, and has no replay"
     if not replay.alpha:
         yield ["replay.beta", "replay.beta_updates"], "the replay is uniform (replay.alpha is 0)"
     if replay.beta == 1:
         yield ["replay.beta_updates"], "replay.beta is 1 from the start"
+    if isinstance(env, GymConfig) and not (env.vectorized or env.for_evaluation().vectorized):
+        yield ["env.autoreset_mode"], "env.vectorized is false"
     if config.deterministic:
         yield ["replay.prefetch"], "deterministic is true"
     if config.actors.threads_per_device:

@@ -5,6 +5,7 @@ import hucc
 from hucc.config import parse_config
 
 EZ = "agent=efficientzero"
+GYM = "env=gym env.id=CartPole-v1"
 
 
 @pytest.mark.parametrize(
@@ -24,6 +25,7 @@ EZ = "agent=efficientzero"
         ("actors.threads_per_device=2", "", "actors.threads=3"),
         ("deterministic=true", "", "replay.prefetch=4"),
         ("", "optim.lr_drops=[5]", "optim.lr_drop_factor=0"),
+        (GYM, f"{GYM} env.vectorized=true", "env.autoreset_mode=disabled"),
         ("model.hidden=[]", "", "model.activation=tanh"),
         ("", "video.enabled=true", "video.interval_s=0"),
         ("", "visdom.enabled=true", "visdom.offline=true"),

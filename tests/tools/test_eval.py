@@ -71,6 +71,9 @@ def test_overrides_change_the_env_but_not_the_run(paying, scores):
         ("env.args.width=2", "change its spaces"),
         ("eval.episods=2", "episodes"),
         ("optim.lr=1", "optim.lr: only training uses this key"),
+        ("max_steps=5", "max_steps: only training uses this key"),
+        ("actors.threads=2", "actors.threads: only training uses this key"),
+        ("env=cartpole", "env: a trained run cannot take another option"),
         ("100", "key=value"),
     ],
 )
