@@ -111,7 +111,7 @@ def _tracing(build: Build) -> Iterator[tuple[list[Any], Callable[[], _Trace]]]:
     """Yields a new env's layers, and a function that plays it from the same seeds each time."""
     layers, envs = build()
     events: list[_Event] = []
-    wrappers = {index: vars(layers[index]) for index in suspects(layers)}
+    wrappers: dict[int, Any] = {index: vars(layers[index]) for index in suspects(layers)}
     generators = {
         index: {name: each for name, each in variables.items() if isinstance(each, _GENERATORS)}
         for index, variables in wrappers.items()

@@ -77,6 +77,7 @@ def test_a_team_that_was_inferred_is_a_team(old):
         ("team", {}, "not a team"),
         ("mask", {}, "mask obeyed"),
         ("early_end", {"wrappers_end_episodes": True}, "unwrapped scores"),
+        ("team", {"team": True}, None),
         ("mask", {"mask_from_info": False}, None),
         ("autoreset", {"autoreset_mode": "next_step"}, None),
     ],
@@ -87,7 +88,8 @@ def test_a_new_seed_is_pooled_with_it_only_if_the_env_is_read_alike(
     (both := old / "both").mkdir()
     RunFolder((old / name).rename(both / "old")).update(overrides=["seed=0"])
     settings = SMALL | RUNS[name] | {"seed": 1, "env": RUNS[name]["env"] | declared}
-    hucc.train(settings, both / "new", labels=["seed=1"])
+    labels = ["seed=1", "env.team=true"] if "team" in declared else ["seed=1"]
+    hucc.train(settings, both / "new", labels=labels)
     main(["report", str(both), "--json"])
     rows = json.loads(capsys.readouterr().out)
     found = {row["config"].get("conditions"): row["seeds"] for row in rows}

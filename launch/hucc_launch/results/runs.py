@@ -54,13 +54,19 @@ class Run:
     def ignored_keys(self) -> tuple[str, ...]:
         """The keys that cannot change its result, if a launcher has listed them."""
         keys = self.status.record.get("ignored", [])
-        if "learner" in keys and "hucc" in self.status.record.get("code", {}):
+        if "learner" in keys and self._is_huccs:
             # hucc's first release listed the whole group, although the precision matters.
             learner = (key for key in self.settings if key.startswith("learner."))
             keys = [key for key in (*keys, *learner) if key not in ("learner", "learner.precision")]
         return tuple(keys)
 
+    @property
+    def _is_huccs(self) -> bool:
+        return "hucc" in self.status.record.get("code", {})
+
     def uses(self, key: str) -> bool:
+        if key == "env.team" and self._is_huccs and key not in self.settings:
+            return False  # hucc's first release inferred it
         return not f"{key}.".startswith(self._unused)
 
     def value_of(self, key: str) -> Any:
