@@ -25,15 +25,13 @@ def has_original_methods(instance: object, *paths: str) -> bool:
     return True
 
 
-def is_original_module(module: nn.Module, kind: Any, *methods: str) -> bool:
+def is_original_module(module: Any, kind: Any, *methods: str) -> bool:
     """Whether calling the module runs the forward pass of `kind`, and nothing else."""
-    if type(module) is not kind:
-        return False
-    own = vars(module)
+    own = getattr(module, "__dict__", ())
     for name in ("__call__", "forward", *methods):
         if name in own or not _is_original(kind, name, getattr(kind, name)):
             return False
-    return not user_hooks(module)
+    return type(module) is kind and not user_hooks(module)
 
 
 @functools.cache

@@ -29,7 +29,7 @@ def plain_tensors(modules: Modules) -> dict[str, Tensor]:
     for path, module in modules.items():
         if not type(module).__module__.startswith(("hucc.", "torch.")):
             buffers = {name: getattr(module, name, None) for name in non_persistent_buffers(module)}
-            values = (vars(module) | buffers).items()
+            values: Any = (vars(module) | buffers).items()
             found |= {f"{path}.{name}": each for name, each in values if _is_plain_tensor(each)}
     return found
 

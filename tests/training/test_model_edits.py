@@ -335,6 +335,21 @@ def test_rays_workers_follow_an_edit(tmp_path, on_ray, edit):
     assert actions[-100:].all()
 
 
+class Shifted(nn.Linear):
+    def forward(self, x):
+        return super().forward(x) + self.shift
+
+
+def test_rays_workers_follow_a_tensor_that_no_state_dict_holds(tmp_path, on_ray):
+    with hucc.setup_training(on_ray) as setup:
+        layer = setup.model["q"].layers[-1]
+        layer.__class__, layer.shift = Shifted, torch.zeros(2)
+        hucc.train(setup, tmp_path, callbacks=[Editing(lambda _: layer.shift[1].fill_(1000))])
+        actions = stored(setup.source.replay)[0]["action"]
+    assert not actions[:100].any()
+    assert actions[-100:].all()
+
+
 def test_an_edit_that_cannot_be_sent_to_rays_workers_fails_the_run(tmp_path, on_ray):
     with hucc.setup_training(on_ray) as setup:
         EDITS["forward"](setup.model["q"])
