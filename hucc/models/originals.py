@@ -4,8 +4,6 @@ import functools
 import sys
 from typing import Any
 
-from torch import nn
-
 from hucc.models.precision import user_hooks
 
 

@@ -332,7 +332,7 @@ def shifting(name, **changes):
 
 
 @pytest.mark.parametrize("name", ["shift", "noise"])
-def test_the_actors_and_a_resume_get_a_modules_plain_tensors(tmp_path, name):
+def test_a_modules_plain_tensors_go_wherever_its_weights_go(tmp_path, name):
     class FavourFirst(hucc.Callback):
         def on_start(self, run):
             run.setup.model["q"].layers[-1].bias.data[:] = torch.tensor([5.0, 0])
@@ -342,8 +342,11 @@ def test_the_actors_and_a_resume_get_a_modules_plain_tensors(tmp_path, name):
     assert setup.learner.share == 1
     with hucc.setup_training(shifting(name, max_steps=1000)) as resumed:
         hucc.train(resumed, tmp_path)
-    ours, theirs = (getattr(each.model["q"].layers[-1], name) for each in (setup, resumed))
-    assert torch.equal(ours, theirs)
+    with hucc.setup_training(shifting(name, seed=1, init_from=str(tmp_path))) as heir:
+        copies = resumed, heir, hucc.load_policy(tmp_path)
+    observation = torch.ones(1, 4)
+    for each in copies:
+        assert torch.equal(each.model["q"](observation), setup.model["q"](observation))
 
 
 class HalvingLater(hucc.Callback):
