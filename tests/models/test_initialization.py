@@ -55,3 +55,11 @@ def test_an_lstm_is_reset_to_its_time_constants():
     input_gate, forget_gate, *_ = reset(built(AGENTS["r2d2"]))["q"].lstm.bias_hh_l0.chunk(4)
     assert torch.equal(input_gate, -forget_gate)
     assert 0 <= forget_gate.min() < 2 < forget_gate.max() <= math.log(20)
+
+
+def test_a_seeds_orthogonal_weights_do_not_depend_on_the_number_of_threads():
+    weights = []
+    for threads in (2, 1):
+        torch.set_num_threads(threads)
+        weights.append(built(AGENTS["ppo"]).state_dict())
+    torch.testing.assert_close(*weights, rtol=0, atol=0)

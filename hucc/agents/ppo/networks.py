@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from hucc.models.config import ModelConfig
 from hucc.models.initialization import initialize
@@ -48,6 +48,16 @@ def build_orthogonal(
 def _make_orthogonal(parts: Sequence[tuple[int, float]], layer: nn.Linear | nn.Conv2d) -> None:
     widths, gains = zip(*parts, strict=True)
     for weight, gain in zip(layer.weight.detach().split(widths), gains, strict=True):
-        weight.copy_(nn.init.orthogonal_(weight.new_empty(weight.shape), gain))
+        weight.copy_(_orthogonal_like(weight, gain))
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
+
+
+def _orthogonal_like(weight: Tensor, gain: float) -> Tensor:
+    """Uses one thread, or else the last digits would depend on the machine's number of cores."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return nn.init.orthogonal_(weight.new_empty(weight.shape), gain)
+    finally:
+        torch.set_num_threads(threads)
