@@ -69,6 +69,11 @@ def users_classes(value: object) -> list[type]:
     return [cls for cls in type(value).__mro__ if owner_of(file_of(cls)) == "user"]
 
 
+def is_huccs(function: object) -> bool:
+    code = getattr(function, "__code__", None)
+    return code is not None and owner_of(code.co_filename) == "hucc"
+
+
 def is_users(value: Any) -> bool:
     """Whether a function is a user's, or an object has a user's class or holds such a function."""
     if isinstance(value, functools.partial):

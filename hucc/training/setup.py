@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from hucc.agents.base import Agent, Learner, Update
 from hucc.agents.target_network import TargetNetwork
+from hucc.capture.sources import is_huccs
 from hucc.config import Config
 from hucc.config.compatibility import describe_fields
 from hucc.core.errors import ConfigError
@@ -100,7 +101,8 @@ class TrainingSetup:
             if updates % interval == 0:
                 with self.clock.in_use():
                     action()
-                self.user_code.has_run = True  # even if it is torch's, such as a scheduler's step
+                # torch's code counts too, as a scheduler's step changes a rate in Python.
+                self.user_code.has_run |= not is_huccs(action)
 
     def updates_without_periodic_work(self, updates: int) -> int | None:
         """Returns how many further updates no action follows, or None if the learner has none."""

@@ -19,16 +19,24 @@ class UserCode:
     """
 
     def __init__(self) -> None:
-        self.has_run = False
+        self.has_run = self._has_watched = False
         self.declared: Mapping[CodeType, dict[str, Any]] = {}
+
+    def note_recording(self, declared: Mapping[CodeType, dict[str, Any]]) -> None:
+        self.has_run = self._has_watched = False
+        self.declared = declared
 
     def note_call(self, function: object) -> None:
         self.has_run |= is_users(function)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """For a method of the learner, which may call others that a user has overridden."""
-        if self.has_run:
+        """For a method of the learner, which may call others that a user has overridden.
+
+        Watching is slow, and once is enough: hucc's own methods call the same code every time.
+        """
+        has_watched, self._has_watched = self._has_watched, True
+        if self.has_run or has_watched:
             yield
         elif sys.gettrace():  # a debugger has it
             self.has_run = True

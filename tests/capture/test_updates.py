@@ -64,7 +64,7 @@ def test_whole_runs_agree_and_bursts_change_no_bit(tmp_path, settings, monkeypat
     for name, each in (*runs.items(), ("bursts", prioritized)):
         hucc.train(each, tmp_path / name)
     monkeypatch.setattr(updater.Updater, "burst", lambda *_: None)
-    monkeypatch.setattr(updater, "_CHECK_SHARE", 0.8)  # nor do checks
+    monkeypatch.setattr(updater, "_CHECK_INTERVAL", 0.01)  # nor do checks
     hucc.train(prioritized, tmp_path / "single")
 
     assert how(tmp_path / "record").startswith("captured")
@@ -443,7 +443,7 @@ def test_a_broken_contract_fails_the_run_and_its_updates_are_not_saved(tmp_path,
 
 
 def test_a_record_is_checked_long_before_the_run_ends(tmp_path, monkeypatch):
-    monkeypatch.setattr(updater, "_CHECK_SHARE", 0.5)
+    monkeypatch.setattr(updater, "_CHECK_INTERVAL", 0.01)
     with pytest.raises(RecordError):
         trained(tmp_path, switching_after(6), max_steps=10**9, eval={"interval": None})
 
@@ -481,7 +481,7 @@ def test_rounding_that_adam_amplifies_is_no_mismatch(tmp_path, monkeypatch):
         setup.learner.network = head
         setup.learner.optimizer = torch.optim.Adam(head.parameters(), fused=True)
 
-    monkeypatch.setattr(updater, "_CHECK_SHARE", 0.9)
+    monkeypatch.setattr(updater, "_CHECK_INTERVAL", 0)
     trained(tmp_path, prepare=prepare)
     assert how(tmp_path).startswith("captured")
     assert "torch" not in how(tmp_path)
@@ -548,6 +548,14 @@ def test_a_record_follows_a_torch_scheduler_that_is_stepped_periodically(tmp_pat
     theirs = trained(tmp_path / "torch", prepare=prepare, learner={"graph": False})
     assert re.fullmatch("captured[^|]*", how(tmp_path / "auto"))
     torch.testing.assert_close(ours.model.state_dict(), theirs.model.state_dict())
+
+
+def test_a_built_in_learners_periodic_work_needs_no_new_record():
+    with filled(AGENTS["efficientzero"], agent={"target_interval": 2}) as (setup, batch):
+        maker = updater.Updater(setup)
+        for updates in range(10):
+            maker.update(batch, updates)
+    assert maker.captured_updates >= 6
 
 
 def test_the_gradients_that_a_callback_reads_are_those_of_the_last_update(tmp_path):

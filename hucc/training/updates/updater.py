@@ -19,8 +19,8 @@ from hucc.training.updates.rates import Rates
 
 log = logging.getLogger(__name__)
 
-# The share of a run's time that goes into comparing the record with torch.
-_CHECK_SHARE = 0.01
+# A record is compared with torch once it has run for this many times as long as that last took.
+_CHECK_INTERVAL = 100
 # The most recordings in a row that may differ, although no user's code has run between them.
 _MAX_ATTEMPTS = 6
 # A recording takes about as long as this many updates in torch. After this many recordings, a run
@@ -54,7 +54,7 @@ class Updater:
         self._graph: CpuGraph | CudaGraph | None = None
         self._is_steady = False  # whether the graph has also been right for the update after it
         self._rates, self._user_code = Rates(setup), setup.user_code
-        self._next_check = math.inf
+        self._until_check_s = math.inf  # of the record's running time
         self._unchecked = self._attempts = self._recordings = self.captured_updates = 0
         self._has_announced = False
         if obstacle := obstacle_in_config(setup.config, setup.device):
@@ -90,10 +90,11 @@ class Updater:
             self._inputs = self._graph = None
         self._setup.set_learning_rates(updates)
         if graph := self._graph_in_use():
+            start = time.monotonic()
             recording.load_inputs(batch, self._inputs)
             self._rates.load()
             graph.run()
-            self._count(1)
+            self._count(1, time.monotonic() - start)
             update = graph.outputs.as_update()
         else:
             update = self._record(batch)
@@ -113,17 +114,18 @@ class Updater:
             return None
         burst = graph.burst(updates, limit, max_steps)
         if made := len(burst.ids):
-            self._count(made)
+            self._count(made, burst.seconds)
             self._setup.set_learning_rates(updates + made - 1)  # for checkpoints, and for users
         return burst
 
-    def _count(self, made: int) -> None:
+    def _count(self, made: int, seconds: float) -> None:
+        self._until_check_s -= seconds
         self._unchecked += made
         self.captured_updates += made
 
     @property
     def is_check_due(self) -> bool:
-        return bool(self._unchecked) and time.monotonic() > self._next_check
+        return bool(self._unchecked) and self._until_check_s <= 0
 
     def check(self) -> None:
         """Compares the record with torch, if it has made updates since that was last done.
@@ -148,7 +150,7 @@ class Updater:
         self._user_code.has_run = True
 
     def _schedule_check(self, start: float) -> None:
-        self._next_check = start + (time.monotonic() - start) / _CHECK_SHARE
+        self._until_check_s = (time.monotonic() - start) * _CHECK_INTERVAL
 
     def _mismatch(self, difference: str) -> RecordError:
         remedy = "Run it again with learner.graph=false"
@@ -198,9 +200,9 @@ class Updater:
         if len(self._rates.groups) != len(self._rates.tensor):
             self._rates, self._graph = Rates(setup), None
         self._inputs = recording.load_inputs(batch, self._inputs)
-        follows_user_code, self._user_code.has_run = self._user_code.has_run, False
+        follows_user_code = self._user_code.has_run
         recorded = self._run_recorded(is_rehearsal=False)
-        self._user_code.declared = recorded.user_code
+        self._user_code.note_recording(recorded.user_code)
         self._recordings += 1
         try:
             graph = self._adopt(self._raising_refusal(recorded), follows_user_code)
