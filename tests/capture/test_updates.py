@@ -1,33 +1,24 @@
 """A captured update learns what torch would, or else torch makes it and the log says why."""
 
-import itertools
-import random
 import re
-import time
 
 import numpy as np
 import pytest
-import small_agents
 import torch
-from helpers import record, same_weights, tiny
+from helpers import same_weights, tiny
+from plain_learner import Plain, how, trained
 from small_agents import AGENTS, assert_captured_updates_agree, filled
-from torch import nn
 
 import hucc
 from hucc.agents.efficientzero.search import search
 from hucc.agents.efficientzero.simulation import CapturedSimulator
 from hucc.agents.ppo import PpoLearner
-from hucc.core.errors import DivergedError, RecordError
+from hucc.core.errors import DivergedError
 from hucc.training.prefetcher import Prefetcher
 from hucc.training.updates import updater
 from hucc_launch.folders.metrics import read_metrics
 
 SAC = AGENTS["sac"]
-
-
-def how(folder):
-    """What the log says of the update."""
-    return " | ".join(re.findall(r"update {4}(.*)", (folder / "train.log").read_text()))
 
 
 @pytest.mark.parametrize("agent", [name for name in AGENTS if name not in ("cnn", "resnet")])
@@ -77,215 +68,6 @@ def test_whole_runs_agree_and_bursts_change_no_bit(tmp_path, settings, monkeypat
         for lines in (read_metrics(tmp_path / name) for name in ("bursts", "single"))
     ]
     assert lines[0] == lines[1]
-
-
-class Plain(hucc.Learner):
-    """Fits the rewards. Subclasses scale its loss."""
-
-    capturable = True
-
-    def __init__(self, setup):
-        self.network, self.optimizer = setup.model["q"], setup.optimizers["q"]
-        self.count, self.seen, self.array = 0, [], np.zeros(1)
-
-    def scale(self, loss):
-        return 1.0
-
-    def update(self, data, weights):
-        loss = (self.network(data["obs"][0])[:, 0] - data["reward"]).square().mean()
-        self.optimizer.zero_grad()
-        (loss * self.scale(loss)).backward()
-        self.optimizer.step()
-        return hucc.Update({"loss": loss})
-
-
-def trained(folder, scale=Plain.scale, prepare=lambda setup: None, declared=True, **changes):
-    """Trains with this `scale`, and returns the setup."""
-    config = tiny(max_steps=800, deterministic=True).with_changes(changes)
-    with hucc.setup_training(config) as setup:
-        declaration = {"capturable": True} if declared else {}
-        setup.learner = type("Scaled", (Plain,), {"scale": scale} | declaration)(setup)
-        prepare(setup)
-        hucc.train(setup, folder)
-    return setup
-
-
-def test_only_declared_code_is_captured_and_the_log_names_the_line_to_add(tmp_path):
-    trained(tmp_path / "auto", lambda self, loss: 2.0, declared=False)
-    assert re.fullmatch(
-        "runs in torch, because Scaled is not declared .* `capturable = True` to the class Scaled.",
-        how(tmp_path / "auto"),
-    )
-    trained(tmp_path / "true", lambda self, loss: 2.0, declared=False, learner={"graph": True})
-    assert how(tmp_path / "true").startswith("captured")
-
-
-class Doubled(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        return x.clone()
-
-    @staticmethod
-    def backward(context, gradient):
-        return 2 * gradient
-
-
-@torch.no_grad()
-def helper(loss):
-    return sum(loss * factor for factor in (1, 2))
-
-
-class Gate(nn.Module):
-    def forward(self, x):
-        return x.sigmoid()
-
-
-class DeclaredGate(Gate):
-    capturable = True
-
-    def forward(self, x):
-        return x.tanh()
-
-
-class ExtendedGate(DeclaredGate):
-    def forward(self, x):
-        return 2 * super().forward(x)
-
-
-class GateOnUndeclared(Gate):
-    capturable = True
-
-    def forward(self, x):
-        return 2 * super().forward(x)
-
-
-def patched_gate():
-    gate = nn.Identity()
-    gate.forward = helper
-    return gate
-
-
-@pytest.mark.parametrize(
-    ("part", "logged"),
-    [
-        (lambda: helper, "captured"),
-        (lambda: Doubled.apply, "captured"),
-        (DeclaredGate, "captured"),
-        (type("Inherited", (DeclaredGate,), {}), "captured"),
-        (Gate, "to the class Gate"),
-        (ExtendedGate, "to the class ExtendedGate"),
-        (GateOnUndeclared, "to the class Gate"),
-        (patched_gate, r"helper at capture/test_updates.py:\d+ is in no class that is declared"),
-    ],
-)
-def test_a_declaration_covers_its_own_class_and_the_functions_that_it_calls(tmp_path, part, logged):
-    def prepare(setup):
-        setup.learner.part = part()
-
-    trained(tmp_path, lambda self, loss: self.part(loss), prepare, max_steps=400)
-    assert re.search(logged, how(tmp_path))
-
-
-CALLS, GENERATOR = 0, np.random.default_rng(0)
-
-
-def counts(self, loss):
-    self.count += 1
-    return 1.0 if self.count < 20 else 0.5
-
-
-def counts_in_a_global(self, loss):
-    global CALLS
-    CALLS += 1
-    return 1.0
-
-
-def counts_in_the_class(self, loss):
-    type(self).calls = getattr(self, "calls", 0) + 1
-    return 1.0
-
-
-def counts_in_a_module(self, loss):
-    small_agents.calls = getattr(small_agents, "calls", 0) + 1
-    return 1.0
-
-
-def counts_in_the_network(self, loss):
-    self.network.calls = getattr(self.network, "calls", 0) + 1
-    return 1.0
-
-
-def counter(count=0):
-    def advance():
-        nonlocal count
-        count += 1
-        return count
-
-    return advance
-
-
-ADVANCE, PHASES = counter(), itertools.cycle(range(1000))
-
-
-def counts_in_an_array(self, loss):
-    self.array += 1
-    return 1.0
-
-
-def steps_a_scheduler(self, loss):
-    if not hasattr(self, "scheduler"):
-        self.scheduler = torch.optim.lr_scheduler.StepLR(self.optimizer, 30)
-    else:
-        self.scheduler.step()
-    return 1.0
-
-
-@pytest.mark.parametrize(
-    ("scale", "reason"),
-    [
-        (counts, r"it changes learner\.count in Python"),
-        (counts_in_a_global, "it changes CALLS in Python"),
-        (counts_in_the_class, r"it changes Scaled\.calls in Python"),
-        (counts_in_a_module, r"it changes small_agents\.calls in Python"),
-        (counts_in_the_network, r"it changes model\.q\.calls"),
-        (lambda self, loss: 1 + (ADVANCE() == 1000), "it changes ADVANCE"),
-        (lambda self, loss: 1 + (next(PHASES) == 999), "it changes PHASES"),
-        (counts_in_an_array, r"it changes learner\.array"),
-        (steps_a_scheduler, r"it changes learner\.scheduler"),
-        (lambda self, loss: self.seen.append(loss.detach()) or 1, r"it changes learner\.seen"),
-        (lambda self, loss: 1 + (GENERATOR.random() < 0.01), "it changes GENERATOR"),
-        (lambda self, loss: 1 + (np.random.rand() < 0.01), "it changes NumPy's global generator"),
-        (lambda self, loss: 1 + (random.random() < 0.01), "the generator of the module random"),
-        (lambda self, loss: 1 + time.perf_counter() % 1, r"keeps changing: .*test_updates.py:\d+"),
-        (lambda self, loss: 1 if loss < 0.5 else 2, r"test_updates.py:\d+ reads a tensor's value"),
-        (lambda self, loss: loss.item(), r"test_updates.py:\d+ reads a tensor's value"),
-        (lambda self, loss: loss.detach().numpy().item(), r"reads a tensor with numpy\(\)"),
-        (lambda self, loss: loss.tolist(), r"reads a tensor with tolist\(\)"),
-        (lambda self, loss: loss.detach().lgamma(), r"no operation lgamma, which .*updates.py:\d+"),
-    ],
-)
-def test_declared_code_that_a_record_would_freeze_runs_in_torch(tmp_path, scale, reason):
-    trained(tmp_path / "auto", scale, max_steps=400)
-    assert re.fullmatch(f"runs in torch, because .*{reason}.*", how(tmp_path / "auto"))
-    with pytest.raises(hucc.ConfigError, match=f"learner.graph: .*{reason}.* learner.graph=auto"):
-        trained(tmp_path / "true", scale, learner={"graph": True})
-
-
-def test_an_undeclared_learner_gets_every_update_once_and_learns_what_it_did(tmp_path):
-    setup = trained(tmp_path / "auto", counts, declared=False)
-    trained(tmp_path / "false", counts, learner={"graph": False})
-    assert setup.learner.count == read_metrics(tmp_path / "auto")[-1]["train/updates"] > 20
-    assert same_weights(tmp_path / "auto", tmp_path / "false")
-
-
-def test_a_counter_in_a_tensor_is_captured(tmp_path):
-    def scale(self, loss):
-        return torch.where(self.steps.add_(1) < 20, 1.0, 0.0)
-
-    setup = trained(tmp_path, scale, lambda setup: setattr(setup.learner, "steps", torch.zeros(())))
-    assert how(tmp_path).startswith("captured")
-    assert setup.learner.steps == read_metrics(tmp_path)[-1]["train/updates"] > 20
-    assert not any(each.grad.any() for each in setup.model.parameters())
 
 
 class ReadsItsRate(Plain):
@@ -426,67 +208,6 @@ def test_a_setting_that_an_evaluation_changes_takes_effect_at_once(tmp_path):
     assert torch.equal(*seen)
 
 
-def switching_after(calls):
-    """Breaks the contract where no snapshot shows it."""
-    counter = itertools.count()
-    return lambda self, loss: 1.0 if next(counter) < calls else 2.0
-
-
-@pytest.mark.parametrize("has_callback", [False, True])
-def test_a_broken_contract_fails_the_run_and_its_updates_are_not_saved(tmp_path, has_callback):
-    changes = {"callbacks": ["hucc:Callback"] * has_callback, "eval": {"interval": 500}}
-    message = r"test_updates.py:\d+ no longer does .* The last \d+ updates may be wrong.* declared"
-    with pytest.raises(RecordError, match=message):
-        trained(tmp_path, switching_after(3), **changes)
-    assert record(tmp_path)["state"] == "failed"
-    assert not list(tmp_path.glob("checkpoints/0*.npz"))
-
-
-def test_a_record_is_checked_long_before_the_run_ends(tmp_path, monkeypatch):
-    monkeypatch.setattr(updater, "_CHECK_INTERVAL", 0.01)
-    with pytest.raises(RecordError):
-        trained(tmp_path, switching_after(6), max_steps=10**9, eval={"interval": None})
-
-
-@pytest.mark.parametrize("spoilt", ["layers.2.bias", "layers.0.weight"])
-def test_one_tensor_whose_step_is_a_few_percent_off_fails_the_run(tmp_path, monkeypatch, spoilt):
-    class Spoiling:
-        """A program that takes a step that is 3% too long in one tensor, once it is in use."""
-
-        def __init__(self, native, tensor):
-            self.native, self.tensor = native, tensor.detach()
-
-        def run(self):
-            before = self.tensor.clone()
-            self.native.run()
-            self.tensor += 0.03 * (self.tensor - before)
-
-    check = updater.Updater.check
-
-    def check_spoilt(self):
-        program, tensor = self._graph._program, self._setup.model["q"].get_parameter(spoilt)
-        self._graph._program = program._replace(native=Spoiling(program.native, tensor))
-        check(self)
-
-    monkeypatch.setattr(updater.Updater, "check", check_spoilt)
-    with pytest.raises(RecordError, match=r"disagreed on a tensor that .* learner.graph=false"):
-        hucc.train(tiny(max_steps=800, deterministic=True), tmp_path)
-
-
-def test_rounding_that_adam_amplifies_is_no_mismatch(tmp_path, monkeypatch):
-    """A bias before a batch norm has a gradient of zero, but for rounding."""
-
-    def prepare(setup):
-        head = nn.Sequential(nn.Linear(4, 8), nn.BatchNorm1d(8), nn.ReLU(), nn.Linear(8, 1))
-        setup.learner.network = head
-        setup.learner.optimizer = torch.optim.Adam(head.parameters(), fused=True)
-
-    monkeypatch.setattr(updater, "_CHECK_INTERVAL", 0)
-    trained(tmp_path, prepare=prepare)
-    assert how(tmp_path).startswith("captured")
-    assert "torch" not in how(tmp_path)
-
-
 class Scaling(PpoLearner):
     capturable = True
     rollouts = 0
@@ -570,29 +291,6 @@ def test_the_gradients_that_a_callback_reads_are_those_of_the_last_update(tmp_pa
         config = tiny(max_steps=1200, deterministic=True, learner={"graph": graph}, **changes)
         hucc.train(config, tmp_path / str(graph), callbacks=[Reader()])
     torch.testing.assert_close(*found, rtol=1e-2, atol=1e-4)
-
-
-def test_a_record_that_disagrees_with_torch_is_not_used(tmp_path, monkeypatch):
-    from hucc.capture import lowerings
-
-    find = lowerings._find
-    monkeypatch.setattr(
-        lowerings, "_find", lambda n, o: (lambda *_: 7.0) if n == "mean" else find(n, o)
-    )
-    trained(tmp_path / "wrong")
-    trained(tmp_path / "torch", learner={"graph": False})
-    assert (
-        how(tmp_path / "wrong") == "runs in torch, because the record and torch disagreed on loss."
-    )
-    assert same_weights(tmp_path / "wrong", tmp_path / "torch")
-
-
-def test_a_deterministic_run_that_left_the_record_stays_in_torch_when_it_resumes(tmp_path):
-    trained(tmp_path, counts)
-    with hucc.setup_training(tiny(max_steps=1000, deterministic=True)) as setup:
-        setup.learner = Plain(setup)
-        hucc.train(setup, tmp_path)
-    assert how(tmp_path).count("it changes learner.count") == 2
 
 
 def test_divergence_within_a_burst_names_its_update(tmp_path):
