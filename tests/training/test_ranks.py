@@ -121,7 +121,7 @@ with hucc.setup_training({"agent": {"kind": "ppo"}, "device": "cpu"}) as setup:
     norm(torch.tensor([[[0.0], [2]], [[3.0], [9]]][ranks.rank]))
     (scale,) = setup.learner.running_averages()
     scale.fill_([4, 8][ranks.rank])
-    with ranks.averaging_gradients(None, 60):
+    with ranks.joined(None), ranks.averaging_gradients(None, 60):
         SharedStatistics(ranks, setup).share_averages()
 print(norm.running_mean.item(), norm.running_var.item(), scale.item())
 """
