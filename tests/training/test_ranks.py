@@ -145,7 +145,7 @@ sgd = {"kind": "sgd", "lr": 1, "momentum": 0, "weight_decay": 0, "max_grad_norm"
 optimizer = parse_config({"optim": sgd}).optim.build([weight, rare, unused])
 weight.grad = torch.tensor([[6.0, -2], [0.0, 10]][ranks.rank])
 rare.grad = [None, torch.tensor(24.0)][ranks.rank]
-with ranks.averaging_gradients(None, 60):
+with ranks.joined(None), ranks.averaging_gradients(None, 60):
     if ranks.is_first:  # one on another thread is no business of the other rank's
         private = threading.Thread(target=torch.optim.SGD([unused], 1).step)
         private.start()
