@@ -120,7 +120,8 @@ def train(overrides: Sequence[str], device: str, run: Path) -> Counters:
             )
         hucc.train(setup, run)
     last = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
-    return Counters(last["step"], int(last["train/updates"]), last["time"])
+    steps = last["step"] - int(last.get("train/final_updates", 0))
+    return Counters(steps, int(last["train/updates"]), last["time"])
 
 
 def resume(
