@@ -8,7 +8,7 @@ from typing import Any
 
 from hucc.core.errors import ConfigError
 from hucc.core.schema import load_object
-from hucc_launch.interface import suggest
+from hucc_launch.common.errors import suggest
 
 _AGENT_METHODS = ("act", "greedy")
 # A method with such a name is meant to replace one, even if this learner has none like it.

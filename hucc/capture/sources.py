@@ -13,13 +13,13 @@ import numpy as np
 import pydantic
 import torch
 
+import hucc_launch
 from hucc.capture.trace import Origin
-from hucc_launch import interface
 
 Owner = Literal["hucc", "library", "user"]
 
 _HUCC = f"{Path(__file__).parents[1]}/"
-_LAUNCHER = f"{Path(interface.__file__).parent}/"  # its signal handlers may run during an update
+_LAUNCHER = f"{Path(hucc_launch.__file__).parent}/"  # its signal handlers may run during an update
 # Code that only passes an update's work on. An origin is never a line of it.
 _HUCC_PLUMBING = (f"{_HUCC}capture/", f"{_HUCC}models/optimizers.py", f"{_HUCC}core/")
 _LIBRARIES = (

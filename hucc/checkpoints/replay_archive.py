@@ -14,7 +14,8 @@ from typing import Any
 from hucc import _native
 from hucc.core.array_files import read_arrays, write_arrays
 from hucc.replay.writers import MAIN
-from hucc_launch.interface import one_line, written_by_hucc
+from hucc_launch.common.errors import one_line
+from hucc_launch.folders.checkpoints import written_by_hucc
 
 log = logging.getLogger(__name__)
 

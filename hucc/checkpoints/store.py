@@ -13,18 +13,17 @@ from hucc.checkpoints.replay_archive import ReplayArchive, files_of
 from hucc.core.array_files import read_state, write_state
 from hucc.core.damaged_files import DamagedFileError, verify
 from hucc.core.errors import HuccError
-from hucc_launch.interface import (
-    PARTIAL_SUFFIX,
-    LaunchError,
-    RunFolder,
-    Secrets,
+from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.files import PARTIAL_SUFFIX
+from hucc_launch.common.secrets import Secrets, restored
+from hucc_launch.folders.checkpoints import (
     checkpoint_files,
     delete,
     newest_checkpoint,
     replay_folder,
-    restored,
     written_by_hucc,
 )
+from hucc_launch.folders.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

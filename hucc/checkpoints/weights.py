@@ -19,7 +19,9 @@ from hucc.core.errors import ConfigError
 from hucc.envs.wrappers.chain import WrapperStack
 from hucc.models.edits import load_attributes
 from hucc.models.tree import PretrainedSpec, SpacesTree, leaves
-from hucc_launch.interface import checkpoint_files, flat_items, listed, newest_checkpoint
+from hucc_launch.common.settings import flat_items
+from hucc_launch.common.text import listed
+from hucc_launch.folders.checkpoints import checkpoint_files, newest_checkpoint
 
 log = logging.getLogger(__name__)
 

@@ -3,8 +3,8 @@
 import sys
 from collections.abc import Sequence
 
-from hucc_launch.interface import COMMANDS as LAUNCHER_COMMANDS
-from hucc_launch.interface import Command, run_command
+from hucc_launch.cli import COMMANDS as LAUNCHER_COMMANDS
+from hucc_launch.cli import Command, run_command
 
 COMMANDS = {
     "train": Command(__name__, "train one run, or with -m a sweep"),

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from hucc.core.errors import ConfigError
 from hucc.hydra_ext.composition import compose, quote_text
-from hucc_launch.interface import Parser
+from hucc_launch.cli.parser import Parser
 
 _COLUMNS = {
     "threads": "threads",

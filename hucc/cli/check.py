@@ -5,7 +5,7 @@ from pathlib import Path
 
 import hucc
 from hucc.cli.arguments import count
-from hucc_launch.interface import Parser
+from hucc_launch.cli.parser import Parser
 
 
 def main(arguments: Sequence[str]) -> None:

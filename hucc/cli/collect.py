@@ -4,7 +4,8 @@ from pathlib import Path
 from hucc.cli import playing
 from hucc.cli.arguments import count
 from hucc.core.errors import HuccError
-from hucc_launch.interface import Parser, size
+from hucc_launch.cli.parser import Parser
+from hucc_launch.common.text import size
 
 
 def main(arguments: Sequence[str]) -> None:

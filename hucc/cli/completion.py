@@ -8,7 +8,7 @@ import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 
-from hucc_launch.interface import Command
+from hucc_launch.cli import Command
 
 _TAKE_OVERRIDES = ("train", "check", "bench")
 

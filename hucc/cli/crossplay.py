@@ -8,7 +8,9 @@ from rich.text import Text
 
 from hucc.cli.arguments import count
 from hucc.core.errors import HuccError
-from hucc_launch.interface import RunFolder, find_runs, folder_parser, newest_checkpoint
+from hucc_launch.cli.parser import folder_parser
+from hucc_launch.folders.checkpoints import newest_checkpoint
+from hucc_launch.folders.run_folder import RunFolder, find_runs
 
 
 def main(arguments: Sequence[str]) -> None:

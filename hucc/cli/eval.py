@@ -7,7 +7,9 @@ from pathlib import Path
 from hucc.cli import playing
 from hucc.cli.arguments import writable
 from hucc.core.errors import HuccError
-from hucc_launch.interface import Parser, key_of, one_line
+from hucc_launch.cli.parser import Parser
+from hucc_launch.common.errors import one_line
+from hucc_launch.common.settings import key_of
 
 _OPTIMISM = (
     "This score is optimistic, because the episodes of seed {} chose this checkpoint. Leave the "

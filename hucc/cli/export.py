@@ -1,7 +1,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from hucc_launch.interface import Parser, size
+from hucc_launch.cli.parser import Parser
+from hucc_launch.common.text import size
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hucc.core.errors import ConfigError
-from hucc_launch.interface import is_under, key_of
+from hucc_launch.common.settings import is_under, key_of
 
 if TYPE_CHECKING:
     from hucc.evaluation.policy import SavedPolicy

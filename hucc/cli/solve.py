@@ -8,7 +8,7 @@ from hucc.cli.arguments import count, writable
 from hucc.core.errors import ConfigError
 from hucc.envs.compiled.config import GameConfig
 from hucc.hydra_ext.composition import compose
-from hucc_launch.interface import Parser
+from hucc_launch.cli.parser import Parser
 
 # Limits the work (nodes x hands x iterations) in one native call, so that Ctrl-C acts promptly.
 _CELLS_PER_CALL = 1e7

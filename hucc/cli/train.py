@@ -25,18 +25,12 @@ from hucc.core.errors import ActorError, CallbackError, EvaluationError, HuccErr
 from hucc.hydra_ext.composition import CONFIG_MODULE, describe_hydra_error, keys_set_by, quote_text
 from hucc.hydra_ext.patches import patched_hydra
 from hucc.hydra_ext.sweep_rules import RunRules
-from hucc_launch.interface import (
-    LaunchError,
-    RunFolder,
-    Secrets,
-    checkpoint_files,
-    exit_without_traceback,
-    explaining_disk_errors,
-    flat_items,
-    is_under,
-    last_row,
-    resolved_with_secrets,
-)
+from hucc_launch.common.errors import LaunchError, exit_without_traceback, explaining_disk_errors
+from hucc_launch.common.secrets import Secrets, resolved_with_secrets
+from hucc_launch.common.settings import flat_items, is_under
+from hucc_launch.folders.checkpoints import checkpoint_files
+from hucc_launch.folders.metrics import last_row
+from hucc_launch.folders.run_folder import RunFolder
 
 HYDRA_OPTIONS = (
     *("--help", "--hydra-help", "--version", "--cfg", "--resolve", "--package", "--info", "--run"),

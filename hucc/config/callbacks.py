@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, ConfigDict, Field
 
 from hucc.core.errors import ConfigError
 from hucc.core.schema import Choice, Plain, load_object
-from hucc_launch.interface import one_line, suggest
+from hucc_launch.common.errors import one_line, suggest
 
 
 class RunningRun(Protocol):

@@ -8,15 +8,10 @@ from hucc.agents.config import BuiltInConfig
 from hucc.config.keys import BUDGET_KEYS
 from hucc.config.run import Config
 from hucc.core.schedules import Schedule, schedules_in
-from hucc_launch.interface import (
-    RunFolder,
-    iter_metrics,
-    last_row,
-    listed,
-    newest_checkpoint,
-    replay_folder,
-    written_by_hucc,
-)
+from hucc_launch.common.text import listed
+from hucc_launch.folders.checkpoints import newest_checkpoint, replay_folder, written_by_hucc
+from hucc_launch.folders.metrics import iter_metrics, last_row
+from hucc_launch.folders.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 """The config keys that set a run's budget, and those that cannot change what it learns."""
 
-from hucc_launch.interface import is_under
+from hucc_launch.common.settings import is_under
 
 BUDGET_KEYS = ("max_steps", "final_updates", "max_time_s", "stop_at_return")
 # Keys for resources and reporting. A run's id in a sweep ignores them and all keys under them.

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from hucc.config import Config
 from hucc.core.errors import ConfigError
 from hucc.replay.writers import MAIN, ItemLayout
-from hucc_launch.interface import size, usable_memory
+from hucc_launch.common.machine import usable_memory
+from hucc_launch.common.text import size
 
 if TYPE_CHECKING:
     from torch import nn

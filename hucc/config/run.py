@@ -42,15 +42,10 @@ from hucc.envs.config import (
 from hucc.models.config import ModelConfig
 from hucc.models.optim import OptimConfig
 from hucc.replay.config import ReplayConfig
-from hucc_launch.interface import (
-    LaunchError,
-    Secrets,
-    flat_items,
-    is_under,
-    listed,
-    one_line,
-    resolved_with_secrets,
-)
+from hucc_launch.common.errors import LaunchError, one_line
+from hucc_launch.common.secrets import Secrets, resolved_with_secrets
+from hucc_launch.common.settings import flat_items, is_under
+from hucc_launch.common.text import listed
 
 
 def _weights_file(name: str | Path) -> str:

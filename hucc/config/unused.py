@@ -11,7 +11,7 @@ from hucc.config.groups import AGENTS
 from hucc.config.run import Config, ConfigLike, parse_config, resolved
 from hucc.core.errors import ConfigError
 from hucc.envs.config import GymConfig
-from hucc_launch.interface import flat_items, is_under
+from hucc_launch.common.settings import flat_items, is_under
 
 if TYPE_CHECKING:
     from hucc.envs.inspection import EnvFacts

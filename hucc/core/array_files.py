@@ -14,7 +14,7 @@ import torch
 
 from hucc.core.damaged_files import opened
 from hucc.core.spaces import Array, Arrays
-from hucc_launch.interface import atomic_file
+from hucc_launch.common.files import atomic_file
 
 MANIFEST = "manifest.json"
 

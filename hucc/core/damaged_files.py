@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hucc.core.errors import HuccError
-from hucc_launch.interface import one_line
+from hucc_launch.common.errors import one_line
 
 # The exceptions that zipfile, NumPy and json raise for a damaged file, depending on the damage.
 _DAMAGE_ERRORS = (

@@ -10,7 +10,7 @@ import torch
 
 from hucc.core.errors import ConfigError
 from hucc.core.rank_info import rank_info
-from hucc_launch.interface import job_has_gpus, usable_cpus
+from hucc_launch.common.machine import job_has_gpus, usable_cpus
 
 log = logging.getLogger(__name__)
 

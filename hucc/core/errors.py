@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from hucc_launch.interface import LaunchError
+from hucc_launch.common.errors import LaunchError
 
 
 class HuccError(LaunchError):

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from hucc.core.errors import ConfigError
-from hucc_launch.interface import RunFolder, newest_checkpoint
+from hucc_launch.folders.checkpoints import newest_checkpoint
+from hucc_launch.folders.run_folder import RunFolder
 
 
 def last_weights(folder: Path, key: str) -> Path | None:

@@ -13,7 +13,7 @@ import yaml
 from pydantic import BeforeValidator, Field
 
 from hucc.core.errors import ConfigError
-from hucc_launch.interface import one_line, suggest
+from hucc_launch.common.errors import one_line, suggest
 
 MAX_VALUES, MAX_DEPTH = 10_000, 20
 

@@ -12,7 +12,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
 
-from hucc_launch.interface import atomic_file
+from hucc_launch.common.files import atomic_file
 
 EVENTS = "events.out.tfevents"
 

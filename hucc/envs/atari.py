@@ -14,7 +14,8 @@ from hucc.envs.info import Reading
 from hucc.envs.stepper import StepOptions
 from hucc.envs.vector import VectorEnv
 from hucc.envs.vectorized import VectorStepper
-from hucc_launch.interface import suggest, usable_cpus
+from hucc_launch.common.errors import suggest
+from hucc_launch.common.machine import usable_cpus
 
 # hucc handles life loss and reward clipping itself, because ale-py's episodic_life starts a new
 # game, and its reward_clipping hides the true score.

@@ -19,7 +19,7 @@ from hucc.core.extras import require_extra
 from hucc.core.spaces import GOAL_KEY, Arrays, unbounded
 from hucc.envs.config import BiskConfig
 from hucc.envs.single import Env, Make
-from hucc_launch.interface import one_line, suggest
+from hucc_launch.common.errors import one_line, suggest
 
 _FLAT_GROUND = "bisk:BiskSingleRobotEnv"
 _WALKER_FEATURES = 7

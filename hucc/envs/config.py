@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from hucc.core.extras import require_extra
 from hucc.core.schema import Choice, Count, Fraction, Number, Plain, Whole, merged
 from hucc.envs.wrappers.config import AnyWrapper, BatchWrapperConfig, GymWrapperConfig
-from hucc_launch.interface import flat_items
+from hucc_launch.common.settings import flat_items
 
 if TYPE_CHECKING:
     from hucc.envs.stepper import StepOptions

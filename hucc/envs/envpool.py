@@ -8,7 +8,8 @@ from hucc.envs.atari import ArcadeStepper
 from hucc.envs.config import EnvPoolConfig
 from hucc.envs.stepper import StepOptions
 from hucc.envs.vector import VectorEnv
-from hucc_launch.interface import one_line, suggest, usable_cpus
+from hucc_launch.common.errors import one_line, suggest
+from hucc_launch.common.machine import usable_cpus
 
 _NO_LIMIT = 2**31 - 1
 _MASK_KEY = "legal_action_mask"  # in the info

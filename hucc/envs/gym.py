@@ -22,7 +22,7 @@ from hucc.envs.single import Env, Make, mujoco_env_for_video, single_envs, wrapp
 from hucc.envs.vector import VectorEnv
 from hucc.envs.vectorized import VectorStepper
 from hucc.envs.wrapper_checks import check_class, check_wrappers
-from hucc_launch.interface import nearest, one_line
+from hucc_launch.common.errors import nearest, one_line
 
 
 def gym_envs(config: GymConfig, size: int) -> VectorEnv:

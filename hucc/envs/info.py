@@ -15,7 +15,8 @@ import numpy as np
 from hucc.core.errors import ConfigError
 from hucc.core.spaces import Arrays
 from hucc.envs.results import scalar
-from hucc_launch.interface import flat_items, listed
+from hucc_launch.common.settings import flat_items
+from hucc_launch.common.text import listed
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,8 @@ from hucc.core.spaces import Layout, Spaces
 from hucc.envs.config import EnvConfig
 from hucc.envs.vector import VectorEnv
 from hucc.envs.wrappers.chain import WrapperStack
-from hucc_launch.interface import last_line, resident_bytes
+from hucc_launch.common.errors import last_line
+from hucc_launch.common.machine import resident_bytes
 
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from {} import _serve; _serve(sys.argv[1])"
 

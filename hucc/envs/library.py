@@ -12,7 +12,8 @@ from hucc.core.errors import ConfigError
 from hucc.core.spaces import Spaces
 from hucc.envs.config import NativeConfig
 from hucc.envs.vector import VectorEnv
-from hucc_launch.interface import frozen_file, suggest
+from hucc_launch.common.errors import suggest
+from hucc_launch.common.machine import frozen_file
 
 
 def library_file(config: NativeConfig) -> Path:

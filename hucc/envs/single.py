@@ -20,7 +20,7 @@ from hucc.envs.vector import VectorEnv, python_env
 from hucc.envs.workers import EnvWorkerError, WorkerPool
 from hucc.envs.wrapper_checks import check_wrappers
 from hucc.envs.wrappers.config import BatchWrapperConfig, GymWrapperConfig
-from hucc_launch.interface import one_line, suggest
+from hucc_launch.common.errors import one_line, suggest
 
 Env = gymnasium.Env[Any, Any]
 Make = Callable[[], Env]

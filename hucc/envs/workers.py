@@ -26,7 +26,8 @@ import numpy as np
 from hucc.envs.info import Reading
 from hucc.envs.stepper import StepOptions, Stepper
 from hucc.envs.vector import Buffers
-from hucc_launch.interface import one_line, resident_bytes
+from hucc_launch.common.errors import one_line
+from hucc_launch.common.machine import resident_bytes
 
 _BOOT = """\
 import signal, sys

@@ -19,7 +19,7 @@ from hucc.envs.info import InfoTotals
 from hucc.envs.vector import VectorEnv
 from hucc.envs.wrappers.chain import WrapperStack
 from hucc.evaluation.policy import Policy, fastest_form
-from hucc_launch.interface import one_line
+from hucc_launch.common.errors import one_line
 
 _CANCEL_TIMEOUT_S = 2.0
 _DEFAULT_CAP = packaged_defaults("config")["eval"]["max_episode_steps"]

@@ -17,7 +17,7 @@ from hucc.core.errors import ConfigError
 from hucc.core.schema import MAX_DEPTH
 from hucc.hydra_ext.patches import patched_hydra
 from hucc.hydra_ext.suggestions import explain_misspelling
-from hucc_launch.interface import flat_items, key_of
+from hucc_launch.common.settings import flat_items, key_of
 
 CONFIG_MODULE = "hucc.conf"
 

@@ -16,7 +16,7 @@ from hucc.config.memory import learner_bytes, ray_bytes, replay_bytes
 from hucc.envs.inspection import EnvFacts
 from hucc.models.config import MlpConfig, ModelConfig
 from hucc.replay.writers import MAIN
-from hucc_launch.interface import Needs
+from hucc_launch.common.needs import Needs
 
 # A model with this many parameters learns slowly on a CPU.
 _GPU_SIZED_PARAMETERS = 1_000_000

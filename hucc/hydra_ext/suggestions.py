@@ -8,7 +8,8 @@ from omegaconf.errors import ConfigAttributeError, ConfigKeyError
 
 from hucc.config import parse_config
 from hucc.config.groups import GROUPS
-from hucc_launch.interface import flat_items, nearest, suggest
+from hucc_launch.common.errors import nearest, suggest
+from hucc_launch.common.settings import flat_items
 
 _OPTIONS = {group.name: group.built_in for group in GROUPS}
 _GROUPS_WITHOUT_A_KEY = ("experiment", "hydra/launcher", "hydra/sweeper")

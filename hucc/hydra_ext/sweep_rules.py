@@ -21,7 +21,11 @@ from hucc.envs.config import EnvConfig
 from hucc.hydra_ext.composition import keys_set_by
 from hucc.hydra_ext.suggestions import explain_misspelling
 from hucc.training.precision import check_actor_precision
-from hucc_launch.interface import Needs, Rules, RunFolder, digest, one_line
+from hucc_launch.common.errors import one_line
+from hucc_launch.common.needs import Needs
+from hucc_launch.common.rules import Rules
+from hucc_launch.common.settings import digest
+from hucc_launch.folders.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from hucc.envs.inspection import EnvFacts

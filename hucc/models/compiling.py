@@ -5,7 +5,7 @@ from torch import nn
 
 from hucc.core.errors import ConfigError
 from hucc.models.recurrent import Recurrent
-from hucc_launch.interface import suggest
+from hucc_launch.common.errors import suggest
 
 
 def compile_networks(model: nn.Module, backend: str) -> None:

@@ -15,7 +15,7 @@ from hucc.models.edits import note_as_built
 from hucc.models.initialization import scale_last_layer
 from hucc.models.optim import OptimConfig
 from hucc.models.recurrent import Recurrent
-from hucc_launch.interface import suggest
+from hucc_launch.common.errors import suggest
 
 
 class EnsembleSpec(NamedTuple):

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from hucc import _native
 from hucc.core.spaces import Field
 from hucc.replay.batch import Batch
-from hucc_launch.interface import suggest
+from hucc_launch.common.errors import suggest
 
 
 class PrioritizedReplay:

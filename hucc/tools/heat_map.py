@@ -6,7 +6,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from hucc.core.errors import HuccError
-from hucc_launch.interface import one_line
+from hucc_launch.common.errors import one_line
 
 _MAX_ANNOTATED_ROWS = 12  # with more rows, the cells are too small to show their values
 

@@ -1,6 +1,7 @@
 """The checks of hucc itself that `hucc doctor` runs on a node."""
 
-from hucc_launch.interface import job_has_gpus, one_line
+from hucc_launch.common.errors import one_line
+from hucc_launch.common.machine import job_has_gpus
 
 
 def check_node() -> list[tuple[str, bool | None, str]]:

@@ -4,7 +4,8 @@ import os
 from typing import TYPE_CHECKING
 
 from hucc.core.errors import HuccError
-from hucc_launch.interface import LaunchError, results_table
+from hucc_launch.common.errors import LaunchError
+from hucc_launch.results.frames import results_table
 
 if TYPE_CHECKING:
     import pandas

@@ -37,7 +37,7 @@ from hucc.training.prefetcher import Prefetcher
 from hucc.training.ray.actors import remote_actors
 from hucc.training.setup import TrainingSetup
 from hucc.training.updates.obstacles import obstacle_in_config
-from hucc_launch.interface import resident_bytes, usable_cpus
+from hucc_launch.common.machine import resident_bytes, usable_cpus
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from hucc.core.errors import CallbackError
 from hucc.training.metrics.tracker import MetricsTracker
 from hucc.training.ranks.sync import RankSync
 from hucc.training.setup import TrainingSetup
-from hucc_launch.interface import one_line
+from hucc_launch.common.errors import one_line
 
 _OWN_METRICS = ("train/episode_return", "train/episode_length", "train/loss", "train/updates")
 

@@ -24,7 +24,8 @@ from hucc.training.ranks.sync import RankSync
 from hucc.training.setup import TrainingSetup
 from hucc.training.unstepped import UnsteppedParameters
 from hucc.training.updates.updater import Updater
-from hucc_launch.interface import RunFolder, newest_checkpoint, rank_folder
+from hucc_launch.folders.checkpoints import newest_checkpoint, rank_folder
+from hucc_launch.folders.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 

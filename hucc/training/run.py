@@ -31,20 +31,14 @@ from hucc.training.loop import Loop
 from hucc.training.metrics.logfile import logging_to
 from hucc.training.ranks.group import Ranks
 from hucc.training.setup import TrainingSetup
-from hucc_launch.interface import (
-    RunFolder,
-    StopRequest,
-    checkpoint_files,
-    counted,
-    explaining_disk_errors,
-    git_commit,
-    is_under,
-    key_of,
-    listed,
-    make_private,
-    rank_folder,
-    stream_to_visdom,
-)
+from hucc_launch.common.errors import explaining_disk_errors
+from hucc_launch.common.files import make_private
+from hucc_launch.common.settings import is_under, key_of
+from hucc_launch.common.signals import StopRequest
+from hucc_launch.common.text import counted, listed
+from hucc_launch.folders.checkpoints import checkpoint_files, rank_folder
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.snapshot import git_commit
 
 log = logging.getLogger(__name__)
 
@@ -204,10 +198,16 @@ def _attempt(
 
 
 def _stream(visdom: VisdomConfig, run_dir: Path) -> AbstractContextManager[object]:
-    server = None if visdom.offline else (visdom.host, visdom.port)
-    logfile = visdom.logfile or ("visdom.log" if visdom.offline else None)
-    env = visdom.env or run_dir.name
-    return stream_to_visdom(run_dir, env, server, run_dir / logfile if logfile else None)
+    # Imported here, because the page needs the launcher's statistics and figures.
+    from hucc_launch.monitor.dashboard import Stream
+    from hucc_launch.monitor.sinks import LogFile, Server, Sink, login_from_environment
+
+    sinks: list[Sink] = []
+    if visdom.logfile or visdom.offline:
+        sinks.append(LogFile(run_dir / (visdom.logfile or "visdom.log")))
+    if not visdom.offline:
+        sinks.append(Server(visdom.host, visdom.port, login_from_environment()))
+    return Stream(run_dir, sinks, visdom.env or run_dir.name)
 
 
 def _refuse_other_files(folder: Path) -> None:

@@ -10,7 +10,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from hucc.core.errors import UnsteppedError
 from hucc.training.setup import TrainingSetup
-from hucc_launch.interface import listed
+from hucc_launch.common.text import listed
 
 # An optimiser may step rarely, so "never" means until the end, or for this many updates more than
 # any action of `every` waits.

@@ -10,8 +10,8 @@ import hucc
 from hucc.core.array_files import read_state, write_state
 from hucc.core.spaces import Layout
 from hucc.models.images import find_images
+from hucc_launch.folders.checkpoints import checkpoint_files
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.interface import checkpoint_files
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from hucc.core.errors import UnsteppedError
 from hucc.models.config import MlpConfig
 from hucc.training import unstepped
 from hucc.training.learner_state import LearnerState
-from hucc_launch.interface import newest_checkpoint
+from hucc_launch.folders.checkpoints import newest_checkpoint
 
 
 def config(learner, **changes):

@@ -22,7 +22,7 @@ from hucc.agents.sac import Sac, SacLearner
 from hucc.agents.target_network import TargetNetwork
 from hucc.checkpoints.store import read_checkpoint
 from hucc.models.inference import Inference
-from hucc_launch.interface import newest_checkpoint
+from hucc_launch.folders.checkpoints import newest_checkpoint
 
 FIRST, SECOND = torch.tensor([100.0, 0]), torch.tensor([0, 100.0])  # biases that choose an action
 

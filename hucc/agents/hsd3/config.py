@@ -8,7 +8,7 @@ from hucc.agents.skills.config import GoalAgentConfig, GoalsConfig
 from hucc.core.errors import ConfigError
 from hucc.core.run_weights import last_weights
 from hucc.core.schema import Count, Fraction, listed
-from hucc_launch.interface import RunFolder
+from hucc_launch.folders.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from hucc.agents.base import Agent

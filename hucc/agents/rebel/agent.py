@@ -22,7 +22,7 @@ from hucc.envs.compiled.zero_sum import HISTORY_KEY, game_of, hand_key
 from hucc.envs.vector import VectorEnv
 from hucc.models.tree import ScaledInitSpec, SpacesTree
 from hucc.replay.writers import MAIN, ItemLayout
-from hucc_launch.interface import usable_cpus
+from hucc_launch.common.machine import usable_cpus
 
 
 class Rebel(BuiltInAgent):

@@ -6,7 +6,9 @@ from pathlib import Path
 
 from hucc import _native
 from hucc.core.errors import ConfigError, HuccError
-from hucc_launch.interface import atomic_file, resident_bytes, size, usable_memory
+from hucc_launch.common.files import atomic_file
+from hucc_launch.common.machine import resident_bytes, usable_memory
+from hucc_launch.common.text import size
 
 MAX_NODES = 2e9
 _NODE_BYTES = 72  # includes the node's entries in index lists, and their spare capacity

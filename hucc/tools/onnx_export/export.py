@@ -16,7 +16,8 @@ from hucc.core.spaces import Arrays, Layout
 from hucc.evaluation.policy import Policy, Trained
 from hucc.tools.onnx_export.examples import random_observations
 from hucc.tools.onnx_export.graph import NEXT_STATE, STATE, PolicyGraph
-from hucc_launch.interface import atomic_file, one_line
+from hucc_launch.common.errors import one_line
+from hucc_launch.common.files import atomic_file
 
 # The oldest that torch writes reliably. ONNX Runtime reads them from version 1.14.
 _OPSET, _IR_VERSION = 18, 8

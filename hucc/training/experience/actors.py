@@ -19,7 +19,7 @@ from hucc.envs.info import InfoTotals
 from hucc.envs.vector import VectorEnv
 from hucc.models.inference import Inference, InferenceOptions, Weights
 from hucc.training.experience.source import Episodes, ExperienceSource, ShouldCancel
-from hucc_launch.interface import one_line
+from hucc_launch.common.errors import one_line
 
 log = logging.getLogger(__name__)
 

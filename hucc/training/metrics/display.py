@@ -11,7 +11,7 @@ from rich.live import Live
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from hucc_launch.interface import number
+from hucc_launch.common.text import number
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from hucc_launch.interface import LaunchError
+from hucc_launch.common.errors import LaunchError
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,8 @@ from hucc.envs.wrappers.chain import WrapperStack
 from hucc.evaluation.policy import Policy
 from hucc.evaluation.video import encode_gif, record_episode
 from hucc.models.copying import frozen_copy
-from hucc_launch.interface import atomic_file, one_line
+from hucc_launch.common.errors import one_line
+from hucc_launch.common.files import atomic_file
 
 log = logging.getLogger(__name__)
 

@@ -14,15 +14,11 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 
 from hucc.config import Config
 from hucc.core.tensorboard import EVENTS, add_metric_columns, as_record, session_end, session_start
-from hucc_launch.interface import (
-    MetricsFile,
-    RunFolder,
-    Sweep,
-    flat_items,
-    is_under,
-    key_of,
-    unescaped,
-)
+from hucc_launch.common.settings import flat_items, is_under, key_of
+from hucc_launch.common.text import unescaped
+from hucc_launch.folders.metrics import MetricsFile
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.sweep_folder import Sweep
 
 
 class MetricsWriter:

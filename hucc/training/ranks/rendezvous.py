@@ -16,7 +16,8 @@ from pathlib import Path
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from hucc.core.errors import RankError
-from hucc_launch.interface import FINAL_STATES, RunFolder, write_text
+from hucc_launch.common.files import write_text
+from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
 
 # The time allowed for every rank to start and to load its replay.
 START_UP_TIMEOUT = timedelta(minutes=30)

@@ -10,7 +10,7 @@ from hucc.training.metrics.counters import Counters
 from hucc.training.ranks.group import Ranks
 from hucc.training.ranks.statistics import SharedStatistics
 from hucc.training.setup import TrainingSetup
-from hucc_launch.interface import StopRequest
+from hucc_launch.common.signals import StopRequest
 
 T = TypeVar("T")
 

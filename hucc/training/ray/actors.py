@@ -30,7 +30,7 @@ from hucc.replay.writers import MAIN, ItemLayout
 from hucc.training.experience.actors import ActorGroup
 from hucc.training.ray.cluster import connected, worker_environment
 from hucc.training.ray.transport import Receiver, Transfer, TransferRequest
-from hucc_launch.interface import one_line
+from hucc_launch.common.errors import one_line
 
 log = logging.getLogger(__name__)
 

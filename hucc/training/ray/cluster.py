@@ -11,7 +11,7 @@ from typing import Any
 from hucc.config.sections import RayConfig
 from hucc.core.errors import ConfigError
 from hucc.core.extras import require_ray
-from hucc_launch.interface import one_line
+from hucc_launch.common.errors import one_line
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from hucc.training.experience.source import BurstLog, Bursts, UpdateMemory
 from hucc.training.setup import TrainingSetup
 from hucc.training.updates.rates import Rates
 from hucc.training.updates.recording import RecordedUpdate
-from hucc_launch.interface import one_line
+from hucc_launch.common.errors import one_line
 
 # A burst has at most this many updates, and about this many multiplications.
 _MAX_BURST, _BURST_WORK = 128, 2_000_000_000

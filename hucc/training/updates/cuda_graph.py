@@ -11,7 +11,7 @@ from hucc.core.devices import gpu_module
 from hucc.training.setup import TrainingSetup
 from hucc.training.updates.rates import Rates
 from hucc.training.updates.recording import RecordedUpdate, run_update
-from hucc_launch.interface import one_line
+from hucc_launch.common.errors import one_line
 
 
 class CudaGraph:

@@ -7,9 +7,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
-from hucc_launch.cli.exits import exit_without_traceback
 from hucc_launch.cli.parser import Parser
-from hucc_launch.common.errors import explaining_file_errors
+from hucc_launch.common.errors import exit_without_traceback, explaining_file_errors
 
 
 class Command(NamedTuple):

@@ -1,6 +1,7 @@
 import difflib
 import errno
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,20 @@ _REFUSED = (errno.EACCES, errno.EPERM, errno.ENOTDIR)
 
 class LaunchError(Exception):
     """An error that the user can fix. Its message says how, so no traceback is shown."""
+
+
+@contextmanager
+def exit_without_traceback() -> Iterator[None]:
+    """Exits without a traceback on Ctrl-C, a closed pipe or a LaunchError."""
+    try:
+        yield
+    except LaunchError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # for example after `| head`; Python would report it again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
 
 
 @contextmanager
