@@ -52,7 +52,7 @@ class RunRules(Rules):
     compares_budgets = True
     tasks_change_result = True
     declares_objective = True
-    forks_safely = True
+    warm_start = True
     immutable_files = ("checkpoints/*", "videos/*")
 
     def __init__(self, budget_keys: Sequence[str] = (), ignored_keys: Sequence[str] = ()) -> None:
@@ -87,10 +87,10 @@ class RunRules(Rules):
 
     def check_population(self, config: dict[str, Any], keys: Sequence[str], interval: int) -> None:
         parsed = parse_config(config)
-        for key in (each for each in keys if not parsed.may_change_in_fork(each)):
+        if fixed := [key for key in keys if not parsed.may_change_in_fork(key)]:
             own = [f"agent.{name}" for name in FORKABLE_AGENT_KEYS if name in config["agent"]]
             raise ConfigError(
-                f"{key}: a fork cannot change this key. With search=pbt, vary the keys under "
+                f"{fixed[0]}: a fork cannot change this key. With search=pbt, vary the keys under "
                 f"optim, or {', '.join(own)}."
             )
         if (parsed.eval.interval or math.inf) > interval:
@@ -222,7 +222,8 @@ class RunRules(Rules):
 
 def _ends_within_warmup(config: Config) -> bool:
     """Whether that is certain. Only for some agents is a step known to make one item at most."""
-    is_known = config.agent.has_replay and config.agent.plays_teams is False
+    agent = config.agent
+    is_known = isinstance(agent, BuiltInConfig) and agent.has_replay and not agent.plays_teams
     return is_known and not config.final_updates and config.max_steps < config.replay.warmup
 
 

@@ -24,7 +24,7 @@ class Options:
     dry_run: bool = False
     runs_per_job: int = 1
     workers: int | None = None
-    warm_start: bool = True
+    warm_start: bool | None = None  # null leaves it to the app's `Rules`
     max_parallel: int | None = None
     max_retries: int = 0
 

@@ -1,4 +1,4 @@
-"""Forked runs must behave as cold ones do, or else start cold and say why."""
+"""Runs are forked only where that is declared, and then behave as cold ones do."""
 
 import json
 import os
@@ -36,6 +36,10 @@ def begin(cfg, folder):
     json.dump({"draws": draws, "gpus": gpus, "counts": counts}, never_closed)
     return 0
 """
+DECLARATION = """
+from hucc_launch.common.rules import Rules
+main.__wrapped__.rules = type("Declared", (Rules,), {"warm_start": True})
+"""
 
 
 def add_to_parts(project, code):
@@ -49,7 +53,7 @@ def logs(project):
 def test_forked_runs_get_what_cold_ones_get_from_one_import_for_each_slot(local):
     add_to_parts(local, PRELUDE)
     local.env["CUDA_VISIBLE_DEVICES"] = "3,5"
-    local.launch("x=range(6)", workers=2)
+    local.launch("x=range(6)", workers=2, warm_start="true")
     wait_until(lambda: len(list(local.sweep.glob("*/atexit"))) == 6)
     wait_until(lambda: all(path.stat().st_size for path in local.sweep.glob("*/facts.json")))
     assert len((local.folder / "imports.txt").read_text().split()) == 3  # one is the submitter's
@@ -61,61 +65,59 @@ def test_forked_runs_get_what_cold_ones_get_from_one_import_for_each_slot(local)
     assert all(log.count("Printed on import.") == 1 and "cold" not in log for log in logs(local))
 
 
-WATCHED_IMPORT = """
-import os
-from hucc_launch.running.fork_safety import ImportWatch
+@pytest.mark.parametrize(
+    ("declares", "key", "imports"),
+    [(False, "null", 2), (True, "null", 1), (True, "false", 2)],
+)
+def test_runs_are_forked_only_if_that_is_declared(local, declares, key, imports):
+    add_to_parts(local, "print(file=open('imports.txt', 'a'), flush=True)")
+    if declares:
+        local.edit("app.py", "if __name__", f"{DECLARATION}\nif __name__")
+    local.launch("x=0,1", "steps=0", warm_start=key, workers=1)
+    assert (local.folder / "imports.txt").read_text() == "\n" * (1 + imports)  # and the submitter's
 
-def refuse(reason):
-    print(reason, flush=True)
-    os._exit(0)
 
-watch = ImportWatch(refuse, follows_calls=True)
-import watched
-watch.finish()
-print("safe")
+def test_a_thread_that_the_import_leaves_fails_the_runs(local):
+    thread = "threading.Thread(target=time.sleep, args=[99], name='poller', daemon=True)"
+    add_to_parts(local, f"import threading, time\n{thread}.start()\n")
+    local.launch("x=0,1", "steps=0", warm_start="true", workers=1, check=False)
+    assert local.column("state") == ["failed"] * 2
+    assert all("poller" in error and "warm_start=false" in error for error in local.column("error"))
+
+
+def test_an_import_that_fails_in_the_job_is_each_runs_error(local):
+    add_to_parts(local, "assert 'HUCC_TREE' not in os.environ, 'only in a job'\n")
+    local.launch("x=0,1", "steps=0", warm_start="true", workers=1, check=False)
+    assert local.column("error") == ["AssertionError: only in a job"] * 2
+
+
+HUCCS_IMPORT = """
+import gc, os, random, tempfile, threading
+import numpy.random
+
+def open_files():
+    return len(os.listdir("/proc/self/fd"))
+
+before = open_files(), numpy.random.get_state()[1].tolist()
+from hucc.cli.train import task
+task.rules.preload()
+import torch
+
+assert before == (open_files(), numpy.random.get_state()[1].tolist())
+assert threading.active_count() == 1 and not torch.cuda.is_initialized()
+assert torch.get_rng_state().equal(torch.manual_seed(torch.initial_seed()).get_state())
+kinds = random.Random, numpy.random.Generator, tempfile.TemporaryDirectory
+assert [each for each in gc.get_objects() if type(each) in kinds] == [random.random.__self__]
 """
 
 
-@pytest.mark.parametrize(
-    ("code", "verdict"),
-    [
-        ("threading.Thread(target=time.sleep, args=[99]).start()", "a thread running"),
-        ("import _thread; _thread.start_new_thread(time.sleep, (99,))", "a thread running"),
-        ("kept = open(__file__)", "watched.py open"),
-        ("random.seed(0)", "Python's random generator"),
-        ("drawn = random.random()", "Python's random generator"),
-        ("own = random.Random()", "draws random numbers"),
-        ("import numpy; numpy.random.rand()", "NumPy's random generator"),
-        ("import numpy; own = numpy.random.default_rng()", "draws random numbers"),
-        ("import uuid; NAME = uuid.uuid4()", "draws random numbers (watched.py, line 2)"),
-        ("import datetime; STARTED = datetime.datetime.now()", "reads the clock"),
-        ("NAME = f'log-{os.getpid()}'", "process id"),
-        ("import mmap; shared = mmap.mmap(-1, 8)", "shared memory"),
-        ("import signal; signal.alarm(99)", "a timer"),
-        ("print(time.time(), os.getpid())\nown = random.Random(0)", "safe"),
-    ],
-)
-def test_what_would_make_a_forked_run_differ_is_found(tmp_path, code, verdict):
-    (tmp_path / "watched.py").write_text(f"import os, random, threading, time\n{code}\n")
-    assert verdict in run(sys.executable, "-c", WATCHED_IMPORT, cwd=tmp_path).stdout
-
-
-def test_an_app_that_cannot_be_forked_starts_cold_and_says_why(local):
-    add_to_parts(local, "import time\nSTARTED = time.time()\n")
-    local.launch("x=0,1", "steps=0")
-    said = "This run starts cold, because importing the app reads the clock (parts.py"
-    assert [log[: len(said)] for log in logs(local)] == [said] * 2
-
-
-def test_warm_starts_can_be_turned_off(local):
-    add_to_parts(local, "print(file=open('imports.txt', 'a'), flush=True)")
-    local.launch("x=0,1", "steps=0", warm_start="false")
-    assert (local.folder / "imports.txt").read_text() == "\n" * 3  # one is the submitter's
+def test_huccs_import_keeps_the_contract():
+    run(sys.executable, "-c", HUCCS_IMPORT)
 
 
 def test_runs_save_and_go_on_when_their_warm_parent_is_killed(local):
     local.write("hold")
-    local.launch("x=0,1", wait="false", workers=2)
+    local.launch("x=0,1", wait="false", workers=2, warm_start="true")
     local.until_working()
     pid = local.starts()[0][0]["pid"]
     os.kill(int(local.run("ps", "-o", "ppid=", "-p", pid).stdout), signal.SIGKILL)

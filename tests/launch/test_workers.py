@@ -62,7 +62,7 @@ def test_a_worker_that_is_stopped_hands_its_run_to_another(remote):
 
 def test_a_killed_worker_is_replaced_and_takes_only_its_own_run_with_it(remote):
     hold_only(remote, 0)
-    remote.launch("x=range(3)", workers=1)
+    remote.launch("x=range(3)", workers=1, warm_start="true")
     wait_until(lambda: remote.column("step")[0], poll_s=0.5)
     assert remote.column("note")[1:] == ["waiting for a free worker"] * 2
     family = [remote.starts()[0][0]["pid"]]

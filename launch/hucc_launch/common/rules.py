@@ -26,9 +26,9 @@ class Rules:
     compares_budgets = False
     tasks_change_result = False  # whether the number of a run's tasks does
     declares_objective = False  # whether its runs write `objective` in their own records
-    # Whether the app's import and `preload` keep nothing that should differ between two processes,
-    # and its task closes all that it opens. Its runs then start and exit with fewer precautions.
-    forks_safely = False
+    # Whether runs are forked after one import by default. The contract: the import and `preload`
+    # leave nothing that a run needs for itself, and the task closes all that it opens.
+    warm_start = False
     # Patterns for the files in a run's folder that are never changed in place. A fork links them.
     immutable_files: Sequence[str] = ()
     # If the app sets this, it is called after a submission with a folder of its own in the sweep,
@@ -64,7 +64,7 @@ class Rules:
 
     @classmethod
     def preload(cls) -> None:
-        """Imports what the task would import later. Only called if the app `forks_safely`."""
+        """Imports what the task would import later. It is called once, before runs are forked."""
 
     def needs(self, config: Config, sizes_memory: bool) -> Needs | None:
         """Returns the resource requirements of one run, or None if the app declares none.

@@ -32,8 +32,7 @@ def entry_of(task: Callable[..., Any], earlier_sweeps: int = 0) -> dict[str, Any
     is_it = callable(named) and inspect.unwrap(named, stop=lambda each: each is task) is task
     stands_alone = hasattr(task, "rules") or not program.is_file() or is_installed(program)
     if module != "__main__" and is_it and stands_alone:
-        is_safe = getattr(task, "rules", Rules).forks_safely
-        return {"module": module, "function": name, "forks_safely": is_safe}
+        return {"module": module, "function": name}
     if not program.is_file():
         raise LaunchError(
             "The app is not defined in a file, so a job cannot load it. Put it in a script."

@@ -182,6 +182,8 @@ class Planner:
             if options.on_slurm:
                 options = self._profile.fill(options, self._given)
             options.check()
+            if options.warm_start is None and self.rules.warm_start:
+                options.warm_start = True
             # Locally, the memory estimate decides how many runs execute at once.
             at_once = options.max_parallel or options.workers
             is_given = sets_memory(options) if options.on_slurm else at_once
@@ -245,4 +247,4 @@ def _can_retry(status: RunStatus) -> bool:
 
 
 def _resources(options: Options) -> Options:
-    return dataclasses.replace(options, wait=None, dry_run=False)
+    return dataclasses.replace(options, wait=None, dry_run=False, warm_start=None)

@@ -1,7 +1,6 @@
-"""Starts the process of each run: forked from a warm parent where that is safe, or else cold."""
+"""Starts the process of each run: forked from a warm parent, or cold, in a new interpreter."""
 
 import contextlib
-import itertools
 import json
 import os
 import select
@@ -12,78 +11,40 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 from hucc_launch.common.files import make_private
-from hucc_launch.running.backlog import Work
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.sweep_folder import JobArray
 
 MESSAGE_BYTES = 1 << 16
+_COLD_NOTE = b"This run starts cold, because the process that imported the app has ended.\n"
 
 
-class RunProcess:
-    """The process of one run. It has no `pid` yet while its warm parent is importing the app."""
-
-    def __init__(self, work: Work, environment: Mapping[str, str]) -> None:
-        self.work, self._environment = work, environment
-        if work.run.has_secrets:
-            make_private(work.run.output)
-        self.log = work.run.output.open("ab", buffering=0)
-        self.pid: int | None = None
-        self.returncode: int | None = None
-        self.is_requested = False  # whether a warm parent has been asked to fork it
-        self.is_orphan = False  # whether its warm parent has died
-        self._cold: subprocess.Popen[bytes] | None = None
-
-    def start_cold(self, reason: str = "") -> None:
-        array, task, run = self.work
-        with self.log:
-            if reason:
-                with contextlib.suppress(OSError):  # the run reports a full disk itself
-                    self.log.write(f"This run starts cold, because {reason}.\n".encode())
-            arguments = [array.path, str(task), run.path]
-            self._cold = _python("attempt", arguments, self.log, self._environment)
-        self.pid = self._cold.pid
-
+class Process(Protocol):
     def poll(self) -> int | None:
-        if self._cold:
-            self.returncode = self._cold.poll()
-        elif self.is_orphan and not _is_alive(self.pid):
-            self.returncode = -signal.SIGKILL  # its true code was lost with its parent
-        return self.returncode
+        """Returns the exit code once the run has ended, and kills what it has left behind."""
 
     def send_signal(self, number: signal.Signals) -> None:
         """Sends a signal. One that comes just as the process is forked is lost, so repeat it."""
-        if self.poll() is not None:
-            return
-        if self.pid:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, number)
-        elif not self.is_requested and number != signal.SIGUSR2:
-            self.returncode = -number
-            self.log.close()
-
-    def kill_leftovers(self) -> None:
-        """Kills any processes that the run has left behind."""
-        if self.pid:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.pid, signal.SIGKILL)
 
 
 class Starter:
-    """Starts runs. With `warm`, it keeps a parent for each distinct app and environment."""
+    """Starts runs. It keeps a warm parent for each distinct app and environment."""
 
-    def __init__(self, warm: bool) -> None:
-        self._warm = warm and sys.platform == "linux"  # the safety checks read /proc
+    def __init__(self) -> None:
         self._parents: dict[str, _Parent] = {}
 
-    def start(self, work: Work, environment: Mapping[str, str]) -> RunProcess:
-        process = RunProcess(work, environment)
-        if not (self._warm and work.array.options.warm_start):
+    def start(
+        self, array: JobArray, task: int, run: RunFolder, environment: Mapping[str, str], warm: bool
+    ) -> Process:
+        process = _Run(array.path, task, run, environment)
+        if not warm:
             process.start_cold()
             return process
-        key = json.dumps([work.array.plan["entry"], dict(environment)])
+        key = json.dumps([array.plan["entry"], dict(environment)])
         if key not in self._parents or self._parents[key].is_lost:
-            self._parents[key] = _Parent(work.array.path, environment)
+            self._parents[key] = _Parent(array.path, environment)
         self._parents[key].start(process)
         return process
 
@@ -99,6 +60,50 @@ class Starter:
             parent.close()
 
 
+class _Run:
+    """The process of one run. It has no `pid` yet while its warm parent is importing the app."""
+
+    def __init__(
+        self, array: Path, task: int, run: RunFolder, environment: Mapping[str, str]
+    ) -> None:
+        self.arguments, self._environment = [str(array), str(task), str(run.path)], environment
+        if run.has_secrets:
+            make_private(run.output)
+        self.log = run.output.open("ab", buffering=0)
+        self.pid: int | None = None
+        self.code: int | None = None
+        self.is_requested = False  # whether a warm parent has been asked to fork it
+        self.is_orphan = False  # whether its warm parent has died
+        self._cold: subprocess.Popen[bytes] | None = None
+
+    def start_cold(self, note: bytes = b"") -> None:
+        with contextlib.suppress(OSError):  # the run reports a full disk itself
+            self.log.write(note)
+        self._cold = _python("attempt", self.arguments, self.log, self._environment)
+        self.pid = self._cold.pid
+
+    def poll(self) -> int | None:
+        if self._cold:
+            self.code = self._cold.poll()
+        elif self.is_orphan and not _is_alive(self.pid):
+            self.code = -signal.SIGKILL  # its true code was lost with its parent
+        if self.code is not None:
+            self.log.close()
+            if self.pid:
+                _kill_group(self.pid)
+                self.pid = None
+        return self.code
+
+    def send_signal(self, number: signal.Signals) -> None:
+        if self.poll() is not None:
+            return
+        if self.pid:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+        elif not self.is_requested and number != signal.SIGUSR2:
+            self.code = -number
+
+
 class _Parent:
     """The supervisor's end of a warm parent. `warm_parent.py` describes the messages."""
 
@@ -108,70 +113,55 @@ class _Parent:
             arguments = [array, str(theirs.fileno())]
             self._process = _python("warm_parent", arguments, printed, environment, theirs.fileno())
         self.is_open, self._is_ready = True, False
-        self._cold_reason = ""
-        self._runs: dict[int, RunProcess] = {}
-        self._ids = itertools.count()
+        self._runs: dict[int, _Run] = {}
 
     @property
     def is_lost(self) -> bool:
-        """Whether it has died although the app can be forked, so that another should start."""
-        return not self.is_open and not self._cold_reason
+        """Whether it has died after importing the app, so that another should take its place."""
+        return self._is_ready and not self.is_open
 
-    def start(self, process: RunProcess) -> None:
-        if self._cold_reason:
-            process.start_cold(self._cold_reason)
+    def start(self, run: _Run) -> None:
+        if not self.is_open:
+            run.start_cold(_COLD_NOTE)
             return
-        self._runs[next(self._ids)] = process
-        self._request()
+        self._runs[id(run)] = run
+        if self._is_ready:
+            self._request(run)
 
     def receive(self) -> None:
         try:
-            message: dict[str, Any] = json.loads(self.channel.recv(MESSAGE_BYTES) or "{}")
+            message = json.loads(self.channel.recv(MESSAGE_BYTES) or "{}")
         except ConnectionError:  # it died with a request unread; its last messages still follow
             return
         if "ready" in message:
             self._is_ready = True
-            self._request()
+            for run in self._runs.values():
+                if run.code is None:
+                    self._request(run)
         elif "pid" in message:
             self._runs[message["id"]].pid = message["pid"]
-            self._runs[message["id"]].log.close()
         elif "code" in message:
-            ended = self._runs.pop(message["id"])
-            ended.returncode = message["code"]
-            ended.log.close()
+            self._runs.pop(message["id"]).code = message["code"]
         else:
-            self._give_up(message.get("cold", "the process that imported the app has died"))
+            self.close()
+            for run in self._runs.values():
+                if run.pid:
+                    run.is_orphan = True
+                elif run.code is None:
+                    run.start_cold(_COLD_NOTE)
 
     def close(self) -> None:
         if self.is_open:
             self.is_open = False
             self.channel.close()
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)  # and whatever the import started
+            _kill_group(self._process.pid)  # with whatever the import started
             self._process.wait()
 
-    def _request(self) -> None:
-        for number, process in self._runs.items() if self._is_ready else ():
-            if not process.is_requested and process.returncode is None:
-                array, task, run = process.work
-                body = {"id": number, "array": str(array.path), "task": task, "run": str(run.path)}
-                process.is_requested = True
-                with contextlib.suppress(ConnectionError):  # `receive` finds that it has died
-                    socket.send_fds(
-                        self.channel, [json.dumps(body).encode()], [process.log.fileno()]
-                    )
-
-    def _give_up(self, reason: str) -> None:
-        self.close()
-        if not self._is_ready:
-            self._cold_reason = reason
-            with contextlib.suppress(OSError):
-                os.write(1, f"Runs start cold, because {reason}.\n".encode())
-        for process in self._runs.values():
-            if process.pid:
-                process.is_orphan = True
-            elif process.returncode is None:
-                process.start_cold(reason)
+    def _request(self, run: _Run) -> None:
+        run.is_requested = True
+        message = json.dumps([id(run), *run.arguments]).encode()
+        with contextlib.suppress(ConnectionError):  # `receive` finds that it has died
+            socket.send_fds(self.channel, [message], [run.log.fileno()])
 
 
 def _python(
@@ -186,6 +176,11 @@ def _python(
         pass_fds=kept,
         process_group=0,
     )
+
+
+def _kill_group(leader: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 def _is_alive(pid: int | None) -> bool:

@@ -21,7 +21,7 @@ from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder, failure
 from hucc_launch.folders.sweep_folder import MAX_KILLS, is_due, task_rank
 from hucc_launch.running import progress
 from hucc_launch.running.backlog import Backlog, Work
-from hucc_launch.running.processes import RunProcess, Starter
+from hucc_launch.running.processes import Process, Starter
 
 _POLL_S = 0.1
 # Signals are resent this often, because an app may not have installed its handler yet.
@@ -36,7 +36,7 @@ _KILLED = "killed by SIGKILL"
 @dataclass
 class _Child:
     work: Work
-    process: RunProcess
+    process: Process
     deadline: float
     memory_kills: int
     attempts: int  # the number of attempts before this one
@@ -75,7 +75,7 @@ class Supervisor:
     ) -> None:
         self._backlog, self._slots, self._deadline = backlog, slots, deadline
         self._last_start = deadline - warning_s
-        self._starter = Starter(warm)
+        self._starter, self._warm = Starter(), warm
         self._children: dict[int, _Child] = {}
         self._has_begun = False  # whether the slots have been filled once
         self._stop = StopRequest()
@@ -132,7 +132,8 @@ class Supervisor:
         if deadline == math.inf:
             deadline = time.monotonic() + 60 * work.array.options.timeout_min
         attempts, memory_kills = work.run.record()["attempts"], out_of_memory_kills()
-        process = self._starter.start(work, environment)
+        warm = self._warm and bool(work.array.options.warm_start)
+        process = self._starter.start(*work, environment, warm)
         is_late = self._backlog.is_shared and self._has_begun and self._deadline < math.inf
         return _Child(work, process, deadline, memory_kills, attempts, is_late)
 
@@ -156,7 +157,6 @@ class Supervisor:
             child.process.send_signal(signal.SIGUSR2)
 
     def _handle_exit(self, child: _Child) -> None:
-        child.process.kill_leftovers()
         run = child.work.run
         if task_rank() > 0:
             self._report_to_first_task(child)
@@ -169,7 +169,7 @@ class Supervisor:
             if (
                 record["state"] == "preempted"
                 and record.get("yielded")
-                and child.process.returncode == 0
+                and child.process.poll() == 0
             ):
                 self._backlog.postpone(child.work)
                 return
@@ -182,7 +182,7 @@ class Supervisor:
                 self._backlog.repeat(child.work)
 
     def _report_to_first_task(self, child: _Child) -> None:
-        run, code = child.work.run, child.process.returncode or 0
+        run, code = child.work.run, child.process.poll() or 0
         note = run.task_error(task_rank())
         error = last_line(note.read_bytes()) if note.exists() else f"see {run.output.name}"
         note.unlink(missing_ok=True)
@@ -195,7 +195,7 @@ class Supervisor:
 
     def _ending(self, child: _Child, record: dict[str, Any]) -> dict[str, Any]:
         """Returns the record fields for an outcome that the run could not record itself."""
-        run, code = child.work.run, child.process.returncode or 0
+        run, code = child.work.run, child.process.poll() or 0
         if run.cancel_marker.exists():
             return {"state": "cancelled", "error": None}
         if run.task_failure.exists():

@@ -3,8 +3,8 @@
 The supervisor starts one for each distinct slot, so the import sees the environment of its runs.
 They exchange JSON messages over the socket:
 
-    to the supervisor:    {"ready": true}, or {"cold": REASON} and nothing more
-    from the supervisor:  {"id", "array", "task", "run"}, with the descriptor of the run's log
+    to the supervisor:    {"ready": true}
+    from the supervisor:  [ID, ARRAY, TASK, RUN], with the descriptor of the run's log
     to the supervisor:    {"id", "pid"} once the run has a process, then {"id", "code"} at its end
 """
 
@@ -23,32 +23,29 @@ import weakref
 from pathlib import Path
 from typing import Any, NoReturn
 
+from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.rules import Rules
 from hucc_launch.common.signals import STOP_SIGNALS
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.folders.sweep_folder import JobArray
 from hucc_launch.running.app import Task, join_run_if_rank, load_app, warm_up_hydra
 from hucc_launch.running.attempt import Attempt
-from hucc_launch.running.fork_safety import ImportWatch
 from hucc_launch.running.processes import MESSAGE_BYTES
 
 
 class WarmParent:
     def __init__(self, array: JobArray, channel: socket.socket) -> None:
         self._array, self._channel = array, channel
-        self._is_trusted = bool(array.plan["entry"].get("forks_safely"))
         self._attempt = Attempt()
         self._is_forked = False
-        self._packages: set[str] = set()  # those that were imported before the fork
+        self._earlier_threads = set(threading.enumerate())
+        self._declared_packages: set[str] = set()  # those that `Rules.warm_start` speaks for
 
-    def run(self) -> None:
-        """Serves the supervisor until it has gone. This returns only in the process of a run."""
+    def run(self) -> NoReturn:
+        """Serves the supervisor until it has gone. Only a run's process gets past `_serve`."""
         # The parent must outlive its runs to report their ends. A handler that the app installs
         # must not run here either, or every later run would start with its stop flag set.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-        if self._is_trusted:
-            gc.disable()
-        self._watch = ImportWatch(self._refuse, follows_calls=not self._is_trusted)
         code = 0
         try:
             with self._attempt as attempt:
@@ -62,43 +59,49 @@ class WarmParent:
     def _load(self) -> Any:
         try:
             return load_app(self._array, self._fork_and_call)
-        except BaseException:
+        finally:
             if not self._is_forked:  # a cold run then meets the error itself, and records it
-                self._refuse("fails")
-            raise
+                os._exit(1)
 
     def _fork_and_call(self, task: Task) -> Any:
-        self._watch.trust()
-        if self._is_trusted:
-            getattr(task, "rules", Rules).preload()
-        warm_up_hydra()
-        self._watch.finish()
-        sys.stdout.flush()
-        sys.stderr.flush()
+        self._prepare(getattr(task, "rules", Rules))
+        threads = set(threading.enumerate()) - self._earlier_threads
         printed = os.pread(1, os.fstat(1).st_size, 0)
-        self._packages = {*_imported_packages(), *sys.stdlib_module_names}
-        gc.freeze()  # a collection would otherwise copy every page that a run shares
-        if self._is_trusted:
-            gc.enable()
-            # Otherwise each run would unregister all of torch's operators when it exits.
-            for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
-                finalizer.atexit = False
 
-        request = self._serve()
-        self._watch.reseed()
-        array = self._array
-        if request["array"] != str(array.path):
-            array = JobArray(Path(request["array"]))
-        run = RunFolder(Path(request["run"]))
-        if not self._attempt.begin(array, request["task"], run):
+        array_path, number, run_path = self._serve()
+        _reseed()
+        array = self._array if array_path == str(self._array.path) else JobArray(Path(array_path))
+        if not self._attempt.begin(array, int(number), RunFolder(Path(run_path))):
             # A cold run would not have imported the app, so none of the app's cleanup may run.
             self._attempt.__exit__(None, None, None)
             os._exit(0)
         os.write(1, printed)
+        if threads:
+            raise LaunchError(
+                f"hydra.launcher.warm_start: importing the app starts the thread "
+                f"{threads.pop().name}, which a forked run lacks. Start it in the task function, "
+                "or retry with warm_start=false."
+            )
         return self._attempt.call(task)
 
-    def _serve(self) -> dict[str, Any]:
-        """Forks on each request. Returns the request in the new process."""
+    def _prepare(self, rules: type[Rules]) -> None:
+        """Does once what each run would otherwise repeat."""
+        gc.disable()
+        if self._array.plan["entry"].get("preloads", True):
+            rules.preload()
+        warm_up_hydra()
+        gc.freeze()  # a collection would otherwise copy every page that a run shares
+        gc.enable()
+        if rules.warm_start:
+            self._declared_packages = _imported_packages() | sys.stdlib_module_names
+            # Otherwise each run would unregister all of torch's operators when it exits.
+            for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+                finalizer.atexit = False
+        sys.stdout.flush()
+        sys.stderr.flush()
+
+    def _serve(self) -> list[str]:
+        """Forks on each request. Returns the request's arguments in the new process."""
         reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         apps_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
@@ -119,23 +122,23 @@ class WarmParent:
                 message = b""
             if not message:
                 os._exit(0)  # the runs notice that their parent has gone, and save
-            request: dict[str, Any] = json.loads(message)
+            request_id, *arguments = json.loads(message)
             self._attempt.parent = os.getpid()
             if (pid := os.fork()) == 0:
                 break
-            children[pid] = request["id"]
+            children[pid] = request_id
             os.close(logs[0])
 
         self._is_forked = True
         os.setpgid(0, 0)
-        self._send(id=request["id"], pid=os.getpid())
+        self._send(id=request_id, pid=os.getpid())
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, apps_handler or signal.SIG_DFL)
         for stream in (1, 2):
             os.dup2(logs[0], stream)
         for descriptor in (reader, writer, logs[0], self._channel.detach()):
             os.close(descriptor)
-        return request
+        return arguments
 
     def _send(self, **message: object) -> None:
         try:
@@ -143,16 +146,12 @@ class WarmParent:
         except ConnectionError:
             os._exit(0)
 
-    def _refuse(self, reason: str) -> NoReturn:
-        self._send(cold=f"importing the app {reason}")
-        os._exit(0)
-
     def _exit(self, code: int) -> NoReturn:
-        """Ends a run's process, without tearing down the interpreter if that is known to be safe.
+        """Ends a run's process, without tearing down the interpreter if only declared code ran.
 
         The teardown takes longer than a short run, but it is what closes a file left open.
         """
-        if not self._is_trusted or _imported_packages() - self._packages:
+        if _imported_packages() - self._declared_packages:
             gc.unfreeze()
             sys.exit(code)
         # Python has no public way to do these two steps. multiprocessing does the same.
@@ -163,6 +162,14 @@ class WarmParent:
                 stream.flush()
         ctypes.CDLL(None).fflush(None)  # for the files of a compiled env
         os._exit(code)
+
+
+def _reseed() -> None:
+    """Gives a forked run the fresh global generators of a cold one. Python reseeds its own."""
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
 
 
 def _imported_packages() -> set[str]:

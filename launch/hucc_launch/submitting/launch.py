@@ -215,7 +215,7 @@ class Launch:
         entry = self._entry
         if any(each.config.hydra.job.env_set for each in {run.template for run in plan.runs}):
             # Hydra sets these variables just before the task, so nothing may be imported early.
-            entry = entry | {"forks_safely": False}
+            entry = entry | {"preloads": False}
         shared = {
             "snapshot": snapshot.name,
             "sources": snapshot.manifest["sources"],
