@@ -14,7 +14,7 @@ BENCHMARKS := act_rate contention replay_speed time_to_solve update_rates sac_sp
     warm_sweep atari_rate large_checkpoint hanabi_rate rebel_speed search_speed launch_speed \
     file_calls monitor_cost pruning report_cost report_statistics
 
-.PHONY: run install test test-all test-quick lint format sanitize fuzz bench wheelhouse gpu-check clean
+.PHONY: run install test test-quick lint format sanitize fuzz bench wheelhouse gpu-check clean
 
 run: .venv/.base  ## a small search, its confirmation, and their report
 	.venv/bin/hucc train -m experiment=cartpole_apex max_steps=32000 seed=0,1 \
@@ -27,13 +27,10 @@ install: .venv/.extras  ## builds .venv, with every extra
 
 # More workers than cores, as the SLURM tests mostly wait.
 test: install
-	.venv/bin/pytest -n 3 --dist worksteal -m 'not long' --durations=20
-
-test-all: install
-	.venv/bin/pytest -n 3 --dist worksteal
+	.venv/bin/pytest -n 4 --dist worksteal --durations=20
 
 test-quick: install  ## leaves out the tests that are marked slow
-	.venv/bin/pytest -n 2 --dist worksteal -m 'not slow and not long'
+	.venv/bin/pytest -n 2 --dist worksteal -m 'not slow'
 
 lint: install
 	.venv/bin/ruff check .

@@ -1,8 +1,9 @@
 import os
 
 import pytest
+from helpers import NO_HARDWARE
 
-pytest_plugins = ["small_agents"]
+pytest_plugins = ["clusters", "small_agents"]
 
 # cuBLAS reads this once, so a deterministic run cannot set it after another test has used the GPU.
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -17,10 +18,30 @@ def _own_key(tmp_path_factory):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"slurm", "own_cluster"} & {*item.fixturenames} or "remote" in _parameters(item):
+        uses_slurm = {"slurm", "two_nodes", "own_cluster"} & {*item.fixturenames}
+        if uses_slurm or "remote" in _parameters(item):
             item.add_marker(pytest.mark.slow)
 
 
 def _parameters(item):
     values = item.callspec.params.values() if hasattr(item, "callspec") else ()
     return [value for value in values if isinstance(value, str)]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _failed_if_skipped_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _failed_if_skipped_in_ci((yield))
+
+
+def _failed_if_skipped_in_ci(report):
+    """CI has all the software that the tests need, so only missing hardware excuses one."""
+    if os.environ.get("CI") and report.skipped and NO_HARDWARE not in str(report.longrepr):
+        report.outcome = "failed"
+        report.longrepr = f"CI allows a skip only for missing hardware: {report.longrepr}"
+        vars(report).pop("wasxfail", None)  # or pytest would not count the failure
+    return report

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
-from helpers import fill, same_weights, tiny, toy_env, unbounded
+from helpers import fill, needs_hardware, same_weights, tiny, toy_env, unbounded
 from toys import Counting
 
 import hucc
@@ -213,7 +213,7 @@ def test_a_team_has_a_row_of_observations_for_each_action(shape, players):
     assert team_size(Spaces(Box(0, 1, shape), MultiDiscrete([3, 3]))) == players
 
 
-@pytest.mark.skipif(not _native.bfloat16_instruction_set(), reason="this CPU has no quick bfloat16")
+@needs_hardware(_native.bfloat16_instruction_set(), "a CPU with quick bfloat16")
 def test_the_compiled_lstm_is_near_torchs_in_bfloat16():
     torch.manual_seed(0)
     spaces = RecurrentSpec(

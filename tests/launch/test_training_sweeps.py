@@ -21,7 +21,6 @@ NAP = "import time\ndef nap(*_):\n    time.sleep(0.5)\n    return {'eval/return'
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.long
 def test_a_run_that_suffers_every_interruption_ends_as_an_unbroken_one(remote, tmp_path):
     remote.write("nap.py", NAP)
     remote.train(*SLOW, "max_steps=1e9")
@@ -134,7 +133,6 @@ def test_the_doctor_finds_what_works_and_what_does_not(remote, tmp_path):
     assert findings("python=/no/python") == {"folder": "ok", "package": "FAILED"}
 
 
-@pytest.mark.long
 def test_a_preempted_team_with_memory_ends_as_an_unbroken_one(remote, tmp_path):
     small = "env=hanabi env.colors=2 agent=r2d2 replay.batch_size=8 replay.samples_per_insert=1"
     settings = [*DETERMINISTIC, *small.split()]

@@ -8,7 +8,6 @@ import pytest
 from helpers import HUCC, ROOT
 
 
-@pytest.mark.long
 @pytest.mark.timeout(1200)
 def test_the_tutorial_leads_to_a_table_and_figures(slurm, tmp_path):
     def code(language):

@@ -6,7 +6,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
-from helpers import tiny
+from helpers import needs_hardware, tiny
 from torch import nn
 from toys import Matching
 
@@ -83,7 +83,7 @@ def test_compiled_gelu_is_right_everywhere(instruction_set):
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-@pytest.mark.skipif(not _native.bfloat16_instruction_set(), reason="this CPU has no quick bfloat16")
+@needs_hardware(_native.bfloat16_instruction_set(), "a CPU with quick bfloat16")
 @pytest.mark.parametrize("hidden", [[64, 64], [33, 67, 35]])
 def test_compiled_bfloat16_rounds_the_wide_layers_operands_and_nothing_else(hidden):
     torch.manual_seed(0)

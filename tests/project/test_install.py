@@ -33,7 +33,7 @@ def source(tmp_path):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("route", [pytest.param("wheel", marks=pytest.mark.long), "git"])
+@pytest.mark.parametrize("route", ["wheel", "git"])
 @pytest.mark.slow
 def test_an_installed_copy_trains(tmp_path, source, route):
     venv, clean = tmp_path / "venv", {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}

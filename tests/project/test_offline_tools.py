@@ -145,7 +145,6 @@ def test_the_cases_are_valid_and_cover_every_agent():
     assert kinds | {"hsd3"} == {path.stem for path in ROOT.glob("conf/agent/*.yaml")}
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("case", CASES)
 def test_each_case_passes_its_rehearsal(case, tmp_path):
     run(sys.executable, ROOT / "benchmarks" / "gpu_case.py", case, "cpu", tmp_path)

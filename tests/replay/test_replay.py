@@ -151,7 +151,6 @@ def test_python_threads_may_add_and_sample_at_once():
         assert (rows == rows[:, :1]).all()
 
 
-@pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads /proc")
 def test_resident_memory_is_flat_after_twenty_times_the_capacity():
     """In a new process, because what earlier tests have left in this one may grow or be freed."""
     code = "import test_replay; test_replay.fill_twenty_times()"

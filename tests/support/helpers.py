@@ -2,11 +2,11 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import forking
 import pytest
 import torch
 
@@ -16,7 +16,8 @@ from hucc.config import parse_config
 SUPPORT = Path(__file__).parent
 TESTS = SUPPORT.parent
 ROOT = TESTS.parent
-HUCC = str(Path(sys.executable).with_name("hucc"))
+HUCC = forking.HUCC
+NO_HARDWARE = "this machine lacks the hardware"
 # A run of about a second.
 TINY = {
     "device": "cpu",
@@ -30,6 +31,11 @@ TINY = {
 
 def tiny(**changes):
     return parse_config(TINY).with_changes(changes)
+
+
+def needs_hardware(is_present, name):
+    """A mark that skips a test on a machine without this. It is the only skip that CI allows."""
+    return pytest.mark.skipif(not is_present, reason=f"{NO_HARDWARE}: needs {name}")
 
 
 def toy_env(name, workers=0, **args):
@@ -60,21 +66,24 @@ def environment(**more):
     return os.environ | {"PYTHONPATH": str(SUPPORT)} | more
 
 
-def run(*command, check=True, **options):
+def run(*command, check=True, input=None, timeout=None, **options):
+    """Runs a command to its end. Python's are forked: see `forking.start` for `preload`."""
     if command[0] in ("git", "pgrep", "ps") and not shutil.which(command[0]):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {command[0]}")
-    options.setdefault("env", environment())
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+        pytest.skip(f"needs {command[0]}")
+    if input is not None:
+        options["stdin"] = subprocess.PIPE
+    with background(*command, stderr=subprocess.PIPE, **options) as process:
+        out, errors = process.communicate(input, timeout)
     if check:
-        assert done.returncode == 0, done.stdout + done.stderr
-    return done
+        assert process.returncode == 0, out + errors
+    return subprocess.CompletedProcess(command, process.returncode, out, errors)
 
 
 @contextmanager
 def background(*command, **options):
-    options.setdefault("env", environment())
+    """Yields a command's process, and kills it afterwards. Its errors are in its output."""
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(list(map(str, command)), **streams, **options) as process:
+    with forking.start(command, **{"env": environment()} | streams | options) as process:
         try:
             yield process
         finally:

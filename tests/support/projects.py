@@ -103,7 +103,8 @@ class Project:
         """Puts a shell script ahead of a command, which the script can call as $real."""
         folder = self.sweep.parent / "shims"
         folder.mkdir(exist_ok=True)
-        (folder / name).write_text(f"#!/bin/sh\nreal={shutil.which(name)}\n{body}\n")
+        real = shutil.which(name, path=self.env["PATH"].replace(f"{folder}:", ""))
+        (folder / name).write_text(f"#!/bin/sh\nreal={real}\n{body}\n")
         (folder / name).chmod(0o755)
         self.env["PATH"] = f"{folder}:{self.env['PATH']}"
 
@@ -117,9 +118,12 @@ class Project:
         """A job of a higher tier takes the whole node for a moment."""
         self.run("sbatch", "-p", "high", "-c", "8", "-o", "/dev/null", "--wrap", "true")
 
+    def lose_node(self):
+        self.run("scontrol", "update", f"nodename={self.env['NODES']}", "state=down", "reason=test")
+
     def revive_node(self):
         """It may have come back by itself."""
-        self.run("scontrol", "update", "nodename=node1", "state=resume", check=False)
+        self.run("scontrol", "update", f"nodename={self.env['NODES']}", "state=resume", check=False)
 
     def close(self):
         records = (file.read_bytes() for file in self.sweep.glob("*/run.json") if file.is_file())

@@ -11,7 +11,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from helpers import fill, run, same_weights, tiny, unbounded
+from helpers import fill, needs_hardware, run, same_weights, tiny, unbounded
 from small_agents import AGENTS, assert_captured_updates_agree, filled
 from torch import nn
 
@@ -24,8 +24,8 @@ from hucc.models.precision import add_precision_hooks, network_precision
 from hucc_launch.folders.metrics import read_metrics
 
 GPU = devices.gpu_module()
-ON_GPU = [pytest.mark.cuda, pytest.mark.skipif(not GPU.is_available(), reason="needs CUDA")]
-ON_REAL_GPU = [*ON_GPU, pytest.mark.skipif(GPU is not torch.cuda, reason="needs a real GPU")]
+ON_GPU = [pytest.mark.cuda, needs_hardware(GPU.is_available(), "CUDA")]
+ON_REAL_GPU = [*ON_GPU, needs_hardware(GPU is torch.cuda, "a real GPU")]
 DEVICES = ["cpu", pytest.param("cuda", marks=ON_GPU)]
 REAL_DEVICES = ["cpu", pytest.param("cuda", marks=ON_REAL_GPU)]
 
@@ -315,14 +315,14 @@ def test_the_gpu_learns_cartpole(tmp_path):
 
 
 @marked(ON_REAL_GPU)
-@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@needs_hardware(torch.cuda.device_count() >= 2, "two GPUs")
 def test_a_run_on_the_second_gpu_leaves_the_first_alone(tmp_path):
     code = """
 import sys, torch, hucc
 hucc.train(hucc.compose("device=cuda:1", "actors.devices=[cuda:1]", "max_steps=3000"), sys.argv[1])
 sys.exit(torch._C._cuda_hasPrimaryContext(0))
 """
-    run(sys.executable, "-c", code, tmp_path)
+    run(sys.executable, "-c", code, tmp_path, preload=None)
 
 
 @pytest.fixture(autouse=True)

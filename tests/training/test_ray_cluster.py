@@ -4,13 +4,13 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
-from helpers import HUCC, ROOT, TESTS, background, environment, isolated, record, run, wait_until
+from clusters import SCRIPT, require_slurm
+from helpers import HUCC, ROOT, background, environment, isolated, record, run, wait_until
 
 import hucc
 from hucc.training.ray.cluster import connected
@@ -180,23 +180,20 @@ def test_a_ray_without_tokens_is_refused(version, monkeypatch):
 
 @pytest.fixture
 def slurm():
-    """A network that holds a private SLURM of two nodes."""
+    """A network that holds a SLURM of two nodes. The shared one's jobs would be outside it."""
+    require_slurm()
     with new_network() as network:
-        if not shutil.which("slurmctld", path=os.environ["PATH"] + ":/usr/sbin"):
-            reason = "needs the packages listed in tests/mini-slurm.sh"
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-        script, folder = TESTS / "mini-slurm.sh", network.folder / "slurm"
+        folder = network.folder / "slurm"
         network.env["SLURM_CONF"] = str(folder / "slurm.conf")
         network.run(
-            "bash", script, "start", folder, MINI_SLURM_NODES="2", MINI_SLURM_ACCOUNTING="0"
+            "bash", SCRIPT, "start", folder, MINI_SLURM_NODES="2", MINI_SLURM_ACCOUNTING="0"
         )
         try:
             yield network
         finally:
-            network.run("bash", script, "stop", folder)
+            network.run("bash", SCRIPT, "stop", folder)
 
 
-@pytest.mark.long
 def test_the_job_script_trains_on_two_nodes_and_leaves_no_process(slurm, tmp_path):
     """The job ends as it would at its time limit, with the warning signal to its script."""
     before = slurm.processes().keys()

@@ -9,7 +9,7 @@ from helpers import ROOT, run
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("chosen", [pytest.param("resumes", marks=pytest.mark.long), "not resumes"])
+@pytest.mark.parametrize("chosen", ["resumes", "not resumes"])
 def test_the_gpu_tests_pass_on_the_stand_in(chosen, tmp_path):
     command = sys.executable, "-m", "pytest", "-p", "standin_device", "-m", "cuda", "-k", chosen
     output = run(
