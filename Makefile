@@ -107,10 +107,12 @@ INSTALL_HUCC := $(PIP) -c requirements.txt --no-build-isolation \
 	@touch $@
 
 # Without --use-pep517, Debian's pip would build Visdom with .venv's setuptools, which is too new.
-# Hydra's Optuna sweeper needs an older Optuna, so the two get a folder of their own.
+# Hydra's Optuna sweeper needs an older Optuna, so the two get a folder of their own. So does
+# Hydra 1.4, which the tests put on the path.
 .venv/.extras: .venv/.tools pyproject.toml | .venv/.base
 	PIP_CONSTRAINT=$(CONSTRAINTS) PIP_BUILD_CONSTRAINT=$(CONSTRAINTS) $(PIP) --use-pep517 visdom
 	$(INSTALL_HUCC) '.[$(EXTRAS)]'
 	$(PIP) --upgrade --no-deps --target .venv/hydra-optuna hydra-optuna-sweeper 'optuna<3' cmaes
+	$(PIP) --upgrade --no-deps --target .venv/hydra-1.4 hydra-core==1.4.0rc3 omegaconf==2.4.1rc2
 	-.venv/bin/hucc monitor --setup
 	@touch $@
