@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from tabulate import tabulate
+
 from hucc import _native
 from hucc_launch.common.machine import usable_cpus
 
@@ -26,9 +28,9 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], place: 
 
     Under `make bench`, it also replaces the table after `<!-- place -->` in docs/performance.md.
     """
-    lines = map(_line, (header, ["---"] * len(header), *rows))
+    cells = [[str(cell) for cell in row] for row in rows]
     machine = f"{_cpu_name()}, {usable_cpus()} cores, {_native.instruction_sets()[0]}"
-    table = "\n".join([*lines, "", f"<sup>{machine}</sup>"])
+    table = f"{tabulate(cells, header, 'github', disable_numparse=True)}\n\n<sup>{machine}</sup>"
     print(f"\n{table}\n")
     if place:
         _rewrite(rf"(?s)(?<=<!-- {place} -->\n).*?</sup>", table)
@@ -36,13 +38,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], place: 
 
 def headline(work: str, ours: str, peer: str, ratio: float, limit: str = "") -> None:
     """Prints a row of docs/performance.md's first table. `make bench` also rewrites it there."""
-    row = _line([work, ours, peer, f"{ratio:.{1 if ratio < 20 else 0}f}x", limit or "none known"])
+    factor = f"{ratio:.1f}x" if ratio < 20 else f"{ratio:.0f}x"
+    row = f"| {work} | {ours} | {peer} | {factor} | {limit or 'none known'} |"
     print(row)
     _rewrite(rf"(?m)^\| {re.escape(work)} \|.*$", row)
-
-
-def _line(cells: Sequence[object]) -> str:
-    return "| " + " | ".join(map(str, cells)) + " |"
 
 
 def _rewrite(pattern: str, text: str) -> None:
@@ -54,7 +53,6 @@ def _rewrite(pattern: str, text: str) -> None:
 
 
 def _cpu_name() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     return next(names, platform.processor())

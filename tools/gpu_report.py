@@ -54,9 +54,8 @@ def judge_tests(junit_file: Path, gpus: int) -> tuple[bool, str]:
         parts.append(f"{excused} skipped for lack of a {'second ' if gpus else ''}GPU")
     for label, names in problems.items():
         if names:
-            parts.append(
-                f"{len(names)} {label} ({', '.join(names[:3])}{', ...' * (len(names) > 3)})"
-            )
+            shown = [*names[:3], "..."] if len(names) > 3 else names
+            parts.append(f"{len(names)} {label} ({', '.join(shown)})")
     return passed > 0 and not any(problems.values()), ", ".join(parts) + "."
 
 

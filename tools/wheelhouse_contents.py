@@ -135,7 +135,7 @@ def source_digest(checkout: Path) -> str:
 
 def _is_generated(name: str) -> bool:
     """Says whether git ignores such a file, so that a copy of the checkout may lack it."""
-    return name.startswith(".") or name.endswith((".pyc", ".pyi"))
+    return name.startswith(".") or name.endswith(".pyc") or name == "_native.pyi"
 
 
 def _pyproject(checkout: Path) -> dict[str, Any]:

@@ -2,7 +2,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from hucc.agents.variants import load_variant
 from hucc.core.errors import ConfigError
@@ -23,8 +23,7 @@ def lacks_discrete_actions(spaces: "Spaces") -> str | None:
 class AgentConfig(Choice):
     """The base class for an algorithm's settings. Each field is a config key under `agent`."""
 
-    # Whether it can train a team's players. None leaves that to `lacks`.
-    plays_teams: ClassVar[bool | None] = None
+    plays_teams: ClassVar[bool] = False  # whether it can train the players of a team
     needs_byte_mask: ClassVar[bool] = False  # whether hucc must make a mask one array of bytes
     has_replay: ClassVar[bool] = True  # false if the agent's writer is `Rollouts`
 
@@ -73,15 +72,6 @@ class AgentConfig(Choice):
         """
         return {}
 
-    @model_validator(mode="before")
-    @classmethod
-    def _without_unset_learner(cls, given: Any) -> Any:
-        """A user's agent may inherit a built-in agent's file, with these two keys unset."""
-        if not isinstance(given, Mapping):
-            return given
-        unknown = {"learner", "learner_args"} - cls.model_fields.keys()
-        return {key: value for key, value in given.items() if value or key not in unknown}
-
 
 class BuiltInConfig(AgentConfig):
     """The settings with which a subclass takes the place of a built-in agent's learner."""
@@ -89,7 +79,6 @@ class BuiltInConfig(AgentConfig):
     learner: str | None = None
     learner_args: dict[str, Plain] = Field(default_factory=dict)
 
-    plays_teams = False
     built_in_learner: ClassVar[str]  # as module:Class, so that a config does not import torch
 
     def check_learner(self) -> None:

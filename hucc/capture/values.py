@@ -121,7 +121,8 @@ class Value:
     def expand(self, shape: Shape) -> "Value":
         if shape == self.shape:
             return self
-        own = [stride * (size != 1) for size, stride in zip(self.shape, self.strides, strict=True)]
+        axes = zip(self.shape, self.strides, strict=True)
+        own = [0 if size == 1 else stride for size, stride in axes]
         return self.strided(shape, [0] * (len(shape) - len(own)) + own)
 
     def permute(self, axes: Sequence[int]) -> "Value":

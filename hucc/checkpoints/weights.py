@@ -132,7 +132,8 @@ def load_weights(module: nn.Module, weights: Mapping[str, Tensor], fault: str) -
     """Loads a state dict. A mismatch raises a ConfigError whose message starts with `fault`."""
     ours, theirs = _shapes(module.state_dict()), _shapes(weights)
     if differing := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]:
-        name, more = differing[0], f", and {len(differing) - 1} more differ" * (len(differing) > 1)
+        name, *others = differing
+        more = f", and {len(others)} more differ" if others else ""
         raise ConfigError(
             f"{fault}: {name} is {theirs.get(name, 'missing')} there and "
             f"{ours.get(name, 'missing')} here{more}. Use the same agent and model settings, and "

@@ -5,9 +5,7 @@ from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
+from tabulate import tabulate
 
 from hucc.core.errors import ConfigError
 from hucc.hydra_ext.composition import compose, quote_text
@@ -69,11 +67,11 @@ def main(arguments: Sequence[str]) -> None:
         for index, values in enumerate(choices)
         if len(values) > 1 and not values[0].startswith(("actors.threads=", "actors.envs_per"))
     ]
-    table = Table(*(Column(title, justify="right") for title in _COLUMNS.values()), box=None)
-    for setting, row in zip(settings, results, strict=True):
-        labels = (Text(setting[index]) for index in others)
-        table.add_row(*(f"{row[name]:,.0f}" for name in _COLUMNS), *labels)
-    Console(width=1000).print(table)  # wide enough that no number is truncated
+    cells = [
+        [*(round(row[name]) for name in _COLUMNS), *(setting[index] for index in others)]
+        for setting, row in zip(settings, results, strict=True)
+    ]
+    print(tabulate(cells, [*_COLUMNS.values(), *("" for _ in others)], "plain", intfmt=","))
 
 
 def _values_of(override: str) -> list[str]:

@@ -28,8 +28,9 @@ def main(arguments: Sequence[str], commands: Mapping[str, Command]) -> None:
         print(*found, sep="\n")
         return
     # Hydra's script adds no space after a word, and has the shell expand what is printed.
-    is_whole = len(found) == 1 and (not before or word.startswith("-"))
-    print(*(shlex.quote(each + " " * is_whole) for each in found))
+    if len(found) == 1 and (not before or word.startswith("-")):
+        found[0] += " "
+    print(*map(shlex.quote, found))
 
 
 def _choices(before: Sequence[str], word: str, commands: Mapping[str, Command]) -> Sequence[str]:

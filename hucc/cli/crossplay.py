@@ -2,9 +2,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
+from tabulate import tabulate
 
 from hucc.cli.arguments import count
 from hucc.core.errors import HuccError
@@ -52,15 +50,10 @@ def main(arguments: Sequence[str]) -> None:
         result = {"runs": listed, "returns": scores.tolist(), **means, "cut_share": cut_share}
         print(json.dumps(result | {"plot": str(plot)}))
     else:
-        table = Table(
-            "",
-            "first seat",
-            *(Column(str(i + 1), justify="right") for i in range(len(runs))),
-            box=None,
-        )
-        for number, (name, row) in enumerate(zip(names, scores, strict=True), 1):
-            table.add_row(str(number), Text(name), *(f"{score:.2f}" for score in row))
-        Console(width=10_000).print(table)
+        numbers = [str(index + 1) for index in range(len(runs))]
+        rows = [[i, name, *row] for i, name, row in zip(numbers, names, scores, strict=True)]
+        header = ["", "first seat", *numbers]
+        print(tabulate(rows, header, "plain", floatfmt=".2f", disable_numparse=[0, 1]))
         print(f"Mean return over {options.episodes:,} games per pair: {summary}.")
         if cut_share:
             print(f"eval.max_episode_steps cut {cut_share:.1%} of the games.")

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
+from tabulate import tabulate
+
 from hucc.cli import playing
 from hucc.cli.arguments import writable
 from hucc.core.errors import HuccError
@@ -81,8 +83,8 @@ def main(arguments: Sequence[str]) -> None:
     if options.json:
         print(json.dumps(result))
     else:
-        for name, value in result.items():
-            print(f"{name:<27} {value:,.10g}")
+        rows = [(name, f"{value:,.10g}") for name, value in result.items()]
+        print(tabulate(rows, tablefmt="plain", disable_numparse=True))
 
 
 def _seed_that_chose(source: Path) -> int | None:

@@ -1,5 +1,8 @@
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+
+from tabulate import tabulate
 
 from hucc_launch.cli.parser import Parser
 from hucc_launch.common.text import size
@@ -36,8 +39,6 @@ def main(arguments: Sequence[str]) -> None:
     print(
         f"{options.onnx}: the policy at step {trained.step:,}, {size(options.onnx.stat().st_size)}"
     )
-    width = max(len(name) for _, name, _ in arrays)
-    for side, name, kind in arrays:
-        print(f"  {side:<8}{name:<{width}}  {kind}")
+    print(textwrap.indent(tabulate(arrays, tablefmt="plain", disable_numparse=True), "  "))
     if any(name.startswith("state.") for _, name, _ in arrays):
         print("Start each episode with zeros for state.*, and pass next_state.* to the next step.")

@@ -73,8 +73,9 @@ def _game(overrides: Sequence[str]) -> _native.Game:
             f"{others[0]}: hucc solve accepts only env and experiment overrides. "
             "Configure the solver with --solver and --iterations."
         )
-    named = {"env", "experiment"} & set(keys)
-    env = compose(*(() if named else ["env=liars_dice"]), *overrides).env
+    if "env" not in keys and "experiment" not in keys:
+        overrides = ["env=liars_dice", *overrides]
+    env = compose(*overrides).env
     if not isinstance(env, GameConfig):
         raise ConfigError(f"env: {env.kind} cannot be solved. Choose liars_dice or kuhn_poker.")
     return env.game()

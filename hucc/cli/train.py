@@ -101,7 +101,7 @@ def task(composed: DictConfig) -> float:
         # Imported late, so that a bad config is reported without waiting for torch.
         with _without_garbage_collection():
             from hucc.core.rank_info import rank_info
-            from hucc.training.run import train
+            from hucc.run import train
 
         result = train(config, folder.path, labels=overrides)
         if rank_info().rank:

@@ -27,12 +27,14 @@ def action_form(agent: AgentConfig | type[AgentConfig], env: Spaces, players: in
         players: The size of the env's team, or 0. A team's actions are never converted.
     """
     if players:
-        takes_team = agent.plays_teams if agent.plays_teams is not None else not agent.lacks(env)
-        return _byte_mask(env, players) * agent.needs_byte_mask if takes_team else None
+        if not agent.plays_teams:
+            return None
+        return _byte_mask(env, players) if agent.needs_byte_mask else []
     for form in _forms(env):
         if not agent.lacks(WrapperStack(form, env).spaces):
-            needs_bytes = agent.needs_byte_mask or _JOINT in form
-            return _byte_mask(env, 0) * needs_bytes + form
+            if agent.needs_byte_mask or _JOINT in form:
+                return _byte_mask(env, 0) + form
+            return form
     return None
 
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from gymnasium.spaces import flatdim
 
-from hucc.agents.config import lacks_discrete_actions
+from hucc.agents.config import BuiltInConfig, lacks_discrete_actions
 from hucc.config import Config
 from hucc.config.action_forms import MAX_JOINT_ACTIONS, Form, action_form, combinations
 from hucc.config.groups import AGENTS
@@ -76,6 +76,8 @@ def _incompatibility(config: Config, env: Spaces, players: int) -> str:
     need = config.agent.lacks(env)
     if players:
         need = "a single player, and not a team"
+        if not isinstance(config.agent, BuiltInConfig):
+            need += f" (if it plays teams, give {type(config.agent).__name__} plays_teams = True)"
     elif need == lacks_discrete_actions(env) and (count := combinations(env)):
         need = f"at most {MAX_JOINT_ACTIONS:,} combinations of discrete actions, not {count:,}"
         if config.agent.plays_teams and team_size(env):

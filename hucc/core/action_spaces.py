@@ -64,11 +64,12 @@ def flat_masks(masks: Any, action: Space[Any], rows: int, width: int) -> Array:
     for part, space in mask_parts(masks, action):
         own = width if space is action else mask_width(space)
         parts.append(np.ones((rows, own)) if part is None else np.asarray(part).reshape(rows, -1))
-        misfits += [(parts[-1].shape[1], space, own)] * (parts[-1].shape[1] != own)
+        if parts[-1].shape[1] != own:
+            misfits.append(f"has {parts[-1].shape[1]} elements, and the actions {space} need {own}")
     flat = np.concatenate(parts, 1)
     is_legal = flat == 1
     if misfits:
-        fault = "has {} elements, and the actions {} need {}".format(*misfits[0])
+        fault = misfits[0]
     elif not (is_flag := is_legal | (flat == 0)).all():
         fault = f"holds the value {flat[~is_flag][0]}"
     else:

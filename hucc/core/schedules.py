@@ -49,7 +49,7 @@ class Schedule(Section):
 
     def points(self, max_steps: float) -> list[float]:
         """Returns the step at which it has each value."""
-        gaps = max(1, len(self.values) - (self.kind != "steps"))
+        gaps = len(self.values) if self.kind == "steps" else max(1, len(self.values) - 1)
         at = self.at or [index / gaps for index in range(len(self.values))]
         return [each * max_steps if self.follows_budget else each for each in at]
 

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.resources
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -216,7 +217,8 @@ def load_object(reference: str, key: str) -> Any:
     if not module or not name:
         raise ConfigError(f"{key}: should have the form module:name, not {reference!r}.")
     try:
-        return functools.reduce(getattr, name.split("."), importlib.import_module(module))
+        # pkgutil.resolve_name refuses a module such as my-loss.py, which a checkpoint may name.
+        return operator.attrgetter(name)(importlib.import_module(module))
     except (ImportError, AttributeError) as error:
         raise ConfigError(
             f"{key}: cannot load {reference} ({one_line(error)}). "

@@ -1,30 +1,28 @@
-"""TensorBoard's records, and the summaries that fill its HParams tab. Does not import torch."""
+"""The summaries that fill TensorBoard's HParams tab. Does not import torch."""
 
 import json
-import struct
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from hucc_launch.common.files import atomic_file
 
 EVENTS = "events.out.tfevents"
-
-
-def as_record(data: bytes) -> bytes:
-    """Frames data as a TFRecord. TensorBoard's own writer computes the checksums slowly."""
-
-    def with_checksum(part: bytes) -> bytes:
-        crc = google_crc32c.value(part)
-        return part + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
-
-    return with_checksum(struct.pack("<Q", len(data))) + with_checksum(data)
+FILE_VERSION = "brain.Event:2"
+_COLUMNS = f"{EVENTS}.0.hucc"
+_VERSION = Event(file_version=FILE_VERSION)
+_BEFORE_RECORD, _AFTER_RECORD = 12, 4  # the bytes of its length and checksums
+_TYPES = {
+    "bool_value": api_pb2.DATA_TYPE_BOOL,
+    "number_value": api_pb2.DATA_TYPE_FLOAT64,
+    "string_value": api_pb2.DATA_TYPE_STRING,
+}
 
 
 def session_start(name: str, settings: Mapping[str, Any]) -> Summary:
@@ -73,7 +71,9 @@ def add_metric_columns(folder: Path, tags: Sequence[str]) -> None:
 def _read_columns(folder: Path) -> Any:
     if not (path := folder / _COLUMNS).exists():
         return api_pb2.Experiment()
-    event = Event.FromString(path.read_bytes()[len(_HEADER) + 12 : -4])
+    # TensorBoard's reader would import TensorFlow where that is installed, so slice the record out.
+    start = _BEFORE_RECORD + _VERSION.ByteSize() + _AFTER_RECORD + _BEFORE_RECORD
+    event = Event.FromString(path.read_bytes()[start:-_AFTER_RECORD])
     return metadata.parse_experiment_plugin_data(
         event.summary.value[0].metadata.plugin_data.content
     )
@@ -83,16 +83,9 @@ def _save_columns(folder: Path, experiment: Any) -> None:
     summary = _summary(metadata.EXPERIMENT_TAG, experiment=experiment)
     folder.mkdir(exist_ok=True)
     with atomic_file(folder / _COLUMNS) as file:
-        file.write(_HEADER + as_record(Event(summary=summary).SerializeToString()))
-
-
-_COLUMNS = f"{EVENTS}.0.hucc"
-_HEADER = as_record(Event(file_version="brain.Event:2").SerializeToString())
-_TYPES = {
-    "bool_value": api_pb2.DATA_TYPE_BOOL,
-    "number_value": api_pb2.DATA_TYPE_FLOAT64,
-    "string_value": api_pb2.DATA_TYPE_STRING,
-}
+        records = RecordWriter(file)
+        for event in (_VERSION, Event(summary=summary)):
+            records.write(event.SerializeToString())
 
 
 def _field_for(value: Any) -> str:

@@ -91,6 +91,8 @@ class SideStream:
 
         Otherwise the allocator could reuse their memory while the learner's stream still reads it.
         """
-        for tensor in tensors if self._stream is not None else ():
+        if self._stream is None:
+            return
+        for tensor in tensors:
             if is_gpu(tensor.device):
                 tensor.record_stream(gpu_module().default_stream(self._device))

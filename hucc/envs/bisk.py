@@ -3,9 +3,9 @@
 import contextlib
 import copy
 import functools
-import importlib
 import io
 import logging
+import pkgutil
 import types
 import warnings
 from typing import Any
@@ -54,9 +54,8 @@ def _registry() -> Any:
 
 def _make(entry_point: str, arguments: dict[str, Any], limit: int) -> Env:
     _registry()
-    module, _, name = entry_point.partition(":")
     try:
-        task = getattr(importlib.import_module(module), name)(**copy.deepcopy(arguments))
+        task = pkgutil.resolve_name(entry_point)(**copy.deepcopy(arguments))
     except FileNotFoundError as error:
         raise ConfigError(
             f"env.robot: there is no {arguments['robot']}. Try Walker, HalfCheetah or Humanoid."

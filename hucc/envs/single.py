@@ -76,7 +76,7 @@ def mujoco_env_for_video(
     backend that fails can abort the process.
     """
     chosen = os.environ.get("MUJOCO_GL")
-    candidates = ["glfw"] * ("DISPLAY" in os.environ) + ["egl", "osmesa"]
+    candidates = ["glfw", "egl", "osmesa"] if "DISPLAY" in os.environ else ["egl", "osmesa"]
     for candidate in [chosen] if chosen else candidates:
         envs = single_envs(make, wrappers, options, 1, 1, {"MUJOCO_GL": candidate})
         try:

@@ -222,6 +222,5 @@ def _end_with_parent() -> None:
     A watchdog thread could not do this while an env hangs holding the GIL.
     """
     fcntl.fcntl(0, fcntl.F_SETOWN, -os.getpid())
-    if sys.platform == "linux":  # other platforms send SIGIO
-        fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(0, fcntl.F_SETSIG, signal.SIGKILL)
     fcntl.fcntl(0, fcntl.F_SETFL, fcntl.fcntl(0, fcntl.F_GETFL) | os.O_ASYNC)

@@ -19,7 +19,7 @@ def channels_last(layout: Layout, axis: ChannelAxis) -> dict[str, bool]:
     return {
         name: len(space.shape) > 2 and _is_last(space.shape[-3:], axis)
         for name, (_, space) in layout.leaves.items()
-        if isinstance(space, Box) and len(space.shape) + (space.dtype == "uint8") > 2
+        if isinstance(space, Box) and len(space.shape) >= (2 if space.dtype == "uint8" else 3)
     }
 
 

@@ -169,7 +169,7 @@ class Sequences(Writer):
 
     def build(self, replay: _native.Replay) -> _native.Writer:
         settings = self.burn_in, self.length, self.n, self.gamma, self.max_weight, self.rescaled
-        return _native.SequenceWriter(replay, *settings, split=self.players * self.apart)
+        return _native.SequenceWriter(replay, *settings, split=self.players if self.apart else 0)
 
 
 @dataclass(frozen=True)

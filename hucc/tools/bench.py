@@ -9,7 +9,7 @@ from hucc.config import Config
 from hucc.core.errors import ConfigError
 from hucc.core.watchdog import POLL_S
 from hucc.replay.batch import Batch
-from hucc.training.building import setup_training
+from hucc.setup import setup_training
 from hucc.training.experience.replay_source import ReplaySource
 
 _WINDOWS = 6  # per phase; the first half are warm-up and are not measured

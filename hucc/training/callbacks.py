@@ -11,8 +11,8 @@ from hucc.config.keys import BUDGET_KEYS
 from hucc.core.array_files import require_savable
 from hucc.core.errors import CallbackError
 from hucc.training.metrics.tracker import MetricsTracker
+from hucc.training.parts import TrainingSetup
 from hucc.training.ranks.sync import RankSync
-from hucc.training.setup import TrainingSetup
 from hucc_launch.common.errors import one_line
 
 _OWN_METRICS = ("train/episode_return", "train/episode_length", "train/loss", "train/updates")

@@ -19,9 +19,9 @@ from hucc.training.callbacks import Callbacks
 from hucc.training.learner_state import LearnerState
 from hucc.training.metrics.counters import logged_step
 from hucc.training.metrics.tracker import MetricsTracker
+from hucc.training.parts import TrainingSetup
 from hucc.training.prefetcher import DeviceBatch
 from hucc.training.ranks.sync import RankSync
-from hucc.training.setup import TrainingSetup
 from hucc.training.unstepped import UnsteppedParameters
 from hucc.training.updates.updater import Updater
 from hucc_launch.folders.checkpoints import newest_checkpoint, rank_folder

@@ -6,7 +6,7 @@ runs whose conditions differ.
 
 from hucc.checkpoints.migrations import was_taken_for_a_team
 from hucc.evaluation.scoring import longest_episode
-from hucc.training.setup import TrainingSetup
+from hucc.training.parts import TrainingSetup
 
 
 def conditions_of(setup: TrainingSetup) -> list[str]:

@@ -11,8 +11,8 @@ from hucc.core.array_files import require_savable
 from hucc.core.errors import HuccError
 from hucc.models.plain_attributes import is_alike, load_plain_state, plain_numbers, plain_state
 from hucc.training.attributes import Attributes, Path, has_state, set_state, state_of
+from hucc.training.parts import TrainingSetup
 from hucc.training.saved_data import DataCodec, arrays_in, fingerprint
-from hucc.training.setup import TrainingSetup
 from hucc_launch.common.errors import one_line
 
 Entry = dict[str, Any]  # an attribute's "path", with its "state" or its "data" if it has either

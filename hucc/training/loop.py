@@ -25,9 +25,9 @@ from hucc.training.experience.source import ShouldCancel
 from hucc.training.metrics.counters import Counters
 from hucc.training.metrics.tracker import MetricsTracker
 from hucc.training.model_edits import follow_model_edits
+from hucc.training.parts import TrainingSetup
 from hucc.training.ranks.group import Ranks
 from hucc.training.ranks.sync import RankSync
-from hucc.training.setup import TrainingSetup
 from hucc.training.unstepped import UnsteppedParameters
 from hucc.training.updates.updater import Updater
 from hucc_launch.common.signals import StopRequest

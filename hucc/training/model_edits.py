@@ -10,7 +10,7 @@ from hucc.models.precision import add_precision_hooks
 from hucc.models.tree import leaves
 from hucc.training.experience.actors import ActorSource
 from hucc.training.experience.replay_source import ReplaySource
-from hucc.training.setup import TrainingSetup
+from hucc.training.parts import TrainingSetup
 
 
 def follow_model_edits(setup: TrainingSetup, updates: int) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from hucc.core.errors import UnsteppedError
-from hucc.training.setup import TrainingSetup
+from hucc.training.parts import TrainingSetup
 from hucc_launch.common.text import listed
 
 # An optimiser may step rarely, so "never" means until the end, or for this many updates more than
@@ -81,7 +81,7 @@ class UnsteppedParameters:
 
     def _note_gradients(self) -> None:
         for parameter, watched in self._watched.items():
-            watched.has_gradient |= parameter.grad is not None
+            watched.has_gradient = watched.has_gradient or parameter.grad is not None
 
     def state_dict(self, updates: int) -> dict[str, tuple[int, bool]]:
         """Returns, for each untrained parameter, when it appeared and whether it has a gradient."""

@@ -77,13 +77,20 @@ def test_an_override_that_would_be_lost_is_refused(monkeypatch, members, more, m
         setup.learn(batch)
 
 
-def test_a_users_own_agent_may_inherit_a_built_in_file_but_not_set_a_learner(monkeypatch):
+def test_a_users_own_agent_has_only_the_keys_of_its_class(monkeypatch):
     fields = {name: object for name in tiny().agent.to_dict() if "learner" not in name}
     members = {"__annotations__": fields, "__module__": __name__, "build": lambda *_: None}
     kind = f"agent.kind={variant(monkeypatch, hucc.AgentConfig, **members)}"
-    assert hucc.compose(kind).agent.gamma == 0.99
     with pytest.raises(hucc.ConfigError, match=r"agent\.learner: is not a setting"):
-        hucc.compose(kind, "agent.learner=a:B")
+        hucc.compose(kind)
+
+
+def test_a_learners_module_may_have_any_file_name(monkeypatch, tmp_path):
+    code = "from hucc.agents.sac import SacLearner\nclass Mine(SacLearner): pass"
+    (tmp_path / "2-losses.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    agent = tiny(agent={"kind": "sac", "learner": "2-losses:Mine"}).agent
+    assert agent.learner_class().__name__ == "Mine"
 
 
 def test_a_loss_that_the_settings_turn_off_is_refused(monkeypatch):

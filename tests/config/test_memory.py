@@ -49,10 +49,8 @@ def test_a_packed_run_is_checked_against_its_own_share(monkeypatch, variable):
 
 def test_worker_processes_count_with_what_they_really_hold(monkeypatch):
     estimates = []
-    monkeypatch.setattr(
-        "hucc.training.building.check_memory", lambda *given: estimates.append(given[2])
-    )
-    monkeypatch.setattr("hucc.training.building.resident_bytes", lambda: 0)  # of this process
+    monkeypatch.setattr("hucc.setup.check_memory", lambda *given: estimates.append(given[2]))
+    monkeypatch.setattr("hucc.setup.resident_bytes", lambda: 0)  # of this process
     actors = {"threads": 2, "envs_per_thread": 2}
     config = tiny(env=toy_env("Heavy", workers=2), actors=actors, eval={"envs": 1})
     hucc.setup_training(config).close()

@@ -1,10 +1,22 @@
 """An env is a team only if its config says so."""
 
+from contextlib import closing
+
 import pytest
 from helpers import tiny
 from unusual_envs import env_of
 
 import hucc
+from hucc.config.compatibility import require_compatible
+
+
+class Solo(hucc.AgentConfig):
+    def build(self, spaces):
+        raise NotImplementedError
+
+
+class Together(Solo):
+    plays_teams = True
 
 
 def switches(agent, shape=(3, 3), **settings):
@@ -36,3 +48,11 @@ def test_a_declared_team_has_a_player_for_each_row(shape):
 def test_a_team_that_cannot_be_played_is_refused(config, fault):
     with pytest.raises(hucc.ConfigError, match=fault):
         hucc.setup_training(config)
+
+
+def test_a_users_agent_gets_a_team_only_if_it_declares_that():
+    solo, together = (switches(f"{__name__}:{name}", team=True) for name in ("Solo", "Together"))
+    with closing(solo.env.build(1)) as envs:
+        assert require_compatible(together, envs.spaces) == []
+        with pytest.raises(hucc.ConfigError, match="give Solo plays_teams = True"):
+            require_compatible(solo, envs.spaces)

@@ -151,8 +151,8 @@ def test_the_estimate_at_submission_covers_the_runs_own(overrides, monkeypatch):
     def note(config, layouts, rest):
         raise MemoryError(sum(hucc.config.memory.replay_bytes(config, layouts).values()) + rest)
 
-    monkeypatch.setattr("hucc.training.building.check_memory", note)
-    monkeypatch.setattr("hucc.training.building.resident_bytes", lambda: 350e6)
+    monkeypatch.setattr("hucc.setup.check_memory", note)
+    monkeypatch.setattr("hucc.setup.resident_bytes", lambda: 350e6)
     with pytest.raises(MemoryError) as own:
         hucc.setup_training(hucc.compose(*overrides.split(), "device=cpu"))
     assert 1 < request(overrides).needs.memory / own.value.args[0] < 1.35

@@ -29,7 +29,7 @@ from hucc.envs.vector import Step, VectorEnv
 from hucc.envs.wrappers.config import BatchWrapperConfig
 from hucc.evaluation.policy import SavedPolicy
 from hucc.replay.batch import Batch
-from hucc.training.setup import TrainingSetup
+from hucc.training.parts import TrainingSetup
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.options import Options
 from hucc_launch.search.definition import CONFIRMATION, Role

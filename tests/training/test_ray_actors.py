@@ -16,10 +16,10 @@ from hucc import _native
 from hucc.cli.train import _config_for
 from hucc.hydra_ext.composition import isolated_hydra
 from hucc.models.inference import Weights
+from hucc.ray_worker import Worker
 from hucc.replay.batch import Batch
 from hucc.training.ray.actors import Link, RayWorkers
 from hucc.training.ray.transport import Receiver, Rows
-from hucc.training.ray_worker import Worker
 from hucc_launch.folders.metrics import read_metrics
 from hucc_launch.folders.run_folder import RunFolder
 
@@ -149,7 +149,6 @@ def workers_of(process):
             "agent.unroll=3 agent.simulations=8 agent.value_prefix=false max_steps=3e4 "
             "eval.interval=250 actors.ray.shipment=16",
             1,
-            marks=pytest.mark.long,
         ),
     ],
     ids=["apex", "efficientzero"],

@@ -36,7 +36,7 @@ class Network(nn.Module):
     def __init__(self, config: EfficientZeroConfig, spaces: Spaces, model: ModelConfig) -> None:
         super().__init__()
         self.actions, self.bins = flatdim(spaces.action), 2 * config.support + 1
-        lstm_width = config.lstm_width * config.value_prefix
+        lstm_width = config.lstm_width if config.value_prefix else 0
         parts = (
             _planar_parts(model, spaces, self.bins, lstm_width)
             if isinstance(model, ResnetConfig)

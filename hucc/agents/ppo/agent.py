@@ -40,7 +40,8 @@ class Ppo(FastActingAgent):
         super().__init__(config, spaces)
         self.distribution = distribution_for(self.spaces, _LOG_STD)
         self._is_shared = bool(config.shared or config.lstm_width)
-        outputs = unbounded(self.distribution.width + self._is_shared)
+        width = self.distribution.width
+        outputs = unbounded(width + 1 if self._is_shared else width)  # the last one is the value
         self._policy_spaces = Spaces(self.spaces.observation, outputs)
 
     def model_spaces(self) -> SpacesTree:

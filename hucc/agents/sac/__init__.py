@@ -1,15 +1,5 @@
 """Soft actor-critic (Haarnoja et al., 2018), with twin critics and a learned temperature."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from hucc.core.lazy_names import lazy_names
-
-if TYPE_CHECKING:
-    from hucc.agents.sac.agent import Sac
-    from hucc.agents.sac.config import SacConfig
-    from hucc.agents.sac.learner import SacLearner
-
-__all__ = ["Sac", "SacConfig", "SacLearner"]
-__getattr__ = lazy_names(
-    __name__, {"agent": ["Sac"], "config": ["SacConfig"], "learner": ["SacLearner"]}
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,12 +1,5 @@
 """HSD-3's pre-training: SAC, on the task of reaching goals in subsets of a goal space."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from hucc.core.lazy_names import lazy_names
-
-if TYPE_CHECKING:
-    from hucc.agents.skills.agent import Skills
-    from hucc.agents.skills.config import SkillsConfig
-
-__all__ = ["Skills", "SkillsConfig"]
-__getattr__ = lazy_names(__name__, {"agent": ["Skills"], "config": ["SkillsConfig"]})
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

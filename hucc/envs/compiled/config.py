@@ -128,7 +128,7 @@ class HanabiConfig(CompiledConfig):
 
     def action_names(self) -> list[str]:
         own = [f"{verb} {slot + 1}" for verb in ("discard", "play") for slot in range(self.hand)]
-        targets = [f" to +{n}" * (self.players > 2) for n in range(1, self.players)]
+        targets = [f" to +{n}" for n in range(1, self.players)] if self.players > 2 else [""]
         colors = ["red", "yellow", "green", "white", "blue"][: self.colors]
         kinds = colors, range(1, self.ranks + 1)
         hints = [f"hint {value}{to}" for values in kinds for to in targets for value in values]

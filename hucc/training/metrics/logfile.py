@@ -21,12 +21,9 @@ def logging_to(path: Path, nowhere_else: bool = False) -> Iterator[None]:
     handler = _File(path, encoding="utf-8")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     ours = logging.getLogger("hucc")
-    root, level, propagates = (
-        ours if nowhere_else else logging.getLogger(),
-        ours.level,
-        ours.propagate,
-    )
-    ours.propagate &= not nowhere_else
+    root, level, propagates = logging.getLogger(), ours.level, ours.propagate
+    if nowhere_else:
+        root, ours.propagate = ours, False
     ours.setLevel(min(ours.getEffectiveLevel(), logging.INFO))
     root.addHandler(handler)
     try:

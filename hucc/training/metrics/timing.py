@@ -20,10 +20,11 @@ class Remedies(NamedTuple):
     changing: str = ""
 
     def __str__(self) -> str:
-        harmless = f" To go faster, {self.harmless}." * bool(self.harmless)
-        also = "It would also help" if harmless else "It would help"
-        changing = f" {also} to {self.changing}, but that changes the experiment."
-        return harmless + changing * bool(self.changing)
+        text = f" To go faster, {self.harmless}." if self.harmless else ""
+        if self.changing:
+            helps = "would also help" if self.harmless else "would help"
+            text += f" It {helps} to {self.changing}, but that changes the experiment."
+        return text
 
 
 _REMEDIES = {

@@ -22,7 +22,7 @@ from hucc.training.metrics.display import Display
 from hucc.training.metrics.timing import Stages, mark_weights, policy_lag
 from hucc.training.metrics.videos import VideoRecorder
 from hucc.training.metrics.writer import MetricsWriter
-from hucc.training.setup import TrainingSetup
+from hucc.training.parts import TrainingSetup
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,16 @@ from typing import Any
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from hucc.config import Config
-from hucc.core.tensorboard import EVENTS, add_metric_columns, as_record, session_end, session_start
+from hucc.core.tensorboard import (
+    EVENTS,
+    FILE_VERSION,
+    add_metric_columns,
+    session_end,
+    session_start,
+)
 from hucc_launch.common.settings import flat_items, is_under, key_of
 from hucc_launch.common.text import unescaped
 from hucc_launch.folders.metrics import MetricsFile
@@ -32,9 +39,9 @@ class MetricsWriter:
         self._file = MetricsFile(run_dir, resume_step)
         self._sweep_files = Sweep(run_dir.parent).app_files
         self._name = _name_of(RunFolder(run_dir).record()) or run_dir.name
-        self._board = _next_event_file(run_dir / "tb").open("wb")
+        self._board = RecordWriter(_next_event_file(run_dir / "tb").open("wb"))
         self._lock = threading.Lock()
-        self._write_event(0, file_version="brain.Event:2")
+        self._write_event(0, file_version=FILE_VERSION)
         self._forget_from(0 if resume_step is None else resume_step + 1)
 
     def write(self, step: int, values: Mapping[str, float]) -> None:
@@ -82,7 +89,7 @@ class MetricsWriter:
         with self._lock:
             if not self._board.closed:
                 event = Event(wall_time=time.time(), step=step, **content)
-                self._board.write(as_record(event.SerializeToString()))
+                self._board.write(event.SerializeToString())
                 self._board.flush()
 
 

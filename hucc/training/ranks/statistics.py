@@ -5,8 +5,8 @@ from torch import Tensor
 
 from hucc.core.spaces import Arrays
 from hucc.envs.wrappers.chain import same_statistics
+from hucc.training.parts import TrainingSetup
 from hucc.training.ranks.group import Ranks
-from hucc.training.setup import TrainingSetup
 
 
 class SharedStatistics:

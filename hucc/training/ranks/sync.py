@@ -7,9 +7,9 @@ from typing import TypeVar
 from hucc.core.errors import ActorError
 from hucc.training.experience.source import ExperienceSource, ShouldCancel
 from hucc.training.metrics.counters import Counters
+from hucc.training.parts import TrainingSetup
 from hucc.training.ranks.group import Ranks
 from hucc.training.ranks.statistics import SharedStatistics
-from hucc.training.setup import TrainingSetup
 from hucc_launch.common.signals import StopRequest
 
 T = TypeVar("T")

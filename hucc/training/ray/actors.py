@@ -7,6 +7,7 @@ allows more inserts.
 import contextlib
 import logging
 import math
+import pkgutil
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -20,7 +21,6 @@ from hucc.config import Config
 from hucc.config.sections import RayConfig
 from hucc.core.errors import ActorError, HuccError
 from hucc.core.rank_info import rank_info
-from hucc.core.schema import load_object
 from hucc.core.seeding import derive_seed, rank_seed
 from hucc.envs.info import InfoTotals
 from hucc.envs.wrappers.chain import WrapperStack
@@ -152,14 +152,13 @@ class _Worker:
     """
 
     def __init__(self, config: dict[str, Any]) -> None:
-        self._config, self._worker = config, None
+        self._config = config
+        self._worker: Any = None
 
     def ship(self, request: TransferRequest, weights: Any, model: Any) -> Transfer:
-        worker: Any = self._worker or load_object("hucc.training.ray_worker:Worker", "actors")(
-            self._config
-        )
-        self._worker = worker
-        transfer: Transfer = worker.ship(request, weights, model)
+        if self._worker is None:
+            self._worker = pkgutil.resolve_name("hucc.ray_worker:Worker")(self._config)
+        transfer: Transfer = self._worker.ship(request, weights, model)
         return transfer
 
 
@@ -253,7 +252,8 @@ class Link:
         workers.progress.add_seconds(*transfer.seconds)
         workers.progress.add_steps(transfer.steps)
         workers.last_heard, self._has_answered = time.monotonic(), True
-        self._losses *= not transfer.steps
+        if transfer.steps:
+            self._losses = 0
 
     def _replace_worker(self, error: Exception) -> None:
         self._losses += 1

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from hucc.capture.sources import file_of, is_users, owner_of, users_classes
 from hucc.models.plain_attributes import plain_numbers
 from hucc.training.attributes import COLLECTIONS, Attributes, has_state, is_data, state_of
-from hucc.training.setup import TrainingSetup
+from hucc.training.parts import TrainingSetup
 
 
 def python_values(

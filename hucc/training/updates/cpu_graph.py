@@ -13,7 +13,7 @@ from hucc.capture.trace import NotCapturableError, first_difference, tensor_byte
 from hucc.core.watchdog import POLL_S
 from hucc.training.engine import MAX_KERNEL_THREADS
 from hucc.training.experience.source import BurstLog, Bursts, UpdateMemory
-from hucc.training.setup import TrainingSetup
+from hucc.training.parts import TrainingSetup
 from hucc.training.updates.rates import Rates
 from hucc.training.updates.recording import RecordedUpdate
 from hucc_launch.common.errors import one_line

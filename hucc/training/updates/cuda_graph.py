@@ -8,7 +8,7 @@ import torch
 from hucc.capture.recorder import Recorder
 from hucc.capture.trace import NotCapturableError, Signature, first_difference
 from hucc.core.devices import gpu_module
-from hucc.training.setup import TrainingSetup
+from hucc.training.parts import TrainingSetup
 from hucc.training.updates.rates import Rates
 from hucc.training.updates.recording import RecordedUpdate, run_update
 from hucc_launch.common.errors import one_line

@@ -14,7 +14,7 @@ from hucc.core.rank_info import rank_info
 from hucc.core.torch_private import module_hooks, optimizer_hooks, tensor_hook_tables
 from hucc.models.tree import leaves
 from hucc.training.engine import MAX_KERNEL_THREADS
-from hucc.training.setup import TrainingSetup
+from hucc.training.parts import TrainingSetup
 
 
 def obstacle_in_config(config: Config, device: torch.device) -> str | None:

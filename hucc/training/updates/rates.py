@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hucc.capture.trace import Buffer, Call, NotCapturableError, View, tensor_bytes
 from hucc.models.adam import Adam
-from hucc.training.setup import TrainingSetup
+from hucc.training.parts import TrainingSetup
 from hucc.training.updates.recording import RecordedUpdate
 
 # For each optimiser: the operations that change the parameters, each with the position or keyword

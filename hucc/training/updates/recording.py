@@ -20,8 +20,8 @@ from hucc.capture.declarations import CallWatcher
 from hucc.capture.recorder import Recorder
 from hucc.capture.recording import active_recorder
 from hucc.capture.trace import Trace
+from hucc.training.parts import TrainingSetup
 from hucc.training.prefetcher import DeviceBatch
-from hucc.training.setup import TrainingSetup
 
 
 class Outputs(NamedTuple):

@@ -9,8 +9,8 @@ from hucc.agents.base import Update
 from hucc.capture.trace import NotCapturableError, first_difference
 from hucc.core.errors import ConfigError, RecordError
 from hucc.training.experience.source import BurstLog, ShouldCancel
+from hucc.training.parts import TrainingSetup
 from hucc.training.prefetcher import DeviceBatch
-from hucc.training.setup import TrainingSetup
 from hucc.training.updates import contract, recording
 from hucc.training.updates.cpu_graph import CpuGraph
 from hucc.training.updates.cuda_graph import CudaGraph

@@ -43,6 +43,7 @@ def run_command(
 ) -> None:
     """Runs the command that the first argument names. Only that command's module is imported."""
     arguments = sys.argv[1:] if arguments is None else arguments
+    # Padded by hand, because importing tabulate would add 8 ms to every command.
     listing = "\n".join(f"  {name:<11}{command.purpose}" for name, command in commands.items())
     parser = Parser(
         prog=program,

@@ -66,9 +66,10 @@ def explaining_file_errors() -> Iterator[None]:
     except OSError as error:
         if error.filename is None:
             raise
-        is_refused = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
-        advice = " Ask its owner for access, or work on a copy of the folder." * is_refused
-        raise LaunchError(f"{error.filename}: {error.strerror}.{advice}") from error
+        message = f"{error.filename}: {error.strerror}."
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            message += " Ask its owner for access, or work on a copy of the folder."
+        raise LaunchError(message) from error
 
 
 def one_line(error: BaseException) -> str:

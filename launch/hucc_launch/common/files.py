@@ -19,6 +19,7 @@ from hucc_launch.common.errors import LaunchError
 PARTIAL_SUFFIX = ".partial"
 AGAIN = "repeat the command that trained or submitted it"
 _BLOCK_BYTES, _LONGEST_LINE = 1 << 16, 1 << 24
+_RETRY_PAUSES_S = (0.01, 0.05, 0.1, 0.25, 0.5, 1)
 _held: set[int] = set()  # the descriptors of this process's locks
 
 
@@ -93,7 +94,7 @@ def _is_open(path: Path, groups: Collection[int]) -> bool:
 
 def _has_acl(path: Path) -> bool:
     """With an access control list, the group's bits of a mode do not say who has access."""
-    with suppress(OSError, AttributeError):  # only Linux has this call
+    with suppress(OSError):  # some file systems have no extended attributes
         return "system.posix_acl_access" in os.listxattr(path)
     return False
 
@@ -107,10 +108,32 @@ def write_json(path: Path, value: Any, durable: bool = True) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n", durable)
 
 
+def read_bytes(path: Path, last: int | None = None) -> bytes:
+    """Returns a file's content, or only its `last` bytes.
+
+    On NFS a read fails for a moment while another node replaces the file, so it is tried again.
+    """
+
+    def read() -> bytes:
+        with path.open("rb", buffering=0) as file:
+            if last is not None:
+                file.seek(max(0, file.seek(0, os.SEEK_END) - last))
+            return file.read()
+
+    for pause_s in _RETRY_PAUSES_S:
+        try:
+            return read()
+        except OSError as error:
+            if error.errno not in (errno.ESTALE, errno.EIO):
+                raise
+        time.sleep(pause_s)
+    return read()
+
+
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
     """Reads a JSON object whose `format` is at most `newest`. Returns {} if it is missing."""
     try:
-        content: dict[str, Any] = json.loads(path.read_bytes())
+        content: dict[str, Any] = json.loads(read_bytes(path))
         version = int(content["format"])
     except (FileNotFoundError, NotADirectoryError):
         return {}
@@ -124,9 +147,7 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 def read_tail(path: Path, size: int) -> bytes:
     """Returns the last `size` bytes of a file, or no bytes if it is missing or unreadable."""
     try:
-        with path.open("rb", buffering=0) as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
-            return file.read()
+        return read_bytes(path, last=size)
     except (FileNotFoundError, PermissionError):
         return b""
 
@@ -160,14 +181,7 @@ def locked(
     """
     deadline = time.monotonic() + wait_s
     with path.open("rb" if shared else "ab") as file:
-        while True:
-            try:
-                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
-                break
-            except OSError as error:
-                if error.errno not in (errno.EAGAIN, errno.EACCES):
-                    _warn_of_no_locks()
-                    break
+        while not _try_to_lock(file.fileno(), shared):
             if time.monotonic() >= deadline:
                 raise LockedError(
                     f"{path.parent} is in use by another process. "
@@ -183,6 +197,17 @@ def locked(
                 with suppress(OSError):
                     fcntl.flock(file, fcntl.LOCK_UN)
             _held.discard(file.fileno())
+
+
+def _try_to_lock(descriptor: int, shared: bool) -> bool:
+    """Returns False if another process holds the lock."""
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except OSError as error:
+        if error.errno in (errno.EAGAIN, errno.EACCES):
+            return False
+        _warn_of_no_locks()
+    return True
 
 
 def _drop_inherited_locks() -> None:

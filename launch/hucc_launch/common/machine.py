@@ -1,10 +1,10 @@
-"""The CPUs, GPUs and memory that this process may use."""
+"""The CPUs, GPUs and memory that this process may use, and the code that it runs."""
 
 import math
 import os
 import re
 import resource
-import sys
+import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,28 +18,37 @@ class MemoryLimit(NamedTuple):
 
     def __str__(self) -> str:
         whole = f"{self.owner} has {size(self.size * self.shares)}"
-        each = f", which is {size(self.size)} for each of its {self.shares} runs or ranks"
-        return whole + each * (self.shares > 1)
+        if self.shares == 1:
+            return whole
+        return f"{whole}, which is {size(self.size)} for each of its {self.shares} runs or ranks"
 
 
 def usable_cpus() -> int:
     """Returns this run's share of the CPUs if the launcher started it, or else all usable CPUs."""
     if share := os.environ.get("HUCC_CPUS") or os.environ.get("SLURM_CPUS_PER_TASK"):
         return int(share)
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    cpus = min(cpus or 1, _cpu_quota())
-    return max(1, cpus // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))  # set by torchrun
-
-
-def _cpu_quota() -> int:
-    """Returns the cgroup's quota in CPUs, which may be far fewer than a container sees."""
-    quotas = [sys.maxsize]
+    cpus = len(os.sched_getaffinity(0))
+    # A container's quota may be far fewer CPUs than it sees.
     for file in _cgroup_files("cpu", "cpu.cfs_quota_us", "cpu.max"):
         for folder in file.parents:
             words = f"{_read(folder / file.name)} {_read(folder / 'cpu.cfs_period_us')}".split()
             if len(words) == 2 and words[0].isdigit():
-                quotas.append(math.ceil(int(words[0]) / int(words[1])))
-    return min(quotas)
+                cpus = min(cpus, math.ceil(int(words[0]) / int(words[1])))
+    return max(1, cpus // _local_ranks())
+
+
+def _local_ranks() -> int:
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # set by torchrun
+
+
+def git_commit() -> str | None:
+    """Returns the current folder's git commit, with "-dirty" if it has uncommitted changes."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return done.stdout.strip() or None
 
 
 def frozen_file(path: Path) -> Path:
@@ -65,24 +74,21 @@ def usable_memory() -> MemoryLimit:
     for file in _cgroup_files("memory", "memory.limit_in_bytes", "memory.max"):
         found = (_read(folder / file.name).strip() for folder in file.parents)
         limits += [(int(limit), owner) for limit in found if limit.isdigit()]
-    shares = int(os.environ.get("HUCC_MEMORY_SHARES", 1))
-    shares *= int(os.environ.get("LOCAL_WORLD_SIZE", 1))  # set by torchrun
+    shares = int(os.environ.get("HUCC_MEMORY_SHARES", 1)) * _local_ranks()
     limit, owner = min(limits)
     return MemoryLimit(limit // shares, owner, shares)
 
 
 def resident_bytes(private: bool = False) -> int:
     """Returns this process's resident memory. `private` leaves out shared libraries."""
-    pages = _read(Path("/proc/self/statm")).split()
-    return (int(pages[1]) - private * int(pages[2])) * resource.getpagesize() if pages else 0
+    _, resident, shared, *_ = map(int, Path("/proc/self/statm").read_text().split())
+    return (resident - shared if private else resident) * resource.getpagesize()
 
 
 def out_of_memory_kills() -> int:
     """Returns the kernel's count of out-of-memory kills in this cgroup, or else on the node."""
-    for file in (
-        *_cgroup_files("memory", "memory.oom_control", "memory.events"),
-        Path("/proc/vmstat"),
-    ):
+    of_cgroup = _cgroup_files("memory", "memory.oom_control", "memory.events")
+    for file in (*of_cgroup, Path("/proc/vmstat")):
         if found := re.search(r"^oom_kill (\d+)$", _read(file), re.MULTILINE):
             return int(found[1])
     return 0

@@ -102,7 +102,8 @@ class TrainingSetup:
                 with self.clock.in_use():
                     action()
                 # torch's code counts too, as a scheduler's step changes a rate in Python.
-                self.user_code.has_run |= not is_huccs(action)
+                if not is_huccs(action):
+                    self.user_code.has_run = True
 
     def updates_without_periodic_work(self, updates: int) -> int | None:
         """Returns how many further updates no action follows, or None if the learner has none."""

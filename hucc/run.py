@@ -25,20 +25,20 @@ from hucc.config.sections import VisdomConfig
 from hucc.config.unused import refuse_unused_values, unused_keys
 from hucc.core.errors import ConfigError, HuccError
 from hucc.core.spaces import Spaces, rebuild_space
-from hucc.training.building import build_setup
+from hucc.setup import build_setup
 from hucc.training.conditions import conditions_of
 from hucc.training.loop import Loop
 from hucc.training.metrics.logfile import logging_to
+from hucc.training.parts import TrainingSetup
 from hucc.training.ranks.group import Ranks
-from hucc.training.setup import TrainingSetup
 from hucc_launch.common.errors import explaining_disk_errors
 from hucc_launch.common.files import make_private
+from hucc_launch.common.machine import git_commit
 from hucc_launch.common.settings import is_under, key_of
 from hucc_launch.common.signals import StopRequest
 from hucc_launch.common.text import counted, listed
 from hucc_launch.folders.checkpoints import checkpoint_files, rank_folder
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.snapshot import git_commit
 
 log = logging.getLogger(__name__)
 

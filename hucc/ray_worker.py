@@ -9,7 +9,7 @@ from torch import nn
 from hucc.config import parse_config
 from hucc.core.spaces import Arrays
 from hucc.replay.writers import MAIN
-from hucc.training.building import build_setup
+from hucc.setup import build_setup
 from hucc.training.experience.replay_source import ReplaySource
 from hucc.training.ray.transport import Sender, Transfer, TransferRequest
 

@@ -1,0 +1,2 @@
+from .agent import Skills as Skills
+from .config import SkillsConfig as SkillsConfig
