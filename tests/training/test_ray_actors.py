@@ -144,7 +144,7 @@ def workers_of(process):
     ("settings", "goal"),
     [
         ("cartpole_apex actors.envs_per_thread=8", 475),
-        pytest.param(
+        (
             "catch_efficientzero env.rows=4 env.columns=3 "
             "agent.unroll=3 agent.simulations=8 agent.value_prefix=false max_steps=3e4 "
             "eval.interval=250 actors.ray.shipment=16",
