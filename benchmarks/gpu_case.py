@@ -6,6 +6,7 @@ files in a run folder. The rates go to FOLDER/results.json.
 
 import argparse
 import contextlib
+import functools
 import io
 import json
 import re
@@ -19,8 +20,9 @@ import hucc
 from hucc.cli import main as hucc_command
 
 _CASES = tomllib.loads(Path(__file__).with_name("gpu_cases.toml").read_text())
-# How long a rate is measured. The longer time is used if nothing happened in the shorter one.
+# How long a rate is measured. A longer time is used if nothing happened in the shorter one.
 _DURATIONS_S = (2.0, 8.0)
+_QUICK_DURATIONS_S = (0.125, 0.5, *_DURATIONS_S)
 _CONVOLUTIONAL = "cnn", "resnet"  # only a CUDA graph can capture these
 _ON_POLICY = ("ppo",)  # without a replay, neither the learner nor the actors can work alone
 _UNLIMITED = 10**9
@@ -53,7 +55,9 @@ def main() -> None:
     parser.add_argument("case", choices=_CASES)
     parser.add_argument("device", choices=("cuda", "cpu"))
     parser.add_argument("folder", type=Path, help="a new folder for the run and the results")
+    parser.add_argument("--quick", action="store_true", help="measure too briefly for true rates")
     options = parser.parse_args()
+    durations_s = _QUICK_DURATIONS_S if options.quick else _DURATIONS_S
     device, run = "cuda:0" if options.device == "cuda" else "cpu", options.folder / "run"
     overrides = [*_CASES[options.case], *_COMMON, f"device={device}", f"actors.devices=[{device}]"]
     if options.case == "hsd3":  # It trains its own skills, so that it can pass if that case fails.
@@ -75,7 +79,8 @@ def main() -> None:
     if not first.updates:
         raise CheckError(f"The learner made no updates in {first.steps:,} steps.")
     training = [*overrides, f"max_steps={_UNLIMITED}"]
-    second = resume(training, device, run, first, acts=True)
+    resumed = functools.partial(resume, device=device, run=run, durations_s=durations_s)
+    second = resumed(training, first, acts=True)
     seconds = second.seconds - first.seconds
     record(
         training_updates_per_s=(second.updates - first.updates) / seconds,
@@ -83,21 +88,21 @@ def main() -> None:
         note=f"Learned and acted on {device}, and resumed from step {first.steps:,}.",
     )
     if options.case in _ON_POLICY:
-        third = resume([*training, "learner.graph=true"], device, run, second, acts=True)
+        third = resumed([*training, "learner.graph=true"], second, acts=True)
         rate = (third.steps - second.steps) / (third.seconds - second.seconds)
         record(note=f"{results['note']} With captured updates: {rate:,.0f} steps/s.")
         return
     # The run is now past its max_steps, so only the learner works.
-    third = resume([*overrides, f"final_updates={_UNLIMITED}"], device, run, second, acts=False)
+    third = resumed([*overrides, f"final_updates={_UNLIMITED}"], second, acts=False)
     record(
         learner_updates_per_s=(third.updates - second.updates) / (third.seconds - second.seconds)
     )
     if device != "cpu" or options.case not in _CONVOLUTIONAL:
         captured = [*overrides, f"final_updates={_UNLIMITED}", "learner.graph=true"]
-        fourth = resume(captured, device, run, third, acts=False)
+        fourth = resumed(captured, third, acts=False)
         seconds = fourth.seconds - third.seconds
         record(captured_updates_per_s=(fourth.updates - third.updates) / seconds)
-    record(actor_steps_per_s=act_rate(overrides))
+    record(actor_steps_per_s=act_rate(overrides, durations_s))
 
 
 def train(overrides: Sequence[str], device: str, run: Path) -> Counters:
@@ -125,18 +130,24 @@ def train(overrides: Sequence[str], device: str, run: Path) -> Counters:
 
 
 def resume(
-    overrides: Sequence[str], device: str, run: Path, before: Counters, acts: bool
+    overrides: Sequence[str],
+    before: Counters,
+    acts: bool,
+    device: str,
+    run: Path,
+    durations_s: Sequence[float],
 ) -> Counters:
     """Continues a run from its checkpoint for a few seconds, and returns the run's totals.
 
     Args:
         overrides: The run's settings.
-        device: The device on which the learner and the actors must run.
-        run: The run's folder.
         before: The totals at the checkpoint.
         acts: Whether the actors must make progress, as well as the learner.
+        device: The device on which the learner and the actors must run.
+        run: The run's folder.
+        durations_s: The times to try, until the run makes progress in one.
     """
-    for duration_s in _DURATIONS_S:
+    for duration_s in durations_s:
         after = train([*overrides, f"max_time_s={before.seconds + duration_s}"], device, run)
         if not re.search(rf"(?i)resum.* {before.steps:,}\b", (run / "train.log").read_text()):
             raise CheckError(f"{run}/train.log does not show a resume from step {before.steps:,}.")
@@ -145,9 +156,9 @@ def resume(
     raise CheckError(f"The resumed run stalled: it went from {before} to {after}.")
 
 
-def act_rate(overrides: Sequence[str]) -> float:
+def act_rate(overrides: Sequence[str], durations_s: Sequence[float]) -> float:
     """Returns the actors' steps a second without a learner, as `hucc bench` measures them."""
-    for duration_s in _DURATIONS_S:
+    for duration_s in durations_s:
         # The actors run alone for six windows, of which the last three count.
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             hucc_command(["bench", *overrides, f"--window-s={duration_s / 6}", "--json"])

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -21,6 +22,10 @@ def pytest_collection_modifyitems(items):
         uses_slurm = {"slurm", "two_nodes", "own_cluster"} & {*item.fixturenames}
         if uses_slurm or "remote" in _parameters(item):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all of torch and all the tests again
 
 
 def _parameters(item):

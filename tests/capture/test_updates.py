@@ -50,7 +50,9 @@ def test_whole_runs_agree_and_bursts_change_no_bit(tmp_path, settings, monkeypat
         "optim": {"lr": 1e-4, "eps": 1e-4, "lr_ramp": 20, "lr_drops": [25]},
     }
     config = tiny(deterministic=True, max_steps=3000, **settings).with_changes(changes)
-    prioritized = config.with_changes({"replay": {"alpha": 0.6, "samples_per_insert": 8}})
+    # This makes up to 200 updates, and the replay wraps round.
+    many_updates = {"alpha": 0.6, "samples_per_insert": 8, "capacity": 500}
+    prioritized = config.with_changes({"max_steps": 1000, "replay": many_updates})
     runs = {"record": config, "torch": config.with_changes({"learner": {"graph": False}})}
     for name, each in (*runs.items(), ("bursts", prioritized)):
         hucc.train(each, tmp_path / name)

@@ -1,10 +1,11 @@
+import contextlib
 import json
 import os
 import pty
 import sys
 
 import pytest
-from helpers import HUCC, ROOT, environment, record, run, tiny
+from helpers import HUCC, ROOT, background, environment, record, run, tiny
 
 import hucc
 from hucc.cli import COMMANDS, main
@@ -19,7 +20,7 @@ def test_train_takes_odd_paths_and_a_users_preset_and_then_more_steps(tmp_path):
     preset.parent.mkdir(parents=True)
     preset.write_text("\ufeff# @package _global_\nmax_steps: 1.6e3\nseed: 7\n")
     arguments = ["experiment=mine", "--config-dir", "conf", f"hydra.run.dir={folder}"]
-    output = run(sys.executable, ROOT / "train.py", *arguments, cwd=tmp_path).stdout
+    output = run(sys.executable, ROOT / "train.py", *arguments, cwd=tmp_path, preload=None).stdout
     assert "Done at 1,600 env steps" in output
     assert "\x1b" not in output
     run(HUCC, "train", f"hydra.run.dir={folder}", "max_steps=3200", cwd=tmp_path)
@@ -36,16 +37,16 @@ def test_a_gym_run_resumes_in_worker_processes(tmp_path):
 
 def test_a_terminal_gets_a_live_display(tmp_path):
     output = bytearray()
-    pid, terminal = pty.fork()
-    if pid == 0:
-        command = [HUCC, "train", *QUICK, f"hydra.run.dir={tmp_path}"]
-        os.execve(HUCC, command, environment(TERM="xterm", COLUMNS="100"))
-    try:
-        while chunk := os.read(terminal, 4096):
-            output += chunk
-    except OSError:  # how Linux says that the other end has closed
-        pass
-    assert os.waitpid(pid, 0)[1] == 0
+    terminal, screen = pty.openpty()
+    command = HUCC, "train", *QUICK, f"hydra.run.dir={tmp_path}"
+    env = environment(TERM="xterm", COLUMNS="100")
+    with background(*command, env=env, stdin=screen, stdout=screen) as process:
+        os.close(screen)
+        with contextlib.suppress(OSError):  # how Linux says that the other end has closed
+            while chunk := os.read(terminal, 4096):
+                output += chunk
+        os.close(terminal)
+        assert process.wait() == 0
     assert "━" in output.decode()
     assert "1,504 / 1,500 env steps" in output.decode()
 

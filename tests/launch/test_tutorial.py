@@ -15,7 +15,9 @@ def test_the_tutorial_leads_to_a_table_and_figures(slurm, tmp_path):
         return "".join(re.findall(rf"(?s)```{language}\n(.*?)```", manual))
 
     (tmp_path / "mine.py").write_text(code("python"))
-    env = slurm | {"PATH": f"{Path(HUCC).parent}:{slurm['PATH']}"}
+    # Or each of its hundred runs would be a job that imports torch.
+    (profile := tmp_path / "profile.yaml").write_text("workers: 1\nruns_per_job: 2")
+    env = slurm | {"PATH": f"{Path(HUCC).parent}:{slurm['PATH']}", "HUCC_PROFILE": str(profile)}
     shell = ["bash", "-ec", f"exec 2>&1\n{code('sh')}"]
     printed = subprocess.run(shell, cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True)
     print(printed.stdout)

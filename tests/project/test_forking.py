@@ -3,10 +3,11 @@
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from forking import Forked
-from helpers import background, environment, run
+from helpers import background, environment, isolated, run
 
 REPORT = """
 import atexit, os, sys, tempfile
@@ -50,6 +51,20 @@ def test_forked_commands_share_no_random_draw():
     code += "print(random.random(), numpy.random.rand(), torch.rand((), dtype=float).item())"
     first, second = (run(sys.executable, "-c", code, preload="torch").stdout.split() for _ in "ab")
     assert len({*first, *second}) == 6
+
+
+def test_an_isolated_command_has_only_loopback():
+    code = """
+import os, socket
+server = socket.create_server(("127.0.0.1", 0))
+socket.create_connection(server.getsockname())
+print(os.readlink("/proc/self/ns/net"), open("/proc/self/net/route").readlines()[1:])
+"""
+    with background(*isolated(), sys.executable, "-c", code) as process:
+        assert isinstance(process, Forked)
+        namespace, routes = process.communicate()[0].split()
+    assert namespace != str(Path("/proc/self/ns/net").readlink())
+    assert routes == "[]"
 
 
 def test_a_variable_that_python_reads_as_it_starts_has_its_effect():

@@ -145,9 +145,11 @@ def test_the_cases_are_valid_and_cover_every_agent():
     assert kinds | {"hsd3"} == {path.stem for path in ROOT.glob("conf/agent/*.yaml")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_each_case_passes_its_rehearsal(case, tmp_path):
-    run(sys.executable, ROOT / "benchmarks" / "gpu_case.py", case, "cpu", tmp_path)
+    script = ROOT / "benchmarks" / "gpu_case.py"
+    run(sys.executable, script, case, "cpu", tmp_path, "--quick", preload="torch")
     assert json.loads((tmp_path / "results.json").read_text())["training_updates_per_s"] > 0
 
 

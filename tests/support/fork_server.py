@@ -5,6 +5,7 @@ description arrives on that socket, and its process ID and then its exit code go
 """
 
 import contextlib
+import ctypes
 import gc
 import importlib
 import json
@@ -12,6 +13,7 @@ import os
 import pkgutil
 import runpy
 import socket
+import subprocess
 import sys
 import tempfile
 import types
@@ -20,6 +22,8 @@ from pathlib import Path
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import OmegaConf
+
+_CLONE_NEWNET = 0x40000000
 
 
 def preload(level):
@@ -75,8 +79,16 @@ def fork_and_report(channel, streams):
         os._exit(0)
 
 
-def become(arguments, env, cwd, umask, cpus):
+def isolate():
+    if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET):
+        raise OSError(ctypes.get_errno(), "cannot make a network namespace")
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+
+
+def become(arguments, env, cwd, is_isolated, umask, cpus):
     """Does what a new interpreter would do with these arguments."""
+    if is_isolated:
+        isolate()
     os.chdir(cwd)
     os.umask(umask)
     os.sched_setaffinity(0, cpus)

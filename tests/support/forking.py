@@ -17,6 +17,8 @@ import sys
 from pathlib import Path
 
 HUCC = str(Path(sys.executable).with_name("hucc"))
+# Before a command, these words give it a network that has only loopback.
+ISOLATED = "unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"
 # These are read as Python starts or as a library loads, so a fork cannot change them.
 _READ_AT_START = re.compile(r"LD_|LC_|LANG|TZ|OMP_|MKL_|CUDA_VISIBLE|PYTHON(?!PATH)")
 _SERVER_ENV = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
@@ -35,12 +37,14 @@ def start(command, preload="auto", **options):
         options: As for `Popen`, with `env` among them.
     """
     command = [str(word) for word in command]
-    arguments = _python_arguments(command)
+    is_isolated = tuple(command[: len(ISOLATED)]) == ISOLATED
+    program = command[len(ISOLATED) :] if is_isolated else command
+    arguments = _python_arguments(program)
     if preload is None or arguments is None or not _can_fork(options):
         return subprocess.Popen(command, **options)
     if preload == "auto":
-        preload = _needed_by(command)
-    return Forked(_server(preload), arguments, **options)
+        preload = _needed_by(program)
+    return Forked(_server(preload), is_isolated, arguments, **options)
 
 
 def _needed_by(command):
@@ -97,8 +101,8 @@ def _server(preload):
 class Forked(subprocess.Popen):
     """A process that a fork server has started. `Popen` still handles its streams and signals."""
 
-    def __init__(self, server, arguments, **options):
-        self._server = server
+    def __init__(self, server, is_isolated, arguments, **options):
+        self._server, self._is_isolated = server, is_isolated
         super().__init__(arguments, **options)
 
     def _execute_child(self, *positional):
@@ -110,6 +114,7 @@ class Forked(subprocess.Popen):
             "arguments": self.args,
             "env": {name: str(value) for name, value in given["env"].items()},
             "cwd": str(Path(given["cwd"] or ".").resolve(strict=True)),
+            "is_isolated": self._is_isolated,
             "umask": umask,
             "cpus": list(os.sched_getaffinity(0)),
         }

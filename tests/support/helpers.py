@@ -92,10 +92,9 @@ def background(*command, **options):
 
 def isolated():
     """Starts a command with only loopback, for a program that would use other addresses."""
-    prefix = "unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"
-    if not shutil.which("unshare") or run(*prefix, "true", check=False).returncode:
+    if not shutil.which("unshare") or run(*forking.ISOLATED, "true", check=False).returncode:
         pytest.skip("needs root, for a network namespace")
-    return prefix
+    return forking.ISOLATED
 
 
 def wait_until(condition, timeout_s=90, poll_s=0.02):

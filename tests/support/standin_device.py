@@ -12,7 +12,6 @@ import types
 
 import torch
 from torch.optim import adam
-from torch.utils import _pytree
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from hucc.core import devices
@@ -30,6 +29,23 @@ READ_ON_HOST = {
     aten.bincount,
 }
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
+
+
+def leaves(value):
+    """With `mapped`, this does for an operation's arguments what torch's pytree does slowly."""
+    if isinstance(value, dict):
+        return leaves([*value.values()])
+    if isinstance(value, (list, tuple)):
+        return [leaf for each in value for leaf in leaves(each)]
+    return (value,)
+
+
+def mapped(function, value):
+    if isinstance(value, dict):
+        return {key: mapped(function, each) for key, each in value.items()}
+    if isinstance(value, (list, tuple)):
+        return type(value)([mapped(function, each) for each in value])
+    return function(value)
 
 
 class Gpus(threading.local):
@@ -116,7 +132,7 @@ class Graph:
         self.calls, self.before = [], {}
 
     def remember(self, arguments):
-        for tensor in _pytree.tree_leaves(arguments):
+        for tensor in leaves(arguments):
             if (
                 isinstance(tensor, torch.Tensor)
                 and (key := tensor.untyped_storage().data_ptr()) not in self.before
@@ -126,8 +142,8 @@ class Graph:
     @torch.inference_mode()
     def replay(self):
         for operation, arguments, keywords, results in self.calls:
-            again = _pytree.tree_leaves(operation(*arguments, **keywords))
-            for old, new in zip(_pytree.tree_leaves(results), again, strict=True):
+            again = leaves(operation(*arguments, **keywords))
+            for old, new in zip(leaves(results), again, strict=True):
                 if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
                     old.copy_(new)
 
@@ -195,7 +211,7 @@ class OnDevice(torch.Tensor):
 
 
 def dispatch(operation, arguments, keywords):
-    inputs = [x for x in _pytree.tree_leaves((arguments, keywords)) if isinstance(x, torch.Tensor)]
+    inputs = [x for x in leaves((arguments, keywords)) if isinstance(x, torch.Tensor)]
     own = [tensor for tensor in inputs if isinstance(tensor, OnDevice)]
     device = keywords.get("device") or own[0].device
     check(operation, arguments, keywords, inputs, device)
@@ -205,10 +221,12 @@ def dispatch(operation, arguments, keywords):
             return CPU
         return value.on_host if isinstance(value, OnDevice) else value
 
-    results = on_host(operation, *_pytree.tree_map(to_host, (arguments, keywords)))
+    results = on_host(operation, *mapped(to_host, (arguments, keywords)))
     changed_in_place = {id(to_host(tensor)): tensor for tensor in inputs}
 
     def to_device(result):
+        if not isinstance(result, torch.Tensor):
+            return result
         if id(result) in changed_in_place:
             return changed_in_place[id(result)]
         # A view of an ordinary tensor is an ordinary tensor, even in inference mode.
@@ -216,7 +234,7 @@ def dispatch(operation, arguments, keywords):
         with torch.inference_mode(False) if keeps_autograd else contextlib.nullcontext():
             return OnDevice(result, device)
 
-    return results if device == CPU else _pytree.tree_map_only(torch.Tensor, to_device, results)
+    return results if device == CPU else mapped(to_device, results)
 
 
 def check(operation, arguments, keywords, inputs, device):

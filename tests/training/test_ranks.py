@@ -51,12 +51,11 @@ def two_ranks(folder, code, *arguments):
         "MEETING": str(meeting),
         "GLOO_SOCKET_IFNAME": "lo",
     }
+    command = sys.executable, "-c", code, *arguments
     with contextlib.ExitStack() as stack:
         yield [
             stack.enter_context(
-                background(
-                    sys.executable, "-c", code, *arguments, env=environment(RANK=rank, **shared)
-                )
+                background(*command, env=environment(RANK=rank, **shared), preload="torch")
             )
             for rank in "01"
         ]
