@@ -6,6 +6,7 @@ import math
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
@@ -26,6 +27,7 @@ from hucc.hydra_ext.composition import CONFIG_MODULE, describe_hydra_error, keys
 from hucc.hydra_ext.patches import patched_hydra
 from hucc.hydra_ext.sweep_rules import RunRules
 from hucc_launch.common.errors import LaunchError, exit_without_traceback, explaining_disk_errors
+from hucc_launch.common.hydra_versions import version_base
 from hucc_launch.common.secrets import Secrets, resolved_with_secrets
 from hucc_launch.common.settings import flat_items, is_under
 from hucc_launch.folders.checkpoints import checkpoint_files
@@ -38,6 +40,10 @@ HYDRA_OPTIONS = (
     "--experimental-rerun",
 )
 _RESOURCE_PREFIXES = ("env.workers=", "env.threads=", "actors.ray.")
+
+# Hydra 1.4 asks for a whitelist because of hucc's log handler. One would also refuse the users'
+# callbacks and their calls of `instantiate`. A job imports this module, but does not call `main`.
+warnings.filterwarnings("ignore", "Hydra configured Python logging without an execution whitelist")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -53,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _refuse_misspelt_options(arguments)
         # Hydra's parser rejects an option between two overrides, so the options go first.
         sys.argv[1:] = sorted(map(quote_text, arguments), key=_is_override)
-        hydra.main(f"pkg://{CONFIG_MODULE}", "config", version_base="1.3")(task)()
+        hydra.main(f"pkg://{CONFIG_MODULE}", "config", **version_base())(task)()
 
 
 def _refuse_misspelt_options(arguments: Sequence[str]) -> None:

@@ -17,11 +17,13 @@ from hucc.core.errors import ConfigError
 from hucc.core.schema import MAX_DEPTH
 from hucc.hydra_ext.patches import patched_hydra
 from hucc.hydra_ext.suggestions import explain_misspelling
+from hucc_launch.common.hydra_versions import version_base
 from hucc_launch.common.settings import flat_items, key_of
 
 CONFIG_MODULE = "hucc.conf"
 
 _MAX_CHARACTERS = 100_000
+_DEPTH_CHANGES = dict.fromkeys("[{(", 1) | dict.fromkeys("]})", -1)
 
 
 def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -> Config:
@@ -84,7 +86,7 @@ def describe_hydra_error(error: HydraException) -> str:
 def quote_text(override: str) -> str:
     """Quotes the value if Hydra's grammar would reject it, such as a path with accents."""
     key, equals, value = override.partition("=")
-    depths = itertools.accumulate((c in "[{(") - (c in "]})") for c in override)
+    depths = itertools.accumulate(_DEPTH_CHANGES.get(character, 0) for character in override)
     if len(override) > _MAX_CHARACTERS or max(depths, default=0) + key.count(".") > MAX_DEPTH:
         raise ConfigError(
             f"{key[:80]}: an override has at most {_MAX_CHARACTERS:,} characters and "
@@ -109,7 +111,7 @@ def isolated_hydra() -> Iterator[None]:
     outer = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:
-        with patched_hydra(), hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
+        with patched_hydra(), hydra.initialize_config_module(CONFIG_MODULE, **version_base()):
             yield
     finally:
         GlobalHydra.instance().hydra = outer

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.plugins import Plugins
 from hydra.errors import ConfigCompositionException
 from hydra.plugins.config_source import ConfigSource
@@ -24,10 +23,8 @@ from hucc.core.schema import require_within_limits
 
 _MAX_BYTES = 256_000
 
-# Hydra re-executes its plugin modules, so the class must come from the registry, not from an
-# import.
-Plugins.instance()
-_FileSource = SourcesRegistry.instance().resolve("file")
+_sources: list[Any] = Plugins.instance().discover(ConfigSource)
+_FileSource = next(source for source in _sources if source.scheme() == "file")
 
 _read_header = ConfigSource._get_header_dict
 _load_file = _FileSource.load_config

@@ -8,15 +8,16 @@ import os
 import sys
 
 import pytest
-from helpers import run
-from random_apps import write_random_app
+from helpers import environment, run
+from random_apps import hydra_variables, write_random_app
 
 pytestmark = pytest.mark.slow
 
 
-def sweep(project, name, *overrides):
-    folder = project.parent / name
-    run(sys.executable, "app.py", "-m", f"hydra.sweep.dir={folder}", *overrides, cwd=project)
+def sweep(project, version, name, *overrides):
+    folder, env = project.parent / name, environment(**hydra_variables(version))
+    command = [sys.executable, "app.py", "-m", f"hydra.sweep.dir={folder}", *overrides]
+    run(*command, cwd=project, env=env)
     found = {}
     for file in folder.glob("*/seen.json"):
         seen, events = json.loads(file.read_text()), file.with_name("events.txt")
@@ -25,17 +26,18 @@ def sweep(project, name, *overrides):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("HUCC_RANDOM_APPS", 4))))
-def test_a_random_app(tmp_path, seed):
-    overrides = write_random_app(project := tmp_path / "project", seed)
-    plugins = ["hydra/launcher=hucc_local"]
-    if seed % 2:  # this sweeper keeps an override as it was typed, where Hydra's respells these two
+@pytest.mark.parametrize("version", ["1.3", "1.4"])
+def test_a_random_app(tmp_path, version, seed):
+    overrides = write_random_app(project := tmp_path / "project", seed, version)
+    plugins = ["hydra/launcher=hucc_local", f"hydra.launcher.warm_start={seed % 3 == 0}"]
+    if seed % 2:  # this sweeper keeps an override as it was typed, where Hydra's respells these
         plugins.append("hydra/sweeper=hucc")
-        overrides = [each for each in overrides if each not in ("~spare", "part.width=1e3")]
-    theirs, ours = (
-        sweep(project, "theirs", *overrides),
-        sweep(project, "ours", *plugins, *overrides),
-    )
+        respelt = ("~spare", "part.width=1e3", "row=extend_list(3)")
+        overrides = [each for each in overrides if each not in respelt]
+    theirs = sweep(project, version, "theirs", *overrides)
+    ours = sweep(project, version, "ours", *plugins, *overrides)
     assert len(theirs) >= 2
+    assert all(seen["version"].startswith(version) for seen in theirs.values())
     assert ours.keys() == theirs.keys()
     for number, seen in theirs.items():
         for name, value in seen.items():

@@ -43,7 +43,6 @@ def steps(project):
     return list(map(json.loads, text.split()))
 
 
-@pytest.mark.long
 def test_fits_resume_within_an_epoch_and_at_its_end_and_none_is_repeated(local):
     write_app(local, "return fit([], 2, max_epochs=1), fit([1, 7], 4, max_epochs=3)", before=NET)
     local.launch()

@@ -1,7 +1,10 @@
 """Generates small Hydra apps with their configs and commands. Each run records what it sees."""
 
 import random
+import sys
+from pathlib import Path
 
+import pytest
 import yaml
 
 APP = """\
@@ -66,7 +69,7 @@ def task(cfg):
     seen["job"] = read(own, "job")
     seen["choices"] = {{k: v for k, v in own.runtime.choices.items() if "hydra" not in k}}
     seen["overrides"] = list(own.overrides.task)
-    seen["mode"] = own.mode.name
+    seen["mode"], seen["version"] = own.mode.name, hydra.__version__
     seen["places"] = __file__, sys.path[0], hydra.utils.to_absolute_path("data")
     seen["folder"] = os.getcwd().replace(own.runtime.output_dir, "the run's")
     seen["variable"] = os.environ.get("SET_BY_HYDRA")
@@ -101,13 +104,21 @@ OVERRIDES += ["+hydra.callbacks.events._target_=__main__.Events"]
 OVERRIDES += ["hydra.job.config.override_dirname.exclude_keys=[x]"]
 
 
-def write_random_app(folder, seed):
+# What only Hydra 1.4 has.
+NEWER_INTERPOLATIONS = ["${hydra_override_dirname:}", "${hydra_override_dirname:{kv_sep:-}}"]
+NEWER_OVERRIDES = ["row=extend_list(3)", "row[0]=5"]
+
+
+def write_random_app(folder, seed, version):
     """Writes app.py and its configs. Returns the overrides of a sweep of it."""
     rng = random.Random(seed)
-    config = {"x": 0, "spare": {"b": 1}}
+    interpolations, choices = INTERPOLATIONS, OVERRIDES
+    if version == "1.4":
+        interpolations, choices = interpolations + NEWER_INTERPOLATIONS, choices + NEWER_OVERRIDES
+    config = {"x": 0, "spare": {"b": 1}, "row": [1, 2]}
     keys = [f"k{number}" for number in range(24)]
     for number, key in enumerate(keys):
-        value = rng.choice(INTERPOLATIONS if number and rng.random() < 0.7 else VALUES)
+        value = rng.choice(interpolations if number and rng.random() < 0.7 else VALUES)
         earlier = rng.choice(["x", *keys[:number]])
         config[key] = yaml.safe_load(yaml.safe_dump(value).replace("KEY", earlier))
     files = {
@@ -123,7 +134,7 @@ def write_random_app(folder, seed):
     place = repr(str(folder / "conf") if "partial" in task else "conf")  # as Hydra needs
     (folder / "app.py").write_text(APP.format(updates=updates, task=task, place=place))
 
-    overrides = ["x=1,2", *(each for each in OVERRIDES if rng.random() < 0.5)]
+    overrides = ["x=1,2", *(each for each in choices if rng.random() < 0.5)]
     given = ["4", "'${x}'", "word"]
     scalars = [key for key in keys if not isinstance(config[key], dict | list)]
     overrides += [f"{key}={rng.choice(given)}" for key in rng.sample(scalars, 2)]
@@ -131,3 +142,12 @@ def write_random_app(folder, seed):
         overrides.remove("~spare")
     rng.shuffle(overrides)
     return overrides
+
+
+def hydra_variables(version):
+    """Returns the environment variables with which a process gets Hydra 1.3 or 1.4."""
+    if version == "1.3":
+        return {"PYTHONPATH": ""}
+    if not (own_install := Path(sys.prefix, f"hydra-{version}")).exists():
+        pytest.skip("needs `make install`")
+    return {"PYTHONPATH": str(own_install)}

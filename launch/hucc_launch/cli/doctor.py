@@ -5,6 +5,7 @@ from pathlib import Path
 import hydra
 
 from hucc_launch.cli.parser import Parser
+from hucc_launch.common.hydra_versions import version_base
 from hucc_launch.common.text import PROGRAM, printable
 from hucc_launch.running.probe import NodeCheck, check_gpus
 from hucc_launch.submitting.doctor import examine
@@ -26,7 +27,7 @@ def main(arguments: Sequence[str], check_node: NodeCheck = check_gpus) -> None:
         help="where your sweeps will go (default: the profile's scratch, or here)",
     )
     options = parser.parse_intermixed_args(arguments)
-    with hydra.initialize(None, version_base="1.3"):
+    with hydra.initialize(None, **version_base()):
         findings = examine(check_node, options.changes, options.dir)
     for name, passed, detail in findings:
         print(printable(f"{name:<9}{ {True: 'ok', False: 'FAILED', None: '-'}[passed]:<8}{detail}"))

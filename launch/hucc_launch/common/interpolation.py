@@ -8,7 +8,7 @@ from omegaconf import Container, DictConfig, Node, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.common.omegaconf_private import CallHook, ResolverCall, content_of, intercepting
+from hucc_launch.common.omegaconf_private import CallHook, ResolverCall, intercepting
 
 KeyPath = tuple[Any, ...]
 # A key's cost counts references, resolver calls, tens of elements and thousands of characters.
@@ -51,11 +51,7 @@ def resolve_at(config: DictConfig, path: KeyPath, on_call: CallHook | None = Non
     meter = _Meter(on_call)
     try:
         with intercepting(meter.reference, meter.call):
-            if OmegaConf.is_missing(node := get_at(config, path[:-1]), path[-1]):
-                return "???"
-            value = node[path[-1]]
-            is_container = isinstance(value, Container)
-            return OmegaConf.to_container(value, resolve=True) if is_container else value
+            return _resolved(get_at(config, path[:-1]), path[-1])
     except _Refusal as refusal:
         raise LaunchError(f"{dotted(path)}: {refusal}.") from None
     except (OmegaConfBaseException, RecursionError) as error:
@@ -66,23 +62,16 @@ def resolve_at(config: DictConfig, path: KeyPath, on_call: CallHook | None = Non
         raise UnresolvedError(f"{dotted(path)}: {why}") from None
 
 
-def resolve_all(
-    config: DictConfig, resolve: Callable[[DictConfig, KeyPath, Any], Any]
-) -> dict[str, Any]:
-    """Returns the resolved values, without Hydra's own. Every key must have one.
-
-    `resolve` gets the config, and the path and text of a key that has an interpolation.
-    """
-    values: Any = OmegaConf.to_container(config)
-    values.pop("hydra", None)
-    found = list(leaves(values))
-    for path, value in found:
-        if value == "???" or (isinstance(value, list) and "???" in value):
-            raise LaunchError(f"{dotted(path)}: is required. Set it, as in {dotted(path)}=VALUE.")
-    for path, value in found:
-        if "${" in repr(value):
-            set_at(values, path, resolve(config, path, value))
-    return dict(values)
+def _resolved(parent: Any, key: Any) -> Any:
+    """`to_container` would not do: in OmegaConf 2.4 it repeats values without passing the hooks."""
+    if OmegaConf.is_missing(parent, key):
+        return "???"
+    value = parent[key]
+    if isinstance(value, DictConfig):
+        return {name: _resolved(value, name) for name in value}
+    if isinstance(value, Container):
+        return [_resolved(value, index) for index in range(len(value))]  # type: ignore[arg-type]
+    return value
 
 
 class _Meter:
@@ -105,15 +94,18 @@ class _Meter:
             result = step()
         finally:
             self._depth -= 1
-        self._cost += 1 + (_size(result) if isinstance(result, Node | str) else 0)
+        if isinstance(result, Container):
+            self._cost += _size(OmegaConf.to_container(result))
+        elif isinstance(result, Node | str):
+            self._cost += _size(str(result))
+        self._cost += 1
         if self._cost > _MAX_COST:
             raise _Refusal(_TOO_LARGE)
         return result
 
 
 def _size(value: Any) -> float:
-    content = content_of(value) if isinstance(value, Node) else value
-    if isinstance(content, dict | list):
-        items = content.values() if isinstance(content, dict) else content
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
         return sum(0.1 + _size(item) for item in items)
-    return len(content) / 1000 if isinstance(content, str) else 0
+    return len(value) / 1000 if isinstance(value, str) else 0

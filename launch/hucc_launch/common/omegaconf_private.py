@@ -27,10 +27,6 @@ class ResolverCall(NamedTuple):
         """Whether the resolver is OmegaConf's or Hydra's."""
         return self.name.startswith("oc.") or self.name in ("hydra", "python_version", "now")
 
-    @property
-    def root(self) -> Container:
-        return self.node._get_root()
-
 
 CallHook = Callable[[ResolverCall], Any]
 # It gets a function that follows a `${key}`, and returns that function's result.
@@ -60,11 +56,6 @@ def intercept_every_call(hook: CallHook) -> None:
     _on_any_call = hook
 
 
-def content_of(node: Node) -> Any:
-    """Returns a node's text, list or dict, without resolving anything."""
-    return node._value()
-
-
 def pickled_content(node: Any) -> Any:
     """Like `to_container`, for a config that was unpickled without OmegaConf's classes."""
     content = getattr(node, "_content", getattr(node, "_val", None))
@@ -76,10 +67,8 @@ def pickled_content(node: Any) -> Any:
 @functools.cache
 def _install() -> None:
     container: Any = Container
-    call_resolver, follow = (
-        container._evaluate_custom_resolver,
-        container._resolve_node_interpolation,
-    )
+    call_resolver = container._evaluate_custom_resolver
+    follow = container._resolve_node_interpolation
 
     def on_call(self: Any, **named: Any) -> Any:
         invoke = functools.partial(call_resolver, self, **named)
@@ -93,9 +82,7 @@ def _install() -> None:
         hook = _on_reference.get()
         return hook(functools.partial(follow, self, **named)) if hook else follow(self, **named)
 
-    container._evaluate_custom_resolver, container._resolve_node_interpolation = (
-        on_call,
-        on_reference,
-    )
+    container._evaluate_custom_resolver = on_call
+    container._resolve_node_interpolation = on_reference
     # Parsing takes most of the time, and OmegaConf repeats it on every access.
     vars(base)["parse"] = functools.lru_cache(maxsize=1024)(vars(base)["parse"])

@@ -23,14 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.files import atomic_file, locked
-from hucc_launch.common.interpolation import (
-    KeyPath,
-    dotted,
-    get_at,
-    resolve_all,
-    resolve_at,
-    set_at,
-)
+from hucc_launch.common.interpolation import KeyPath, dotted, get_at, leaves, resolve_at, set_at
 from hucc_launch.common.omegaconf_private import ResolverCall
 from hucc_launch.common.settings import canonical, flat_items, is_under, plain, without_escapes
 
@@ -238,9 +231,17 @@ def _noting_lookups(names: set[str]) -> Iterator[None]:
 
 
 def resolved_with_secrets(config: DictConfig) -> tuple[Config, Secrets]:
-    """Returns a config's resolved values. Raises LaunchError, with the key, if one has none."""
-    secrets = Secrets()
-    return resolve_all(config, functools.partial(resolve_noting, secrets)), secrets
+    """Returns the resolved values, without Hydra's own. Raises LaunchError if a key has none."""
+    values: Any = OmegaConf.to_container(config)
+    values.pop("hydra", None)
+    secrets, written = Secrets(), list(leaves(values))
+    if missing := [p for p, v in written if v == "???" or (isinstance(v, list) and "???" in v)]:
+        key = dotted(missing[0])
+        raise LaunchError(f"{key}: is required. Set it, as in {key}=VALUE.")
+    for path, text in written:
+        if "${" in repr(text):
+            set_at(values, path, resolve_noting(secrets, config, path, text))
+    return values, secrets
 
 
 def restored(config: Config, paths: Sequence[KeyPath], own: Secrets) -> tuple[Config, Secrets]:
@@ -257,7 +258,9 @@ def restored(config: Config, paths: Sequence[KeyPath], own: Secrets) -> tuple[Co
     }
     secrets = Secrets(own.within(config).entries | known, dict(own.variables))
     config = secrets.with_values(config)
-    for path in (each for each in paths if each not in known):
+    for path in paths:
+        if path in known:
+            continue
         # The file may be a stranger's, so it gets none of the app's own resolvers.
         with contextlib.suppress(LaunchError, OmegaConfBaseException):
             resolve_noting(secrets, OmegaConf.create(config), path, texts[path], only_plain=True)

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-CODE_SUFFIXES = (".py", ".so", ".dylib")
+CODE_SUFFIXES = (".py", ".so")
 # A compiled module may need a versioned library beside it.
-_CODE = re.compile(r"\.(py|dylib|so(\.\d+)*)$")
+_CODE = re.compile(r"\.(py|so(\.\d+)*)$")
 # These are copied only if they are small, which includes simulator models but not dumps of results.
 _TEXT_SUFFIXES = (".yaml", ".yml", ".toml", ".cfg", ".ini", ".xml", ".sh")
 _LARGEST_TEXT = 1 << 20
@@ -74,7 +74,9 @@ class Sources:
         # The folder that holds the launcher also holds its Hydra plugins, which must match it.
         old, new = Path(before[0]).parent, Path(now[0]).parent
         roots = [root for root in self.roots if root != str(old)]
-        return replace(self, roots=roots + [str(new)] * (not is_installed(new)), packages=packages)
+        if not is_installed(new):
+            roots.append(str(new))
+        return replace(self, roots=roots, packages=packages)
 
 
 @dataclass
@@ -93,13 +95,10 @@ def list_files(sources: Sources) -> Listing:
                 listing.copies[f"packages/{place.name}"] = place
             else:
                 walk = _Walk(listing, sources.exclude, set(), name in _WHOLE_PACKAGES)
-                walk.add(place, f"packages/{name}")
+                walk.visit(place, f"packages/{name}")
     for root in map(Path, dict.fromkeys([*sources.roots, *sources.config_folders])):
-        if (
-            not any(root.is_relative_to(package) for package in skipped)
-            or str(root) in sources.roots
-        ):
-            _Walk(listing, sources.exclude, skipped).add(root, _place(root))
+        if str(root) in sources.roots or not any(map(root.is_relative_to, skipped)):
+            _Walk(listing, sources.exclude, skipped).visit(root, _place(root))
     for file in map(Path, filter(None, [sources.script, *sources.files])):
         listing.copies[_place(file)] = file
     return listing
@@ -130,15 +129,13 @@ class _Walk:
         self._takes_all = takes_all
         self._above: list[Path] = []
 
-    def add(self, folder: Path, place: str) -> None:
-        self._visit(folder, place, depth=0, top=True)
-
-    def _visit(self, folder: Path, place: str, depth: int, top: bool = False) -> dict[str, Path]:
+    def visit(self, folder: Path, place: str, depth: int = 0) -> dict[str, Path]:
         """Adds a folder's code to the listing.
 
         A folder without code returns its text files and those below it, and the nearest folder with
         code decides whether they are too many.
         """
+        top = not self._above
         entries = None if (real := folder.resolve()) in self._above else _entries(folder, top)
         if entries is None or depth > _DEEPEST:
             return {}
@@ -149,7 +146,7 @@ class _Walk:
             path, inner = Path(entry.path), f"{place}/{entry.name}"
             if entry.is_dir():
                 if path not in self._skipped and not self._is_excluded(path):
-                    texts[path] = self._visit(path, inner, 0 if has_code else depth + 1)
+                    texts[path] = self.visit(path, inner, 0 if has_code else depth + 1)
             elif self._takes_all or _CODE.search(entry.name):
                 if entry.is_file() and not self._is_excluded(path):
                     self._listing.copies.setdefault(inner, path)

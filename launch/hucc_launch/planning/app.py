@@ -18,6 +18,13 @@ def rules_of(task: Callable[..., Any], options: Options) -> Rules:
     return rules(options.budget_keys, options.ignored_keys)
 
 
+def whitelist_entry(whitelist: object) -> dict[str, Any]:
+    """Returns the part of an entry that takes Hydra 1.4's `execution_whitelist` to the job."""
+    if whitelist is None:
+        return {}
+    return {"whitelist": list(whitelist) if isinstance(whitelist, tuple) else "any"}
+
+
 def entry_of(task: Callable[..., Any], earlier_sweeps: int = 0) -> dict[str, Any]:
     """Returns how a job finds the task function in the frozen code.
 

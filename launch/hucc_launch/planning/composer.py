@@ -4,16 +4,19 @@ Hydra takes a tenth of a second to compose a config. So it is called once for ea
 config groups, and the values that differ between runs are patched into the resulting template.
 """
 
+import contextlib
 import copy
 import functools
 import hashlib
+import itertools
 import os
 import pickle
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hydra.core.config_loader import ConfigLoader
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException
@@ -32,7 +35,7 @@ from hucc_launch.common.interpolation import (
 from hucc_launch.common.needs import Needs
 from hucc_launch.common.rules import Rules
 from hucc_launch.common.secrets import Secrets
-from hucc_launch.common.settings import plain, without_escapes
+from hucc_launch.common.settings import is_under, plain, without_escapes
 from hucc_launch.folders import config_files
 from hucc_launch.folders.config_files import Interpolations
 from hucc_launch.planning.resolver_watch import SLURM, ResolverWatch
@@ -88,9 +91,11 @@ class Template:
         self._cache = copy.deepcopy(OmegaConf.get_cache(config))
 
     def can_patch(self, override: Override) -> bool:
-        return override.key_or_group in self._paths
+        """False for an element of a list, say, or for a group on the config's own search path."""
+        key = override.key_or_group
+        return key in self._paths and key not in self.config.hydra.runtime.choices
 
-    def patched(self, overrides: Sequence[Override], watch: ResolverWatch) -> Composed:
+    def patched(self, overrides: Sequence[Override], is_random: dict[str, bool]) -> Composed:
         """Returns the config with these overrides. Every call must set the same keys."""
         for override in overrides:
             key = override.key_or_group
@@ -105,19 +110,20 @@ class Template:
         OmegaConf.get_cache(self.config)["now"] = times
 
         values: dict[str, Any] = pickle.loads(self._raw)
-        watch.seen = Interpolations()
-        composed = Composed([], values, {}, self, watch.seen, {}, [], Secrets(), Secrets())
+        composed = Composed([], values, {}, self, Interpolations(), {}, [], Secrets(), Secrets())
         composed.secrets.variables |= self._job_variables
         for path, text in self._varying.items():
-            watch.causes, watch.read = set(), {}
-            set_at(values, path, value := self._resolved(path, watch, composed.unresolved))
+            watch = ResolverWatch(self.config, composed.interpolations, is_random)
+            with contextlib.nullcontext() if path[0] == "hydra" else _without_hydra_config():
+                value = self._resolved(path, watch, composed.unresolved)
+            set_at(values, path, value)
             if SLURM in watch.causes:  # config.yaml gets its text in any case
                 composed.secrets.variables |= watch.read
             elif watch.read:
                 secrets = composed.launcher_secrets if path[0] == "hydra" else composed.secrets
                 secrets.add(path, plain(text), value, watch.read)
             if path[0] != "hydra" and "${" in repr(text):
-                watch.seen.texts[path] = text, value
+                composed.interpolations.texts[path] = text, value
                 if watch.causes:
                     composed.unstable[path] = watch.causes
         return composed._replace(launcher=without_escapes(values.pop("hydra")["launcher"]))
@@ -148,21 +154,18 @@ class Composer:
         self._parse = functools.cache(OverridesParser.create(loader).parse_override)
         self._is_group = functools.cache(lambda key: bool(loader.get_group_options(key)))
         self._templates: dict[tuple[str, ...], Template] = {}
-        self._watch = ResolverWatch()
+        self._is_random: dict[str, bool] = {}  # see ResolverWatch
         self._structural: set[str] = set()  # keys that cannot be patched, and need Hydra
 
     def compose(self, overrides: Sequence[str]) -> Composed:
         try:
             template, patches = self._template_for(overrides)
-            return template.patched(patches, self._watch)._replace(overrides=list(overrides))
+            return template.patched(patches, self._is_random)._replace(overrides=list(overrides))
         except (HydraException, OmegaConfBaseException) as error:
             if explanation := self._rules.explain(error):
                 raise LaunchError(explanation) from None
-            reasons = (
-                str(each).split("\nConfig search path")[0]
-                for each in (error, error.__cause__)
-                if each
-            )
+            errors = filter(None, [error, error.__cause__])
+            reasons = (str(each).split("\nConfig search path")[0] for each in errors)
             raise LaunchError("\n".join(reasons).strip()) from None
 
     def _template_for(self, overrides: Sequence[str]) -> tuple[Template, list[Override]]:
@@ -174,23 +177,40 @@ class Composer:
         )
         if shape not in self._templates:
             template = Template(self._loader.load_sweep_config(self._master, list(overrides)))
-            # For example, a group on the config's own search path, or an element of a list.
-            if others := {each.key_or_group for each in patches if not template.can_patch(each)}:
+            others = {each.key_or_group for each in patches if not template.can_patch(each)}
+            if others := others or self._changed_later(parsed):
                 self._structural |= others
                 return self._template_for(overrides)
             self._templates[shape] = template
-        template = self._templates[shape]
-        if groups := template.config.hydra.runtime.choices.keys() & {
-            p.key_or_group for p in patches
-        }:
-            self._structural |= groups
-            return self._template_for(overrides)
-        return template, patches
+        return self._templates[shape], patches
+
+    def _changed_later(self, overrides: Sequence[Override]) -> set[str]:
+        """Returns the keys whose patch would undo a later override, as in `row=[1,2] row.0=3`."""
+        keys = [each.key_or_group.replace("[", ".") for each in overrides]
+        return {
+            keys[first]
+            for first, later in itertools.combinations(range(len(keys)), 2)
+            if self._is_value(overrides[first])
+            and (is_under(keys[later], [keys[first]]) or is_under(keys[first], [keys[later]]))
+            and not self._is_group(keys[later])
+        }
 
     def _is_value(self, override: Override) -> bool:
         key = override.key_or_group
-        whole_nodes = override.is_delete() or override.package or isinstance(override.value(), dict)
-        return not (whole_nodes or key in self._structural or self._is_group(key))
+        if override.type.name in ("DEL", "EXTEND_LIST") or isinstance(override.value(), dict):
+            return False
+        return not (override.package or key in self._structural or self._is_group(key))
+
+
+@contextlib.contextmanager
+def _without_hydra_config() -> Iterator[None]:
+    """Hydra 1.4 would answer `${hydra:...}` from the command's config, and not the run's."""
+    state = HydraConfig.instance()
+    commands, state.cfg = state.cfg, None
+    try:
+        yield
+    finally:
+        state.cfg = commands
 
 
 def _timestamped(written: dict[str, str]) -> list[str]:

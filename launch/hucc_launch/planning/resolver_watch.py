@@ -1,9 +1,10 @@
 """Finds the config values that would differ if they were resolved again, or in a job."""
 
 import time
+from dataclasses import dataclass, field
 from typing import Any
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from hucc_launch.common.omegaconf_private import ResolverCall
 from hucc_launch.common.secrets import invoke_noting
@@ -16,14 +17,15 @@ TIME, RANDOM, SLURM = "time", "random", "slurm"
 _TRIALS, _TRIALS_S = 20, 0.02
 
 
+@dataclass
 class ResolverWatch:
-    """A hook around the resolver calls of a sweep's configs."""
+    """A hook around the resolver calls of one key."""
 
-    def __init__(self) -> None:
-        self.seen = Interpolations()  # for the config that is being resolved
-        self.causes: set[str] = set()  # for the key that is being resolved
-        self.read: dict[str, str | None] = {}  # that key's variables, besides SLURM's
-        self._is_random: dict[str, bool] = {}
+    config: DictConfig
+    seen: Interpolations  # shared by the keys of a run
+    is_random: dict[str, bool]  # for each key and resolver; shared by the runs of a sweep
+    causes: set[str] = field(default_factory=set)
+    read: dict[str, str | None] = field(default_factory=dict)  # its variables, besides SLURM's
 
     def __call__(self, call: ResolverCall) -> Any:
         read: dict[str, str | None] = {}
@@ -37,6 +39,8 @@ class ResolverWatch:
                     self.causes.add(SLURM)
 
     def _result(self, call: ResolverCall) -> Any:
+        if call.name == "hydra_override_dirname":  # it would give the template's overrides
+            raise ValueError("HydraConfig was not set")
         if call.is_built_in and call.name != "now":
             return call.invoke()
         if (name := call_name(call)) not in self.seen.drawn:
@@ -48,14 +52,14 @@ class ResolverWatch:
         return self.seen.drawn[name]
 
     def _varies(self, call: ResolverCall, first: Any) -> bool:
-        if (site := f"{call.key} {call.name}") not in self._is_random:
-            cache = OmegaConf.get_cache(call.root)  # type: ignore[arg-type]
+        if (site := f"{call.key} {call.name}") not in self.is_random:
+            cache = OmegaConf.get_cache(self.config)
             kept, until = cache.pop(call.name, {}), time.monotonic() + _TRIALS_S
-            self._is_random[site] = False
+            self.is_random[site] = False
             for _ in range(_TRIALS):
-                self._is_random[site] = repr(plain(call.invoke())) != repr(plain(first))
+                self.is_random[site] = repr(plain(call.invoke())) != repr(plain(first))
                 cache.pop(call.name, None)
-                if self._is_random[site] or time.monotonic() > until:
+                if self.is_random[site] or time.monotonic() > until:
                     break
             cache[call.name] = kept
-        return self._is_random[site]
+        return self.is_random[site]

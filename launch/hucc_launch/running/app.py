@@ -1,18 +1,17 @@
 """Calls the frozen app on a run's saved config, as Hydra would."""
 
-import importlib
 import json
 import os
+import pkgutil
 import runpy
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra import version
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.utils import run_job, setup_globals
+from hydra.core.utils import run_job
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from hucc_launch.common.errors import LaunchError
@@ -25,6 +24,7 @@ from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.folders.sweep_folder import JobArray, task_rank
 from hucc_launch.running import hydra_private, lightning
 from hucc_launch.running.job_config import job_config, repeat_submitted_values
+from hucc_launch.running.job_hydra import job_context, use_frozen_configs
 
 # It names the run whose task is under way, for the processes that the task starts.
 RUN_VARIABLE = "HUCC_RUN"
@@ -48,7 +48,7 @@ def load_app(array: JobArray, use: Callable[[Task], Any]) -> Any:
     """Runs the app up to its call of Hydra, and there passes its task function to `use`."""
     entry = array.plan["entry"]
     if "function" in entry:
-        task = getattr(importlib.import_module(entry["module"]), entry["function"])
+        task = pkgutil.resolve_name(f"{entry['module']}:{entry['function']}")
         return use(task)  # @hydra.main passes a config straight through
     skipped = entry.get("earlier_sweeps", 0)
 
@@ -69,8 +69,7 @@ def load_app(array: JobArray, use: Callable[[Task], Any]) -> Any:
             raise _Finished(None, error) from None
         raise _Finished(result, None)
 
-    # Run the program as it ran at submission, so that it sets up its resolvers, schemas and
-    # globals.
+    # Run the program as at submission, so that it sets up its resolvers, schemas and globals.
     restore_hydra = hydra_private.replace_sweeps(in_place_of_sweep)
     sys.argv[:] = entry["argv"]
     try:
@@ -96,19 +95,18 @@ def warm_up_hydra() -> None:
 def call_task(
     task: Task, array: JobArray, run: RunFolder, job_id: str, hydra_overrides: Sequence[str] = ()
 ) -> Any:
-    setup_globals()
     lazy, rules = Interpolations.of(run), getattr(task, "rules", Rules)
     config = job_config(run, job_id, lazy, rules, array.sweep)
     for each in OverridesParser.create().parse_overrides(list(hydra_overrides)):
         OmegaConf.update(config, each.key_or_group, each.value())
     repeat_submitted_values(lazy)
+    use_frozen_configs(config)
     if rules is Rules:
         lightning.resume_fits(run.path, run.has_secrets)
         if task_rank() == 0:
             run.keep_config()
     os.environ[RUN_VARIABLE] = json.dumps([str(array.path), str(run.path), job_id, sys.argv[1:]])
     os.environ["SUBMITIT_FOLDER"] = str(run.path)
-    version.setbase(config.hydra.runtime.version_base)
     if (subdir := config.hydra.output_subdir) is not None:
         if run.has_secrets:  # the app may have put values in place of interpolations
             reserve_private(run.path / subdir / "config.yaml")
@@ -118,7 +116,7 @@ def call_task(
         for log in _hydras_logs(config, run.path):
             log.parent.mkdir(parents=True, exist_ok=True)
             make_private(log)
-    context = hydra_private.initialize_hydra(config)
+    context = job_context(config, array.plan["entry"].get("whitelist"))
     return run_job(task, config, "hydra.sweep.dir", "hydra.sweep.subdir", context).return_value
 
 
@@ -126,9 +124,9 @@ def _hydras_logs(config: DictConfig, run_dir: Path) -> list[Path]:
     """Returns the logs that Hydra will write in the run's folder."""
     hydra, files = config.hydra, []
     with read_write(hydra.runtime):
-        hydra.runtime.output_dir = plain(str(run_dir), escape=True)
+        hydra.runtime.output_dir = plain(run_dir, escape=True)
     HydraConfig.instance().set_config(config)  # a log's name may have `${hydra:...}`
-    chdir = not version.base_at_least("1.2") if hydra.job.chdir is None else hydra.job.chdir
+    chdir = hydra.runtime.version_base == "1.1" if hydra.job.chdir is None else hydra.job.chdir
     for handler in (OmegaConf.select(hydra, "job_logging.handlers") or {}).values():
         if handler and "filename" in handler:
             files.append((run_dir if chdir else Path.cwd()) / handler.filename)

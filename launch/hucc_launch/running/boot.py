@@ -199,9 +199,12 @@ def _map_files(manifest: dict[str, Any]) -> None:
     _packages.update({k: places for k, places in packages.items() if k not in WHOLE_PACKAGES})
     for place in manifest["files"]:
         top, _, rest = place.partition("/")
-        name, slash, inner = rest.partition("/")
-        paths = [f"/{rest}"] if top == "tree" else _packages.get(name.partition(".")[0], [])
-        for path in paths if top == "tree" else (each + slash + inner for each in paths):
+        if top == "tree":
+            paths = [f"/{rest}"]
+        else:
+            name, slash, inner = rest.partition("/")
+            paths = [each + slash + inner for each in _packages.get(name.partition(".")[0], [])]
+        for path in paths:
             _files[path] = copy = f"{SNAPSHOT}/{place}"
             _names.add(os.path.basename(path))
             for _ in range(place.count("/") - 1):

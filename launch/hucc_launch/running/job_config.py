@@ -2,9 +2,9 @@
 
 import contextlib
 import os
-from pathlib import Path
 from typing import Any
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf, flag_override
 
 from hucc_launch.common.interpolation import get_at, set_at
@@ -15,7 +15,6 @@ from hucc_launch.folders import config_files
 from hucc_launch.folders.config_files import Interpolations, call_name
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.folders.sweep_folder import Sweep
-from hucc_launch.running import hydra_private
 
 
 def job_config(
@@ -36,12 +35,12 @@ def job_config(
     with flag_override(config, ["readonly", "struct"], [False, False]):
         rules.upgrade_template(config)
         _set_values(config, values)
-        config.hydra.sweep.dir = _literal(run.path.parent)
+        config.hydra.sweep.dir = plain(run.path.parent, escape=True)
         config.hydra.sweep.subdir = run.path.name
         config.hydra.job.id, config.hydra.job.num = job_id, record["number"]
         config.hydra.overrides.task = record["overrides"]
-        name = hydra_private.override_dirname(config, record["overrides"])
-        config.hydra.job.override_dirname = name
+        if config.hydra.runtime.version.startswith("1.3."):  # 1.4 has an interpolation there
+            config.hydra.job.override_dirname = _override_dirname(config, record["overrides"])
     return config
 
 
@@ -84,5 +83,8 @@ def _set_values(node: DictConfig, values: dict[Any, Any]) -> None:
                 node[name] = value
 
 
-def _literal(text: Path | str) -> str:
-    return str(text).replace("${", "\\${")
+def _override_dirname(config: DictConfig, overrides: list[str]) -> str:
+    style = config.hydra.job.config.override_dirname
+    parsed = OverridesParser.create().parse_overrides(overrides)
+    lines = sorted(str(o.input_line) for o in parsed if o.key_or_group not in style.exclude_keys)
+    return str(style.item_sep).join(lines).replace("=", style.kv_sep)

@@ -41,12 +41,12 @@ def resume_fits(run_dir: Path, private: bool = False) -> None:
         @functools.wraps(fit)
         def resumable_fit(trainer: Any, *arguments: Any, **named: Any) -> Any:
             call = inspect.signature(fit).bind(trainer, *arguments, **named)
-            if not _is_left_alone(trainer):
-                if private:
-                    (run_dir / _FOLDER).mkdir(0o700, exist_ok=True)
-                callback = type("HuccResume", (_Resume, package.Callback), {})
-                return callback(run_dir / _FOLDER, next(numbers)).fit(trainer, fit, call)
-            return fit(*call.args, **call.kwargs)
+            if _is_left_alone(trainer):
+                return fit(*call.args, **call.kwargs)
+            if private:
+                (run_dir / _FOLDER).mkdir(0o700, exist_ok=True)
+            callback = type("HuccResume", (_Resume, package.Callback), {})
+            return callback(run_dir / _FOLDER, next(numbers)).fit(trainer, fit, call)
 
         package.Trainer.fit = resumable_fit
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
 from hydra.core.utils import JobReturn
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf, read_write
 
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.settings import (
@@ -25,7 +25,7 @@ from hucc_launch.folders.snapshot import Snapshot, changed_code, git_commit, rea
 from hucc_launch.folders.sources import Sources
 from hucc_launch.folders.sweep_folder import Sweep
 from hucc_launch.options import Options, Profile
-from hucc_launch.planning.app import entry_of
+from hucc_launch.planning.app import entry_of, whitelist_entry
 from hucc_launch.planning.plan import STARTED, Plan, Planner
 from hucc_launch.planning.searches import SearchPlan
 from hucc_launch.planning.shapes import MAX_RUNS
@@ -63,10 +63,12 @@ class Launch:
         master: DictConfig,
         task: Callable[..., Any],
         needs_results: bool,
+        whitelist: object = None,
     ) -> None:
         self.sweep, self._needs_results = Sweep(_sweep_dir(master)), needs_results
         self._planner = Planner(loader, master, task, self.sweep)
         self._entry, self._master = entry_of(task, next(_sweeps_in_this_process)), master
+        self._entry |= whitelist_entry(whitelist)
         self._planner.own_arguments = self._entry.get("own_arguments", [])
         self._snapshot: Snapshot | None = None  # shared by all batches of a search
         self._other_modules: list[str] = []
@@ -287,5 +289,6 @@ def _sweep_dir(master: DictConfig) -> Path:
         and (scratch := Profile.load().scratch)
     ):
         path = scratch / path
-        master.hydra.sweep.dir = str(path)  # for the sweeper
+        with read_write(master.hydra.sweep):
+            master.hydra.sweep.dir = str(path)  # for the sweeper
     return path.resolve()

@@ -14,9 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra import version
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.utils import setup_globals
 
 from hucc_launch.common.errors import LaunchError, one_line
 from hucc_launch.folders import config_files
@@ -25,8 +23,8 @@ from hucc_launch.folders.sweep_folder import JobArray, known_array
 from hucc_launch.planning.plan import Planner
 from hucc_launch.planning.resources import Request
 from hucc_launch.results.status import survey
-from hucc_launch.running import hydra_private
 from hucc_launch.running.app import Task, load_app
+from hucc_launch.running.job_hydra import use_frozen_configs
 from hucc_launch.search.decisions import next_runs
 from hucc_launch.search.definition import PBT, TRIAL, Definition, Ending, Role, SearchFolder
 from hucc_launch.search.forks import delete_spent_copies
@@ -52,9 +50,7 @@ class Proposer:
 
     def _load(self, search: Definition) -> None:
         master = config_files.loads(self._folder.master.read_bytes())
-        setup_globals()
-        version.setbase(master.hydra.runtime.version_base)
-        hydra_private.use_frozen_configs(master)
+        use_frozen_configs(master)
         loader = GlobalHydra.instance().config_loader()
         self._planner = Planner(loader, master, self._task, self._sweep)
         self._planner.own_arguments = self._array.plan["entry"].get("own_arguments", [])

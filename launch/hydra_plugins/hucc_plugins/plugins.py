@@ -80,7 +80,9 @@ class LocalLauncher(Launcher):
                 lines = _lines(config.hydra.sweeper.params)
                 _warn_of_searched_seeds(_parse(hydra_context, lines, tasks))
             searches = sweeper not in ("BasicSweeper", ShapeSweeper.__name__)
-            self._launch = Launch(hydra_context.config_loader, config, task_function, searches)
+            whitelist = getattr(hydra_context, "execution_whitelist", None)  # Hydra 1.4 has one
+            loader = hydra_context.config_loader
+            self._launch = Launch(loader, config, task_function, searches, whitelist)
             keys: Any = OmegaConf.to_container(config.hydra.launcher)
             if sweeper == "BasicSweeper" and (config.hydra.job.env_copy or keys.get("setup")):
                 # This sweeper will write the variables' values and the shell lines there.
