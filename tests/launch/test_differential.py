@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 def sweep(project, version, name, *overrides):
     folder, env = project.parent / name, environment(**hydra_variables(version))
     command = [sys.executable, "app.py", "-m", f"hydra.sweep.dir={folder}", *overrides]
-    run(*command, cwd=project, env=env)
+    run(*command, cwd=project, env=env, **({"preload": None} if version == "1.4" else {}))
     found = {}
     for file in folder.glob("*/seen.json"):
         seen, events = json.loads(file.read_text()), file.with_name("events.txt")

@@ -188,7 +188,7 @@ class Composer:
         """Returns the keys whose patch would undo a later override, as in `row=[1,2] row.0=3`."""
         keys = [each.key_or_group.replace("[", ".") for each in overrides]
         return {
-            keys[first]
+            overrides[first].key_or_group
             for first, later in itertools.combinations(range(len(keys)), 2)
             if self._is_value(overrides[first])
             and (is_under(keys[later], [keys[first]]) or is_under(keys[first], [keys[later]]))
