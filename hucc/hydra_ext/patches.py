@@ -39,7 +39,7 @@ def _read_any_header(config_text: str) -> dict[str, str | None]:
 
 
 def _yaml_or_yml(source: ConfigSource, name: str) -> str:
-    """Hydra finds only files that end in .yaml."""
+    """Hydra finds only files that end in .yaml, and in 1.4 every source refuses the other name."""
     stem = name.removesuffix(".yaml").removesuffix(".yml")
     names = f"{stem}.yaml", f"{stem}.yml"
     return next((each for each in names if Path(source.path, each).is_file()), names[0])
@@ -75,7 +75,7 @@ def _to_integer_or_whole_float(node: IntegerNode, value: Any) -> int:
 def patched_hydra() -> Iterator[None]:
     patches = [
         (ConfigSource, "_get_header_dict", staticmethod(_read_any_header)),
-        (_FileSource, "_normalize_file_name", _yaml_or_yml),
+        *((source, "_normalize_file_name", _yaml_or_yml) for source in _sources),
         (_FileSource, "load_config", _load_checked),
         (IntegerNode, "_validate_and_convert_impl", _to_integer_or_whole_float),
     ]

@@ -8,7 +8,7 @@ import hucc
 from hucc.config import parse_config
 
 # Runs use none of the first three, and Ray is large and seldom needed.
-_LEFT_OUT = ("hucc.__main__", "hucc.cli", "hucc.tools", "hucc.training.ray")
+_LEFT_OUT = ("hucc.__main__", "hucc.cli", "hucc.tools", "hucc.ray_worker", "hucc.training.ray")
 # Other packages import these only when a run first calls them.
 _IMPORTED_LATE = (
     "encodings.cp437",

@@ -217,7 +217,7 @@ class RunRules(Rules):
         row = _ITEM_BYTES + env_facts(parsed).step_bytes
         replay = row * min(parsed.max_steps, 2 * parsed.replay.capacity)  # for two checkpoints
         rest = _FOLDER_BYTES + _LINE_BYTES * parsed.max_steps // parsed.log.interval
-        return rest + replay, rest + replay * parsed.keeps_replay
+        return rest + replay, (rest + replay if parsed.keeps_replay else rest)
 
 
 def _ends_within_warmup(config: Config) -> bool:
