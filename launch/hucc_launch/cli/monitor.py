@@ -13,9 +13,8 @@ from pathlib import Path
 from hucc_launch.cli.parser import Parser
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.text import PROGRAM
-from hucc_launch.monitor.assets import install_assets, require_assets
+from hucc_launch.monitor.assets import install_assets, package_folder, require_assets
 from hucc_launch.monitor.dashboard import Dashboard
-from hucc_launch.monitor.errors import MonitorError
 from hucc_launch.monitor.server import HOST, VISDOM_PORT, LocalServer, LocalVisdomServer
 from hucc_launch.monitor.sinks import Server, login_from_environment
 from hucc_launch.monitor.tensorboard import LocalTensorBoard
@@ -30,34 +29,19 @@ def main(arguments: Sequence[str]) -> None:
     parser = Parser(
         prog=f"{PROGRAM} monitor", description="Shows a sweep, or a run, live on a Visdom page."
     )
-    parser.add_argument(
-        "dir",
-        type=Path,
-        nargs="?",
-        metavar="DIR",
-        help="a sweep or run folder, which may still be empty",
-    )
-    parser.add_argument("--port", type=int, help="by default the first free one from 8097")
-    parser.add_argument(
-        "--host", help="uses the Visdom server on this host instead of starting one"
-    )
-    parser.add_argument(
-        "--env", help="the Visdom environment (default: main, or DIR's name with --host)"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("dir", type=Path, nargs="?", metavar="DIR", help="a sweep or run folder, even if empty")
+    add("--port", type=int, help="by default the first free one from 8097")
+    add("--host", help="uses the Visdom server on this host instead of starting one")
+    add("--env", help="the Visdom environment (default: main, or DIR's name with --host)")
+    add(
         "--login",
         action="store_true",
         help="uses Visdom's login in place of a token: VISDOM_USERNAME and VISDOM_PASSWORD, or "
         "else your user name and a new password",
     )
-    parser.add_argument(
-        "--setup", action="store_true", help="fetches the page's scripts, and exits"
-    )
-    parser.add_argument(
-        "--tensorboard",
-        action="store_true",
-        help="starts TensorBoard instead, with the runs named by their settings",
-    )
+    add("--setup", action="store_true", help="fetches the page's scripts with npm, and exits")
+    add("--tensorboard", action="store_true", help="starts TensorBoard in place of Visdom")
     options = parser.parse_args(arguments)
     if options.tensorboard and (options.host or options.env or options.login):
         parser.error("--host, --env and --login are Visdom's, and do not apply to --tensorboard")
@@ -72,9 +56,8 @@ def main(arguments: Sequence[str]) -> None:
     login = login_from_environment() if options.login else None
     if options.login and not login:
         if options.host:
-            raise MonitorError("--login: set VISDOM_PASSWORD to the password of the --host server.")
+            raise LaunchError("--login: set VISDOM_PASSWORD to the password of the --host server.")
         login = os.environ.get("VISDOM_USERNAME") or getpass.getuser(), secrets.token_urlsafe(12)
-    os.environ["no_proxy"] = f"{HOST},localhost,{os.environ.get('no_proxy', '')}"
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that the server's folder is deleted
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
@@ -89,6 +72,7 @@ def main(arguments: Sequence[str]) -> None:
             _announce(board)
             return _follow(view, board, board)
         if options.host:
+            package_folder("visdom")  # raises if it is not installed
             sink = Server(options.host, options.port or VISDOM_PORT, login)
             env = env_name(options.env or options.dir.resolve().name)
             print(f"Sending to Visdom at {sink}, in the environment {env}")
@@ -143,10 +127,9 @@ def _follow(
         try:
             view.refresh()
             dashboard.publish()
-        except MonitorError:
-            raise
         except (OSError, LaunchError) as error:
             trouble = f"{str(error).partition('. ')[0]}. Still trying."
         if trouble != said:
-            print((said := trouble) or "The page is up to date.", flush=True)
+            print(trouble or "The page is up to date.", flush=True)
+            said = trouble
         time.sleep(max(_INTERVAL_S, time.monotonic() - start))  # use at most half of a core

@@ -1,15 +1,16 @@
 import argparse
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hucc_launch.cli.parser import Parser
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.common.text import PROGRAM, printable, table
+from hucc_launch.common.text import PROGRAM, printable
+from hucc_launch.results.exports import aggregate_rows, latex_table, result_row, write_csv
 from hucc_launch.results.report import Report, scoring_for
 from hucc_launch.results.sweep_view import SweepView
-from hucc_launch.results.tables import latex_table, write_csv
+from hucc_launch.results.verdicts import cautions
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -24,8 +25,8 @@ def main(arguments: Sequence[str]) -> None:
     if options.json:
         _print_json(report, is_aggregate=bool(options.task or options.scale))
     else:
-        _print_text(report)
-    for line in report.cautions:
+        print(report.as_text())
+    for line in cautions(view):
         print(printable(f"warning: {line}"), file=sys.stderr if options.json else sys.stdout)
     try:
         for path in _write_files(report, options):
@@ -49,17 +50,9 @@ def _parser() -> Parser:
     aim = parser.add_mutually_exclusive_group().add_argument
     aim("--maximize", action="store_true", default=None, help="ranks higher scores first")
     aim("--minimize", action="store_false", dest="maximize", help="ranks lower scores first")
-    add(
-        "--task",
-        metavar="KEY",
-        help="the key that chooses the task, or none (default: by its name)",
-    )
+    add("--task", metavar="KEY", help="the key that chooses the task, or none (default: by name)")
     add("--scale", type=Path, metavar="FILE", help="a CSV of task,low,high, to normalise scores")
-    add(
-        "--json",
-        action="store_true",
-        help="prints a JSON list, best first; with --task, aggregated",
-    )
+    add("--json", action="store_true", help="prints JSON, best first; with --task, aggregated")
     add("--csv", type=Path, metavar="FILE", help="also writes every config's row as CSV")
     add("--html", type=Path, metavar="FILE", help="writes a page with the tables and the figures")
     add("--latex", type=Path, metavar="FILE", help="writes a LaTeX table")
@@ -69,43 +62,33 @@ def _parser() -> Parser:
 
 def _print_json(report: Report, is_aggregate: bool) -> None:
     if is_aggregate and report.overall:
-        rows = report.overall.to_dicts()
+        rows = aggregate_rows(report.overall)
         for note in report.overall.notes:
             print(printable(f"note: {note}"), file=sys.stderr)
     else:
-        every = [standing for ranking in report.rankings for standing in ranking.standings]
-        every.sort(key=lambda standing: (not standing.fresh, not standing.decisive.estimate))
-        rows = [standing.to_dict() for standing in every]
+        every = [result for ranking in report.rankings for result in ranking.results]
+        every.sort(key=lambda result: (not result.is_confirmed, not result.decisive.estimate))
+        rows = [result_row(result) for result in every]
     print(json.dumps(rows, default=str))
 
 
-def _print_text(report: Report) -> None:
-    blocks = []
-    for title, shown, lines, notes in report.sections():
-        blocks += [printable(title)] * bool(title)
-        if shown:
-            more = f"\nand {shown.hidden:,} more (--csv lists all)" * bool(shown.hidden)
-            blocks.append(table(shown.header, shown.rows) + more)
-        blocks += ["\n".join(map(printable, (*lines, *notes)))] * bool(lines or notes)
-    print("\n\n".join(blocks))
-
-
-def _write_files(report: Report, options: argparse.Namespace) -> list[Path]:
+def _write_files(report: Report, options: argparse.Namespace) -> Iterator[Path]:
     if options.csv:
-        write_csv(report.rankings, options.csv)
+        write_csv(report, options.csv)
+        yield options.csv
     if options.latex:
-        options.latex.write_text(latex_table(report.rankings, report.overall), encoding="utf-8")
-    written = [path for path in (options.csv, options.latex, options.html) if path]
+        options.latex.write_text(latex_table(report), encoding="utf-8")
+        yield options.latex
     if not (options.html or options.figures):
-        return written
-    from hucc_launch.results.figures import Figures  # matplotlib is slow to import
-    from hucc_launch.results.page import render_page
+        return
+    from hucc_launch.results import drawing, figures, markup  # matplotlib is slow to import
 
-    plots = (figures := Figures(report)).all()
+    described = figures.all_figures(report)
     if options.html:
-        title = ", ".join(folder.resolve().name for folder in options.dirs)
-        options.html.write_text(render_page(title, report, plots, figures.styles), encoding="utf-8")
+        page = markup.report_page(report, [(each, drawing.as_svg(each)) for each in described])
+        options.html.write_text(page, encoding="utf-8")
+        yield options.html
     if options.figures:
         options.figures.mkdir(parents=True, exist_ok=True)
-        written += [path for plot in plots for path in plot.save(options.figures)]
-    return written
+        for figure in described:
+            yield from drawing.save(figure, options.figures)

@@ -60,28 +60,23 @@ def _open(name: str, project: str | None) -> Tracker:
 
 
 def _copy_all(runs: Sequence[RunStatus], tracker: Tracker, is_first: bool) -> None:
-    results = []
+    copies = []
     for run in runs:
-        results.append(copied := copy_run(run, tracker))
+        if copied := copy_run(run, tracker):
+            copies.append(copied)
         if copied and copied.is_rewritten:
-            _warn(
-                f"{run.folder.path} has resumed from before its last copied step. The tracker "
-                "keeps the earlier attempt's values up to that step."
+            print(
+                f"warning: {printable(str(run.folder.path))} has resumed from before its last "
+                "copied step. The tracker keeps the earlier attempt's values up to that step.",
+                file=sys.stderr,
             )
-    copies = [each for each in results if each]
     changed = sum(each.is_changed for each in copies)
     if changed or is_first:
         rows = counted(sum(each.rows for each in copies), "row")
         counts = {"up to date": len(copies) - changed, "without metrics": len(runs) - len(copies)}
         rest = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
-        print(
-            printable(f"Copied {rows} of {counted(changed, 'run')} to {tracker.location}{rest}."),
-            flush=True,
-        )
-
-
-def _warn(message: str) -> None:
-    print(printable(f"warning: {message}"), file=sys.stderr)
+        where = printable(tracker.location)
+        print(f"Copied {rows} of {counted(changed, 'run')} to {where}{rest}.", flush=True)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import itertools
 import json
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -36,14 +36,22 @@ def read_metrics(run_dir: Path) -> list[Row]:
 
 def last_row(run_dir: Path, name: str = "step") -> Row:
     """Returns the last complete row that has the key `name`, or {} if there is none."""
-    needle = f"{json.dumps(name)}:".encode()
     try:
-        with (run_dir / FILE_NAME).open("rb", buffering=0) as file:
-            lines = itertools.islice(lines_from_end(file), 1, None)
-            rows = (_row(line) for line in lines if needle in line)
-            return next((row for row in rows if name in row), {})
+        return next(rows_from_end(run_dir, name), {})
     except (FileNotFoundError, PermissionError):
         return {}
+
+
+def rows_from_end(run_dir: Path, name: str) -> Iterator[Row]:
+    """Yields the complete rows that have the key `name`, the last first."""
+    with (run_dir / FILE_NAME).open("rb", buffering=0) as file:
+        yield from rows_with(name, itertools.islice(lines_from_end(file, 4096), 1, None))
+
+
+def rows_with(name: str, lines: Iterable[bytes]) -> Iterator[Row]:
+    """Yields the rows that have the key `name`, and saves the time to parse the other lines."""
+    key = f"{json.dumps(name)}:".encode()
+    return (row for line in lines if key in line and name in (row := _row(line)))
 
 
 class MetricsFile:
@@ -102,7 +110,7 @@ def _row(line: bytes) -> Row:
         row = json.loads(line)
     except ValueError:
         return {}
-    return row if isinstance(row, dict) and "step" in row else {}
+    return row if isinstance(row, dict) and isinstance(row.get("step"), int | float) else {}
 
 
 def log_result(run_dir: Path, result: Any) -> None:

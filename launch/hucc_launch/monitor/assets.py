@@ -1,7 +1,7 @@
 """Installs the scripts that Visdom's page needs.
 
 The page is blank without them. Visdom normally downloads them when it starts. Here they are
-installed once, from packages.
+installed once, from the plotly package and from npm, for which a site usually has a mirror.
 """
 
 import importlib.util
@@ -13,11 +13,15 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from hucc_launch.common.errors import last_line, one_line
+from hucc_launch.common.errors import LaunchError, last_line
 from hucc_launch.common.text import PROGRAM
-from hucc_launch.monitor.errors import MonitorError
-from hucc_launch.monitor.sinks import MISSING_VISDOM
 
+_HOW_TO_INSTALL = (
+    "On Python 3.12 or newer, run `pip install visdom plotly`. On 3.11, run this in hucc's folder: "
+    "`PIP_CONSTRAINT=tools/visdom-constraints.txt PIP_BUILD_CONSTRAINT=tools/visdom-constraints.txt"
+    " pip install --use-pep517 visdom plotly 'tornado<6.6'`."
+)
+_FONT = "fonts/glyphicons-halflings-regular.woff2"
 _PLOTLY = "js/plotly-plotly.min.js"
 # Maps each path in Visdom's static folder to an npm package and a file in that package.
 _FROM_NPM = {
@@ -28,10 +32,7 @@ _FROM_NPM = {
     "css/bootstrap.min.css": ("bootstrap@3.3.7", "dist/css/bootstrap.min.css"),
     "css/react-resizable-styles.css": ("react-resizable@1.4.6", "css/styles.css"),
     "css/react-grid-layout-styles.css": ("react-grid-layout@0.16.3", "css/styles.css"),
-    "fonts/glyphicons-halflings-regular.woff2": (
-        "bootstrap@3.3.7",
-        "dist/fonts/glyphicons-halflings-regular.woff2",
-    ),
+    _FONT: ("bootstrap@3.3.7", f"dist/{_FONT}"),
 }
 # The page may contact only its own server, and its plots have no way to upload themselves.
 _HEAD = """<head><meta http-equiv="Content-Security-Policy" content="form-action 'self';
@@ -49,7 +50,7 @@ for (const name of ["newPlot", "react"]) {
 
 def require_assets() -> None:
     if missing := _missing():
-        raise MonitorError(
+        raise LaunchError(
             f"Visdom's page would be blank: {_static() / missing[0]} is missing. Run "
             f"`{PROGRAM} monitor --setup` once, on a machine that has the internet and sees this "
             "folder."
@@ -57,24 +58,27 @@ def require_assets() -> None:
 
 
 def install_assets() -> None:
-    """Installs the missing scripts with npm, or with Visdom's downloader if there is no npm."""
     static = _static()
     if not (static / _PLOTLY).exists():
-        shutil.copyfile(_package("plotly") / "package_data" / "plotly.min.js", static / _PLOTLY)
-    if (missing := _missing()) and shutil.which("npm"):
-        _unpack_from_npm(static, missing)
-    elif missing:
-        from visdom.server.build import download_scripts
-
-        try:
-            download_scripts()
-        except OSError as error:  # requests and urllib raise subclasses of OSError
-            raise MonitorError(
-                f"Visdom could not download its scripts: {one_line(error)}. Try again online, or "
-                "install npm, which can take them from your package mirror."
-            ) from error
-    if missing := _missing():
-        raise MonitorError(f"{missing[0]} could not be fetched. Install npm, and try again online.")
+        shutil.copyfile(package_folder("plotly") / "package_data/plotly.min.js", static / _PLOTLY)
+    if not (missing := _missing()):
+        return
+    if not shutil.which("npm"):
+        raise LaunchError("--setup: the page's scripts come from npm. Install it, and try again.")
+    with tempfile.TemporaryDirectory() as folder:
+        packages = {_FROM_NPM[name][0] for name in missing}
+        command = ["npm", "pack", "--json", "--ignore-scripts", *packages]
+        done = subprocess.run(command, cwd=folder, capture_output=True)
+        if done.returncode != 0:
+            raise LaunchError(f"npm could not fetch Visdom's scripts: {last_line(done.stderr)}")
+        archives = {each["id"]: Path(folder, each["filename"]) for each in json.loads(done.stdout)}
+        for name in missing:
+            package, member = _FROM_NPM[name]
+            with tarfile.open(archives[package]) as archive:
+                content = archive.extractfile(f"package/{member}")
+                assert content is not None
+                (static / name).parent.mkdir(exist_ok=True)
+                (static / name).write_bytes(content.read())
 
 
 def write_pages(folder: Path) -> None:
@@ -98,38 +102,22 @@ def write_pages(folder: Path) -> None:
         (folder / page.name).write_text(text)
 
 
-def _unpack_from_npm(static: Path, targets: list[str]) -> None:
-    packages = sorted({_FROM_NPM[target][0] for target in targets})
-    with tempfile.TemporaryDirectory() as folder:
-        command = ["npm", "pack", "--json", "--ignore-scripts", *packages]
-        done = subprocess.run(command, cwd=folder, capture_output=True)
-        if done.returncode != 0:
-            raise MonitorError(f"npm could not fetch Visdom's scripts: {last_line(done.stderr)}")
-        files = {each["id"]: each["filename"] for each in json.loads(done.stdout)}
-        for target in targets:
-            package, member = _FROM_NPM[target]
-            with tarfile.open(Path(folder, files[package])) as archive:
-                content = archive.extractfile(f"package/{member}")
-                assert content is not None
-                (static / target).parent.mkdir(exist_ok=True)
-                (static / target).write_bytes(content.read())
-
-
 def _missing() -> list[str]:
     """Returns the missing files among those that the installed Visdom's pages use."""
     static = _static()
     pages = "".join(page.read_text() for page in static.glob("*.html"))
-    pages += " ".join(name for name in _FROM_NPM if "fonts/" in name and "bootstrap.min" in pages)
-    return [
-        name for name in (_PLOTLY, *_FROM_NPM) if name in pages and not (static / name).exists()
-    ]
+    if "bootstrap.min.css" in pages:  # which loads the font
+        pages += _FONT
+    used = (name for name in (_PLOTLY, *_FROM_NPM) if name in pages)
+    return [name for name in used if not (static / name).exists()]
 
 
 def _static() -> Path:
-    return _package("visdom") / "static"
+    return package_folder("visdom") / "static"
 
 
-def _package(name: str) -> Path:
+def package_folder(name: str) -> Path:
+    """Returns where a package of the live page is, or raises with the way to install it."""
     if (spec := importlib.util.find_spec(name)) is None or spec.origin is None:
-        raise MonitorError(MISSING_VISDOM)
+        raise LaunchError(f"{name.title()} is not installed. {_HOW_TO_INSTALL}")
     return Path(spec.origin).parent

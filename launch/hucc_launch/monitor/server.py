@@ -12,10 +12,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from hucc_launch.common.errors import last_line
+from hucc_launch.common.errors import LaunchError, last_line
 from hucc_launch.common.files import read_tail
 from hucc_launch.monitor.assets import write_pages
-from hucc_launch.monitor.errors import MonitorError
 
 HOST, VISDOM_PORT = "127.0.0.1", 8097
 _START_TIMEOUT_S = 120
@@ -73,7 +72,7 @@ class LocalServer:
                 )
             if not (select.select([ready], [], [], _START_TIMEOUT_S)[0] and ready.read(1)):
                 cause = last_line(read_tail(self.home / "log", 2048))
-                raise MonitorError(f"{self._name} did not start: {cause}")
+                raise LaunchError(f"{self._name} did not start: {cause}")
 
     def _stop(self) -> None:
         if process := self._process:
@@ -121,4 +120,4 @@ def _listening(port: int | None, first: int) -> socket.socket:
     for each in range(first, first + 1000) if port is None else [port]:
         with suppress(OSError, OverflowError):
             return socket.create_server((HOST, each))
-    raise MonitorError(f"Port {port or first} is in use, or is not allowed. Choose another --port.")
+    raise LaunchError(f"Port {port or first} is in use, or is not allowed. Choose another --port.")

@@ -6,11 +6,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from hucc_launch.common.errors import LaunchError
 from hucc_launch.folders.sweep_folder import Sweep
-from hucc_launch.monitor.errors import MonitorError
 from hucc_launch.monitor.server import LocalServer
 from hucc_launch.results.labels import short_keys, short_values
-from hucc_launch.results.runs import shown
 from hucc_launch.results.sweep_view import SweepView
 
 _FIRST_PORT, _MAX_NAME_BYTES = 6006, 200
@@ -19,19 +18,14 @@ _FIRST_PORT, _MAX_NAME_BYTES = 6006, 200
 def link_runs(view: SweepView, folder: Path) -> None:
     """Makes `folder` hold a link to each run, named TASK/SETTINGS/SEED, and no others."""
     keys = short_keys(list(view.configs[0].shared))
-    columns = [short_values([config.shared[key] for config in view.configs]) for key in keys]
+    columns = {keys[key]: short_values([each.shared[key] for each in view.configs]) for key in keys}
     names: dict[Path, Path] = {}
     for index, config in enumerate(view.configs):
-        label = ",".join(
-            f"{k}={column[index]}" for k, column in zip(keys.values(), columns, strict=True)
-        )
-        for run in (*config.runs, *config.fresh):
-            last = run.path.name if run.seed is None else f"seed={shown(run.seed)}"
-            events = run.path / "tb" if "hucc" in run.status.record.get("code", {}) else run.path
-            if run.status.record.get("attempts"):
-                names[events] = folder.joinpath(
-                    *map(_safe, filter(None, [config.task, label, last]))
-                )
+        label = ",".join(f"{key}={values[index]}" for key, values in columns.items())
+        for run in (each for each in config.all_runs if each.has_started):
+            last = run.path.name if run.seed is None else f"seed={run.seed}"
+            parts = [_safe(part) for part in (config.task, label, last) if part]
+            names[run.path / "tb" if run.is_huccs else run.path] = folder.joinpath(*parts)
     counts = Counter(names.values())
     links = {
         link.with_name(f"{link.name},{index}") if counts[link] > 1 else link: target
@@ -58,7 +52,7 @@ class LocalTensorBoard(LocalServer):
 
     def __init__(self, view: SweepView, port: int | None) -> None:
         if importlib.util.find_spec("tensorboard") is None:
-            raise MonitorError("--tensorboard: it is not installed. Run: pip install tensorboard")
+            raise LaunchError("--tensorboard: it is not installed. Run: pip install tensorboard")
         super().__init__("TensorBoard", "hucc_launch.monitor.serve_tensorboard", port, _FIRST_PORT)
         self._view, self._links = view, self.home / "runs"
         self._links.mkdir()

@@ -1,4 +1,4 @@
-"""Builds single windows of the Visdom page.
+"""Builds single windows of the Visdom page, and draws figures' panels with Plotly.
 
 A window is always sent in full. Appending gets slower as a curve grows, and appended data would not
 survive a server restart.
@@ -7,21 +7,29 @@ survive a server restart.
 import base64
 import html
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hucc_launch.results.markup import Markup, Style
-from hucc_launch.results.series import MOST_POINTS, Floats
-from hucc_launch.results.sweep_view import Config
+from hucc_launch.results.figures import Axis, Mark, Panel, Series
+from hucc_launch.results.markup import STYLE, Markup
 
 Window = dict[str, Any]  # a Visdom message without its window and environment names
 Windows = dict[str, Window]
 
-WIDE, NARROW = 760, 370
+WIDE, MEDIUM, NARROW = 760, 565, 370
 _HEIGHT = 340
+_DASHES = {"solid": "solid", "dashed": "dash", "dotted": "dot"}
+# Any other mark is a line.
+_MARKERS: dict[Mark, dict[str, Any]] = {
+    "points": {"size": 5},
+    "dots": {"opacity": 0.6},
+    "rings": {"symbol": "circle-open"},
+    "crosses": {"symbol": "x-thin-open"},
+    "dashes": {"symbol": "line-ew-open", "size": 18},
+}
 
 
 def env_name(text: str) -> str:
@@ -36,64 +44,9 @@ def link(env: str, text: str) -> Markup:
     return Markup(f'<a href="/env/{html.escape(env)}">{html.escape(text)}</a>')
 
 
-def bands(
-    metric: str, configs: Sequence[Config], styles: Mapping[int, Style], points: int = MOST_POINTS
-) -> list[dict[str, Any]]:
-    """Returns each config's mean curve, and its band from the lowest seed to the highest."""
-    traces, opacity = [], "26" if len(configs) <= 4 else "10"  # many bands would hide the lines
-    for config in configs:
-        if band := config.band(metric, points):
-            style, group = styles[config.number], str(config.number)
-            edge: dict[str, Any] = {"mode": "lines", "line": {"width": 0}, "hoverinfo": "skip"}
-            edge |= {"showlegend": False, "legendgroup": group}
-            traces += [
-                trace(band.steps, band.low, **edge),
-                trace(
-                    band.steps, band.high, **edge, fill="tonexty", fillcolor=style.colour + opacity
-                ),
-                curve(band.steps, band.mean, config.entry, style)
-                | {"legendgroup": group, "showlegend": True},
-            ]
-    return traces
-
-
-def curve(steps: Floats, values: Floats, name: str, style: Style) -> dict[str, Any]:
-    line = {"color": style.colour, "dash": style.dash}
-    return trace(steps, values, name=html.escape(name, quote=False), line=line)
-
-
-def trace(
-    steps: Floats | Sequence[Any], values: Floats | Sequence[float], **style: Any
-) -> dict[str, Any]:
-    x, y = (np.asarray(each).tolist() for each in (steps, values))
-    return {"type": "scatter", "mode": "lines" if len(x) > 1 else "markers", "x": x, "y": y} | style
-
-
-def plot(
-    title: str,
-    traces: list[dict[str, Any]],
-    width: int,
-    legend: str = "",
-    x_axis: Mapping[str, Any] | None = None,
-) -> Window:
-    layout = {
-        "margin": {"l": 55, "r": 15, "t": 15, "b": 55},
-        "xaxis": x_axis or {"title": {"text": "step"}},
-        "legend": {
-            "title": {"text": html.escape(legend)},
-            "font": {"size": 10},
-            "tracegroupgap": 0,
-        },
-        "uirevision": "kept",
-        # For a server that hucc did not start. Each version of Plotly knows one of these names.
-        "modebar": {"remove": ["sendChartToCloud", "sendDataToCloud", "editInChartStudio"]},
-    }
-    return {"data": traces or [trace([], [])], "layout": layout, "opts": _opts(title, width)}
-
-
 def text(title: str, markup: str, width: int) -> Window:
-    markup = f'<div style="font:12px/1.35 sans-serif;color:#222;padding:4px">{markup}</div>'
-    return {"data": [{"type": "text", "content": markup}], "opts": _opts(title, width)}
+    box = f'<div class="hucc" style="font:12px/1.35 sans-serif;padding:4px">{markup}</div>'
+    return _window(title, width, [{"type": "text", "content": STYLE + box}])
 
 
 def video(title: str, path: Path) -> Window:
@@ -101,5 +54,54 @@ def video(title: str, path: Path) -> Window:
     return text(title, f'<img style="max-width:100%" alt="an episode" src="{source}">', NARROW)
 
 
-def _opts(title: str, width: int) -> dict[str, Any]:
-    return {"title": title, "width": width, "height": _HEIGHT}
+def plot(title: str, panel: Panel, width: int, legend: str = "") -> Window:
+    layout = {
+        "margin": {"l": 60, "r": 15, "t": 15, "b": 55},
+        "xaxis": _axis(panel.x),
+        "yaxis": _axis(panel.y),
+        "showlegend": width > NARROW or sum(bool(series.name) for series in panel.series) > 1,
+        "legend": {"title": {"text": _plain(legend)}, "font": {"size": 10}, "tracegroupgap": 0},
+        "uirevision": "kept",
+        # For a server that hucc did not start. Each version of Plotly knows one of these names.
+        "modebar": {"remove": ["sendChartToCloud", "sendDataToCloud", "editInChartStudio"]},
+    }
+    every = panel.series or [Series("line", [], [])]  # Visdom needs a trace
+    traces = [trace for series in every for trace in _traces(series, panel.band_opacity)]
+    return _window(title, width, traces) | {"layout": layout}
+
+
+def _window(title: str, width: int, data: list[dict[str, Any]]) -> Window:
+    return {"data": data, "opts": {"title": title, "width": width, "height": _HEIGHT}}
+
+
+def _traces(series: Series, band_opacity: float) -> Iterator[dict[str, Any]]:
+    mark, x, y, (colour, dash), name, band = series
+    trace = {"type": "scatter", "mode": "lines", "x": np.asarray(x).tolist(), "legendgroup": name}
+    if band:
+        edge = trace | {"line": {"width": 0}, "hoverinfo": "skip", "showlegend": False}
+        fill = {"fill": "tonexty", "fillcolor": f"{colour}{round(255 * band_opacity):02x}"}
+        yield edge | {"y": band[0].tolist()}
+        yield edge | {"y": band[1].tolist()} | fill
+    trace |= {"y": np.asarray(y).tolist(), "name": _plain(name), "showlegend": bool(name)}
+    if mark in _MARKERS:
+        yield trace | {"mode": "markers", "marker": {"color": colour} | _MARKERS[mark]}
+    else:
+        shape = "hv" if mark == "steps" else "linear"
+        yield trace | {"line": {"color": colour, "dash": _DASHES[dash], "shape": shape}}
+
+
+def _axis(axis: Axis) -> dict[str, Any]:
+    layout: dict[str, Any] = {"title": {"text": _plain(axis.label)}, "zeroline": False}
+    if axis.names is not None:
+        layout |= {"tickvals": [*range(len(axis.names))], "ticktext": [*map(_plain, axis.names)]}
+    if axis.limits and axis.is_log:
+        low, high = np.log10(axis.limits).tolist()
+        layout |= {"type": "log", "range": [low, high], "dtick": 1 if high - low > 1.5 else None}
+    elif axis.limits:
+        layout["range"] = axis.limits
+    return layout
+
+
+def _plain(text: str) -> str:
+    """Escapes the tags that Plotly would interpret."""
+    return html.escape(text, quote=False)

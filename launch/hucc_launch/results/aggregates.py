@@ -7,13 +7,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.text import listed, number
-from hucc_launch.results.ranking import Ranking, Standing
+from hucc_launch.results.ranking import Ranking, Result
 from hucc_launch.results.series import Floats
 from hucc_launch.results.sweep_view import Config
 
@@ -49,69 +48,78 @@ class Overall:
         return shares
 
 
-@dataclass
 class Aggregate:
-    rows: list[Overall]  # best first
-    notes: list[str]
+    """The configs over all tasks.
 
-    @property
-    def complete(self) -> list[Overall]:
-        return [row for row in self.rows if row.normalised]
+    Attributes:
+        rows: Best first, and then those without an IQM.
+        notes: What the reader must know about the numbers.
+    """
 
-    def to_dicts(self) -> list[dict[str, Any]]:
-        return [
-            {
-                "config": row.config.shared,
-                **{"iqm": row.iqm, "iqm_low": row.low, "iqm_high": row.high, "tasks": row.means},
-                "improvement": [row.improvement_over(other) for other in self.rows],
-            }
-            for row in self.rows
-        ]
+    def __init__(self, rankings: Sequence[Ranking], scale_file: Path | None) -> None:
+        self.notes: list[str] = []
+        samples = self._samples(rankings)
+        scale = self._scale(rankings, samples, scale_file)
+        rows: dict[int, Overall] = {}
+        tasks = [str(ranking.task) for ranking in rankings]
+        for task, ranking in zip(tasks, rankings, strict=True):
+            for result in ranking.results:
+                config, (low, high) = result.config, scale[task]
+                row = rows.setdefault(config.number, Overall(config, dict.fromkeys(tasks), []))
+                if scores := samples.get(result):
+                    row.means[task] = float(np.mean(scores))
+                    row.normalised.append((np.array(scores) - low) / ((high - low) or 1))
+        draws = sum(map(len, samples.values()))
+        resamples = int(np.clip(_MAX_DRAWS / max(1, draws), _FEWEST_RESAMPLES, _RESAMPLES))
+        for row in rows.values():
+            if len(row.normalised) < len(tasks):
+                row.normalised = []
+                continue
+            row.iqm = float(interquartile_mean([scores[None] for scores in row.normalised])[0])
+            if min(map(len, row.normalised)) > 1:
+                row.low, row.high = _interval(row.normalised, resamples)
+        self.rows = sorted(rows.values(), key=lambda row: math.inf if row.iqm is None else -row.iqm)
+        self.complete = [row for row in self.rows if row.normalised]
+        if lacking := [row.config.label for row in self.rows if not row.normalised]:
+            self.notes.append(
+                f"These have no IQM, because a task is missing or was pruned: {listed(lacking, 3)}."
+            )
+        if any(len(scores) < _ENOUGH_SEEDS for row in self.rows for scores in row.normalised):
+            self.notes.append(
+                f"With fewer than {_ENOUGH_SEEDS} seeds, the IQM's interval is too narrow."
+            )
 
+    def _samples(self, rankings: Sequence[Ranking]) -> dict[Result, list[float]]:
+        """Returns the scores to aggregate: all from fresh seeds, or all from the sweep's."""
+        finalists = [each for ranking in rankings for each in ranking.finalists]
+        counts = Counter(each.config.number for each in finalists)
+        if sum(count == len(rankings) for count in counts.values()) < min(2, len(counts)):
+            samples = {each: each.own for ranking in rankings for each in ranking.results}
+            source = "the sweep's own seeds: too few configs have fresh ones on every task"
+        else:
+            samples = {each: each.decisive for each in finalists}
+            source = "the fresh seeds, so a config needs those on every task"
+        if any(ranking.confirmed for ranking in rankings):
+            self.notes.append(f"The IQM is from {source}.")
+        return {each: sample.counted for each, sample in samples.items() if not each.pruned}
 
-def aggregate(rankings: Sequence[Ranking], scale_file: Path | None) -> Aggregate:
-    tasks = [str(ranking.task) for ranking in rankings]
-    samples, notes = _samples(rankings)
-    scale = _read_scale(scale_file, rankings) if scale_file else _observed_scale(rankings, samples)
-    rows: dict[int, Overall] = {}
-    for task, ranking in zip(tasks, rankings, strict=True):
-        for standing in ranking.standings:
-            config = standing.config
-            row = rows.setdefault(config.number, Overall(config, dict.fromkeys(tasks), []))
-            if scores := samples.get(standing):
-                low, high = scale[task]
-                row.means[task] = float(np.mean(scores))
-                row.normalised.append((np.array(scores) - low) / ((high - low) or 1))
-    draws = sum(len(scores) for row in rows.values() for scores in row.normalised)
-    resamples = int(min(_RESAMPLES, max(_FEWEST_RESAMPLES, _MAX_DRAWS / max(1, draws))))
-    for row in rows.values():
-        if len(row.normalised) < len(tasks):
-            row.normalised = []
-            continue
-        row.iqm = float(interquartile_mean([scores[None] for scores in row.normalised])[0])
-        if min(map(len, row.normalised)) > 1:
-            row.low, row.high = _interval(row.normalised, resamples)
-    ordered = sorted(rows.values(), key=lambda row: math.inf if row.iqm is None else -row.iqm)
-    return Aggregate(ordered, notes + _notes(ordered, scale, scale_file))
-
-
-def _samples(rankings: Sequence[Ranking]) -> tuple[dict[Standing, list[float]], list[str]]:
-    """Returns the scores to aggregate, which are all from fresh seeds or all from the search's."""
-    counts = Counter(each.config.number for ranking in rankings for each in ranking.finalists)
-    complete = sum(count == len(rankings) for count in counts.values())
-    is_fresh = complete >= min(2, len(counts))
-    samples = {
-        each: (each.decisive if is_fresh else each.sample).counted
-        for ranking in rankings
-        for each in (ranking.finalists if is_fresh else ranking.standings)
-        if not each.pruned
-    }
-    note = (
-        "The IQM is from the fresh seeds, so a config needs those on every task."
-        if is_fresh
-        else "The IQM is from the sweep's own seeds: too few configs have fresh ones on every task."
-    )
-    return samples, [note] * any(ranking.confirmed for ranking in rankings)
+    def _scale(
+        self, rankings: Sequence[Ranking], samples: Mapping[Result, list[float]], file: Path | None
+    ) -> Scale:
+        if file:
+            self.notes.append(f"Scores are normalised by {file.name}.")
+            return _read_scale(file, rankings)
+        scale = {}
+        for ranking in rankings:
+            scores = [score for each in ranking.results for score in samples.get(each, ())] or [0]
+            low, high = min(scores), max(scores)
+            scale[str(ranking.task)] = (low, high) if ranking.scoring.maximize else (high, low)
+        ranges = [f"{task} {number(low)} to {number(high)}" for task, (low, high) in scale.items()]
+        self.notes.append(
+            "Scores are normalised so that each task's worst run here is 0 and its best is 1: "
+            f"{listed(ranges)}. That depends on which runs are here, so for a paper, give --scale."
+        )
+        return scale
 
 
 def interquartile_mean(tasks: Sequence[Floats]) -> Floats:
@@ -133,24 +141,11 @@ def _interval(tasks: Sequence[Floats], resamples: int) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _observed_scale(rankings: Sequence[Ranking], samples: Mapping[Standing, list[float]]) -> Scale:
-    scale = {}
-    for ranking in rankings:
-        scores = [score for each in ranking.standings for score in samples.get(each, ())] or [0]
-        low, high = min(scores), max(scores)
-        scale[str(ranking.task)] = (low, high) if ranking.scoring.maximize else (high, low)
-    return scale
-
-
 def _read_scale(path: Path, rankings: Sequence[Ranking]) -> Scale:
-    form = (
-        "Each line should be task,low,high, with commas between them, such as CartPole-v1,22,500."
-    )
+    form = "Each line should be task,low,high, with commas between them, such as Pong,-20.7,14.6."
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            lines = [
-                [cell.strip() for cell in row] for row in csv.reader(file, skipinitialspace=True)
-            ]
+            lines = [[*map(str.strip, row)] for row in csv.reader(file, skipinitialspace=True)]
     except (UnicodeDecodeError, csv.Error):
         raise LaunchError(f"--scale: {path} is not a CSV file in UTF-8. Save it as one.") from None
     for row in lines:
@@ -182,20 +177,3 @@ def _read_scale(path: Path, rankings: Sequence[Ranking]) -> Scale:
                 f"{ranking.scoring}."
             )
     return scale
-
-
-def _notes(rows: Sequence[Overall], scale: Scale, file: Path | None) -> list[str]:
-    ranges = [f"{task} {number(low)} to {number(high)}" for task, (low, high) in scale.items()]
-    notes = [
-        f"Scores are normalised by {file.name}."
-        if file
-        else "Scores are normalised so that each task's worst run here is 0 and its best is 1: "
-        f"{listed(ranges)}. That depends on which runs are here, so for a paper, give --scale."
-    ]
-    if lacking := [row.config.label for row in rows if not row.normalised]:
-        notes.append(
-            f"These have no IQM, because a task is missing or was pruned: {listed(lacking, 3)}."
-        )
-    if min((len(scores) for row in rows for scores in row.normalised), default=99) < _ENOUGH_SEEDS:
-        notes.append(f"With fewer than {_ENOUGH_SEEDS} seeds, the IQM's interval is too narrow.")
-    return notes

@@ -1,4 +1,8 @@
-"""Estimates how much each key of a search matters, from its trials."""
+"""Estimates how much each key of a search matters, from its trials.
+
+Optuna's evaluators are misled by an adaptive search: after TPE, its default gives a third of the
+importance to keys that have no effect, and this fit 4%. See benchmarks/report_statistics.py.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,8 +12,7 @@ import numpy as np
 from hucc_launch.results.series import Floats
 from hucc_launch.search.space import Dimension
 
-_TRIALS_PER_TERM, _MAX_KNOTS = 2, 4
-_GRID = np.linspace(0, 1 - 1e-9, 41)
+_TRIALS_PER_TERM, _MAX_KNOTS, _CURVE_POINTS = 2, 4, 41
 
 
 class Effect(NamedTuple):
@@ -30,59 +33,45 @@ def effects(
     Ranks keep one extreme trial from deciding the result. `configs` holds each trial's values.
     """
     y = np.asarray(scores, np.float64)
-    ranks = (np.sign(y[:, None] - y).sum(1) if len(y) else y).astype(np.float64)
-    columns = [[config[index] for config in configs] for index in range(len(space))]
-    spare = (len(y) - 3) // _TRIALS_PER_TERM // len(space)  # terms that each key can afford
-    bases = [_Basis.of(key, column, spare) for key, column in zip(space, columns, strict=True)]
-    terms = [basis.terms(column) for basis, column in zip(bases, columns, strict=True)]
-    count = 1 + sum(each.shape[1] for each in terms)
-    if len(y) <= _TRIALS_PER_TERM * count or not ranks.any():
+    ranks = np.sign(y[:, None] - y).sum(1)
+    columns = list(zip(*configs, strict=True))
+    affordable = (len(y) - 3) // _TRIALS_PER_TERM // len(space)  # terms for each key
+    knots = min(max(affordable - 2, 0), _MAX_KNOTS)
+    blocks = [_terms(key, seen, seen, knots) for key, seen in zip(space, columns, strict=True)]
+    owners = np.repeat(range(-1, len(space)), [1, *(block.shape[1] for block in blocks)])
+    design = np.concatenate([np.ones((len(y), 1)), *blocks], 1)
+    if len(y) <= _TRIALS_PER_TERM * len(owners) or not ranks.any():
         return None
-    everything = _unexplained(terms, ranks)
-    weights = np.linalg.lstsq(_design(terms, len(y)), y, rcond=None)[0][1:]
-    found, first = [], 0
-    for index, (key, own) in enumerate(zip(space, terms, strict=True)):
-        lost = min(1, _unexplained(terms[:index] + terms[index + 1 :], ranks)) - everything
-        if key.choices:
-            values = [each for each in key.choices if each in columns[index]]
-        else:
-            seen = [key.fraction_of(each) for each in columns[index]]
-            values = list(
-                dict.fromkeys(key.at(min(f, _GRID[-1])) for f in min(seen) + np.ptp(seen) * _GRID)
-            )
-        shift = (bases[index].terms(values) - own.mean(0)) @ weights[first : first + own.shape[1]]
-        found.append(Effect(max(0.0, lost), values, y.mean() + shift))
-        first += own.shape[1]
+    weights, unexplained = np.linalg.lstsq(design, y, rcond=None)[0], _unexplained(design, ranks)
+    found = []
+    for index, (key, seen) in enumerate(zip(space, columns, strict=True)):
+        lost = min(1, _unexplained(design[:, owners != index], ranks)) - unexplained
+        values = _spanning(key, seen)
+        terms = _terms(key, values, seen, knots) - blocks[index].mean(0)
+        found.append(Effect(max(0.0, lost), values, y.mean() + terms @ weights[owners == index]))
     return found
 
 
-class _Basis(NamedTuple):
-    """The terms of one key: one for each further choice, or those of a quadratic spline."""
-
-    key: Dimension
-    knots: Floats
-
-    @classmethod
-    def of(cls, key: Dimension, values: Sequence[str], terms: int) -> "_Basis":
-        seen = [0.0] if key.choices else [key.fraction_of(value) for value in values]
-        shares = np.linspace(0, 1, 2 + min(max(terms - 2, 0), _MAX_KNOTS))[1:-1]
-        return cls(key, np.quantile(seen, shares))
-
-    def terms(self, values: Sequence[str]) -> Floats:
-        if choices := self.key.choices:
-            pairs = [[value == choice for choice in choices[1:]] for value in values]
-            return np.array(pairs, np.float64).reshape(len(values), len(choices) - 1)
-        x = np.array([[self.key.fraction_of(value)] for value in values])
-        return np.concatenate([x, x**2, (x - self.knots).clip(min=0) ** 2], 1)
+def _terms(key: Dimension, values: Sequence[str], seen: Sequence[str], knots: int) -> Floats:
+    """Returns a row for each value: a term for each further choice, or a quadratic spline's."""
+    if key.choices:
+        return np.array([[value == each for each in key.choices[1:]] for value in values], float)
+    x = np.array([[key.fraction_of(value)] for value in values])
+    places = np.quantile([*map(key.fraction_of, seen)], np.linspace(0, 1, knots + 2)[1:-1])
+    return np.concatenate([x, x**2, (x - places).clip(min=0) ** 2], 1)
 
 
-def _design(terms: Sequence[Floats], trials: int) -> Floats:
-    return np.concatenate([np.ones((trials, 1)), *terms], 1)
+def _spanning(key: Dimension, seen: Sequence[str]) -> list[str]:
+    """Returns evenly spaced values over the part of the key's range that the trials have seen."""
+    if key.choices:
+        return [each for each in key.choices if each in seen]
+    fractions = [key.fraction_of(each) for each in seen]
+    grid = np.linspace(min(fractions), max(fractions), _CURVE_POINTS).clip(max=1 - 1e-9)
+    return list(dict.fromkeys(map(key.at, grid)))
 
 
-def _unexplained(terms: Sequence[Floats], target: Floats) -> float:
+def _unexplained(design: Floats, target: Floats) -> float:
     """Returns one minus the fit's adjusted R squared."""
-    design = _design(terms, len(target))
     weights, _, rank, _ = np.linalg.lstsq(design, target, rcond=None)
     residual = ((target - design @ weights) ** 2).sum() / (len(target) - rank)
     return float(residual / target.var(ddof=1))

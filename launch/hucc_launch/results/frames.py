@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hucc_launch.common.text import shown
 from hucc_launch.folders.metrics import Row, iter_metrics
-from hucc_launch.results.runs import Run, shown
+from hucc_launch.results.runs import Run
 from hucc_launch.results.sweep_view import SweepView
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def results_table(folders: Sequence[str | os.PathLike[str]]) -> "pandas.DataFram
     metrics = pandas.concat([t for t in tables if len(t)] or [pandas.DataFrame(columns=["step"])])
     metrics = metrics.reset_index(drop=True).apply(pandas.to_numeric, errors="coerce")
     facts = pandas.DataFrame(
-        {"run": str(run.path), "state": run.status.state, "confirmation": run.is_confirmation}
+        {"run": str(run.path), "state": run.state, "confirmation": run.is_confirmation}
         for run in view.runs
     )
     settings = pandas.DataFrame(map(_settings, view.runs))
@@ -45,22 +46,19 @@ def _settings(run: Run) -> dict[str, Any]:
 def _aligned(run: Run) -> Iterator[Row]:
     """Yields the run's rows at their nominal steps. Rows that share one are merged."""
     keys = ("eval.interval", "log.interval", "dump_state_counts", "max_steps")
-    is_ours = "hucc" in run.status.record.get("code", {})  # other apps choose their own steps
-    values = (run.settings.get(key) if is_ours else None for key in keys)
-    # A value from the environment is only a label here.
+    # Other apps choose their own steps, and a value from the environment is only a label here.
+    values = (run.settings.get(key) if run.is_huccs else None for key in keys)
     evaluating, *logging, budget = (None if isinstance(each, str) else each for each in values)
     held: Row = {}
     previous = 0
     for row in iter_metrics(run.path):
-        if run.role and run.role.parent and row["step"] <= run.role.step:
-            previous = row["step"]  # the parent has this row, with the settings that produced it
+        step = row["step"]
+        if run.forked_at is not None and step <= run.forked_at:
+            previous = step  # the parent has this row, with the settings that produced it
             continue
-        step, is_evaluation = row["step"], any(name.startswith("eval/") for name in row)
-        choices = [[evaluating] * is_evaluation, logging]
-        crossed = (
-            [step // n * n for n in each if n and step // n > previous // n] for each in choices
-        )
-        nominal = max(next(filter(None, crossed), [step]))
+        nominal = _multiple_passed(previous, step, logging) or step
+        if any(name.startswith("eval/") for name in row):
+            nominal = _multiple_passed(previous, step, [evaluating]) or nominal
         final_updates = row.get("train/final_updates", 0)
         if budget and step >= budget + final_updates:
             nominal = budget + final_updates
@@ -71,3 +69,8 @@ def _aligned(run: Run) -> Iterator[Row]:
         held["step"], previous = nominal, step
     if held:
         yield held
+
+
+def _multiple_passed(previous: int, step: int, intervals: Sequence[int | None]) -> int:
+    """Returns the last multiple of any interval after `previous` and up to `step`, or else 0."""
+    return max((step // n * n for n in intervals if n and step // n > previous // n), default=0)

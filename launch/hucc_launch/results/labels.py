@@ -1,15 +1,34 @@
-"""Short names for configs, which stay distinct."""
+"""Short names and line styles for configs, which stay distinct."""
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from hucc_launch.results.runs import shown
+from hucc_launch.common.text import shown
 
+# Paul Tol's palette, which colour-blind readers can distinguish.
+COLOURS = ("#4477aa", "#ee6677", "#228833", "#aa3377", "#ccbb44", "#66ccee", "#ee7733", "#332288")
 _MAX_VALUE = 22
 # With more keys than this, a legend's title names them once, and its entries hold only values.
 _MAX_NAMED_KEYS = 2
+
+
+class Style(NamedTuple):
+    colour: str
+    dash: str = "solid"  # as CSS and matplotlib name it
+
+
+STYLES = [Style(colour, dash) for dash in ("solid", "dashed", "dotted") for colour in COLOURS]
+
+
+def distinct_styles(numbers: Iterable[int]) -> dict[int, Style]:
+    """Returns the style for each config's number, or the next free one if that is taken."""
+    styles: dict[int, Style] = {}
+    for number in dict.fromkeys(numbers):
+        choices = [STYLES[(number + shift) % len(STYLES)] for shift in range(len(STYLES))]
+        styles[number] = next((each for each in choices if each not in styles.values()), choices[0])
+    return styles
 
 
 def short_keys(keys: Sequence[str]) -> dict[str, str]:
@@ -29,22 +48,18 @@ def legend(configs: Sequence[Mapping[str, Any]]) -> tuple[str, list[str]]:
     """Returns a legend's title, and an entry for each config. All must have the same keys."""
     names = short_keys(list(configs[0]) if configs else [])
     columns = {key: short_values([config[key] for config in configs]) for key in names}
-    if len(names) > _MAX_NAMED_KEYS:
-        title, rows = (
-            ", ".join(names.values()),
-            [", ".join(r) for r in zip(*columns.values(), strict=True)],
-        )
-    else:
-        named = [
-            column if _are_words(configs, key) else [f"{names[key]}={text}" for text in column]
-            for key, column in columns.items()
-        ]
-        title, rows = "", [" ".join(row) for row in zip(*named, strict=True)]
+    title = ", ".join(names.values()) if len(names) > _MAX_NAMED_KEYS else ""
+    for key in names:
+        if not (title or _are_words(configs, key)):
+            columns[key] = [f"{names[key]}={text}" for text in columns[key]]
+    separator = ", " if title else " "
+    rows = [separator.join(row) for row in zip(*columns.values(), strict=True)]
     rows = rows or ["all runs"] * len(configs)
     counts, seen = Counter(rows), Counter[str]()
     for index, row in enumerate(rows):
-        seen[row] += 1
-        rows[index] += f" ({seen[row]})" * (counts[row] > 1)
+        if counts[row] > 1:
+            seen[row] += 1
+            rows[index] += f" ({seen[row]})"
     return title, rows
 
 

@@ -1,62 +1,76 @@
-"""HTML with user text escaped, and the colours that all views share."""
+"""HTML for the report's file and the live page, with users' text escaped."""
 
 import html
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
-from hucc_launch.results.sweep_view import Config
+from tabulate import tabulate
 
-# Paul Tol's palette, which colour-blind readers can distinguish.
-COLOURS = ("#4477aa", "#ee6677", "#228833", "#aa3377", "#ccbb44", "#66ccee", "#ee7733", "#332288")
-_DASHES = ("solid", "dash", "dot")
-_MOST_CURVES = len(COLOURS) * len(_DASHES)
-_CELL = "padding:3px 8px;text-align:left;vertical-align:top;border-bottom:1px solid #ddd;color:#222"
+from hucc_launch.common.text import printable
+from hucc_launch.results.figures import Figure
+from hucc_launch.results.report import Report, Section
+from hucc_launch.results.verdicts import cautions
+
+STYLE = """<style>
+.hucc { color: #222 } .hucc .note { color: #666 } .hucc svg { max-width: 100%; height: auto }
+.hucc h2 { margin: 1.4em 0 .2em; font-size: 1.15em }
+.hucc p { margin: .3em 0; white-space: pre-wrap; overflow-wrap: anywhere }
+.hucc .caution { background: #fff4d6; padding: .3em .6em }
+.hucc table { border-collapse: collapse; margin: .5em 0 }
+.hucc :is(th, td) { padding: 3px 8px; text-align: left; vertical-align: top; color: #222 }
+.hucc tr { border-bottom: 1px solid #ddd }
+</style>"""
+_PAGE = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<title>{title}</title>{style}<style>
+body {{ font: 15px/1.45 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em }}
+body {{ background: #fff }} table {{ font-size: 13px; display: block; overflow-x: auto }}
+td {{ white-space: nowrap }} td i {{ display: inline-block; width: 20px; vertical-align: middle }}
+</style>
+<body class="hucc"><h1>{title}</h1>
+{body}
+</html>
+"""
 
 
 class Markup(str):
     """HTML that is already safe."""
 
 
-class Style(NamedTuple):
-    colour: str
-    dash: str
-
-    @property
-    def swatch(self) -> Markup:
-        line = {"solid": "solid", "dash": "dashed", "dot": "dotted"}[self.dash]
-        box = f"display:inline-block;width:20px;vertical-align:middle;border-top:3px {line}"
-        return Markup(f'<span style="{box} {self.colour}"></span>')
+def _escaped(text: str) -> str:
+    return text if isinstance(text, Markup) else html.escape(printable(text))
 
 
-def most_drawn(configs: Sequence[Config]) -> int:
-    """Returns how many get a curve: all of a small grid's configs, or else the best few."""
-    is_search = any(run.role for config in configs for run in config.runs[:1])
-    return len(configs) if len(configs) <= _MOST_CURVES and not is_search else len(COLOURS)
-
-
-def style_of(number: int) -> Style:
-    """Returns the style of the config with this number."""
-    return Style(COLOURS[number % len(COLOURS)], _DASHES[number // len(COLOURS) % len(_DASHES)])
-
-
-def distinct_styles(numbers: Sequence[int]) -> dict[int, Style]:
-    """Returns each config's own style, except that a second one with that style gets a free one."""
-    styles: dict[int, Style] = {}
-    for number in sorted(set(numbers)):
-        choices = (style_of(number + shift) for shift in range(_MOST_CURVES))
-        styles[number] = next((s for s in choices if s not in styles.values()), style_of(number))
-    return styles
+def paragraphs(lines: Iterable[str], kind: str = "") -> str:
+    return "".join(f'<p class="{kind}">{_escaped(line)}</p>' for line in lines)
 
 
 def html_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Formats an HTML table, leaving out the columns that are empty in every row."""
-    kept = [index for index in range(len(header)) if any(row[index] for row in rows)]
+    """Formats a table, leaving out the columns that are empty in every row."""
+    columns = (map(_escaped, each) for each in zip(header, *rows, strict=True) if any(each[1:]))
+    cells = list(zip(*columns, strict=True))
+    return tabulate(cells, "firstrow", "unsafehtml", disable_numparse=True, stralign=None)
 
-    def line(tag: str, cells: Sequence[str]) -> str:
-        texts = (c if isinstance(c := cells[index], Markup) else html.escape(c) for index in kept)
-        return (
-            "<tr>" + "".join(f'<{tag} style="{_CELL}">{text}</{tag}>' for text in texts) + "</tr>"
-        )
 
-    body = "".join(line("td", row) for row in rows)
-    return f'<table style="border-collapse:collapse">{line("th", header)}{body}</table>'
+def report_page(report: Report, drawings: Iterable[tuple[Figure, str]]) -> str:
+    """Returns the report as one file. `drawings` has each figure with its SVG."""
+    first, *others = (_section(section, report) for section in report.sections())
+    body = [paragraphs(cautions(report.view), "caution"), first]
+    for figure, svg in drawings:
+        body.append(f"<h2>{figure.title}</h2>{paragraphs([figure.caption], 'note')}{svg}")
+    title = _escaped(", ".join(folder.name for folder in report.view.folders))
+    return _PAGE.format(title=title, style=STYLE, body="\n".join(body + others))
+
+
+def _section(section: Section, report: Report) -> str:
+    text = f"<h2>{_escaped(section.title or 'The search in words')}</h2>{paragraphs(section.lines)}"
+    if table := section.table:
+        swatches = {
+            number: Markup(f'<i style="border-top: 3px {style.dash} {style.colour}"></i>')
+            for number, style in report.styles.items()
+        }
+        pairs = zip(table.configs, table.rows, strict=False)
+        rows = [[swatches.get(config.number, ""), *row] for config, row in pairs]
+        text += html_table(["", *table.header], rows)
+        if table.hidden:
+            text += paragraphs([f"And {table.hidden:,} more."], "note")
+    return text + paragraphs(section.notes, "note")

@@ -5,11 +5,11 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hucc_launch.common.rules import UPDATES
-from hucc_launch.results.estimates import Estimate, estimate, worse_than_first
-from hucc_launch.results.runs import Run, shown
+from hucc_launch.results.estimates import Estimate, estimate, p_values, worse_than_first
+from hucc_launch.results.runs import Run
 from hucc_launch.results.sweep_view import Config
 
 
@@ -25,31 +25,28 @@ class Scoring(NamedTuple):
     def sign(self) -> int:
         return 1 if self.maximize else -1
 
-    @property
-    def name(self) -> str:
-        if self.is_area:
-            return f"Mean {self.metric} over training"
-        return (
-            f"Final {self.metric}"
-            if self.last == 1
-            else f"Mean of the last {self.last} {self.metric}"
-        )
-
     def __str__(self) -> str:
-        return f"{self.name}, {'higher' if self.maximize else 'lower'} is better"
+        name = f"Final {self.metric}"
+        if self.is_area:
+            name = f"Mean {self.metric} over training"
+        elif self.last > 1:
+            name = f"Mean of the last {self.last} {self.metric}"
+        return f"{name}, {'higher' if self.maximize else 'lower'} is better"
 
     def of(self, run: Run) -> float | None:
         """Returns a run's score, which is NaN if it has diverged, or None if it has none."""
-        if _made_no_update(run):
-            return None
-        if (latest := run.curves.latest(self.metric)) is None or latest[1] is None:
-            return latest and math.nan
+        value = run.curves.last_value(self.metric)
+        if value is None or math.isnan(value):
+            return value
         if self.is_area:
             return run.curves.mean_over_steps(self.metric)
-        if self.last == 1:
-            return latest[1]
-        values = run.curves.last_few(self.metric, self.last)
-        return statistics.fmean(math.nan if value is None else value for _, value in values)
+        return run.curves.mean_of_last(self.metric, self.last) if self.last > 1 else value
+
+    def so_far(self, runs: Iterable[Run]) -> float:
+        """Returns the mean of the runs' latest values, with the sign that makes higher better."""
+        values = (run.curves.last_value(self.metric) for run in runs)
+        finite = [value for value in values if value is not None and not math.isnan(value)]
+        return self.sign * statistics.fmean(finite) if finite else -math.inf
 
 
 @dataclass
@@ -65,148 +62,134 @@ class Sample:
 
     @property
     def mostly_failed(self) -> bool:
-        return self.failed >= len(self.scores) and self.failed > 0
+        return self.failed >= max(1, len(self.scores))
 
-    def median(self, name: str) -> float | None:
-        values = [run.curves.last_value(name) for run in self.scored]
-        return statistics.median(values) if values and None not in values else None  # type: ignore[type-var]
+    def add(self, run: Run, scoring: Scoring) -> None:
+        if not run.status.finished:
+            why = f"{run.state} ({run.status.error})" if run.status.error else run.state
+            if run.state == "failed":
+                self.failed += 1
+        elif fault := run.curves.fault():
+            why = f"has a metrics.jsonl that {fault}"
+        elif run.curves.last_row().get(UPDATES) == 0:
+            why = "made no update"
+        elif (score := scoring.of(run)) is None:
+            why = "has no score"
+        elif math.isnan(score):
+            why = "ended in NaN"
+            self.failed += 1
+        else:
+            self.scored.append(run)
+            self.scores.append(score)
+            return
+        name = run.path.name if run.seed is None else f"seed {run.seed}"
+        self.left_out.append(f"{name} {why}")
 
 
 @dataclass(eq=False)
-class Standing:
+class Result:
+    """One config's row in a ranking."""
+
     config: Config
-    sample: Sample
-    fresh: Sample | None  # only if it has a score
+    own: Sample  # on the sweep's seeds
+    fresh: Sample  # on those of the confirmation
     pruned: bool  # if true, the scores are from the step at which it was stopped
-    tied: bool | None = None  # with the best; None if it has too few seeds to be tested
     is_baseline: bool = False  # whether it is from a folder other than those that were confirmed
+    tied: bool | None = None  # with the best; None if it has too few seeds to be tested
+    p: float | None = None  # of its difference from the best
+
+    @property
+    def is_confirmed(self) -> bool:
+        return bool(self.fresh.scores)
 
     @property
     def is_finalist(self) -> bool:
-        return bool(self.fresh) or self.is_baseline
+        return self.is_confirmed or self.is_baseline
 
     @property
     def decisive(self) -> Sample:
-        return self.fresh or self.sample
+        return self.fresh if self.is_confirmed else self.own
+
+    @property
+    def left_out(self) -> list[str]:
+        return self.own.left_out + [f"fresh {why}" for why in self.fresh.left_out]
 
     def order(self, sample: Sample, scoring: Scoring) -> tuple[bool, bool, bool, float]:
+        """Returns the key by which the best comes first."""
         mean = sample.estimate.mean if sample.estimate else 0
         return not sample.estimate, sample.mostly_failed, self.pruned, -scoring.sign * mean
 
-    def to_dict(self) -> dict[str, Any]:
-        own, confirmed = self.sample, None
-        numbers = own.estimate._asdict() if own.estimate else dict.fromkeys(Estimate._fields)
-        if self.fresh and (found := self.fresh.estimate):
-            confirmed = {"seeds": len(self.fresh.scores), "mean": found.mean}
-            confirmed |= {"ci_low": found.ci_low, "ci_high": found.ci_high}  # type: ignore[dict-item]
-        facts = {"scores": own.scores, "pruned": self.pruned, "left_out": own.left_out}
-        verdict = {"failed": own.failed, "tied": self.tied, "confirmed": confirmed}
+
+class Ranking:
+    """The results of one task's configs.
+
+    Attributes:
+        results: Best first: the finalists, the others, the pruned, the mostly failed, and the
+            unscored.
+        finalists: Those that the verdict compares: the confirmed and the baselines, or else all.
+        worst: The score that a failed seed counts as.
+    """
+
+    def __init__(self, task: str | None, configs: Sequence[Config], scoring: Scoring) -> None:
+        self.task, self.scoring = task, scoring
+        seeds = _seeds_by_folder(configs)
+        self.results = [_result(config, scoring, seeds) for config in configs]
+        samples = [x for each in self.results for x in (each.own, each.fresh) if x.scores]
+        scores = (score for sample in samples for score in sample.scores)
+        self.worst = min(scores, key=lambda score: scoring.sign * score, default=math.nan)
+        for sample in samples:
+            sample.counted = sample.scores + [self.worst] * sample.failed
+            sample.estimate = estimate(sample.counted)
+
+        folders = {run.path.parent for each in self.confirmed for run in each.config.fresh}
+        for each in self.results:
+            is_elsewhere = folders.isdisjoint(run.path.parent for run in each.config.all_runs)
+            each.is_baseline = bool(folders) and is_elsewhere
+            each.tied = False if len(each.decisive.scores) > 1 else None
+        self.results.sort(key=lambda r: (not r.is_finalist, r.order(r.decisive, scoring)))
+        self.finalists = [each for each in self.results if each.is_finalist] or self.results
+        self._test()
+
+    @property
+    def confirmed(self) -> list[Result]:
+        return [each for each in self.results if each.is_confirmed]
+
+    def _test(self) -> None:
+        """Tests the finalists against the best, and any others on the sweep's own seeds."""
+        if self.confirmed and (own := self._testable({r: r.own for r in self.results})):
+            for each, is_worse in zip(own, worse_than_first([*own.values()]), strict=True):
+                if not each.is_finalist:
+                    each.tied = not is_worse
+        if rivals := self._testable({r: r.decisive for r in self.finalists}):
+            scores = [*rivals.values()]
+            tests = zip(rivals, worse_than_first(scores), p_values(scores), strict=True)
+            for each, is_worse, p in tests:
+                each.tied, each.p = not is_worse, p
+
+    def _testable(self, samples: Mapping[Result, Sample]) -> dict[Result, list[float]]:
+        """Returns the scores that can be tested, with the sign that makes higher better."""
         return {
-            "config": self.config.values,
-            "seeds": len(own.scores),
-            **numbers,
-            **facts,
-            **verdict,
+            result: [self.scoring.sign * score for score in sample.counted]
+            for result, sample in samples.items()
+            if len(sample.scores) > 1 and not (result.pruned or sample.mostly_failed)
         }
 
 
-@dataclass
-class Ranking:
-    task: str | None
-    scoring: Scoring
-    # Best first: the finalists, the others, the pruned, the mostly failed, and the unscored.
-    standings: list[Standing]
-    worst: float | None  # the score that a failed seed counts as
-
-    @property
-    def confirmed(self) -> list[Standing]:
-        return [standing for standing in self.standings if standing.fresh]
-
-    @property
-    def finalists(self) -> list[Standing]:
-        """The configs to compare: the confirmed ones and the baselines, or else all."""
-        return [each for each in self.standings if each.is_finalist] or self.standings
+def _seeds_by_folder(configs: Sequence[Config]) -> dict[Path, dict[str, None]]:
+    """Returns the seeds that each folder's configs should all have, in order."""
+    seeds: dict[Path, dict[str, None]] = {}
+    for run in (run for config in configs for run in config.runs):
+        if run.seed is not None and not run.is_member:
+            seeds.setdefault(run.path.parent, {})[run.seed] = None
+    return seeds
 
 
-def rank(task: str | None, configs: Sequence[Config], scoring: Scoring) -> Ranking:
-    seeds: dict[Path, dict[str, None]] = {}  # those that each folder's configs should all have
-    for run in (run for config in configs for run in config.runs if run.seed is not None):
-        if not (run.role and run.role.salt):
-            seeds.setdefault(run.path.parent, {})[shown(run.seed)] = None
-    pairs = [(_sample(c.runs, scoring, seeds), _sample(c.fresh, scoring, {})) for c in configs]
-    samples = [sample for pair in pairs for sample in pair]
-    scores = (score for sample in samples for score in sample.scores)
-    worst = min(scores, key=lambda score: scoring.sign * score, default=None)
-    for sample in samples if worst is not None else ():
-        sample.counted = [*sample.scores, *[worst or 0.0] * sample.failed]
-        sample.estimate = estimate(sample.counted) if sample.scores else None
-    standings = [
-        Standing(config, sample, fresh if fresh.scores else None, _is_pruned(config))
-        for config, (sample, fresh) in zip(configs, pairs, strict=True)
-    ]
-    confirmed = {run.path.parent for each in standings if each.fresh for run in each.config.fresh}
-    for standing, (_, fresh) in zip(standings, pairs, strict=True):
-        folders = {run.path.parent for run in (*standing.config.runs, *standing.config.fresh)}
-        standing.is_baseline = bool(confirmed) and not folders & confirmed
-        standing.sample.left_out += [f"fresh {why}" for why in fresh.left_out]
-
-    standings.sort(key=lambda each: (not each.is_finalist, each.order(each.decisive, scoring)))
-    _mark_ties(standings, scoring.sign)
-    return Ranking(task, scoring, standings, worst)
-
-
-def _made_no_update(run: Run) -> bool:
-    return run.curves.last_value(UPDATES) == 0
-
-
-def _is_pruned(config: Config) -> bool:
-    return any(run.status.state == "pruned" for run in config.runs)
-
-
-def _mark_ties(standings: Sequence[Standing], sign: int) -> None:
-    """Tests the confirmed configs on their fresh seeds, and the others on the sweep's."""
-
-    def test(pairs: Sequence[tuple[Standing, Sample]]) -> list[tuple[Standing, bool]]:
-        rivals = [
-            (s, x) for s, x in pairs if len(x.scores) > 1 and not (s.pruned or x.mostly_failed)
-        ]
-        scores = [[sign * score for score in sample.counted] for _, sample in rivals]
-        worse = worse_than_first(scores) if scores else []
-        return [
-            (standing, not is_worse) for (standing, _), is_worse in zip(rivals, worse, strict=True)
-        ]
-
-    for standing in standings:
-        standing.tied = False if len(standing.decisive.scores) > 1 else None
-    for standing, is_tied in test([(each, each.sample) for each in standings]):
-        standing.tied = standing.tied if standing.is_finalist else is_tied
-    for standing, is_tied in test([(s, s.decisive) for s in standings if s.is_finalist]):
-        standing.tied = is_tied
-
-
-def _sample(runs: Sequence[Run], scoring: Scoring, seeds: Mapping[Path, Iterable[str]]) -> Sample:
-    sample = Sample()
-    for run in runs:
-        name = run.path.name if run.seed is None else f"seed {shown(run.seed)}"
-        score = scoring.of(run) if run.status.finished else None
-        why = None
-        if not run.status.finished:
-            why = run.status.state + (f" ({run.status.error})" if run.status.error else "")
-            sample.failed += run.status.state == "failed"
-        elif run.curves.error:
-            why = f"has a metrics.jsonl that cannot be read ({run.curves.error})"
-        elif run.curves.is_cut:
-            why = "has a metrics.jsonl that is cut short"
-        elif score is None:
-            why = "made no update" if _made_no_update(run) else "has no score"
-        elif math.isnan(score):
-            why, sample.failed = "ended in NaN", sample.failed + 1
-        else:
-            sample.scored.append(run)
-            sample.scores.append(score)
-        sample.left_out += [f"{name} {why}"] * bool(why)
-    present = {shown(run.seed) for run in runs}
-    folders = dict.fromkeys(run.path.parent for run in runs)
+def _result(config: Config, scoring: Scoring, seeds: Mapping[Path, Iterable[str]]) -> Result:
+    own, fresh = Sample(), Sample()
+    for run in config.all_runs:
+        (fresh if run.is_confirmation else own).add(run, scoring)
+    present = {run.seed for run in config.runs}
+    folders = dict.fromkeys(run.path.parent for run in config.runs)
     expected = dict.fromkeys(seed for folder in folders for seed in seeds.get(folder, ()))
-    sample.left_out += [f"seed {seed} missing" for seed in expected if seed not in present]
-    return sample
+    own.left_out += [f"seed {seed} missing" for seed in expected if seed not in present]
+    return Result(config, own, fresh, any(run.state == "pruned" for run in config.runs))

@@ -1,7 +1,6 @@
 """One run, as reports and the live page see it."""
 
 import functools
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,11 +9,11 @@ from typing import Any
 import yaml
 
 from hucc_launch.common.settings import flat_items, is_seed, key_of, load_yaml
-from hucc_launch.common.text import unescaped
+from hucc_launch.common.text import shown, unescaped
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.results.series import Curves
 from hucc_launch.results.status import RunStatus
-from hucc_launch.search.definition import CONFIRMATION, Role
+from hucc_launch.search.definition import CONFIRMATION, POPULATION, Role
 
 _TOP_LEVEL_KEY = re.compile(rb"(?m)^(?=[A-Za-z_])")
 # The record's list of what a run has found out at its start, and its config does not show.
@@ -22,6 +21,8 @@ CONDITIONS = "conditions"
 
 
 class Run:
+    """Everything that the results take from a run's record is read here."""
+
     def __init__(self, status: RunStatus) -> None:
         self.path = status.folder.path
         self.curves = Curves(self.path)
@@ -29,43 +30,54 @@ class Run:
         self.update(status)
 
     def update(self, status: RunStatus) -> None:
-        self.status, lines = status, status.record.get("overrides", [])
-        self.overrides = {key_of(line): unescaped(line.partition("=")[2]) for line in lines}
-        if changes := status.record.get("resumed_from"):  # so it is not pooled with fresh runs
-            self.overrides["resumed_from"] = ", ".join(changes)
-        self._unused = tuple(f"{key}." for key in status.record.get("unused", ()))
-        self.role = Role.of(status.record.get("search"))
+        self.status, record = status, status.record
         try:
-            self.settings = settings_of(status.folder, status.record)
+            self.settings = settings_of(status.folder, record)
         except OSError as error:
             self.settings = {}
             status.settle("failed", f"its config.yaml cannot be read ({error.strerror})")
-        keys = _seed_keys(tuple(self.settings or self.overrides))
-        self.seed = (
-            self.value_of(next((k for k in keys if k in self.overrides), keys[0])) if keys else None
-        )
-        self.curves.refresh()
+        self.state = status.state
+        self.number: int = record.get("number", 0)
+        self.has_started = bool(record.get("attempts"))
+        self.template: str | None = record.get("template")
+        self.budget: dict[str, Any] = record.get("budget", {})
+        self.code: dict[str, Any] = record.get("code", {})
+        self.is_huccs = "hucc" in self.code
+        self.objective: tuple[str, bool] | None = None  # its metric, and whether higher is better
+        if objective := record.get("objective"):
+            self.objective = objective["metric"], objective.get("maximize", True)
 
-    @property
-    def is_confirmation(self) -> bool:
-        return bool(self.role and self.role.stage == CONFIRMATION)
+        self.arguments: list[str] = record.get("overrides", [])
+        self.overrides = {key_of(a): unescaped(a.partition("=")[2]) for a in self.arguments}
+        if changes := record.get("resumed_from"):  # so that it is not pooled with fresh runs
+            self.overrides["resumed_from"] = ", ".join(changes)
+        self._conditions = ", ".join(record.get(CONDITIONS, ())) or "none"
+        self._unused = tuple(f"{key}." for key in record.get("unused", ()))
+        self._ignored: list[str] = record.get("ignored", [])
+
+        part = Role.of(record.get("search"))
+        self.search_name = part.name if part else None
+        self.is_confirmation = bool(part and part.stage == CONFIRMATION)
+        self.is_member = bool(part and part.stage == POPULATION)
+        self.forked_at = part.step if part and part.parent else None
+
+        keys = _seed_keys(tuple(self.settings or self.overrides))
+        keys = [key for key in keys if key in self.overrides] or keys
+        seed = self.value_of(keys[0]) if keys else None
+        self.seed = None if seed is None else shown(seed)
 
     @property
     def ignored_keys(self) -> tuple[str, ...]:
         """The keys that cannot change its result, if a launcher has listed them."""
-        keys = self.status.record.get("ignored", [])
-        if "learner" in keys and self._is_huccs:
+        keys = self._ignored
+        if "learner" in keys and self.is_huccs:
             # hucc's first release listed the whole group, although the precision matters.
             learner = (key for key in self.settings if key.startswith("learner."))
             keys = [key for key in (*keys, *learner) if key not in ("learner", "learner.precision")]
         return tuple(keys)
 
-    @property
-    def _is_huccs(self) -> bool:
-        return "hucc" in self.status.record.get("code", {})
-
     def uses(self, key: str) -> bool:
-        if key == "env.team" and self._is_huccs and key not in self.settings:
+        if key == "env.team" and self.is_huccs and key not in self.settings:
             return False  # hucc's first release inferred it
         return not f"{key}.".startswith(self._unused)
 
@@ -73,20 +85,14 @@ class Run:
         """Returns a key's resolved value, or the chosen option if the key is a config group."""
         if not self.uses(key):
             return None
-        if key == CONDITIONS and key not in self.settings:
-            return ", ".join(self.status.record.get(CONDITIONS, ())) or "none"
         if key in self.settings:
             return self.settings[key]
+        if key == CONDITIONS:
+            return self._conditions
         return self.overrides.get(key, self.settings.get(f"{key}.kind"))
 
     def videos(self) -> list[Path]:
         return sorted(self.path.glob("videos/*.gif")) if self.settings else []
-
-
-def shown(value: Any) -> str:
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, separators=(",", ":"), default=str, ensure_ascii=False)
 
 
 def settings_of(folder: RunFolder, record: Mapping[str, Any]) -> dict[str, Any]:

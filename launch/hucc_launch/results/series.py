@@ -1,229 +1,166 @@
 """A run's scores and curves. Reading them costs about the same however long the run is."""
 
 import itertools
-import json
 import math
-import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hucc_launch.common.files import lines_from_end
-from hucc_launch.folders.metrics import FILE_NAME
+from hucc_launch.folders.metrics import FILE_NAME, Row, iter_metrics, rows_from_end, rows_with
 
 MOST_POINTS = 400
-# A file up to this size is read whole. A larger one is sampled at evenly spaced places.
+# A file up to this size is read whole. A larger one is cut into spans, which give a few rows each.
 _WHOLE_BYTES = 1 << 19
-_BLOCK_BYTES = 1 << 12
-_ROWS_PER_PLACE, _ROWS_AT_ENDS = 2, 50
+_ROWS_PER_SPAN, _ROWS_AT_ENDS = 2, 50
 
 Floats = NDArray[np.float64]
 Points = tuple[Floats, Floats]  # steps, and values
-Row = dict[str, float | None]  # None stands for a value that is not finite
 
 
 class Curves:
-    """Follows one metrics.jsonl. It reads only what is asked for, and keeps that until a change."""
+    """Follows one metrics.jsonl. It reads only what is asked for, and keeps that until a change.
+
+    A file that cannot be read counts as empty, and `fault` says why.
+    """
 
     def __init__(self, run_dir: Path) -> None:
-        self._path = f"{run_dir}/{FILE_NAME}"
-        self._stamp = 0, 0
-        self.error: str | None = None  # why the file cannot be read
-        self._clear()
-
-    def _clear(self) -> None:
-        self._latest: dict[str, tuple[float, float | None] | None] = {}
-        self._is_cut: bool | None = None
+        self._run_dir, self._path = run_dir, run_dir / FILE_NAME
+        self._size = self._changed_ns = 0
+        self._last_rows: dict[str, Row] = {}
         self.release()
+        self.refresh()
 
     def release(self) -> None:
         """Frees the memory of the curves."""
-        self._points: dict[str, Points] | None = None
-        self._sparse: set[str] = set()  # names that the sampled rows often lack
+        self._points: dict[str, Points] = {}
+        self._names: list[str] | None = None
 
     def refresh(self) -> bool:
         """Returns whether the file has changed."""
-        try:
-            status = os.stat(self._path)  # noqa: PTH116
+        stamp = 0, 0
+        with suppress(OSError):
+            status = self._path.stat()
             stamp = status.st_size, status.st_mtime_ns
-        except OSError:
-            stamp = 0, 0
-        if is_changed := stamp != self._stamp:
-            self._stamp, self.error = stamp, None
-            self._clear()
-        return is_changed
+        if stamp == (self._size, self._changed_ns):
+            return False
+        self._size, self._changed_ns = stamp
+        self._last_rows = {}
+        self.release()
+        return True
 
-    def _opened(self) -> Iterator[BinaryIO]:
-        """Yields the file, or nothing if it is missing or cannot be read."""
+    def fault(self) -> str | None:
+        """Returns what is wrong with the file, as the end of a sentence about it."""
         try:
-            file = open(self._path, "rb", buffering=0)  # noqa: PTH123, SIM115
+            with self._path.open("rb", buffering=0) as file:
+                return "is cut short" if next(lines_from_end(file, 1)) else None
+        except FileNotFoundError:
+            return None
         except OSError as error:
-            self.error = None if isinstance(error, FileNotFoundError) else error.strerror
-            return
-        with file:
-            yield file
+            return f"cannot be read ({error.strerror})"
 
-    @property
-    def is_cut(self) -> bool:
-        """Whether the file ends in the middle of a line."""
-        if self._is_cut is None:
-            self.latest("step")
-        return bool(self._is_cut)
-
-    def latest(self, name: str) -> tuple[float, float | None] | None:
-        """Returns the last step that has this name and its value, or None if there is none."""
-        if name not in self._latest:
-            self._latest[name] = next(iter(self.last_few(name, 1)), None)
-        return self._latest[name]
+    def last_row(self, name: str = "step") -> Row:
+        """Returns the last row that has this name, or {} if there is none."""
+        if name != "step" and name in (last := self.last_row()):
+            return last
+        if name not in self._last_rows:
+            self._last_rows[name] = next(iter(self._from_end(name, 1)), {})
+        return self._last_rows[name]
 
     def last_value(self, name: str) -> float | None:
-        return (self.latest(name) or (0, None))[1]
+        """Returns the last value, which is NaN if it is not finite, or None if there is none."""
+        return _number(row[name]) if (row := self.last_row(name)) else None
 
-    def last_few(self, name: str, count: int) -> list[tuple[float, float | None]]:
-        """Returns up to `count` steps that have this name, each with its value, the last first."""
-        needle = _needle(name)
-        for file in self._opened():
-            lines = lines_from_end(file, _BLOCK_BYTES)
-            self._is_cut = bool(next(lines))
-            rows = (_parsed(line) for line in lines if needle in line)
-            found = ((row["step"] or 0, row[name]) for row in rows if name in row)
-            return list(itertools.islice(found, count))
-        return []
+    def mean_of_last(self, name: str, count: int) -> float:
+        return float(np.mean([_number(row[name]) for row in self._from_end(name, count)]))
 
     def mean_over_steps(self, name: str) -> float | None:
         """Returns the area under the whole curve, divided by its length. This reads every line."""
-        needle = _needle(name)
-        for file in self._opened():
-            with open(file.fileno(), "rb", closefd=False) as lines:
-                rows = [_parsed(line) for line in lines if needle in line]
-            steps, values = _as_points(rows, name)
-            if len(steps) > 1 and steps[-1] > steps[0]:
-                area = np.diff(steps) @ (values[1:] + values[:-1]) / 2
-                return float(area / (steps[-1] - steps[0]))
-        return self.last_value(name)
+        with self._path.open("rb") as file:
+            steps, values = _points(rows_with(name, _lines(file, 0, self._size)), name)
+        if len(steps) < 2 or steps[-1] == steps[0]:
+            return self.last_value(name)
+        area = np.diff(steps) @ (values[1:] + values[:-1]) / 2
+        return float(area / (steps[-1] - steps[0]))
 
     @property
     def names(self) -> list[str]:
-        return [name for name in self._curves() if name not in ("step", "time")]
+        """The names of the metrics. Finding them also loads those that most rows have."""
+        if self._names is None:
+            rows, ends = self._sample("step"), self._from_end("step", _ROWS_AT_ENDS)
+            if ends:
+                ends += itertools.islice(iter_metrics(self._run_dir), _ROWS_AT_ENDS)
+            counts = Counter(name for row in rows for name in row)
+            for name, count in counts.items():
+                if self._size <= _WHOLE_BYTES or count >= 0.9 * len(rows):
+                    self._load(name, rows)
+            found = dict.fromkeys(itertools.chain(counts, *ends))
+            self._names = [name for name in found if name not in ("step", "time")]
+        return self._names
 
     def points(self, name: str) -> Points:
         """Returns at most about MOST_POINTS points, of which the last is the run's last."""
-        curves = self._curves()
-        if name in self._sparse or (name not in curves and self._stamp[0] > _WHOLE_BYTES):
-            self._sparse.discard(name)
-            curves[name] = self._with_last(_as_points(list(self._rows_with(name)), name), name)
-        return curves.get(name) or (np.empty(0), np.empty(0))
+        if name not in self._points:
+            self._load(name, self._sample(name))
+        return self._points[name]
 
-    def _curves(self) -> dict[str, Points]:
-        if self._points is None:
-            self._points = {}
-            for file in self._opened():
-                self._points = self._read(file)
-        return self._points
+    def _load(self, name: str, rows: list[Row]) -> None:
+        if last := self.last_row(name):
+            rows = [*(row for row in rows if row["step"] < last["step"]), last]
+        steps, values = _points(rows, name)
+        self._points[name] = _thinned(steps), _thinned(values)
 
-    def _read(self, file: BinaryIO) -> dict[str, Points]:
-        if self._stamp[0] <= _WHOLE_BYTES:
-            rows = [_parsed(line) for line in file.read().split(b"\n")[:-1]]
-            names = dict.fromkeys(name for row in rows for name in row)
-            return {name: _thinned(_as_points(rows, name)) for name in names}
-        places = self._places()
-        rows = [row for place in places for row in _rows_at(file, place, _ROWS_PER_PLACE)]
-        last = [_parsed(line) for line in itertools.islice(lines_from_end(file), 1, _ROWS_AT_ENDS)]
-        curves, every = {}, (*_rows_at(file, 0, _ROWS_AT_ENDS), *rows, *last)
-        for name in dict.fromkeys(name for row in every for name in row):
-            steps, values = _as_points(rows, name)
-            if len(steps) < 0.9 * len(rows):
-                self._sparse.add(name)
-            ending = _as_points([row for row in last if name in row][:1], name)
-            curves[name] = _joined(_means((steps, values), _ROWS_PER_PLACE), ending)
-        return curves
+    def _sample(self, name: str) -> list[Row]:
+        """Returns the rows that have this name: all of a small file's, or each span's first."""
+        span, most = _WHOLE_BYTES, None
+        if self._size > _WHOLE_BYTES:
+            # The spans stay the same while the file grows, until it has doubled.
+            span, most = _power_of_two(self._size / MOST_POINTS), _ROWS_PER_SPAN
+        rows: list[Row] = []
+        with suppress(OSError), self._path.open("rb") as file:
+            for start in range(0, self._size, span):
+                rows += itertools.islice(rows_with(name, _lines(file, start, start + span)), most)
+        return rows
 
-    def _places(self) -> range:
-        """Returns byte offsets, which stay the same while the file grows, until it has doubled."""
-        size = self._stamp[0]
-        return range(0, size, 1 << math.ceil(math.log2(size / MOST_POINTS)))
-
-    def _rows_with(self, name: str) -> Iterator[Row]:
-        """Yields the first row that has this name after each place."""
-        needle, places = _needle(name), self._places()
-        for file in self._opened():
-            for place in places:
-                for lines in _line_blocks(file, place, place + places.step):
-                    if (at := lines.find(needle)) >= 0:
-                        yield _parsed(lines[lines.rfind(b"\n", 0, at) + 1 : lines.find(b"\n", at)])
-                        break
-
-    def _with_last(self, points: Points, name: str) -> Points:
-        step, value = self.latest(name) or (0, None)
-        return (
-            points
-            if value is None
-            else _joined(points, (np.array([step], float), np.array([value])))
-        )
+    def _from_end(self, name: str, count: int) -> list[Row]:
+        with suppress(OSError):
+            return list(itertools.islice(rows_from_end(self._run_dir, name), count))
+        return []
 
 
-def _needle(name: str) -> bytes:
-    return f"{json.dumps(name)}:".encode()
+def _lines(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
+    """Yields the complete lines that begin from `start` to `end`."""
+    position = file.seek(max(0, start - 1))
+    if start:
+        position += len(file.readline())
+    while position < end and (line := file.readline()).endswith(b"\n"):
+        yield line
+        position += len(line)
 
 
-def _line_blocks(file: BinaryIO, start: int, end: float) -> Iterator[bytes]:
-    """Yields ever larger blocks of the complete lines that begin from `start` to `end`."""
-    position, size, rest, is_inside = max(0, start - 1), _BLOCK_BYTES, b"", start > 0
-    while position < end and (read := os.pread(file.fileno(), size, position + len(rest))):
-        rest += read
-        if is_inside and (skipped := rest.find(b"\n") + 1):
-            position, rest, is_inside = position + skipped, rest[skipped:], False
-        if not is_inside and position < end:
-            limit = rest.find(b"\n", int(min(end - position - 1, len(rest))))
-            whole = (limit if limit >= 0 else rest.rfind(b"\n")) + 1
-            yield rest[:whole]
-            position, rest = position + whole, rest[whole:]
-        size = min(2 * size, 1 << 20)
+def _number(value: Any) -> float:
+    return value if isinstance(value, int | float) and math.isfinite(value) else math.nan
 
 
-def _rows_at(file: BinaryIO, place: int, count: int) -> list[Row]:
-    lines = (line for block in _line_blocks(file, place, math.inf) for line in block.splitlines())
-    return [row for line in itertools.islice(lines, count) if (row := _parsed(line))]
-
-
-def _as_points(rows: list[Row], name: str) -> Points:
-    pairs = [(row["step"], value) for row in rows if (value := row.get(name)) is not None]
-    steps, values = np.array(pairs, np.float64).reshape(-1, 2).T
+def _points(rows: Iterable[Row], name: str) -> Points:
+    pairs = np.array([(row["step"], _number(row.get(name))) for row in rows], float).reshape(-1, 2)
+    steps, values = pairs[~np.isnan(pairs[:, 1])].T
     return steps, values
 
 
-def _means(points: Points, size: int) -> Points:
-    starts = np.arange(0, len(points[0]), size)
-    counts = np.diff(starts, append=len(points[0]))
-    steps, values = (np.add.reduceat(each, starts) / counts for each in points)
-    return steps, values
+def _thinned(numbers: Floats) -> Floats:
+    """Averages neighbours if there are too many, and keeps the last number as it is."""
+    if len(numbers) <= MOST_POINTS:
+        return numbers
+    starts = np.arange(0, len(numbers) - 1, _power_of_two((len(numbers) - 1) / MOST_POINTS))
+    counts = np.diff(starts, append=len(numbers) - 1)
+    return np.append(np.add.reduceat(numbers[:-1], starts) / counts, numbers[-1])
 
 
-def _joined(points: Points, ending: Points) -> Points:
-    before = points[0] < ending[0].min(initial=math.inf)
-    return np.append(points[0][before], ending[0]), np.append(points[1][before], ending[1])
-
-
-def _thinned(points: Points) -> Points:
-    """Averages neighbouring points if there are too many, and keeps the last one as it is."""
-    steps, values = points
-    if len(steps) <= MOST_POINTS:
-        return points
-    size = 1 << math.ceil(math.log2(len(steps) / MOST_POINTS))
-    return _joined(_means((steps[:-1], values[:-1]), size), (steps[-1:], values[-1:]))
-
-
-def _parsed(line: bytes) -> Row:
-    """Returns a line's numbers, or {} if the line is damaged."""
-    try:
-        row = {
-            name: value if value is not None and math.isfinite(value) else None
-            for name, value in json.loads(line).items()
-            if value is None or isinstance(value, int | float)
-        }
-    except (ValueError, AttributeError):
-        return {}
-    return row if row.get("step") is not None else {}
+def _power_of_two(least: float) -> int:
+    return 1 << math.ceil(math.log2(least))

@@ -12,10 +12,12 @@ import numpy as np
 
 from hucc_launch.common.errors import LaunchError, suggest
 from hucc_launch.common.settings import is_cost, is_seed, is_task, is_under
+from hucc_launch.common.text import shown
 from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder, find_runs
 from hucc_launch.results.estimates import Band, band
 from hucc_launch.results.labels import legend
-from hucc_launch.results.runs import CONDITIONS, Run, shown
+from hucc_launch.results.runs import CONDITIONS, Run
+from hucc_launch.results.searches import SearchView, searches_of
 from hucc_launch.results.series import MOST_POINTS
 from hucc_launch.results.status import RunStatus, recorded, survey
 
@@ -35,14 +37,18 @@ class Config:
     fresh: list[Run] = field(default_factory=list)  # the runs of its confirmation
     task: str | None = None
     # What it has in common with the configs that differ from it only in their task: the number of
-    # that group, its values, and its entry in a legend.
+    # that group, its values, and its label in a legend.
     number: int = 0
     shared: dict[str, Any] = field(default_factory=dict)
-    entry: str = ""
+    short_label: str = ""
 
     @property
     def label(self) -> str:
         return " ".join(f"{key}={shown(value)}" for key, value in self.shared.items()) or "all runs"
+
+    @property
+    def all_runs(self) -> list[Run]:
+        return self.runs + self.fresh
 
     @property
     def drawn_runs(self) -> list[Run]:
@@ -57,7 +63,7 @@ class Config:
         curves = [run.curves.points(metric) for run in self.drawn_runs]
         end = max((steps[-1] for steps, _ in curves if len(steps)), default=0)
         for index, (run, (steps, values)) in enumerate(zip(self.drawn_runs, curves, strict=True)):
-            if run.status.state == "done" and len(steps) and steps[-1] < end:
+            if run.state == "done" and len(steps) and steps[-1] < end:
                 curves[index] = np.append(steps, end), np.append(values, values[-1])
         return band(curves, most_points)
 
@@ -73,15 +79,17 @@ class SweepView:
     """
 
     def __init__(self, *folders: Path, from_within: bool = False, task: str | None = None) -> None:
-        self.folders, self._from_within, self._task = folders, from_within, task
+        self.folders = [folder.resolve() for folder in folders]
+        self._given, self._from_within, self._task = folders, from_within, task
         self.runs: list[Run] = []
         self.configs: list[Config] = []
         self.task_keys: list[str] = []
         self.legend_title = ""
         self._surveyed = -_SURVEY_INTERVAL_S
+        self._searches: dict[Path, SearchView] = {}
 
     def refresh(self) -> None:
-        found = {run.path: run for folder in self.folders for run in find_runs(folder)}
+        found = {run.path: run for folder in self._given for run in find_runs(folder)}
         folders, known = list(found.values()), {run.path: run for run in self.runs}
         is_due = time.monotonic() - self._surveyed > _SURVEY_INTERVAL_S
         if is_due or _records_changed(folders, known):
@@ -89,11 +97,20 @@ class SweepView:
             statuses = map(recorded, folders) if self._from_within else survey(folders).runs
             sweeps = {path: n for n, path in enumerate(dict.fromkeys(p.parent for p in found))}
             self.runs = [_updated(known.get(status.folder.path), status) for status in statuses]
-            self.runs.sort(key=lambda r: (sweeps[r.path.parent], r.status.record.get("number", 0)))
+            self.runs.sort(key=lambda run: (sweeps[run.path.parent], run.number))
             self._group()
         for run in self.runs:
-            if run.path in known and (is_due or run.status.state not in FINAL_STATES):
-                run.changes += run.curves.refresh()
+            may_have_grown = run.path in known and (is_due or run.state not in FINAL_STATES)
+            if may_have_grown and run.curves.refresh():
+                run.changes += 1
+
+    def searches(self) -> list[SearchView]:
+        """Returns the searches of the sweeps that lie within the folders, as they are now."""
+        named = set(self.folders)
+        found = searches_of(run.path for run in self.runs if run.path not in named)
+        known = self._searches
+        self._searches = {each.path: SearchView(each, known.get(each.path)) for each in found}
+        return list(self._searches.values())
 
     @property
     def tasks(self) -> dict[str | None, list[Config]]:
@@ -105,8 +122,7 @@ class SweepView:
     @property
     def objective(self) -> tuple[str, bool]:
         """The metric that ranks the runs, and whether higher is better."""
-        found = filter(None, (run.status.record.get("objective") for run in self.runs))
-        if named := [(each["metric"], each.get("maximize", True)) for each in found]:
+        if named := [run.objective for run in self.runs if run.objective]:
             return statistics.mode(named)
         names = next(filter(None, (run.curves.names for run in self.runs)), [])
         metric = "eval/return" if "eval/return" in names or not names else names[0]
@@ -118,30 +134,24 @@ class SweepView:
         self.configs = _grouped(self.runs, list(dict.fromkeys([*keys, *self.task_keys])))
         groups: dict[str, list[Config]] = {}
         for config in self.configs:
-            values = (config.values[key] for key in self.task_keys)
-            config.task = (
-                " ".join(shown(v) for v in values if v is not None) if self.task_keys else None
-            )
+            if values := [config.values[key] for key in self.task_keys]:
+                config.task = " ".join(shown(value) for value in values if value is not None)
             config.shared = {k: v for k, v in config.values.items() if k not in self.task_keys}
             groups.setdefault(shown(config.shared), []).append(config)
-        self.legend_title, entries = legend([group[0].shared for group in groups.values()])
-        for number, (group, entry) in enumerate(zip(groups.values(), entries, strict=True)):
+        self.legend_title, labels = legend([group[0].shared for group in groups.values()])
+        for number, group in enumerate(groups.values()):
             for config in group:
-                config.number, config.entry = number, entry
+                config.number, config.short_label = number, labels[number]
 
     def _find_task_keys(self, swept: Sequence[str]) -> list[str]:
         runs = _readable(self.runs)
         every = dict.fromkeys([*swept, *_keys_of(runs, lambda run: run.settings)])
-        if (
-            self._task
-            and self._task not in every
-            and not any(self._task in r.overrides for r in runs)
-        ):
-            raise LaunchError(
-                f"--task: no run has the key {self._task}. {suggest(self._task, every)}"
-            )
-        if self._task is not None:
-            return [self._task] * bool(self._task)
+        if task := self._task:
+            if task not in every and not any(task in run.overrides for run in runs):
+                raise LaunchError(f"--task: no run has the key {task}. {suggest(task, every)}")
+            return [task]
+        if task == "":
+            return []
         named = _varying(runs, filter(is_task, every))
         keys = [key for key in named if key in swept]
         for key in named:  # a preset may choose the env, without any override of it
@@ -160,13 +170,11 @@ def _records_changed(folders: Sequence[RunFolder], known: dict[Path, Run]) -> bo
 def _updated(run: Run | None, status: RunStatus) -> Run:
     if run is None:
         return Run(status)
-    if (status.state, status.note, status.record) != (
-        run.status.state,
-        run.status.note,
-        run.status.record,
-    ):
+    before = run.status
+    if (status.state, status.note, status.record) != (before.state, before.note, before.record):
         run.changes += 1
         run.update(status)
+        run.curves.refresh()
     return run
 
 
@@ -197,7 +205,7 @@ def differing_settings(runs: Sequence[Run]) -> list[str]:
 
 
 def _effective(runs: Sequence[Run], keys: Iterable[str]) -> list[str]:
-    budgets = _keys_of(runs, lambda run: run.status.record.get("budget", ()))
+    budgets = _keys_of(runs, lambda run: run.budget)
     ignored = {run.ignored_keys for run in runs} - {()}
 
     def is_in_no_id(key: str) -> bool:
@@ -215,15 +223,15 @@ def _swept_keys(every: Sequence[Run]) -> list[str]:
     """
     runs = _readable(every)
     keys = _varying(runs, _effective(runs, _keys_of(runs, lambda run: run.overrides)))
-    if any(run.role and run.role.salt for run in runs):
+    if any(run.is_member for run in runs):
         return [*keys, _RUN]  # a population's members have their own histories
-    groups = [config.runs + config.fresh for config in _grouped(runs, keys)]
-    budgets = _keys_of(runs, lambda run: run.status.record.get("budget", ()))
+    groups = [config.all_runs for config in _grouped(runs, keys)]
+    budgets = _keys_of(runs, lambda run: run.budget)
     keys += [key for key in budgets if any(_varying(group, [key]) for group in groups)]
     if _repeats_seeds(runs, keys) or not any(run.overrides for run in runs):
         keys += [key for key in differing_settings(runs) if key not in keys]
-    finished = _grouped([run for run in runs if run.status.state == "done"], keys)
-    if any(_varying(config.runs + config.fresh, [CONDITIONS]) for config in finished):
+    finished = _grouped([run for run in runs if run.state == "done"], keys)
+    if any(_varying(config.all_runs, [CONDITIONS]) for config in finished):
         keys.append(CONDITIONS)
     if _repeats_seeds(runs, keys) and not _repeats_seeds(runs, [*keys, _FOLDER]):
         keys.append(_FOLDER)
@@ -232,7 +240,7 @@ def _swept_keys(every: Sequence[Run]) -> list[str]:
 
 def _repeats_seeds(runs: Sequence[Run], keys: Sequence[str]) -> bool:
     groups = (each for config in _grouped(runs, keys) for each in (config.runs, config.fresh))
-    return any(len({shown(run.seed) for run in group}) < len(group) for group in groups)
+    return any(len({run.seed for run in group}) < len(group) for group in groups)
 
 
 def _grouped(runs: Sequence[Run], keys: Sequence[str]) -> list[Config]:

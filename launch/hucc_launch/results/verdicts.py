@@ -1,16 +1,17 @@
 """Says in words what a ranking shows, and what may make it misleading."""
 
-import functools
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from textwrap import shorten
 
-from hucc_launch.common.text import counted, listed, number
+from hucc_launch.common.text import counted, listed, number, shown
+from hucc_launch.folders.run_folder import FINAL_STATES
 from hucc_launch.folders.snapshot import changed_code, read_manifest
 from hucc_launch.folders.sweep_folder import Sweep
 from hucc_launch.results.estimates import seeds_to_separate
-from hucc_launch.results.ranking import Ranking, Standing
-from hucc_launch.results.runs import Run, shown
+from hucc_launch.results.ranking import Ranking, Result
+from hucc_launch.results.runs import Run
 from hucc_launch.results.sweep_view import SweepView, differing_settings
 
 _MAX_GAPS, _MAX_SEEDS = 8, 200
@@ -19,37 +20,22 @@ _MANY_CONFIGS = 5
 
 
 def verdict(ranking: Ranking) -> list[str]:
+    """Says which config is the best. The report and the live page both show this."""
     rivals = ranking.finalists
-    first, tied = rivals[0], [each for each in rivals if each.tied]
-    fresh = " on fresh seeds" * bool(first.fresh)
-    if not first.decisive.estimate:
+    if not rivals[0].decisive.estimate:
         return [f"No run has finished with a score for {ranking.scoring.metric}."]
-    if len(ranking.standings) == 1 or any(run.role and run.role.salt for run in first.config.runs):
+    if len(ranking.results) == 1 or any(run.is_member for run in rivals[0].config.runs):
         return []
-    lines = []
-    if first.tied is None:
+    lines = _winner(rivals)
+    runs = (run for each in ranking.results for run in each.config.all_runs)
+    if unfinished := sum(run.state not in FINAL_STATES for run in runs):
+        lines.append(f"That may change, with {counted(unfinished, 'run')} yet to finish.")
+    if baselines := [each for each in rivals if each.is_baseline]:
         lines.append(
-            f"{first.config.label} has the best score, but one seed cannot show that it is the "
-            "best. Run at least three."
+            "These come from a folder with no confirmation, and have their own seeds' scores: "
+            f"{_labels(baselines)}."
         )
-    elif not tied:
-        lines.append("Every config was pruned, or failed in half of its seeds or more.")
-    elif len(tied) > 1:
-        labels = listed([each.config.label for each in tied], 3)
-        lines.append(f"These {len(tied)} cannot be told apart{fresh}: {labels}. {_advice(tied)}")
-    elif untested := [
-        s.config.label for s in rivals if s.tied is None and s.decisive.estimate and not s.pruned
-    ]:
-        lines.append(f"The best of those with several seeds is {first.config.label}.")
-        lines.append(f"With one scored seed, these were not tested: {listed(untested, 3)}.")
-    else:
-        lines.append(f"The best{fresh} is {first.config.label}.")
-    if baselines := [each.config.label for each in rivals if each.is_baseline]:
-        lines.append(
-            f"These come from a folder with no confirmation, and have their own seeds' scores: "
-            f"{listed(baselines, 3)}."
-        )
-    if not first.fresh and len(rivals) > _MANY_CONFIGS and not any(s.config.fresh for s in rivals):
+    if len(rivals) > _MANY_CONFIGS and not any(each.config.fresh for each in rivals):
         lines.append(
             f"The best of {len(rivals):,} scores is partly luck, so it is too high to publish. "
             "Repeat the command with hydra.sweeper.confirm=5 for a score on fresh seeds."
@@ -57,7 +43,29 @@ def verdict(ranking: Ranking) -> list[str]:
     return lines
 
 
-def _advice(tied: Sequence[Standing]) -> str:
+def _winner(rivals: Sequence[Result]) -> list[str]:
+    first, tied = rivals[0].config.label, [each for each in rivals if each.tied]
+    fresh = " on fresh seeds" if rivals[0].is_confirmed else ""
+    if rivals[0].tied is None:
+        doubt = "but one seed cannot show that it is the best"
+        return [f"{first} has the best score, {doubt}. Run at least three."]
+    if not tied:
+        return ["Every config was pruned, or failed in half of its seeds or more."]
+    if len(tied) > 1:
+        return [f"These {len(tied)} cannot be told apart{fresh}: {_labels(tied)}. {_advice(tied)}"]
+    if untested := [r for r in rivals if r.tied is None and r.decisive.estimate and not r.pruned]:
+        return [
+            f"The best of those with several seeds is {first}.",
+            f"With one scored seed, these were not tested: {_labels(untested)}.",
+        ]
+    return [f"The best{fresh} is {first}."]
+
+
+def _labels(results: Sequence[Result]) -> str:
+    return listed([each.config.label for each in results], 3)
+
+
+def _advice(tied: Sequence[Result]) -> str:
     best, second = (each.decisive.counted for each in tied[:2])
     if (needed := seeds_to_separate(best, second, len(tied))) > _MAX_SEEDS:
         return f"The first two are so close that {_MAX_SEEDS} seeds would not settle it."
@@ -67,18 +75,16 @@ def _advice(tied: Sequence[Standing]) -> str:
 def gaps(ranking: Ranking) -> list[str]:
     """Returns a line on failures, and one for each config that lacks a seed's score."""
     lines = []
-    samples = [x for each in ranking.standings for x in (each.sample, each.fresh) if x]
-    if (failed := sum(sample.failed for sample in samples)) and ranking.worst is not None:
+    failed = sum(each.own.failed + each.fresh.failed for each in ranking.results)
+    if failed and ranking.results[0].decisive.scores:
         lines.append(
             f"{counted(failed, 'run')} failed or diverged. Each counts as the worst score here, "
             f"{number(ranking.worst)}, and a config ranks last if half of its seeds did."
         )
-    lacking = [each for each in ranking.standings if each.sample.left_out]
-    lines += [
-        f"Unscored seeds of {s.config.label}: "
-        f"{listed([shorten(why, 110) for why in s.sample.left_out], 3)}."
-        for s in lacking[:_MAX_GAPS]
-    ]
+    lacking = [each for each in ranking.results if each.left_out]
+    for each in lacking[:_MAX_GAPS]:
+        reasons = listed([shorten(why, 110) for why in each.left_out], 3)
+        lines.append(f"Unscored seeds of {each.config.label}: {reasons}.")
     if len(lacking) > _MAX_GAPS:
         lines.append(f"{len(lacking) - _MAX_GAPS:,} more configs lack scores. --json lists them.")
     return lines
@@ -88,63 +94,51 @@ def cautions(view: SweepView) -> list[str]:
     """Returns what differs between the runs, although the ranking treats them alike."""
     lines = []
     for task, configs in view.tasks.items():
-        runs = [run for config in configs for run in (*config.runs, *config.fresh)]
-        budgets = [run.status.record["budget"] for run in runs if run.status.record.get("budget")]
+        budgets = [run.budget for config in configs for run in config.all_runs if run.budget]
         for key in dict.fromkeys(key for budget in budgets for key in budget):
             if len(values := dict.fromkeys(shown(budget.get(key)) for budget in budgets)) > 1:
-                where = f" on {task}" * bool(task)
-                lines.append(
-                    f"The runs{where} differ in their budget: {key} is {listed([*values])}."
-                )
-    objectives = {
-        shown(r.status.record["objective"]) for r in view.runs if "objective" in r.status.record
-    }
-    if len(objectives) > 1:
+                which = f"The runs on {task}" if task else "The runs"
+                lines.append(f"{which} differ in their budget: {key} is {listed([*values])}.")
+    if len({run.objective for run in view.runs if run.objective}) > 1:
         lines.append(
             "The runs name different metrics or directions for their score. Choose with --metric, "
             "and --maximize or --minimize."
         )
     mixed: dict[str, None] = {}
     for config in view.configs:
-        runs = [run for run in (*config.runs, *config.fresh) if run.settings]
-        if len({(run.path.parent, run.status.record.get("template")) for run in runs}) > 1:
+        runs = [run for run in config.all_runs if run.settings]
+        if len({(run.path.parent, run.template) for run in runs}) > 1:
             mixed |= dict.fromkeys(differing_settings(runs))
     if mixed:
-        lines.append(
-            f"Some runs are averaged as seeds, although they differ in {listed([*mixed])}."
-        )
-    return lines + _other_code(view.runs)
+        keys = listed([*mixed])
+        lines.append(f"Some runs are averaged as seeds, although they differ in {keys}.")
+    return lines + _other_code([run for run in view.runs if run.has_started])
 
 
 def _other_code(runs: Sequence[Run]) -> list[str]:
-    versions: dict[tuple[Path | None, str | None], int] = {}
-    for run in (each for each in runs if each.status.record.get("attempts")):
-        code = run.status.record.get("code", {})
-        frozen = code.get("snapshot") and _code_folder(run.path.parent, code["snapshot"])
-        key = (frozen, None) if frozen else (None, code.get("commit"))
-        versions[key] = versions.get(key, 0) + 1
-    (usual, _), *others = sorted(versions.items(), key=lambda each: -each[1]) or [((None, None), 0)]
-    changes = {other: _changes(usual, other) for other, _ in others}
-    if not (count := sum(versions[other] for other, found in changes.items() if found)):
+    counts = Counter(map(_version, runs))
+    versions = [version for version, _ in counts.most_common()]
+    changes = {other: _changes(versions[0], other) for other in versions[1:]}
+    if not (count := sum(counts[other] for other, names in changes.items() if names)):
         return []
     names = list(dict.fromkeys(name for found in changes.values() for name in found))
     return [f"{counted(count, 'run')} came from other code than the rest: {listed(names)}."]
 
 
-@functools.cache
-def _code_folder(sweep: Path, snapshot: str) -> Path:
-    return Sweep(sweep).code / snapshot
+_Version = tuple[Path, str] | str | None  # a sweep and its frozen code's name, or else a commit
 
 
-def _changes(
-    one: tuple[Path | None, str | None], other: tuple[Path | None, str | None]
-) -> list[str]:
-    (first, commit), (second, other_commit) = one, other
-    if not (first and second):
-        return [f"commit {str(other_commit)[:10]}"] if commit and other_commit else []
-    if first.name == second.name:
+def _version(run: Run) -> _Version:
+    snapshot = run.code.get("snapshot")
+    return (run.path.parent, snapshot) if snapshot else run.code.get("commit")
+
+
+def _changes(usual: _Version, other: _Version) -> list[str]:
+    if isinstance(usual, str) and isinstance(other, str):
+        return [f"commit {other[:10]}"]
+    if not (isinstance(usual, tuple) and isinstance(other, tuple)) or usual[1] == other[1]:
         return []
     try:
-        return changed_code(read_manifest(first), read_manifest(second))
+        return changed_code(*(read_manifest(Sweep(s).code / name) for s, name in (usual, other)))
     except OSError:
         return ["their frozen code or config files, which cannot be read here"]

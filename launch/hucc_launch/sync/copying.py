@@ -64,17 +64,16 @@ def cursor_after(row: Row | None, run: Run, earlier: Cursor, is_last: bool = Tru
 
 
 def numbers_of(row: Row) -> dict[str, float]:
-    items = ((name, math.nan if value is None else value) for name, value in row.items())
-    return {
-        name: value for name, value in items if name != "step" and isinstance(value, int | float)
-    }
+    values = {name: math.nan if x is None else x for name, x in row.items() if name != "step"}
+    return {name: value for name, value in values.items() if isinstance(value, int | float)}
 
 
 def copy_run(status: RunStatus, tracker: Tracker) -> Copied | None:
     """Sends what is new. Returns None if the run has logged nothing that can be sent yet."""
     path, last = status.folder.path, last_row(status.folder.path)
-    # Until a run has ended, it may still add to its last row.
-    end = last.get("step", -math.inf) + (status.state in FINAL_STATES) * 0.5
+    end = last.get("step", -math.inf)  # the first step that is not sent
+    if status.state in FINAL_STATES:  # until then, it may still add to its last row
+        end = math.nextafter(end, math.inf)
     first = next(iter_metrics(path), None)
     if not first or first["step"] >= end:
         return None
@@ -104,19 +103,16 @@ def _described(status: RunStatus, first: Row, last: Row) -> Run:
     path, overrides = status.folder.path, status.record.get("overrides", [])
     settings = status.folder.shown_settings()
     inert = [*status.record.get("budget", ()), *status.record.get("ignored", ())]
-    config = " ".join(
-        x for x in overrides if not (is_seed(key_of(x)) or is_under(key_of(x), inert))
-    )
-    config = config or digest({key: value for key, value in settings.items() if not is_seed(key)})
-    elapsed = last.get("time") if isinstance(last.get("time"), int | float) else 0
+    config = [x for x in overrides if not (is_seed(key_of(x)) or is_under(key_of(x), inert))]
+    elapsed = last["time"] if isinstance(last.get("time"), int | float) else 0
     return Run(
         # The first row has a measured time, so a run that starts afresh gets another key.
         key=hashlib.sha256(json.dumps([path.name, first]).encode()).hexdigest()[:20],
         name=" ".join(overrides) or path.name,
-        group=config,
+        group=" ".join(config) or digest({k: v for k, v in settings.items() if not is_seed(k)}),
         folder=str(path),
         state=status.state,
         error=status.error,
         settings=settings,
-        started=(path / FILE_NAME).stat().st_mtime - (elapsed or 0),
+        started=(path / FILE_NAME).stat().st_mtime - elapsed,
     )

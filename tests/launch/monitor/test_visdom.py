@@ -10,14 +10,14 @@ import socket
 
 import pytest
 import requests
-from helpers import HUCC, background, run, tiny, wait_until
+from helpers import HUCC, background, environment, run, tiny, wait_until
 from made_up import add_points, add_run
 from pages import free_port, monitor, websocket_status
 
 import hucc
+from hucc_launch.common.errors import LaunchError
 from hucc_launch.folders.metrics import read_metrics
 from hucc_launch.monitor import assets
-from hucc_launch.monitor.errors import MonitorError
 from hucc_launch.monitor.server import LocalVisdomServer
 from hucc_launch.monitor.sinks import Server
 
@@ -57,7 +57,7 @@ def test_curves_appear_grow_and_return_after_a_restart(tmp_path, page):
         assert page.inner_text("table").count(HOSTILE) == 2
         assert "<img src=x" in page.text_content(".legend")
         assert page.evaluate("window.hacked") is None
-        assert page.inner_text("table tr:nth-child(2)").split()[:2] == ["c", "failed"]
+        assert page.inner_text("tbody tr").split()[:2] == ["c", "failed"]
         assert not missing
         assert token not in page.url
         buttons = page.evaluate(BUTTONS)
@@ -101,20 +101,22 @@ def test_a_login_keeps_others_out(tmp_path, page):
         page.wait_for_function(f"({CURVES})() == '2'")
 
 
-def test_a_separate_server_follows_a_slurm_sweep_whose_folder_comes_late(remote):
+def test_a_separate_server_follows_a_folder_that_comes_late_and_no_proxy_is_asked(tmp_path):
     with contextlib.closing(LocalVisdomServer(0, LOGIN)) as server:
         server.keep_running()
         options = "--host", "127.0.0.1", "--port", server.port, "--env", "far", "--login"
-        client, env = client_of(server), remote.env | VARIABLES
+        client, sweep = client_of(server), tmp_path / "sweep"
+        env = environment(http_proxy=f"http://127.0.0.1:{free_port()}", no_proxy="", **VARIABLES)
 
         def window(name):
             answer = client.get_window_data(env="far")
             return json.loads(answer).get(name, {}) if answer.startswith("{") else {}
 
-        with background(HUCC, "monitor", remote.sweep, *options, env=env) as process:
+        with background(HUCC, "monitor", sweep, *options, env=env) as process:
             assert "Waiting" in process.stdout.readline()
-            remote.write("fault-1", "raise")
-            remote.launch("x=0,1", metric="score", runs_per_job=2)
+            add_run(tmp_path / "made", "a", {"x": 0}, [(1, 4), (2, 4)])
+            add_run(tmp_path / "made", "b", {"x": 1}, [], "failed", "x=1 is no good")
+            (tmp_path / "made").rename(sweep)
             wait_until(lambda: window("runs").get("title") == "2 runs: 1 failed, 1 done", 120, 0.5)
         assert "x=1 is no good" in window("runs")["content"]
         assert window("objective")["content"]["data"][2]["y"] == [4, 4]
@@ -123,20 +125,16 @@ def test_a_separate_server_follows_a_slurm_sweep_whose_folder_comes_late(remote)
 def test_missing_scripts_are_named_at_once(tmp_path, monkeypatch):
     (tmp_path / "index.html").write_text("js/plotly-plotly.min.js")
     monkeypatch.setattr(assets, "_static", lambda: tmp_path)
-    with pytest.raises(MonitorError, match=r"plotly.min.js is missing. Run `hucc monitor --setup`"):
+    with pytest.raises(LaunchError, match=r"plotly.min.js is missing. Run `hucc monitor --setup`"):
         assets.require_assets()
 
 
-def test_setting_up_without_npm_or_the_internet_names_the_remedy(tmp_path, monkeypatch):
-    def offline():
-        raise requests.ConnectionError("no such host")
-
+def test_setting_up_without_npm_names_the_remedy(tmp_path, monkeypatch):
     (tmp_path / "js").mkdir()
     (tmp_path / "index.html").write_text("js/sjcl.js")
     monkeypatch.setattr(assets, "_static", lambda: tmp_path)
-    monkeypatch.setattr("visdom.server.build.download_scripts", offline)
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(MonitorError, match=r"no such host\. Try again online, or install npm"):
+    with pytest.raises(LaunchError, match=r"come from npm\. Install it"):
         assets.install_assets()
 
 

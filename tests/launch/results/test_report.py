@@ -49,6 +49,23 @@ def test_equal_configs_are_seldom_called_worse_and_a_clear_winner_is_found(confi
     assert np.mean([all(worse_than_first(each)[1:]) for each in sweeps[:50]]) > 0.9
 
 
+def test_p_is_welchs_with_bonferronis_correction_in_json_and_csv(tmp_path, capsys):
+    scores = {"a": [9, 10, 12, 11], "b": [1, 5, 3], "c": [2, 20, 3, 4, 8], "d": [0]}
+    for name, own in scores.items():
+        for seed, score in enumerate(own):
+            add_run(tmp_path, f"{name}{seed}", {"k": name, "seed": seed}, [(1, score)])
+    rows = json.loads(report(capsys, tmp_path, "--json", "--csv", tmp_path / "r.csv"))
+    welch = stats.ttest_ind(scores["a"], scores["b"], equal_var=False).pvalue
+    assert [row["p"] for row in rows] == [None, 1, pytest.approx(3 * welch), None]
+    with (tmp_path / "r.csv").open(encoding="utf-8-sig") as file:
+        assert [row["p"] for row in csv.DictReader(file)] == ["", "1.0", str(rows[2]["p"]), ""]
+
+
+@pytest.mark.parametrize(("seeds", "is_worse"), [(2, False), (3, True)])
+def test_scores_without_spread_differ_only_with_three_seeds(seeds, is_worse):
+    assert worse_than_first([[5] * seeds, [5] * seeds, [0] * seeds]) == [False, False, is_worse]
+
+
 def test_the_advised_number_of_seeds_has_the_promised_power():
     needed = seeds_to_separate([0, 1, 2], [-1, 0, 1], configs=2)
     assert needed == 17  # the tabulated size for a gap of one standard deviation
@@ -106,6 +123,16 @@ def test_a_rare_metric_of_a_long_run_keeps_all_its_points(tmp_path):
     (curves := Curves(tmp_path)).refresh()
     assert curves.names == ["loss", "eval/x"]
     assert curves.points("eval/x")[1].tolist() == [-step for step in sorted(rare)]
+
+
+def test_a_file_that_cannot_be_read_is_named_and_a_damaged_line_is_skipped(tmp_path, capsys):
+    (add_run(tmp_path, "a", {"seed": 0}, []) / "metrics.jsonl").unlink()
+    (tmp_path / "a" / "metrics.jsonl").mkdir()
+    with (add_run(tmp_path, "b", {"seed": 1}, [(1, 7)]) / "metrics.jsonl").open("a") as file:
+        file.write('{"step": null, "eval/return": 1}\n{"step": 2, "eval/return":\n')
+    (row,) = json.loads(report(capsys, tmp_path, "--json", "--auc", "--html", tmp_path / "r.html"))
+    assert row["scores"] == [7]
+    assert row["left_out"] == ["seed 0 has a metrics.jsonl that cannot be read (Is a directory)"]
 
 
 def test_a_report_ranks_what_finished_and_names_what_did_not(tmp_path, capsys):

@@ -1,0 +1,99 @@
+"""Draws figures with matplotlib, for the report's HTML file and for a paper."""
+
+import io
+import math
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import matplotlib.figure
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+
+from hucc_launch.results.figures import STEPS, Axis, Figure, Mark
+
+_SETTINGS: Any = {
+    "text.parse_math": False,  # show a $ in a name literally
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": 10,
+    "font.size": 9,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "legend.labelspacing": 0.2,
+    "legend.title_fontsize": 8,
+    "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+}
+_DOT = {"linestyle": "", "marker": "o", "markersize": 4, "alpha": 0.6}
+_MARKS: dict[Mark, dict[str, Any]] = {
+    "line": {},
+    "steps": {"drawstyle": "steps-post"},
+    "bar": {"linestyle": "solid", "linewidth": 9, "solid_capstyle": "butt", "alpha": 0.6},
+    "points": _DOT | {"alpha": 1},
+    "dots": _DOT,
+    "rings": _DOT | {"fillstyle": "none"},
+    "crosses": _DOT | {"marker": "x"},
+    "dashes": {"linestyle": "", "marker": "_", "markersize": 18},
+    "ticks": {"linestyle": "", "marker": "|", "markersize": 12},
+}
+_COLUMNS, _WIDTH = 3, 9.5
+
+
+@matplotlib.rc_context(_SETTINGS)
+def as_svg(figure: Figure) -> str:
+    """Returns the figure as an element of an HTML page."""
+    text, metadata = io.StringIO(), dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    _drawn(figure).savefig(text, format="svg", metadata=metadata)
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+@matplotlib.rc_context(_SETTINGS)
+def save(figure: Figure, folder: Path) -> list[Path]:
+    drawn, paths = _drawn(figure), [folder / f"{figure.name}.{kind}" for kind in ("pdf", "svg")]
+    for path in paths:
+        drawn.savefig(path)
+    return paths
+
+
+def _drawn(figure: Figure) -> matplotlib.figure.Figure:
+    count = len(figure.panels)
+    columns = 2 if count == 4 else min(count, _COLUMNS)
+    rows = math.ceil(count / columns)
+    has_legend = any(series.name for panel in figure.panels for series in panel.series)
+    width, height = _WIDTH, max(2.6, 0.9 + 0.19 * len(figure.panels[0].y.names or ()))
+    if count == 1:
+        width, height = (_WIDTH, 3.8) if has_legend else (_WIDTH / 2, height)
+    drawn = matplotlib.figure.Figure((width, height * rows), layout="constrained")
+    legend = {}
+    for index, panel in enumerate(figure.panels, 1):
+        axes = drawn.add_subplot(rows, columns, index, title=panel.title)
+        axes.grid(alpha=0.25)
+        for mark, x, y, (colour, dash), name, band in panel.series:
+            (line,) = axes.plot(x, y, color=colour, linestyle=dash)
+            line.set(**_MARKS[mark])
+            if name:
+                legend[name] = line
+            if band:
+                axes.fill_between(x, *band, color=colour, alpha=panel.band_opacity, linewidth=0)
+        _set_up(axes.xaxis, panel.x)
+        _set_up(axes.yaxis, panel.y)
+    if legend:
+        box = drawn.legend(legend.values(), ["x"] * len(legend), loc="outside right upper")
+        box.set(title=figure.legend_title, alignment="left")
+        for text, name in zip(box.get_texts(), legend, strict=True):
+            text.set_text(name)  # matplotlib would drop an entry that starts with _
+    return drawn
+
+
+def _set_up(drawn: Any, axis: Axis) -> None:
+    settings = {"label": axis.label, "scale": "log" if axis.is_log else None, "lim": axis.limits}
+    drawn.axes.set(**{drawn.axis_name + key: value for key, value in settings.items() if value})
+    if axis is STEPS:
+        drawn.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        drawn.set_major_formatter(EngFormatter(sep=""))
+    elif axis.names is not None:
+        drawn.set_ticks(range(len(axis.names)), axis.names)
+    elif axis.is_log:
+        low, high = drawn.get_view_interval()
+        drawn.set_major_formatter("{x:g}")
+        drawn.set_minor_formatter(NullFormatter() if high >= 10 * low else "{x:g}")

@@ -1,0 +1,102 @@
+"""What the live page is sent, read from Visdom's log file, beside the report of the same runs."""
+
+import html
+import json
+import shutil
+import sys
+
+import pytest
+from made_up import add_points, add_run
+
+from hucc_launch.cli import main
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.sweep_folder import Sweep
+from hucc_launch.monitor.dashboard import Dashboard
+from hucc_launch.monitor.sinks import LogFile
+from hucc_launch.results.sweep_view import SweepView
+from hucc_launch.search.definition import CONFIRMATION, TPE, TRIAL, Definition, SearchFolder
+from hucc_launch.search.space import Dimension
+
+
+class Page:
+    def __init__(self, folder):
+        self.view, self.log = SweepView(folder, from_within=True), folder.with_name("visdom.log")
+        self.sink = LogFile(self.log)
+        self.dashboard = Dashboard(self.view, self.sink, "main")
+
+    def windows(self, env="main"):
+        self.view.refresh()
+        self.dashboard.publish()
+        messages = (json.loads(line)[1] for line in self.log.read_text().splitlines())
+        return {each["win"]: each for each in messages if each["eid"] == env}
+
+
+@pytest.fixture
+def search(tmp_path):
+    """Twelve trials that score -(x - 7)^2, of which x=0 failed. On fresh seeds, x=6 is the best."""
+    sweep = tmp_path / "sweep"
+    space = [Dimension("x", low=0, high=11, is_whole=True)]
+    definition = Definition("s", "t", TPE, 12, [], space, [("seed=0",)], program=["python", "a.py"])
+    SearchFolder(Sweep(sweep), "s").define(definition)
+    trials = [(TRIAL, x, 0, -((x - 7) ** 2)) for x in range(12)]
+    fresh = [(CONFIRMATION, x, s, -10 * x + s / 10) for x in (6, 7) for s in (1000, 1001, 1002)]
+    for stage, x, seed, score in trials + fresh:
+        state = "done" if x else "failed"
+        run = add_run(sweep, f"{x}-{seed}", {"x": x, "seed": seed}, [(1, 0), (2, score)], state)
+        part = definition.role(stage, x, (f"x={x}",), (f"seed={seed}",))
+        RunFolder(run).update(search=part._asdict(), seconds=60)
+    return sweep
+
+
+def test_the_page_has_the_reports_verdict_figures_and_colours(search, capsys):
+    main(["report", str(search), "--html", str(file := search.with_name("report.html"))])
+    text, windows = capsys.readouterr().out, Page(search).windows()
+    verdict = html.unescape(windows["verdict"]["data"][0]["content"])
+    for line in ("The best on fresh seeds is x=6.", "the first: python a.py x=6 seed=1000"):
+        assert line in text
+        assert line in verdict
+    best_so_far = windows["search 0"]["data"][0]
+    assert best_so_far["x"] == list(range(2, 13))  # in minutes
+    assert best_so_far["y"] == [-36, -25, -16, -9, -4, -1, 0, 0, 0, 0, 0]
+    done, failed, effect = windows["search 1"]["data"]
+    assert done["y"] == [-((x - 7) ** 2) for x in done["x"]]
+    assert failed["x"] == [0]
+    assert effect["x"][effect["y"].index(max(effect["y"]))] == 7
+    label = windows["search 1"]["layout"]["xaxis"]["title"]["text"]
+    assert label.startswith("x (importance")
+    assert f">{label}<" in file.read_text()
+    (winner,) = [trace for trace in windows["objective"]["data"] if trace.get("name") == "x=6"]
+    swatch = f'{winner["line"]["color"]}"></i></td><td>1</td><td>6</td>'
+    assert swatch in file.read_text()
+
+
+def test_a_trial_under_way_is_drawn_if_it_leads_and_the_verdict_says_it_may_change(search):
+    page = Page(search)
+    add_run(search, "new", {"x": 7.5, "seed": 0}, [(1, -99)], "running")
+
+    def names():
+        return [trace["name"] for trace in page.windows()["objective"]["data"] if "name" in trace]
+
+    assert len(names()) == 8
+    assert "x=7.5" not in names()
+    add_points(search / "new", [(2, 5)])
+    assert "x=7.5" in names()
+    assert "with 1 run yet to finish" in page.windows()["verdict"]["data"][0]["content"]
+
+
+def test_closed_windows_come_back_and_a_deleted_run_loses_its_page(search):
+    page = Page(search)
+    before = page.windows("run_3-0")
+    assert before["metric eval/return"]["data"][0]["y"] == [0, -16]
+    page.sink.close("run_3-0", "runs")
+    page.sink.close("main", "verdict")
+    assert "verdict" in page.windows()
+    assert page.windows("run_3-0") == before
+    shutil.rmtree(search / "3-0")
+    assert not page.windows("run_3-0")
+
+
+def test_one_run_is_shown_without_scipy(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "scipy", None)
+    run = add_run(tmp_path, "a", {"seed": 0}, [(1, 1), (2, 2)])
+    assert Page(run).windows()["metric eval/return"]["data"][0]["y"] == [1, 2]
