@@ -24,8 +24,8 @@ from hucc_launch.monitor.sinks import Server
 LOGIN = "me", "a password"
 VARIABLES = dict(zip(("VISDOM_USERNAME", "VISDOM_PASSWORD"), LOGIN, strict=True))
 HOSTILE = "<img src=x onerror=window.hacked=1><b>bold</b>"
-# The number of points in each mean curve of the first plot.
-CURVES = """() => (document.querySelector('.js-plotly-plot')?.data ?? [])
+# The number of points in each mean curve.
+CURVES = """() => [...document.querySelectorAll('.js-plotly-plot')].flatMap(plot => plot.data ?? [])
     .filter(trace => trace.name).map(trace => trace.x.length).join()"""
 BUTTONS = """[...document.querySelectorAll('.js-plotly-plot :is(a, button)')]
     .map(each => `${each.dataset.title} ${each.textContent}`).join()"""
