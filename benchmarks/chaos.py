@@ -23,13 +23,13 @@ from pathlib import Path
 from typing import IO, Any
 
 from common import print_table
+from hucc_launch.results.status import RunStatus, survey
 from hydra.core.hydra_config import HydraConfig
 from processes import hucc_command
 
 import hucc
 from hucc_launch.folders.metrics import read_metrics
 from hucc_launch.folders.run_folder import RunFolder, find_runs
-from hucc_launch.results.status import RunStatus, survey
 
 SETTINGS = (
     "hydra/launcher=slurm deterministic=true device=cpu max_steps=12000 actors.threads=2 "

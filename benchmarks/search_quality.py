@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 from common import print_table
-from processes import hucc_command
-
 from hucc_launch.folders.sweep_folder import Sweep
 from hucc_launch.search.decisions import next_runs
+from processes import hucc_command
+
 from hucc_launch.search.definition import TRIAL, Definition, Ending, SearchFolder
 from hucc_launch.search.history import History, Outcome
 from hucc_launch.search.space import Dimension, Lines, value_in

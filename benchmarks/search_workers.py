@@ -20,13 +20,13 @@ from pathlib import Path
 from chaos import BLOWS, strike
 from cluster import private_slurm
 from common import print_table
+from hucc_launch.folders.snapshot import BOOT
+from hucc_launch.folders.sweep_folder import Sweep
+from hucc_launch.results.status import survey
 from processes import hucc_command
 
 from hucc_launch.folders.metrics import read_metrics
 from hucc_launch.folders.run_folder import RunFolder, find_runs
-from hucc_launch.folders.snapshot import BOOT
-from hucc_launch.folders.sweep_folder import Sweep
-from hucc_launch.results.status import survey
 from hucc_launch.search.definition import SearchFolder
 
 APP = Path(__file__).with_name("search_app.py")

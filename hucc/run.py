@@ -37,7 +37,9 @@ from hucc_launch.common.machine import git_commit
 from hucc_launch.common.settings import is_under, key_of
 from hucc_launch.common.signals import StopRequest
 from hucc_launch.common.text import counted, listed
+from hucc_launch.folders.attempts import is_in_attempt, recording_attempt
 from hucc_launch.folders.checkpoints import checkpoint_files, rank_folder
+from hucc_launch.folders.record import Event, Objective, State
 from hucc_launch.folders.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -112,18 +114,18 @@ def _train_first_rank(
     callbacks: Sequence[Callback],
 ) -> dict[str, float]:
     with ExitStack() as stack:
-        launched = folder.in_attempt  # if so, the launcher owns the folder and writes the record
+        launched = is_in_attempt(folder)  # if so, the launcher owns the folder and the record
         if not launched:
             _refuse_other_files(folder.path)
             stack.enter_context(folder.owned())
-        had_finished = folder.record().get("state") == "done"  # raises for a newer format
+        had_finished = folder.record().state is State.DONE  # raises for a newer format
         if config.secrets:
             make_private(folder.path / "train.log")
             if launched:  # it may have read SLURM's variables too
                 folder.write_secrets(config.secrets | folder.secrets())
         with logging_to(folder.path / "train.log"):
             earlier = choose_checkpoint(folder.path)
-        is_fork = bool(folder.record().get("search", {}).get("parent"))
+        is_fork = bool((proposal := folder.record().search) and proposal.parent)
         if earlier:  # checked while train.log is closed, because it may be another experiment's
             config = _resumed_config(config, earlier, not given, is_fork)
             _refuse_other_ranks(ranks.count, earlier)
@@ -147,18 +149,16 @@ def _train_first_rank(
         setup = given or stack.enter_context(build_setup(config, resuming=False))
         if earlier and not is_fork:
             _note_changes(folder, config, earlier)
-        record, objective = folder.record(), setup.agent.objective._asdict()
-        folder.update(
-            objective=record["objective"] if record.get("objective_given") else objective,
-            code=record["code"] | {"hucc": version("hucc")},
-            conditions=conditions_of(setup),
-        )
+        with folder.editing() as record:
+            if not record.objective_given:
+                record.objective = Objective(*setup.agent.objective)
+            record.code["hucc"], record.conditions = version("hucc"), conditions_of(setup)
         if config.visdom.enabled:
             streaming.enter_context(_stream(config.visdom, folder.path))
         with StopRequest() as stop:
             result = Loop(setup, folder.path, stop, ranks, callbacks).run()
         if result is None:
-            if "job" not in folder.record() and ranks.count == 1:
+            if not folder.record().job and ranks.count == 1:
                 log.info("To resume: hucc train %s", shlex.quote(f"hydra.run.dir={folder.path}"))
             stop.reraise()
         return result
@@ -186,15 +186,13 @@ def _train_other_rank(
 def _attempt(
     folder: RunFolder, config: Config, labels: Sequence[str]
 ) -> AbstractContextManager[None]:
-    by_key = {key_of(line): line for line in (*folder.record().get("overrides", ()), *labels)}
+    (record := folder.record()).apply(Event.SUBMIT)
+    record.overrides = list({key_of(line): line for line in (*record.overrides, *labels)}.values())
+    record.hidden, record.budget = config.secrets.shown(config.to_dict()), budget_of(config)
+    record.code = {"commit": git_commit()}
     folder.write_config(config.to_dict(), secrets=config.secrets)
     folder.cancel_marker.unlink(missing_ok=True)
-    return folder.attempt(
-        overrides=list(by_key.values()),
-        hidden=config.secrets.shown(config.to_dict()),
-        budget=budget_of(config),
-        code={"commit": git_commit()},
-    )
+    return recording_attempt(folder, record)
 
 
 def _stream(visdom: VisdomConfig, run_dir: Path) -> AbstractContextManager[object]:

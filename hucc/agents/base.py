@@ -169,7 +169,7 @@ class Learner(ABC):
         """Returns further state for a checkpoint, which is not among what is saved anyway."""
         return {}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         """Restores a state that `state_dict` returned."""
 
 
@@ -272,7 +272,7 @@ class Agent(ABC):
         """Returns the most rows that one env can add to an inference batch."""
         return max(1, team_size(self.spaces))
 
-    def check(self, config: RunSettings) -> None:  # noqa: B027
+    def check(self, config: RunSettings) -> None:
         """Raises ConfigError if the agent cannot train with these settings on this machine."""
 
     def working_bytes(self, config: RunSettings, model: nn.ModuleDict) -> int:

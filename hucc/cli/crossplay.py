@@ -23,7 +23,7 @@ def main(arguments: Sequence[str]) -> None:
     )
     parser.add_argument("--json", action="store_true", help="prints one JSON object")
     options = parser.parse_args(arguments)
-    found = sorted(find_runs(options.dir), key=lambda run: run.record().get("number", 0))
+    found = sorted(find_runs(options.dir), key=lambda run: run.record().number)
     if not (runs := [run for run in found if newest_checkpoint(run.path)]):
         raise HuccError(f"No run in {options.dir} has a checkpoint yet.")
 
@@ -67,7 +67,7 @@ def main(arguments: Sequence[str]) -> None:
 
 def _names(runs: Sequence[RunFolder]) -> list[str]:
     """Names each run by the overrides that distinguish it from the others."""
-    overrides = [run.record().get("overrides", []) for run in runs]
+    overrides = [run.record().overrides for run in runs]
     common = set.intersection(*map(set, overrides))
     names = [" ".join(each for each in own if each not in common) for own in overrides]
     return [

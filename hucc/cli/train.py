@@ -115,7 +115,9 @@ def task(composed: DictConfig) -> float:
                 # Hydra may have made this rank an empty folder that differs from rank 0's.
                 folder.path.rmdir()
             return math.nan
-        metric = folder.record()["objective"]["metric"]
+        objective = folder.record().objective
+        assert objective, "the run has recorded it"
+        metric = objective.metric
         return (last_row(folder.path, metric) | result).get(metric, math.nan)
     except LaunchError as error:
         with contextlib.suppress(OSError):

@@ -98,8 +98,8 @@ def note_difference(folder: RunFolder, changes: list[str], reason: str) -> None:
         "Reports list it apart.",
         reason,
     )
-    noted = folder.record().get("resumed_from", [])
-    folder.update(resumed_from=list(dict.fromkeys([*noted, *changes])))
+    with folder.editing() as record:
+        record.resumed_from = list(dict.fromkeys([*record.resumed_from, *changes]))
 
 
 def _stretched_schedules(config: Config) -> list[str]:
@@ -117,10 +117,10 @@ def _stretched_schedules(config: Config) -> list[str]:
 def _step_at_goal(config: Config, run_dir: Path) -> float | None:
     """Returns the step of the first evaluation that has reached `stop_at_return`, or may have."""
     record, goal = RunFolder(run_dir).record(), config.stop_at_return
-    if goal is None or not (objective := record.get("objective")):
+    if goal is None or not record.objective:
         return None
-    if record.get("objective_given"):  # the record does not name the agent's own metric
+    if record.objective_given:  # the record does not name the agent's own metric
         return 0
-    metric, sign = objective["metric"], 1 if objective["maximize"] else -1
+    metric, sign = record.objective.metric, 1 if record.objective.maximize else -1
     scored = (row for row in iter_metrics(run_dir) if row.get(metric) is not None)
     return next((row["step"] for row in scored if sign * row[metric] >= sign * goal), None)

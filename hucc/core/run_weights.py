@@ -4,6 +4,7 @@ from pathlib import Path
 
 from hucc.core.errors import ConfigError
 from hucc_launch.folders.checkpoints import newest_checkpoint
+from hucc_launch.folders.record import State
 from hucc_launch.folders.run_folder import RunFolder
 
 
@@ -14,13 +15,14 @@ def last_weights(folder: Path, key: str) -> Path | None:
         ConfigError: If the run has failed, or has yet to end. The message starts with `key`.
     """
     run, checkpoint = RunFolder(folder), newest_checkpoint(folder)
-    record = run.record() if folder.is_dir() else {}
-    state = record.get("state")
-    if state == "failed":
-        fault = f"has failed ({str(record.get('error')).rstrip('.')}). Resume it"
-    elif state == "running" and not run.is_owned and "job" not in record:
+    if not run.exists:
+        return checkpoint
+    state, is_launched = (record := run.record()).state, bool(record.job)
+    if state is State.FAILED:
+        fault = f"has failed ({str(record.error).rstrip('.')}). Resume it"
+    elif state is State.RUNNING and not (run.is_owned or is_launched):
         fault = "has failed: it was killed. Resume it"
-    elif state in ("running", "pending") or (state == "preempted" and "job" in record):
+    elif not state.is_final and (state is not State.PREEMPTED or is_launched):
         fault = "has not ended. Wait for it"
     else:
         return checkpoint

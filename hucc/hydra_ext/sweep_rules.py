@@ -25,6 +25,7 @@ from hucc_launch.common.errors import one_line
 from hucc_launch.common.needs import Needs
 from hucc_launch.common.rules import Rules
 from hucc_launch.common.settings import digest
+from hucc_launch.folders.record import State
 from hucc_launch.folders.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -147,7 +148,7 @@ class RunRules(Rules):
         if reason := why_another_experiment(now, then, folder):
             return reason
         is_larger = self.extends(self.budget(config), self.budget(saved))
-        is_left_as_it_is = run.record().get("state") == "done" and not is_larger
+        is_left_as_it_is = run.record().state is State.DONE and not is_larger
         return None if is_left_as_it_is else why_past_budget(now, then, folder)
 
     def unused_keys(self, config: dict[str, Any]) -> list[str]:

@@ -30,8 +30,8 @@ from hucc.training.ranks.group import Ranks
 from hucc.training.ranks.sync import RankSync
 from hucc.training.unstepped import UnsteppedParameters
 from hucc.training.updates.updater import Updater
+from hucc_launch.common.progress import note_start
 from hucc_launch.common.signals import StopRequest
-from hucc_launch.running.progress import note_start
 
 log = logging.getLogger(__name__)
 

@@ -16,9 +16,10 @@ from hucc_launch.common.errors import LaunchError, one_line, suggest
 
 @dataclass
 class Options:
-    """The launcher's keys. Both launchers accept all of them, so one command works anywhere."""
+    """The launcher's keys. Every scheduler accepts all of them, so one command works anywhere."""
 
-    _target_: str = "hydra_plugins.hucc_plugins.plugins.LocalLauncher"
+    _target_: str = "hydra_plugins.hucc_plugins.plugins.HuccLauncher"
+    scheduler: str = "local"  # or slurm, or module:Class
 
     wait: bool | None = None
     dry_run: bool = False
@@ -74,12 +75,8 @@ class Options:
     snapshot_exclude: list[str] = field(default_factory=list)
 
     @property
-    def on_slurm(self) -> bool:
-        return self._target_.endswith("SlurmLauncher")
-
-    @property
-    def waits(self) -> bool:
-        return not self.on_slurm if self.wait is None else self.wait
+    def tasks_per_run(self) -> int:
+        return self.nodes * self.tasks_per_node
 
     @property
     def warning_s(self) -> float:
@@ -93,12 +90,6 @@ class Options:
         if self.max_parallel is None:
             return jobs
         return min(jobs, self.max_parallel // self.runs_per_job)
-
-    def recorded(self) -> dict[str, Any]:
-        """Returns the keys for plan.json, without those of `LATER_KEYS` that have their default."""
-        values, defaults = dataclasses.asdict(self), Options()
-        unset = [name for name in LATER_KEYS if values[name] == getattr(defaults, name)]
-        return {name: value for name, value in values.items() if name not in unset}
 
     def check(self) -> None:
         for name in _POSITIVE:
@@ -119,12 +110,12 @@ class Options:
             )
         if self.jobs_at_once < 1:
             raise LaunchError("hydra.launcher.max_parallel: should be at least runs_per_job.")
-        if self.nodes * self.tasks_per_node > 1 and (self.runs_per_job > 1 or self.max_retries):
+        if self.tasks_per_run > 1 and (self.runs_per_job > 1 or self.max_retries):
             raise LaunchError(
                 "hydra.launcher: a run with several tasks cannot be packed, or retried in its job. "
                 "Set runs_per_job=1 and max_retries=0."
             )
-        if self.nodes * self.tasks_per_node > 1 and self.workers:
+        if self.tasks_per_run > 1 and self.workers:
             raise LaunchError(
                 "hydra.launcher.workers: a run with several tasks needs a job of its own. "
                 "Set workers=null."
@@ -152,8 +143,6 @@ class Options:
         return Options(**values)
 
 
-# The keys that were added after the first release, whose frozen code refuses a plan that has them.
-LATER_KEYS = ("workers", "warm_start")
 _POSITIVE = (
     "runs_per_job",
     "workers",

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import hydra
 import pytest
+from hucc_launch.folders.snapshot import Snapshot, changed_code
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
@@ -14,7 +15,6 @@ from hucc.config import parse_config
 from hucc.core.errors import ConfigError
 from hucc.hydra_ext.composition import isolated_hydra
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.folders.snapshot import Snapshot, changed_code
 from hucc_launch.folders.sources import Sources
 from hucc_launch.options import Options, Profile
 from hucc_launch.planning.composer import Composer

@@ -8,14 +8,14 @@ from pathlib import Path
 import pytest
 from apps import write_app
 from helpers import HUCC
+from hucc_launch.folders.snapshot import Snapshot
+from hucc_launch.folders.sweep_folder import Sweep
+from hucc_launch.results.endings import read_ending
 from privacy import TOKEN, files_with
 
 from hucc_launch.common.files import is_public
-from hucc_launch.folders.snapshot import Snapshot
 from hucc_launch.folders.sources import Sources
-from hucc_launch.folders.sweep_folder import Sweep
 from hucc_launch.options import Options
-from hucc_launch.results.endings import read_ending
 
 # Root, less its right to ignore file modes.
 STRANGER = "setpriv", "--bounding-set=-dac_override,-dac_read_search,-fowner"

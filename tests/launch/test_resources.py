@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, wait_until
+from hucc_launch.planning.resources import shortfalls
+from hucc_launch.running.slots import make_local_slots, make_slots
 from projects import HOLD, Project, wanted
 
 import hucc
 from hucc.envs.inspection import inspect_in_subprocess
 from hucc_launch.common.needs import Needs
 from hucc_launch.options import Options
-from hucc_launch.planning.resources import shortfalls
-from hucc_launch.running.slots import make_local_slots, make_slots
 from hucc_launch.slurm import commands
 from hucc_launch.slurm.flags import describe_request, describe_variables, option_flags
 from hucc_launch.slurm.site import Site

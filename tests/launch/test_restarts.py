@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from apps import results, write_app
 from helpers import HUCC, background, record, wait_until
+from hucc_launch.running.progress import after_time_limit
 
 from hucc_launch.common.files import is_locked, locked
-from hucc_launch.running.progress import after_time_limit
 
 # Each attempt sends itself the warning of the time limit, until there have been four.
 COUNTING = """\

@@ -8,6 +8,8 @@ import signal
 import hydra
 import pytest
 from helpers import record, same_weights, tiny
+from hucc_launch.folders.sweep_folder import Sweep
+from hucc_launch.planning.plan import STARTED, Planner
 from hydra.core.global_hydra import GlobalHydra
 
 import hucc
@@ -17,8 +19,6 @@ from hucc.config import parse_config
 from hucc.hydra_ext.composition import isolated_hydra
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.sweep_folder import Sweep
-from hucc_launch.planning.plan import STARTED, Planner
 from hucc_launch.search.definition import TRIAL, Role
 from hucc_launch.search.history import outcome_of
 from hucc_launch.submitting.submission import entry_for, rewrite

@@ -7,19 +7,19 @@ from pathlib import Path
 import hydra
 import numpy as np
 import pytest
+from hucc_launch.folders.sweep_folder import Sweep
+from hucc_launch.planning.plan import Planner
+from hucc_launch.search.decisions import next_runs
+from hucc_launch.search.forks import perturbed
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from hucc.cli.train import task
 from hucc.hydra_ext.composition import isolated_hydra
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.folders.sweep_folder import Sweep
-from hucc_launch.planning.plan import Planner
 from hucc_launch.planning.searches import SearchPlan, SweeperKeys
 from hucc_launch.results.effects import effects
-from hucc_launch.search.decisions import next_runs
 from hucc_launch.search.definition import CONFIRMATION, TRIAL, Definition, Ending, SearchFolder
-from hucc_launch.search.forks import perturbed
 from hucc_launch.search.history import History, Outcome
 from hucc_launch.search.samplers import values_of
 from hucc_launch.search.space import Dimension, value_in

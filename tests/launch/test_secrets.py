@@ -9,6 +9,7 @@ import shutil
 import pytest
 from apps import results, write_app
 from helpers import record
+from hucc_launch.results.status import recorded
 from omegaconf import OmegaConf
 from privacy import OTHER, PIN, TOKEN, files_with
 
@@ -16,7 +17,6 @@ from hucc_launch.common.secrets import Secrets, resolved_with_secrets, restored,
 from hucc_launch.folders import config_files
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.results.runs import Run
-from hucc_launch.results.status import recorded
 
 CONFIG = {
     "x": 0,

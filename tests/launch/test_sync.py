@@ -5,10 +5,10 @@ import sys
 
 import pytest
 from helpers import HUCC, environment, isolated, run
+from hucc_launch.results.status import recorded
 from made_up import add_points, add_run
 
 from hucc_launch.folders.run_folder import RunFolder, find_runs
-from hucc_launch.results.status import recorded
 from hucc_launch.sync.copying import Cursor, copy_run, cursor_after
 
 READ_MLFLOW = """

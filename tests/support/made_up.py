@@ -12,10 +12,16 @@ def add_run(sweep, name, config, points, state="done", error=None, maximize=True
     add_points(run.path, points)
     objective = {"metric": "eval/return", "maximize": maximize}
     overrides = [f"{key}={value}" for key, value in config.items()]
-    run.update(
-        False, state=state, error=error, attempts=1, objective=objective, overrides=overrides
-    )
+    fields = {"state": state, "error": error, "objective": objective, "overrides": overrides}
+    edit_record(run.path, attempts=1, **fields)
     return run.path
+
+
+def edit_record(run_dir, **fields):
+    """Changes run.json as text, so that any state and any release's keys can be made up."""
+    file = run_dir / "run.json"
+    earlier = json.loads(file.read_text()) if file.exists() else {"format": 1}
+    file.write_text(json.dumps(earlier | fields))
 
 
 def add_points(run_dir, points):

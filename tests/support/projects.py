@@ -16,18 +16,23 @@ from hydra.core.global_hydra import GlobalHydra
 from hucc.cli.train import task
 from hucc.hydra_ext.composition import isolated_hydra
 from hucc_launch.cli import status
-from hucc_launch.folders import sweep_folder
-from hucc_launch.planning.plan import Planner
+from hucc_launch.jobs.array import known_array
+from hucc_launch.jobs.scheduler import scheduler_named
+from hucc_launch.jobs.sweep import Sweep
+from hucc_launch.planning.planner import Planner
 
 HOLD = "+hydra.launcher.additional_parameters.hold=true"
 
 
 def wanted(*batch, launcher=()):
     """The runs that `hucc train -m` would plan, one for each line of overrides."""
+    scheduler_named.cache_clear()  # it remembers the site
     with isolated_hydra():
         master = hydra.compose("config", list(launcher), return_hydra_config=True)
-        planner = Planner(GlobalHydra.instance().config_loader(), master, task)
-        return planner.wanted([line.split() for line in batch])
+        planner = Planner(
+            GlobalHydra.instance().config_loader(), master, task, Sweep(Path("nowhere"))
+        )
+        return planner.runs([line.split() for line in batch])
 
 
 class Project:
@@ -58,7 +63,7 @@ class Project:
 
     def status(self):
         """Runs `hucc status` in this process, because the tests poll it thousands of times."""
-        sweep_folder.known_array.cache_clear()
+        known_array.cache_clear()
         with (
             mock.patch.dict(os.environ, self.env, clear=True),
             redirect_stdout(StringIO()) as shown,

@@ -24,8 +24,8 @@ from hucc.core.tensorboard import (
 from hucc_launch.common.settings import flat_items, is_under, key_of
 from hucc_launch.common.text import unescaped
 from hucc_launch.folders.metrics import MetricsFile
-from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.sweep_folder import Sweep
+from hucc_launch.folders.record import Record, Stage
+from hucc_launch.folders.run_folder import RunFolder, app_files
 
 
 class MetricsWriter:
@@ -37,7 +37,7 @@ class MetricsWriter:
 
     def __init__(self, run_dir: Path, resume_step: int | None) -> None:
         self._file = MetricsFile(run_dir, resume_step)
-        self._sweep_files = Sweep(run_dir.parent).app_files
+        self._sweep_files = app_files(run_dir.parent)
         self._name = _name_of(RunFolder(run_dir).record()) or run_dir.name
         self._board = RecordWriter(_next_event_file(run_dir / "tb").open("wb"))
         self._lock = threading.Lock()
@@ -93,13 +93,13 @@ class MetricsWriter:
                 self._board.flush()
 
 
-def _name_of(record: Mapping[str, Any]) -> str:
+def _name_of(record: Record) -> str:
     """Returns the overrides that identify a run, and for a member of a population, its place."""
-    inert = [*record.get("budget", ()), *record.get("ignored", ())]
-    lines = (line for line in record.get("overrides", ()) if not is_under(key_of(line), inert))
+    inert = [*record.budget, *record.ignored]
+    lines = (line for line in record.overrides if not is_under(key_of(line), inert))
     parts = [f"{key_of(line)}={unescaped(line.partition('=')[2])}" for line in lines]
-    if (role := record.get("search")) and role["stage"] == "population":
-        parts.append(f"member={role['trial']}")
+    if record.search and record.search.stage is Stage.POPULATION:
+        parts.append(f"member={record.search.trial}")
     return ",".join(parts)
 
 

@@ -17,7 +17,7 @@ from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from hucc.core.errors import RankError
 from hucc_launch.common.files import write_text
-from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
+from hucc_launch.folders.run_folder import RunFolder
 
 # The time allowed for every rank to start and to load its replay.
 START_UP_TIMEOUT = timedelta(minutes=30)
@@ -67,7 +67,7 @@ def _own_host() -> str:
 def _await_address(path: Path) -> tuple[str, int]:
     deadline = time.monotonic() + START_UP_TIMEOUT.total_seconds()
     while not path.exists():
-        if RunFolder(path.parent).record().get("state") in FINAL_STATES:
+        if RunFolder(path.parent).record().state.is_final:
             raise SystemExit(0)  # the run has already ended, so rank 0 will not start
         if time.monotonic() > deadline:
             raise RankError(f"rank 0 has not started within {START_UP_TIMEOUT}.")

@@ -7,8 +7,8 @@ from hucc_launch.cli.parser import folder_parser
 from hucc_launch.common.files import LockedError
 from hucc_launch.common.text import counted, size, table
 from hucc_launch.folders.checkpoints import delete, spare_paths, written_by_hucc
-from hucc_launch.folders.run_folder import FINAL_STATES, find_runs
-from hucc_launch.results.status import survey
+from hucc_launch.folders.run_folder import find_runs
+from hucc_launch.jobs.status import survey
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -22,9 +22,9 @@ def main(arguments: Sequence[str]) -> None:
     parser.add_argument("--yes", action="store_true", help="deletes without asking")
     options = parser.parse_args(arguments)
 
-    states = FINAL_STATES if options.all else ("done", "pruned")
-    finished = [run for run in survey(find_runs(options.dir)).runs if run.state in states]
-    runs = [run for run in finished if "hucc" in run.record.get("code", {})]
+    found = survey(find_runs(options.dir)).runs
+    finished = [run for run in found if run.finished or (options.all and run.state.is_final)]
+    runs = [run for run in finished if run.record.is_huccs]
     if others := len(finished) - len(runs):
         print(f"Leaving {counted(others, 'run')} alone, in which hucc has not trained.")
     sizes = {run.folder: sum(map(_bytes, spare_paths(run.folder.path))) for run in runs}

@@ -1,14 +1,13 @@
 """Helpers for the commands that take a sweep folder or a run folder."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.folders.run_folder import RunFolder, find_runs
-from hucc_launch.folders.sweep_folder import Sweep
-from hucc_launch.results.searches import searches_of
-from hucc_launch.results.status import RunStatus
-from hucc_launch.search.definition import SearchFolder
+from hucc_launch.jobs.status import RunStatus
+from hucc_launch.jobs.sweep import Sweep
+from hucc_launch.search.definition import SearchFolder, searches_in
 
 
 def one_run(folder: Path) -> RunFolder:
@@ -27,7 +26,7 @@ def by_sweep(runs: Sequence[RunFolder]) -> list[tuple[Sweep, list[RunFolder]]]:
         sweeps.setdefault(run.path.parent, []).append(run)
     if ours := [(Sweep(path), some) for path, some in sweeps.items() if Sweep(path).arrays()]:
         return ours
-    if runs[0].record().get("job"):  # this raises on a newer format
+    if runs[0].record().job:  # this raises on a newer format
         raise LaunchError(
             f"{runs[0].path.parent} lacks the sweep's hidden .hucc folder, which has its jobs and "
             "code. Copy that too, or repeat the sweep's command with this hydra.sweep.dir."
@@ -38,11 +37,12 @@ def by_sweep(runs: Sequence[RunFolder]) -> list[tuple[Sweep, list[RunFolder]]]:
     )
 
 
-def searches_in(folder: Path, runs: Sequence[RunFolder]) -> list[SearchFolder]:
+def searches_under(folder: Path, runs: Iterable[RunFolder]) -> list[SearchFolder]:
     """Returns the searches of the sweeps that lie wholly within `folder`."""
-    return searches_of(run.path for run in runs if run.path != folder.resolve())
+    named = folder.resolve()
+    return searches_in(run.path.parent for run in runs if run.path != named)
 
 
 def may_grow(folder: Path, runs: Sequence[RunStatus]) -> bool:
     """Whether a search has not ended. Between two trials, it may have no run for a moment."""
-    return any(not each.ending() for each in searches_in(folder, [run.folder for run in runs]))
+    return any(not each.ending() for each in searches_under(folder, (run.folder for run in runs)))

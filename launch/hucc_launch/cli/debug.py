@@ -7,9 +7,10 @@ from pathlib import Path
 
 from hucc_launch.cli.common import by_sweep, one_run
 from hucc_launch.cli.parser import folder_parser
+from hucc_launch.common.errors import LaunchError
 from hucc_launch.folders.checkpoints import replay_folder
-from hucc_launch.folders.snapshot import BOOT
-from hucc_launch.folders.sweep_folder import array_of
+from hucc_launch.jobs.snapshot import BOOT
+from hucc_launch.jobs.status import RunStatus
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -32,8 +33,9 @@ def main(arguments: Sequence[str]) -> None:
     options = parser.parse_args(arguments)
     run = one_run(options.dir)
     by_sweep([run])
-    array, _ = array_of(run, run.record()["job"])
-    array.require_access(run, "debug")
+    if not (array := RunStatus(run).array):
+        raise LaunchError(f"debug: {run.path} has no job. Repeat the sweep's command instead.")
+    array.check_restart(run, "debug", todays_code=options.code == "today")
 
     def copy_file(source: str, target: str) -> None:
         if Path(source).parent == replay_folder(run.path):  # large, and never modified
@@ -56,5 +58,5 @@ def main(arguments: Sequence[str]) -> None:
     boot = [str(array.snapshot / BOOT)] if options.code == "frozen" else ["-m"]
     how = [options.code, "break" if options.stop else "run"]
     os.execv(
-        sys.executable, [sys.executable, *boot, "hucc_launch.running.debug", run.path, copy, *how]
+        sys.executable, [sys.executable, *boot, "hucc_launch.running.debug", array.path, copy, *how]
     )

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from hucc_launch.cli.common import one_run
 from hucc_launch.cli.parser import folder_parser
-from hucc_launch.results.status import survey
+from hucc_launch.jobs.scheduler import scheduler_of
+from hucc_launch.jobs.status import survey
 
 _FOLLOW_INTERVAL_S = 0.5
 _READS_PER_SURVEY = 10
@@ -22,13 +23,11 @@ def main(arguments: Sequence[str]) -> None:
     run = one_run(options.dir)
     status = survey([run]).runs[0]
 
-    path = run.output if status.place or run.output.exists() else run.path / "train.log"
+    path = run.output if status.array or run.output.exists() else run.path / "train.log"
     never_started = not path.exists() and not status.live
-    if status.place and (options.job or never_started):
-        array, task = status.place
-        if array.is_shared:
-            task = array.queue.holders().get(run.path.name, task)
-        path = array.log(task if array.options.on_slurm else 0)
+    if (array := status.array) and (options.job or never_started):
+        task = array.queue.holders().get(run.id, status.worker or 0)
+        path = scheduler_of(array.options).log(array, task)
     shown = _print_from(path, 0)
     while options.follow and status.live:
         for _ in range(_READS_PER_SURVEY):

@@ -5,6 +5,7 @@ from hucc_launch.cli.common import by_sweep
 from hucc_launch.cli.parser import folder_parser
 from hucc_launch.common.text import counted
 from hucc_launch.folders.run_folder import find_runs
+from hucc_launch.jobs.scheduler import scheduler_of
 from hucc_launch.search.definition import SearchFolder
 from hucc_launch.submitting import announce
 from hucc_launch.submitting.control import parse_changes, retry
@@ -32,16 +33,15 @@ def main(arguments: Sequence[str]) -> None:
     options = parser.parse_intermixed_args(arguments)
     changes = parse_changes(options.changes)
 
-    awaited, processes, searches = [], [], list[SearchFolder]()
+    awaited, searches = [], list[SearchFolder]()
     for sweep, runs in by_sweep(find_runs(options.dir)):
         retried, submitted = retry(sweep, runs, changes, todays_code=options.code == "today")
         print(f"Retrying {counted(len(retried), 'run')} in {sweep.path}")
-        waits = any(array.options.waits for array in submitted.arrays)
+        waits = any(scheduler_of(a.options).waits(a.options) for a in submitted.arrays)
         announce.jobs_taken(sweep, submitted, detached=bool(retried) and not waits)
         if waits:
             awaited += retried
-            processes += submitted.processes
             names = {array.search for array in submitted.arrays}
             searches += [SearchFolder(sweep, name) for name in names if name]
-    if awaited and not has_succeeded(wait(awaited, processes, searches), searches):
+    if awaited and not has_succeeded(wait(awaited, searches), searches):
         sys.exit(1)

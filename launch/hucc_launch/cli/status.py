@@ -4,15 +4,16 @@ import sys
 import time
 from collections.abc import Sequence
 
-from hucc_launch.cli.common import may_grow, searches_in
+from hucc_launch.cli.common import may_grow, searches_under
 from hucc_launch.cli.parser import folder_parser
 from hucc_launch.common.text import counted, printable
-from hucc_launch.folders.run_folder import FINAL_STATES, find_runs
+from hucc_launch.folders.record import State
+from hucc_launch.folders.run_folder import find_runs
+from hucc_launch.jobs.status import RunStatus, summary, survey
 from hucc_launch.results.searches import SearchView
-from hucc_launch.results.status import RunStatus, survey
-from hucc_launch.results.status_table import as_table, describe, in_order, summary, sweeps_table
+from hucc_launch.results.status_table import as_table, describe, in_order, sweeps_table
 
-_STATES = ("pending", "running", "preempted", *FINAL_STATES)
+_STATES = tuple(State)
 _ROWS = 60
 _WATCH_INTERVAL_S = 5
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
@@ -82,7 +83,7 @@ def _screen(shown: list[RunStatus], every: list[RunStatus], options: argparse.Na
     folders = {run.folder.path.parent for run in shown}
     siblings = [run for run in every if is_filtered and run.folder.path.parent in folders]
     rows = as_table(shown, None if options.all else _ROWS, siblings)
-    searches = searches_in(options.dir, [run.folder for run in shown])
+    searches = searches_under(options.dir, [run.folder for run in shown])
     lines = [printable(line) for search in searches for line in SearchView(search).lines()]
     return "\n".join([rows, "", summary(shown) + among, *lines])
 

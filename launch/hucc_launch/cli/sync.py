@@ -10,7 +10,7 @@ from hucc_launch.cli.parser import folder_parser
 from hucc_launch.common.errors import LaunchError, one_line
 from hucc_launch.common.text import counted, printable
 from hucc_launch.folders.run_folder import find_runs
-from hucc_launch.results.status import RunStatus, survey
+from hucc_launch.jobs.status import RunStatus, survey
 from hucc_launch.sync.copying import Tracker, copy_run
 
 _FOLLOW_INTERVAL_S = 30

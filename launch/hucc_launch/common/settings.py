@@ -57,15 +57,6 @@ def without_escapes(value: Any) -> Any:
     return value.replace("\\${", "${") if isinstance(value, str) else value
 
 
-def with_known_keys(new: Mapping[str, Any], old: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns a config with exactly the keys of `old`, and `new`'s values where it has them."""
-    merged = {name: new.get(name, value) for name, value in old.items()}
-    for name, value in old.items():
-        if value and isinstance(value, dict) and isinstance(merged[name], dict):
-            merged[name] = with_known_keys(merged[name], value)
-    return merged
-
-
 def is_under(key: str, roots: Iterable[str]) -> bool:
     """Whether a dotted key is one of `roots` or is nested under one."""
     return f"{key}.".startswith(tuple(f"{root}." for root in roots))

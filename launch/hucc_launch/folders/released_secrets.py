@@ -20,17 +20,18 @@ from hucc_launch.common.interpolation import KeyPath, dotted, get_at, leaves, re
 from hucc_launch.common.omegaconf_private import ResolverCall, pickled_content
 from hucc_launch.common.secrets import Config, Secrets
 from hucc_launch.common.settings import key_of, plain
+from hucc_launch.folders.record import Record
 
 # For each set of interpolations: the keys that hold one, with the text and its variables' names.
 _traced: dict[str, list[tuple[KeyPath, Any, list[str]]]] = {}
 
 
 def released_secrets(
-    record: Mapping[str, Any], templates: Path, interpolations: Path, load: Callable[[], Config]
+    record: Record, templates: Path, interpolations: Path, load: Callable[[], Config]
 ) -> Secrets:
     """Returns a run's secrets, without labels. `load` reads its config, if that is needed."""
-    texts = dict(_template_texts(templates / record["template"]) if "template" in record else {})
-    for line in record.get("overrides", []):
+    texts = dict(_template_texts(templates / record.template) if record.template else {})
+    for line in record.overrides:
         texts.pop(key_of(line), None)
         if "$" in line:  # a sweep escapes the braces
             texts[key_of(line)] = _value_in(line)

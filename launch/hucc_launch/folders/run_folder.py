@@ -1,17 +1,15 @@
-"""A run's folder: its config, its state and its lock.
+"""A run's folder: its config, its record and its lock.
 
-The process that holds the lock is the run's owner. Only the owner writes run.json, which is called
-the run's record.
+The process that holds the lock is the run's owner. Only the owner writes the record.
 """
 
 import functools
 import os
-import resource
+import re
 import sys
 import threading
-import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -29,23 +27,27 @@ from hucc_launch.common.files import (
 )
 from hucc_launch.common.secrets import Secret, Secrets, user_key
 from hucc_launch.common.settings import dump_yaml, flat_items, load_yaml, plain, without_escapes
-from hucc_launch.common.signals import is_interruption
+from hucc_launch.folders.record import FORMAT, Cause, Record, State
 from hucc_launch.folders.released_secrets import released_secrets
 
-FORMAT, SWEEP_FORMAT = 1, 1
-FINAL_STATES = ("done", "failed", "cancelled", "pruned")
-_MEMORY_INTERVAL_S = 5.0
+SWEEP_FORMAT = 1
 _KEPT_CONFIG = ".config.yaml"
-# Disk space reserved during an attempt, so that a failure can be recorded even on a full disk.
-_RESERVE, _RESERVE_BYTES = ".reserve", 32 << 10
+_TOP_LEVEL_KEY = re.compile(rb"(?m)^(?=[A-Za-z_])")
 
-_attempts_here: dict[Path, int] = {}  # folder -> the thread of this process that is running it
-_record_lock = threading.Lock()
+_record_lock = threading.RLock()
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
+
+    @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
+    def exists(self) -> bool:
+        return os.access(self.path / "run.json", os.F_OK)
 
     @property
     def output(self) -> Path:
@@ -89,27 +91,44 @@ class RunFolder:
         """
         return self.path / f".task-{rank}-error"
 
-    def record(self) -> dict[str, Any]:
-        """Returns the contents of run.json, or {} if there is no run here."""
-        return read_versioned(self.path / "run.json", FORMAT)
+    def record(self) -> Record:
+        """Returns the record, which is empty if there is no run here."""
+        return self._read_record() or Record()
 
-    def record_or_fault(self) -> dict[str, Any]:
+    def record_or_fault(self) -> Record:
         """Like `record`, but returns a failed record if run.json is damaged, missing or unreadable.
 
         This lets a caller that reads many runs continue past a bad one.
         """
+        fault = Record(State.FAILED, cause=Cause.CLUSTER)
         try:
-            return self.record() or failure(f"its run.json was deleted or moved: {AGAIN}")
+            if record := self._read_record():
+                return record
+            fault.error = f"its run.json was deleted or moved: {AGAIN}"
         except DamagedJsonError as error:
-            return failure(str(error))
+            fault.error = str(error)
         except OSError as error:
-            return failure(f"its run.json cannot be read ({error.strerror})") | {"unreadable": True}
+            fault.error, fault.unreadable = f"its run.json cannot be read ({error.strerror})", True
+        return fault
 
-    def update(self, durable: bool = True, **fields: Any) -> None:
-        if fields.get("error"):
-            fields["error"] = self.secrets().redacted(fields["error"])
+    def _read_record(self) -> Record | None:
+        fields = read_versioned(file := self.path / "run.json", FORMAT)
+        try:
+            return Record.from_json(fields) if fields else None
+        except (TypeError, ValueError) as error:
+            raise DamagedJsonError(f"{file} is damaged. Delete it, and {AGAIN}.") from error
+
+    def write_record(self, record: Record, durable: bool = True) -> None:
+        if record.error:
+            record.error = self.secrets().redacted(record.error)
+        write_json(self.path / "run.json", record.to_json(), durable)
+
+    @contextmanager
+    def editing(self, durable: bool = True) -> Iterator[Record]:
+        """Yields the record, and then writes it. The caller must hold the run's lock."""
         with _record_lock:
-            write_json(self.path / "run.json", {"format": FORMAT} | self.record() | fields, durable)
+            yield (record := self.record())
+            self.write_record(record, durable)
 
     @property
     def config_file(self) -> Path:
@@ -125,19 +144,22 @@ class RunFolder:
         if not self.has_secrets:
             return config
         secrets = self.secrets()
-        if "job" in self.record_or_fault():  # each of its jobs reads SLURM's variables anew
+        if self.record_or_fault().job:  # each of its jobs reads SLURM's variables anew
             secrets.entries = {p: s for p, s in secrets.entries.items() if "SLURM_" not in s.names}
         return secrets.with_values(config)
 
-    def shown_settings(self) -> dict[str, Any]:
+    def shown_settings(self, record: Record | None = None) -> dict[str, Any]:
         """Returns the config by dotted key, with labels for the values from the environment."""
-        return self.labelled(dict(flat_items(self._written_config())), self.record_or_fault())
-
-    def labelled(self, settings: dict[str, Any], record: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns config.yaml's settings, given by dotted key, as reports show them."""
+        record = record or self.record_or_fault()
         if secrets := self.released_secrets(record):
             return dict(flat_items(secrets.with_labels(self._written_config())))
-        return settings | {k: v for k, v in record.get("hidden", {}).items() if k in settings}
+        settings: dict[str, Any] = {}
+        try:  # A sweep's configs share most of their sections, so each is parsed only once.
+            for section in _TOP_LEVEL_KEY.split(self.config_file.read_bytes()):
+                settings |= _parsed_section(section)
+        except (FileNotFoundError, yaml.YAMLError, AttributeError):  # such as an alias between two
+            settings = dict(flat_items(self._written_config()))
+        return settings | {k: v for k, v in (record.hidden or {}).items() if k in settings}
 
     def secrets(self) -> Secrets:
         """Returns what the config read from the environment, if this user may read that."""
@@ -148,9 +170,9 @@ class RunFolder:
         except (OSError, yaml.YAMLError, TypeError, KeyError, AttributeError):
             return self.released_secrets(self.record_or_fault())
 
-    def released_secrets(self, record: Mapping[str, Any]) -> Secrets:
+    def released_secrets(self, record: Record) -> Secrets:
         """Returns the secrets that an earlier release has written openly in this folder."""
-        if "hidden" in record:
+        if record.hidden is not None:
             return Secrets()
         templates = self.path.parent / ".hucc" / "templates"
         found = released_secrets(record, templates, self.interpolations, self._written_config)
@@ -195,11 +217,6 @@ class RunFolder:
     def is_owned(self) -> bool:
         return is_locked(self.path / ".lock")
 
-    @property
-    def in_attempt(self) -> bool:
-        """Whether this thread is inside `attempt`, which is true of a launched app."""
-        return _attempts_here.get(self.path.resolve()) == threading.get_ident()
-
     @contextmanager
     def owned(self, wait_s: float = 1) -> Iterator[None]:
         """Holds the run's lock. The default wait outlasts the brief lock that `is_owned` takes."""
@@ -207,53 +224,25 @@ class RunFolder:
         with locked(self.path / ".lock", wait_s):
             yield
 
-    @contextmanager
-    def attempt(self, will_retry: bool = False, **fields: Any) -> Iterator[None]:
-        """Records an attempt's start, cost and outcome. The caller must hold the lock."""
-        record, ended, pid = self.record(), threading.Event(), os.getpid()
-        start = time.monotonic()
-        (self.path / _RESERVE).write_bytes(os.urandom(_RESERVE_BYTES))
-        self.update(state="running", attempts=record.get("attempts", 0) + 1, error=None, **fields)
-        meter = threading.Thread(target=self._track_peak_memory, args=(ended,), daemon=True)
-        meter.start()
-        _attempts_here[self.path.resolve()] = threading.get_ident()
-        outcome: dict[str, Any] = {"state": "done"}
-        try:
-            yield
-        except BaseException as error:
-            stopped = is_interruption(error)
-            outcome = {"state": "preempted"} if stopped else failure(_cause(error))
-            # Do not record "failed" even briefly, because a watcher would treat it as final.
-            if will_retry and not stopped:
-                outcome["state"] = "pending"
-            raise
-        finally:
-            del _attempts_here[self.path.resolve()]
-            ended.set()
-            meter.join()
-            peak = max(_peak_memory_mb(), record.get("peak_memory_mb", 0))
-            outcome["seconds"] = round(record.get("seconds", 0) + time.monotonic() - start, 3)
-            # A disk error here must not hide the error that ended the attempt.
-            with nullcontext() if outcome["state"] == "done" else suppress(OSError):
-                if os.getpid() == pid:  # a forked child that exits passes through here too
-                    (self.path / _RESERVE).unlink(missing_ok=True)
-                    self.update(peak_memory_mb=peak, **outcome)
 
-    def _track_peak_memory(self, ended: threading.Event) -> None:
-        recorded = self.record().get("peak_memory_mb", 0)
-        while not ended.wait(_MEMORY_INTERVAL_S):
-            if (peak := _peak_memory_mb()) > 1.05 * recorded:
-                with suppress(OSError):
-                    self.update(peak_memory_mb=(recorded := peak))
+@functools.lru_cache(maxsize=4096)
+def _parsed_section(text: bytes) -> dict[str, Any]:
+    return dict(flat_items(load_yaml(text) or {}))
+
+
+def task_rank() -> int:
+    """Returns this process's place among the tasks of its run. Only the first writes the record."""
+    return int(os.environ.get("HUCC_TASK_RANK", 0))
+
+
+def app_files(sweep: Path) -> Path:
+    """Returns the folder for the app's own files about a sweep."""
+    return sweep / ".hucc" / "app"
 
 
 def key_file(sweep: Path) -> Path:
     """Returns the file with the key of a sweep's labels and ids."""
     return sweep / ".hucc" / "key"
-
-
-def failure(cause: str) -> dict[str, Any]:
-    return {"state": "failed", "error": cause}
 
 
 def find_runs(folder: Path) -> list[RunFolder]:
@@ -295,16 +284,3 @@ def _run_paths(folder: str, depth: int) -> Iterator[str]:
 @functools.cache
 def _warn_of_unreadable(folder: str, why: str) -> None:
     print(f"warning: {folder} cannot be read ({why}). Its runs are left out.", file=sys.stderr)
-
-
-def _cause(error: BaseException) -> str:
-    # An app raises this wrapper only to suppress the traceback. Report the underlying error.
-    if type(error).__name__ == "CompactHydraException" and error.__cause__:
-        error = error.__cause__
-    lacks_memory = isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError"
-    return ("out of memory: " if lacks_memory else "") + one_line(error)
-
-
-def _peak_memory_mb() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit >> 20

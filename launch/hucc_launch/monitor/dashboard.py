@@ -12,12 +12,13 @@ from typing import Self
 
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.text import PROGRAM
+from hucc_launch.folders.record import State
 from hucc_launch.monitor.pages import Pages
 from hucc_launch.monitor.sinks import Sink
 from hucc_launch.monitor.windows import Windows, env_name
 from hucc_launch.results.runs import Run
-from hucc_launch.results.searches import searches_of
 from hucc_launch.results.sweep_view import SweepView
+from hucc_launch.search.definition import searches_in
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,10 @@ class Dashboard:
     def publish(self) -> None:
         self._forget_closed_windows()
         runs = self._view.runs
-        version = _version(runs), [each.ending() for each in searches_of(r.path for r in runs[:1])]
+        version = (
+            _version(runs),
+            [each.ending() for each in searches_in(r.path.parent for r in runs[:1])],
+        )
         if version != self._overview.version:
             pages = Pages(self._view, self._env)
             if [run.path for run in runs] == self._view.folders[:1]:
@@ -102,7 +106,7 @@ class Dashboard:
             if (now := time.monotonic()) > deadline:
                 return
             is_early = now < page.sent_at + _OTHER_PAGE_INTERVAL_S
-            if is_early and any(run.state == "running" for run in page.runs):
+            if is_early and any(run.state is State.RUNNING for run in page.runs):
                 continue
             if (version := _version(page.runs)) != page.version:
                 self._send(env, page, page.build())
@@ -162,5 +166,5 @@ class Stream:
 
 def _version(runs: Sequence[Run]) -> object:
     # A video may appear after the line of its evaluation, but only while its run goes on.
-    videos = sum(len(run.videos()) for run in runs if run.state == "running")
+    videos = sum(len(run.videos()) for run in runs if run.state is State.RUNNING)
     return hash(tuple((id(run), run.changes) for run in runs)), videos

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from hucc_launch.common.text import PROGRAM, counted, duration, number, shown
+from hucc_launch.folders.record import State
 from hucc_launch.monitor import windows
 from hucc_launch.monitor.windows import MEDIUM, NARROW, WIDE, Window, Windows, env_name, link
 from hucc_launch.results.figures import STEPS, Axis, Panel, bands, curve, figures_of_keys
@@ -21,7 +22,15 @@ from hucc_launch.results.verdicts import cautions
 
 _ALSO_SHOWN = ("train/episode_return", "speed/steps_per_s")
 _MAX_ROWS, _MAX_VIDEOS, _METRIC_POINTS = 100, 4, 100
-_STATES = ("failed", "running", "preempted", "done", "pruned", "cancelled", "pending")
+_STATES = (
+    State.FAILED,
+    State.RUNNING,
+    State.PREEMPTED,
+    State.DONE,
+    State.PRUNED,
+    State.CANCELLED,
+    State.PENDING,
+)
 
 
 class Pages:
@@ -41,7 +50,7 @@ class Pages:
             for task, configs in self._report.drawn.items()
         }
         # Failures come first. If not all runs fit, the best of the rest follow.
-        self.listed = sorted(view.runs, key=lambda run: run.state != "failed")
+        self.listed = sorted(view.runs, key=lambda run: run.state is not State.FAILED)
         if len(self.listed) > _MAX_ROWS:
             self.listed.sort(key=lambda r: (_STATES.index(r.state), -self._scoring.so_far([r])))
             del self.listed[_MAX_ROWS:]
@@ -148,7 +157,7 @@ class Pages:
         state = f"{run.state}, {duration(facts['eta_s'])} left" if facts["eta_s"] else run.state
         return [
             link(self.run_env(run), run.path.name),
-            Markup(f'<b style="color:#c00">{state}</b>') if state == "failed" else state,
+            Markup(f'<b style="color:#c00">{state}</b>') if state is State.FAILED else state,
             "" if score is None else number(score),
             f"{facts['step']:,}" if facts["step"] else "",
             _wrapping(" ".join(settings)),

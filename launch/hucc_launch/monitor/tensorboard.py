@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.folders.sweep_folder import Sweep
+from hucc_launch.folders.run_folder import app_files
 from hucc_launch.monitor.server import LocalServer
 from hucc_launch.results.labels import short_keys, short_values
 from hucc_launch.results.sweep_view import SweepView
@@ -22,16 +22,16 @@ def link_runs(view: SweepView, folder: Path) -> None:
     names: dict[Path, Path] = {}
     for index, config in enumerate(view.configs):
         label = ",".join(f"{key}={values[index]}" for key, values in columns.items())
-        for run in (each for each in config.all_runs if each.has_started):
+        for run in (each for each in config.all_runs if each.record.attempts):
             last = run.path.name if run.seed is None else f"seed={run.seed}"
             parts = [_safe(part) for part in (config.task, label, last) if part]
-            names[run.path / "tb" if run.is_huccs else run.path] = folder.joinpath(*parts)
+            names[run.path / "tb" if run.record.is_huccs else run.path] = folder.joinpath(*parts)
     counts = Counter(names.values())
     links = {
         link.with_name(f"{link.name},{index}") if counts[link] > 1 else link: target
         for index, (target, link) in enumerate(names.items())
     }
-    if (columns_folder := Sweep(view.runs[0].path.parent).app_files).exists():
+    if (columns_folder := app_files(view.runs[0].path.parent)).exists():
         links[folder / "columns"] = columns_folder
     for link in [path for path in folder.glob("**/*") if path.is_symlink()]:
         if links.get(link) != link.readlink():

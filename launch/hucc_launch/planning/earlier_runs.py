@@ -1,17 +1,16 @@
 """Finds the folder of each requested run among those that a sweep already has."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.interpolation import dotted
 from hucc_launch.common.rules import Config, Rules
 from hucc_launch.common.settings import digest
 from hucc_launch.common.text import listed
+from hucc_launch.folders.record import Proposal, Record
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.planning.wanted import Wanted
-from hucc_launch.results.status import recorded
-from hucc_launch.search.definition import Role
+from hucc_launch.jobs.status import RunStatus
+from hucc_launch.planning.planned_run import PlannedRun
 
 
 class EarlierRuns:
@@ -27,12 +26,12 @@ class EarlierRuns:
         self._by_lineage: dict[str, dict[str, Config]] = {}  # the configs that were seen, by id
 
     def match(
-        self, rules: Rules, wanted: Sequence[Wanted], present: Mapping[str, RunFolder]
+        self, rules: Rules, wanted: Sequence[PlannedRun], present: Mapping[str, RunFolder]
     ) -> list[str]:
         """Sets the ids of the wanted runs. Returns notes on those that may surprise."""
         self._rules, self._present = rules, present
         self._added, self._changed = set[str](), set[str]()
-        holders: dict[str, Wanted] = {}
+        holders: dict[str, PlannedRun] = {}
         reasons: dict[str, None] = {}
         found = [(run, self._candidates(run)) for run in wanted]
         # A folder goes first to the run whose budget it has.
@@ -46,7 +45,7 @@ class EarlierRuns:
                     break
                 objections.append(why)
             else:
-                if objections and run.role and run.role.salt:
+                if objections and run.proposal and run.proposal.lineage:
                     raise LaunchError(
                         f"This population cannot be continued, because {objections[0]}. Give it "
                         "its earlier budget, or choose a new hydra.sweep.dir."
@@ -57,19 +56,23 @@ class EarlierRuns:
             holders.setdefault(run.id, run)
         return self._notes(list(reasons))
 
-    def _candidates(self, run: Wanted) -> dict[str, dict[str, Any]]:
+    def _candidates(self, run: PlannedRun) -> dict[str, Record]:
         """Returns the records of the folders that differ from the run in their budgets at most."""
         records = {}
         if folder := self._present.get(run.id):
             records[run.id] = record = folder.record_or_fault()
-            if record.get("budget", run.budget) == run.budget and not record.get("resumed_from"):
+            if record.budget in ({}, run.budget) and not record.resumed_from:
                 return records
         self._read_new_folders()
         if not self._by_lineage:
             return records
-        ignored = [*run.template.timestamped, *map(dotted, run.composed.unstable), *run.unused]
+        ignored = [
+            *run.composed.template.timestamped,
+            *map(dotted, run.composed.unstable),
+            *run.unused,
+        ]
         now, differing = self._rules.identity(run.config, ignored), set[str]()
-        lineage = self._lineage(run.composed.config, run.overrides, run.role)
+        lineage = self._lineage(run.composed.config, run.overrides, run.proposal)
         for run_id, config in self._by_lineage.get(lineage, {}).items():
             earlier = self._rules.identity(config, ignored)
             differing = {k for k in earlier if k not in now or digest(earlier[k]) != digest(now[k])}
@@ -84,28 +87,28 @@ class EarlierRuns:
         if len(self._seen) == len(self._present):
             return
         for run_id in sorted(self._present.keys() - self._seen):
-            status = recorded(self._present[run_id])
-            entry = status.place[0].plan["entry"] if status.place else {}
-            if (status.record.get("config_name"), entry.get("own_arguments", [])) == self._command:
-                config, role = status.folder.config(), Role.of(status.record.get("search"))
-                lineage = self._lineage(config, status.record.get("overrides", []), role)
+            status = RunStatus(self._present[run_id])
+            record, entry = status.record, status.array.plan["entry"] if status.array else {}
+            if (record.config_name, entry.get("own_arguments", [])) == self._command:
+                config = status.folder.config()
+                lineage = self._lineage(config, record.overrides, record.search)
                 self._by_lineage.setdefault(lineage, {})[run_id] = config
         self._seen = set(self._present)
 
-    def _lineage(self, config: Config, overrides: Sequence[str], role: Role | None) -> str:
-        return digest([self._rules.lineage(config, overrides), role and role.salt])
+    def _lineage(self, config: Config, overrides: Sequence[str], proposal: Proposal | None) -> str:
+        return digest([self._rules.lineage(config, overrides), proposal and proposal.lineage])
 
-    def _clash(self, run: Wanted, other: Wanted | None) -> str | None:
+    def _clash(self, run: PlannedRun, other: PlannedRun | None) -> str | None:
         """Returns why two runs of this command cannot share a folder."""
         if other and other.budget != run.budget and self._rules.compares_budgets:
             return "the command lists several budgets"
         return None
 
-    def _objection(self, run: Wanted, folder: RunFolder, record: Mapping[str, Any]) -> str | None:
-        if record.get("resumed_from"):
+    def _objection(self, run: PlannedRun, folder: RunFolder, record: Record) -> str | None:
+        if record.resumed_from:
             return "the earlier run was resumed with other settings"
-        budget = record.get("budget", run.budget)
-        is_raised_in_time = record.get("attempts") == 0 and self._rules.extends(run.budget, budget)
+        budget = record.budget or run.budget
+        is_raised_in_time = record.attempts == 0 and self._rules.extends(run.budget, budget)
         if budget == run.budget or is_raised_in_time:
             return None
         return self._rules.why_another_run(run.composed.config, folder.path)
@@ -126,5 +129,5 @@ class EarlierRuns:
         return notes
 
 
-def _has_budget(run: Wanted, record: Mapping[str, Any]) -> bool:
-    return all(run.budget.get(key) == value for key, value in record.get("budget", {}).items())
+def _has_budget(run: PlannedRun, record: Record) -> bool:
+    return all(run.budget.get(key) == value for key, value in record.budget.items())

@@ -1,101 +1,41 @@
-"""Turns the keys under `hydra.sweeper` into a search's definition, and checks its space."""
+"""Turns a command's overrides and sweeper keys into a search, and checks its space."""
 
 import dataclasses
-import math
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from hydra.core.override_parser.types import Override
 
-from hucc_launch.common.errors import LaunchError, suggest
-from hucc_launch.common.machine import usable_cpus
+from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.files import has_locks
 from hucc_launch.common.needs import Needs
-from hucc_launch.common.rules import Rules
 from hucc_launch.common.settings import digest, flat_items, is_seed, is_under, key_of
 from hucc_launch.common.text import counted
+from hucc_launch.folders.record import Lines, Proposal, Stage
+from hucc_launch.jobs.scheduler import Request, scheduler_of
 from hucc_launch.planning.app import program_for_one_run
-from hucc_launch.planning.plan import Planner
-from hucc_launch.planning.resources import Request, request_for
+from hucc_launch.planning.planned_run import PlannedRun
+from hucc_launch.planning.planner import Planner
 from hucc_launch.planning.shapes import dimension_of, expand, is_random
-from hucc_launch.planning.wanted import Wanted
-from hucc_launch.running.slots import local_slots
-from hucc_launch.search.definition import GP, GRID, PBT, RANDOM, TPE, Definition
-from hucc_launch.search.samplers import require_sampler
-from hucc_launch.search.space import Dimension, Lines, value_in
-from hucc_launch.slurm import flags
-
-_CAPS = ("max_hours", "max_cpu_hours", "max_gpu_hours")
-_PBT_INTERVALS = 10
-# Without `workers`, a search on SLURM has about this many trials for each that is under way.
-_TRIALS_IN_TURN = 5
+from hucc_launch.search.definition import Search, SearchFolder
+from hucc_launch.search.keys import SweeperKeys, refuse
+from hucc_launch.search.methods import METHODS, method_of
+from hucc_launch.search.space import Dimension, value_in
 
 
-@dataclass
-class SweeperKeys:
-    """The keys under `hydra.sweeper`, besides `params`."""
-
-    zip: list[list[str]]
-    samples: int | None = None
-    seed: int = 0
-    search: str = RANDOM
-    confirm: int = 0
-    max_hours: float | None = None
-    max_cpu_hours: float | None = None
-    max_gpu_hours: float | None = None
-    pbt_interval: float | None = None
-
-    @property
-    def caps(self) -> dict[str, float]:
-        return {key: value for key in _CAPS if (value := getattr(self, key)) is not None}
-
-    @property
-    def is_adaptive(self) -> bool:
-        """Whether the workers make the trials, one by one."""
-        return self.search != RANDOM or bool(self.caps)
-
-    def check(self) -> None:
-        if self.search not in (methods := (RANDOM, TPE, GP, PBT)):
-            _refuse("search", f"there is no {self.search!r}. {suggest(self.search, methods)}")
-        if self.confirm < 0 or self.confirm == 1:
-            _refuse("confirm", "should be at least 2, the fewest seeds that give an interval.")
-        for key, value in (self.caps | {"pbt_interval": self.pbt_interval}).items():
-            if value is not None and not value > 0:
-                _refuse(key, f"should be more than 0, not {value}.")
-        if self.pbt_interval and self.search != PBT:
-            _refuse("pbt_interval", "applies only to search=pbt. Remove it.")
-        if self.is_adaptive and self.samples is None:
-            _refuse("samples", "should be the number of trials, such as 30, for this search.")
-        if self.search == PBT:
-            self._check_population()
-        if self.search in (TPE, GP):
-            require_sampler(self.search)
-
-    def _check_population(self) -> None:
-        if self.confirm:
-            _refuse("confirm", "cannot repeat a schedule. List more seeds, for more populations.")
-        for key in self.caps:
-            _refuse(key, "does not apply to search=pbt, which costs `samples` whole runs.")
-        if (self.samples or 0) < 2:
-            _refuse("samples", "a population needs at least 2 members.")
-
-
-def _refuse(key: str, reason: str) -> None:
-    raise LaunchError(f"hydra.sweeper.{key}: {reason}")
-
-
-class SearchPlan:
+class RequestedSearch:
     """A search as the command describes it, before any look at its folder.
 
     Attributes:
-        definition: Lacks what depends on the folder, the code and the resources.
         batch: Runs that show whether the space is valid, and what it needs. A grid's are all here.
-        configs: A grid's config and seeds, for each run of the batch.
+        method: Set by `complete`, like the rest.
+        request: What each of its workers asks for.
+        listed: A grid's runs.
     """
 
     def __init__(self, keys: SweeperKeys, overrides: Sequence[Override]) -> None:
-        self.keys, self.configs = keys, list[tuple[Lines, Lines]]()
-        self.batch = expand(overrides, keys.zip, keys.samples, keys.seed)  # checks the sweep's size
+        self._keys, self._grid = keys, list[tuple[Lines, Lines]]()
+        self.batch = expand(overrides, keys.zipped, keys.samples, keys.seed)  # checks the size
         if keys.is_adaptive:
             space, fixed, seeds = self._split(overrides)
             method, samples, varied = keys.search, keys.samples or 0, [each.key for each in space]
@@ -104,23 +44,21 @@ class SearchPlan:
         else:
             common = set(self.batch[0]).intersection(*self.batch)
             fixed = [line for line in _without_seeds(self.batch[0]) if line in common]
-            self.configs = [
+            self._grid = [
                 (tuple(x for x in _without_seeds(run) if x not in common), _seeds_in(run))
                 for run in self.batch
             ]
-            space, seeds = [], list(dict.fromkeys(each for _, each in self.configs))
-            method, samples = GRID, len({config for config, _ in self.configs})
-            varied = list(map(key_of, self.configs[0][0]))
+            space, seeds = [], list(dict.fromkeys(each for _, each in self._grid))
+            method, samples = "grid", len({config for config, _ in self._grid})
+            varied = list(map(key_of, self._grid[0][0]))
         self._varied, token = varied, os.urandom(4).hex()
-        self.definition = Definition(
-            "", token, method, samples, fixed, space, seeds, seed=keys.seed
-        )
+        self.search = Search("", token, method, samples, fixed, space, seeds, seed=keys.seed)
 
     def _split(
         self, overrides: Sequence[Override]
     ) -> tuple[list[Dimension], list[str], list[Lines]]:
         last = {each.get_key_element().lstrip("+"): each for each in overrides}.values()
-        drawn = [each for each in last if is_random(each, self.keys.samples)]
+        drawn = [each for each in last if is_random(each, self._keys.samples)]
         for each in last:
             key, is_drawn = each.key_or_group, each in drawn
             if is_drawn and is_seed(key):
@@ -133,113 +71,93 @@ class SearchPlan:
                     f"{each.input_line}: a trial is one config on several seeds. To search among "
                     "these values, write choice(...). To search with each, give each a command."
                 )
-        runs = expand([each for each in last if each not in drawn], self.keys.zip)
+        runs = expand([each for each in last if each not in drawn], self._keys.zipped)
         space = [dimension_of(each) for each in drawn]
-        for key in (each.key for each in space if not each.choices and each.low >= each.high):
-            raise LaunchError(f"{key}: an interval's first end should be below its second.")
+        for axis in space:
+            if not axis.choices and axis.low >= axis.high:
+                raise LaunchError(
+                    f"{axis.key}: an interval's first end should be below its second."
+                )
         return space, _without_seeds(runs[0]), list(dict.fromkeys(map(_seeds_in, runs)))
 
-    def complete(self, planner: Planner, wanted: list[Wanted]) -> Request:
-        """Checks the runs of `batch`, fills in the definition, and returns the workers' request."""
-        search, keys, rules = self.definition, self.keys, planner.rules
+    def complete(self, planner: Planner, runs: list[PlannedRun]) -> None:
+        """Checks the runs of `batch`, and fills in what depends on them."""
+        search, keys, rules, first = self.search, self._keys, planner.rules, runs[0]
         inert = [*rules.budget_keys, *rules.ignored_keys]
-        for key in (each.key for each in search.space if is_under(each.key, inert)):
-            raise LaunchError(f"{key}: is no part of a run's id, so a search cannot vary it.")
+        for each in search.space:
+            if is_under(each.key, inert):
+                raise LaunchError(
+                    f"{each.key}: is no part of a run's id, so a search cannot vary it."
+                )
         steady = sorted(line for line in search.fixed if not is_under(key_of(line), inert))
-        kind = search.method if search.method in (GRID, PBT) else TPE
-        search.name = digest([kind, planner.config_name, steady, sorted(self._varied)])
+        family = METHODS[search.method].family
+        search.name = digest([family, planner.config_name, steady, sorted(self._varied)])
         search.program = program_for_one_run()
-        if search.method == PBT:
-            search.rungs = self._rungs(wanted[0], rules)
-            search.immutable_files = list(rules.immutable_files)
-        request = self._request(planner, wanted)
-        for key, hours in keys.caps.items():
-            setattr(search, key, hours)
+        vars(search).update(keys.caps)
+        self.method = method_of(SearchFolder(planner.sweep, search.name), search)
+        self.method.configure(keys, first.options, rules, first.config)
+        self.request = self._workers_request(runs)
         if search.max_gpu_hours and not search.gpus:
-            _refuse("max_gpu_hours", "these runs ask for no GPU. Use max_cpu_hours.")
-        self._seed_keys = [line.partition("=")[0] for line in search.seeds[0]] or [
-            key for key, _ in flat_items(wanted[0].config) if is_seed(key)
-        ][:1]
-        settings = flat_items(wanted[0].config)
-        self._own_seeds = [f"{key}={value}" for key, value in settings if key in self._seed_keys]
+            refuse("max_gpu_hours", "these runs ask for no GPU. Use max_cpu_hours.")
+
+        seeds = {key: value for key, value in flat_items(first.config) if is_seed(key)}
+        self._seed_keys = [line.partition("=")[0] for line in search.seeds[0]] or list(seeds)[:1]
+        self._own_seeds = [f"{key}={seeds[key]}" for key in self._seed_keys if key in seeds]
         if keys.confirm and not self._seed_keys:
-            _refuse("confirm", "needs a key named `seed` in the config, and this one has none.")
-        return request
+            refuse("confirm", "needs a key named `seed` in the config, and this one has none.")
+
+        self.listed, numbers = runs[: len(self._grid)], dict[Lines, int]()
+        for run, (config, own_seeds) in zip(self.listed, self._grid, strict=True):
+            number = numbers.setdefault(config, len(numbers))
+            run.proposal = Proposal(
+                search.name, search.token, Stage.TRIAL, number, config, own_seeds
+            )
+            run.request = self.request
 
     def choose_fresh_seeds(self, used: Sequence[str]) -> None:
         """Takes seeds from the next thousand above the search's own and those in `used`."""
-        lines = (
-            *used,
-            *self._own_seeds,
-            *(line for seeds in self.definition.seeds for line in seeds),
-        )
+        lines = [*used, *self._own_seeds, *(line for each in self.search.seeds for line in each)]
         values = (value_in(line) for line in lines if is_seed(key_of(line)))
         first = (max((int(v) for v in values if v.isdigit()), default=0) // 1000 + 1) * 1000
-        self.definition.fresh_seeds = [
+        self.search.fresh_seeds = [
             tuple(f"{key}={seed}" for key in self._seed_keys)
-            for seed in range(first, first + self.keys.confirm)
+            for seed in range(first, first + self._keys.confirm)
         ]
 
-    def _rungs(self, run: Wanted, rules: Rules) -> list[int]:
-        if run.options.prune:
-            raise LaunchError("hydra.launcher.prune: search=pbt stops weak runs itself. Remove it.")
-        if run.options.metric is None and not rules.declares_objective:
-            raise LaunchError("hydra.launcher.metric: search=pbt needs a logged metric. Set one.")
-        if not (steps := next(iter(run.budget.values()), None)):
-            raise LaunchError(
-                "hydra.launcher.budget_keys: search=pbt needs the key that holds a run's steps."
-            )
-        interval = round(self.keys.pbt_interval or steps / _PBT_INTERVALS)
-        if not 1 <= interval < steps:
-            _refuse("pbt_interval", f"should be from 1 step to below the budget, {steps:,}.")
-        rules.check_population(run.config, self._varied, interval)
-        return list(range(interval, math.ceil(steps), interval))
-
-    def _request(self, planner: Planner, wanted: list[Wanted]) -> Request:
-        """Returns one request for all runs, because any worker may get any of them."""
-        search = self.definition
-        given = [dataclasses.replace(run.options, **run.request.derived) for run in wanted]
-        if any(each != given[0] for each in given):
-            raise LaunchError(
-                "hydra.launcher: a search's runs share their workers, so its keys cannot depend "
-                "on a key that varies."
-            )
-        options, needs = given[0], Needs.largest(run.request.needs for run in wanted)
-        if options.nodes * options.tasks_per_node > 1:
-            raise LaunchError(
-                "hydra.launcher: a search or a confirmation needs workers, which cannot run "
-                "several tasks. Use a grid or search=random, without confirm and caps."
-            )
-        if not options.on_slurm:
-            search.slots = len(local_slots(search.most_runs, options, needs))
-            search.cpus = (options.cpus_per_task or 0) / options.runs_per_job
-            search.cpus = search.cpus or usable_cpus() / search.slots
-            search.gpus = needs.gpus_per_task if needs else 0
-            return Request(options, needs)
-        trials = search.samples
-        if search.method not in (GRID, PBT):
-            trials = math.ceil(trials / _TRIALS_IN_TURN)
-        workers = options.workers or math.ceil(trials * len(search.seeds) / options.runs_per_job)
-        request = request_for(dataclasses.replace(options, workers=workers), needs, planner.site)
-        asked = flags.effective_flags(options := request.options)
-        search.slots = options.jobs_at_once * options.runs_per_job
-        search.cpus = flags.cpus_per_node(asked) / options.runs_per_job
-        search.gpus = flags.gpus_per_node(asked) / options.runs_per_job
-        return request
-
     def describe(self, found: int) -> str:
-        search = self.definition
-        seeds = counted(len(search.seeds), "seed")
-        text = f"Search by {search.method}: {counted(search.samples, 'trial')} x {seeds}"
-        if search.method == PBT:
-            members, every = counted(search.samples, "member"), f"every {search.rungs[0]:,} steps"
-            text = f"Population-based training: {members} x {seeds}, compared {every}"
+        search = self.search
+        text = self.method.describe(counted(len(search.seeds), "seed"))
         text += f", {counted(search.slots, 'run')} at a time."
-        if found and search.method not in (GRID, PBT):
+        if found and not self.listed:
             text += f" {found:,} of the trials {'is' if found == 1 else 'are'} already here."
         if fresh := [value_in(seeds[0]) for seeds in search.fresh_seeds]:
             text += f" The best three then run on the seeds {fresh[0]} to {fresh[-1]}."
         return text
+
+    def _workers_request(self, runs: list[PlannedRun]) -> Request:
+        """Returns one request for all runs, because any worker may get any of them."""
+        search, sweep = self.search, runs[0].sweep
+        options, *others = (dataclasses.replace(r.options, **r.request.derived) for r in runs)
+        if any(each != options for each in others):
+            raise LaunchError(
+                "hydra.launcher: a search's runs share their workers, so its keys cannot depend "
+                "on a key that varies."
+            )
+        if options.tasks_per_run > 1:
+            raise LaunchError(
+                "hydra.launcher: a search or a confirmation needs workers, which cannot run "
+                "several tasks. Use a grid or search=random, without confirm and caps."
+            )
+        scheduler = scheduler_of(options)
+        options = scheduler.with_workers(options, self.method.trials_at_once * len(search.seeds))
+        request = scheduler.request(options, Needs.largest(run.request.needs for run in runs))
+        jobs, search.slots, search.cpus, search.gpus = scheduler.capacity(request, search.most_runs)
+        if jobs > 1 and not has_locks(sweep.path):
+            raise LaunchError(
+                f"{sweep.path} is on a file system without locks, which a search's workers need. "
+                "Choose another hydra.sweep.dir, or set hydra.launcher.workers=1."
+            )
+        return request
 
 
 def _without_seeds(lines: Sequence[str]) -> list[str]:

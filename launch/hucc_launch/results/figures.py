@@ -12,7 +12,6 @@ from hucc_launch.results.report import Report
 from hucc_launch.results.searches import SearchView
 from hucc_launch.results.series import MOST_POINTS, Floats
 from hucc_launch.results.sweep_view import MOST_SEEDS_DRAWN, Config
-from hucc_launch.search.definition import GRID
 from hucc_launch.search.space import Dimension, value_in
 
 _MAX_KEYS, _MAX_TICKS = 12, 8
@@ -73,7 +72,7 @@ def all_figures(report: Report) -> list[Figure]:
 
 def figures_of_keys(report: Report) -> list[Figure]:
     """Returns the figures that show how the swept keys bear on the score."""
-    adaptive = [each for each in report.searches if each.definition.method != GRID]
+    adaptive = [each for each in report.searches if each.definition.space]
     if not (adaptive or report.view.task_keys):
         return [figure] if (figure := _effects(report.rankings[0])) else []
     figures = []
@@ -176,8 +175,10 @@ def _schedule(search: SearchView) -> Figure | None:
     for index, key in enumerate(search.definition.space[:_MAX_KEYS]):
         series = []
         for number, (seeds, lineage) in enumerate(lineages.items()):
-            steps = [*(run.role.step for run in lineage), end]
-            values = [_place(key, value_in(r.role.config[index])) for r in (*lineage, lineage[-1])]
+            steps = [*(run.proposal.step for run in lineage), end]
+            values = [
+                _place(key, value_in(r.proposal.config[index])) for r in (*lineage, lineage[-1])
+            ]
             name = " ".join(seeds) if len(lineages) > 1 else ""
             series.append(Series("steps", steps, values, STYLES[number % len(STYLES)], name))
         panels.append(Panel(STEPS, _key_axis(key), series))

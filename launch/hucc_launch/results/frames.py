@@ -47,13 +47,13 @@ def _aligned(run: Run) -> Iterator[Row]:
     """Yields the run's rows at their nominal steps. Rows that share one are merged."""
     keys = ("eval.interval", "log.interval", "dump_state_counts", "max_steps")
     # Other apps choose their own steps, and a value from the environment is only a label here.
-    values = (run.settings.get(key) if run.is_huccs else None for key in keys)
+    values = (run.settings.get(key) if run.record.is_huccs else None for key in keys)
     evaluating, *logging, budget = (None if isinstance(each, str) else each for each in values)
     held: Row = {}
     previous = 0
     for row in iter_metrics(run.path):
         step = row["step"]
-        if run.forked_at is not None and step <= run.forked_at:
+        if (fork := run.record.search) and fork.parent and step <= fork.step:
             previous = step  # the parent has this row, with the settings that produced it
             continue
         nominal = _multiple_passed(previous, step, logging) or step

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hucc_launch.common.rules import UPDATES
+from hucc_launch.folders.record import State
 from hucc_launch.results.estimates import Estimate, estimate, p_values, worse_than_first
 from hucc_launch.results.runs import Run
 from hucc_launch.results.sweep_view import Config
@@ -67,7 +68,7 @@ class Sample:
     def add(self, run: Run, scoring: Scoring) -> None:
         if not run.status.finished:
             why = f"{run.state} ({run.status.error})" if run.status.error else run.state
-            if run.state == "failed":
+            if run.state is State.FAILED:
                 self.failed += 1
         elif fault := run.curves.fault():
             why = f"has a metrics.jsonl that {fault}"
@@ -192,4 +193,4 @@ def _result(config: Config, scoring: Scoring, seeds: Mapping[Path, Iterable[str]
     folders = dict.fromkeys(run.path.parent for run in config.runs)
     expected = dict.fromkeys(seed for folder in folders for seed in seeds.get(folder, ()))
     own.left_out += [f"seed {seed} missing" for seed in expected if seed not in present]
-    return Result(config, own, fresh, any(run.state == "pruned" for run in config.runs))
+    return Result(config, own, fresh, any(run.state is State.PRUNED for run in config.runs))

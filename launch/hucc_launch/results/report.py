@@ -10,6 +10,7 @@ from typing import NamedTuple
 from hucc_launch.common.errors import LaunchError, suggest
 from hucc_launch.common.settings import is_cost
 from hucc_launch.common.text import number, printable, shown, table
+from hucc_launch.folders.record import State
 from hucc_launch.results.aggregates import Aggregate
 from hucc_launch.results.labels import COLOURS, STYLES, distinct_styles
 from hucc_launch.results.ranking import Ranking, Result, Sample, Scoring
@@ -63,7 +64,7 @@ class Report:
 
         def order(result: Result) -> tuple[bool, bool, bool, bool, float]:
             config, key = result.config, result.order(result.decisive, self.scoring)
-            if any(run.state in ("running", "preempted") for run in config.all_runs):
+            if any(run.state in (State.RUNNING, State.PREEMPTED) for run in config.all_runs):
                 key = False, False, False, -self.scoring.so_far(config.fresh or config.runs)
             return not (result.is_finalist or config.fresh), *key
 
@@ -97,9 +98,9 @@ class Report:
         run = (best := ranking.confirmed[0]).fresh.scored[0]
         name = "the first" if best is ranking.finalists[0] else "the best confirmed config"
         programs = {each.folder.name: each.definition.program for each in self.searches}
-        if run.search_name not in programs:
-            return f"The overrides of {name} are: {' '.join(run.arguments)}"
-        command = shlex.join([*programs[run.search_name], *run.arguments])
+        if not (proposal := run.record.search) or proposal.name not in programs:
+            return f"The overrides of {name} are: {' '.join(run.record.overrides)}"
+        command = shlex.join([*programs[proposal.name], *run.record.overrides])
         return f"To repeat a run of {name}: {command}"
 
     def as_text(self) -> str:
@@ -128,7 +129,7 @@ def scoring_for(view: SweepView, metric: str | None, maximize: bool | None) -> S
 
 def _drawn(configs: list[Config]) -> list[Config]:
     """Returns those that get a curve: all of a small grid's configs, or else the first few."""
-    is_search = any(run.search_name is not None for config in configs for run in config.runs[:1])
+    is_search = any(run.record.search for config in configs for run in config.runs[:1])
     return configs[: len(COLOURS)] if is_search or len(configs) > len(STYLES) else configs
 
 

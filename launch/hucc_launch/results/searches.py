@@ -5,18 +5,16 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hucc_launch.common.settings import key_of
 from hucc_launch.common.text import counted, duration, number, unescaped
-from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.sweep_folder import Sweep
-from hucc_launch.search.definition import CONFIRMATION, GRID, PBT, TRIAL, SearchFolder
-from hucc_launch.search.forks import current_members
+from hucc_launch.folders.record import Lines, Objective, Stage, State
+from hucc_launch.search.definition import SearchFolder
 from hucc_launch.search.history import History, Outcome, Trial
+from hucc_launch.search.population import current_members
 from hucc_launch.search.samplers import values_of
-from hucc_launch.search.space import Dimension, Lines, value_in
+from hucc_launch.search.space import Dimension, value_in
 
 if TYPE_CHECKING:
     from hucc_launch.results.effects import Effect
@@ -25,25 +23,19 @@ _EDGE = 0.05  # a value this close to an end of its range, as a share of the ran
 _MATTERS = 0.05  # the least importance at which a key's best values are worth naming
 
 
-def searches_of(run_paths: Iterable[Path]) -> list[SearchFolder]:
-    sweeps = dict.fromkeys(path.parent for path in run_paths)
-    return [search for path in sweeps for search in SearchFolder.all_in(Sweep(path))]
-
-
 class SearchView:
     """A search as it is now, with the scores' own sign. An `earlier` view saves reading."""
 
     def __init__(self, folder: SearchFolder, earlier: "SearchView | None" = None) -> None:
-        self.folder, self.definition = folder, folder.definition()
-        self._history: History = earlier._history if earlier else History(folder.sweep)
-        self._history.refresh(self.definition)
-        self._trials = self._history.trials(TRIAL)
-        self._done = [trial for trial in self._trials if trial.state == "done"]
+        self.folder, self.definition = folder, folder.read()
+        self._history: History = earlier._history if earlier else History()
+        self._history.refresh(folder.sweep, self.definition)
+        self._trials = self._history.trials(Stage.TRIAL)
+        self._done = [trial for trial in self._trials if trial.state is State.DONE]
         self._best_first = sorted(self._done, key=lambda trial: -trial.score)
-        records = (RunFolder(folder.sweep.path / n).record_or_fault() for n in self._history.runs)
-        objective: dict[str, Any] = next(filter(None, (r.get("objective") for r in records)), {})
-        self.metric: str = objective.get("metric", "score")
-        self._sign = 1 if objective.get("maximize", True) else -1
+        objectives = (folder.sweep.run(n).record_or_fault().objective for n in self._history.runs)
+        self.metric, maximize = next(filter(None, objectives), Objective("score"))
+        self._sign = 1 if maximize else -1
         self.processor = "GPU" if self.definition.gpus else "CPU"
 
     def _cost_s(self, runs: Iterable[Outcome]) -> float:
@@ -54,7 +46,7 @@ class SearchView:
         points, spent, best = [], 0.0, -math.inf
         for trial in self._trials:
             spent += self._cost_s(trial.runs)
-            if trial.state == "done":
+            if trial.state is State.DONE:
                 best = max(best, trial.score)
                 points.append((spent, self._sign * best))
         return points
@@ -77,30 +69,39 @@ class SearchView:
         """Returns each population's best finished run and its ancestors, the oldest first."""
         lineages, runs = {}, self._history.runs
         for seeds in self.definition.seeds:
-            ended = [r for r in runs.values() if r.role.seeds == seeds and r.state == "done"]
-            if ended and self.definition.method == PBT:
-                lineage = [max(ended, key=lambda run: (run.score, -run.role.rung, -run.role.trial))]
-                while lineage[0].role.parent in runs:
-                    lineage.insert(0, runs[str(lineage[0].role.parent)])
+            ended = [
+                r for r in runs.values() if r.proposal.seeds == seeds and r.state is State.DONE
+            ]
+            if ended and self.definition.rungs:
+                lineage = [
+                    max(ended, key=lambda run: (run.score, -run.proposal.rung, -run.proposal.trial))
+                ]
+                while lineage[0].proposal.parent in runs:
+                    lineage.insert(0, runs[str(lineage[0].proposal.parent)])
                 lineages[seeds] = lineage
         return lineages
 
     def lines(self) -> list[str]:
         """Describes the search in words."""
         method, samples = self.definition.method, self.definition.samples
+        is_population = bool(self.definition.rungs)
         cost = f"{duration(self._cost_s(self._history.runs.values()))} of {self.processor} time."
         if ending := self.folder.ending():
-            is_over = ending.is_complete and (method == PBT or len(self._trials) >= samples)
+            is_over = ending.is_complete and (is_population or len(self._trials) >= samples)
             cost += " It is over." if is_over else f" It has stopped: {ending.reason}."
-        if method == PBT:
+        if is_population:
             return self._population_lines(cost)
         states = Counter(trial.state.replace("running", "under way") for trial in self._trials)
         ended = f"{len(self._trials) - states['under way']:,} of {counted(samples, 'trial')}"
         parts = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
         lines = [f"Search by {method}: {ended} ({parts}), with {cost}"]
-        if fresh := [run for trial in self._history.trials(CONFIRMATION) for run in trial.runs]:
-            lines.append(f"Confirmation: {sum(r.is_final for r in fresh)} of {len(fresh)} runs.")
-        if method != GRID and self._done:
+        if fresh := [
+            run for trial in self._history.trials(Stage.CONFIRMATION) for run in trial.runs
+        ]:
+            lines.append(
+                f"Confirmation: {sum(r.state.is_final for r in fresh)} of {len(fresh)} runs."
+            )
+        if self.definition.space and self._done:
             lines += [self._best_trial(), *self._importance(), *self._edges()]
         return lines
 
@@ -123,7 +124,9 @@ class SearchView:
         return [f"Importance, as a share of the variance between trials: {'; '.join(parts)}."]
 
     def _edges(self) -> list[str]:
-        confirmed = [trial for trial in self._history.trials(CONFIRMATION) if trial.state == "done"]
+        confirmed = [
+            trial for trial in self._history.trials(Stage.CONFIRMATION) if trial.state is State.DONE
+        ]
         best, lines = max(confirmed or self._done, key=lambda trial: trial.score), []
         for key, text in zip(self.definition.space, map(value_in, best.config), strict=True):
             if not key.choices and not _EDGE < (place := key.fraction_of(text)) < 1 - _EDGE:
@@ -136,14 +139,20 @@ class SearchView:
 
     def _population_lines(self, cost: str) -> list[str]:
         members = current_members(self._history).values()
-        done = f"{sum(r.state == 'done' for r in members):,} of {counted(len(members), 'member')}"
-        forks = counted(sum(bool(run.role.parent) for run in self._history.runs.values()), "fork")
+        done = (
+            f"{sum(r.state is State.DONE for r in members):,} of {counted(len(members), 'member')}"
+        )
+        forks = counted(
+            sum(bool(run.proposal.parent) for run in self._history.runs.values()), "fork"
+        )
         lines = [f"Population-based training: {done} done, after {forks} and {cost}"]
         for seeds, lineage in self.schedules().items():
             name = f"The best run with {_text(seeds)}" if seeds else "The best run"
             winner = lineage[-1]
             lines.append(f"{name} is {winner.id}, at {number(self._sign * winner.score)}:")
-            lines += [f"  from step {r.role.step:,.0f}: {_text(r.role.config)}" for r in lineage]
+            lines += [
+                f"  from step {r.proposal.step:,.0f}: {_text(r.proposal.config)}" for r in lineage
+            ]
         return lines
 
 

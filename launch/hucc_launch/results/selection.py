@@ -8,7 +8,7 @@ from hydra.errors import HydraException
 
 from hucc_launch.common.errors import LaunchError, suggest
 from hucc_launch.common.settings import digest, key_of
-from hucc_launch.results.status import RunStatus
+from hucc_launch.jobs.status import RunStatus
 
 
 def with_settings(runs: Sequence[RunStatus], conditions: Sequence[str]) -> list[RunStatus]:
@@ -44,10 +44,10 @@ def _digests(condition: str) -> set[str]:
 def _settings(run: RunStatus) -> dict[str, set[str]]:
     """Returns the digests of each key's resolved value, and of the value that was typed."""
     found: dict[str, set[str]] = {}
-    for key, value in run.folder.shown_settings().items():
+    for key, value in run.folder.shown_settings(run.record).items():
         found[key] = {digest(value)}
         if key.endswith(".kind"):
             found[key.removesuffix(".kind")] = found[key]
-    for line in (each for each in run.record.get("overrides", []) if "=" in each):
+    for line in (each for each in run.record.overrides if "=" in each):
         found[key_of(line)] = found.get(key_of(line), set()) | _digests(line)
     return found

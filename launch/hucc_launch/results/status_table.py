@@ -1,7 +1,6 @@
 """Formats runs for the `status` command, as JSON or as a table."""
 
 import os
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,40 +8,43 @@ from typing import Any
 from hucc_launch.common.rules import UPDATES
 from hucc_launch.common.text import duration, listed, size, table, varying
 from hucc_launch.folders.metrics import last_row
-from hucc_launch.results.status import RunStatus
+from hucc_launch.folders.record import State
+from hucc_launch.jobs.status import RunStatus, summary
 
-_FIRST = ("failed", "running", "preempted", "pending")
+_FIRST = (State.FAILED, State.RUNNING, State.PREEMPTED, State.PENDING)
 
 
 def describe(run: RunStatus) -> dict[str, Any]:
-    last = last_row(run.folder.path) if run.record.get("attempts") else {}
-    metric = run.record.get("objective", {}).get("metric")
-    metric = metric or next((name for name in last if name not in ("step", "time")), None)
+    record = run.record
+    last = last_row(run.folder.path) if record.attempts else {}
+    logged = (name for name in last if name not in ("step", "time"))
+    metric = record.objective.metric if record.objective else next(logged, None)
     scored = last_row(run.folder.path, metric) if last and metric and metric not in last else last
-    step, steps = last.get("step", 0), next(iter(run.record.get("budget", {}).values()), None)
+    step, steps = last.get("step", 0), next(iter(record.budget.values()), None)
     progress = min(1.0, step / steps) if steps and isinstance(steps, int | float) else None
-    under_way = run.state in ("running", "preempted") and progress and last.get("time")
-    changed = run.record.get("code", {}).get("changed_packages")
+    under_way = run.state in (State.RUNNING, State.PREEMPTED) and progress and last.get("time")
+    changed = record.code.get("changed_packages")
     return {
-        "id": run.folder.path.name,
+        "id": run.folder.id,
         "dir": str(run.folder.path),
         "state": run.state,
-        "overrides": run.record.get("overrides", []),
+        "overrides": record.overrides,
         "step": step,
-        "attempts": run.record.get("attempts", 0),
+        "attempts": record.attempts,
         "error": run.error,
+        "cause": run.cause if run.state is State.FAILED else None,
         "note": run.note or (f"packages changed: {listed(changed, 3)}" if changed else None),
         "job": run.job and run.job.name,
         "progress": progress,
         "eta_s": last["time"] * (1 / progress - 1) if progress and under_way else None,
         "metric": metric,
         "score": scored.get(metric) if metric and scored.get(UPDATES) != 0 else None,
-        "peak_memory_mb": run.record.get("peak_memory_mb"),
+        "peak_memory_mb": record.peak_memory_mb or None,
     }
 
 
 def in_order(runs: Sequence[RunStatus]) -> list[RunStatus]:
-    return sorted(runs, key=lambda run: (run.folder.path.parts[:-1], run.record.get("number", 0)))
+    return sorted(runs, key=lambda run: (run.folder.path.parts[:-1], run.record.number))
 
 
 def as_table(runs: Sequence[RunStatus], most: int | None, among: Sequence[RunStatus] = ()) -> str:
@@ -65,14 +67,9 @@ def sweeps_table(runs: Sequence[RunStatus], root: Path) -> str | None:
     rows = []
     for folder, own in folders.items():
         name = os.path.relpath(folder, root) + ("" if is_sweep[folder] else " (single runs)")
-        keys, _ = varying([run.record.get("overrides", []) for run in own])
+        keys, _ = varying([run.record.overrides for run in own])
         rows.append([name, f"{len(own):,}", summary(own), listed(keys, 4)])
     return table(["sweep", "runs", "states", "varies"], rows)
-
-
-def summary(runs: Sequence[RunStatus]) -> str:
-    counts = Counter(run.state for run in runs).most_common()
-    return ", ".join(f"{count:,} {state}" for state, count in counts)
 
 
 def status_rows(
@@ -82,7 +79,7 @@ def status_rows(
 
     There is a column for each override that differs between these runs and those of `among`.
     """
-    keys, values = varying([run.record.get("overrides", []) for run in (*runs, *among)])
+    keys, values = varying([run.record.overrides for run in (*runs, *among)])
     pairs = list(zip(runs, values, strict=False))
     if most is not None and len(pairs) > most:
         pairs.sort(key=lambda pair: (*_FIRST, pair[0].state).index(pair[0].state))

@@ -13,13 +13,15 @@ import numpy as np
 from hucc_launch.common.errors import LaunchError, suggest
 from hucc_launch.common.settings import is_cost, is_seed, is_task, is_under
 from hucc_launch.common.text import shown
-from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder, find_runs
+from hucc_launch.folders.record import State
+from hucc_launch.folders.run_folder import RunFolder, find_runs
+from hucc_launch.jobs.status import RunStatus, survey
 from hucc_launch.results.estimates import Band, band
 from hucc_launch.results.labels import legend
 from hucc_launch.results.runs import CONDITIONS, Run
-from hucc_launch.results.searches import SearchView, searches_of
+from hucc_launch.results.searches import SearchView
 from hucc_launch.results.series import MOST_POINTS
-from hucc_launch.results.status import RunStatus, recorded, survey
+from hucc_launch.search.definition import searches_in
 
 # While no run's record changes, the scheduler is queried at most this often.
 _SURVEY_INTERVAL_S = 20.0
@@ -63,7 +65,7 @@ class Config:
         curves = [run.curves.points(metric) for run in self.drawn_runs]
         end = max((steps[-1] for steps, _ in curves if len(steps)), default=0)
         for index, (run, (steps, values)) in enumerate(zip(self.drawn_runs, curves, strict=True)):
-            if run.state == "done" and len(steps) and steps[-1] < end:
+            if run.state is State.DONE and len(steps) and steps[-1] < end:
                 curves[index] = np.append(steps, end), np.append(values, values[-1])
         return band(curves, most_points)
 
@@ -94,20 +96,20 @@ class SweepView:
         is_due = time.monotonic() - self._surveyed > _SURVEY_INTERVAL_S
         if is_due or _records_changed(folders, known):
             self._surveyed = time.monotonic()
-            statuses = map(recorded, folders) if self._from_within else survey(folders).runs
+            statuses = map(RunStatus, folders) if self._from_within else survey(folders).runs
             sweeps = {path: n for n, path in enumerate(dict.fromkeys(p.parent for p in found))}
             self.runs = [_updated(known.get(status.folder.path), status) for status in statuses]
-            self.runs.sort(key=lambda run: (sweeps[run.path.parent], run.number))
+            self.runs.sort(key=lambda run: (sweeps[run.path.parent], run.record.number))
             self._group()
         for run in self.runs:
-            may_have_grown = run.path in known and (is_due or run.state not in FINAL_STATES)
+            may_have_grown = run.path in known and (is_due or not run.state.is_final)
             if may_have_grown and run.curves.refresh():
                 run.changes += 1
 
     def searches(self) -> list[SearchView]:
         """Returns the searches of the sweeps that lie within the folders, as they are now."""
         named = set(self.folders)
-        found = searches_of(run.path for run in self.runs if run.path not in named)
+        found = searches_in(run.path.parent for run in self.runs if run.path not in named)
         known = self._searches
         self._searches = {each.path: SearchView(each, known.get(each.path)) for each in found}
         return list(self._searches.values())
@@ -122,7 +124,7 @@ class SweepView:
     @property
     def objective(self) -> tuple[str, bool]:
         """The metric that ranks the runs, and whether higher is better."""
-        if named := [run.objective for run in self.runs if run.objective]:
+        if named := [run.record.objective for run in self.runs if run.record.objective]:
             return statistics.mode(named)
         names = next(filter(None, (run.curves.names for run in self.runs)), [])
         metric = "eval/return" if "eval/return" in names or not names else names[0]
@@ -205,7 +207,7 @@ def differing_settings(runs: Sequence[Run]) -> list[str]:
 
 
 def _effective(runs: Sequence[Run], keys: Iterable[str]) -> list[str]:
-    budgets = _keys_of(runs, lambda run: run.budget)
+    budgets = _keys_of(runs, lambda run: run.record.budget)
     ignored = {run.ignored_keys for run in runs} - {()}
 
     def is_in_no_id(key: str) -> bool:
@@ -226,11 +228,11 @@ def _swept_keys(every: Sequence[Run]) -> list[str]:
     if any(run.is_member for run in runs):
         return [*keys, _RUN]  # a population's members have their own histories
     groups = [config.all_runs for config in _grouped(runs, keys)]
-    budgets = _keys_of(runs, lambda run: run.budget)
+    budgets = _keys_of(runs, lambda run: run.record.budget)
     keys += [key for key in budgets if any(_varying(group, [key]) for group in groups)]
     if _repeats_seeds(runs, keys) or not any(run.overrides for run in runs):
         keys += [key for key in differing_settings(runs) if key not in keys]
-    finished = _grouped([run for run in runs if run.state == "done"], keys)
+    finished = _grouped([run for run in runs if run.state is State.DONE], keys)
     if any(_varying(config.all_runs, [CONDITIONS]) for config in finished):
         keys.append(CONDITIONS)
     if _repeats_seeds(runs, keys) and not _repeats_seeds(runs, [*keys, _FOLDER]):

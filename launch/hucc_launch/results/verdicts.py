@@ -6,9 +6,8 @@ from pathlib import Path
 from textwrap import shorten
 
 from hucc_launch.common.text import counted, listed, number, shown
-from hucc_launch.folders.run_folder import FINAL_STATES
-from hucc_launch.folders.snapshot import changed_code, read_manifest
-from hucc_launch.folders.sweep_folder import Sweep
+from hucc_launch.jobs.snapshot import changed_code, read_manifest
+from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.results.estimates import seeds_to_separate
 from hucc_launch.results.ranking import Ranking, Result
 from hucc_launch.results.runs import Run
@@ -28,7 +27,7 @@ def verdict(ranking: Ranking) -> list[str]:
         return []
     lines = _winner(rivals)
     runs = (run for each in ranking.results for run in each.config.all_runs)
-    if unfinished := sum(run.state not in FINAL_STATES for run in runs):
+    if unfinished := sum(not run.state.is_final for run in runs):
         lines.append(f"That may change, with {counted(unfinished, 'run')} yet to finish.")
     if baselines := [each for each in rivals if each.is_baseline]:
         lines.append(
@@ -94,12 +93,14 @@ def cautions(view: SweepView) -> list[str]:
     """Returns what differs between the runs, although the ranking treats them alike."""
     lines = []
     for task, configs in view.tasks.items():
-        budgets = [run.budget for config in configs for run in config.all_runs if run.budget]
+        budgets = [
+            run.record.budget for config in configs for run in config.all_runs if run.record.budget
+        ]
         for key in dict.fromkeys(key for budget in budgets for key in budget):
             if len(values := dict.fromkeys(shown(budget.get(key)) for budget in budgets)) > 1:
                 which = f"The runs on {task}" if task else "The runs"
                 lines.append(f"{which} differ in their budget: {key} is {listed([*values])}.")
-    if len({run.objective for run in view.runs if run.objective}) > 1:
+    if len({run.record.objective for run in view.runs if run.record.objective}) > 1:
         lines.append(
             "The runs name different metrics or directions for their score. Choose with --metric, "
             "and --maximize or --minimize."
@@ -107,12 +108,12 @@ def cautions(view: SweepView) -> list[str]:
     mixed: dict[str, None] = {}
     for config in view.configs:
         runs = [run for run in config.all_runs if run.settings]
-        if len({(run.path.parent, run.template) for run in runs}) > 1:
+        if len({(run.path.parent, run.record.template) for run in runs}) > 1:
             mixed |= dict.fromkeys(differing_settings(runs))
     if mixed:
         keys = listed([*mixed])
         lines.append(f"Some runs are averaged as seeds, although they differ in {keys}.")
-    return lines + _other_code([run for run in view.runs if run.has_started])
+    return lines + _other_code([run for run in view.runs if run.record.attempts])
 
 
 def _other_code(runs: Sequence[Run]) -> list[str]:
@@ -129,8 +130,8 @@ _Version = tuple[Path, str] | str | None  # a sweep and its frozen code's name, 
 
 
 def _version(run: Run) -> _Version:
-    snapshot = run.code.get("snapshot")
-    return (run.path.parent, snapshot) if snapshot else run.code.get("commit")
+    snapshot = run.record.code.get("snapshot")
+    return (run.path.parent, snapshot) if snapshot else run.record.code.get("commit")
 
 
 def _changes(usual: _Version, other: _Version) -> list[str]:

@@ -20,8 +20,8 @@ from hucc_launch.common.rules import Rules
 from hucc_launch.common.settings import plain
 from hucc_launch.common.signals import is_interruption
 from hucc_launch.folders.config_files import Interpolations
-from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.sweep_folder import JobArray, task_rank
+from hucc_launch.folders.run_folder import RunFolder, task_rank
+from hucc_launch.jobs.array import JobArray
 from hucc_launch.running import hydra_private, lightning
 from hucc_launch.running.job_config import job_config, repeat_submitted_values
 from hucc_launch.running.job_hydra import job_context, use_frozen_configs
@@ -96,7 +96,7 @@ def call_task(
     task: Task, array: JobArray, run: RunFolder, job_id: str, hydra_overrides: Sequence[str] = ()
 ) -> Any:
     lazy, rules = Interpolations.of(run), getattr(task, "rules", Rules)
-    config = job_config(run, job_id, lazy, rules, array.sweep)
+    config = job_config(run, job_id, lazy, rules, array.sweep_dir)
     for each in OverridesParser.create().parse_overrides(list(hydra_overrides)):
         OmegaConf.update(config, each.key_or_group, each.value())
     repeat_submitted_values(lazy)

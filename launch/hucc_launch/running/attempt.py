@@ -16,23 +16,20 @@ from typing import Any, Self
 import cloudpickle
 from hydra.errors import CompactHydraException
 
+from hucc_launch.common import progress
 from hucc_launch.common.errors import LaunchError, explaining_disk_errors, one_line
 from hucc_launch.common.files import LockedError, atomic_file, write_text
 from hucc_launch.common.signals import STOP_SIGNALS, SignalLog, is_interruption, polled_stop
 from hucc_launch.common.text import listed
 from hucc_launch.folders.metrics import RESULT, log_result
-from hucc_launch.folders.run_folder import RunFolder, failure
-from hucc_launch.folders.snapshot import changed_versions, edited_files, read_manifest
+from hucc_launch.folders.run_folder import RunFolder, task_rank
 from hucc_launch.folders.sources import installed_versions
-from hucc_launch.folders.sweep_folder import JobArray, is_due, job_name, task_rank
-from hucc_launch.running import lightning, progress
+from hucc_launch.jobs.array import JobArray, Work
+from hucc_launch.jobs.scheduler import scheduler_of
+from hucc_launch.jobs.snapshot import changed_versions, edited_files, read_manifest
+from hucc_launch.running import lightning
 from hucc_launch.running.app import Task, call_task, join_run_if_rank, load_app
-from hucc_launch.running.pruning_monitor import PruningMonitor
-
-# An earlier attempt may still be saving.
-_LOCK_WAIT_S = 60
-# A run fails if more than this many attempts in a row are killed or lose their node.
-_MAX_LOSSES = 5
+from hucc_launch.running.starts import launched_attempt
 
 
 class Attempt:
@@ -58,18 +55,15 @@ class Attempt:
     def begin(self, array: JobArray, task: int, run: RunFolder) -> bool:
         """Takes the run's lock and records the start. Returns False if the run should not start."""
         self._array, self._run = array, run
-        self.job, self._signals = job_name(array, task, run), SignalLog()
-        self._pid = os.getpid()
+        self.job = scheduler_of(array.options).start_run(array, task, run.record_or_fault().number)
+        self._signals, self._pid = SignalLog(), os.getpid()
         os.environ["HUCC_STARTED"] = str(time.time())  # for boot.py
-        if not array.options.on_slurm:
-            os.environ |= _as_submitit_local(self.job)
         self._stack.enter_context(_reporting_errors(run))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)  # a warm parent blocks them
         threading.Thread(target=_stop_with_parent, args=(self.parent,), daemon=True).start()
         if task_rank() == 0:  # only the first task of a job writes the record
             self._stack.enter_context(explaining_disk_errors(run.path))
-            self._stack.enter_context(run.owned(_LOCK_WAIT_S))
-            if not (is_due(run, array.ticket(task)) and self._record_start(array, run)):
+            if not self._record_start(Work(array, task, run)):
                 return False
         apps_handler = signal.getsignal(signal.SIGUSR2)
         polled_stop.catch([signal.SIGUSR2])  # USR2 must not kill an app that does not handle it
@@ -90,7 +84,8 @@ class Attempt:
             raise leaving
         if task_rank() == 0 and os.getpid() == self._pid:  # a forked child may return here too
             _save_result(self._run, result)
-            _log_result(self._run, result)
+            if (objective := self._run.record().objective) and objective.metric == RESULT:
+                log_result(self._run.path, result)
             lightning.delete_checkpoints(self._run.path)
 
     def call(self, task: Task) -> Any:
@@ -111,54 +106,29 @@ class Attempt:
 
         return watched
 
-    def _record_start(self, array: JobArray, run: RunFolder) -> bool:
-        record = run.record()
-        losses = record.get("losses", 0) + 1 if record["state"] == "running" else 0
-        if losses > _MAX_LOSSES:
-            run.update(**failure(f"lost its node, or was killed, {losses} times in a row"))
+    def _record_start(self, work: Work) -> bool:
+        snapshot = work.array.snapshot
+        changed = changed_versions(
+            read_manifest(snapshot)["versions"], installed_versions(sys.path)
+        )
+        attempt = launched_attempt(work, changed, lambda: progress.evidence(self._has_saved))
+        if not (record := self._stack.enter_context(attempt)):
             return False
-        monitor = PruningMonitor(run)
-        if monitor.stops_before_start():
-            return False
+        self._has_timed_out = record.timeouts > 0
         gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
         where = os.uname().nodename + (f", with CUDA_VISIBLE_DEVICES={gpus}" if gpus else "")
-        print(f"--- attempt {record['attempts'] + 1}, job {self.job}, on {where}", flush=True)
-        if losses:
-            print("The previous attempt vanished: its node was lost, or it was killed.", flush=True)
-        if changed := changed_packages(array.snapshot):
-            names = ", ".join(changed)
-            print(f"warning: packages have changed since submission: {names}", flush=True)
-        if edited := edited_files(array.snapshot):
+        print(f"--- attempt {record.attempts}, job {self.job}, on {where}")
+        if record.losses:
+            print("The previous attempt vanished: its node was lost, or it was killed.")
+        if changed:
+            print(f"warning: packages have changed since submission: {', '.join(changed)}")
+        if edited := edited_files(snapshot):
             print(
                 f"warning: {listed(edited)} changed since submission. Python reads the frozen "
-                "copies, but other programs and native libraries get today's.",
-                flush=True,
+                "copies, but other programs and native libraries get today's."
             )
-        self._has_timed_out = record["timeouts"] > 0
-
-        @self._stack.callback
-        def record_stop() -> None:
-            if run.record().get("state") == "preempted":
-                run.update(progress=progress.evidence(self._has_saved))
-                monitor.record()
-
-        will_retry = record["retries"] < array.options.max_retries
-        code = record["code"] | {"changed_packages": changed}
-        fields = {"losses": losses, "code": code, "yielded": False, "progress": None}
-        self._stack.enter_context(run.attempt(will_retry, **fields))
-        self._stack.enter_context(monitor)
+        sys.stdout.flush()
         return True
-
-
-def _as_submitit_local(job: str) -> dict[str, str]:
-    """Returns the variables with which `submitit.JobEnvironment` works in a local run."""
-    own = {"JOB_ID": job, "NTASKS": "1", "JOB_NUM_NODES": "1"}
-    own |= dict.fromkeys(("NODEID", "GLOBALID", "LOCALID"), "0")
-    return {"SUBMITIT_EXECUTOR": "local"} | {f"SUBMITIT_LOCAL_{k}": v for k, v in own.items()}
-
-
-def changed_packages(snapshot: Path) -> list[str]:
-    return changed_versions(read_manifest(snapshot)["versions"], installed_versions(sys.path))
 
 
 def main() -> None:
@@ -201,12 +171,6 @@ def _save_result(run: RunFolder, result: Any) -> None:
         pickled = pickle.dumps(None)
     with atomic_file(run.result, private=run.has_secrets) as file:
         file.write(pickled)
-
-
-def _log_result(run: RunFolder, result: Any) -> None:
-    """Logs the task's return value, if that is what its runs are ranked by."""
-    if run.record().get("objective", {}).get("metric") == RESULT:
-        log_result(run.path, result)
 
 
 def _stop_with_parent(parent: int) -> None:

@@ -1,78 +1,84 @@
-"""The runs that a job has yet to start: either a fixed list, or a queue that workers share."""
+"""A job's view of its queue: the runs that it holds, those that wait, and a search's next."""
 
+import math
 import socket
 import time
 from collections import deque
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.sweep_folder import JobArray, is_due
+from hucc_launch.jobs.array import JobArray, Work
+from hucc_launch.running.proposals import Proposals
 
-# A busy worker lists the queue at most this often, to spare a shared file system.
+# A busy job lists the queue at most this often, to spare a shared file system.
 _LISTING_S = 5.0
 
 
-class Work(NamedTuple):
-    array: JobArray
-    task: int
-    run: RunFolder
+class Backlog:
+    """The runs that a job has yet to start.
+
+    Args:
+        held: The runs that the job holds at its start. On one machine, they may be of many arrays.
+        proposals: For a search, where to ask for more runs once the queue is empty.
+        asks_first: Whether to ask after each run, even though others are waiting.
+    """
+
+    def __init__(
+        self,
+        array: JobArray,
+        task: int,
+        held: Sequence[Work],
+        proposals: Proposals | None = None,
+        asks_first: bool = False,
+    ) -> None:
+        self._array, self._task, self._own = array, task, deque(held)
+        self._listed: deque[str] = deque()
+        self._listed_at = -math.inf
+        self._seen = set(array.queue.entries(task))
+        self._proposals, self._asks_first = proposals, asks_first
+        self.may_grow = bool(proposals)  # until a request since the last run's end brings nothing
+        self._exits = 0
+        self._asked_after: int | None = None  # the exits before the request that is open
 
     @property
-    def ticket(self) -> str:
-        return self.array.ticket(self.task)
-
-
-class Backlog:
-    """A fixed list of runs. With `keeps_yielded` false, a run that yields waits for a requeue."""
-
-    is_shared = False
-    # Whether more runs may be about to come, and the sockets on which that will be heard.
-    may_grow = False
-    channels: Sequence[socket.socket] = ()
-
-    def __init__(self, work: Iterable[Work], keeps_yielded: bool = True) -> None:
-        self._own, self._keeps_yielded = deque(work), keeps_yielded
+    def channels(self) -> list[socket.socket]:
+        """The sockets on which news of more runs will arrive."""
+        is_asking = self._asked_after is not None
+        return [self._proposals.channel] if self._proposals and is_asking else []
 
     def take(self, is_idle: bool) -> Work | None:
         """Returns the next run, which may no longer be due. `is_idle` means no run is active."""
-        return self._own.popleft() if self._own else None
+        if not self._proposals:
+            return self._take(is_idle)
+        if self._asked_after is not None and (has_runs := self._proposals.answer()) is not None:
+            self.may_grow = has_runs or self._asked_after != self._exits
+            self._asked_after, self._listed_at = None, -math.inf
+        must_ask = self.may_grow and self._asks_first and self._exits > 0
+        work = None if must_ask else self._take(is_idle)
+        if not work and self.may_grow and self._asked_after is None:
+            self._asked_after = self._exits
+            self._proposals.ask()
+        return work
 
     def note_exit(self) -> None:
-        """Called when the process of a run has ended."""
+        """Called when the process of a run has ended, which may let a search propose more."""
+        self._exits += 1
+        self.may_grow = bool(self._proposals)
 
     def repeat(self, work: Work) -> None:
         """Puts a run at the front."""
         self._own.appendleft(work)
 
-    def postpone(self, work: Work) -> None:
-        """Puts a run that has yielded at the back."""
-        if self._keeps_yielded:
+    def postpone(self, work: Work, is_requeued: bool) -> None:
+        """Puts a run that waits for others at the back, or leaves it for the job's next start."""
+        if self._array.is_shared:
+            self._array.queue.give_back(self._task, work.run.id, last=True)
+            self._listed_at = -math.inf
+        elif not is_requeued:
             self._own.append(work)
 
-    def close(self) -> None:
-        """Ends any process that it has started."""
-
-
-class SharedBacklog(Backlog):
-    """A worker's view of its array's queue. Runs that it took before a requeue come first."""
-
-    is_shared = True
-
-    def __init__(self, array: JobArray, task: int) -> None:
-        self._array, self._task, self._queue = array, task, array.queue
-        super().__init__(Work(array, task, run) for run in self.taken())
-        self._listed: deque[str] = deque()
-        self._listed_at = -_LISTING_S
-        self._seen = set(self._queue.entries(task))
-
-    def taken(self) -> list[RunFolder]:
-        """Returns the runs that this worker holds, which include those that it has finished."""
-        return [self._array.run(run_id) for run_id in self._queue.taken_by(self._task)]
-
-    def take(self, is_idle: bool) -> Work | None:
-        if work := super().take(is_idle):
-            return work
+    def _take(self, is_idle: bool) -> Work | None:
+        if self._own:
+            return self._own.popleft()
         if time.monotonic() - self._listed_at > _LISTING_S:
             self._list()
         if not (work := self._take_listed()) and is_idle:
@@ -80,29 +86,14 @@ class SharedBacklog(Backlog):
             work = self._take_listed()
         return work
 
-    def postpone(self, work: Work) -> None:
-        self._queue.give_back(self._task, work.run.path.name, last=True)
-        self._listed_at = -_LISTING_S
-
-    def give_back(self) -> None:
-        """Returns this worker's unfinished runs to the queue. None of them may have a process."""
-        for run in self.taken():
-            if is_due(run, self._array.ticket(self._task)):
-                self._queue.give_back(self._task, run.path.name)
-
-    def has_due_runs(self) -> bool:
-        ticket = self._array.ticket(self._task)
-        waiting = map(self._array.run, self._queue.waiting())
-        return any(is_due(run, ticket) for run in (*self.taken(), *waiting))
-
     def _list(self) -> None:
-        self._listed, self._listed_at = deque(self._queue.entries()), time.monotonic()
+        self._listed, self._listed_at = deque(self._array.queue.entries()), time.monotonic()
 
     def _take_listed(self) -> Work | None:
         while self._listed:
             entry = self._listed.popleft()
-            # A network disk's listing can lag, and still show a run that this worker has taken.
-            if entry not in self._seen and (run_id := self._queue.take(self._task, entry)):
+            # A network disk's listing can lag, and still show a run that this job has taken.
+            if entry not in self._seen and (run_id := self._array.queue.take(self._task, entry)):
                 self._seen.add(entry)
-                return Work(self._array, self._task, self._array.run(run_id))
+                return self._array.work(self._task, run_id)
         return None

@@ -1,4 +1,4 @@
-"""Runs a copy of a run in this process, under pdb: `debug RUN COPY frozen|today break|run`."""
+"""Runs a copy of a run in this process, under pdb: `debug ARRAY COPY frozen|today break|run`."""
 
 import os
 import pdb
@@ -6,15 +6,16 @@ import sys
 import traceback
 from pathlib import Path
 
+from hucc_launch.folders.attempts import recording_attempt
+from hucc_launch.folders.record import Event
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.sweep_folder import array_of
+from hucc_launch.jobs.array import JobArray
 from hucc_launch.running.app import run_app
 
 
 def main() -> None:
-    original, copy = RunFolder(Path(sys.argv[1])), RunFolder(Path(sys.argv[2]))
+    array, copy = JobArray(Path(sys.argv[1])), RunFolder(Path(sys.argv[2]))
     frozen, stop_first = sys.argv[3] == "frozen", sys.argv[4] == "break"
-    array, _ = array_of(original, original.record()["job"])
     if Path(array.plan["cwd"]).is_dir():
         os.chdir(array.plan["cwd"])
     if not frozen:
@@ -22,8 +23,9 @@ def main() -> None:
     if stop_first:
         print("Set breakpoints with `b FILE:LINE`, and continue with `c`.")
         pdb.set_trace()
+    (record := copy.record()).apply(Event.SUBMIT)
     try:
-        with copy.owned(), copy.attempt():
+        with copy.owned(), recording_attempt(copy, record):
             print(f"The run returned {run_app(array, copy, 'debug')!r}.")
     except Exception as error:
         traceback.print_exc()

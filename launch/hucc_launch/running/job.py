@@ -1,107 +1,93 @@
-"""A job's main program: `job slurm ARRAY TASK TIME_LEFT`, or `job local ARRAY...`."""
+"""A job's main program: `job TASK TIME_LEFT ARRAY...`. Every job is a worker on a queue."""
 
 import contextlib
 import os
-import re
 import sys
 import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from hucc_launch.common.machine import usable_cpus
-from hucc_launch.common.needs import Needs
-from hucc_launch.folders.sweep_folder import NOTHING_LEFT, REQUEUE_CODE, JobArray, is_due, task_rank
-from hucc_launch.running.backlog import Backlog, SharedBacklog, Work
-from hucc_launch.running.search_backlog import SearchBacklog
-from hucc_launch.running.slots import Slot, local_slots, make_slots
-from hucc_launch.running.supervisor import Supervisor
+from hucc_launch.common.signals import StopRequest
+from hucc_launch.folders.record import State
+from hucc_launch.folders.run_folder import task_rank
+from hucc_launch.jobs.array import JobArray
+from hucc_launch.jobs.scheduler import scheduler_of
+from hucc_launch.jobs.workers import NOTHING_LEFT
+from hucc_launch.running.backlog import Backlog
+from hucc_launch.running.processes import Starter
+from hucc_launch.running.proposals import Proposals
+from hucc_launch.running.supervisor import POLL_S, Supervisor
 from hucc_launch.search.definition import SearchFolder
+from hucc_launch.search.methods import method_of
 
 
-def run_slurm_task(array: JobArray, task: int, time_left: str) -> int:
-    """Runs an array task and returns its exit code. Leaves a requeue marker if work remains."""
-    os.environ["HUCC_TASK_RANK"] = os.environ.get("SLURM_PROCID", "0")
-    limit_s = 60 * array.options.timeout_min
-    deadline = time.monotonic() + min(limit_s, _seconds(time_left) or limit_s)
-    if array.is_shared:
-        return _run_worker(array, task, deadline)
-    runs, ticket = array.runs(task), array.ticket(task)
-    due = [Work(array, task, run) for run in runs if is_due(run, ticket)]
-    slots = make_slots(len(due), usable_cpus(), array.needs, array.options.tasks_per_node)
-    backlog, warm = Backlog(due, keeps_yielded=False), _gains_by_forking(len(due), slots)
-    Supervisor(backlog, slots, warm, deadline, array.options.warning_s).run()
-    if task_rank() > 0:
-        return int(runs[0].task_failure.exists())
-    states = [
-        record["state"] for run in runs if (record := run.record_or_fault()).get("job") == ticket
-    ]
-    if any(is_due(run, ticket) for run in runs):
-        array.requeue_marker(task).touch()
-        return REQUEUE_CODE
-    return int("failed" in states)
+class Worker:
+    """One start of a job. Call `supervisor.step` until that returns False, and then `finish`."""
+
+    def __init__(
+        self,
+        arrays: Sequence[JobArray],
+        task: int,
+        time_left: str,
+        starter: Starter,
+        stop: StopRequest,
+        make_proposals: Callable[[JobArray], Proposals] = Proposals,
+    ) -> None:
+        array = arrays[0]
+        self._array, self._task = array, task
+        held = [work for each in arrays for work in each.held_by(task)]
+        if not array.is_shared:
+            held.sort(key=lambda work: work.run.record_or_fault().number)
+        runs = sum(map(len, array.plan["tasks"])) if array.is_shared else len(held)
+        self.proposals, asks_first = None, False
+        if array.search:
+            method = method_of(SearchFolder.of(array))
+            runs = max(runs, method.search.most_runs)
+            self.proposals, asks_first = make_proposals(array), method.takes_turns
+        elif not array.is_shared and runs <= array.options.runs_per_job:
+            runs = sum(work.is_due for work in held)  # those that are left get the whole job
+        slots, self._deadline = scheduler_of(array.options).start_job(arrays, runs, time_left)
+        self.backlog = Backlog(array, task, held, self.proposals, asks_first)
+        # Each kind of slot needs an import, so forking gains only if there are more runs.
+        warm = runs > len({tuple(slot.items()) for slot in slots})
+        self.supervisor = Supervisor(self.backlog, slots, self._deadline, starter, warm, stop)
+
+    def finish(self) -> int:
+        """Gives back the unfinished runs, and asks for a requeue if any are due. Returns a code."""
+        array, task = self._array, self._task
+        held = array.held_by(task)
+        if task_rank() > 0:
+            return int(held[0].run.task_failure.exists())
+        # A run that the time limit has cut off stays here, to get all of it after the requeue.
+        if array.is_shared and time.monotonic() < self._deadline:
+            for work in held:
+                if work.is_due:
+                    array.queue.give_back(task, work.run.id)
+        may_grow = self.backlog.may_grow and not SearchFolder.of(array).ending()
+        waiting = [array.work(task, run_id) for run_id in array.queue.waiting()]
+        if may_grow or any(work.is_due for work in (*held, *waiting)):
+            array.requeue_marker(task).touch()
+            return 0
+        print(NOTHING_LEFT, flush=True)
+        records = (work.run.record_or_fault() for work in held)
+        return int(any(r.job == array.ticket(task) and r.state is State.FAILED for r in records))
 
 
-def _run_worker(array: JobArray, task: int, deadline: float) -> int:
-    backlog, runs = _shared_backlog(array, task), _most_runs(array)
-    slots = make_slots(min(runs, array.options.runs_per_job), usable_cpus(), array.needs)
-    warm = _gains_by_forking(runs, slots)
-    with contextlib.closing(backlog):
-        Supervisor(backlog, slots, warm, deadline, array.options.warning_s).run()
-    # A run that the time limit has cut off stays here, to get the whole limit after the requeue.
-    if time.monotonic() < deadline:
-        backlog.give_back()
-    if backlog.has_due_runs():
-        array.requeue_marker(task).touch()
-        return REQUEUE_CODE
-    print(NOTHING_LEFT, flush=True)
-    records = (run.record_or_fault() for run in backlog.taken())
-    return int(any(r.get("job") == array.ticket(task) and r["state"] == "failed" for r in records))
-
-
-def _shared_backlog(array: JobArray, task: int) -> SharedBacklog:
-    return (SearchBacklog if array.search else SharedBacklog)(array, task)
-
-
-def _most_runs(array: JobArray) -> int:
-    """Returns the number of the array's runs, with those that its search has yet to propose."""
-    planned = sum(map(len, array.tasks))
-    if not array.search:
-        return planned
-    return max(planned, SearchFolder(array.sweep, array.search).definition().most_runs)
-
-
-def _gains_by_forking(runs: int, slots: list[Slot]) -> bool:
-    """Whether there are more runs than imports, of which each distinct slot needs one."""
-    return runs > len({tuple(slot.items()) for slot in slots})
-
-
-def run_locally(arrays: list[JobArray]) -> int:
-    """Runs the arrays on this machine. The array of a search must come alone."""
-    if arrays[0].search:
-        backlog: Backlog = _shared_backlog(arrays[0], 0)
-    else:
-        places = ((array, task) for array in arrays for task in range(len(array.tasks)))
-        work = (Work(array, task, run) for array, task in places for run in array.runs(task))
-        backlog = Backlog(sorted(work, key=lambda w: w.run.record_or_fault().get("number", 0)))
-    options = max((array.options for array in arrays), key=lambda each: each.cpus_per_task or 0)
-    runs = sum(map(_most_runs, arrays))
-    slots = local_slots(runs, options, Needs.largest([array.needs for array in arrays]))
-    supervisor = Supervisor(backlog, slots, _gains_by_forking(runs, slots))
-    with contextlib.closing(backlog):
-        supervisor.run()
-    return REQUEUE_CODE if supervisor.stopped else 0
-
-
-def _seconds(text: str) -> int | None:
-    """Parses squeue's [days-][hours:]minutes:seconds. Returns None for any other text."""
-    if not (found := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text.strip())):
-        return None
-    units = zip(found.groups("0"), (86400, 3600, 60, 1), strict=True)
-    return sum(int(count) * unit for count, unit in units)
+def main(task: str, time_left: str, *paths: str) -> int:
+    for inherited in ("HUCC_RUN", "HUCC_STARTED"):  # if a run has submitted this sweep
+        os.environ.pop(inherited, None)
+    arrays = [JobArray(Path(path)) for path in paths]
+    with StopRequest() as stop, contextlib.closing(Starter()) as starter:
+        worker = Worker(arrays, int(task), time_left, starter, stop)
+        try:
+            while worker.supervisor.step():
+                starter.wait(POLL_S, worker.backlog.channels if worker.supervisor.can_start else ())
+        finally:
+            worker.supervisor.end_runs()
+            if worker.proposals:
+                worker.proposals.close()
+        return worker.finish()
 
 
 if __name__ == "__main__":
-    for inherited in ("HUCC_RUN", "HUCC_STARTED"):  # if a run has submitted this sweep
-        os.environ.pop(inherited, None)
-    if sys.argv[1] == "slurm":
-        sys.exit(run_slurm_task(JobArray(Path(sys.argv[2])), int(sys.argv[3]), sys.argv[4]))
-    sys.exit(run_locally([JobArray(Path(path)) for path in sys.argv[2:]]))
+    sys.exit(main(*sys.argv[1:]))

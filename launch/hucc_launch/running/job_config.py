@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -14,7 +15,7 @@ from hucc_launch.common.settings import plain
 from hucc_launch.folders import config_files
 from hucc_launch.folders.config_files import Interpolations, call_name
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.sweep_folder import Sweep
+from hucc_launch.jobs.sweep import Sweep
 
 
 def job_config(
@@ -22,11 +23,11 @@ def job_config(
     job_id: str,
     lazy: Interpolations,
     rules: type[Rules] = Rules,
-    sweep: Sweep | None = None,
+    sweep: Path | None = None,
 ) -> DictConfig:
     """Returns the run's config, with Hydra's node. `sweep` is for a copy that lies elsewhere."""
     record, values = run.record(), run.config()
-    template = (sweep or Sweep(run.path.parent)).templates / record["template"]
+    template = Sweep(sweep or run.path.parent).templates / str(record.template)
     config: DictConfig = config_files.loads(template.read_bytes())
     for path, (text, value) in lazy.texts.items():
         with contextlib.suppress(KeyError, TypeError):
@@ -37,10 +38,10 @@ def job_config(
         _set_values(config, values)
         config.hydra.sweep.dir = plain(run.path.parent, escape=True)
         config.hydra.sweep.subdir = run.path.name
-        config.hydra.job.id, config.hydra.job.num = job_id, record["number"]
-        config.hydra.overrides.task = record["overrides"]
+        config.hydra.job.id, config.hydra.job.num = job_id, record.number
+        config.hydra.overrides.task = record.overrides
         if config.hydra.runtime.version.startswith("1.3."):  # 1.4 has an interpolation there
-            config.hydra.job.override_dirname = _override_dirname(config, record["overrides"])
+            config.hydra.job.override_dirname = _override_dirname(config, record.overrides)
     return config
 
 

@@ -19,11 +19,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from hucc_launch.common import progress
 from hucc_launch.common.errors import one_line
 from hucc_launch.common.files import write_json
 from hucc_launch.common.signals import STOP_SIGNALS, StopRequest, polled_stop
 from hucc_launch.folders.checkpoints import delete
-from hucc_launch.running import progress
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 _FOLDER = ".lightning"

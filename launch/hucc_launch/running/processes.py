@@ -15,7 +15,7 @@ from typing import IO, Any, Protocol
 
 from hucc_launch.common.files import make_private
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.sweep_folder import JobArray
+from hucc_launch.jobs.array import JobArray
 
 MESSAGE_BYTES = 1 << 16
 _COLD_NOTE = b"This run starts cold, because the process that imported the app has ended.\n"

@@ -27,7 +27,7 @@ from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.rules import Rules
 from hucc_launch.common.signals import STOP_SIGNALS
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.sweep_folder import JobArray
+from hucc_launch.jobs.array import JobArray
 from hucc_launch.running.app import Task, join_run_if_rank, load_app, warm_up_hydra
 from hucc_launch.running.attempt import Attempt
 from hucc_launch.running.processes import MESSAGE_BYTES

@@ -1,52 +1,24 @@
-"""A search's files, under `.hucc/searches/NAME`, and the part that each run plays in it."""
+"""A search's files, under `.hucc/searches/NAME`."""
 
-import dataclasses
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 from hucc_launch.common.files import read_tail, read_versioned, write_json
+from hucc_launch.folders.record import Lines, Proposal, Stage
 from hucc_launch.folders.run_folder import SWEEP_FORMAT
-from hucc_launch.folders.sweep_folder import JobArray, Sweep, known_array
-from hucc_launch.search.space import Dimension, Lines
+from hucc_launch.jobs.array import JobArray
+from hucc_launch.jobs.sweep import Sweep
+from hucc_launch.search.space import Dimension
 
-# A run is one seed of a trial, a fresh seed of one of the best trials, or a member of a population.
-TRIAL, CONFIRMATION, POPULATION = "trial", "confirmation", "population"
-GRID, RANDOM, TPE, GP, PBT = "grid", "random", "tpe", "gp", "pbt"
 FINALISTS = 3  # the number of configs that are confirmed
 
 
-class Role(NamedTuple):
-    """A run's part in a search. Its record holds this under `search`."""
-
-    name: str  # the search's
-    token: str  # of the command under which the run was made
-    stage: str
-    trial: int  # or the member's place in its population
-    config: Lines  # the overrides that differ between trials
-    seeds: Lines  # the overrides that differ between a trial's runs
-    # For a fork: its parent's id, the rung at which it was chosen, and their last shared step.
-    parent: str | None = None
-    rung: int = 0
-    step: float = 0
-
-    @classmethod
-    def of(cls, fields: Mapping[str, Any] | None) -> "Role | None":
-        if not fields:
-            return None
-        role = cls(**fields)
-        return role._replace(config=tuple(role.config), seeds=tuple(role.seeds))
-
-    @property
-    def salt(self) -> list[Any] | None:
-        """What distinguishes a member from another run with the same config."""
-        return [self.name, self.trial, self.parent, self.rung] if self.stage == POPULATION else None
-
-
 @dataclass
-class Definition:
+class Search:
     """What the latest command has asked of a search."""
 
     name: str
@@ -69,22 +41,24 @@ class Definition:
     program: list[str] = field(default_factory=list)  # the command for one run, without overrides
     snapshot: str = ""  # only workers with this code propose runs
     pruning: str | None = None  # the trials' cohort
-    # The roles of the runs that the command has found or made, by id. Later runs have its token.
-    earlier: dict[str, dict[str, Any]] = field(default_factory=dict)
+    # The runs that the command has found or made, by id. Later runs have its token.
+    earlier: dict[str, Proposal] = field(default_factory=dict)
 
     @property
     def most_runs(self) -> int:
         """An upper bound on the runs that could execute at once."""
         return max(self.samples * len(self.seeds), FINALISTS * len(self.fresh_seeds))
 
-    def role(self, stage: str, trial: int, config: Lines, seeds: Lines) -> Role:
-        return Role(self.name, self.token, stage, trial, config, seeds)
+    def proposals(self, stage: Stage, trial: int, config: Lines) -> list[Proposal]:
+        """Returns a config's runs, one for each seed of that stage."""
+        every = self.fresh_seeds if stage is Stage.CONFIRMATION else self.seeds
+        return [Proposal(self.name, self.token, stage, trial, config, seeds) for seeds in every]
 
-    def overrides(self, role: Role) -> list[str]:
-        return [*self.fixed, *role.config, *role.seeds]
+    def overrides(self, proposal: Proposal) -> list[str]:
+        return [*self.fixed, *proposal.config, *proposal.seeds]
 
 
-class Ending(NamedTuple):
+class SearchEnding(NamedTuple):
     reason: str  # a clause, such as "all 20 trials are done"
     is_complete: bool = True
 
@@ -98,39 +72,37 @@ class SearchFolder:
         self._ending, self._clock = self.path / "ended.json", self.path / "clock.json"
 
     @classmethod
-    def all_in(cls, sweep: Sweep) -> list["SearchFolder"]:
-        files = sorted(sweep.searches.glob("*/search.json"))
-        return [cls(sweep, file.parent.name) for file in files]
+    def of(cls, array: JobArray) -> "SearchFolder":
+        return cls(Sweep(array.sweep_dir), str(array.search))
 
-    def definition(self) -> Definition:
+    def read(self) -> Search:
         fields = read_versioned(self.path / "search.json", SWEEP_FORMAT)
         fields.pop("format", None)
-        found = Definition(**fields)
-        found.space = [Dimension(*each) for each in found.space]
-        found.seeds = [tuple(each) for each in found.seeds]
-        found.fresh_seeds = [tuple(each) for each in found.fresh_seeds]
-        return found
+        search = Search(**fields)
+        search.space = [Dimension(*each) for each in search.space]
+        search.seeds = [tuple(each) for each in search.seeds]
+        search.fresh_seeds = [tuple(each) for each in search.fresh_seeds]
+        search.earlier = {k: Proposal.from_json(v) for k, v in fields["earlier"].items()}
+        return search
 
-    def define(self, definition: Definition) -> None:
+    def write(self, search: Search) -> None:
         """Writes the definition, and lets a search that had ended continue."""
         self.path.mkdir(parents=True, exist_ok=True)
-        fields = {
-            each.name: getattr(definition, each.name) for each in dataclasses.fields(definition)
-        }
-        write_json(self.path / "search.json", {"format": SWEEP_FORMAT} | fields)
+        earlier = {run_id: proposal._asdict() for run_id, proposal in search.earlier.items()}
+        fields = {"format": SWEEP_FORMAT, **vars(search), "earlier": earlier}
+        write_json(self.path / "search.json", fields)
         self._ending.unlink(missing_ok=True)
 
-    def ending(self) -> Ending | None:
+    def ending(self) -> SearchEnding | None:
         text = read_tail(self._ending, 1 << 16)
-        return Ending(**json.loads(text)) if text else None
+        return SearchEnding(**json.loads(text)) if text else None
 
-    def end(self, ending: Ending) -> None:
+    def end(self, ending: SearchEnding) -> None:
         write_json(self._ending, ending._asdict())
 
     def arrays(self) -> list[JobArray]:
         """Returns the arrays of its workers, the newest last."""
-        known = (known_array(self.sweep.path, each.path.name) for each in self.sweep.arrays())
-        return [array for array in known if array.search == self.name]
+        return [array for array in self.sweep.arrays() if array.search == self.name]
 
     def elapsed_s(self, token: str | None = None) -> float:
         """Returns how long its workers have been at work. A worker passes the command's token.
@@ -144,3 +116,12 @@ class SearchFolder:
             now = {"seconds": seconds, "at": time.time(), "token": token}
             write_json(self._clock, now, durable=False)
         return seconds
+
+
+def searches_in(sweeps: Iterable[Path]) -> list[SearchFolder]:
+    found = (Sweep(path) for path in dict.fromkeys(sweeps))
+    return [
+        SearchFolder(sweep, file.parent.name)
+        for sweep in found
+        for file in sorted(sweep.searches.glob("*/search.json"))
+    ]

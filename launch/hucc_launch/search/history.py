@@ -3,31 +3,28 @@
 import math
 import os
 import statistics
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hucc_launch.common.rules import UPDATES
 from hucc_launch.folders.metrics import RESULT, last_row
-from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
-from hucc_launch.folders.sweep_folder import Sweep
-from hucc_launch.search.definition import Definition, Role
-from hucc_launch.search.space import Lines
+from hucc_launch.folders.record import Cause, Lines, Objective, Proposal, Record, Stage, State
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.jobs.sweep import Sweep
+from hucc_launch.search.definition import Search
 
 
 class Outcome(NamedTuple):
     """What has become of one run."""
 
     id: str
-    role: Role
-    state: str = "pending"  # a finished run without a score counts as failed
+    proposal: Proposal
+    state: State = State.PENDING  # a finished run without a score counts as failed
     error: str | None = None
     score: float = math.nan  # with the sign that makes higher better
     seconds: float = 0
-
-    @property
-    def is_final(self) -> bool:
-        return self.state in FINAL_STATES
+    cause: Cause | None = None
+    is_invalid: bool = False  # whether the app has refused its config, so that it never ran
 
 
 @dataclass
@@ -39,12 +36,11 @@ class Trial:
     runs: list[Outcome]
 
     @property
-    def state(self) -> str:
-        """One of failed, running, cancelled, pruned and done. One bad seed makes it fail."""
-        states = {run.state if run.is_final else "running" for run in self.runs}
-        return next(
-            (s for s in ("failed", "running", "cancelled", "pruned") if s in states), "done"
-        )
+    def state(self) -> State:
+        """One bad seed makes it fail. It is running for as long as any seed is unfinished."""
+        states = {run.state if run.state.is_final else State.RUNNING for run in self.runs}
+        worst_first = State.FAILED, State.RUNNING, State.CANCELLED, State.PRUNED, State.DONE
+        return min(states, key=worst_first.index)
 
     @property
     def score(self) -> float:
@@ -53,77 +49,75 @@ class Trial:
 
     @property
     def error(self) -> str | None:
-        return next((run.error for run in self.runs if run.state == "failed"), None)
+        return next((run.error for run in self.runs if run.state is State.FAILED), None)
 
 
 class History:
     """The outcomes of a search's runs. A run that has ended is read only once."""
 
-    def __init__(self, sweep: Sweep) -> None:
-        self._sweep = sweep
+    def __init__(self) -> None:
         self.runs: dict[str, Outcome] = {}
-        self.rejected: set[Lines] = set()  # configs that must not be proposed
+        self.rejected: set[Lines] = set()  # configs that are invalid, or equal to another's
+        self.elapsed_s = 0.0
         self._others: set[str] = set()  # the sweep's runs that are no part of the search
         self._version: tuple[bytes, str] | None = None
 
-    @property
-    def folder_size(self) -> int:
-        return len(self.runs) + len(self._others)
-
-    def refresh(self, search: Definition) -> None:
-        if (version := (self._sweep.revision(), search.token)) != self._version:
+    def refresh(self, sweep: Sweep, search: Search) -> None:
+        if (version := (sweep.revision(), search.token)) != self._version:
             self._version, self.runs, self._others = version, {}, set()
-        with os.scandir(self._sweep.path) as entries:
+        with os.scandir(sweep.path) as entries:
             names = {each.name for each in entries if each.is_dir() and each.name[0] != "."}
-        for name in self.runs.keys() - names:
-            del self.runs[name]
+        self.runs = {name: run for name, run in self.runs.items() if name in names}
         for name in names - (self._others - search.earlier.keys()):
-            if name in self.runs and self.runs[name].is_final:
-                continue
-            if not ((folder := RunFolder(self._sweep.path / name)).path / "run.json").exists():
+            is_settled = name in self.runs and self.runs[name].state.is_final
+            if is_settled or not (folder := sweep.run(name)).exists:
                 continue
             record = folder.record_or_fault()
-            role = Role.of(search.earlier.get(name) or record.get("search"))
-            if role and (name in search.earlier or role.token == search.token):
-                self.runs[name] = outcome_of(folder, role, record)
-                self._others.discard(name)
-            else:
+            proposal = search.earlier.get(name) or record.search
+            if record.unreadable and name in self.runs:
+                continue  # it stays unfinished, and is read again
+            if proposal and (name in search.earlier or proposal.token == search.token):
+                self.add(outcome_of(folder, proposal, record))
+            elif not record.unreadable:
                 self._others.add(name)
 
     def add(self, run: Outcome) -> None:
         self.runs[run.id] = run
+        if run.is_invalid:
+            self.rejected.add(run.proposal.config)
 
-    def trials(self, stage: str) -> list[Trial]:
-        return trials_of(run for run in self.runs.values() if run.role.stage == stage)
+    @property
+    def unfinished(self) -> list[str]:
+        return [run.id for run in self.runs.values() if not run.state.is_final]
+
+    def trials(self, stage: Stage) -> list[Trial]:
+        trials: dict[Lines, Trial] = {}
+        for run in self.runs.values():
+            if run.proposal.stage is stage:
+                number, config = run.proposal.trial, run.proposal.config
+                trials.setdefault(config, Trial(number, config, [])).runs.append(run)
+        return sorted(trials.values(), key=lambda trial: (trial.number, trial.config))
 
 
-def trials_of(runs: Iterable[Outcome]) -> list[Trial]:
-    trials: dict[Lines, Trial] = {}
-    for run in runs:
-        config = run.role.config
-        trials.setdefault(config, Trial(run.role.trial, config, [])).runs.append(run)
-    return sorted(trials.values(), key=lambda trial: (trial.number, trial.config))
-
-
-def outcome_of(folder: RunFolder, role: Role, record: Mapping[str, Any]) -> Outcome:
-    state = record.get("state", "pending")
-    if state not in FINAL_STATES and folder.cancel_marker.exists():
-        state = "cancelled"
-    run = Outcome(
-        folder.path.name, role, state, record.get("error"), seconds=record.get("seconds", 0)
-    )
-    if state not in ("done", "pruned"):
+def outcome_of(folder: RunFolder, proposal: Proposal, record: Record) -> Outcome:
+    state = record.state
+    if not state.is_final and folder.cancel_marker.exists():
+        state = State.CANCELLED
+    is_invalid = state is State.FAILED and record.search is not None and not record.job
+    run = Outcome(folder.id, proposal, state, record.error, math.nan, record.seconds, record.cause)
+    if state not in (State.DONE, State.PRUNED):
+        return run._replace(is_invalid=is_invalid)
+    metric, maximize = record.objective or Objective(RESULT)
+    score = (row := last_row(folder.path, metric)).get(metric)
+    if state is State.DONE and row.get(UPDATES) == 0:
+        error = "it made no update"
+    elif isinstance(score, int | float) and math.isfinite(score):
+        return run._replace(score=score if maximize else -score)
+    elif state is State.PRUNED:
         return run
-    objective = record.get("objective", {})
-    row = last_row(folder.path, metric := objective.get("metric", RESULT))
-    if state == "done" and row.get(UPDATES) == 0:
-        return run._replace(state="failed", error="it made no update")
-    if isinstance(score := row.get(metric), int | float) and math.isfinite(score):
-        return run._replace(score=score if objective.get("maximize", True) else -score)
-    if state == "pruned":
-        return run
-    if metric in row:
-        return run._replace(state="failed", error=f"{metric} ended in NaN")
-    lack = "returned no number" if metric == RESULT else f"never logged {metric}"
-    advice = "Name a metric that it logs in hydra.launcher.metric"
-    return run._replace(state="failed", error=f"the task {lack}. {advice}")
+    elif metric in row:
+        error = f"{metric} ended in NaN"
+    else:
+        lack = "returned no number" if metric == RESULT else f"never logged {metric}"
+        error = f"the task {lack}. Name a metric that it logs in hydra.launcher.metric"
+    return run._replace(state=State.FAILED, error=error, cause=Cause.CONFIG)

@@ -1,204 +1,178 @@
-"""Population-based training without a controller: members post their scores and compare them.
+"""Population-based training: random configs at first, and then forks of the strong members."""
 
-At each rung, a member that is among the best so far pauses, and leaves a copy of its folder. One
-that is among the worst stops, and a worker replaces it with a fork of such a copy. As with pruning,
-a member trains on while it waits for others' scores, and yields its slot once to queued ones.
-"""
-
-import fnmatch
-import json
 import math
-import os
+import random
 import shutil
-from contextlib import suppress
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.common.files import read_tail, write_json, write_text
-from hucc_launch.common.settings import digest
+from hucc_launch.common.rules import Config, Rules
+from hucc_launch.common.text import counted
 from hucc_launch.folders.metrics import last_row
+from hucc_launch.folders.record import Lines, Proposal, Record, Stage, State
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.sweep_folder import Sweep
-from hucc_launch.search.definition import Definition, Role, SearchFolder
-from hucc_launch.search.space import Lines
-from hucc_launch.search.successive_halving import PRUNE, YIELD, measure
+from hucc_launch.jobs.sweep import Sweep
+from hucc_launch.options import Options
+from hucc_launch.search.definition import SearchEnding, SearchFolder
+from hucc_launch.search.history import History, Outcome
+from hucc_launch.search.keys import SweeperKeys, refuse
+from hucc_launch.search.members import Member, Population
+from hucc_launch.search.space import Dimension, draw, value_in
+from hucc_launch.search.strategy import Judge, Method
+from hucc_launch.search.trials import all_failed
 
-_SHARE = 0.25  # of a population: the members that may be forked, and those that are replaced
-# The files that describe a run, and not its training state.
-_OWN_FILES = (
-    *("run.json", "config.yaml", "output.log", "result.pickle", "interpolations.pickle"),
-    *(
-        ".lock",
-        ".reserve",
-        ".cancel",
-        ".config.yaml",
-        ".secrets.yaml",
-        ".hydra",
-        ".task-*",
-        ".ranks-*",
-        ".*.partial",
-    ),
-)
+_INTERVALS = 10  # in the budget, by default
+_TRIES = 20  # to find a valid config for one member
+# A fork draws each key afresh with this probability. Otherwise a number moves up or down by this
+# share of its range.
+_REDRAW, _STEP = 0.25, 0.1
 
 
-class Post(NamedTuple):
-    """A member's score at a rung, where higher is better."""
+class PopulationTraining(Method):
+    family = "pbt"
+    takes_turns = True
 
-    place: int
-    run: str
-    score: float
-
-
-class Population:
-    """The files of one population. Each of a search's seeds has its own."""
-
-    def __init__(self, folder: SearchFolder, search: Definition, seeds: Lines) -> None:
-        self.search, self.path = search, folder.path / "populations" / digest(seeds)
-        self.best_count = max(1, round(_SHARE * search.samples))
-
-    def member(self, place: int) -> str:
-        """Returns the id of the run that has this place now, or "" if none has."""
-        return read_tail(self.path / "members" / str(place), 64).decode()
-
-    def set_member(self, place: int, run_id: str) -> None:
-        (self.path / "members").mkdir(parents=True, exist_ok=True)
-        write_text(self.path / "members" / str(place), run_id)
-
-    def file(self, rung: int, name: str | int, kind: str) -> Path:
-        return self.path / str(rung) / f"{name}.{kind}"
-
-    def posts(self, rung: int) -> list[Post]:
-        """Returns the scores so far, best first."""
-        files = (self.path / str(rung)).glob("[0-9]*.score")
-        posts = (Post(*json.loads(file.read_bytes())) for file in files)
-        return sorted(posts, key=lambda post: (-post.score, post.place))
-
-    def parents(self, rung: int) -> list[Post]:
-        """Returns those of the best members that have left a copy."""
-        copied = [p for p in self.posts(rung) if self.file(rung, p.run, "copy").exists()]
-        return copied[: self.best_count]
-
-    def copy_state(self, source: Path, target: Path) -> None:
-        """Copies a run's training state. Files that never change are linked."""
-
-        def copy(old: str, new: str) -> None:
-            Path(new).unlink(missing_ok=True)
-            name = os.path.relpath(old, source)
-            if any(fnmatch.fnmatch(name, pattern) for pattern in self.search.immutable_files):
-                with suppress(OSError):  # a file system may lack hard links
-                    return os.link(old, new)
-            Path(new).touch(0o600)  # it gets its source's mode only after its content
-            shutil.copy2(old, new)
-            return None
-
-        def own_files(folder: str, names: list[str]) -> set[str]:
-            patterns = _OWN_FILES if Path(folder) == source else ()
-            return {name for pattern in patterns for name in fnmatch.filter(names, pattern)}
-
-        shutil.copytree(source, target, ignore=own_files, copy_function=copy, dirs_exist_ok=True)
-
-
-class Member:
-    """One run's view of its population. It has the interface of `SuccessiveHalving`."""
-
-    decides_at_once = True  # so that a copy is made close to its rung
-
-    def __init__(self, run: RunFolder, role: Role) -> None:
-        folder = SearchFolder(Sweep(run.path.parent), role.name)
-        self._population = Population(folder, search := folder.definition(), role.seeds)
-        self._run, self._id, self._role, self._size = run, run.path.name, role, search.samples
-        self._interval = search.rungs[0]
-        self.rungs = [rung for rung in search.rungs if rung > max(role.rung, role.step)]
-        self._passed = {rung for rung in self.rungs if self._own(rung, "passed").exists()}
-        paused = (rung for rung in self.rungs if self._own(rung, "paused").exists())
-        self._saved_step = max(paused, default=role.step)
-        self._pausing_at = 0
-        self._metric: str | None = None
-
-    @property
-    def metric(self) -> str | None:
-        self._metric = self._metric or self._run.record().get("objective", {}).get("metric")
-        return self._metric
-
-    @property
-    def next_rung(self) -> float:
-        return min(set(self.rungs) - self._passed, default=math.inf)
-
-    def note_step(self, step: float) -> None:
-        """Raises LaunchError if the app has started again in place of loading its state."""
-        if 0 < step < self._saved_step / 2:
-            raise LaunchError(
-                f"search=pbt: this run had reached step {self._saved_step:,.0f}, and now logs step "
-                f"{step:,.0f}. The app must save its state in its output folder when should_stop() "
-                "is true, and load it from there when it starts."
+    @classmethod
+    def check(cls, keys: SweeperKeys) -> None:
+        if keys.confirm:
+            refuse("confirm", "cannot repeat a schedule. List more seeds, for more populations.")
+        if keys.caps:
+            refuse(
+                min(keys.caps), "does not apply to search=pbt, which costs `samples` whole runs."
             )
+        if (keys.samples or 0) < 2:
+            refuse("samples", "a population needs at least 2 members.")
 
-    def decide(self, step: float = math.inf) -> str | None:
-        """Returns PRUNE if a fork should replace the run, YIELD, or None to continue."""
-        scored = last_row(self._run.path, self.metric).get("step", 0) if self.metric else 0
-        reached = [r for r in self.rungs if r <= min(step, scored) and r not in self._passed]
-        for rung in reached:
-            if self._own(rung, "replaced").exists():
-                return PRUNE
-            own, posts = self._post(rung), self._population.posts(rung)
-            if rung == reached[-1]:
-                late = self._states_of_late_members(rung, posts)
-                wants_pause = self._is_among_best(own, posts) or late - {"running"}
-                if wants_pause and not self._own(rung, "paused").exists():
-                    self._pausing_at = rung
-                    return YIELD
-                if "running" in late:
-                    return None
-            is_weak = self._is_weak(rung, own, posts)
-            self._own(rung, "replaced" if is_weak else "passed").touch()
-            if is_weak:
-                return PRUNE
-            self._passed.add(rung)
-        return None
+    def configure(self, keys: SweeperKeys, options: Options, rules: Rules, config: Config) -> None:
+        if options.prune:
+            raise LaunchError("hydra.launcher.prune: search=pbt stops weak runs itself. Remove it.")
+        if options.metric is None and not rules.declares_objective:
+            raise LaunchError("hydra.launcher.metric: search=pbt needs a logged metric. Set one.")
+        if not (steps := next(iter(rules.budget(config).values()), None)):
+            raise LaunchError(
+                "hydra.launcher.budget_keys: search=pbt needs the key that holds a run's steps."
+            )
+        interval = round(steps / _INTERVALS if keys.pbt_interval is None else keys.pbt_interval)
+        if not 1 <= interval < steps:
+            refuse("pbt_interval", f"should be from 1 step to below the budget, {steps:,}.")
+        rules.check_population(config, [each.key for each in self.search.space], interval)
+        self.search.rungs = list(range(interval, math.ceil(steps), interval))
+        self.search.immutable_files = list(rules.immutable_files)
 
-    def after_yield(self) -> None:
-        """Leaves a copy of the run, which has saved, if others may want to fork it."""
-        rung, population = self._pausing_at, self._population
-        copy, partial = self._own(rung, "copy"), self._own(rung, "partial")
-        if self._is_among_best(self._post(rung), population.posts(rung)) and not copy.exists():
-            shutil.rmtree(partial, ignore_errors=True)
-            population.copy_state(self._run.path, partial)
-            partial.rename(copy)
-        self._own(rung, "paused").touch()
+    @property
+    def trials_at_once(self) -> int:
+        return self.search.samples
 
-    def _own(self, rung: int, kind: str) -> Path:
-        return self._population.file(rung, self._id, kind)
+    def describe(self, seeds: str) -> str:
+        members, interval = counted(self.search.samples, "member"), self.search.rungs[0]
+        return f"Population-based training: {members} x {seeds}, compared every {interval:,} steps"
 
-    def _post(self, rung: int) -> Post:
-        path = self._population.file(rung, self._role.trial, "score")
-        if path.exists() and (post := Post(*json.loads(path.read_bytes()))).run == self._id:
-            return post
-        since = max(rung - self._interval / 2, self._role.step)
-        score = measure(self._run, self._run.record(), rung, since, ended=True)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_json(path, post := Post(self._role.trial, self._id, score or 0.0), durable=False)
-        return post
+    def propose(self, history: History) -> list[Proposal]:
+        """Returns a run for the first place that is empty, or whose run is pruned or failed."""
+        search, members = self.search, current_members(history)
+        for seeds in search.seeds:
+            for place in range(search.samples):
+                first = Proposal(search.name, search.token, Stage.POPULATION, place, (), seeds)
+                candidates: Iterable[Proposal] = ()
+                if (run := members.get((seeds, place))) is None:
+                    draws = range(place, _TRIES * search.samples, search.samples)
+                    configs = (draw(search.space, search.seed, index) for index in draws)
+                    candidates = (first._replace(config=config) for config in configs)
+                elif run.state in (State.PRUNED, State.FAILED):
+                    candidates = self._forks(history, run)
+                for proposal in candidates:
+                    if proposal.config not in history.rejected:
+                        return [proposal]
+        return []
 
-    def _is_among_best(self, own: Post, posts: list[Post]) -> bool:
-        return own in posts[: self._population.best_count]
-
-    def _is_weak(self, rung: int, own: Post, posts: list[Post]) -> bool:
-        better = sum(post.score > own.score for post in posts)
-        is_last = better >= len(posts) - max(1, round(_SHARE * len(posts)))
-        has_parent = any(post.score > own.score for post in self._population.parents(rung))
-        return is_last and has_parent and 2 * len(posts) >= self._size
-
-    def _states_of_late_members(self, rung: int, posts: list[Post]) -> set[str]:
-        """Returns the states of the members that owe a score, or a copy."""
-        population = self._population
-        places = set(range(self._size)) - {post.place for post in posts}
-        late = {population.member(place) for place in places}
-        for post in posts[: population.best_count]:
-            if not population.file(rung, post.run, "paused").exists():
-                late.add(post.run)
-        records = (
-            RunFolder(self._run.path.with_name(run_id)).record_or_fault()
-            for run_id in late - {"", self._id}
+    def ending(self, history: History) -> SearchEnding:
+        return all_failed(history.trials(Stage.POPULATION)) or SearchEnding(
+            "its members have ended"
         )
-        return {record["state"] for record in records} - {"done", "cancelled", "failed"}
+
+    @classmethod
+    def judge(cls, run: RunFolder, record: Record) -> Judge | None:
+        if not ((proposal := record.search) and proposal.stage is Stage.POPULATION):
+            return None
+        folder = SearchFolder(Sweep(run.path.parent), proposal.name)
+        return Member(run, proposal, Population(folder, folder.read(), proposal.seeds))
+
+    def adopt(self, run: RunFolder, record: Record, config: Lines | None) -> list[Proposal]:
+        search, member = self.search, record.search
+        if not (member and member.name == search.name and member.seeds in search.seeds):
+            return []
+        if config is None and record.job:
+            raise LaunchError(
+                f"{run.path} is a member of this population, and its values are outside this "
+                "command's ranges. Widen them again, or choose a new hydra.sweep.dir."
+            )
+        return [member] if member.trial < search.samples else []
+
+    def prepare(self, run: RunFolder, proposal: Proposal) -> None:
+        population = self._population(proposal.seeds)
+        if proposal.parent:
+            population.copy_state(population.file(proposal.rung, proposal.parent, "copy"), run.path)
+        population.set_member(proposal.trial, run.id)
+
+    def is_replaced(self, run: RunFolder, proposal: Proposal) -> bool:
+        return self._population(proposal.seeds).member(proposal.trial) != run.id
+
+    def tidy(self, history: History) -> None:
+        """Deletes the copies at the rungs that every member has left behind."""
+        members = current_members(history)
+        for seeds in self.search.seeds:
+            population = self._population(seeds)
+            own = [run for (each, _), run in members.items() if each == seeds]
+            active = [run for run in own if run.state not in (State.DONE, State.FAILED)]
+            for copy in population.path.glob("*/*.copy"):
+                rung = int(copy.parent.name)
+                is_passed = all(
+                    rung <= max(run.proposal.rung, run.proposal.step)
+                    or population.file(rung, run.id, "passed").exists()
+                    for run in active
+                )
+                # A member that fails is forked from the newest rung that has a copy.
+                later = (population.parents(each) for each in self.search.rungs if each > rung)
+                if is_passed and (not active or any(later)):
+                    shutil.rmtree(copy.rename(copy.with_suffix(".deleted")))
+
+    def _population(self, seeds: Lines) -> Population:
+        return Population(self.folder, self.search, seeds)
+
+    def _forks(self, history: History, weak: Outcome) -> Iterable[Proposal]:
+        population = self._population(weak.proposal.seeds)
+        rungs = [rung for rung in reversed(self.search.rungs) if rung > weak.proposal.rung]
+        # A run that lost at a rung gets a parent from that rung, and one that failed the newest.
+        rungs.sort(key=lambda rung: not population.file(rung, weak.id, "replaced").exists())
+        for rung in rungs:
+            others = (each.run for each in population.parents(rung) if each.run != weak.id)
+            parents = [run_id for run_id in others if run_id in history.runs]
+            rng = random.Random(f"{self.search.seed}/{weak.id}")
+            for _ in range(_TRIES if parents else 0):
+                parent = rng.choice(parents)
+                config = perturbed(self.search.space, history.runs[parent].proposal.config, rng)
+                step = last_row(population.file(rung, parent, "copy")).get("step", rung)
+                yield weak.proposal._replace(
+                    token=self.search.token, config=config, parent=parent, rung=rung, step=step
+                )
+
+
+def current_members(history: History) -> dict[tuple[Lines, int], Outcome]:
+    """Returns the latest run in each place of each population."""
+    ordered = sorted(history.runs.values(), key=lambda run: run.proposal.rung)
+    return {(run.proposal.seeds, run.proposal.trial): run for run in ordered if not run.is_invalid}
+
+
+def perturbed(space: Sequence[Dimension], config: Lines, rng: random.Random) -> Lines:
+    lines = []
+    for key, text in zip(space, map(value_in, config), strict=True):
+        if rng.random() < _REDRAW:
+            text = key.at(rng.random())
+        elif not key.choices:
+            sign = rng.choice((-1, 1))
+            moved = key.at(min(max(key.fraction_of(text) + sign * _STEP, 0), 1 - 1e-9))
+            if key.is_whole and sign * (int(moved) - int(text)) < 1:
+                moved = str(int(min(max(int(text) + sign, key.low), key.high)))
+            text = moved
+        lines.append(key.line(text))
+    return tuple(lines)

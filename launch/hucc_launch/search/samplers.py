@@ -1,5 +1,6 @@
-"""Proposes a config with one of Optuna's samplers, whose state is rebuilt on each call."""
+"""Model-based search with Optuna's samplers, whose state is rebuilt for each trial."""
 
+import abc
 import importlib.metadata
 import importlib.util
 import math
@@ -11,102 +12,120 @@ from typing import Any
 
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.text import PROGRAM
-from hucc_launch.search.definition import GP, Definition
+from hucc_launch.folders.record import Lines, State
 from hucc_launch.search.history import Trial
-from hucc_launch.search.space import Dimension, Lines, value_in
+from hucc_launch.search.keys import SweeperKeys
+from hucc_launch.search.space import Dimension, value_in
+from hucc_launch.search.trials import RandomSearch
 
 # Fitting a Gaussian process takes cubic time, so it gets the best trials and a sample of the rest.
 _MAX_GP_TRIALS = 200
 _TRIES = 8
+_SCORED = (State.DONE, State.PRUNED)
+
+Values = list[tuple[Trial, float | None]]
 
 
-def require_sampler(method: str) -> None:
-    key = f"hydra.sweeper.search={method}"
-    if importlib.util.find_spec("optuna") is None:
-        raise LaunchError(f"{key}: needs {PROGRAM}'s extra `search`. Run: pip install 'optuna>=5'")
-    if int((found := importlib.metadata.version("optuna")).partition(".")[0]) < 5:
-        raise LaunchError(
-            f"{key}: needs Optuna 5, and this is {found}. Run: pip install 'optuna>=5'. "
-            "hydra-optuna-sweeper needs the older one, so give it an environment of its own."
+class _OptunaSearch(RandomSearch):
+    @abc.abstractmethod
+    def sampler(self, optuna: Any, seed: int) -> Any: ...
+
+    def thinned(self, known: Values, rng: random.Random) -> Values:
+        return known
+
+    @classmethod
+    def check(cls, keys: SweeperKeys) -> None:
+        super().check(keys)
+        key, install = f"hydra.sweeper.search={keys.search}", "Run: pip install 'optuna>=5'"
+        if importlib.util.find_spec("optuna") is None:
+            raise LaunchError(f"{key}: needs {PROGRAM}'s extra `search`. {install}")
+        if int((found := importlib.metadata.version("optuna")).partition(".")[0]) < 5:
+            raise LaunchError(
+                f"{key}: needs Optuna 5, and this is {found}. {install}. "
+                "hydra-optuna-sweeper needs the older one, so give it an environment of its own."
+            )
+
+    def suggestions(self, trials: Sequence[Trial]) -> Iterator[Lines]:
+        # The first trials are those of a random search, until there is something to learn from.
+        ended = [trial.state for trial in trials if trial.state in (*_SCORED, State.FAILED)]
+        if len(ended) < min(10, max(4, self.search.samples // 4)) or set(ended) == {State.FAILED}:
+            return
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        space, rng = self.search.space, random.Random(f"{self.search.seed}/{len(trials)}")
+        known = self.thinned(values_of(trials), rng)
+        with warnings.catch_warnings(
+            action="ignore", category=optuna.exceptions.ExperimentalWarning
+        ):
+            sampler = self.sampler(optuna, rng.getrandbits(31))
+        distributions = {each.key: distribution_of(each) for each in space}
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        for trial, value in known:
+            state = optuna.trial.TrialState["RUNNING" if value is None else "COMPLETE"]
+            pairs = zip(space, map(value_in, trial.config), strict=True)
+            params = {each.key: parameter_of(each, text) for each, text in pairs}
+            study.add_trial(
+                optuna.trial.create_trial(
+                    state=state, value=value, params=params, distributions=distributions
+                )
+            )
+        for _ in range(_TRIES):
+            asked = study.ask(distributions).params
+            yield tuple(
+                each.line(asked[each.key] if each.choices else each.text_of(asked[each.key]))
+                for each in space
+            )
+
+
+class TreeParzen(_OptunaSearch):
+    def sampler(self, optuna: Any, seed: int) -> Any:
+        return optuna.samplers.TPESampler(
+            seed=seed, n_startup_trials=1, multivariate=True, constant_liar=True
         )
-    if method == GP and importlib.util.find_spec("torch") is None:
-        raise LaunchError(f"{key}: needs torch. Install it, or use search=tpe.")
 
 
-def values_of(trials: Sequence[Trial]) -> list[tuple[Trial, float | None]]:
+class GaussianProcess(_OptunaSearch):
+    def sampler(self, optuna: Any, seed: int) -> Any:
+        return optuna.samplers.GPSampler(seed=seed, n_startup_trials=1)
+
+    def thinned(self, known: Values, rng: random.Random) -> Values:
+        ended = sorted((p for p in known if p[1] is not None), key=lambda pair: -(pair[1] or 0))
+        if len(ended) <= _MAX_GP_TRIALS:
+            return known
+        half = _MAX_GP_TRIALS // 2
+        return ended[:half] + rng.sample(ended[half:], half) + [p for p in known if p[1] is None]
+
+    @classmethod
+    def check(cls, keys: SweeperKeys) -> None:
+        super().check(keys)
+        if importlib.util.find_spec("torch") is None:
+            raise LaunchError(
+                "hydra.sweeper.search=gp: needs torch. Install it, or use search=tpe."
+            )
+
+
+def values_of(trials: Sequence[Trial]) -> Values:
     """Returns what a sampler learns from each trial. None means that it is under way.
 
     A pruned trial is no better than the median finished one, and a failed one is worse than all.
     """
-    done = [trial.score for trial in trials if trial.state == "done"]
+    done = [trial.score for trial in trials if trial.state is State.DONE]
     ceiling = statistics.median(done) if done else math.inf
-    pairs = [(trial, trial.state, trial.score) for trial in trials]
-    scores = [score for _, state, score in pairs if state in ("done", "pruned") and score == score]
+    scores = [t.score for t in trials if t.state in _SCORED and not math.isnan(t.score)]
     low, high = min(scores, default=0), max(scores, default=0)
-    bad = low - (0.1 * (high - low) or 1)
 
-    def value(state: str, score: float) -> float | None:
-        if state == "running":
+    def value(state: State, score: float) -> float | None:
+        if state is State.RUNNING:
             return None
-        if state == "failed" or math.isnan(score):
-            return bad
-        return score if state == "done" else min(score, ceiling)
+        if state is State.FAILED or math.isnan(score):
+            return low - (0.1 * (high - low) or 1)
+        return score if state is State.DONE else min(score, ceiling)
 
-    return [(trial, value(state, score)) for trial, state, score in pairs if state != "cancelled"]
-
-
-def suggestions(search: Definition, trials: Sequence[Trial]) -> Iterator[Lines]:
-    """Yields a few configs, for the caller to take the first that is new."""
-    import optuna
-
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    rng = random.Random(f"{search.seed}/{len(trials)}")
-    known = values_of(trials)
-    sampler: Any
-    with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
-        if search.method == GP:
-            known = _thinned(known, rng)
-            sampler = optuna.samplers.GPSampler(seed=rng.getrandbits(31), n_startup_trials=1)
-        else:
-            sampler = optuna.samplers.TPESampler(
-                seed=rng.getrandbits(31), n_startup_trials=1, multivariate=True, constant_liar=True
-            )
-    distributions = {each.key: _distribution(each) for each in search.space}
-    study, states = (
-        optuna.create_study(direction="maximize", sampler=sampler),
-        optuna.trial.TrialState,
-    )
-    for trial, value in known:
-        pairs = zip(search.space, map(value_in, trial.config), strict=True)
-        study.add_trial(
-            optuna.trial.create_trial(
-                state=states.RUNNING if value is None else states.COMPLETE,
-                value=value,
-                params={each.key: _parameter(each, text) for each, text in pairs},
-                distributions=distributions,
-            )
-        )
-    for _ in range(_TRIES):
-        asked = study.ask(distributions).params
-        yield tuple(
-            each.line(asked[each.key] if each.choices else each.text_of(asked[each.key]))
-            for each in search.space
-        )
+    return [(t, value(t.state, t.score)) for t in trials if t.state is not State.CANCELLED]
 
 
-def _thinned(
-    known: list[tuple[Trial, float | None]], rng: random.Random
-) -> list[tuple[Trial, float | None]]:
-    ended = sorted(
-        (pair for pair in known if pair[1] is not None), key=lambda pair: -(pair[1] or 0)
-    )
-    if len(ended) <= _MAX_GP_TRIALS:
-        return known
-    half = _MAX_GP_TRIALS // 2
-    return ended[:half] + rng.sample(ended[half:], half) + [p for p in known if p[1] is None]
-
-
-def _distribution(key: Dimension) -> Any:
+def distribution_of(key: Dimension) -> Any:
     from optuna import distributions
 
     if key.choices:
@@ -116,5 +135,5 @@ def _distribution(key: Dimension) -> Any:
     return distributions.FloatDistribution(key.low, key.high, key.is_log)
 
 
-def _parameter(key: Dimension, text: str) -> str | float:
+def parameter_of(key: Dimension, text: str) -> str | float:
     return text if key.choices else int(text) if key.is_whole else float(text)

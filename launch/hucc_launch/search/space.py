@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from typing import NamedTuple
 
-Lines = tuple[str, ...]  # overrides, such as ("lr=0.1", "+depth=3")
+from hucc_launch.folders.record import Lines
 
 
 class Dimension(NamedTuple):

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hucc_launch.common.errors import LaunchError
+from hucc_launch.jobs.scheduler import NoAnswerError, NotInstalledError, SchedulerError
 from hucc_launch.slurm.flags import overridden_variables, script_flags
 
 _TIMEOUT_S = 60
@@ -27,19 +27,7 @@ _UNSET_TOO = ("HUCC_CPUS", "HUCC_MEMORY_SHARES")
 _KEPT = ("SLURM_CONF", "SLURM_JWT")
 
 
-class SlurmError(LaunchError):
-    pass
-
-
-class NoAnswerError(SlurmError):
-    """The controller is down or busy. The request may still have taken effect."""
-
-
-class NoSlurmError(SlurmError):
-    """This machine lacks SLURM's commands."""
-
-
-class NoRoomError(SlurmError):
+class NoRoomError(SchedulerError):
     """The limit on queued jobs is reached. Room appears as jobs end."""
 
 
@@ -53,7 +41,7 @@ class ArrayId(NamedTuple):
         return f"{self.number} on {self.cluster}" if self.cluster else self.number
 
 
-class Job(NamedTuple):
+class ArrayTask(NamedTuple):
     array: ArrayId
     task: int
     state: str
@@ -73,7 +61,7 @@ class Job(NamedTuple):
         return self.state not in _ENDED
 
 
-def queue(users: Collection[str], clusters: Iterable[str]) -> list[Job]:
+def queue(users: Collection[str], clusters: Iterable[str]) -> list[ArrayTask]:
     """Returns these users' array tasks, including those that ended in the last few minutes."""
     options = ["--noheader", "--array", "--all", "--states=all", f"--user={','.join(users)}"]
     jobs = []
@@ -81,14 +69,14 @@ def queue(users: Collection[str], clusters: Iterable[str]) -> list[Job]:
         text = _call("squeue", *_on(cluster), *options, "--format=%F|%K|%T|%r|%o")
         rows = (line.split("|", 4) for line in text.splitlines())
         jobs += [
-            Job(ArrayId(row[0], cluster), int(row[1]), *row[2:])
+            ArrayTask(ArrayId(row[0], cluster), int(row[1]), *row[2:])
             for row in rows
             if len(row) == 5 and row[1].isdigit()
         ]
     return jobs
 
 
-def history(arrays: Collection[ArrayId]) -> list[Job]:
+def history(arrays: Collection[ArrayId]) -> list[ArrayTask]:
     """Returns the arrays' tasks from SLURM's accounting, or none if a site has no accounting."""
     options = ["--noheader", "--parsable2", "--allocations", "--format=JobID,State"]
     jobs = []
@@ -96,10 +84,12 @@ def history(arrays: Collection[ArrayId]) -> list[Job]:
         numbers = ",".join(array.number for array in arrays if array.cluster == cluster)
         try:
             text = _call("sacct", *_on(cluster), *options, f"--jobs={numbers}")
-        except SlurmError:
+        except SchedulerError:
             continue
         rows = re.findall(r"^(\d+)_(\d+)\|(\w+)", text, re.MULTILINE)
-        jobs += [Job(ArrayId(number, cluster), int(task), state) for number, task, state in rows]
+        jobs += [
+            ArrayTask(ArrayId(number, cluster), int(task), state) for number, task, state in rows
+        ]
     return jobs
 
 
@@ -107,7 +97,7 @@ def show(subject: str, cluster: str) -> str:
     """Returns the output of `scontrol show`, or "" if it fails."""
     try:
         return _call("scontrol", *_on(cluster), "--oneliner", "show", subject)
-    except SlurmError:
+    except SchedulerError:
         return ""
 
 
@@ -127,14 +117,14 @@ def submit(
     unset = overridden_variables(script_flags(script.read_text()))
     try:
         output = _call("sbatch", "--parsable", *options, str(script), unset=unset)
-    except SlurmError as error:
+    except SchedulerError as error:
         raise NoRoomError(str(error)) if _NO_ROOM.search(str(error)) else error from None
     if not (found := re.search(r"^(\d+)(?:;(\S+))?$", output, re.MULTILINE)):
-        raise SlurmError(f"sbatch gave no job id: {output.strip()}")
+        raise SchedulerError(f"sbatch gave no job id: {output.strip()}")
     return ArrayId(found[1], found[2] or (clusters[0] if len(clusters) == 1 else ""))
 
 
-def cancel(jobs: Iterable[Job], signal: str | None = None) -> None:
+def cancel(jobs: Iterable[ArrayTask], signal: str | None = None) -> None:
     tasks: dict[ArrayId, list[int]] = {}
     for job in jobs:
         tasks.setdefault(job.array, []).append(job.task)
@@ -150,8 +140,8 @@ def require_sbatch() -> None:
         raise _not_found("sbatch")
 
 
-def _not_found(command: str) -> NoSlurmError:
-    return NoSlurmError(
+def _not_found(command: str) -> NotInstalledError:
+    return NotInstalledError(
         f"{command} was not found. Use a SLURM login node, or run the sweep's command with the "
         "local launcher."
     )
@@ -188,5 +178,5 @@ def _call(*command: str, unset: Collection[str] = ()) -> str:
         said = "; ".join(line.split("error: ")[-1] for line in done.stderr.strip().splitlines())
         if _NO_ANSWER.search(said):
             raise NoAnswerError(f"{command[0]} got no answer from SLURM: {said}. {_AGAIN}")
-        raise SlurmError(f"{command[0]} failed: {said}")
+        raise SchedulerError(f"{command[0]} failed: {said}")
     return done.stdout

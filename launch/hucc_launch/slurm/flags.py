@@ -222,10 +222,10 @@ def cpus_per_node(flags: Flags) -> int:
 
 def describe_request(options: Options) -> str:
     """Describes a job's resources, for example "4 runs, 8 CPUs, 1 GPU, 90 min"."""
-    flags = effective_flags(options) if options.on_slurm else option_flags(options)
-    memory = memory_per_node(flags)
+    flags = effective_flags(options)
+    memory, runs = memory_per_node(flags), counted(options.runs_per_job, "run")
     parts = [
-        counted(options.runs_per_job, "run") + " at a time" * bool(options.workers),
+        f"{runs} at a time" if options.workers else runs,
         flags.keys() & CPU_FLAGS and counted(cpus_per_node(flags), "CPU"),
         counted(gpus_per_node(flags), "GPU"),
         memory and ("all memory" if memory == math.inf else f"{memory / 2**30:.4g} GB"),

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from hucc_launch.folders.snapshot import BOOT
-from hucc_launch.folders.sweep_folder import MAX_KILLS, REQUEUE_CODE
+from hucc_launch.jobs.array import MAX_KILLS
+from hucc_launch.jobs.scheduler import job_command
 from hucc_launch.options import Options
 from hucc_launch.slurm.flags import option_flags
 from hucc_launch.slurm.submitit_private import sbatch_script
@@ -36,16 +36,16 @@ export SLURM_OOM_KILL_STEP=0
 for _ in $(seq 0 {retries}); do
     left=$(timeout 20 squeue -h -j "$job" -o %L) || true
     code=0
-    {srun} {python} {boot} hucc_launch.running.job slurm \\
-        {array} "$SLURM_ARRAY_TASK_ID" "$left" || code=$?
+    {srun} {python} {job} \\
+        "$SLURM_ARRAY_TASK_ID" "$left" {array} || code=$?
     [ $code = 137 ] || break  # the supervisor itself was killed
 done
 echo "hucc: the job's step ended with code $code"
 
-# The marker means that runs have saved and should continue. The exit code is not enough, because
+# The marker means that runs have saved and should continue. An exit code would not do, because
 # srun exits with 1 after any out-of-memory kill. 140 and 143 mean that a signal came before the
-# runs began, and {requeue} comes from code frozen by a release that writes no marker.
-if [ -e "$marker" ] || [[ $code =~ ^({requeue}|140|143)$ ]]; then
+# runs began.
+if [ -e "$marker" ] || [[ $code =~ ^(140|143)$ ]]; then
     # A cancelled job is not RUNNING.
     case $(squeue -h -j "$job" -o %T/%r || echo silent) in
         RUNNING/* | */TimeLimit) scontrol requeue "$job" || echo {not_requeued} ;;
@@ -55,17 +55,14 @@ fi
 exit $code"""
 
 
-def batch_script(
-    options: Options, array: Path, snapshot: Path, cwd: str, is_search: bool = False
-) -> str:
+def batch_script(options: Options, array: Path, snapshot: Path, cwd: str, is_search: bool) -> str:
     body = _BODY.format(
         cwd=shlex.quote(cwd),
-        retries=max(options.max_retries, MAX_KILLS * is_search),
+        retries=max(options.max_retries, MAX_KILLS if is_search else 0),
         srun=shlex.join(["srun", "--unbuffered", *(options.srun_args or ())]),
         python=options.python or shlex.quote(sys.executable),
-        boot=shlex.quote(str(snapshot / BOOT)),
+        job=shlex.join(job_command(snapshot)),
         array=shlex.quote(str(array)),
-        requeue=REQUEUE_CODE,
         not_requeued=shlex.quote(NOT_REQUEUED),
     )
     flags = option_flags(options) | {"output": str(array).replace("%", "%%") + "/%a.log"}

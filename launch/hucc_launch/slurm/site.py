@@ -4,9 +4,9 @@ import functools
 import math
 import re
 
+from hucc_launch.jobs.scheduler import SchedulerError
 from hucc_launch.options import Options
 from hucc_launch.slurm import commands
-from hucc_launch.slurm.commands import SlurmError
 from hucc_launch.slurm.flags import Flags, cpus_per_node, effective_flags, gpus_per_node
 
 # These are assumed when SLURM is unavailable, for example in a dry run on a laptop.
@@ -30,7 +30,7 @@ class Site:
         text = "\n".join(self._show("config", cluster) for cluster in clusters_for(options))
         limits = re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", text)
         if (size := min(map(int, limits), default=_MAX_ARRAY_SIZE)) == 0:
-            raise SlurmError(
+            raise SchedulerError(
                 "This cluster has job arrays turned off. Use hydra/launcher=submitit_slurm."
             )
         return size

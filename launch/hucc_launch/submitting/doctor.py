@@ -13,9 +13,10 @@ from hydra.errors import HydraException
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.files import read_tail
 from hucc_launch.common.text import PROGRAM
-from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
+from hucc_launch.folders.record import State
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.jobs.status import RunStatus, survey
 from hucc_launch.options import Options, Profile
-from hucc_launch.results.status import RunStatus, survey
 from hucc_launch.running.probe import LISTENING, Finding, NodeCheck, probe
 from hucc_launch.slurm import commands
 from hucc_launch.submitting.control import cancel, parse_changes
@@ -42,7 +43,7 @@ def examine(check_node: NodeCheck, changes: Sequence[str], parent: Path | None) 
         raise LaunchError(str(error)) from None
     master.hydra.sweep.dir = str(folder)
     launch = Launch(GlobalHydra.instance().config_loader(), master, probe, needs_results=False)
-    launch.also_freeze(check_node.__module__)
+    launch.other_modules.append(check_node.__module__)
     try:
         launch.run([[f"+check_node={check_node.__module__}.{check_node.__name__}"]])
         status, lock_was_seen = _follow(launch.sweep.runs()[0])
@@ -51,12 +52,12 @@ def examine(check_node: NodeCheck, changes: Sequence[str], parent: Path | None) 
         shutil.rmtree(folder, ignore_errors=True)
         raise
 
-    assert status.place is not None
-    if not read_tail(status.place[0].log(0), 1):
+    assert status.array is not None
+    if not read_tail(status.array.log(0), 1):
         remedy = "Put sweeps on a shared disk, with `scratch` in the profile."
         return [Finding("folder", False, f"the job wrote nothing in {folder}. {remedy}")]
     seen = Finding("folder", True, f"the node reads and writes {parent}")
-    if status.state != "done":
+    if status.state is not State.DONE:
         return [seen, Finding("package", False, f"{status.error}. See: {PROGRAM} logs {folder}")]
     findings: list[Finding] = pickle.loads(status.folder.result.read_bytes())
     shutil.rmtree(folder, ignore_errors=True)
@@ -78,16 +79,16 @@ def _lock_finding(lock_was_seen: bool, parent: Path) -> Finding:
 def _follow(run: RunFolder) -> tuple[RunStatus, bool]:
     """Waits for the probe. Returns how it ended, and whether its lock was visible from here."""
     said, signalled, lock_was_seen = "", False, False
-    while (status := survey([run]).runs[0]).live or status.state == "running":
+    while (status := survey([run]).runs[0]).live or status.state is State.RUNNING:
         if status.note and status.note != said:
             print(said := status.note, flush=True)
-        if status.blocked:
+        if status.job and status.job.is_blocked:
             raise LaunchError("SLURM will never start the doctor's job. Change its launcher keys.")
         if status.job and not signalled and (run.path / LISTENING).exists():
             lock_was_seen = run.is_owned  # the probe holds the run's lock while it listens
-            commands.cancel([status.job], signal="USR2")
+            commands.cancel([status.job.details], signal="USR2")
             signalled = True
         time.sleep(_POLL_S)
-    if status.state not in FINAL_STATES:
+    if not status.state.is_final:
         status.error = status.note
     return status, lock_was_seen

@@ -1,4 +1,4 @@
-"""Turns a batch of overrides into jobs. Both launcher plugins use this."""
+"""Turns a batch of overrides into jobs, for the launcher plugin."""
 
 import contextlib
 import itertools
@@ -11,46 +11,32 @@ from hydra.core.utils import JobReturn
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.common.settings import (
-    digest,
-    flat_items,
-    is_seed,
-    is_task,
-    key_of,
-    with_known_keys,
-)
+from hucc_launch.common.files import LockedError, atomic_file
+from hucc_launch.common.machine import git_commit
+from hucc_launch.common.settings import flat_items
 from hucc_launch.common.text import varying
-from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.snapshot import Snapshot, changed_code, git_commit, read_manifest
+from hucc_launch.folders import config_files
+from hucc_launch.folders.record import Stage
+from hucc_launch.folders.run_folder import app_files
 from hucc_launch.folders.sources import Sources
-from hucc_launch.folders.sweep_folder import Sweep
-from hucc_launch.options import Options, Profile
+from hucc_launch.jobs.array import Program
+from hucc_launch.jobs.scheduler import scheduler_named, scheduler_of
+from hucc_launch.jobs.snapshot import Snapshot
+from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.planning.app import entry_of, whitelist_entry
-from hucc_launch.planning.plan import STARTED, Plan, Planner
-from hucc_launch.planning.searches import SearchPlan
+from hucc_launch.planning.planned_run import Action, PlannedRun
+from hucc_launch.planning.planner import Plan, Planner
+from hucc_launch.planning.search_plan import SearchPlan
+from hucc_launch.planning.searches import RequestedSearch
 from hucc_launch.planning.shapes import MAX_RUNS
-from hucc_launch.planning.wanted import Wanted
-from hucc_launch.results.runs import settings_of
-from hucc_launch.search.definition import GRID, TRIAL
-from hucc_launch.search.successive_halving import write_cohort
-from hucc_launch.slurm.flags import has_private_defaults
-from hucc_launch.submitting import announce
+from hucc_launch.planning.top_up import connect
+from hucc_launch.search.pruning import Cohort
+from hucc_launch.submitting import announce, submission
 from hucc_launch.submitting.objectives import objective_notes, rescore
 from hucc_launch.submitting.returns import job_return
-from hucc_launch.submitting.searches import SearchSubmission, add_search_fields
-from hucc_launch.submitting.submission import (
-    Entry,
-    Group,
-    Submitted,
-    entry_for,
-    merge_groups,
-    rewrite,
-    submit,
-    write_templates,
-)
+from hucc_launch.submitting.submission import Group, Submitted
 from hucc_launch.submitting.waiting import has_succeeded, wait
 
-_REWRITTEN = ("extend", "update")  # these get a new config but no new job
 _sweeps_in_this_process = itertools.count()
 
 
@@ -66,203 +52,181 @@ class Launch:
         whitelist: object = None,
     ) -> None:
         self.sweep, self._needs_results = Sweep(_sweep_dir(master)), needs_results
-        self._planner = Planner(loader, master, task, self.sweep)
         self._entry, self._master = entry_of(task, next(_sweeps_in_this_process)), master
         self._entry |= whitelist_entry(whitelist)
-        self._planner.own_arguments = self._entry.get("own_arguments", [])
-        self._snapshot: Snapshot | None = None  # shared by all batches of a search
-        self._other_modules: list[str] = []
-        self._search: SearchSubmission | None = None
-
-    def also_freeze(self, module: str) -> None:
-        """Freezes this module's package with the app, even if it is installed."""
-        self._other_modules.append(module)
+        own_arguments = self._entry.get("own_arguments", [])
+        self._planner = Planner(loader, master, task, self.sweep, own_arguments)
+        self.other_modules: list[str] = []  # their packages are frozen too, even if installed
+        self._snapshot: Snapshot | None = None  # shared by all of a sweeper's batches
+        self._search: SearchPlan | None = None
 
     def run(
         self,
         batch: Sequence[Sequence[str]],
         first_number: int = 0,
-        search: SearchPlan | None = None,
+        search: RequestedSearch | None = None,
     ) -> list[JobReturn]:
         """Submits the runs of `batch`, or else the `search` that it belongs to."""
-        wanted = self._planner.wanted(batch)
+        runs = self._planner.runs(batch)
         if not self._needs_results:  # otherwise this batch is only a part of the command
-            self._planner.check_command(wanted)
+            self._planner.check_command(runs)
         if search:
-            self._search = SearchSubmission(search, self._planner, self.sweep, wanted)
-        options = wanted[0].options
-        waits = options.waits or (self._needs_results and options.wait is None)
+            search.complete(self._planner, runs)
+        options = runs[0].options
+        waits = scheduler_of(options).waits(options) or (
+            self._needs_results and options.wait is None
+        )
         if self._needs_results and (options.dry_run or not waits):
             raise LaunchError(
                 "This sweeper needs each run's result. Remove wait=false and dry_run=true."
             )
-        if options.prune:
-            self._check_pruning(wanted[0])
-        files = sorted(
-            {file for run in wanted for file in self._planner.rules.code_files(run.config)}
-        )
-        if self._snapshot is None or {*files} - {*self._snapshot.manifest["sources"]["files"]}:
-            sources = Sources.of(self._entry, options.snapshot_exclude, files, self._other_modules)
-            sources.add_config_folders(_config_folders(self._master))
-            self._snapshot = Snapshot(sources, options.snapshot_max_mb, self.sweep.path)
-        snapshot = self._snapshot
+        cohort = Cohort.empty(options, runs[0].rules, runs[0].config) if options.prune else None
+        snapshot = self._freeze(runs)
 
         if options.dry_run:
-            plan = self._plan(wanted, waits)
-            groups = self._groups(plan, snapshot, first_number)
-            announce.dry_run(self.sweep, plan, groups, snapshot, self._planner.rules)
+            plan = self._plan(runs, search, waits)
+            announce.dry_run(self.sweep, plan, self._groups(plan, snapshot), snapshot)
             return [job_return(run, None) for run in plan.requested]
         with self.sweep.submitting():
-            plan = self._plan(wanted, waits)
-            if notes := rescore(plan, self._planner.rules):
-                plan = self._plan(wanted, waits)
-                plan.notes += notes
-            submitted = self._submit(plan, snapshot, first_number)
+            plan = self._plan(runs, search, waits)
+            if note := rescore(plan.runs):
+                plan = self._plan(runs, search, waits)
+                plan.notes.append(note)
+            submitted = self._submit(plan, snapshot, cohort, first_number)
             self._describe(plan)
-        announce.submitted(self.sweep, plan, submitted, snapshot, detached=not waits)
+        announce.overview(self.sweep, plan, snapshot)
+        announce.jobs_taken(self.sweep, submitted, detached=not waits)
         if not waits:
             return [job_return(run, None) for run in plan.requested]
-        folders = [RunFolder(self.sweep.path / run.id) for run in plan.runs]
-        searches = [self._search.folder] if self._search else []
-        statuses = wait(folders, submitted.processes, searches)
-        ended = {run.folder.path.name: run for run in statuses}
-        if self._search and not has_succeeded(statuses, searches):
+        searches = [search.method.folder] if search else []
+        statuses = wait([run.folder for run in plan.runs], searches)
+        if search and not has_succeeded(statuses, searches):
             raise SystemExit("The search did not finish.")
+        ended = {run.folder.id: run for run in statuses}
         return [job_return(run, ended[run.id]) for run in plan.requested]
 
-    def _plan(self, wanted: list[Wanted], waits: bool) -> Plan:
-        plan = self._search.plan() if self._search else self._planner.plan(self.sweep, wanted)
-        if len(plan.survey.runs) + plan.counts()["new"] > MAX_RUNS:
+    def _freeze(self, runs: Sequence[PlannedRun]) -> Snapshot:
+        files, options = (
+            {f for run in runs for f in run.rules.code_files(run.config)},
+            runs[0].options,
+        )
+        if self._snapshot is None or files - {*self._snapshot.manifest["sources"]["files"]}:
+            sources = Sources.of(
+                self._entry, options.snapshot_exclude, sorted(files), self.other_modules
+            )
+            folders = self._master.hydra.runtime.config_sources
+            sources.add_config_folders([each.path for each in folders if each.schema == "file"])
+            self._snapshot = Snapshot(sources, options.snapshot_max_mb, self.sweep.path)
+        return self._snapshot
+
+    def _plan(self, runs: list[PlannedRun], search: RequestedSearch | None, waits: bool) -> Plan:
+        notes = self._planner.survey_folder(runs[0].options)
+        self._search = SearchPlan(search, self._planner) if search else None
+        plan = self._search.plan if self._search else self._planner.plan(runs)
+        if len(plan.present) + plan.counts()[Action.NEW] > MAX_RUNS:
             raise LaunchError(
                 f"{self.sweep.path} would hold more than {MAX_RUNS:,} runs, which is the limit. "
                 "Choose another hydra.sweep.dir."
             )
-        plan.notes += objective_notes(plan.runs[0], self._planner.rules)
+        plan.notes += notes + objective_notes(plan.runs[0])
         plan.notes += _differences_from_hydra(self._master, waits)
         return plan
 
-    def _submit(self, plan: Plan, snapshot: Snapshot, first_number: int) -> Submitted:
+    def _submit(
+        self, plan: Plan, snapshot: Snapshot, cohort: Cohort | None, first: int
+    ) -> Submitted:
         private = _has_private_sources(plan.runs, snapshot)
-        written = [run for run in plan.runs if run.action in (*STARTED, *_REWRITTEN)]
-        write_templates(self.sweep, written, private)
-        for run in plan.runs:
-            if run.action not in _REWRITTEN:
-                continue
-            if not rewrite(self._in_place(run, snapshot, plan.notes), wait_s=0):
-                run.action = "running on its old budget"
-        groups = self._groups(plan, snapshot, first_number)
-        entries = [entry for group in groups for entry in group.entries]
-        cohorts = self._write_cohorts(plan) if groups or self._search else {}
-        if groups:
+        in_place = [run for run in plan.runs if run.action in (Action.EXTEND, Action.UPDATE)]
+        started = [run for run in plan.runs if run.action.gives_job]
+        submission.write_templates(self.sweep, started + in_place, private)
+        for run in in_place:
+            try:
+                with run.folder.owned(), run.folder.editing() as record:
+                    run.write(record)
+            except LockedError:
+                run.action = Action.TOO_LATE
+        if started:
             snapshot.write(self.sweep.code)
-        for entry in entries:
-            entry.fields["pruning"] = cohorts.get(entry.folder.path.name)
-        if search := self._search:
-            cohort = next(iter(cohorts.values()), None)
+        if cohort:
+            self._join_cohorts(plan, cohort)
+        next_number = submission.number_new_runs(plan.runs, max(first, len(plan.present)))
+        if self._search:
             private |= any(run.composed.secrets for run in plan.runs)
-            search.write(self._master, snapshot.name if groups else None, cohort, private)
-            add_search_fields(entries, search.folder, search.definition, plan.runs)
-        announce.requests(groups)
-        return submit(self.sweep, groups, plan.survey.live_jobs, self._planner.site)
+            self._write_search(
+                self._search, snapshot.name if started else None, private, next_number
+            )
+        groups = self._groups(plan, snapshot)
+        announce.remarks(groups)
+        return submission.submit(self.sweep, groups)
 
-    def _describe(self, plan: Plan) -> None:
-        if not (describe := self._planner.rules.describe_sweep) or not plan.counts()["new"]:
+    def _join_cohorts(self, plan: Plan, empty: Cohort) -> None:
+        if self._search and (search := self._search.method.search).space:
+            search.pruning = empty._replace(configs=search.name).write(self.sweep)
             return
-        shown = (run.secrets.labelled(self.sweep.key).with_labels(run.config) for run in plan.runs)
-        settings = [dict(flat_items(config)) for config in shown]
-        overrides = [run.overrides for run in plan.runs]
-        for run in plan.survey.runs:
-            with contextlib.suppress(OSError, LaunchError):  # the run shows its own damage
-                settings.append(settings_of(run.folder, run.record))
-                overrides.append(run.record.get("overrides", []))
-        space = self._search.definition.space if self._search else []
-        swept = [*(each.key for each in space), *varying(overrides)[0]]
-        describe(self.sweep.app_files, settings, swept)
+        trials = {r.id: r for r in plan.runs if not r.proposal or r.proposal.stage is Stage.TRIAL}
+        for cohort in empty.for_each_task({k: (r.overrides, r.config) for k, r in trials.items()}):
+            name = cohort.write(self.sweep)
+            for run_id in cohort.run_ids:
+                trials[run_id].pruning = name
 
-    def _check_pruning(self, run: Wanted) -> None:
-        if next(iter(run.budget.values()), None) is None and min(run.options.prune_at) < 1:
-            raise LaunchError(
-                "hydra.launcher.prune_at: fractions need a step budget. Give step counts instead, "
-                "or name the budget's key in budget_keys."
-            )
-        if run.options.metric is None and not self._planner.rules.declares_objective:
-            raise LaunchError(
-                "hydra.launcher.metric: pruning needs a metric to compare runs by. Set one."
-            )
+    def _write_search(
+        self, planned: SearchPlan, snapshot: str | None, private: bool, number: int
+    ) -> None:
+        """`snapshot` is None if the command starts no workers."""
+        folder, search = planned.method.folder, planned.method.search
+        if not snapshot and (arrays := folder.arrays()):
+            snapshot = arrays[-1].plan["snapshot"]
+        search.snapshot = snapshot or ""
+        folder.path.mkdir(parents=True, exist_ok=True)
+        with atomic_file(folder.master, private=private) as file:
+            file.write(config_files.dumps(self._master))
+        folder.write(search)
+        submission.write_invalid(self.sweep, search, planned.added.invalid, number)
+        if planned.added.ending:
+            folder.end(planned.added.ending)
+        connect(planned.plan.runs, planned.method, planned.history)
 
-    def _write_cohorts(self, plan: Plan) -> dict[str, str]:
-        """If pruning is on, makes a cohort of each task's runs. Returns their names, by run id."""
-        if not (options := plan.runs[0].options).prune:
-            return {}
-        steps = next(iter(plan.runs[0].budget.values()), None)
-        rungs = sorted(
-            {round(at if at >= 1 else at * float(steps or 0)) for at in options.prune_at}
-        )
-        if self._search and (search := self._search.definition).method != GRID:
-            name = write_cohort(self.sweep, search.name, rungs, options.prune_keep)
-            return dict.fromkeys((run.id for run in plan.runs), name)
-        tasks: dict[str, dict[str, list[str]]] = {}
-        for run in (each for each in plan.runs if not each.role or each.role.stage == TRIAL):
-            others = sorted(line for line in run.overrides if not is_seed(key_of(line)))
-            keys = [*((key_of(line), line) for line in others), *flat_items(run.config)]
-            task = digest([value for key, value in keys if is_task(key)])
-            tasks.setdefault(task, {}).setdefault(digest(others), []).append(run.id)
-        names: dict[str, str] = {}
-        for configs in tasks.values():
-            name = write_cohort(self.sweep, configs, rungs, options.prune_keep)
-            names |= dict.fromkeys(itertools.chain(*configs.values()), name)
-        return names
-
-    def _groups(self, plan: Plan, snapshot: Snapshot, first_number: int) -> list[Group]:
+    def _groups(self, plan: Plan, snapshot: Snapshot) -> list[Group]:
         entry = self._entry
-        if any(each.config.hydra.job.env_set for each in {run.template for run in plan.runs}):
+        if any(each.config.hydra.job.env_set for each in {r.composed.template for r in plan.runs}):
             # Hydra sets these variables just before the task, so nothing may be imported early.
             entry = entry | {"preloads": False}
-        shared = {
-            "snapshot": snapshot.name,
-            "sources": snapshot.manifest["sources"],
-            "entry": entry,
-            "cwd": str(Path.cwd()),
-            "commit": git_commit(),
-            "private": _has_private_sources(plan.runs, snapshot),
-        }
-        if self._search:
-            shared["search"] = self._search.definition.name
+        program = Program(
+            snapshot=snapshot.name,
+            sources=snapshot.manifest["sources"],
+            entry=entry,
+            cwd=str(Path.cwd()),
+            commit=git_commit(),
+            private=_has_private_sources(plan.runs, snapshot),
+            search=self._search.method.search.name if self._search else None,
+        )
         groups: dict[int, Group] = {}  # runs with equal needs share one Request object
-        number = max(first_number, len(plan.survey.runs))
-        for run in (each for each in plan.runs if each.action in STARTED):
-            group = groups.setdefault(id(run.request), Group(run.request, shared, []))
-            group.entries.append(entry_for(self._planner, self.sweep, run, number))
-            number += run.action == "new"
-        return merge_groups(groups.values())
+        for run in plan.runs:
+            if run.action.gives_job:
+                groups.setdefault(id(run.request), Group(run.request, program, {})).runs[run.id] = (
+                    run
+                )
+        return submission.merge_groups(groups.values())
 
-    def _in_place(self, run: Wanted, snapshot: Snapshot, notes: list[str]) -> Entry:
-        """Returns the entry for a run that gets a new config, but keeps its job and frozen code."""
-        entry = entry_for(self._planner, self.sweep, run, 0)
-        frozen = run.existing and run.existing.place and run.existing.place[0].snapshot
-        if frozen and frozen.exists() and changed_code(read_manifest(frozen), snapshot.manifest):
-            del entry.fields["template"]  # the new one may name modules that the old code lacks
-            entry.config = with_known_keys(run.config, entry.folder.config() or run.config)
-            entry.secrets = (entry.folder.secrets() | entry.secrets).within(entry.config)
-            entry.fields["hidden"] = entry.secrets.shown(entry.config)
-            lacked = dict(flat_items(run.config)).keys() - dict(flat_items(entry.config)).keys()
-            left_out = [line for line in run.overrides if key_of(line) in lacked]
-            entry.fields["overrides"] = [line for line in run.overrides if line not in left_out]
-            for line in left_out:
-                note = f"Runs whose frozen code is older than {key_of(line)} do not get that key."
-                notes += [note] * (note not in notes)
-        return entry
+    def _describe(self, plan: Plan) -> None:
+        if not (describe := self._planner.rules.describe_sweep) or not plan.counts()[Action.NEW]:
+            return
+        settings = [dict(flat_items(run.secrets.with_labels(run.config))) for run in plan.runs]
+        overrides = [run.overrides for run in plan.runs]
+        for run in plan.present:
+            with contextlib.suppress(OSError, LaunchError):  # the run shows its own damage
+                settings.append(run.folder.shown_settings(run.record))
+                overrides.append(run.record.overrides)
+        space = self._search.method.search.space if self._search else []
+        swept = [*(each.key for each in space), *varying(overrides)[0]]
+        describe(app_files(self.sweep.path), settings, swept)
 
 
-def _has_private_sources(runs: Sequence[Wanted], snapshot: Snapshot) -> bool:
+def _has_private_sources(runs: Sequence[PlannedRun], snapshot: Snapshot) -> bool:
     """Whether a launcher key may be from the environment, or a file that not everyone may read."""
     if snapshot.has_private_files or any(run.composed.launcher_secrets.entries for run in runs):
         return True
-    return runs[0].options.on_slurm and has_private_defaults()
-
-
-def _config_folders(master: DictConfig) -> list[str]:
-    return [each.path for each in master.hydra.runtime.config_sources if each.schema == "file"]
+    return scheduler_of(runs[0].options).has_private_defaults()
 
 
 def _differences_from_hydra(master: DictConfig, waits: bool) -> list[str]:
@@ -279,15 +243,10 @@ def _differences_from_hydra(master: DictConfig, waits: bool) -> list[str]:
 
 
 def _sweep_dir(master: DictConfig) -> Path:
-    """Returns the sweep folder. On SLURM, Hydra's default moves under the profile's `scratch`."""
+    """Returns the sweep folder. Hydra's default moves under the site's scratch folder."""
     written: Any = OmegaConf.to_container(master.hydra.sweep)
-    path = Path(master.hydra.sweep.dir)
-    on_slurm = Options(_target_=master.hydra.launcher._target_).on_slurm
-    if (
-        on_slurm
-        and written["dir"].startswith("multirun/${now:")
-        and (scratch := Profile.load().scratch)
-    ):
+    path, scheduler = Path(master.hydra.sweep.dir), scheduler_named(master.hydra.launcher.scheduler)
+    if written["dir"].startswith("multirun/${now:") and (scratch := scheduler.scratch()):
         path = scratch / path
         with read_write(master.hydra.sweep):
             master.hydra.sweep.dir = str(path)  # for the sweeper

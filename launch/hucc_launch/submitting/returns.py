@@ -10,17 +10,20 @@ from omegaconf import DictConfig, OmegaConf
 
 from hucc_launch.folders.config_files import Interpolations
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.planning.wanted import Wanted
-from hucc_launch.results.status import RunStatus
+from hucc_launch.jobs.status import RunStatus
+from hucc_launch.planning.planned_run import PlannedRun
 from hucc_launch.running.job_config import job_config
 
 
 class _EndedJob(JobReturn):
     """Builds its configs only if they are read, because that is slow and few callers do."""
 
-    def __init__(self, run: Wanted, folder: RunFolder) -> None:
+    def __init__(self, run: PlannedRun, folder: RunFolder) -> None:
         self.overrides, self.working_dir, self._folder = run.overrides, str(folder.path), folder
-        self.task_name, self.status = run.template.config.hydra.job.name, JobStatus.COMPLETED
+        self.task_name, self.status = (
+            run.composed.template.config.hydra.job.name,
+            JobStatus.COMPLETED,
+        )
 
     @functools.cached_property
     def cfg(self) -> DictConfig:  # type: ignore[override]
@@ -33,10 +36,10 @@ class _EndedJob(JobReturn):
 
     @functools.cached_property
     def _whole(self) -> DictConfig:
-        return job_config(self._folder, str(self._folder.record()["number"]), Interpolations())
+        return job_config(self._folder, str(self._folder.record().number), Interpolations())
 
 
-def job_return(run: Wanted, ended: RunStatus | None) -> JobReturn:
+def job_return(run: PlannedRun, ended: RunStatus | None) -> JobReturn:
     """Returns a run's result. `ended` is None if the command has not waited for it."""
     if ended is None:
         return JobReturn(overrides=run.overrides, status=JobStatus.COMPLETED)

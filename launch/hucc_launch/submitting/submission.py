@@ -4,114 +4,48 @@ A submission can be interrupted at any step and repeated, because it writes the 
 then each run's ticket, and only then calls the scheduler.
 """
 
+import contextlib
 import dataclasses
 import getpass
 import itertools
-import math
-import subprocess
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from hucc_launch.common.files import LockedError, atomic_file, write_text
+from hucc_launch.common.files import LockedError, atomic_file, make_private, write_text
 from hucc_launch.common.needs import Needs
-from hucc_launch.common.secrets import Secrets
-from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.sweep_folder import JobArray, Sweep
-from hucc_launch.options import Options
-from hucc_launch.planning.plan import Planner
-from hucc_launch.planning.resources import Request
-from hucc_launch.planning.wanted import Wanted
-from hucc_launch.slurm.commands import Job, require_sbatch
-from hucc_launch.slurm.feeding import feed
-from hucc_launch.slurm.script import batch_script
-from hucc_launch.slurm.site import Site
-from hucc_launch.submitting import local
-from hucc_launch.submitting.objectives import objective_fields
+from hucc_launch.folders.record import Event, Record
+from hucc_launch.jobs.array import ArrayPlan, JobArray, Program, Work
+from hucc_launch.jobs.scheduler import Request, Tasks, by_scheduler, scheduler_of
+from hucc_launch.jobs.snapshot import launcher_version
+from hucc_launch.jobs.status import Survey
+from hucc_launch.jobs.sweep import Sweep
+from hucc_launch.planning.planned_run import Action, PlannedRun
+from hucc_launch.search.definition import Search
+from hucc_launch.search.history import Outcome
 
 # A run whose job has just ended may still be saving.
 _OWNER_WAIT_S = 30
 
 
-@dataclass
-class Entry:
-    """A run to submit, with what is to be written in its folder."""
-
-    folder: RunFolder
-    fields: dict[str, Any] = field(default_factory=dict)
-    config: dict[str, Any] | None = None
-    is_new: bool = False
-    interpolations: bytes | None = None  # goes with `config`
-    secrets: Secrets = field(default_factory=Secrets)  # and so do these
-    prepare: Callable[[], None] | None = None  # fills a new run's folder, before it has a record
-
-
-def entry_for(planner: Planner, sweep: Sweep, run: Wanted, number: int) -> Entry:
-    fields: dict[str, Any] = {
-        "overrides": run.overrides,
-        "budget": run.budget,
-        "template": run.template.name,
-        "config_name": planner.config_name,
-        "ignored": planner.rules.ignored_keys,
-    }
-    if run.unused:
-        fields["unused"] = run.unused
-    if run.action == "new":
-        fields["number"] = number
-    if run.role:
-        fields["search"] = run.role._asdict()
-    fields |= objective_fields(run, planner.rules)
-    lazy = None if planner.checks_configs else run.composed.interpolations.pickled()
-    secrets, folder = run.secrets.labelled(sweep.key), RunFolder(sweep.path / run.id)
-    fields["hidden"] = secrets.shown(run.config)
-    return Entry(folder, fields, run.config, run.action == "new", lazy, secrets)
-
-
-def write_templates(sweep: Sweep, runs: Sequence[Wanted], private: bool) -> None:
-    """Writes the files that these runs share. Templates hold launcher keys, and cached values."""
-    sweep.templates.mkdir(exist_ok=True)
-    if has_secrets := any(run.composed.secrets for run in runs):
-        sweep.keep_key()
-    for template in {run.template for run in runs}:
-        with atomic_file(sweep.templates / template.name, private=private or has_secrets) as file:
-            file.write(template.pickled)
-
-
-def with_ticket(entry: Entry, array: JobArray, task: int) -> Entry:
-    code = {"snapshot": array.plan["snapshot"], "commit": array.plan["commit"]}
-    fresh = {"state": "pending", "error": None, "retries": 0, "timeouts": 0, "code": code}
-    fresh |= {"kills": 0} if array.search else {}
-    return dataclasses.replace(entry, fields=fresh | entry.fields | {"job": array.ticket(task)})
-
-
-@dataclass
+@dataclasses.dataclass
 class Group:
     """Runs that share their resources and their code."""
 
     request: Request
-    plan: dict[str, Any]  # snapshot, sources, entry, cwd, commit, private, and perhaps search
-    entries: list[Entry]
+    program: Program
+    runs: dict[str, PlannedRun | None]  # by id; None keeps the config that the folder has
+
+    def packs(self) -> list[list[str]]:
+        return scheduler_of(self.request.options).packs(self.request.options, list(self.runs))
 
     @property
-    def options(self) -> Options:
-        return self.request.options
-
-    def packs(self) -> list[list[Entry]]:
-        """Returns each job's runs. For workers this is only an even split, which they ignore."""
-        size = self.options.runs_per_job
-        if self.plan.get("search") and not self.options.on_slurm:
-            return [self.entries]
-        if self.options.workers and self.options.on_slurm:
-            jobs = min(self.options.jobs_at_once, math.ceil(len(self.entries) / size))
-            return [self.entries[first::jobs] for first in range(jobs)]
-        return [self.entries[first : first + size] for first in range(0, len(self.entries), size)]
+    def is_shared(self) -> bool:
+        return bool(self.program["search"] or self.request.options.workers)
 
 
-@dataclass
-class Submitted:
+class Submitted(NamedTuple):
     arrays: list[JobArray]
-    processes: list[subprocess.Popen[bytes]]  # the local schedulers
-    refusal: str | None  # why SLURM did not take every job
+    refusal: str | None  # why the scheduler did not take every job
 
 
 def merge_groups(groups: Iterable[Group]) -> list[Group]:
@@ -119,87 +53,129 @@ def merge_groups(groups: Iterable[Group]) -> list[Group]:
     merged: dict[str, Group] = {}
     for group in groups:
         options, needs, derived = group.request
-        key = repr((options, needs and needs._replace(memory=0), derived, group.plan))
-        joined = merged.setdefault(key, dataclasses.replace(group, entries=[]))
+        key = repr((options, needs and needs._replace(memory=0), derived, group.program))
+        joined = merged.setdefault(key, dataclasses.replace(group, runs={}))
         joined.request = joined.request._replace(needs=Needs.largest([needs, joined.request.needs]))
-        joined.entries += group.entries
+        joined.runs |= group.runs
     return list(merged.values())
 
 
-def submit(sweep: Sweep, groups: Sequence[Group], live: Sequence[Job], site: Site) -> Submitted:
+def submit(sweep: Sweep, groups: Sequence[Group]) -> Submitted:
     """Creates job arrays for the groups and submits them. Call it inside `sweep.submitting()`."""
-    if any(group.options.on_slurm for group in groups):
-        require_sbatch()  # before any record changes
+    requests = (group.request.options for group in groups)
+    sizes = [scheduler_of(options).max_array_size(options) for options in requests]  # may raise
     arrays = []
-    for group in groups:
+    for group, size in zip(groups, sizes, strict=True):
         packs = group.packs()
-        size = site.max_array_size(group.options) if group.options.on_slurm else len(packs)
+        size = size or len(packs)
         arrays += [
             _add_array(sweep, group, packs[i : i + size]) for i in range(0, len(packs), size)
         ]
-
-    by_code: dict[tuple[object, ...], list[JobArray]] = {}
-    for array in (each for each in arrays if not each.options.on_slurm):
-        key = array.plan["snapshot"], array.plan["cwd"], array.search and array
-        by_code.setdefault(key, []).append(array)
-    processes = [local.start(some) for some in by_code.values()]
-    waiting = {array: range(len(array.tasks)) for array in arrays if array.options.on_slurm}
-    return Submitted(arrays, processes, feed(sweep, waiting, live) if waiting else None)
+    return Submitted(arrays, _submit_tasks(sweep, {array: array.tasks for array in arrays}))
 
 
-def _add_array(sweep: Sweep, group: Group, packs: list[list[Entry]]) -> JobArray:
-    plan = group.plan | group.request.recorded() | {"user": getpass.getuser()}
-    tasks = [[entry.folder.path.name for entry in pack] for pack in packs]
-    array = sweep.add_array(group.options, tasks, **plan)
+def submit_missing(sweep: Sweep, found: Survey) -> str | None:
+    """Submits the jobs that had no room, or were not requeued. Returns why, if some have none.
+
+    The survey must have been made under the sweep's lock, which the caller still holds.
+    """
+    for run in found.runs:
+        array, has_ended = run.array, run.state.is_final and run.is_inferred
+        if has_ended and array and run.worker in found.to_submit.get(array, ()):
+            # It has ended with its job, whose next start must not run it again. The marker keeps
+            # that job due, even if there is no room for it now.
+            array.requeue_marker(run.worker or 0).touch()
+            with (
+                contextlib.suppress(LockedError),
+                run.folder.owned(),
+                run.folder.editing() as record,
+            ):
+                record.apply(Event.FAIL if run.error else Event.CANCEL, run.error, run.cause)
+    return _submit_tasks(sweep, found.to_submit)
+
+
+def _submit_tasks(sweep: Sweep, tasks: Tasks) -> str | None:
+    refusals = [scheduler.submit(sweep, own) for scheduler, own in by_scheduler(tasks).items()]
+    return next(filter(None, refusals), None)
+
+
+def _add_array(sweep: Sweep, group: Group, packs: list[list[str]]) -> JobArray:
+    array, (options, needs, derived) = sweep.next_array(), group.request
+    plan: ArrayPlan = {
+        **group.program,
+        "launcher": launcher_version(),
+        "user": getpass.getuser(),
+        "path": str(array.path),
+        "options": dataclasses.asdict(options),
+        "needs": needs._asdict() if needs else None,
+        "derived": dict(derived),
+        "tasks": packs,
+        "shared": group.is_shared,
+    }
+    array.write_plan(plan)
     if array.is_shared:
-        in_order = (run_id for row in itertools.zip_longest(*tasks) for run_id in row if run_id)
-        array.queue.create(in_order, len(tasks))
-    if group.options.on_slurm:
-        script = batch_script(
-            group.options, array.path, array.snapshot, plan["cwd"], bool(array.search)
-        )
+        in_order = (run_id for row in itertools.zip_longest(*packs) for run_id in row if run_id)
+        array.queue.create(in_order, len(packs))
+    scheduler, cwd = scheduler_of(options), plan["cwd"]
+    if script := scheduler.script(options, array.path, array.snapshot, cwd, bool(array.search)):
         write_text(array.script, script, private=array.is_private)
     # A shell may print its lines, and a search's log may quote a config.
-    has_shell_text = group.options.setup or group.options.python or group.options.srun_args
-    has_secrets = any(entry.secrets or entry.folder.has_secrets for entry in group.entries)
-    if (array.is_private and has_shell_text) or has_secrets:
-        array.make_logs_private()
+    has_shell_text = options.setup or options.python or options.srun_args
+    has_secrets = (
+        run.secrets if run else sweep.run(k).has_secrets for k, run in group.runs.items()
+    )
+    if (array.is_private and has_shell_text) or any(has_secrets):
+        for task in array.tasks:
+            make_private(array.log(task))  # it keeps its mode when the job opens it
     for task, pack in enumerate(packs):
-        for entry in pack:
-            rewrite(with_ticket(entry, array, task), _OWNER_WAIT_S)
+        for run_id in pack:
+            give_ticket(array.work(task, run_id), group.runs[run_id])
     return array
 
 
-def rewrite(entry: Entry, wait_s: float) -> bool:
-    """Writes an entry to its run folder. Returns False, writing nothing, if the run is locked."""
-    folder = entry.folder
-    if entry.is_new:
-        # Skip the lock, because no other process knows of a new run. Skip the fsyncs, because a
-        # thousand of them would take seconds.
-        folder.path.mkdir(exist_ok=True)
-        if entry.prepare:
-            entry.prepare()
-        _write_config(entry, durable=False)
-        folder.update(durable=False, attempts=0, **entry.fields)
-        return True
-    try:
-        with folder.owned(wait_s):
-            if entry.config is not None:
-                _write_config(entry, durable=True)
-            folder.update(**entry.fields)
-            if "job" in entry.fields:
-                folder.cancel_marker.unlink(missing_ok=True)
-                folder.task_failure.unlink(missing_ok=True)
-    except LockedError:
-        return False
-    return True
+def give_ticket(work: Work, run: PlannedRun | None) -> None:
+    """Makes a run the job's, and writes it first if it is planned. Leaves it if it is locked."""
+    folder, plan, is_new = work.run, work.array.plan, run is not None and run.action is Action.NEW
+    # No other process knows of a new run, so that needs no lock.
+    lock = contextlib.nullcontext() if is_new else folder.owned(_OWNER_WAIT_S)
+    with contextlib.suppress(LockedError), lock:
+        record = Record() if is_new else folder.record()
+        if run:
+            run.write(record)
+        record.apply(Event.SUBMIT)
+        record.job, record.code = (
+            work.ticket,
+            {"snapshot": plan["snapshot"], "commit": plan["commit"]},
+        )
+        if not is_new:
+            folder.cancel_marker.unlink(missing_ok=True)
+            folder.task_failure.unlink(missing_ok=True)
+        folder.write_record(record, durable=not is_new)
 
 
-def _write_config(entry: Entry, durable: bool) -> None:
-    folder = entry.folder
-    folder.write_config(entry.config or {}, durable, entry.secrets)
-    if entry.interpolations is None:
-        folder.interpolations.unlink(missing_ok=True)
-        return
-    with atomic_file(folder.interpolations, durable, private=bool(entry.secrets)) as file:
-        file.write(entry.interpolations)
+def write_templates(sweep: Sweep, runs: Sequence[PlannedRun], private: bool) -> None:
+    """Writes the files that these runs share. Templates hold launcher keys, and cached values."""
+    sweep.templates.mkdir(exist_ok=True)
+    if has_secrets := any(run.composed.secrets for run in runs):
+        sweep.keep_key()
+    for template in {run.composed.template for run in runs if run.action.gives_job}:
+        with atomic_file(sweep.templates / template.name, private=private or has_secrets) as file:
+            file.write(template.pickled)
+
+
+def write_invalid(sweep: Sweep, search: Search, invalid: Sequence[Outcome], number: int) -> None:
+    """Records each config that the app has refused as a run that has failed."""
+    for offset, run in enumerate(invalid):
+        record = Record(overrides=search.overrides(run.proposal), search=run.proposal, hidden={})
+        record.number = number + offset
+        record.apply(Event.FAIL, run.error, run.cause)
+        (folder := sweep.run(run.id)).path.mkdir(exist_ok=True)
+        folder.write_record(record, durable=False)
+
+
+def number_new_runs(runs: Sequence[PlannedRun], first: int) -> int:
+    """Returns the next free number."""
+    new = [run for run in runs if run.action is Action.NEW]
+    for number, run in enumerate(new, first):
+        run.number = number
+    return first + len(new)

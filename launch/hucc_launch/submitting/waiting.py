@@ -1,8 +1,8 @@
-"""Waits for runs, and meanwhile submits those that SLURM had no room for or did not requeue."""
+"""Waits for runs and searches, and meanwhile submits the jobs that are missing."""
 
 import contextlib
+import shlex
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Sequence
@@ -10,43 +10,42 @@ from pathlib import Path
 
 from hucc_launch.common.signals import StopRequest
 from hucc_launch.common.text import PROGRAM, printable
-from hucc_launch.folders.run_folder import FINAL_STATES, RunFolder
-from hucc_launch.folders.sweep_folder import JobArray, Sweep
-from hucc_launch.results.status import RunStatus, Survey, survey
-from hucc_launch.results.status_table import summary
-from hucc_launch.search.definition import CONFIRMATION, SearchFolder
-from hucc_launch.slurm.commands import NoAnswerError, NoSlurmError
-from hucc_launch.submitting import local
-from hucc_launch.submitting.following import FollowedSearches
-from hucc_launch.submitting.refilling import refill
-
-_LOCAL_POLL_S = 0.2
-# SLURM is polled less and less often while nothing changes.
-_FIRST_POLL_S, _LONGEST_POLL_S = 1.0, 20.0
+from hucc_launch.folders.record import Stage, State
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.jobs.array import JobArray
+from hucc_launch.jobs.scheduler import NoAnswerError, NotInstalledError, scheduler_of
+from hucc_launch.jobs.status import RunStatus, Survey, summary, survey
+from hucc_launch.jobs.sweep import Sweep
+from hucc_launch.search.definition import SearchFolder
+from hucc_launch.submitting.submission import submit_missing
 
 
-def wait(
-    folders: Sequence[RunFolder],
-    processes: Sequence[subprocess.Popen[bytes]] = (),
-    searches: Sequence[SearchFolder] = (),
-) -> list[RunStatus]:
+def wait(folders: Sequence[RunFolder], searches: Sequence[SearchFolder] = ()) -> list[RunStatus]:
     """Waits until no run can change any more, and returns their statuses.
 
-    It also waits for the `searches`, and for the runs that they add.
-    Ctrl-C stops the local `processes`, whose runs save first. All other jobs keep running.
+    It also waits for the `searches`, and for the runs that they add. Ctrl-C stops the jobs that are
+    this command's own processes, whose runs save first. All other jobs keep running.
     """
+    watch = Watch(folders, searches)
     with StopRequest() as stop:
-        ended = _Watch(folders, stop, processes, searches).run()
-        if ended is not None:
-            for process in processes:
-                process.poll()
-            return ended
-        said = "Stopping the runs, which save first." if processes else "The jobs keep running."
+        while not stop:
+            if (pause_s := watch.poll()) is None:
+                for search in searches:
+                    print(printable(_conclusion(search)), flush=True)
+                return list(watch.runs.values())
+            until = time.monotonic() + pause_s
+            while time.monotonic() < until and not stop:
+                time.sleep(0.05)
+        own = {
+            job for array in watch.arrays if (job := scheduler_of(array.options).attached(array))
+        }
+        said = "Stopping the runs, which save first." if own else "The jobs keep running."
         with contextlib.suppress(BrokenPipeError):  # Ctrl-C also ends a `| tee`
             print(said, flush=True)
-        for process in processes:
-            local.stop(process)
-    if processes:
+        for process in own:
+            process.terminate()
+            process.wait()
+    if own:
         print(
             f"To resume, repeat the command with the same hydra.sweep.dir, or use {PROGRAM} retry."
         )
@@ -55,135 +54,131 @@ def wait(
 
 def has_succeeded(runs: Sequence[RunStatus], searches: Sequence[SearchFolder] = ()) -> bool:
     """Whether all runs and searches have finished. For a search, a failed trial is a result."""
-    endings = [search.ending() for search in searches]
     names = {search.name for search in searches}
 
     def is_result(run: RunStatus) -> bool:
-        role = run.record.get("search", {})
-        return run.state == "failed" and role.get("name") in names and role["stage"] != CONFIRMATION
+        made = run.record.search
+        is_trial = made is not None and made.name in names and made.stage is not Stage.CONFIRMATION
+        return is_trial and run.state is State.FAILED
 
-    is_complete = all(ending and ending.is_complete for ending in endings)
+    is_complete = all((ending := search.ending()) and ending.is_complete for search in searches)
     return is_complete and all(run.finished or is_result(run) for run in runs)
 
 
-class _Surveyor:
-    """Surveys runs again and again. It reads only the records that may have changed."""
+class Watch:
+    """A network disk can lag, so whatever a run has not recorded itself must be seen twice."""
 
-    def __init__(self) -> None:
+    def __init__(self, folders: Sequence[RunFolder], searches: Sequence[SearchFolder]) -> None:
+        self.runs: dict[Path, RunStatus] = {}
+        self._open, self._searches = list(folders), list(searches)
+        # The runs of a search that have already ended are not awaited.
+        present = [run for search in searches for run in search.sweep.runs()]
+        ended = (run for run in present if run.record_or_fault().state.is_final)
+        self._seen = {folder.path for folder in (*folders, *ended)}
         self._revisions: dict[Path, bytes] = {}
-        self._known: dict[Path, RunStatus] = {}
-        self._folders: dict[Path, list[RunFolder]] = {}
+        self._current: dict[Path, RunStatus] = {}  # the statuses since each sweep's last revision
+        self._seen_once: set[Path] = set()
+        self._said, self._noted, self._pause_s = "", set[str](), 0.0
 
-    def survey(self, folders: Sequence[RunFolder], searching: Sequence[JobArray]) -> Survey:
-        for sweep in {folder.path.parent for folder in folders}:
-            self._forget_if_revised(Sweep(sweep))
-        found = survey(folders, self._known, searching)
-        if not found.unanswered:
-            self._known |= {run.folder.path: run for run in found.runs}
-        return found
+    @property
+    def arrays(self) -> set[JobArray]:
+        """Those of the runs and searches that are still awaited."""
+        own = (RunStatus(f) if f.path not in self.runs else self.runs[f.path] for f in self._open)
+        searching = (array for search in self._searches for array in search.arrays())
+        return {run.array for run in own if run.array}.union(searching)
 
-    def survey_all(self, sweep: Sweep, searching: Sequence[JobArray]) -> Survey:
-        self._forget_if_revised(sweep)
-        if searching or sweep.path not in self._folders:
-            self._folders[sweep.path] = sweep.runs()
-        return self.survey(self._folders[sweep.path], searching)
-
-    def _forget_if_revised(self, sweep: Sweep) -> None:
-        if (revision := sweep.revision()) != self._revisions.get(sweep.path):
-            self._revisions[sweep.path] = revision
-            self._known = {k: run for k, run in self._known.items() if k.parent != sweep.path}
-            self._folders.pop(sweep.path, None)
-
-
-class _Watch:
-    def __init__(
-        self,
-        folders: Sequence[RunFolder],
-        stop: StopRequest,
-        processes: Sequence[subprocess.Popen[bytes]],
-        searches: Sequence[SearchFolder],
-    ) -> None:
-        self._searches = FollowedSearches(searches, folders)
-        self._open, self._stop, self._processes = list(folders), stop, list(processes)
-        self._surveyor = _Surveyor()
-        self._understaffed: set[JobArray] = set()
-        self._runs: dict[Path, RunStatus] = {}
-        self._unconfirmed: set[Path] = set()
-        self._said = ""
-        self._noted: set[str] = set()
-
-    def run(self) -> list[RunStatus] | None:
-        pause = _FIRST_POLL_S
-        while not self._stop:
-            changed = self._poll()
-            if not (self._open or self._searches.open):
-                for line in self._searches.conclusions():
-                    print(printable(line), flush=True)
-                return list(self._runs.values())
-            pause = _FIRST_POLL_S if changed else min(1.2 * pause, _LONGEST_POLL_S)
-            on_slurm = any(self._runs[folder.path].on_slurm for folder in self._open)
-            on_slurm = on_slurm or self._searches.on_slurm
-            until = time.monotonic() + (
-                pause if on_slurm else _LOCAL_POLL_S + len(self._open) / 1e3
-            )
-            while time.monotonic() < until and not self._stop and not self._scheduler_ended():
-                time.sleep(0.05)
-        return None
-
-    def _scheduler_ended(self) -> bool:
-        """Whether a local scheduler has ended since the last call."""
-        before = len(self._processes)
-        self._processes = [process for process in self._processes if process.poll() is None]
-        return len(self._processes) < before
-
-    def _poll(self) -> bool:
-        self._open += self._searches.new_runs()
-        found = self._surveyor.survey(self._open, searching := self._searches.arrays())
-        self._searches.drop_stalled(found, has_scheduler=bool(self._processes))
-        if isinstance(found.unanswered, NoSlurmError):
+    def poll(self) -> float | None:
+        """Returns how long to pause until the next call, or None if nothing is left to wait for."""
+        self._find_new_runs()
+        searching = {search.path: search.arrays() for search in self._searches}
+        arrays = [array for own in searching.values() for array in own]
+        found = self._survey(self._open, arrays)
+        if isinstance(found.unanswered, NotInstalledError):
             raise found.unanswered
-        self._runs |= {run.folder.path: run for run in found.runs}
-        # A network disk can lag, so a state that the run did not record must be seen twice to
-        # count.
-        unconfirmed = {run.folder.path for run in found.runs if run.inferred or run.stranded}
-        confirmed = [
-            run for run in found.runs if run.folder.path not in unconfirmed - self._unconfirmed
-        ]
-        self._unconfirmed = unconfirmed
-        # Without file locks, only the scheduler's process shows that local runs will continue.
-        left = [r for r in confirmed if r.stranded and not (r.on_slurm or self._processes)]
-        over = [*(run for run in confirmed if run.state in FINAL_STATES), *left]
-        for run in over:
-            if run.state == "failed":
-                overrides = " ".join(run.record.get("overrides", []))
-                print(printable(f"{run.folder.path.name} failed: {run.error} [{overrides}]"))
-        closed = {run.folder.path for run in over}
-        self._open = [folder for folder in self._open if folder.path not in closed]
+        self.runs |= {run.folder.path: run for run in found.runs}
+
+        staffed = {*found.to_submit, *(a for a, workers in found.workers.items() if workers.live)}
+        doubtful = {run.folder.path for run in found.runs if run.stranded or run.is_inferred}
+        doubtful |= {array.path for array in found.to_submit}
+        if not found.unanswered:
+            doubtful |= {path for path, own in searching.items() if staffed.isdisjoint(own)}
+        certain, self._seen_once = doubtful & self._seen_once, doubtful
+        self._searches = [search for search in self._searches if search.path not in certain]
+        notes = self._close([r for r in found.runs if r.folder.path not in doubtful - certain])
+
         silence = found.unanswered
-        notes = [f"Some jobs are {run.note}." for run in found.runs if run.blocked]
-        notes += [f"Some runs will not continue: {run.note}." for run in left]
-        sweeps = {r.folder.path.parent for r in confirmed if r.stranded and r.on_slurm}
-        understaffed = set(found.vacancies())
-        sweeps |= {array.sweep.path for array in understaffed & self._understaffed}
-        self._understaffed = understaffed
         try:
-            for sweep in sweeps:
-                if refusal := _feed(Sweep(sweep), self._surveyor, searching):
-                    notes.append(f"SLURM has no room for more jobs yet ({refusal}).")
+            for path in {array.sweep_dir for array in found.to_submit if array.path in certain}:
+                if refusal := self._submit_missing(Sweep(path), arrays):
+                    notes.append(f"There is no room for more jobs yet ({refusal}).")
         except NoAnswerError as error:
             silence = error
         for note in sorted(set(notes) - self._noted):
             print(printable(note), flush=True)
             self._noted.add(note)
-
-        line = f"{silence} Still waiting." if silence else summary(list(self._runs.values()))
-        changed, self._said = line != self._said, line
-        if changed:
+        line = f"{silence} Still waiting." if silence else summary(self.runs.values())
+        if line != self._said:
             print(f"{time.strftime('%H:%M:%S')} {line}", flush=True)
-        return changed
+            self._said, self._pause_s = line, 0.0
+        return self._next_pause(found) if self._open or self._searches else None
+
+    def _close(self, runs: list[RunStatus]) -> list[str]:
+        """Stops waiting for those of the runs that cannot change any more. Returns notes."""
+        notes, closed = [], set()
+        for run in runs:
+            if run.state is State.FAILED:
+                overrides = " ".join(run.record.overrides)
+                print(printable(f"{run.folder.id} failed: {run.error} [{overrides}]"))
+            if run.state.is_final:
+                closed.add(run.folder.path)
+            elif run.stranded and not run.needs_job:
+                closed.add(run.folder.path)
+                notes.append(f"Some runs will not continue: {run.note}.")
+            elif run.job and run.job.is_blocked:
+                notes.append(f"Some jobs are {run.note}.")
+        self._open = [folder for folder in self._open if folder.path not in closed]
+        return notes
+
+    def _next_pause(self, found: Survey) -> float:
+        """A scheduler is asked less and less often while nothing changes."""
+        arrays = self.arrays if found.unanswered else found.workers
+        limits = (scheduler_of(array.options).poll_s for array in arrays)
+        shortest, longest = max(limits, default=(0.2, 0.2))
+        self._pause_s = min(max(1.2 * self._pause_s, shortest), longest)
+        return max(self._pause_s, len(self._open) / 1000)
+
+    def _find_new_runs(self) -> None:
+        # The endings are read first, so that a search's last runs are not missed.
+        searches, self._searches = self._searches, [s for s in self._searches if not s.ending()]
+        names = {search.name for search in searches}
+        for sweep in {search.sweep.path for search in searches}:
+            for run in map(RunFolder, {*sweep.iterdir()} - self._seen):
+                if run.exists:
+                    self._seen.add(run.path)
+                    if (proposal := run.record().search) and proposal.name in names:
+                        self._open.append(run)
+
+    def _survey(self, folders: Sequence[RunFolder], searching: Sequence[JobArray]) -> Survey:
+        """Reads only the records that may have changed."""
+        for sweep in {folder.path.parent for folder in folders}:
+            if (revision := Sweep(sweep).revision()) != self._revisions.get(sweep):
+                self._revisions[sweep] = revision
+                self._current = {k: run for k, run in self._current.items() if k.parent != sweep}
+        found = survey(folders, self._current, searching)
+        self._current |= {run.folder.path: run for run in found.runs}
+        return found
+
+    def _submit_missing(self, sweep: Sweep, searching: Sequence[JobArray]) -> str | None:
+        folders = [run.folder for path, run in self.runs.items() if path.parent == sweep.path]
+        with sweep.submitting(changes_runs=False):
+            own = [array for array in searching if array.sweep_dir == sweep.path]
+            return submit_missing(sweep, self._survey(folders, own))  # again, under the lock
 
 
-def _feed(sweep: Sweep, surveyor: _Surveyor, searching: Sequence[JobArray]) -> str | None:
-    with sweep.submitting(changes_runs=False):
-        own = [array for array in searching if array.sweep.path == sweep.path]
-        return refill(sweep, surveyor.survey_all(sweep, own))  # again, under the sweep's lock
+def _conclusion(search: SearchFolder) -> str:
+    if not (ending := search.ending()):
+        return "The search has no workers left. Repeat its command to continue it."
+    if not ending.is_complete:
+        return f"The search has stopped: {ending.reason}."
+    folder = shlex.quote(str(search.sweep.path))
+    return f"The search is over: {ending.reason}. See: {PROGRAM} report {folder}"

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 from hucc_launch.common.settings import digest, is_seed, is_under, key_of
 from hucc_launch.folders.metrics import FILE_NAME, Row, iter_metrics, last_row
-from hucc_launch.folders.run_folder import FINAL_STATES
-from hucc_launch.results.status import RunStatus
+from hucc_launch.jobs.status import RunStatus
 
 
 class Cursor(NamedTuple):
@@ -72,7 +71,7 @@ def copy_run(status: RunStatus, tracker: Tracker) -> Copied | None:
     """Sends what is new. Returns None if the run has logged nothing that can be sent yet."""
     path, last = status.folder.path, last_row(status.folder.path)
     end = last.get("step", -math.inf)  # the first step that is not sent
-    if status.state in FINAL_STATES:  # until then, it may still add to its last row
+    if status.state.is_final:  # until then, it may still add to its last row
         end = math.nextafter(end, math.inf)
     first = next(iter_metrics(path), None)
     if not first or first["step"] >= end:
@@ -100,9 +99,9 @@ def copy_run(status: RunStatus, tracker: Tracker) -> Copied | None:
 
 
 def _described(status: RunStatus, first: Row, last: Row) -> Run:
-    path, overrides = status.folder.path, status.record.get("overrides", [])
+    path, overrides = status.folder.path, status.record.overrides
     settings = status.folder.shown_settings()
-    inert = [*status.record.get("budget", ()), *status.record.get("ignored", ())]
+    inert = [*status.record.budget, *status.record.ignored]
     config = [x for x in overrides if not (is_seed(key_of(x)) or is_under(key_of(x), inert))]
     elapsed = last["time"] if isinstance(last.get("time"), int | float) else 0
     return Run(

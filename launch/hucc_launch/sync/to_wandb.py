@@ -13,6 +13,7 @@ from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.files import write_text
 from hucc_launch.common.settings import digest
 from hucc_launch.folders.metrics import Row
+from hucc_launch.folders.record import State
 from hucc_launch.sync.copying import Cursor, Run, cursor_after, numbers_of
 
 _MAX_GROUP = 128
@@ -61,5 +62,5 @@ class Wandb:
                 copy.log(numbers_of(last), step=int(last["step"]), commit=True)
         facts = {"hucc/state": run.state, "hucc/error": run.error, "hucc/folder": run.folder}
         copy.summary.update(facts)
-        copy.finish(exit_code=int(run.state == "failed"))
+        copy.finish(exit_code=int(run.state is State.FAILED))
         write_text(self._cursors / run.key, cursor_after(last, run, cursor).to_text())

@@ -3,7 +3,8 @@
 import contextlib
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
@@ -19,6 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from hucc_launch.common.errors import LaunchError, explaining_file_errors
 from hucc_launch.options import Options
+from hucc_launch.search.keys import SweeperKeys
 
 
 @contextlib.contextmanager
@@ -51,7 +53,7 @@ def _warn_of_searched_seeds(overrides: Sequence[Override]) -> None:
             )
 
 
-class LocalLauncher(Launcher):
+class HuccLauncher(Launcher):
     def __init__(self, **_: Any) -> None:
         """Ignores the keys.
 
@@ -96,35 +98,20 @@ class LocalLauncher(Launcher):
             return self._launch.run(batch, initial_job_idx)
 
 
-class SlurmLauncher(LocalLauncher):
-    """Differs from LocalLauncher only in its name, which `Options.on_slurm` checks."""
-
-
+# The templates in sweep folders name these two classes.
 @dataclass
 class SlurmOptions(Options):
-    _target_: str = f"{__name__}.SlurmLauncher"
+    scheduler: str = "slurm"
 
 
 @dataclass
-class SweeperOptions:
-    _target_: str = f"{__name__}.ShapeSweeper"
-    params: dict[str, str] | None = None
-    zip: list[Any] = field(default_factory=list)  # keys that vary together, or lists of such keys
-    samples: int | None = None
-    seed: int = 0
-    search: str = "random"  # or tpe, gp or pbt
-    confirm: int = 0  # the number of fresh seeds on which the best three configs then run
-    max_hours: float | None = None
-    max_cpu_hours: float | None = None
-    max_gpu_hours: float | None = None
-    pbt_interval: float | None = None  # steps between comparisons; null is a tenth of the budget
+class SweeperOptions(SweeperKeys):
+    pass
 
 
 class ShapeSweeper(Sweeper):
-    def __init__(self, params: Any, zip: Sequence[Any], **keys: Any) -> None:
-        nested = all(not isinstance(group, str) for group in zip)
-        zipped = [list(group) for group in (zip if nested else [zip]) if group]
-        self._params, self._zipped, self._keys = params, zipped, keys
+    def __init__(self, **keys: Any) -> None:
+        self._keys = SweeperKeys(**keys)
 
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
@@ -135,9 +122,11 @@ class ShapeSweeper(Sweeper):
         )
 
     def sweep(self, arguments: list[str]) -> Any:
-        from hucc_launch.planning.plan import Planner
-        from hucc_launch.planning.searches import SearchPlan, SweeperKeys
+        from hucc_launch.jobs.sweep import Sweep
+        from hucc_launch.planning.planner import Planner
+        from hucc_launch.planning.searches import RequestedSearch
         from hucc_launch.planning.shapes import expand
+        from hucc_launch.search.methods import check_keys
 
         assert self.hydra_context
         assert self.config
@@ -145,22 +134,23 @@ class ShapeSweeper(Sweeper):
         # Hydra loads this file twice, so isinstance would fail.
         ours = hasattr(self.launcher, "_launch")
         with _without_traceback():
-            lines = _lines(self._params)
+            lines = _lines(self._keys.params)
             if ours:
                 lines = self.launcher._params.unresolved(lines)  # type: ignore[attr-defined]
             overrides = _parse(self.hydra_context, lines, arguments)
-            (keys := SweeperKeys(self._zipped, **self._keys)).check()
+            check_keys(keys := self._keys)
             if keys.is_adaptive or keys.confirm:
                 if not ours:
                     raise LaunchError(
                         "hydra.sweeper: search, confirm and the caps need hucc's workers. Set "
                         "hydra/launcher=hucc_local or hucc_slurm."
                     )
-                search = SearchPlan(keys, overrides)
+                search = RequestedSearch(keys, overrides)
                 return [self.launcher._launch.run(search.batch, search=search)]  # type: ignore[attr-defined]
-            batch = expand(overrides, keys.zip, keys.samples, keys.seed)
+            batch = expand(overrides, keys.zipped, keys.samples, keys.seed)
             if not ours:
-                Planner(self.hydra_context.config_loader, self.config, self._task).validate(batch)
+                loader, sweep = self.hydra_context.config_loader, Sweep(Path())
+                Planner(loader, self.config, self._task, sweep).validate(batch)
         results = self.launcher.launch(batch, initial_job_idx=0)
         if failed := [result for result in results if result.status != JobStatus.COMPLETED]:
             if not ours:

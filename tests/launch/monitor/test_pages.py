@@ -6,11 +6,11 @@ import shutil
 import sys
 
 import pytest
+from hucc_launch.folders.sweep_folder import Sweep
 from made_up import add_points, add_run
 
 from hucc_launch.cli import main
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.sweep_folder import Sweep
 from hucc_launch.monitor.dashboard import Dashboard
 from hucc_launch.monitor.sinks import LogFile
 from hucc_launch.results.sweep_view import SweepView

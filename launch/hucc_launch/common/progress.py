@@ -6,12 +6,9 @@ that does neither, the only evidence is that an attempt has saved nothing at all
 
 import os
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-# A run fails once this many attempts in a row have reached the time limit in vain.
-MAX_STALLS = 2
 # Audit events after which a process may have saved something.
 _MAY_SAVE = {"os.rename", "os.mkdir", "os.fork", "os.system", "os.posix_spawn", "subprocess.Popen"}
 _MAY_SAVE |= {"socket.connect", "sqlite3.connect"}
@@ -66,24 +63,3 @@ def evidence(has_saved: bool | None) -> dict[str, Any]:
     if position := _declared or _logged[1:]:
         return {"from": position}
     return {"saved": has_saved}
-
-
-def after_time_limit(record: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the record's new fields, once an attempt has reached the time limit."""
-    now = record.get("progress") or {}
-    before, stalls = record.get("timed_out_from"), record.get("stalls", 0)
-    if not record["timeouts"]:  # it has just been submitted or retried
-        before, stalls = None, 0
-    if "from" in now:
-        is_stalled = before is not None and now["from"] <= before
-    else:
-        is_stalled = now.get("saved") is False
-    return {"stalls": stalls + 1 if is_stalled else 0, "timed_out_from": now.get("from")}
-
-
-def stall_reason(record: Mapping[str, Any]) -> str:
-    sign = "began at the same step" if record["timed_out_from"] else "saved nothing"
-    return (
-        f"no progress: it was restarted {MAX_STALLS} times at its time limit, and {sign} each "
-        "time. Make it save and load its state, or retry with a larger timeout_min."
-    )

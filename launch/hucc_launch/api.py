@@ -9,10 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import SupportsFloat
 
+from hucc_launch.common import progress
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.signals import polled_stop
 from hucc_launch.folders.metrics import MetricsFile
-from hucc_launch.running import progress
+from hucc_launch.folders.run_folder import task_rank
 
 
 def should_stop() -> bool:
@@ -47,8 +48,6 @@ def log_metrics(step: int, values: Mapping[str, SupportsFloat]) -> None:
         LaunchError: If called outside a `@hydra.main` function, or if `step` has decreased.
     """
     from hydra.core.hydra_config import HydraConfig
-
-    from hucc_launch.folders.sweep_folder import task_rank
 
     if not HydraConfig.initialized():
         raise LaunchError("log_metrics needs a run folder: call it inside a @hydra.main function.")

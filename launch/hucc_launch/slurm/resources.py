@@ -2,11 +2,10 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
 
 from hucc_launch.common.needs import Needs
 from hucc_launch.common.text import counted
+from hucc_launch.jobs.scheduler import Request
 from hucc_launch.options import Options
 from hucc_launch.slurm import flags
 from hucc_launch.slurm.site import Site
@@ -14,23 +13,10 @@ from hucc_launch.slurm.site import Site
 _GIB = 2**30  # the unit of mem_gb
 
 
-class Request(NamedTuple):
-    """What a job asks for."""
-
-    options: Options
-    needs: Needs | None = None  # None if the app does not declare any
-    derived: Mapping[str, Any] = {}  # the keys that `needs` changed, with their earlier values
-
-    def recorded(self) -> dict[str, Any]:
-        """Returns the fields for an array's plan.json, which a retry uses to resize the job."""
-        return {"needs": self.needs and self.needs._asdict(), "derived": dict(self.derived)}
-
-
 def request_for(options: Options, needs: Needs | None, site: Site) -> Request:
     """Returns a job's request. Packed runs add up their CPUs and memory, and share their GPUs."""
-    if options.on_slurm:
-        options = flags.with_variables(options)
-    if needs is None or not options.on_slurm:
+    options = flags.with_variables(options)
+    if needs is None:
         return Request(options, needs)
     given, sized = flags.effective_flags(options), options
     if not flags.mentions_gpus(given) and (gpus := _gpus_per_node(options, needs)):
@@ -56,7 +42,7 @@ def sets_memory(options: Options) -> bool:
 def shortfalls(request: Request) -> list[str]:
     """Returns a warning for each resource of which a SLURM job gets less than its runs need."""
     options, needs, _ = request
-    if needs is None or not options.on_slurm:
+    if needs is None:
         return []
     asked, warnings = flags.effective_flags(options), []
     gpus, memory = flags.gpus_per_node(asked), flags.memory_per_node(asked)

@@ -3,12 +3,12 @@
 import contextlib
 import dataclasses
 import filecmp
+import functools
 import hashlib
 import itertools
 import json
 import os
 import shutil
-import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
@@ -19,7 +19,6 @@ from hucc_launch.common.files import groups_needed_to_enter, is_public, write_te
 from hucc_launch.common.secrets import keyed_digest, user_key
 from hucc_launch.common.settings import digest
 from hucc_launch.folders.sources import CODE_SUFFIXES, Sources, installed_versions, list_files
-from hucc_launch.options import LATER_KEYS
 
 BOOT = "sitecustomize.py"
 _MAX_FILES = 20_000
@@ -52,7 +51,6 @@ class Snapshot:
                 k: hashlib.sha256(data).hexdigest()[:16] for k, data in self._content.items()
             },
             "versions": installed_versions(sys.path),
-            "later_keys": list(LATER_KEYS),
         }
         groups = groups_needed_to_enter(sweep) if sweep else set()
         self._allowed = {k: _allowed_mode(path, groups) for k, path in self._listing.copies.items()}
@@ -157,16 +155,11 @@ def changed_versions(old: dict[str, str], new: dict[str, str]) -> list[str]:
     return [f"{k} {old[k]} -> {new.get(k, 'removed')}" for k in old if new.get(k) != old[k]]
 
 
-def git_commit() -> str | None:
-    """Returns the current folder's git commit, with "-dirty" if it has uncommitted changes."""
-    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-    try:
-        return (
-            subprocess.run(command, capture_output=True, text=True, timeout=10).stdout.strip()
-            or None
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
+@functools.cache
+def launcher_version() -> str:
+    """Returns a hash of the launcher's own code. A job array is for the version that planned it."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
 
 
 def _shown(place: str, manifest: dict[str, Any]) -> str:

@@ -1,0 +1,215 @@
+"""A run's record, which is its run.json, and the table of the ways in which its state changes."""
+
+import enum
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+FORMAT = 1
+
+
+class State(enum.StrEnum):
+    PENDING = "pending"
+    RUNNING = "running"
+    PREEMPTED = "preempted"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    PRUNED = "pruned"
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the run stays in this state until a user starts it again."""
+        return self not in _UNFINISHED
+
+
+class Event(enum.Enum):
+    SUBMIT = "a user starts the run, or starts it again"
+    START = "its process begins an attempt"
+    FINISH = "the app returns"
+    STOP = "it is interrupted, and can continue"
+    RETRY = "it fails, and has a restart left"
+    FAIL = "it fails, and has none"
+    OTHER_TASK_FAILS = "another task of its job fails, perhaps after the first task has ended"
+    PRUNE = "a search stops it"
+    CANCEL = "a user stops it"
+
+
+_UNFINISHED = {State.PENDING, State.RUNNING, State.PREEMPTED}
+# For each event: the states in which it can happen, and the state that follows.
+TRANSITIONS: Mapping[Event, tuple[set[State], State]] = {
+    Event.SUBMIT: (set(State), State.PENDING),
+    Event.START: (_UNFINISHED, State.RUNNING),  # a run that was killed still seems to be running
+    Event.FINISH: ({State.RUNNING}, State.DONE),
+    Event.STOP: (_UNFINISHED, State.PREEMPTED),
+    Event.RETRY: (_UNFINISHED, State.PENDING),
+    Event.FAIL: (_UNFINISHED, State.FAILED),
+    Event.OTHER_TASK_FAILS: (set(State) - {State.CANCELLED}, State.FAILED),
+    Event.PRUNE: (_UNFINISHED, State.PRUNED),
+    Event.CANCEL: (_UNFINISHED | {State.FAILED}, State.CANCELLED),  # a stopped app may raise
+}
+
+
+class Cause(enum.StrEnum):
+    """Whose fault a failure is."""
+
+    CONFIG = "config"  # it raised, diverged, or needs more memory or time than it asked for
+    CLUSTER = "cluster"  # a node was lost, a disk failed, or something killed it
+
+
+# The errors that meant the cluster's fault, in the records that have no cause.
+_CLUSTER_ERRORS = re.compile(
+    r"^(killed by SIGKILL|killed, |lost its node|its node|the job did not start|the job left no log"
+    r"|the job's deadline|its job has ended)|No space left on device|Disk quota exceeded"
+    r"|Input/output error|Stale file handle|Read-only file system"
+)
+
+
+class Restarts(NamedTuple):
+    """How often a run is started again after a failure."""
+
+    retries: int = 0
+    kills: int = 0  # further restarts, after the cluster's failures only
+
+
+class Objective(NamedTuple):
+    metric: str
+    maximize: bool = True
+
+
+class Stage(enum.StrEnum):
+    TRIAL = "trial"
+    CONFIRMATION = "confirmation"  # a fresh seed of one of the best trials
+    POPULATION = "population"
+
+
+Lines = tuple[str, ...]  # overrides, such as ("lr=0.1", "+depth=3")
+
+
+class Proposal(NamedTuple):
+    """A run that a search asks for."""
+
+    name: str  # the search's
+    token: str  # of the command under which it was proposed
+    stage: Stage
+    trial: int  # or a member's place in its population
+    config: Lines  # the overrides that differ between trials
+    seeds: Lines  # the overrides that differ between a trial's runs
+    # For a fork: its parent's id, the rung at which it was chosen, and their last shared step.
+    parent: str | None = None
+    rung: int = 0
+    step: float = 0
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Proposal":
+        read = cls(**fields)
+        config, seeds = tuple(read.config), tuple(read.seeds)
+        return read._replace(stage=Stage(read.stage), config=config, seeds=seeds)
+
+    @property
+    def lineage(self) -> list[Any] | None:
+        """What tells a member of a population from another run with the same config."""
+        if self.stage is not Stage.POPULATION:
+            return None
+        return [self.name, self.trial, self.parent, self.rung]
+
+
+@dataclass
+class Record:
+    """What run.json holds. docs/formats.md describes each field. Only `apply` sets the state."""
+
+    state: State = State.PENDING
+    error: str | None = None
+    cause: Cause | None = None
+    attempts: int = 0
+    seconds: float = 0
+    peak_memory_mb: int = 0
+
+    # Which experiment it is.
+    overrides: list[str] = field(default_factory=list)
+    budget: dict[str, Any] = field(default_factory=dict)
+    code: dict[str, Any] = field(default_factory=dict)
+    objective: Objective | None = None
+    hidden: dict[str, Any] | None = None  # None if its config.yaml may show secrets
+    unused: list[str] = field(default_factory=list)
+    conditions: list[str] = field(default_factory=list)
+    resumed_from: list[str] = field(default_factory=list)
+
+    # Its place in a sweep.
+    job: str | None = None  # its ticket
+    number: int = 0
+    template: str | None = None
+    config_name: str | None = None
+    ignored: list[str] = field(default_factory=list)
+    objective_given: bool = False
+    search: Proposal | None = None
+    pruning: str | None = None
+    siblings: list[str] = field(default_factory=list)
+
+    # Its restarts since it was last submitted.
+    retries: int = 0
+    kills: int = 0
+    losses: int = 0
+    timeouts: int = 0
+    stalls: int = 0
+    progress: dict[str, Any] | None = None
+    timed_out_from: list[int] | None = None
+    yielded: bool = False
+
+    unreadable: bool = False  # it stands in for a run.json that cannot be read
+    unknown: dict[str, Any] = field(default_factory=dict)  # a later release's keys, which are kept
+
+    def apply(self, event: Event, error: str | None = None, cause: Cause | None = None) -> None:
+        allowed, following = TRANSITIONS[event]
+        if self.state not in allowed:
+            raise RuntimeError(f"A run is {self.state}, and so it cannot be that {event.value}.")
+        self.state, self.error, self.cause = following, error, cause
+        if event is Event.SUBMIT:
+            self.retries = self.kills = self.timeouts = self.stalls = 0
+            self.timed_out_from = None
+        elif event is Event.START:
+            self.attempts += 1
+            self.progress, self.yielded = None, False
+
+    def fail(self, error: str, cause: Cause, restarts: Restarts) -> None:
+        """Records a failure. A run with a restart left is never `failed`, since that is final."""
+        event = Event.RETRY
+        if cause is Cause.CLUSTER and self.kills < restarts.kills:
+            self.kills += 1
+        elif self.retries < restarts.retries:
+            self.retries += 1
+        else:
+            event = Event.FAIL
+        self.apply(event, error, cause)
+
+    @property
+    def is_huccs(self) -> bool:
+        """Whether hucc has trained it, and not another app."""
+        return "hucc" in self.code
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Record":
+        record = cls(**{key: value for key, value in fields.items() if key in _DEFAULTS})
+        record.unknown = {key: fields[key] for key in fields.keys() - _DEFAULTS.keys()}
+        record.state = State(record.state)
+        record.objective = Objective(**fields["objective"]) if record.objective else None
+        record.search = Proposal.from_json(fields["search"]) if record.search else None
+        if record.error and not record.cause:
+            record.cause = Cause.CLUSTER if _CLUSTER_ERRORS.search(record.error) else Cause.CONFIG
+        record.cause = Cause(record.cause) if record.error and record.cause else None
+        return record
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {"format": FORMAT} | self.unknown
+        for key, default in _DEFAULTS.items():
+            value = getattr(self, key)
+            if value != default or key in _REQUIRED or (self.job and key in _REQUIRED_IN_A_SWEEP):
+                fields[key] = value._asdict() if isinstance(value, Objective | Proposal) else value
+        return fields
+
+
+_DEFAULTS = {k: v for k, v in vars(Record()).items() if k not in ("unreadable", "unknown")}
+# The keys that format 1 always has. The others are left out while they have their defaults.
+_REQUIRED = {"state", "error", "attempts", "overrides", "budget", "code"}
+_REQUIRED_IN_A_SWEEP = {"number", "retries", "timeouts"}

@@ -1,0 +1,214 @@
+"""The true state of runs: the state that each has recorded, corrected by the state of its job.
+
+This module only reads, and asks each scheduler once.
+"""
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hucc_launch.common.errors import LaunchError, last_line
+from hucc_launch.common.files import read_tail
+from hucc_launch.common.text import PROGRAM
+from hucc_launch.folders.record import Cause, Record, State
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.jobs.array import JobArray, array_of
+from hucc_launch.jobs.scheduler import Ending, Job, SchedulerError, by_scheduler
+from hucc_launch.jobs.workers import Workers
+
+
+class RunStatus:
+    """A run as it has recorded itself, until `survey` corrects that."""
+
+    def __init__(self, folder: RunFolder, record: Record | None = None) -> None:
+        self.folder, self.note = folder, ""
+        self.job: Job | None = None
+        self.live = False  # whether a job or a process is running it, or will
+        self.needs_job = False  # whether its job should be submitted, or submitted again
+        self.worker: int | None = None  # the task that holds it, or whose state explains its wait
+        self.take(record or folder.record_or_fault())
+
+    def take(self, record: Record) -> None:
+        self.record, self.state, self.cause = record, record.state, record.cause
+        self.error = record.error
+        if record.error:
+            with contextlib.suppress(OSError, LaunchError):  # a config that cannot be read
+                self.error = self.folder.released_secrets(record).redacted(record.error)
+
+    @property
+    def array(self) -> JobArray | None:
+        return array_of(self.folder, self.record.job) if self.record.job else None
+
+    @property
+    def task(self) -> int:
+        """The task that its ticket names."""
+        return int((self.record.job or "/0").partition("/")[2])
+
+    @property
+    def finished(self) -> bool:
+        return self.state in (State.DONE, State.PRUNED)
+
+    @property
+    def is_inferred(self) -> bool:
+        """Whether its state differs from the one that it has recorded."""
+        return self.state is not self.record.state
+
+    @property
+    def stranded(self) -> bool:
+        """Whether the run is unfinished and has no job to finish it."""
+        return not (self.state.is_final or self.live)
+
+    def settle(self, ending: Ending) -> None:
+        if not (ending.state is State.PREEMPTED and self.state is State.PENDING):
+            self.state = ending.state
+        self.error, self.cause = ending.error, ending.cause
+        self.note, self.needs_job = ending.note, ending.resubmit
+        if ending.error:  # it may quote a job's log
+            with contextlib.suppress(OSError, LaunchError):
+                self.error = self.folder.secrets().redacted(ending.error)
+
+
+@dataclass
+class Survey:
+    runs: list[RunStatus]
+    workers: dict[JobArray, Workers] = field(default_factory=dict)
+    unanswered: SchedulerError | None = None  # if set, unfinished runs keep their recorded states
+    to_submit: dict[JobArray, set[int]] = field(default_factory=dict)  # the jobs that are missing
+
+
+def survey(
+    folders: Sequence[RunFolder],
+    earlier: Mapping[Path, RunStatus] | None = None,
+    searching: Sequence[JobArray] = (),
+) -> Survey:
+    """Returns the status of each run, checked against the state of its job.
+
+    Args:
+        folders: The runs.
+        earlier: Statuses from since the sweep's last revision. Their records are not read again if
+            the run has ended, or cannot have started.
+        searching: The arrays of searches that may add runs, the newest last. Their workers are
+            looked up even if no run is theirs.
+    """
+    known = {path: run.record for path, run in (earlier or {}).items() if not run.record.unreadable}
+    found = Survey([RunStatus(folder, known.get(folder.path)) for folder in folders])
+    unfinished = [(run, run.array) for run in found.runs if not run.state.is_final]
+    unanswered = _ask_schedulers(found, unfinished, searching)
+
+    to_submit: dict[JobArray, set[int]] = defaultdict(set)
+    waiting: Counter[JobArray] = Counter()
+    unstarted = set()  # a job starts its runs in order, so the runs after these have not started
+    for run, array in sorted(unfinished, key=lambda pair: pair[0].record.number):
+        if array in unanswered:
+            run.live = True
+        elif array and (workers := found.workers.get(array)):
+            task = workers.holders.get(run.folder.id, None if array.is_shared else run.task)
+            is_fresh = run.folder.path not in known
+            _explain(run, workers, task, is_fresh or (array, task) in unstarted)
+            if run.state is State.PENDING and not run.record.attempts:
+                unstarted.add((array, task))
+            if task is None and not run.state.is_final:
+                waiting[array] += 1
+            elif task is not None and run.needs_job:
+                to_submit[array].add(task)
+        elif _is_abandoned(run):
+            run.settle(_without_job(run))
+
+    # A search needs its newest workers even while no run waits for them.
+    newest = {(array.sweep_dir, array.search): array for array in searching}
+    for array in {*waiting, *newest.values()} & found.workers.keys():
+        to_submit[array].update(found.workers[array].to_submit(waiting[array]))
+    found.to_submit = {array: tasks for array, tasks in to_submit.items() if tasks}
+    return found
+
+
+def summary(runs: Iterable[RunStatus]) -> str:
+    counts = Counter(run.state for run in runs).most_common()
+    return ", ".join(f"{count:,} {state}" for state, count in counts)
+
+
+def _ask_schedulers(
+    found: Survey, runs: Sequence[tuple[RunStatus, JobArray | None]], searching: Sequence[JobArray]
+) -> set[JobArray]:
+    """Fills in the survey's workers. Returns the arrays whose scheduler has not answered."""
+    tasks: dict[JobArray, set[int]] = {array: set() for array in searching}
+    for run, array in runs:
+        if array:
+            tasks.setdefault(array, set()).add(run.task)
+    asked = {a: a.tasks if a.is_shared else own for a, own in tasks.items() if not a.original}
+    unanswered: set[JobArray] = set()
+    for scheduler, own in by_scheduler(asked).items():
+        try:
+            found.workers |= {a: Workers(a, jobs) for a, jobs in scheduler.query(own).items()}
+        except SchedulerError as error:
+            found.unanswered = error
+            unanswered.update(own)
+    return unanswered
+
+
+def _explain(run: RunStatus, workers: Workers, task: int | None, is_current: bool) -> None:
+    """Corrects a run's status. `task` is None if it waits in a shared queue.
+
+    With `is_current`, the record is not read again unless the run's job has ended.
+    """
+    is_waiting = task is None
+    run.worker, ending = workers.for_waiting_runs if task is None else (task, None)
+    run.job = job = workers.jobs.get(run.worker)
+    if job and job.is_live:
+        run.live = True
+        if not (is_current or (job.queued and run.state is State.PENDING)):
+            _read_again(run)
+        if not run.state.is_final:
+            _explain_live(run, job, is_waiting)
+    elif job and _is_abandoned(run):
+        run.settle(ending or workers.ending(run.worker, run.state))
+    elif not job and (run.state is State.PENDING or _is_abandoned(run)):
+        interrupted = f"not submitted ({PROGRAM} wait submits it): the submission was interrupted"
+        run.note = last_line(read_tail(workers.array.refusal, 2048)) or interrupted
+        run.needs_job = True
+
+
+def _explain_live(run: RunStatus, job: Job, is_waiting: bool) -> None:
+    if job.queued and run.state is State.RUNNING:
+        run.settle(Ending(State.PREEMPTED, note=f"lost its node, or was killed; {job.queued}"))
+    elif job.queued:
+        run.note = job.queued
+    elif run.state is State.PREEMPTED and run.record.yielded:
+        run.note = "waiting for other runs to reach its rung"
+    elif is_waiting and run.state is not State.RUNNING:
+        run.note, run.job = "waiting for a free worker", None
+    elif run.state is State.PENDING:
+        run.note = "starting" if job.name else "waiting for a free slot"
+
+
+def _read_again(run: RunStatus) -> None:
+    ticket = run.record.job
+    run.take(run.folder.record_or_fault())
+    run.live = (run.live or run.record.job != ticket) and not run.state.is_final
+
+
+def _is_abandoned(run: RunStatus) -> bool:
+    """Whether a run without a live job is still unfinished, and nothing else is about to run it."""
+    is_owned = run.folder.is_owned
+    _read_again(run)  # it may have ended or been resubmitted since the first read
+    if run.state.is_final:
+        return False
+    run.live = run.live or is_owned
+    if not run.live and run.folder.cancel_marker.exists():
+        run.settle(Ending(State.CANCELLED))
+    return run.stranded
+
+
+def _without_job(run: RunStatus) -> Ending:
+    """Explains an abandoned run about which there is no scheduler to ask."""
+    if run.array:
+        note = f"its job belongs to {run.array.original}; to run it here, use {PROGRAM} retry"
+    elif run.record.job:
+        note = "this copy lacks the sweep's .hucc folder: repeat the command"
+    elif run.state is State.RUNNING:
+        return Ending(State.FAILED, "killed, or its machine went down", Cause.CLUSTER)
+    else:
+        note = "resume it with hydra.run.dir"
+    return Ending(State.PREEMPTED, note=note)

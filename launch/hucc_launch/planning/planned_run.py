@@ -1,0 +1,158 @@
+"""A run that a command or a search asks for, and what is written in its folder."""
+
+import contextlib
+import copy
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from hucc_launch.common.files import atomic_file
+from hucc_launch.common.interpolation import KeyPath, dotted, get_at, set_at
+from hucc_launch.common.rules import Config, Rules
+from hucc_launch.common.secrets import Secrets
+from hucc_launch.common.settings import plain
+from hucc_launch.common.text import listed
+from hucc_launch.folders.config_files import Interpolations
+from hucc_launch.folders.metrics import RESULT
+from hucc_launch.folders.record import Objective, Proposal, Record
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.jobs.scheduler import Request
+from hucc_launch.jobs.status import RunStatus
+from hucc_launch.jobs.sweep import Sweep
+from hucc_launch.options import Options
+from hucc_launch.planning.composer import Composed
+from hucc_launch.planning.resolver_watch import RANDOM, SLURM, TIME
+
+
+class Action(enum.StrEnum):
+    """What a command does with a run."""
+
+    NEW = "new"
+    RESUME = "resume"
+    CONTINUE = "continue"  # with a larger budget, after it was done
+    EXTEND = "extend"  # it keeps its place in the queue, and gets a larger budget
+    UPDATE = "update"  # it stays failed, and gets the command's settings for a retry
+    TOO_LATE = "running on its old budget"
+    REPLACED = "replaced by a fork"
+    LEAVE = "leave"
+
+    @property
+    def gives_job(self) -> bool:
+        return self in (Action.NEW, Action.RESUME, Action.CONTINUE)
+
+
+@dataclass
+class PlannedRun:
+    id: str
+    sweep: Sweep
+    rules: Rules
+    composed: Composed
+    request: Request
+    overrides: list[str]
+    config: Config
+    budget: dict[str, Any]
+    unused: list[str]  # keys that have no effect on it
+    proposal: Proposal | None = None  # in a search
+    existing: RunStatus | None = None
+    action: Action = Action.NEW
+    # These are set just before it is written.
+    number: int = 0
+    pruning: str | None = None
+    siblings: list[str] = field(default_factory=list)
+    prepare: Callable[[RunFolder, Proposal], None] | None = None  # fills a new run's folder
+
+    @property
+    def folder(self) -> RunFolder:
+        return self.sweep.run(self.id)
+
+    @property
+    def options(self) -> Options:
+        return self.request.options
+
+    @property
+    def label(self) -> str:
+        """The action, or the run's state if it is left alone."""
+        return self.existing.state if self.existing and self.action is Action.LEAVE else self.action
+
+    @property
+    def secrets(self) -> Secrets:
+        """What its config read from the environment, with the values that it will have."""
+        return self.composed.secrets.taken_from(self.config).labelled(self.sweep.key)
+
+    @property
+    def objective(self) -> Objective | None:
+        """What the command ranks it by, or None if that is left to the app."""
+        needs_one = self.proposal and not self.rules.declares_objective
+        metric = self.options.metric or (RESULT if needs_one else None)
+        return Objective(metric, self.options.maximize) if metric else None
+
+    def write(self, record: Record) -> None:
+        """Writes its config, and describes it in `record`, which the caller must then write."""
+        folder, secrets, is_new = self.folder, self.secrets, self.action is Action.NEW
+        if is_new:
+            record.number = self.number
+            folder.path.mkdir(exist_ok=True)
+            if self.prepare and self.proposal:
+                self.prepare(folder, self.proposal)
+        # A thousand fsyncs would take seconds, and a new run that a crash loses is made again.
+        folder.write_config(self.config, not is_new, secrets)
+        # An app with its own rules resolves its whole config at once.
+        if type(self.rules) is Rules and (pickled := self.composed.interpolations.pickled()):
+            with atomic_file(folder.interpolations, not is_new, private=bool(secrets)) as file:
+                file.write(pickled)
+        elif not is_new:
+            folder.interpolations.unlink(missing_ok=True)
+        record.overrides, record.budget, record.unused = self.overrides, self.budget, self.unused
+        record.hidden, record.ignored = secrets.shown(self.config), list(self.rules.ignored_keys)
+        record.search = self.proposal or record.search
+        if self.objective:
+            record.objective, record.objective_given = self.objective, True
+        if self.action.gives_job:  # otherwise it keeps its code, which may not know a new template
+            template = self.composed.template
+            record.template, record.config_name = (
+                template.name,
+                template.config.hydra.job.config_name,
+            )
+            record.pruning, record.siblings = self.pruning, self.siblings
+
+    def keys_with(self, *causes: str) -> list[KeyPath]:
+        """Returns the keys whose values are unstable for one of these causes."""
+        return [path for path, found in self.composed.unstable.items() if found & {*causes}]
+
+
+def unresolved_at(composed: Composed, *causes: str) -> Config:
+    """Returns the config with the texts, not the values, of keys that have one of these causes."""
+    if not (paths := [path for path, found in composed.unstable.items() if found & {*causes}]):
+        return composed.config
+    config = copy.deepcopy(composed.config)
+    for path in paths:
+        with contextlib.suppress(KeyError, TypeError):  # the app's rules may have moved the key
+            set_at(config, path, plain(composed.interpolations.texts[path][0]))
+    return config
+
+
+def keep_drawn_values(run: PlannedRun) -> None:
+    """Gives a run that exists the times and random values that it got at first."""
+    if not (paths := set(run.keys_with(TIME, RANDOM)) - set(run.keys_with(SLURM))):
+        return
+    config, earlier = run.folder.config(), Interpolations.of(run.folder)
+    own = run.composed.interpolations
+    own.drawn |= earlier.drawn
+    for path in paths:
+        with contextlib.suppress(KeyError, TypeError):
+            set_at(run.config, path, get_at(config, path))
+            if path in earlier.texts:
+                own.texts[path] = earlier.texts[path]
+
+
+def config_notes(runs: list[PlannedRun]) -> list[str]:
+    notes = []
+    if random := sorted({dotted(path) for run in runs for path in run.keys_with(RANDOM)}):
+        notes.append(
+            f"The value of {listed(random)} changes each time that it is resolved. It is drawn "
+            "once for each run, and does not make a run new."
+        )
+    for why in dict.fromkeys(why for run in runs for why in run.composed.unresolved):
+        notes.append(f"The task will fail if it reads this key before it can be resolved. {why}")
+    return notes

@@ -1,0 +1,108 @@
+"""Searches that try one config after another: grids and random search, and when they stop."""
+
+import itertools
+import math
+import statistics
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from hucc_launch.common.text import PROGRAM, counted
+from hucc_launch.folders.record import Lines, Proposal, Stage, State
+from hucc_launch.search.definition import FINALISTS, SearchEnding
+from hucc_launch.search.history import History, Trial
+from hucc_launch.search.space import draw
+from hucc_launch.search.strategy import Method
+
+# A search stops once its first trials have all failed: this many with one error, or with any.
+_MAX_SAME_FAILURES, _MAX_FAILURES = 5, 10
+# A space counts as exhausted if this many further random draws find nothing new.
+_MAX_DRAWS = 2000
+
+
+class Grid(Method):
+    """The command lists all of the trials, and makes them itself."""
+
+    family = "grid"
+
+    @property
+    def trials_at_once(self) -> int:
+        return self.search.samples
+
+    def ending(self, history: History) -> SearchEnding:
+        trials = history.trials(Stage.TRIAL)
+        return all_failed(trials) or SearchEnding(f"its {counted(len(trials), 'trial')} have ended")
+
+
+class RandomSearch(Method):
+    def suggestions(self, trials: Sequence[Trial]) -> Iterable[Lines]:
+        """Returns the configs to prefer to a random one. The first that is new is taken."""
+        return ()
+
+    def propose(self, history: History) -> list[Proposal]:
+        search, trials = self.search, history.trials(Stage.TRIAL)
+        for trial in trials:
+            lacks_seeds = len(trial.runs) < len(search.seeds) and trial.state is not State.CANCELLED
+            if lacks_seeds and trial.config not in history.rejected:
+                return search.proposals(Stage.TRIAL, trial.number, trial.config)
+        if self._reason_to_stop(history, trials):
+            return []
+        seen = history.rejected | {trial.config for trial in trials}
+        drawn = (draw(search.space, search.seed, index) for index in range(len(seen) + _MAX_DRAWS))
+        number = max((trial.number for trial in trials), default=-1) + 1
+        for config in itertools.chain(self.suggestions(trials), drawn):
+            if config not in seen:
+                return search.proposals(Stage.TRIAL, number, config)
+        return []
+
+    def ending(self, history: History) -> SearchEnding:
+        trials = history.trials(Stage.TRIAL)
+        exhausted = SearchEnding(
+            f"its {counted(len(trials), 'trial')} cover every config in the space"
+        )
+        return all_failed(trials) or self._reason_to_stop(history, trials) or exhausted
+
+    def _reason_to_stop(self, history: History, trials: Sequence[Trial]) -> SearchEnding | None:
+        if len(trials) >= self.search.samples:
+            return SearchEnding(f"its {counted(len(trials), 'trial')} have ended")
+        # Failures under an earlier command do not count, because their cause may have been mended.
+        # Nor do invalid configs, which cost nothing.
+        own = [run for run in history.runs.values() if run.proposal.token == self.search.token]
+        configs = {run.proposal.config for run in own} - history.rejected
+        failed = [t for t in trials if t.state is State.FAILED and t.config in configs]
+        limit = _MAX_SAME_FAILURES if len({t.error for t in failed}) == 1 else _MAX_FAILURES
+        has_result = any(run.state in (State.DONE, State.PRUNED) for run in history.runs.values())
+        if len(failed) >= limit and not has_result:
+            return all_failed(failed)
+        if key := self._cap_reached(history):
+            reason = f"hydra.sweeper.{key} leaves no room for more than {len(trials):,} trials"
+            return SearchEnding(reason)
+        if any(run.proposal.stage is Stage.CONFIRMATION for run in own):
+            return SearchEnding(f"it has stopped after {counted(len(trials), 'trial')}")
+        return None
+
+    def _cap_reached(self, history: History) -> str | None:
+        """Returns the cap that one more trial, and then the confirmation, would probably exceed."""
+        search, runs = self.search, history.runs.values()
+        typical_s = statistics.fmean([r.seconds for r in runs if r.state is State.DONE] or [0])
+        coming = len(search.seeds), FINALISTS * len(search.fresh_seeds)
+        spent_s = sum(r.seconds if r.state.is_final else max(r.seconds, typical_s) for r in runs)
+        run_hours = (spent_s + sum(coming) * typical_s) / 3600
+        rounds = sum(math.ceil(count / search.slots) for count in coming)
+        expected = {
+            "max_hours": (history.elapsed_s + rounds * typical_s) / 3600,
+            "max_cpu_hours": run_hours * search.cpus,
+            "max_gpu_hours": run_hours * search.gpus,
+        }
+        exceeded = (k for k, hours in expected.items() if hours > (getattr(search, k) or math.inf))
+        return next(exceeded, None)
+
+
+def all_failed(trials: Sequence[Trial]) -> SearchEnding | None:
+    if not trials or any(trial.state is not State.FAILED for trial in trials):
+        return None
+    ((error, _),) = Counter(trial.error for trial in trials).most_common(1)
+    return SearchEnding(
+        f"all {counted(len(trials), 'trial')} failed, most of them with: {str(error).rstrip('.')}. "
+        f"After mending that, use `{PROGRAM} retry` with `--code today`, or choose a new folder",
+        is_complete=False,
+    )

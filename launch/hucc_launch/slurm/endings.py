@@ -1,0 +1,104 @@
+"""Works out why a SLURM job has ended, from its last state and its log."""
+
+import contextlib
+import os
+import re
+
+from hucc_launch.common.errors import last_line
+from hucc_launch.common.files import lines_from_end
+from hucc_launch.common.secrets import Secrets
+from hucc_launch.common.text import PROGRAM
+from hucc_launch.folders.record import Cause, State
+from hucc_launch.jobs.array import JobArray
+from hucc_launch.jobs.scheduler import Ending
+from hucc_launch.slurm.script import NOT_REQUEUED
+
+_LOG_BYTES = 4096
+_FAILURES = {
+    "OUT_OF_MEMORY": (
+        "out of memory: SLURM ended the job. Retry with a larger mem_gb.",
+        Cause.CONFIG,
+    ),
+    "TIMEOUT": ("time limit: the job ended before the run had saved", Cause.CONFIG),
+    "NODE_FAIL": ("its node was lost, and SLURM did not requeue it", Cause.CLUSTER),
+    "BOOT_FAIL": ("its node failed to boot", Cause.CLUSTER),
+    "DEADLINE": ("the job's deadline passed", Cause.CLUSTER),
+}
+_NOT_REQUEUED = Ending(
+    State.PREEMPTED, note=f"not requeued ({PROGRAM} wait submits it again)", resubmit=True
+)
+# Patterns in a job's log, used when SLURM has forgotten the job or reports the wrong cause.
+_LOG_PATTERNS = {
+    "OUT_OF_MEMORY": r"oom[-_]kill|exceeded (job |step )?memory limit",
+    "NODE_FAIL": "DUE TO NODE FAILURE",
+    "TIMEOUT": "DUE TO TIME LIMIT",
+    # From 25.05 on, SLURM names the signal with which scancel ended the job.
+    "CANCELLED": r"JOB \d+ ON \S+ CANCELLED AT \S+ (DUE TO SIGNAL [^*]*)?\*\*\*",
+}
+_TELLING = re.compile("|".join([*_LOG_PATTERNS.values(), NOT_REQUEUED]), re.IGNORECASE)
+
+
+def _last_start(array: JobArray, task: int) -> str:
+    """Returns the end of a job's log, and the earlier lines that say why the job ended.
+
+    The log grows over requeues, and only the last start counts.
+    """
+    kept: list[str] = []
+    room, found = _LOG_BYTES, set()
+    with contextlib.suppress(FileNotFoundError, PermissionError), array.log(task).open("rb") as log:
+        for line in (each.decode(errors="replace") for each in lines_from_end(log)):
+            _, start, line = line.rpartition("hucc: starting")
+            if room > 0:
+                kept.append(line[-_LOG_BYTES:])
+                room -= len(line) + 1
+            elif (sign := _TELLING.search(line)) and sign[0] not in found:
+                kept.append(sign[0])
+                found.add(sign[0])
+            if start:
+                break
+    return "\n".join(reversed(kept))
+
+
+def read_ending(array: JobArray, task: int, job_state: str | None, state: State) -> Ending:
+    """Returns what a job's end means for a run whose recorded state is `state`.
+
+    `job_state` is None if SLURM has forgotten the job.
+    """
+    text = _last_start(array, task)
+    saved = state is State.PREEMPTED
+    saved = saved or (state is State.PENDING and array.requeue_marker(task).exists())
+    signs = [name for name, sign in _LOG_PATTERNS.items() if re.search(sign, text, re.IGNORECASE)]
+    ending = job_state or next(iter(signs), None)
+    if "OUT_OF_MEMORY" in signs and not saved:
+        ending = "OUT_OF_MEMORY"
+    if ending == "CANCELLED":
+        return Ending(State.CANCELLED)
+    if ending == "PREEMPTED" or (saved and (ending or NOT_REQUEUED in text)):
+        return _NOT_REQUEUED
+    if ending in _FAILURES:
+        return Ending(State.FAILED, *_FAILURES[ending])
+    if state is State.RUNNING and array.restarts.kills:
+        return _NOT_REQUEUED
+    if state is State.RUNNING:
+        error = "killed, together with its job's supervisor"
+    elif os.access(array.log(task), os.F_OK) and not os.access(array.log(task), os.R_OK):
+        error = "its job has ended, and only its owner may read the job's log"
+    elif saved or not (ending or text):  # the job was removed while it was queued
+        return Ending(State.CANCELLED)
+    elif not text:
+        error = "the job left no log: its node cannot see the sweep's folder"
+    else:
+        said = [x for x in text.splitlines() if not x.startswith(("hucc: ", "srun: error: "))]
+        last = last_line("\n".join(said or [text]).encode())
+        if array.is_private:
+            last = _without_setup(last, "\n".join(array.options.setup or ()))
+        error = f"the job did not start: {last}"
+    return Ending(State.FAILED, error, Cause.CLUSTER)
+
+
+def _without_setup(message: str, setup: str) -> str:
+    """A shell may quote the line at which it fails, or a variable that an earlier line has set."""
+    for line in filter(None, map(str.strip, setup.splitlines())):
+        message = message.replace(line, "a line of `setup`")
+    assigned = re.findall(r"""\b([A-Z_][A-Z0-9_]*)=["']?([^\s"';]+)""", setup)
+    return Secrets(variables=dict(assigned)).redacted(message)

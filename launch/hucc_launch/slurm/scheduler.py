@@ -1,0 +1,134 @@
+"""SLURM as a scheduler."""
+
+import os
+import re
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hucc_launch.common.needs import Needs
+from hucc_launch.folders.record import State
+from hucc_launch.jobs.array import JobArray
+from hucc_launch.jobs.scheduler import Capacity, Ending, Job, Request, Scheduler, Tasks
+from hucc_launch.jobs.slots import Slot
+from hucc_launch.jobs.sweep import Sweep
+from hucc_launch.options import Options, Profile
+from hucc_launch.slurm import commands, flags, resources
+from hucc_launch.slurm.commands import ArrayTask
+from hucc_launch.slurm.endings import read_ending
+from hucc_launch.slurm.feeding import feed, receipts
+from hucc_launch.slurm.limits import is_lasting, retry_command
+from hucc_launch.slurm.script import batch_script
+from hucc_launch.slurm.site import Site, clusters_for
+
+
+class Slurm(Scheduler):
+    title = "SLURM"
+
+    def __init__(self) -> None:
+        self._site = Site()
+
+    def submit(self, sweep: Sweep, tasks: Tasks) -> str | None:
+        return feed(sweep, tasks)
+
+    def query(self, tasks: Tasks) -> dict[JobArray, dict[int, Job]]:
+        """Calls squeue once for each cluster, and then sacct for the jobs that have left it."""
+        # The receipts are read first, so that a job submitted meanwhile does not seem to be lost.
+        ids = {(a, task): r.array_id for a in tasks for r in receipts(a) for task in r.tasks}
+        # A submitter that was killed may have left a job without a receipt, on any cluster.
+        clusters = {array_id.cluster for array_id in ids.values()}
+        clusters.update(*(clusters_for(array.options) for array in tasks))
+        queue = commands.queue({array.plan["user"] for array in tasks}, sorted(clusters))
+        by_id = {(job.array, job.task): job for job in queue}
+        by_script = {(job.script, job.task): job for job in queue if job.is_live}
+        found, forgotten = {}, {}
+        for array, task in ((each, task) for each, own in tasks.items() for task in own):
+            if job := by_script.get((str(array.script), task)):
+                found[array, task] = job
+            elif (array_id := ids.get((array, task))) and (array_id, task) in by_id:
+                found[array, task] = by_id[array_id, task]
+            elif array_id:
+                forgotten[array, task] = array_id, task
+        history = commands.history({array_id for array_id, _ in forgotten.values()})
+        ended = {(job.array, job.task): job for job in history if not job.is_live}
+        jobs: dict[JobArray, dict[int, Job]] = {array: {} for array in tasks}
+        for (array, task), known in (
+            found | {k: ended.get(v) for k, v in forgotten.items()}
+        ).items():
+            jobs[array][task] = _job(known, array) if known else Job(is_live=False)
+        return jobs
+
+    def cancel(self, jobs: Iterable[Job]) -> None:
+        commands.cancel(job.details for job in jobs)
+
+    def ending(self, array: JobArray, task: int, job: Job, state: State) -> Ending:
+        return read_ending(array, task, job.details and job.details.state, state)
+
+    def submitted(self, array: JobArray) -> dict[str, int]:
+        return {str(each.array_id): len(each.tasks) for each in receipts(array)}
+
+    def scratch(self) -> Path | None:
+        return Profile.load().scratch
+
+    def with_defaults(self, options: Options, given: set[str]) -> Options:
+        return Profile.load().fill(options, given)
+
+    def has_private_defaults(self) -> bool:
+        return flags.has_private_defaults()
+
+    def sizes_memory(self, options: Options) -> bool:
+        return not resources.sets_memory(options)
+
+    def request(self, options: Options, needs: Needs | None) -> Request:
+        return resources.request_for(options, needs, self._site)
+
+    def changed(self, options: Options, changes: Mapping[str, Any]) -> Options:
+        return super().changed(flags.without_conflicts(options, changes), changes)
+
+    def capacity(self, request: Request, most_runs: int) -> Capacity:
+        asked, runs = flags.effective_flags(request.options), request.options.runs_per_job
+        cpus, gpus = flags.cpus_per_node(asked) / runs, flags.gpus_per_node(asked) / runs
+        return super().capacity(request, most_runs)._replace(cpus=cpus, gpus=gpus)
+
+    def max_array_size(self, options: Options) -> int:
+        commands.require_sbatch()
+        return self._site.max_array_size(options)
+
+    def describe(self, options: Options) -> str:
+        return flags.describe_request(options)
+
+    def remarks(self, request: Request) -> list[str]:
+        warnings = [f"warning: {text}" for text in resources.shortfalls(request)]
+        notes = flags.describe_variables(flags.option_flags(request.options))
+        return warnings + [f"note: {text}" for text in notes]
+
+    def script(self, options: Options, array: Path, snapshot: Path, cwd: str, search: bool) -> str:
+        return batch_script(options, array, snapshot, cwd, search)
+
+    def start_job(
+        self, arrays: Sequence[JobArray], runs: int, time_left: str
+    ) -> tuple[list[Slot], float]:
+        os.environ["HUCC_TASK_RANK"] = os.environ.get("SLURM_PROCID", "0")
+        slots, deadline = super().start_job(arrays, runs, time_left)
+        # squeue gives [days-][hours:]minutes:seconds, unless it has failed or there is no limit.
+        if parts := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", time_left.strip()):
+            days, hours, minutes, seconds = map(int, parts.groups("0"))
+            if left_s := 86400 * days + 3600 * hours + 60 * minutes + seconds:
+                deadline = min(deadline, time.monotonic() + left_s)
+        return slots, deadline
+
+    def start_run(self, array: JobArray, task: int, number: int) -> str:
+        name = f"{os.environ.get('SLURM_ARRAY_JOB_ID')}_{task}"
+        is_alone = not array.is_shared and len(array.queue.held_by(task)) == 1
+        return name if is_alone else f"{name}_{number}"
+
+
+def _job(known: ArrayTask, array: JobArray) -> Job:
+    if not known.is_live or known.state in ("RUNNING", "COMPLETING", "SUSPENDED"):
+        return Job(known.is_live, known.name, details=known)
+    queued = "queued" if known.reason == "None" else f"queued: {known.reason}"
+    if is_blocked := is_lasting(known.reason):
+        retry = retry_command(known.reason, array.sweep_dir)
+        queued += f", so it cannot start. Cancel it, and change the request with `{retry}`"
+    return Job(True, known.name, queued, is_blocked, known)
