@@ -3,6 +3,7 @@ import contextlib
 import pytest
 from helpers import environment
 from projects import Project
+from simulated_project import SimulatedProject
 
 
 @pytest.fixture
@@ -20,3 +21,9 @@ def remote(tmp_path, slurm):
 @pytest.fixture(params=["local", "remote"])
 def either(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def simulated(tmp_path, monkeypatch):
+    with contextlib.closing(SimulatedProject(tmp_path, monkeypatch)) as project:
+        yield project
