@@ -1,22 +1,29 @@
-"""Simulates how often a report's intervals and verdicts are right, and compares with rliable."""
+"""Simulates how often a report's intervals, verdicts and importances are right, beside peers'."""
 
+import functools
+import itertools
+import math
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import optuna
 from common import print_table
 from processes import peer_command, timed
 from report_cost import add_run
+from scipy import stats
 
+from hucc_launch.results.effects import effects
 from hucc_launch.results.estimates import estimate, worse_than_first
 from hucc_launch.results.ranking import Scoring
 from hucc_launch.results.report import Report
 from hucc_launch.results.series import Floats
 from hucc_launch.results.sweep_view import SweepView
+from hucc_launch.search.space import Dimension
 
-SWEEPS, SEEDS, CONFIGS = 4000, (3, 5, 10, 20), (2, 5, 20)
+SWEEPS, SEARCHES, SEEDS, CONFIGS = 4000, 20, (3, 5, 10, 20), (2, 5, 20)
 rng = np.random.default_rng(0)
 Draw = Callable[[tuple[int, ...]], Floats]
 # Each kind of score, with its true mean.
@@ -32,9 +39,79 @@ def coverage(draw: Draw, mean: float, seeds: int) -> float:
     return float(np.mean([(each.ci_low or 0) <= mean <= (each.ci_high or 0) for each in found]))
 
 
+def best_first(sweeps: Floats) -> Any:
+    return np.take_along_axis(sweeps, np.argsort(-sweeps.mean(2))[..., None], 1)
+
+
 def false_verdicts(draw: Draw, configs: int, seeds: int) -> float:
-    ranked = (each[np.argsort(-each.mean(1))] for each in draw((SWEEPS, configs, seeds)))
+    ranked = best_first(draw((SWEEPS, configs, seeds)))
     return float(np.mean([any(worse_than_first(each)) for each in ranked]))
+
+
+def welch_holm(scores: Floats) -> Sequence[bool]:
+    """Steps down over the pairs that remain, which is Shaffer's stronger form of Holm's method."""
+    p = np.sort(stats.ttest_ind(scores[:1], scores[1:], axis=1, equal_var=False).pvalue)
+    levels = [0.05 / math.comb(left, 2) for left in range(len(scores), 1, -1)]
+    return list(np.logical_and.accumulate(p <= levels))
+
+
+def tukey(scores: Floats) -> Sequence[bool]:
+    """Gives the verdicts of scipy.stats.tukey_hsd, without its integral for every pair."""
+    configs, seeds = scores.shape
+    error = math.sqrt(scores.var(1, ddof=1).mean() / seeds)
+    return list(scores[0].mean() - scores[1:].mean(1) > _range(configs, seeds) * error)
+
+
+@functools.cache
+def _range(configs: int, seeds: int) -> float:
+    return float(stats.studentized_range.ppf(0.95, configs, configs * (seeds - 1)))
+
+
+def beside_textbook_tests() -> list[list[str]]:
+    """Returns each test's false verdicts and missed gaps, with 20 configs of 3 seeds."""
+    shape = SWEEPS, 20, 3
+    leads = np.eye(20)[0, :, None]
+    unequal = rng.normal(size=shape) * rng.lognormal(size=(SWEEPS, 20, 1))
+    equal = [rng.normal(size=shape), unequal, KINDS["two peaks (a fifth fail)"][0](shape)]
+    unlike = [rng.normal(gap * leads, size=shape) for gap in (4, 8)]
+    tests: dict[str, Callable[[Any], Sequence[bool]]] = {
+        "hucc's verdict": lambda scores: worse_than_first(scores)[1:],
+        "Welch's, with Holm's correction": welch_holm,
+        "Tukey's": tukey,
+    }
+    rows = []
+    for name, test in tests.items():
+        false = [np.mean([any(test(each)) for each in best_first(sweeps)]) for sweeps in equal]
+        missed = [1 - np.mean([test(each) for each in best_first(sweeps)]) for sweeps in unlike]
+        rows.append([name, *(f"{rate:.1%}" for rate in false + missed)])
+    return rows
+
+
+def importance_of_idle_keys(sampler: Any, trials: int) -> list[float]:
+    """Returns the share that hucc and Optuna give to the two of four keys that have no effect."""
+    study = optuna.create_study(direction="maximize", sampler=sampler)
+    for _ in range(trials):
+        trial = study.ask()
+        a, b, _, _ = (trial.suggest_float(key, 0, 1) for key in "abcd")
+        study.tell(trial, -4 * (a - 0.7) ** 2 - 2 * (b - 0.3) ** 2 + rng.normal(0, 0.05))
+    configs = [[str(value) for value in trial.params.values()] for trial in study.trials]
+    space = [Dimension(key, low=0, high=1) for key in "abcd"]
+    found = effects(space, configs, [trial.value for trial in study.trials])
+    ours, theirs = (
+        [e.importance for e in found or ()],
+        optuna.importance.get_param_importances(study),
+    )
+    return [sum(ours[2:]) / sum(ours), theirs["c"] + theirs["d"]]
+
+
+def beside_optuna() -> list[list[str]]:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    samplers = {"random": optuna.samplers.RandomSampler, "TPE": optuna.samplers.TPESampler}
+    rows = []
+    for (name, sampler), trials in itertools.product(samplers.items(), (30, 100)):
+        shares = [importance_of_idle_keys(sampler(seed=seed), trials) for seed in range(SEARCHES)]
+        rows.append([f"{name}, {trials} trials", *(f"{x:.0%}" for x in np.mean(shares, 0))])
+    return rows
 
 
 def differences_from_rliable(folder: Path) -> list[list[str]]:
@@ -76,6 +153,9 @@ def main() -> None:
             rates = (f"{false_verdicts(draw, configs, n):.1%}" for n in SEEDS)
             rows.append(["", f"a false verdict among {configs} configs", *rates])
     print_table(header, rows, "coverage")
+    false = [f"False: {kind}" for kind in ("normal", "unequal spreads", "two peaks")]
+    print_table(["Test", *false, "Missed: 4 SD", "Missed: 8 SD"], beside_textbook_tests(), "tests")
+    print_table(["Search", "hucc", "Optuna"], beside_optuna(), "importance")
     with tempfile.TemporaryDirectory() as name:
         print_table(
             ["Aggregate", "hucc", "rliable"], differences_from_rliable(Path(name)), "rliable"
