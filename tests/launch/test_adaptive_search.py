@@ -245,7 +245,6 @@ def test_a_fork_of_ppo_has_its_parents_state_and_its_own_rate(local):
         )
 
 
-@pytest.mark.long
 def test_a_population_of_ppo_goes_through_a_preemption(remote):
     ppo = "agent=ppo max_steps=40960 eval.interval=2048 optim.lr=tag(log,interval(1e-5,1e-2))"
     launcher = "hydra.launcher.workers=2", "hydra.launcher.cpus_per_task=1"

@@ -63,7 +63,6 @@ def test_scancel_is_never_revived_and_the_last_task_requeues_only_itself(remote)
     assert remote.column("attempts") == [1, 1, 2]
 
 
-@pytest.mark.long
 def test_35_runs_are_split_capped_and_run_once_each(remote):
     remote.launch(*QUICK, "x=range(35)", max_parallel=3)
     assert len(set(remote.queue("%F"))) == 4

@@ -26,7 +26,6 @@ TASKS = {
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.long
 def test_two_ranks_survive_preemption_keep_one_model_and_learn(own_cluster, tmp_path):
     """Both runs at once. Each idles in its first evaluation until it has been preempted.
 

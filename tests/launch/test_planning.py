@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 import hydra
 import pytest
-from hucc_launch.folders.snapshot import Snapshot, changed_code
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import OmegaConf
@@ -16,6 +15,7 @@ from hucc.core.errors import ConfigError
 from hucc.hydra_ext.composition import isolated_hydra
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.folders.sources import Sources
+from hucc_launch.jobs.snapshot import Snapshot, changed_code
 from hucc_launch.options import Options, Profile
 from hucc_launch.planning.composer import Composer
 
@@ -145,7 +145,7 @@ def test_text_data_beside_the_code_is_named_and_not_frozen(tmp_path, monkeypatch
     assert snapshot.files == 2  # with the file that starts a job
     assert f"{tmp_path}/annotations has 600 text files" in snapshot.notes[0]
 
-    monkeypatch.setattr("hucc_launch.folders.snapshot._MAX_FILES", 100)
+    monkeypatch.setattr("hucc_launch.jobs.snapshot._MAX_FILES", 100)
     for number in range(6):
         (tmp_path / "annotations" / str(number) / "__init__.py").touch()
     with pytest.raises(LaunchError, match=f"has 608 files.* in {tmp_path}/annotations. Exclude"):

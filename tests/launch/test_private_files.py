@@ -8,14 +8,11 @@ from pathlib import Path
 import pytest
 from apps import write_app
 from helpers import HUCC
-from hucc_launch.folders.snapshot import Snapshot
-from hucc_launch.folders.sweep_folder import Sweep
-from hucc_launch.results.endings import read_ending
 from privacy import TOKEN, files_with
 
 from hucc_launch.common.files import is_public
 from hucc_launch.folders.sources import Sources
-from hucc_launch.options import Options
+from hucc_launch.jobs.snapshot import Snapshot
 
 # Root, less its right to ignore file modes.
 STRANGER = "setpriv", "--bounding-set=-dac_override,-dac_read_search,-fowner"
@@ -91,13 +88,15 @@ def test_hydras_own_files_do_not_show_a_private_configs_setup(local):
     assert not files_with([TOKEN], local.sweep)
 
 
-def test_an_error_from_a_private_setup_does_not_quote_its_variables(tmp_path):
-    setup = [f"export KEY='{TOKEN}'", "log-in $KEY"]
-    options = Options(setup=setup)
-    array = Sweep(tmp_path).add_array(options, [["a"]], private=True)
-    array.log(0).write_text(f"log-in: {TOKEN} has expired\n")
-    ending = read_ending(array, 0, None, "pending")
-    assert ending.error == "the job did not start: log-in: $KEY has expired"
+def test_an_error_from_a_private_setup_does_not_quote_its_variables(
+    simulated, tmp_path, monkeypatch
+):
+    profile = {"setup": [f"export KEY='{TOKEN}'", "log-in $KEY"]}
+    (path := tmp_path / "profile.yaml").write_text(json.dumps(profile))
+    monkeypatch.setenv("HUCC_PROFILE", str(path))
+    simulated.cluster.start_error = f"log-in: {TOKEN} has expired"
+    simulated.launch(wait="true", check=False)
+    assert simulated.column("error") == ["the job did not start: log-in: $KEY has expired"]
 
 
 def test_a_private_profile_reaches_no_public_file_and_a_colleague_still_reads_the_sweep(

@@ -7,16 +7,17 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, wait_until
-from hucc_launch.planning.resources import shortfalls
-from hucc_launch.running.slots import make_local_slots, make_slots
 from projects import HOLD, Project, wanted
 
 import hucc
 from hucc.envs.inspection import inspect_in_subprocess
 from hucc_launch.common.needs import Needs
+from hucc_launch.jobs.slots import make_slots
+from hucc_launch.local import make_local_slots
 from hucc_launch.options import Options
 from hucc_launch.slurm import commands
 from hucc_launch.slurm.flags import describe_request, describe_variables, option_flags
+from hucc_launch.slurm.resources import shortfalls
 from hucc_launch.slurm.site import Site
 
 NEED_A_GPU = [
@@ -291,7 +292,6 @@ if "SLURM_PROCID" in os.environ:
 
 @pytest.mark.timeout(600)
 @pytest.mark.slow
-@pytest.mark.long
 def test_sweeps_get_their_gpus_and_memory_on_two_nodes(tmp_path, own_cluster):
     env = own_cluster(accounting=False, nodes=2)
 

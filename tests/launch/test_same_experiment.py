@@ -8,8 +8,6 @@ import signal
 import hydra
 import pytest
 from helpers import record, same_weights, tiny
-from hucc_launch.folders.sweep_folder import Sweep
-from hucc_launch.planning.plan import STARTED, Planner
 from hydra.core.global_hydra import GlobalHydra
 
 import hucc
@@ -18,10 +16,11 @@ from hucc.cli.train import task
 from hucc.config import parse_config
 from hucc.hydra_ext.composition import isolated_hydra
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.search.definition import TRIAL, Role
+from hucc_launch.folders.record import Event, Proposal, Stage
+from hucc_launch.jobs.sweep import Sweep
+from hucc_launch.planning.planner import Planner
 from hucc_launch.search.history import outcome_of
-from hucc_launch.submitting.submission import entry_for, rewrite
+from hucc_launch.submitting.submission import number_new_runs
 
 SMALL = "device=cpu deterministic=true model.hidden=[8] eval.episodes=2 max_steps=160"
 APEX = "agent.n_step=1 replay.warmup=16 replay.samples_per_insert=32 eval.interval=64"
@@ -39,12 +38,16 @@ def sweep(folder, *lines):
     """Does what `hucc train -m` would with one run for each line, and returns the plan."""
     with isolated_hydra():
         master = hydra.compose("config", return_hydra_config=True)
-        planner = Planner(GlobalHydra.instance().config_loader(), master, task)
-        wanted = planner.wanted([f"{SMALL} {line}".split() for line in lines])
+        planner = Planner(GlobalHydra.instance().config_loader(), master, task, Sweep(folder))
+        wanted = planner.runs([f"{SMALL} {line}".split() for line in lines])
     planner.check_command(wanted)
-    plan = planner.plan(Sweep(folder), wanted)
-    for run in (each for each in plan.runs if each.action in STARTED):
-        rewrite(entry_for(planner, Sweep(folder), run, len(Sweep(folder).runs())), wait_s=0)
+    planner.survey_folder(wanted[0].options)
+    plan = planner.plan(wanted)
+    number_new_runs(plan.runs, len(plan.present))
+    for run in (each for each in plan.runs if each.action.gives_job):
+        run.write(written := run.folder.record())
+        written.apply(Event.SUBMIT)
+        run.folder.write_record(written)
         hucc.train(parse_config(run.config), folder / run.id)
     return plan
 
@@ -156,7 +159,8 @@ def test_precisions_are_not_pooled_where_the_record_ignores_the_whole_learner(tm
     """The first release wrote such records."""
     other = f"{PPO} seed=1 learner.precision=bfloat16"
     for run in sweep(tmp_path, PPO, other, f"{PPO} seed=2 learner.threads=1").runs:
-        RunFolder(tmp_path / run.id).update(ignored=["device", "learner"])
+        with run.folder.editing() as released:
+            released.ignored = ["device", "learner"]
     found = [(*row["config"].items(), row["seeds"]) for row in report(tmp_path, capsys)]
     key = "learner.precision"
     assert sorted(found) == [((key, "bfloat16"), 1), ((key, "float32"), 2)]
@@ -185,8 +189,9 @@ def test_a_run_that_made_no_update_has_no_score(tmp_path, capsys):
     learnt, unranked = report(tmp_path, capsys)
     assert learnt["mean"] > 0
     assert (unranked["mean"], unranked["left_out"]) == (None, ["seed 0 made no update"])
-    folder = RunFolder(tmp_path / idle.id)
-    outcome = outcome_of(folder, Role("", "", TRIAL, 0, (), ()), folder.record())
+    outcome = outcome_of(
+        idle.folder, Proposal("", "", Stage.TRIAL, 0, (), ()), idle.folder.record()
+    )
     assert (outcome.state, outcome.error) == ("failed", "it made no update")
     assert math.isnan(hucc.train(tiny(max_steps=100), tmp_path / "single")["eval/return"])
 

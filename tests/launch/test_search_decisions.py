@@ -7,20 +7,22 @@ from pathlib import Path
 import hydra
 import numpy as np
 import pytest
-from hucc_launch.folders.sweep_folder import Sweep
-from hucc_launch.planning.plan import Planner
-from hucc_launch.search.decisions import next_runs
-from hucc_launch.search.forks import perturbed
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
 from hucc.cli.train import task
 from hucc.hydra_ext.composition import isolated_hydra
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.planning.searches import SearchPlan, SweeperKeys
+from hucc_launch.folders.record import Stage, State
+from hucc_launch.jobs.sweep import Sweep
+from hucc_launch.planning.planner import Planner
+from hucc_launch.planning.searches import RequestedSearch
 from hucc_launch.results.effects import effects
-from hucc_launch.search.definition import CONFIRMATION, TRIAL, Definition, Ending, SearchFolder
+from hucc_launch.search.definition import Search, SearchFolder
 from hucc_launch.search.history import History, Outcome
+from hucc_launch.search.keys import SweeperKeys
+from hucc_launch.search.methods import check_keys, method_of, next_proposals
+from hucc_launch.search.population import perturbed
 from hucc_launch.search.samplers import values_of
 from hucc_launch.search.space import Dimension, value_in
 
@@ -33,18 +35,17 @@ SPACE = [
 
 
 def search_of(method, samples, **more):
-    return Definition("name", "token", method, samples, [], SPACE, [("seed=0",)], **more)
+    return Search("name", "token", method, samples, [], SPACE, [("seed=0",)], **more)
 
 
-def played(search, score, seconds=0, elapsed_s=0):
+def played(search, score, seconds=0):
     """Runs a search one trial at a time. Returns its history, and why it ended."""
-    history = History(sweep := Sweep(Path("nowhere")))
-    folder = SearchFolder(sweep, search.name)
-    while not isinstance(roles := next_runs(folder, search, history, elapsed_s), Ending):
-        for role in roles:
-            value = score(*map(value_in, role.config))
-            history.add(Outcome(repr(role), role, "done", None, value, seconds))
-    return history, roles
+    history, method = History(), method_of(SearchFolder(Sweep(Path("nowhere")), "name"), search)
+    while proposals := next_proposals(method, history):
+        for proposal in proposals:
+            value = score(*map(value_in, proposal.config))
+            history.add(Outcome(repr(proposal), proposal, State.DONE, None, value, seconds))
+    return history, method.ending(history)
 
 
 def bowl(x, lr, n, kind):
@@ -56,7 +57,7 @@ def bowl(x, lr, n, kind):
 )
 def test_a_sampler_beats_random_draws_and_stays_in_the_space(method, samples):
     guided, blind = (
-        played(search_of(m, samples), bowl)[0].trials(TRIAL) for m in (method, "random")
+        played(search_of(m, samples), bowl)[0].trials(Stage.TRIAL) for m in (method, "random")
     )
     assert len({trial.config for trial in guided}) == samples
     for trial in guided:
@@ -68,7 +69,7 @@ def test_a_sampler_beats_random_draws_and_stays_in_the_space(method, samples):
 
 
 def test_what_a_sampler_learns_from_each_kind_of_trial():
-    search, history = search_of("tpe", 9), History(None)
+    search, history = search_of("tpe", 9), History()
     kinds = [
         ("done", 0),
         ("done", 4),
@@ -78,8 +79,17 @@ def test_what_a_sampler_learns_from_each_kind_of_trial():
         ("failed", math.nan),
     ]
     for n, (state, score) in enumerate([*kinds, ("running", math.nan), ("cancelled", math.nan)]):
-        history.add(Outcome(str(n), search.role(TRIAL, n, (f"x={n}",), ()), state, None, score))
-    assert [value for _, value in values_of(history.trials(TRIAL))] == [0, 4, 10, 4, 1, -1, None]
+        (proposal,) = search.proposals(Stage.TRIAL, n, (f"x={n}",))
+        history.add(Outcome(str(n), proposal, State(state), None, score))
+    assert [value for _, value in values_of(history.trials(Stage.TRIAL))] == [
+        0,
+        4,
+        10,
+        4,
+        1,
+        -1,
+        None,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -90,8 +100,8 @@ def test_a_cap_leaves_room_for_the_confirmation(cap, trials):
     fresh = [("seed=1000",), ("seed=1001",)]
     search = search_of("random", 99, cpus=2, gpus=0.5, fresh_seeds=fresh, **cap)
     history, ending = played(search, bowl, seconds=3600)
-    assert len(history.trials(TRIAL)) == trials
-    assert len(history.trials(CONFIRMATION)) == min(3, trials)
+    assert len(history.trials(Stage.TRIAL)) == trials
+    assert len(history.trials(Stage.CONFIRMATION)) == min(3, trials)
     assert next(iter(cap)) in ending.reason
 
 
@@ -132,14 +142,14 @@ def test_importance_is_not_fooled_by_a_key_that_moves_with_another():
         ({"search": "pbt", "confirm": 3}, "", "cannot repeat a schedule"),
     ],
 )
-def test_a_bad_search_is_refused_at_submission(keys, overrides, message):
+def test_a_bad_search_is_refused_at_submission(tmp_path, keys, overrides, message):
     def submit():
-        (given := SweeperKeys([], **{"search": "tpe", "samples": 5} | keys)).check()
+        check_keys(given := SweeperKeys(**{"search": "tpe", "samples": 5} | keys))
         lines = ["optim.lr=interval(0.001,0.01)", *overrides.split()]
-        search = SearchPlan(given, OverridesParser.create().parse_overrides(lines))
+        search = RequestedSearch(given, OverridesParser.create().parse_overrides(lines))
         master = hydra.compose("config", return_hydra_config=True)
-        planner = Planner(GlobalHydra.instance().config_loader(), master, task)
-        search.complete(planner, planner.wanted(search.batch))
+        planner = Planner(GlobalHydra.instance().config_loader(), master, task, Sweep(tmp_path))
+        search.complete(planner, planner.runs(search.batch))
 
     with isolated_hydra(), pytest.raises(LaunchError, match=message):
         submit()

@@ -9,13 +9,13 @@ import shutil
 import pytest
 from apps import results, write_app
 from helpers import record
-from hucc_launch.results.status import recorded
 from omegaconf import OmegaConf
 from privacy import OTHER, PIN, TOKEN, files_with
 
 from hucc_launch.common.secrets import Secrets, resolved_with_secrets, restored, user_key
 from hucc_launch.folders import config_files
 from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.jobs.status import RunStatus
 from hucc_launch.results.runs import Run
 
 CONFIG = {
@@ -237,7 +237,8 @@ def released_run(sweep, overrides=(), error=None):
         "variables": {"TOKEN": TOKEN, "NOT_SET": None},
     }
     run.interpolations.write_bytes(pickle.dumps(lazy))
-    run.update(state="done", overrides=list(overrides), template="t.pickle", number=0, error=error)
+    fields = {"format": 1, "state": "done", "overrides": list(overrides), "error": error}
+    (run.path / "run.json").write_text(json.dumps(fields | {"template": "t.pickle", "number": 0}))
     return run
 
 
@@ -246,7 +247,7 @@ def test_a_report_of_a_released_run_hides_what_the_folder_shows_to_be_secret(tmp
     folder = released_run(tmp_path / "sweep", error=f"401 for {TOKEN}")
     if (path := folder.path / lost).exists():
         shutil.rmtree(path) if path.is_dir() else path.unlink()
-    run = Run(recorded(folder))
+    run = Run(RunStatus(folder))
     assert run.settings == folder.shown_settings()
     assert run.settings["x"] == 0
     assert run.settings["hosts"] == ["public", {"login": run.settings["key"]}]

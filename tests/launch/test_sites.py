@@ -9,6 +9,7 @@ import pytest
 from helpers import HUCC, background, wait_until
 from projects import HOLD, Project
 
+from hucc_launch.jobs.scheduler import SchedulerError
 from hucc_launch.slurm import commands
 from hucc_launch.slurm.flags import applied_variables, overridden_variables
 
@@ -65,13 +66,12 @@ def test_a_qos_limit_that_waiting_cannot_clear_fails_at_once(tmp_path, own_clust
 def test_only_a_limit_on_submitted_jobs_is_waited_for(local, monkeypatch, reason, clears_up):
     local.shim("sbatch", f'echo "sbatch: error: {reason}\n{POLICY}" >&2; exit 1')
     monkeypatch.setenv("PATH", local.env["PATH"])
-    with pytest.raises(commands.SlurmError, match=reason) as refusal:
+    with pytest.raises(SchedulerError, match=reason) as refusal:
         commands.submit(local.folder / "app.py", [0], 1, "", [""])
     assert isinstance(refusal.value, commands.NoRoomError) == clears_up
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_jobs_on_another_cluster_are_followed_cancelled_and_not_submitted_twice(
     tmp_path, own_cluster
 ):

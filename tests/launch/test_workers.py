@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from helpers import wait_until
-from hucc_launch.folders.run_queue import RunQueue
 
 from hucc_launch.common.settings import with_known_keys
+from hucc_launch.jobs.queue import RunQueue
 
 pytestmark = pytest.mark.slow
 
