@@ -17,7 +17,7 @@ def test_the_example_project_learns_in_a_sweep_on_slurm(remote):
     manual = (ROOT / "docs" / "extending.md").read_text().replace("\\\n", "")
     command = shlex.split(re.search(r"^hucc (train -m .*slurm.*)$", manual, re.MULTILINE)[1])
     remote.sweep = remote.folder / "multirun" / "key_door"
-    remote.run(HUCC, *command)
+    remote.run(HUCC, *command, "max_steps=30000")  # it needs about 10,000
     remote.hucc("wait")
 
     ranking = json.loads(remote.hucc("report", "--json").stdout)

@@ -1,11 +1,10 @@
-"""The tutorial's commands, as they are written."""
+"""The tutorial's commands, as they are written but for shorter runs."""
 
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import HUCC, ROOT
+from helpers import HUCC, ROOT, run
 
 
 @pytest.mark.timeout(1200)
@@ -18,11 +17,9 @@ def test_the_tutorial_leads_to_a_table_and_figures(slurm, tmp_path):
     # Or each of its hundred runs would be a job that imports torch.
     (profile := tmp_path / "profile.yaml").write_text("workers: 1\nruns_per_job: 2")
     env = slurm | {"PATH": f"{Path(HUCC).parent}:{slurm['PATH']}", "HUCC_PROFILE": str(profile)}
-    shell = ["bash", "-ec", f"exec 2>&1\n{code('sh')}"]
-    printed = subprocess.run(shell, cwd=tmp_path, env=env, stdout=subprocess.PIPE, text=True)
-    print(printed.stdout)
-    assert printed.returncode == 0
-    assert "captured" in printed.stdout
-    assert "Over 3 tasks" in printed.stdout
+    script = code("sh").replace("max_steps=20000", "max_steps=1500")
+    printed = run("bash", "-ec", f"exec 2>&1\n{script}", cwd=tmp_path, env=env).stdout
+    assert "captured" in printed
+    assert "Over 3 tasks" in printed
     assert "Acrobot" in (tmp_path / "table.tex").read_text()
     assert len(list(tmp_path.glob("figures/*.pdf"))) > 1

@@ -44,7 +44,9 @@ def test_an_installed_copy_trains(tmp_path, source, route):
 
     pip = [venv / "bin/python", "-m", "pip", "install", "--ignore-installed", "--no-deps"]
     if route == "wheel":  # by way of an sdist, and unoptimised, which compiles sooner
-        build = "build", "--no-isolation", "-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0"
+        # In a release build, nanobind would optimise the bindings whatever the flags say.
+        unoptimised = "-Ccmake.build-type=Debug", "-Ccmake.define.CMAKE_CXX_FLAGS_DEBUG=-O0"
+        build = "build", "--no-isolation", *unoptimised
         run(sys.executable, "-m", *build, "-o", tmp_path, source, env=clean)
         run(*pip, next(tmp_path.glob("*.whl")), env=clean)
     else:  # the other route shows that the core compiles
