@@ -23,13 +23,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from common import print_table
-from hucc_launch.results.status import RunStatus, survey
 from hydra.core.hydra_config import HydraConfig
 from processes import hucc_command
 
 import hucc
 from hucc_launch.folders.metrics import read_metrics
+from hucc_launch.folders.record import State
 from hucc_launch.folders.run_folder import RunFolder, find_runs
+from hucc_launch.jobs.status import RunStatus, survey
 
 SETTINGS = (
     "hydra/launcher=slurm deterministic=true device=cpu max_steps=12000 actors.threads=2 "
@@ -74,7 +75,7 @@ def parent_of(process: int) -> int:
 
 
 def strike(blow: str, run: RunStatus) -> bool:
-    if not (run.job and (processes := process_of(run.folder))):
+    if not (run.job and run.job.name and (processes := process_of(run.folder))):
         return False
     if blow == "requeue":
         return (
@@ -126,21 +127,21 @@ def disturb(
         time.sleep(rng.uniform(0.3, 1.5))
         is_over = all(wait.poll() is not None for wait in waits)
         found = survey([run for run in find_runs(parent) if run.path not in finished]).runs
-        finished |= {r.folder.path: r.record["attempts"] for r in found if r.state == "done"}
-        if failed := [run for run in found if run.record["state"] in ("failed", "cancelled")]:
+        finished |= {r.folder.path: r.record.attempts for r in found if r.state is State.DONE}
+        if failed := [run for run in found if run.record.state in (State.FAILED, State.CANCELLED)]:
             raise SystemExit(f"{failed[0].folder.path}: {failed[0].error}")
         training = [
             run
             for run in found
-            if run.state == "running"
-            and (run.folder.path, run.record["attempts"]) not in struck
+            if run.state is State.RUNNING
+            and (run.folder.path, run.record.attempts) not in struck
             and is_training(run.folder)
         ]
         if training and blows.total() < per_run * (len(finished) + 15):
             blow, victim = rng.choice(kinds), rng.choice(training)
             if strike(blow, victim):
                 blows[blow] += 1
-                struck.add((victim.folder.path, victim.record["attempts"] * (blow != BLOWS[0])))
+                struck.add((victim.folder.path, victim.record.attempts * (blow != BLOWS[0])))
     return blows, finished
 
 
@@ -198,7 +199,7 @@ def main() -> None:
     minutes = (time.monotonic() - start) / 60
     blows[BLOWS[0]] = (folder / "slurm/log/slurmctld.log").read_text().count("preempted JobId")
     records = {path: RunFolder(path).record() for path in finished}
-    again = sum(records[path]["attempts"] > attempts for path, attempts in finished.items())
+    again = sum(records[path].attempts > attempts for path, attempts in finished.items())
     with ProcessPoolExecutor() as pool:
         faults = Counter(fault for found in pool.map(faults_of, finished) for fault in found)
     wrong = {
@@ -209,8 +210,8 @@ def main() -> None:
         "Runs with a step missing or twice in TensorBoard": faults["events"],
     }
     rows = {
-        "Runs done": sum(record["state"] == "done" for record in records.values()),
-        "Starts": sum(record["attempts"] for record in records.values()),
+        "Runs done": sum(record.state is State.DONE for record in records.values()),
+        "Starts": sum(record.attempts for record in records.values()),
         **{f"Blows: {blow}": blows[blow] for blow in kinds},
         **wrong,
         "Minutes": round(minutes),

@@ -16,13 +16,14 @@ from typing import Any
 
 import numpy as np
 from common import print_table
-from hucc_launch.folders.sweep_folder import Sweep
-from hucc_launch.search.decisions import next_runs
 from processes import hucc_command
 
-from hucc_launch.search.definition import TRIAL, Definition, Ending, SearchFolder
+from hucc_launch.folders.record import Lines, Stage, State
+from hucc_launch.jobs.sweep import Sweep
+from hucc_launch.search.definition import Search, SearchFolder
 from hucc_launch.search.history import History, Outcome
-from hucc_launch.search.space import Dimension, Lines, value_in
+from hucc_launch.search.methods import method_of
+from hucc_launch.search.space import Dimension, value_in
 
 FOLDER = Path(__file__).parents[1] / "build" / "searches"
 REPEATS, AT_ONCE = 5, 4
@@ -64,28 +65,22 @@ def hartmann(config: Lines) -> float:
 def regret(method: str, repeat: int) -> float:
     """Plays a search with the workers' own decisions, and with several runs under way at once."""
     space, seeds = [Dimension(name, (), 0.0, 1.0) for name in "xyz"], [("seed=0",), ("seed=1",)]
-    search = Definition("", "", method, _FUNCTION_TRIALS, [], space, list(seeds), seed=repeat)
-    history, rng = History(sweep := Sweep(FOLDER)), random.Random(repeat)
+    search = Search("", "", method, _FUNCTION_TRIALS, [], space, list(seeds), seed=repeat)
+    strategy = method_of(SearchFolder(Sweep(FOLDER), ""), search)
+    history, rng = History(), random.Random(repeat)
     running: deque[Outcome] = deque()
     while True:
-        roles = (
-            next_runs(SearchFolder(sweep, ""), search, history, 0)
-            if len(running) < AT_ONCE
-            else None
-        )
-        if roles and not isinstance(roles, Ending):
-            running += (new := [Outcome(repr(role), role) for role in roles])
+        if len(running) < AT_ONCE and (proposals := strategy.propose(history)):
+            running += (new := [Outcome(repr(each), each) for each in proposals])
             for run in new:
                 history.add(run)
         elif running:
             run = running.popleft()
-            history.add(
-                run._replace(state="done", score=rng.gauss(hartmann(run.role.config), _NOISE))
-            )
+            score = rng.gauss(hartmann(run.proposal.config), _NOISE)
+            history.add(run._replace(state=State.DONE, score=score))
         else:
-            return _BEST - hartmann(
-                max(history.trials(TRIAL), key=lambda trial: trial.score).config
-            )
+            winner = max(history.trials(Stage.TRIAL), key=lambda trial: trial.score)
+            return _BEST - hartmann(winner.config)
 
 
 def best_of(sweep: Path, command: list[str], **variables: str) -> dict[str, Any]:

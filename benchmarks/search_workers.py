@@ -5,6 +5,7 @@ once. This script needs root.
 """
 
 import argparse
+import dataclasses
 import json
 import os
 import random
@@ -20,14 +21,14 @@ from pathlib import Path
 from chaos import BLOWS, strike
 from cluster import private_slurm
 from common import print_table
-from hucc_launch.folders.snapshot import BOOT
-from hucc_launch.folders.sweep_folder import Sweep
-from hucc_launch.results.status import survey
 from processes import hucc_command
 
 from hucc_launch.folders.metrics import read_metrics
+from hucc_launch.folders.record import Proposal, Stage, State
 from hucc_launch.folders.run_folder import RunFolder, find_runs
-from hucc_launch.search.definition import SearchFolder
+from hucc_launch.jobs.snapshot import BOOT
+from hucc_launch.jobs.status import survey
+from hucc_launch.search.definition import SearchFolder, searches_in
 
 APP = Path(__file__).with_name("search_app.py")
 WORKERS, TRIALS, SEEDS, FRESH, MANY = 4, 60, 2, 5, 2000
@@ -43,7 +44,7 @@ def submit(sweep: Path, seconds: str) -> SearchFolder:
     keys = "search=tpe", f"samples={TRIALS}", f"confirm={FRESH}"
     slurm = "hydra/launcher=hucc_slurm", f"hydra.launcher.workers={WORKERS}"
     launch(sweep, *slurm, *(f"hydra.sweeper.{k}" for k in keys), f"seed=range({SEEDS})", seconds)
-    return SearchFolder.all_in(Sweep(sweep))[0]
+    return searches_in([sweep])[0]
 
 
 def busy_share(sweep: Path) -> list[str]:
@@ -71,15 +72,15 @@ def disturbed(sweep: Path) -> list[str]:
     while not search.ending():
         time.sleep(rng.uniform(2, 6))
         runs = survey(find_runs(sweep)).runs
-        for run in (each for each in runs if each.state == "done"):
-            done_after.setdefault(run.folder.path, run.record["attempts"])
-        if running := [run for run in runs if run.state == "running"]:
+        for run in (each for each in runs if each.state is State.DONE):
+            done_after.setdefault(run.folder.path, run.record.attempts)
+        if running := [run for run in runs if run.state is State.RUNNING]:
             blow = rng.choice(BLOWS)
             blows[blow] += strike(blow, rng.choice(running))
     folders = find_runs(sweep)
     sound = sum(
-        (record := run.record())["state"] == "done"
-        and done_after.get(run.path, record["attempts"]) == record["attempts"]
+        (record := run.record()).state is State.DONE
+        and done_after.get(run.path, record.attempts) == record.attempts
         and [row["step"] for row in read_metrics(run.path)] == list(range(1, 11))
         for run in folders
     )
@@ -98,23 +99,22 @@ def proposal_seconds(sweep: Path, method: str) -> list[str]:
         "hydra.sweeper.samples=1",
         "seed=0,1",
     )
-    (folder,), rng = SearchFolder.all_in(Sweep(sweep)), random.Random(0)
-    search, array, model = folder.definition(), folder.arrays()[0], find_runs(sweep)[0].record()
+    (folder,), rng = searches_in([sweep]), random.Random(0)
+    search, array, model = folder.read(), folder.arrays()[0], find_runs(sweep)[0].record()
     search.samples = 2 * MANY
-    folder.define(search)
+    folder.write(search)
 
-    def finish(run: RunFolder, **fields: object) -> None:
+    def finish(run: RunFolder, proposal: Proposal) -> None:
         run.path.mkdir(exist_ok=True)
-        run.update(durable=False, **(model | fields))
-        x, y = (float(line[2:]) for line in run.record()["search"]["config"])
+        run.write_record(dataclasses.replace(model, search=proposal), durable=False)
+        x, y = (float(line[2:]) for line in proposal.config)
         score = rng.gauss(-abs(x - 0.3) - y**2, 0.05)
         (run.path / "metrics.jsonl").write_text(json.dumps({"step": 10, "score": score}) + "\n")
 
     for trial in range(1, MANY):
         config = f"x={rng.random():.6f}", f"y={rng.uniform(-1, 1):.6f}"
-        for seeds in search.seeds:
-            role = search.role("trial", trial, config, seeds)
-            finish(RunFolder(sweep / f"{trial}-{seeds[0]}"), search=role._asdict())
+        for proposal in search.proposals(Stage.TRIAL, trial, config):
+            finish(RunFolder(sweep / f"{trial}-{proposal.seeds[0]}"), proposal)
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     module = [array.snapshot / BOOT, "hucc_launch.submitting.proposer", array.path]
     command, times = [sys.executable, *map(str, module), str(theirs.fileno())], []
@@ -129,8 +129,10 @@ def proposal_seconds(sweep: Path, method: str) -> list[str]:
             assert json.loads(ours.recv(4096)) == {"queued": SEEDS}
             times.append(time.perf_counter() - start)
             for entry in array.queue.entries():
-                run = array.run(str(array.queue.take(0, entry)))
-                finish(run, search=run.record()["search"])
+                run = RunFolder(sweep / str(array.queue.take(0, entry)))
+                proposed = run.record().search
+                assert proposed
+                finish(run, proposed)
     return [
         method,
         f"{statistics.median(times[1:]):.2f}",

@@ -97,7 +97,8 @@ def test_a_run_of_another_precision_is_not_pooled_with_those_of_format_1(old):
     config = yaml.safe_load(earlier.read_text()) | {"seed": 2, "learner": {"precision": "bfloat16"}}
     lines = [*record(earlier.parent)["overrides"], "seed=2", "learner.precision=bfloat16"]
     hucc.train(config, new := old / "sweep" / "new", labels=lines)
-    RunFolder(new).update(ignored=RunRules.ignored_keys)
+    with RunFolder(new).editing() as edited:
+        edited.ignored = list(RunRules.ignored_keys)
     rows = json.loads(run(HUCC, "report", old / "sweep", "--json").stdout)
     found = sorted((row["config"]["learner.precision"], row["seeds"]) for row in rows)
     assert found == [("bfloat16", 1), ("float32", 2), ("float32", 2)]
