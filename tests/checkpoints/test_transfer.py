@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 from helpers import same_weights, tiny
+from made_up import edit_record
 
 import hucc
 from hucc_launch.folders.checkpoints import newest_checkpoint
-from hucc_launch.folders.run_folder import RunFolder
 
 NORMALIZED = {"wrappers": ["normalize"]}
 
@@ -124,7 +124,7 @@ def test_sac_keeps_its_temperature_unless_the_config_sets_one(tmp_path):
 def test_a_folder_stands_for_its_weights_once_its_run_has_ended_well(
     earlier, tmp_path, state, message
 ):
-    RunFolder(folder := shutil.copytree(earlier, tmp_path / "run")).update(**state)
+    edit_record(folder := shutil.copytree(earlier, tmp_path / "run"), **state)
     checkpoint = newest_checkpoint(folder)
     assert tiny(init_from=checkpoint).init_from == str(checkpoint)
     if message:
@@ -135,6 +135,6 @@ def test_a_folder_stands_for_its_weights_once_its_run_has_ended_well(
 
 
 def test_the_skills_of_a_failed_run_are_refused(skills, tmp_path):
-    RunFolder(folder := shutil.copytree(skills, tmp_path / "run")).update(state="failed")
+    edit_record(folder := shutil.copytree(skills, tmp_path / "run"), state="failed")
     with pytest.raises(hucc.ConfigError, match=r"^agent\.skills: .* has failed"):
         hucc.compose("experiment=pointmass_hsd3", f"agent.skills={folder}")

@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
+from made_up import edit_record
 from unusual_envs import env_of
 
 import hucc
 from hucc.cli import main
 from hucc_launch.folders.metrics import read_metrics
-from hucc_launch.folders.run_folder import RunFolder
 
 SMALL = {
     "device": "cpu",
@@ -86,7 +86,7 @@ def test_a_new_seed_is_pooled_with_it_only_if_the_env_is_read_alike(
     old, name, declared, conditions, capsys
 ):
     (both := old / "both").mkdir()
-    RunFolder((old / name).rename(both / "old")).update(overrides=["seed=0"])
+    edit_record((old / name).rename(both / "old"), overrides=["seed=0"])
     settings = SMALL | RUNS[name] | {"seed": 1, "env": RUNS[name]["env"] | declared}
     labels = ["seed=1", "env.team=true"] if "team" in declared else ["seed=1"]
     hucc.train(settings, both / "new", labels=labels)

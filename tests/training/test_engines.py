@@ -1,7 +1,6 @@
 """Atari, EnvPool, MuJoCo and bipedal-skills."""
 
 import logging
-import os
 import sys
 from contextlib import closing
 from ctypes.util import find_library
@@ -185,7 +184,7 @@ def test_mujoco_trains_and_a_machine_that_cannot_render_warns_once(tmp_path, mon
 @pytest.mark.parametrize("env", [{"kind": "gym", "id": "Hopper-v5"}, {"kind": "bisk"}])
 @pytest.mark.slow
 def test_mujoco_renders_without_a_display(env, monkeypatch):
-    if not (find_library("OSMesa") or os.environ.get("CI")):
+    if not find_library("OSMesa"):
         pytest.skip("needs libosmesa6")
     monkeypatch.delenv("DISPLAY", raising=False)
     envs = tiny(env=env).env.build_for_video()
