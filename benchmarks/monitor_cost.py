@@ -2,21 +2,23 @@
 
 import json
 import os
+import re
 import secrets
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from common import print_table
 
 import hucc
 from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.monitor.access import HOST
 from hucc_launch.monitor.dashboard import Dashboard
-from hucc_launch.monitor.server import HOST, LocalVisdomServer
 from hucc_launch.monitor.sinks import Server, login_from_environment
 from hucc_launch.results.sweep_view import SweepView
 
@@ -54,7 +56,7 @@ def refresh_ms(points: int, port: int, folder: Path) -> float:
     for seed, run in enumerate(runs):
         run.path.mkdir(parents=True)
         run.write_config({"seed": seed})
-        run.update(state="running")
+        (run.path / "run.json").write_text(json.dumps({"format": 1, "state": "running"}))
     log(range(1, points))
     view = SweepView(folder, from_within=True)
     sink = Server(HOST, port, login_from_environment())
@@ -68,21 +70,29 @@ def refresh_ms(points: int, port: int, folder: Path) -> float:
     return statistics.median(times[1:])  # the first refresh connects
 
 
+@contextmanager
+def visdom_server() -> Iterator[int]:
+    """Yields the port of a server in another process, as that of a user would be."""
+    with tempfile.TemporaryDirectory() as empty:
+        command = [HUCC, "monitor", empty, "--login"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            assert process.stdout
+            try:
+                yield int(re.findall(r":(\d+)/", process.stdout.readline())[0])
+            finally:
+                process.terminate()
+
+
 def main() -> None:
     os.environ["VISDOM_PASSWORD"] = secrets.token_hex()
-    server = LocalVisdomServer(None, login_from_environment())
-    with tempfile.TemporaryDirectory() as name, closing(server):
+    with tempfile.TemporaryDirectory() as name, visdom_server() as port:
         folder = Path(name)
-        server.keep_running()
-        costs = [
-            [f"{n:,}", f"{refresh_ms(n, server.port, folder / str(n)):.0f}"]
-            for n in (1000, 100_000)
-        ]
+        costs = [[f"{n:,}", f"{refresh_ms(n, port, folder / str(n)):.0f}"] for n in (1000, 100_000)]
         print_table(["Points a run", "Milliseconds a refresh"], costs, "refresh")
         speeds: dict[str, list[float]] = {mode: [] for mode in MODES}
         for index in range(ROUNDS * len(MODES)):
             mode = MODES[index % len(MODES)]
-            speeds[mode].append(training_speed(mode, server.port, folder / f"speed{index}"))
+            speeds[mode].append(training_speed(mode, port, folder / f"speed{index}"))
     rows = []
     for mode, values in speeds.items():
         median = statistics.median(values)

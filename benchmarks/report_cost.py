@@ -19,7 +19,7 @@ from processes import hucc_command
 
 from hucc_launch.folders.metrics import last_row
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.monitor.server import HOST
+from hucc_launch.monitor.access import HOST
 from hucc_launch.monitor.sinks import Server
 
 RUNS, LINES, SEEDS, FILES, WATCH_S = 5000, 20_000, 5, 50, 45
@@ -27,9 +27,10 @@ RUNS, LINES, SEEDS, FILES, WATCH_S = 5000, 20_000, 5, 50, 45
 
 def add_run(path: Path, config: dict[str, Any], metrics: str | Path, **record: Any) -> None:
     path.mkdir(parents=True)
-    (run := RunFolder(path)).write_config(config, durable=False)
+    RunFolder(path).write_config(config, durable=False)
     overrides = [f"{key}={value}" for key, value in config.items()]
-    run.update(durable=False, **({"state": "done", "overrides": overrides} | record))
+    fields = {"format": 1, "state": "done", "overrides": overrides} | record
+    (path / "run.json").write_text(json.dumps(fields))
     if isinstance(metrics, Path):
         os.link(metrics, path / "metrics.jsonl")
     else:
@@ -40,7 +41,7 @@ def make_sweep(folder: Path) -> Path:
     train = hucc_command("train", "max_steps=5000", f"hydra.run.dir={folder / 'real'}")
     subprocess.run(train, check=True, capture_output=True)
     real, rng = RunFolder(folder / "real"), random.Random(0)
-    names, config, record = list(last_row(real.path)), real.config(), real.record()
+    names, config, record = list(last_row(real.path)), real.config(), real.record().to_json()
     for index in range(FILES):
         with (folder / f"{index}.jsonl").open("w") as file:
             for line in range(1, LINES + 1):
@@ -80,14 +81,9 @@ def monitor_row(sweep: Path) -> list[str]:
                     break
         seconds = time.perf_counter() - start
         time.sleep(WATCH_S)
-        children = subprocess.check_output(["pgrep", "-P", str(process.pid)], text=True).split()
-        peak = sum(map(_peak_megabytes, [process.pid, *map(int, children)]))
+        peak = _peak_megabytes(process.pid)
         process.terminate()
-    return [
-        "`hucc monitor`, to its first curves; memory with its server",
-        f"{seconds:.1f}",
-        f"{peak:.0f}",
-    ]
+    return ["`hucc monitor`, to its first curves", f"{seconds:.1f}", f"{peak:.0f}"]
 
 
 def _peak_megabytes(process: int) -> float:

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 from helpers import HUCC, environment, isolated, run
-from hucc_launch.results.status import recorded
-from made_up import add_points, add_run
+from made_up import add_points, add_run, edit_record
 
 from hucc_launch.folders.run_folder import RunFolder, find_runs
+from hucc_launch.jobs.status import RunStatus
 from hucc_launch.sync.copying import Cursor, copy_run, cursor_after
 
 READ_MLFLOW = """
@@ -99,18 +99,18 @@ class Remembering:
 def test_the_last_row_waits_until_the_run_ends_and_a_moved_folder_repeats_nothing(tmp_path):
     path = add_run(tmp_path / "first", "a", {"x": 1}, [(1, 1.0), (2, 2.0)], "running")
     tracker = Remembering()
-    assert copy_run(recorded(RunFolder(path)), tracker).rows == 1
-    assert not copy_run(recorded(RunFolder(path)), tracker).is_changed
-    RunFolder(path).update(state="done")
+    assert copy_run(RunStatus(RunFolder(path)), tracker).rows == 1
+    assert not copy_run(RunStatus(RunFolder(path)), tracker).is_changed
+    edit_record(path, state="done")
     path.parent.rename(tmp_path / "second")
-    assert copy_run(recorded(find_runs(tmp_path)[0]), tracker).rows == 1
+    assert copy_run(RunStatus(find_runs(tmp_path)[0]), tracker).rows == 1
     assert [row["step"] for row in tracker.rows] == [1, 2]
 
 
 def test_a_resume_from_before_the_copied_rows_is_noticed(tmp_path):
     path, tracker = add_run(tmp_path, "a", {"x": 1}, [(1, 1.0), (2, 2.0)]), Remembering()
-    assert not copy_run(recorded(RunFolder(path)), tracker).is_rewritten
+    assert not copy_run(RunStatus(RunFolder(path)), tracker).is_rewritten
     (path / "metrics.jsonl").unlink()
     add_points(path, [(1, 1.0), (2, 7.0), (3, 8.0)])
-    assert copy_run(recorded(RunFolder(path)), tracker).is_rewritten
+    assert copy_run(RunStatus(RunFolder(path)), tracker).is_rewritten
     assert [row["step"] for row in tracker.rows] == [1, 2, 3]

@@ -1,4 +1,6 @@
 import getpass
+import importlib.util
+import logging
 import os
 import secrets
 import signal
@@ -6,18 +8,17 @@ import socket
 import stat
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 
 from hucc_launch.cli.parser import Parser
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.text import PROGRAM
+from hucc_launch.monitor.access import HOST, LocalServer
 from hucc_launch.monitor.assets import install_assets, package_folder, require_assets
 from hucc_launch.monitor.dashboard import Dashboard
-from hucc_launch.monitor.server import HOST, VISDOM_PORT, LocalServer, LocalVisdomServer
-from hucc_launch.monitor.sinks import Server, login_from_environment
-from hucc_launch.monitor.tensorboard import LocalTensorBoard
+from hucc_launch.monitor.sinks import VISDOM_PORT, Server, login_from_environment
 from hucc_launch.monitor.windows import env_name
 from hucc_launch.results.sweep_view import SweepView
 
@@ -61,28 +62,29 @@ def main(arguments: Sequence[str]) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that the server's folder is deleted
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
-    with ExitStack() as stack:
-        view = SweepView(options.dir)
-        if options.tensorboard:
-            board = stack.enter_context(closing(LocalTensorBoard(view, options.port)))
-            with suppress(OSError, LaunchError):  # so that it does not open on an empty page
-                view.refresh()
-                board.publish()
-            board.keep_running()
+    view = SweepView(options.dir)
+    if options.host:
+        package_folder("visdom")  # raises if it is not installed
+        sink = Server(options.host, options.port or VISDOM_PORT, login)
+        env = env_name(options.env or options.dir.resolve().name)
+        print(f"Sending to Visdom at {sink}, in the environment {env}")
+        return _follow(view, Dashboard(view, sink, env).publish)
+    logging.disable(logging.ERROR)  # the servers' own logs would bury the address
+    if options.tensorboard:
+        if importlib.util.find_spec("tensorboard") is None:
+            raise LaunchError("--tensorboard: it is not installed. Run: pip install tensorboard")
+        from hucc_launch.monitor.tensorboard import LocalTensorBoard
+
+        with closing(LocalTensorBoard(view, options.port)) as board:
             _announce(board)
-            return _follow(view, board, board)
-        if options.host:
-            package_folder("visdom")  # raises if it is not installed
-            sink = Server(options.host, options.port or VISDOM_PORT, login)
-            env = env_name(options.env or options.dir.resolve().name)
-            print(f"Sending to Visdom at {sink}, in the environment {env}")
-            return _follow(view, Dashboard(view, sink, env), None)
-        require_assets()
-        own = stack.enter_context(closing(LocalVisdomServer(options.port, login)))
-        own.keep_running()
+            return _follow(view, board.publish)
+    require_assets()
+    from hucc_launch.monitor.server import LocalVisdomServer
+
+    with closing(LocalVisdomServer(options.port, login)) as own:
         _announce(own, f"env/{env_name(options.env)}" if options.env else "", login)
         sink = Server(HOST, own.port, login, own.token)
-        return _follow(view, Dashboard(view, sink, options.env or "main"), own)
+        return _follow(view, Dashboard(view, sink, options.env or "main").publish)
 
 
 def _appears(folder: Path) -> bool:
@@ -116,17 +118,13 @@ def _hide_output() -> None:
             os.fchmod(sys.stdout.fileno(), mode & stat.S_IRWXU)
 
 
-def _follow(
-    view: SweepView, dashboard: Dashboard | LocalTensorBoard, own: LocalServer | None
-) -> None:
+def _follow(view: SweepView, publish: Callable[[], None]) -> None:
     said = ""
     while True:
-        if own:
-            own.keep_running()
         start, trouble = time.monotonic(), ""
         try:
             view.refresh()
-            dashboard.publish()
+            publish()
         except (OSError, LaunchError) as error:
             trouble = f"{str(error).partition('. ')[0]}. Still trying."
         if trouble != said:

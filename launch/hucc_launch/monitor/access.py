@@ -7,17 +7,47 @@ import hashlib
 import hmac
 import os
 import re
+import secrets
+import socket
+import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 
+from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.text import PROGRAM
 
+HOST = "127.0.0.1"
 _NO_TOKEN = f"This page is private. Open the whole address that `{PROGRAM} monitor` has printed."
 _OTHER_USER = "This page admits only connections from the account that started it."
 _OTHER_SITE = "This page takes no requests from other pages."
+
+
+class LocalServer:
+    """Listens on loopback: on `port`, or without one, on the first free port from `first_port`.
+
+    Attributes:
+        token: What a client must show, or None if the server has a login of its own.
+        home: A private folder for the server's files.
+    """
+
+    def __init__(self, port: int | None, first_port: int) -> None:
+        for each in range(first_port, first_port + 1000) if port is None else [port]:
+            with suppress(OSError, OverflowError):
+                self.socket = socket.create_server((HOST, each))
+                break
+        else:
+            raise LaunchError(f"Port {each} is in use, or is not allowed. Choose another --port.")
+        self.port: int = self.socket.getsockname()[1]
+        self.token: str | None = secrets.token_hex(24)
+        self._home = tempfile.TemporaryDirectory(prefix="hucc-monitor-")
+        self.home = Path(self._home.name)
+
+    def close(self) -> None:
+        self.socket.close()
+        self._home.cleanup()
 
 
 class Request(NamedTuple):

@@ -81,7 +81,7 @@ def install_assets() -> None:
                 (static / name).write_bytes(content.read())
 
 
-def write_pages(folder: Path) -> None:
+def write_pages(folder: Path) -> Path:
     """Copies Visdom's HTML pages, without their ways to send data elsewhere.
 
     Requests for files that are not installed go too. Those serve windows that hucc does not use.
@@ -92,7 +92,7 @@ def write_pages(folder: Path) -> None:
         named = re.search(r"static_url\(.(\w.*?).\)|href=.(favicon.png)", tag[0])
         return tag[0] if not named or (static / (named[1] or named[2])).exists() else ""
 
-    folder.mkdir(exist_ok=True)
+    folder.mkdir()
     for page in static.glob("*.html"):
         text = re.sub(r"<script [^>]*></script>|<link [^>]*>", if_installed, page.read_text())
         # After the login, stay at the address that was asked for.
@@ -100,6 +100,7 @@ def write_pages(folder: Path) -> None:
         text = re.sub(rf"<script .*{_PLOTLY}.*</script>", lambda tag: tag[0] + _NO_SHARING, text)
         text = re.sub(r".*PLOTLYENV.*", "", text).replace("<head>", _HEAD)
         (folder / page.name).write_text(text)
+    return folder
 
 
 def _missing() -> list[str]:

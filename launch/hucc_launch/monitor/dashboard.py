@@ -56,10 +56,7 @@ class Dashboard:
     def publish(self) -> None:
         self._forget_closed_windows()
         runs = self._view.runs
-        version = (
-            _version(runs),
-            [each.ending() for each in searches_in(r.path.parent for r in runs[:1])],
-        )
+        version = _version(runs), [each.ending() for each in searches_in([runs[0].path.parent])]
         if version != self._overview.version:
             pages = Pages(self._view, self._env)
             if [run.path for run in runs] == self._view.folders[:1]:

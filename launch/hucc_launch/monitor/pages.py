@@ -22,15 +22,7 @@ from hucc_launch.results.verdicts import cautions
 
 _ALSO_SHOWN = ("train/episode_return", "speed/steps_per_s")
 _MAX_ROWS, _MAX_VIDEOS, _METRIC_POINTS = 100, 4, 100
-_STATES = (
-    State.FAILED,
-    State.RUNNING,
-    State.PREEMPTED,
-    State.DONE,
-    State.PRUNED,
-    State.CANCELLED,
-    State.PENDING,
-)
+_FIRST = (State.FAILED, State.RUNNING, State.PREEMPTED, State.DONE, State.PRUNED)
 
 
 class Pages:
@@ -52,7 +44,8 @@ class Pages:
         # Failures come first. If not all runs fit, the best of the rest follow.
         self.listed = sorted(view.runs, key=lambda run: run.state is not State.FAILED)
         if len(self.listed) > _MAX_ROWS:
-            self.listed.sort(key=lambda r: (_STATES.index(r.state), -self._scoring.so_far([r])))
+            self.listed.sort(key=lambda run: -self._scoring.so_far([run]))
+            self.listed.sort(key=lambda run: (*_FIRST, run.state).index(run.state))
             del self.listed[_MAX_ROWS:]
 
     def run_env(self, run: Run) -> str:
@@ -139,7 +132,8 @@ class Pages:
     def _table(self) -> Window:
         runs = self._view.runs
         counts = Counter(run.state for run in runs)
-        states = ", ".join(f"{counts[state]:,} {state}" for state in _STATES if counts[state])
+        order = dict.fromkeys((*_FIRST, *State))
+        states = ", ".join(f"{counts[state]:,} {state}" for state in order if counts[state])
         links = ", ".join(link(self.metrics_env(task), task or "open") for task in self.drawn)
         header = ["run", "state", self._scoring.metric, "step", "settings", "why"]
         markup = f"<p>Every metric, by config: {links}</p>"

@@ -1,4 +1,7 @@
-"""Destinations for windows: a Visdom server, or a log file that Visdom can replay."""
+"""Destinations for windows: a Visdom server, or a log file that Visdom can replay.
+
+Every method may raise OSError.
+"""
 
 import contextlib
 import getpass
@@ -6,25 +9,15 @@ import hashlib
 import json
 import os
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from hucc_launch.common.files import write_text
 from hucc_launch.monitor.access import is_another_users, is_loopback
 from hucc_launch.monitor.assets import package_folder
 from hucc_launch.monitor.windows import Window
 
+VISDOM_PORT = 8097
 _TIMEOUT_S = 5
-
-
-class Sink(Protocol):
-    """Every method may raise OSError."""
-
-    def has(self, env: str, name: str) -> bool: ...
-    def send(self, env: str, name: str, window: Window) -> None: ...
-    def flush(self) -> None: ...
-
-    def close(self, env: str, name: str | None) -> None:
-        """Removes a window, or with None, the whole environment."""
 
 
 def login_from_environment() -> tuple[str, str] | None:
@@ -59,6 +52,7 @@ class Server:
         self._has_checked_owner = False
 
     def close(self, env: str, name: str | None) -> None:
+        """Removes a window, or with None, the whole environment."""
         # Visdom answers with an error if the environment is gone, or was never saved to a file.
         with contextlib.suppress(ConnectionError):
             self._post({"win": name, "eid": env}, "close")
@@ -124,3 +118,6 @@ class LogFile:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             write_text(self._path, "".join(self._lines.values()), durable=False)
             self._changed = False
+
+
+Sink = Server | LogFile

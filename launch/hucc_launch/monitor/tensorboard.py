@@ -1,14 +1,22 @@
 """Starts TensorBoard on links that name each run by its settings, and not by its id."""
 
-import importlib.util
+import io
+import logging
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
+from contextlib import redirect_stderr, suppress
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import werkzeug
+from tensorboard import program
+from werkzeug.serving import make_server
 
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.folders.run_folder import app_files
-from hucc_launch.monitor.server import LocalServer
+from hucc_launch.monitor.access import HOST, LocalServer, Request, intercept
 from hucc_launch.results.labels import short_keys, short_values
 from hucc_launch.results.sweep_view import SweepView
 
@@ -48,17 +56,33 @@ def _safe(name: str) -> str:
 
 
 class LocalTensorBoard(LocalServer):
-    """`publish` brings its list of runs up to date."""
+    """TensorBoard's own app, on threads of this process and behind `access.intercept`."""
 
     def __init__(self, view: SweepView, port: int | None) -> None:
-        if importlib.util.find_spec("tensorboard") is None:
-            raise LaunchError("--tensorboard: it is not installed. Run: pip install tensorboard")
-        super().__init__("TensorBoard", "hucc_launch.monitor.serve_tensorboard", port, _FIRST_PORT)
-        self._view, self._links = view, self.home / "runs"
-        self._links.mkdir()
+        super().__init__(port, _FIRST_PORT)
+        self._view = view
+        with suppress(OSError, LaunchError):  # so that it does not open on an empty page
+            view.refresh()
+            self.publish()
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)  # it would log the token
+        with redirect_stderr(io.StringIO()):  # where it says that TensorFlow is missing
+            board = program.TensorBoard(server_class=self._serving)
+            # The fast loader is a second server, which has no login.
+            board.configure(logdir=str(self.home), load_fast="false")
+            board.launch()
 
     def publish(self) -> None:
-        link_runs(self._view, self._links)
+        """Brings the list of runs up to date."""
+        link_runs(self._view, self.home)
 
-    def _prepare(self) -> tuple[Sequence[str], Mapping[str, str]]:
-        return [str(self._links)], {}
+    def _serving(self, app: Callable[..., Any], _: object) -> Any:
+        @werkzeug.Request.application
+        def guarded(request: werkzeug.Request) -> Any:
+            headers = {name.lower(): value for name, value in request.headers}
+            ports = request.environ["REMOTE_PORT"], self.port
+            if answer := intercept(Request(request.environ["RAW_URI"], headers, ports), self.token):
+                return werkzeug.Response(answer.text, answer.status, dict(answer.headers))
+            return app
+
+        server = make_server(HOST, self.port, guarded, threaded=True, fd=self.socket.fileno())
+        return SimpleNamespace(serve_forever=server.serve_forever, get_url=lambda: "")

@@ -169,17 +169,15 @@ def _trials(search: SearchView) -> Figure | None:
 
 
 def _schedule(search: SearchView) -> Figure | None:
-    if not (lineages := search.schedules()):
+    if not (schedules := search.schedules()):
         return None
     panels, end = [], search.definition.rungs[-1] + search.definition.rungs[0]
     for index, key in enumerate(search.definition.space[:_MAX_KEYS]):
         series = []
-        for number, (seeds, lineage) in enumerate(lineages.items()):
-            steps = [*(run.proposal.step for run in lineage), end]
-            values = [
-                _place(key, value_in(r.proposal.config[index])) for r in (*lineage, lineage[-1])
-            ]
-            name = " ".join(seeds) if len(lineages) > 1 else ""
+        for number, (_, line) in enumerate(schedules):
+            steps = [*(each.step for each in line), end]
+            values = [_place(key, value_in(each.config[index])) for each in (*line, line[-1])]
+            name = " ".join(line[0].seeds) if len(schedules) > 1 else ""
             series.append(Series("steps", steps, values, STYLES[number % len(STYLES)], name))
         panels.append(Panel(STEPS, _key_axis(key), series))
     caption = "The settings of each population's best run and of its ancestors."

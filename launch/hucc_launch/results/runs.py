@@ -36,11 +36,8 @@ class Run:
             self.overrides["resumed_from"] = ", ".join(record.resumed_from)
         self._unused = tuple(f"{key}." for key in record.unused)
         stage = record.search and record.search.stage
-        self.is_confirmation, self.is_member = (
-            stage is Stage.CONFIRMATION,
-            stage is Stage.POPULATION,
-        )
-
+        self.is_confirmation = stage is Stage.CONFIRMATION
+        self.is_member = stage is Stage.POPULATION
         keys = _seed_keys(tuple(self.settings or self.overrides))
         keys = [key for key in keys if key in self.overrides] or keys
         seed = self.value_of(keys[0]) if keys else None
@@ -49,12 +46,9 @@ class Run:
     @property
     def ignored_keys(self) -> tuple[str, ...]:
         """The keys that cannot change its result, if a launcher has listed them."""
-        keys = self.record.ignored
-        if "learner" in keys and self.record.is_huccs:
-            # hucc's first release listed the whole group, although the precision matters.
-            learner = (key for key in self.settings if key.startswith("learner."))
-            keys = [key for key in (*keys, *learner) if key not in ("learner", "learner.precision")]
-        return tuple(keys)
+        keys = tuple(self.record.ignored)
+        is_released = "learner" in keys and self.record.is_huccs
+        return _without_precision(keys, tuple(self.settings)) if is_released else keys
 
     def uses(self, key: str) -> bool:
         if key == "env.team" and self.record.is_huccs and key not in self.settings:
@@ -73,6 +67,13 @@ class Run:
 
     def videos(self) -> list[Path]:
         return sorted(self.path.glob("videos/*.gif")) if self.settings else []
+
+
+@functools.lru_cache(maxsize=64)
+def _without_precision(ignored: tuple[str, ...], keys: tuple[str, ...]) -> tuple[str, ...]:
+    """hucc's first release ignored the whole group `learner`, although the precision matters."""
+    learner = (key for key in keys if key.startswith("learner."))
+    return tuple(key for key in (*ignored, *learner) if key not in ("learner", "learner.precision"))
 
 
 @functools.lru_cache(maxsize=64)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from hucc_launch.common.settings import key_of
 from hucc_launch.common.text import counted, duration, number, unescaped
-from hucc_launch.folders.record import Lines, Objective, Stage, State
+from hucc_launch.folders.record import Lines, Objective, Proposal, Stage, State
 from hucc_launch.search.definition import SearchFolder
 from hucc_launch.search.history import History, Outcome, Trial
 from hucc_launch.search.population import current_members
@@ -31,8 +31,8 @@ class SearchView:
         self._history: History = earlier._history if earlier else History()
         self._history.refresh(folder.sweep, self.definition)
         self._trials = self._history.trials(Stage.TRIAL)
-        self._done = [trial for trial in self._trials if trial.state is State.DONE]
-        self._best_first = sorted(self._done, key=lambda trial: -trial.score)
+        self._done = _best_first(self._trials)
+        self._confirmation = self._history.trials(Stage.CONFIRMATION)
         objectives = (folder.sweep.run(n).record_or_fault().objective for n in self._history.runs)
         self.metric, maximize = next(filter(None, objectives), Objective("score"))
         self._sign = 1 if maximize else -1
@@ -65,21 +65,18 @@ class SearchView:
         configs = [list(map(value_in, trial.config)) for trial, _ in self.judged]
         return effects(self.definition.space, configs, [score for _, score in self.judged])
 
-    def schedules(self) -> dict[Lines, list[Outcome]]:
-        """Returns each population's best finished run and its ancestors, the oldest first."""
-        lineages, runs = {}, self._history.runs
+    def schedules(self) -> list[tuple[Outcome, list[Proposal]]]:
+        """Returns each population's best finished run, and its line of ancestors down to itself."""
+        found, runs = [], self._history.runs
+        done = [run for run in runs.values() if run.state is State.DONE and run.proposal.lineage]
+        done.sort(key=lambda run: (-run.score, run.proposal.rung, run.proposal.trial))
         for seeds in self.definition.seeds:
-            ended = [
-                r for r in runs.values() if r.proposal.seeds == seeds and r.state is State.DONE
-            ]
-            if ended and self.definition.rungs:
-                lineage = [
-                    max(ended, key=lambda run: (run.score, -run.proposal.rung, -run.proposal.trial))
-                ]
-                while lineage[0].proposal.parent in runs:
-                    lineage.insert(0, runs[str(lineage[0].proposal.parent)])
-                lineages[seeds] = lineage
-        return lineages
+            if winner := next((run for run in done if run.proposal.seeds == seeds), None):
+                line = [winner.proposal]
+                while parent := runs.get(line[0].parent or ""):
+                    line.insert(0, parent.proposal)
+                found.append((winner, line))
+        return found
 
     def lines(self) -> list[str]:
         """Describes the search in words."""
@@ -95,12 +92,8 @@ class SearchView:
         ended = f"{len(self._trials) - states['under way']:,} of {counted(samples, 'trial')}"
         parts = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
         lines = [f"Search by {method}: {ended} ({parts}), with {cost}"]
-        if fresh := [
-            run for trial in self._history.trials(Stage.CONFIRMATION) for run in trial.runs
-        ]:
-            lines.append(
-                f"Confirmation: {sum(r.state.is_final for r in fresh)} of {len(fresh)} runs."
-            )
+        if fresh := [run.state.is_final for trial in self._confirmation for run in trial.runs]:
+            lines.append(f"Confirmation: {sum(fresh)} of {len(fresh)} runs.")
         if self.definition.space and self._done:
             lines += [self._best_trial(), *self._importance(), *self._edges()]
         return lines
@@ -108,13 +101,13 @@ class SearchView:
     def _best_trial(self) -> str:
         records = [next(same) for _, same in itertools.groupby(self.progress(), lambda p: p[1])]
         path = ", ".join(f"{number(best)} after {duration(spent)}" for spent, best in records[-4:])
-        config = _text(self._best_first[0].config)
+        config = _text(self._done[0].config)
         return f"Best trial so far: {config}. The best {self.metric} was {path}."
 
     def _importance(self) -> list[str]:
         if not (found := self.effects):
             return []
-        best, parts = self._best_first[: max(3, len(self._done) // 10)], []
+        best, parts = self._done[: max(3, len(self._done) // 10)], []
         for index in sorted(range(len(found)), key=lambda index: -found[index].importance):
             key = self.definition.space[index]
             parts.append(f"{key.key} {found[index].importance:.0%}")
@@ -124,10 +117,7 @@ class SearchView:
         return [f"Importance, as a share of the variance between trials: {'; '.join(parts)}."]
 
     def _edges(self) -> list[str]:
-        confirmed = [
-            trial for trial in self._history.trials(Stage.CONFIRMATION) if trial.state is State.DONE
-        ]
-        best, lines = max(confirmed or self._done, key=lambda trial: trial.score), []
+        best, lines = (_best_first(self._confirmation) or self._done)[0], []
         for key, text in zip(self.definition.space, map(value_in, best.config), strict=True):
             if not key.choices and not _EDGE < (place := key.fraction_of(text)) < 1 - _EDGE:
                 end, span = "upper" if place > 0.5 else "lower", f"{key.low:g} to {key.high:g}"
@@ -138,22 +128,19 @@ class SearchView:
         return lines
 
     def _population_lines(self, cost: str) -> list[str]:
-        members = current_members(self._history).values()
-        done = (
-            f"{sum(r.state is State.DONE for r in members):,} of {counted(len(members), 'member')}"
-        )
-        forks = counted(
-            sum(bool(run.proposal.parent) for run in self._history.runs.values()), "fork"
-        )
-        lines = [f"Population-based training: {done} done, after {forks} and {cost}"]
-        for seeds, lineage in self.schedules().items():
-            name = f"The best run with {_text(seeds)}" if seeds else "The best run"
-            winner = lineage[-1]
+        states = [run.state for run in current_members(self._history).values()]
+        done = f"{states.count(State.DONE):,} of {counted(len(states), 'member')} done"
+        forks = sum(bool(run.proposal.parent) for run in self._history.runs.values())
+        lines = [f"Population-based training: {done}, after {counted(forks, 'fork')} and {cost}"]
+        for winner, line in self.schedules():
+            name = f"The best run with {_text(line[0].seeds)}" if line[0].seeds else "The best run"
             lines.append(f"{name} is {winner.id}, at {number(self._sign * winner.score)}:")
-            lines += [
-                f"  from step {r.proposal.step:,.0f}: {_text(r.proposal.config)}" for r in lineage
-            ]
+            lines += [f"  from step {each.step:,.0f}: {_text(each.config)}" for each in line]
         return lines
+
+
+def _best_first(trials: Iterable[Trial]) -> list[Trial]:
+    return sorted((each for each in trials if each.state is State.DONE), key=lambda t: -t.score)
 
 
 def _extent(key: Dimension, values: list[str]) -> str:

@@ -47,12 +47,6 @@ def in_order(runs: Sequence[RunStatus]) -> list[RunStatus]:
     return sorted(runs, key=lambda run: (run.folder.path.parts[:-1], run.record.number))
 
 
-def as_table(runs: Sequence[RunStatus], most: int | None, among: Sequence[RunStatus] = ()) -> str:
-    header, rows = status_rows(runs, most, among)
-    hidden = len(runs) - len(rows)
-    return table(header, rows) + (f"\nand {hidden:,} more (--all shows them)" if hidden else "")
-
-
 def sweeps_table(runs: Sequence[RunStatus], root: Path) -> str | None:
     """Returns a row for each sweep below `root`, or None if there is none.
 
@@ -72,10 +66,8 @@ def sweeps_table(runs: Sequence[RunStatus], root: Path) -> str | None:
     return table(["sweep", "runs", "states", "varies"], rows)
 
 
-def status_rows(
-    runs: Sequence[RunStatus], most: int | None, among: Sequence[RunStatus] = ()
-) -> tuple[list[str], list[list[str]]]:
-    """Returns the header and rows. If over `most` runs, failed and active ones come first.
+def as_table(runs: Sequence[RunStatus], most: int | None, among: Sequence[RunStatus] = ()) -> str:
+    """Returns a row for each run. If over `most` runs, failed and active ones come first.
 
     There is a column for each override that differs between these runs and those of `among`.
     """
@@ -87,18 +79,19 @@ def status_rows(
     metrics = {facts["metric"] for facts, _ in shown if facts["score"] is not None}
     score = metrics.pop() if len(metrics) == 1 else "score"
     header = ["id", *keys, "state", "step", "done", "eta", score, "memory", "starts", "why"]
-    return header, [[facts["id"], *row, *_cells(facts)] for facts, row in shown]
+    text, hidden = table(header, [_row(*each) for each in shown]), len(runs) - len(shown)
+    return f"{text}\nand {hidden:,} more (--all shows them)" if hidden else text
 
 
-def _cells(facts: dict[str, Any]) -> list[str]:
-    progress, eta_s, score, memory = (
-        facts[k] for k in ("progress", "eta_s", "score", "peak_memory_mb")
-    )
+def _row(facts: dict[str, Any], values: list[str]) -> list[str]:
+    progress, score, memory = facts["progress"], facts["score"], facts["peak_memory_mb"]
     return [
+        facts["id"],
+        *values,
         facts["state"],
         f"{facts['step']:,}" if facts["step"] else "",
         f"{progress:.0%}" if progress and facts["state"] != "done" else "",
-        duration(eta_s) if eta_s else "",
+        duration(facts["eta_s"]) if facts["eta_s"] else "",
         "" if score is None else f"{score:.4g}",
         size(memory * 2**20) if memory else "",
         str(facts["attempts"] or ""),

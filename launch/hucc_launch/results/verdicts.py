@@ -93,9 +93,7 @@ def cautions(view: SweepView) -> list[str]:
     """Returns what differs between the runs, although the ranking treats them alike."""
     lines = []
     for task, configs in view.tasks.items():
-        budgets = [
-            run.record.budget for config in configs for run in config.all_runs if run.record.budget
-        ]
+        budgets = list(filter(None, (run.record.budget for c in configs for run in c.all_runs)))
         for key in dict.fromkeys(key for budget in budgets for key in budget):
             if len(values := dict.fromkeys(shown(budget.get(key)) for budget in budgets)) > 1:
                 which = f"The runs on {task}" if task else "The runs"

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import socket
 import subprocess
 
@@ -22,7 +21,6 @@ NOBODY = 65534
 @pytest.fixture(scope="module")
 def visdom():
     with contextlib.closing(LocalVisdomServer(0)) as server:
-        server.keep_running()
         window = {"data": [{"type": "text", "content": "my results"}], "opts": {}}
         Server("127.0.0.1", server.port, token=server.token).send("main", "mine", window)
         yield f"http://127.0.0.1:{server.port}", server
@@ -94,11 +92,10 @@ def test_there_is_one_port_and_no_command_line_has_the_token(tmp_path, scripts, 
         assert requests.post(f"{url}/data/runs").status_code == 403
         assert requests.get(f"{url}/?token={token}").status_code == 200
         assert token not in run("ps", "-eww", "-o", "args", errors="replace").stdout
-        (child,) = run("pgrep", "-P", process.pid).stdout.split()
+        assert not run("pgrep", "-P", process.pid, check=False).stdout
         listening = run("ss", "-Hltnp").stdout.splitlines()
-        own = [line for line in listening if re.search(f"pid=({child}|{process.pid}),", line)]
+        own = [line for line in listening if f"pid={process.pid}," in line]
         assert [f"http://{line.split()[3]}" for line in own] == [url]
-    wait_until(lambda: child not in run("ss", "-Hltnp").stdout)  # though the monitor was killed
 
 
 @pytest.mark.slow

@@ -6,15 +6,15 @@ import shutil
 import sys
 
 import pytest
-from hucc_launch.folders.sweep_folder import Sweep
-from made_up import add_points, add_run
+from made_up import add_points, add_run, edit_record
 
 from hucc_launch.cli import main
-from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.record import Proposal, Stage
+from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.monitor.dashboard import Dashboard
 from hucc_launch.monitor.sinks import LogFile
 from hucc_launch.results.sweep_view import SweepView
-from hucc_launch.search.definition import CONFIRMATION, TPE, TRIAL, Definition, SearchFolder
+from hucc_launch.search.definition import Search, SearchFolder
 from hucc_launch.search.space import Dimension
 
 
@@ -36,15 +36,15 @@ def search(tmp_path):
     """Twelve trials that score -(x - 7)^2, of which x=0 failed. On fresh seeds, x=6 is the best."""
     sweep = tmp_path / "sweep"
     space = [Dimension("x", low=0, high=11, is_whole=True)]
-    definition = Definition("s", "t", TPE, 12, [], space, [("seed=0",)], program=["python", "a.py"])
-    SearchFolder(Sweep(sweep), "s").define(definition)
-    trials = [(TRIAL, x, 0, -((x - 7) ** 2)) for x in range(12)]
-    fresh = [(CONFIRMATION, x, s, -10 * x + s / 10) for x in (6, 7) for s in (1000, 1001, 1002)]
+    definition = Search("s", "t", "tpe", 12, [], space, [("seed=0",)], program=["python", "a.py"])
+    SearchFolder(Sweep(sweep), "s").write(definition)
+    trials = [(Stage.TRIAL, x, 0, -((x - 7) ** 2)) for x in range(12)]
+    fresh = [(Stage.CONFIRMATION, x, s, s / 10 - 10 * x) for x in (6, 7) for s in range(1000, 1003)]
     for stage, x, seed, score in trials + fresh:
         state = "done" if x else "failed"
         run = add_run(sweep, f"{x}-{seed}", {"x": x, "seed": seed}, [(1, 0), (2, score)], state)
-        part = definition.role(stage, x, (f"x={x}",), (f"seed={seed}",))
-        RunFolder(run).update(search=part._asdict(), seconds=60)
+        proposal = Proposal("s", "t", stage, x, (f"x={x}",), (f"seed={seed}",))
+        edit_record(run, search=proposal._asdict(), seconds=60)
     return sweep
 
 
@@ -94,6 +94,25 @@ def test_closed_windows_come_back_and_a_deleted_run_loses_its_page(search):
     assert page.windows("run_3-0") == before
     shutil.rmtree(search / "3-0")
     assert not page.windows("run_3-0")
+
+
+def test_a_population_shows_the_schedule_of_its_best_run(tmp_path):
+    sweep, space = tmp_path / "sweep", [Dimension("x", low=0, high=9)]
+    definition = Search("s", "t", "pbt", 2, [], space, [()], rungs=[10])
+    SearchFolder(Sweep(sweep), "s").write(definition)
+    for x, place, parent, state in (
+        (1, 0, None, "done"),
+        (2, 1, None, "pruned"),
+        (3, 1, "1", "done"),
+    ):
+        run = add_run(sweep, str(x), {"x": x}, [(20, x)], state)
+        fork = (parent, 1, 10) if parent else ()
+        proposal = Proposal("s", "t", Stage.POPULATION, place, (f"x={x}",), (), *fork)
+        edit_record(run, search=proposal._asdict())
+    windows = Page(sweep).windows()
+    (schedule,) = windows["schedule 0"]["data"]
+    assert (schedule["x"], schedule["y"]) == ([0, 10, 20], [1, 3, 3])
+    assert "2 of 2 members done, after 1 fork" in windows["verdict"]["data"][0]["content"]
 
 
 def test_one_run_is_shown_without_scipy(tmp_path, monkeypatch):

@@ -2,15 +2,13 @@
 
 import contextlib
 import json
-import os
 import re
 import shutil
-import signal
 import socket
 
 import pytest
 import requests
-from helpers import HUCC, background, environment, run, tiny, wait_until
+from helpers import HUCC, background, environment, tiny, wait_until
 from made_up import add_points, add_run
 from pages import free_port, monitor, websocket_status
 
@@ -39,14 +37,14 @@ def client_of(server):
 
 
 @pytest.mark.slow
-def test_curves_appear_grow_and_return_after_a_restart(tmp_path, page):
+def test_curves_appear_grow_and_return_once_closed(tmp_path, page):
     first = add_run(tmp_path, "a", {"name": "plain", "seed": 0}, [(1, 1), (2, 2)])
     add_run(tmp_path, "b", {"name": "plain", "seed": 1}, [(1, 3), (2, 5)])
     requested = []
     page.on("request", lambda request: requested.append(request.url))
     missing = []
     page.on("response", lambda response: response.status < 400 or missing.append(response.url))
-    with monitor(tmp_path) as (process, url, token, said):
+    with monitor(tmp_path) as (_, url, token, said):
         assert "ssh -N -L" in said
         page.goto(re.search(r"Open (\S+)", said)[1])
         page.wait_for_function(f"({CURVES})() == '2'")
@@ -70,13 +68,6 @@ def test_curves_appear_grow_and_return_after_a_restart(tmp_path, page):
         page.wait_for_function("() => document.querySelectorAll('table tr').length == 3")
         page.wait_for_function(f"({CURVES})() == '3,1'")
 
-        (server,) = run("pgrep", "-P", process.pid).stdout.split()
-        os.kill(int(server), signal.SIGKILL)
-        wait_until(
-            lambda: (
-                run("pgrep", "-P", process.pid, check=False).stdout.split() not in ([], [server])
-            )
-        )
         page.goto(url)
         page.wait_for_function(f"({CURVES})() == '3,1'")
         wait_until(lambda: sink.has("run_a", "runs"))
@@ -101,25 +92,22 @@ def test_a_login_keeps_others_out(tmp_path, page):
         page.wait_for_function(f"({CURVES})() == '2'")
 
 
-def test_a_separate_server_follows_a_folder_that_comes_late_and_no_proxy_is_asked(tmp_path):
-    with contextlib.closing(LocalVisdomServer(0, LOGIN)) as server:
-        server.keep_running()
-        options = "--host", "127.0.0.1", "--port", server.port, "--env", "far", "--login"
-        client, sweep = client_of(server), tmp_path / "sweep"
-        env = environment(http_proxy=f"http://127.0.0.1:{free_port()}", no_proxy="", **VARIABLES)
-
-        def window(name):
-            answer = client.get_window_data(env="far")
-            return json.loads(answer).get(name, {}) if answer.startswith("{") else {}
-
-        with background(HUCC, "monitor", sweep, *options, env=env) as process:
-            assert "Waiting" in process.stdout.readline()
-            add_run(tmp_path / "made", "a", {"x": 0}, [(1, 4), (2, 4)])
-            add_run(tmp_path / "made", "b", {"x": 1}, [], "failed", "x=1 is no good")
-            (tmp_path / "made").rename(sweep)
-            wait_until(lambda: window("runs").get("title") == "2 runs: 1 failed, 1 done", 120, 0.5)
-        assert "x=1 is no good" in window("runs")["content"]
-        assert window("objective")["content"]["data"][2]["y"] == [4, 4]
+def test_a_separate_server_gets_a_late_folder_also_after_a_restart_and_by_no_proxy(tmp_path):
+    port, sweep = free_port(), tmp_path / "sweep"
+    options = "--host", "127.0.0.1", "--port", port, "--env", "far", "--login"
+    env = environment(http_proxy=f"http://127.0.0.1:{free_port()}", no_proxy="", **VARIABLES)
+    with background(HUCC, "monitor", sweep, *options, env=env) as process:
+        assert "Waiting" in process.stdout.readline()
+        add_run(tmp_path / "made", "a", {"x": 0}, [(1, 4), (2, 4)])
+        add_run(tmp_path / "made", "b", {"x": 1}, [], "failed", "x=1 is no good")
+        (tmp_path / "made").rename(sweep)
+        for _ in range(2):
+            with contextlib.closing(LocalVisdomServer(port, LOGIN)) as server:
+                wait_until(lambda: Server("127.0.0.1", port, LOGIN).has("far_a", "runs"))
+                windows = json.loads(client_of(server).get_window_data(env="far"))
+            assert windows["runs"]["title"] == "2 runs: 1 failed, 1 done"
+            assert "x=1 is no good" in windows["runs"]["content"]
+            assert windows["objective"]["content"]["data"][2]["y"] == [4, 4]
 
 
 def test_missing_scripts_are_named_at_once(tmp_path, monkeypatch):
@@ -142,7 +130,6 @@ def test_a_run_streams_to_a_server_and_an_offline_log_replays(tmp_path, monkeypa
     for name, value in VARIABLES.items():
         monkeypatch.setenv(name, value)
     with contextlib.closing(LocalVisdomServer(0, LOGIN)) as server:
-        server.keep_running()
         visdom = {"enabled": True, "host": "127.0.0.1", "port": server.port}
         hucc.train(tiny(visdom=visdom | {"env": "live"}), tmp_path / "a")
         hucc.train(tiny(visdom=visdom | {"offline": True, "logfile": "v.log"}), tmp_path / "b")
@@ -162,9 +149,7 @@ def test_a_run_outlasts_a_bad_server_and_warns_once(tmp_path, trouble):
     with contextlib.ExitStack() as stack:
         port = free_port()
         if trouble == "refusing":
-            stack.enter_context(
-                contextlib.closing(LocalVisdomServer(port, ("a", "b")))
-            ).keep_running()
+            stack.enter_context(contextlib.closing(LocalVisdomServer(port, ("a", "b"))))
         if trouble == "stalled":
             stack.enter_context(socket.create_server(("127.0.0.1", port)))
         visdom = {"enabled": True, "host": "127.0.0.1", "port": port}

@@ -5,12 +5,11 @@ import re
 
 import numpy as np
 import pytest
-from made_up import add_points, add_run
+from made_up import add_points, add_run, edit_record
 from scipy import stats
 
 from hucc.cli import main
 from hucc_launch.folders.metrics import MetricsFile
-from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.results.estimates import band, estimate, seeds_to_separate, worse_than_first
 from hucc_launch.results.labels import legend
 from hucc_launch.results.series import MOST_POINTS, Curves
@@ -183,7 +182,7 @@ def test_the_score_can_be_any_metric_and_any_summary(tmp_path, capsys, options, 
 def test_runs_with_other_budgets_or_code_are_kept_apart_or_flagged(tmp_path, capsys):
     for seed, steps in enumerate((10, 10, 99)):
         run = add_run(tmp_path, str(seed), {"steps": steps, "seed": seed}, [(steps, seed)])
-        RunFolder(run).update(budget={"steps": steps}, code={"commit": "abc" if seed else "def"})
+        edit_record(run, budget={"steps": steps}, code={"commit": "abc" if seed else "def"})
     rows = json.loads(report(capsys, tmp_path, "--json"))
     assert [(row["config"], row["seeds"]) for row in rows] == [
         ({"steps": 99}, 1),

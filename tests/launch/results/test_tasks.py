@@ -6,14 +6,13 @@ import json
 import numpy as np
 import pytest
 from helpers import tiny
-from made_up import add_run
+from made_up import add_run, edit_record
 from scipy import stats
 
 import hucc
 from hucc.cli import main
-from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.record import Proposal, Stage
 from hucc_launch.results.aggregates import interquartile_mean
-from hucc_launch.search.definition import CONFIRMATION, Role
 
 AGENTS, TASKS = ("ppo", "dqn"), ("Acrobot", "CartPole", "Été")
 LOW, HIGH = np.array([-500, 0, 0]), np.array([-100, 500, 1])
@@ -93,7 +92,7 @@ def confirm(sweep, agent, task, score):
     for seed in (1000, 1001):
         config = {"agent": agent, "env.id": task, "seed": seed}
         run = add_run(sweep, f"{agent}{task}{seed}", config, [(9, score + seed % 2)])
-        RunFolder(run).update(search=Role("s", "t", CONFIRMATION, 0, (), ())._asdict())
+        edit_record(run, search=Proposal("s", "t", Stage.CONFIRMATION, 0, (), ())._asdict())
 
 
 def test_an_aggregate_has_only_fresh_scores_or_none_and_no_pruned_ones(sweep, capsys):
@@ -107,7 +106,7 @@ def test_an_aggregate_has_only_fresh_scores_or_none_and_no_pruned_ones(sweep, ca
     assert means() == before
     confirm(sweep, *pairs[-1], 7)
     assert means() == {"ppo": (0.5, 7.5), "dqn": (0.5, 7.5)}
-    RunFolder(sweep / "100").update(state="pruned")
+    edit_record(sweep / "100", state="pruned")
     assert means()["dqn"] == (None, None)
 
 
