@@ -16,25 +16,31 @@ def records(folder):
     return {file.parent.name: file.read_text() for file in folder.glob("*/run.json")}
 
 
-def test_a_copy_leaves_the_originals_jobs_alone_and_continues_without_slurm(remote):
-    remote.launch("x=1,2", HOLD)
-    original, before = remote.sweep, records(remote.sweep)
+def test_a_copy_leaves_the_originals_jobs_alone(simulated):
+    simulated.launch("x=1,2", HOLD)
+    original, before, cluster = simulated.sweep, records(simulated.sweep), simulated.cluster
     copy = Path(shutil.copytree(original, original.with_name("copy")))
-    refused = remote.hucc("cancel", on=copy, check=False)
-    assert f"submitted from {original}" in refused.stderr
-    assert f"its job belongs to {original}" in remote.hucc("status", "--json", on=copy).stdout
-    assert (len(remote.queue()), records(copy)) == (2, before)
+    assert f"submitted from {original}" in simulated.hucc("cancel", on=copy, check=False).output
+    assert f"its job belongs to {original}" in simulated.hucc("status", "--json", on=copy).output
+    assert (len(cluster.live), records(copy)) == (2, before)
+    simulated.hucc("retry", "additional_parameters={}", "wait=true", on=copy)
+    assert set(cluster.starts) == {copy / run_id for run_id in before}
+    assert (len(cluster.live), records(original)) == (2, before)
 
-    laptop = remote.env | {"PATH": str(Path(HUCC).parent)}
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in {"env": laptop, "sweep": copy}.items():
-            patch.setattr(remote, name, value)
-        assert "sbatch" in remote.hucc("retry", check=False).stderr
-        assert records(copy) == before
-        patch.setattr(remote, "scheduler", "local")
-        remote.launch("x=1,2")
-        assert remote.column("state") == ["done"] * 2
-    assert (len(remote.queue()), records(original)) == (2, before)
+
+def test_a_copy_of_a_queued_sweep_continues_on_a_machine_without_slurm(local):
+    laptop = local.env | {"PATH": str(Path(HUCC).parent)}
+    for name, answer in {"sbatch": "7", "squeue": "", "scontrol": ""}.items():
+        local.shim(name, f"echo {answer}")
+    local.scheduler = "slurm"
+    local.launch("x=1,2")
+    original, before = local.sweep, records(local.sweep)
+    local.sweep = Path(shutil.copytree(original, original.with_name("copy")))
+    local.env, local.scheduler = laptop, "local"
+    assert "sbatch" in local.hucc("retry", check=False).stderr
+    assert records(local.sweep) == before
+    local.launch("x=1,2")
+    assert (local.column("state"), records(original)) == (["done"] * 2, before)
 
 
 def test_a_copy_without_its_hidden_folder_is_read_and_continued(local):

@@ -26,7 +26,7 @@ TASKS = {
 
 
 @pytest.mark.timeout(600)
-def test_two_ranks_survive_preemption_keep_one_model_and_learn(own_cluster, tmp_path):
+def test_two_ranks_survive_preemption_keep_one_model_and_learn(two_nodes, tmp_path):
     """Both runs at once. Each idles in its first evaluation until it has been preempted.
 
     Their nodes have no flock."""
@@ -41,9 +41,7 @@ def evaluate(policy, envs, config):
         time.sleep(0.1)
     return (policy._agent.evaluate or play_episodes)(policy, envs, config)
 """
-    with contextlib.closing(
-        Project(tmp_path, "slurm", own_cluster(accounting=False, nodes=2))
-    ) as project:
+    with contextlib.closing(Project(tmp_path, "slurm", two_nodes)) as project:
         project.write("gate.py", gate)
         no_flock = without_flock(tmp_path)
         for (settings, _), goal in zip(TASKS.values(), (475, 0.02), strict=True):
@@ -56,7 +54,7 @@ def evaluate(policy, envs, config):
                 f"hydra.launcher.setup=['export LD_PRELOAD={no_flock}']",
             )
         wait_until(lambda: len([*project.folder.glob("waiting-*")]) == 2, timeout_s=200, poll_s=0.5)
-        assert project.queue("%N") == ["node[1-2]"] * 2
+        assert project.queue("%D %T") == ["2 RUNNING"] * 2
         project.preempt()
         wait_until(lambda: "running" not in project.column("state"), poll_s=0.5)
         project.write("open")

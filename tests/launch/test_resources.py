@@ -16,7 +16,7 @@ from hucc_launch.jobs.slots import make_slots
 from hucc_launch.local import make_local_slots
 from hucc_launch.options import Options
 from hucc_launch.slurm import commands
-from hucc_launch.slurm.flags import describe_request, describe_variables, option_flags
+from hucc_launch.slurm.flags import describe_request, describe_variables, option_flags, script_flags
 from hucc_launch.slurm.resources import shortfalls
 from hucc_launch.slurm.site import Site
 
@@ -292,8 +292,8 @@ if "SLURM_PROCID" in os.environ:
 
 @pytest.mark.timeout(600)
 @pytest.mark.slow
-def test_sweeps_get_their_gpus_and_memory_on_two_nodes(tmp_path, own_cluster):
-    env = own_cluster(accounting=False, nodes=2)
+def test_sweeps_get_their_gpus_and_memory_on_two_nodes(tmp_path, two_nodes):
+    env, nodes = two_nodes, sorted(two_nodes["NODES"].split(","))
 
     def sweep(name, processes, *overrides, actors=""):
         """What its jobs ask for, and what each of its runs or ranks sees."""
@@ -315,7 +315,7 @@ def test_sweeps_get_their_gpus_and_memory_on_two_nodes(tmp_path, own_cluster):
     # Each job takes most of a node's memory. A run's learner is on the job's one GPU.
     asked, seen = sweep("preset", 2, "experiment=hanabi_sad", "seed=0,1")
     assert asked == ["1 3 gres:gpu:1 12G"] * 2
-    assert seen == [["node1", 12288, "0"], ["node2", 12288, "0"]]
+    assert seen == [[node, 12288, "0"] for node in nodes]
 
     large = "replay.capacity=3e7", "max_steps=1e9"  # 2 GB
     packed = "seed=0,1", "hydra.launcher.runs_per_job=2"
@@ -326,7 +326,7 @@ def test_sweeps_get_their_gpus_and_memory_on_two_nodes(tmp_path, own_cluster):
     ranks = "hydra.launcher.nodes=2", "hydra.launcher.tasks_per_node=2"
     asked, seen = sweep("ranks", 4, *large, *ranks, "device=cuda")
     assert asked == ["2 8 gres:gpu:2 5G"]
-    assert seen == [[node, 2560, gpu] for node in ("node1", "node2") for gpu in "01"]
+    assert seen == [[node, 2560, gpu] for node in nodes for gpu in "01"]
 
     with contextlib.closing(Project(tmp_path, "slurm", env)) as project:
         keys = [f"hydra.launcher.{key}" for key in ("runs_per_job=2", "gres=gpu:2", "wait=true")]
@@ -356,15 +356,16 @@ def test_a_retry_sizes_its_jobs_again(remote):
     assert remote.queue("%C %b %m") == ["4 gres:gpu:1 6G"]
 
 
-@pytest.mark.slow
-def test_what_the_shell_asked_for_holds_for_a_retry_from_another_shell(remote):
-    shell = {"SBATCH_GRES": "gpu:2", "SBATCH_MEM_PER_NODE": "3G"}
-    remote.env |= shell
-    remote.launch(HOLD)
-    remote.hucc("cancel")
-    remote.env = {name: value for name, value in remote.env.items() if name not in shell}
-    remote.hucc("retry")
-    assert remote.queue("%b %m") == ["gres:gpu:2 3G"]
-    remote.hucc("cancel")
-    remote.hucc("retry", "mem_gb=1")
-    assert remote.queue("%b %m") == ["gres:gpu:2 1G"]
+def test_what_the_shell_asked_for_holds_for_a_retry_from_another_shell(simulated, monkeypatch):
+    def asked_by_retry(*changes):
+        simulated.hucc("cancel")
+        simulated.hucc("retry", *changes)
+        flags = script_flags(simulated.cluster.live[0].script.read_text())
+        return flags["gres"], flags["mem"]
+
+    with monkeypatch.context() as shell:
+        shell.setenv("SBATCH_GRES", "gpu:2")
+        shell.setenv("SBATCH_MEM_PER_NODE", "3G")
+        simulated.launch(HOLD)
+    assert asked_by_retry() == ("gpu:2", "3G")
+    assert asked_by_retry("mem_gb=1") == ("gpu:2", "1024M")

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 from apps import results, write_app
 from helpers import HUCC, background, record, wait_until
-from hucc_launch.running.progress import after_time_limit
 
 from hucc_launch.common.files import is_locked, locked
 
@@ -51,13 +50,6 @@ def test_a_run_that_gets_further_each_time_is_left_to_finish(local):
     write_app(local, COUNTING.format(first="3 * attempt"))
     local.launch(**SOON)
     assert (local.column("attempts"), results(local)) == ([4], [False])
-
-
-def test_progress_or_a_retry_clears_the_count_of_stalls():
-    stalled = {"timeouts": 2, "stalls": 1, "timed_out_from": [5], "progress": {"from": [5]}}
-    assert after_time_limit(stalled)["stalls"] == 2
-    assert after_time_limit(stalled | {"progress": {"from": [6]}})["stalls"] == 0
-    assert after_time_limit(stalled | {"timeouts": 0})["stalls"] == 0
 
 
 def close_terminal_of(command, is_working, **options):

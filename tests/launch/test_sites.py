@@ -1,7 +1,6 @@
 """Clusters as sites configure them: limits, several clusters, cgroups and users' shells."""
 
 import contextlib
-import json
 import shlex
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pytest
 from helpers import HUCC, background, wait_until
 from projects import HOLD, Project
 
-from hucc_launch.jobs.scheduler import SchedulerError
+from hucc_launch.jobs.scheduler import NoAnswerError, SchedulerError
 from hucc_launch.slurm import commands
 from hucc_launch.slurm.flags import applied_variables, overridden_variables
 
@@ -46,6 +45,15 @@ def test_a_qos_limit_that_waiting_cannot_clear_fails_at_once(tmp_path, own_clust
     project.hucc("cancel")
     project.hucc("retry", "timeout_min=30", "wait=true")
     assert list(map(len, project.starts())) == [1, 1]
+
+    # A limit on the number of jobs does clear up.
+    project.run(*limit, "MaxSubmitJobsPerUser=2")
+    probe = "sbatch", "--test-only", "--array=0-2", "--wrap", "true"
+    wait_until(
+        lambda: not project.queue() and project.run(*probe, check=False).returncode, poll_s=0.5
+    )
+    assert "no room for 3 more jobs" in project.launch("x=range(1,6)", HOLD, timeout_min=5).stdout
+    assert "MaxSubmitJob" in project.column("note")[-1]
 
 
 @pytest.mark.parametrize(
@@ -107,23 +115,6 @@ def test_jobs_on_another_cluster_are_followed_cancelled_and_not_submitted_twice(
 
 
 @pytest.mark.slow
-def test_a_job_requeues_its_healthy_runs_whatever_srun_exits_with(remote):
-    """Under task/cgroup, srun says this and exits with 1 if any process ran out of memory."""
-    said = "slurmstepd: error: Detected 1 oom_kill event in StepId=7.0."
-    remote.shim("srun", f"trap : USR2 TERM; $real \"$@\"; echo '{said}' >&2; exit 1")
-    remote.write("hold")
-    remote.write("fault-0", "allocate")
-    remote.launch("x=0,1", runs_per_job=2)
-    remote.until(lambda run: run["state"] == "failed" or run["step"] > 0)
-    remote.run("scancel", "--signal=USR2", remote.column("job")[1])
-    remote.until(lambda run: run["state"] in ("failed", "preempted"))
-    remote.remove("hold")
-    remote.until(lambda run: run["state"] in ("failed", "done"))  # with no `hucc wait` to help it
-    assert remote.column("state") == ["failed", "done"]
-    wait_until(lambda: not remote.queue(), poll_s=0.5)
-
-
-@pytest.mark.slow
 def test_launcher_keys_come_before_the_shells_variables_and_both_are_announced(remote):
     remote.env |= {
         "SBATCH_PARTITION": "high",
@@ -171,40 +162,10 @@ def test_a_variable_applies_unless_it_contradicts_the_script(monkeypatch, flags,
 
 
 @pytest.mark.parametrize(
-    ("line", "state", "error"),
-    [
-        (
-            "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2025-02-13T15:47:35 ***",
-            "cancelled",
-            "",
-        ),
-        (
-            "[2026-01-05T10:00:00.123] error: *** JOB 7 ON n1 CANCELLED AT 2026-01-05T10:00:00 "
-            "DUE to SIGNAL Terminated ***",
-            "cancelled",
-            "",
-        ),
-        (
-            "error: *** JOB 7 ON n1 CANCELLED AT 2026-01-05T10:00:00 DUE TO TIME LIMIT ***",
-            "failed",
-            "time limit",
-        ),
-    ],
+    "said", ["Unable to contact slurm controller", "Socket timed out on send/recv operation"]
 )
-def test_a_job_that_slurm_has_forgotten_is_explained_by_its_log(local, line, state, error):
-    local.scheduler = "slurm"
-    for name, answer in {
-        "sbatch": "7",
-        "squeue": "",
-        "sacct": "",
-        "scontrol": "",
-        "scancel": "",
-    }.items():
-        local.shim(name, f"echo {answer}")
-    local.launch()
-    (record,) = local.sweep.glob("*/run.json")
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"state": "running"}))
-    (local.sweep / ".hucc/jobs/0001/0.log").write_text(f"hucc: starting on n1\n{line}\n")
-    (run,) = local.status()
-    assert run["state"] == state
-    assert error in (run["error"] or "")
+def test_a_controller_that_is_down_or_busy_is_no_refusal(local, monkeypatch, said):
+    local.shim("sbatch", f"echo 'sbatch: error: {said}' >&2; exit 1")
+    monkeypatch.setenv("PATH", local.env["PATH"])
+    with pytest.raises(NoAnswerError, match=f"sbatch got no answer from SLURM: {said}"):
+        commands.submit(local.folder / "app.py", [0], 1, "", [""])

@@ -51,13 +51,14 @@ class SimulatedProject:
         )
         self._configs = folder / "conf"
         self._configs.mkdir()
-        (self._configs / "config.yaml").write_text(json.dumps(CONFIG))
+        self.configure()
         scheduler_named.cache_clear()
         monkeypatch.chdir(folder)
         monkeypatch.setattr(sys, "path", [*sys.path])
         monkeypatch.setenv("XDG_CONFIG_HOME", str(folder / "config"))
         # No code runs from the snapshot, so that is empty.
         monkeypatch.setattr(Sources, "of", lambda *_: Sources([], {}, None, []))
+        monkeypatch.setattr(Sources, "in_this_install", lambda sources: sources)
         for module in (launch, control):
             monkeypatch.setattr(module, "git_commit", lambda: None)
         monkeypatch.setattr(proposer, "use_frozen_configs", _initialize_hydra)
@@ -68,12 +69,16 @@ class SimulatedProject:
         GlobalHydra.instance().clear()
         scheduler_named.cache_clear()
 
+    def configure(self, **changes):
+        (self._configs / "config.yaml").write_text(json.dumps(CONFIG | changes))
+
     def launch(self, *overrides, check=True, **options):
         """Keyword arguments are launcher keys."""
         keys = [f"hydra.launcher.{key}={value}" for key, value in options.items()]
         plugins = ["hydra/launcher=hucc_slurm", "hydra/sweeper=hucc", "hydra/hydra_logging=none"]
-        arguments = ["app", "-m", *plugins, f"hydra.sweep.dir={self.sweep}", *keys, *overrides]
+        arguments = ["app.py", "-m", *plugins, f"hydra.sweep.dir={self.sweep}", *keys, *overrides]
         self._patch.setattr(sys, "argv", arguments)
+        self._patch.setattr(sys, "orig_argv", ["python", *arguments])
         GlobalHydra.instance().clear()
         return _command(hydra.main(str(self._configs), "config", version_base="1.3")(task), check)
 
@@ -85,6 +90,10 @@ class SimulatedProject:
 
     def column(self, name):
         return [each[name] for each in self.status()]
+
+    def report(self):
+        output = self.hucc("report", "--json").output
+        return json.JSONDecoder().raw_decode(output, output.index("["))[0]
 
     def starts(self):
         """How often each run's process has really begun."""
@@ -101,7 +110,7 @@ def _initialize_hydra(master):
 
 
 def _command(call, check):
-    code, output = 0, io.StringIO()
+    code, output = 0, io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)
     with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
         try:
             call()
@@ -110,5 +119,6 @@ def _command(call, check):
             if isinstance(code, str):
                 print(code)
                 code = 1
-    assert not (check and code), output.getvalue()
-    return Done(code, output.getvalue())
+    said = output.buffer.getvalue().decode()
+    assert not (check and code), said
+    return Done(code, said)

@@ -16,13 +16,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.files import LockedError, is_locked
 from hucc_launch.common.signals import StopRequest
-from hucc_launch.folders.metrics import log_result
-from hucc_launch.jobs.array import JobArray, Work
+from hucc_launch.folders.metrics import RESULT, MetricsFile, log_result
+from hucc_launch.jobs.array import MAX_KILLS, JobArray, Work
 from hucc_launch.jobs.scheduler import NoAnswerError, SchedulerError
+from hucc_launch.running import starts
 from hucc_launch.running.job import Worker
-from hucc_launch.running.starts import launched_attempt
+from hucc_launch.running.judging import Judging
 from hucc_launch.slurm import commands
 from hucc_launch.slurm.script import NOT_REQUEUED
 from hucc_launch.submitting.proposer import Proposer
@@ -33,7 +35,8 @@ KILL_WAIT_S = 30
 class RunProcess:
     """The app counts to `steps`, a step a second. It saves when it is told to stop, if it `polls`.
 
-    Its score is -(x - 2)^2. It raises at its first step if x is among the cluster's `bad`.
+    It raises at its first step if x is among the cluster's `bad`, and counts on for as long as x is
+    among its `held`. It returns its score, and logs that at each step if the command has a metric.
     """
 
     def __init__(self, cluster, work):
@@ -58,17 +61,29 @@ class RunProcess:
         if not self.attempt:
             self._begin()
         elif self.x in cluster.bad:
-            self._end(ValueError(f"x={self.x:g} is no good"), code=1)
+            self._end(cluster.error or ValueError(f"x={self.x:g} is no good"), code=1)
         elif self.is_told_to_stop:
-            cluster.saved[self.path] = self.count
+            if cluster.saves:
+                cluster.saved[self.path] = self.count
             self._end(KeyboardInterrupt())
-        elif self.count + 1 < self.steps or self.x in cluster.held:
-            self.count += 1
         else:
-            log_result(self.path, -((self.x - 2) ** 2))
-            cluster.saved[self.path] = self.steps
+            self._count()
+
+    def _count(self):
+        cluster, judging = self.cluster, self.cluster.judgings.get(self.path)
+        self.count += 1
+        score = cluster.score(self)
+        if self.metric not in (None, RESULT):
+            with contextlib.closing(MetricsFile(self.path, self.count - 1)) as file:
+                file.write(self.count, {"score": score})
+        if self.count >= self.steps and self.x not in cluster.held:
+            if self.metric in (None, RESULT):
+                log_result(self.path, score)
+            cluster.saved[self.path] = self.count
             cluster.finished[self.path, self.steps] += 1
             self._end(None)
+        elif judging and judging.stops_at(self.count):
+            self.is_told_to_stop = True
 
     def die(self, number=signal.SIGKILL):
         """Ends without a word. The attempt's own record of its end is undone."""
@@ -82,7 +97,8 @@ class RunProcess:
             self.code, self.attempt = -number, None
 
     def _begin(self):
-        attempt = launched_attempt(self.work, [], lambda: {"from": [self.first]})
+        self.cluster.judgings.pop(self.path, None)
+        attempt = starts.launched_attempt(self.work, [], lambda: {"from": [self.first]})
         try:
             record = attempt.__enter__()
         except LockedError:
@@ -97,13 +113,28 @@ class RunProcess:
         self.cluster.executing[self.path] = self
         self.cluster.starts[self.path] += 1
         self.settings = dict(line.split("=", 1) for line in record.overrides)
-        self.x, self.steps = float(self.settings.get("x", 0)), int(self.settings.get("steps", 1))
-        self.first = self.count = self.cluster.saved.get(self.path, 0)
+        self.x, self.y, self.seed = (float(self.settings.get(k, 0)) for k in ("x", "y", "seed"))
+        self.steps = int(self.settings.get("steps", 1))
+        self.metric = record.objective and record.objective.metric
+        forked_at = record.search.step if record.search else 0
+        self.first = self.count = self.cluster.saved.get(self.path, forked_at)
 
     def _end(self, error, code=0):
         del self.cluster.executing[self.path]
         self.attempt.__exit__(error and type(error), error, None)
         self.code = code
+
+
+class SteppedJudging(Judging):
+    """Asks the real judge at each step, in place of a thread and a signal."""
+
+    def __enter__(self):
+        return self
+
+    def stops_at(self, step):
+        if step >= self._judge.next_rung:
+            self.verdict = self._judge.decide(step)
+        return self.verdict is not None
 
 
 class Proposals:
@@ -112,7 +143,7 @@ class Proposals:
     channel = None
 
     def __init__(self, array, task):
-        self._array, self._task, self._proposer = array, task, None
+        self._array, self._task, self._proposer, self._deaths = array, task, None, 0
 
     def ask(self):
         pass
@@ -120,8 +151,14 @@ class Proposals:
     def answer(self):
         if is_locked(self._array.sweep_dir / ".hucc" / "lock"):
             return None
-        self._proposer = self._proposer or Proposer(self._array, self._task)
-        return bool(self._proposer.propose())
+        try:
+            self._proposer = self._proposer or Proposer(self._array, self._task)
+            has_runs, self._deaths = bool(self._proposer.propose()), 0
+        except (LaunchError, OSError):  # its process ends, and another is started
+            has_runs, self._proposer, self._deaths = None, None, self._deaths + 1
+            if self._deaths > MAX_KILLS:
+                raise
+        return has_runs
 
 
 @dataclass
@@ -158,8 +195,10 @@ class Cluster:
         # The site.
         self.size, self.max_array_size, self.max_submit = 8, 1001, None
         self.has_accounting, self.forgets_after_s, self.is_silent = True, 300, False
+        self.start_error = None  # what a job prints as it fails, before it gets to the launcher
         # The app, and what its runs have really done.
-        self.bad, self.held = set(), set()
+        self.bad, self.held, self.error, self.saves = set(), set(), None, True
+        self.score, self.judgings = lambda run: -((run.x - 2) ** 2), {}
         self.saved, self.executing, self.starts, self.finished = {}, {}, Counter(), Counter()
         self.each_second = lambda: None
         self.is_busy = False  # whether the cluster's own code is running, and not a command's
@@ -171,7 +210,12 @@ class Cluster:
         monkeypatch.setattr(os, "fsync", lambda descriptor: None)
         monkeypatch.setattr(commands, "_call", self.call)
         monkeypatch.setattr(commands, "require_sbatch", lambda: None)
+        monkeypatch.setattr(starts, "Judging", self._judging)
         monkeypatch.setenv("HUCC_TASK_RANK", "0")
+
+    def _judging(self, judge):
+        self.judgings[judge.run.path] = SteppedJudging(judge)
+        return self.judgings[judge.run.path]
 
     # Time.
 
@@ -222,7 +266,7 @@ class Cluster:
     def _start_jobs(self):
         running = Counter(job.number for job in self.running)
         live = {job.number for job in self.live}
-        for job in self.live:
+        for job in [*self.live]:
             if running.total() >= self.size:
                 return
             is_free = running[job.number] < job.share and live.isdisjoint(job.after)
@@ -238,6 +282,10 @@ class Cluster:
         array = JobArray(job.script.parent)
         job.say("hucc: starting on n1")
         array.requeue_marker(job.task).unlink(missing_ok=True)
+        if self.start_error:
+            job.say(self.start_error)
+            self.end(job, "FAILED")
+            return
         job.state, job.stop, job.started_at = "RUNNING", StopRequest(), self.now
         job.then = job.kill_at = None
         starter = type("Starter", (), {"start": staticmethod(start)})
@@ -248,7 +296,7 @@ class Cluster:
 
     def _step(self, job):
         if job.kill_at is not None and self.now >= job.kill_at:
-            return self._end(job, job.then)
+            return self.end(job, job.then)
         if not job.then and self.now - job.started_at > job.limit_s:
             self.stop(job, "TIMEOUT", "DUE TO TIME LIMIT ")
         with (
@@ -264,11 +312,12 @@ class Cluster:
         # What the batch script does.
         if job.then in (None, "TIMEOUT") and (job.script.parent / f"{job.task}.requeue").exists():
             if not self.is_silent:
-                return self._end(job, "PENDING")
+                return self.end(job, "PENDING")
             job.say(NOT_REQUEUED)
-        return self._end(job, job.then or ("FAILED" if code else "COMPLETED"))
+        return self.end(job, job.then or ("FAILED" if code else "COMPLETED"))
 
-    def _end(self, job, state):
+    def end(self, job, state):
+        """Ends a job and its runs at once. PENDING means that it is requeued."""
         for process in job.processes:
             process.die()
         job.worker, job.processes, job.state, job.ended_at = None, [], state, self.now
@@ -279,7 +328,7 @@ class Cluster:
     def stop(self, job, then, why=""):
         """Sends TERM, and KILL later."""
         if not job.worker:
-            return self._end(job, then)
+            return self.end(job, then)
         if not job.then or then == "CANCELLED":
             job.say(f"slurmstepd: error: *** JOB {job.number} ON n1 CANCELLED AT 12:00 {why}***")
             job.then, job.kill_at = then, self.now + KILL_WAIT_S
@@ -289,6 +338,10 @@ class Cluster:
     def preempt(self, job, requeue=True):
         self.stop(job, "PENDING" if requeue else "PREEMPTED", "DUE TO PREEMPTION ")
 
+    def release(self):
+        for job in self.live:
+            job.reason = "None"
+
     def warn(self, job):
         job.stop.take(signal.SIGUSR2)
 
@@ -296,11 +349,11 @@ class Cluster:
         is_cancelled = job.then == "CANCELLED"
         if not requeue:
             job.say("slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 12:00 DUE TO NODE FAILURE ***")
-        self._end(job, "CANCELLED" if is_cancelled else "PENDING" if requeue else "NODE_FAIL")
+        self.end(job, "CANCELLED" if is_cancelled else "PENDING" if requeue else "NODE_FAIL")
 
     def kill_supervisor(self, job):
         restarts = int(re.search(r"seq 0 (\d+)", job.script.read_text())[1])
-        self._end(job, job.then or ("PENDING" if restarts else "FAILED"))
+        self.end(job, job.then or ("PENDING" if restarts else "FAILED"))
 
     # SLURM's commands.
 
