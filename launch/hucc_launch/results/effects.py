@@ -1,7 +1,7 @@
 """Estimates how much each key of a search matters, from its trials.
 
-Optuna's evaluators are misled by an adaptive search: after TPE, its default gives a third of the
-importance to keys that have no effect, and this fit 4%. See benchmarks/report_statistics.py.
+Optuna's estimate is misled by an adaptive search: after 100 trials of TPE, it gives 25% of the
+importance to keys that have no effect, and this fit 3%. See benchmarks/report_statistics.py.
 """
 
 from collections.abc import Sequence
