@@ -2,14 +2,16 @@
 
 import json
 import logging
+import os
 import pickle
 import pkgutil
+import sys
 import tarfile
 from pathlib import Path
 
 import pytest
 import yaml
-from helpers import HUCC, TESTS, record, run
+from helpers import HUCC, TESTS, environment, record, run
 from scipy import stats
 
 import hucc
@@ -18,6 +20,7 @@ from hucc.cli import main
 from hucc.config import parse_config
 from hucc.hydra_ext.sweep_rules import RunRules
 from hucc_launch.folders.metrics import read_metrics
+from hucc_launch.folders.record import Record
 from hucc_launch.folders.run_folder import RunFolder
 
 AGENTS = "apex", "r2d2", "sac", "skills", "hsd3", "rebel", "efficientzero", "ppo", "dqn", "td3"
@@ -27,7 +30,8 @@ AGENTS = "apex", "r2d2", "sac", "skills", "hsd3", "rebel", "efficientzero", "ppo
 def old(tmp_path):
     """A small run of each agent, a dataset, a sweep, a search and a population.
 
-    The sweep folders are without their frozen code.
+    `unfinished` has a plain app, and its sweeps that were left half done or queued. All the sweep
+    folders are without their frozen code.
     """
     for file in (TESTS / "checkpoints" / "formats").glob("*.tar.xz"):
         with tarfile.open(file) as archive:
@@ -143,3 +147,128 @@ def test_a_template_of_format_1_names_a_log_handler_that_todays_code_has(old):
     RunRules.upgrade_template(template := pickle.loads(file.read_bytes()))
     (handler,) = template.hydra.job_logging.handlers.values()
     assert issubclass(pkgutil.resolve_name(handler["class"]), logging.Handler)
+
+
+@pytest.fixture
+def project(old):
+    """The plain app's folder, as if its sweeps had been submitted from here."""
+    folder = old / "unfinished"
+    for file in (*folder.rglob("plan.json"), *folder.rglob("job.sh")):
+        file.write_text(file.read_text().replace("/tmp/unfinished", str(folder)))
+    return folder
+
+
+def repeat(project, name, *more, **options):
+    again = (project / f"{name}.txt").read_text().split()
+    command = sys.executable, "app.py", "-m", *again, *more, f"hydra.sweep.dir=sweeps/{name}"
+    return run(*command, cwd=project, **options)
+
+
+def statuses(sweep, **options):
+    return json.loads(run(HUCC, "status", sweep, "--json", **options).stdout)
+
+
+def steps_taken(runs):
+    """The app appends each step that it takes, so one that was done twice shows."""
+    return [Path(each["dir"], "steps.txt").read_text().split() for each in runs]
+
+
+ALL_STEPS = ["1", "2", "3", "4", "5", "6"]
+
+
+def test_the_failures_of_format_1_get_their_causes(project):
+    found = {
+        r["overrides"][0]: (r["state"], r["cause"]) for r in statuses(project / "sweeps/sweep")
+    }
+    assert found == {
+        "fault=none": ("done", None),
+        "fault=raises": ("failed", "config"),
+        "fault=full": ("failed", "cluster"),
+        "fault=SIGKILL": ("failed", "cluster"),
+        "fault=SIGABRT": ("failed", "config"),
+        "fault=stopped": ("preempted", None),
+        "fault=waiting": ("pending", None),
+    }
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        ("lost its node, or was killed, 6 times in a row", "cluster"),
+        ("its node was lost, and SLURM did not requeue it", "cluster"),
+        ("killed, together with its job's supervisor", "cluster"),
+        ("the job did not start: python: command not found", "cluster"),
+        ("HuccError: cannot write in /runs/a: Disk quota exceeded. Free some space", "cluster"),
+        ("out of memory: killed by the kernel. Retry with a larger mem_gb.", "config"),
+        ("time limit: reached 3 times, and max_num_timeout is 2", "config"),
+        ("killed by SIGSEGV", "config"),
+        ("task 1 ended with code 1: ValueError: a bad value", "config"),
+        ("its config is invalid: optim.lr: should be more than 0", "config"),
+        ("RuntimeError: a worker was killed by SIGKILL", "config"),
+    ],
+)
+def test_an_error_of_format_1_tells_its_cause(error, cause):
+    assert Record.from_json({"format": 1, "state": "failed", "error": error}).cause == cause
+
+
+def test_a_record_of_format_1_loses_nothing_when_it_is_written_again(old):
+    """A job of that release may still be running, and reads what today's commands write."""
+    files = list(old.rglob("run.json"))
+    assert len(files) > 40
+    for file in files:
+        before = json.loads(file.read_bytes())
+        after = json.loads(json.dumps(Record.from_json(before).to_json()))
+        always_read = {"state", "error", "attempts", "code", "job", "retries", "timeouts", "number"}
+        for key, value in before.items():
+            if value or key in always_read:
+                assert after[key] == value, (file, key)
+
+
+def test_frozen_code_of_format_1_is_refused_and_todays_code_finishes_its_runs(project):
+    sweep = project / "sweeps/sweep"
+    before = statuses(sweep)
+    for command in (("retry", sweep), ("debug", before[1]["dir"])):
+        refused = run(HUCC, *command, check=False, cwd=project)
+        assert refused.returncode == 1
+        assert "another version of the launcher. Add `--code today`" in refused.stderr
+    assert statuses(sweep) == before
+    run(HUCC, "retry", sweep, "--code", "today", cwd=project)
+    after = statuses(sweep)
+    assert [each["attempts"] for each in after] == [1, 2, 2, 2, 2, 2, 1]
+    assert steps_taken(after) == [ALL_STEPS] * 7
+
+
+def test_a_half_done_search_of_format_1_is_finished_and_confirmed(project):
+    before = statuses(project / "sweeps/search")
+    assert [each["state"] for each in before] == ["done", "preempted"]
+    assert "The search is over: its 3 trials have ended" in repeat(project, "search").stdout
+    after = statuses(project / "sweeps/search")
+    assert [each["id"] for each in after[:2]] == [each["id"] for each in before]
+    assert [each["attempts"] for each in after] == [1, 2, *[1] * 7]
+    assert steps_taken(after) == [ALL_STEPS] * (3 + 3 * 2)
+
+
+def test_a_half_done_population_of_format_1_is_finished(project):
+    before = statuses(project / "sweeps/population")
+    assert [each["state"] for each in before] == ["pruned", *["preempted"] * 3]
+    repeat(project, "population")
+    after = statuses(project / "sweeps/population")
+    assert after[0] == before[0]
+    assert [each["id"] for each in after[:4]] == [each["id"] for each in before]
+    assert steps_taken(each for each in after if each["state"] == "done") == [ALL_STEPS] * 3
+
+
+def test_queued_workers_of_format_1_are_followed_and_cancelled(project):
+    sweep, commands = project / "sweeps/queued", project / "bin"
+    queue = "".join(f"26|{task}|PENDING|Priority|job.sh\n" for task in (0, 1))
+    commands.mkdir()
+    for name, text in {"squeue": f"printf '{queue}'", "scancel": 'echo "$@" > "$0.called"'}.items():
+        (commands / name).write_text(f"#!/bin/sh\n{text}\n")
+        (commands / name).chmod(0o755)
+    slurm = {"env": environment(PATH=f"{commands}:{os.environ['PATH']}")}
+    found = [(each["state"], each["note"]) for each in statuses(sweep, **slurm)]
+    assert found == [("pending", "queued: Priority")] * 3
+    assert "3 already queued" in repeat(project, "queued", **slurm).stdout
+    run(HUCC, "cancel", sweep, **slurm)
+    assert (commands / "scancel.called").read_text().split()[-1] == "26_[0-1]"
+    assert [each["state"] for each in statuses(sweep, **slurm)] == ["cancelled"] * 3
