@@ -53,7 +53,7 @@ def sweep(folder, *lines):
 
 
 def actions(folder, *lines):
-    return [run.action for run in sweep(folder, *lines).runs]
+    return [run.label for run in sweep(folder, *lines).runs]
 
 
 def report(folder, capsys):
@@ -124,7 +124,7 @@ def test_each_listed_budget_is_a_run_which_is_found_after_the_others_are_deleted
     short, long = sweep(tmp_path, APEX, f"{APEX} max_steps=320").runs
     (tmp_path / short.id / "run.json").unlink()
     (again,) = sweep(tmp_path, f"{APEX} max_steps=320").runs
-    assert (again.id, again.action) == (long.id, "done")
+    assert (again.id, again.label) == (long.id, "done")
 
 
 @pytest.mark.parametrize(
