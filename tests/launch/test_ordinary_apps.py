@@ -45,6 +45,20 @@ CASES = {
         [],
         [10, 20],
     ),
+    "an object made of a variable": (
+        (
+            "return cfg.y == {os.environ['HOME']}",
+            "{'x': 0, 'y': '${set:${oc.env:HOME}}'}",
+            "OmegaConf.register_new_resolver('set', lambda value: {value})",
+        ),
+        [],
+        [True] * 2,
+    ),
+    "an override inside another": (
+        ("return list(cfg.row)", "{'x': 0, 'row': [0]}"),
+        ["row=[1,2]", "row.0=3"],
+        [[3, 2]] * 2,
+    ),
     "flags of its own": (("return flags.task", "{'x': 0}", FLAGS), ["--task", "ant"], ["ant"] * 2),
     "a deletion": (
         ("return dict(cfg.o)", "{'x': 0, 'o': {'a': 1}}"),

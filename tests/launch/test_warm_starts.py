@@ -112,7 +112,7 @@ assert [each for each in gc.get_objects() if type(each) in kinds] == [random.ran
 
 
 def test_huccs_import_keeps_the_contract():
-    run(sys.executable, "-c", HUCCS_IMPORT)
+    run(sys.executable, "-c", HUCCS_IMPORT, preload=None)
 
 
 def test_runs_save_and_go_on_when_their_warm_parent_is_killed(local):

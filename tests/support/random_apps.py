@@ -30,6 +30,7 @@ class Typed:
     rate: float = "${{x}}"
     name: str = "${{x}}"
     file: Path = Path("a/b")
+    size: tuple[int, int] = (1, 2)
 
 ConfigStore.instance().store("schema", Typed, group="typed")
 
@@ -100,12 +101,13 @@ INTERPOLATIONS += ["${hydra:runtime.choices.part}", ["${KEY}", {"in": "${x}"}], 
 OVERRIDES = ["part=a,b", "part.width=1e3", "+extra=[1,2]", "++part.depth='${x}'", "~spare"]
 OVERRIDES += ["+text='a, b'", "typed.rate=3", "+part@second=b", "spare={b:2}", "+nothing=null"]
 OVERRIDES += ["hydra.job.chdir=true", "+hydra.job.env_set.SET_BY_HYDRA=set", "hydra.job.name=n"]
-OVERRIDES += ["+hydra.callbacks.events._target_=__main__.Events"]
+OVERRIDES += ["+hydra.callbacks.events._target_=__main__.Events", "typed.size=[3,4]"]
 OVERRIDES += ["hydra.job.config.override_dirname.exclude_keys=[x]"]
 
 
 # What only Hydra 1.4 has.
 NEWER_INTERPOLATIONS = ["${hydra_override_dirname:}", "${hydra_override_dirname:{kv_sep:-}}"]
+NEWER_INTERPOLATIONS += [r"\???"]
 NEWER_OVERRIDES = ["row=extend_list(3)", "row[0]=5"]
 
 
@@ -114,7 +116,9 @@ def write_random_app(folder, seed, version):
     rng = random.Random(seed)
     interpolations, choices = INTERPOLATIONS, OVERRIDES
     if version == "1.4":
-        interpolations, choices = interpolations + NEWER_INTERPOLATIONS, choices + NEWER_OVERRIDES
+        interpolations = INTERPOLATIONS + NEWER_INTERPOLATIONS
+        # Its own sweeper respells a deletion as `~spare=null`, and then refuses that.
+        choices = [each for each in OVERRIDES + NEWER_OVERRIDES if each != "~spare"]
     config = {"x": 0, "spare": {"b": 1}, "row": [1, 2]}
     keys = [f"k{number}" for number in range(24)]
     for number, key in enumerate(keys):

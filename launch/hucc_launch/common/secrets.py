@@ -74,7 +74,12 @@ class Secrets:
         if names := "+".join(sorted(name for name in read if read[name] is not None)):
             value = plain(value)
             for inner, part in _nodes(text, ()):
-                if isinstance(part, str) and "${" in part and _at(value, inner) is not _ABSENT:
+                # A part that only the job can resolve is still its text.
+                if (
+                    isinstance(part, str)
+                    and "${" in part
+                    and _at(value, inner) not in (_ABSENT, part)
+                ):
                     self.entries[*path, *inner] = Secret(part, names, _at(value, inner))
 
     def taken_from(self, config: Config) -> "Secrets":

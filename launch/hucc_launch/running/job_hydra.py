@@ -31,13 +31,12 @@ def use_frozen_configs(config: DictConfig) -> None:
 
 def job_context(config: DictConfig, whitelist: list[str] | str | None) -> HydraContext:
     """Returns the context for `run_job`. `whitelist` is the entry's, which only Hydra 1.4 has."""
-    context: Any = HydraContext
     if whitelist is None:
-        return context(None, Callbacks(config))
+        return HydraContext(None, Callbacks(config))  # type: ignore[arg-type]
     utils: Any = hydra.utils
     allowed = utils.UNSAFE_DISABLE_EXECUTION_CHECKS if whitelist == "any" else whitelist
     with utils.execution_whitelist(allowed):
-        return context(None, Callbacks(config), allowed)
+        return HydraContext(None, Callbacks(config), allowed)  # type: ignore[arg-type,call-arg]
 
 
 class _JobState(GlobalHydra):

@@ -100,7 +100,7 @@ class WarmParent:
         sys.stdout.flush()
         sys.stderr.flush()
 
-    def _serve(self) -> list[str]:
+    def _serve(self) -> tuple[str, ...]:
         """Forks on each request. Returns the request's arguments in the new process."""
         reader, writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         apps_handler = signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -138,7 +138,7 @@ class WarmParent:
             os.dup2(logs[0], stream)
         for descriptor in (reader, writer, logs[0], self._channel.detach()):
             os.close(descriptor)
-        return arguments
+        return tuple(arguments)
 
     def _send(self, **message: object) -> None:
         try:
