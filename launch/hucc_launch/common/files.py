@@ -9,13 +9,14 @@ import stat
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 from hucc_launch.common.errors import LaunchError
 
+T = TypeVar("T")
 PARTIAL_SUFFIX = ".partial"
 AGAIN = "repeat the command that trained or submitted it"
 _BLOCK_BYTES, _LONGEST_LINE = 1 << 16, 1 << 24
@@ -109,10 +110,7 @@ def write_json(path: Path, value: Any, durable: bool = True) -> None:
 
 
 def read_bytes(path: Path, last: int | None = None) -> bytes:
-    """Returns a file's content, or only its `last` bytes.
-
-    On NFS a read fails for a moment while another node replaces the file, so it is tried again.
-    """
+    """Returns a file's content, or only its `last` bytes."""
 
     def read() -> bytes:
         with path.open("rb", buffering=0) as file:
@@ -120,6 +118,11 @@ def read_bytes(path: Path, last: int | None = None) -> bytes:
                 file.seek(max(0, file.seek(0, os.SEEK_END) - last))
             return file.read()
 
+    return retrying(read)
+
+
+def retrying(read: Callable[[], T]) -> T:
+    """On NFS a read fails for a moment while another node replaces the file, so this repeats it."""
     for pause_s in _RETRY_PAUSES_S:
         try:
             return read()
