@@ -1,8 +1,10 @@
 """Ten thousand runs go through the real state machine, while everything fails at random."""
 
 import errno
+import itertools
 import os
 import random
+import tempfile
 from collections import Counter
 from pathlib import Path
 
@@ -11,17 +13,27 @@ import pytest
 from hucc_launch.submitting import submission
 
 SEARCH = "x=interval(-5,5)", "seed=0,1", "hydra.sweeper.samples=25", "hydra.sweeper.confirm=2"
-# A sweep's overrides, its launcher keys, and the number of its runs.
-SWEEPS = [
-    (["x=range(500)"], {}, 500),
-    (["x=range(500)", "steps=3"], {"runs_per_job": 4, "max_parallel": 32}, 500),
-    (["x=range(2500)"], {"workers": 8, "runs_per_job": 4}, 2500),
-    (["x=range(1000)", "steps=4"], {"workers": 12, "runs_per_job": 2, "timeout_min": 1}, 1000),
-    (["x=range(400)", "steps=2"], {"workers": 3, "runs_per_job": 8, "max_retries": 1}, 400),
-    (["x=range(44)", "steps=80"], {"runs_per_job": 2, "timeout_min": 1}, 44),
-    ([*SEARCH, "hydra.sweeper.max_hours=99", "steps=3"], {"workers": 4}, 56),
-]
-BAD = {7.0, 30.0}  # the values of x at which the app raises
+
+
+def grid(runs, *others):
+    return [f"x=range({runs // 4})", "seed=range(4)", *others]
+
+
+# A sweep's overrides, its launcher keys, and the number of its runs. Each is played twice.
+SWEEPS = {
+    "jobs": (grid(400), {}, 400),
+    "packs": (grid(600, "steps=3"), {"runs_per_job": 4, "max_parallel": 32}, 600),
+    "workers": (grid(2500), {"workers": 8, "runs_per_job": 8}, 2500),
+    "requeued workers": (
+        grid(1000, "steps=4"),
+        {"workers": 12, "runs_per_job": 4, "timeout_min": 1},
+        1000,
+    ),
+    "retries": (grid(400, "steps=2"), {"workers": 3, "runs_per_job": 8, "max_retries": 1}, 400),
+    "time limits": (grid(44, "steps=80"), {"runs_per_job": 2, "timeout_min": 1}, 44),
+    "search": ([*SEARCH, "hydra.sweeper.max_hours=99", "steps=3"], {"workers": 4}, 56),
+}
+BAD = {3.0, 7.0}  # the values of x at which the app raises
 
 
 class SubmitterKilledError(BaseException):
@@ -32,7 +44,7 @@ class Chaos:
     def __init__(self, cluster, monkeypatch, seed):
         self.cluster, self.rng, self.blows = cluster, random.Random(seed), Counter()
         self.struck = set()  # the runs that may fail through no fault of their own
-        self.kills_submitter = False
+        self.last_ticket, tickets = None, itertools.count()  # at which the submitter is killed
         self._silent_until = 0
         cluster.size, cluster.bad, cluster.each_second = 16, BAD, self._strike
         cluster.max_array_size = self.rng.choice([100, 1001])
@@ -49,7 +61,7 @@ class Chaos:
             return real_open(path, mode, buffering, *others, **more)
 
         def give_ticket_or_die(*arguments):
-            if self.kills_submitter and not cluster.is_busy and self._happens("submitter", 0.002):
+            if not cluster.is_busy and next(tickets) == self.last_ticket:
                 raise SubmitterKilledError
             give_ticket(*arguments)
 
@@ -87,6 +99,14 @@ class Chaos:
         self.struck.update(work.run.path for work in job.worker._array.held_by(job.task))
 
 
+@pytest.fixture
+def in_memory(simulated):
+    """A disk's file system takes most of the time, because it flushes each file that is replaced."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        simulated.sweep = Path(folder, "sweep")
+        yield simulated
+
+
 def until_answered(command):
     """A user repeats a command that was killed, or that SLURM has not answered."""
     while True:
@@ -99,25 +119,25 @@ def until_answered(command):
 
 
 @pytest.mark.parametrize("seed", range(2))
-@pytest.mark.parametrize(("overrides", "keys", "count"), SWEEPS)
+@pytest.mark.parametrize(("overrides", "keys", "count"), SWEEPS.values(), ids=SWEEPS)
 def test_no_run_is_lost_done_twice_or_left_waiting(
-    simulated, monkeypatch, overrides, keys, count, seed
+    in_memory, monkeypatch, overrides, keys, count, seed
 ):
-    cluster = simulated.cluster
+    simulated, cluster = in_memory, in_memory.cluster
     chaos = Chaos(cluster, monkeypatch, seed * 7919 + count)
 
     def command(name, *arguments):
         def call():
             cluster.sleep(chaos.rng.uniform(0, 10))
             if name == "launch":
-                return simulated.launch(*overrides, check=False, **keys)
+                return simulated.launch(*overrides, check=False, name="app", **keys)
             return simulated.hucc(name, *arguments, check=False)
 
         return until_answered(call)
 
-    chaos.kills_submitter = True
+    chaos.last_ticket = chaos.rng.randrange(2 * count)
     assert command("launch").returncode == 0
-    chaos.kills_submitter = False
+    chaos.last_ticket = None
     for name in chaos.rng.choice([["launch"], ["retry", "launch"], ["cancel", "launch"]]):
         assert command(name).returncode == 0
 
@@ -139,7 +159,7 @@ def test_no_run_is_lost_done_twice_or_left_waiting(
         assert command("retry").returncode == 0
 
     is_search = "hydra.sweeper.confirm=2" in overrides
-    assert (len(runs), len(failed)) == (count, 0 if is_search else len(BAD))
+    assert (len(runs), len(failed)) == (count, 0 if is_search else 4 * len(BAD))
     assert waited.returncode == (0 if is_search else 1)
     done = {Path(run["dir"]) for run in runs if run["state"] == "done"}
     assert Counter(path for path, _ in cluster.finished.elements()) == dict.fromkeys(done, 1)
