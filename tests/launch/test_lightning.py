@@ -10,7 +10,8 @@ pytestmark = pytest.mark.slow
 
 # Each step adds 1 to the weight. The warning of a time limit comes in the steps that `stops` names.
 NET = """
-import lightning, torch
+import os, signal
+import hydra, lightning, torch
 
 class Net(lightning.LightningModule):
     def __init__(self, stops, folder):
@@ -44,7 +45,9 @@ def steps(project):
 
 
 def test_fits_resume_within_an_epoch_and_at_its_end_and_none_is_repeated(local):
-    write_app(local, "return fit([], 2, max_epochs=1), fit([1, 7], 4, max_epochs=3)", before=NET)
+    local.write("net.py", NET)  # only the task imports it
+    fits = "fit([], 2, max_epochs=1), fit([1, 7], 4, max_epochs=3)"
+    write_app(local, f"from net import fit\nreturn {fits}")
     local.launch()
     assert steps(local) == [0, 1, *range(12)]
     assert (local.column("attempts"), results(local)) == ([3], [((2, 1), (12, 11))])

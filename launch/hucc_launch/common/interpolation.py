@@ -8,7 +8,7 @@ from omegaconf import Container, DictConfig, Node, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.common.omegaconf_private import CallHook, ResolverCall, intercepting
+from hucc_launch.common.omegaconf_private import CallHook, intercepting
 
 KeyPath = tuple[Any, ...]
 # A key's cost counts references, resolver calls, tens of elements and thousands of characters.
@@ -46,11 +46,11 @@ def set_at(tree: Any, path: KeyPath, value: Any) -> None:
     get_at(tree, path[:-1])[path[-1]] = value
 
 
-def resolve_at(config: DictConfig, path: KeyPath, on_call: CallHook | None = None) -> Any:
+def resolve_at(config: DictConfig, path: KeyPath, on_call: CallHook) -> Any:
     """Returns one key's resolved value, with lists and dicts in place of OmegaConf's containers."""
-    meter = _Meter(on_call)
+    meter = _Meter()
     try:
-        with intercepting(meter.reference, meter.call):
+        with intercepting(meter.measured, lambda call: meter.measured(lambda: on_call(call))):
             return _resolved(get_at(config, path[:-1]), path[-1])
     except _Refusal as refusal:
         raise LaunchError(f"{dotted(path)}: {refusal}.") from None
@@ -75,18 +75,11 @@ def _resolved(parent: Any, key: Any) -> Any:
 
 
 class _Meter:
-    def __init__(self, on_call: CallHook | None) -> None:
-        self._on_call, self._cost, self._depth = on_call, 0.0, 0
+    def __init__(self) -> None:
+        self._cost, self._depth = 0.0, 0
 
-    def reference(self, follow: Callable[[], Node]) -> Node:
-        node: Node = self._measured(follow)
-        return node
-
-    def call(self, call: ResolverCall) -> Any:
-        hook = self._on_call
-        return self._measured(functools.partial(hook, call) if hook else call.invoke)
-
-    def _measured(self, step: Callable[[], Any]) -> Any:
+    def measured(self, step: Callable[[], Any]) -> Any:
+        """Follows a reference or calls a resolver, unless the key has cost too much by then."""
         self._depth += 1
         try:
             if self._depth > _MAX_DEPTH:

@@ -38,7 +38,7 @@ _on_any_call: CallHook | None = None
 
 
 @contextlib.contextmanager
-def intercepting(on_reference: ReferenceHook, on_call: CallHook | None) -> Iterator[None]:
+def intercepting(on_reference: ReferenceHook, on_call: CallHook) -> Iterator[None]:
     """Passes this thread's references and resolver calls through the hooks."""
     _install()
     reference, call = _on_reference.set(on_reference), _on_call.set(on_call)
@@ -72,11 +72,9 @@ def _install() -> None:
 
     def on_call(self: Any, **named: Any) -> Any:
         invoke = functools.partial(call_resolver, self, **named)
-        if hook := _on_call.get() or _on_any_call:
-            return hook(
-                ResolverCall(named["inter_type"], named["inter_args"], named["node"], invoke)
-            )
-        return invoke()
+        call = ResolverCall(named["inter_type"], named["inter_args"], named["node"], invoke)
+        hook = _on_call.get() or _on_any_call
+        return hook(call) if hook else invoke()
 
     def on_reference(self: Any, **named: Any) -> Any:
         hook = _on_reference.get()

@@ -110,6 +110,12 @@ polled_stop = PolledStop()
 os.register_at_fork(after_in_child=polled_stop.release)
 
 
+def app_handles_warning() -> bool:
+    """Whether the app has a handler of its own for USR2."""
+    handler = signal.getsignal(signal.SIGUSR2)
+    return callable(handler) and getattr(handler, "__self__", None) is not polled_stop
+
+
 class SignalLog:
     """Records the signals that arrive, including those that the app's own handlers catch."""
 
@@ -129,8 +135,7 @@ class SignalLog:
             received = set(os.read(self._reader, 1 << 16)) - {signal.SIGHUP}
         except BlockingIOError:
             return False
-        handler = signal.getsignal(signal.SIGUSR2)
-        if not callable(handler) or getattr(handler, "__self__", None) is polled_stop:
+        if not app_handles_warning():
             received.discard(signal.SIGUSR2)
         return not received.isdisjoint(STOP_SIGNALS)
 

@@ -152,7 +152,10 @@ def join_run_if_rank(task: Task | None = None) -> None:
         call_task(task, array, run, job_id, added)
 
     try:
-        call(task) if task else load_app(array, call)
+        if task:
+            call(task)
+        else:
+            load_app(array, call)
     except SystemExit as leaving:
         if not is_interruption(leaving):  # the first rank would take that for a crash
             raise

@@ -22,7 +22,7 @@ from typing import Any
 from hucc_launch.common import progress
 from hucc_launch.common.errors import one_line
 from hucc_launch.common.files import write_json
-from hucc_launch.common.signals import STOP_SIGNALS, StopRequest, polled_stop
+from hucc_launch.common.signals import STOP_SIGNALS, StopRequest, app_handles_warning, polled_stop
 from hucc_launch.folders.checkpoints import delete
 
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
@@ -63,10 +63,7 @@ def delete_checkpoints(run_dir: Path) -> None:
 def _is_left_alone(trainer: Any) -> bool:
     if any(getattr(each, "_early_exit", False) for each in trainer.callbacks):
         return True  # a trial fit of Lightning's tuner
-    warned = signal.getsignal(signal.SIGUSR2)
-    if polled_stop.is_polled or (
-        getattr(warned, "__self__", None) is not polled_stop and callable(warned)
-    ):
+    if polled_stop.is_polled or app_handles_warning():
         return True  # the app looks after its own state
     if trainer.strategy.launcher and not hasattr(trainer.strategy.launcher, "cluster_environment"):
         print(
@@ -111,8 +108,9 @@ class _Resume:
 
     def fit(self, trainer: Any, fit: Callable[..., Any], call: inspect.BoundArguments) -> Any:
         given = str(call.arguments.get("ckpt_path"))
-        if self._saved and os.access(given, os.F_OK) and _is_newer(Path(given), self._index):
-            self._saved = {}
+        has_both = self._saved and os.access(given, os.F_OK)
+        if has_both and Path(given).stat().st_mtime > self._index.stat().st_mtime:
+            self._saved = {}  # the app's own checkpoint is newer
         if self._saved:
             call.arguments["ckpt_path"] = str(self._folder / self._saved["file"])
             if "weights_only" in call.signature.parameters:
@@ -181,7 +179,3 @@ class _Resume:
             for older in self._folder.glob(f"fit-{self._number}-*.ckpt"):
                 if older.name != name:
                     delete(older)
-
-
-def _is_newer(one: Path, other: Path) -> bool:
-    return one.stat().st_mtime > other.stat().st_mtime

@@ -46,14 +46,12 @@ class WarmParent:
         # The parent must outlive its runs to report their ends. A handler that the app installs
         # must not run here either, or every later run would start with its stop flag set.
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
-        code = 0
+        code: str | int | None = 0
         try:
             with self._attempt as attempt:
                 attempt.complete(self._load)
         except SystemExit as leaving:
-            if isinstance(leaving.code, str):
-                print(leaving.code, file=sys.stderr)
-            code = leaving.code if isinstance(leaving.code, int) else int(bool(leaving.code))
+            code = leaving.code
         self._exit(code)
 
     def _load(self) -> Any:
@@ -146,12 +144,12 @@ class WarmParent:
         except ConnectionError:
             os._exit(0)
 
-    def _exit(self, code: int) -> NoReturn:
-        """Ends a run's process, without tearing down the interpreter if only declared code ran.
+    def _exit(self, code: str | int | None) -> NoReturn:
+        """Ends a run's process, with no teardown if it succeeded and ran only declared code.
 
         The teardown takes longer than a short run, but it is what closes a file left open.
         """
-        if _imported_packages() - self._declared_packages:
+        if code != 0 or _imported_packages() - self._declared_packages:
             gc.unfreeze()
             sys.exit(code)
         # Python has no public way to do these two steps. multiprocessing does the same.
@@ -161,7 +159,7 @@ class WarmParent:
             with contextlib.suppress(OSError, ValueError):
                 stream.flush()
         ctypes.CDLL(None).fflush(None)  # for the files of a compiled env
-        os._exit(code)
+        os._exit(0)
 
 
 def _reseed() -> None:

@@ -55,10 +55,7 @@ def _warn_of_searched_seeds(overrides: Sequence[Override]) -> None:
 
 class HuccLauncher(Launcher):
     def __init__(self, **_: Any) -> None:
-        """Ignores the keys.
-
-        They are read for each run instead, because they may refer to its config.
-        """
+        """Ignores the keys. They are read for each run, because they may refer to its config."""
 
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
@@ -70,10 +67,11 @@ class HuccLauncher(Launcher):
         from hucc_launch.submitting.launch import Launch
 
         join_run_if_rank(task_function)
+        loader = hydra_context.config_loader
         sweeper = config.hydra.sweeper._target_.rpartition(".")[2]
         tasks: Any = OmegaConf.to_container(config.hydra.overrides.task)
         with _without_traceback():
-            self._params = Params(hydra_context.config_loader, config)
+            self.params = Params(loader, config)
             if sweeper == "BasicSweeper":
                 # Check the sweep's size here, because this sweeper composes every run's config
                 # before it calls the launcher.
@@ -83,19 +81,18 @@ class HuccLauncher(Launcher):
                 _warn_of_searched_seeds(_parse(hydra_context, lines, tasks))
             searches = sweeper not in ("BasicSweeper", ShapeSweeper.__name__)
             whitelist = getattr(hydra_context, "execution_whitelist", None)  # Hydra 1.4 has one
-            loader = hydra_context.config_loader
-            self._launch = Launch(loader, config, task_function, searches, whitelist)
+            self.command = Launch(loader, config, task_function, searches, whitelist)
             keys: Any = OmegaConf.to_container(config.hydra.launcher)
             if sweeper == "BasicSweeper" and (config.hydra.job.env_copy or keys.get("setup")):
                 # This sweeper will write the variables' values and the shell lines there.
-                reserve_private(self._launch.sweep.path / "multirun.yaml")
+                reserve_private(self.command.sweep.path / "multirun.yaml")
 
     def launch(
         self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int
     ) -> Sequence[JobReturn]:
         with _without_traceback():
-            batch = [self._params.unresolved(overrides) for overrides in job_overrides]
-            return self._launch.run(batch, initial_job_idx)
+            batch = [self.params.unresolved(overrides) for overrides in job_overrides]
+            return self.command.run(batch, initial_job_idx)
 
 
 # The templates in sweep folders name these two classes.
@@ -116,10 +113,8 @@ class ShapeSweeper(Sweeper):
     def setup(
         self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig
     ) -> None:
-        self.hydra_context, self.config, self._task = hydra_context, config, task_function
-        self.launcher = Plugins.instance().instantiate_launcher(
-            hydra_context, task_function, config
-        )
+        self._context, self._config, self._task = hydra_context, config, task_function
+        self.launcher = Plugins.instance().instantiate_launcher(self._context, self._task, config)
 
     def sweep(self, arguments: list[str]) -> Any:
         from hucc_launch.jobs.sweep import Sweep
@@ -128,16 +123,14 @@ class ShapeSweeper(Sweeper):
         from hucc_launch.planning.shapes import expand
         from hucc_launch.search.methods import check_keys
 
-        assert self.hydra_context
-        assert self.config
-        assert self.launcher
-        # Hydra loads this file twice, so isinstance would fail.
-        ours = hasattr(self.launcher, "_launch")
+        launcher: Any = self.launcher
+        # Hydra 1.3 loads this file twice, so isinstance would fail.
+        ours = type(launcher).__name__ == HuccLauncher.__name__
         with _without_traceback():
             lines = _lines(self._keys.params)
             if ours:
-                lines = self.launcher._params.unresolved(lines)  # type: ignore[attr-defined]
-            overrides = _parse(self.hydra_context, lines, arguments)
+                lines = launcher.params.unresolved(lines)
+            overrides = _parse(self._context, lines, arguments)
             check_keys(keys := self._keys)
             if keys.is_adaptive or keys.confirm:
                 if not ours:
@@ -146,12 +139,12 @@ class ShapeSweeper(Sweeper):
                         "hydra/launcher=hucc_local or hucc_slurm."
                     )
                 search = RequestedSearch(keys, overrides)
-                return [self.launcher._launch.run(search.batch, search=search)]  # type: ignore[attr-defined]
+                return [launcher.command.run(search.batch, search=search)]
             batch = expand(overrides, keys.zipped, keys.samples, keys.seed)
             if not ours:
-                loader, sweep = self.hydra_context.config_loader, Sweep(Path())
-                Planner(loader, self.config, self._task, sweep).validate(batch)
-        results = self.launcher.launch(batch, initial_job_idx=0)
+                loader, sweep = self._context.config_loader, Sweep(Path())
+                Planner(loader, self._config, self._task, sweep).validate(batch)
+        results = launcher.launch(batch, initial_job_idx=0)
         if failed := [result for result in results if result.status != JobStatus.COMPLETED]:
             if not ours:
                 _ = failed[0].return_value  # raises what the run raised
