@@ -13,6 +13,7 @@ from hucc_launch.common.settings import key_of
 _HAS_HUCC = bool(getattr(importlib.util.find_spec("hucc"), "origin", None))
 # The command that messages tell the user to type. The launcher can be installed without hucc.
 PROGRAM = "hucc" if _HAS_HUCC and Path(sys.argv[0]).name != "hucc-launch" else "hucc-launch"
+_JSON = json.JSONEncoder(separators=(",", ":"), default=str, ensure_ascii=False)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -44,9 +45,7 @@ def printable(text: str) -> str:
 
 def shown(value: Any) -> str:
     """Returns a setting's value as one would type it in an override."""
-    if isinstance(value, str):
-        return value
-    return json.dumps(value, separators=(",", ":"), default=str, ensure_ascii=False)
+    return str(value) if isinstance(value, str) or type(value) is int else _JSON.encode(value)
 
 
 def unescaped(value: str) -> str:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from hucc_launch.common.files import atomic_file, lines_from_end
+from hucc_launch.common.files import atomic_file, lines_from_end, retrying
 
 FILE_NAME = "metrics.jsonl"
 RESULT = "result"  # the metric that stands for the number that an app's task returns
@@ -31,21 +31,20 @@ def iter_metrics(run_dir: Path) -> Iterator[Row]:
 
 
 def read_metrics(run_dir: Path) -> list[Row]:
-    return list(iter_metrics(run_dir))
+    return retrying(lambda: list(iter_metrics(run_dir)))
 
 
 def last_row(run_dir: Path, name: str = "step") -> Row:
     """Returns the last complete row that has the key `name`, or {} if there is none."""
+
+    def read() -> Row:
+        with (run_dir / FILE_NAME).open("rb", buffering=0) as file:
+            return next(rows_with(name, itertools.islice(lines_from_end(file, 4096), 1, None)), {})
+
     try:
-        return next(rows_from_end(run_dir, name), {})
+        return retrying(read)
     except (FileNotFoundError, PermissionError):
         return {}
-
-
-def rows_from_end(run_dir: Path, name: str) -> Iterator[Row]:
-    """Yields the complete rows that have the key `name`, the last first."""
-    with (run_dir / FILE_NAME).open("rb", buffering=0) as file:
-        yield from rows_with(name, itertools.islice(lines_from_end(file, 4096), 1, None))
 
 
 def rows_with(name: str, lines: Iterable[bytes]) -> Iterator[Row]:

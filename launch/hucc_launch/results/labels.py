@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from hucc_launch.common.text import shown
+from hucc_launch.common.text import printable, shown
 
 # Paul Tol's palette, which colour-blind readers can distinguish.
 COLOURS = ("#4477aa", "#ee6677", "#228833", "#aa3377", "#ccbb44", "#66ccee", "#ee7733", "#332288")
@@ -69,7 +69,7 @@ def _are_words(configs: Sequence[Mapping[str, Any]], key: str) -> bool:
 
 
 def short_values(values: Sequence[Any]) -> list[str]:
-    texts = ["-" if value is None else shown(value) for value in values]
+    texts = ["-" if value is None else printable(shown(value)) for value in values]
     distinct = len(set(texts))
     for digits in range(3, 7):
         rounded = [

@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from hucc_launch.common.files import lines_from_end
-from hucc_launch.folders.metrics import FILE_NAME, Row, iter_metrics, rows_from_end, rows_with
+from hucc_launch.common.files import lines_from_end, retrying
+from hucc_launch.folders.metrics import FILE_NAME, Row, iter_metrics, rows_with
 
 MOST_POINTS = 400
 # A file up to this size is read whole. A larger one is cut into spans, which give a few rows each.
@@ -33,6 +33,7 @@ class Curves:
         self._run_dir, self._path = run_dir, run_dir / FILE_NAME
         self._size = self._changed_ns = 0
         self._last_rows: dict[str, Row] = {}
+        self._fault: str | None = None
         self.release()
         self.refresh()
 
@@ -56,13 +57,8 @@ class Curves:
 
     def fault(self) -> str | None:
         """Returns what is wrong with the file, as the end of a sentence about it."""
-        try:
-            with self._path.open("rb", buffering=0) as file:
-                return "is cut short" if next(lines_from_end(file, 1)) else None
-        except FileNotFoundError:
-            return None
-        except OSError as error:
-            return f"cannot be read ({error.strerror})"
+        self.last_row()
+        return self._fault
 
     def last_row(self, name: str = "step") -> Row:
         """Returns the last row that has this name, or {} if there is none."""
@@ -128,9 +124,18 @@ class Curves:
         return rows
 
     def _from_end(self, name: str, count: int) -> list[Row]:
-        with suppress(OSError):
-            return list(itertools.islice(rows_from_end(self._run_dir, name), count))
-        return []
+        def read() -> list[Row]:
+            with self._path.open("rb", buffering=0) as file:
+                lines = lines_from_end(file, 4096)
+                self._fault = "is cut short" if next(lines) else None
+                return list(itertools.islice(rows_with(name, lines), count))
+
+        try:
+            return retrying(read)
+        except OSError as error:
+            is_missing = isinstance(error, FileNotFoundError)
+            self._fault = None if is_missing else f"cannot be read ({error.strerror})"
+            return []
 
 
 def _lines(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:
