@@ -18,6 +18,8 @@ def _own_key(tmp_path_factory):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    # The longest tests, which have their own timeouts, go first. Or a core would idle at the end.
+    items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
     for item in items:
         uses_slurm = {"slurm", "two_nodes", "own_cluster"} & {*item.fixturenames}
         if uses_slurm or "remote" in _parameters(item):

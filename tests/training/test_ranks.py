@@ -32,11 +32,10 @@ TRAIN = (
     + """
 from pathlib import Path
 from hucc.cli import main
-def gloo_threads():
-    return sum("gloo" in name.read_text() for name in Path("/proc/self/task").glob("*/comm"))
-before = gloo_threads()
+before = {*Path("/proc/self/task").glob("*/comm")}  # the meeting's may not have their names yet
 main(['train', *sys.argv[1:]])
-assert 0 < before == gloo_threads()
+gloo = {name for name in Path("/proc/self/task").glob("*/comm") if "gloo" in name.read_text()}
+assert gloo and gloo <= before
 """
 )
 
