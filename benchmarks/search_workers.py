@@ -101,6 +101,8 @@ def proposal_seconds(sweep: Path, method: str) -> list[str]:
     )
     (folder,), rng = searches_in([sweep]), random.Random(0)
     search, array, model = folder.read(), folder.arrays()[0], find_runs(sweep)[0].record()
+    while survey([], searching=[array]).workers[array].live:  # it would take the further trials
+        time.sleep(0.1)
     search.samples = 2 * MANY
     folder.write(search)
 
