@@ -87,8 +87,8 @@ class Rules:
 
     def identity(self, config: Config, also_ignored: Sequence[str] = ()) -> dict[str, Any]:
         """Returns the keys and values that identify a run. Its id is their hash."""
-        left_out = [*self.budget_keys, *self.ignored_keys, *also_ignored]
-        return {key: value for key, value in flat_items(config) if not is_under(key, left_out)}
+        roots = tuple(f"{key}." for key in (*self.budget_keys, *self.ignored_keys, *also_ignored))
+        return {key: value for key, value in flat_items(config) if not f"{key}.".startswith(roots)}
 
     def lineage(self, config: Config, overrides: Sequence[str]) -> str:
         """Returns a run's hash that stays the same when a later release of the app adds a key."""

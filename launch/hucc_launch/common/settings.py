@@ -1,8 +1,10 @@
 """Configs as plain nested dicts."""
 
 import enum
+import functools
 import hashlib
 import json
+import pickle
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import PurePath
@@ -94,8 +96,19 @@ def load_yaml(text: bytes) -> Any:
 
 
 def dump_yaml(settings: Mapping[str, Any]) -> str:
-    dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-    return yaml.dump(dict(settings), Dumper=dumper, sort_keys=False, allow_unicode=True)
+    """A sweep's configs share most of their sections, so each is dumped only once."""
+    return "".join(_dumped(pickle.dumps(section)) for section in settings.items()) or "{}\n"
+
+
+@functools.lru_cache(maxsize=256)
+def _dumped(section: bytes) -> str:
+    key, value = pickle.loads(section)
+    return yaml.dump({key: value}, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
+    def ignore_aliases(self, data: Any) -> bool:
+        return True  # two sections would use the same anchors
 
 
 def _canonical(value: Any) -> Any:
