@@ -8,7 +8,6 @@ import math
 import os
 import re
 import subprocess
-import sys
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -19,7 +18,7 @@ from hucc_launch.common.needs import Needs
 from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.record import State
 from hucc_launch.jobs.array import JobArray
-from hucc_launch.jobs.scheduler import Capacity, Ending, Job, Request, Scheduler, Tasks, job_command
+from hucc_launch.jobs.scheduler import Capacity, Ending, Job, Request, Scheduler, Tasks
 from hucc_launch.jobs.slots import VISIBLE_GPUS, Slot, make_slots, with_gpus
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.options import Options
@@ -37,7 +36,7 @@ class Local(Scheduler):
     def submit(self, sweep: Sweep, tasks: Tasks) -> None:
         together: dict[object, list[JobArray]] = {}
         for array in tasks:
-            key = array if array.is_shared else (array.snapshot, array.plan["cwd"])
+            key = array if array.is_shared else (array.snapshot, array.cwd)
             together.setdefault(key, []).append(array)
         for arrays in together.values():
             self._processes |= dict.fromkeys(arrays, _start(arrays))
@@ -108,8 +107,8 @@ def _start(arrays: Sequence[JobArray]) -> subprocess.Popen[bytes]:
         log = stack.enter_context(first.log(0).open("ab"))
         locks = [stack.enter_context(locked(p / _ALIVE, wait_s=5, hands_over=True)) for p in paths]
         return subprocess.Popen(
-            [sys.executable, *job_command(first.snapshot), "0", "", *paths],
-            cwd=first.plan["cwd"],
+            [*first.command(0), *paths[1:]],
+            cwd=first.cwd,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,

@@ -19,7 +19,7 @@ class Options:
     """The launcher's keys. Every scheduler accepts all of them, so one command works anywhere."""
 
     _target_: str = "hydra_plugins.hucc_plugins.plugins.HuccLauncher"
-    scheduler: str = "local"  # or slurm, or module:Class
+    scheduler: str = "local"  # which the chosen launcher sets
 
     wait: bool | None = None
     dry_run: bool = False

@@ -3,16 +3,16 @@
 import json
 
 import pytest
-from helpers import wait_until
+from helpers import HUCC, run, wait_until
 
 from hucc_launch.search.methods import METHODS
 from hucc_launch.search.trials import RandomSearch
 
 SCHEDULER = """\
-import os, signal, subprocess, sys
+import os, signal, subprocess
 from pathlib import Path
 
-from hucc_launch.jobs.scheduler import Job, Scheduler, job_command
+from hucc_launch.jobs.scheduler import Job, Scheduler
 
 
 class Processes(Scheduler):
@@ -21,9 +21,9 @@ class Processes(Scheduler):
     def submit(self, sweep, tasks):
         for array, numbers in tasks.items():
             for task in numbers:
-                command = [sys.executable, *job_command(array.snapshot), str(task), "", array.path]
                 with array.log(task).open("ab") as log:
-                    job = subprocess.Popen(command, cwd=array.plan["cwd"], stdout=log, stderr=log)
+                    command = array.command(task)
+                    job = subprocess.Popen(command, cwd=array.cwd, stdout=log, stderr=log)
                 (array.path / f"{task}.pid").write_text(str(job.pid))
 
     def query(self, tasks):
@@ -43,19 +43,30 @@ def job_in(file):
 @pytest.mark.slow
 def test_a_scheduler_of_three_methods_runs_cancels_and_retries_a_sweep_with_workers(local):
     local.write("processes.py", SCHEDULER)
+    (local.folder / "processes-1.dist-info").mkdir()
+    local.write("processes-1.dist-info/METADATA", "Name: processes\nVersion: 1")
+    entry = "[hucc_launch.schedulers]\nprocesses = processes:Processes"
+    local.write("processes-1.dist-info/entry_points.txt", entry)
     local.env["PYTHONPATH"] = str(local.folder)
     local.write("hold")
-    local.launch("x=range(4)", scheduler="processes:Processes", workers=2, warm_start="true")
+    local.launch("x=range(4)", scheduler="processes", workers=2, warm_start="true")
     wait_until(lambda: len(list(local.sweep.glob("*/metrics.jsonl"))) == 2)
     runs = json.loads(local.hucc("status", "--json").stdout)
-    assert [run["state"] for run in runs] == ["running"] * 2 + ["pending"] * 2
-    assert {run["job"] for run in runs[:2]} == {
+    assert [each["state"] for each in runs] == ["running"] * 2 + ["pending"] * 2
+    assert {each["job"] for each in runs[:2]} == {
         file.read_text() for file in local.sweep.glob(".hucc/jobs/0001/*.pid")
     }
     assert "Cancelled 4 runs" in local.hucc("cancel").stdout
     local.remove("hold")
     local.hucc("retry", "wait=true")
     assert (local.column("state"), local.column("attempts")) == (["done"] * 4, [2, 2, 1, 1])
+
+    # A folder cannot make a command import anything that is not installed.
+    local.write("hold")
+    local.launch("x=9", scheduler="processes")
+    shown = run(HUCC, "status", local.sweep, cwd=local.folder, env=local.env | {"PYTHONPATH": ""})
+    assert "processes is not installed" in shown.stderr
+    assert "4 done" in shown.stdout
 
 
 class HillClimbing(RandomSearch):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from hucc_launch.planning.composer import Composer
 from hucc_launch.submitting import submission
 
 SEARCH = "x=interval(-5,5)", "seed=0,1", "hydra.sweeper.samples=25", "hydra.sweeper.confirm=2"
@@ -19,20 +20,18 @@ def grid(runs, *others):
     return [f"x=range({runs // 4})", "seed=range(4)", *others]
 
 
-# A sweep's overrides, its launcher keys, and the number of its runs. Each is played twice.
+# A sweep's overrides, its launcher keys, and the number of its runs: 10,000 in all.
 SWEEPS = {
-    "jobs": (grid(400), {}, 400),
-    "packs": (grid(600, "steps=3"), {"runs_per_job": 4, "max_parallel": 32}, 600),
-    "workers": (grid(2500), {"workers": 8, "runs_per_job": 8}, 2500),
-    "requeued workers": (
-        grid(1000, "steps=4"),
-        {"workers": 12, "runs_per_job": 4, "timeout_min": 1},
-        1000,
-    ),
-    "retries": (grid(400, "steps=2"), {"workers": 3, "runs_per_job": 8, "max_retries": 1}, 400),
+    "jobs": (grid(600), {}, 600),
+    "packs": (grid(1200, "steps=3"), {"runs_per_job": 4, "max_parallel": 64}, 1200),
+    "workers": (grid(3000), {"workers": 8, "runs_per_job": 16}, 3000),
+    "many workers": (grid(2000), {"workers": 40, "runs_per_job": 8}, 2000),
     "time limits": (grid(44, "steps=80"), {"runs_per_job": 2, "timeout_min": 1}, 44),
-    "search": ([*SEARCH, "hydra.sweeper.max_hours=99", "steps=3"], {"workers": 4}, 56),
+    "requeues": (grid(1500, "steps=6"), {"workers": 12, "runs_per_job": 8, "timeout_min": 1}, 1500),
+    "retries": (grid(1600, "steps=2"), {"workers": 4, "runs_per_job": 16, "max_retries": 1}, 1600),
+    "search": ([*SEARCH, "hydra.sweeper.max_hours=99", "steps=12"], {"workers": 4}, 56),
 }
+SEED = int(os.environ.get("HUCC_SIMULATION_SEED", 0))
 BAD = {3.0, 7.0}  # the values of x at which the app raises
 
 
@@ -49,11 +48,14 @@ class Chaos:
         cluster.size, cluster.bad, cluster.each_second = 16, BAD, self._strike
         cluster.max_array_size = self.rng.choice([100, 1001])
         cluster.max_submit = self.rng.choice([None, 60])
-        cluster.has_accounting, cluster.forgets_after_s = seed % 2, self.rng.choice([0, 300])
+        cluster.has_accounting, cluster.forgets_after_s = (
+            self.rng.random() < 0.5,
+            self.rng.choice([0, 300]),
+        )
         real_open, give_ticket = Path.open, submission.give_ticket
 
         def open_file(path, mode="r", buffering=-1, *others, **more):
-            if (mode, buffering) == ("rb", 0) and cluster.is_faulty and path.suffix != ".jsonl":
+            if (mode, buffering) == ("rb", 0) and cluster.is_faulty:
                 if self._happens("failed read", 0.01):
                     raise OSError(errno.ESTALE, os.strerror(errno.ESTALE), str(path))
                 if not cluster.is_busy and self.rng.random() < 0.001:
@@ -100,8 +102,17 @@ class Chaos:
 
 
 @pytest.fixture
-def in_memory(simulated):
-    """A disk's file system takes most of the time, because it flushes each file that is replaced."""
+def in_memory(simulated, monkeypatch):
+    """Spares the time of Hydra, and of a disk, which flushes each file that is replaced."""
+    # A repeated command gets the configs that the first one has composed.
+    composed, compose = {}, Composer.compose
+
+    def compose_once(composer, overrides):
+        if (key := tuple(overrides)) not in composed:
+            composed[key] = compose(composer, overrides)
+        return composed[key]
+
+    monkeypatch.setattr(Composer, "compose", compose_once)
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         simulated.sweep = Path(folder, "sweep")
         yield simulated
@@ -118,13 +129,10 @@ def until_answered(command):
             return done
 
 
-@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize(("overrides", "keys", "count"), SWEEPS.values(), ids=SWEEPS)
-def test_no_run_is_lost_done_twice_or_left_waiting(
-    in_memory, monkeypatch, overrides, keys, count, seed
-):
+def test_no_run_is_lost_done_twice_or_left_waiting(in_memory, monkeypatch, overrides, keys, count):
     simulated, cluster = in_memory, in_memory.cluster
-    chaos = Chaos(cluster, monkeypatch, seed * 7919 + count)
+    chaos = Chaos(cluster, monkeypatch, SEED * 7919 + count)
 
     def command(name, *arguments):
         def call():

@@ -60,11 +60,10 @@ def run_command(
         print(f"{program} {_version()}")
         return
     name = parser.parse_args(arguments[:1]).command
-    # Search the current folder, as `python train.py` does, so that `env.id=module:ID` finds a
-    # module there.
-    sys.path.append("")
-    # An app's own commands run the user's code, whose errors need their tracebacks.
-    is_launchers = commands[name].package == __name__
+    # An app's own commands run the user's code, whose errors need their tracebacks. They search
+    # the current folder, as `python train.py` does, so that `env.id=module:ID` finds a module.
+    if not (is_launchers := commands[name].package == __name__):
+        sys.path.append("")
     with exit_without_traceback(), explaining_file_errors() if is_launchers else nullcontext():
         importlib.import_module(f"{commands[name].package}.{name}").main(arguments[1:])
 

@@ -58,12 +58,17 @@ class Cause(enum.StrEnum):
     CLUSTER = "cluster"  # a node was lost, a disk failed, or something killed it
 
 
-# The errors that meant the cluster's fault, in the records that have no cause.
 _CLUSTER_ERRORS = re.compile(
     r"^(killed by SIGKILL|killed, |lost its node|its node|the job did not start|the job left no log"
-    r"|the job's deadline|its job has ended)|No space left on device|Disk quota exceeded"
-    r"|Input/output error|Stale file handle|Read-only file system"
+    r"|the job's deadline|its job has ended|its workers ended|task \d+ ended with code -9)"
+    r"|No space left on device|Disk quota exceeded|Input/output error|Stale file handle"
+    r"|Read-only file system"
 )
+
+
+def cause_in(error: str) -> Cause:
+    """Returns the cause of a failure of which only the message is known, as in an older record."""
+    return Cause.CLUSTER if _CLUSTER_ERRORS.search(error) else Cause.CONFIG
 
 
 class Restarts(NamedTuple):
@@ -195,9 +200,7 @@ class Record:
         record.state = State(record.state)
         record.objective = Objective(**fields["objective"]) if record.objective else None
         record.search = Proposal.from_json(fields["search"]) if record.search else None
-        if record.error and not record.cause:
-            record.cause = Cause.CLUSTER if _CLUSTER_ERRORS.search(record.error) else Cause.CONFIG
-        record.cause = Cause(record.cause) if record.error and record.cause else None
+        record.cause = Cause(record.cause or cause_in(record.error)) if record.error else None
         return record
 
     def to_json(self) -> dict[str, Any]:

@@ -126,6 +126,7 @@ class RunFolder:
     @contextmanager
     def editing(self, durable: bool = True) -> Iterator[Record]:
         """Yields the record, and then writes it. The caller must hold the run's lock."""
+        (self.path / "run.json").stat()  # raises if it was deleted, so that no empty one is made
         with _record_lock:
             yield (record := self.record())
             self.write_record(record, durable)
@@ -176,6 +177,8 @@ class RunFolder:
             return Secrets()
         templates = self.path.parent / ".hucc" / "templates"
         found = released_secrets(record, templates, self.interpolations, self._written_config)
+        if not found:
+            return found
         key = key_file(self.path.parent)
         return found.labelled(lambda: key.read_bytes() if os.access(key, os.R_OK) else user_key())
 

@@ -11,6 +11,7 @@ import json
 import os
 import re
 import shlex
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict, cast
@@ -21,11 +22,12 @@ from hucc_launch.common.needs import Needs
 from hucc_launch.folders.record import Restarts
 from hucc_launch.folders.run_folder import SWEEP_FORMAT, RunFolder, task_rank
 from hucc_launch.jobs.queue import RunQueue
-from hucc_launch.jobs.snapshot import launcher_version
+from hucc_launch.jobs.snapshot import BOOT, launcher_version
 from hucc_launch.options import Options
 
 # In a search, a run or a supervisor that the cluster kills is started again this many times.
 MAX_KILLS = 5
+JOB_MODULE = "hucc_launch.running.job"
 # The launcher keys whose text goes only into the batch script, and may be as private as that is.
 _SCRIPT_KEYS = (
     *("setup", "python", "srun_args", "additional_parameters", "comment", "name", "account"),
@@ -51,7 +53,7 @@ class ArrayPlan(Program):
 
     launcher: str  # its version
     user: str
-    path: str | None  # where the array was when it was submitted
+    path: str | None  # where its script expects it to be
     options: dict[str, Any]
     needs: dict[str, Any] | None
     derived: dict[str, Any]
@@ -143,6 +145,10 @@ class JobArray:
         return self.path.parents[1] / "code" / self.plan["snapshot"]
 
     @property
+    def cwd(self) -> Path:
+        return Path(self.plan["cwd"])
+
+    @property
     def is_private(self) -> bool:
         return bool(self.plan["private"])
 
@@ -189,6 +195,17 @@ class JobArray:
     @property
     def script(self) -> Path:
         return self.path / "job.sh"
+
+    def command(self, task: int) -> list[str]:
+        """Returns the command of a job whose time limit is that of the options."""
+        return [
+            sys.executable,
+            str(self.snapshot / BOOT),
+            JOB_MODULE,
+            str(task),
+            "",
+            str(self.path),
+        ]
 
     def log(self, task: int) -> Path:
         return self.path / f"{task}.log"

@@ -1,7 +1,8 @@
 """What the launcher needs of a scheduler.
 
-A new one subclasses `Scheduler`, and is chosen with `hydra.launcher.scheduler=module:Class`. Each
-job that it submits must run `job_command`, in the array's working folder.
+A new one is a subclass of `Scheduler`. `hydra.launcher.scheduler` takes its name, which is in
+`_BUILT_IN` or is an entry point of the group `hucc_launch.schedulers`. Each of its jobs must run
+the array's `command` in its `cwd`, and append to its `log`.
 """
 
 import abc
@@ -13,16 +14,15 @@ import subprocess
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from hucc_launch.common.errors import LaunchError, one_line
+from hucc_launch.common.errors import LaunchError, suggest
 from hucc_launch.common.machine import usable_cpus
 from hucc_launch.common.needs import Needs
 from hucc_launch.common.text import counted
 from hucc_launch.folders.record import Cause, State
 from hucc_launch.jobs.array import JobArray
 from hucc_launch.jobs.slots import Slot, make_slots
-from hucc_launch.jobs.snapshot import BOOT
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.options import Options
 
@@ -197,29 +197,25 @@ class Scheduler(abc.ABC):
         return str(number)
 
 
-def job_command(snapshot: Path) -> list[str]:
-    """Returns Python's arguments for a job. TASK, TIME_LEFT and the arrays' paths must follow."""
-    return [str(snapshot / BOOT), "hucc_launch.running.job"]
-
-
 def scheduler_of(options: Options) -> Scheduler:
     return scheduler_named(options.scheduler)
 
 
 @functools.cache
 def scheduler_named(name: str) -> Scheduler:
-    try:
-        scheduler: Scheduler = pkgutil.resolve_name(_BUILT_IN.get(name, name))()
-    except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise LaunchError(
-            f"hydra.launcher.scheduler: {name} should be local, slurm, or the module:Class of a "
-            f"Scheduler ({one_line(error)})."
-        ) from None
-    return scheduler
+    """A sweep's folder may name any scheduler, so only installed ones are ever imported."""
+    if name in _BUILT_IN:
+        return cast(Scheduler, pkgutil.resolve_name(_BUILT_IN[name])())
+    from importlib.metadata import entry_points
+
+    if name in (installed := entry_points(group="hucc_launch.schedulers")).names:
+        return cast(Scheduler, installed[name].load()())
+    choices = suggest(name, [*_BUILT_IN, *installed.names])
+    raise NotInstalledError(f"hydra.launcher.scheduler: {name} is not installed. {choices}")
 
 
-def by_scheduler(tasks: Tasks) -> dict[Scheduler, Tasks]:
-    groups: dict[Scheduler, dict[JobArray, Collection[int]]] = {}
+def by_scheduler(tasks: Tasks) -> dict[str, Tasks]:
+    groups: dict[str, dict[JobArray, Collection[int]]] = {}
     for array in sorted(tasks, key=lambda each: each.path):
-        groups.setdefault(scheduler_of(array.options), {})[array] = tasks[array]
+        groups.setdefault(array.options.scheduler, {})[array] = tasks[array]
     return dict(groups)

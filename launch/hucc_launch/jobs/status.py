@@ -15,7 +15,7 @@ from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.record import Cause, Record, State
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.array import JobArray, array_of
-from hucc_launch.jobs.scheduler import Ending, Job, SchedulerError, by_scheduler
+from hucc_launch.jobs.scheduler import Ending, Job, SchedulerError, by_scheduler, scheduler_named
 from hucc_launch.jobs.workers import Workers
 
 
@@ -139,9 +139,10 @@ def _ask_schedulers(
             tasks.setdefault(array, set()).add(run.task)
     asked = {a: a.tasks if a.is_shared else own for a, own in tasks.items() if not a.original}
     unanswered: set[JobArray] = set()
-    for scheduler, own in by_scheduler(asked).items():
+    for name, own in by_scheduler(asked).items():
         try:
-            found.workers |= {a: Workers(a, jobs) for a, jobs in scheduler.query(own).items()}
+            answer = scheduler_named(name).query(own)
+            found.workers |= {array: Workers(array, jobs) for array, jobs in answer.items()}
         except SchedulerError as error:
             found.unanswered = error
             unanswered.update(own)

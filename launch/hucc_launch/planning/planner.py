@@ -6,7 +6,6 @@ import json
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
@@ -234,7 +233,7 @@ def _action(run: PlannedRun, status: RunStatus) -> Action:
             return Action.LEAVE if run.options.prune else Action.RESUME
         case State.FAILED:
             # `retry` needs the job's files, and the folder in which it worked.
-            can_retry = array and array.has_all_keys and Path(array.plan["cwd"]).is_dir()
+            can_retry = array and array.has_all_keys and array.cwd.is_dir()
             if status.record.job and not can_retry:
                 return Action.RESUME
             is_same = digest(status.folder.config()) == digest(run.config)

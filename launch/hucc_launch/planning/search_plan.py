@@ -28,10 +28,12 @@ class SearchPlan:
 
         runs = requested.listed or self._earlier_trials(present)
         runs = runs + self._earlier_confirmations(list(confirming.values()), runs)
-        for run in planner.plan(runs).runs:
+        earlier = planner.plan(runs).runs
+        for run in earlier:
             self.history.add(planned_outcome(run))
         found = len(self.history.trials(Stage.TRIAL))
-        room = search.slots - len(self.history.unfinished)
+        # Another version's workers only finish what they hold, so new ones take their slots.
+        room = search.slots - len(self.history.unfinished) + sum(map(_is_with_old_code, earlier))
         self.added = top_up(self.method, self.history, planner, self._request, room)
         if not runs + self.added.runs:
             why = "".join(f" For one, {run.error}" for run in self.added.invalid[:1])
@@ -111,3 +113,10 @@ class SearchPlan:
         runs = self._planner.proposed(search, list(proposals), self._request)
         self._planner.compare(runs)
         return [run for run in runs if run.existing]
+
+
+def _is_with_old_code(run: PlannedRun) -> bool:
+    """Whether it stays with a live job that another version of the launcher has submitted."""
+    if not (run.existing and run.existing.live) or run.action.gives_job:
+        return False
+    return bool(run.existing.array and not run.existing.array.is_of_this_version)

@@ -16,8 +16,8 @@ from hucc_launch.running.app import run_app
 def main() -> None:
     array, copy = JobArray(Path(sys.argv[1])), RunFolder(Path(sys.argv[2]))
     frozen, stop_first = sys.argv[3] == "frozen", sys.argv[4] == "break"
-    if Path(array.plan["cwd"]).is_dir():
-        os.chdir(array.plan["cwd"])
+    if array.cwd.is_dir():
+        os.chdir(array.cwd)
     if not frozen:
         sys.path[:0] = array.plan["sources"]["roots"]
     if stop_first:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hucc_launch.common.errors import last_line
 from hucc_launch.common.files import LockedError, read_tail, write_text
 from hucc_launch.common.signals import STOP_SIGNALS
-from hucc_launch.folders.record import Cause, Event, Record, State
+from hucc_launch.folders.record import Cause, Event, Record, State, cause_in
 from hucc_launch.folders.run_folder import RunFolder, task_rank
 from hucc_launch.jobs.array import Work
 
@@ -52,7 +52,7 @@ def _apply(work: Work, record: Record, exit: Exit) -> None:
     if run.cancel_marker.exists():
         record.apply(Event.CANCEL)
     elif run.task_failure.exists():
-        record.apply(Event.OTHER_TASK_FAILS, run.task_failure.read_text(), Cause.CONFIG)
+        record.apply(Event.OTHER_TASK_FAILS, error := run.task_failure.read_text(), cause_in(error))
     elif record.state is State.FAILED or (has_begun and record.state is State.PENDING):
         return  # it has recorded its own failure
     elif has_begun and record.state is State.PREEMPTED:
@@ -115,5 +115,4 @@ def report_to_first_task(run: RunFolder, code: int, was_terminated: bool) -> Non
     write_text(run.task_failure, error := f"task {task_rank()} ended with code {code}: {said}")
     with contextlib.suppress(LockedError), run.owned(2 * KILL_AFTER_S), run.editing() as record:
         if record.state is not State.CANCELLED:
-            cause = Cause.CLUSTER if code == -signal.SIGKILL else Cause.CONFIG
-            record.apply(Event.OTHER_TASK_FAILS, error, cause)
+            record.apply(Event.OTHER_TASK_FAILS, error, cause_in(error))

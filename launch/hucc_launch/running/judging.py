@@ -1,5 +1,6 @@
 """Watches a run's metrics from a thread, and stops the run if its strategy's judge says so."""
 
+import contextlib
 import os
 import signal
 import threading
@@ -74,17 +75,15 @@ class Judging:
                 pause = _FIRST_PAUSE_S
             if self._has_ended:
                 return
-            if not self._hears_writes:
-                self._read_step()
-            if self._step >= self._judge.next_rung:
-                self._decide()
+            with contextlib.suppress(OSError):  # the files may be readable the next time
+                if not self._hears_writes:
+                    self._read_step()
+                if self._step >= self._judge.next_rung:
+                    self._decide()
             pause = min(1.5 * pause, _LONGEST_PAUSE_S)
 
     def _read_step(self) -> None:
-        try:
-            size = (self._path / metrics.FILE_NAME).stat().st_size
-        except OSError:
-            return
+        size = (self._path / metrics.FILE_NAME).stat().st_size
         if size != self._file_size and (metric := self._judge.metric):
             self._file_size = size
             self._reach(metrics.last_row(self._path, metric).get("step", 0))

@@ -206,7 +206,7 @@ class SuccessiveHalving(Judge):
     def _read(self, rung: int, name: str) -> Any:
         if (path := self._file(rung, name)) not in self._contents:
             with suppress(FileNotFoundError):
-                self._contents[path] = json.loads(path.read_bytes())
+                self._contents[path] = json.loads(read_bytes(path))
         return self._contents.get(path)
 
     def _file(self, rung: int, name: str) -> Path:

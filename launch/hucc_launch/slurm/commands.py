@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from hucc_launch.common.files import read_bytes
 from hucc_launch.jobs.scheduler import NoAnswerError, NotInstalledError, SchedulerError
 from hucc_launch.slurm.flags import overridden_variables, script_flags
 
@@ -114,7 +115,7 @@ def submit(
     options = [f"--array={_ranges(tasks)}%{at_once}", *_on(",".join(clusters))]
     if dependency:
         options.append(f"--dependency={dependency}")
-    unset = overridden_variables(script_flags(script.read_text()))
+    unset = overridden_variables(script_flags(read_bytes(script).decode()))
     try:
         output = _call("sbatch", "--parsable", *options, str(script), unset=unset)
     except SchedulerError as error:

@@ -14,6 +14,7 @@ from hucc_launch.jobs.scheduler import Ending
 from hucc_launch.slurm.script import NOT_REQUEUED
 
 _LOG_BYTES = 4096
+_SUPERVISOR_KILLED = "hucc: the job's step ended with code 137"
 _FAILURES = {
     "OUT_OF_MEMORY": (
         "out of memory: SLURM ended the job. Retry with a larger mem_gb.",
@@ -32,6 +33,7 @@ _LOG_PATTERNS = {
     "OUT_OF_MEMORY": r"oom[-_]kill|exceeded (job |step )?memory limit",
     "NODE_FAIL": "DUE TO NODE FAILURE",
     "TIMEOUT": "DUE TO TIME LIMIT",
+    "PREEMPTED": "DUE TO PREEMPTION",
     # From 25.05 on, SLURM names the signal with which scancel ended the job.
     "CANCELLED": r"JOB \d+ ON \S+ CANCELLED AT \S+ (DUE TO SIGNAL [^*]*)?\*\*\*",
 }
@@ -77,9 +79,10 @@ def read_ending(array: JobArray, task: int, job_state: str | None, state: State)
         return _NOT_REQUEUED
     if ending in _FAILURES:
         return Ending(State.FAILED, *_FAILURES[ending])
-    if state is State.RUNNING and array.restarts.kills:
+    is_killed = state is State.RUNNING or _SUPERVISOR_KILLED in text
+    if is_killed and array.restarts.kills:
         return _NOT_REQUEUED
-    if state is State.RUNNING:
+    if is_killed:
         error = "killed, together with its job's supervisor"
     elif os.access(array.log(task), os.F_OK) and not os.access(array.log(task), os.R_OK):
         error = "its job has ended, and only its owner may read the job's log"

@@ -9,8 +9,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from hucc_launch.jobs.array import MAX_KILLS
-from hucc_launch.jobs.scheduler import job_command
+from hucc_launch.jobs.array import JOB_MODULE, MAX_KILLS
+from hucc_launch.jobs.snapshot import BOOT
 from hucc_launch.options import Options
 from hucc_launch.slurm.flags import option_flags
 from hucc_launch.slurm.submitit_private import sbatch_script
@@ -61,7 +61,7 @@ def batch_script(options: Options, array: Path, snapshot: Path, cwd: str, is_sea
         retries=max(options.max_retries, MAX_KILLS if is_search else 0),
         srun=shlex.join(["srun", "--unbuffered", *(options.srun_args or ())]),
         python=options.python or shlex.quote(sys.executable),
-        job=shlex.join(job_command(snapshot)),
+        job=shlex.join([str(snapshot / BOOT), JOB_MODULE]),
         array=shlex.quote(str(array)),
         not_requeued=shlex.quote(NOT_REQUEUED),
     )

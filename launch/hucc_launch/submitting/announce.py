@@ -71,7 +71,7 @@ def dry_run(sweep: Sweep, plan: Plan, groups: Sequence[Group], snapshot: Snapsho
         print(f"and {len(rows) - _MAX_ROWS:,} more")
     print()
     overview(sweep, plan, snapshot)
-    gpu_hours, scripts = 0.0, []
+    gpu_hours = 0.0
     for group in groups:
         options, jobs = group.request.options, len(group.packs())
         scheduler, kind = scheduler_of(options), "worker" if options.workers else "job"
@@ -79,8 +79,6 @@ def dry_run(sweep: Sweep, plan: Plan, groups: Sequence[Group], snapshot: Snapsho
         shares = jobs if options.workers else math.ceil(len(group.runs) / options.runs_per_job)
         gpus = scheduler.capacity(group.request, len(group.runs)).gpus * options.runs_per_job
         gpu_hours += shares * gpus * options.nodes * options.timeout_min / 60
-        places = sweep.jobs / "NNNN", sweep.code / snapshot.name, group.program["cwd"]
-        scripts.append(scheduler.script(options, *places, bool(group.program["search"])))
     print(f"GPU-hours: {gpu_hours:,.1f} if every job runs to its time limit once")
     print(f"Frozen code: {counted(snapshot.files, 'file')}, {size(snapshot.bytes)}")
     disk = [run.rules.disk_bytes(run.config) for run in plan.runs if run.action.gives_job]
@@ -89,7 +87,7 @@ def dry_run(sweep: Sweep, plan: Plan, groups: Sequence[Group], snapshot: Snapsho
         print(f"Disk: about {most} if all run at once, and {left} when they are done")
     else:
         print(f"Disk: {size(snapshot.bytes + 30_000 * len(disk))}, and whatever the app writes")
-    for script in filter(None, scripts[:3]):
+    for script in filter(None, (group.script(sweep, sweep.jobs / "NNNN") for group in groups[:3])):
         print(f"\n{script}")
     remarks(groups)
     print("This was a dry run: nothing was submitted.")

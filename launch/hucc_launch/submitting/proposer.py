@@ -15,6 +15,7 @@ from pathlib import Path
 from hydra.core.global_hydra import GlobalHydra
 
 from hucc_launch.common.errors import LaunchError, one_line
+from hucc_launch.common.files import read_bytes
 from hucc_launch.folders import config_files
 from hucc_launch.jobs.array import JobArray
 from hucc_launch.jobs.scheduler import Request, SchedulerError
@@ -38,7 +39,7 @@ class Proposer:
         self._load(self._folder.read().token)
 
     def _load(self, token: str) -> None:
-        master = config_files.loads(self._folder.master.read_bytes())
+        master = config_files.loads(read_bytes(self._folder.master))
         use_frozen_configs(master)
         loader = GlobalHydra.instance().config_loader()
         own_arguments = self._array.plan["entry"].get("own_arguments", [])

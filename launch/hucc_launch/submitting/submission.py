@@ -9,13 +9,14 @@ import dataclasses
 import getpass
 import itertools
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from hucc_launch.common.files import LockedError, atomic_file, make_private, write_text
 from hucc_launch.common.needs import Needs
 from hucc_launch.folders.record import Event, Record
 from hucc_launch.jobs.array import ArrayPlan, JobArray, Program, Work
-from hucc_launch.jobs.scheduler import Request, Tasks, by_scheduler, scheduler_of
+from hucc_launch.jobs.scheduler import Request, Tasks, by_scheduler, scheduler_named, scheduler_of
 from hucc_launch.jobs.snapshot import launcher_version
 from hucc_launch.jobs.status import Survey
 from hucc_launch.jobs.sweep import Sweep
@@ -37,6 +38,11 @@ class Group:
 
     def packs(self) -> list[list[str]]:
         return scheduler_of(self.request.options).packs(self.request.options, list(self.runs))
+
+    def script(self, sweep: Sweep, array: Path) -> str:
+        options, code = self.request.options, sweep.code / self.program["snapshot"]
+        cwd, is_search = self.program["cwd"], bool(self.program["search"])
+        return scheduler_of(options).script(options, array, code, cwd, is_search)
 
     @property
     def is_shared(self) -> bool:
@@ -90,22 +96,26 @@ def submit_missing(sweep: Sweep, found: Survey) -> str | None:
                 run.folder.owned(),
                 run.folder.editing() as record,
             ):
-                record.apply(Event.FAIL if run.error else Event.CANCEL, run.error, run.cause)
+                if not record.state.is_final:
+                    record.apply(Event.FAIL if run.error else Event.CANCEL, run.error, run.cause)
     return _submit_tasks(sweep, found.to_submit)
 
 
 def _submit_tasks(sweep: Sweep, tasks: Tasks) -> str | None:
-    refusals = [scheduler.submit(sweep, own) for scheduler, own in by_scheduler(tasks).items()]
+    refusals = [
+        scheduler_named(name).submit(sweep, own) for name, own in by_scheduler(tasks).items()
+    ]
     return next(filter(None, refusals), None)
 
 
 def _add_array(sweep: Sweep, group: Group, packs: list[list[str]]) -> JobArray:
     array, (options, needs, derived) = sweep.next_array(), group.request
+    script = group.script(sweep, array.path)
     plan: ArrayPlan = {
         **group.program,
         "launcher": launcher_version(),
         "user": getpass.getuser(),
-        "path": str(array.path),
+        "path": str(array.path) if script else None,
         "options": dataclasses.asdict(options),
         "needs": needs._asdict() if needs else None,
         "derived": dict(derived),
@@ -116,8 +126,7 @@ def _add_array(sweep: Sweep, group: Group, packs: list[list[str]]) -> JobArray:
     if array.is_shared:
         in_order = (run_id for row in itertools.zip_longest(*packs) for run_id in row if run_id)
         array.queue.create(in_order, len(packs))
-    scheduler, cwd = scheduler_of(options), plan["cwd"]
-    if script := scheduler.script(options, array.path, array.snapshot, cwd, bool(array.search)):
+    if script:
         write_text(array.script, script, private=array.is_private)
     # A shell may print its lines, and a search's log may quote a config.
     has_shell_text = options.setup or options.python or options.srun_args
@@ -137,20 +146,21 @@ def give_ticket(work: Work, run: PlannedRun | None) -> None:
     """Makes a run the job's, and writes it first if it is planned. Leaves it if it is locked."""
     folder, plan, is_new = work.run, work.array.plan, run is not None and run.action is Action.NEW
     # No other process knows of a new run, so that needs no lock.
-    lock = contextlib.nullcontext() if is_new else folder.owned(_OWNER_WAIT_S)
-    with contextlib.suppress(LockedError), lock:
-        record = Record() if is_new else folder.record()
+    wait_s = 1 if run and run.existing and run.existing.live else _OWNER_WAIT_S
+    try:
+        with contextlib.nullcontext() if is_new else folder.owned(wait_s):
+            record = Record() if is_new else folder.record()
+            if run:
+                run.write(record)
+            record.apply(Event.SUBMIT)
+            record.job, record.code = work.ticket, {k: plan[k] for k in ("snapshot", "commit")}
+            if not is_new:
+                folder.cancel_marker.unlink(missing_ok=True)
+                folder.task_failure.unlink(missing_ok=True)
+            folder.write_record(record, durable=not is_new)
+    except LockedError:
         if run:
-            run.write(record)
-        record.apply(Event.SUBMIT)
-        record.job, record.code = (
-            work.ticket,
-            {"snapshot": plan["snapshot"], "commit": plan["commit"]},
-        )
-        if not is_new:
-            folder.cancel_marker.unlink(missing_ok=True)
-            folder.task_failure.unlink(missing_ok=True)
-        folder.write_record(record, durable=not is_new)
+            run.action = Action.TOO_LATE
 
 
 def write_templates(sweep: Sweep, runs: Sequence[PlannedRun], private: bool) -> None:

@@ -155,7 +155,7 @@ class Watch:
             for run in map(RunFolder, {*sweep.iterdir()} - self._seen):
                 if run.exists:
                     self._seen.add(run.path)
-                    if (proposal := run.record().search) and proposal.name in names:
+                    if (proposal := run.record_or_fault().search) and proposal.name in names:
                         self._open.append(run)
 
     def _survey(self, folders: Sequence[RunFolder], searching: Sequence[JobArray]) -> Survey:
