@@ -19,6 +19,7 @@ from hucc.checkpoints.store import read_newest_intact
 from hucc.cli import main
 from hucc.config import parse_config
 from hucc.hydra_ext.sweep_rules import RunRules
+from hucc_launch.common.files import locked
 from hucc_launch.folders.metrics import read_metrics
 from hucc_launch.folders.record import Record
 from hucc_launch.folders.run_folder import RunFolder
@@ -197,6 +198,8 @@ def test_the_failures_of_format_1_get_their_causes(project):
         ("lost its node, or was killed, 6 times in a row", "cluster"),
         ("its node was lost, and SLURM did not requeue it", "cluster"),
         ("killed, together with its job's supervisor", "cluster"),
+        ("its workers ended without taking it", "cluster"),
+        ("task 1 ended with code -9: see output.log", "cluster"),
         ("the job did not start: python: command not found", "cluster"),
         ("HuccError: cannot write in /runs/a: Disk quota exceeded. Free some space", "cluster"),
         ("out of memory: killed by the kernel. Retry with a larger mem_gb.", "config"),
@@ -246,6 +249,12 @@ def test_a_half_done_search_of_format_1_is_finished_and_confirmed(project):
     assert [each["id"] for each in after[:2]] == [each["id"] for each in before]
     assert [each["attempts"] for each in after] == [1, 2, *[1] * 7]
     assert steps_taken(after) == [ALL_STEPS] * (3 + 3 * 2)
+
+
+def test_todays_command_does_not_leave_further_trials_to_workers_of_format_1(project):
+    with locked(project / "sweeps/search/.hucc/jobs/0001/alive"):  # as by a live worker
+        said = repeat(project, "search", "hydra.launcher.dry_run=true").stdout
+    assert "1 already done, 1 already requeued, 1 new" in said
 
 
 def test_a_half_done_population_of_format_1_is_finished(project):
