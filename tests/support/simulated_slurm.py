@@ -352,6 +352,7 @@ class Cluster:
         self.end(job, "CANCELLED" if is_cancelled else "PENDING" if requeue else "NODE_FAIL")
 
     def kill_supervisor(self, job):
+        job.say("hucc: the job's step ended with code 137")
         restarts = int(re.search(r"seq 0 (\d+)", job.script.read_text())[1])
         self.end(job, job.then or ("PENDING" if restarts else "FAILED"))
 
