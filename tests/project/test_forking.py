@@ -36,7 +36,12 @@ def test_a_forked_command_sees_and_returns_what_a_new_one_does(tmp_path, program
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_forked_command_dies_of_a_signal(number):
-    code = "import time; print('ready', flush=True); time.sleep(100)"
+    code = """
+import signal, time
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+print("ready", flush=True)
+time.sleep(100)
+"""
     with background(sys.executable, "-c", code) as process:
         assert isinstance(process, Forked)
         assert process.stdout.readline() == "ready\n"
