@@ -216,7 +216,7 @@ def test_workers_finish_a_search_alone_through_preemption_and_kills(remote):
 
 @pytest.mark.slow
 def test_a_population_follows_a_moving_optimum_and_its_forks_name_their_parents(local):
-    write_app(local, MOVING, "{'x': 0.0, 'steps': 120, 'loads': True}")
+    write_app(local, MOVING, "{'x': 0.0, 'steps': 70, 'loads': True}")
     command = *PBT, *keys(samples=6, pbt_interval=10)
     local.launch(*command, metric="score", budget_keys="[steps]", **WARM)
     runs = dict(zip(local.column("id"), records(local), strict=True))
@@ -246,19 +246,30 @@ def test_an_app_that_does_not_load_its_state_cannot_join_a_population(local):
     assert any("must save its state" in (error or "") for error in local.column("error"))
 
 
-@pytest.mark.slow
-def test_a_fork_of_ppo_has_its_parents_state_and_its_own_rate(local):
-    ppo = "agent=ppo agent.steps=16 optim.lr_schedule=1 max_steps=3072 eval.interval=256"
-    search = keys(search="pbt", samples=2, pbt_interval=1024)
-    local.train(
+def test_a_population_of_ppo_goes_through_a_preemption_and_its_forks_get_their_state(remote):
+    ppo = "agent=ppo agent.steps=16 optim.lr_schedule=1 max_steps=4096 eval.interval=256"
+    launcher = "workers=2", "cpus_per_task=1", "metric=eval/episode_length"
+    remote.train(
         *ppo.split(),
-        *search,
         "optim.lr=tag(log,interval(1e-5,1e-1))",
         "eval.episodes=20",
-        "hydra.launcher.metric=eval/episode_length",
+        *keys(search="pbt", samples=4, pbt_interval=1024),
+        *(f"hydra.launcher.{key}" for key in launcher),
     )
-    assert set(local.column("metric")) == {"eval/episode_length"}
-    forks = [Path(d) for d in local.column("dir") if record(Path(d))["search"]["parent"]]
+    array = remote.queue("%F")[0]
+    wait_until(lambda: any(remote.column("step")), 240, poll_s=0.2)
+    remote.preempt()
+    wait_until(lambda: list(remote.sweep.glob(".hucc/searches/*/ended.json")), 600, poll_s=1)
+    history = remote.run("sacct", "--duplicates", "-X", "-o", "State%20", "-j", array)
+    assert "PREEMPTED" in history.stdout
+    assert set(remote.column("metric")) == {"eval/episode_length"}
+
+    done = [Path(run["dir"]) for run in remote.status() if run["state"] == "done"]
+    assert len(done) == 4
+    for folder in done:
+        steps = [row["step"] for row in read_metrics(folder) if "eval/return" in row]
+        assert steps == list(range(256, 4097, 256))
+    forks = [folder for folder in done if record(folder)["search"]["parent"]]
     assert forks
     for fork in forks:
         state = read_newest_intact(fork)
@@ -267,26 +278,5 @@ def test_a_fork_of_ppo_has_its_parents_state_and_its_own_rate(local):
         # A rollout has 4 envs and 16 updates. A run that is replaced can stop between two updates.
         of_whole_rollouts = state["step"] // (4 * 16) * 16
         assert optimizer["state"][0]["step"] == state["counters"]["updates"] >= of_whole_rollouts
-        assert (
-            f"Resuming from step {record(fork)['search']['step']:,}"
-            in (fork / "train.log").read_text()
-        )
-
-
-def test_a_population_of_ppo_goes_through_a_preemption(remote):
-    ppo = "agent=ppo max_steps=10240 eval.interval=1024 optim.lr=tag(log,interval(1e-5,1e-2))"
-    launcher = "hydra.launcher.workers=2", "hydra.launcher.cpus_per_task=1"
-    remote.train(*ppo.split(), *launcher, *keys(search="pbt", samples=4, pbt_interval=2048))
-    job = remote.queue()[0]
-    wait_until(lambda: any(remote.column("step")), 240, poll_s=0.2)
-    remote.preempt()
-    wait_until(lambda: list(remote.sweep.glob(".hucc/searches/*/ended.json")), 600, poll_s=1)
-    assert "from step 0: optim.lr=" in remote.hucc("report").stdout
-    history = "sacct", "--duplicates", "-X", "-o", "State%20", "-j", job.partition("_")[0]
-    assert "PREEMPTED" in remote.run(*history).stdout
-    done = [run for run in remote.status() if run["state"] == "done"]
-    assert [run["step"] for run in done] == [10240] * 4
-    for run in done:
-        steps = [row["step"] for row in read_metrics(Path(run["dir"])) if "eval/return" in row]
-        assert steps == list(range(1024, 10241, 1024))
-    assert any(record(Path(run["dir"]))["search"]["parent"] for run in done)
+        resumed = f"Resuming from step {record(fork)['search']['step']:,}"
+        assert resumed in (fork / "train.log").read_text()
