@@ -10,7 +10,7 @@ import pytest
 import yaml
 from helpers import HUCC, wait_until
 from hydra_plugins.hydra_submitit_launcher.config import SlurmQueueConf
-from projects import HOLD
+from projects import HOLD, Project
 
 from hucc_launch.options import Options
 
@@ -152,3 +152,28 @@ def test_a_run_whose_node_vanishes_is_shown_as_such_and_goes_on(remote):
     remote.remove("hold")
     remote.hucc("wait")
     assert "The previous attempt vanished" in remote.hucc("logs", on=run["dir"]).stdout
+
+
+def test_without_sacct_the_logs_of_forgotten_jobs_say_how_each_has_ended(tmp_path, own_cluster):
+    watched = "JobAcctGatherType=jobacct_gather/linux\nJobAcctGatherFrequency=1\n"
+    env = own_cluster(f"{watched}JobAcctGatherParams=OverMemoryKill", accounting=False)
+    project = Project(tmp_path, "slurm", env)
+    project.write("hold")
+    project.write("fault-0", "grow")
+    project.launch(
+        "x=range(4)", "+hydra.launcher.additional_parameters.no-requeue=true", mem_gb=0.3
+    )
+    wait_until(lambda: all(project.column("step")[1:]), poll_s=0.5)
+    pid = project.starts()[1][0]["pid"]
+    for each in (int(project.run("ps", "-o", "ppid=", "-p", pid).stdout), pid):
+        os.kill(each, signal.SIGKILL)
+    project.run("scancel", project.column("job")[2])
+    wait_until(lambda: len(project.queue()) == 1, poll_s=0.5)
+    project.preempt()
+    wait_until(lambda: not project.queue(), poll_s=0.5)
+
+    project.shim("squeue", "true")  # as when SLURM has forgotten the jobs
+    assert project.column("state") == ["failed", "failed", "cancelled", "preempted"]
+    assert project.column("cause") == ["config", "cluster", None, None]
+    assert [error.split()[0] for error in project.column("error")[:2]] == ["out", "killed,"]
+    assert "not requeued" in project.column("note")[3]
