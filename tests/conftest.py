@@ -21,18 +21,12 @@ def pytest_collection_modifyitems(items):
     # The longest tests, which have their own timeouts, go first. Or a core would idle at the end.
     items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
     for item in items:
-        uses_slurm = {"slurm", "two_nodes", "own_cluster"} & {*item.fixturenames}
-        if uses_slurm or "remote" in _parameters(item):
+        if {"slurm", "two_nodes", "own_cluster"} & {*item.fixturenames}:
             item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all of torch and all the tests again
-
-
-def _parameters(item):
-    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
-    return [value for value in values if isinstance(value, str)]
 
 
 @pytest.hookimpl(wrapper=True)

@@ -18,11 +18,6 @@ def remote(tmp_path, slurm):
         yield project
 
 
-@pytest.fixture(params=["local", "remote"])
-def either(request):
-    return request.getfixturevalue(request.param)
-
-
 @pytest.fixture
 def simulated(tmp_path, monkeypatch):
     with contextlib.closing(SimulatedProject(tmp_path, monkeypatch)) as project:
