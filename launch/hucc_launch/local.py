@@ -4,6 +4,7 @@ Like a cluster's job, it keeps running if the command that started it is killed.
 """
 
 import dataclasses
+import itertools
 import math
 import os
 import re
@@ -150,10 +151,8 @@ def make_local_slots(runs: int, cpus: int, needs: Needs | None) -> list[Slot]:
     if needs or not gpus:
         return with_gpus(slots, gpus, needs or Needs())
     # An app that declares no needs may use several GPUs, so each run sees all, in rotated order.
-    orders = ([*gpus[first:], *gpus[:first]] for first in (i % len(gpus) for i in range(runs)))
-    return [
-        slot | {VISIBLE_GPUS: ",".join(order)} for slot, order in zip(slots, orders, strict=True)
-    ]
+    orders = [",".join(gpus[first:] + gpus[:first]) for first in range(len(gpus))]
+    return [slot | {VISIBLE_GPUS: order} for slot, order in zip(slots, itertools.cycle(orders))]
 
 
 def _machine_gpus() -> list[str]:

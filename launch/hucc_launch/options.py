@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from hucc_launch.common.errors import LaunchError, one_line, suggest
+from hucc_launch.common.files import is_public
 
 
 @dataclass
@@ -161,9 +162,10 @@ _POSITIVE = (
 class Profile:
     """A user's settings for their site: any launcher keys, and `scratch`."""
 
-    path: Path
-    settings: dict[str, Any]
-    scratch: Path | None
+    path: Path | None = None
+    settings: dict[str, Any] = field(default_factory=dict)
+    scratch: Path | None = None  # the folder for the sweeps that are given none
+    is_private: bool = False  # whether not everyone may read the settings
 
     @classmethod
     def load(cls) -> "Profile":
@@ -171,21 +173,19 @@ class Profile:
         named = os.environ.get("HUCC_PROFILE")
         path = Path(named or home / "hucc" / "profile.yaml")
         if not named and not path.exists():
-            return cls(path, {}, None)
+            return cls()
         try:
             settings = dict(yaml.safe_load(path.read_bytes()) or {})
         except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
             raise LaunchError(f"{path} should hold `key: value` lines: {one_line(error)}") from None
-        scratch = settings.pop("scratch", None)
-        return cls(path, settings, scratch and Path(os.path.expandvars(str(scratch))).expanduser())
+        if scratch := settings.pop("scratch", None):
+            scratch = Path(os.path.expandvars(str(scratch))).expanduser()
+        return cls(path, settings, scratch, bool(settings) and not is_public(path))
 
     def fill(self, options: Options, given: set[str]) -> Options:
         """Sets the keys that are at their defaults and were not `given` on the command line."""
-        defaults = Options()
-        theirs = defaults.changed(self.settings, str(self.path))
-        unset = {
-            name for name in self.settings if getattr(options, name) == getattr(defaults, name)
-        }
-        return dataclasses.replace(
-            options, **{name: getattr(theirs, name) for name in unset - given}
-        )
+        if not self.settings:
+            return options
+        defaults, theirs = vars(Options()), vars(Options().changed(self.settings, str(self.path)))
+        unset = {key for key in self.settings if getattr(options, key) == defaults[key]}
+        return dataclasses.replace(options, **{key: theirs[key] for key in unset - given})

@@ -35,9 +35,8 @@ def main(arguments: Sequence[str]) -> None:
     rows = [[str(run.folder.path), run.state, size(sizes[run.folder])] for run in runs]
     print(table(["run", "state", "would free"], rows))
     print(f"\n{size(sum(sizes.values()))} in {counted(len(runs), 'run')}.")
-    if not options.yes and not (
-        sys.stdin.isatty() and input("Delete? [y/N] ").lower() in ("y", "yes")
-    ):
+    asks = not options.yes and sys.stdin.isatty()
+    if not (options.yes or (asks and input("Delete? [y/N] ").lower() in ("y", "yes"))):
         print("Nothing was deleted. Pass --yes to delete without being asked.")
         return
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hucc_launch.cli.common import by_sweep, one_run
-from hucc_launch.cli.parser import folder_parser
+from hucc_launch.cli.parser import add_code_option, folder_parser
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.folders.checkpoints import replay_folder
 from hucc_launch.jobs.snapshot import BOOT
@@ -20,12 +20,7 @@ def main(arguments: Sequence[str]) -> None:
         "raises. The run's own folder is not touched.",
         run_only=True,
     )
-    parser.add_argument(
-        "--code",
-        choices=["frozen", "today"],
-        default="frozen",
-        help="the code that the run was submitted with (the default), or the working tree's",
-    )
+    add_code_option(parser)
     parser.add_argument("--from-start", action="store_true", help="ignores the run's checkpoints")
     parser.add_argument(
         "--break", action="store_true", dest="stop", help="opens pdb before the run starts"

@@ -1,3 +1,5 @@
+"""Tests a site with one tiny job, which is submitted and run exactly like a sweep's jobs."""
+
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,7 +30,7 @@ def main(arguments: Sequence[str], check_node: NodeCheck = check_gpus) -> None:
     )
     options = parser.parse_intermixed_args(arguments)
     with hydra.initialize(None, **version_base()):
-        findings = examine(check_node, options.changes, options.dir)
+        findings = _examine(check_node, options.changes, options.dir)
     for name, passed, detail in findings:
         print(printable(f"{name:<9}{ {True: 'ok', False: 'FAILED', None: '-'}[passed]:<8}{detail}"))
     if any(finding.passed is False for finding in findings):

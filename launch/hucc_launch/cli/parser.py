@@ -26,3 +26,8 @@ def folder_parser(command: str, description: str, run_only: bool = False) -> Par
     what = "a run's folder" if run_only else "a sweep's folder, or a run's"
     parser.add_argument("dir", type=Path, metavar="RUN" if run_only else "DIR", help=what)
     return parser
+
+
+def add_code_option(parser: Parser) -> None:
+    which = "the code that was frozen at submission (the default), or the working tree's"
+    parser.add_argument("--code", choices=["frozen", "today"], default="frozen", help=which)

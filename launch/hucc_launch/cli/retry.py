@@ -2,7 +2,7 @@ import sys
 from collections.abc import Sequence
 
 from hucc_launch.cli.common import by_sweep
-from hucc_launch.cli.parser import folder_parser
+from hucc_launch.cli.parser import add_code_option, folder_parser
 from hucc_launch.common.text import counted
 from hucc_launch.folders.run_folder import find_runs
 from hucc_launch.jobs.scheduler import scheduler_of
@@ -18,18 +18,9 @@ def main(arguments: Sequence[str]) -> None:
         "Resubmits the runs that failed, were cancelled or were interrupted. Each resumes from "
         "its last checkpoint.",
     )
-    parser.add_argument(
-        "changes",
-        nargs="*",
-        metavar="KEY=VALUE",
-        help="launcher keys, such as mem_gb=64 timeout_min=240",
-    )
-    parser.add_argument(
-        "--code",
-        choices=["frozen", "today"],
-        default="frozen",
-        help="the code that the runs were submitted with (the default), or the working tree's",
-    )
+    keys = "launcher keys, such as mem_gb=64 timeout_min=240"
+    parser.add_argument("changes", nargs="*", metavar="KEY=VALUE", help=keys)
+    add_code_option(parser)
     options = parser.parse_intermixed_args(arguments)
     changes = parse_changes(options.changes)
 

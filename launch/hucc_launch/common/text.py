@@ -28,7 +28,8 @@ def listed(items: Sequence[str], most: int = 6) -> str:
 
 def size(count: float) -> str:
     unit, scale = ("GB", 1e9) if count >= 1e9 else ("MB", 1e6) if count >= 1e6 else ("kB", 1e3)
-    return f"{count / scale:,.{int(count < 10 * scale)}f} {unit}"
+    decimals = 1 if count < 10 * scale else 0
+    return f"{count / scale:,.{decimals}f} {unit}"
 
 
 def duration(seconds: float) -> str:

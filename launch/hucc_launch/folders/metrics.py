@@ -61,8 +61,8 @@ class MetricsFile:
         self.last: Row = {}
         is_resumed = resume_step is not None and self._path.exists()
         with atomic_file(self._path, durable=is_resumed) as file:
-            for row in iter_metrics(run_dir) if is_resumed else ():
-                if row["step"] <= resume_step:
+            if is_resumed:
+                for row in (each for each in iter_metrics(run_dir) if each["step"] <= resume_step):
                     file.write(_line(row))
                     self.last = row
         self._file = self._path.open("a+b", buffering=0)

@@ -53,9 +53,8 @@ def _trace(config: Config, texts: Mapping[str, Any]) -> list[tuple[KeyPath, Any,
     def note(call: ResolverCall) -> Any:
         if call.name == "oc.env" and call.arguments:
             names.append(str(call.arguments[0]))
-        return (
-            call.invoke() if call.name in ("oc.select", "oc.deprecated", "oc.dict.values") else ""
-        )
+        reads_other_keys = call.name in ("oc.select", "oc.deprecated", "oc.dict.values")
+        return call.invoke() if reads_other_keys else ""
 
     tree = OmegaConf.create(plain(config, escape=True))
     for key, text in texts.items():

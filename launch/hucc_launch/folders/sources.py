@@ -62,9 +62,6 @@ class Sources:
         packages = {name: places for name, places in found.items() if places}
         return cls(roots, packages, entry.get("script"), list(exclude), list(files))
 
-    def add_config_folders(self, folders: Iterable[str]) -> None:
-        self.config_folders += [str(Path(each).resolve()) for each in folders]
-
     def in_this_install(self) -> "Sources":
         """Returns these sources with this environment's packages, if another one recorded them."""
         before, now = self.packages["hucc_launch"], _locations("hucc_launch")
@@ -81,7 +78,7 @@ class Sources:
 
 @dataclass
 class Listing:
-    """The files to copy, keyed by their paths in the snapshot."""
+    """The files to copy, by their paths in the snapshot, whose `tree` mirrors the file system."""
 
     copies: dict[str, Path] = field(default_factory=dict)
     data: dict[Path, int] = field(default_factory=dict)  # folders with too many text files to copy
@@ -98,15 +95,10 @@ def list_files(sources: Sources) -> Listing:
                 walk.visit(place, f"packages/{name}")
     for root in map(Path, dict.fromkeys([*sources.roots, *sources.config_folders])):
         if str(root) in sources.roots or not any(map(root.is_relative_to, skipped)):
-            _Walk(listing, sources.exclude, skipped).visit(root, _place(root))
+            _Walk(listing, sources.exclude, skipped).visit(root, f"tree{root}")
     for file in map(Path, filter(None, [sources.script, *sources.files])):
-        listing.copies[_place(file)] = file
+        listing.copies[f"tree{file}"] = file
     return listing
-
-
-def _place(path: Path) -> str:
-    """Returns a file's path in the snapshot, whose `tree` folder mirrors the file system."""
-    return f"tree{path}"
 
 
 def installed_versions(path: Iterable[str]) -> dict[str, str]:

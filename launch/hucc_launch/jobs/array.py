@@ -96,13 +96,8 @@ class JobArray:
         with suppress(OSError):
             if named := _ARRAY_IN_SCRIPT.search(self.script.read_text()):
                 path = shlex.split(named[1])[0]
-        lacking: dict[str, Any] = {
-            "search": None,
-            "needs": None,
-            "derived": {},
-            "private": None,
-            "path": path,
-        }
+        lacking: dict[str, Any] = {"derived": {}, "path": path}
+        lacking |= dict.fromkeys(("search", "needs", "private"))
         return lacking | plan | {"launcher": "", "shared": bool(shared)}
 
     @property
@@ -198,14 +193,8 @@ class JobArray:
 
     def command(self, task: int) -> list[str]:
         """Returns the command of a job whose time limit is that of the options."""
-        return [
-            sys.executable,
-            str(self.snapshot / BOOT),
-            JOB_MODULE,
-            str(task),
-            "",
-            str(self.path),
-        ]
+        boot, time_left = str(self.snapshot / BOOT), ""
+        return [sys.executable, boot, JOB_MODULE, str(task), time_left, str(self.path)]
 
     def log(self, task: int) -> Path:
         return self.path / f"{task}.log"
@@ -240,13 +229,6 @@ class Work(NamedTuple):
         record = self.run.record_or_fault()
         is_unfinished = not record.state.is_final or task_rank() > 0
         return record.job == self.ticket and is_unfinished and not self.run.cancel_marker.exists()
-
-
-def array_of(run: RunFolder, ticket: str) -> JobArray | None:
-    """Returns the array that a ticket names, or None in a copy that lacks the hidden folder."""
-    with suppress(FileNotFoundError):
-        return known_array(run.path.parent, ticket.partition("/")[0])
-    return None
 
 
 @functools.lru_cache(maxsize=4096)

@@ -69,7 +69,7 @@ class RunQueue:
         for entry in self.entries(task):
             if _run_id(entry) == run_id:
                 turn, _, rest = entry.partition("-")
-                target = self._waiting / f"{int(turn) + last:02d}-{rest}"
+                target = self._waiting / (f"{int(turn) + 1:02d}-{rest}" if last else entry)
                 with contextlib.suppress(FileNotFoundError):
                     (self._taken / str(task) / entry).rename(target)
 

@@ -24,7 +24,7 @@ from hucc_launch.folders.record import Cause, State
 from hucc_launch.jobs.array import JobArray
 from hucc_launch.jobs.slots import Slot, make_slots
 from hucc_launch.jobs.sweep import Sweep
-from hucc_launch.options import Options
+from hucc_launch.options import Options, Profile
 
 _BUILT_IN = {"local": "hucc_launch.local:Local", "slurm": "hucc_launch.slurm.scheduler:Slurm"}
 
@@ -124,16 +124,9 @@ class Scheduler(abc.ABC):
     def waits(self, options: Options) -> bool:
         return self.waits_by_default if options.wait is None else options.wait
 
-    def scratch(self) -> Path | None:
-        """Returns the folder for the sweeps that are given none."""
-        return None
-
-    def with_defaults(self, options: Options, given: set[str]) -> Options:
-        """Fills in the user's settings for this site, except for the keys that were `given`."""
-        return options
-
-    def has_private_defaults(self) -> bool:
-        return False
+    def profile(self) -> Profile:
+        """Returns the user's settings for this site."""
+        return Profile()
 
     def sizes_memory(self, options: Options) -> bool:
         """Whether `request` depends on the runs' memory, which may be slow to estimate."""
@@ -214,8 +207,8 @@ def scheduler_named(name: str) -> Scheduler:
     raise NotInstalledError(f"hydra.launcher.scheduler: {name} is not installed. {choices}")
 
 
-def by_scheduler(tasks: Tasks) -> dict[str, Tasks]:
+def by_scheduler(tasks: Tasks) -> Mapping[str, Tasks]:
     groups: dict[str, dict[JobArray, Collection[int]]] = {}
     for array in sorted(tasks, key=lambda each: each.path):
         groups.setdefault(array.options.scheduler, {})[array] = tasks[array]
-    return dict(groups)
+    return groups

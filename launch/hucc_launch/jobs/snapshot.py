@@ -39,17 +39,13 @@ class Snapshot:
         self._listing.copies[BOOT] = Path(__file__).parents[1] / "running" / "boot.py"
         sizes = {place: path.stat().st_size for place, path in self._listing.copies.items()}
         self.bytes, self.files = sum(sizes.values()), len(sizes)
-        if self.files > _MAX_FILES:
-            self._refuse_count()
-        if self.bytes > max_mb * 1e6:
-            self._refuse(sizes, max_mb)
+        self._check_size(sizes, max_mb)
         # Read once, so that the copy is what was hashed.
         self._content = {place: path.read_bytes() for place, path in self._listing.copies.items()}
+        hashes = {k: hashlib.sha256(data).hexdigest()[:16] for k, data in self._content.items()}
         self.manifest: dict[str, Any] = {
             "sources": dataclasses.asdict(sources),
-            "files": {
-                k: hashlib.sha256(data).hexdigest()[:16] for k, data in self._content.items()
-            },
+            "files": hashes,
             "versions": installed_versions(sys.path),
         }
         groups = groups_needed_to_enter(sweep) if sweep else set()
@@ -89,29 +85,25 @@ class Snapshot:
         with os.fdopen(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(self._content[place])
 
-    def _refuse_count(self) -> None:
-        counts = Counter(
-            folder for path in self._listing.copies.values() for folder in path.parents
-        )
-        most = (folder for folder, count in counts.items() if 2 * count > self.files)
-        raise LaunchError(
-            f"The code to freeze has {self.files:,} files, and the cap is {_MAX_FILES:,}. Most are "
-            f"in {max(most, key=lambda folder: len(folder.parts))}. Exclude folders with "
-            "hydra.launcher.snapshot_exclude=[NAME]."
-        )
-
-    def _refuse(self, sizes: dict[str, int], max_mb: float) -> None:
-        by_folder: Counter[Path] = Counter()
-        for place, size in sizes.items():
-            by_folder[self._listing.copies[place].parent] += size
-        largest = ", ".join(
-            f"{path} ({size / 1e6:.1f} MB)" for path, size in by_folder.most_common(3)
-        )
-        raise LaunchError(
-            f"The code to freeze is {self.bytes / 1e6:.1f} MB, and the cap is {max_mb:g} MB. "
-            f"Most is in {largest}. Exclude files with hydra.launcher.snapshot_exclude=[NAME], "
-            "or raise hydra.launcher.snapshot_max_mb."
-        )
+    def _check_size(self, sizes: dict[str, int], max_mb: float) -> None:
+        copies, exclude = self._listing.copies, "with hydra.launcher.snapshot_exclude=[NAME]"
+        if self.files > _MAX_FILES:
+            counts = Counter(folder for path in copies.values() for folder in path.parents)
+            most = (folder for folder, count in counts.items() if 2 * count > self.files)
+            raise LaunchError(
+                f"The code to freeze has {self.files:,} files, and the cap is {_MAX_FILES:,}. Most "
+                f"are in {max(most, key=lambda each: len(each.parts))}. Exclude folders {exclude}."
+            )
+        if self.bytes > max_mb * 1e6:
+            by_folder: Counter[Path] = Counter()
+            for place, size in sizes.items():
+                by_folder[copies[place].parent] += size
+            largest = (f"{path} ({size / 1e6:.1f} MB)" for path, size in by_folder.most_common(3))
+            raise LaunchError(
+                f"The code to freeze is {self.bytes / 1e6:.1f} MB, and the cap is {max_mb:g} MB. "
+                f"Most is in {', '.join(largest)}. Exclude files {exclude}, or raise "
+                "hydra.launcher.snapshot_max_mb."
+            )
 
 
 def read_manifest(snapshot: Path) -> dict[str, Any]:

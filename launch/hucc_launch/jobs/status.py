@@ -14,7 +14,7 @@ from hucc_launch.common.files import read_tail
 from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.record import Cause, Record, State
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.jobs.array import JobArray, array_of
+from hucc_launch.jobs.array import JobArray, known_array
 from hucc_launch.jobs.scheduler import Ending, Job, SchedulerError, by_scheduler, scheduler_named
 from hucc_launch.jobs.workers import Workers
 
@@ -39,7 +39,11 @@ class RunStatus:
 
     @property
     def array(self) -> JobArray | None:
-        return array_of(self.folder, self.record.job) if self.record.job else None
+        """The array that its ticket names. A copy that lacks the hidden folder has none."""
+        if self.record.job:
+            with contextlib.suppress(FileNotFoundError):
+                return known_array(self.folder.path.parent, self.record.job.partition("/")[0])
+        return None
 
     @property
     def task(self) -> int:

@@ -15,7 +15,7 @@ NOTHING_LEFT = "hucc: no runs are left for this worker"
 
 
 class Workers:
-    """`jobs` has those of the array's jobs that were asked about, and have been submitted."""
+    """What has become of an array's jobs: of those that were asked about, and were submitted."""
 
     def __init__(self, array: JobArray, jobs: Mapping[int, Job]) -> None:
         self.array, self.jobs = array, jobs

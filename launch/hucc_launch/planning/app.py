@@ -1,4 +1,4 @@
-"""What the launcher knows of an app: how to call it, and what its config's keys mean."""
+"""Finds out how the app was called, so that a job can call it again."""
 
 import inspect
 import sys
@@ -7,15 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.common.rules import Rules
 from hucc_launch.folders.sources import is_installed
-from hucc_launch.options import Options
 from hucc_launch.running.app import task_name
-
-
-def rules_of(task: Callable[..., Any], options: Options) -> Rules:
-    rules: type[Rules] = getattr(task, "rules", Rules)
-    return rules(options.budget_keys, options.ignored_keys)
 
 
 def whitelist_entry(whitelist: object) -> dict[str, Any]:
@@ -25,7 +18,7 @@ def whitelist_entry(whitelist: object) -> dict[str, Any]:
     return {"whitelist": list(whitelist) if isinstance(whitelist, tuple) else "any"}
 
 
-def entry_of(task: Callable[..., Any], earlier_sweeps: int = 0) -> dict[str, Any]:
+def entry_of(task: Callable[..., Any], earlier_sweeps: int) -> dict[str, Any]:
     """Returns how a job finds the task function in the frozen code.
 
     Normally the job reruns the main program up to its call of Hydra, to repeat whatever that sets

@@ -56,6 +56,10 @@ class Composed(NamedTuple):
     secrets: Secrets  # as yet without labels
     launcher_secrets: Secrets
 
+    def keys_with(self, *causes: str) -> set[KeyPath]:
+        """Returns the keys whose values are unstable for one of these causes."""
+        return {path for path, found in self.unstable.items() if found.intersection(causes)}
+
     def validated(self, rules: Rules) -> "Composed":
         with self.secrets.redacting_errors():
             config = rules.validate(self.config)

@@ -66,11 +66,8 @@ class EarlierRuns:
         self._read_new_folders()
         if not self._by_lineage:
             return records
-        ignored = [
-            *run.composed.template.timestamped,
-            *map(dotted, run.composed.unstable),
-            *run.unused,
-        ]
+        unstable = [*run.composed.template.timestamped, *map(dotted, run.composed.unstable)]
+        ignored = unstable + run.unused
         now, differing = self._rules.identity(run.config, ignored), set[str]()
         lineage = self._lineage(run.composed.config, run.overrides, run.proposal)
         for run_id, config in self._by_lineage.get(lineage, {}).items():

@@ -58,9 +58,8 @@ class Params:
         for text in (written, f"'${{oc.decode:{unescaped(written)}}}'"):
             with contextlib.suppress(HydraException, ValueError):
                 node = OmegaConf.create([self._parse(f"x={text}").value()], parent=self._config)
-                if OmegaConf.to_container(node, resolve=True) == [
-                    self._parse(f"x={value}").value()
-                ]:
+                wanted = self._parse(f"x={value}").value()
+                if OmegaConf.to_container(node, resolve=True) == [wanted]:
                     return text
         raise ValueError
 

@@ -5,18 +5,18 @@ import copy
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from hucc_launch.common.files import atomic_file
-from hucc_launch.common.interpolation import KeyPath, dotted, get_at, set_at
+from hucc_launch.common.interpolation import dotted, get_at, set_at
 from hucc_launch.common.rules import Config, Rules
 from hucc_launch.common.secrets import Secrets
-from hucc_launch.common.settings import plain
+from hucc_launch.common.settings import is_under, key_of, plain
 from hucc_launch.common.text import listed
 from hucc_launch.folders.config_files import Interpolations
 from hucc_launch.folders.metrics import RESULT
 from hucc_launch.folders.record import Objective, Proposal, Record
 from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.jobs.array import JobArray
 from hucc_launch.jobs.scheduler import Request
 from hucc_launch.jobs.status import RunStatus
 from hucc_launch.jobs.sweep import Sweep
@@ -49,9 +49,6 @@ class PlannedRun:
     rules: Rules
     composed: Composed
     request: Request
-    overrides: list[str]
-    config: Config
-    budget: dict[str, Any]
     unused: list[str]  # keys that have no effect on it
     proposal: Proposal | None = None  # in a search
     existing: RunStatus | None = None
@@ -61,6 +58,12 @@ class PlannedRun:
     pruning: str | None = None
     siblings: list[str] = field(default_factory=list)
     prepare: Callable[[RunFolder, Proposal], None] | None = None  # fills a new run's folder
+
+    def __post_init__(self) -> None:
+        lines = self.composed.overrides
+        self.overrides = [line for line in lines if not is_under(key_of(line), self.unused)]
+        self.config = unresolved_at(self.composed, SLURM)
+        self.budget = self.rules.budget(self.composed.config)
 
     @property
     def folder(self) -> RunFolder:
@@ -74,6 +77,12 @@ class PlannedRun:
     def label(self) -> str:
         """The action, or the run's state if it is left alone."""
         return self.existing.state if self.existing and self.action is Action.LEAVE else self.action
+
+    @property
+    def kept_array(self) -> JobArray | None:
+        """The array of the live job with which it stays, if it has one."""
+        status = self.existing
+        return status.array if status and status.live and not self.action.gives_job else None
 
     @property
     def secrets(self) -> Secrets:
@@ -109,21 +118,14 @@ class PlannedRun:
         if self.objective:
             record.objective, record.objective_given = self.objective, True
         if self.action.gives_job:  # otherwise it keeps its code, which may not know a new template
-            template = self.composed.template
-            record.template, record.config_name = (
-                template.name,
-                template.config.hydra.job.config_name,
-            )
+            record.template = self.composed.template.name
+            record.config_name = self.composed.template.config.hydra.job.config_name
             record.pruning, record.siblings = self.pruning, self.siblings
-
-    def keys_with(self, *causes: str) -> list[KeyPath]:
-        """Returns the keys whose values are unstable for one of these causes."""
-        return [path for path, found in self.composed.unstable.items() if found & {*causes}]
 
 
 def unresolved_at(composed: Composed, *causes: str) -> Config:
     """Returns the config with the texts, not the values, of keys that have one of these causes."""
-    if not (paths := [path for path, found in composed.unstable.items() if found & {*causes}]):
+    if not (paths := composed.keys_with(*causes)):
         return composed.config
     config = copy.deepcopy(composed.config)
     for path in paths:
@@ -134,7 +136,7 @@ def unresolved_at(composed: Composed, *causes: str) -> Config:
 
 def keep_drawn_values(run: PlannedRun) -> None:
     """Gives a run that exists the times and random values that it got at first."""
-    if not (paths := set(run.keys_with(TIME, RANDOM)) - set(run.keys_with(SLURM))):
+    if not (paths := run.composed.keys_with(TIME, RANDOM) - run.composed.keys_with(SLURM)):
         return
     config, earlier = run.folder.config(), Interpolations.of(run.folder)
     own = run.composed.interpolations
@@ -148,7 +150,7 @@ def keep_drawn_values(run: PlannedRun) -> None:
 
 def config_notes(runs: list[PlannedRun]) -> list[str]:
     notes = []
-    if random := sorted({dotted(path) for run in runs for path in run.keys_with(RANDOM)}):
+    if random := sorted({dotted(path) for run in runs for path in run.composed.keys_with(RANDOM)}):
         notes.append(
             f"The value of {listed(random)} changes each time that it is resolved. It is drawn "
             "once for each run, and does not make a run new."

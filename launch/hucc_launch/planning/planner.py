@@ -1,7 +1,5 @@
 """Turns overrides into runs, and compares those with the runs that a sweep folder already has."""
 
-import dataclasses
-import functools
 import json
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -15,7 +13,7 @@ from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.needs import Needs
 from hucc_launch.common.rules import Config, Rules
 from hucc_launch.common.secrets import keyed_digest
-from hucc_launch.common.settings import digest, is_under, key_of
+from hucc_launch.common.settings import digest, key_of
 from hucc_launch.common.text import counted
 from hucc_launch.folders.record import Proposal, State
 from hucc_launch.folders.run_folder import RunFolder
@@ -23,7 +21,6 @@ from hucc_launch.jobs.scheduler import NotInstalledError, Request, scheduler_of
 from hucc_launch.jobs.status import RunStatus, survey
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.options import Options
-from hucc_launch.planning.app import rules_of
 from hucc_launch.planning.composer import Composed, Composer
 from hucc_launch.planning.earlier_runs import EarlierRuns
 from hucc_launch.planning.planned_run import (
@@ -61,13 +58,14 @@ class Planner:
         own_arguments: Sequence[str] = (),
     ) -> None:
         self.sweep, self.config_name = sweep, master.hydra.job.config_name
-        self.rules: Rules = rules_of(task, Options())
+        self.rules: Rules = getattr(task, "rules", Rules)()
         self.present: dict[str, RunFolder] = {}
         self.statuses: dict[str, RunStatus] = {}
         self._rule_keys: tuple[list[str], list[str]] = [], []
-        self._composer, self._task = Composer(loader, master, self.rules), task
+        self._composer = Composer(loader, master, self.rules)
         self._given = {key_of(line).split(".")[-1] for line in master.hydra.overrides.hydra}
         self._own_arguments = list(own_arguments)
+        self._earlier_runs = EarlierRuns(self.config_name, own_arguments)
         self._options: dict[str, tuple[Options, bool]] = {}
         self._requests: dict[tuple[str, Needs | None], Request] = {}
 
@@ -82,9 +80,8 @@ class Planner:
                 checked.append(composed.validated(self.rules))
             except LaunchError as error:
                 run = " ".join(overrides) or "with no overrides"
-                raise LaunchError(
-                    f"{error}\nThat is the run {run}. Nothing was submitted."
-                ) from error
+                message = f"{error}\nThat is the run {run}. Nothing was submitted."
+                raise LaunchError(message) from error
         return checked
 
     def runs(self, batch: Sequence[Sequence[str]]) -> list[PlannedRun]:
@@ -169,38 +166,21 @@ class Planner:
         # Nobody may test guesses at a secret against an id. An earlier release's run keeps its id.
         if composed.secrets and not (self.sweep.path / run_id).exists():
             run_id = keyed_digest(self.sweep.key(), run_id)
-        overrides = [line for line in composed.overrides if not is_under(key_of(line), unused)]
-        config, budget = unresolved_at(composed, SLURM), rules.budget(composed.config)
-        return PlannedRun(
-            run_id,
-            self.sweep,
-            rules,
-            composed,
-            request,
-            overrides,
-            config,
-            budget,
-            unused,
-            proposal,
-        )
+        return PlannedRun(run_id, self.sweep, rules, composed, request, unused, proposal)
 
     def _identity(self, composed: Composed, config: Config, unused: list[str]) -> dict[str, Any]:
         identity = self.rules.identity(config, [*composed.template.timestamped, *unused])
         return identity | ({"--": self._own_arguments} if self._own_arguments else {})
 
-    @functools.cached_property
-    def _earlier_runs(self) -> EarlierRuns:
-        return EarlierRuns(self.config_name, self._own_arguments)
-
     def _use_rules_of(self, options: Options) -> None:
         if (keys := (options.budget_keys, options.ignored_keys)) != self._rule_keys:
-            self.rules, self._rule_keys = rules_of(self._task, options), keys
+            self.rules, self._rule_keys = type(self.rules)(*keys), keys
 
     def _request_for(self, composed: Composed) -> Request:
         key = json.dumps(composed.launcher, default=str)
         if key not in self._options:
             scheduler = scheduler_of(options := Options(**composed.launcher))
-            options = scheduler.with_defaults(options, self._given)
+            options = scheduler.profile().fill(options, self._given)
             options.check()
             if options.warm_start is None:
                 options.warm_start = self.rules.warm_start
@@ -249,8 +229,7 @@ def _action(run: PlannedRun, status: RunStatus) -> Action:
 
 
 def _keeps_other_keys(run: PlannedRun) -> bool:
-    if not (run.existing and run.existing.live and run.existing.array) or run.action.gives_job:
+    if not (array := run.kept_array):
         return False
-    inert: dict[str, Any] = {"_target_": "", "wait": None, "dry_run": False, "warm_start": None}
-    earlier = dataclasses.replace(run.existing.array.options, **inert)
-    return earlier != dataclasses.replace(run.options, **inert)
+    inert = {"_target_": "", "wait": None, "dry_run": False, "warm_start": None}
+    return vars(array.options) | inert != vars(run.options) | inert

@@ -19,7 +19,7 @@ _TRIALS, _TRIALS_S = 20, 0.02
 
 @dataclass
 class ResolverWatch:
-    """A hook around the resolver calls of one key."""
+    """A hook around one key's resolver calls. It finds values that would differ another time."""
 
     config: DictConfig
     seen: Interpolations  # shared by the keys of a run

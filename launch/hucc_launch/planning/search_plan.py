@@ -33,7 +33,8 @@ class SearchPlan:
             self.history.add(planned_outcome(run))
         found = len(self.history.trials(Stage.TRIAL))
         # Another version's workers only finish what they hold, so new ones take their slots.
-        room = search.slots - len(self.history.unfinished) + sum(map(_is_with_old_code, earlier))
+        old = [run for run in earlier if run.kept_array and not run.kept_array.is_of_this_version]
+        room = search.slots - len(self.history.unfinished) + len(old)
         self.added = top_up(self.method, self.history, planner, self._request, room)
         if not runs + self.added.runs:
             why = "".join(f" For one, {run.error}" for run in self.added.invalid[:1])
@@ -52,18 +53,15 @@ class SearchPlan:
                 f"{left:,} earlier runs of this search no longer count, because their values, "
                 "seeds or other settings differ from this command's. The report still ranks them."
             )
-        if self.added.ending:
-            self.plan.notes.append(
-                f"The search has nothing more to run: {self.added.ending.reason}."
-            )
+        if ending := self.added.ending:
+            self.plan.notes.append(f"The search has nothing more to run: {ending.reason}.")
 
     def _earlier_trials(self, present: list[RunStatus]) -> list[PlannedRun]:
         """Returns the runs of every trial that the folder has, whichever command made it."""
         search, trials = self.method.search, dict[tuple[Proposal, ...], list[PlannedRun]]()
         for status in present:
-            proposals = tuple(
-                self.method.adopt(status.folder, status.record, self._config_of(status))
-            )
+            config = self._config_of(status)
+            proposals = tuple(self.method.adopt(status.folder, status.record, config))
             if proposals and proposals not in trials:
                 try:
                     trials[proposals] = self._planner.proposed(search, proposals, self._request)
@@ -113,10 +111,3 @@ class SearchPlan:
         runs = self._planner.proposed(search, list(proposals), self._request)
         self._planner.compare(runs)
         return [run for run in runs if run.existing]
-
-
-def _is_with_old_code(run: PlannedRun) -> bool:
-    """Whether it stays with a live job that another version of the launcher has submitted."""
-    if not (run.existing and run.existing.live) or run.action.gives_job:
-        return False
-    return bool(run.existing.array and not run.existing.array.is_of_this_version)

@@ -73,22 +73,16 @@ class RequestedSearch:
                 )
         runs = expand([each for each in last if each not in drawn], self._keys.zipped)
         space = [dimension_of(each) for each in drawn]
-        for axis in space:
-            if not axis.choices and axis.low >= axis.high:
-                raise LaunchError(
-                    f"{axis.key}: an interval's first end should be below its second."
-                )
+        if empty := [each.key for each in space if not each.choices and each.low >= each.high]:
+            raise LaunchError(f"{empty[0]}: an interval's first end should be below its second.")
         return space, _without_seeds(runs[0]), list(dict.fromkeys(map(_seeds_in, runs)))
 
     def complete(self, planner: Planner, runs: list[PlannedRun]) -> None:
         """Checks the runs of `batch`, and fills in what depends on them."""
         search, keys, rules, first = self.search, self._keys, planner.rules, runs[0]
         inert = [*rules.budget_keys, *rules.ignored_keys]
-        for each in search.space:
-            if is_under(each.key, inert):
-                raise LaunchError(
-                    f"{each.key}: is no part of a run's id, so a search cannot vary it."
-                )
+        if idle := [each.key for each in search.space if is_under(each.key, inert)]:
+            raise LaunchError(f"{idle[0]}: is no part of a run's id, so a search cannot vary it.")
         steady = sorted(line for line in search.fixed if not is_under(key_of(line), inert))
         family = METHODS[search.method].family
         search.name = digest([family, planner.config_name, steady, sorted(self._varied)])
@@ -100,18 +94,16 @@ class RequestedSearch:
         if search.max_gpu_hours and not search.gpus:
             refuse("max_gpu_hours", "these runs ask for no GPU. Use max_cpu_hours.")
 
-        seeds = {key: value for key, value in flat_items(first.config) if is_seed(key)}
-        self._seed_keys = [line.partition("=")[0] for line in search.seeds[0]] or list(seeds)[:1]
-        self._own_seeds = [f"{key}={seeds[key]}" for key in self._seed_keys if key in seeds]
+        found = {key: value for key, value in flat_items(first.config) if is_seed(key)}
+        self._seed_keys = [line.partition("=")[0] for line in search.seeds[0]] or list(found)[:1]
+        self._own_seeds = [f"{key}={found[key]}" for key in self._seed_keys if key in found]
         if keys.confirm and not self._seed_keys:
             refuse("confirm", "needs a key named `seed` in the config, and this one has none.")
 
         self.listed, numbers = runs[: len(self._grid)], dict[Lines, int]()
-        for run, (config, own_seeds) in zip(self.listed, self._grid, strict=True):
+        for run, (config, seeds) in zip(self.listed, self._grid, strict=True):
             number = numbers.setdefault(config, len(numbers))
-            run.proposal = Proposal(
-                search.name, search.token, Stage.TRIAL, number, config, own_seeds
-            )
+            run.proposal = Proposal(search.name, search.token, Stage.TRIAL, number, config, seeds)
             run.request = self.request
 
     def choose_fresh_seeds(self, used: Sequence[str]) -> None:

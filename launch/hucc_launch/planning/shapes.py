@@ -70,9 +70,8 @@ def _zip(axes: dict[str, Axis], group: Sequence[str]) -> dict[str, Axis]:
         raise LaunchError(
             f"hydra.sweeper.zip: zipped keys need the same number of values, but {counts}."
         )
-    joined = [
-        [*itertools.chain(*points)] for points in zip(*(axes[key] for key in group), strict=True)
-    ]
+    together = zip(*(axes[key] for key in group), strict=True)
+    joined = [[*itertools.chain(*points)] for points in together]
     return {k: joined if k == group[0] else axis for k, axis in axes.items() if k not in group[1:]}
 
 

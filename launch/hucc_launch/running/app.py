@@ -39,11 +39,6 @@ def task_name(task: Task) -> str:
     return str(getattr(task, "__qualname__", type(task).__qualname__))
 
 
-def run_app(array: JobArray, run: RunFolder, job_id: str) -> Any:
-    """Runs the app and returns the task function's result."""
-    return load_app(array, lambda task: call_task(task, array, run, job_id))
-
-
 def load_app(array: JobArray, use: Callable[[Task], Any]) -> Any:
     """Runs the app up to its call of Hydra, and there passes its task function to `use`."""
     entry = array.plan["entry"]
@@ -147,15 +142,11 @@ def join_run_if_rank(task: Task | None = None) -> None:
         return
     os.environ["HUCC_TASK_RANK"] = "1"  # only the first rank writes the run's files
     array, run = JobArray(Path(array_path)), RunFolder(Path(run_path))
-
-    def call(task: Task) -> None:
-        call_task(task, array, run, job_id, added)
-
     try:
         if task:
-            call(task)
+            call_task(task, array, run, job_id, added)
         else:
-            load_app(array, call)
+            load_app(array, lambda loaded: call_task(loaded, array, run, job_id, added))
     except SystemExit as leaving:
         if not is_interruption(leaving):  # the first rank would take that for a crash
             raise

@@ -107,10 +107,8 @@ class Attempt:
         return watched
 
     def _record_start(self, work: Work) -> bool:
-        snapshot = work.array.snapshot
-        changed = changed_versions(
-            read_manifest(snapshot)["versions"], installed_versions(sys.path)
-        )
+        snapshot, installed = work.array.snapshot, installed_versions(sys.path)
+        changed = changed_versions(read_manifest(snapshot)["versions"], installed)
         attempt = launched_attempt(work, changed, lambda: progress.evidence(self._has_saved))
         if not (record := self._stack.enter_context(attempt)):
             return False

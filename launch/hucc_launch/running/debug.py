@@ -10,7 +10,7 @@ from hucc_launch.folders.attempts import recording_attempt
 from hucc_launch.folders.record import Event
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.array import JobArray
-from hucc_launch.running.app import run_app
+from hucc_launch.running.app import call_task, load_app
 
 
 def main() -> None:
@@ -26,7 +26,8 @@ def main() -> None:
     (record := copy.record()).apply(Event.SUBMIT)
     try:
         with copy.owned(), recording_attempt(copy, record):
-            print(f"The run returned {run_app(array, copy, 'debug')!r}.")
+            result = load_app(array, lambda task: call_task(task, array, copy, "debug"))
+            print(f"The run returned {result!r}.")
     except Exception as error:
         traceback.print_exc()
         origin: BaseException = error

@@ -1,4 +1,4 @@
-"""Rebuilds the config that Hydra would give a run, from the files in its sweep folder."""
+"""Gives a job the config and the Hydra that `@hydra.main` would, from its sweep's frozen files."""
 
 import contextlib
 import os

@@ -9,24 +9,17 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO
 
 from hucc_launch.common.files import make_private
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.array import JobArray
+from hucc_launch.jobs.slots import Slot
 
 MESSAGE_BYTES = 1 << 16
 _COLD_NOTE = b"This run starts cold, because the process that imported the app has ended.\n"
-
-
-class Process(Protocol):
-    def poll(self) -> int | None:
-        """Returns the exit code once the run has ended, and kills what it has left behind."""
-
-    def send_signal(self, number: signal.Signals) -> None:
-        """Sends a signal. One that comes just as the process is forked is lost, so repeat it."""
 
 
 class Starter:
@@ -36,13 +29,13 @@ class Starter:
         self._parents: dict[str, _Parent] = {}
 
     def start(
-        self, array: JobArray, task: int, run: RunFolder, environment: Mapping[str, str], warm: bool
-    ) -> Process:
-        process = _Run(array.path, task, run, environment)
+        self, array: JobArray, task: int, run: RunFolder, environment: Slot, warm: bool
+    ) -> "Process":
+        process = Process(array.path, task, run, environment)
         if not warm:
             process.start_cold()
             return process
-        key = json.dumps([array.plan["entry"], dict(environment)])
+        key = json.dumps([array.plan["entry"], environment])
         if key not in self._parents or self._parents[key].is_lost:
             self._parents[key] = _Parent(array.path, environment)
         self._parents[key].start(process)
@@ -60,12 +53,10 @@ class Starter:
             parent.close()
 
 
-class _Run:
+class Process:
     """The process of one run. It has no `pid` yet while its warm parent is importing the app."""
 
-    def __init__(
-        self, array: Path, task: int, run: RunFolder, environment: Mapping[str, str]
-    ) -> None:
+    def __init__(self, array: Path, task: int, run: RunFolder, environment: Slot) -> None:
         self.arguments, self._environment = [str(array), str(task), str(run.path)], environment
         if run.has_secrets:
             make_private(run.output)
@@ -79,10 +70,11 @@ class _Run:
     def start_cold(self, note: bytes = b"") -> None:
         with contextlib.suppress(OSError):  # the run reports a full disk itself
             self.log.write(note)
-        self._cold = _python("attempt", self.arguments, self.log, self._environment)
+        self._cold = _python("running.attempt", self.arguments, self.log, self._environment)
         self.pid = self._cold.pid
 
     def poll(self) -> int | None:
+        """Returns the exit code once the run has ended, and kills what it has left behind."""
         if self._cold:
             self.code = self._cold.poll()
         elif self.is_orphan and not _is_alive(self.pid):
@@ -95,6 +87,7 @@ class _Run:
         return self.code
 
     def send_signal(self, number: signal.Signals) -> None:
+        """Sends a signal. One that comes just as the process is forked is lost, so repeat it."""
         if self.poll() is not None:
             return
         if self.pid:
@@ -104,23 +97,39 @@ class _Run:
             self.code = -number
 
 
-class _Parent:
+class Helper:
+    """A process that loads the app, and then answers messages: `MODULE ARRAY SOCKET`."""
+
+    def __init__(self, module: str, array: Path, log: IO[bytes] | None, environment: Slot) -> None:
+        self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            arguments = [str(array), str(theirs.fileno())]
+            self._process = _python(module, arguments, log, environment, theirs.fileno())
+        self.is_open = True
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self.channel.close()
+            _kill_group(self._process.pid)  # with whatever the import started
+            self._process.wait()
+
+
+class _Parent(Helper):
     """The supervisor's end of a warm parent. `warm_parent.py` describes the messages."""
 
-    def __init__(self, array: Path, environment: Mapping[str, str]) -> None:
-        self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs, tempfile.TemporaryFile("a+b") as printed:
-            arguments = [array, str(theirs.fileno())]
-            self._process = _python("warm_parent", arguments, printed, environment, theirs.fileno())
-        self.is_open, self._is_ready = True, False
-        self._runs: dict[int, _Run] = {}
+    def __init__(self, array: Path, environment: Slot) -> None:
+        with tempfile.TemporaryFile("a+b") as printed:
+            super().__init__("running.warm_parent", array, printed, environment)
+        self._is_ready = False
+        self._runs: dict[int, Process] = {}
 
     @property
     def is_lost(self) -> bool:
         """Whether it has died after importing the app, so that another should take its place."""
         return self._is_ready and not self.is_open
 
-    def start(self, run: _Run) -> None:
+    def start(self, run: Process) -> None:
         if not self.is_open:
             run.start_cold(_COLD_NOTE)
             return
@@ -150,14 +159,7 @@ class _Parent:
                 elif run.code is None:
                     run.start_cold(_COLD_NOTE)
 
-    def close(self) -> None:
-        if self.is_open:
-            self.is_open = False
-            self.channel.close()
-            _kill_group(self._process.pid)  # with whatever the import started
-            self._process.wait()
-
-    def _request(self, run: _Run) -> None:
+    def _request(self, run: Process) -> None:
         run.is_requested = True
         message = json.dumps([id(run), *run.arguments]).encode()
         with contextlib.suppress(ConnectionError):  # `receive` finds that it has died
@@ -165,10 +167,10 @@ class _Parent:
 
 
 def _python(
-    module: str, arguments: list[Any], log: IO[bytes], environment: Mapping[str, str], *kept: int
+    module: str, arguments: list[str], log: IO[bytes] | None, environment: Slot, *kept: int
 ) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [sys.executable, "-P", "-u", "-m", f"hucc_launch.running.{module}", *arguments],
+        [sys.executable, "-P", "-u", "-m", f"hucc_launch.{module}", *arguments],
         stdin=subprocess.DEVNULL,
         stdout=log,
         stderr=log,

@@ -6,19 +6,20 @@ to `submitting/proposer.py`, and never waits for an answer.
 
 import contextlib
 import json
-import os
-import signal
-import socket
-import subprocess
-import sys
 
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.jobs.array import MAX_KILLS, JobArray
-from hucc_launch.running.processes import MESSAGE_BYTES
+from hucc_launch.running.processes import MESSAGE_BYTES, Helper
 from hucc_launch.search.definition import SearchEnding, SearchFolder
 
 
 class Proposals:
+    """A worker's end of its proposer: the process that makes a search's next runs.
+
+    Making a run needs the app's configs and perhaps Optuna, and may hang. So the supervisor leaves
+    it to `submitting/proposer.py`, and never waits for an answer.
+    """
+
     def __init__(self, array: JobArray) -> None:
         self._array, self._deaths = array, 0
         self._start()
@@ -53,20 +54,10 @@ class Proposals:
         return False
 
     def close(self) -> None:
-        self.channel.close()
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.wait()
+        self._proposer.close()
 
     def _start(self) -> None:
-        self.channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        self._proposer = Helper("submitting.proposer", self._array.path, None, one_thread)
+        self.channel = self._proposer.channel
         self.channel.setblocking(False)
-        module = "hucc_launch.submitting.proposer"
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", module, self._array.path, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
-                pass_fds=[theirs.fileno()],
-                process_group=0,
-            )

@@ -7,7 +7,6 @@ import signal
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from hucc_launch.common.errors import LaunchError, explaining_disk_errors
 from hucc_launch.common.machine import out_of_memory_kills
@@ -17,30 +16,12 @@ from hucc_launch.folders.run_folder import RunFolder, task_rank
 from hucc_launch.jobs.array import Work
 from hucc_launch.jobs.slots import Slot
 from hucc_launch.running.backlog import Backlog
-from hucc_launch.running.exits import KILL_AFTER_S, Exit, record_exit, report_to_first_task
-from hucc_launch.running.processes import Process, Starter
+from hucc_launch.running.exits import KILL_AFTER_S, Child, record_exit, report_to_first_task
+from hucc_launch.running.processes import Starter
 
 POLL_S = 0.1
 # Signals are resent this often, because an app may not have installed its handler yet.
 _RESEND_S = 1.0
-# SLURM's own warning can come this much earlier than the supervisor's.
-_EARLY_WARNING_S = 30.0
-
-
-@dataclass
-class _Child:
-    work: Work
-    process: Process
-    deadline: float
-    memory_kills: int  # of the whole job, before it started
-    attempts: int  # before this one
-    is_late: bool  # whether it started partway through its job, with only part of the time limit
-    signalled: float = -math.inf
-    terminated: float = math.inf
-
-    @property
-    def warning_time(self) -> float:
-        return self.deadline - self.work.array.options.warning_s
 
 
 class Supervisor:
@@ -62,7 +43,7 @@ class Supervisor:
         self._backlog, self._slots, self._deadline = backlog, slots, deadline
         self._starter, self._warm, self._stop = starter, warm, stop
         self._last_start = math.inf  # known once a run has started
-        self._children: dict[int, _Child] = {}  # by slot
+        self._children: dict[int, Child] = {}  # by slot
         self._has_begun = False  # whether the slots have been filled once
 
     @property
@@ -107,9 +88,9 @@ class Supervisor:
         attempts, memory_kills = work.run.record().attempts, out_of_memory_kills()
         warm = self._warm and bool(options.warm_start)
         process = self._starter.start(*work, self._slots[slot], warm)
-        self._children[slot] = _Child(work, process, deadline, memory_kills, attempts, is_late)
+        self._children[slot] = Child(work, process, deadline, memory_kills, attempts, is_late)
 
-    def _signal(self, child: _Child) -> None:
+    def _signal(self, child: Child) -> None:
         now, run = time.monotonic(), child.work.run
         is_urgent = self._stop.signal in URGENT_SIGNALS
         if now - child.signalled < _RESEND_S and not (is_urgent and child.terminated == math.inf):
@@ -127,24 +108,15 @@ class Supervisor:
         elif self._stop or now > child.warning_time:
             child.process.send_signal(signal.SIGUSR2)
 
-    def _handle_exit(self, child: _Child, code: int) -> None:
-        now, was_terminated = time.monotonic(), child.terminated < math.inf
+    def _handle_exit(self, child: Child, code: int) -> None:
+        child.ended = time.monotonic()
         if task_rank() > 0:
-            report_to_first_task(child.work.run, code, was_terminated)
+            report_to_first_task(child.work.run, code, child.terminated < math.inf)
             return
         # Preemption is no timeout, and nor is a time limit of which the run had only a part.
         is_excused = self._stop.signal in URGENT_SIGNALS
-        is_excused |= child.is_late and (bool(self._stop) or now > child.warning_time)
-        facts = Exit(
-            code,
-            child.attempts,
-            was_terminated,
-            lacked_memory=out_of_memory_kills() > child.memory_kills,
-            is_overdue=now > child.deadline and not child.is_late,
-            is_timeout=not is_excused,
-            is_near_limit=now > child.warning_time - _EARLY_WARNING_S,
-        )
-        record = record_exit(child.work, facts)
+        is_excused |= child.is_late and (bool(self._stop) or child.ended > child.warning_time)
+        record = record_exit(child, code, is_excused)
         if not record or record.state.is_final:
             return
         if record.yielded:

@@ -112,7 +112,8 @@ class SearchFolder:
         clock = json.loads(read_tail(self._clock, 4096) or "{}")
         seconds: float = clock.get("seconds", 0.0)
         if token:
-            seconds += max(0, time.time() - clock["at"]) if clock.get("token") == token else 0
+            if clock.get("token") == token:
+                seconds += max(0, time.time() - clock["at"])
             now = {"seconds": seconds, "at": time.time(), "token": token}
             write_json(self._clock, now, durable=False)
         return seconds

@@ -155,10 +155,9 @@ class Member(Judge):
             return score
         since = max(rung - self._population.search.rungs[0] / 2, self._proposal.step)
         value = measure(self.run, self.run.record(), rung, since, ended=True)
+        score = Score(self._proposal.trial, self.run.id, value or 0.0)
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_json(
-            path, score := Score(self._proposal.trial, self.run.id, value or 0.0), durable=False
-        )
+        write_json(path, score, durable=False)
         return score
 
     def _is_among_best(self, own: Score, scores: list[Score]) -> bool:

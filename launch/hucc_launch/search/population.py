@@ -36,10 +36,8 @@ class PopulationTraining(Method):
     def check(cls, keys: SweeperKeys) -> None:
         if keys.confirm:
             refuse("confirm", "cannot repeat a schedule. List more seeds, for more populations.")
-        if keys.caps:
-            refuse(
-                min(keys.caps), "does not apply to search=pbt, which costs `samples` whole runs."
-            )
+        if cap := min(keys.caps, default=None):
+            refuse(cap, "does not apply to search=pbt, which costs `samples` whole runs.")
         if (keys.samples or 0) < 2:
             refuse("samples", "a population needs at least 2 members.")
 
@@ -58,10 +56,6 @@ class PopulationTraining(Method):
         rules.check_population(config, [each.key for each in self.search.space], interval)
         self.search.rungs = list(range(interval, math.ceil(steps), interval))
         self.search.immutable_files = list(rules.immutable_files)
-
-    @property
-    def trials_at_once(self) -> int:
-        return self.search.samples
 
     def describe(self, seeds: str) -> str:
         members, interval = counted(self.search.samples, "member"), self.search.rungs[0]
@@ -86,9 +80,8 @@ class PopulationTraining(Method):
         return []
 
     def ending(self, history: History) -> SearchEnding:
-        return all_failed(history.trials(Stage.POPULATION)) or SearchEnding(
-            "its members have ended"
-        )
+        members = history.trials(Stage.POPULATION)
+        return all_failed(members) or SearchEnding("its members have ended")
 
     @classmethod
     def judge(cls, run: RunFolder, record: Record) -> Judge | None:
@@ -146,9 +139,10 @@ class PopulationTraining(Method):
         rungs.sort(key=lambda rung: not population.file(rung, weak.id, "replaced").exists())
         for rung in rungs:
             others = (each.run for each in population.parents(rung) if each.run != weak.id)
-            parents = [run_id for run_id in others if run_id in history.runs]
+            if not (parents := [run_id for run_id in others if run_id in history.runs]):
+                continue
             rng = random.Random(f"{self.search.seed}/{weak.id}")
-            for _ in range(_TRIES if parents else 0):
+            for _ in range(_TRIES):
                 parent = rng.choice(parents)
                 config = perturbed(self.search.space, history.runs[parent].proposal.config, rng)
                 step = last_row(population.file(rung, parent, "copy")).get("step", rung)

@@ -128,15 +128,12 @@ class SuccessiveHalving(Judge):
 
     def _competing(self, rung: int) -> list[str]:
         """Returns the configs that no earlier rung has pruned."""
-        configs = list(self._configs)
+        verdicts = {f"{config}.verdict": config for config in self._configs}
         for earlier in (each for each in self.rungs if each < rung):
-            written = self._listing(earlier)
-            configs = [
-                config
-                for config in configs
-                if f"{config}.verdict" not in written or self._read(earlier, f"{config}.verdict")
-            ]
-        return configs
+            for name in self._listing(earlier) & verdicts.keys():
+                if not self._read(earlier, name):
+                    del verdicts[name]
+        return list(verdicts.values())
 
     def _state_of_late_runs(self, rung: int, written: set[str]) -> State | None:
         """Returns RUNNING if every run that still owes a score is, and None if none owes one."""
@@ -191,14 +188,14 @@ class SuccessiveHalving(Judge):
 
         Each run writes its own score file, but any run may write it for a run that is done.
         """
-        if (score := self._read(rung, name := f"{run.id}.score")) is None:
-            record = run.record_or_fault()
-            ended = record.state is State.DONE
-            if (ended or run is self.run) and (
-                score := measure(run, record, rung, rung / 2, ended)
-            ) is not None:
-                write_json(self._file(rung, name), score, durable=False)
-        return None if score is None else float(score)
+        if (written := self._read(rung, name := f"{run.id}.score")) is not None:
+            return float(written)
+        ended = (record := run.record_or_fault()).state is State.DONE
+        if not (ended or run is self.run):
+            return None
+        if (score := measure(run, record, rung, rung / 2, ended)) is not None:
+            write_json(self._file(rung, name), score, durable=False)
+        return score
 
     def _listing(self, rung: int) -> set[str]:
         return {path.name for path in (self._folder / str(rung)).iterdir()}

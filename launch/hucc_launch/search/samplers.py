@@ -1,6 +1,7 @@
 """Model-based search with Optuna's samplers, whose state is rebuilt for each trial."""
 
 import abc
+import functools
 import importlib.metadata
 import importlib.util
 import math
@@ -55,21 +56,17 @@ class _OptunaSearch(RandomSearch):
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         space, rng = self.search.space, random.Random(f"{self.search.seed}/{len(trials)}")
         known = self.thinned(values_of(trials), rng)
-        with warnings.catch_warnings(
-            action="ignore", category=optuna.exceptions.ExperimentalWarning
-        ):
+        experimental = optuna.exceptions.ExperimentalWarning
+        with warnings.catch_warnings(action="ignore", category=experimental):
             sampler = self.sampler(optuna, rng.getrandbits(31))
         distributions = {each.key: distribution_of(each) for each in space}
         study = optuna.create_study(direction="maximize", sampler=sampler)
+        frozen_trial = functools.partial(optuna.trial.create_trial, distributions=distributions)
         for trial, value in known:
             state = optuna.trial.TrialState["RUNNING" if value is None else "COMPLETE"]
             pairs = zip(space, map(value_in, trial.config), strict=True)
             params = {each.key: parameter_of(each, text) for each, text in pairs}
-            study.add_trial(
-                optuna.trial.create_trial(
-                    state=state, value=value, params=params, distributions=distributions
-                )
-            )
+            study.add_trial(frozen_trial(state=state, value=value, params=params))
         for _ in range(_TRIES):
             asked = study.ask(distributions).params
             yield tuple(

@@ -29,10 +29,10 @@ class Dimension(NamedTuple):
         """Returns the value that lies this far through the range, for a fraction in [0, 1)."""
         if self.choices:
             return self.choices[int(fraction * len(self.choices))]
-        low, high = self.low, self.high + self.is_whole
-        return self.text_of(
-            low * (high / low) ** fraction if self.is_log else low + fraction * (high - low)
-        )
+        low, high = self.low, self.high + 1 if self.is_whole else self.high
+        if self.is_log:
+            return self.text_of(low * (high / low) ** fraction)
+        return self.text_of(low + fraction * (high - low))
 
     def text_of(self, value: float) -> str:
         if self.is_whole:

@@ -18,9 +18,6 @@ from hucc_launch.search.definition import Search, SearchEnding, SearchFolder
 from hucc_launch.search.history import History
 from hucc_launch.search.keys import SweeperKeys, refuse
 
-# Unless told otherwise, a search has about this many trials for each that is under way.
-_TRIALS_IN_TURN = 5
-
 
 class Verdict(enum.Enum):
     PRUNE = "the run stops for good"
@@ -98,7 +95,7 @@ class Method(Strategy, abc.ABC):
 
     @property
     def trials_at_once(self) -> int:
-        return math.ceil(self.search.samples / _TRIALS_IN_TURN)
+        return self.search.samples
 
     def adopt(self, run: RunFolder, record: Record, config: Lines | None) -> list[Proposal]:
         """Returns the runs of the trial that an earlier run counts as, if it counts.

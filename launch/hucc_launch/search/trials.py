@@ -1,4 +1,4 @@
-"""Searches that try one config after another: grids and random search, and when they stop."""
+"""Strategies that try one config after another: grids, random search, and confirmation."""
 
 import itertools
 import math
@@ -17,6 +17,8 @@ from hucc_launch.search.strategy import Method
 _MAX_SAME_FAILURES, _MAX_FAILURES = 5, 10
 # A space counts as exhausted if this many further random draws find nothing new.
 _MAX_DRAWS = 2000
+# Unless told otherwise, a search has about this many trials for each that is under way.
+_TRIALS_IN_TURN = 5
 
 
 class Grid(Method):
@@ -24,16 +26,16 @@ class Grid(Method):
 
     family = "grid"
 
-    @property
-    def trials_at_once(self) -> int:
-        return self.search.samples
-
     def ending(self, history: History) -> SearchEnding:
         trials = history.trials(Stage.TRIAL)
         return all_failed(trials) or SearchEnding(f"its {counted(len(trials), 'trial')} have ended")
 
 
 class RandomSearch(Method):
+    @property
+    def trials_at_once(self) -> int:
+        return math.ceil(self.search.samples / _TRIALS_IN_TURN)
+
     def suggestions(self, trials: Sequence[Trial]) -> Iterable[Lines]:
         """Returns the configs to prefer to a random one. The first that is new is taken."""
         return ()
@@ -56,10 +58,9 @@ class RandomSearch(Method):
 
     def ending(self, history: History) -> SearchEnding:
         trials = history.trials(Stage.TRIAL)
-        exhausted = SearchEnding(
-            f"its {counted(len(trials), 'trial')} cover every config in the space"
-        )
-        return all_failed(trials) or self._reason_to_stop(history, trials) or exhausted
+        exhausted = f"its {counted(len(trials), 'trial')} cover every config in the space"
+        stopped = all_failed(trials) or self._reason_to_stop(history, trials)
+        return stopped or SearchEnding(exhausted)
 
     def _reason_to_stop(self, history: History, trials: Sequence[Trial]) -> SearchEnding | None:
         if len(trials) >= self.search.samples:

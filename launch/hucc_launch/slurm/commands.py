@@ -17,6 +17,7 @@ from hucc_launch.slurm.flags import overridden_variables, script_flags
 
 _TIMEOUT_S = 60
 _AGAIN = "It is safe to try again."
+_ELSEWHERE = "Use a SLURM login node, or run the sweep's command with the local launcher."
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
 _ENDED |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 # "job submit limit" is left out, because SLURM prints it for every QOS or association limit.
@@ -51,10 +52,7 @@ class ArrayTask(NamedTuple):
 
     @property
     def name(self) -> str:
-        """The name ARRAY_TASK.
-
-        A bare job id is unsafe: the last task's id means the whole array.
-        """
+        """ARRAY_TASK. A bare job id is unsafe: the last task's id means the whole array."""
         return f"{self.array.number}_{self.task}"
 
     @property
@@ -68,12 +66,9 @@ def queue(users: Collection[str], clusters: Iterable[str]) -> list[ArrayTask]:
     jobs = []
     for cluster in clusters:
         text = _call("squeue", *_on(cluster), *options, "--format=%F|%K|%T|%r|%o")
-        rows = (line.split("|", 4) for line in text.splitlines())
-        jobs += [
-            ArrayTask(ArrayId(row[0], cluster), int(row[1]), *row[2:])
-            for row in rows
-            if len(row) == 5 and row[1].isdigit()
-        ]
+        for row in (line.split("|", 4) for line in text.splitlines()):
+            if len(row) == 5 and row[1].isdigit():
+                jobs.append(ArrayTask(ArrayId(row[0], cluster), int(row[1]), *row[2:]))
     return jobs
 
 
@@ -87,10 +82,8 @@ def history(arrays: Collection[ArrayId]) -> list[ArrayTask]:
             text = _call("sacct", *_on(cluster), *options, f"--jobs={numbers}")
         except SchedulerError:
             continue
-        rows = re.findall(r"^(\d+)_(\d+)\|(\w+)", text, re.MULTILINE)
-        jobs += [
-            ArrayTask(ArrayId(number, cluster), int(task), state) for number, task, state in rows
-        ]
+        for number, task, state in re.findall(r"^(\d+)_(\d+)\|(\w+)", text, re.MULTILINE):
+            jobs.append(ArrayTask(ArrayId(number, cluster), int(task), state))
     return jobs
 
 
@@ -103,9 +96,8 @@ def show(subject: str, cluster: str) -> str:
 
 
 def all_clusters() -> list[str]:
-    return _call(
-        "sacctmgr", "--noheader", "--parsable2", "list", "clusters", "format=Cluster"
-    ).split()
+    listing = _call("sacctmgr", "--noheader", "--parsable2", "list", "clusters", "format=Cluster")
+    return listing.split()
 
 
 def submit(
@@ -138,14 +130,7 @@ def cancel(jobs: Iterable[ArrayTask], signal: str | None = None) -> None:
 
 def require_sbatch() -> None:
     if not shutil.which("sbatch"):
-        raise _not_found("sbatch")
-
-
-def _not_found(command: str) -> NotInstalledError:
-    return NotInstalledError(
-        f"{command} was not found. Use a SLURM login node, or run the sweep's command with the "
-        "local launcher."
-    )
+        raise NotInstalledError(f"sbatch was not found. {_ELSEWHERE}")
 
 
 def _on(cluster: str) -> list[str]:
@@ -172,7 +157,7 @@ def _call(*command: str, unset: Collection[str] = ()) -> str:
             command, capture_output=True, text=True, env=environment, timeout=_TIMEOUT_S
         )
     except FileNotFoundError:
-        raise _not_found(command[0]) from None
+        raise NotInstalledError(f"{command[0]} was not found. {_ELSEWHERE}") from None
     except subprocess.TimeoutExpired:
         raise NoAnswerError(f"{command[0]} did not answer in {_TIMEOUT_S} s. {_AGAIN}") from None
     if done.returncode != 0:

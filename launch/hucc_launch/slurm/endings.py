@@ -10,7 +10,7 @@ from hucc_launch.common.secrets import Secrets
 from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.record import Cause, State
 from hucc_launch.jobs.array import JobArray
-from hucc_launch.jobs.scheduler import Ending
+from hucc_launch.jobs.scheduler import Ending, Job
 from hucc_launch.slurm.script import NOT_REQUEUED
 
 _LOG_BYTES = 4096
@@ -61,16 +61,14 @@ def _last_start(array: JobArray, task: int) -> str:
     return "\n".join(reversed(kept))
 
 
-def read_ending(array: JobArray, task: int, job_state: str | None, state: State) -> Ending:
-    """Returns what a job's end means for a run whose recorded state is `state`.
-
-    `job_state` is None if SLURM has forgotten the job.
-    """
+def read_ending(array: JobArray, task: int, job: Job, state: State) -> Ending:
+    """Returns what a job's end means for a run whose recorded state is `state`."""
     text = _last_start(array, task)
     saved = state is State.PREEMPTED
     saved = saved or (state is State.PENDING and array.requeue_marker(task).exists())
     signs = [name for name, sign in _LOG_PATTERNS.items() if re.search(sign, text, re.IGNORECASE)]
-    ending = job_state or next(iter(signs), None)
+    # A job has no details once SLURM has forgotten it.
+    ending = job.details.state if job.details else next(iter(signs), None)
     if "OUT_OF_MEMORY" in signs and not saved:
         ending = "OUT_OF_MEMORY"
     if ending == "CANCELLED":

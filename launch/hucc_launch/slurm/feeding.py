@@ -58,14 +58,14 @@ class _Chain:
 _Chains = dict[ArrayId, _Chain]  # by each chain's first array
 
 
-def feed(sweep: Sweep, waiting: Tasks) -> str | None:
-    """Submits the `waiting` tasks. Returns SLURM's message if it had no room for all of them.
+def feed(sweep: Sweep, tasks: Tasks) -> str | None:
+    """Submits the tasks. Returns SLURM's message if it had no room for all of them.
 
     If SLURM rejects an array permanently, raises SchedulerError after submitting the other arrays.
     """
     chains, refusals, no_room = _live_chains(sweep), [], None
-    left = {array: sorted(tasks) for array, tasks in waiting.items()}
-    for array in waiting:
+    left = {array: sorted(own) for array, own in tasks.items()}
+    for array in tasks:
         try:
             _submit_array(array, left, chains)
         except (NoRoomError, NoAnswerError) as error:

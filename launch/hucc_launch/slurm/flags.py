@@ -13,9 +13,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.common.files import is_public
 from hucc_launch.common.text import counted
-from hucc_launch.options import Options, Profile
+from hucc_launch.options import Options
 
 # Flags without their dashes. A flag that takes no value has True.
 Flags = Mapping[str, Any]
@@ -96,12 +95,6 @@ def with_variables(options: Options) -> Options:
     )
 
 
-def has_private_defaults() -> bool:
-    """Whether the shell's variables, or a profile that not everyone may read, may set flags."""
-    profile = Profile.load()
-    return bool(_variables() or (profile.settings and not is_public(profile.path)))
-
-
 def without_conflicts(options: Options, changes: Mapping[str, Any]) -> Options:
     """Returns the options without the settings that would contradict these changes of keys.
 
@@ -138,7 +131,7 @@ def overridden_variables(flags: Flags) -> list[str]:
     subjects = {_subject(name, value) for name, value in flags.items()} | {*flags, *_RESERVED}
     return [
         name
-        for name in _variables()
+        for name in shell_variables()
         if {_VARIABLES[name], _subject(_VARIABLES[name], os.environ[name])} & subjects
     ]
 
@@ -146,7 +139,7 @@ def overridden_variables(flags: Flags) -> list[str]:
 def applied_variables(flags: Flags) -> list[str]:
     """Returns the shell variables that add to these flags."""
     overridden = overridden_variables(flags)
-    return [name for name in _variables() if name not in overridden]
+    return [name for name in shell_variables() if name not in overridden]
 
 
 def describe_variables(flags: Flags) -> list[str]:
@@ -242,7 +235,7 @@ def _count(value: Any) -> int:
     return int(last) if last.isdigit() else 1
 
 
-def _variables() -> list[str]:
+def shell_variables() -> list[str]:
     return sorted(os.environ.keys() & _VARIABLES.keys())
 
 

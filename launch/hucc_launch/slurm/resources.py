@@ -77,7 +77,7 @@ def shortfalls(request: Request) -> list[str]:
 
 def _gpus_per_node(options: Options, needs: Needs) -> int:
     gpus = max(needs.numbered_gpus, needs.gpus_per_task * _tasks(options))
-    return gpus + _takes_spare_gpus(options, needs)
+    return gpus + 1 if _takes_spare_gpus(options, needs) else gpus
 
 
 def _takes_spare_gpus(options: Options, needs: Needs) -> bool:
@@ -102,8 +102,9 @@ def _cpus_per_task(options: Options, needs: Needs) -> int:
 
 
 def _memory_per_node(options: Options, needs: Needs) -> int:
-    has_gpus = flags.gpus_per_node(flags.effective_flags(options)) > 0
-    each = needs.memory + needs.memory_if_given_gpu * has_gpus
+    each = needs.memory
+    if flags.gpus_per_node(flags.effective_flags(options)):
+        each += needs.memory_if_given_gpu
     return each * options.runs_per_job * _tasks(options)
 
 

@@ -1,18 +1,16 @@
 """SLURM as a scheduler."""
 
+import dataclasses
 import os
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from hucc_launch.common.needs import Needs
-from hucc_launch.folders.record import State
 from hucc_launch.jobs.array import JobArray
-from hucc_launch.jobs.scheduler import Capacity, Ending, Job, Request, Scheduler, Tasks
+from hucc_launch.jobs.scheduler import Capacity, Job, Request, Scheduler, Tasks
 from hucc_launch.jobs.slots import Slot
-from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.options import Options, Profile
 from hucc_launch.slurm import commands, flags, resources
 from hucc_launch.slurm.commands import ArrayTask
@@ -25,12 +23,13 @@ from hucc_launch.slurm.site import Site, clusters_for
 
 class Slurm(Scheduler):
     title = "SLURM"
+    submit = staticmethod(feed)
+    ending = staticmethod(read_ending)
+    describe = staticmethod(flags.describe_request)
+    script = staticmethod(batch_script)
 
     def __init__(self) -> None:
         self._site = Site()
-
-    def submit(self, sweep: Sweep, tasks: Tasks) -> str | None:
-        return feed(sweep, tasks)
 
     def query(self, tasks: Tasks) -> dict[JobArray, dict[int, Job]]:
         """Calls squeue once for each cluster, and then sacct for the jobs that have left it."""
@@ -42,40 +41,30 @@ class Slurm(Scheduler):
         queue = commands.queue({array.plan["user"] for array in tasks}, sorted(clusters))
         by_id = {(job.array, job.task): job for job in queue}
         by_script = {(job.script, job.task): job for job in queue if job.is_live}
-        found, forgotten = {}, {}
+        jobs: dict[JobArray, dict[int, Job]] = {array: {} for array in tasks}
+        forgotten = {}
         for array, task in ((each, task) for each, own in tasks.items() for task in own):
             if job := by_script.get((str(array.script), task)):
-                found[array, task] = job
+                jobs[array][task] = _job(job, array)
             elif (array_id := ids.get((array, task))) and (array_id, task) in by_id:
-                found[array, task] = by_id[array_id, task]
+                jobs[array][task] = _job(by_id[array_id, task], array)
             elif array_id:
-                forgotten[array, task] = array_id, task
-        history = commands.history({array_id for array_id, _ in forgotten.values()})
-        ended = {(job.array, job.task): job for job in history if not job.is_live}
-        jobs: dict[JobArray, dict[int, Job]] = {array: {} for array in tasks}
-        for (array, task), known in (
-            found | {k: ended.get(v) for k, v in forgotten.items()}
-        ).items():
-            jobs[array][task] = _job(known, array) if known else Job(is_live=False)
+                jobs[array][task], forgotten[array_id, task] = Job(is_live=False), array
+        for job in commands.history({array_id for array_id, _ in forgotten}):
+            if not job.is_live and (owner := forgotten.get((job.array, job.task))):
+                jobs[owner][job.task] = _job(job, owner)
         return jobs
 
     def cancel(self, jobs: Iterable[Job]) -> None:
         commands.cancel(job.details for job in jobs)
 
-    def ending(self, array: JobArray, task: int, job: Job, state: State) -> Ending:
-        return read_ending(array, task, job.details and job.details.state, state)
-
     def submitted(self, array: JobArray) -> dict[str, int]:
         return {str(each.array_id): len(each.tasks) for each in receipts(array)}
 
-    def scratch(self) -> Path | None:
-        return Profile.load().scratch
-
-    def with_defaults(self, options: Options, given: set[str]) -> Options:
-        return Profile.load().fill(options, given)
-
-    def has_private_defaults(self) -> bool:
-        return flags.has_private_defaults()
+    def profile(self) -> Profile:
+        profile = Profile.load()
+        # The shell's variables set flags as a profile does, and no other user can read them.
+        return dataclasses.replace(profile, is_private=True) if flags.shell_variables() else profile
 
     def sizes_memory(self, options: Options) -> bool:
         return not resources.sets_memory(options)
@@ -95,16 +84,10 @@ class Slurm(Scheduler):
         commands.require_sbatch()
         return self._site.max_array_size(options)
 
-    def describe(self, options: Options) -> str:
-        return flags.describe_request(options)
-
     def remarks(self, request: Request) -> list[str]:
         warnings = [f"warning: {text}" for text in resources.shortfalls(request)]
         notes = flags.describe_variables(flags.option_flags(request.options))
         return warnings + [f"note: {text}" for text in notes]
-
-    def script(self, options: Options, array: Path, snapshot: Path, cwd: str, search: bool) -> str:
-        return batch_script(options, array, snapshot, cwd, search)
 
     def start_job(
         self, arrays: Sequence[JobArray], runs: int, time_left: str

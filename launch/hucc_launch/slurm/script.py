@@ -55,10 +55,10 @@ fi
 exit $code"""
 
 
-def batch_script(options: Options, array: Path, snapshot: Path, cwd: str, is_search: bool) -> str:
+def batch_script(options: Options, array: Path, snapshot: Path, cwd: str, search: bool) -> str:
     body = _BODY.format(
         cwd=shlex.quote(cwd),
-        retries=max(options.max_retries, MAX_KILLS if is_search else 0),
+        retries=max(options.max_retries, MAX_KILLS if search else 0),
         srun=shlex.join(["srun", "--unbuffered", *(options.srun_args or ())]),
         python=options.python or shlex.quote(sys.executable),
         job=shlex.join([str(snapshot / BOOT), JOB_MODULE]),

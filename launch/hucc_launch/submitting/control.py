@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -117,9 +117,8 @@ def parse_changes(lines: Sequence[str]) -> dict[str, Any]:
     try:
         parsed = OverridesParser.create().parse_overrides(list(lines))
     except HydraException as error:
-        raise LaunchError(
-            f"Write each launcher key as key=value: {str(error).splitlines()[0]}"
-        ) from None
+        why = str(error).splitlines()[0]
+        raise LaunchError(f"Write each launcher key as key=value: {why}") from None
     return {each.key_or_group.removeprefix("hydra.launcher."): each.value() for each in parsed}
 
 
@@ -147,16 +146,9 @@ def _group_like(
             f"retry: these runs work in {old['cwd']}, which no longer exists. Repeat the sweep's "
             "command from where the project is now. Nothing was changed."
         )
-    program = Program(
-        snapshot=old["snapshot"],
-        sources=old["sources"],
-        entry=old["entry"],
-        cwd=old["cwd"],
-        commit=old["commit"],
-        # An earlier release did not record where its keys came from.
-        private=old["private"] is not False or scheduler.has_private_defaults(),
-        search=old["search"],
-    )
+    program = cast(Program, {k: v for k, v in old.items() if k in Program.__annotations__})
+    # An earlier release did not record where its keys came from.
+    program["private"] = old["private"] is not False or scheduler.profile().is_private
     if todays_code:
         sources = Sources(**old["sources"]).in_this_install()
         snapshot = Snapshot(sources, options.snapshot_max_mb, sweep.path)

@@ -25,7 +25,7 @@ from hucc_launch.submitting.launch import Launch
 _POLL_S = 2.0
 
 
-def examine(check_node: NodeCheck, changes: Sequence[str], parent: Path | None) -> list[Finding]:
+def _examine(check_node: NodeCheck, changes: Sequence[str], parent: Path | None) -> list[Finding]:
     """Runs the probe as a one-run sweep in a new folder under `parent`, and returns the findings.
 
     Hydra must already be initialized.

@@ -73,10 +73,8 @@ class Launch:
         if search:
             search.complete(self._planner, runs)
         options = runs[0].options
-        waits = scheduler_of(options).waits(options) or (
-            self._needs_results and options.wait is None
-        )
-        if self._needs_results and (options.dry_run or not waits):
+        waits = self._needs_results or scheduler_of(options).waits(options)
+        if self._needs_results and (options.dry_run or options.wait is False):
             raise LaunchError(
                 "This sweeper needs each run's result. Remove wait=false and dry_run=true."
             )
@@ -106,16 +104,15 @@ class Launch:
         return [job_return(run, ended[run.id]) for run in plan.requested]
 
     def _freeze(self, runs: Sequence[PlannedRun]) -> Snapshot:
-        files, options = (
-            {f for run in runs for f in run.rules.code_files(run.config)},
-            runs[0].options,
-        )
+        options = runs[0].options
+        files = {file for run in runs for file in run.rules.code_files(run.config)}
         if self._snapshot is None or files - {*self._snapshot.manifest["sources"]["files"]}:
             sources = Sources.of(
                 self._entry, options.snapshot_exclude, sorted(files), self.other_modules
             )
-            folders = self._master.hydra.runtime.config_sources
-            sources.add_config_folders([each.path for each in folders if each.schema == "file"])
+            for each in self._master.hydra.runtime.config_sources:
+                if each.schema == "file":
+                    sources.config_folders.append(str(Path(each.path).resolve()))
             self._snapshot = Snapshot(sources, options.snapshot_max_mb, self.sweep.path)
         return self._snapshot
 
@@ -152,9 +149,8 @@ class Launch:
         next_number = submission.number_new_runs(plan.runs, max(first, len(plan.present)))
         if self._search:
             private |= any(run.composed.secrets for run in plan.runs)
-            self._write_search(
-                self._search, snapshot.name if started else None, private, next_number
-            )
+            new_code = snapshot.name if started else None
+            self._write_search(self._search, new_code, private, next_number)
         groups = self._groups(plan, snapshot)
         announce.remarks(groups)
         return submission.submit(self.sweep, groups)
@@ -203,9 +199,8 @@ class Launch:
         groups: dict[int, Group] = {}  # runs with equal needs share one Request object
         for run in plan.runs:
             if run.action.gives_job:
-                groups.setdefault(id(run.request), Group(run.request, program, {})).runs[run.id] = (
-                    run
-                )
+                group = groups.setdefault(id(run.request), Group(run.request, program, {}))
+                group.runs[run.id] = run
         return submission.merge_groups(groups.values())
 
     def _describe(self, plan: Plan) -> None:
@@ -226,7 +221,7 @@ def _has_private_sources(runs: Sequence[PlannedRun], snapshot: Snapshot) -> bool
     """Whether a launcher key may be from the environment, or a file that not everyone may read."""
     if snapshot.has_private_files or any(run.composed.launcher_secrets.entries for run in runs):
         return True
-    return scheduler_of(runs[0].options).has_private_defaults()
+    return scheduler_of(runs[0].options).profile().is_private
 
 
 def _differences_from_hydra(master: DictConfig, waits: bool) -> list[str]:
@@ -246,7 +241,7 @@ def _sweep_dir(master: DictConfig) -> Path:
     """Returns the sweep folder. Hydra's default moves under the site's scratch folder."""
     written: Any = OmegaConf.to_container(master.hydra.sweep)
     path, scheduler = Path(master.hydra.sweep.dir), scheduler_named(master.hydra.launcher.scheduler)
-    if written["dir"].startswith("multirun/${now:") and (scratch := scheduler.scratch()):
+    if written["dir"].startswith("multirun/${now:") and (scratch := scheduler.profile().scratch):
         path = scratch / path
         with read_write(master.hydra.sweep):
             master.hydra.sweep.dir = str(path)  # for the sweeper

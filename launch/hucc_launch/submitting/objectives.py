@@ -34,11 +34,12 @@ def rescore(runs: Sequence[PlannedRun]) -> str | None:
     stale = [
         r for r in runs if r.existing and r.objective not in (None, r.existing.record.objective)
     ]
+    if not stale:
+        return None
     differs = "hydra.launcher.metric: this command's metric or direction differs from"
     for run in stale:
-        if (run.existing and run.existing.record.pruning) or (
-            run.proposal and run.proposal.lineage
-        ):
+        is_member = run.proposal and run.proposal.lineage
+        if is_member or (run.existing and run.existing.record.pruning):
             raise LaunchError(
                 f"{differs} the one by which {run.folder.path} was compared with others. Choose a "
                 "new hydra.sweep.dir, or use `report --metric` to rank the runs as they are."
@@ -55,6 +56,4 @@ def rescore(runs: Sequence[PlannedRun]) -> str | None:
             is_by_result = run.objective == Objective(RESULT, run.options.maximize)
             if is_by_result and has_returned and not last_row(folder.path, RESULT):
                 log_result(folder.path, pickle.loads(folder.result.read_bytes()))
-    if not stale:
-        return None
     return f"This command's metric and direction now apply to {counted(len(stale), 'earlier run')}."

@@ -20,10 +20,8 @@ class _EndedJob(JobReturn):
 
     def __init__(self, run: PlannedRun, folder: RunFolder) -> None:
         self.overrides, self.working_dir, self._folder = run.overrides, str(folder.path), folder
-        self.task_name, self.status = (
-            run.composed.template.config.hydra.job.name,
-            JobStatus.COMPLETED,
-        )
+        self.task_name = run.composed.template.config.hydra.job.name
+        self.status = JobStatus.COMPLETED
 
     @functools.cached_property
     def cfg(self) -> DictConfig:  # type: ignore[override]

@@ -74,9 +74,8 @@ def submit(sweep: Sweep, groups: Sequence[Group]) -> Submitted:
     for group, size in zip(groups, sizes, strict=True):
         packs = group.packs()
         size = size or len(packs)
-        arrays += [
-            _add_array(sweep, group, packs[i : i + size]) for i in range(0, len(packs), size)
-        ]
+        for first in range(0, len(packs), size):
+            arrays.append(_add_array(sweep, group, packs[first : first + size]))
     return Submitted(arrays, _submit_tasks(sweep, {array: array.tasks for array in arrays}))
 
 
@@ -91,20 +90,16 @@ def submit_missing(sweep: Sweep, found: Survey) -> str | None:
             # It has ended with its job, whose next start must not run it again. The marker keeps
             # that job due, even if there is no room for it now.
             array.requeue_marker(run.worker or 0).touch()
-            with (
-                contextlib.suppress(LockedError),
-                run.folder.owned(),
-                run.folder.editing() as record,
-            ):
+            folder = run.folder
+            with contextlib.suppress(LockedError), folder.owned(), folder.editing() as record:
                 if not record.state.is_final:
                     record.apply(Event.FAIL if run.error else Event.CANCEL, run.error, run.cause)
     return _submit_tasks(sweep, found.to_submit)
 
 
 def _submit_tasks(sweep: Sweep, tasks: Tasks) -> str | None:
-    refusals = [
-        scheduler_named(name).submit(sweep, own) for name, own in by_scheduler(tasks).items()
-    ]
+    groups = by_scheduler(tasks).items()
+    refusals = [scheduler_named(name).submit(sweep, own) for name, own in groups]
     return next(filter(None, refusals), None)
 
 

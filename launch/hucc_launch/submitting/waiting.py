@@ -36,9 +36,8 @@ def wait(folders: Sequence[RunFolder], searches: Sequence[SearchFolder] = ()) ->
             until = time.monotonic() + pause_s
             while time.monotonic() < until and not stop:
                 time.sleep(0.05)
-        own = {
-            job for array in watch.arrays if (job := scheduler_of(array.options).attached(array))
-        }
+        attached = (scheduler_of(array.options).attached(array) for array in watch.arrays)
+        own = set(filter(None, attached))
         said = "Stopping the runs, which save first." if own else "The jobs keep running."
         with contextlib.suppress(BrokenPipeError):  # Ctrl-C also ends a `| tee`
             print(said, flush=True)
@@ -83,7 +82,7 @@ class Watch:
     @property
     def arrays(self) -> set[JobArray]:
         """Those of the runs and searches that are still awaited."""
-        own = (RunStatus(f) if f.path not in self.runs else self.runs[f.path] for f in self._open)
+        own = (self.runs.get(folder.path) or RunStatus(folder) for folder in self._open)
         searching = (array for search in self._searches for array in search.arrays())
         return {run.array for run in own if run.array}.union(searching)
 
