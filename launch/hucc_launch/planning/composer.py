@@ -12,7 +12,9 @@ import itertools
 import os
 import pickle
 import re
+import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hydra.core.config_loader import ConfigLoader
@@ -33,16 +35,68 @@ from hucc_launch.common.interpolation import (
     set_at,
 )
 from hucc_launch.common.needs import Needs
+from hucc_launch.common.omegaconf_private import ResolverCall
 from hucc_launch.common.rules import Rules
-from hucc_launch.common.secrets import Secrets
+from hucc_launch.common.secrets import Secrets, invoke_noting
 from hucc_launch.common.settings import is_under, plain, without_escapes
 from hucc_launch.folders import config_files
-from hucc_launch.folders.config_files import Interpolations
-from hucc_launch.planning.resolver_watch import SLURM, ResolverWatch
+from hucc_launch.folders.config_files import Interpolations, call_name
 
 # Parts of the error messages for interpolations that only a job can resolve: Hydra's runtime
 # config, SLURM's variables, and resolvers that the task function registers.
 _ONLY_IN_A_JOB = ("HydraConfig was not set", "variable 'SLURM_", "Unsupported interpolation type")
+# Why a key's value is unstable: it holds the time, a random draw, or one of SLURM's variables.
+TIME, RANDOM, SLURM = "time", "random", "slurm"
+# A resolver is called again this often, or for this long, to see whether its result repeats.
+_TRIALS, _TRIALS_S = 20, 0.02
+
+
+@dataclass
+class ResolverWatch:
+    """A hook around one key's resolver calls. It finds values that would differ another time."""
+
+    config: DictConfig
+    seen: Interpolations  # shared by the keys of a run
+    is_random: dict[str, bool]  # for each key and resolver; shared by the runs of a sweep
+    causes: set[str] = field(default_factory=set)
+    read: dict[str, str | None] = field(default_factory=dict)  # its variables, besides SLURM's
+
+    def __call__(self, call: ResolverCall) -> Any:
+        read: dict[str, str | None] = {}
+        try:
+            return invoke_noting(call._replace(invoke=lambda: self._result(call)), read)
+        finally:
+            for variable, value in read.items():
+                if not variable.startswith("SLURM_"):
+                    self.seen.variables[variable] = self.read[variable] = value
+                elif call.is_built_in:
+                    self.causes.add(SLURM)
+
+    def _result(self, call: ResolverCall) -> Any:
+        if call.name == "hydra_override_dirname":  # it would give the template's overrides
+            raise ValueError("HydraConfig was not set")
+        if call.is_built_in and call.name != "now":
+            return call.invoke()
+        if (name := call_name(call)) not in self.seen.drawn:
+            result = call.invoke()
+            if call.name != "now" and not self._varies(call, result):
+                return result
+            self.seen.drawn[name] = result
+        self.causes.add(TIME if call.name == "now" else RANDOM)
+        return self.seen.drawn[name]
+
+    def _varies(self, call: ResolverCall, first: Any) -> bool:
+        if (site := f"{call.key} {call.name}") not in self.is_random:
+            cache = OmegaConf.get_cache(self.config)
+            kept, until = cache.pop(call.name, {}), time.monotonic() + _TRIALS_S
+            self.is_random[site] = False
+            for _ in range(_TRIALS):
+                self.is_random[site] = repr(plain(call.invoke())) != repr(plain(first))
+                cache.pop(call.name, None)
+                if self.is_random[site] or time.monotonic() > until:
+                    break
+            cache[call.name] = kept
+        return self.is_random[site]
 
 
 class Composed(NamedTuple):

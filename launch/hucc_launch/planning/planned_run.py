@@ -21,8 +21,7 @@ from hucc_launch.jobs.scheduler import Request
 from hucc_launch.jobs.status import RunStatus
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.options import Options
-from hucc_launch.planning.composer import Composed
-from hucc_launch.planning.resolver_watch import RANDOM, SLURM, TIME
+from hucc_launch.planning.composer import RANDOM, SLURM, TIME, Composed
 
 
 class Action(enum.StrEnum):

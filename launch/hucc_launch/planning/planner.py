@@ -21,7 +21,7 @@ from hucc_launch.jobs.scheduler import NotInstalledError, Request, scheduler_of
 from hucc_launch.jobs.status import RunStatus, survey
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.options import Options
-from hucc_launch.planning.composer import Composed, Composer
+from hucc_launch.planning.composer import RANDOM, SLURM, Composed, Composer
 from hucc_launch.planning.earlier_runs import EarlierRuns
 from hucc_launch.planning.planned_run import (
     Action,
@@ -30,7 +30,6 @@ from hucc_launch.planning.planned_run import (
     keep_drawn_values,
     unresolved_at,
 )
-from hucc_launch.planning.resolver_watch import RANDOM, SLURM
 from hucc_launch.search.definition import Search
 
 

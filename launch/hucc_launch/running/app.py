@@ -23,8 +23,12 @@ from hucc_launch.folders.config_files import Interpolations
 from hucc_launch.folders.run_folder import RunFolder, task_rank
 from hucc_launch.jobs.array import JobArray
 from hucc_launch.running import hydra_private, lightning
-from hucc_launch.running.job_config import job_config, repeat_submitted_values
-from hucc_launch.running.job_hydra import job_context, use_frozen_configs
+from hucc_launch.running.job_config import (
+    job_config,
+    job_context,
+    repeat_submitted_values,
+    use_frozen_configs,
+)
 
 # It names the run whose task is under way, for the processes that the task starts.
 RUN_VARIABLE = "HUCC_RUN"

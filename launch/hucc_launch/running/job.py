@@ -12,10 +12,9 @@ from hucc_launch.folders.record import State
 from hucc_launch.folders.run_folder import task_rank
 from hucc_launch.jobs.array import JobArray
 from hucc_launch.jobs.scheduler import scheduler_of
-from hucc_launch.jobs.workers import NOTHING_LEFT
-from hucc_launch.running.backlog import Backlog
+from hucc_launch.jobs.status import NOTHING_LEFT
+from hucc_launch.running.backlog import Backlog, Proposals
 from hucc_launch.running.processes import Starter
-from hucc_launch.running.proposals import Proposals
 from hucc_launch.running.supervisor import POLL_S, Supervisor
 from hucc_launch.search.definition import SearchFolder
 from hucc_launch.search.methods import method_of

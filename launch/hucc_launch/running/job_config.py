@@ -1,14 +1,24 @@
 """Gives a job the config and the Hydra that `@hydra.main` would, from its sweep's frozen files."""
 
 import contextlib
+import functools
 import os
 from pathlib import Path
 from typing import Any
 
+import hydra
+from hydra.core.config_search_path import ConfigSearchPath
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobRuntime, setup_globals
+from hydra.plugins.search_path_plugin import SearchPathPlugin
+from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf, flag_override
 
+from hucc_launch.common.hydra_versions import IS_1_3, version_base
 from hucc_launch.common.interpolation import get_at, set_at
+from hucc_launch.common.machine import frozen_file
 from hucc_launch.common.omegaconf_private import ResolverCall, intercept_every_call
 from hucc_launch.common.rules import Rules
 from hucc_launch.common.settings import plain
@@ -16,6 +26,7 @@ from hucc_launch.folders import config_files
 from hucc_launch.folders.config_files import Interpolations, call_name
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.sweep import Sweep
+from hucc_launch.running.hydra_private import Callbacks
 
 
 def job_config(
@@ -89,3 +100,58 @@ def _override_dirname(config: DictConfig, overrides: list[str]) -> str:
     parsed = OverridesParser.create().parse_overrides(overrides)
     lines = sorted(str(o.input_line) for o in parsed if o.key_or_group not in style.exclude_keys)
     return str(style.item_sep).join(lines).replace("=", style.kv_sep)
+
+
+def use_frozen_configs(config: DictConfig) -> None:
+    """Makes Hydra compose from the frozen copies of the sources that this config came from."""
+    setup_globals()
+    if IS_1_3:
+        hydra.version.setbase(config.hydra.runtime.version_base)
+    JobRuntime().set("name", config.hydra.job.name)
+    GlobalHydra.set_instance(state := _JobState())
+    vars(state).clear()  # it is a singleton
+    state.config = config
+
+
+def job_context(config: DictConfig, whitelist: list[str] | str | None) -> HydraContext:
+    """Returns the context for `run_job`. `whitelist` is the entry's, which only Hydra 1.4 has."""
+    if whitelist is None:
+        return HydraContext(None, Callbacks(config))  # type: ignore[arg-type]
+    utils: Any = hydra.utils
+    allowed = utils.UNSAFE_DISABLE_EXECUTION_CHECKS if whitelist == "any" else whitelist
+    with utils.execution_whitelist(allowed):
+        return HydraContext(None, Callbacks(config), allowed)  # type: ignore[arg-type,call-arg]
+
+
+class _JobState(GlobalHydra):
+    """Initializes Hydra when it is first used, because finding its plugins is slow."""
+
+    config: DictConfig
+
+    @functools.cached_property
+    def hydra(self) -> Any:  # type: ignore[override]
+        Plugins.instance().register(_FrozenSources)
+        settings = self.config.hydra
+        _FrozenSources.sources = settings.runtime.config_sources
+        base = version_base(settings.runtime.version_base)
+        hydra.initialize_config_dir("/", settings.job.name, **base)
+        _FrozenSources.sources = ()
+        return self.hydra
+
+    def initialize(self, hydra: Any) -> None:
+        """Hydra would refuse a second call, but a task may call `hydra.initialize` here."""
+        self.hydra = hydra
+
+
+class _FrozenSources(SearchPathPlugin):
+    """While it has `sources`, their frozen copies are the whole search path."""
+
+    sources: Any = ()
+
+    def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
+        if self.sources:
+            search_path.get_path().clear()
+        for each in self.sources:
+            path = frozen_file(Path(each.path).resolve()) if each.schema == "file" else each.path
+            if not each.provider.startswith(("hydra.searchpath", "schema")):  # Hydra adds these
+                search_path.append(each.provider, f"{each.schema}://{path}")

@@ -3,7 +3,6 @@
 from hucc_launch.common.errors import suggest
 from hucc_launch.folders.record import Proposal, Record
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.search.confirmation import Confirmation
 from hucc_launch.search.definition import Search, SearchFolder
 from hucc_launch.search.history import History
 from hucc_launch.search.keys import SweeperKeys, refuse
@@ -11,7 +10,7 @@ from hucc_launch.search.population import PopulationTraining
 from hucc_launch.search.pruning import Pruning
 from hucc_launch.search.samplers import GaussianProcess, TreeParzen
 from hucc_launch.search.strategy import Judge, Method, Strategy
-from hucc_launch.search.trials import Grid, RandomSearch
+from hucc_launch.search.trials import Confirmation, Grid, RandomSearch
 
 METHODS: dict[str, type[Method]] = {
     "grid": Grid,  # which a command gets by listing its values

@@ -24,7 +24,7 @@ from hucc_launch.planning.planned_run import Action
 from hucc_launch.planning.planner import Planner
 from hucc_launch.planning.top_up import Additions, connect, top_up
 from hucc_launch.running.app import Task, load_app
-from hucc_launch.running.job_hydra import use_frozen_configs
+from hucc_launch.running.job_config import use_frozen_configs
 from hucc_launch.search.definition import SearchFolder
 from hucc_launch.search.history import History
 from hucc_launch.search.methods import method_of
