@@ -14,8 +14,8 @@ from hucc.config import parse_config
 from hucc.core.errors import ConfigError
 from hucc.hydra_ext.composition import isolated_hydra
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.folders.sources import Sources
 from hucc_launch.jobs.snapshot import Snapshot, changed_code
+from hucc_launch.jobs.sources import Sources
 from hucc_launch.options import Options, Profile
 from hucc_launch.planning.composer import Composer
 

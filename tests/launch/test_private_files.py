@@ -11,8 +11,8 @@ from helpers import HUCC
 from privacy import TOKEN, files_with
 
 from hucc_launch.common.files import is_public
-from hucc_launch.folders.sources import Sources
 from hucc_launch.jobs.snapshot import Snapshot
+from hucc_launch.jobs.sources import Sources
 
 # Root, less its right to ignore file modes.
 STRANGER = "setpriv", "--bounding-set=-dac_override,-dac_read_search,-fowner"

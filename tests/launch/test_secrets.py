@@ -13,8 +13,8 @@ from omegaconf import OmegaConf
 from privacy import OTHER, PIN, TOKEN, files_with
 
 from hucc_launch.common.secrets import Secrets, resolved_with_secrets, restored, user_key
-from hucc_launch.folders import config_files
 from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.jobs import config_files
 from hucc_launch.jobs.status import RunStatus
 from hucc_launch.results.runs import Run
 

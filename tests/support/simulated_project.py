@@ -13,8 +13,8 @@ from simulated_slurm import Cluster
 from hucc_launch import cli
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.rules import Rules
-from hucc_launch.folders.sources import Sources
 from hucc_launch.jobs.scheduler import scheduler_named
+from hucc_launch.jobs.sources import Sources
 from hucc_launch.submitting import control, launch, proposer
 
 

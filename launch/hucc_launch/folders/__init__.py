@@ -1,1 +1,1 @@
-"""The files of run folders and sweep folders, including a sweep's frozen code."""
+"""The files of run folders."""

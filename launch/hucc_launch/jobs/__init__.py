@@ -1,1 +1,1 @@
-"""Job arrays and their queues, the interface of a scheduler, and the true state of runs."""
+"""Job arrays, their frozen code and queues, the scheduler interface, and the true state of runs."""

@@ -18,7 +18,7 @@ from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.files import groups_needed_to_enter, is_public, write_text
 from hucc_launch.common.secrets import keyed_digest, user_key
 from hucc_launch.common.settings import digest
-from hucc_launch.folders.sources import CODE_SUFFIXES, Sources, installed_versions, list_files
+from hucc_launch.jobs.sources import CODE_SUFFIXES, Sources, installed_versions, list_files
 
 BOOT = "sitecustomize.py"
 _MAX_FILES = 20_000

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.folders.sources import is_installed
+from hucc_launch.jobs.sources import is_installed
 from hucc_launch.running.app import task_name
 
 

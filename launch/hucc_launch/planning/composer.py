@@ -39,8 +39,8 @@ from hucc_launch.common.omegaconf_private import ResolverCall
 from hucc_launch.common.rules import Rules
 from hucc_launch.common.secrets import Secrets, invoke_noting
 from hucc_launch.common.settings import is_under, plain, without_escapes
-from hucc_launch.folders import config_files
-from hucc_launch.folders.config_files import Interpolations, call_name
+from hucc_launch.jobs import config_files
+from hucc_launch.jobs.config_files import Interpolations, call_name
 
 # Parts of the error messages for interpolations that only a job can resolve: Hydra's runtime
 # config, SLURM's variables, and resolvers that the task function registers.

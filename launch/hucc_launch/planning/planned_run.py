@@ -12,11 +12,11 @@ from hucc_launch.common.rules import Config, Rules
 from hucc_launch.common.secrets import Secrets
 from hucc_launch.common.settings import is_under, key_of, plain
 from hucc_launch.common.text import listed
-from hucc_launch.folders.config_files import Interpolations
 from hucc_launch.folders.metrics import RESULT
 from hucc_launch.folders.record import Objective, Proposal, Record
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.array import JobArray
+from hucc_launch.jobs.config_files import Interpolations
 from hucc_launch.jobs.scheduler import Request
 from hucc_launch.jobs.status import RunStatus
 from hucc_launch.jobs.sweep import Sweep

@@ -19,9 +19,9 @@ from hucc_launch.common.files import make_private, reserve_private
 from hucc_launch.common.rules import Rules
 from hucc_launch.common.settings import plain
 from hucc_launch.common.signals import is_interruption
-from hucc_launch.folders.config_files import Interpolations
 from hucc_launch.folders.run_folder import RunFolder, task_rank
 from hucc_launch.jobs.array import JobArray
+from hucc_launch.jobs.config_files import Interpolations
 from hucc_launch.running import hydra_private, lightning
 from hucc_launch.running.job_config import (
     job_config,

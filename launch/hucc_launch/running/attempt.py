@@ -23,10 +23,10 @@ from hucc_launch.common.signals import STOP_SIGNALS, SignalLog, is_interruption,
 from hucc_launch.common.text import listed
 from hucc_launch.folders.metrics import RESULT, log_result
 from hucc_launch.folders.run_folder import RunFolder, task_rank
-from hucc_launch.folders.sources import installed_versions
 from hucc_launch.jobs.array import JobArray, Work
 from hucc_launch.jobs.scheduler import scheduler_of
 from hucc_launch.jobs.snapshot import changed_versions, edited_files, read_manifest
+from hucc_launch.jobs.sources import installed_versions
 from hucc_launch.running import lightning
 from hucc_launch.running.app import Task, call_task, join_run_if_rank, load_app
 from hucc_launch.running.starts import launched_attempt

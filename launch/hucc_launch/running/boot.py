@@ -27,7 +27,7 @@ from typing import Any
 
 SNAPSHOT = os.path.dirname(os.path.realpath(__file__))
 # These are frozen whole and load from the snapshot, so that hucc can be upgraded under a sweep.
-# folders/sources.py has the same list, since neither module may import the other.
+# jobs/sources.py has the same list, since neither module may import the other.
 WHOLE_PACKAGES = ("hucc", "hucc_launch")
 
 _open = builtins.open

@@ -22,9 +22,9 @@ from hucc_launch.common.machine import frozen_file
 from hucc_launch.common.omegaconf_private import ResolverCall, intercept_every_call
 from hucc_launch.common.rules import Rules
 from hucc_launch.common.settings import plain
-from hucc_launch.folders import config_files
-from hucc_launch.folders.config_files import Interpolations, call_name
 from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.jobs import config_files
+from hucc_launch.jobs.config_files import Interpolations, call_name
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.running.hydra_private import Callbacks
 

@@ -15,10 +15,10 @@ from hucc_launch.common.machine import git_commit
 from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.record import Event, State
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.sources import Sources
 from hucc_launch.jobs.array import JobArray, Program
 from hucc_launch.jobs.scheduler import Job, Scheduler, scheduler_of
 from hucc_launch.jobs.snapshot import Snapshot
+from hucc_launch.jobs.sources import Sources
 from hucc_launch.jobs.status import RunStatus, Survey, survey
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.search.definition import SearchEnding, SearchFolder, searches_in

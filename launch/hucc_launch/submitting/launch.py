@@ -15,13 +15,13 @@ from hucc_launch.common.files import LockedError, atomic_file
 from hucc_launch.common.machine import git_commit
 from hucc_launch.common.settings import flat_items
 from hucc_launch.common.text import varying
-from hucc_launch.folders import config_files
 from hucc_launch.folders.record import Stage
 from hucc_launch.folders.run_folder import app_files
-from hucc_launch.folders.sources import Sources
+from hucc_launch.jobs import config_files
 from hucc_launch.jobs.array import Program
 from hucc_launch.jobs.scheduler import scheduler_named, scheduler_of
 from hucc_launch.jobs.snapshot import Snapshot
+from hucc_launch.jobs.sources import Sources
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.planning.app import entry_of, whitelist_entry
 from hucc_launch.planning.planned_run import Action, PlannedRun

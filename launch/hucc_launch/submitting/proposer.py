@@ -16,7 +16,7 @@ from hydra.core.global_hydra import GlobalHydra
 
 from hucc_launch.common.errors import LaunchError, one_line
 from hucc_launch.common.files import read_bytes
-from hucc_launch.folders import config_files
+from hucc_launch.jobs import config_files
 from hucc_launch.jobs.array import JobArray
 from hucc_launch.jobs.scheduler import Request, SchedulerError
 from hucc_launch.jobs.status import survey

@@ -8,8 +8,8 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.errors import CompactHydraException
 from omegaconf import DictConfig, OmegaConf
 
-from hucc_launch.folders.config_files import Interpolations
 from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.jobs.config_files import Interpolations
 from hucc_launch.jobs.status import RunStatus
 from hucc_launch.planning.planned_run import PlannedRun
 from hucc_launch.running.job_config import job_config
