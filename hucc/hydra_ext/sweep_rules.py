@@ -84,7 +84,8 @@ class RunRules(Rules):
             callback.check()
         if isinstance(parsed.agent, BuiltInConfig):
             parsed.agent.check_learner()
-        return parsed.to_dict()
+        self._last_parsed = parsed.to_dict(), parsed
+        return self._last_parsed[0]
 
     def check_population(self, config: dict[str, Any], keys: Sequence[str], interval: int) -> None:
         parsed = parse_config(config)

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,20 +68,22 @@ class Planner:
         self._options: dict[str, tuple[Options, bool]] = {}
         self._requests: dict[tuple[str, Needs | None], Request] = {}
 
-    def validate(self, batch: Sequence[Sequence[str]]) -> list[Composed]:
-        """Returns every run's config. Raises LaunchError at the first one that cannot run."""
-        checked = []
+    def validate(self, batch: Sequence[Sequence[str]]) -> Iterator[Composed]:
+        """Yields every run's config. Raises LaunchError at the first one that cannot run.
+
+        They come one by one, so that the app's rules need to remember only the last.
+        """
         for overrides in batch:
             try:
                 composed = self._composer.compose(overrides)
                 if composed.unresolved and type(self.rules) is not Rules:
                     raise LaunchError(composed.unresolved[0])
-                checked.append(composed.validated(self.rules))
+                composed = composed.validated(self.rules)
             except LaunchError as error:
                 run = " ".join(overrides) or "with no overrides"
                 message = f"{error}\nThat is the run {run}. Nothing was submitted."
                 raise LaunchError(message) from error
-        return checked
+            yield composed
 
     def runs(self, batch: Sequence[Sequence[str]]) -> list[PlannedRun]:
         return [self._run(each, self._request_for(each)) for each in self.validate(batch)]

@@ -143,7 +143,7 @@ class ShapeSweeper(Sweeper):
             batch = expand(overrides, keys.zipped, keys.samples, keys.seed)
             if not ours:
                 loader, sweep = self._context.config_loader, Sweep(Path())
-                Planner(loader, self._config, self._task, sweep).validate(batch)
+                list(Planner(loader, self._config, self._task, sweep).validate(batch))
         results = launcher.launch(batch, initial_job_idx=0)
         if failed := [result for result in results if result.status != JobStatus.COMPLETED]:
             if not ours:
