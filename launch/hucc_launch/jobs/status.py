@@ -42,6 +42,11 @@ class Workers:
     def ending(self, task: int, state: State) -> Ending:
         return scheduler_of(self.array.options).ending(self.array, task, self.jobs[task], state)
 
+    @functools.cached_property
+    def why_unsubmitted(self) -> str:
+        interrupted = f"not submitted ({PROGRAM} wait submits it): the submission was interrupted"
+        return last_line(read_tail(self.array.refusal, 2048)) or interrupted
+
     def to_submit(self, waiting_runs: int) -> list[int]:
         """Returns the workers that should be submitted, while this many runs wait for one."""
         if not self.array.search:
@@ -106,7 +111,7 @@ class RunStatus:
             with contextlib.suppress(OSError, LaunchError):  # a config that cannot be read
                 self.error = self.folder.released_secrets(record).redacted(record.error)
 
-    @property
+    @functools.cached_property
     def array(self) -> JobArray | None:
         """The array that its ticket names. A copy that lacks the hidden folder has none."""
         if self.record.job:
@@ -239,9 +244,7 @@ def _explain(run: RunStatus, workers: Workers, task: int | None, is_current: boo
     elif job and _is_abandoned(run):
         run.settle(ending or workers.ending(run.worker, run.state))
     elif not job and (run.state is State.PENDING or _is_abandoned(run)):
-        interrupted = f"not submitted ({PROGRAM} wait submits it): the submission was interrupted"
-        run.note = last_line(read_tail(workers.array.refusal, 2048)) or interrupted
-        run.needs_job = True
+        run.note, run.needs_job = workers.why_unsubmitted, True
 
 
 def _explain_live(run: RunStatus, job: Job, is_waiting: bool) -> None:
@@ -260,7 +263,9 @@ def _explain_live(run: RunStatus, job: Job, is_waiting: bool) -> None:
 def _read_again(run: RunStatus) -> None:
     ticket = run.record.job
     run.take(run.folder.record_or_fault())
-    run.live = (run.live or run.record.job != ticket) and not run.state.is_final
+    if is_resubmitted := run.record.job != ticket:
+        del run.array
+    run.live = (run.live or is_resubmitted) and not run.state.is_final
 
 
 def _is_abandoned(run: RunStatus) -> bool:
