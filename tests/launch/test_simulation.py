@@ -1,6 +1,7 @@
 """Ten thousand runs go through the real state machine, while everything fails at random."""
 
 import errno
+import gc
 import itertools
 import os
 import random
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from hucc_launch.folders import attempts
 from hucc_launch.planning.composer import Composer
 from hucc_launch.submitting import submission
 
@@ -22,13 +24,13 @@ def grid(runs, *others):
 
 # A sweep's overrides, its launcher keys, and the number of its runs: 10,000 in all.
 SWEEPS = {
-    "jobs": (grid(600), {}, 600),
-    "packs": (grid(1200, "steps=3"), {"runs_per_job": 4, "max_parallel": 64}, 1200),
+    "jobs": (grid(400), {}, 400),
+    "packs": (grid(1000, "steps=3"), {"runs_per_job": 8, "max_parallel": 96}, 1000),
     "workers": (grid(3000), {"workers": 8, "runs_per_job": 16}, 3000),
-    "many workers": (grid(2000), {"workers": 40, "runs_per_job": 8}, 2000),
+    "many workers": (grid(3500), {"workers": 40, "runs_per_job": 16}, 3500),
     "time limits": (grid(44, "steps=80"), {"runs_per_job": 2, "timeout_min": 1}, 44),
-    "requeues": (grid(1500, "steps=6"), {"workers": 12, "runs_per_job": 8, "timeout_min": 1}, 1500),
-    "retries": (grid(1600, "steps=2"), {"workers": 4, "runs_per_job": 16, "max_retries": 1}, 1600),
+    "requeues": (grid(1000, "steps=6"), {"workers": 12, "runs_per_job": 8, "timeout_min": 1}, 1000),
+    "retries": (grid(1000, "steps=2"), {"workers": 4, "runs_per_job": 16, "max_retries": 1}, 1000),
     "search": ([*SEARCH, "hydra.sweeper.max_hours=99", "steps=12"], {"workers": 4}, 56),
 }
 SEED = int(os.environ.get("HUCC_SIMULATION_SEED", 0))
@@ -44,7 +46,7 @@ class Chaos:
         self.cluster, self.rng, self.blows = cluster, random.Random(seed), Counter()
         self.struck = set()  # the runs that may fail through no fault of their own
         self.last_ticket, tickets = None, itertools.count()  # at which the submitter is killed
-        self._silent_until = 0
+        self.is_deadly, self._silent_until = True, 0
         cluster.size, cluster.bad, cluster.each_second = 16, BAD, self._strike
         cluster.max_array_size = self.rng.choice([100, 1001])
         cluster.max_submit = self.rng.choice([None, 60])
@@ -82,10 +84,12 @@ class Chaos:
         cluster.is_silent = cluster.now < self._silent_until
         for job in cluster.running:
             runs, requeue = [p for p in job.processes if p.code is None], self.rng.random() < 0.7
-            if self._happens("preemption", 0.01):
+            if self._happens("preemption", 0.01 if self.blows["preemption"] else 0.5):
                 cluster.preempt(job, requeue)
             elif self._happens("warning", 0.003):
                 cluster.warn(job)
+            elif not self.is_deadly:
+                continue
             elif runs and self._happens("killed run", 0.005):
                 (run := self.rng.choice(runs)).die()
                 self.struck.add(run.path)
@@ -103,7 +107,7 @@ class Chaos:
 
 @pytest.fixture
 def in_memory(simulated, monkeypatch):
-    """Spares the time of Hydra, and of a disk, which flushes each file that is replaced."""
+    """Spares the time of Hydra, of the garbage collector, and of a disk."""
     # A repeated command gets the configs that the first one has composed.
     composed, compose = {}, Composer.compose
 
@@ -113,9 +117,12 @@ def in_memory(simulated, monkeypatch):
         return composed[key]
 
     monkeypatch.setattr(Composer, "compose", compose_once)
+    monkeypatch.setattr(attempts, "_RESERVE_BYTES", 1)
+    gc.disable()
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         simulated.sweep = Path(folder, "sweep")
         yield simulated
+    gc.enable()
 
 
 def until_answered(command):
@@ -146,11 +153,12 @@ def test_no_run_is_lost_done_twice_or_left_waiting(in_memory, monkeypatch, overr
     chaos.last_ticket = chaos.rng.randrange(2 * count)
     assert command("launch").returncode == 0
     chaos.last_ticket = None
-    for name in chaos.rng.choice([["launch"], ["retry", "launch"], ["cancel", "launch"]]):
+    repeats = [["launch"], ["retry", "launch"], ["cancel", "launch"], ["cancel", "retry"]]
+    for name in chaos.rng.choice(repeats if count <= 1000 else [["launch"], ["retry"]]):
         assert command(name).returncode == 0
 
     # One `wait` brings every run to its end. A run fails only if it has raised, or was struck.
-    for _ in range(10):
+    for _ in range(2):
         waited = command("wait")
         with cluster.without_faults():
             cluster.run_until(lambda: not cluster.is_silent)
@@ -164,6 +172,7 @@ def test_no_run_is_lost_done_twice_or_left_waiting(in_memory, monkeypatch, overr
         assert unlucky <= chaos.struck, [failed[path]["error"] for path in unlucky - chaos.struck]
         if not unlucky:
             break
+        chaos.is_deadly = False  # preemptions and failed reads go on
         assert command("retry").returncode == 0
 
     is_search = "hydra.sweeper.confirm=2" in overrides

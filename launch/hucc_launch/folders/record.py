@@ -195,8 +195,9 @@ class Record:
 
     @classmethod
     def from_json(cls, fields: Mapping[str, Any]) -> "Record":
-        record = cls(**{key: value for key, value in fields.items() if key in _DEFAULTS})
-        record.unknown = {key: fields[key] for key in fields.keys() - _DEFAULTS.keys()}
+        known = dict(fields)
+        unknown = {key: known.pop(key) for key in fields.keys() - _DEFAULTS.keys()}
+        record = cls(**known, unknown=unknown)
         record.state = State(record.state)
         record.objective = Objective(**fields["objective"]) if record.objective else None
         record.search = Proposal.from_json(fields["search"]) if record.search else None

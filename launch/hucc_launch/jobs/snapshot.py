@@ -23,7 +23,7 @@ from hucc_launch.jobs.sources import CODE_SUFFIXES, Sources, installed_versions,
 BOOT = "sitecustomize.py"
 _MAX_FILES = 20_000
 # Files of these kinds are usually read by something other than Python.
-_READ_ELSEWHERE = (".xml", ".sh", ".so", ".dylib")
+_READ_ELSEWHERE = (".xml", ".sh", ".so")
 _EVERYONE, _GROUP, _OWNER = 0o777, 0o770, 0o700
 
 

@@ -74,6 +74,7 @@ class Watch:
         present = [run for search in searches for run in search.sweep.runs()]
         ended = (run for run in present if run.record_or_fault().state.is_final)
         self._seen = {folder.path for folder in (*folders, *ended)}
+        self._sweeps = {path.parent for path in self._seen}
         self._revisions: dict[Path, bytes] = {}
         self._current: dict[Path, RunStatus] = {}  # the statuses since each sweep's last revision
         self._seen_once: set[Path] = set()
@@ -159,7 +160,7 @@ class Watch:
 
     def _survey(self, folders: Sequence[RunFolder], searching: Sequence[JobArray]) -> Survey:
         """Reads only the records that may have changed."""
-        for sweep in {folder.path.parent for folder in folders}:
+        for sweep in self._sweeps:
             if (revision := Sweep(sweep).revision()) != self._revisions.get(sweep):
                 self._revisions[sweep] = revision
                 self._current = {k: run for k, run in self._current.items() if k.parent != sweep}
