@@ -1,6 +1,7 @@
 """Waits for runs and searches, and meanwhile submits the jobs that are missing."""
 
 import contextlib
+import math
 import shlex
 import signal
 import sys
@@ -79,6 +80,7 @@ class Watch:
         self._current: dict[Path, RunStatus] = {}  # the statuses since each sweep's last revision
         self._seen_once: set[Path] = set()
         self._said, self._noted, self._pause_s = "", set[str](), 0.0
+        self._said_at = -math.inf
 
     @property
     def arrays(self) -> set[JobArray]:
@@ -117,10 +119,12 @@ class Watch:
             print(printable(note), flush=True)
             self._noted.add(note)
         line = f"{silence} Still waiting." if silence else summary(self.runs.values())
-        if line != self._said:
+        is_over = not (self._open or self._searches)
+        if line != self._said and (is_over or time.monotonic() >= self._said_at + 1):
+            self._said_at = time.monotonic()
             print(f"{time.strftime('%H:%M:%S')} {line}", flush=True)
             self._said, self._pause_s = line, 0.0
-        return self._next_pause(found) if self._open or self._searches else None
+        return None if is_over else self._next_pause(found)
 
     def _close(self, runs: list[RunStatus]) -> list[str]:
         """Stops waiting for those of the runs that cannot change any more. Returns notes."""
