@@ -8,9 +8,6 @@ pytest_plugins = ["clusters", "small_agents"]
 
 # cuBLAS reads this once, so a deterministic run cannot set it after another test has used the GPU.
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-# Tests run side by side, so an idle thread that spins takes a core from another test.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session", autouse=True)
