@@ -16,10 +16,8 @@ from pathlib import Path
 from hucc_launch.common.files import is_locked, locked
 from hucc_launch.common.machine import usable_cpus, usable_memory
 from hucc_launch.common.needs import Needs
-from hucc_launch.common.text import PROGRAM
-from hucc_launch.folders.record import State
 from hucc_launch.jobs.array import JobArray
-from hucc_launch.jobs.scheduler import Capacity, Ending, Job, Request, Scheduler, Tasks
+from hucc_launch.jobs.scheduler import Capacity, Job, Request, Scheduler, Tasks
 from hucc_launch.jobs.slots import VISIBLE_GPUS, Slot, make_slots, with_gpus
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.options import Options
@@ -49,10 +47,6 @@ class Local(Scheduler):
 
     def cancel(self, jobs: Iterable[Job]) -> None:
         """Does nothing, because a job ends once it has seen that its runs are cancelled."""
-
-    def ending(self, array: JobArray, task: int, job: Job, state: State) -> Ending:
-        note = f"interrupted: repeat the command, or use {PROGRAM} retry"
-        return Ending(State.PREEMPTED, note=note)
 
     def log(self, array: JobArray, task: int) -> Path:
         return array.log(0)

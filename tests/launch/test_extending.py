@@ -1,6 +1,8 @@
 """A scheduler and a search method, written as a user would write them."""
 
 import json
+import os
+import signal
 
 import pytest
 from helpers import HUCC, run, wait_until
@@ -61,8 +63,15 @@ def test_a_scheduler_of_three_methods_runs_cancels_and_retries_a_sweep_with_work
     local.hucc("retry", "wait=true")
     assert (local.column("state"), local.column("attempts")) == (["done"] * 4, [2, 2, 1, 1])
 
-    # A folder cannot make a command import anything that is not installed.
+    # A job that the user ends through their scheduler is not submitted again.
     local.write("hold")
+    local.launch("x=8", scheduler="processes")
+    wait_until(lambda: len(list(local.sweep.glob("*/metrics.jsonl"))) == 5)
+    os.kill(int((local.sweep / ".hucc/jobs/0003/0.pid").read_text()), signal.SIGTERM)
+    assert "will not continue: interrupted" in local.hucc("wait", check=False).stdout
+    assert (local.column("state")[4], local.column("attempts")[4]) == ("preempted", 1)
+
+    # A folder cannot make a command import anything that is not installed.
     local.launch("x=9", scheduler="processes")
     shown = run(HUCC, "status", local.sweep, cwd=local.folder, env=local.env | {"PYTHONPATH": ""})
     assert "processes is not installed" in shown.stderr

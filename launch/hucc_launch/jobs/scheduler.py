@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, cast
 from hucc_launch.common.errors import LaunchError, suggest
 from hucc_launch.common.machine import usable_cpus
 from hucc_launch.common.needs import Needs
-from hucc_launch.common.text import counted
+from hucc_launch.common.text import PROGRAM, counted
 from hucc_launch.folders.record import Cause, State
 from hucc_launch.jobs.array import JobArray
 from hucc_launch.jobs.slots import Slot, make_slots
@@ -103,10 +103,12 @@ class Scheduler(abc.ABC):
         """Ends these jobs, whose runs are all marked as cancelled."""
 
     def ending(self, array: JobArray, task: int, job: Job, state: State) -> Ending:
-        """Explains the end of a job to a run that has recorded this `state`."""
-        if state is State.PREEMPTED or array.requeue_marker(task).exists():
-            return Ending(State.PREEMPTED, note="its job has ended", resubmit=True)
-        return Ending(State.FAILED, "its job has ended before it", Cause.CLUSTER)
+        """Explains the end of a job to a run that has recorded this `state`.
+
+        A user may have ended the job. So it is submitted again only if a subclass knows better.
+        """
+        note = f"interrupted: repeat the command, or use {PROGRAM} retry"
+        return Ending(State.PREEMPTED, note=note)
 
     def submitted(self, array: JobArray) -> dict[str, int]:
         """Returns the names under which it has taken the array's jobs, with their numbers."""

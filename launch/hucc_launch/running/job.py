@@ -34,7 +34,6 @@ class Worker:
     ) -> None:
         array = arrays[0]
         self._array, self._task = array, task
-        array.requeue_marker(task).unlink(missing_ok=True)
         held = [work for each in arrays for work in each.held_by(task)]
         if not array.is_shared:
             held.sort(key=lambda work: work.run.record_or_fault().number)
