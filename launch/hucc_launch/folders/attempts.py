@@ -17,7 +17,7 @@ from hucc_launch.folders.run_folder import RunFolder
 _MEMORY_INTERVAL_S = 5.0
 # Disk space reserved during an attempt, so that a failure can be recorded even on a full disk.
 _RESERVE, _RESERVE_BYTES = ".reserve", 32 << 10
-_NEVER = Restarts()
+_NO_RESTARTS = Restarts()
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.EROFS)
 
 _attempts_here: dict[Path, int] = {}  # folder -> the thread of this process that is running it
@@ -30,7 +30,7 @@ def is_in_attempt(run: RunFolder) -> bool:
 
 @contextmanager
 def recording_attempt(
-    run: RunFolder, record: Record, restarts: Restarts = _NEVER
+    run: RunFolder, record: Record, restarts: Restarts = _NO_RESTARTS
 ) -> Iterator[None]:
     """Starts an attempt, and writes `record` with that. The caller must hold the run's lock."""
     pid, start, path, ended = os.getpid(), time.monotonic(), run.path.resolve(), threading.Event()

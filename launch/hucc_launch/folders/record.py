@@ -168,7 +168,9 @@ class Record:
     def apply(self, event: Event, error: str | None = None, cause: Cause | None = None) -> None:
         allowed, following = TRANSITIONS[event]
         if self.state not in allowed:
-            raise RuntimeError(f"A run is {self.state}, and so it cannot be that {event.value}.")
+            raise RuntimeError(
+                f"A run is {self.state}, and that state does not allow {event.name}."
+            )
         self.state, self.error, self.cause = following, error, cause
         if event is Event.SUBMIT:
             self.retries = self.kills = self.timeouts = self.stalls = 0

@@ -111,7 +111,7 @@ class Scheduler(abc.ABC):
         return Ending(State.PREEMPTED, note=note)
 
     def submitted(self, array: JobArray) -> dict[str, int]:
-        """Returns the names under which it has taken the array's jobs, with their numbers."""
+        """Returns the id of each submission of the array, with the number of its jobs."""
         return {}
 
     def log(self, array: JobArray, task: int) -> Path:

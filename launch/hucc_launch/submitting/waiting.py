@@ -84,7 +84,7 @@ class Watch:
 
     @property
     def arrays(self) -> set[JobArray]:
-        """Those of the runs and searches that are still awaited."""
+        """The arrays of the runs and searches that are still awaited."""
         own = (self.runs.get(folder.path) or RunStatus(folder) for folder in self._open)
         searching = (array for search in self._searches for array in search.arrays())
         return {run.array for run in own if run.array}.union(searching)
@@ -99,6 +99,7 @@ class Watch:
             raise found.unanswered
         self.runs |= {run.folder.path: run for run in found.runs}
 
+        # A search counts as stalled if it has no live worker, and none to submit.
         staffed = {*found.to_submit, *(a for a, workers in found.workers.items() if workers.live)}
         doubtful = {run.folder.path for run in found.runs if run.stranded or run.is_inferred}
         doubtful |= {array.path for array in found.to_submit}
