@@ -17,8 +17,8 @@ from scipy import stats
 
 from hucc_launch.results.effects import effects
 from hucc_launch.results.estimates import estimate, worse_than_first
-from hucc_launch.results.ranking import Scoring
 from hucc_launch.results.report import Report
+from hucc_launch.results.scoring import Scoring
 from hucc_launch.results.series import Floats
 from hucc_launch.results.sweep_view import SweepView
 from hucc_launch.search.space import Dimension

@@ -12,9 +12,9 @@ from hucc_launch.monitor.windows import MEDIUM, NARROW, WIDE, Window, Windows, e
 from hucc_launch.results.figures import STEPS, Axis, Panel, bands, curve, figures_of_keys
 from hucc_launch.results.labels import STYLES, short_keys
 from hucc_launch.results.markup import Markup, html_table, paragraphs
-from hucc_launch.results.ranking import Scoring
 from hucc_launch.results.report import Report
 from hucc_launch.results.runs import Run
+from hucc_launch.results.scoring import Scoring
 from hucc_launch.results.series import MOST_POINTS
 from hucc_launch.results.status_table import describe
 from hucc_launch.results.sweep_view import SweepView

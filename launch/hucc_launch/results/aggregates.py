@@ -1,8 +1,6 @@
 """Scores over several tasks, as Agarwal et al. (2021) define them for rliable."""
 
-import csv
 import math
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.text import listed, number
 from hucc_launch.results.ranking import Ranking, Result
+from hucc_launch.results.scale import Scale, read_scale
 from hucc_launch.results.series import Floats
 from hucc_launch.results.sweep_view import Config
 
@@ -20,8 +18,6 @@ _RESAMPLES, _FEWEST_RESAMPLES = 20_000, 1000
 _MAX_DRAWS = 2e7  # over all configs, so that a large sweep stays quick
 # With fewer seeds than this, the stratified bootstrap's interval is too narrow.
 _ENOUGH_SEEDS = 10
-
-Scale = Mapping[str, tuple[float, float]]  # each task's scores that count as 0 and as 1
 
 
 @dataclass
@@ -108,7 +104,7 @@ class Aggregate:
     ) -> Scale:
         if file:
             self.notes.append(f"Scores are normalised by {file.name}.")
-            return _read_scale(file, rankings)
+            return read_scale(file, {str(each.task): each.scoring.maximize for each in rankings})
         scale = {}
         for ranking in rankings:
             scores = [score for each in ranking.results for score in samples.get(each, ())] or [0]
@@ -139,41 +135,3 @@ def _interval(tasks: Sequence[Floats], resamples: int) -> tuple[float, float]:
     means = interquartile_mean([rng.choice(each, (resamples, len(each))) for each in tasks])
     low, high = np.quantile(means, [0.025, 0.975])
     return float(low), float(high)
-
-
-def _read_scale(path: Path, rankings: Sequence[Ranking]) -> Scale:
-    form = "Each line should be task,low,high, with commas between them, such as Pong,-20.7,14.6."
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            lines = [[*map(str.strip, row)] for row in csv.reader(file, skipinitialspace=True)]
-    except (UnicodeDecodeError, csv.Error):
-        raise LaunchError(f"--scale: {path} is not a CSV file in UTF-8. Save it as one.") from None
-    for row in lines:
-        while row and not row[-1]:
-            row.pop()
-    rows = [(place, row) for place, row in enumerate(lines, 1) if row and row[0][:1] != "#"]
-    header, first = ["task", "low", "high"], [cell.lower() for cell in rows[0][1]] if rows else []
-    if {*header} <= {*first}:
-        header, rows = first, rows[1:]
-    elif len(first) == len(header) and not re.search(r"\d|inf|nan", "".join(first[1:])):
-        rows = rows[1:]  # other names for the three columns
-    scale: dict[str, tuple[float, float]] = {}
-    for place, row in rows:
-        try:
-            cells = dict(zip(header, row, strict=True))
-            task, low, high = cells["task"], float(cells["low"]), float(cells["high"])
-        except ValueError:
-            raise LaunchError(f"--scale: line {place} of {path} cannot be read. {form}") from None
-        if task in scale or not math.isfinite(high - low):
-            fault = f"repeats the task {task}" if task in scale else "needs finite numbers"
-            raise LaunchError(f"--scale: line {place} of {path} {fault}. {form}")
-        scale[task] = low, high
-    for ranking in rankings:
-        if (task := str(ranking.task)) not in scale:
-            raise LaunchError(f"--scale: {path} has no line for the task {task}. {form}")
-        if ranking.scoring.sign * (scale[task][1] - scale[task][0]) <= 0:
-            raise LaunchError(
-                f"--scale: in {path}, `high` should be a better score than `low` for {task}. "
-                f"{ranking.scoring}."
-            )
-    return scale

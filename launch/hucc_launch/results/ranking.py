@@ -1,53 +1,16 @@
 """The configs of one task, ranked by their scores over seeds."""
 
 import math
-import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from hucc_launch.common.rules import UPDATES
 from hucc_launch.folders.record import State
 from hucc_launch.results.estimates import Estimate, estimate, p_values, worse_than_first
 from hucc_launch.results.runs import Run
+from hucc_launch.results.scoring import Scoring
 from hucc_launch.results.sweep_view import Config
-
-
-class Scoring(NamedTuple):
-    """How a run's curve becomes one number."""
-
-    metric: str
-    maximize: bool
-    last: int = 1  # the number of final values to average
-    is_area: bool = False
-
-    @property
-    def sign(self) -> int:
-        return 1 if self.maximize else -1
-
-    def __str__(self) -> str:
-        name = f"Final {self.metric}"
-        if self.is_area:
-            name = f"Mean {self.metric} over training"
-        elif self.last > 1:
-            name = f"Mean of the last {self.last} {self.metric}"
-        return f"{name}, {'higher' if self.maximize else 'lower'} is better"
-
-    def of(self, run: Run) -> float | None:
-        """Returns a run's score, which is NaN if it has diverged, or None if it has none."""
-        value = run.curves.last_value(self.metric)
-        if value is None or math.isnan(value):
-            return value
-        if self.is_area:
-            return run.curves.mean_over_steps(self.metric)
-        return run.curves.mean_of_last(self.metric, self.last) if self.last > 1 else value
-
-    def so_far(self, runs: Iterable[Run]) -> float:
-        """Returns the mean of the runs' latest values, with the sign that makes higher better."""
-        values = (run.curves.last_value(self.metric) for run in runs)
-        finite = [value for value in values if value is not None and not math.isnan(value)]
-        return self.sign * statistics.fmean(finite) if finite else -math.inf
 
 
 @dataclass

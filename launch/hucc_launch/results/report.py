@@ -13,7 +13,8 @@ from hucc_launch.common.text import number, printable, shown, table
 from hucc_launch.folders.record import State
 from hucc_launch.results.aggregates import Aggregate
 from hucc_launch.results.labels import COLOURS, STYLES, distinct_styles
-from hucc_launch.results.ranking import Ranking, Result, Sample, Scoring
+from hucc_launch.results.ranking import Ranking, Result, Sample
+from hucc_launch.results.scoring import Scoring
 from hucc_launch.results.sweep_view import Config, SweepView
 from hucc_launch.results.verdicts import gaps, verdict
 
