@@ -101,6 +101,8 @@ class SearchView:
     def _best_trial(self) -> str:
         records = [next(same) for _, same in itertools.groupby(self.progress(), lambda p: p[1])]
         path = ", ".join(f"{number(best)} after {duration(spent)}" for spent, best in records[-4:])
+        if self._confirmation:  # which the best trial may lose
+            return f"Before the confirmation, the best {self.metric} was {path}."
         config = _text(self._done[0].config)
         return f"Best trial so far: {config}. The best {self.metric} was {path}."
 

@@ -55,6 +55,7 @@ def test_the_page_has_the_reports_verdict_figures_and_colours(search, capsys):
     for line in ("The best on fresh seeds is x=6.", "the first: python a.py x=6 seed=1000"):
         assert line in text
         assert line in verdict
+    assert "x=7" not in verdict  # the best trial, which lost
     best_so_far = windows["search 0"]["data"][0]
     assert best_so_far["x"] == list(range(2, 13))  # in minutes
     assert best_so_far["y"] == [-36, -25, -16, -9, -4, -1, 0, 0, 0, 0, 0]
