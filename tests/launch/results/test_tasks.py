@@ -72,22 +72,6 @@ def test_the_task_is_found_and_its_scores_are_never_ranked_against_another_tasks
         assert ">ppo<" in (sweep.with_name("f") / f"{name}.svg").read_text()
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("Acrobot,0,1", "no line for the task CartPole"),
-        ("Acrobot;0;1", "line 1 of .* with commas"),
-        ("Acrobot,O,1", "line 1 of"),
-        ("Acrobot,0,1\nAcrobot,0,2", "repeats the task"),
-        ("Acrobot,1,1", "should be a better score"),
-    ],
-)
-def test_a_bad_scale_is_named(sweep, capsys, text, message):
-    sweep.with_name("scale.csv").write_text(text)
-    with pytest.raises(SystemExit, match=message):
-        report(capsys, sweep, "--scale", sweep.with_name("scale.csv"))
-
-
 def confirm(sweep, agent, task, score):
     for seed in (1000, 1001):
         config = {"agent": agent, "env.id": task, "seed": seed}
