@@ -14,6 +14,7 @@ from hucc_launch.common.text import PROGRAM, printable
 from hucc_launch.folders.record import Stage, State
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.array import JobArray
+from hucc_launch.jobs.failures import cause_of, failure_lines
 from hucc_launch.jobs.scheduler import NoAnswerError, NotInstalledError, scheduler_of
 from hucc_launch.jobs.status import RunStatus, Survey, summary, survey
 from hucc_launch.jobs.sweep import Sweep
@@ -31,9 +32,10 @@ def wait(folders: Sequence[RunFolder], searches: Sequence[SearchFolder] = ()) ->
     with StopRequest() as stop:
         while not stop:
             if (pause_s := watch.poll()) is None:
-                for search in searches:
-                    print(printable(_conclusion(search)), flush=True)
-                return list(watch.runs.values())
+                runs = list(watch.runs.values())
+                for line in (*failure_lines(runs), *map(_conclusion, searches)):
+                    print(printable(line), flush=True)
+                return runs
             until = time.monotonic() + pause_s
             while time.monotonic() < until and not stop:
                 time.sleep(0.05)
@@ -81,6 +83,7 @@ class Watch:
         self._seen_once: set[Path] = set()
         self._said, self._noted, self._pause_s = "", set[str](), 0.0
         self._said_at = -math.inf
+        self._causes: set[object] = set()  # only the first failure of each is shown at once
 
     @property
     def arrays(self) -> set[JobArray]:
@@ -131,7 +134,8 @@ class Watch:
         """Stops waiting for those of the runs that cannot change any more. Returns notes."""
         notes, closed = [], set()
         for run in runs:
-            if run.state is State.FAILED:
+            if run.state is State.FAILED and (cause := cause_of(run)) not in self._causes:
+                self._causes.add(cause)
                 overrides = " ".join(run.record.overrides)
                 print(printable(f"{run.folder.id} failed: {run.error} [{overrides}]"))
             if run.state.is_final:

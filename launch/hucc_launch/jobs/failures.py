@@ -1,0 +1,68 @@
+"""Groups failed runs by their cause, so that a rare one does not hide behind a common one."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from hucc_launch.common.text import counted, listed, printable, varying
+from hucc_launch.folders.record import Cause, State
+from hucc_launch.jobs.status import RunStatus
+
+_MAX_MESSAGE, _MAX_VALUES = 300, 3
+# What differs between two failures of one kind. A number that names the kind is kept.
+_DETAILS = re.compile(
+    r"""(?P<kept> ^[\w.]+(?=:) | \b(?:errno|code|status|signal)\ -?\d+ )
+    | [^\s'"(\[=]* / [^\s'"),\]]* [/.] [^\s'"),\]]*           # a path
+    | (?<![\w.]) [.~]* / [^\s'"),\]]+
+    | [-+]? \b (?: nan | inf ) \b
+    | [-+]? [\w.]* \d (?: [\w.] | [-+,]\d )* (?: \ ?(?:[kmgt]i?b|bytes) \b )?  # or an id, or a host
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_SEQUENCES = re.compile(r"#(?:[\s,:]+#)+,?|#,(?=\))")  # such as a shape, or a date and its time
+
+
+def kind_of(error: str) -> str:
+    """Returns a message without its numbers, paths and ids, which differ from run to run."""
+    return _SEQUENCES.sub("#", _DETAILS.sub(lambda found: found["kept"] or "#", error))
+
+
+def cause_of(run: RunStatus) -> tuple[Cause | None, str]:
+    """Returns what two failed runs have in common if they failed for the same reason."""
+    return run.cause, kind_of(run.error or "")
+
+
+def failure_lines(runs: Sequence[RunStatus], among: Sequence[RunStatus] = ()) -> list[str]:
+    """Returns two lines for each cause, the commonest first: which runs failed, and one's error.
+
+    The first line has the overrides that set those runs apart from the rest, and from `among`.
+    """
+    groups: dict[tuple[Cause | None, str], list[int]] = {}
+    for index, run in enumerate(runs):
+        if run.state is State.FAILED:
+            groups.setdefault(cause_of(run), []).append(index)
+    if not groups:
+        return []
+    keys, values = varying([run.record.overrides for run in (*runs, *among)])
+    taken = [len(set(column)) for column in zip(*values, strict=True)]
+    lines = []
+    for (cause, _), members in sorted(groups.items(), key=lambda group: -len(group[1])):
+        first = runs[members[0]]
+        who = " because of the cluster" if cause is Cause.CLUSTER else ""
+        if common := _in_common(keys, taken, (values[index] for index in members)):
+            who += f", with {common}"
+        ids = listed([runs[index].folder.id for index in members], 2)
+        error = first.error or "no error was recorded"
+        if len(error) > _MAX_MESSAGE:
+            error = f"{error[: _MAX_MESSAGE // 2]} … {error[-_MAX_MESSAGE // 2 :]}"
+        lines += [f"{counted(len(members), 'run')} failed{who} ({ids}):", f"  {error}"]
+    return list(map(printable, lines))
+
+
+def _in_common(keys: Sequence[str], taken: Sequence[int], rows: Iterable[Sequence[str]]) -> str:
+    """Returns the overrides that set some runs apart. `taken` counts each key's values in all."""
+    parts = []
+    for key, count, column in zip(keys, taken, zip(*rows, strict=True), strict=True):
+        own = dict.fromkeys(column)
+        if len(own) < count and len(own) <= _MAX_VALUES:
+            parts.append(f"{key}={','.join(own)}")
+    return " ".join(parts)
