@@ -95,6 +95,7 @@ class Ranking:
     """
 
     def __init__(self, task: str | None, configs: Sequence[Config], scoring: Scoring) -> None:
+        scoring = scoring.over(run for config in configs for run in config.all_runs)
         self.task, self.scoring = task, scoring
         seeds = _seeds_by_folder(configs)
         self.results = [_result(config, scoring, seeds) for config in configs]

@@ -82,7 +82,7 @@ class Report:
 
     def task_sections(self, ranking: Ranking) -> list[Section]:
         """Returns a task's sections, of which the first has the verdict."""
-        title = f"{ranking.task}: {self.scoring}" if ranking.task else str(self.scoring)
+        title = f"{ranking.task}: {ranking.scoring}" if ranking.task else str(ranking.scoring)
         rows = _ranking_table([(each, each.decisive) for each in ranking.finalists], _MAX_ROWS)
         if not ranking.confirmed:
             return [Section(title, rows, verdict(ranking), gaps(ranking))]

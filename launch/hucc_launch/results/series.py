@@ -3,10 +3,10 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,7 @@ _ROWS_PER_SPAN, _ROWS_AT_ENDS = 2, 50
 
 Floats = NDArray[np.float64]
 Points = tuple[Floats, Floats]  # steps, and values
+_Taken = TypeVar("_Taken")
 
 
 class Curves:
@@ -72,17 +73,29 @@ class Curves:
         """Returns the last value, which is NaN if it is not finite, or None if there is none."""
         return _number(row[name]) if (row := self.last_row(name)) else None
 
-    def mean_of_last(self, name: str, count: int) -> float:
-        return float(np.mean([_number(row[name]) for row in self._from_end(name, count)]))
+    def first_step(self, name: str) -> float:
+        """Returns the step of the first value, which is infinite if there is none."""
 
-    def mean_over_steps(self, name: str) -> float | None:
-        """Returns the area under the whole curve, divided by its length. This reads every line."""
-        with self._path.open("rb") as file:
-            steps, values = _points(rows_with(name, _lines(file, 0, self._size)), name)
-        if len(steps) < 2 or steps[-1] == steps[0]:
-            return self.last_value(name)
-        area = np.diff(steps) @ (values[1:] + values[:-1]) / 2
-        return float(area / (steps[-1] - steps[0]))
+        def read() -> Row:
+            with self._path.open("rb") as file:
+                return next(rows_with(name, file), {})
+
+        return float(retrying(read).get("step", math.inf))
+
+    def since(self, name: str, step: float, count: int = 1) -> Points:
+        """Returns all points after `step`, and the last `count` up to it. Some may be NaN."""
+
+        def take(rows: Iterator[Row]) -> Points:
+            pairs, earlier = [], 0
+            for row in rows:
+                pairs.append((row["step"], _number(row[name])))
+                earlier += row["step"] <= step
+                if earlier == count:
+                    break
+            steps, values = np.array(pairs[::-1], float).reshape(-1, 2).T
+            return steps, values
+
+        return self._read_from_end(name, take)
 
     @property
     def names(self) -> list[str]:
@@ -124,18 +137,23 @@ class Curves:
         return rows
 
     def _from_end(self, name: str, count: int) -> list[Row]:
-        def read() -> list[Row]:
+        return self._read_from_end(name, lambda rows: list(itertools.islice(rows, count)))
+
+    def _read_from_end(self, name: str, take: Callable[[Iterator[Row]], _Taken]) -> _Taken:
+        """Returns what `take` makes of the rows that have this name, which come last first."""
+
+        def read() -> _Taken:
             with self._path.open("rb", buffering=0) as file:
                 lines = lines_from_end(file, 4096)
                 self._fault = "is cut short" if next(lines) else None
-                return list(itertools.islice(rows_with(name, lines), count))
+                return take(rows_with(name, lines))
 
         try:
             return retrying(read)
         except OSError as error:
             is_missing = isinstance(error, FileNotFoundError)
             self._fault = None if is_missing else f"cannot be read ({error.strerror})"
-            return []
+            return take(iter(()))
 
 
 def _lines(file: BinaryIO, start: int, end: int) -> Iterator[bytes]:

@@ -167,7 +167,7 @@ def test_a_report_ranks_what_finished_and_names_what_did_not(tmp_path, capsys):
     [
         ("", [9, 4]),
         ("--last 2", [6, 4.5]),
-        ("--auc", [5.5, 1.5]),
+        ("--auc", [5.5, 3.375]),
         ("--minimize", [4, 9]),
         ("--metric time", [3, 4]),
     ],
