@@ -162,10 +162,59 @@ def test_a_variable_applies_unless_it_contradicts_the_script(monkeypatch, flags,
 
 
 @pytest.mark.parametrize(
-    "said", ["Unable to contact slurm controller", "Socket timed out on send/recv operation"]
+    "said",
+    [
+        "Unable to contact slurm controller",
+        "Socket timed out on send/recv operation",
+        "Unable to establish control machine address",
+        "Slurm backup controller in standby mode",
+    ],
 )
 def test_a_controller_that_is_down_or_busy_is_no_refusal(local, monkeypatch, said):
     local.shim("sbatch", f"echo 'sbatch: error: {said}' >&2; exit 1")
     monkeypatch.setenv("PATH", local.env["PATH"])
     with pytest.raises(NoAnswerError, match=f"sbatch got no answer from SLURM: {said}"):
         commands.submit(local.folder / "app.py", [0], 1, "", [""])
+
+
+def test_a_command_that_hangs_is_ended_with_its_children_and_quoted(local, monkeypatch):
+    child = local.folder / "child"
+    script = f'echo "sbatch: checking quota" >&2; sleep 100 & echo $! >"{child}"; wait'
+    local.shim("sbatch", script)
+    monkeypatch.setenv("PATH", local.env["PATH"])
+    monkeypatch.setattr(commands, "_TIMEOUT_S", 1)
+    with pytest.raises(NoAnswerError, match=r"did not answer in 1 s \(sbatch: checking quota\)"):
+        commands.submit(local.folder / "app.py", [0], 1, "", [""])
+    program = Path("/proc", child.read_text().strip(), "exe")
+    wait_until(lambda: not program.exists())
+
+
+@pytest.mark.slow
+def test_an_array_is_split_when_the_whole_cluster_has_too_many_jobs(tmp_path, own_cluster):
+    project = Project(tmp_path, "slurm", own_cluster("MaxJobCount=6", accounting=False))
+    assert "no room for" in project.launch(*QUICK, "x=range(9)", HOLD).stdout
+    queued = [note for note in project.column("note") if note.startswith("queued")]
+    assert 4 <= len(queued) == len(project.queue()) <= 6
+    assert "not submitted (hucc wait submits it)" in project.column("note")[-1]
+
+
+@pytest.mark.parametrize(
+    ("reason", "remedy"),
+    [
+        ("JobHeldAdmin", "Ask the site's administrators to release job 1."),
+        ("ReservationDeleted", "without that reservation"),
+        ("JobHoldMaxRequeue", "`scontrol release 1`"),
+        ("launch failed requeued held", "`scontrol release 1`"),
+        ("user_env_retrieval_failed_requeued_held", "`scontrol release 1`"),
+        ("job requeued in held state", "`scontrol release 1`"),
+        ("Priority", None),
+    ],
+)
+def test_wait_says_once_what_holds_the_jobs(simulated, reason, remedy):
+    simulated.launch("x=1,2")
+    cluster = simulated.cluster
+    for job in cluster.live:
+        job.reason = reason
+    cluster.each_second = lambda: cluster.now > 60 and cluster.release()
+    notes = [line for line in simulated.hucc("wait").output.splitlines() if reason in line]
+    assert [remedy in note for note in notes] == ([True] if remedy else [])

@@ -3,9 +3,11 @@
 A cluster is named as for `--clusters`. The empty name means this machine's cluster.
 """
 
+import contextlib
 import os
 import re
 import shutil
+import signal
 import subprocess
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
@@ -15,14 +17,20 @@ from hucc_launch.common.files import read_bytes
 from hucc_launch.jobs.scheduler import NoAnswerError, NotInstalledError, SchedulerError
 from hucc_launch.slurm.flags import overridden_variables, script_flags
 
-_TIMEOUT_S = 60
+_TIMEOUT_S, _POLL_S = 60, 0.1
 _AGAIN = "It is safe to try again."
 _ELSEWHERE = "Use a SLURM login node, or run the sweep's command with the local launcher."
 _ENDED = {"BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL"}
 _ENDED |= {"OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 # "job submit limit" is left out, because SLURM prints it for every QOS or association limit.
-_NO_ROOM = re.compile(r"MaxSubmit|GrpSubmit|queue full|temporarily una", re.I)
-_NO_ANSWER = re.compile(r"Unable to contact|timed out|Connection refused|Zero Bytes", re.I)
+_NO_ROOM = re.compile(r"MaxSubmit|GrpSubmit|queue full|temporarily (una|disabled)", re.I)
+# At MaxJobCount, sbatch says this and then tries again for two minutes, first after a second.
+_RETRYING = re.compile(rb"(sleeping and|temporarily disabled,) retrying")
+_NO_ANSWER = re.compile(
+    r"Unable to contact|Unable to establish control|timed out|Connection (refused|reset|failure)"
+    r"|Zero Bytes|in standby mode",
+    re.I,
+)
 # Inside a job, SLURM's variables would leak into new jobs. Others would filter a command's output.
 _UNSET = ("SLURM_", "SRUN_", "SQUEUE_", "SACCT_", "SCANCEL_", "SCONTROL_", "SUBMITIT_")
 _UNSET_TOO = ("HUCC_CPUS", "HUCC_MEMORY_SHARES")
@@ -152,17 +160,39 @@ def _call(*command: str, unset: Collection[str] = ()) -> str:
         if name not in (*unset, *_UNSET_TOO)
         and (name.startswith(_KEPT) or not name.startswith(_UNSET))
     }
-    try:
-        done = subprocess.run(
-            command, capture_output=True, text=True, env=environment, timeout=_TIMEOUT_S
+    try:  # It gets its own process group, because a site's command may be a wrapper script.
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(
+            command, stdout=pipe, stderr=pipe, env=environment, process_group=0
         )
     except FileNotFoundError:
         raise NotInstalledError(f"{command[0]} was not found. {_ELSEWHERE}") from None
-    except subprocess.TimeoutExpired:
-        raise NoAnswerError(f"{command[0]} did not answer in {_TIMEOUT_S} s. {_AGAIN}") from None
-    if done.returncode != 0:
-        said = "; ".join(line.split("error: ")[-1] for line in done.stderr.strip().splitlines())
-        if _NO_ANSWER.search(said):
-            raise NoAnswerError(f"{command[0]} got no answer from SLURM: {said}. {_AGAIN}")
-        raise SchedulerError(f"{command[0]} failed: {said}")
-    return done.stdout
+    with process:
+        try:
+            output, errors = _output_of(process)
+        finally:
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode == 0:
+        return output.decode(errors="replace")
+    lines = errors.decode(errors="replace").strip().splitlines()
+    said = "; ".join(line.split("error: ")[-1] for line in lines)
+    if _NO_ANSWER.search(said):
+        raise NoAnswerError(f"{command[0]} got no answer from SLURM: {said}. {_AGAIN}")
+    if process.returncode == -signal.SIGKILL and not _RETRYING.search(errors):
+        detail = f" ({said})" if said else ""
+        raise NoAnswerError(f"{command[0]} did not answer in {_TIMEOUT_S} s{detail}. {_AGAIN}")
+    raise SchedulerError(f"{command[0]} failed: {said}")
+
+
+def _output_of(process: subprocess.Popen[bytes]) -> tuple[bytes, bytes]:
+    """Returns stdout and stderr once a command has ended, is overdue, or has found no room."""
+    errors = b""
+    for _ in range(round(_TIMEOUT_S / _POLL_S)):
+        try:
+            return process.communicate(timeout=_POLL_S)
+        except subprocess.TimeoutExpired as unfinished:
+            if _RETRYING.search(errors := unfinished.stderr or b""):
+                break
+    return b"", errors

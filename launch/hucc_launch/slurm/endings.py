@@ -9,12 +9,19 @@ from hucc_launch.common.files import lines_from_end
 from hucc_launch.common.secrets import Secrets
 from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.record import Cause, State
-from hucc_launch.jobs.array import JobArray
+from hucc_launch.jobs.array import JOB_MODULE, JobArray
 from hucc_launch.jobs.scheduler import Ending, Job
+from hucc_launch.jobs.status import NOTHING_LEFT
 from hucc_launch.slurm.script import NOT_REQUEUED
+from hucc_launch.slurm.setup import SETUP_FAILED
 
 _LOG_BYTES = 4096
 _SUPERVISOR_KILLED = "hucc: the job's step ended with code 137"
+_STEP_SUCCEEDED = "hucc: the job's step ended with code 0"
+_ARGUMENTS_LOST = (
+    "the launcher key `python` drops its arguments. A shell passes them on like this: "
+    """bash -c '... && exec python "$@"' bash"""
+)
 _FAILURES = {
     "OUT_OF_MEMORY": (
         "out of memory: SLURM ended the job. Retry with a larger mem_gb.",
@@ -64,6 +71,10 @@ def _last_start(array: JobArray, task: int) -> str:
 def read_ending(array: JobArray, task: int, job: Job, state: State) -> Ending:
     """Returns what a job's end means for a run whose recorded state is `state`."""
     text = _last_start(array, task)
+    if failed := SETUP_FAILED.search(text):
+        last = _last_words(array, text[: failed.start()].partition("\n")[2])
+        error = f"the job did not start: {failed[1]}{f': {last}' if last else ''}"
+        return Ending(State.FAILED, error, Cause.CLUSTER)
     saved = state is State.PREEMPTED
     saved = saved or (state is State.PENDING and array.requeue_marker(task).exists())
     signs = [name for name, sign in _LOG_PATTERNS.items() if re.search(sign, text, re.IGNORECASE)]
@@ -88,13 +99,24 @@ def read_ending(array: JobArray, task: int, job: Job, state: State) -> Ending:
         return Ending(State.CANCELLED)
     elif not text:
         error = "the job left no log: its node cannot see the sweep's folder"
+    elif _has_lost_arguments(array, text):
+        error = f"the job did not start: {_ARGUMENTS_LOST}"
     else:
-        said = [x for x in text.splitlines() if not x.startswith(("hucc: ", "srun: error: "))]
-        last = last_line("\n".join(said or [text]).encode())
-        if array.is_private:
-            last = _without_setup(last, "\n".join(array.options.setup or ()))
-        error = f"the job did not start: {last}"
+        error = f"the job did not start: {_last_words(array, text)}"
     return Ending(State.FAILED, error, Cause.CLUSTER)
+
+
+def _has_lost_arguments(array: JobArray, log: str) -> bool:
+    """With no argument Python does nothing, and without its first it takes the next for a file."""
+    did_nothing = _STEP_SUCCEEDED in log and NOTHING_LEFT not in log
+    return bool(array.options.python) and (did_nothing or f"/{JOB_MODULE}'" in log)
+
+
+def _last_words(array: JobArray, log: str) -> str:
+    said = [x for x in log.splitlines() if not x.startswith(("hucc: ", "srun: error: "))]
+    last = last_line("\n".join(said or [log]).encode())
+    last = re.sub(r"^\S*slurm_script: line \d+: ", "", last)  # SLURM's copy, named by its job
+    return _without_setup(last, "\n".join(array.options.setup or ())) if array.is_private else last
 
 
 def _without_setup(message: str, setup: str) -> str:

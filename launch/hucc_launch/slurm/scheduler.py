@@ -16,7 +16,7 @@ from hucc_launch.slurm import commands, flags, resources
 from hucc_launch.slurm.commands import ArrayTask
 from hucc_launch.slurm.endings import read_ending
 from hucc_launch.slurm.feeding import feed, receipts
-from hucc_launch.slurm.limits import is_lasting, retry_command
+from hucc_launch.slurm.limits import remedy
 from hucc_launch.slurm.script import batch_script
 from hucc_launch.slurm.site import Site, clusters_for
 
@@ -111,7 +111,6 @@ def _job(known: ArrayTask, array: JobArray) -> Job:
     if not known.is_live or known.state in ("RUNNING", "COMPLETING", "SUSPENDED"):
         return Job(known.is_live, known.name, details=known)
     queued = "queued" if known.reason == "None" else f"queued: {known.reason}"
-    if is_blocked := is_lasting(known.reason):
-        retry = retry_command(known.reason, array.sweep_dir)
-        queued += f", so it cannot start. Cancel it, and change the request with `{retry}`"
-    return Job(True, known.name, queued, is_blocked, known)
+    if advice := remedy(known.reason, known.array, array.sweep_dir):
+        queued += f", so it cannot start. {advice}"
+    return Job(True, known.name, queued, bool(advice), known)

@@ -4,6 +4,7 @@ submitit writes the header, so each key means the same as in Hydra's submitit la
 `submitit.JobEnvironment` works in a run.
 """
 
+import itertools
 import shlex
 import sys
 from pathlib import Path
@@ -13,21 +14,23 @@ from hucc_launch.jobs.array import JOB_MODULE, MAX_KILLS
 from hucc_launch.jobs.snapshot import BOOT
 from hucc_launch.options import Options
 from hucc_launch.slurm.flags import option_flags
+from hucc_launch.slurm.setup import checked_setup
 from hucc_launch.slurm.submitit_private import sbatch_script
 
 NOT_REQUEUED = "hucc: SLURM would not requeue this job"
 # SLURM checks time limits this often, so its warning signal can arrive this much too early.
 _SLURM_TICK_S = 30
 
+_START = """\
+echo "hucc: starting on $(hostname)"
+rm -f {array}/"$SLURM_ARRAY_TASK_ID".requeue"""
 # The script requeues the job, not Python, because a container may lack SLURM's commands.
 _BODY = """\
 trap : TERM USR2  # these signals are for the runs, and this script must outlive the runs
 # Not SLURM_JOB_ID, which in the last task names the whole array.
 job=${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID
-echo "hucc: starting on $(hostname)"
 cd {cwd} || exit 1
 marker={array}/$SLURM_ARRAY_TASK_ID.requeue
-rm -f "$marker"
 # The runs get what `setup` has exported, even under --export=NONE.
 export SLURM_EXPORT_ENV=ALL
 # One run's lack of memory must not end the other runs of its job.
@@ -68,7 +71,13 @@ def batch_script(options: Options, array: Path, snapshot: Path, cwd: str, search
     flags = option_flags(options) | {"output": str(array).replace("%", "%%") + "/%a.log"}
     early = int(options.warning_s) - _SLURM_TICK_S
     flags = {name: _text(value) for name, value in flags.items()}
-    text = sbatch_script(body, array, flags, early, options.setup)
+    # sbatch reads the #SBATCH lines of `setup` only if they come before any command.
+    lines = "\n".join(options.setup or ()).split("\n")
+    setup = list(itertools.takewhile(lambda line: line.startswith("#"), lines))
+    setup.append(_START.format(array=shlex.quote(str(array))))
+    if options.setup:
+        setup.append(checked_setup(options.setup))
+    text = sbatch_script(body, array, flags, early, setup)
     # The supervisor also tracks the time limit, and only its timer is exact enough for a short job.
     return text if early > 0 else text.replace(f"#SBATCH --signal=USR2@{early}\n", "")
 
