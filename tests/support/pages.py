@@ -9,9 +9,9 @@ from helpers import HUCC, background
 
 
 @contextlib.contextmanager
-def monitor(folder, *options):
+def monitor(folder, *options, **process_options):
     """Yields the process, the server's address, its token, and what the command has printed."""
-    with background(HUCC, "monitor", folder, "--port", 0, *options) as process:
+    with background(HUCC, "monitor", folder, "--port", 0, *options, **process_options) as process:
         said = ""
         while not said.endswith("Ctrl-C ends it.\n"):
             line = process.stdout.readline()
@@ -32,3 +32,15 @@ def websocket_status(url, path="/socket", client=requests):
     headers["Sec-WebSocket-Key"] = "A" * 22 + "=="
     with client.get(url + path, headers=headers, stream=True) as answer:
         return answer.status_code
+
+
+def window(page, name, env="main"):
+    return page.locator(f'[data-window="{env}/{name}"]')
+
+
+def table_rows(page):
+    """Returns the rows that the table of runs shows, each by its headings."""
+    header, *rows = page.locator("hucc-runs table").evaluate(
+        "table => [...table.rows].map(row => [...row.cells].map(cell => cell.innerText))"
+    )
+    return [dict(zip(header, row, strict=True)) for row in rows]

@@ -68,7 +68,7 @@ def main(arguments: Sequence[str]) -> None:
         sink = Server(options.host, options.port or VISDOM_PORT, login)
         env = env_name(options.env or options.dir.resolve().name)
         print(f"Sending to Visdom at {sink}, in the environment {env}")
-        return _follow(view, Dashboard(view, sink, env).publish)
+        return _follow(Dashboard(view, sink, env).refresh)
     logging.disable(logging.ERROR)  # the servers' own logs would bury the address
     if options.tensorboard:
         if importlib.util.find_spec("tensorboard") is None:
@@ -77,14 +77,14 @@ def main(arguments: Sequence[str]) -> None:
 
         with closing(LocalTensorBoard(view, options.port)) as board:
             _announce(board)
-            return _follow(view, board.publish)
+            return _follow(view.refresh, board.publish)
     require_assets()
     from hucc_launch.monitor.server import LocalVisdomServer
 
     with closing(LocalVisdomServer(options.port, login)) as own:
         _announce(own, f"env/{env_name(options.env)}" if options.env else "", login)
         sink = Server(HOST, own.port, login, own.token)
-        return _follow(view, Dashboard(view, sink, options.env or "main").publish)
+        return _follow(Dashboard(view, sink, options.env or "main").refresh)
 
 
 def _appears(folder: Path) -> bool:
@@ -118,13 +118,13 @@ def _hide_output() -> None:
             os.fchmod(sys.stdout.fileno(), mode & stat.S_IRWXU)
 
 
-def _follow(view: SweepView, publish: Callable[[], None]) -> None:
+def _follow(*steps: Callable[[], None]) -> None:
     said = ""
     while True:
         start, trouble = time.monotonic(), ""
         try:
-            view.refresh()
-            publish()
+            for step in steps:
+                step()
         except (OSError, LaunchError) as error:
             trouble = f"{str(error).partition('. ')[0]}. Still trying."
         if trouble != said:

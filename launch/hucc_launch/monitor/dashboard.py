@@ -13,9 +13,9 @@ from typing import Self
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.record import State
-from hucc_launch.monitor.pages import Pages
+from hucc_launch.monitor.pages import Pages, notice
 from hucc_launch.monitor.sinks import Sink
-from hucc_launch.monitor.windows import Windows, env_name
+from hucc_launch.monitor.windows import Windows, env_name, placed
 from hucc_launch.results.runs import Run
 from hucc_launch.results.sweep_view import SweepView
 from hucc_launch.search.definition import searches_in
@@ -26,6 +26,8 @@ log = logging.getLogger(__name__)
 _OTHER_PAGES_S = 1.0
 # Those pages have many windows, so while their runs go on, they are sent at most this often.
 _OTHER_PAGE_INTERVAL_S = 10.0
+# This many runs get a page at once. Any other gets one when its environment is opened.
+_RUN_PAGES = 100
 # A refresh looks for closed windows in the whole overview, and among this many of the others.
 _CHECKS = 40
 _STREAM_INTERVAL_S = 5.0
@@ -41,6 +43,7 @@ class _Page:
     sent: dict[str, int] = field(default_factory=dict)  # a hash of each window
     version: object = None  # of the runs, when it was sent
     sent_at: float = -math.inf
+    is_awaited: bool = False  # whether someone has opened it, and it is blank
 
 
 class Dashboard:
@@ -52,20 +55,36 @@ class Dashboard:
         self._others: dict[str, _Page] = {}
         self._unchecked: list[tuple[str, str]] = []
         self._drawn: set[Run] = set()  # the runs whose curves are worth keeping in memory
+        self._pages: Pages | None = None
+        self._run_envs: dict[str, Run] = {}
+
+    def refresh(self) -> None:
+        """Reads the folder, and publishes it. If it has nothing to show, the page says why."""
+        try:
+            self._view.refresh()
+        except LaunchError as error:
+            self._forget_closed_windows()
+            self._close_other_pages(set(self._others))
+            self._send(self._env, self._overview, notice(str(error).partition(". ")[0]))
+            self._overview.version = None
+            self._sink.flush()
+            raise
+        self.publish()
 
     def publish(self) -> None:
         self._forget_closed_windows()
         runs = self._view.runs
         version = _version(runs), [each.ending() for each in searches_in([runs[0].path.parent])]
         if version != self._overview.version:
-            pages = Pages(self._view, self._env)
-            if [run.path for run in runs] == self._view.folders[:1]:
-                self._send(self._env, self._overview, pages.run(runs[0]))
-            else:
-                self._send(self._env, self._overview, pages.overview())
-                self._list_other_pages(pages)
+            pages = self._pages = Pages(self._view, self._env, self._pages)
+            is_one_run = [run.path for run in runs] == self._view.folders[:1]
+            windows = pages.run(runs[0]) if is_one_run else pages.overview()
+            self._send(self._env, self._overview, windows)
             self._overview.version = version
+            self._run_envs = {} if is_one_run else {pages.run_env(run): run for run in runs}
             self._drawn = {run for own in pages.drawn.values() for run in own}
+        if self._pages and self._run_envs:
+            self._list_other_pages(self._pages)
         self._send_other_pages()
         for run in set(runs) - self._drawn:
             run.curves.release()
@@ -89,17 +108,25 @@ class Dashboard:
         wanted = {}
         for task, runs in pages.drawn.items():
             wanted[pages.metrics_env(task)] = runs, partial(pages.metrics, task)
-        wanted |= {pages.run_env(run): ([run], partial(pages.run, run)) for run in pages.listed}
-        for env in self._others.keys() - wanted.keys():
-            if self._others.pop(env).sent:
-                self._sink.close(env, None)
+        opened = self._sink.envs()
+        for place, (env, run) in enumerate(self._run_envs.items()):
+            if place < _RUN_PAGES or env in opened:
+                wanted[env] = [run], partial(pages.run, run)
+        self._close_other_pages(self._others.keys() - wanted.keys())
         for env, content in wanted.items():
             page = self._others.setdefault(env, _Page())
             page.runs, page.build = content
+            page.is_awaited = env in opened and not page.sent
+
+    def _close_other_pages(self, envs: set[str]) -> None:
+        for env in envs:
+            if self._others.pop(env).sent:
+                self._sink.close(env, None)
 
     def _send_other_pages(self) -> None:
         deadline = time.monotonic() + _OTHER_PAGES_S
-        for env, page in sorted(self._others.items(), key=lambda item: item[1].sent_at):
+        turns = sorted(self._others.items(), key=lambda i: (not i[1].is_awaited, i[1].sent_at))
+        for env, page in turns:
             if (now := time.monotonic()) > deadline:
                 return
             is_early = now < page.sent_at + _OTHER_PAGE_INTERVAL_S
@@ -113,7 +140,8 @@ class Dashboard:
         for name in page.sent.keys() - windows.keys():
             self._sink.close(env, name)
             del page.sent[name]
-        for name, window in windows.items():
+        for place, name in enumerate(windows):
+            window = placed(windows[name], f"{env}/{name}", place)
             if page.sent.get(name) != (content := hash(repr(window))):
                 self._sink.send(env, name, window)
                 page.sent[name] = content
@@ -127,8 +155,8 @@ class Stream:
     """
 
     def __init__(self, run_dir: Path, sinks: Sequence[Sink], env: str) -> None:
-        self._view = SweepView(run_dir, from_within=True)
-        self._dashboards = [Dashboard(self._view, sink, env) for sink in sinks]
+        view = SweepView(run_dir, from_within=True)
+        self._dashboards = [Dashboard(view, sink, env) for sink in sinks]
         self._ending, self._has_warned = threading.Event(), False
         self._thread = threading.Thread(target=self._run, name="visdom", daemon=True)
 
@@ -147,8 +175,7 @@ class Stream:
             is_last = self._ending.is_set()
             for dashboard in self._dashboards:
                 try:
-                    self._view.refresh()
-                    dashboard.publish()
+                    dashboard.refresh()
                 except (OSError, LaunchError) as error:
                     self._warn(str(error).rstrip("."))
             if is_last:

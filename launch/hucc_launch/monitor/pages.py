@@ -1,39 +1,55 @@
 """The content of each Visdom environment: a sweep's overview, its metrics, and one run."""
 
-import html
 import os
-from collections import Counter
 from collections.abc import Iterable
 
-from hucc_launch.common.text import PROGRAM, counted, duration, number, shown
-from hucc_launch.folders.record import State
+from hucc_launch.common.text import shown
 from hucc_launch.monitor import windows
-from hucc_launch.monitor.windows import MEDIUM, NARROW, WIDE, Window, Windows, env_name, link
+from hucc_launch.monitor.table import outcome, runs_table, text_of
+from hucc_launch.monitor.windows import (
+    BESIDE_WIDE,
+    FULL,
+    MEDIUM,
+    NARROW,
+    SMALL,
+    WIDE,
+    Window,
+    Windows,
+    env_name,
+    link,
+)
 from hucc_launch.results.figures import STEPS, Axis, Panel, bands, curve, figures_of_keys
-from hucc_launch.results.labels import STYLES, short_keys
-from hucc_launch.results.markup import Markup, html_table, paragraphs
+from hucc_launch.results.labels import STYLES, Style
+from hucc_launch.results.markup import html_table, paragraphs
 from hucc_launch.results.report import Report
 from hucc_launch.results.runs import Run
 from hucc_launch.results.scoring import Scoring
 from hucc_launch.results.series import MOST_POINTS
-from hucc_launch.results.status_table import describe
 from hucc_launch.results.sweep_view import SweepView
 from hucc_launch.results.verdicts import cautions
 
 _ALSO_SHOWN = ("train/episode_return", "speed/steps_per_s")
-_MAX_ROWS, _MAX_VIDEOS, _METRIC_POINTS = 100, 4, 100
-_FIRST = (State.FAILED, State.RUNNING, State.PREEMPTED, State.DONE, State.PRUNED)
+_MAX_VIDEOS, _METRIC_POINTS = 4, 100
+_TASKS_ABOVE_TABLE = 3
+_LINE_HEIGHT = 50  # of a window with one line
+
+
+def notice(why: str) -> Windows:
+    """Returns the overview of a folder that has nothing to show."""
+    lines = paragraphs([f"{why.rstrip('.')}.", "This page fills as soon as that changes."])
+    return {"runs": windows.text("nothing to show", lines, FULL, 2 * _LINE_HEIGHT)}
 
 
 class Pages:
-    """The pages for a view's present state. `env` is the overview's environment.
+    """The pages for a view's present state, each with its windows in the order of the screen.
+
+    `env` is the overview's environment. Curves keep the colours that they had in `earlier` pages.
 
     Attributes:
         drawn: For each task, the runs that its curves show.
-        listed: The runs in the table, each of which has a page.
     """
 
-    def __init__(self, view: SweepView, env: str) -> None:
+    def __init__(self, view: SweepView, env: str, earlier: "Pages | None" = None) -> None:
         self._view, self._env, self._scoring = view, env, Scoring(*view.objective)
         self._report = Report(view, self._scoring, aggregates=False)
         self._configs = {run: config for config in view.configs for run in config.all_runs}
@@ -41,12 +57,22 @@ class Pages:
             task: [run for config in configs for run in config.drawn_runs]
             for task, configs in self._report.drawn.items()
         }
-        # Failures come first. If not all runs fit, the best of the rest follow.
-        self.listed = sorted(view.runs, key=lambda run: run.state is not State.FAILED)
-        if len(self.listed) > _MAX_ROWS:
-            self.listed.sort(key=lambda run: -self._scoring.so_far([run]))
-            self.listed.sort(key=lambda run: (*_FIRST, run.state).index(run.state))
-            del self.listed[_MAX_ROWS:]
+        if earlier:
+            self._keep_styles(earlier)
+
+    def _keep_styles(self, earlier: "Pages") -> None:
+        """Configs are numbered anew when runs go, so each finds its earlier style by its runs."""
+        styles = self._report.styles
+        kept: dict[int, Style] = {}
+        for run, config in self._configs.items():
+            before = earlier._configs.get(run)
+            style = earlier._report.styles.get(before.number) if before else None
+            if style and config.number in styles and style not in kept.values():
+                kept.setdefault(config.number, style)
+        for number, own in styles.items():
+            free = (style for style in (own, *STYLES) if style not in kept.values())
+            kept.setdefault(number, next(free, own))
+        styles.update(kept)
 
     def run_env(self, run: Run) -> str:
         name = os.path.relpath(run.path, self._view.folders[0])
@@ -57,48 +83,65 @@ class Pages:
         return env_name(f"{name}{separator}{task}" if task else name)
 
     def overview(self) -> Windows:
-        found = {"runs": self._table()}
-        for task in self.drawn:
-            name = f"objective {task}" if task else "objective"
-            found[name] = self._bands(self._scoring.metric, task)
+        curves = [
+            (f"objective {task}" if task else "objective", self._bands(self._scoring.metric, task))
+            for task in self.drawn
+        ]
+        found = dict(curves[:1])
         if verdict := self._verdict():
-            found["verdict"] = windows.text("verdict", verdict, NARROW)
-        configs = [config for own in self._report.drawn.values() for config in own]
-        if len(configs) > _MAX_VIDEOS:
-            configs.sort(key=lambda config: -self._scoring.so_far(config.runs))
-        for index, config in enumerate(configs[:_MAX_VIDEOS]):
-            if videos := [video for run in config.drawn_runs for video in run.videos()[-1:]]:
-                title = " ".join(filter(None, [config.task, config.short_label]))
-                found[f"video {index}"] = windows.video(title, max(videos, key=lambda v: v.name))
+            width = MEDIUM if len(curves) > 1 else BESIDE_WIDE
+            found["verdict"] = windows.text("verdict", verdict, width)
+        found |= self._videos() | dict(curves[1:_TASKS_ABOVE_TABLE])
+        links = ", ".join(link(self.metrics_env(task), task or "open") for task in self.drawn)
+        links = f"<span>Every metric, by config: {links}</span>"
+        found["runs"] = runs_table(self._configs, self._scoring, self.run_env, links)
+        found |= dict(curves[_TASKS_ABOVE_TABLE:])
         for figure in figures_of_keys(self._report):
             for index, panel in enumerate(figure.panels):
                 found[f"{figure.name} {index}"] = windows.plot(figure.title, panel, NARROW)
         names = self._metric_names(c.drawn_runs[0] for c in self._report.drawn.get(None, ()))
         return found | {name: self._bands(name, None) for name in _ALSO_SHOWN if name in names}
 
+    def _videos(self) -> Windows:
+        found = {}
+        configs = [config for own in self._report.drawn.values() for config in own]
+        if len(configs) > _MAX_VIDEOS:
+            configs.sort(key=lambda config: -self._scoring.so_far(config.runs))
+        for index, config in enumerate(configs[:_MAX_VIDEOS]):
+            if videos := [video for run in config.drawn_runs for video in run.videos()[-1:]]:
+                title = " ".join(filter(None, [config.task, config.short_label]))
+                latest = max(videos, key=lambda video: video.name)
+                found[f"video {index}"] = windows.video(title, latest, SMALL)
+        return found
+
     def metrics(self, task: str | None) -> Windows:
         """Returns a plot of every metric, with a band for each config."""
         names = self._metric_names(self.drawn[task])
-        return {f"metric {name}": self._bands(name, task, is_small=True) for name in names}
+        found = {"back": windows.text(task or "", link(self._env, "All runs"), FULL, _LINE_HEIGHT)}
+        return found | {f"metric {name}": self._bands(name, task, is_small=True) for name in names}
 
     def run(self, run: Run) -> Windows:
-        config, why = self._configs[run], run.status.error or run.status.note
-        facts = {"run": run.path.name, "state": run.state, "why": why} | run.overrides
-        rows = [[name, str(value)] for name, value in facts.items() if value]
-        if len(self._view.runs) > 1:
-            rows.append(["back to", link(self._env, "all runs")])
-        found = {"runs": windows.text("run", html_table(["", ""], rows), NARROW)}
-        if videos := run.videos():
-            found["video"] = windows.video("evaluation", videos[-1])
+        config, metric = self._configs[run], self._scoring.metric
         # Visdom's comparison of two environments keeps each curve's name and colour.
         style = self._report.styles.get(config.number, STYLES[config.number % len(STYLES)])
         seed = None if run.seed is None else f"seed {run.seed}"
         parts = config.task, config.short_label if config.shared else None, seed
-        name = ", ".join(filter(None, parts)) or run.path.name
-        for metric in self._metric_names([run]):
-            panel = Panel(STEPS, Axis(), [curve(*run.curves.points(metric), style, name)])
-            found[f"metric {metric}"] = windows.plot(metric, panel, NARROW)
-        return found
+        name, plots = ", ".join(filter(None, parts)) or run.path.name, {}
+        scores = [metric] if run.record.objective else []  # it has its place before its first value
+        for each in dict.fromkeys([*scores, *self._metric_names([run])]):
+            panel = Panel(STEPS, Axis(), [curve(*run.curves.points(each), style, name)])
+            plots[f"metric {each}"] = windows.plot(each, panel, NARROW)
+        found = dict(list(plots.items())[:1])
+        if videos := run.videos():
+            found["video"] = windows.video("evaluation", videos[-1], NARROW)
+        facts = [[key, text_of(cell)] for key, cell in outcome(run, metric).items() if cell]
+        markup = html_table(["", ""], facts + [[key, text] for key, text in run.overrides.items()])
+        if len(self._view.runs) > 1:
+            markup = link(self._env, "All runs") + markup
+        found["runs"] = windows.text("run", markup, NARROW)
+        if settings := [[key, shown(value)] for key, value in run.settings.items()]:
+            found["config"] = windows.text("config", html_table(["", ""], settings), NARROW)
+        return found | plots
 
     def _metric_names(self, runs: Iterable[Run]) -> list[str]:
         """Returns the runs' metrics, with the main ones first."""
@@ -118,47 +161,21 @@ class Pages:
             title += f" (the best {len(configs)} of {count:,})"
         panel = bands(self._report, configs, metric, _METRIC_POINTS if is_small else MOST_POINTS)
         width = MEDIUM if is_small or len(self.drawn) > 1 else WIDE
-        return windows.plot(title, panel, width, self._view.legend_title)
+        if any(config.fresh for config in configs):
+            title += "; a confirmed config shows its fresh seeds"
+        hovers = {
+            c.short_label: f"{c.label} (fresh seeds)" if c.fresh else c.label for c in configs
+        }
+        return windows.plot(title, panel, width, self._view.legend_title, hovers)
 
     def _verdict(self) -> str:
         markup = paragraphs(cautions(self._view), "caution")
         for ranking in self._report.rankings:
             if (first := self._report.task_sections(ranking)[0]).lines:
-                markup += paragraphs([first.title], "note") + paragraphs(first.lines)
+                markup += (
+                    paragraphs([first.title], "note")
+                    + f'<div class="claim">{paragraphs(first.lines)}</div>'
+                )
         for search in self._report.searches:
             markup += paragraphs(["The search"], "note") + paragraphs(search.lines())
         return markup
-
-    def _table(self) -> Window:
-        runs = self._view.runs
-        counts = Counter(run.state for run in runs)
-        order = dict.fromkeys((*_FIRST, *State))
-        states = ", ".join(f"{counts[state]:,} {state}" for state in order if counts[state])
-        links = ", ".join(link(self.metrics_env(task), task or "open") for task in self.drawn)
-        header = ["run", "state", self._scoring.metric, "step", "settings", "why"]
-        markup = f"<p>Every metric, by config: {links}</p>"
-        markup += html_table(header, [self._row(run) for run in self.listed])
-        if hidden := len(runs) - len(self.listed):
-            markup += f"<p>And {hidden:,} more. `{PROGRAM} monitor RUN` shows any one of them.</p>"
-        return windows.text(f"{counted(len(runs), 'run')}: {states}", markup, WIDE)
-
-    def _row(self, run: Run) -> list[str]:
-        facts, values = describe(run.status), self._configs[run].values
-        names, score = short_keys(list(values)), run.curves.last_value(self._scoring.metric)
-        settings = [f"{names[key]}={shown(v)}" for key, v in values.items() if v != run.path.name]
-        if run.seed is not None:
-            settings.append(f"seed={run.seed}")
-        state = f"{run.state}, {duration(facts['eta_s'])} left" if facts["eta_s"] else run.state
-        return [
-            link(self.run_env(run), run.path.name),
-            Markup(f'<b style="color:#c00">{state}</b>') if state is State.FAILED else state,
-            "" if score is None else number(score),
-            f"{facts['step']:,}" if facts["step"] else "",
-            _wrapping(" ".join(settings)),
-            _wrapping((facts["error"] or facts["note"] or "")[:200]),
-        ]
-
-
-def _wrapping(text: str) -> str:
-    style = "overflow-wrap:anywhere;min-width:190px"
-    return text and Markup(f'<div style="{style}">{html.escape(text)}</div>')

@@ -17,6 +17,8 @@ from hucc_launch.monitor.access import Answer, LocalServer, Request, intercept
 from hucc_launch.monitor.assets import write_pages
 from hucc_launch.monitor.sinks import VISDOM_PORT
 
+_LOGIN_COOKIE = "user_password"
+
 
 class LocalVisdomServer(LocalServer):
     """With a `login`, which is a user name and a password, it asks for that and for no token."""
@@ -58,15 +60,25 @@ class LocalVisdomServer(LocalServer):
 class _Gate(Router):
     def __init__(self, app: Any, server: LocalServer) -> None:
         self._app, self._port, self._token = app, server.port, server.token
+        # All ports of a host share their cookies, so a login at another server replaces Visdom's.
+        # A browser therefore gets a copy of it, under a name that is this server's own.
+        self._own_cookie = f"hucc-{secrets.token_hex(4)}"
 
     def find_handler(self, request: HTTPServerRequest, **_: Any) -> Any:
         connection: Any = request.connection
         headers = {name.lower(): value for name, value in request.headers.items()}
         ports = connection.context.address[1], self._port
         answer = intercept(Request(request.uri or "", headers, ports), self._token)
+        if own := request.cookies.get(self._own_cookie):
+            request.cookies[_LOGIN_COOKIE] = own.value
         needs_login = self._token is None and not self._has_logged_in(request)
         if needs_login and "upgrade" in headers:  # Visdom would open the websocket first
             answer = Answer(403, "Log in first.")
+        is_page = request.method == "GET" and "text/html" in headers.get("accept", "")
+        if self._token is None and is_page and not (answer or needs_login or own):
+            copy = f"{self._own_cookie}={request.cookies[_LOGIN_COOKIE].coded_value}"
+            setting = f"{copy}; Path=/; HttpOnly; SameSite=Lax"
+            answer = Answer(303, "", {"Location": request.path, "Set-Cookie": setting})
         if answer:
             return self._app.get_handler_delegate(request, _Answering, {"answer": answer})
         if request.method == "GET" and (env := re.fullmatch(r"/env/([\w.-]+)", request.path)):
@@ -77,7 +89,7 @@ class _Gate(Router):
         return self._app.find_handler(request)
 
     def _has_logged_in(self, request: HTTPServerRequest) -> bool:
-        cookie, secret = request.cookies.get("user_password"), self._app.settings["cookie_secret"]
+        cookie, secret = request.cookies.get(_LOGIN_COOKIE), self._app.settings["cookie_secret"]
         return bool(cookie and decode_signed_value(secret, cookie.key, cookie.value))
 
 

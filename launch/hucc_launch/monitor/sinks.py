@@ -45,6 +45,9 @@ class Server:
     def has(self, env: str, name: str) -> bool:
         return self._post({"win": name, "eid": env}, "win_exists") == "true"
 
+    def envs(self) -> set[str]:
+        return set(json.loads(self._post({}, "env_state")))
+
     def send(self, env: str, name: str, window: Window) -> None:
         self._post(window | {"win": name, "eid": env}, "events")
 
@@ -102,6 +105,9 @@ class LogFile:
 
     def has(self, env: str, name: str) -> bool:
         return (env, name) in self._lines
+
+    def envs(self) -> set[str]:
+        return {env for env, _ in self._lines}
 
     def send(self, env: str, name: str, window: Window) -> None:
         self._lines[env, name] = json.dumps(["events", window | {"win": name, "eid": env}]) + "\n"

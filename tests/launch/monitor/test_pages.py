@@ -1,14 +1,18 @@
 """What the live page is sent, read from Visdom's log file, beside the report of the same runs."""
 
+import contextlib
 import html
 import json
+import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from made_up import add_points, add_run, edit_record
 
 from hucc_launch.cli import main
+from hucc_launch.common.errors import LaunchError
 from hucc_launch.folders.record import Proposal, Stage
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.monitor.dashboard import Dashboard
@@ -25,8 +29,8 @@ class Page:
         self.dashboard = Dashboard(self.view, self.sink, "main")
 
     def windows(self, env="main"):
-        self.view.refresh()
-        self.dashboard.publish()
+        with contextlib.suppress(LaunchError):
+            self.dashboard.refresh()
         messages = (json.loads(line)[1] for line in self.log.read_text().splitlines())
         return {each["win"]: each for each in messages if each["eid"] == env}
 
@@ -95,6 +99,57 @@ def test_closed_windows_come_back_and_a_deleted_run_loses_its_page(search):
     assert page.windows("run_3-0") == before
     shutil.rmtree(search / "3-0")
     assert not page.windows("run_3-0")
+
+
+def test_an_empty_or_emptied_folder_says_so_and_fills_again(tmp_path):
+    (sweep := tmp_path / "sweep").mkdir()
+    page = Page(sweep)
+    for _ in range(2):
+        (notice,) = page.windows().values()
+        assert f"{sweep} holds no runs." in notice["data"][0]["content"]
+        assert page.sink.envs() == {"main"}
+        run = add_run(sweep, "a", {"seed": 0}, [(1, 1)])
+        assert page.windows()["runs"]["opts"]["title"] == "1 run: 1 done"
+        shutil.rmtree(run)
+    sweep.rmdir()
+    assert f"There is no folder {sweep}." in page.windows()["runs"]["data"][0]["content"]
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_curves_keep_their_colours_while_runs_are_deleted(tmp_path, count):
+    """Of 40 configs only the best are drawn, and those would have the colours of earlier ones."""
+    for x in range(count):
+        add_run(tmp_path / "sweep", f"{x:02}", {"x": x, "seed": 0}, [(1, x % 24 + x / 100)])
+    page = Page(tmp_path / "sweep")
+
+    def styles():
+        traces = [trace for trace in page.windows()["objective"]["data"] if trace.get("name")]
+        return {trace["y"][0]: trace["marker"]["color"] for trace in traces}
+
+    before = styles()
+    for x in range(0, count - 1, 1 + count // 10):
+        shutil.rmtree(tmp_path / "sweep" / f"{x:02}")
+        now = styles()
+        assert now.keys() & before.keys()
+        assert all(now[score] == before[score] for score in now.keys() & before.keys())
+        before = now
+
+
+def test_a_runs_page_has_its_whole_config_but_no_secret(local):
+    local.env["TOKEN"] = "hunter2hunter2"
+    local.edit(
+        "config.yaml", "text: plain", "text: ${oc.env:TOKEN}\nnet: {sizes: [8, 4], bias: no}"
+    )
+    local.launch("x=3", wait="true")
+    page = Page(Path(local.column("dir")[0]))
+    config = page.windows()["config"]["data"][0]["content"]
+    settings = dict(re.findall(r"<td>(.*?)</td><td>(.*?)</td>", config))
+    assert "TOKEN" in settings.pop("text")
+    assert settings == {"x": "3", "y": "0", "steps": "2", "polls": "true", "cpus": "1"} | {
+        "net.sizes": "[8,4]",
+        "net.bias": "false",
+    }
+    assert "hunter2" not in page.log.read_text()
 
 
 def test_a_population_shows_the_schedule_of_its_best_run(tmp_path):

@@ -9,8 +9,9 @@ import socket
 import pytest
 import requests
 from helpers import HUCC, background, environment, tiny, wait_until
-from made_up import add_points, add_run
-from pages import free_port, monitor, websocket_status
+from made_up import add_points, add_run, edit_record
+from pages import free_port, monitor, table_rows, websocket_status, window
+from PIL import Image
 
 import hucc
 from hucc_launch.common.errors import LaunchError
@@ -79,16 +80,75 @@ def test_curves_appear_grow_and_return_once_closed(tmp_path, page):
 
 
 @pytest.mark.slow
-def test_a_login_keeps_others_out(tmp_path, page):
+def test_a_late_score_and_video_come_first_and_a_closed_window_returns_to_its_place(tmp_path, page):
+    run = add_run(tmp_path, "a", {"seed": 0}, [])
+    losses = {f"train/loss_{index}": 1 for index in range(5)}
+    (run / "metrics.jsonl").write_text(json.dumps({"step": 1, "time": 1} | losses) + "\n")
+
+    def boxes():
+        names = "metric eval/return", "video", "runs", "config", *(f"metric {n}" for n in losses)
+        return [window(page, name).bounding_box() for name in names]
+
+    with monitor(run) as (_, url, token, _):
+        page.goto(f"{url}/?token={token}")
+        window(page, "metric train/loss_4").wait_for()
+        add_points(run, [(2, 5)])
+        (run / "videos").mkdir()
+        Image.new("RGB", (60, 40)).save(run / "videos" / "2.gif")
+        edit_record(run, seconds=1)
+        before = boxes()
+        assert before == sorted(before, key=lambda box: (box["y"], box["x"]))
+        assert before[0]["y"] == before[1]["y"] < 100
+        for name in ("metric eval/return", "runs"):
+            window(page, name).get_by_title("close").click()
+        assert boxes() == before
+        window(page, "config").locator(".bar").drag_to(window(page, "metric eval/return"))
+        assert window(page, "config").bounding_box() == before[0]
+
+
+@pytest.mark.slow
+def test_the_table_sorts_and_reaches_every_run_and_hover_labels_are_whole(tmp_path, page):
+    long = "resnet-" * 9 + "{}" + "-wide" * 9
+    for n in range(120):
+        config = {"net": long.format(n % 2), "seed": n // 2}
+        add_run(tmp_path, f"r{n:03}", config, [(1, n), (2, 10 * n - 50)])
+    with monitor(tmp_path) as (_, url, token, _):
+        page.goto(f"{url}/?token={token}")
+        assert [row["run"] for row in table_rows(page)] == [f"r{n:03}" for n in range(119, 19, -1)]
+        window(page, "objective").locator(".js-plotly-plot").evaluate(
+            "plot => Plotly.Fx.hover(plot, [{curveNumber: 2, pointNumber: 0}])"
+        )
+        assert f"net={long.format(0)}" in page.text_content(".hovertext")
+
+        page.get_by_role("button", name="eval/return").click()
+        page.get_by_role("button", name="next").click()
+        assert [row["eval/return"] for row in table_rows(page)[4:6]] == ["990", "1,000"]
+        page.get_by_label("filter", exact=True).press_sequentially("seed=5")
+        assert [row["run"] for row in table_rows(page)] == ["r010", "r011"]
+        shutil.rmtree(tmp_path / "r000")
+        page.get_by_text("119 runs").wait_for()
+        page.keyboard.type("9")  # the refresh has kept the filter, its focus and the order
+        assert [row["run"] for row in table_rows(page)] == ["r118", "r119"]
+        page.get_by_text("r119", exact=True).click()
+        assert "seed\t59" in window(page, "config", "run_r119").inner_text()
+
+
+@pytest.mark.slow
+def test_a_login_keeps_others_out_and_outlasts_that_to_a_second_monitor(tmp_path, page):
     add_run(tmp_path, "a", {"seed": 0}, [(1, 1), (2, 2)])
-    with monitor(tmp_path, "--login", "--env", "mine") as (_, url, _, said):
-        name, password = re.search(r"as (\S+) with the password (\S+)", said).groups()
-        assert not requests.post(f"{url}/win_data", json={"eid": "main", "win": None}).ok
-        assert websocket_status(url) == 403
-        assert page.goto(re.search(r"Open (\S+)", said)[1]).ok
-        page.fill("#inputUsername", name)
-        page.fill("#inputPassword", password)
-        page.click("#submitButton")
+    options = tmp_path, "--login", "--env", "mine"
+    with monitor(*options) as first, monitor(*options) as second:
+        for _, url, _, said in (first, second):
+            name, password = re.search(r"as (\S+) with the password (\S+)", said).groups()
+            assert not requests.post(f"{url}/win_data", json={"eid": "main", "win": None}).ok
+            assert websocket_status(url) == 403
+            assert page.goto(re.search(r"Open (\S+)", said)[1]).ok
+            page.fill("#inputUsername", name)
+            page.fill("#inputPassword", password)
+            page.click("#submitButton")
+            page.wait_for_function(f"({CURVES})() == '2'")
+        page.goto(f"{first[1]}/env/mine")
+        assert not page.locator("#inputPassword").count()
         page.wait_for_function(f"({CURVES})() == '2'")
 
 
