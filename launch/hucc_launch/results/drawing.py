@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -31,12 +32,14 @@ _MARKS: dict[Mark, dict[str, Any]] = {
     "bar": {"linestyle": "solid", "linewidth": 9, "solid_capstyle": "butt", "alpha": 0.6},
     "points": _DOT | {"alpha": 1},
     "dots": _DOT,
-    "rings": _DOT | {"fillstyle": "none"},
-    "crosses": _DOT | {"marker": "x"},
+    "rings": _DOT | {"fillstyle": "none", "markersize": 5, "alpha": 1},
+    "crosses": _DOT | {"marker": "x", "markersize": 5, "alpha": 1},
     "dashes": {"linestyle": "", "marker": "_", "markersize": 18},
     "ticks": {"linestyle": "", "marker": "|", "markersize": 12},
 }
 _COLUMNS, _WIDTH = 3, 9.5
+# In inches: a character of a label, a line of a legend, and a legend's sample with its margins.
+_CHARACTER, _LINE, _SAMPLE = 0.07, 0.14, 0.7
 
 
 @matplotlib.rc_context(_SETTINGS)
@@ -57,38 +60,59 @@ def save(figure: Figure, folder: Path) -> list[Path]:
 
 def _drawn(figure: Figure) -> matplotlib.figure.Figure:
     count = len(figure.panels)
-    columns = 2 if count == 4 else min(count, _COLUMNS)
+    named = [panel.y.names for panel in figure.panels if panel.y.names]
+    columns = min(count, 2 if count == 4 or (len(named) > 1 and count > 2) else _COLUMNS)
     rows = math.ceil(count / columns)
     has_legend = any(series.name for panel in figure.panels for series in panel.series)
-    width, height = _WIDTH, max(2.6, 0.9 + 0.19 * len(figure.panels[0].y.names or ()))
-    if count == 1:
-        width, height = (_WIDTH, 3.8) if has_legend else (_WIDTH / 2, height)
+    width, height = _WIDTH, max([2.6, *(0.9 + 0.19 * len(names) for names in named)])
+    if count == 1 and has_legend:
+        height = 3.8
+    elif count == 1:
+        width = _WIDTH * (0.7 if named else 0.5)
     drawn = matplotlib.figure.Figure((width, height * rows), layout="constrained")
     legend = {}
     for index, panel in enumerate(figure.panels, 1):
-        axes = drawn.add_subplot(rows, columns, index, title=panel.title)
+        room = 0.6 * width / columns
+        axes = drawn.add_subplot(rows, columns, index, title=_wrapped(panel.title, room))
         axes.grid(alpha=0.25)
         for mark, x, y, (colour, dash), name, band in panel.series:
             (line,) = axes.plot(x, y, color=colour, linestyle=dash)
             line.set(**_MARKS[mark])
             if name:
-                legend[name] = line
+                legend[mark in ("crosses", "rings"), name] = line
             if band:
                 axes.fill_between(x, *band, color=colour, alpha=panel.band_opacity, linewidth=0)
-        _set_up(axes.xaxis, panel.x)
-        _set_up(axes.yaxis, panel.y)
-    if legend:
-        box = drawn.legend(legend.values(), ["x"] * len(legend), loc="outside right upper")
-        box.set(title=figure.legend_title, alignment="left")
-        for text, name in zip(box.get_texts(), legend, strict=True):
-            text.set_text(name)  # matplotlib would drop an entry that starts with _
+        _set_up(axes.xaxis, panel.x._replace(label=_wrapped(panel.x.label, room)))
+        _set_up(axes.yaxis, panel.y._replace(label=_wrapped(panel.y.label, height - 0.4)))
+    if entries := sorted(legend, key=lambda entry: entry[0]):  # the configs come before the marks
+        _add_legend(drawn, figure.legend_title, {entry[1]: legend[entry] for entry in entries})
     return drawn
+
+
+def _add_legend(drawn: matplotlib.figure.Figure, title: str, lines: dict[str, Any]) -> None:
+    """Puts the legend beside the panels if it fits there, and else adds room below them."""
+    width, height = drawn.get_size_inches()
+    title, *names = (_wrapped(name, width - _SAMPLE) for name in (title, *lines))
+    needed = _SAMPLE + _CHARACTER * max(map(len, names))
+    count = sum(len(text.splitlines()) for text in names)
+    place: dict[str, Any] = {"loc": "outside right upper"}
+    if max(needed, _CHARACTER * len(title)) > 0.3 * width or _LINE * (count + 2) > height:
+        place = {"loc": "outside lower left", "ncols": max(1, int(width / needed))}
+        drawn.set_figheight(height + _LINE * (count / place["ncols"] + 2))
+    box = drawn.legend(lines.values(), ["x"] * len(lines), handlelength=2.6, **place)
+    box.set(title=title, alignment="left")
+    for text, name in zip(box.get_texts(), names, strict=True):
+        text.set_text(name)  # matplotlib would drop an entry that starts with _
+
+
+def _wrapped(text: str, inches: float) -> str:
+    return textwrap.fill(text, int(inches / _CHARACTER))
 
 
 def _set_up(drawn: Any, axis: Axis) -> None:
     settings = {"label": axis.label, "scale": "log" if axis.is_log else None, "lim": axis.limits}
     drawn.axes.set(**{drawn.axis_name + key: value for key, value in settings.items() if value})
-    if axis is STEPS:
+    if axis == STEPS:
         drawn.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         drawn.set_major_formatter(EngFormatter(sep=""))
     elif axis.names is not None:

@@ -1,6 +1,7 @@
 """Short names and line styles for configs, which stay distinct."""
 
-import os
+import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +10,8 @@ from hucc_launch.common.text import printable, shown
 
 # Paul Tol's palette, which colour-blind readers can distinguish.
 COLOURS = ("#4477aa", "#ee6677", "#228833", "#aa3377", "#ccbb44", "#66ccee", "#ee7733", "#332288")
-_MAX_VALUE = 22
+_MAX_VALUE, _CUT_TO = 30, 24
+_WORD = re.compile(r"[A-Z]?[a-z]{1,12}|[A-Z]{1,12}(?![a-z])|\d{1,8}(?:\.\d{1,8})?|.")
 # With more keys than this, a legend's title names them once, and its entries hold only values.
 _MAX_NAMED_KEYS = 2
 
@@ -47,7 +49,8 @@ def short_keys(keys: Sequence[str]) -> dict[str, str]:
 def legend(configs: Sequence[Mapping[str, Any]]) -> tuple[str, list[str]]:
     """Returns a legend's title, and an entry for each config. All must have the same keys."""
     names = short_keys(list(configs[0]) if configs else [])
-    columns = {key: short_values([config[key] for config in configs]) for key in names}
+    values = _rounded([[config[key] for config in configs] for key in names])
+    columns = dict(zip(names, map(_shortened, values), strict=True))
     title = ", ".join(names.values()) if len(names) > _MAX_NAMED_KEYS else ""
     for key in names:
         if not (title or _are_words(configs, key)):
@@ -69,19 +72,56 @@ def _are_words(configs: Sequence[Mapping[str, Any]], key: str) -> bool:
 
 
 def short_values(values: Sequence[Any]) -> list[str]:
-    texts = ["-" if value is None else printable(shown(value)) for value in values]
-    distinct = len(set(texts))
-    for digits in range(3, 7):
-        rounded = [
-            f"{v:.{digits}g}" if type(v) is float else t for v, t in zip(values, texts, strict=True)
-        ]
-        if len(set(rounded)) >= (distinct if distinct <= 24 else 0):
-            texts = rounded
-            break
-    if max(map(len, texts)) <= _MAX_VALUE:
-        return texts
-    shared = len(os.path.commonprefix(texts))  # noqa: RUF071
-    start = max(0, min(shared, max(map(len, texts)) - _MAX_VALUE + 1))
-    texts = ["…" + text[start:] if start > 1 else text for text in texts]
-    half = _MAX_VALUE // 2
-    return [t if len(t) <= _MAX_VALUE else f"{t[:half]}…{t[1 - half :]}" for t in texts]
+    """Returns a short text for each of a key's values. Those that differ still do."""
+    return _shortened(_rounded([values])[0])
+
+
+def _rounded(columns: Sequence[Sequence[Any]]) -> list[list[str]]:
+    """Returns each key's values as text, with the fewest digits that keep the configs apart."""
+
+    def text(value: Any, digits: int) -> str:
+        if type(value) is float:
+            return repr(float(f"{value:.{digits}g}")).removesuffix(".0")
+        return "-" if value is None else printable(shown(value))
+
+    def count(texts: list[list[str]]) -> int:
+        return len(set(zip(*texts, strict=True)))
+
+    tries = ([[text(value, n) for value in each] for each in columns] for n in range(3, 17))
+    exact = [[text(value, 17) for value in each] for each in columns]
+    return next((texts for texts in tries if count(texts) == count(exact)), exact)
+
+
+def _shortened(texts: Sequence[str]) -> list[str]:
+    """Cuts long texts down to the words at which they part from the others, and their context."""
+    words = {text: _WORD.findall(text) for text in texts if len(text) > _MAX_VALUE}
+    following: dict[str, set[str]] = {}  # for each beginning, the words that come next
+    for own in words.values():
+        for place, word in enumerate([*own, ""]):
+            following.setdefault("".join(own[:place]), set()).add(word)
+    parting = {
+        text: [n for n in range(len(own) + 1) if len(following["".join(own[:n])]) > 1]
+        for text, own in words.items()
+    }
+    width, distinct = _CUT_TO, len(set(texts))
+    while True:
+        cut = {text: _cut(own, parting[text] or [len(own)], width) for text, own in words.items()}
+        if len(set(short := [cut.get(text, text) for text in texts])) == distinct:
+            return short
+        width += 4
+
+
+def _cut(words: Sequence[str], needed: Sequence[int], width: int) -> str:
+    """Returns the words at the `needed` places, and as many of their neighbours as fit."""
+
+    def joined(count: int) -> str:
+        kept = set(nearest[:count])
+        stretches = itertools.groupby(range(len(words)), kept.__contains__)
+        parts = ("".join(words[n] for n in own) if keeps else "…" for keeps, own in stretches)
+        return "".join(parts)
+
+    nearest = sorted(range(len(words)), key=lambda n: min(abs(n - each + 0.1) for each in needed))
+    count = len(needed)
+    while count < len(words) and len(joined(count + 1)) <= width:
+        count += 1
+    return joined(count)

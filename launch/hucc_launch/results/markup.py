@@ -19,12 +19,14 @@ STYLE = """<style>
 .hucc :is(th, td) { padding: 3px 8px; text-align: left; vertical-align: top; color: #222 }
 .hucc tr { border-bottom: 1px solid #ddd }
 </style>"""
+_LONG_CELL = 28
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>{title}</title>{style}<style>
 body {{ font: 15px/1.45 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em }}
 body {{ background: #fff }} table {{ font-size: 13px; display: block; overflow-x: auto }}
 td {{ white-space: nowrap }} td i {{ display: inline-block; width: 20px; vertical-align: middle }}
+td div {{ white-space: normal; overflow-wrap: anywhere; min-width: 12em }}
 </style>
 <body class="hucc"><h1>{title}</h1>
 {body}
@@ -61,6 +63,11 @@ def report_page(report: Report, drawings: Iterable[tuple[Figure, str]]) -> str:
     return _PAGE.format(title=title, style=STYLE, body="\n".join(body + others))
 
 
+def _wrapping(cell: str) -> str:
+    """Lets a long value wrap, so that it does not push the scores out of view."""
+    return Markup(f"<div>{_escaped(cell)}</div>") if len(cell) > _LONG_CELL else cell
+
+
 def _section(section: Section, report: Report) -> str:
     text = f"<h2>{_escaped(section.title or 'The search in words')}</h2>{paragraphs(section.lines)}"
     if table := section.table:
@@ -69,7 +76,7 @@ def _section(section: Section, report: Report) -> str:
             for number, style in report.styles.items()
         }
         pairs = zip(table.configs, table.rows, strict=False)
-        rows = [[swatches.get(config.number, ""), *row] for config, row in pairs]
+        rows = [[swatches.get(config.number, ""), *map(_wrapping, row)] for config, row in pairs]
         text += html_table(["", *table.header], rows)
         if table.hidden:
             text += paragraphs([f"And {table.hidden:,} more."], "note")

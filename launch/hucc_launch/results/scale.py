@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
@@ -30,10 +31,12 @@ def read_scale(path: Path, maximize: Mapping[str, bool]) -> Scale:
     """Returns the ends of these tasks. Any other row, such as a title or a total, is ignored."""
     data = path.read_bytes()
     text = data.decode(json.detect_encoding(data), errors="replace")
+    tasks = {unicodedata.normalize("NFC", task): task for task in maximize}
     try:
-        scale = _read(text, maximize)
+        found = _read(unicodedata.normalize("NFC", text), tasks)
     except (ValueError, csv.Error) as error:
         raise LaunchError(f"--scale: in {path}, {error}") from None
+    scale = {task: found[name] for name, task in tasks.items()}
     for task, (low, high) in scale.items():
         if not (low < high if maximize[task] else high < low):
             raise LaunchError(

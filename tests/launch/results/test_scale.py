@@ -18,6 +18,7 @@ def read(tmp_path, text, encoding="utf-8"):
     "text",
     [
         PLAIN,
+        PLAIN.replace("é", "e\N{COMBINING ACUTE ACCENT}"),
         "Pong;-20,5;15\r\nÉté;200;7.000,5\r\n",
         "sep=;\rScores, of 2015;;\r;;\rGame;Random;Human\rPong;-20,5;15,0\rÉté;200;7\u202f000,5\r",
         "Pong\n\nTask\tLow\tHigh\nPong\t\u221220.5\t15\nÉté\t2E+02\t7,000.5\nMean\t#N/A\t\n",

@@ -1,0 +1,111 @@
+"""What the figures draw, and what their captions and labels say."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+from made_up import add_run
+
+from hucc_launch.results import drawing
+from hucc_launch.results.figures import all_figures
+from hucc_launch.results.labels import legend, short_values
+from hucc_launch.results.report import Report, scoring_for
+from hucc_launch.results.sweep_view import SweepView
+
+
+def figures(folder):
+    view = SweepView(folder)
+    view.refresh()
+    return {each.name: each for each in all_figures(Report(view, scoring_for(view, None, None)))}
+
+
+def points(panel, mark):
+    own = (series for series in panel.series if series.mark == mark)
+    return [point for series in own for point in zip(series.x, series.y, strict=True)]
+
+
+def test_a_band_joins_seeds_that_log_at_different_steps_and_keeps_one_that_is_done(tmp_path):
+    add_run(tmp_path, "a", {"seed": 0}, [(0, 0), (10, 500)])
+    add_run(tmp_path, "b", {"seed": 1}, [(0, 0), (5, 50), (20, 350)])
+    ((mark, steps, mean, _, _, band),) = figures(tmp_path)["curves"].panels[0].series
+    assert (mark, steps.tolist(), mean.tolist()) == ("line", [0, 5, 10, 20], [0, 150, 325, 425])
+    np.testing.assert_allclose(band, [[0, 50, 150, 350], [0, 250, 500, 500]])
+
+
+@pytest.mark.parametrize(
+    ("state", "error", "ending", "mark"),
+    [
+        ("failed", "Boom", [], "crosses"),
+        ("done", None, [(20, math.nan)], "crosses"),
+        ("failed", "its node was lost", [], "rings"),
+        ("cancelled", None, [], "rings"),
+    ],
+)
+def test_a_curve_is_marked_where_its_worst_seed_leaves_it(tmp_path, state, error, ending, mark):
+    add_run(tmp_path, "a", {"seed": 0}, [(0, 8), (10, 8), (20, 8)])
+    add_run(tmp_path, "b", {"seed": 1}, [(0, 0), (10, 0), *ending], state, error)
+    mean, marks = (panel := figures(tmp_path)["curves"].panels[0]).series
+    assert mean.y.tolist() == [4, 4, 8]
+    assert points(panel, mark) == [(10, 4)]
+    assert marks.name
+
+
+@pytest.mark.parametrize("maximize", [True, False])
+def test_a_failed_config_is_in_the_effects_beyond_the_scores_and_in_no_mean(tmp_path, maximize):
+    for lr, seed in itertools.product((1, 2, 3), range(3)):
+        state, error = ("failed", "Boom") if lr == 2 or (lr, seed) == (3, 2) else ("done", None)
+        config = {"lr": lr, "seed": seed}
+        add_run(tmp_path, f"{lr}{seed}", config, [(1, 10 * lr + seed)], state, error, maximize)
+    (panel,) = (figure := figures(tmp_path)["effects"]).panels
+    assert panel.x.names == ["1", "2", "3"]
+    assert points(panel, "dashes") == [(0, 11), (2, 30.5)]  # no line crosses the value between
+    crosses = points(panel, "crosses")
+    assert sorted(round(x) for x, _ in set(crosses)) == [1, 1, 1, 2]
+    low, high = panel.y.limits
+    assert all(low < y < 10 if maximize else 31 < y < high for _, y in crosses)
+    assert "cross" in figure.caption
+    assert "hollow" not in figure.caption
+
+
+LONG = [
+    [f"/data/{a}/some/long/shared/folders/{b}/and/more/of/them.npz" for a in "xyz" for b in "12"],
+    [f"{'a' * 40}{middle}{'b' * 40}" for middle in ("", "a", "b", "c", "cc")],
+    [f"{start}_with_a_long_middle_part_{n}_and_a_long_end" for start in "pq" for n in range(12)],
+    [[512] * depth for depth in range(1, 10)],
+    [1 + n * 1e-9 for n in range(30)],
+]
+
+
+@pytest.mark.parametrize("values", LONG)
+def test_long_values_get_short_labels_that_differ(values):
+    labels = short_values(values)
+    assert len(set(labels)) == len(values)
+    assert max(map(len, labels)) <= 36
+
+
+def test_a_label_has_the_words_that_set_it_apart_and_no_needless_digits():
+    nets = "resnet50", "vit"
+    files = [f"/scratch/models/{net}/trained_on_imagenet/{n}/w.pt" for net in nets for n in (7, 8)]
+    for label, words in zip(short_values(files), itertools.product(nets, "78"), strict=True):
+        assert all(word in label for word in words)
+    configs = [{"lr": 0.1234567, "n": 1}, {"lr": 0.1234568, "n": 2}]
+    assert legend(configs) == ("", ["lr=0.123 n=1", "lr=0.123 n=2"])
+
+
+def test_no_text_overlaps_or_leaves_a_figure_with_24_configs_of_long_values(tmp_path):
+    for index, value in enumerate(LONG[2]):
+        config = {"a.very.long.key" * 3: value, "init_from": LONG[0][index % 6], "lr": index % 2}
+        add_run(tmp_path, str(index), config, [(0, 0), (9, index)])
+    for figure in figures(tmp_path).values():
+        with drawing.matplotlib.rc_context(drawing._SETTINGS):
+            (drawn := drawing._drawn(figure)).draw_without_rendering()
+            texts = [text for box in drawn.legends for text in box.get_texts()]
+            for axes, panel in zip(drawn.axes, figure.panels, strict=True):
+                assert axes.bbox.width > 1.5 * drawn.dpi
+                for axis, own in ((axes.xaxis, panel.x), (axes.yaxis, panel.y)):
+                    texts += [axis.label, *(axis.get_ticklabels() if own.names else ())]
+            boxes = [text.get_window_extent() for text in texts]
+        assert len(boxes) >= 24
+        assert all(drawn.bbox.count_contains(box.corners()) == 4 for box in boxes)
+        assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
