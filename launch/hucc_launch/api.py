@@ -1,5 +1,7 @@
 """The functions that an app calls to survive preemption and report its progress."""
 
+import atexit
+import contextlib
 import functools
 import os
 import sys
@@ -12,7 +14,7 @@ from typing import SupportsFloat
 from hucc_launch.common import progress
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.signals import polled_stop
-from hucc_launch.folders.metrics import MetricsFile
+from hucc_launch.folders.metrics import MetricsFile, last_row
 from hucc_launch.folders.run_folder import task_rank
 
 
@@ -32,8 +34,9 @@ def should_stop() -> bool:
 def log_metrics(step: int, values: Mapping[str, SupportsFloat]) -> None:
     """Adds a row to the run's metrics.jsonl.
 
-    The first call after a start or a resume drops the rows past its step, so that a resumed run
-    shows each step once. Each row also gets `time`, in seconds summed over all attempts.
+    After a start or a resume, the first call with a step above 0 drops the rows past that step, so
+    that a resumed run shows each step once. Each row also gets `time`, in seconds summed over all
+    attempts.
 
     Any thread may call this. In a run with several ranks, only the first rank's calls are written.
 
@@ -67,18 +70,31 @@ class _Log:
         self._file: MetricsFile | None = None
         self._origin = time.monotonic()
         self._thread = threading.local()  # holds each thread's last step
+        # An app may log step 0 on each start, and only its next step shows where it has resumed.
+        self._earlier_step, self._process = last_row(run_dir).get("step", 0), os.getpid()
+        self._held: dict[int, dict[str, float]] = {}
+        atexit.register(self._write_held)
 
     def write(self, step: int, numbers: dict[str, float]) -> None:
-        if self._file is None:
-            self._file = MetricsFile(self._run_dir, resume_step=step)
-            self._origin -= self._file.last.get("time", 0)
         if step < (last := getattr(self._thread, "step", step)):
             raise LaunchError(
                 f"log_metrics: step {step} comes after step {last}. Steps must not decrease."
             )
         self._thread.step = step
         progress.note_logged_step(step)
+        if self._file is None:
+            if step <= 0 < self._earlier_step:
+                self._held.setdefault(step, {"time": 0.0}).update(numbers)
+                return
+            self._file = MetricsFile(self._run_dir, step, self._held)
+            self._origin -= self._file.last.get("time", 0)
         self._file.write(step, {"time": time.monotonic() - self._origin} | numbers)
+
+    def _write_held(self) -> None:
+        """Keeps the values of an attempt that has logged no step above 0."""
+        if self._held and self._file is None and os.getpid() == self._process:
+            with contextlib.suppress(OSError):
+                MetricsFile(self._run_dir, last_row(self._run_dir).get("step"), self._held).close()
 
 
 # Another thread may hold the lock at the moment of a fork.

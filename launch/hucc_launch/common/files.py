@@ -21,11 +21,17 @@ PARTIAL_SUFFIX = ".partial"
 AGAIN = "repeat the command that trained or submitted it"
 _BLOCK_BYTES, _LONGEST_LINE = 1 << 16, 1 << 24
 _RETRY_PAUSES_S = (0.01, 0.05, 0.1, 0.25, 0.5, 1)
+# How flock fails where there are no locks. 524 is the kernel's own ENOTSUPP.
+_NO_LOCKS = (errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOLCK, 524)
 _held: set[int] = set()  # the descriptors of this process's locks
 
 
 class LockedError(LaunchError):
-    pass
+    @classmethod
+    def of(cls, folder: Path) -> "LockedError":
+        return cls(
+            f"{folder} is in use by another process. Wait for it to end, or choose another folder."
+        )
 
 
 class DamagedJsonError(LaunchError):
@@ -183,13 +189,10 @@ def locked(
     unlocked.
     """
     deadline = time.monotonic() + wait_s
-    with path.open("rb" if shared else "ab") as file:
+    with retrying(lambda: path.open("rb" if shared else "ab")) as file:
         while not _try_to_lock(file.fileno(), shared):
             if time.monotonic() >= deadline:
-                raise LockedError(
-                    f"{path.parent} is in use by another process. "
-                    "Wait for it to end, or choose another folder."
-                )
+                raise LockedError.of(path.parent)
             time.sleep(0.05)
         _held.add(file.fileno())
         try:
@@ -204,11 +207,14 @@ def locked(
 
 def _try_to_lock(descriptor: int, shared: bool) -> bool:
     """Returns False if another process holds the lock."""
+    how = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB
     try:
-        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+        retrying(lambda: fcntl.flock(descriptor, how))
     except OSError as error:
         if error.errno in (errno.EAGAIN, errno.EACCES):
             return False
+        if error.errno not in _NO_LOCKS:
+            raise
         _warn_of_no_locks()
     return True
 
@@ -225,7 +231,7 @@ os.register_at_fork(after_in_child=_drop_inherited_locks)
 @functools.cache
 def _warn_of_no_locks() -> None:
     print(
-        "warning: this file system has no locks. Do not use one folder from two commands at once. "
+        "warning: this file system has no locks. Do not train in one folder twice at once. "
         "Runs without a SLURM job look interrupted while they run.",
         file=sys.stderr,
     )

@@ -4,9 +4,12 @@ The file may be larger than memory, so only `read_metrics` holds all of it.
 """
 
 import contextlib
+import functools
+import heapq
 import itertools
 import json
 import math
+import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -17,6 +20,8 @@ from hucc_launch.common.files import atomic_file, lines_from_end, retrying
 FILE_NAME = "metrics.jsonl"
 RESULT = "result"  # the metric that stands for the number that an app's task returns
 Row = dict[str, Any]
+Values = Mapping[str, float]
+_STEP = operator.itemgetter("step")
 # These are called with the run's folder and the row, whenever this process has written one.
 listeners: list[Callable[[Path, Row], None]] = []
 
@@ -54,40 +59,65 @@ def rows_with(name: str, lines: Iterable[bytes]) -> Iterator[Row]:
 
 
 class MetricsFile:
-    """Appends to a run's metrics, after dropping the rows past `resume_step` (all, if None)."""
+    """Appends to a run's metrics, after dropping the rows past `resume_step` (all, if None).
 
-    def __init__(self, run_dir: Path, resume_step: int | None) -> None:
+    `updates` are values by step, which are merged into the rows that are kept.
+    """
+
+    def __init__(
+        self, run_dir: Path, resume_step: int | None, updates: Mapping[int, Values] = {}
+    ) -> None:
         self._path = run_dir / FILE_NAME
         self.last: Row = {}
         is_resumed = resume_step is not None and self._path.exists()
         with atomic_file(self._path, durable=is_resumed) as file:
-            if is_resumed:
-                for row in (each for each in iter_metrics(run_dir) if each["step"] <= resume_step):
-                    file.write(_line(row))
-                    self.last = row
+            earlier = iter_metrics(run_dir) if is_resumed else ()
+            kept = (row for row in earlier if row["step"] <= resume_step)
+            added = itertools.starmap(_new_row, sorted(updates.items()))
+            for _, rows in itertools.groupby(heapq.merge(kept, added, key=_STEP), _STEP):
+                self.last = functools.reduce(operator.or_, rows)
+                file.write(_line(self.last))
         self._file = self._path.open("a+b", buffering=0)
 
-    def write(self, step: int, values: Mapping[str, float]) -> None:
+    def write(self, step: int, values: Values) -> None:
         """Adds a row in step order, or merges the values into the row that has the same step."""
-        row = {"step": step} | {k: v if math.isfinite(v) else None for k, v in values.items()}
+        row = _new_row(step, values)
         self._path.stat()  # raises if the file was deleted, which a write would not detect
-        later: list[Row] = []
         if step == self.last.get("step"):
-            self._drop([self.last])
-            row = self.last | row
+            self._amend(row)
+            row = self.last
         elif step < self.last.get("step", step):
-            rows = filter(None, map(_row, lines_from_end(self._file)))
-            later = list(itertools.takewhile(lambda each: each["step"] >= step, rows))
-            self._drop(later)
-            same = later.pop() if later[-1]["step"] == step else {}
-            # The time must not decrease from one row to the next.
-            row = same | row | {k: v for k, v in (same or later[-1]).items() if k == "time"}
-        text = b"".join(map(_line, [row, *reversed(later)]))
-        while text:  # a full disk accepts part of the text, and raises on the next write
-            text = text[self._file.write(text) :]
-        self.last = later[0] if later else row
+            row = self._insert(row)
+        else:
+            self._replace_end(0, _line(row))
+            self.last = row
         for listener in listeners:
             listener(self._path.parent, row)
+
+    def _amend(self, row: Row) -> None:
+        """Changes the last row, and rewrites it only from the first value that changes.
+
+        Changed values move to its end. So adding values one by one costs no more than all at once.
+        """
+        changed = {k: v for k, v in row.items() if k not in self.last or self.last[k] != v}
+        outdated, end = {name for name in changed if name in self.last}, list[tuple[str, Any]]()
+        while outdated:
+            end.append(self.last.popitem())
+            outdated.discard(end[-1][0])
+        new_end = {k: v for k, v in reversed(end) if k not in changed} | changed
+        self._replace_end(len(_line_end(dict(end))), _line_end(new_end))
+        self.last.update(new_end)
+
+    def _insert(self, row: Row) -> Row:
+        """Writes a row that comes before the last, and returns it as it is written."""
+        rows = filter(None, map(_row, lines_from_end(self._file)))
+        later = list(itertools.takewhile(lambda each: each["step"] >= row["step"], rows))
+        size = sum(len(_line(each)) for each in later)
+        same = later.pop() if later[-1]["step"] == row["step"] else {}
+        # The time must not decrease from one row to the next.
+        row = same | row | {k: v for k, v in (same or later[-1]).items() if k == "time"}
+        self._replace_end(size, b"".join(map(_line, [row, *reversed(later)])))
+        return row
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())
@@ -95,13 +125,24 @@ class MetricsFile:
     def close(self) -> None:
         self._file.close()
 
-    def _drop(self, last_rows: list[Row]) -> None:
-        size = sum(len(_line(row)) for row in last_rows)
-        self._file.truncate(self._file.seek(0, os.SEEK_END) - size)
+    def _replace_end(self, size: int, text: bytes) -> None:
+        if size:
+            self._file.truncate(self._file.seek(0, os.SEEK_END) - size)
+        while text:  # a full disk accepts part of the text, and raises on the next write
+            text = text[self._file.write(text) :]
+
+
+def _new_row(step: int, values: Values) -> Row:
+    return {"step": step} | {k: v if math.isfinite(v) else None for k, v in values.items()}
 
 
 def _line(row: Row) -> bytes:
     return f"{json.dumps(row)}\n".encode()
+
+
+def _line_end(values: Row) -> bytes:
+    """Returns how the line of a row ends, if these are its last values."""
+    return b", " + _line(values)[1:] if values else b"}\n"
 
 
 def _row(line: bytes) -> Row:

@@ -21,7 +21,9 @@ from hucc_launch.common.files import (
     DamagedJsonError,
     is_locked,
     locked,
+    read_bytes,
     read_versioned,
+    retrying,
     write_json,
     write_text,
 )
@@ -47,7 +49,10 @@ class RunFolder:
 
     @property
     def exists(self) -> bool:
-        return os.access(self.path / "run.json", os.F_OK)
+        try:
+            return retrying((self.path / "run.json").exists)
+        except PermissionError:
+            return False
 
     @property
     def output(self) -> Path:
@@ -126,7 +131,7 @@ class RunFolder:
     @contextmanager
     def editing(self, durable: bool = True) -> Iterator[Record]:
         """Yields the record, and then writes it. The caller must hold the run's lock."""
-        (self.path / "run.json").stat()  # raises if it was deleted, so that no empty one is made
+        retrying((self.path / "run.json").stat)  # raises if it was deleted, so that none is made
         with _record_lock:
             yield (record := self.record())
             self.write_record(record, durable)
@@ -156,7 +161,7 @@ class RunFolder:
             return dict(flat_items(secrets.with_labels(self._written_config())))
         settings: dict[str, Any] = {}
         try:  # A sweep's configs share most of their sections, so each is parsed only once.
-            for section in _TOP_LEVEL_KEY.split(self.config_file.read_bytes()):
+            for section in _TOP_LEVEL_KEY.split(read_bytes(self.config_file)):
                 settings |= _parsed_section(section)
         except (FileNotFoundError, yaml.YAMLError, AttributeError):  # such as an alias between two
             settings = dict(flat_items(self._written_config()))
@@ -165,7 +170,7 @@ class RunFolder:
     def secrets(self) -> Secrets:
         """Returns what the config read from the environment, if this user may read that."""
         try:
-            saved = load_yaml(self.secrets_file.read_bytes())
+            saved = load_yaml(read_bytes(self.secrets_file))
             entries = {tuple(each.pop("path")): Secret(**each) for each in saved["secrets"]}
             return Secrets(entries, saved["variables"])
         except (OSError, yaml.YAMLError, TypeError, KeyError, AttributeError):
@@ -195,7 +200,7 @@ class RunFolder:
     def _written_config(self) -> dict[str, Any]:
         file = self.config_file
         try:
-            return dict(load_yaml(file.read_bytes()))
+            return dict(load_yaml(read_bytes(file)))
         except FileNotFoundError:
             return {}
         except (yaml.YAMLError, TypeError, ValueError) as error:

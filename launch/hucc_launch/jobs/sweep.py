@@ -14,9 +14,12 @@ from hucc_launch.common.files import (
     write_json,
     write_text,
 )
+from hucc_launch.common.lease import leased
 from hucc_launch.common.secrets import user_key
 from hucc_launch.folders.run_folder import SWEEP_FORMAT, RunFolder, key_file
 from hucc_launch.jobs.array import JobArray, known_array
+
+_WAIT_S = 600  # for the sweep's lock
 
 
 class Sweep:
@@ -33,7 +36,8 @@ class Sweep:
         return RunFolder(self.path / run_id)
 
     def runs(self) -> list[RunFolder]:
-        return [RunFolder(file.parent) for file in sorted(self.path.glob("*/run.json"))]
+        folders = map(RunFolder, sorted(self.path.glob("*")))
+        return [folder for folder in folders if folder.exists]
 
     def arrays(self) -> list[JobArray]:
         plans = (each for each in sorted(self.jobs.glob("*/plan.json")) if os.access(each, os.R_OK))
@@ -83,7 +87,8 @@ class Sweep:
         with explaining_disk_errors(self.path):
             is_new = not read_versioned(self.path / "sweep.json", SWEEP_FORMAT)
             self._own.mkdir(parents=True, exist_ok=True)
-            with locked(self._own / "lock", wait_s=600):
+            # flock is the quicker to wait for, and all that an earlier release's jobs take.
+            with locked(self._own / "lock", _WAIT_S), leased(self._own / "lease", _WAIT_S):
                 if is_new:
                     write_json(self.path / "sweep.json", {"format": SWEEP_FORMAT})
                 try:

@@ -6,7 +6,7 @@ import signal
 from dataclasses import dataclass
 
 from hucc_launch.common.errors import last_line
-from hucc_launch.common.files import LockedError, read_tail, write_text
+from hucc_launch.common.files import LockedError, read_tail, retrying, write_text
 from hucc_launch.common.machine import out_of_memory_kills
 from hucc_launch.common.signals import STOP_SIGNALS
 from hucc_launch.folders.record import Cause, Event, Record, State, cause_in
@@ -48,7 +48,7 @@ def record_exit(child: Child, code: int, is_excused: bool) -> Record | None:
     `code` is negative for a signal. A stop that `is_excused` does not count as a timeout.
     """
     work, run = child.work, child.work.run
-    (run.path / "run.json").stat()  # raises for a deleted folder, which locking would recreate
+    retrying((run.path / "run.json").stat)  # raises for a deleted folder, which locking would make
     with contextlib.suppress(LockedError), run.owned(wait_s=5):
         record = run.record()
         if record.job != work.ticket or record.state in (State.DONE, State.PRUNED, State.CANCELLED):
