@@ -33,7 +33,8 @@ def effects(
     Ranks keep one extreme trial from deciding the result. `configs` holds each trial's values.
     """
     y = np.asarray(scores, np.float64)
-    ranks = np.sign(y[:, None] - y).sum(1)
+    ordered = np.sort(y)
+    ranks = (ordered.searchsorted(y) + ordered.searchsorted(y, "right") - len(y)).astype(float)
     columns = list(zip(*configs, strict=True))
     affordable = (len(y) - 3) // _TRIALS_PER_TERM // len(space)  # terms for each key
     knots = min(max(affordable - 2, 0), _MAX_KNOTS)

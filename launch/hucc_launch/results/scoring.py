@@ -84,8 +84,8 @@ def _common_end(runs: Sequence[Run], metric: str) -> float:
     """Returns the step at which the smallest budget ends, or the last one that any run reached."""
     reached: dict[float, float] = {}
     for run in runs:
-        budget = next(iter(run.record.budget.values()), None)
-        budget = budget if isinstance(budget, int | float) else math.inf
+        steps = next(iter(run.record.budget.values()), None)  # the first budget counts steps
+        budget = steps if isinstance(steps, int | float) else math.inf
         step = run.curves.last_row(metric)["step"]
         reached[budget] = max(step, reached.get(budget, step))
     return min(max(reached.values()), *(max(pair) for pair in reached.items()))
