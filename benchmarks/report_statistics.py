@@ -16,7 +16,7 @@ from report_cost import add_run
 from scipy import stats
 
 from hucc_launch.results.effects import effects
-from hucc_launch.results.estimates import estimate, worse_than_first
+from hucc_launch.results.estimates import Moments, estimate, worse_than_first
 from hucc_launch.results.report import Report
 from hucc_launch.results.scoring import Scoring
 from hucc_launch.results.series import Floats
@@ -43,9 +43,13 @@ def best_first(sweeps: Floats) -> Any:
     return np.take_along_axis(sweeps, np.argsort(-sweeps.mean(2))[..., None], 1)
 
 
+def our_test(scores: Floats) -> Sequence[bool]:
+    return worse_than_first([Moments.of(each) for each in scores])[1:]
+
+
 def false_verdicts(draw: Draw, configs: int, seeds: int) -> float:
     ranked = best_first(draw((SWEEPS, configs, seeds)))
-    return float(np.mean([any(worse_than_first(each)) for each in ranked]))
+    return float(np.mean([any(our_test(each)) for each in ranked]))
 
 
 def welch_holm(scores: Floats) -> Sequence[bool]:
@@ -75,7 +79,7 @@ def beside_textbook_tests() -> list[list[str]]:
     equal = [rng.normal(size=shape), unequal, KINDS["two peaks (a fifth fail)"][0](shape)]
     unlike = [rng.normal(gap * leads, size=shape) for gap in (4, 8)]
     tests: dict[str, Callable[[Any], Sequence[bool]]] = {
-        "hucc's verdict": lambda scores: worse_than_first(scores)[1:],
+        "hucc's verdict": our_test,
         "Welch's, with Holm's correction": welch_holm,
         "Tukey's": tukey,
     }

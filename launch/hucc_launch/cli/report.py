@@ -7,7 +7,7 @@ from pathlib import Path
 from hucc_launch.cli.parser import Parser
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.text import PROGRAM, printable
-from hucc_launch.results.exports import aggregate_rows, latex_table, result_row, write_csv
+from hucc_launch.results.exports import aggregate_rows, latex_table, result_rows, write_csv
 from hucc_launch.results.report import Report, scoring_for
 from hucc_launch.results.sweep_view import SweepView
 from hucc_launch.results.verdicts import cautions
@@ -62,13 +62,11 @@ def _parser() -> Parser:
 
 def _print_json(report: Report, is_aggregate: bool) -> None:
     if is_aggregate and report.overall:
-        rows = aggregate_rows(report.overall)
+        rows = aggregate_rows(report)
         for note in report.overall.notes:
             print(printable(f"note: {note}"), file=sys.stderr)
     else:
-        every = [result for ranking in report.rankings for result in ranking.results]
-        every.sort(key=lambda result: (not result.is_confirmed, not result.decisive.estimate))
-        rows = [result_row(result) for result in every]
+        rows = list(result_rows(report))
     print(json.dumps(rows, default=str))
 
 

@@ -79,5 +79,12 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(cells).rstrip() for cells in zip(*padded, strict=True))
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+def number(value: float, digits: int = 4) -> str:
+    """Shows `digits` significant digits, and all of the whole part unless that is huge."""
+    is_whole = 10 ** (digits - 1) <= abs(value) < 1e12
+    return f"{value:,.0f}" if is_whole else f"{value:,.{digits}g}"
+
+
+def digits_to_tell(low: float, high: float) -> int:
+    """Returns the digits with which `number` shows the ends of an interval as different."""
+    return next((n for n in range(4, 17) if number(low, n) != number(high, n)), 17)

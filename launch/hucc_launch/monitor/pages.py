@@ -51,7 +51,7 @@ class Pages:
 
     def __init__(self, view: SweepView, env: str, earlier: "Pages | None" = None) -> None:
         self._view, self._env, self._scoring = view, env, Scoring(*view.objective)
-        self._report = Report(view, self._scoring, aggregates=False)
+        self._report = Report(view, self._scoring)
         self._configs = {run: config for config in view.configs for run in config.all_runs}
         self.drawn = {
             task: [run for config in configs for run in config.drawn_runs]

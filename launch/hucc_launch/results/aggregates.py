@@ -3,44 +3,86 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from hucc_launch.common.text import listed, number
-from hucc_launch.results.ranking import Ranking, Result
+from hucc_launch.results.estimates import Moments, are_equal
+from hucc_launch.results.ranking import Ranking, Result, Sample
 from hucc_launch.results.scale import Scale, read_scale
 from hucc_launch.results.series import Floats
+from hucc_launch.results.standings import Entrant, Standing, compare
 from hucc_launch.results.sweep_view import Config
 
-_RESAMPLES, _FEWEST_RESAMPLES = 20_000, 1000
-_MAX_DRAWS = 2e7  # over all configs, so that a large sweep stays quick
-# With fewer seeds than this, the stratified bootstrap's interval is too narrow.
-_ENOUGH_SEEDS = 10
+_FAILED, _PRUNED, _UNCONFIRMED = "failed", "pruned", "not confirmed"
 
 
-@dataclass
+class Cell(NamedTuple):
+    """A config on one task."""
+
+    sample: Sample  # the runs that the aggregate takes
+    lack: str = ""  # why it has no scores
+
+    @property
+    def mean(self) -> float | None:
+        return self.sample.estimate.mean if self.sample.estimate else None
+
+
 class Overall:
-    """One config over all tasks. It has an IQM only if it has a score on each."""
+    """One config over all tasks. It has an IQM only if it has a score on each.
 
-    config: Config  # that of one task, for its shared values and its name
-    means: dict[str, float | None]  # not normalised
-    normalised: list[Floats]  # for each task, or empty
-    iqm: float | None = None
-    low: float | None = None
-    high: float | None = None
+    Attributes:
+        config: That of one task, for its shared values and its name.
+        normalised: Its scores on each task that the scale has, or empty.
+    """
+
+    def __init__(self, config: Config, cells: Mapping[str, Cell], scale: Scale) -> None:
+        self.config, self.cells = config, cells
+        self.normalised: list[Floats] = []
+        self.iqm: float | None = None
+        self.low: float | None = None
+        self.high: float | None = None
+        lacks, moments = {cell.lack for cell in cells.values()} - {""}, None
+        if not (lacks or scale):
+            moments = Moments(min(len(cell.sample.scores) for cell in cells.values()), 0, 0)
+        elif not lacks:
+            self.normalised = [_normalised(cells[t].sample.scores, *scale[t]) for t in scale]
+            self.iqm, moments = interquartile_mean(self.normalised), _moments(self.normalised)
+            if (half := moments.margin) is not None:
+                self.low = min(self.iqm, moments.mean) - half
+                self.high = max(self.iqm, moments.mean) + half
+        # A run that failed has no score, but it loses to any run that has one.
+        self._outcomes = [
+            np.append(scores, [-math.inf] * cells[task].sample.failed)
+            for task, scores in zip(scale, self.normalised, strict=False)
+        ]
+        failed = sum(cell.sample.failed for cell in cells.values())
+        tried = failed + sum(len(cell.sample.scores) for cell in cells.values())
+        was_dropped = _PRUNED in lacks or all(c.lack == _UNCONFIRMED for c in cells.values())
+        standing = Standing.FAILED if _FAILED in lacks else Standing.UNSCORED
+        self.entrant = Entrant(config, moments, failed, tried, (), was_dropped, standing)
+
+    def shown(self, decimals: int) -> list[str]:
+        """Returns the IQM and its interval's ends, with more decimals if those would look equal."""
+        if self.low is not None and self.high is not None:
+            decimals = max(decimals, -math.floor(math.log10(self.high - self.low)))
+        return [
+            "" if value is None else f"{value:.{decimals}f}" if abs(value) < 1e6 else number(value)
+            for value in (self.iqm, self.low, self.high)
+        ]
 
     def improvement_over(self, other: "Overall") -> float | None:
         """Returns the chance that a run beats one of the other's, on a random task."""
         if not (self.normalised and other.normalised):
             return None
-        pairs = zip(self.normalised, other.normalised, strict=True)
-        return float(np.mean([(1 + np.sign(x[:, None] - y).mean()) / 2 for x, y in pairs]))
+        pairs = [(x[:, None], y) for x, y in zip(self._outcomes, other._outcomes, strict=True)]
+        return float(np.mean([((x > y).mean() + (x >= y).mean()) / 2 for x, y in pairs]))
 
     def profile(self, thresholds: Floats) -> Floats:
         """Returns the share of runs that score above each threshold."""
-        shares: Floats = np.mean([(x[:, None] > thresholds).mean(0) for x in self.normalised], 0)
+        shares: Floats = np.mean([(x[:, None] > thresholds).mean(0) for x in self._outcomes], 0)
         return shares
 
 
@@ -49,89 +91,120 @@ class Aggregate:
 
     Attributes:
         rows: Best first, and then those without an IQM.
+        is_fresh: Whether the scores are those of the confirmation.
         notes: What the reader must know about the numbers.
     """
 
     def __init__(self, rankings: Sequence[Ranking], scale_file: Path | None) -> None:
-        self.notes: list[str] = []
-        samples = self._samples(rankings)
-        scale = self._scale(rankings, samples, scale_file)
-        rows: dict[int, Overall] = {}
-        tasks = [str(ranking.task) for ranking in rankings]
-        for task, ranking in zip(tasks, rankings, strict=True):
+        self.rankings, self.notes = rankings, list[str]()
+        self.is_fresh = self._can_take_fresh_seeds()
+        absent = {str(ranking.task): Cell(Sample(), "not run") for ranking in rankings}
+        found: dict[int, tuple[Config, dict[str, Cell]]] = {}
+        for ranking in rankings:
             for result in ranking.results:
-                config, (low, high) = result.config, scale[task]
-                row = rows.setdefault(config.number, Overall(config, dict.fromkeys(tasks), []))
-                if scores := samples.get(result):
-                    row.means[task] = float(np.mean(scores))
-                    row.normalised.append((np.array(scores) - low) / ((high - low) or 1))
-        draws = sum(map(len, samples.values()))
-        resamples = int(np.clip(_MAX_DRAWS / max(1, draws), _FEWEST_RESAMPLES, _RESAMPLES))
-        for row in rows.values():
-            if len(row.normalised) < len(tasks):
-                row.normalised = []
-                continue
-            row.iqm = float(interquartile_mean([scores[None] for scores in row.normalised])[0])
-            if min(map(len, row.normalised)) > 1:
-                row.low, row.high = _interval(row.normalised, resamples)
-        self.rows = sorted(rows.values(), key=lambda row: math.inf if row.iqm is None else -row.iqm)
+                _, cells = found.setdefault(result.config.number, (result.config, dict(absent)))
+                cells[str(ranking.task)] = self._cell(result, ranking)
+        scale = self._scale([cells for _, cells in found.values()], scale_file)
+        self.rows = [Overall(config, cells, scale) for config, cells in found.values()]
+        self.rows.sort(key=lambda row: (*row.entrant.order[:-1], -(row.iqm or 0)))
+        compare([row.entrant for row in self.rows])
         self.complete = [row for row in self.rows if row.normalised]
-        if lacking := [row.config.label for row in self.rows if not row.normalised]:
-            self.notes.append(
-                f"These have no IQM, because a task is missing or was pruned: {listed(lacking, 3)}."
-            )
-        if any(len(scores) < _ENOUGH_SEEDS for row in self.rows for scores in row.normalised):
-            self.notes.append(
-                f"With fewer than {_ENOUGH_SEEDS} seeds, the IQM's interval is too narrow."
-            )
+        if any(row.entrant.failed for row in self.complete):
+            self.notes.append("The IQM and the means are over the runs that have a score.")
 
-    def _samples(self, rankings: Sequence[Ranking]) -> dict[Result, list[float]]:
-        """Returns the scores to aggregate: all from fresh seeds, or all from the sweep's."""
-        finalists = [each for ranking in rankings for each in ranking.finalists]
-        counts = Counter(each.config.number for each in finalists)
-        if sum(count == len(rankings) for count in counts.values()) < min(2, len(counts)):
-            samples = {each: each.own for ranking in rankings for each in ranking.results}
+    def _can_take_fresh_seeds(self) -> bool:
+        if not any(ranking.confirmed for ranking in self.rankings):
+            return False
+        finalists = (each for ranking in self.rankings for each in ranking.finalists)
+        counts = Counter(each.config.number for each in finalists if not each.is_challenger)
+        everywhere = sum(count == len(self.rankings) for count in counts.values())
+        source = "the fresh seeds, so a config needs those on every task"
+        if not (is_enough := everywhere >= min(2, len(counts))):
             source = "the sweep's own seeds: too few configs have fresh ones on every task"
-        else:
-            samples = {each: each.decisive for each in finalists}
-            source = "the fresh seeds, so a config needs those on every task"
-        if any(ranking.confirmed for ranking in rankings):
-            self.notes.append(f"The IQM is from {source}.")
-        return {each: sample.counted for each, sample in samples.items() if not each.pruned}
+        self.notes.append(f"The IQM is from {source}.")
+        return is_enough
 
-    def _scale(
-        self, rankings: Sequence[Ranking], samples: Mapping[Result, list[float]], file: Path | None
-    ) -> Scale:
+    def _cell(self, result: Result, ranking: Ranking) -> Cell:
+        sample = result.decisive if self.is_fresh else result.own
+        if result.pruned:
+            return Cell(Sample(), _PRUNED)
+        if sample.failed and not sample.scores:
+            return Cell(sample, _FAILED)
+        if self.is_fresh and ranking.confirmed and not result.is_finalist:
+            return Cell(Sample(), _UNCONFIRMED)
+        if all(run.state.is_final for run in result.config.all_runs):
+            return Cell(sample, "" if sample.scores else "no score")
+        return Cell(sample, "" if sample.scores else "unfinished")
+
+    def _scale(self, rows: Sequence[Mapping[str, Cell]], file: Path | None) -> Scale:
+        directions = {str(each.task): each.scoring.maximize for each in self.rankings}
         if file:
             self.notes.append(f"Scores are normalised by {file.name}.")
-            return read_scale(file, {str(each.task): each.scoring.maximize for each in rankings})
-        scale = {}
-        for ranking in rankings:
-            scores = [score for each in ranking.results for score in samples.get(each, ())] or [0]
+            ends = read_scale(file, directions)
+            return {task: ends[task] for task in directions}
+        scale, level = {}, []
+        for task, maximize in directions.items():
+            if not (scores := [score for row in rows for score in row[task].sample.scores]):
+                continue
             low, high = min(scores), max(scores)
-            scale[str(ranking.task)] = (low, high) if ranking.scoring.maximize else (high, low)
-        ranges = [f"{task} {number(low)} to {number(high)}" for task, (low, high) in scale.items()]
-        self.notes.append(
-            "Scores are normalised so that each task's worst run here is 0 and its best is 1: "
-            f"{listed(ranges)}. That depends on which runs are here, so for a paper, give --scale."
-        )
+            if are_equal(low, high):
+                level.append(f"{task} {number(low)}")
+            else:
+                scale[task] = (low, high) if maximize else (high, low)
+        if ranges := [f"{t} {number(low)} to {number(high)}" for t, (low, high) in scale.items()]:
+            self.notes.append(
+                "Scores are normalised so that each task's worst run here is 0 and its best is 1: "
+                f"{listed(ranges)}. That depends on which runs are here, so for a paper, give "
+                "--scale."
+            )
+        if level:
+            self.notes.append(
+                "A task on which every run has the same score is left out of the IQM, unless "
+                f"--scale says what that score is worth: {listed(level)}."
+            )
         return scale
 
 
-def interquartile_mean(tasks: Sequence[Floats]) -> Floats:
-    """Returns the IQM of each row. Each task is an array [rows, seeds], and has the same weight."""
-    scores = np.concatenate(tasks, 1)
-    weights = np.concatenate([np.full(t.shape[1], 1 / t.shape[1] / len(tasks)) for t in tasks])
-    order = scores.argsort(1)
-    cut = scores.shape[1] // 4 / scores.shape[1]
-    kept = np.diff(weights[order].cumsum(1).clip(cut, 1 - cut), prepend=cut)
-    means: Floats = (np.take_along_axis(scores, order, 1) * kept).sum(1) / kept.sum(1)
-    return means
+def _normalised(scores: Sequence[float], low: float, high: float) -> Floats:
+    return (np.array(scores) / 2 - low / 2) / (high / 2 - low / 2)  # halves cannot overflow
 
 
-def _interval(tasks: Sequence[Floats], resamples: int) -> tuple[float, float]:
-    """Returns a 95% percentile interval, from resampling each task's seeds separately."""
-    rng = np.random.default_rng(0)
-    means = interquartile_mean([rng.choice(each, (resamples, len(each))) for each in tasks])
-    low, high = np.quantile(means, [0.025, 0.975])
-    return float(low), float(high)
+def interquartile_mean(tasks: Sequence[Floats]) -> float:
+    """Drops a quarter of the runs at each end, rounded down. Each task has the same weight."""
+    count = sum(map(len, tasks))
+    return _trimmed_mean(*_pooled(tasks), cut=count // 4 / count)
+
+
+def _pooled(tasks: Sequence[Floats]) -> tuple[Floats, Floats]:
+    """Returns all scores in ascending order, and their weights."""
+    scores = np.concatenate(tasks)
+    weights = np.concatenate([np.full(len(each), 1 / len(each) / len(tasks)) for each in tasks])
+    order = scores.argsort()
+    return scores[order], weights[order]
+
+
+def _trimmed_mean(scores: Floats, weights: Floats, cut: float) -> float:
+    kept = np.diff(weights.cumsum().clip(cut, 1 - cut), prepend=cut)
+    kept[kept < 1e-12] = 0  # a rounding error would let in a score that has blown up
+    return float((scores * kept).sum() / kept.sum())
+
+
+def _moments(tasks: Sequence[Floats]) -> Moments:
+    """Returns the mean of the exact middle half, as a sample that has the same standard error.
+
+    The error is Tukey and McLaughlin's, from each task's scores clipped to the quartiles of all.
+    Its degrees of freedom are Satterthwaite's. A percentile bootstrap would be too narrow with few
+    seeds. See benchmarks/report_statistics.py.
+    """
+    scores, weights = _pooled(tasks)
+    mean, fewest = _trimmed_mean(scores, weights, cut=0.25), min(map(len, tasks))
+    # With equal weights, the i-th of n scores stands at i / (n + 1).
+    places = ((weights.cumsum() - weights / 2) * len(scores) + 0.5) / (len(scores) + 1)
+    low, high = np.interp([0.25, 0.75], places, scores)
+    clipped = [Moments.of(each.clip(low, high).tolist()) for each in tasks]
+    errors = [2 * each.spread / each.size**0.5 / len(tasks) for each in clipped]
+    if fewest < 2 or not (error := math.hypot(*errors)):
+        return Moments(fewest, mean, 0)
+    pairs = zip(errors, clipped, strict=True)
+    size = 1 + 1 / sum((own / error) ** 4 / (each.size - 1) for own, each in pairs)
+    return Moments(size, mean, error * size**0.5)

@@ -1,61 +1,86 @@
-"""Statistics over seeds: intervals, tests between configs, and bands around curves.
+"""Statistics over seeds: intervals, and tests between configs.
 
 The distributions come from scipy.special. Importing scipy.stats takes four times as long, 0.85 s,
-which would more than double the time of a small report.
+which would more than double the time of a small report. No score is squared, since one that has
+blown up to 1e300 would overflow.
 """
 
 import math
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from hucc_launch.results.series import MOST_POINTS, Floats, Points
+from hucc_launch.results.series import Floats
 
-_ALPHA, _POWER = 0.05, 0.8
-Samples = Sequence[Sequence[float]]  # each config's scores, at least two, with the best first
+ALPHA, _POWER = 0.05, 0.8
+_ROUNDING = 1e-12  # numbers that differ by this share of their size are equal
 
 
 class Estimate(NamedTuple):
     mean: float
     iqm: float
-    ci_low: float | None  # the confidence interval is for the mean, and needs two seeds
+    ci_low: float | None  # the confidence interval is for the mean, and needs scores that differ
     ci_high: float | None
 
 
-class Band(NamedTuple):
-    steps: Floats
-    mean: Floats
-    low: Floats  # the minimum over seeds
-    high: Floats
+class Moments(NamedTuple):
+    """What a t-test needs to know of a sample."""
+
+    size: float
+    mean: float
+    spread: float  # the standard deviation
+
+    @classmethod
+    def of(cls, scores: Sequence[float]) -> "Moments":
+        halves = [float(score) / 2 for score in scores]  # whose spread is always finite
+        spread = 0 if are_equal(min(halves), max(halves)) else statistics.stdev(halves)
+        return cls(len(halves), 2 * statistics.mean(halves), 2 * spread)
+
+    @property
+    def margin(self) -> float | None:
+        """Half the width of Student's 95% interval. Scores that are all equal give no interval."""
+        if not self.spread:
+            return None
+        from scipy import special  # only now, as a run that streams its own curves may lack SciPy
+
+        half = float(special.stdtrit(self.size - 1, 1 - ALPHA / 2)) * self.spread / self.size**0.5
+        return half if math.isfinite(abs(self.mean) + half) else None
+
+
+def are_equal(first: float, second: float) -> bool:
+    return math.isclose(first, second, rel_tol=_ROUNDING)
 
 
 def estimate(scores: Sequence[float]) -> Estimate:
     """Returns the mean, the interquartile mean and Student's 95% interval."""
-    ordered, count = np.sort(np.asarray(scores, np.float64)), len(scores)
-    rounding = 1e-14 * np.abs(ordered).max()  # the rounding error of scores that sum to zero
-    found = ordered.mean(), ordered[count // 4 : count - count // 4].mean()
-    mean, iqm = (0.0 if abs(value) < rounding else float(value) for value in found)
-    if count < 2:
+    ordered, cut, moments = sorted(map(float, scores)), len(scores) // 4, Moments.of(scores)
+    middle = ordered[cut : len(ordered) - cut]
+    mean, iqm = _or_zero(moments.mean, ordered), _or_zero(statistics.mean(middle), middle)
+    if (half := moments.margin) is None:
         return Estimate(mean, iqm, None, None)
-    from scipy import special  # only now, as a run that streams its own curves may lack SciPy
-
-    half = float(special.stdtrit(count - 1, 1 - _ALPHA / 2) * ordered.std(ddof=1) / count**0.5)
     return Estimate(mean, iqm, mean - half, mean + half)
 
 
-def p_values(samples: Samples) -> list[float | None]:
+def _or_zero(mean: float, scores: Sequence[float]) -> float:
+    """Drops the rounding error of scores that sum to zero."""
+    return 0.0 if abs(mean) < 1e-14 * max(map(abs, scores)) else mean
+
+
+def p_values(samples: Sequence[Moments]) -> list[float | None]:
     """Returns Welch's two-sided p against the first, with Bonferroni's correction for all pairs.
 
     It is None for the first itself, and where neither sample has any spread.
     """
-    n, gap, variance = _moments(samples)
-    corrected = math.comb(len(samples), 2) * 2 * _welch(n, abs(gap), variance)
+    n, gap, spread = _columns(samples)
+    corrected = math.comb(len(samples), 2) * 2 * _welch(n, abs(gap), spread)
     return [None, *(None if math.isnan(p) else min(1.0, p) for p in corrected[1:].tolist())]
 
 
-def worse_than_first(samples: Samples) -> list[bool]:
-    """Returns which samples have a lower mean than the first.
+@np.errstate(over="ignore")
+def worse_than_first(samples: Sequence[Moments]) -> list[bool]:
+    """Returns which samples have a lower mean than the first. Each has at least two scores.
 
     The first was picked as the best, so with m samples, the level is divided among all m (m - 1)
     ordered pairs. As in Holm's method, the clearest loser is dropped, and the rest are retested.
@@ -68,77 +93,62 @@ def worse_than_first(samples: Samples) -> list[bool]:
     correction misses two thirds of the gaps of eight standard deviations, and if the spreads
     differ, Tukey's gives a false verdict in a third of sweeps. See benchmarks/report_statistics.py.
     """
-    n, gap, variance = _moments(samples)
-    squares, inverse, freedom = (n - 1) * variance, 1 / n + 1 / n[0], n + n[0] - 2
-    student = _t_test(gap, (squares + squares[0]) / freedom * inverse, freedom)
+    n, gap, spread = _columns(samples)
+    norms, to_error, freedom = np.sqrt(n - 1) * spread, np.sqrt(1 / n + 1 / n[0]), n + n[0] - 2
+    student = _t_test(gap, np.hypot(norms, norms[0]) / np.sqrt(freedom) * to_error, freedom)
     # Scores without any spread show a difference only if there are three on each side.
     without_spread = np.where(np.minimum(n, n[0]) > 2, 0, 1)
-    alone = np.maximum(_welch(n, gap, variance), student)
-    alone = np.where(variance + variance[0] > 0, alone, without_spread)
+    alone = np.maximum(_welch(n, gap, spread), student)
+    alone = np.where(spread + spread[0] > 0, alone, without_spread)
     left = np.ones(len(samples), bool)
     while (m := left.sum()) > 1:
         p = alone
         if m > 2:
             degrees = (n - 1)[left].sum()
-            largest = np.maximum(variance, max(squares[left].sum() / degrees, variance[0]))
-            pooled = np.where(largest > 0, _t_test(gap, largest * inverse, degrees), without_spread)
-            p = 2 * np.minimum(alone, pooled)
+            common = np.hypot.reduce(norms[left]) / np.sqrt(degrees)
+            largest = np.maximum(spread, max(common, spread[0]))
+            pooled = _t_test(gap, largest * to_error, degrees)
+            p = 2 * np.minimum(alone, np.where(largest > 0, pooled, without_spread))
         p = np.where(left & (gap > 0), p, math.inf)
-        if p.min() > _ALPHA / (m * (m - 1)):
+        if p.min() > ALPHA / (m * (m - 1)):
             break
         left[p.argmin()] = False
     return [not each for each in left]
 
 
-def _moments(samples: Samples) -> tuple[Floats, Floats, Floats]:
-    """Returns each sample's size, how far its mean lies below the first's, and its variance."""
-    means = np.array([np.mean(each) for each in samples])
-    variance = np.array([np.var(each, ddof=1) if np.ptp(each) else 0.0 for each in samples])
-    return np.array([len(each) for each in samples], float), means[0] - means, variance
+def _columns(samples: Sequence[Moments]) -> tuple[Floats, Floats, Floats]:
+    """Returns each sample's size, how far its mean lies below the first's, and its spread."""
+    best = samples[0].mean
+    rows = [(n, 0 if are_equal(best, mean) else best - mean, spread) for n, mean, spread in samples]
+    n, gap, spread = np.array(rows, float).T
+    return n, gap, spread
 
 
-@np.errstate(divide="ignore", invalid="ignore")
-def _welch(n: Floats, gap: Floats, variance: Floats) -> Floats:
-    squared_error = variance / n + variance[0] / n[0]
-    share = variance / n / squared_error
-    return _t_test(gap, squared_error, 1 / (share**2 / (n - 1) + (1 - share) ** 2 / (n[0] - 1)))
+@np.errstate(all="ignore")
+def _welch(n: Floats, gap: Floats, spread: Floats) -> Floats:
+    own = spread / np.sqrt(n)
+    error = np.hypot(own, own[0])
+    share = (own / error) ** 2
+    return _t_test(gap, error, 1 / (share**2 / (n - 1) + (1 - share) ** 2 / (n[0] - 1)))
 
 
-@np.errstate(divide="ignore", invalid="ignore")
-def _t_test(gap: Floats, squared_error: Floats, freedom: Floats | float) -> Floats:
+@np.errstate(all="ignore")
+def _t_test(gap: Floats, error: Floats, freedom: Floats | float) -> Floats:
     """Returns the one-sided p."""
     from scipy import special
 
-    return np.asarray(special.stdtr(freedom, -gap / np.sqrt(squared_error)))
+    return np.asarray(special.stdtr(freedom, -gap / error))
 
 
-def seeds_to_separate(best: Sequence[float], other: Sequence[float], configs: int) -> float:
+def seeds_to_separate(best: Moments, other: Moments, configs: int) -> float:
     """Returns about how many seeds each would need for a verdict, if the gap is what it seems."""
     from scipy import special
 
-    gap, spread = np.mean(best) - np.mean(other), np.var(best, ddof=1) + np.var(other, ddof=1)
-    if not gap:
+    gap, spread = abs(best.mean - other.mean), math.hypot(best.spread, other.spread)
+    if gap <= spread * _ROUNDING or math.isinf(spread):
         return math.inf
-    level = _ALPHA / (configs * (configs - 1)) / (2 if configs > 2 else 1)
+    level = ALPHA / (configs * (configs - 1)) / (2 if configs > 2 else 1)
     z = special.ndtri(1 - level)
     # The last term corrects the normal approximation for few degrees of freedom (Guenther, 1981).
-    needed = math.ceil((z + special.ndtri(_POWER)) ** 2 * spread / gap**2 + z**2 / 4)
-    return int(max(needed, min(len(best), len(other)) + 1))
-
-
-def band(curves: Sequence[Points], most_points: int = MOST_POINTS) -> Band | None:
-    """Returns the mean and range of the curves, interpolated to common steps.
-
-    A curve counts only between its own first and last steps.
-    """
-    if not (curves := [curve for curve in curves if len(curve[0])]):
-        return None
-    steps = np.unique(np.concatenate([np.asarray(each, np.float64) for each, _ in curves]))
-    # Seeds' first points are often a few steps apart, which would draw a spike.
-    all_begun = max(each[0] for each, _ in curves)
-    if all_begun - steps[0] < 0.01 * (steps[-1] - steps[0]):
-        steps = steps[steps >= all_begun]
-    if len(steps) > most_points:
-        steps = steps[np.linspace(0, len(steps) - 1, most_points).round().astype(int)]
-    values = np.array([np.interp(steps, *curve, left=np.nan, right=np.nan) for curve in curves])
-    return Band(steps, np.nanmean(values, 0), np.nanmin(values, 0), np.nanmax(values, 0))
+    needed = math.ceil(((z + special.ndtri(_POWER)) * (spread / gap)) ** 2 + z**2 / 4)
+    return int(max(needed, min(best.size, other.size) + 1))

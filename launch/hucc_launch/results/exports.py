@@ -2,14 +2,17 @@
 
 import csv
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from hucc_launch.common.text import number, printable, shown
-from hucc_launch.results.aggregates import Aggregate, Overall
+from hucc_launch.common.text import digits_to_tell, number, printable, shown
+from hucc_launch.results.aggregates import Overall
 from hucc_launch.results.estimates import Estimate
 from hucc_launch.results.ranking import Result, Sample
 from hucc_launch.results.report import Report
+from hucc_launch.results.standings import Entrant
+from hucc_launch.results.verdicts import Claim, Verdict
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _CONFIRMED = ("seeds", "mean", "ci_low", "ci_high")
@@ -23,19 +26,24 @@ _LATEX = {
 }
 
 
-def result_row(result: Result) -> dict[str, Any]:
-    fresh = _summary(result.fresh)
-    return {
-        "config": result.config.values,
-        **_summary(result.own),
-        "tied": result.tied,
-        "p": result.p,
-        "pruned": result.pruned,
-        "failed": result.own.failed,
-        "left_out": result.left_out,
-        "scores": result.own.scores,
-        "confirmed": {key: fresh[key] for key in _CONFIRMED} if result.is_confirmed else None,
-    }
+def result_rows(report: Report) -> Iterator[dict[str, Any]]:
+    """Yields a row for each config and task: the confirmed first, and the unscored last."""
+    every = [result for ranking in report.rankings for result in ranking.results]
+    every.sort(key=lambda result: (not result.is_finalist, not result.decisive.estimate))
+    for result in every:
+        fresh = _summary(result.fresh)
+        yield {
+            "config": result.config.values,
+            **_summary(result.own),
+            "tied": result.entrant.tied,
+            "p": result.entrant.p,
+            "pruned": result.pruned,
+            "failed": result.own.failed,
+            "left_out": list(map(str, result.left_out)),
+            "best": result.config is report.task_verdicts[result.config.task].winner,
+            "scores": result.own.scores,
+            "confirmed": {key: fresh[key] for key in _CONFIRMED} if result.fresh.scores else None,
+        }
 
 
 def _summary(sample: Sample) -> dict[str, Any]:
@@ -43,14 +51,19 @@ def _summary(sample: Sample) -> dict[str, Any]:
     return {"seeds": len(sample.scores), **numbers}
 
 
-def aggregate_rows(overall: Aggregate) -> list[dict[str, Any]]:
+def aggregate_rows(report: Report) -> list[dict[str, Any]]:
+    rows, winner = report.overall.rows if report.overall else [], report.verdict.winner
     return [
         {
             "config": row.config.shared,
-            **{"iqm": row.iqm, "iqm_low": row.low, "iqm_high": row.high, "tasks": row.means},
-            "improvement": [row.improvement_over(other) for other in overall.rows],
+            **{"iqm": row.iqm, "iqm_low": row.low, "iqm_high": row.high},
+            "tasks": {task: cell.mean for task, cell in row.cells.items()},
+            "improvement": [row.improvement_over(other) for other in rows],
+            "tied": row.entrant.tied,
+            "failed": row.entrant.failed,
+            "best": winner is not None and winner.number == row.config.number,
         }
-        for row in overall.rows
+        for row in rows
     ]
 
 
@@ -58,11 +71,11 @@ def write_csv(report: Report, path: Path) -> None:
     """Writes the JSON's rows, with a byte-order mark so that spreadsheets detect UTF-8."""
     with path.open("w", newline="", encoding="utf-8-sig") as file:
         writer = csv.writer(file)
-        for index, result in enumerate(r for ranking in report.rankings for r in ranking.results):
-            row = result_row(result)
-            row["left_out"] = "; ".join(result.left_out)
+        for index, row in enumerate(result_rows(report)):
+            row["left_out"] = "; ".join(row["left_out"])
             config, confirmed, _ = row.pop("config"), row.pop("confirmed") or {}, row.pop("scores")
             row |= {f"confirmed_{key}": confirmed.get(key) for key in _CONFIRMED}
+            row["best"] = row.pop("best")  # last, so that the other columns keep their places
             if index == 0:
                 writer.writerow(map(_csv_safe, [*config, *row]))
             writer.writerow(map(_csv_safe, [*config.values(), *row.values()]))
@@ -84,18 +97,19 @@ def latex_table(report: Report) -> str:
     by_task = [{each.config.number: each for each in r.finalists} for r in rankings]
     keys = list(report.view.configs[0].shared)
     header = [*map(_latex, keys), *(_latex(r.task or report.scoring.metric) for r in rankings)]
-    rows = []
+    rows, verdicts = [], [report.task_verdicts[ranking.task] for ranking in rankings]
     for each in overall.rows if overall else rankings[0].finalists:
         if any(results := [task.get(each.config.number) for task in by_task]):
             values = (_latex(shown(value)) for value in each.config.shared.values())
-            rows.append([*values, *map(_latex_score, results)])
+            rows.append([*values, *map(_latex_score, results, verdicts)])
             if isinstance(each, Overall):
-                span = "" if each.low is None else f" [{each.low:.2f}, {each.high:.2f}]"
-                rows[-1].append("--" if each.iqm is None else f"${each.iqm:.2f}\\;{span}$")
+                rows[-1].append(_latex_iqm(each, report.verdict))
     seeds = " on fresh seeds" if any(ranking.confirmed for ranking in rankings) else ""
     comments = [
         f"{report.scoring}: the mean{seeds}, with its 95% interval.",
-        "Bold: the best of those with several seeds, and its ties. A dagger: some seeds failed.",
+        "Bold: the best of those with several seeds, and its ties.",
+        "A dagger: some runs failed, and the mean is over the others.",
+        *report.verdict.lines,
     ]
     if overall:
         header.append("IQM")
@@ -113,16 +127,31 @@ def _latex(text: str) -> str:
     return re.sub(r"-(?=-)", "-{}", escaped)  # two hyphens would become a dash
 
 
-def _latex_score(result: Result | None) -> str:
+def _latex_score(result: Result | None, verdict: Verdict) -> str:
     if not (result and (found := result.decisive.estimate)):
-        return "--"
-    text = rf"\mathbf{{{_latex_number(found.mean)}}}" if result.tied else _latex_number(found.mean)
-    if found.ci_high is not None:
-        text += rf" \pm {_latex_number(float(f'{found.ci_high - found.mean:.2g}'))}"
-    if result.decisive.failed:
-        text += r"{}^\dagger"
-    return f"${text}$ (pruned)" if result.pruned else f"${text}$"
+        return "failed" if result and result.decisive.failed else "--"
+    mean, margin = number(found.mean), ""
+    if found.ci_low is not None and found.ci_high is not None:
+        mean = number(found.mean, digits_to_tell(found.ci_low, found.ci_high))
+        margin = rf" \pm {_latex_number(number(float(f'{found.ci_high - found.mean:.2g}')))}"
+    marks = {"pruned": result.pruned, "own seeds": result.is_baseline or result.is_challenger}
+    cell = _latex_cell(mean, margin, result.entrant, verdict)
+    return cell + "".join(f" ({mark})" for mark in marks if marks[mark])
 
 
-def _latex_number(value: float) -> str:
-    return re.sub(r"e\+?(-?)0*(\d+)", r" \\cdot 10^{\1\2}", number(value)).replace(",", "{,}")
+def _latex_iqm(row: Overall, verdict: Verdict) -> str:
+    iqm, low, high = row.shown(decimals=2)
+    span = low and rf"\; [{_latex_number(low)}, {_latex_number(high)}]"
+    return _latex_cell(iqm, span, row.entrant, verdict) if iqm else "--"
+
+
+def _latex_cell(value: str, interval: str, entrant: Entrant, verdict: Verdict) -> str:
+    text = _latex_number(value)
+    if entrant.tied and verdict.claim is not Claim.WAITING:
+        text = rf"\mathbf{{{text}}}"
+    dagger = r"{}^\dagger" if entrant.failed else ""
+    return f"${text}{interval}{dagger}$"
+
+
+def _latex_number(text: str) -> str:
+    return re.sub(r"e\+?(-?)0*(\d+)", r" \\cdot 10^{\1\2}", text).replace(",", "{,}")

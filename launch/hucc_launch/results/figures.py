@@ -175,7 +175,7 @@ def _aggregate(report: Report) -> Figure:
 def _trials(search: SearchView) -> Figure | None:
     if not (progress := search.progress()):
         return None
-    scoring = Scoring(search.metric, search._sign > 0)
+    scoring = Scoring(search.metric, search.sign > 0)
     seconds, best = np.array(progress).T
     unit, spent = ("hours", seconds / 3600) if seconds[-1] > 7200 else ("minutes", seconds / 60)
     x, y = Axis(f"{search.processor} {unit}"), Axis(f"best {search.metric} so far")

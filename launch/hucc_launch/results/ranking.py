@@ -1,16 +1,33 @@
 """The configs of one task, ranked by their scores over seeds."""
 
+import functools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from hucc_launch.common.rules import UPDATES
-from hucc_launch.folders.record import State
-from hucc_launch.results.estimates import Estimate, estimate, p_values, worse_than_first
+from hucc_launch.folders.record import Cause, State
+from hucc_launch.results.estimates import Estimate, Moments, estimate
 from hucc_launch.results.runs import Run
 from hucc_launch.results.scoring import Scoring
+from hucc_launch.results.standings import Entrant, compare
 from hucc_launch.results.sweep_view import Config
+from hucc_launch.search.definition import FINALISTS
+
+LOST, MISSING = "was lost to the cluster", "missing"
+
+
+class Gap(NamedTuple):
+    """A seed without a score."""
+
+    name: str
+    why: str
+    error: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.why}" + (f" ({self.error})" if self.error else "")
 
 
 @dataclass
@@ -19,69 +36,88 @@ class Sample:
 
     scored: list[Run] = field(default_factory=list)
     scores: list[float] = field(default_factory=list)
-    failed: int = 0  # seeds that failed or diverged
-    left_out: list[str] = field(default_factory=list)  # each seed without a score, and the reason
-    counted: list[float] = field(default_factory=list)  # the scores, and one for each failure
-    estimate: Estimate | None = None
+    failures: list[Run] = field(default_factory=list)  # failed or diverged, by the config's fault
+    left_out: list[Gap] = field(default_factory=list)  # the failures too
 
     @property
-    def mostly_failed(self) -> bool:
-        return self.failed >= max(1, len(self.scores))
+    def failed(self) -> int:
+        return len(self.failures)
+
+    @functools.cached_property
+    def estimate(self) -> Estimate | None:
+        return estimate(self.scores) if self.scores else None
 
     def add(self, run: Run, scoring: Scoring) -> None:
+        error = None
         if not run.status.finished:
-            why = f"{run.state} ({run.status.error})" if run.status.error else run.state
-            if run.state is State.FAILED:
-                self.failed += 1
+            why, error = str(run.state), run.status.error
+            if run.state is State.FAILED and run.status.cause is Cause.CLUSTER:
+                why = LOST
+            elif run.state is State.FAILED:
+                self.failures.append(run)
         elif fault := run.curves.fault():
             why = f"has a metrics.jsonl that {fault}"
         elif run.curves.last_row().get(UPDATES) == 0:
             why = "made no update"
         elif (score := scoring.of(run)) is None:
             why = "has no score"
-        elif math.isnan(score):
+        elif not math.isfinite(score):
             why = "ended in NaN"
-            self.failed += 1
+            self.failures.append(run)
         else:
             self.scored.append(run)
             self.scores.append(score)
             return
         name = run.path.name if run.seed is None else f"seed {run.seed}"
-        self.left_out.append(f"{name} {why}")
+        self.left_out.append(Gap(f"fresh {name}" if run.is_confirmation else name, why, error))
 
 
-@dataclass(eq=False)
 class Result:
-    """One config's row in a ranking."""
+    """One config's row in a ranking.
 
-    config: Config
-    own: Sample  # on the sweep's seeds
-    fresh: Sample  # on those of the confirmation
-    pruned: bool  # if true, the scores are from the step at which it was stopped
-    is_baseline: bool = False  # whether it is from a folder other than those that were confirmed
-    tied: bool | None = None  # with the best; None if it has too few seeds to be tested
-    p: float | None = None  # of its difference from the best
+    Attributes:
+        own, fresh: Its scores on the sweep's seeds, and on those of the confirmation.
+        decisive: The one of those two by which the verdict compares it.
+        pruned: If true, the scores are from the step at which it was stopped.
+        on_own, entrant: How it compares on its own seeds, and on the decisive ones.
+        is_baseline: Whether it is from a folder other than those that were confirmed.
+        is_challenger: Whether it has no fresh seeds, although it outscores a config that has.
+    """
+
+    def __init__(self, config: Config, scoring: Scoring) -> None:
+        self.config, self._sign = config, scoring.sign
+        self.own, self.fresh = Sample(), Sample()
+        for run in config.all_runs:
+            (self.fresh if run.is_confirmation else self.own).add(run, scoring)
+        self.pruned = any(run.state is State.PRUNED for run in config.runs)
+        self.is_baseline = self.is_challenger = False
+        self.decisive = self.own
+        self.entrant = self.on_own = self._entrant([self.own])
+
+    def take_fresh_seeds(self) -> None:
+        """Judges it by its fresh scores. A failure counts on whichever seeds it happened."""
+        self.decisive = self.fresh
+        self.entrant = self._entrant([self.own, self.fresh])
+
+    def _entrant(self, samples: Sequence[Sample]) -> Entrant:
+        scores = [self._sign * score for score in self.decisive.scores]
+        counted = [each for each in samples if each is self.decisive or each.failed]
+        failed = sum(each.failed for each in counted)
+        tried = failed + sum(len(each.scores) for each in counted)
+        moments = Moments.of(scores) if scores else None
+        return Entrant(self.config, moments, failed, tried, scores, self.pruned)
 
     @property
     def is_confirmed(self) -> bool:
-        return bool(self.fresh.scores)
+        return self.decisive is self.fresh
 
     @property
     def is_finalist(self) -> bool:
-        return self.is_confirmed or self.is_baseline
+        return self.is_confirmed or self.is_baseline or self.is_challenger
 
     @property
-    def decisive(self) -> Sample:
-        return self.fresh if self.is_confirmed else self.own
-
-    @property
-    def left_out(self) -> list[str]:
-        return self.own.left_out + [f"fresh {why}" for why in self.fresh.left_out]
-
-    def order(self, sample: Sample, scoring: Scoring) -> tuple[bool, bool, bool, float]:
-        """Returns the key by which the best comes first."""
-        mean = sample.estimate.mean if sample.estimate else 0
-        return not sample.estimate, sample.mostly_failed, self.pruned, -scoring.sign * mean
+    def left_out(self) -> list[Gap]:
+        return self.own.left_out + self.fresh.left_out
 
 
 class Ranking:
@@ -90,71 +126,58 @@ class Ranking:
     Attributes:
         results: Best first: the finalists, the others, the pruned, the mostly failed, and the
             unscored.
-        finalists: Those that the verdict compares: the confirmed and the baselines, or else all.
-        worst: The score that a failed seed counts as.
+        confirmed: Those that are judged on fresh seeds, once any of those has an outcome.
+        finalists: Those that the verdict compares: the confirmed, the baselines and the
+            challengers, or else all.
     """
 
     def __init__(self, task: str | None, configs: Sequence[Config], scoring: Scoring) -> None:
-        scoring = scoring.over(run for config in configs for run in config.all_runs)
-        self.task, self.scoring = task, scoring
-        seeds = _seeds_by_folder(configs)
-        self.results = [_result(config, scoring, seeds) for config in configs]
-        samples = [x for each in self.results for x in (each.own, each.fresh) if x.scores]
-        scores = (score for sample in samples for score in sample.scores)
-        self.worst = min(scores, key=lambda score: scoring.sign * score, default=math.nan)
-        for sample in samples:
-            sample.counted = sample.scores + [self.worst] * sample.failed
-            sample.estimate = estimate(sample.counted)
+        self.task = task
+        self.scoring = scoring.over(run for config in configs for run in config.all_runs)
+        self.results = [Result(config, self.scoring) for config in configs]
+        for result, seed in _missing_seeds(self.results):
+            result.own.left_out.append(Gap(f"seed {seed}", MISSING))
+        self.results.sort(key=lambda each: each.on_own.order)
+        compare([each.on_own for each in self.results])
+        self.finalists = self.results
+        if any(each.fresh.scores or each.fresh.failed for each in self.results):
+            self._choose_finalists()
+            self.results.sort(key=lambda each: (not each.is_finalist, each.entrant.order))
+            self.finalists = [each for each in self.results if each.is_finalist]
+            for each in self.results:
+                each.on_own.p = None  # only the verdict's tests have one
+            compare([each.entrant for each in self.finalists])
+        self.confirmed = [each for each in self.results if each.is_confirmed]
 
-        folders = {run.path.parent for each in self.confirmed for run in each.config.fresh}
+    def _choose_finalists(self) -> None:
+        confirmed = [each for each in self.results if each.config.fresh]
+        folders = _folders(run for each in confirmed for run in each.config.fresh)
+        for each in confirmed:
+            each.take_fresh_seeds()
         for each in self.results:
-            is_elsewhere = folders.isdisjoint(run.path.parent for run in each.config.all_runs)
-            each.is_baseline = bool(folders) and is_elsewhere
-            each.tied = False if len(each.decisive.scores) > 1 else None
-        self.results.sort(key=lambda r: (not r.is_finalist, r.order(r.decisive, scoring)))
-        self.finalists = [each for each in self.results if each.is_finalist] or self.results
-        self._test()
-
-    @property
-    def confirmed(self) -> list[Result]:
-        return [each for each in self.results if each.is_confirmed]
-
-    def _test(self) -> None:
-        """Tests the finalists against the best, and any others on the sweep's own seeds."""
-        if self.confirmed and (own := self._testable({r: r.own for r in self.results})):
-            for each, is_worse in zip(own, worse_than_first([*own.values()]), strict=True):
-                if not each.is_finalist:
-                    each.tied = not is_worse
-        if rivals := self._testable({r: r.decisive for r in self.finalists}):
-            scores = [*rivals.values()]
-            tests = zip(rivals, worse_than_first(scores), p_values(scores), strict=True)
-            for each, is_worse, p in tests:
-                each.tied, each.p = not is_worse, p
-
-    def _testable(self, samples: Mapping[Result, Sample]) -> dict[Result, list[float]]:
-        """Returns the scores that can be tested, with the sign that makes higher better."""
-        return {
-            result: [self.scoring.sign * score for score in sample.counted]
-            for result, sample in samples.items()
-            if len(sample.scores) > 1 and not (result.pruned or sample.mostly_failed)
-        }
+            each.is_baseline = folders.isdisjoint(_folders(each.config.all_runs))
+        # These would be confirmed now: they came later, or the report ranks by another score.
+        eligible = [r for r in self.results if r.own.scores and not (r.own.failed or r.pruned)]
+        last = confirmed[-1].on_own.order
+        for each in [r for r in eligible if not r.is_baseline][:FINALISTS]:
+            is_ahead = each.on_own.order < last or len(confirmed) == 1
+            each.is_challenger = is_ahead and not each.is_confirmed
 
 
-def _seeds_by_folder(configs: Sequence[Config]) -> dict[Path, dict[str, None]]:
-    """Returns the seeds that each folder's configs should all have, in order."""
-    seeds: dict[Path, dict[str, None]] = {}
-    for run in (run for config in configs for run in config.runs):
-        if run.seed is not None and not run.is_member:
-            seeds.setdefault(run.path.parent, {})[run.seed] = None
-    return seeds
+def _folders(runs: Iterable[Run]) -> set[Path]:
+    return {run.path.parent for run in runs}
 
 
-def _result(config: Config, scoring: Scoring, seeds: Mapping[Path, Iterable[str]]) -> Result:
-    own, fresh = Sample(), Sample()
-    for run in config.all_runs:
-        (fresh if run.is_confirmation else own).add(run, scoring)
-    present = {run.seed for run in config.runs}
-    folders = dict.fromkeys(run.path.parent for run in config.runs)
-    expected = dict.fromkeys(seed for folder in folders for seed in seeds.get(folder, ()))
-    own.left_out += [f"seed {seed} missing" for seed in expected if seed not in present]
-    return Result(config, own, fresh, any(run.state is State.PRUNED for run in config.runs))
+def _missing_seeds(results: Sequence[Result]) -> Iterator[tuple[Result, str]]:
+    """Yields the seeds that a config lacks, if it has some of its folder's fullest config's."""
+    folders: dict[Path, dict[Result, dict[str, None]]] = {}
+    for result in results:
+        for run in result.config.runs:
+            if run.seed is not None and not run.is_member:
+                folders.setdefault(run.path.parent, {}).setdefault(result, {})[run.seed] = None
+    for seeds_of in folders.values():
+        fullest = max(seeds_of.values(), key=len)
+        for result, seeds in seeds_of.items():
+            if seeds.keys() < fullest.keys():
+                present = {run.seed for run in result.config.runs}
+                yield from ((result, seed) for seed in fullest if seed not in present)

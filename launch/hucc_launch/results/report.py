@@ -9,14 +9,17 @@ from typing import NamedTuple
 
 from hucc_launch.common.errors import LaunchError, suggest
 from hucc_launch.common.settings import is_cost
-from hucc_launch.common.text import number, printable, shown, table
+from hucc_launch.common.text import counted, digits_to_tell, number, printable, shown, table
 from hucc_launch.folders.record import State
-from hucc_launch.results.aggregates import Aggregate
+from hucc_launch.jobs.failures import failure_lines
+from hucc_launch.results.aggregates import Aggregate, Cell
+from hucc_launch.results.estimates import Estimate
 from hucc_launch.results.labels import COLOURS, STYLES, distinct_styles
 from hucc_launch.results.ranking import Ranking, Result, Sample
 from hucc_launch.results.scoring import Scoring
+from hucc_launch.results.standings import Entrant, Standing
 from hucc_launch.results.sweep_view import Config, SweepView
-from hucc_launch.results.verdicts import gaps, verdict
+from hucc_launch.results.verdicts import Claim, Verdict, gaps, overall_verdict, task_verdict
 
 _MAX_ROWS, _MAX_ROWS_AFTER_CONFIRMATION = 50, 10
 
@@ -39,21 +42,24 @@ class Section(NamedTuple):
 
 
 class Report:
-    """What a view's runs show. Without `aggregates`, it saves the time of their bootstrap.
+    """What a view's runs show.
 
     Attributes:
+        verdict: The one over all tasks, or that of the only task.
         drawn: The configs of each task that get a curve, best first.
         styles: The style of each config that some figure has, by its number.
     """
 
-    def __init__(
-        self, view: SweepView, scoring: Scoring, scale: Path | None = None, aggregates: bool = True
-    ) -> None:
+    def __init__(self, view: SweepView, scoring: Scoring, scale: Path | None = None) -> None:
         if scale and not view.task_keys:
             raise LaunchError("--scale: these runs have no key for the task. Name it with --task.")
         self.view, self.scoring, self.searches = view, scoring, view.searches()
         self.rankings = [Ranking(task, configs, scoring) for task, configs in view.tasks.items()]
-        self.overall = Aggregate(self.rankings, scale) if view.task_keys and aggregates else None
+        self.overall = Aggregate(self.rankings, scale) if view.task_keys else None
+        self.task_verdicts = {r.task: task_verdict(r, self.searches) for r in self.rankings}
+        self.verdict = next(iter(self.task_verdicts.values()), Verdict(Claim.NONE))
+        if self.overall and len(self.rankings) > 1:
+            self.verdict = overall_verdict(self.overall, self.searches)
         self.drawn = {each.task: _drawn(self._leading(each.results)) for each in self.rankings}
         complete = self.overall.complete if self.overall else []
         self.drawn_overall = complete[: len(_drawn([row.config for row in complete]))]
@@ -64,7 +70,7 @@ class Report:
         """Orders configs as their ranking does, but those under way by their latest values."""
 
         def order(result: Result) -> tuple[bool, bool, bool, bool, float]:
-            config, key = result.config, result.order(result.decisive, self.scoring)
+            config, key = result.config, result.entrant.order
             if any(run.state in (State.RUNNING, State.PREEMPTED) for run in config.all_runs):
                 key = False, False, False, -self.scoring.so_far(config.fresh or config.runs)
             return not (result.is_finalist or config.fresh), *key
@@ -72,26 +78,39 @@ class Report:
         return [result.config for result in sorted(results, key=order)]
 
     def sections(self) -> list[Section]:
-        sections = []
-        if self.overall and self.overall.complete:
-            title = f"Over {len(self.rankings)} tasks: the IQM of normalised scores"
-            sections.append(Section(title, _aggregate_table(self.overall), [], self.overall.notes))
+        sections = self._overall_sections()
         for ranking in self.rankings:
             sections += self.task_sections(ranking)
+        if failures := failure_lines([run.status for run in self.view.runs]):
+            sections.append(Section("Failures", None, failures))
         return sections + [Section("", None, search.lines()) for search in self.searches]
+
+    def verdicts(self) -> list[Section]:
+        """Returns the sections that have a verdict, with the one over all tasks first."""
+        firsts = self._overall_sections() + [self.task_sections(r)[0] for r in self.rankings]
+        return [section for section in firsts if section.lines]
+
+    def _overall_sections(self) -> list[Section]:
+        if not self.overall:
+            return []
+        title = f"Over {counted(len(self.rankings), 'task')}: the IQM of normalised scores"
+        lines = self.verdict.lines if len(self.rankings) > 1 else []
+        return [Section(title, _aggregate_table(self.overall), lines, self.overall.notes)]
 
     def task_sections(self, ranking: Ranking) -> list[Section]:
         """Returns a task's sections, of which the first has the verdict."""
         title = f"{ranking.task}: {ranking.scoring}" if ranking.task else str(ranking.scoring)
-        rows = _ranking_table([(each, each.decisive) for each in ranking.finalists], _MAX_ROWS)
+        rows, verdict = _ranking_table(ranking.finalists), self.task_verdicts[ranking.task]
         if not ranking.confirmed:
-            return [Section(title, rows, verdict(ranking), gaps(ranking))]
-        searched = [(each, each.own) for each in ranking.results if not each.is_baseline]
-        searched.sort(key=lambda pair: pair[0].order(pair[1], self.scoring))
-        earlier = _ranking_table(searched, _MAX_ROWS_AFTER_CONFIRMATION, marks_ties=False)
+            return [Section(title, rows, verdict.lines, gaps(ranking))]
+        searched = [each for each in ranking.results if each.is_confirmed or not each.is_finalist]
+        searched.sort(key=lambda each: each.on_own.order)
+        earlier = _ranking_table(searched, is_earlier=True)
         warning = "The scores that chose those configs, which are too high for the best ones"
+        if verdict.claim is not Claim.WAITING and ranking.confirmed[0].fresh.scored:
+            verdict = verdict.adding([self._command(ranking)])
         return [
-            Section(f"{title}, on fresh seeds", rows, [*verdict(ranking), self._command(ranking)]),
+            Section(f"{title}, on fresh seeds", rows, verdict.lines),
             Section(warning, earlier, [], gaps(ranking)),
         ]
 
@@ -134,32 +153,39 @@ def _drawn(configs: list[Config]) -> list[Config]:
     return configs[: len(COLOURS)] if is_search or len(configs) > len(STYLES) else configs
 
 
-def _ranking_table(
-    samples: Sequence[tuple[Result, Sample]], most: int, marks_ties: bool = True
-) -> Table:
-    configs = [result.config for result, _ in samples]
-    has_ties = marks_ties and sum(bool(result.tied) for result, _ in samples) > 1
-    rows = []
-    for place, (result, sample) in enumerate(samples[:most], 1):
-        marks = {
-            "pruned": result.pruned,
-            "tied": has_ties and result.tied,
-            "own seeds": result.is_baseline,
-            f"{sample.failed} failed": sample.failed,
-        }
+def _ranking_table(results: Sequence[Result], is_earlier: bool = False) -> Table:
+    """Lists the verdict's scores, or else the earlier ones that chose the confirmed configs."""
+    configs, rows = [result.config for result in results], []
+    has_ties = sum(bool(result.entrant.tied) for result in results) > 1
+    most = _MAX_ROWS_AFTER_CONFIRMATION if is_earlier else _MAX_ROWS
+    for place, result in enumerate(results[:most], 1):
+        sample = result.own if is_earlier else result.decisive
+        marks = {"pruned": result.pruned, f"{sample.failed} failed": sample.failed}
+        if not is_earlier:
+            is_own = result.is_baseline or result.is_challenger
+            marks = {**_standing(result.entrant, has_ties), "own seeds": is_own, **marks}
         seeds = str(count := len(sample.scores))
         if sample.left_out:
             seeds += f" of {count + len(sample.left_out)}"
-        mean, iqm, low, high = map(_cell, sample.estimate or [None] * 4)
-        row = [str(place), *map(shown, result.config.shared.values()), seeds, mean, iqm]
-        row += [low and f"{low} to {high}", ", ".join(mark for mark in marks if marks[mark])]
+        row = [str(place), *map(shown, result.config.shared.values()), seeds]
+        row += _estimate_cells(sample.estimate) if sample.estimate else ["", "", ""]
+        row.append(", ".join(mark for mark in marks if marks[mark]))
         rows.append([*row, _median(sample, "step", ",.0f"), _median(sample, "time", ",.1f")])
     columns = "seeds", "mean", "IQM", "95% interval", "", "steps", "seconds"
     return Table(["rank", *configs[0].shared, *columns], rows, configs)
 
 
-def _cell(value: float | None) -> str:
-    return "" if value is None else number(value)
+def _standing(entrant: Entrant, has_ties: bool) -> dict[str, int]:
+    is_uncertain = entrant.standing is Standing.UNCERTAIN
+    return {"tied": has_ties and bool(entrant.tied), "uncertain": is_uncertain}
+
+
+def _estimate_cells(found: Estimate) -> list[str]:
+    if found.ci_low is None or found.ci_high is None:
+        return [number(found.mean), number(found.iqm), ""]
+    digits = digits_to_tell(found.ci_low, found.ci_high)
+    mean, iqm, low, high = (number(value or 0, digits) for value in found)
+    return [mean, iqm, f"{low} to {high}"]
 
 
 def _median(sample: Sample, name: str, form: str) -> str:
@@ -169,17 +195,20 @@ def _median(sample: Sample, name: str, form: str) -> str:
 
 
 def _aggregate_table(overall: Aggregate) -> Table:
-    best = overall.rows[0]
-    header = ["rank", *best.config.shared, "IQM", "95% interval", "P(beats the first)", *best.means]
-    rows = [
-        [
-            str(place),
-            *map(shown, row.config.shared.values()),
-            "" if row.iqm is None else f"{row.iqm:.3f}",
-            "" if row.low is None else f"{row.low:.3f} to {row.high:.3f}",
-            "" if row is best or (p := row.improvement_over(best)) is None else f"{p:.2f}",
-            *map(_cell, row.means.values()),
-        ]
-        for place, row in enumerate(overall.rows[:_MAX_ROWS], 1)
-    ]
-    return Table(header, rows, [row.config for row in overall.rows])
+    best, rows = overall.rows[0], []
+    has_ties = sum(bool(row.entrant.tied) for row in overall.rows) > 1
+    for place, row in enumerate(overall.rows[:_MAX_ROWS], 1):
+        iqm, low, high = row.shown(decimals=3)
+        marks = _standing(row.entrant, has_ties)
+        chance = None if row is best else row.improvement_over(best)
+        cells = [iqm, low and f"{low} to {high}", ", ".join(mark for mark in marks if marks[mark])]
+        cells += ["" if chance is None else f"{chance:.2f}", *map(_task_cell, row.cells.values())]
+        rows.append([str(place), *map(shown, row.config.shared.values()), *cells])
+    columns = "IQM", "95% interval", "", "P(beats the first)", *best.cells
+    return Table(["rank", *best.config.shared, *columns], rows, [r.config for r in overall.rows])
+
+
+def _task_cell(cell: Cell) -> str:
+    if cell.mean is None:
+        return cell.lack
+    return number(cell.mean) + (f" ({cell.sample.failed} failed)" if cell.sample.failed else "")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from hucc_launch.common.settings import key_of
 from hucc_launch.common.text import counted, duration, number, unescaped
 from hucc_launch.folders.record import Lines, Objective, Proposal, Stage, State
-from hucc_launch.search.definition import SearchFolder
+from hucc_launch.search.definition import FINALISTS, SearchFolder
 from hucc_launch.search.history import History, Outcome, Trial
 from hucc_launch.search.population import current_members
 from hucc_launch.search.samplers import values_of
@@ -35,7 +35,7 @@ class SearchView:
         self._confirmation = self._history.trials(Stage.CONFIRMATION)
         objectives = (folder.sweep.run(n).record_or_fault().objective for n in self._history.runs)
         self.metric, maximize = next(filter(None, objectives), Objective("score"))
-        self._sign = 1 if maximize else -1
+        self.sign = 1 if maximize else -1
         self.processor = "GPU" if self.definition.gpus else "CPU"
 
     def _cost_s(self, runs: Iterable[Outcome]) -> float:
@@ -48,13 +48,13 @@ class SearchView:
             spent += self._cost_s(trial.runs)
             if trial.state is State.DONE:
                 best = max(best, trial.score)
-                points.append((spent, self._sign * best))
+                points.append((spent, self.sign * best))
         return points
 
     @functools.cached_property
     def judged(self) -> list[tuple[Trial, float]]:
         """The trials that have ended, each with the score that the sampler gives it."""
-        return [(t, self._sign * y) for t, y in values_of(self._trials) if y is not None]
+        return [(t, self.sign * y) for t, y in values_of(self._trials) if y is not None]
 
     @functools.cached_property
     def effects(self) -> "list[Effect] | None":
@@ -77,6 +77,20 @@ class SearchView:
                     line.insert(0, parent.proposal)
                 found.append((winner, line))
         return found
+
+    @property
+    def trials_to_come(self) -> int:
+        """The trials that it has yet to propose."""
+        is_open = self.definition.space and not (self._confirmation or self.folder.ending())
+        return max(0, self.definition.samples - len(self._trials)) if is_open else 0
+
+    @property
+    def lacks_confirmation(self) -> bool:
+        """Whether it has yet to propose fresh seeds, or was stopped while it proposed them."""
+        if (ending := self.folder.ending()) and (ending.is_complete or not self._confirmation):
+            return False
+        wanted = min(FINALISTS, len(self._done)) * len(self.definition.fresh_seeds)
+        return sum(len(trial.runs) for trial in self._confirmation) < wanted
 
     def lines(self) -> list[str]:
         """Describes the search in words."""
@@ -136,7 +150,7 @@ class SearchView:
         lines = [f"Population-based training: {done}, after {counted(forks, 'fork')} and {cost}"]
         for winner, line in self.schedules():
             name = f"The best run with {_text(line[0].seeds)}" if line[0].seeds else "The best run"
-            lines.append(f"{name} is {winner.id}, at {number(self._sign * winner.score)}:")
+            lines.append(f"{name} is {winner.id}, at {number(self.sign * winner.score)}:")
             lines += [f"  from step {each.step:,.0f}: {_text(each.config)}" for each in line]
         return lines
 

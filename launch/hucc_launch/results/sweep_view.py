@@ -8,19 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hucc_launch.common.errors import LaunchError, suggest
 from hucc_launch.common.settings import is_cost, is_seed, is_task, is_under
 from hucc_launch.common.text import shown
 from hucc_launch.folders.record import State
 from hucc_launch.folders.run_folder import RunFolder, find_runs
 from hucc_launch.jobs.status import RunStatus, survey
-from hucc_launch.results.estimates import Band, band
 from hucc_launch.results.labels import legend
 from hucc_launch.results.runs import CONDITIONS, Run
 from hucc_launch.results.searches import SearchView
-from hucc_launch.results.series import MOST_POINTS
 from hucc_launch.search.definition import searches_in
 
 # While no run's record changes, the scheduler is queried at most this often.
@@ -55,19 +51,6 @@ class Config:
     @property
     def drawn_runs(self) -> list[Run]:
         return (self.fresh or self.runs)[:MOST_SEEDS_DRAWN]
-
-    def band(self, metric: str, most_points: int = MOST_POINTS) -> Band | None:
-        """Returns the mean and range of a metric over the fresh seeds, or else over its own.
-
-        A finished seed's last value is extended to the end. Otherwise the mean would drop each time
-        that a seed succeeds and stops early.
-        """
-        curves = [run.curves.points(metric) for run in self.drawn_runs]
-        end = max((steps[-1] for steps, _ in curves if len(steps)), default=0)
-        for index, (run, (steps, values)) in enumerate(zip(self.drawn_runs, curves, strict=True)):
-            if run.state is State.DONE and len(steps) and steps[-1] < end:
-                curves[index] = np.append(steps, end), np.append(values, values[-1])
-        return band(curves, most_points)
 
 
 class SweepView:

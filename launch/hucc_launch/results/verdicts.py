@@ -1,91 +1,225 @@
-"""Says in words what a ranking shows, and what may make it misleading."""
+"""Says what a comparison shows, and what may make it misleading."""
 
+import enum
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from textwrap import shorten
+from typing import NamedTuple
 
-from hucc_launch.common.text import counted, listed, number, shown
+from hucc_launch.common.text import counted, listed, shown
+from hucc_launch.folders.record import State
 from hucc_launch.jobs.snapshot import changed_code, read_manifest
 from hucc_launch.jobs.sweep import Sweep
-from hucc_launch.results.estimates import seeds_to_separate
-from hucc_launch.results.ranking import Ranking, Result
+from hucc_launch.results.aggregates import Aggregate
+from hucc_launch.results.estimates import are_equal, seeds_to_separate
+from hucc_launch.results.ranking import LOST, Ranking
 from hucc_launch.results.runs import Run
-from hucc_launch.results.sweep_view import SweepView, differing_settings
+from hucc_launch.results.searches import SearchView
+from hucc_launch.results.standings import Entrant, Standing
+from hucc_launch.results.sweep_view import Config, SweepView, differing_settings
 
-_MAX_GAPS, _MAX_SEEDS = 8, 200
+_MAX_SEEDS = 200
 # Above this many configs, the best one's own score is likely to be noticeably too high.
 _MANY_CONFIGS = 5
+_OPEN_RIVALS = {
+    Standing.UNCERTAIN: "These score lower, but vary too much to be ruled out",
+    Standing.UNTESTED: "With one scored seed, these were not tested",
+    Standing.UNSCORED: "These lack the scores to be compared",
+}
 
 
-def verdict(ranking: Ranking) -> list[str]:
-    """Says which config is the best. The report and the live page both show this."""
-    rivals = ranking.finalists
-    if not rivals[0].decisive.estimate:
-        return [f"No run has finished with a score for {ranking.scoring.metric}."]
-    if len(ranking.results) == 1 or any(run.is_member for run in rivals[0].config.runs):
-        return []
-    lines = _winner(rivals)
-    runs = (run for each in ranking.results for run in each.config.all_runs)
-    if unfinished := sum(not run.state.is_final for run in runs):
-        lines.append(f"That may change, with {counted(unfinished, 'run')} yet to finish.")
-    if baselines := [each for each in rivals if each.is_baseline]:
-        lines.append(
+class Claim(enum.StrEnum):
+    NONE = "none"  # there is nothing to compare
+    WAITING = "waiting"  # for runs, trials or a confirmation
+    LEAD = "lead"  # one has the best score, but it has failures, or a rival is not ruled out
+    TIE = "tie"
+    EXACT_TIE = "exact tie"
+    BEST = "best"
+
+
+class Verdict(NamedTuple):
+    claim: Claim
+    leaders: Sequence[Config] = ()  # the best so far, and those that cannot be told from it
+    lines: Sequence[str] = ()
+
+    @property
+    def winner(self) -> Config | None:
+        """The config that the runs show to be the best, if there is one."""
+        return self.leaders[0] if self.claim is Claim.BEST else None
+
+    def adding(self, lines: Iterable[str]) -> "Verdict":
+        return self._replace(lines=[*self.lines, *lines])
+
+
+def task_verdict(ranking: Ranking, searches: Sequence[SearchView]) -> Verdict:
+    """Says which config is the best on one task."""
+    rivals, configs = ranking.finalists, [each.config for each in ranking.results]
+    if not any(each.own.scores or each.fresh.scores for each in ranking.results):
+        lack = f"No run has finished with a score for {ranking.scoring.metric}."
+        return Verdict(Claim.WAITING if _awaited(configs, searches) else Claim.NONE, [], [lack])
+    if _are_incomparable(configs):
+        return Verdict(Claim.NONE)
+    entrants, notes = [each.entrant for each in rivals], []
+    found = _decide(entrants, [ranking], searches, is_fresh=rivals[0].is_confirmed)
+    if first := entrants[0].moments:
+        # A confirmation passes over a config with a failure, and the order puts one with many last.
+        own = rivals[0].on_own.moments or first
+        notes += [
+            f"{each.config.label} scores better where it finishes, but {_failures(each.on_own)}."
+            for each in ranking.results
+            if each.own.failed and not each.pruned and each is not rivals[0]
+            if not each.is_finalist or each.entrant.standing is Standing.FAILED
+            if each.on_own.moments and each.on_own.moments.mean > own.mean
+        ][:1]
+    if baselines := [each.entrant for each in rivals if each.is_baseline]:
+        notes.append(
             "These come from a folder with no confirmation, and have their own seeds' scores: "
             f"{_labels(baselines)}."
         )
     if len(rivals) > _MANY_CONFIGS and not any(each.config.fresh for each in rivals):
-        lines.append(
+        notes.append(
             f"The best of {len(rivals):,} scores is partly luck, so it is too high to publish. "
             "Repeat the command with hydra.sweeper.confirm=5 for a score on fresh seeds."
         )
-    return lines
+    return found.adding(notes)
 
 
-def _winner(rivals: Sequence[Result]) -> list[str]:
-    first, tied = rivals[0].config.label, [each for each in rivals if each.tied]
-    fresh = " on fresh seeds" if rivals[0].is_confirmed else ""
-    if rivals[0].tied is None:
-        doubt = "but one seed cannot show that it is the best"
-        return [f"{first} has the best score, {doubt}. Run at least three."]
-    if not tied:
-        return ["Every config was pruned, or failed in half of its seeds or more."]
+def overall_verdict(overall: Aggregate, searches: Sequence[SearchView]) -> Verdict:
+    """Says which config is the best over all tasks."""
+    entrants = [row.entrant for row in overall.rows]
+    if _are_incomparable([each.config for each in entrants]):
+        return Verdict(Claim.NONE)
+    return _decide(entrants, overall.rankings, searches, overall.is_fresh, " over all tasks")
+
+
+def _are_incomparable(configs: Sequence[Config]) -> bool:
+    return len(configs) == 1 or any(run.is_member for config in configs for run in config.runs[:1])
+
+
+def _decide(
+    entrants: Sequence[Entrant],
+    rankings: Sequence[Ranking],
+    searches: Sequence[SearchView],
+    is_fresh: bool,
+    scope: str = "",
+) -> Verdict:
+    results = [each for ranking in rankings for each in ranking.results]
+    scored = [each for each in entrants if each.moments and not each.standing.is_out]
+    if awaited := _awaited([each.config for each in results], searches):
+        lines = [f"There is no verdict{scope} yet, with {' and '.join(awaited)}."]
+        if scored and sum(bool(each.moments) for each in entrants) > 1:
+            lines.append(f"So far, {scored[0].config.label} has the best score.")
+        return Verdict(Claim.WAITING, [each.config for each in scored if each.tied], lines)
+    if not scored:
+        lack = "lacks the scores of a task" if scope else "has no scores"
+        line = f"Every config was pruned, failed in half of its runs or more, or {lack}."
+        return Verdict(Claim.NONE, [], [line])
+
+    challengers = {each.config.number for each in results if each.is_challenger}
+    late = [each for each in entrants if each.config.number in challengers]
+    scope += " on fresh seeds" if is_fresh and scored[0] not in late else ""
+    found, notes = _among(scored, scope), []
+    share = scored[0].failed_share
+    if steadier := [each for each in entrants if each.moments and each.failed_share < share]:
+        notes.append(f"Of those that fail less, {steadier[0].config.label} has the best score.")
+    for standing, words in _OPEN_RIVALS.items():
+        rivals = [each for each in entrants if each.standing is standing]
+        if rivals and not (standing is Standing.UNTESTED and scored[0] in rivals):
+            notes.append(f"{words}: {_labels(rivals)}.")
+    if found.claim is Claim.BEST and (notes or scored[0] in late):
+        lead = f"{scored[0].config.label} has the best score{scope}, but is not shown to be best."
+        found = Verdict(Claim.LEAD, found.leaders, [lead])
+    if late:
+        notes.append(
+            "These would now be confirmed, but have not been, so their scores are from their own "
+            f"seeds and may be too good: {_labels(late)}."
+        )
+    return found.adding(notes)
+
+
+def _awaited(configs: Sequence[Config], searches: Sequence[SearchView]) -> list[str]:
+    """Returns the evidence that is still to come."""
+    awaited = []
+    if runs := sum(not run.state.is_final for config in configs for run in config.all_runs):
+        awaited.append(f"{counted(runs, 'run')} yet to finish")
+    if trials := sum(search.trials_to_come for search in searches):
+        awaited.append(f"{counted(trials, 'trial')} yet to start")
+    fresh = [run.state for config in configs for run in config.fresh]
+    is_cut_short = State.CANCELLED in fresh and State.DONE in fresh
+    is_under_way = not all(state.is_final for state in fresh)
+    if is_cut_short or is_under_way or any(search.lacks_confirmation for search in searches):
+        awaited.append(f"the confirmation {'half done' if fresh else 'yet to begin'}")
+    return awaited
+
+
+def _among(scored: Sequence[Entrant], scope: str) -> Verdict:
+    """Returns the verdict among those that have scores and are not ruled out, best first."""
+    first, tied = scored[0], [each for each in scored if each.tied]
+    name, leaders = first.config.label, [each.config for each in tied]
+    these = "With failures counted, these" if first.failed else "These"
+    tie = f"{these} {len(tied)} cannot be told apart{scope}: {_labels(tied)}."
+    if len(same := [each for each in scored if _has_same_score(each, first)]) > 1:
+        lines = [f"These {len(same)} have exactly the same score{scope}: {_labels(same)}."]
+        if not any(each.moments and each.moments.spread for each in same):
+            lines[0] += " --auc, or another --metric such as step, may tell them apart."
+        if first.failed:
+            lines.append(f"{name} {_failures(first)}.")
+        if not {*tied} <= {*same}:
+            lines.append(tie)
+        return Verdict(Claim.EXACT_TIE, leaders or [each.config for each in same], lines)
+    if not first.tied:
+        doubt = "but one seed cannot show that it is the best. Run at least three."
+        return Verdict(Claim.LEAD, [first.config], [f"{name} has the best score{scope}, {doubt}"])
+    if first.failed:
+        lines = [f"{name} has the best score{scope} where it finishes, but {_failures(first)}."]
+        if len(tied) > 1:
+            return Verdict(Claim.TIE, leaders, [*lines, tie])
+        return Verdict(Claim.LEAD, leaders, lines)
     if len(tied) > 1:
-        return [f"These {len(tied)} cannot be told apart{fresh}: {_labels(tied)}. {_advice(tied)}"]
-    if untested := [r for r in rivals if r.tied is None and r.decisive.estimate and not r.pruned]:
-        return [
-            f"The best of those with several seeds is {first}.",
-            f"With one scored seed, these were not tested: {_labels(untested)}.",
-        ]
-    return [f"The best{fresh} is {first}."]
+        return Verdict(Claim.TIE, leaders, [f"{tie} {_advice(tied)}".strip()])
+    return Verdict(Claim.BEST, leaders, [f"The best{scope} is {name}."])
 
 
-def _labels(results: Sequence[Result]) -> str:
-    return listed([each.config.label for each in results], 3)
+def _has_same_score(entrant: Entrant, first: Entrant) -> bool:
+    own, best = entrant.moments, first.moments
+    is_as_steady = entrant.failed_share == first.failed_share
+    return bool(own and best and are_equal(own.mean, best.mean) and is_as_steady)
 
 
-def _advice(tied: Sequence[Result]) -> str:
-    best, second = (each.decisive.counted for each in tied[:2])
-    if (needed := seeds_to_separate(best, second, len(tied))) > _MAX_SEEDS:
+def _failures(entrant: Entrant) -> str:
+    return f"failed in {entrant.failed:,} of {counted(entrant.tried, 'run')}"
+
+
+def _labels(entrants: Sequence[Entrant]) -> str:
+    return listed([each.config.label for each in entrants], 3)
+
+
+def _advice(tied: Sequence[Entrant]) -> str:
+    best, second = tied[:2]
+    if not (best.scores and best.moments and second.moments):
+        return ""
+    if (needed := seeds_to_separate(best.moments, second.moments, len(tied))) > _MAX_SEEDS:
         return f"The first two are so close that {_MAX_SEEDS} seeds would not settle it."
     return f"About {needed} seeds each would settle the first two, if their gap is real."
 
 
 def gaps(ranking: Ranking) -> list[str]:
-    """Returns a line on failures, and one for each config that lacks a seed's score."""
+    """Returns a line for each reason for which seeds have no score."""
+    by_reason: dict[str, dict[Config, list[str]]] = {}
+    for result in ranking.results:
+        for gap in result.left_out:
+            by_reason.setdefault(gap.why, {}).setdefault(result.config, []).append(gap.name)
     lines = []
-    failed = sum(each.own.failed + each.fresh.failed for each in ranking.results)
-    if failed and ranking.results[0].decisive.scores:
+    for why, seeds in by_reason.items():
+        which = [f"{config.label} ({listed(names, 3)})" for config, names in seeds.items()]
+        reason = "lost to the cluster, and left out" if why == LOST else why
+        count = counted(sum(map(len, seeds.values())), "run")
+        lines.append(f"No score from {count} ({reason}): {listed(which, 4)}.")
+    if any(each.decisive.failed and each.decisive.scores for each in ranking.results):
         lines.append(
-            f"{counted(failed, 'run')} failed or diverged. Each counts as the worst score here, "
-            f"{number(ranking.worst)}, and a config ranks last if half of its seeds did."
+            "A mean is over the runs that have a score. A config ranks last if half of its runs "
+            "failed or ended in NaN."
         )
-    lacking = [each for each in ranking.results if each.left_out]
-    for each in lacking[:_MAX_GAPS]:
-        reasons = listed([shorten(why, 110) for why in each.left_out], 3)
-        lines.append(f"Unscored seeds of {each.config.label}: {reasons}.")
-    if len(lacking) > _MAX_GAPS:
-        lines.append(f"{len(lacking) - _MAX_GAPS:,} more configs lack scores. --json lists them.")
     return lines
 
 

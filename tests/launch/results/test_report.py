@@ -10,10 +10,14 @@ from scipy import stats
 
 from hucc.cli import main
 from hucc_launch.folders.metrics import MetricsFile
-from hucc_launch.results.estimates import band, estimate, seeds_to_separate, worse_than_first
+from hucc_launch.results import estimates
+from hucc_launch.results.estimates import Moments, estimate, seeds_to_separate
 from hucc_launch.results.labels import legend
 from hucc_launch.results.series import MOST_POINTS, Curves
-from hucc_launch.results.sweep_view import SweepView
+
+
+def worse_than_first(samples):
+    return estimates.worse_than_first([Moments.of(each) for each in samples])
 
 
 def report(capsys, *arguments):
@@ -66,27 +70,13 @@ def test_scores_without_spread_differ_only_with_three_seeds(seeds, is_worse):
 
 
 def test_the_advised_number_of_seeds_has_the_promised_power():
-    needed = seeds_to_separate([0, 1, 2], [-1, 0, 1], configs=2)
+    needed = seeds_to_separate(Moments.of([0, 1, 2]), Moments.of([-1, 0, 1]), configs=2)
     assert needed == 17  # the tabulated size for a gap of one standard deviation
 
 
 def test_scores_that_cancel_have_a_mean_of_zero_and_tiny_ones_keep_theirs():
     assert estimate([-0.58, -0.22, 0.8])[:2] == (0, 0)
     assert estimate([1e-20, 3e-20]).mean * 1e20 == pytest.approx(2)
-
-
-def test_a_band_joins_seeds_that_log_at_different_steps():
-    steps, mean, low, high = band([([0, 10], [0, 10]), ([5, 20], [1, 4]), ([], [])])
-    np.testing.assert_allclose([steps, mean], [[0, 5, 10, 20], [0, 3, 6, 4]])
-    np.testing.assert_allclose([low, high], [[0, 1, 2, 4], [0, 5, 10, 4]])
-
-
-def test_a_seed_that_is_done_early_stays_in_the_band(tmp_path):
-    add_run(tmp_path, "a", {"seed": 0}, [(0, 0), (10, 500)])
-    add_run(tmp_path, "b", {"seed": 1}, [(0, 0), (10, 100), (20, 300)])
-    view = SweepView(tmp_path)
-    view.refresh()
-    assert view.configs[0].band("eval/return").mean.tolist() == [0, 300, 400]
 
 
 def test_curves_follow_appends_rewrites_and_resumes_and_stay_thin(tmp_path):
@@ -149,9 +139,9 @@ def test_a_report_ranks_what_finished_and_names_what_did_not(tmp_path, capsys):
     assert (best["config"], best["seeds"], best["mean"], best["iqm"]) == ({"lr": 0.1}, 4, 40, 25)
     assert "seed 4 has a metrics.jsonl that is cut short" in best["left_out"][0]
     assert best["ci_low"] < 40 < best["ci_high"]
-    # Each failure counts as the worst score, 10, and with most seeds failed it cannot rank first.
+    # With most seeds failed it cannot rank first.
     assert (second["seeds"], second["failed"], second["scores"]) == (1, 2, [500])
-    assert (second["mean"], second["tied"]) == (pytest.approx(520 / 3), None)
+    assert (second["mean"], second["tied"]) == (500, None)
     assert second["left_out"] == [
         "seed 1 ended in NaN",
         "seed 2 failed (Boom)",
@@ -159,7 +149,9 @@ def test_a_report_ranks_what_finished_and_names_what_did_not(tmp_path, capsys):
         "seed 4 missing",
     ]
     assert (last["seeds"], last["mean"]) == (0, None)
-    assert "With one scored seed, these were not tested: lr=0.2" in report(capsys, tmp_path)
+    text = report(capsys, tmp_path)
+    assert "lr=0.2 scores better where it finishes, but failed in 2 of 3 runs." in text
+    assert "These lack the scores to be compared: lr=0.3." in text
 
 
 @pytest.mark.parametrize(

@@ -49,15 +49,17 @@ def test_aggregates_follow_their_definitions(sweep, capsys, header):
     chance = stats.mannwhitneyu(ours.round(6), theirs.round(6)).statistic.mean() / 25
     assert best["improvement"] == pytest.approx([0.5, chance], abs=0.03)  # rounding breaks ties
 
+    # The bootstrap's interval is too narrow with five seeds, but not by much.
     def iqm(*tasks, axis):
         return stats.trim_mean(np.concatenate(tasks, axis), 0.25, axis)
 
-    expected = stats.bootstrap(ours.T, iqm, method="percentile", rng=0).confidence_interval
-    assert (best["iqm_low"], best["iqm_high"]) == pytest.approx(expected, abs=0.015)
+    low, high = stats.bootstrap(ours.T, iqm, method="percentile", rng=0).confidence_interval
+    assert best["iqm_low"] < low < high < best["iqm_high"]
+    assert best["iqm_high"] - best["iqm_low"] < 2 * (high - low)
 
 
 def test_a_task_with_more_seeds_gets_no_more_weight():
-    assert interquartile_mean([np.zeros((1, 2)), np.ones((1, 10))]) == pytest.approx(0.5)
+    assert interquartile_mean([np.zeros(2), np.ones(10)]) == pytest.approx(0.5)
 
 
 def test_the_task_is_found_and_its_scores_are_never_ranked_against_another_tasks(sweep, capsys):
@@ -89,7 +91,7 @@ def test_an_aggregate_has_only_fresh_scores_or_none_and_no_pruned_ones(sweep, ca
         confirm(sweep, agent, task, 7)
     assert means() == before
     confirm(sweep, *pairs[-1], 7)
-    assert means() == {"ppo": (0.5, 7.5), "dqn": (0.5, 7.5)}
+    assert means() == dict.fromkeys(AGENTS, pytest.approx((0.5, 7.5)))
     edit_record(sweep / "100", state="pruned")
     assert means()["dqn"] == (None, None)
 
