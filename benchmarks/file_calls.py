@@ -50,7 +50,7 @@ def submit(sweep: Path, runs: int, *keys: str) -> None:
 
 def job_calls(sweep: Path, *keys: str) -> list[str]:
     """Starts one run, which logs once a second. Its competitors seem to run, but have no score."""
-    submit(sweep, COHORT, "metric=score", *keys)
+    submit(sweep, COHORT, "metric=score", "maximize=true", *keys)
     for file in sweep.glob("*/run.json"):
         if (record := json.loads(file.read_bytes()))["number"]:
             file.write_text(json.dumps(record | {"state": "running"}))

@@ -114,7 +114,7 @@ def found_score(task: str, method: str, repeat: int) -> float:
 def population_rows() -> list[list[str]]:
     app = [sys.executable, str(Path(__file__).with_name("search_app.py")), "-m", "moves=true"]
     app += ["hydra/launcher=hucc_local", "hydra/sweeper=hucc", "hydra.launcher.metric=score"]
-    app += ["hydra.launcher.budget_keys=[steps]", "steps=200"]
+    app += ["hydra.launcher.maximize=true", "hydra.launcher.budget_keys=[steps]", "steps=200"]
     pbt = "hydra.sweeper.search=pbt", "hydra.sweeper.samples=8", "hydra.sweeper.pbt_interval=10"
     commands = {
         "the best of 11 fixed values": ["x=0,0.1,0.2,0.3,0.4,0.5,0.6,0.7,0.8,0.9,1"],

@@ -32,11 +32,12 @@ from hucc_launch.search.definition import SearchFolder, searches_in
 
 APP = Path(__file__).with_name("search_app.py")
 WORKERS, TRIALS, SEEDS, FRESH, MANY = 4, 60, 2, 5, 2000
-SPACE = "hydra/sweeper=hucc", "x=interval(0,1)", "y=interval(-1,1)", "hydra.launcher.metric=score"
+SPACE = "hydra/sweeper=hucc", "x=interval(0,1)", "y=interval(-1,1)"
+SCORE = "hydra.launcher.metric=score", "hydra.launcher.maximize=true"
 
 
 def launch(sweep: Path, *overrides: str) -> None:
-    command = [sys.executable, APP, "-m", *SPACE, *overrides, f"hydra.sweep.dir={sweep}"]
+    command = [sys.executable, APP, "-m", *SPACE, *SCORE, *overrides, f"hydra.sweep.dir={sweep}"]
     subprocess.run(list(map(str, command)), cwd=sweep.parent, check=True, stdout=subprocess.DEVNULL)
 
 

@@ -45,11 +45,18 @@ _NOT_IN_LINEAGE = (
     *(*ACTION_KEYS, "agent.vdn", "env.team", "env.mask_from_info"),
     *("env.autoreset_mode", "env.wrappers_end_episodes"),
 )
+_MAXIMIZES = {
+    **dict.fromkeys(("eval/return", "eval/goal_rate", "train/episode_return"), True),
+    **dict.fromkeys(("eval/exploitability", "train/loss", "step", "time"), False),
+}
 
 
 class RunRules(Rules):
     budget_keys = BUDGET_KEYS
     ignored_keys = RESOURCE_KEYS
+    seed_keys = ("seed",)
+    maximizes = _MAXIMIZES
+    knows_new_keys = True
     compares_budgets = True
     tasks_change_result = True
     declares_objective = True

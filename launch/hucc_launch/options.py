@@ -62,11 +62,13 @@ class Options:
     stderr_to_stdout: bool = True
 
     # About the app's config. A budget, such as max_steps, can be raised to continue a run. An
-    # ignored key is no part of a run's id. The metric is the score that runs are ranked by.
+    # ignored key is no part of a run's id. Runs that differ only in seed keys are one config.
+    # The metric is the score that runs are ranked by.
     budget_keys: list[str] = field(default_factory=list)
     ignored_keys: list[str] = field(default_factory=list)
+    seed_keys: list[str] = field(default_factory=list)  # if empty, the keys named `seed`
     metric: str | None = None
-    maximize: bool = True
+    maximize: bool | None = None  # needed wherever the launcher chooses among runs
 
     prune: bool = False
     prune_at: list[float] = field(default_factory=lambda: [1 / 9, 1 / 3])

@@ -43,6 +43,7 @@ SPACE = "hydra/sweeper=hucc", "x=interval(-5,5)", "seed=0,1"
 PBT = "hydra/sweeper=hucc", "hydra.sweeper.search=pbt", "x=interval(0,1)"
 SCORED = {"metric": "score", "wait": "true"}
 WARM = {"warm_start": "true"}
+HIGHEST = WARM | {"maximize": "true"}
 
 
 def keys(**values):
@@ -106,8 +107,7 @@ def test_a_grid_is_confirmed_on_what_the_task_returns(local):
 def test_a_new_metric_or_direction_applies_to_the_finished_trials(bowl):
     bowl.configure(seed=1000)
     search = "x=choice(0,1,2,3.5,5)", *keys(samples=5, max_hours=1)
-    said = bowl.launch(*search, metric="Loss", wait="true", check=False).output
-    assert "highest Loss counts" in said
+    bowl.launch(*search, metric="Loss", maximize="true", wait="true", check=False)
     said = bowl.launch(*search, *keys(confirm=2), maximize="false", **SCORED).output
     assert "now apply to 5 earlier runs" in said
     assert "seeds 2000 to 2001" in said
@@ -184,7 +184,7 @@ def test_cancel_and_kills_lose_no_trial_and_run_none_twice(bowl):
 @pytest.mark.slow
 def test_cancelling_a_local_search_ends_its_command_which_then_continues_it(local):
     write_app(local, BOWL, BOWL_CONFIG)
-    command = local.command(*SPACE, *keys(samples=3, max_hours=1), max_parallel=2, **WARM)
+    command = local.command(*SPACE, *keys(samples=3, max_hours=1), max_parallel=2, **HIGHEST)
     local.write("hold")
     with background(*command, cwd=local.folder, env=local.env) as process:
         wait_until(lambda: len(list(local.sweep.glob("*/pid"))) == 2)
@@ -200,7 +200,7 @@ def test_workers_finish_a_search_alone_through_preemption_and_kills(remote):
     write_app(remote, BOWL, BOWL_CONFIG)
     remote.write("hold")
     remote.launch(
-        *SPACE, *keys(search="tpe", samples=5, confirm=2), metric="score", workers=2, **WARM
+        *SPACE, *keys(search="tpe", samples=5, confirm=2), metric="score", workers=2, **HIGHEST
     )
     wait_until(lambda: len([p for p in remote.sweep.glob("*/pid") if p.read_text()]) == 2)
     remote.run("scontrol", "requeue", remote.queue()[0])
@@ -218,7 +218,7 @@ def test_workers_finish_a_search_alone_through_preemption_and_kills(remote):
 def test_a_population_follows_a_moving_optimum_and_its_forks_name_their_parents(local):
     write_app(local, MOVING, "{'x': 0.0, 'steps': 70, 'loads': True}")
     command = *PBT, *keys(samples=6, pbt_interval=10)
-    local.launch(*command, metric="score", budget_keys="[steps]", **WARM)
+    local.launch(*command, metric="score", budget_keys="[steps]", **HIGHEST)
     runs = dict(zip(local.column("id"), records(local), strict=True))
     forks = {name: run["search"] for name, run in runs.items() if run["search"]["parent"]}
     assert Counter(run["state"] for run in runs.values()) == {"done": 6, "pruned": len(forks)}
@@ -241,14 +241,14 @@ def test_a_population_follows_a_moving_optimum_and_its_forks_name_their_parents(
 @pytest.mark.slow
 def test_an_app_that_does_not_load_its_state_cannot_join_a_population(local):
     write_app(local, MOVING, "{'x': 0.0, 'steps': 40, 'loads': False}")
-    options = {"metric": "score", "budget_keys": "[steps]", "check": False} | WARM
+    options = {"metric": "score", "budget_keys": "[steps]", "check": False} | HIGHEST
     local.launch(*PBT, *keys(samples=2, pbt_interval=20), **options)
     assert any("must save its state" in (error or "") for error in local.column("error"))
 
 
 def test_a_population_of_ppo_goes_through_a_preemption_and_its_forks_get_their_state(remote):
     ppo = "agent=ppo agent.steps=16 optim.lr_schedule=1 max_steps=4096 eval.interval=256"
-    launcher = "workers=2", "cpus_per_task=1", "metric=eval/episode_length"
+    launcher = "workers=2", "cpus_per_task=1", "metric=eval/episode_length", "maximize=true"
     remote.train(
         *ppo.split(),
         "optim.lr=tag(log,interval(1e-5,1e-1))",

@@ -23,7 +23,7 @@ from hucc_launch.search.history import History, Outcome
 from hucc_launch.search.keys import SweeperKeys
 from hucc_launch.search.methods import check_keys, method_of, next_proposals
 from hucc_launch.search.population import perturbed
-from hucc_launch.search.samplers import values_of
+from hucc_launch.search.samplers import values_of, without_extremes
 from hucc_launch.search.space import Dimension, value_in
 
 SPACE = [
@@ -66,6 +66,37 @@ def test_a_sampler_beats_random_draws_and_stays_in_the_space(method, samples):
         )
     late = [np.mean([trial.score for trial in each[samples // 2 :]]) for each in (guided, blind)]
     assert late[0] > late[1] / 2
+
+
+@pytest.mark.parametrize("method", ["tpe", pytest.param("gp", marks=pytest.mark.slow)])
+def test_a_sampler_is_led_alike_however_badly_some_trials_blow_up(method):
+    def configs(blown):
+        def score(x, *rest):
+            return -blown * float(x) ** 2 if float(x) < -1 else bowl(x, *rest)
+
+        trials = played(search_of(method, 12), score)[0].trials(Stage.TRIAL)
+        assert min(trial.score for trial in trials[:4]) < -blown
+        return [trial.config for trial in trials]
+
+    assert configs(1e6) == configs(1e30)
+
+
+def test_only_extreme_scores_are_moved():
+    assert without_extremes([3, -40, 1, 2, 0]) == [3, -40, 1, 2, 0]
+    assert without_extremes([-1e6, 10, -1e9, 0, -1e30, 8]) == [-1, 10, -1, 0, -1, 8]
+    assert without_extremes([1, 2, 1e9, 0, 3]) == [1, 2, 4, 0, 3]
+    assert without_extremes([5, 5, -1e9]) == [5, 5, -1e9]
+
+
+@pytest.mark.parametrize("method", ["tpe", pytest.param("gp", marks=pytest.mark.slow)])
+def test_ranges_of_any_length_and_step_are_searched(method):
+    lines = "n=range(1,1000000000000)", "x=range(0.1,0.5,0.1)", "seed=range(1)"
+    overrides = OverridesParser.create().parse_overrides(lines)
+    search = RequestedSearch(SweeperKeys(search=method, samples=6), overrides).search
+    trials = played(search, lambda n, x: int(n) * float(x))[0].trials(Stage.TRIAL)
+    assert len(trials) == 6
+    for n, x in (map(value_in, trial.config) for trial in trials):
+        assert (1 <= int(n) < 10**12, x in ("0.1", "0.2", "0.3", "0.4")) == (True, True)
 
 
 def test_what_a_sampler_learns_from_each_kind_of_trial():
@@ -129,6 +160,7 @@ def test_importance_is_not_fooled_by_a_key_that_moves_with_another():
     [
         ({"search": "tpa"}, "", "Did you mean tpe"),
         ({"samples": None}, "", "samples: should be the number of trials"),
+        ({"direction": "up"}, "", "should be maximize or minimize"),
         ({"confirm": 1}, "", "confirm: should be at least 2"),
         ({"max_gpu_hours": 1}, "device=cpu", "ask for no GPU"),
         ({"pbt_interval": 10}, "", "applies only to search=pbt"),

@@ -209,7 +209,8 @@ def test_a_search_and_its_winners_command_show_no_value(project, tmp_path):
         project, "return cfg.x + (cfg.key == os.environ['OTHER'])", repr(CONFIG | {"seed": 0})
     )
     space = "x=0,1", "key=${oc.env:TOKEN},${oc.env:OTHER}", "seed=0,1"
-    project.launch("hydra/sweeper=hucc", "hydra.sweeper.confirm=2", *space, warm_start="true")
+    keys = {"warm_start": "true", "maximize": "true"}
+    project.launch("hydra/sweeper=hucc", "hydra.sweeper.confirm=2", *space, **keys)
     report = project.hucc("report", f"--html={tmp_path}/report.html").stdout
     assert "key=${oc.env:OTHER}" in report.replace("\\", "")
     assert OTHER not in report

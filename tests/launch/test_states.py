@@ -30,11 +30,13 @@ def test_a_repeat_runs_only_what_is_new_and_a_larger_budget_continues(simulated)
     assert "2 already done" in simulated.launch("x=1,2", "steps=3", **keys).output
 
 
-def test_a_key_added_later_reruns_nothing_but_a_changed_one_does(simulated):
+def test_a_new_or_changed_key_makes_new_runs_unless_it_is_ignored(simulated):
     simulated.launch("x=0,1", wait="true")
     simulated.configure(added=1)
-    assert "2 already done" in simulated.launch("x=0,1").output
-    assert "2 new" in simulated.launch("x=0,1", "added=2", dry_run="true").output
+    assert "2 already done" in simulated.launch("x=0,1", ignored_keys="[added]").output
+    said = simulated.launch("x=0,1", wait="true").output
+    assert ("2 new" in said, "because added changed" in said) == (True, True)
+    assert {row["config"]["added"] for row in simulated.report()} == {None, 1}
     simulated.configure(added=1, y=1)
     assert "2 new" in simulated.launch("x=0,1", dry_run="true").output
 

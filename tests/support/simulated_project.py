@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import sys
+from types import MappingProxyType
 from typing import NamedTuple
 
 import hydra
@@ -20,6 +21,7 @@ from hucc_launch.submitting import control, launch, proposer
 
 class AppRules(Rules):
     budget_keys = ("steps",)
+    maximizes = MappingProxyType({"score": True, "result": True})
 
     def validate(self, config):
         if config["x"] * config["y"] > 1:

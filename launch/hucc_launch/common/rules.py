@@ -22,6 +22,10 @@ class Rules:
 
     budget_keys: Sequence[str] = ()  # keys that limit a run's length; the first counts steps
     ignored_keys: Sequence[str] = ()  # keys that cannot change the result, such as resources
+    seed_keys: Sequence[str] = ()  # keys that hold a run's seed; if empty, those named `seed`
+    maximizes: Mapping[str, bool] = {}  # whether higher is better, for metrics that have one answer
+    # Whether `lineage` gives a key that an earlier run lacks the value with which that run behaved.
+    knows_new_keys = False
     # Whether a command that lists several budgets makes a run of each, and not one of the largest.
     compares_budgets = False
     tasks_change_result = False  # whether the number of a run's tasks does

@@ -6,7 +6,7 @@ import hashlib
 import json
 import pickle
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -64,8 +64,12 @@ def is_under(key: str, roots: Iterable[str]) -> bool:
     return f"{key}.".startswith(tuple(f"{root}." for root in roots))
 
 
-def is_seed(key: str) -> bool:
-    return key.rpartition(".")[2] == "seed"
+def is_seed(key: str, seed_keys: Collection[str] = ()) -> bool:
+    """Whether runs that differ only in this key are one config.
+
+    `seed_keys` are those that the command or the app names. Without any, the key's name decides.
+    """
+    return key in seed_keys if seed_keys else key.rpartition(".")[2] == "seed"
 
 
 def is_task(key: str) -> bool:

@@ -147,7 +147,9 @@ class Record:
     template: str | None = None
     config_name: str | None = None
     ignored: list[str] = field(default_factory=list)
+    seed_keys: list[str] = field(default_factory=list)
     objective_given: bool = False
+    direction_assumed: bool = False  # from the name of the objective's metric
     search: Proposal | None = None
     pruning: str | None = None
     siblings: list[str] = field(default_factory=list)

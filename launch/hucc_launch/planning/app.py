@@ -1,12 +1,19 @@
 """Finds out how the app was called, so that a job can call it again."""
 
+import contextlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from hydra.core.config_loader import ConfigLoader
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
 from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.settings import key_of
 from hucc_launch.jobs.sources import is_installed
 from hucc_launch.running.app import task_name
 
@@ -49,7 +56,22 @@ def entry_of(task: Callable[..., Any], earlier_sweeps: int) -> dict[str, Any]:
     return entry | {"script": str(program)}
 
 
-def program_for_one_run() -> list[str]:
+def program_for_one_run(loader: ConfigLoader, master: DictConfig, run: Sequence[str]) -> list[str]:
+    """Returns the words that make a single run when they are followed by that run's overrides."""
+    typed: Any = OmegaConf.to_container(master.hydra.overrides.hydra)
+    kept = [line for line in typed if key_of(line) in ("hydra.job.chdir", "hydra.searchpath")]
+    # A config file may set keys that only the command's plugins have.
+    plugins = [line for line in typed if key_of(line) in ("hydra/launcher", "hydra/sweeper")]
+    for lines in (kept, kept + plugins):
+        with contextlib.suppress(HydraException):
+            name = master.hydra.job.config_name
+            mode = loader.load_configuration(name, [*lines, *run], RunMode.RUN).hydra.mode
+            single = ["hydra.mode=RUN"] if mode == RunMode.MULTIRUN else []
+            return [*_program(), *lines, *single]
+    return [*_program(), *kept, *plugins, "hydra.mode=RUN"]
+
+
+def _program() -> list[str]:
     """Returns the words of this command, without its overrides and without -m."""
     typed = _typed_arguments()
     start = sys.orig_argv[1 : len(sys.orig_argv) - len(typed)]

@@ -73,6 +73,8 @@ class EarlierRuns:
         for run_id, config in self._by_lineage.get(lineage, {}).items():
             earlier = self._rules.identity(config, ignored)
             differing = {k for k in earlier if k not in now or digest(earlier[k]) != digest(now[k])}
+            if not self._rules.knows_new_keys:
+                differing |= now.keys() - earlier.keys()
             if not differing and run_id in self._present:
                 records[run_id] = self._present[run_id].record_or_fault()
                 self._added |= now.keys() - earlier.keys()

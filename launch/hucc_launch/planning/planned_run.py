@@ -10,7 +10,7 @@ from hucc_launch.common.files import atomic_file
 from hucc_launch.common.interpolation import dotted, get_at, set_at
 from hucc_launch.common.rules import Config, Rules
 from hucc_launch.common.secrets import Secrets
-from hucc_launch.common.settings import is_under, key_of, plain
+from hucc_launch.common.settings import is_cost, is_under, key_of, plain
 from hucc_launch.common.text import listed
 from hucc_launch.folders.metrics import RESULT
 from hucc_launch.folders.record import Objective, Proposal, Record
@@ -93,7 +93,22 @@ class PlannedRun:
         """What the command ranks it by, or None if that is left to the app."""
         needs_one = self.proposal and not self.rules.declares_objective
         metric = self.options.metric or (RESULT if needs_one else None)
-        return Objective(metric, self.options.maximize) if metric else None
+        if not metric:
+            return None
+        if self.options.maximize is not None:
+            return Objective(metric, self.options.maximize)
+        # A plain grid chooses nothing. Its report says so if it had to go by the metric's name.
+        earlier = self.existing and self.existing.record.objective
+        is_kept = earlier and earlier.metric == metric
+        return earlier if earlier and is_kept else Objective(metric, not is_cost(metric))
+
+    def write_scoring(self, record: Record) -> None:
+        """Tells `record` how the run is compared with others."""
+        record.seed_keys = list(self.rules.seed_keys)
+        if objective := self.objective:
+            is_new = objective != record.objective or record.direction_assumed
+            record.direction_assumed = self.options.maximize is None and is_new
+            record.objective, record.objective_given = objective, True
 
     def write(self, record: Record) -> None:
         """Writes its config, and describes it in `record`, which the caller must then write."""
@@ -114,8 +129,7 @@ class PlannedRun:
         record.overrides, record.budget, record.unused = self.overrides, self.budget, self.unused
         record.hidden, record.ignored = secrets.shown(self.config), list(self.rules.ignored_keys)
         record.search = self.proposal or record.search
-        if self.objective:
-            record.objective, record.objective_given = self.objective, True
+        self.write_scoring(record)
         if self.action.gives_job:  # otherwise it keeps its code, which may not know a new template
             record.template = self.composed.template.name
             record.config_name = self.composed.template.config.hydra.job.config_name

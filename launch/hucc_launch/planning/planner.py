@@ -7,14 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hydra.core.config_loader import ConfigLoader
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.needs import Needs
 from hucc_launch.common.rules import Config, Rules
 from hucc_launch.common.secrets import keyed_digest
-from hucc_launch.common.settings import digest, key_of
+from hucc_launch.common.settings import digest, flat_items, key_of
 from hucc_launch.common.text import counted
+from hucc_launch.folders.metrics import RESULT
 from hucc_launch.folders.record import Proposal, State
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.scheduler import NotInstalledError, Request, scheduler_of
@@ -22,6 +23,7 @@ from hucc_launch.jobs.status import RunStatus, survey
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.options import Options
 from hucc_launch.planning.composer import RANDOM, SLURM, Composed, Composer
+from hucc_launch.planning.direction import earlier_direction, given_direction
 from hucc_launch.planning.earlier_runs import EarlierRuns
 from hucc_launch.planning.planned_run import (
     Action,
@@ -40,6 +42,7 @@ class Plan:
     present: list[RunStatus]  # all that the folder has
     notes: list[str] = field(default_factory=list)
     headline: str = ""  # describes a search
+    later_runs: int = 0  # about how many runs a search will add to these
 
     def counts(self) -> Counter[str]:
         return Counter(run.label for run in self.runs)
@@ -58,8 +61,10 @@ class Planner:
     ) -> None:
         self.sweep, self.config_name = sweep, master.hydra.job.config_name
         self.rules: Rules = getattr(task, "rules", Rules)()
+        self.rules.seed_keys = _seed_keys(master) or self.rules.seed_keys
         self.present: dict[str, RunFolder] = {}
         self.statuses: dict[str, RunStatus] = {}
+        self._master = master
         self._rule_keys: tuple[list[str], list[str]] = [], []
         self._composer = Composer(loader, master, self.rules)
         self._given = {key_of(line).split(".")[-1] for line in master.hydra.overrides.hydra}
@@ -85,8 +90,8 @@ class Planner:
                 raise LaunchError(message) from error
             yield composed
 
-    def runs(self, batch: Sequence[Sequence[str]]) -> list[PlannedRun]:
-        return [self._run(each, self._request_for(each)) for each in self.validate(batch)]
+    def runs(self, batch: Sequence[Sequence[str]], is_search: bool = False) -> list[PlannedRun]:
+        return [self._run(c, self._request_for(c, is_search)) for c in self.validate(batch)]
 
     def proposed(
         self, search: Search, proposals: Sequence[Proposal], request: Request
@@ -97,6 +102,9 @@ class Planner:
 
     def check_command(self, runs: Sequence[PlannedRun]) -> None:
         overrides = dict.fromkeys(line for run in runs for line in run.composed.overrides)
+        for key in self.rules.seed_keys:
+            if not any(key in dict(flat_items(run.config)) for run in runs):
+                raise LaunchError(f"hydra.launcher.seed_keys: the config has no key {key}.")
         try:
             self.rules.check_command([run.composed.config for run in runs], overrides)
         except LaunchError as error:
@@ -175,9 +183,11 @@ class Planner:
 
     def _use_rules_of(self, options: Options) -> None:
         if (keys := (options.budget_keys, options.ignored_keys)) != self._rule_keys:
+            seed_keys = self.rules.seed_keys
             self.rules, self._rule_keys = type(self.rules)(*keys), keys
+            self.rules.seed_keys = seed_keys
 
-    def _request_for(self, composed: Composed) -> Request:
+    def _request_for(self, composed: Composed, is_search: bool) -> Request:
         key = json.dumps(composed.launcher, default=str)
         if key not in self._options:
             scheduler = scheduler_of(options := Options(**composed.launcher))
@@ -185,6 +195,9 @@ class Planner:
             options.check()
             if options.warm_start is None:
                 options.warm_start = self.rules.warm_start
+            options.maximize = given_direction(options, self._master, self.rules)
+            if options.maximize is None and (metric := self._chooses_by(options, is_search)):
+                options.maximize = earlier_direction(metric, self.sweep.runs())
             self._options[key] = options, scheduler.sizes_memory(options)
             self._use_rules_of(options)
         options, sizes_memory = self._options[key]
@@ -192,6 +205,17 @@ class Planner:
         if (key, needs) not in self._requests:
             self._requests[key, needs] = scheduler_of(options).request(options, needs)
         return self._requests[key, needs]
+
+    def _chooses_by(self, options: Options, is_search: bool) -> str | None:
+        """Returns the metric by which the command chooses among runs, unless the app names it."""
+        if options.metric:
+            return options.metric if is_search or options.prune else None
+        return RESULT if is_search and not self.rules.declares_objective else None
+
+
+def _seed_keys(master: DictConfig) -> list[str]:
+    """They are read from the command's own config, because they decide which runs it makes."""
+    return list(OmegaConf.select(master, "hydra.launcher.seed_keys", default=[]))
 
 
 def _action(run: PlannedRun, status: RunStatus) -> Action:
@@ -232,5 +256,5 @@ def _action(run: PlannedRun, status: RunStatus) -> Action:
 def _keeps_other_keys(run: PlannedRun) -> bool:
     if not (array := run.kept_array):
         return False
-    inert = {"_target_": "", "wait": None, "dry_run": False, "warm_start": None}
+    inert = dict.fromkeys(("_target_", "wait", "dry_run", "warm_start", "maximize", "seed_keys"))
     return vars(array.options) | inert != vars(run.options) | inert

@@ -1,5 +1,7 @@
 """Plans a command's search: takes over the trials that its folder has, and then tops it up."""
 
+import math
+
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.settings import key_of
 from hucc_launch.common.text import shown
@@ -9,6 +11,7 @@ from hucc_launch.planning.planned_run import PlannedRun
 from hucc_launch.planning.planner import Plan, Planner
 from hucc_launch.planning.searches import RequestedSearch
 from hucc_launch.planning.top_up import invalid_run_id, planned_outcome, top_up
+from hucc_launch.search.definition import FINALISTS
 from hucc_launch.search.history import History, outcome_of
 from hucc_launch.search.space import value_in
 
@@ -46,6 +49,7 @@ class SearchPlan:
 
         self.plan: Plan = planner.plan(runs + self.added.runs)
         self.plan.headline = requested.describe(found)
+        self.plan.later_runs = 0 if self.added.ending else self._later_runs()
         search.earlier = {run_id: run.proposal for run_id, run in self.history.runs.items()}
         own = {run_id for run_id, proposal in made.items() if proposal.name == search.name}
         if left := len(own - self.history.runs.keys()):
@@ -55,6 +59,17 @@ class SearchPlan:
             )
         if ending := self.added.ending:
             self.plan.notes.append(f"The search has nothing more to run: {ending.reason}.")
+
+    def _later_runs(self) -> int:
+        """Returns how many runs its workers will add, if no cap stops them and none fails."""
+        search, runs = self.method.search, self.history.runs.values()
+        if search.rungs:  # each comparison replaces a quarter of the members
+            trials = search.samples + len(search.rungs) * max(1, round(search.samples / 4))
+        else:
+            sizes = (len(key.values) or math.inf for key in search.space)
+            trials = int(min(search.samples, math.prod(sizes))) if search.space else search.samples
+        fresh = min(FINALISTS, trials) * len(search.fresh_seeds)
+        return max(0, trials * len(search.seeds) + fresh - len(runs))
 
     def _earlier_trials(self, present: list[RunStatus]) -> list[PlannedRun]:
         """Returns the runs of every trial that the folder has, whichever command made it."""

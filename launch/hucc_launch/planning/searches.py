@@ -7,16 +7,15 @@ from collections.abc import Sequence
 from hydra.core.override_parser.types import Override
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.common.files import has_locks
 from hucc_launch.common.needs import Needs
 from hucc_launch.common.settings import digest, flat_items, is_seed, is_under, key_of
 from hucc_launch.common.text import counted
 from hucc_launch.folders.record import Lines, Proposal, Stage
 from hucc_launch.jobs.scheduler import Request, scheduler_of
-from hucc_launch.planning.app import program_for_one_run
 from hucc_launch.planning.planned_run import PlannedRun
 from hucc_launch.planning.planner import Planner
-from hucc_launch.planning.shapes import dimension_of, expand, is_random
+from hucc_launch.planning.seeds import Seeds
+from hucc_launch.planning.shapes import dimension_of, drawn_keys, expand
 from hucc_launch.search.definition import Search, SearchFolder
 from hucc_launch.search.keys import SweeperKeys, refuse
 from hucc_launch.search.methods import METHODS, method_of
@@ -33,9 +32,16 @@ class RequestedSearch:
         listed: A grid's runs.
     """
 
-    def __init__(self, keys: SweeperKeys, overrides: Sequence[Override]) -> None:
+    def __init__(
+        self, keys: SweeperKeys, overrides: Sequence[Override], seed_keys: Sequence[str] = ()
+    ) -> None:
         self._keys, self._grid = keys, list[tuple[Lines, Lines]]()
-        self.batch = expand(overrides, keys.zipped, keys.samples, keys.seed)  # checks the size
+        self._seeds = Seeds(seed_keys)
+        # This checks the shape and the size of an adaptive search too.
+        self.batch = expand(
+            overrides, keys.zipped, keys.samples, keys.seed, seed_keys, keys.is_adaptive
+        )
+        self._seeds.refuse_lookalikes(e.key_or_group for e in overrides if e.is_sweep_override())
         if keys.is_adaptive:
             space, fixed, seeds = self._split(overrides)
             method, samples, varied = keys.search, keys.samples or 0, [each.key for each in space]
@@ -43,11 +49,10 @@ class RequestedSearch:
             self.batch += [[*fixed, *_centre(space), *each] for each in seeds[1:]]
         else:
             common = set(self.batch[0]).intersection(*self.batch)
-            fixed = [line for line in _without_seeds(self.batch[0]) if line in common]
-            self._grid = [
-                (tuple(x for x in _without_seeds(run) if x not in common), _seeds_in(run))
-                for run in self.batch
-            ]
+            fixed = [line for line in self._seeds.without(self.batch[0]) if line in common]
+            for run in self.batch:
+                config = tuple(line for line in self._seeds.without(run) if line not in common)
+                self._grid.append((config, self._seeds.among(run)))
             space, seeds = [], list(dict.fromkeys(each for _, each in self._grid))
             method, samples = "grid", len({config for config, _ in self._grid})
             varied = list(map(key_of, self._grid[0][0]))
@@ -57,25 +62,28 @@ class RequestedSearch:
     def _split(
         self, overrides: Sequence[Override]
     ) -> tuple[list[Dimension], list[str], list[Lines]]:
-        last = {each.get_key_element().lstrip("+"): each for each in overrides}.values()
-        drawn = [each for each in last if is_random(each, self._keys.samples)]
+        last = list({each.get_key_element().lstrip("+"): each for each in overrides}.values())
+        seed_keys = self._seeds.named
+        drawn = drawn_keys(last, self._keys.samples, seed_keys, is_adaptive=True).values()
         for each in last:
             key, is_drawn = each.key_or_group, each in drawn
-            if is_drawn and is_seed(key):
+            if is_drawn and is_seed(key, seed_keys):
                 raise LaunchError(
                     f"{each.input_line}: a search would only find a lucky seed. List the seeds, as "
                     f"in {key}=0,1,2, and each trial is scored by their mean."
                 )
-            if each.is_sweep_override() and not (is_drawn or is_seed(key)):
+            if each.is_sweep_override() and not (is_drawn or is_seed(key, seed_keys)):
                 raise LaunchError(
                     f"{each.input_line}: a trial is one config on several seeds. To search among "
-                    "these values, write choice(...). To search with each, give each a command."
+                    "these values, write choice(...). To search with each, give each a command. "
+                    f"If they are seeds, set 'hydra.launcher.seed_keys=[{key}]'."
                 )
         runs = expand([each for each in last if each not in drawn], self._keys.zipped)
         space = [dimension_of(each) for each in drawn]
         if empty := [each.key for each in space if not each.choices and each.low >= each.high]:
             raise LaunchError(f"{empty[0]}: an interval's first end should be below its second.")
-        return space, _without_seeds(runs[0]), list(dict.fromkeys(map(_seeds_in, runs)))
+        seeds = list(dict.fromkeys(map(self._seeds.among, runs)))
+        return space, self._seeds.without(runs[0]), seeds
 
     def complete(self, planner: Planner, runs: list[PlannedRun]) -> None:
         """Checks the runs of `batch`, and fills in what depends on them."""
@@ -86,7 +94,6 @@ class RequestedSearch:
         steady = sorted(line for line in search.fixed if not is_under(key_of(line), inert))
         family = METHODS[search.method].family
         search.name = digest([family, planner.config_name, steady, sorted(self._varied)])
-        search.program = program_for_one_run()
         vars(search).update(keys.caps)
         self.method = method_of(SearchFolder(planner.sweep, search.name), search)
         self.method.configure(keys, first.options, rules, first.config)
@@ -94,11 +101,9 @@ class RequestedSearch:
         if search.max_gpu_hours and not search.gpus:
             refuse("max_gpu_hours", "these runs ask for no GPU. Use max_cpu_hours.")
 
-        found = {key: value for key, value in flat_items(first.config) if is_seed(key)}
-        self._seed_keys = [line.partition("=")[0] for line in search.seeds[0]] or list(found)[:1]
-        self._own_seeds = [f"{key}={found[key]}" for key in self._seed_keys if key in found]
-        if keys.confirm and not self._seed_keys:
-            refuse("confirm", "needs a key named `seed` in the config, and this one has none.")
+        settings = flat_items(first.config)
+        self._own_seeds = [f"{k}={v}" for k, v in settings if is_seed(k, self._seeds.named)]
+        self._changing = self._seeds.to_change(search.seeds, first.composed) if keys.confirm else []
 
         self.listed, numbers = runs[: len(self._grid)], dict[Lines, int]()
         for run, (config, seeds) in zip(self.listed, self._grid, strict=True):
@@ -108,11 +113,13 @@ class RequestedSearch:
 
     def choose_fresh_seeds(self, used: Sequence[str]) -> None:
         """Takes seeds from the next thousand above the search's own and those in `used`."""
-        lines = [*used, *self._own_seeds, *(line for each in self.search.seeds for line in each)]
-        values = (value_in(line) for line in lines if is_seed(key_of(line)))
+        search, changing = self.search, list(map(key_of, self._changing))
+        lines = [*used, *self._own_seeds, *(line for each in search.seeds for line in each)]
+        values = (value_in(line) for line in lines if key_of(line) in changing)
         first = (max((int(v) for v in values if v.isdigit()), default=0) // 1000 + 1) * 1000
-        self.search.fresh_seeds = [
-            tuple(f"{key}={seed}" for key in self._seed_keys)
+        steady = [line for line in search.seeds[0] if key_of(line) not in changing]
+        search.fresh_seeds = [
+            (*(f"{key}={seed}" for key in self._changing), *steady)
             for seed in range(first, first + self._keys.confirm)
         ]
 
@@ -128,7 +135,7 @@ class RequestedSearch:
 
     def _workers_request(self, runs: list[PlannedRun]) -> Request:
         """Returns one request for all runs, because any worker may get any of them."""
-        search, sweep = self.search, runs[0].sweep
+        search = self.search
         options, *others = (dataclasses.replace(r.options, **r.request.derived) for r in runs)
         if any(each != options for each in others):
             raise LaunchError(
@@ -143,31 +150,18 @@ class RequestedSearch:
         scheduler = scheduler_of(options)
         options = scheduler.with_workers(options, self.method.trials_at_once * len(search.seeds))
         request = scheduler.request(options, Needs.largest(run.request.needs for run in runs))
-        jobs, search.slots, search.cpus, search.gpus = scheduler.capacity(request, search.most_runs)
-        if jobs > 1 and not has_locks(sweep.path):
-            raise LaunchError(
-                f"{sweep.path} is on a file system without locks, which a search's workers need. "
-                "Choose another hydra.sweep.dir, or set hydra.launcher.workers=1."
-            )
+        _, search.slots, search.cpus, search.gpus = scheduler.capacity(request, search.most_runs)
         return request
 
 
-def _without_seeds(lines: Sequence[str]) -> list[str]:
-    return [line for line in lines if not is_seed(key_of(line))]
-
-
-def _seeds_in(lines: Sequence[str]) -> Lines:
-    return tuple(line for line in lines if is_seed(key_of(line)))
-
-
 def _centre(space: Sequence[Dimension]) -> list[str]:
-    return [key.line(key.choices[0] if key.choices else key.at(0.5)) for key in space]
+    return [key.line(key.choices[0] if key.is_categorical else key.at(0.5)) for key in space]
 
 
 def _probes(space: Sequence[Dimension]) -> list[list[str]]:
     """Returns the centre of the space, and from there each key's every choice or both ends."""
     probes = [centre := _centre(space)]
     for index, key in enumerate(space):
-        for text in key.choices or (key.at(1e-3), key.at(1 - 1e-3)):
+        for text in key.choices if key.is_categorical else (key.at(1e-3), key.at(1 - 1e-3)):
             probes.append([*centre[:index], key.line(text), *centre[index + 1 :]])
     return probes

@@ -2,12 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Override
+from hydra.core.override_parser.types import ChoiceSweep, IntervalSweep, Override, RangeSweep
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.search.space import Dimension, draw
+from hucc_launch.common.settings import is_seed, is_task
+from hucc_launch.common.text import counted
+from hucc_launch.search.keys import SweeperKeys
+from hucc_launch.search.space import Dimension, distinct_draws
 
 MAX_RUNS = 100_000
 
@@ -19,14 +22,16 @@ def expand(
     zipped: Sequence[Sequence[str]] = (),
     samples: int | None = None,
     seed: int = 0,
+    seed_keys: Collection[str] = (),
+    is_adaptive: bool = False,
 ) -> list[list[str]]:
     """Returns each run's overrides.
 
-    The keys in each group of `zipped` vary together. With `samples`, interval() and choice() are
-    sampled that many times, and each sample is combined with the grid of all other keys.
+    The keys in each group of `zipped` vary together. With `samples`, that many different configs
+    are drawn, and each is combined with the grid of all other keys.
     """
     by_key = {override.get_key_element().lstrip("+"): override for override in overrides}
-    drawn = [key for key, override in by_key.items() if is_random(override, samples)]
+    drawn = drawn_keys(overrides, samples, seed_keys, is_adaptive)
     if samples is not None and (samples < 1 or not drawn):
         raise LaunchError(
             "hydra.sweeper.samples: should be at least 1, with something to draw, such as "
@@ -37,12 +42,44 @@ def expand(
     for group in zipped:
         axes = _zip(axes, group)
     _refuse_over_limit((samples or 1) * math.prod(map(len, axes.values())))
-    space = [dimension_of(by_key[key]) for key in drawn]
-    draws = [draw(space, seed, index) for index in range(samples or 1)]
+    space = [dimension_of(override) for override in drawn.values()]
+    draws = itertools.islice(distinct_draws(space, seed), samples or 1)
     return [[*itertools.chain(*points)] for points in itertools.product(draws, *axes.values())]
 
 
-def is_random(override: Override, samples: int | None) -> bool:
+def small_space_note(
+    overrides: Sequence[Override], keys: SweeperKeys, seed_keys: Collection[str]
+) -> str | None:
+    """Says so if there are fewer configs to draw than the command asks for."""
+    space = [dimension_of(each) for each in drawn_keys(overrides, keys.samples, seed_keys).values()]
+    sizes = (len(set(key.choices) or key.values) or math.inf for key in space)
+    if space and (size := math.prod(sizes)) < (keys.samples or 0):
+        return (
+            f"hydra.sweeper.samples is {keys.samples:,}, but the space has only "
+            f"{counted(int(size), 'config')}. Each is taken once."
+        )
+    return None
+
+
+def drawn_keys(
+    overrides: Sequence[Override],
+    samples: int | None,
+    seed_keys: Collection[str] = (),
+    is_adaptive: bool = False,
+) -> dict[str, Override]:
+    """Returns the keys with interval() or choice(), and perhaps those with range().
+
+    A range of seeds or tasks is always a list. So is any range beside a drawn key in a plain sweep.
+    """
+    by_key = {override.get_key_element().lstrip("+"): override for override in overrides}
+    drawn = {key for key, override in by_key.items() if _is_random(override, samples)}
+    if samples is not None and (is_adaptive or not drawn):
+        ranges = (key for key, each in by_key.items() if isinstance(each.value(), RangeSweep))
+        drawn |= {key for key in ranges if not (is_seed(key, seed_keys) or is_task(key))}
+    return {key: override for key, override in by_key.items() if key in drawn}
+
+
+def _is_random(override: Override, samples: int | None) -> bool:
     sweep = override.value()
     if isinstance(sweep, IntervalSweep) and samples is None:
         raise LaunchError(
@@ -77,6 +114,8 @@ def _zip(axes: dict[str, Axis], group: Sequence[str]) -> dict[str, Axis]:
 
 def dimension_of(override: Override) -> Dimension:
     key, sweep = override.get_key_element(), override.value()
+    if isinstance(sweep, RangeSweep):
+        return _range_dimension(override, sweep)
     if not isinstance(sweep, IntervalSweep):
         return Dimension(key, list(override.sweep_string_iterator()))
     assert sweep.start is not None
@@ -85,6 +124,23 @@ def dimension_of(override: Override) -> Dimension:
         raise LaunchError(f"{override.input_line}: a log interval needs both ends above 0.")
     is_whole = isinstance(sweep.start, int) and isinstance(sweep.end, int)
     return Dimension(key, (), sweep.start, sweep.end, "log" in sweep.tags, is_whole)
+
+
+def _range_dimension(override: Override, sweep: RangeSweep) -> Dimension:
+    key, values = override.get_key_element(), sweep.range()
+    if isinstance(values, range) and abs(values.step) == 1 and len(values) > 1:
+        low, high = sorted((values[0], values[-1]))
+        is_log = "log" in sweep.tags and low > 0
+        return Dimension(key, (), low, high, is_log, is_whole=True)
+    # Hydra's sums of floats give 0.30000000000000004.
+    first = itertools.islice(values, MAX_RUNS + 1)
+    numbers = sorted(float(f"{v:.14g}") if isinstance(v, float) else v for v in first)
+    if not 0 < len(numbers) <= MAX_RUNS:
+        raise LaunchError(
+            f"{override.input_line}: a range with a step should have from 1 to {MAX_RUNS:,} "
+            "values. For more, write interval(LOW,HIGH) or int(interval(LOW,HIGH))."
+        )
+    return Dimension(key, list(map(str, numbers)), numbers[0], numbers[-1])
 
 
 def _refuse_over_limit(runs: int) -> None:

@@ -38,10 +38,15 @@ class Run:
         stage = record.search and record.search.stage
         self.is_confirmation = stage is Stage.CONFIRMATION
         self.is_member = stage is Stage.POPULATION
-        keys = _seed_keys(tuple(self.settings or self.overrides))
-        keys = [key for key in keys if key in self.overrides] or keys
-        seed = self.value_of(keys[0]) if keys else None
-        self.seed = None if seed is None else shown(seed)
+        keys = _seed_keys(tuple(self.settings or self.overrides), tuple(record.seed_keys))
+        keys = [key for key in keys if key in self.overrides] or keys[:1]
+        self._seeds = [seed for key in keys if (seed := self.value_of(key)) is not None]
+        self.seed = ",".join(dict.fromkeys(map(shown, self._seeds))) or None
+
+    def is_seed(self, key: str) -> bool:
+        """Whether the key holds its seed, or a copy such as `data.seed: ${seed}`."""
+        is_copy = is_seed(key) and key not in self.overrides and self.value_of(key) in self._seeds
+        return is_copy or is_seed(key, self.record.seed_keys)
 
     @property
     def ignored_keys(self) -> tuple[str, ...]:
@@ -77,5 +82,5 @@ def _without_precision(ignored: tuple[str, ...], keys: tuple[str, ...]) -> tuple
 
 
 @functools.lru_cache(maxsize=64)
-def _seed_keys(keys: tuple[str, ...]) -> list[str]:
-    return sorted(filter(is_seed, keys), key=len)
+def _seed_keys(keys: tuple[str, ...], named: tuple[str, ...]) -> list[str]:
+    return sorted((key for key in keys if is_seed(key, named)), key=len)

@@ -16,6 +16,7 @@ class SweeperKeys:
     samples: int | None = None
     seed: int = 0
     search: str = "random"  # or tpe, gp or pbt
+    direction: str | None = None  # maximize or minimize, in place of hydra.launcher.maximize
     confirm: int = 0  # the number of fresh seeds on which the best three configs then run
     max_hours: float | None = None
     max_cpu_hours: float | None = None

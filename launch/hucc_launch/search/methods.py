@@ -24,6 +24,8 @@ METHODS: dict[str, type[Method]] = {
 def check_keys(keys: SweeperKeys) -> None:
     if keys.search not in (names := METHODS.keys() - {"grid"}):
         refuse("search", f"there is no {keys.search!r}. {suggest(keys.search, names)}")
+    if keys.direction not in (None, "maximize", "minimize"):
+        refuse("direction", f"should be maximize or minimize, not {keys.direction}.")
     if keys.confirm < 0 or keys.confirm == 1:
         refuse("confirm", "should be at least 2, the fewest seeds that give an interval.")
     for key, hours in keys.caps.items():

@@ -162,7 +162,7 @@ def perturbed(space: Sequence[Dimension], config: Lines, rng: random.Random) -> 
     for key, text in zip(space, map(value_in, config), strict=True):
         if rng.random() < _REDRAW:
             text = key.at(rng.random())
-        elif not key.choices:
+        elif not key.is_categorical:
             sign = rng.choice((-1, 1))
             moved = key.at(min(max(key.fraction_of(text) + sign * _STEP, 0), 1 - 1e-9))
             if key.is_whole and sign * (int(moved) - int(text)) < 1:

@@ -12,7 +12,7 @@ import json
 import math
 import os
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -60,11 +60,13 @@ class Cohort(NamedTuple):
         rungs = {round(at if at >= 1 else at * float(steps or 0)) for at in options.prune_at}
         return cls({}, sorted(rungs), options.prune_keep)
 
-    def for_each_task(self, runs: Mapping[str, tuple[list[str], Config]]) -> list["Cohort"]:
+    def for_each_task(
+        self, runs: Mapping[str, tuple[list[str], Config]], seed_keys: Sequence[str]
+    ) -> list["Cohort"]:
         """Returns a cohort for each task, given each run's overrides and config by its id."""
         tasks: dict[str, dict[str, list[str]]] = {}
         for run_id, (overrides, config) in runs.items():
-            others = sorted(line for line in overrides if not is_seed(key_of(line)))
+            others = sorted(line for line in overrides if not is_seed(key_of(line), seed_keys))
             keys = [*((key_of(line), line) for line in others), *flat_items(config)]
             task = digest([value for key, value in keys if is_task(key)])
             tasks.setdefault(task, {}).setdefault(digest(others), []).append(run_id)

@@ -22,6 +22,10 @@ from hucc_launch.search.trials import RandomSearch
 # Fitting a Gaussian process takes cubic time, so it gets the best trials and a sample of the rest.
 _MAX_GP_TRIALS = 200
 _TRIES = 8
+_MAX_FIRST_TRIALS = 10  # which are random
+_FAR = 100  # how many times a good score's distance from the best makes a score extreme
+# Optuna's Gaussian process lists every integer of a range, so a longer one is searched as real.
+_MAX_INTEGERS = 1000
 _SCORED = (State.DONE, State.PRUNED)
 
 Values = list[tuple[Trial, float | None]]
@@ -31,7 +35,8 @@ class _OptunaSearch(RandomSearch):
     @abc.abstractmethod
     def sampler(self, optuna: Any, seed: int) -> Any: ...
 
-    def thinned(self, known: Values, rng: random.Random) -> Values:
+    def prepared(self, known: Values, rng: random.Random) -> Values:
+        """Returns what the sampler is told. TPE goes by ranks, and can take everything."""
         return known
 
     @classmethod
@@ -49,13 +54,14 @@ class _OptunaSearch(RandomSearch):
     def suggestions(self, trials: Sequence[Trial]) -> Iterator[Lines]:
         # The first trials are those of a random search, until there is something to learn from.
         ended = [trial.state for trial in trials if trial.state in (*_SCORED, State.FAILED)]
-        if len(ended) < min(10, max(4, self.search.samples // 4)) or set(ended) == {State.FAILED}:
+        first = min(_MAX_FIRST_TRIALS, max(4, self.search.samples // 4))
+        if len(ended) < first or set(ended) == {State.FAILED}:
             return
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         space, rng = self.search.space, random.Random(f"{self.search.seed}/{len(trials)}")
-        known = self.thinned(values_of(trials), rng)
+        known = self.prepared(values_of(trials), rng)
         experimental = optuna.exceptions.ExperimentalWarning
         with warnings.catch_warnings(action="ignore", category=experimental):
             sampler = self.sampler(optuna, rng.getrandbits(31))
@@ -69,10 +75,7 @@ class _OptunaSearch(RandomSearch):
             study.add_trial(frozen_trial(state=state, value=value, params=params))
         for _ in range(_TRIES):
             asked = study.ask(distributions).params
-            yield tuple(
-                each.line(asked[each.key] if each.choices else each.text_of(asked[each.key]))
-                for each in space
-            )
+            yield tuple(each.line(text_of(each, asked[each.key])) for each in space)
 
 
 class TreeParzen(_OptunaSearch):
@@ -86,7 +89,9 @@ class GaussianProcess(_OptunaSearch):
     def sampler(self, optuna: Any, seed: int) -> Any:
         return optuna.samplers.GPSampler(seed=seed, n_startup_trials=1)
 
-    def thinned(self, known: Values, rng: random.Random) -> Values:
+    def prepared(self, known: Values, rng: random.Random) -> Values:
+        scores = iter(without_extremes([score for _, score in known if score is not None]))
+        known = [(trial, None if score is None else next(scores)) for trial, score in known]
         ended = sorted((p for p in known if p[1] is not None), key=lambda pair: -(pair[1] or 0))
         if len(ended) <= _MAX_GP_TRIALS:
             return known
@@ -122,15 +127,44 @@ def values_of(trials: Sequence[Trial]) -> Values:
     return [(t, value(t.state, t.score)) for t in trials if t.state is not State.CANCELLED]
 
 
+def without_extremes(scores: Sequence[float]) -> list[float]:
+    """Moves scores to just beyond the others, if those would all look equal beside them.
+
+    The scale is how far the best lies above a merely good score. That is the second best of the
+    first trials, which are spread over the space, or the median if most of those blew up.
+    Ranks would do too, but they lose the shape that lets a Gaussian process find the optimum.
+    """
+    if len(distinct := sorted(set(scores), reverse=True)) < 3:
+        return list(scores)
+    (best, second, third), median = distinct[:3], statistics.median_high(scores)
+    if best - second > _FAR * (spread := second - min(median, third)):
+        best = second + spread
+    good = min(second, max(sorted(scores[:_MAX_FIRST_TRIALS])[-2], median))
+    worst = min(score for score in scores if best - score <= _FAR * (best - good))
+    return [min(max(score, worst - 0.1 * (best - worst)), best) for score in scores]
+
+
 def distribution_of(key: Dimension) -> Any:
     from optuna import distributions
 
-    if key.choices:
+    if key.is_categorical:
         return distributions.CategoricalDistribution(key.choices)
-    if key.is_whole:
-        return distributions.IntDistribution(int(key.low), int(key.high), key.is_log)
-    return distributions.FloatDistribution(key.low, key.high, key.is_log)
+    if not key.values:
+        return distributions.FloatDistribution(key.low, key.high, key.is_log)
+    low, high = (0, len(key.choices) - 1) if key.choices else (int(key.low), int(key.high))
+    if high - low > _MAX_INTEGERS:
+        return distributions.FloatDistribution(low, high, key.is_log)
+    return distributions.IntDistribution(low, high, key.is_log)
 
 
 def parameter_of(key: Dimension, text: str) -> str | float:
-    return text if key.choices else int(text) if key.is_whole else float(text)
+    """Returns what Optuna calls a value. For a range with a step, that is its position."""
+    if key.choices:
+        return text if key.is_categorical else key.choices.index(text)
+    return int(text) if key.is_whole else float(text)
+
+
+def text_of(key: Dimension, parameter: Any) -> str:
+    if key.choices:
+        return str(parameter) if key.is_categorical else key.choices[round(parameter)]
+    return key.text_of(round(parameter) if key.is_whole else parameter)

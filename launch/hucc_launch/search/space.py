@@ -1,11 +1,14 @@
 """The keys that a search draws, each with its interval or its choices."""
 
+import itertools
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from hucc_launch.folders.record import Lines
+
+_MAX_REPEATS = 2000  # draws in a row that find nothing new
 
 
 class Dimension(NamedTuple):
@@ -13,7 +16,7 @@ class Dimension(NamedTuple):
 
     element: str  # the key, with any + before it
     choices: Sequence[str] = ()  # empty for an interval
-    low: float = 0
+    low: float = 0  # choices have ends too if they are the numbers of a range, in order
     high: float = 0
     is_log: bool = False
     is_whole: bool = False
@@ -21,6 +24,17 @@ class Dimension(NamedTuple):
     @property
     def key(self) -> str:
         return self.element.lstrip("+")
+
+    @property
+    def is_categorical(self) -> bool:
+        """Whether its values have no order."""
+        return bool(self.choices) and self.low == self.high
+
+    @property
+    def values(self) -> Sequence[str | int]:
+        """All of its values, or none for an interval of real numbers."""
+        whole = range(int(self.low), int(self.high) + 1) if self.is_whole else ()
+        return self.choices or whole
 
     def line(self, text: str) -> str:
         return f"{self.element}={text}"
@@ -63,6 +77,21 @@ def draw(space: Sequence[Dimension], seed: int, index: int) -> Lines:
         each.line(each.at(random.Random(f"{seed}/{each.element}/{index}").random()))
         for each in space
     )
+
+
+def distinct_draws(space: Sequence[Dimension], seed: int) -> Iterator[Lines]:
+    """Yields the draws that repeat no earlier one. It ends when the space has no other config."""
+    seen, repeats = set[Lines](), 0
+    for index in itertools.count():
+        if (config := draw(space, seed, index)) not in seen:
+            seen.add(config)
+            repeats = 0
+            yield config
+        elif (repeats := repeats + 1) == _MAX_REPEATS:
+            break
+    # The configs that are left are too unlikely to be drawn, as at the top of a log scale.
+    every = itertools.product(*([key.line(str(v)) for v in key.values] for key in space))
+    yield from (config for config in dict.fromkeys(every) if config not in seen)
 
 
 def value_in(line: str) -> str:

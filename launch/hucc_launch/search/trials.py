@@ -11,13 +11,11 @@ from hucc_launch.common.text import PROGRAM, counted
 from hucc_launch.folders.record import Lines, Proposal, Stage, State
 from hucc_launch.search.definition import FINALISTS, SearchEnding
 from hucc_launch.search.history import History, Trial
-from hucc_launch.search.space import draw
+from hucc_launch.search.space import distinct_draws
 from hucc_launch.search.strategy import Method, Strategy
 
 # A search stops once its first trials have all failed: this many with one error, or with any.
 _MAX_SAME_FAILURES, _MAX_FAILURES = 5, 10
-# A space counts as exhausted if this many further random draws find nothing new.
-_MAX_DRAWS = 2000
 # Unless told otherwise, a search has about this many trials for each that is under way.
 _TRIALS_IN_TURN = 5
 
@@ -50,7 +48,7 @@ class RandomSearch(Method):
         if self._reason_to_stop(history, trials):
             return []
         seen = history.rejected | {trial.config for trial in trials}
-        drawn = (draw(search.space, search.seed, index) for index in range(len(seen) + _MAX_DRAWS))
+        drawn = distinct_draws(search.space, search.seed)
         number = max((trial.number for trial in trials), default=-1) + 1
         for config in itertools.chain(self.suggestions(trials), drawn):
             if config not in seen:

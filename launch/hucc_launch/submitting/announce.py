@@ -3,6 +3,7 @@
 import math
 import os
 import shlex
+import statistics
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -71,26 +72,38 @@ def dry_run(sweep: Sweep, plan: Plan, groups: Sequence[Group], snapshot: Snapsho
         print(f"and {len(rows) - _MAX_ROWS:,} more")
     print()
     overview(sweep, plan, snapshot)
-    gpu_hours = 0.0
     for group in groups:
         options, jobs = group.request.options, len(group.packs())
-        scheduler, kind = scheduler_of(options), "worker" if options.workers else "job"
-        print(f"{counted(jobs, kind)} of {scheduler.describe(options)}")
-        shares = jobs if options.workers else math.ceil(len(group.runs) / options.runs_per_job)
-        gpus = scheduler.capacity(group.request, len(group.runs)).gpus * options.runs_per_job
-        gpu_hours += shares * gpus * options.nodes * options.timeout_min / 60
-    print(f"GPU-hours: {gpu_hours:,.1f} if every job runs to its time limit once")
+        kind = "worker" if options.workers else "job"
+        print(f"{counted(jobs, kind)} of {scheduler_of(options).describe(options)}")
+    if plan.later_runs:
+        print(f"The search will add about {counted(plan.later_runs, 'run')}, counted below.")
+    gpu_hours = sum(_gpu_hours(group, plan.later_runs) for group in groups)
+    print(f"GPU-hours: {gpu_hours:,.1f} if every run takes as long as a job's time limit")
     print(f"Frozen code: {counted(snapshot.files, 'file')}, {size(snapshot.bytes)}")
-    disk = [run.rules.disk_bytes(run.config) for run in plan.runs if run.action.gives_job]
-    if known := [each for each in disk if each]:
-        most, left = (size(sum(part) + snapshot.bytes) for part in zip(*known, strict=True))
-        print(f"Disk: about {most} if all run at once, and {left} when they are done")
-    else:
-        print(f"Disk: {size(snapshot.bytes + 30_000 * len(disk))}, and whatever the app writes")
+    print(f"Disk: {_disk(plan, snapshot)}")
     for script in filter(None, (group.script(sweep, sweep.jobs / "NNNN") for group in groups[:3])):
         print(f"\n{script}")
     remarks(groups)
     print("This was a dry run: nothing was submitted.")
+
+
+def _gpu_hours(group: Group, later_runs: int) -> float:
+    options, runs = group.request.options, len(group.runs) + later_runs
+    gpus = scheduler_of(options).capacity(group.request, runs).gpus * options.runs_per_job
+    return math.ceil(runs / options.runs_per_job) * gpus * options.nodes * options.timeout_min / 60
+
+
+def _disk(plan: Plan, snapshot: Snapshot) -> str:
+    disk = [run.rules.disk_bytes(run.config) for run in plan.runs if run.action.gives_job]
+    if not (known := [each for each in disk if each]):
+        own = snapshot.bytes + 30_000 * (len(disk) + plan.later_runs)
+        return f"{size(own)}, and whatever the app writes"
+    # A search's later runs are like its first, and start as those end.
+    later = plan.later_runs * statistics.fmean(final for _, final in known)
+    most, left = (size(sum(part) + later + snapshot.bytes) for part in zip(*known, strict=True))
+    peak = "at most" if plan.later_runs else "if all run at once"
+    return f"about {most} {peak}, and {left} when they are done"
 
 
 def _other_code(sweep: Sweep, plan: Plan, snapshot: Snapshot) -> list[str]:

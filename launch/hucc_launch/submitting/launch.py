@@ -23,7 +23,7 @@ from hucc_launch.jobs.scheduler import scheduler_named, scheduler_of
 from hucc_launch.jobs.snapshot import Snapshot
 from hucc_launch.jobs.sources import Sources
 from hucc_launch.jobs.sweep import Sweep
-from hucc_launch.planning.app import entry_of, whitelist_entry
+from hucc_launch.planning.app import entry_of, program_for_one_run, whitelist_entry
 from hucc_launch.planning.planned_run import Action, PlannedRun
 from hucc_launch.planning.planner import Plan, Planner
 from hucc_launch.planning.search_plan import SearchPlan
@@ -54,11 +54,16 @@ class Launch:
         self.sweep, self._needs_results = Sweep(_sweep_dir(master)), needs_results
         self._entry, self._master = entry_of(task, next(_sweeps_in_this_process)), master
         self._entry |= whitelist_entry(whitelist)
+        self._loader = loader
         own_arguments = self._entry.get("own_arguments", [])
         self._planner = Planner(loader, master, task, self.sweep, own_arguments)
         self.other_modules: list[str] = []  # their packages are frozen too, even if installed
         self._snapshot: Snapshot | None = None  # shared by all of a sweeper's batches
         self._search: SearchPlan | None = None
+
+    @property
+    def seed_keys(self) -> Sequence[str]:
+        return self._planner.rules.seed_keys
 
     def run(
         self,
@@ -67,11 +72,14 @@ class Launch:
         search: RequestedSearch | None = None,
     ) -> list[JobReturn]:
         """Submits the runs of `batch`, or else the `search` that it belongs to."""
-        runs = self._planner.runs(batch)
+        runs = self._planner.runs(batch, is_search=search is not None)
         if not self._needs_results:  # otherwise this batch is only a part of the command
             self._planner.check_command(runs)
         if search:
             search.complete(self._planner, runs)
+            search.search.program = program_for_one_run(
+                self._loader, self._master, runs[0].overrides
+            )
         options = runs[0].options
         waits = self._needs_results or scheduler_of(options).waits(options)
         if self._needs_results and (options.dry_run or options.wait is False):
@@ -160,7 +168,8 @@ class Launch:
             search.pruning = empty._replace(configs=search.name).write(self.sweep)
             return
         trials = {r.id: r for r in plan.runs if not r.proposal or r.proposal.stage is Stage.TRIAL}
-        for cohort in empty.for_each_task({k: (r.overrides, r.config) for k, r in trials.items()}):
+        described = {run_id: (run.overrides, run.config) for run_id, run in trials.items()}
+        for cohort in empty.for_each_task(described, self.seed_keys):
             name = cohort.write(self.sweep)
             for run_id in cohort.run_ids:
                 trials[run_id].pruning = name

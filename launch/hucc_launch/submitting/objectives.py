@@ -1,41 +1,35 @@
 """The metric that a command ranks its runs by, which also applies to those that have ended."""
 
+import copy
 import pickle
 from collections.abc import Sequence
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.common.settings import is_cost
 from hucc_launch.common.text import counted
 from hucc_launch.folders.metrics import RESULT, last_row, log_result
-from hucc_launch.folders.record import Objective, State
+from hucc_launch.folders.record import State
 from hucc_launch.planning.planned_run import PlannedRun
 
 
 def objective_notes(run: PlannedRun) -> list[str]:
     metric, maximize = run.options.metric, run.options.maximize
-    if not run.objective and not maximize:
+    if not run.objective and maximize is False:
         return ["hydra.launcher.maximize has no effect without hydra.launcher.metric."]
     if run.objective and not metric:
         return [
             f"The search looks for the {'highest' if maximize else 'lowest'} value that the task "
-            f"returns, and logs it as `{RESULT}`. To change that, set hydra.launcher.maximize or "
-            "hydra.launcher.metric."
-        ]
-    if metric and maximize and is_cost(metric):
-        return [
-            f"The highest {metric} counts as the best. If that should be the lowest, repeat the "
-            "command with hydra.launcher.maximize=false."
+            f"returns, and logs it as `{RESULT}`. To change that, set hydra.launcher.metric."
         ]
     return []
 
 
 def rescore(runs: Sequence[PlannedRun]) -> str | None:
-    """Gives the command's earlier runs its objective. Returns a note if that has changed any."""
-    stale = [
-        r for r in runs if r.existing and r.objective not in (None, r.existing.record.objective)
-    ]
-    if not stale:
-        return None
+    """Gives the command's earlier runs its objective and seed keys.
+
+    Returns a note if that has changed any run's objective.
+    """
+    records = [(run, run.existing.record) for run in runs if run.existing]
+    stale = [run for run, record in records if run.objective not in (None, record.objective)]
     differs = "hydra.launcher.metric: this command's metric or direction differs from"
     for run in stale:
         is_member = run.proposal and run.proposal.lineage
@@ -49,11 +43,17 @@ def rescore(runs: Sequence[PlannedRun]) -> str | None:
                 f"{differs} that of {run.folder.path}, which is running. Cancel the sweep first, "
                 "or let it end."
             )
-    for run in stale:
-        with (folder := run.folder).owned(), folder.editing() as record:
-            record.objective, record.objective_given = run.objective, True
+    for run, before in records:
+        run.write_scoring(after := copy.copy(before))
+        is_damaged = not before.job and after.objective == before.objective
+        if after == before or is_damaged or (folder := run.folder).is_owned:
+            continue
+        with folder.owned(), folder.editing() as record:
+            run.write_scoring(record)
             has_returned = record.state is State.DONE and folder.result.exists()
-            is_by_result = run.objective == Objective(RESULT, run.options.maximize)
+            is_by_result = run.objective and run.objective.metric == RESULT
             if is_by_result and has_returned and not last_row(folder.path, RESULT):
                 log_result(folder.path, pickle.loads(folder.result.read_bytes()))
+    if not stale:
+        return None
     return f"This command's metric and direction now apply to {counted(len(stale), 'earlier run')}."

@@ -120,7 +120,7 @@ class ShapeSweeper(Sweeper):
         from hucc_launch.jobs.sweep import Sweep
         from hucc_launch.planning.planner import Planner
         from hucc_launch.planning.searches import RequestedSearch
-        from hucc_launch.planning.shapes import expand
+        from hucc_launch.planning.shapes import expand, small_space_note
         from hucc_launch.search.methods import check_keys
 
         launcher: Any = self.launcher
@@ -132,15 +132,18 @@ class ShapeSweeper(Sweeper):
                 lines = launcher.params.unresolved(lines)
             overrides = _parse(self._context, lines, arguments)
             check_keys(keys := self._keys)
+            seed_keys = launcher.command.seed_keys if ours else ()
+            if not keys.is_adaptive and (note := small_space_note(overrides, keys, seed_keys)):
+                print(f"note: {note}")
             if keys.is_adaptive or keys.confirm:
                 if not ours:
                     raise LaunchError(
                         "hydra.sweeper: search, confirm and the caps need hucc's workers. Set "
                         "hydra/launcher=hucc_local or hucc_slurm."
                     )
-                search = RequestedSearch(keys, overrides)
+                search = RequestedSearch(keys, overrides, seed_keys)
                 return [launcher.command.run(search.batch, search=search)]
-            batch = expand(overrides, keys.zipped, keys.samples, keys.seed)
+            batch = expand(overrides, keys.zipped, keys.samples, keys.seed, seed_keys)
             if not ours:
                 loader, sweep = self._context.config_loader, Sweep(Path())
                 list(Planner(loader, self._config, self._task, sweep).validate(batch))
