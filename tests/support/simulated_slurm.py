@@ -42,6 +42,7 @@ class RunProcess:
     def __init__(self, cluster, work):
         self.cluster, self.work, self.path = cluster, work, work.run.path
         self.code = self.attempt = None
+        self.node = os.environ["SLURMD_NODENAME"]
         self.is_told_to_stop = False
 
     def poll(self):
@@ -60,6 +61,8 @@ class RunProcess:
             return
         if not self.attempt:
             self._begin()
+        elif error := cluster.broken.get(self.node):
+            self._end(error, code=1)
         elif self.x in cluster.bad:
             self._end(cluster.error or ValueError(f"x={self.x:g} is no good"), code=1)
         elif self.is_told_to_stop:
@@ -172,6 +175,7 @@ class Job:
     reason: str = "None"
     ended_at: float = 0
     # While it runs.
+    node: str = None
     worker: Worker = None
     stop: StopRequest = None
     processes: list = field(default_factory=list)
@@ -196,6 +200,8 @@ class Cluster:
         self.size, self.max_array_size, self.max_submit = 8, 1001, None
         self.has_accounting, self.forgets_after_s, self.is_silent = True, 300, False
         self.start_error = None  # what a job prints as it fails, before it gets to the launcher
+        self.node_of = lambda job: "n1"
+        self.broken = {}  # what every run raises, by the node's name
         # The app, and what its runs have really done.
         self.bad, self.held, self.error, self.saves = set(), set(), None, True
         self.score, self.judgings = lambda run: -((run.x - 2) ** 2), {}
@@ -212,6 +218,7 @@ class Cluster:
         monkeypatch.setattr(commands, "require_sbatch", lambda: None)
         monkeypatch.setattr(starts, "Judging", self._judging)
         monkeypatch.setenv("HUCC_TASK_RANK", "0")
+        monkeypatch.setenv("SLURMD_NODENAME", "n1")
 
     def _judging(self, judge):
         self.judgings[judge.run.path] = SteppedJudging(judge)
@@ -280,7 +287,8 @@ class Cluster:
             return job.processes[-1]
 
         array = JobArray(job.script.parent)
-        job.say("hucc: starting on n1")
+        os.environ["SLURMD_NODENAME"] = job.node = self.node_of(job)
+        job.say(f"hucc: starting on {job.node}")
         array.requeue_marker(job.task).unlink(missing_ok=True)
         if self.start_error:
             job.say(self.start_error)
@@ -295,6 +303,7 @@ class Cluster:
         job.limit_s = 60 * max(1, array.options.timeout_min)
 
     def _step(self, job):
+        os.environ["SLURMD_NODENAME"] = job.node
         if job.kill_at is not None and self.now >= job.kill_at:
             return self.end(job, job.then)
         if not job.then and self.now - job.started_at > job.limit_s:

@@ -9,7 +9,7 @@ from hucc_launch.cli.parser import folder_parser
 from hucc_launch.common.text import counted, printable
 from hucc_launch.folders.record import State
 from hucc_launch.folders.run_folder import find_runs
-from hucc_launch.jobs.failures import failure_lines
+from hucc_launch.jobs.failures import cluster_lines, failure_lines
 from hucc_launch.jobs.status import RunStatus, summary, survey
 from hucc_launch.results.searches import SearchView
 from hucc_launch.results.status_table import as_table, describe, in_order, sweeps_table
@@ -86,7 +86,8 @@ def _screen(shown: list[RunStatus], every: list[RunStatus], options: argparse.Na
     rows = as_table(shown, None if options.all else _ROWS, siblings)
     searches = searches_under(options.dir, [run.folder for run in shown])
     lines = [printable(line) for search in searches for line in SearchView(search).lines()]
-    blocks = [rows], failure_lines(shown, siblings), [summary(shown) + among, *lines]
+    failures = failure_lines(shown, siblings) + cluster_lines(shown)
+    blocks = [rows], failures, [summary(shown) + among, *lines]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 

@@ -85,6 +85,16 @@ def resident_bytes(private: bool = False) -> int:
     return (resident - shared if private else resident) * resource.getpagesize()
 
 
+def is_disk_full(folder: Path) -> bool:
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return False
+    # Some file systems count no blocks, or no files.
+    lacks_space = disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < 1 << 18
+    return lacks_space or (disk.f_files > 0 and disk.f_favail == 0)
+
+
 def out_of_memory_kills() -> int:
     """Returns the kernel's count of out-of-memory kills in this cgroup, or else on the node."""
     of_cgroup = _cgroup_files("memory", "memory.oom_control", "memory.events")

@@ -10,8 +10,9 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from hucc_launch.common.errors import one_line
+from hucc_launch.common.machine import is_disk_full
 from hucc_launch.common.signals import is_interruption
-from hucc_launch.folders.record import Cause, Event, Record, Restarts, State
+from hucc_launch.folders.record import Cause, Event, Record, Restarts, State, cause_in
 from hucc_launch.folders.run_folder import RunFolder
 
 _MEMORY_INTERVAL_S = 5.0
@@ -70,7 +71,16 @@ def _record_end(
         elif is_interruption(error):
             record.apply(Event.STOP)
         else:
-            record.fail(_message(error), _cause(error), restarts)
+            record.fail(*explained(run, _message(error), _cause(error)), restarts)
+
+
+def explained(run: RunFolder, message: str, cause: Cause) -> tuple[str, Cause]:
+    """Blames the cluster if the message does, or the disk is full, which many libraries hide."""
+    if cause is Cause.CLUSTER or cause_in(message) is Cause.CLUSTER:
+        return message, Cause.CLUSTER
+    if is_disk_full(run.path):
+        return f"the disk is full: {message}", Cause.CLUSTER
+    return message, cause
 
 
 def _message(error: BaseException) -> str:

@@ -1,11 +1,15 @@
 """Groups failed runs by their cause, so that a rare one does not hide behind a common one."""
 
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 
-from hucc_launch.common.text import counted, listed, printable, varying
+from hucc_launch.common.machine import is_disk_full
+from hucc_launch.common.text import PROGRAM, counted, listed, printable, varying
 from hucc_launch.folders.record import Cause, State
+from hucc_launch.jobs.health import complaints
 from hucc_launch.jobs.status import RunStatus
+from hucc_launch.jobs.sweep import Sweep
 
 _MAX_MESSAGE, _MAX_VALUES = 300, 3
 # What differs between two failures of one kind. A number that names the kind is kept.
@@ -55,6 +59,20 @@ def failure_lines(runs: Sequence[RunStatus], among: Sequence[RunStatus] = ()) ->
         if len(error) > _MAX_MESSAGE:
             error = f"{error[: _MAX_MESSAGE // 2]} … {error[-_MAX_MESSAGE // 2 :]}"
         lines += [f"{counted(len(members), 'run')} failed{who} ({ids}):", f"  {error}"]
+    return list(map(printable, lines))
+
+
+def cluster_lines(runs: Sequence[RunStatus]) -> list[str]:
+    """Says what to do about the cluster's failures. A full disk may have recorded no error."""
+    sweeps = sorted({run.folder.path.parent for run in runs})
+    lines = complaints(array for path in sweeps for array in Sweep(path).arrays())
+    unfinished = sorted({run.folder.path.parent for run in runs if not run.finished})
+    if full := next(filter(is_disk_full, unfinished), None):
+        lines.append(f"The disk is full at {full}. Free some space first.")
+    lost = (run for run in runs if run.state is State.FAILED and run.cause is Cause.CLUSTER)
+    for path in sorted({run.folder.path.parent for run in lost if run.record.job}):
+        retry = f"{PROGRAM} retry {shlex.quote(str(path))}"
+        lines.append(f"The cluster's failures count against no config. To run them again: {retry}")
     return list(map(printable, lines))
 
 

@@ -9,6 +9,7 @@ import abc
 import dataclasses
 import functools
 import math
+import os
 import pkgutil
 import subprocess
 import time
@@ -186,6 +187,10 @@ class Scheduler(abc.ABC):
         at_once = min(runs, options.runs_per_job)
         slots = make_slots(at_once, usable_cpus(), arrays[0].needs, options.tasks_per_node)
         return slots, time.monotonic() + 60 * options.timeout_min
+
+    def node(self) -> str:
+        """Returns this machine's name, as the launcher key `exclude` takes it."""
+        return os.uname().nodename
 
     def start_run(self, array: JobArray, task: int, number: int) -> str:
         """Called in a run's process. Returns `hydra.job.id`, which must differ between runs."""

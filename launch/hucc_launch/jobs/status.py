@@ -17,6 +17,7 @@ from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.record import Cause, Record, State
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.array import JobArray, known_array
+from hucc_launch.jobs.health import Condition, Health, read_health
 from hucc_launch.jobs.scheduler import (
     Ending,
     Job,
@@ -67,9 +68,11 @@ class Workers:
             return coming[0], Ending(State.PREEMPTED, note=note, resubmit=True)
         endings = [(task, ending) for task, ending in self._endings.items() if ending]
         never_taken = Ending(State.FAILED, "its workers ended without taking it", Cause.CLUSTER)
-        return min(
+        task, ending = min(
             endings, key=lambda each: each[1].state is not State.CANCELLED, default=(0, never_taken)
         )
+        # Whatever has ended that worker, it was not a run that still waits.
+        return task, ending._replace(cause=ending.cause and Cause.CLUSTER)
 
     @functools.cached_property
     def _vacancies(self) -> list[int]:
@@ -82,7 +85,15 @@ class Workers:
         """What each ended worker means for the waiting runs. None if it found none to take."""
         return {task: self._ending(task) for task in sorted(self.jobs.keys() - self.live.keys())}
 
+    @functools.cached_property
+    def _health(self) -> dict[int, Health]:
+        return read_health(self.array)
+
     def _ending(self, task: int) -> Ending | None:
+        if (health := self._health.get(task)) and health.condition is Condition.STOPPED:
+            if health.is_suspect(self._health.values()):
+                return Ending(State.FAILED, health.complaint, Cause.CLUSTER)
+            return Ending(State.PREEMPTED, resubmit=True)
         last_start = read_tail(self.array.log(task), 4096).rpartition(b"hucc: starting")[2]
         if NOTHING_LEFT.encode() in last_start:
             return None

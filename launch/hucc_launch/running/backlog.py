@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.jobs.array import MAX_KILLS, JobArray, Work
 from hucc_launch.running.processes import MESSAGE_BYTES, Helper
+from hucc_launch.running.second_opinion import SecondOpinion
 from hucc_launch.search.definition import SearchEnding, SearchFolder
 
 # A busy job lists the queue at most this often, to spare a shared file system.
@@ -74,6 +75,7 @@ class Backlog:
         held: The runs that the job holds at its start. On one machine, they may be of many arrays.
         proposals: For a search, where to ask for more runs once the queue is empty.
         asks_first: Whether to ask after each run, even though others are waiting.
+        opinion: If other workers share the queue, what stops this one when its runs keep failing.
     """
 
     def __init__(
@@ -83,12 +85,13 @@ class Backlog:
         held: Sequence[Work],
         proposals: Proposals | None = None,
         asks_first: bool = False,
+        opinion: SecondOpinion | None = None,
     ) -> None:
         self._array, self._task, self._own = array, task, deque(held)
         self._listed: deque[str] = deque()
         self._listed_at = -math.inf
         self._seen = set(array.queue.entries(task))
-        self._proposals, self._asks_first = proposals, asks_first
+        self._proposals, self._asks_first, self._opinion = proposals, asks_first, opinion
         self.may_grow = bool(proposals)  # until a request since the last run's end brings nothing
         self._exits = 0
         self._asked_after: int | None = None  # the exits before the request that is open
@@ -99,24 +102,45 @@ class Backlog:
         is_asking = self._asked_after is not None
         return [self._proposals.channel] if self._proposals and is_asking else []
 
+    @property
+    def expects_more(self) -> bool:
+        """Whether `take` may yet return a run, although it has just returned none."""
+        if self._opinion and self._opinion.is_paused:
+            return not self._opinion.has_stopped
+        return self.may_grow
+
     def take(self, is_idle: bool) -> Work | None:
         """Returns the next run, which may no longer be due. `is_idle` means no run is active."""
-        if not self._proposals:
-            return self._take(is_idle)
-        if self._asked_after is not None and (has_runs := self._proposals.answer()) is not None:
+        proposals, opinion = self._proposals, self._opinion
+        if proposals and self.channels and (has_runs := proposals.answer()) is not None:
             self.may_grow = has_runs or self._asked_after != self._exits
             self._asked_after, self._listed_at = None, -math.inf
-        must_ask = self.may_grow and self._asks_first and self._exits > 0
+        if opinion and not self._own:
+            was_paused = opinion.is_paused
+            if opinion.pauses(is_idle):
+                return None
+            if was_paused:  # it may have to take back what it has given up
+                self._seen = set(self._array.queue.entries(self._task))
+                self.may_grow = bool(proposals)
+        # A member that has failed is not replaced while that may be this node's fault.
+        is_failing = opinion and opinion.is_failing
+        must_ask = self.may_grow and self._asks_first and self._exits > 0 and not is_failing
         work = None if must_ask else self._take(is_idle)
-        if not work and self.may_grow and self._asked_after is None:
+        if work and opinion:
+            opinion.note_start(work)
+        elif not work and proposals and self.may_grow and self._asked_after is None:
             self._asked_after = self._exits
-            self._proposals.ask()
+            proposals.ask()
+        elif opinion and is_idle and not self.may_grow:
+            opinion.pauses(is_idle, is_leaving=True)
         return work
 
-    def note_exit(self) -> None:
-        """Called when the process of a run has ended, which may let a search propose more."""
+    def note_exit(self, work: Work) -> None:
+        """Called once the end of a run's process is recorded. A search may then propose more."""
         self._exits += 1
         self.may_grow = bool(self._proposals)
+        if self._opinion:
+            self._opinion.note_exit(work)
 
     def repeat(self, work: Work) -> None:
         """Puts a run at the front."""

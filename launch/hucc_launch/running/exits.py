@@ -9,8 +9,9 @@ from hucc_launch.common.errors import last_line
 from hucc_launch.common.files import LockedError, read_tail, retrying, write_text
 from hucc_launch.common.machine import out_of_memory_kills
 from hucc_launch.common.signals import STOP_SIGNALS
+from hucc_launch.folders.attempts import explained
 from hucc_launch.folders.record import Cause, Event, Record, State, cause_in
-from hucc_launch.folders.run_folder import RunFolder, task_rank
+from hucc_launch.folders.run_folder import task_rank
 from hucc_launch.jobs.array import Work
 from hucc_launch.running.processes import Process
 
@@ -40,6 +41,9 @@ class Child:
     @property
     def warning_time(self) -> float:
         return self.deadline - self.work.array.options.warning_s
+
+    def ran_out_of_memory(self, code: int) -> bool:
+        return code == -signal.SIGKILL and out_of_memory_kills() > self.memory_kills
 
 
 def record_exit(child: Child, code: int, is_excused: bool) -> Record | None:
@@ -76,7 +80,7 @@ def _apply(child: Child, record: Record, code: int) -> None:
     elif has_begun and record.state is State.PREEMPTED:
         return  # or its own stop
     elif failure := _failure(child, code):
-        record.fail(*failure, child.work.array.restarts)
+        record.fail(*explained(run, *failure), child.work.array.restarts)
     else:
         record.apply(Event.STOP)
 
@@ -89,7 +93,7 @@ def _failure(child: Child, code: int) -> tuple[str, Cause] | None:
             f"time limit: it neither finished nor saved in {work.array.options.timeout_min:g} min. "
             "Retry with a larger timeout_min, or poll hucc_launch.should_stop()."
         ), Cause.CONFIG
-    if is_killed and out_of_memory_kills() > child.memory_kills:
+    if child.ran_out_of_memory(code):
         return "out of memory: killed by the kernel. Retry with a larger mem_gb.", Cause.CONFIG
     if -code in STOP_SIGNALS or (is_killed and child.terminated < math.inf):
         return None
@@ -120,14 +124,18 @@ def _count_timeout(child: Child, record: Record) -> None:
         record.apply(Event.FAIL, error, Cause.CONFIG)
 
 
-def report_to_first_task(run: RunFolder, code: int, was_terminated: bool) -> None:
+def report_to_first_task(child: Child, code: int) -> None:
     """Fails the run if this task, which is not its first, has failed."""
+    run = child.work.run
     note = run.task_error(task_rank())
     said = last_line(note.read_bytes()) if note.exists() else f"see {run.output.name}"
     note.unlink(missing_ok=True)
-    if code == 0 or -code in STOP_SIGNALS or was_terminated:
+    if code == 0 or -code in STOP_SIGNALS or child.terminated < math.inf:
         return
-    write_text(run.task_failure, error := f"task {task_rank()} ended with code {code}: {said}")
+    error = f"task {task_rank()} ended with code {code}: {said}"
+    if child.ran_out_of_memory(code):
+        error = f"out of memory: the kernel killed task {task_rank()}. Retry with a larger mem_gb."
+    write_text(run.task_failure, error)
     with contextlib.suppress(LockedError), run.owned(2 * KILL_AFTER_S), run.editing() as record:
         if record.state is not State.CANCELLED:
             record.apply(Event.OTHER_TASK_FAILS, error, cause_in(error))

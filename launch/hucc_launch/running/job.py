@@ -15,6 +15,7 @@ from hucc_launch.jobs.scheduler import scheduler_of
 from hucc_launch.jobs.status import NOTHING_LEFT
 from hucc_launch.running.backlog import Backlog, Proposals
 from hucc_launch.running.processes import Starter
+from hucc_launch.running.second_opinion import SecondOpinion
 from hucc_launch.running.supervisor import POLL_S, Supervisor
 from hucc_launch.search.definition import SearchFolder
 from hucc_launch.search.methods import method_of
@@ -46,7 +47,9 @@ class Worker:
         elif not array.is_shared and runs <= array.options.runs_per_job:
             runs = sum(work.is_due for work in held)  # those that are left get the whole job
         slots, self._deadline = scheduler_of(array.options).start_job(arrays, runs, time_left)
-        self.backlog = Backlog(array, task, held, self.proposals, asks_first)
+        has_others = array.is_shared and len(array.tasks) > 1
+        self._opinion = SecondOpinion(array, task, len(slots)) if has_others else None
+        self.backlog = Backlog(array, task, held, self.proposals, asks_first, self._opinion)
         # Each kind of slot needs an import, so forking gains only if there are more runs.
         warm = runs > len({tuple(slot.items()) for slot in slots})
         self.supervisor = Supervisor(self.backlog, slots, self._deadline, starter, warm, stop)
@@ -62,6 +65,9 @@ class Worker:
             for work in held:
                 if work.is_due:
                     array.queue.give_back(task, work.run.id)
+        if self._opinion and (complaint := self._opinion.finish()):
+            print(f"hucc: {complaint}", flush=True)
+            return 1
         may_grow = self.backlog.may_grow and not SearchFolder.of(array).ending()
         waiting = [array.work(task, run_id) for run_id in array.queue.waiting()]
         if may_grow or any(work.is_due for work in (*held, *waiting)):

@@ -58,14 +58,16 @@ class Supervisor:
                 if (code := child.process.poll()) is None:
                     self._signal(child)
                 else:
-                    self._backlog.note_exit()
-                    self._handle_exit(self._children.pop(slot), code)
+                    try:
+                        self._handle_exit(self._children.pop(slot), code)
+                    finally:
+                        self._backlog.note_exit(child.work)
         while self.can_start and (work := self._backlog.take(is_idle=not self._children)):
             with _logging_disk_errors(work.run):
                 if work.is_due:
                     self._start(work)
         self._has_begun = True
-        return bool(self._children) or (self.can_start and self._backlog.may_grow)
+        return bool(self._children) or (self.can_start and self._backlog.expects_more)
 
     def end_runs(self) -> None:
         """Ends any runs that are left, as they are if `step` has raised."""
@@ -111,7 +113,7 @@ class Supervisor:
     def _handle_exit(self, child: Child, code: int) -> None:
         child.ended = time.monotonic()
         if task_rank() > 0:
-            report_to_first_task(child.work.run, code, child.terminated < math.inf)
+            report_to_first_task(child, code)
             return
         # Preemption is no timeout, and nor is a time limit of which the run had only a part.
         is_excused = self._stop.signal in URGENT_SIGNALS

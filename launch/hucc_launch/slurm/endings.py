@@ -86,8 +86,12 @@ def read_ending(array: JobArray, task: int, job: Job, state: State) -> Ending:
         return Ending(State.CANCELLED)
     if ending == "PREEMPTED" or (saved and (ending or NOT_REQUEUED in text)):
         return _NOT_REQUEUED
+    if ending == "NODE_FAIL" and array.restarts.kills:
+        return _NOT_REQUEUED
     if ending in _FAILURES:
-        return Ending(State.FAILED, *_FAILURES[ending])
+        error, cause = _FAILURES[ending]
+        # A run that had yet to start has used neither the memory nor the time.
+        return Ending(State.FAILED, error, Cause.CLUSTER if state is State.PENDING else cause)
     is_killed = state is State.RUNNING or _SUPERVISOR_KILLED in text
     if is_killed and array.restarts.kills:
         return _NOT_REQUEUED

@@ -101,6 +101,9 @@ class Slurm(Scheduler):
                 deadline = min(deadline, time.monotonic() + left_s)
         return slots, deadline
 
+    def node(self) -> str:
+        return os.environ.get("SLURMD_NODENAME") or super().node()
+
     def start_run(self, array: JobArray, task: int, number: int) -> str:
         name = f"{os.environ.get('SLURM_ARRAY_JOB_ID')}_{task}"
         is_alone = not array.is_shared and len(array.queue.held_by(task)) == 1

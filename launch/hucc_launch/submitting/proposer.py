@@ -9,6 +9,7 @@ import json
 import os
 import socket
 import sys
+import time
 import traceback
 from pathlib import Path
 
@@ -25,17 +26,20 @@ from hucc_launch.planning.planner import Planner
 from hucc_launch.planning.top_up import Additions, connect, top_up
 from hucc_launch.running.app import Task, load_app
 from hucc_launch.running.job_config import use_frozen_configs
-from hucc_launch.search.definition import SearchFolder
+from hucc_launch.search.definition import SearchEnding, SearchFolder
 from hucc_launch.search.history import History
 from hucc_launch.search.methods import method_of
 from hucc_launch.search.strategy import Method
 from hucc_launch.submitting import submission
+
+_SURVEY_S = 300  # how often a worker looks for lost ones while the search has more to propose
 
 
 class Proposer:
     def __init__(self, array: JobArray, task: Task) -> None:
         self._array, self._task, self._folder = array, task, SearchFolder.of(array)
         self._sweep, self._history = self._folder.sweep, History()
+        self._next_survey = time.monotonic() + _SURVEY_S
         self._load(self._folder.read().token)
 
     def _load(self, token: str) -> None:
@@ -61,16 +65,26 @@ class Proposer:
                 return waiting
             history.refresh(sweep, search)
             history.elapsed_s = self._folder.elapsed_s(search.token)
-            self._planner.list_folder()
-            added = top_up(method, history, self._planner, Request(array.options), room=1)
-            queued = self._queue(method, added)
-            method.tidy(history)
-            if added.ending and not history.unfinished:
-                self._folder.end(added.ending)
-                print(f"hucc: the search has ended: {added.ending.reason}", flush=True)
-            elif added.ending and (queued or not method.takes_turns):
-                self._submit_workers()
+            queued, ending = self._top_up(method)
+            # Without this, a search would depend on someone who waits for it.
+            is_needed = ending and (queued or not (method.takes_turns and array.queue.waiting()))
+            if history.unfinished and (is_needed or time.monotonic() > self._next_survey):
+                self._look_after_workers()
+                if not queued:
+                    history.refresh(sweep, search)
+                    queued, ending = self._top_up(method)
+                    queued = queued or (0 if method.takes_turns else len(array.queue.waiting()))
+            if ending and not history.unfinished:
+                self._folder.end(ending)
+                print(f"hucc: the search has ended: {ending.reason}", flush=True)
             return queued
+
+    def _top_up(self, method: Method) -> tuple[int, SearchEnding | None]:
+        self._planner.list_folder()
+        added = top_up(method, self._history, self._planner, Request(self._array.options), room=1)
+        queued = self._queue(method, added)
+        method.tidy(self._history)
+        return queued, added.ending
 
     def _queue(self, method: Method, added: Additions) -> int:
         array, sweep, search = self._array, self._sweep, method.search
@@ -88,12 +102,18 @@ class Proposer:
         array.queue.add_announced(sweep.path)
         return len(started)
 
-    def _submit_workers(self) -> None:
-        """Submits workers for runs that have lost theirs, or that wait while some have ended."""
+    def _look_after_workers(self) -> None:
+        """Queues or ends the runs of workers that are gone, and submits the missing workers."""
+        self._next_survey = time.monotonic() + _SURVEY_S
         try:
             found = survey([self._sweep.run(run_id) for run_id in self._history.unfinished])
             if found.unanswered:
                 raise found.unanswered
+            for run in found.runs:
+                if run.is_inferred and run.state.is_final:
+                    submission.record_ending(run)
+                elif run.stranded and run.array == self._array and run.worker is not None:
+                    self._array.queue.give_back(run.worker, run.folder.id)
             submission.submit_missing(self._sweep, found)
         except SchedulerError as error:
             print(f"No further workers could be submitted from this node: {error}", flush=True)

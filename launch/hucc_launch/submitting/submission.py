@@ -18,7 +18,7 @@ from hucc_launch.folders.record import Event, Record
 from hucc_launch.jobs.array import ArrayPlan, JobArray, Program, Work
 from hucc_launch.jobs.scheduler import Request, Tasks, by_scheduler, scheduler_named, scheduler_of
 from hucc_launch.jobs.snapshot import launcher_version
-from hucc_launch.jobs.status import Survey
+from hucc_launch.jobs.status import RunStatus, Survey
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.planning.planned_run import Action, PlannedRun
 from hucc_launch.search.definition import Search
@@ -90,11 +90,16 @@ def submit_missing(sweep: Sweep, found: Survey) -> str | None:
             # It has ended with its job, whose next start must not run it again. The marker keeps
             # that job due, even if there is no room for it now.
             array.requeue_marker(run.worker or 0).touch()
-            folder = run.folder
-            with contextlib.suppress(LockedError), folder.owned(), folder.editing() as record:
-                if not record.state.is_final:
-                    record.apply(Event.FAIL if run.error else Event.CANCEL, run.error, run.cause)
+            record_ending(run)
     return _submit_tasks(sweep, found.to_submit)
+
+
+def record_ending(run: RunStatus) -> None:
+    """Writes the final state that a survey has found for a run whose job has ended."""
+    folder = run.folder
+    with contextlib.suppress(LockedError), folder.owned(), folder.editing() as record:
+        if not record.state.is_final:
+            record.apply(Event.FAIL if run.error else Event.CANCEL, run.error, run.cause)
 
 
 def _submit_tasks(sweep: Sweep, tasks: Tasks) -> str | None:

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from hucc_launch.common.signals import StopRequest
 from hucc_launch.common.text import PROGRAM, printable
-from hucc_launch.folders.record import Stage, State
+from hucc_launch.folders.record import Cause, Stage, State
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.array import JobArray
-from hucc_launch.jobs.failures import cause_of, failure_lines
+from hucc_launch.jobs.failures import cause_of, cluster_lines, failure_lines
+from hucc_launch.jobs.health import complaints
 from hucc_launch.jobs.scheduler import NoAnswerError, NotInstalledError, scheduler_of
 from hucc_launch.jobs.status import RunStatus, Survey, summary, survey
 from hucc_launch.jobs.sweep import Sweep
@@ -33,7 +34,11 @@ def wait(folders: Sequence[RunFolder], searches: Sequence[SearchFolder] = ()) ->
         while not stop:
             if (pause_s := watch.poll()) is None:
                 runs = list(watch.runs.values())
-                for line in (*failure_lines(runs), *map(_conclusion, searches)):
+                for line in (
+                    *failure_lines(runs),
+                    *cluster_lines(runs),
+                    *map(_conclusion, searches),
+                ):
                     print(printable(line), flush=True)
                 return runs
             until = time.monotonic() + pause_s
@@ -55,13 +60,13 @@ def wait(folders: Sequence[RunFolder], searches: Sequence[SearchFolder] = ()) ->
 
 
 def has_succeeded(runs: Sequence[RunStatus], searches: Sequence[SearchFolder] = ()) -> bool:
-    """Whether all runs and searches have finished. For a search, a failed trial is a result."""
+    """Whether all runs and searches have finished. For a search, a bad config is a result."""
     names = {search.name for search in searches}
 
     def is_result(run: RunStatus) -> bool:
         made = run.record.search
         is_trial = made is not None and made.name in names and made.stage is not Stage.CONFIRMATION
-        return is_trial and run.state is State.FAILED
+        return is_trial and run.state is State.FAILED and run.cause is not Cause.CLUSTER
 
     is_complete = all((ending := search.ending()) and ending.is_complete for search in searches)
     return is_complete and all(run.finished or is_result(run) for run in runs)
@@ -95,6 +100,7 @@ class Watch:
     def poll(self) -> float | None:
         """Returns how long to pause until the next call, or None if nothing is left to wait for."""
         self._find_new_runs()
+        self._note_revisions()
         searching = {search.path: search.arrays() for search in self._searches}
         arrays = [array for own in searching.values() for array in own]
         found = self._survey(self._open, arrays)
@@ -105,12 +111,14 @@ class Watch:
         # A search counts as stalled if it has no live worker, and none to submit.
         staffed = {*found.to_submit, *(a for a, workers in found.workers.items() if workers.live)}
         doubtful = {run.folder.path for run in found.runs if run.stranded or run.is_inferred}
+        doubtful |= {run.folder.path for run in found.runs if run.record.unreadable}
         doubtful |= {array.path for array in found.to_submit}
         if not found.unanswered:
             doubtful |= {path for path, own in searching.items() if staffed.isdisjoint(own)}
         certain, self._seen_once = doubtful & self._seen_once, doubtful
         self._searches = [search for search in self._searches if search.path not in certain]
         notes = self._close([r for r in found.runs if r.folder.path not in doubtful - certain])
+        notes += complaints(array for array in found.workers if array.is_shared)
 
         silence = found.unanswered
         try:
@@ -167,12 +175,17 @@ class Watch:
                     if (proposal := run.record_or_fault().search) and proposal.name in names:
                         self._open.append(run)
 
-    def _survey(self, folders: Sequence[RunFolder], searching: Sequence[JobArray]) -> Survey:
-        """Reads only the records that may have changed."""
+    def _note_revisions(self) -> None:
+        """A revision may change any record, and may start a failed run again."""
         for sweep in self._sweeps:
             if (revision := Sweep(sweep).revision()) != self._revisions.get(sweep):
                 self._revisions[sweep] = revision
                 self._current = {k: run for k, run in self._current.items() if k.parent != sweep}
+                failed = {k for k, run in self.runs.items() if run.state is State.FAILED}
+                self._open += map(RunFolder, failed - {folder.path for folder in self._open})
+
+    def _survey(self, folders: Sequence[RunFolder], searching: Sequence[JobArray]) -> Survey:
+        """Reads only the records that may have changed."""
         found = survey(folders, self._current, searching)
         self._current |= {run.folder.path: run for run in found.runs}
         return found
@@ -180,6 +193,7 @@ class Watch:
     def _submit_missing(self, sweep: Sweep, searching: Sequence[JobArray]) -> str | None:
         folders = [run.folder for path, run in self.runs.items() if path.parent == sweep.path]
         with sweep.submitting(changes_runs=False):
+            self._note_revisions()
             own = [array for array in searching if array.sweep_dir == sweep.path]
             return submit_missing(sweep, self._survey(folders, own))  # again, under the lock
 
