@@ -12,7 +12,7 @@ function element(tag, properties = {}, ...children) {
 // Visdom gives a window whatever room there was when it arrived, or the place and size that a window
 // of that name once had. Here they flow in a fixed order, and the browser resizes them.
 document.head.append(element("style", {}, `
-.layout:has(> [data-window]) { display: flex; flex-wrap: wrap; gap: 10px; padding: 0 10px 10px }
+.layout:has(> [data-window]) { display: flex; flex-wrap: wrap; gap: 10px; padding: 10px }
 .layout:has(> [data-window]) > .react-grid-item {
   position: relative !important; transform: none !important; transition: none; order: 99999;
 }
@@ -20,7 +20,7 @@ document.head.append(element("style", {}, `
 [data-window] { width: auto !important; height: auto !important }
 [data-window] .window { position: relative; resize: both; max-width: calc(100vw - 35px) }
 [data-window] .content { height: calc(100% - 22px) }
-[data-window] * { font-weight: normal }
+:where([data-window]) :is(div, p, a, td, span, text, tspan, input) { font-weight: normal }
 .hucc .claim p:first-child { font-weight: bold }
 .hucc > table td:last-child { overflow-wrap: anywhere; min-width: 120px }
 hucc-runs { display: flex; flex-direction: column; height: 100% }

@@ -70,7 +70,7 @@ class _Gate(Router):
         ports = connection.context.address[1], self._port
         answer = intercept(Request(request.uri or "", headers, ports), self._token)
         if own := request.cookies.get(self._own_cookie):
-            request.cookies[_LOGIN_COOKIE] = own.value
+            request.cookies[_LOGIN_COOKIE] = own
         needs_login = self._token is None and not self._has_logged_in(request)
         if needs_login and "upgrade" in headers:  # Visdom would open the websocket first
             answer = Answer(403, "Log in first.")
@@ -90,7 +90,7 @@ class _Gate(Router):
 
     def _has_logged_in(self, request: HTTPServerRequest) -> bool:
         cookie, secret = request.cookies.get(_LOGIN_COOKIE), self._app.settings["cookie_secret"]
-        return bool(cookie and decode_signed_value(secret, cookie.key, cookie.value))
+        return bool(cookie and decode_signed_value(secret, _LOGIN_COOKIE, cookie.value))
 
 
 class _Answering(RequestHandler):

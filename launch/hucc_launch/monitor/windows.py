@@ -35,6 +35,7 @@ _MARKERS: dict[Mark, dict[str, Any]] = {
     "rings": {"symbol": "circle-open"},
     "crosses": {"symbol": "x-thin-open"},
     "dashes": {"symbol": "line-ew-open", "size": 18},
+    "ticks": {"symbol": "line-ns-open", "size": 12},
 }
 
 
@@ -96,7 +97,7 @@ def plot(
         layout["annotations"] = [{"text": "No values", "showarrow": False, "x": 0.5, "y": 0.5}]
         for name in ("xaxis", "yaxis"):
             layout[name] |= {"visible": False, "range": [0, 1]}
-    traces = []
+    traces: list[dict[str, Any]] = []
     for series in panel.series or [Series("line", [], [])]:  # Visdom needs a trace
         traces += _traces(series, panel.band_opacity, hovers.get(series.name, series.name))
     return _window(title, width, traces) | {"layout": layout}
