@@ -2,16 +2,18 @@ import importlib.util
 import os
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 from hucc_launch.cli.common import may_grow
 from hucc_launch.cli.parser import folder_parser
 from hucc_launch.common.errors import LaunchError, one_line
-from hucc_launch.common.text import counted, printable
+from hucc_launch.common.text import counted, listed, printable
 from hucc_launch.folders.run_folder import find_runs
 from hucc_launch.jobs.status import RunStatus, survey
-from hucc_launch.sync.copying import Tracker, copy_run
+from hucc_launch.sync.copying import Copied, Outcome, Tracker, copy_run
 
 _FOLLOW_INTERVAL_S = 30
 
@@ -36,15 +38,22 @@ def main(arguments: Sequence[str]) -> None:
     with _tracker_errors(options.to):
         tracker = _open(options.to, options.project)
     is_first, was_idle = True, False
+    faults: dict[Path, str] = {}
     while True:
         runs = survey(find_runs(options.dir)).runs
         with _tracker_errors(options.to):
-            _copy_all(runs, tracker, is_first)
+            faults = _copy_all(runs, tracker, is_first, faults)
         is_idle = not any(run.live for run in runs)
         if not options.follow or (is_idle and (was_idle or not may_grow(options.dir, runs))):
-            return
+            break
         is_first, was_idle = False, is_idle
         time.sleep(_FOLLOW_INTERVAL_S)
+    if faults:
+        raise LaunchError(
+            f"{counted(len(faults), 'run')} could not be copied: "
+            f"{printable(listed([path.name for path in faults]))}. "
+            "Once that is mended, repeat the command to continue."
+        )
 
 
 def _open(name: str, project: str | None) -> Tracker:
@@ -59,24 +68,27 @@ def _open(name: str, project: str | None) -> Tracker:
     return Mlflow(project or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "hucc")
 
 
-def _copy_all(runs: Sequence[RunStatus], tracker: Tracker, is_first: bool) -> None:
-    copies = []
+def _copy_all(
+    runs: Sequence[RunStatus], tracker: Tracker, is_first: bool, known: dict[Path, str]
+) -> dict[Path, str]:
+    """Returns the errors by run, and prints those that are not `known`."""
+    copies, faults = [], {}
     for run in runs:
-        if copied := copy_run(run, tracker):
-            copies.append(copied)
-        if copied and copied.is_rewritten:
-            print(
-                f"warning: {printable(str(run.folder.path))} has resumed from before its last "
-                "copied step. The tracker keeps the earlier attempt's values up to that step.",
-                file=sys.stderr,
-            )
-    changed = sum(each.is_changed for each in copies)
-    if changed or is_first:
+        try:
+            copies.append(copy_run(run, tracker))
+        except Exception as error:
+            tracker.check()  # if the fault is the tracker's, every other run would wait for it too
+            copies.append(Copied(Outcome.FAULT))
+            faults[path := run.folder.path] = one_line(error)
+            if known.get(path) != faults[path]:
+                print(printable(f"{path} was not copied: {faults[path]}"), file=sys.stderr)
+    counts = Counter(each.outcome for each in copies)
+    if (changed := counts.pop(Outcome.COPIED, 0)) or is_first:
         rows = counted(sum(each.rows for each in copies), "row")
-        counts = {"up to date": len(copies) - changed, "without metrics": len(runs) - len(copies)}
-        rest = "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
+        rest = "".join(f"; {counts[each]:,} {each.value}" for each in Outcome if counts[each])
         where = printable(tracker.location)
         print(f"Copied {rows} of {counted(changed, 'run')} to {where}{rest}.", flush=True)
+    return faults
 
 
 @contextmanager
