@@ -18,13 +18,14 @@ from hucc.core.tensorboard import (
     EVENTS,
     FILE_VERSION,
     add_metric_columns,
-    session_end,
-    session_start,
+    as_summary,
+    withdraw_entries,
 )
 from hucc_launch.common.settings import flat_items, is_under, key_of
 from hucc_launch.common.text import unescaped
+from hucc_launch.folders import hparams
 from hucc_launch.folders.metrics import MetricsFile
-from hucc_launch.folders.record import Record, Stage
+from hucc_launch.folders.record import Record, Stage, State
 from hucc_launch.folders.run_folder import RunFolder, app_files
 
 
@@ -37,8 +38,9 @@ class MetricsWriter:
 
     def __init__(self, run_dir: Path, resume_step: int | None) -> None:
         self._file = MetricsFile(run_dir, resume_step)
-        self._sweep_files = app_files(run_dir.parent)
-        self._name = _name_of(RunFolder(run_dir).record()) or run_dir.name
+        self._run_dir = run_dir
+        self._name = f"{_name_of(RunFolder(run_dir).record())} {run_dir.name}".lstrip()
+        self._settings: dict[str, Any] = {}
         self._board = RecordWriter(_next_event_file(run_dir / "tb").open("wb"))
         self._lock = threading.Lock()
         self._write_event(0, file_version=FILE_VERSION)
@@ -58,13 +60,13 @@ class MetricsWriter:
 
     def describe(self, config: Config, objective: str) -> None:
         """Adds the run to the HParams tab."""
-        add_metric_columns(self._sweep_files, [objective, "time"])
-        settings = dict(flat_items(config.secrets.with_labels(config.to_dict())))
-        self._write_event(0, summary=session_start(self._name, settings))
+        add_metric_columns(app_files(self._run_dir.parent), [objective, "time"])
+        self._settings = dict(flat_items(config.secrets.with_labels(config.to_dict())))
+        self._replace_row(None)
 
     def conclude(self, has_succeeded: bool) -> None:
-        """Gives the run its status in the HParams tab. An interrupted run has none."""
-        self._write_event(self._file.last.get("step", 0), summary=session_end(has_succeeded))
+        """Gives the run its outcome in the HParams tab. An interrupted run has none."""
+        self._replace_row(State.DONE if has_succeeded else State.FAILED)
 
     def add_video(self, step: int, gif: bytes) -> None:
         """Adds a GIF as an image, which TensorBoard plays. Any thread may call this."""
@@ -81,6 +83,12 @@ class MetricsWriter:
         self._file.close()
         with self._lock:
             self._board.close()
+
+    def _replace_row(self, state: State | None) -> None:
+        withdraw_entries(self._run_dir)
+        row = hparams.row(hparams.marked(self._name, state), self._settings, state)
+        for tag, entry in row.items():
+            self._write_event(self._file.last.get("step", 0), summary=as_summary(tag, entry))
 
     def _forget_from(self, step: int) -> None:
         self._write_event(step, session_log=SessionLog(status=SessionLog.START))

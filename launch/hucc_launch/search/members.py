@@ -31,6 +31,8 @@ _OWN_FILES = (
     *(".lock", ".reserve", ".cancel", ".config.yaml", ".secrets.yaml"),
     *(".task-*", ".ranks-*", ".*.partial"),
 )
+# TensorBoard takes any folder with such a file for a run, so a copy keeps them under another name.
+_EVENTS, _KEPT_EVENTS = "tfevents", "tf~events"
 
 
 class Score(NamedTuple):
@@ -72,8 +74,11 @@ class Population:
 
     def copy_state(self, source: Path, target: Path) -> None:
         """Copies a run's training state. Files that never change are linked."""
+        is_kept = target.is_relative_to(self.path)
+        renaming = (_EVENTS, _KEPT_EVENTS) if is_kept else (_KEPT_EVENTS, _EVENTS)
 
         def copy(old: str, new: str) -> None:
+            new = str(Path(new).with_name(Path(new).name.replace(*renaming)))
             Path(new).unlink(missing_ok=True)
             name = os.path.relpath(old, source)
             if any(fnmatch.fnmatch(name, pattern) for pattern in self.search.immutable_files):
