@@ -55,7 +55,7 @@ def effects(
 
 def _terms(key: Dimension, values: Sequence[str], seen: Sequence[str], knots: int) -> Floats:
     """Returns a row for each value: a term for each further choice, or a quadratic spline's."""
-    if key.choices:
+    if key.is_categorical:
         return np.array([[value == each for each in key.choices[1:]] for value in values], float)
     x = np.array([[key.fraction_of(value)] for value in values])
     places = np.quantile([*map(key.fraction_of, seen)], np.linspace(0, 1, knots + 2)[1:-1])
@@ -64,7 +64,7 @@ def _terms(key: Dimension, values: Sequence[str], seen: Sequence[str], knots: in
 
 def _spanning(key: Dimension, seen: Sequence[str]) -> list[str]:
     """Returns evenly spaced values over the part of the key's range that the trials have seen."""
-    if key.choices:
+    if key.is_categorical:
         return [each for each in key.choices if each in seen]
     fractions = [key.fraction_of(each) for each in seen]
     grid = np.linspace(min(fractions), max(fractions), _CURVE_POINTS).clip(max=1 - 1e-9)

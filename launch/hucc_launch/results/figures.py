@@ -191,7 +191,7 @@ def _trials(search: SearchView) -> Figure | None:
         if search.effects:
             importance, values, scores = search.effects[index]
             places = [_place(key, value) for value in values]
-            effect = [Series("dashes" if key.choices else "line", places, scores)]
+            effect = [Series("dashes" if key.is_categorical else "line", places, scores)]
             x = x._replace(label=f"{key.key} (importance {importance:.0%})")
         panels.append(_scores_panel(x, scoring, dots, failed, effect))
     caption = "The best score so far against compute, and each trial's score against each key."
@@ -308,13 +308,13 @@ def _named_axis(key: str, values: Sequence[Any]) -> Axis:
 
 
 def _key_axis(key: Dimension) -> Axis:
-    if key.choices:
+    if key.is_categorical:
         return _named_axis(key.key, [unescaped(each) for each in key.choices])
     return Axis(key.key, _around([key.low, key.high], key.is_log), key.is_log)
 
 
 def _place(key: Dimension, value: str) -> float:
-    return key.choices.index(value) if key.choices else float(value)
+    return key.choices.index(value) if key.is_categorical else float(value)
 
 
 def _around(values: Sequence[float], is_log: bool = False) -> tuple[float, float]:

@@ -5,13 +5,17 @@ import math
 
 import numpy as np
 import pytest
-from made_up import add_run
+from made_up import add_run, edit_record
 
+from hucc_launch.folders.record import Proposal, Stage
+from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.results import drawing
 from hucc_launch.results.figures import all_figures
 from hucc_launch.results.labels import legend, short_values
 from hucc_launch.results.report import Report, scoring_for
 from hucc_launch.results.sweep_view import SweepView
+from hucc_launch.search.definition import Search, SearchFolder
+from hucc_launch.search.space import Dimension
 
 
 def figures(folder):
@@ -66,6 +70,27 @@ def test_a_failed_config_is_in_the_effects_beyond_the_scores_and_in_no_mean(tmp_
     assert all(low < y < 10 if maximize else 31 < y < high for _, y in crosses)
     assert "cross" in figure.caption
     assert "hollow" not in figure.caption
+
+
+@pytest.mark.parametrize(
+    ("key", "trials", "effect"),
+    [
+        (Dimension("x", [*"012345"]), 6, None),
+        (Dimension("x", [*map(str, range(0, 1000, 2))], 0, 998), 30, "line"),
+    ],
+)
+def test_a_searchs_caption_describes_only_what_is_drawn(tmp_path, key, trials, effect):
+    search = Search("s", "t", "tpe", trials, [], [key], [("seed=0",)])
+    SearchFolder(Sweep(tmp_path), "s").write(search)
+    for trial, x in enumerate(key.choices[:trials]):
+        run = add_run(tmp_path, x, {"x": int(x), "seed": 0}, [(1, trial)])
+        proposal = Proposal("s", "t", Stage.TRIAL, trial, (f"x={x}",), ("seed=0",))
+        edit_record(run, search=proposal._asdict())
+    _, panel = (figure := figures(tmp_path)["search"]).panels
+    assert [series.mark for series in panel.series] == ["dots", effect][: 2 if effect else 1]
+    assert ("effect" in figure.caption) == bool(effect)
+    assert "hollow" not in figure.caption
+    assert "cross" not in figure.caption
 
 
 LONG = [
