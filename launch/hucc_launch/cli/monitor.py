@@ -126,7 +126,7 @@ def _follow(*steps: Callable[[], None]) -> None:
             for step in steps:
                 step()
         except (OSError, LaunchError) as error:
-            trouble = f"{str(error).partition('. ')[0]}. Still trying."
+            trouble = f"{str(error).partition('. ')[0].rstrip('.')}. Still trying."
         if trouble != said:
             print(trouble or "The page is up to date.", flush=True)
             said = trouble

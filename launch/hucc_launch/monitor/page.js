@@ -19,9 +19,9 @@ document.head.append(element("style", {}, `
 .layout:has(> [data-window]) > .hidden-window, [data-window] > .react-resizable-handle { display: none }
 [data-window] { width: auto !important; height: auto !important }
 [data-window] .window { position: relative; resize: both; max-width: calc(100vw - 35px) }
-[data-window] .content { height: calc(100% - 22px) }
 :where([data-window]) :is(div, p, a, td, span, text, tspan, input) { font-weight: normal }
-.hucc .claim p:first-child { font-weight: bold }
+.hucc .claim { font-weight: bold }
+.hucc p + .note { margin-top: .9em }
 .hucc > table td:last-child { overflow-wrap: anywhere; min-width: 120px }
 hucc-runs { display: flex; flex-direction: column; height: 100% }
 hucc-runs > div { display: flex; flex-wrap: wrap; gap: 2px 10px; align-items: baseline }
@@ -41,7 +41,10 @@ hucc-runs td.long { white-space: normal; overflow-wrap: anywhere; min-width: 260
 const resized = new ResizeObserver(entries => {
   for (const {target} of entries) {
     const plot = target.querySelector(".js-plotly-plot");
-    if (plot?.offsetWidth) Plotly.Plots.resize(plot);
+    const drawn = plot?.querySelector("svg");
+    if (!drawn || !plot.offsetWidth) continue;
+    const gaps = [drawn.clientWidth - plot.offsetWidth, drawn.clientHeight - plot.offsetHeight];
+    if (Math.hypot(...gaps) > 8) Plotly.Plots.resize(plot);
   }
 });
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 
 from hucc_launch.common.text import shown
+from hucc_launch.jobs.failures import failure_lines
 from hucc_launch.monitor import windows
 from hucc_launch.monitor.table import outcome, runs_table, text_of
 from hucc_launch.monitor.windows import (
@@ -31,7 +32,7 @@ from hucc_launch.results.verdicts import cautions
 _ALSO_SHOWN = ("train/episode_return", "speed/steps_per_s")
 _MAX_VIDEOS, _METRIC_POINTS = 4, 100
 _TASKS_ABOVE_TABLE = 3
-_LINE_HEIGHT = 50  # of a window with one line
+_LINE_HEIGHT = 30  # of a window with one line
 
 
 def notice(why: str) -> Windows:
@@ -130,7 +131,9 @@ class Pages:
         scores = [metric] if run.record.objective else []  # it has its place before its first value
         for each in dict.fromkeys([*scores, *self._metric_names([run])]):
             panel = Panel(STEPS, Axis(), [curve(*run.curves.points(each), style, name)])
-            plots[f"metric {each}"] = windows.plot(each, panel, NARROW)
+            plots[f"metric {each}"] = windows.plot(
+                each, panel, NARROW, hovers={name: run.path.name}
+            )
         found = dict(list(plots.items())[:1])
         if videos := run.videos():
             found["video"] = windows.video("evaluation", videos[-1], NARROW)
@@ -170,12 +173,11 @@ class Pages:
 
     def _verdict(self) -> str:
         markup = paragraphs(cautions(self._view), "caution")
-        for ranking in self._report.rankings:
-            if (first := self._report.task_sections(ranking)[0]).lines:
-                markup += (
-                    paragraphs([first.title], "note")
-                    + f'<div class="claim">{paragraphs(first.lines)}</div>'
-                )
+        for section in self._report.verdicts():
+            markup += paragraphs([section.title], "note")
+            markup += paragraphs(section.lines[:1], "claim") + paragraphs(section.lines[1:])
+        if failures := failure_lines([run.status for run in self._view.runs]):
+            markup += paragraphs(["Failures"], "note") + paragraphs(failures)
         for search in self._report.searches:
             markup += paragraphs(["The search"], "note") + paragraphs(search.lines())
         return markup

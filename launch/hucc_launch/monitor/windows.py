@@ -22,7 +22,8 @@ Windows = dict[str, Window]
 
 # Widths that fill the rows of a screen 1,280 pixels wide.
 FULL, WIDE, BESIDE_WIDE, MEDIUM, NARROW, SMALL = 1240, 760, 470, 615, 406, 302
-_HEIGHT, _HOVER_COLUMNS = 360, 36
+_HEIGHT, _HOVER_COLUMNS = 340, 36
+_BAR_HEIGHT = 25  # with Visdom's rounding, so that a plot is not drawn again for its size
 _BOX = "position:absolute;inset:0;overflow:auto;font:12px/1.35 sans-serif;padding:4px 6px"
 # A script element would not run in a window. A module runs once, however often it is imported.
 _SCRIPT = base64.b64encode(Path(__file__).with_name("page.js").read_bytes()).decode()
@@ -53,7 +54,7 @@ def link(env: str, text: str) -> Markup:
 
 def placed(window: Window, name: str, place: int) -> Window:
     """Returns a window as it is sent, with the label by which page.js arranges it."""
-    size = "width:{width}px;height:{height}px".format(**window["opts"])
+    size = f"width:{window['opts']['width']}px;height:{window['opts']['height'] + _BAR_HEIGHT}px"
     meta = {"name": name, "place": str(place), "size": size}
     if "layout" in window:
         return window | {"layout": window["layout"] | {"meta": meta}}
@@ -70,7 +71,7 @@ def video(title: str, path: Path, width: int) -> Window:
     source = f"data:image/gif;base64,{base64.b64encode(path.read_bytes()).decode()}"
     style = "display:block;width:100%;height:100%;object-fit:contain"
     image = f'<img style="{style}" alt="an episode" src="{source}">'
-    return text(title, image, width, min(_HEIGHT, width * 9 // 10))
+    return text(title, image, width, min(_HEIGHT, width * 4 // 5))
 
 
 def plot(

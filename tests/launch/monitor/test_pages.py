@@ -2,6 +2,7 @@
 
 import contextlib
 import html
+import itertools
 import json
 import re
 import shutil
@@ -63,7 +64,9 @@ def test_the_page_has_the_reports_verdict_figures_and_colours(search, capsys):
     best_so_far = windows["search 0"]["data"][0]
     assert best_so_far["x"] == list(range(2, 13))  # in minutes
     assert best_so_far["y"] == [-36, -25, -16, -9, -4, -1, 0, 0, 0, 0, 0]
-    done, failed, effect = windows["search 1"]["data"]
+    traces = windows["search 1"]["data"]
+    done, failed = (trace for trace in traces if trace["mode"] == "markers")
+    effect = traces[-1]
     assert done["y"] == [-((x - 7) ** 2) for x in done["x"]]
     assert failed["x"] == [0]
     assert effect["x"][effect["y"].index(max(effect["y"]))] == 7
@@ -150,6 +153,24 @@ def test_a_runs_page_has_its_whole_config_but_no_secret(local):
         "net.bias": "false",
     }
     assert "hunter2" not in page.log.read_text()
+
+
+def test_the_verdict_over_all_tasks_comes_first_and_a_failed_seed_is_marked(tmp_path):
+    for task, agent, seed in itertools.product(("Pong", "Qbert"), ("ppo", "dqn"), range(4)):
+        config = {"env.id": task, "agent": agent, "seed": seed}
+        points = [(step, step * (10 if agent == "ppo" else 1) + seed / 10) for step in (1, 2, 3)]
+        if fails := (task, agent, seed) == ("Qbert", "dqn", 0):
+            points = [(1, -90), (2, -90)]
+        ending = ("failed", "ValueError: no good") if fails else ()
+        add_run(tmp_path / "sweep", f"{task}-{agent}-{seed}", config, points, *ending)
+    windows = Page(tmp_path / "sweep").windows()
+    assert list(windows)[:4] == ["objective Pong", "verdict", "objective Qbert", "runs"]
+    lines = re.findall("<p .*?>(.*?)</p>", windows["verdict"]["data"][0]["content"])
+    assert lines[0].startswith("Over 2 tasks")
+    assert lines[1] == "The best over all tasks is agent=ppo."
+    assert "ValueError: no good" in lines[-1]
+    (mark,) = [t for t in windows["objective Qbert"]["data"] if t.get("name") == "a seed failed"]
+    assert (mark["x"], mark["y"]) == ([2], [pytest.approx((-90 + 2.1 + 2.2 + 2.3) / 4)])
 
 
 def test_a_population_shows_the_schedule_of_its_best_run(tmp_path):
