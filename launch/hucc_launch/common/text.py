@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import re
+import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -54,6 +55,13 @@ def unescaped(value: str) -> str:
     if len(value) > 1 and value[0] == value[-1] and value[0] in "'\"":
         return value[1:-1].replace(f"\\{value[0]}", value[0])
     return re.sub(r"\\([\\()\[\]{}:=, \t])", r"\1", value) if "\\" in value else value
+
+
+def as_override(key: str, text: object) -> str:
+    """Returns an override that sets a text, quoted for Hydra's grammar and then for a shell."""
+    if re.fullmatch(r"[\w/.-]+", value := str(text), re.ASCII):
+        return f"{key}={value}"
+    return shlex.quote(f'{key}="' + value.replace('"', '\\"') + '"')
 
 
 def varying(overrides: Sequence[Sequence[str]]) -> tuple[list[str], list[list[str]]]:

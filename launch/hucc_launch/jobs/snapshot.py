@@ -111,14 +111,22 @@ def read_manifest(snapshot: Path) -> dict[str, Any]:
     return manifest
 
 
-def edited_files(snapshot: Path) -> list[str]:
-    """Returns the frozen files that have since changed, and that other programs may read."""
+def edited_files(snapshot: Path, read_elsewhere: bool = False) -> list[str]:
+    """Returns the frozen files that have since changed, or those that other programs may read."""
     manifest, frozen_at = read_manifest(snapshot), (snapshot / "manifest.json").stat().st_mtime
-    edited = []
+    sources, edited = manifest["sources"], []
     for place in manifest["files"]:
-        path = Path(place.removeprefix("tree"))
-        is_loaded_frozen = ".cpython-" in path.name or str(path) in manifest["sources"]["files"]
-        if path.is_absolute() and place.endswith(_READ_ELSEWHERE) and not is_loaded_frozen:
+        top, _, rest = place.partition("/")
+        if top == "tree":
+            path = Path("/", rest)
+        elif top == "packages" and not read_elsewhere:
+            name = rest.partition("/")[0].partition(".")[0]
+            paths = [Path(each).parent / rest for each in sources["packages"].get(name, [])]
+            path = next(filter(os.path.exists, paths), snapshot / place)
+        else:
+            continue
+        is_loaded_frozen = ".cpython-" in path.name or str(path) in sources["files"]
+        if not read_elsewhere or (place.endswith(_READ_ELSEWHERE) and not is_loaded_frozen):
             with contextlib.suppress(OSError):
                 is_recent = path.stat().st_ctime > frozen_at - 60  # two hosts' clocks may differ
                 if is_recent and not filecmp.cmp(path, snapshot / place, shallow=False):

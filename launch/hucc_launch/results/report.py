@@ -1,7 +1,6 @@
 """A report's content, which the terminal, the HTML file and the live page all show."""
 
 import math
-import shlex
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +11,9 @@ from hucc_launch.common.settings import is_cost
 from hucc_launch.common.text import counted, digits_to_tell, number, printable, shown, table
 from hucc_launch.folders.record import State
 from hucc_launch.jobs.failures import failure_lines
+from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.results.aggregates import Aggregate, Cell
+from hucc_launch.results.commands import assumption, repeat_lines
 from hucc_launch.results.estimates import Estimate
 from hucc_launch.results.labels import COLOURS, STYLES, distinct_styles
 from hucc_launch.results.ranking import Ranking, Result, Sample
@@ -54,6 +55,7 @@ class Report:
         if scale and not view.task_keys:
             raise LaunchError("--scale: these runs have no key for the task. Name it with --task.")
         self.view, self.scoring, self.searches = view, scoring, view.searches()
+        self.assumption = assumption(view.runs, scoring)
         self.rankings = [Ranking(task, configs, scoring) for task, configs in view.tasks.items()]
         self.overall = Aggregate(self.rankings, scale) if view.task_keys else None
         self.task_verdicts = {r.task: task_verdict(r, self.searches) for r in self.rankings}
@@ -101,6 +103,8 @@ class Report:
         """Returns a task's sections, of which the first has the verdict."""
         title = f"{ranking.task}: {ranking.scoring}" if ranking.task else str(ranking.scoring)
         rows, verdict = _ranking_table(ranking.finalists), self.task_verdicts[ranking.task]
+        if self.assumption and verdict.leaders:
+            verdict = verdict.adding([self.assumption])
         if not ranking.confirmed:
             return [Section(title, rows, verdict.lines, gaps(ranking))]
         searched = [each for each in ranking.results if each.is_confirmed or not each.is_finalist]
@@ -108,20 +112,18 @@ class Report:
         earlier = _ranking_table(searched, is_earlier=True)
         warning = "The scores that chose those configs, which are too high for the best ones"
         if verdict.claim is not Claim.WAITING and ranking.confirmed[0].fresh.scored:
-            verdict = verdict.adding([self._command(ranking)])
+            verdict = verdict.adding(self._commands(ranking))
         return [
             Section(f"{title}, on fresh seeds", rows, verdict.lines),
             Section(warning, earlier, [], gaps(ranking)),
         ]
 
-    def _command(self, ranking: Ranking) -> str:
+    def _commands(self, ranking: Ranking) -> list[str]:
         run = (best := ranking.confirmed[0]).fresh.scored[0]
         name = "the first" if best is ranking.finalists[0] else "the best confirmed config"
-        programs = {each.folder.name: each.definition.program for each in self.searches}
-        if not (proposal := run.record.search) or proposal.name not in programs:
-            return f"The overrides of {name} are: {' '.join(run.record.overrides)}"
-        command = shlex.join([*programs[proposal.name], *run.record.overrides])
-        return f"To repeat a run of {name}: {command}"
+        programs = {each.folder.path: each.definition.program for each in self.searches}
+        own = run.record.search and Sweep(run.path.parent).searches / run.record.search.name
+        return repeat_lines(run, name, programs.get(own, []) if own else [])
 
     def as_text(self) -> str:
         blocks = []
@@ -144,7 +146,9 @@ def scoring_for(view: SweepView, metric: str | None, maximize: bool | None) -> S
         if metric not in names and not any(run.curves.last_row(metric) for run in started[:100]):
             raise LaunchError(f"--metric: no run has logged {metric}. {suggest(metric, names)}")
         is_maximized = not is_cost(metric)
-    return Scoring(metric or own, is_maximized if maximize is None else maximize)
+    if maximize is None:
+        return Scoring(metric or own, is_maximized)
+    return Scoring(metric or own, maximize, is_given=True)
 
 
 def _drawn(configs: list[Config]) -> list[Config]:

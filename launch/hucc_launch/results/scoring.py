@@ -23,6 +23,7 @@ class Scoring(NamedTuple):
     last: int = 1  # the number of final values to average
     is_area: bool = False
     steps: tuple[float, ...] = ()  # those of the final values, or the area's ends; see `over`
+    is_given: bool = False  # whether the report's own command has given the direction
 
     @property
     def sign(self) -> int:

@@ -120,7 +120,7 @@ class Attempt:
             print("The previous attempt vanished: its node was lost, or it was killed.")
         if changed:
             print(f"warning: packages have changed since submission: {', '.join(changed)}")
-        if edited := edited_files(snapshot):
+        if edited := edited_files(snapshot, read_elsewhere=True):
             print(
                 f"warning: {listed(edited)} changed since submission. Python reads the frozen "
                 "copies, but other programs and native libraries get today's."
