@@ -18,7 +18,8 @@ def main(arguments: Sequence[str]) -> None:
     options = parser.parse_intermixed_args(arguments)
     if options.last < 1:
         parser.error("--last should be at least 1")
-    view = SweepView(*options.dirs, task="" if options.task == "none" else options.task)
+    task = "" if options.task == "none" else options.task
+    view = SweepView(*options.dirs, task=task, pool=options.pool)
     view.refresh()
     scoring = scoring_for(view, options.metric, options.maximize)
     report = Report(view, scoring._replace(last=options.last, is_area=options.auc), options.scale)
@@ -52,6 +53,7 @@ def _parser() -> Parser:
     aim("--minimize", action="store_false", dest="maximize", help="ranks lower scores first")
     add("--task", metavar="KEY", help="the key that chooses the task, or none (default: by name)")
     add("--scale", type=Path, metavar="FILE", help="a CSV of task,low,high, to normalise scores")
+    add("--pool", action="store_true", help="averages seeds of other code, or of earlier budgets")
     add("--json", action="store_true", help="prints JSON, best first; with --task, aggregated")
     add("--csv", type=Path, metavar="FILE", help="also writes every config's row as CSV")
     add("--html", type=Path, metavar="FILE", help="writes a page with the tables and the figures")

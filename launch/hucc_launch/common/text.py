@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import math
 import re
 import shlex
 import sys
@@ -95,4 +96,5 @@ def number(value: float, digits: int = 4) -> str:
 
 def digits_to_tell(low: float, high: float) -> int:
     """Returns the digits with which `number` shows the ends of an interval as different."""
-    return next((n for n in range(4, 17) if number(low, n) != number(high, n)), 17)
+    size, half_width = max(abs(low), abs(high)), high / 2 - low / 2
+    return max(4, 1 + math.floor(math.log10(size)) - math.floor(math.log10(half_width)))

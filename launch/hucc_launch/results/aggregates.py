@@ -55,7 +55,7 @@ class Overall:
                 self.high = max(self.iqm, moments.mean) + half
         # A run that failed has no score, but it loses to any run that has one.
         self._outcomes = [
-            np.append(scores, [-math.inf] * cells[task].sample.failed)
+            np.sort(np.append(scores, [-math.inf] * cells[task].sample.failed))
             for task, scores in zip(scale, self.normalised, strict=False)
         ]
         failed = sum(cell.sample.failed for cell in cells.values())
@@ -77,8 +77,9 @@ class Overall:
         """Returns the chance that a run beats one of the other's, on a random task."""
         if not (self.normalised and other.normalised):
             return None
-        pairs = [(x[:, None], y) for x, y in zip(self._outcomes, other._outcomes, strict=True)]
-        return float(np.mean([((x > y).mean() + (x >= y).mean()) / 2 for x, y in pairs]))
+        pairs = zip(self._outcomes, other._outcomes, strict=True)
+        ranks = ((y.searchsorted(x) + y.searchsorted(x, "right")) / 2 / len(y) for x, y in pairs)
+        return float(np.mean([each.mean() for each in ranks]))
 
     def profile(self, thresholds: Floats) -> Floats:
         """Returns the share of runs that score above each threshold."""

@@ -6,7 +6,6 @@ blown up to 1e300 would overflow.
 """
 
 import math
-import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,9 +33,11 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, scores: Sequence[float]) -> "Moments":
-        halves = [float(score) / 2 for score in scores]  # whose spread is always finite
-        spread = 0 if are_equal(min(halves), max(halves)) else statistics.stdev(halves)
-        return cls(len(halves), 2 * statistics.mean(halves), 2 * spread)
+        if are_equal(min(scores), max(scores)):
+            return cls(len(scores), float(scores[0]), 0)
+        mean, count = _mean(scores), len(scores)
+        spread = 2 * math.hypot(*((score / 2 - mean / 2) / (count - 1) ** 0.5 for score in scores))
+        return cls(count, mean, spread)
 
     @property
     def margin(self) -> float | None:
@@ -57,10 +58,15 @@ def estimate(scores: Sequence[float]) -> Estimate:
     """Returns the mean, the interquartile mean and Student's 95% interval."""
     ordered, cut, moments = sorted(map(float, scores)), len(scores) // 4, Moments.of(scores)
     middle = ordered[cut : len(ordered) - cut]
-    mean, iqm = _or_zero(moments.mean, ordered), _or_zero(statistics.mean(middle), middle)
+    mean, iqm = _or_zero(moments.mean, ordered), _or_zero(Moments.of(middle).mean, middle)
     if (half := moments.margin) is None:
         return Estimate(mean, iqm, None, None)
     return Estimate(mean, iqm, mean - half, mean + half)
+
+
+def _mean(scores: Sequence[float]) -> float:
+    scale = 1 << len(scores).bit_length()  # which rounds nothing, and keeps the sum finite
+    return math.fsum(score / scale for score in scores) / len(scores) * scale
 
 
 def _or_zero(mean: float, scores: Sequence[float]) -> float:

@@ -13,6 +13,8 @@ from hucc_launch.results.series import Curves
 
 # The record's list of what a run has found out at its start, and its config does not show.
 CONDITIONS = "conditions"
+# These stand among a config's keys if its seeds differ in them, unless the user asks to pool those.
+CODE_VERSION, EARLIER_BUDGETS, RESUMED_FROM = "code_version", "earlier_budgets", "resumed_from"
 
 
 class Run:
@@ -20,6 +22,7 @@ class Run:
         self.path = status.folder.path
         self.curves = Curves(self.path)
         self.changes = 0  # rises whenever there is something new to show
+        self.code_version: str | None = None  # its view sets this, if the runs have several
         self.update(status)
 
     def update(self, status: RunStatus) -> None:
@@ -33,7 +36,7 @@ class Run:
         self.state = status.state
         self.overrides = {key_of(a): unescaped(a.partition("=")[2]) for a in record.overrides}
         if record.resumed_from:  # so that it is not pooled with fresh runs
-            self.overrides["resumed_from"] = ", ".join(record.resumed_from)
+            self.overrides[RESUMED_FROM] = ", ".join(record.resumed_from)
         self._unused = tuple(f"{key}." for key in record.unused)
         stage = record.search and record.search.stage
         self.is_confirmation = stage is Stage.CONFIRMATION
@@ -68,6 +71,8 @@ class Run:
             return self.settings[key]
         if key == CONDITIONS:
             return ", ".join(self.record.conditions) or "none"
+        if key == CODE_VERSION:
+            return self.code_version
         return self.overrides.get(key, self.settings.get(f"{key}.kind"))
 
     def videos(self) -> list[Path]:

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from hucc_launch.common.errors import LaunchError, suggest
-from hucc_launch.common.settings import is_cost, is_seed, is_task, is_under
+from hucc_launch.common.settings import is_cost, is_task, is_under
 from hucc_launch.common.text import shown
-from hucc_launch.folders.record import State
+from hucc_launch.folders.record import Cause, State
 from hucc_launch.folders.run_folder import RunFolder, find_runs
 from hucc_launch.jobs.status import RunStatus, survey
+from hucc_launch.results.code_versions import CodeVersions
 from hucc_launch.results.labels import legend
-from hucc_launch.results.runs import CONDITIONS, Run
+from hucc_launch.results.runs import CODE_VERSION, CONDITIONS, EARLIER_BUDGETS, RESUMED_FROM, Run
 from hucc_launch.results.searches import SearchView
 from hucc_launch.search.definition import searches_in
 
@@ -61,11 +62,15 @@ class SweepView:
         from_within: Whether to take recorded states without checking them against the scheduler.
             Runs use this, so that a thousand jobs do not all query it.
         task: The key that chooses the task. None finds it by its name, and "" means there is none.
+        pool: Whether to average seeds that ran other code, or had other budgets before.
     """
 
-    def __init__(self, *folders: Path, from_within: bool = False, task: str | None = None) -> None:
+    def __init__(
+        self, *folders: Path, from_within: bool = False, task: str | None = None, pool: bool = False
+    ) -> None:
         self.folders = [folder.resolve() for folder in folders]
         self._given, self._from_within, self._task = folders, from_within, task
+        self._pool, self.code = pool, CodeVersions([])
         self.runs: list[Run] = []
         self.configs: list[Config] = []
         self.task_keys: list[str] = []
@@ -114,7 +119,14 @@ class SweepView:
         return metric, not is_cost(metric)
 
     def _group(self) -> None:
+        self.code = CodeVersions(self.runs)
+        for run in self.runs:
+            run.code_version = self.code.names.get(run)
         keys = _swept_keys(self.runs)
+        if not self._pool:
+            keys += _histories(self.runs, keys)
+        elif not _repeats_seeds(self.runs, pooled := [k for k in keys if k != RESUMED_FROM]):
+            keys = pooled
         self.task_keys = self._find_task_keys(keys)
         self.configs = _grouped(self.runs, list(dict.fromkeys([*keys, *self.task_keys])))
         groups: dict[str, list[Config]] = {}
@@ -196,6 +208,10 @@ def _effective(runs: Sequence[Run], keys: Iterable[str]) -> list[str]:
     def is_in_no_id(key: str) -> bool:
         return bool(ignored) and all(is_under(key, each) for each in ignored)
 
+    def is_seed(key: str) -> bool:
+        holders = (run for run in runs if key in run.settings or key in run.overrides)
+        return all(run.is_seed(key) for run in holders)
+
     return [k for k in keys if not (is_seed(k) or is_under(k, budgets) or is_in_no_id(k))]
 
 
@@ -221,6 +237,22 @@ def _swept_keys(every: Sequence[Run]) -> list[str]:
     if _repeats_seeds(runs, keys) and not _repeats_seeds(runs, [*keys, _FOLDER]):
         keys.append(_FOLDER)
     return keys
+
+
+def _histories(runs: Sequence[Run], keys: Sequence[str]) -> list[str]:
+    """Returns which of the code and the earlier budgets differ between seeds that are averaged."""
+
+    def counts(run: Run) -> bool:
+        has_failed = run.state is State.FAILED and run.status.cause is not Cause.CLUSTER
+        return run.status.finished or has_failed
+
+    configs = _grouped(list(filter(counts, runs)), keys)
+    groups = [group for config in configs for group in (config.runs, config.fresh)]
+    return [
+        key
+        for key in (CODE_VERSION, EARLIER_BUDGETS)
+        if any(len({run.value_of(key) for run in group} - {None}) > 1 for group in groups)
+    ]
 
 
 def _repeats_seeds(runs: Sequence[Run], keys: Sequence[str]) -> bool:

@@ -3,17 +3,14 @@
 import enum
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from hucc_launch.common.text import counted, listed, shown
 from hucc_launch.folders.record import State
-from hucc_launch.jobs.snapshot import changed_code, read_manifest
-from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.results.aggregates import Aggregate
 from hucc_launch.results.estimates import are_equal, seeds_to_separate
 from hucc_launch.results.ranking import LOST, Ranking
-from hucc_launch.results.runs import Run
+from hucc_launch.results.runs import CODE_VERSION, EARLIER_BUDGETS
 from hucc_launch.results.searches import SearchView
 from hucc_launch.results.standings import Entrant, Standing
 from hucc_launch.results.sweep_view import Config, SweepView, differing_settings
@@ -245,33 +242,18 @@ def cautions(view: SweepView) -> list[str]:
     if mixed:
         keys = listed([*mixed])
         lines.append(f"Some runs are averaged as seeds, although they differ in {keys}.")
-    return lines + _other_code([run for run in view.runs if run.record.attempts])
+    return lines + _other_histories(view)
 
 
-def _other_code(runs: Sequence[Run]) -> list[str]:
-    counts = Counter(map(_version, runs))
-    versions = [version for version, _ in counts.most_common()]
-    changes = {other: _changes(versions[0], other) for other in versions[1:]}
-    if not (count := sum(counts[other] for other, names in changes.items() if names)):
-        return []
-    names = list(dict.fromkeys(name for found in changes.values() for name in found))
-    return [f"{counted(count, 'run')} came from other code than the rest: {listed(names)}."]
-
-
-_Version = tuple[Path, str] | str | None  # a sweep and its frozen code's name, or else a commit
-
-
-def _version(run: Run) -> _Version:
-    snapshot = run.record.code.get("snapshot")
-    return (run.path.parent, snapshot) if snapshot else run.record.code.get("commit")
-
-
-def _changes(usual: _Version, other: _Version) -> list[str]:
-    if isinstance(usual, str) and isinstance(other, str):
-        return [f"commit {other[:10]}"]
-    if not (isinstance(usual, tuple) and isinstance(other, tuple)) or usual[1] == other[1]:
-        return []
-    try:
-        return changed_code(*(read_manifest(Sweep(s).code / name) for s, name in (usual, other)))
-    except OSError:
-        return ["their frozen code or config files, which cannot be read here"]
+def _other_histories(view: SweepView) -> list[str]:
+    lines, keys = [], view.configs[0].values if view.configs else {}
+    versions = Counter(run.code_version for run in view.runs if run.record.attempts)
+    versions.pop(None, 0)
+    if others := versions.total() - max(versions.values(), default=0):
+        changes = listed([*view.code.changes])
+        lines.append(f"{counted(others, 'run')} came from other code than the rest: {changes}.")
+    if packages := listed([*view.code.other_packages]):
+        lines.append(f"The runs had other versions of packages: {packages}.")
+    if apart := [key for key in (CODE_VERSION, EARLIER_BUDGETS) if key in keys]:
+        lines.append(f"Seeds are kept apart by {' and '.join(apart)}. --pool averages them.")
+    return lines

@@ -171,18 +171,16 @@ def test_the_score_can_be_any_metric_and_any_summary(tmp_path, capsys, options, 
     assert [row["mean"] for row in rows] == pytest.approx(means)
 
 
-def test_runs_with_other_budgets_or_code_are_kept_apart_or_flagged(tmp_path, capsys):
+def test_runs_with_other_budgets_are_kept_apart(tmp_path, capsys):
     for seed, steps in enumerate((10, 10, 99)):
         run = add_run(tmp_path, str(seed), {"steps": steps, "seed": seed}, [(steps, seed)])
-        edit_record(run, budget={"steps": steps}, code={"commit": "abc" if seed else "def"})
+        edit_record(run, budget={"steps": steps})
     rows = json.loads(report(capsys, tmp_path, "--json"))
     assert [(row["config"], row["seeds"]) for row in rows] == [
         ({"steps": 99}, 1),
         ({"steps": 10}, 2),
     ]
-    text = report(capsys, tmp_path)
-    assert "differ in their budget: steps is 10, 99" in text
-    assert "1 run came from other code than the rest: commit def" in text
+    assert "differ in their budget: steps is 10, 99" in report(capsys, tmp_path)
 
 
 def test_folders_are_reported_together_but_a_repeated_seed_counts_once(tmp_path, capsys):
