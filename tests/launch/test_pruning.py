@@ -44,6 +44,51 @@ def test_a_config_is_judged_on_all_its_seeds_together(simulated):
     assert simulated.column("state") == ["pruned", "pruned", "done", "done", "pruned", "failed"]
 
 
+@pytest.mark.parametrize(
+    "repeated", [("seed=0", "steps=54"), ("seed=0,1,2", "steps=27"), ("seed=1", "steps=270")]
+)
+@pytest.mark.parametrize("is_adaptive", [False, True])
+def test_a_repeated_sweep_keeps_its_winner(simulated, repeated, is_adaptive):
+    """x=5 starts second, and leads from step 19 to 27. On other seeds it starts last."""
+
+    def score(run):
+        if run.x == 5 and run.seed == 0:
+            return 20 if 18 < run.count <= 27 else 5
+        return -9 if run.x == 5 else run.x
+
+    simulated.cluster.score = score
+    space = ["x=6,5,4,3"]
+    if is_adaptive:
+        space = ["x=choice(6,5,4,3)", "hydra.sweeper.samples=4", "hydra.sweeper.max_hours=9"]
+    keys = PRUNE | {"prune_at": "[0.2]", "prune_keep": 0.5, "workers": 8}
+    simulated.launch(*space, "seed=0", "steps=27", **keys)
+    simulated.launch(*space, *repeated, **keys)
+    states = {}
+    for run in simulated.status():
+        states.setdefault(min(o for o in run["overrides"] if o[0] == "x"), set()).add(run["state"])
+    assert states["x=5"] == states["x=6"] == {"done"}
+    if not is_adaptive:
+        assert states["x=3"] == {"pruned"}
+
+
+def test_a_finished_sweep_that_is_then_pruned_keeps_only_its_best(simulated):
+    simulated.cluster.score = lambda run: run.x if run.count < 10 else -run.x
+    simulated.launch("x=0,1,2", "steps=12", metric="score", wait="true")
+    simulated.launch("x=0,1,2", "steps=40", prune_at="[5]", **PRUNE)
+    assert simulated.column("state") == ["done", "pruned", "done"]
+
+
+def test_the_only_config_that_is_left_is_confirmed_against_those_that_got_furthest(simulated):
+    """x=0 has the highest score when it is pruned, but only because all scores fall."""
+    simulated.cluster.score = lambda run: run.x - run.count
+    keys = PRUNE | {"prune_at": "[5,20]", "prune_keep": 0.5}
+    simulated.launch("x=range(4)", "steps=40", "hydra.sweeper.confirm=2", **keys)
+    confirmed = [run for run in simulated.status() if "seed=1000" in run["overrides"]]
+    assert [run["state"] for run in confirmed] == ["done"] * 3
+    assert [o for run in confirmed for o in run["overrides"] if o[0] == "x"][:2] == ["x=3", "x=2"]
+    assert simulated.report()[0]["config"]["x"] == 3
+
+
 def test_each_task_is_pruned_by_itself(simulated):
     simulated.cluster.score = lambda run: int(run.settings["+task"]) - (run.x - 2) ** 2
     grid, keys = ("x=2,0", "+task=0,100", "steps=20"), {"prune_at": "[2]", "prune_keep": 0.5}

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from hucc_launch.common.text import size
 
+_FULL_BYTES = 1 << 18  # a write that finds no room may leave this much
+
 
 class MemoryLimit(NamedTuple):
     size: int  # the most bytes that this run can have
@@ -91,7 +93,7 @@ def is_disk_full(folder: Path) -> bool:
     except OSError:
         return False
     # Some file systems count no blocks, or no files.
-    lacks_space = disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < 1 << 18
+    lacks_space = disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < _FULL_BYTES
     return lacks_space or (disk.f_files > 0 and disk.f_favail == 0)
 
 

@@ -62,7 +62,11 @@ _CLUSTER_ERRORS = re.compile(
     r"^(killed by SIGKILL|killed, |lost its node|its node|the job did not start|the job left no log"
     r"|the job's deadline|its job has ended|its workers ended|task \d+ ended with code -9)"
     r"|No space left on device|Disk quota exceeded|Input/output error|Stale file handle"
-    r"|Read-only file system"
+    r"|Read-only file system|Transport endpoint is not connected"
+    # What CUDA says of a broken GPU or driver.
+    r"|uncorrectable (ECC|NVLink) error|GPU is lost|fallen off the bus|CUDA unknown error"
+    r"|devices?(\(s\))? (is/)?are busy or unavailable|system not yet initialized"
+    r"|Driver/library version mismatch|unsupported display driver / cuda driver combination"
 )
 
 

@@ -221,6 +221,17 @@ class RunFolder:
         """Saves a copy of the config, because an app may overwrite config.yaml with its own."""
         write_text(self.path / _KEPT_CONFIG, dump_yaml(self._written_config()))
 
+    def start_afresh(self) -> None:
+        """Moves what its attempts have made into `.discarded`. The caller must hold its lock."""
+        target = self.path / ".discarded" / str(self.record().attempts)
+        target.mkdir(parents=True, exist_ok=True)
+        kept = {self.path / name for name in ("run.json", "config.yaml", _KEPT_CONFIG, ".lock")}
+        kept |= {self.output, self.secrets_file, self.interpolations, target.parent}
+        for path in set(self.path.iterdir()) - kept:
+            path.replace(target / path.name)
+        for events in list(target.rglob("*tfevents*")):  # TensorBoard would take them for a run
+            events.rename(events.with_name(events.name.replace("tfevents", "tf~events")))
+
     @property
     def is_owned(self) -> bool:
         return is_locked(self.path / ".lock")

@@ -102,7 +102,7 @@ class SearchView:
             cost += " It is over." if is_over else f" It has stopped: {ending.reason}."
         if is_population:
             return self._population_lines(cost)
-        states = Counter(trial.state.replace("running", "under way") for trial in self._trials)
+        states = Counter(map(_state_in_words, self._trials))
         ended = f"{len(self._trials) - states['under way']:,} of {counted(samples, 'trial')}"
         parts = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
         lines = [f"Search by {method}: {ended} ({parts}), with {cost}"]
@@ -153,6 +153,12 @@ class SearchView:
             lines.append(f"{name} is {winner.id}, at {number(self.sign * winner.score)}:")
             lines += [f"  from step {each.step:,.0f}: {_text(each.config)}" for each in line]
         return lines
+
+
+def _state_in_words(trial: Trial) -> str:
+    if all(run.is_lost for run in trial.runs):
+        return "lost to the cluster"
+    return trial.state.replace("running", "under way")
 
 
 def _best_first(trials: Iterable[Trial]) -> list[Trial]:

@@ -53,7 +53,9 @@ class Proposals:
             self.ask()
             return None
         cause = answer.get("error", "its process was killed")
-        ending = SearchEnding(f"the next run could not be proposed: {cause}", is_complete=False)
+        remedy = "After mending that, repeat its command"
+        reason = f"the next run could not be proposed: {cause.rstrip('.')}. {remedy}"
+        ending = SearchEnding(reason, is_complete=False)
         with contextlib.suppress(OSError, LaunchError):
             SearchFolder.of(self._array).end(ending)
         return False
@@ -75,7 +77,7 @@ class Backlog:
         held: The runs that the job holds at its start. On one machine, they may be of many arrays.
         proposals: For a search, where to ask for more runs once the queue is empty.
         asks_first: Whether to ask after each run, even though others are waiting.
-        opinion: If other workers share the queue, what stops this one when its runs keep failing.
+        opinion: If the queue is shared, what stops this one when its runs keep failing.
     """
 
     def __init__(

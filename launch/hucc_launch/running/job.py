@@ -47,8 +47,7 @@ class Worker:
         elif not array.is_shared and runs <= array.options.runs_per_job:
             runs = sum(work.is_due for work in held)  # those that are left get the whole job
         slots, self._deadline = scheduler_of(array.options).start_job(arrays, runs, time_left)
-        has_others = array.is_shared and len(array.tasks) > 1
-        self._opinion = SecondOpinion(array, task, len(slots)) if has_others else None
+        self._opinion = SecondOpinion(array, task, len(slots)) if array.is_shared else None
         self.backlog = Backlog(array, task, held, self.proposals, asks_first, self._opinion)
         # Each kind of slot needs an import, so forking gains only if there are more runs.
         warm = runs > len({tuple(slot.items()) for slot in slots})

@@ -7,8 +7,9 @@ import threading
 from pathlib import Path
 from typing import Self
 
+from hucc_launch.common.errors import one_line
 from hucc_launch.folders import metrics
-from hucc_launch.folders.record import Event, Record
+from hucc_launch.folders.record import Event, Record, cause_in
 from hucc_launch.search.strategy import Judge, Verdict
 
 # While it waits for other runs' scores, a run looks less and less often.
@@ -33,9 +34,13 @@ class Judging:
             print(f"Pruned: {self._judge.why_pruned}. Its checkpoint is kept.", flush=True)
             record.apply(Event.PRUNE)
         elif self.verdict is Verdict.PAUSE:
-            self._judge.after_pause()
-            record.apply(Event.STOP)
-            record.yielded = True
+            try:
+                self._judge.after_pause()
+            except OSError as error:
+                record.apply(Event.FAIL, message := one_line(error), cause_in(message))
+            else:
+                record.apply(Event.STOP)
+                record.yielded = True
 
     def __enter__(self) -> Self:
         metrics.listeners.append(self._on_row)

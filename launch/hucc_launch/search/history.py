@@ -25,6 +25,17 @@ class Outcome(NamedTuple):
     seconds: float = 0
     cause: Cause | None = None
     is_invalid: bool = False  # whether the app has refused its config, so that it never ran
+    is_scoreless: bool = False  # whether it has failed only for its score, and not in its record
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the cluster has failed it, so that it says nothing of its config."""
+        return self.state is State.FAILED and self.cause is Cause.CLUSTER
+
+    @property
+    def can_retry(self) -> bool:
+        """A run without a score must start afresh, which a population's member cannot."""
+        return not (self.is_invalid or (self.is_scoreless and self.proposal.lineage))
 
 
 @dataclass
@@ -37,10 +48,14 @@ class Trial:
 
     @property
     def state(self) -> State:
-        """One bad seed makes it fail. It is running for as long as any seed is unfinished."""
-        states = {run.state if run.state.is_final else State.RUNNING for run in self.runs}
+        """One bad seed makes it fail. It is running for as long as any seed is unfinished.
+
+        Seeds that the cluster has failed are left out. With no other, it counts as cancelled.
+        """
+        runs = (run for run in self.runs if not run.is_lost)
+        states = {run.state if run.state.is_final else State.RUNNING for run in runs}
         worst_first = State.FAILED, State.RUNNING, State.CANCELLED, State.PRUNED, State.DONE
-        return min(states, key=worst_first.index)
+        return min(states, key=worst_first.index, default=State.CANCELLED)
 
     @property
     def score(self) -> float:
@@ -49,7 +64,10 @@ class Trial:
 
     @property
     def error(self) -> str | None:
-        return next((run.error for run in self.runs if run.state is State.FAILED), None)
+        """Why it has failed, or why the cluster has failed all of its seeds."""
+        is_lost = all(run.is_lost for run in self.runs)
+        failed = (run for run in self.runs if run.state is State.FAILED and run.is_lost == is_lost)
+        return next((run.error or "an unknown error" for run in failed), None)
 
 
 class History:
@@ -113,11 +131,11 @@ def outcome_of(folder: RunFolder, proposal: Proposal, record: Record) -> Outcome
         error = "it made no update"
     elif isinstance(score, int | float) and math.isfinite(score):
         return run._replace(score=score if maximize else -score)
-    elif state is State.PRUNED:
+    elif state is State.PRUNED and (metric not in row or proposal.lineage):
         return run
     elif metric in row:
         error = f"{metric} ended in NaN"
     else:
         lack = "returned no number" if metric == RESULT else f"never logged {metric}"
         error = f"the task {lack}. Name a metric that it logs in hydra.launcher.metric"
-    return run._replace(state=State.FAILED, error=error, cause=Cause.CONFIG)
+    return run._replace(state=State.FAILED, error=error, cause=Cause.CONFIG, is_scoreless=True)

@@ -92,7 +92,14 @@ class Population:
             patterns = _OWN_FILES if Path(folder) == source else ()
             return {name for pattern in patterns for name in fnmatch.filter(names, pattern)}
 
-        shutil.copytree(source, target, ignore=own_files, copy_function=copy, dirs_exist_ok=True)
+        try:
+            shutil.copytree(
+                source, target, ignore=own_files, copy_function=copy, dirs_exist_ok=True
+            )
+        except shutil.Error as error:
+            shutil.rmtree(target, ignore_errors=True)  # a full disk needs room to record the cause
+            _, _, why = error.args[0][0]
+            raise OSError(f"cannot copy {source} for a fork: {why}") from error
 
 
 class Member(Judge):

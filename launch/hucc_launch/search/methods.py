@@ -42,7 +42,9 @@ def method_of(folder: SearchFolder, search: Search | None = None) -> Method:
 
 
 def next_proposals(method: Method, history: History) -> list[Proposal]:
-    return method.propose(history) or Confirmation(method.folder, method.search).propose(history)
+    if (proposals := method.propose(history)) or not method.ending(history).is_complete:
+        return proposals
+    return Confirmation(method.folder, method.search).propose(history)
 
 
 def judge_of(run: RunFolder, record: Record) -> Judge | None:

@@ -14,12 +14,12 @@ from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.options import Options
 from hucc_launch.search.definition import SearchEnding, SearchFolder
-from hucc_launch.search.history import History, Outcome
+from hucc_launch.search.failures import all_failed
+from hucc_launch.search.history import History, Outcome, Trial
 from hucc_launch.search.keys import SweeperKeys, refuse
 from hucc_launch.search.members import Member, Population
 from hucc_launch.search.space import Dimension, draw, value_in
 from hucc_launch.search.strategy import Judge, Method
-from hucc_launch.search.trials import all_failed
 
 _INTERVALS = 10  # in the budget, by default
 _TRIES = 20  # to find a valid config for one member
@@ -62,7 +62,10 @@ class PopulationTraining(Method):
         return f"Population-based training: {members} x {seeds}, compared every {interval:,} steps"
 
     def propose(self, history: History) -> list[Proposal]:
-        """Returns a run for the first place that is empty, or whose run is pruned or failed."""
+        """Returns a run for the first place that is empty, or whose run is pruned or failed.
+
+        A member that the cluster has failed keeps its place, for a retry.
+        """
         search, members = self.search, current_members(history)
         for seeds in search.seeds:
             for place in range(search.samples):
@@ -72,7 +75,7 @@ class PopulationTraining(Method):
                     draws = range(place, _TRIES * search.samples, search.samples)
                     configs = (draw(search.space, search.seed, index) for index in draws)
                     candidates = (first._replace(config=config) for config in configs)
-                elif run.state in (State.PRUNED, State.FAILED):
+                elif run.state in (State.PRUNED, State.FAILED) and not run.is_lost:
                     candidates = self._forks(history, run)
                 for proposal in candidates:
                     if proposal.config not in history.rejected:
@@ -80,8 +83,9 @@ class PopulationTraining(Method):
         return []
 
     def ending(self, history: History) -> SearchEnding:
-        members = history.trials(Stage.POPULATION)
-        return all_failed(members) or SearchEnding("its members have ended")
+        runs = current_members(history).values() or history.runs.values()
+        members = [Trial(run.proposal.trial, run.proposal.config, [run]) for run in runs]
+        return all_failed(self.folder, members) or SearchEnding("its members have ended")
 
     @classmethod
     def judge(cls, run: RunFolder, record: Record) -> Judge | None:

@@ -12,13 +12,13 @@ import json
 import math
 import os
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.common.files import read_bytes, write_json
+from hucc_launch.common.files import read_bytes, read_tail, write_json
 from hucc_launch.common.rules import Config, Rules
 from hucc_launch.common.settings import digest, flat_items, is_seed, is_task, key_of
 from hucc_launch.folders.metrics import iter_metrics
@@ -77,12 +77,17 @@ class Cohort(NamedTuple):
         every = () if isinstance(self.configs, str) else self.configs.values()
         return [run_id for seeds in every for run_id in seeds]
 
-    def write(self, sweep: Sweep) -> str:
-        """Returns its name."""
+    def write(self, sweep: Sweep, kept: Iterable[str] = ()) -> str:
+        """Returns its name. The `kept` configs have won before, and pass every rung."""
         folder = sweep.pruning / digest(self._asdict())
         for rung in self.rungs:
             (folder / str(rung)).mkdir(parents=True, exist_ok=True)
         write_json(folder / "cohort.json", self._asdict())
+        for config in kept:
+            (folder / f"{config}.kept").touch()
+            for verdict in (folder / str(rung) / f"{config}.verdict" for rung in self.rungs):
+                if read_tail(verdict, 16).strip() == b"false":
+                    verdict.unlink()
         return folder.name
 
 
@@ -127,6 +132,21 @@ class SuccessiveHalving(Judge):
                 return Verdict.PRUNE
             self.passed.add(rung)
         return None
+
+    def passed_rungs(self) -> float:
+        """Returns how many rungs its config has passed, or infinity if none is left."""
+        count = sum(bool(self._read(rung, f"{self._config}.verdict")) for rung in self.rungs)
+        return math.inf if count == len(self.rungs) or self._is_kept else count
+
+    def forget(self) -> None:
+        """Deletes what is known of the run and its config, so that it can start afresh."""
+        for rung in self.rungs:
+            for name in (f"{self.run.id}.score", f"{self._config}.mean", f"{self._config}.verdict"):
+                self._file(rung, name).unlink(missing_ok=True)
+
+    @property
+    def _is_kept(self) -> bool:
+        return (self._folder / f"{self._config}.kept").exists()
 
     def _competing(self, rung: int) -> list[str]:
         """Returns the configs that no earlier rung has pruned."""
@@ -176,7 +196,11 @@ class SuccessiveHalving(Judge):
             scores = {name: self._read(rung, name) for name in names}
         better = sum(score > own for score in scores.values())
         draft = self._file(rung, f"{self.run.id}.draft")
-        write_json(draft, better < math.ceil(len(scores) * self._keep - 1e-9))
+        # A new seed shares the fate of those that an earlier command has pruned.
+        seeds = map(self._sweep.run, self._configs[self._config])
+        has_lost = any(run.record_or_fault().state is State.PRUNED for run in seeds)
+        passes = not has_lost and better < math.ceil(len(scores) * self._keep - 1e-9)
+        write_json(draft, passes or self._is_kept)
         verdict = self._file(rung, f"{self._config}.verdict")
         try:
             os.link(draft, verdict)
@@ -188,12 +212,12 @@ class SuccessiveHalving(Judge):
     def _score(self, run: RunFolder, rung: int) -> float | None:
         """Returns a run's score at a rung, where higher is better, or None if it has none yet.
 
-        Each run writes its own score file, but any run may write it for a run that is done.
+        Each run writes its own score file, but any run may write it for one that is done or pruned.
         """
         if (written := self._read(rung, name := f"{run.id}.score")) is not None:
             return float(written)
         ended = (record := run.record_or_fault()).state is State.DONE
-        if not (ended or run is self.run):
+        if not (ended or record.state is State.PRUNED or run is self.run):
             return None
         if (score := measure(run, record, rung, rung / 2, ended)) is not None:
             write_json(self._file(rung, name), score, durable=False)
@@ -210,6 +234,13 @@ class SuccessiveHalving(Judge):
 
     def _file(self, rung: int, name: str) -> Path:
         return self._folder / str(rung) / name
+
+
+def passed_rungs(run: RunFolder, record: Record) -> float:
+    if record.pruning and record.attempts:
+        with suppress(FileNotFoundError):  # a copy of the sweep may lack the cohort
+            return SuccessiveHalving(run, record).passed_rungs()
+    return 0
 
 
 def measure(run: RunFolder, record: Record, rung: int, since: float, ended: bool) -> float | None:

@@ -3,19 +3,17 @@
 import itertools
 import math
 import statistics
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from hucc_launch.common.settings import is_task, key_of
-from hucc_launch.common.text import PROGRAM, counted
+from hucc_launch.common.text import counted
 from hucc_launch.folders.record import Lines, Proposal, Stage, State
 from hucc_launch.search.definition import FINALISTS, SearchEnding
+from hucc_launch.search.failures import all_failed, streak
+from hucc_launch.search.finalists import finalists
 from hucc_launch.search.history import History, Trial
 from hucc_launch.search.space import distinct_draws
 from hucc_launch.search.strategy import Method, Strategy
 
-# A search stops once its first trials have all failed: this many with one error, or with any.
-_MAX_SAME_FAILURES, _MAX_FAILURES = 5, 10
 # Unless told otherwise, a search has about this many trials for each that is under way.
 _TRIALS_IN_TURN = 5
 
@@ -27,7 +25,8 @@ class Grid(Method):
 
     def ending(self, history: History) -> SearchEnding:
         trials = history.trials(Stage.TRIAL)
-        return all_failed(trials) or SearchEnding(f"its {counted(len(trials), 'trial')} have ended")
+        ended = SearchEnding(f"its {counted(len(trials), 'trial')} have ended")
+        return all_failed(self.folder, trials) or ended
 
 
 class RandomSearch(Method):
@@ -58,24 +57,18 @@ class RandomSearch(Method):
     def ending(self, history: History) -> SearchEnding:
         trials = history.trials(Stage.TRIAL)
         exhausted = f"its {counted(len(trials), 'trial')} cover every config in the space"
-        stopped = all_failed(trials) or self._reason_to_stop(history, trials)
+        stopped = all_failed(self.folder, trials) or self._reason_to_stop(history, trials)
         return stopped or SearchEnding(exhausted)
 
     def _reason_to_stop(self, history: History, trials: Sequence[Trial]) -> SearchEnding | None:
         if len(trials) >= self.search.samples:
             return SearchEnding(f"its {counted(len(trials), 'trial')} have ended")
-        # Failures under an earlier command do not count, because their cause may have been mended.
-        # Nor do invalid configs, which cost nothing.
-        own = [run for run in history.runs.values() if run.proposal.token == self.search.token]
-        configs = {run.proposal.config for run in own} - history.rejected
-        failed = [t for t in trials if t.state is State.FAILED and t.config in configs]
-        limit = _MAX_SAME_FAILURES if len({t.error for t in failed}) == 1 else _MAX_FAILURES
-        has_result = any(run.state in (State.DONE, State.PRUNED) for run in history.runs.values())
-        if len(failed) >= limit and not has_result:
-            return all_failed(failed)
+        if stopped := streak(self.folder, trials, self.search.token):
+            return stopped
         if key := self._cap_reached(history):
             reason = f"hydra.sweeper.{key} leaves no room for more than {len(trials):,} trials"
             return SearchEnding(reason)
+        own = (run for run in history.runs.values() if run.proposal.token == self.search.token)
         if any(run.proposal.stage is Stage.CONFIRMATION for run in own):
             return SearchEnding(f"it has stopped after {counted(len(trials), 'trial')}")
         return None
@@ -97,36 +90,16 @@ class RandomSearch(Method):
         return next(exceeded, None)
 
 
-def all_failed(trials: Sequence[Trial]) -> SearchEnding | None:
-    if not trials or any(trial.state is not State.FAILED for trial in trials):
-        return None
-    ((error, _),) = Counter(trial.error for trial in trials).most_common(1)
-    return SearchEnding(
-        f"all {counted(len(trials), 'trial')} failed, most of them with: {str(error).rstrip('.')}. "
-        f"After mending that, use `{PROGRAM} retry` with `--code today`, or choose a new folder",
-        is_complete=False,
-    )
-
-
 class Confirmation(Strategy):
     """Runs a search's best configs on fresh seeds, once all of its trials have ended."""
 
     def propose(self, history: History) -> list[Proposal]:
         trials = history.trials(Stage.TRIAL)
-        if any(trial.state is State.RUNNING for trial in trials):
+        if not self.search.fresh_seeds or any(each.state is State.RUNNING for each in trials):
             return []
         made = {trial.config: len(trial.runs) for trial in history.trials(Stage.CONFIRMATION)}
-        for trial in _finalists(trials):
+        for trial in finalists(self.folder.sweep, trials, self.search.space):
             lacks_seeds = made.get(trial.config, 0) < len(self.search.fresh_seeds)
             if lacks_seeds and trial.config not in history.rejected:
                 return self.search.proposals(Stage.CONFIRMATION, trial.number, trial.config)
         return []
-
-
-def _finalists(trials: Sequence[Trial]) -> list[Trial]:
-    """Returns the best finished trials. Tasks are not compared, so each has its own."""
-    by_task: dict[Lines, list[Trial]] = {}
-    for trial in sorted((t for t in trials if t.state is State.DONE), key=lambda t: -t.score):
-        task = tuple(line for line in trial.config if is_task(key_of(line)))
-        by_task.setdefault(task, []).append(trial)
-    return [trial for ranked in by_task.values() for trial in ranked[:FINALISTS]]

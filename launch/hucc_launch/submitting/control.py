@@ -22,7 +22,9 @@ from hucc_launch.jobs.sources import Sources
 from hucc_launch.jobs.status import RunStatus, Survey, survey
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.search.definition import SearchEnding, SearchFolder, searches_in
+from hucc_launch.search.history import History
 from hucc_launch.search.methods import method_of
+from hucc_launch.search.pruning import SuccessiveHalving
 from hucc_launch.submitting import announce
 from hucc_launch.submitting.submission import Group, Submitted, merge_groups, submit
 
@@ -80,7 +82,7 @@ def _jobs_without_work(found: Survey) -> dict[Scheduler, list[Job]]:
 def retry(
     sweep: Sweep, folders: Sequence[RunFolder], changes: Mapping[str, Any], todays_code: bool
 ) -> tuple[list[RunFolder], Submitted]:
-    """Resubmits the runs that failed, were cancelled or have no job.
+    """Resubmits the runs that failed, were cancelled or have no job, and those that stop a search.
 
     `changes` overrides their launcher keys. Returns the resubmitted runs and their jobs.
     """
@@ -90,24 +92,27 @@ def retry(
         )
     with sweep.submitting():
         found = _survey_or_raise(folders)
-        if budgets := changes.keys() & {key for run in found.runs for key in run.record.budget}:
+        budgets = {key for run in found.runs for key in run.record.budget}
+        if refused := changes.keys() & {"metric", "maximize", "seed_keys", *budgets}:
             raise LaunchError(
-                f"retry: to change {min(budgets)}, repeat the sweep's command with it."
+                f"retry: to change {min(refused)}, repeat the sweep's command with it."
             )
         groups: dict[JobArray, Group] = {}
-        retried = []
+        retried, scoreless = [], _scoreless_runs(sweep)
         for run in sorted(found.runs, key=lambda each: each.record.number):
-            if (array := run.array) and _wants_retry(sweep, run):
+            if (array := run.array) and (run.folder.id in scoreless or _wants_retry(sweep, run)):
                 array.check_restart(run.folder, "retry", todays_code)
                 if array not in groups:
                     groups[array] = _group_like(sweep, array, changes, todays_code)
                 groups[array].runs[run.folder.id] = None
                 retried.append(run.folder)
+        for folder in (each for each in retried if each.id in scoreless):
+            _start_afresh(folder)
         merged = merge_groups(groups.values())
         for group in merged:
             if name := group.program["search"]:
-                folder = SearchFolder(sweep, name)
-                folder.write(dataclasses.replace(folder.read(), snapshot=group.program["snapshot"]))
+                search = SearchFolder(sweep, name)
+                search.write(dataclasses.replace(search.read(), snapshot=group.program["snapshot"]))
         announce.remarks(merged)
         return retried, submit(sweep, merged)
 
@@ -126,6 +131,25 @@ def _survey_or_raise(folders: Sequence[RunFolder], searching: Sequence[JobArray]
     if (found := survey(folders, searching=searching)).unanswered:
         raise LaunchError(f"{found.unanswered} Nothing was changed.")
     return found
+
+
+def _scoreless_runs(sweep: Sweep) -> set[str]:
+    """Returns the runs that finished without a score, in searches that failures have stopped."""
+    found = set()
+    for folder in searches_in([sweep.path]):
+        method, history = method_of(folder), History()
+        history.refresh(sweep, method.search)
+        if not method.ending(history).is_complete:
+            found |= {run.id for run in history.runs.values() if run.is_scoreless and run.can_retry}
+    return found
+
+
+def _start_afresh(run: RunFolder) -> None:
+    """Resuming would only end again in the state that has no score."""
+    with run.owned(_SAVE_WAIT_S):
+        if (record := run.record()).pruning:
+            SuccessiveHalving(run, record).forget()
+        run.start_afresh()
 
 
 def _wants_retry(sweep: Sweep, run: RunStatus) -> bool:

@@ -15,7 +15,6 @@ from hucc_launch.common.files import LockedError, atomic_file
 from hucc_launch.common.machine import git_commit
 from hucc_launch.common.settings import flat_items
 from hucc_launch.common.text import varying
-from hucc_launch.folders.record import Stage
 from hucc_launch.folders.run_folder import app_files
 from hucc_launch.jobs import config_files
 from hucc_launch.jobs.array import Program
@@ -24,6 +23,7 @@ from hucc_launch.jobs.snapshot import Snapshot
 from hucc_launch.jobs.sources import Sources
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.planning.app import entry_of, program_for_one_run, whitelist_entry
+from hucc_launch.planning.cohorts import join_cohorts
 from hucc_launch.planning.planned_run import Action, PlannedRun
 from hucc_launch.planning.planner import Plan, Planner
 from hucc_launch.planning.search_plan import SearchPlan
@@ -153,7 +153,7 @@ class Launch:
         if started:
             snapshot.write(self.sweep.code)
         if cohort:
-            self._join_cohorts(plan, cohort)
+            join_cohorts(plan, cohort, self._search.method.search if self._search else None)
         next_number = submission.number_new_runs(plan.runs, max(first, len(plan.present)))
         if self._search:
             private |= any(run.composed.secrets for run in plan.runs)
@@ -162,17 +162,6 @@ class Launch:
         groups = self._groups(plan, snapshot)
         announce.remarks(groups)
         return submission.submit(self.sweep, groups)
-
-    def _join_cohorts(self, plan: Plan, empty: Cohort) -> None:
-        if self._search and (search := self._search.method.search).space:
-            search.pruning = empty._replace(configs=search.name).write(self.sweep)
-            return
-        trials = {r.id: r for r in plan.runs if not r.proposal or r.proposal.stage is Stage.TRIAL}
-        described = {run_id: (run.overrides, run.config) for run_id, run in trials.items()}
-        for cohort in empty.for_each_task(described, self.seed_keys):
-            name = cohort.write(self.sweep)
-            for run_id in cohort.run_ids:
-                trials[run_id].pruning = name
 
     def _write_search(
         self, planned: SearchPlan, snapshot: str | None, private: bool, number: int
