@@ -1,4 +1,5 @@
-# The defaults are CleanRL's for classic control. PPO has no replay, and refuses those keys.
+# The defaults are CleanRL's for classic control, with normalised returns and no clipping of the
+# value loss. PPO has no replay, and refuses those keys.
 defaults:
   - _self_
   - override /model@_global_.model: ppo

@@ -1,5 +1,5 @@
 # @package _global_
-# PPO on Atari, with the paper's settings. It needs a GPU.
+# PPO on Atari, with CleanRL's settings except that the value loss is not clipped. It needs a GPU.
 defaults:
   - override /env: atari
   - override /model: cnn

@@ -13,7 +13,6 @@ from hucc.checkpoints.store import Checkpoints
 from hucc.config.continuing import note_difference
 from hucc.core.errors import DivergedError
 from hucc.models.edits import attributes_of, require_edits
-from hucc.models.tree import leaves
 from hucc.training.batches import BatchSupply
 from hucc.training.callbacks import Callbacks
 from hucc.training.learner_state import LearnerState
@@ -92,8 +91,6 @@ class Checkpointer:
 
     def _use_own_settings(self, state: dict[str, Any]) -> None:
         """Takes out of a parent's state what holds the parent's settings."""
-        for path, optimizer in leaves(self._setup.optimizers):
-            state["optimizers"][path]["param_groups"] = optimizer.state_dict()["param_groups"]
         for name, value in attributes_of(self._setup.model).items():
             if not isinstance(value, Tensor):  # the learner's __init__ has set it
                 state.get("model_attributes", {}).pop(name, None)

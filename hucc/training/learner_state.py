@@ -10,10 +10,12 @@ from hucc.capture.sources import is_users
 from hucc.core.array_files import require_savable
 from hucc.core.errors import HuccError
 from hucc.models.plain_attributes import is_alike, load_plain_state, plain_numbers, plain_state
+from hucc.models.tree import leaves
 from hucc.training.attributes import Attributes, Path, has_state, set_state, state_of
 from hucc.training.parts import TrainingSetup
 from hucc.training.saved_data import DataCodec, arrays_in, fingerprint
 from hucc_launch.common.errors import one_line
+from hucc_launch.common.optimizers import FirstSettings
 
 Entry = dict[str, Any]  # an attribute's "path", with its "state" or its "data" if it has either
 
@@ -53,12 +55,20 @@ class LearnerState:
         self._first = {path: fingerprint(self._codec.encode(each)) for path, each in data.items()}
         self._first_numbers = plain_numbers(self._own_modules())
         self._first_learning = {name: x.requires_grad for name, x in self._parameters().items()}
+        self._first_settings = FirstSettings(self._optimizers_and_schedulers())
         self._missing: list[tuple[MutableMapping[str, Any], str, Entry]] = []
         self.state_dict({})  # so that a run which could not be saved fails before it trains
 
     def _own_modules(self) -> dict[str, nn.Module]:
         modules = self._setup.named_modules().items()
         return {path: each for path, each in modules if path.startswith("learner.")}
+
+    def _optimizers_and_schedulers(self) -> dict[str, Any]:
+        attributes = self._setup.learner_attributes()
+        found = attributes.of_type(torch.optim.Optimizer)
+        found |= attributes.of_type(torch.optim.lr_scheduler.LRScheduler)
+        found |= {f"optimizers.{path}": each for path, each in leaves(self._setup.optimizers)}
+        return dict({id(each): (name, each) for name, each in found.items()}.values())
 
     def _parameters(self) -> dict[str, Tensor]:
         """Returns the tensors that can get a gradient, and the modules' frozen parameters."""
@@ -74,6 +84,7 @@ class LearnerState:
         return {
             "attributes": self._entries(own_state),
             "module_attributes": plain_state(self._own_modules(), self._first_numbers),
+            "first_settings": self._first_settings.text,
             "requires_grad": {
                 name: each.requires_grad
                 for name, each in parameters
@@ -135,6 +146,8 @@ class LearnerState:
             except (LookupError, RuntimeError, TypeError, ValueError) as error:
                 raise HuccError(self._cannot_restore(entry, one_line(error))) from error
         load_plain_state(self._own_modules(), state.get("module_attributes", {}))
+        if is_fork:
+            self._first_settings.take_over(state.get("first_settings"))
         requires_grad, gradients = state.get("requires_grad", {}), state.get("gradients", {})
         for name, parameter in self._parameters().items():
             if name in requires_grad:
@@ -145,10 +158,7 @@ class LearnerState:
     def _load(self, entry: Entry, attributes: Attributes, is_fork: bool) -> None:
         held = attributes.found.get(entry["path"])
         if held and has_state(held.value) and "state" in entry:
-            state = entry["state"]
-            if is_fork and isinstance(held.value, torch.optim.Optimizer):
-                state = state | {"param_groups": held.value.state_dict()["param_groups"]}
-            set_state(held.value, state)
+            set_state(held.value, entry["state"])
         elif "data" in entry and held:
             if entry["is_constant"] and not self._may_need_constant(held.value, is_fork):
                 return

@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import itertools
 import logging
+import math
 import random
 
 import numpy as np
@@ -23,6 +24,8 @@ from hucc.models.config import MlpConfig
 from hucc.training import unstepped
 from hucc.training.learner_state import LearnerState
 from hucc_launch.folders.checkpoints import newest_checkpoint
+from hucc_launch.folders.record import Proposal, Stage
+from hucc_launch.folders.run_folder import RunFolder
 
 
 def config(learner, **changes):
@@ -143,9 +146,64 @@ def test_a_fork_keeps_its_own_settings_and_takes_what_was_learnt(tmp_path):
         saved = state.state_dict({})
     with hucc.setup_training(with_setting(3.0)) as fork:
         LearnerState(fork).load_state_dict(saved, is_fork=True)
-    assert (fork.learner.setting, fork.learner.optimizer.param_groups[0]["lr"]) == (3.0, 0.01)
+    assert fork.learner.setting == 3.0
     assert fork.learner.powers.tolist() == [1, 3, 9]
     assert fork.learner.steps == parent.learner.steps > 0
+
+
+class Decaying(DqnLearner):
+    """Notes the rates of the model's optimiser and of its own, which it saves by hand."""
+
+    rate, decay, used = 1.0, 0.5, None
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        schedulers = torch.optim.lr_scheduler
+        (self.main,) = self.optimizers.values()
+        self.own = torch.optim.SGD([torch.zeros(1, requires_grad=True)], self.rate)
+        self.steps = schedulers.StepLR(self.main, 10, self.decay)
+        self.cosine = schedulers.SequentialLR(
+            self.own,
+            [
+                schedulers.ConstantLR(self.own, 1.0),
+                schedulers.CosineAnnealingWarmRestarts(self.own, 500),
+            ],
+            [2],
+        )
+
+    def update(self, data, weights):
+        main, own = self.main.param_groups[0], self.own.param_groups[0]
+        Decaying.used.append((self.steps.last_epoch, main["lr"], own["lr"], main["eps"]))
+        result = super().update(data, weights)
+        for each in (self.own, self.steps, self.cosine):
+            each.step()
+        return result
+
+    def state_dict(self):
+        return super().state_dict() | {"own": self.own.state_dict()}
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state)
+        self.own.load_state_dict(state["own"])
+
+
+def test_a_fork_trains_with_its_own_rates_and_keeps_the_decay_so_far(tmp_path, monkeypatch):
+    monkeypatch.setattr(Decaying, "used", [])
+    hucc.train(config(Decaying, max_steps=400, optim={"lr": 0.01}), tmp_path)
+    forked_at = len(Decaying.used)
+    with RunFolder(tmp_path).editing() as fork:
+        fork.search = Proposal("pbt", "", Stage.POPULATION, 0, (), (), parent="parent")
+    own = {
+        "optim": {"lr": 0.03, "eps": 1e-3},
+        "agent": {"learner_args": {"rate": 2.0, "decay": 0.9}},
+    }
+    for steps in (800, 1200):  # the second start is an ordinary resume
+        hucc.train(config(Decaying, max_steps=steps, **own), tmp_path)
+    assert 10 < forked_at < len(Decaying.used) - 20
+    for count, *used in Decaying.used[forked_at:]:
+        main = 0.03 * 0.5 ** (forked_at // 10) * 0.9 ** (count // 10 - forked_at // 10)
+        cosine = 1 + math.cos(math.pi * ((count - 2) % 500) / 500)
+        assert used == pytest.approx([main, cosine, 1e-3], rel=1e-9, abs=0)
 
 
 class Late(DqnLearner):

@@ -17,11 +17,12 @@ from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from hucc_launch.common import progress
 from hucc_launch.common.errors import one_line
 from hucc_launch.common.files import write_json
+from hucc_launch.common.optimizers import FirstSettings
 from hucc_launch.common.signals import STOP_SIGNALS, StopRequest, app_handles_warning, polled_stop
 from hucc_launch.folders.checkpoints import delete
 
@@ -101,7 +102,10 @@ class _Resume:
         self._folder, self._number = folder, number
         self._index = folder / f"fit-{number}.json"
         self._saved = json.loads(self._index.read_bytes()) if self._index.exists() else {}
-        self._stop = StopRequest()
+        self._run = folder.parent.name
+        is_fork = self._saved.get("run", self._run) != self._run
+        self._parents_settings = self._saved["settings"] if is_fork else None
+        self._stop, self._is_stopping = StopRequest(), False
         self._metrics: dict[str, Any] = {}
         self._is_saving = False
         self._steps_between_checks, self._checked_step, self._checked_at = 1, 0, 0.0
@@ -130,11 +134,24 @@ class _Resume:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._metrics = state["metrics"]
 
+    def on_save_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
+        if self._is_saving and self._saved["between_epochs"]:  # or the new one would count twice
+            for counts in checkpoint["loops"]["fit_loop"]["epoch_progress"].values():
+                counts["ready"] = counts["started"]
+
     def on_fit_start(self, trainer: Any, _: Any) -> None:
         if self._saved.get("stopped_early"):
             trainer.should_stop = True
+        schedulers = [each.scheduler for each in trainer.lr_scheduler_configs]
+        holders = enumerate([*trainer.optimizers, *schedulers])  # which are restored after this
+        self._settings = FirstSettings({str(number): each for number, each in holders})
 
     def on_train_start(self, trainer: Any, _: Any) -> None:
+        if self._parents_settings:
+            self._settings.take_over(self._parents_settings)
+        if self._saved.get("between_epochs"):  # Lightning would take the new one for finished
+            trainer.fit_loop.epoch_loop.restarting = False
+        trainer.callback_metrics.update(self._metrics)  # a scheduler may be about to read them
         progress.note_start(self._number, trainer.global_step)
         self._checked_step, self._checked_at = trainer.global_step, time.monotonic()
         self._stop.catch(STOP_SIGNALS)  # Lightning has installed its handlers by now
@@ -145,14 +162,32 @@ class _Resume:
             return
         on_any_rank = functools.partial(trainer.strategy.reduce_boolean_decision, all=False)
         if on_any_rank(bool(self._stop or polled_stop)):
+            # A resume from here would skip a validation or an epoch's end that is due. So those
+            # come first, and the fit saves again after them. This save is in case it is killed.
             self._save(trainer, stopped_early=False)
-            polled_stop.seen = True
-            raise SystemExit(128 + (self._stop.signal or signal.SIGUSR2))
-        if trainer.world_size > 1:
+            self._is_stopping = True
+        elif trainer.world_size > 1:
             is_slow = on_any_rank(time.monotonic() - self._checked_at > _AGREE_S)
             steps = self._steps_between_checks
             self._steps_between_checks = max(1, steps // 2) if is_slow else 2 * steps
         self._checked_step, self._checked_at = trainer.global_step, time.monotonic()
+
+    def on_validation_end(self, trainer: Any, _: Any) -> None:
+        if self._is_stopping and not trainer.is_last_batch:
+            self._save(trainer, stopped_early=trainer.should_stop)
+
+    def on_train_epoch_start(self, trainer: Any, _: Any) -> None:
+        if self._is_stopping:
+            self._save(trainer, stopped_early=False, between_epochs=True)
+            self._leave()
+
+    def on_train_epoch_end(self, trainer: Any, _: Any) -> None:
+        # Lightning steps no plateau scheduler after a resumed epoch, and has no public way to ask.
+        trainer.fit_loop._restarting = False
+
+    def on_train_batch_start(self, *_: Any) -> None:
+        if self._is_stopping:
+            self._leave()
 
     def on_train_end(self, trainer: Any, _: Any) -> None:
         try:  # so that a restart during a later fit or test does not repeat this one
@@ -166,16 +201,27 @@ class _Resume:
     def on_exception(self, *_: Any) -> None:
         self._stop.release()
 
-    def _save(self, trainer: Any, stopped_early: bool) -> None:
+    def _leave(self) -> NoReturn:
+        polled_stop.seen = True
+        raise SystemExit(128 + (self._stop.signal or signal.SIGUSR2))
+
+    def _save(self, trainer: Any, stopped_early: bool, between_epochs: bool = False) -> None:
         name = f"fit-{self._number}-{trainer.global_step}-{self._saved.get('saves', 0)}.ckpt"
+        self._saved = {
+            "file": name,
+            "saves": self._saved.get("saves", 0) + 1,
+            "stopped_early": stopped_early,
+            "between_epochs": between_epochs,
+            "run": self._run,
+            "settings": self._settings.text,
+        }
         self._metrics, self._is_saving = dict(trainer.callback_metrics), True
         try:
             trainer.save_checkpoint(self._folder / name)
         finally:
             self._is_saving = False
         if trainer.is_global_zero:
-            saves = self._saved.get("saves", 0) + 1
-            write_json(self._index, {"file": name, "saves": saves, "stopped_early": stopped_early})
+            write_json(self._index, self._saved)
             for older in self._folder.glob(f"fit-{self._number}-*.ckpt"):
                 if older.name != name:
                     delete(older)
