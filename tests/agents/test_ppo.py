@@ -9,6 +9,7 @@ from small_agents import first_batch
 
 import hucc
 from hucc.agents.ppo import Ppo
+from hucc.hydra_ext.composition import compose
 from hucc.models.inference import Inference
 from hucc.models.tree import build_model
 from hucc_launch.folders.metrics import read_metrics
@@ -204,3 +205,12 @@ def test_an_agents_defaults_are_the_same_from_a_dict_and_yield_to_a_choice(agent
     chosen = hucc.compose(f"agent={agent}", "model=cnn", "optim=sgd", *replay)
     plain = hucc.compose("model=cnn", "optim=sgd")
     assert (chosen.model, chosen.optim, chosen.replay) == (plain.model, plain.optim, plain.replay)
+
+
+def test_the_atari_preset_has_the_settings_of_cleanrls_ppo_atari():
+    config = compose("experiment=atari_ppo").to_dict()
+    agent = {"epochs": 4, "minibatches": 4, "steps": 128, "clip": 0.1, "value_weight": 0.5}
+    agent |= {"entropy_weight": 0.01, "gamma": 0.99, "gae_lambda": 0.95, "shared": True}
+    assert {key: config["agent"][key] for key in agent} == agent
+    assert config["actors"]["threads"] * config["actors"]["envs_per_thread"] == 8
+    assert [config["optim"][key] for key in ("lr", "eps", "max_grad_norm")] == [2.5e-4, 1e-5, 0.5]

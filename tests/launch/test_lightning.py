@@ -71,19 +71,23 @@ def test_ddp_starts_its_ranks_and_they_save_and_resume_together(local):
 
 @pytest.fixture
 def attempt(monkeypatch):
-    """Returns a function that starts a fit in this process, and returns the events of that start."""
+    """Returns a function that starts a fit in this process, and returns what that did."""
     import lightning
     import torch
 
     class Net(lightning.LightningModule):
-        def __init__(self, stops, optimize):
+        def __init__(self, stops, optimize, scale):
             super().__init__()
+            self.register_buffer("scale", torch.tensor(scale))
+            self.register_buffer("count", torch.tensor(0))
             self.weight, self.events = torch.nn.Parameter(torch.zeros(())), []
             self.stops, self.configure_optimizers = stops, lambda: optimize([self.weight])
 
         def training_step(self, batch, _):
             group = self.trainer.optimizers[0].param_groups[0]
-            self.events.append(("train", self.global_step, group["lr"], group["momentum"]))
+            settings = group["lr"], group["momentum"], self.scale.item()
+            self.events.append(("train", self.count.item(), *settings))
+            self.count += 1
             if self.global_step in self.stops:
                 signal.raise_signal(signal.SIGUSR2)
             return -self.weight
@@ -98,7 +102,7 @@ def attempt(monkeypatch):
         def on_train_epoch_end(self):
             self.events.append(("end", self.current_epoch))
 
-    def attempt(folder, optimize, stops=(), batches=4, **settings):
+    def attempt(folder, optimize, stops=(), batches=4, scale=1.0, **settings):
         quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
         quiet |= {"enable_model_summary": False, "num_sanity_val_steps": 0}
         trainer = lightning.Trainer(accelerator="cpu", **quiet, **{"max_epochs": 3} | settings)
@@ -108,7 +112,7 @@ def attempt(monkeypatch):
             patch.setattr(sys, "meta_path", [*sys.meta_path])
             patch.setattr(polled_stop, "seen", False)
             resume_fits(folder)
-            trainer.fit(net := Net(stops, optimize), *loaders)
+            trainer.fit(net := Net(stops, optimize, scale), *loaders)
         return net.events
 
     return attempt
@@ -161,6 +165,6 @@ def test_a_fork_has_its_own_settings_and_keeps_the_decay_so_far(attempt, tmp_pat
     attempt(tmp_path / "parent", decaying(1.0, 0.9, 0.5), stops=[5])
     shutil.copytree(tmp_path / "parent", tmp_path / "fork")
     own = decaying(3.0, 0.8, 0.25)
-    events = attempt(tmp_path / "fork", own, stops=[6]) + attempt(tmp_path / "fork", own)
-    expected = [(step, 1.5 if step < 8 else 0.375, 0.8) for step in range(6, 12)]
+    events = [x for stops in ([6], []) for x in attempt(tmp_path / "fork", own, stops, scale=2.0)]
+    expected = [(step, 1.5 if step < 8 else 0.375, 0.8, 2) for step in range(6, 12)]
     assert [event[1:] for event in events if event[0] == "train"] == expected

@@ -7,7 +7,6 @@ import json
 import os
 import stat
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -235,17 +234,6 @@ def _warn_of_no_locks() -> None:
         "Runs without a SLURM job look interrupted while they run.",
         file=sys.stderr,
     )
-
-
-def has_locks(folder: Path) -> bool:
-    """Whether the file system of this folder, or of its nearest existing parent, has locks."""
-    existing = next(each for each in (folder, *folder.parents) if each.exists())
-    with tempfile.TemporaryFile(dir=existing) as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError:
-            return False
-    return True
 
 
 def is_locked(path: Path) -> bool:

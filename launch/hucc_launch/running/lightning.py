@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any, NoReturn
 
 from hucc_launch.common import progress
@@ -72,6 +72,11 @@ def _is_left_alone(trainer: Any) -> bool:
         )
         return True
     return False
+
+
+def _scalar_buffers(module: Any) -> dict[str, Any]:
+    real = (each for each in module.named_buffers() if not each[1].is_meta)
+    return {name: buffer for name, buffer in real if buffer.numel() == 1}
 
 
 class _AfterImport:
@@ -139,16 +144,24 @@ class _Resume:
             for counts in checkpoint["loops"]["fit_loop"]["epoch_progress"].values():
                 counts["ready"] = counts["started"]
 
+    def setup(self, trainer: Any, module: Any, stage: str) -> None:
+        """Lightning restores the module after this, and its optimisers after `on_fit_start`."""
+        self._numbers = SimpleNamespace(**{k: v.item() for k, v in _scalar_buffers(module).items()})
+
     def on_fit_start(self, trainer: Any, _: Any) -> None:
         if self._saved.get("stopped_early"):
             trainer.should_stop = True
         schedulers = [each.scheduler for each in trainer.lr_scheduler_configs]
-        holders = enumerate([*trainer.optimizers, *schedulers])  # which are restored after this
+        # A buffer of one number, such as a loss's weight, may come from the config too.
+        holders = enumerate([self._numbers, *trainer.optimizers, *schedulers])
         self._settings = FirstSettings({str(number): each for number, each in holders})
 
-    def on_train_start(self, trainer: Any, _: Any) -> None:
+    def on_train_start(self, trainer: Any, module: Any) -> None:
         if self._parents_settings:
+            vars(self._numbers).clear()  # it gets back those that differ from the parent's
             self._settings.take_over(self._parents_settings)
+            for name, buffer in _scalar_buffers(module).items():
+                buffer.fill_(vars(self._numbers).get(name, buffer.item()))
         if self._saved.get("between_epochs"):  # Lightning would take the new one for finished
             trainer.fit_loop.epoch_loop.restarting = False
         trainer.callback_metrics.update(self._metrics)  # a scheduler may be about to read them
