@@ -144,6 +144,7 @@ class Record:
     unused: list[str] = field(default_factory=list)
     conditions: list[str] = field(default_factory=list)
     resumed_from: list[str] = field(default_factory=list)
+    earlier_budgets: list[dict[str, Any]] = field(default_factory=list)
 
     # Its place in a sweep.
     job: str | None = None  # its ticket

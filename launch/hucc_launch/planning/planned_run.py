@@ -12,8 +12,8 @@ from hucc_launch.common.rules import Config, Rules
 from hucc_launch.common.secrets import Secrets
 from hucc_launch.common.settings import is_cost, is_under, key_of, plain
 from hucc_launch.common.text import listed
-from hucc_launch.folders.metrics import RESULT
-from hucc_launch.folders.record import Objective, Proposal, Record
+from hucc_launch.folders.metrics import RESULT, last_row
+from hucc_launch.folders.record import Objective, Proposal, Record, State
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.array import JobArray
 from hucc_launch.jobs.config_files import Interpolations
@@ -126,6 +126,9 @@ class PlannedRun:
                 file.write(pickled)
         elif not is_new:
             folder.interpolations.unlink(missing_ok=True)
+        has_trained = record.state is State.DONE or (record.attempts and last_row(folder.path))
+        if has_trained and record.budget not in ({}, self.budget):
+            record.earlier_budgets.append(record.budget)
         record.overrides, record.budget, record.unused = self.overrides, self.budget, self.unused
         record.hidden, record.ignored = secrets.shown(self.config), list(self.rules.ignored_keys)
         record.search = self.proposal or record.search

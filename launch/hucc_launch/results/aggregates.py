@@ -127,7 +127,7 @@ class Aggregate:
 
     def _cell(self, result: Result, ranking: Ranking) -> Cell:
         sample = result.decisive if self.is_fresh else result.own
-        if result.pruned:
+        if result.pruned and sample is result.own:
             return Cell(Sample(), _PRUNED)
         if sample.failed and not sample.scores:
             return Cell(sample, _FAILED)

@@ -134,7 +134,8 @@ def _latex_score(result: Result | None, verdict: Verdict) -> str:
     if found.ci_low is not None and found.ci_high is not None:
         mean = number(found.mean, digits_to_tell(found.ci_low, found.ci_high))
         margin = rf" \pm {_latex_number(number(float(f'{found.ci_high - found.mean:.2g}')))}"
-    marks = {"pruned": result.pruned, "own seeds": result.is_baseline or result.is_challenger}
+    is_own = result.is_baseline or result.is_challenger
+    marks = {"pruned": result.entrant.pruned, "own seeds": is_own}
     cell = _latex_cell(mean, margin, result.entrant, verdict)
     return cell + "".join(f" ({mark})" for mark in marks if marks[mark])
 

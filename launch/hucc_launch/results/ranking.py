@@ -78,7 +78,7 @@ class Result:
     Attributes:
         own, fresh: Its scores on the sweep's seeds, and on those of the confirmation.
         decisive: The one of those two by which the verdict compares it.
-        pruned: If true, the scores are from the step at which it was stopped.
+        pruned: If true, its own scores are from the step at which it was stopped.
         on_own, entrant: How it compares on its own seeds, and on the decisive ones.
         is_baseline: Whether it is from a folder other than those that were confirmed.
         is_challenger: Whether it has no fresh seeds, although it outscores a config that has.
@@ -105,7 +105,8 @@ class Result:
         failed = sum(each.failed for each in counted)
         tried = failed + sum(len(each.scores) for each in counted)
         moments = Moments.of(scores) if scores else None
-        return Entrant(self.config, moments, failed, tried, scores, self.pruned)
+        is_pruned = self.pruned and not self.is_confirmed  # fresh seeds run the whole budget
+        return Entrant(self.config, moments, failed, tried, scores, is_pruned)
 
     @property
     def is_confirmed(self) -> bool:

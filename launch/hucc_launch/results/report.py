@@ -164,7 +164,8 @@ def _ranking_table(results: Sequence[Result], is_earlier: bool = False) -> Table
     most = _MAX_ROWS_AFTER_CONFIRMATION if is_earlier else _MAX_ROWS
     for place, result in enumerate(results[:most], 1):
         sample = result.own if is_earlier else result.decisive
-        marks = {"pruned": result.pruned, f"{sample.failed} failed": sample.failed}
+        is_pruned = result.pruned and sample is result.own
+        marks = {"pruned": is_pruned, f"{sample.failed} failed": sample.failed}
         if not is_earlier:
             is_own = result.is_baseline or result.is_challenger
             marks = {**_standing(result.entrant, has_ties), "own seeds": is_own, **marks}

@@ -73,7 +73,20 @@ class Run:
             return ", ".join(self.record.conditions) or "none"
         if key == CODE_VERSION:
             return self.code_version
+        if key == EARLIER_BUDGETS:
+            return self._earlier_budgets()
         return self.overrides.get(key, self.settings.get(f"{key}.kind"))
+
+    def _earlier_budgets(self) -> str:
+        """hucc continues a run only if that gives what a fresh one would, so its runs have none."""
+        earlier = [] if self.record.is_huccs else self.record.earlier_budgets
+        changed = (
+            f"{key}={shown(value)}"
+            for budget in earlier
+            for key, value in budget.items()
+            if value != self.record.budget.get(key)
+        )
+        return ",".join(changed) or "none"
 
     def videos(self) -> list[Path]:
         return sorted(self.path.glob("videos/*.gif")) if self.settings else []
