@@ -65,7 +65,7 @@ class Dashboard:
         except LaunchError as error:
             self._forget_closed_windows()
             self._close_other_pages(set(self._others))
-            self._send(self._env, self._overview, notice(str(error).partition(". ")[0]))
+            self._send(self._env, self._overview, notice(str(error)))
             self._overview.version = None
             self._sink.flush()
             raise

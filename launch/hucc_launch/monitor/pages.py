@@ -1,5 +1,6 @@
 """The content of each Visdom environment: a sweep's overview, its metrics, and one run."""
 
+import itertools
 import os
 from collections.abc import Iterable
 
@@ -31,13 +32,13 @@ from hucc_launch.results.verdicts import cautions
 
 _ALSO_SHOWN = ("train/episode_return", "speed/steps_per_s")
 _MAX_VIDEOS, _METRIC_POINTS = 4, 100
-_TASKS_ABOVE_TABLE = 3
+_TASKS_ABOVE_TABLE = 5
 _LINE_HEIGHT = 30  # of a window with one line
 
 
 def notice(why: str) -> Windows:
     """Returns the overview of a folder that has nothing to show."""
-    lines = paragraphs([f"{why.rstrip('.')}.", "This page fills as soon as that changes."])
+    lines = paragraphs([why, "This page fills by itself once there are runs to show."])
     return {"runs": windows.text("nothing to show", lines, FULL, 2 * _LINE_HEIGHT)}
 
 
@@ -104,15 +105,14 @@ class Pages:
         return found | {name: self._bands(name, None) for name in _ALSO_SHOWN if name in names}
 
     def _videos(self) -> Windows:
-        found = {}
-        configs = [config for own in self._report.drawn.values() for config in own]
-        if len(configs) > _MAX_VIDEOS:
-            configs.sort(key=lambda config: -self._scoring.so_far(config.runs))
-        for index, config in enumerate(configs[:_MAX_VIDEOS]):
+        """Returns the latest videos of the best configs. Each task has one before any has two."""
+        found: Windows = {}
+        ranks = itertools.zip_longest(*self._report.drawn.values())
+        for config in itertools.islice(filter(None, itertools.chain(*ranks)), _MAX_VIDEOS):
             if videos := [video for run in config.drawn_runs for video in run.videos()[-1:]]:
                 title = " ".join(filter(None, [config.task, config.short_label]))
                 latest = max(videos, key=lambda video: video.name)
-                found[f"video {index}"] = windows.video(title, latest, SMALL)
+                found[f"video {len(found)}"] = windows.video(title, latest, SMALL)
         return found
 
     def metrics(self, task: str | None) -> Windows:

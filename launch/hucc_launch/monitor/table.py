@@ -51,9 +51,9 @@ def runs_table(
 ) -> windows.Window:
     """Returns the window, in which each run links to its environment. `links` stand above it."""
 
-    def order(run: Run) -> tuple[int, bool, float]:
+    def order(run: Run) -> tuple[int, bool, str, float]:
         score = scoring.so_far([run]) if run.state.is_final else 0  # or else the rows would jump
-        return _STATES.index(run.state), not run.is_confirmation, -score
+        return _STATES.index(run.state), not run.is_confirmation, configs[run].task or "", -score
 
     runs = sorted(configs, key=order)
     outcomes = [outcome(run, scoring.metric) for run in runs]

@@ -34,7 +34,7 @@ _MARKERS: dict[Mark, dict[str, Any]] = {
     "points": {"size": 5},
     "dots": {"opacity": 0.6},
     "rings": {"symbol": "circle-open"},
-    "crosses": {"symbol": "x-thin-open"},
+    "crosses": {"symbol": "x-thin-open", "size": 8, "line": {"width": 2}},
     "dashes": {"symbol": "line-ew-open", "size": 18},
     "ticks": {"symbol": "line-ns-open", "size": 12},
 }

@@ -21,16 +21,16 @@ for step in (1, 2):
 
 def test_a_confirmed_search_names_the_winner_and_not_the_best_trial(local, page):
     write_app(local, LUCKY, "{'x': 0, 'seed': 0}")
-    search = "hydra/sweeper=hucc", "hydra.sweeper.search=random", "hydra.sweeper.samples=2"
+    search = "hydra/sweeper=hucc", "hydra.sweeper.search=tpe", "hydra.sweeper.samples=2"
     keys = {"metric": "score", "maximize": "true", "wait": "true", "warm_start": "true"}
-    local.launch(*search, "hydra.sweeper.confirm=3", "x=interval(1,9)", "seed=0", **keys)
+    local.launch(*search, "hydra.sweeper.confirm=3", "x=interval(1,99)", "seed=0", **keys)
     with monitor(local.sweep) as (_, url, token, _):
         page.goto(f"{url}/?token={token}")
         rows = table_rows(page)
         winner, best_trial = sorted((row["x"] for row in rows if not row["stage"]), key=float)
         verdict = window(page, "verdict").inner_text()
         assert f"The best on fresh seeds is x={winner}." in verdict
-        assert "Best trial" not in verdict
+        assert "Before the confirmation, the best score was" in verdict
         assert f"x={best_trial}" not in verdict
         marked = [(row["x"], row["seed"]) for row in rows if row["stage"] == "confirmation"]
         assert marked == [(x, f"100{seed}") for x in (winner, best_trial) for seed in (1, 0, 2)]

@@ -162,9 +162,12 @@ def test_the_verdict_over_all_tasks_comes_first_and_a_failed_seed_is_marked(tmp_
         if fails := (task, agent, seed) == ("Qbert", "dqn", 0):
             points = [(1, -90), (2, -90)]
         ending = ("failed", "ValueError: no good") if fails else ()
-        add_run(tmp_path / "sweep", f"{task}-{agent}-{seed}", config, points, *ending)
+        run = add_run(tmp_path / "sweep", f"{task}-{agent}-{seed}", config, points, *ending)
+        (run / "videos").mkdir()
+        (run / "videos" / "3.gif").touch()
     windows = Page(tmp_path / "sweep").windows()
-    assert list(windows)[:4] == ["objective Pong", "verdict", "objective Qbert", "runs"]
+    titles = [window["opts"]["title"] for window in windows.values()]
+    assert titles[:4] == ["Pong: eval/return", "verdict", "Pong ppo", "Qbert ppo"]
     lines = re.findall("<p .*?>(.*?)</p>", windows["verdict"]["data"][0]["content"])
     assert lines[0].startswith("Over 2 tasks")
     assert lines[1] == "The best over all tasks is agent=ppo."
