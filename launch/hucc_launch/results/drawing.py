@@ -38,8 +38,7 @@ _MARKS: dict[Mark, dict[str, Any]] = {
     "ticks": {"linestyle": "", "marker": "|", "markersize": 12},
 }
 _COLUMNS, _WIDTH = 3, 9.5
-# In inches: a character of a label, a line of a legend, and a legend's sample with its margins.
-_CHARACTER, _LINE, _SAMPLE = 0.07, 0.14, 0.7
+_CHARACTER = 0.07  # about the width of one, in inches
 
 
 @matplotlib.rc_context(_SETTINGS)
@@ -92,17 +91,19 @@ def _drawn(figure: Figure) -> matplotlib.figure.Figure:
 def _add_legend(drawn: matplotlib.figure.Figure, title: str, lines: dict[str, Any]) -> None:
     """Puts the legend beside the panels if it fits there, and else adds room below them."""
     width, height = drawn.get_size_inches()
-    title, *names = (_wrapped(name, width - _SAMPLE) for name in (title, *lines))
-    needed = _SAMPLE + _CHARACTER * max(map(len, names))
-    count = sum(len(text.splitlines()) for text in names)
-    place: dict[str, Any] = {"loc": "outside right upper"}
-    if max(needed, _CHARACTER * len(title)) > 0.3 * width or _LINE * (count + 2) > height:
-        place = {"loc": "outside lower left", "ncols": max(1, int(width / needed))}
-        drawn.set_figheight(height + _LINE * (count / place["ncols"] + 2))
-    box = drawn.legend(lines.values(), ["x"] * len(lines), handlelength=2.6, **place)
-    box.set(title=title, alignment="left")
-    for text, name in zip(box.get_texts(), names, strict=True):
-        text.set_text(name)  # matplotlib would drop an entry that starts with _
+
+    def add(**place: Any) -> tuple[float, float]:
+        drawn.legends.clear()
+        box = drawn.legend(lines.values(), ["x"] * len(lines), handlelength=2.6, **place)
+        box.set(title=_wrapped(title, 0.9 * width), alignment="left")
+        for text, name in zip(box.get_texts(), lines, strict=True):
+            text.set_text(_wrapped(name, 0.9 * width))  # matplotlib drops one that starts with _
+        return tuple(box.get_window_extent().size / drawn.dpi + 0.2)
+
+    wide, high = add(loc="outside right upper")
+    if wide > 0.3 * width or high > height:
+        _, high = add(loc="outside lower left", ncols=max(1, int(width / wide)))
+        drawn.set_figheight(height + high)
 
 
 def _wrapped(text: str, inches: float) -> str:

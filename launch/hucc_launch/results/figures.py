@@ -127,9 +127,11 @@ def _learning_curves(report: Report) -> Figure:
         for task, configs in report.drawn.items()
     ]
     drawn = [config for configs in report.drawn.values() for config in configs]
-    caption = "The mean over seeds, and a band from the lowest to the highest."
-    if _has(panels, "crosses") or _has(panels, "rings"):
-        caption += " After a mark, both are of the remaining seeds."
+    caption = "Each curve is one run."
+    if any(len(config.drawn_runs) > 1 for config in drawn):
+        caption = "The mean over seeds, and a band from the lowest to the highest."
+        if _has(panels, "crosses") or _has(panels, "rings"):
+            caption += " After a mark, both are of the remaining seeds."
     if len(drawn) < len(report.view.configs):
         caption += f" Only the best {max(map(len, report.drawn.values()))} configs are drawn."
     if any(config.fresh for config in drawn):

@@ -118,9 +118,13 @@ def _cut(words: Sequence[str], needed: Sequence[int], width: int) -> str:
         kept = set(nearest[:count])
         stretches = itertools.groupby(range(len(words)), kept.__contains__)
         parts = ("".join(words[n] for n in own) if keeps else "…" for keeps, own in stretches)
-        return "".join(parts)
+        return re.sub("[. ]*…[. ]*", "…", "".join(parts))
 
-    nearest = sorted(range(len(words)), key=lambda n: min(abs(n - each + 0.1) for each in needed))
+    def distance(place: int) -> int:
+        """The word before a needed one may name it, as in lr=3. Those further back say little."""
+        return min(max(place - each, each - place, 4 * (each - place - 2)) for each in needed)
+
+    nearest = sorted(range(len(words)), key=distance)
     count = len(needed)
     while count < len(words) and len(joined(count + 1)) <= width:
         count += 1

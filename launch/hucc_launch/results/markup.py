@@ -7,7 +7,8 @@ from tabulate import tabulate
 
 from hucc_launch.common.text import printable
 from hucc_launch.results.figures import Figure
-from hucc_launch.results.report import Report, Section
+from hucc_launch.results.labels import short_values
+from hucc_launch.results.report import Report, Section, Table
 from hucc_launch.results.verdicts import cautions
 
 STYLE = """<style>
@@ -19,14 +20,12 @@ STYLE = """<style>
 .hucc :is(th, td) { padding: 3px 8px; text-align: left; vertical-align: top; color: #222 }
 .hucc tr { border-bottom: 1px solid #ddd }
 </style>"""
-_LONG_CELL = 28
 _PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>{title}</title>{style}<style>
 body {{ font: 15px/1.45 system-ui, sans-serif; max-width: 62em; margin: 2em auto; padding: 0 1em }}
 body {{ background: #fff }} table {{ font-size: 13px; display: block; overflow-x: auto }}
 td {{ white-space: nowrap }} td i {{ display: inline-block; width: 20px; vertical-align: middle }}
-td div {{ white-space: normal; overflow-wrap: anywhere; min-width: 12em }}
 </style>
 <body class="hucc"><h1>{title}</h1>
 {body}
@@ -63,9 +62,19 @@ def report_page(report: Report, drawings: Iterable[tuple[Figure, str]]) -> str:
     return _PAGE.format(title=title, style=STYLE, body="\n".join(body + others))
 
 
-def _wrapping(cell: str) -> str:
-    """Lets a long value wrap, so that it does not push the scores out of view."""
-    return Markup(f"<div>{_escaped(cell)}</div>") if len(cell) > _LONG_CELL else cell
+def _abbreviated(table: Table) -> list[tuple[str, ...]]:
+    """Returns the rows with long values cut as in a legend, so that the scores stay in view."""
+    columns = []
+    for name, *cells in zip(table.header, *table.rows, strict=True):
+        texts = short_values(cells) if name in table.configs[0].shared else cells
+        columns.append([*map(_abbreviation, texts, cells)])
+    return list(zip(*columns, strict=True))
+
+
+def _abbreviation(short: str, whole: str) -> str:
+    if short == whole:
+        return whole
+    return Markup(f'<abbr title="{_escaped(whole)}">{_escaped(short)}</abbr>')
 
 
 def _section(section: Section, report: Report) -> str:
@@ -75,8 +84,8 @@ def _section(section: Section, report: Report) -> str:
             number: Markup(f'<i style="border-top: 3px {style.dash} {style.colour}"></i>')
             for number, style in report.styles.items()
         }
-        pairs = zip(table.configs, table.rows, strict=False)
-        rows = [[swatches.get(config.number, ""), *map(_wrapping, row)] for config, row in pairs]
+        pairs = zip(table.configs, _abbreviated(table), strict=False)
+        rows = [[swatches.get(config.number, ""), *row] for config, row in pairs]
         text += html_table(["", *table.header], rows)
         if table.hidden:
             text += paragraphs([f"And {table.hidden:,} more."], "note")

@@ -1,12 +1,15 @@
 """What the figures draw, and what their captions and labels say."""
 
+import html
 import itertools
 import math
+import re
 
 import numpy as np
 import pytest
 from made_up import add_run, edit_record
 
+from hucc.cli import main
 from hucc_launch.folders.record import Proposal, Stage
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.results import drawing
@@ -116,6 +119,15 @@ def test_a_label_has_the_words_that_set_it_apart_and_no_needless_digits():
         assert all(word in label for word in words)
     configs = [{"lr": 0.1234567, "n": 1}, {"lr": 0.1234568, "n": 2}]
     assert legend(configs) == ("", ["lr=0.123 n=1", "lr=0.123 n=2"])
+
+
+def test_the_pages_table_has_the_legends_short_values_and_the_whole_ones_as_tooltips(tmp_path):
+    for index, value in enumerate(values := [f'{each}"><b>' for each in LONG[0]]):
+        add_run(tmp_path, str(index), {"file": value}, [(1, -index)])
+    main(["report", str(tmp_path), "--html", str(page := tmp_path / "report.html")])
+    cells = re.findall('<abbr title="([^"<]*)">([^<]*)</abbr>', page.read_text())
+    expected = zip(values, short_values(values), strict=True)
+    assert [tuple(map(html.unescape, cell)) for cell in cells] == list(expected)
 
 
 def test_no_text_overlaps_or_leaves_a_figure_with_24_configs_of_long_values(tmp_path):
