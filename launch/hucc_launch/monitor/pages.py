@@ -20,9 +20,11 @@ from hucc_launch.monitor.windows import (
     env_name,
     link,
 )
-from hucc_launch.results.figures import STEPS, Axis, Panel, bands, curve, figures_of_keys
+from hucc_launch.results.figures import bands
+from hucc_launch.results.key_figures import figures_of_keys
 from hucc_launch.results.labels import STYLES, Style
 from hucc_launch.results.markup import html_table, paragraphs
+from hucc_launch.results.panels import STEPS, Axis, Panel, curve
 from hucc_launch.results.report import Report
 from hucc_launch.results.runs import Run
 from hucc_launch.results.scoring import Scoring

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from hucc_launch.results.figures import Axis, Mark, Panel, Series
 from hucc_launch.results.markup import STYLE, Markup
+from hucc_launch.results.panels import Axis, Mark, Panel, Series
 
 Window = dict[str, Any]  # a Visdom message without its window and environment names
 Windows = dict[str, Window]

@@ -10,7 +10,7 @@ import matplotlib
 import matplotlib.figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
-from hucc_launch.results.figures import STEPS, Axis, Figure, Mark
+from hucc_launch.results.panels import STEPS, Axis, Figure, Mark
 
 _SETTINGS: Any = {
     "text.parse_math": False,  # show a $ in a name literally
@@ -84,11 +84,14 @@ def _drawn(figure: Figure) -> matplotlib.figure.Figure:
         _set_up(axes.xaxis, panel.x._replace(label=_wrapped(panel.x.label, room)))
         _set_up(axes.yaxis, panel.y._replace(label=_wrapped(panel.y.label, height - 0.4)))
     if entries := sorted(legend, key=lambda entry: entry[0]):  # the configs come before the marks
-        _add_legend(drawn, figure.legend_title, {entry[1]: legend[entry] for entry in entries})
+        lines = {entry[1]: legend[entry] for entry in entries}
+        _add_legend(drawn, figure.legend_title, lines, is_crowded=bool(named))
     return drawn
 
 
-def _add_legend(drawn: matplotlib.figure.Figure, title: str, lines: dict[str, Any]) -> None:
+def _add_legend(
+    drawn: matplotlib.figure.Figure, title: str, lines: dict[str, Any], is_crowded: bool
+) -> None:
     """Puts the legend beside the panels if it fits there, and else adds room below them."""
     width, height = drawn.get_size_inches()
 
@@ -98,10 +101,11 @@ def _add_legend(drawn: matplotlib.figure.Figure, title: str, lines: dict[str, An
         box.set(title=_wrapped(title, 0.9 * width), alignment="left")
         for text, name in zip(box.get_texts(), lines, strict=True):
             text.set_text(_wrapped(name, 0.9 * width))  # matplotlib drops one that starts with _
-        return tuple(box.get_window_extent().size / drawn.dpi + 0.2)
+        extent = box.get_window_extent()
+        return extent.width / drawn.dpi + 0.2, extent.height / drawn.dpi + 0.2
 
     wide, high = add(loc="outside right upper")
-    if wide > 0.3 * width or high > height:
+    if wide > 0.3 * width or high > height or is_crowded:
         _, high = add(loc="outside lower left", ncols=max(1, int(width / wide)))
         drawn.set_figheight(height + high)
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from tabulate import tabulate
 
 from hucc_launch.common.text import printable
-from hucc_launch.results.figures import Figure
 from hucc_launch.results.labels import short_values
+from hucc_launch.results.panels import Figure
 from hucc_launch.results.report import Report, Section, Table
 from hucc_launch.results.verdicts import cautions
 

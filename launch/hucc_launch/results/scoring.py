@@ -87,7 +87,7 @@ def _common_end(runs: Sequence[Run], metric: str) -> float:
     for run in runs:
         steps = next(iter(run.record.budget.values()), None)  # the first budget counts steps
         budget = steps if isinstance(steps, int | float) else math.inf
-        step = run.curves.last_row(metric)["step"]
+        step = float(run.curves.last_row(metric)["step"])
         reached[budget] = max(step, reached.get(budget, step))
     return min(max(reached.values()), *(max(pair) for pair in reached.items()))
 
