@@ -116,6 +116,18 @@ def test_a_doubt_about_the_seed_is_refused(app, command, message):
     assert not app.sweep.exists()
 
 
+def test_a_named_seed_key_holds_in_reports_of_earlier_runs_and_in_searches(app):
+    app.configure(trial=0)
+    keys = {"metric": "score", "maximize": "true", "wait": "true"}
+    app.launch("x=1,2", "trial=0,1,2", **keys)
+    assert [row["seeds"] for row in app.report()] == [1] * 6
+    app.launch("x=1,2", "trial=0,1,2", seed_keys="[trial]", **keys)
+    assert [row["seeds"] for row in app.report()] == [3] * 2
+    app.launch(*TPE, "trial=range(3)", CONFIRM, seed_keys="[trial]", **keys)
+    assert {row["seeds"] for row in app.report()} == {3}
+    assert fresh_settings(app, "seed", "trial") == [(0, 1000), (0, 1001)]
+
+
 def test_a_space_with_too_few_configs_is_named(app):
     said = app.launch("x=choice(1,2)", "seed=0,1", "hydra.sweeper.samples=5").output
     assert ("has only 2 configs" in said, "4 new" in said) == (True, True)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.text import as_override
 from hucc_launch.folders.run_folder import RunFolder, find_runs
 from hucc_launch.jobs.status import RunStatus
 from hucc_launch.jobs.sweep import Sweep
@@ -33,7 +34,8 @@ def by_sweep(runs: Sequence[RunFolder]) -> list[tuple[Sweep, list[RunFolder]]]:
         )
     raise LaunchError(
         f"{runs[0].path} was not started by hydra/launcher=local or slurm. Stop it with Ctrl-C or "
-        f"scancel. To resume it, run its program again with hydra.run.dir={runs[0].path}"
+        "scancel. To resume it, run its program again with "
+        + as_override("hydra.run.dir", runs[0].path)
     )
 
 

@@ -1,6 +1,7 @@
 """Tests a site with one tiny job, which is submitted and run exactly like a sweep's jobs."""
 
 import pickle
+import shlex
 import shutil
 import sys
 import time
@@ -85,7 +86,8 @@ def _examine(check_node: NodeCheck, changes: Sequence[str], parent: Path | None)
         return [Finding("folder", False, f"the job wrote nothing in {folder}. {remedy}")]
     seen = Finding("folder", True, f"the node reads and writes {parent}")
     if status.state is not State.DONE:
-        return [seen, Finding("package", False, f"{status.error}. See: {PROGRAM} logs {folder}")]
+        logs = f"{PROGRAM} logs {shlex.quote(str(status.folder.path))}"
+        return [seen, Finding("package", False, f"{status.error}. See: {logs}")]
     findings: list[Finding] = pickle.loads(status.folder.result.read_bytes())
     shutil.rmtree(folder, ignore_errors=True)
     return [seen, _lock_finding(lock_was_seen, parent), *findings]

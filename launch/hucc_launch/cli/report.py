@@ -27,6 +27,8 @@ def main(arguments: Sequence[str]) -> None:
         _print_json(report, is_aggregate=bool(options.task or options.scale))
     else:
         print(report.as_text())
+    if options.json and report.assumption:
+        print(printable(f"note: {report.assumption}"), file=sys.stderr)
     for line in cautions(view):
         print(printable(f"warning: {line}"), file=sys.stderr if options.json else sys.stdout)
     try:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from hucc_launch.common.settings import key_of
 from hucc_launch.common.text import counted, duration, number, unescaped
 from hucc_launch.folders.record import Lines, Objective, Proposal, Stage, State
+from hucc_launch.results.edges import edge_lines
 from hucc_launch.search.definition import FINALISTS, SearchFolder
 from hucc_launch.search.history import History, Outcome, Trial
 from hucc_launch.search.population import current_members
@@ -19,7 +20,6 @@ from hucc_launch.search.space import Dimension, value_in
 if TYPE_CHECKING:
     from hucc_launch.results.effects import Effect
 
-_EDGE = 0.05  # a value this close to an end of its range, as a share of the range, is at the edge
 _MATTERS = 0.05  # the least importance at which a key's best values are worth naming
 
 
@@ -133,15 +133,9 @@ class SearchView:
         return [f"Importance, as a share of the variance between trials: {'; '.join(parts)}."]
 
     def _edges(self) -> list[str]:
-        best, lines = (_best_first(self._confirmation) or self._done)[0], []
-        for key, text in zip(self.definition.space, map(value_in, best.config), strict=True):
-            if not key.choices and not _EDGE < (place := key.fraction_of(text)) < 1 - _EDGE:
-                end, span = "upper" if place > 0.5 else "lower", f"{key.low:g} to {key.high:g}"
-                lines.append(
-                    f"The best {key.key}, {text}, lies at the {end} edge of its range, {span}. "
-                    "Widen it, and repeat the command."
-                )
-        return lines
+        best = (_best_first(self._confirmation) or self._done)[0].config
+        tried = [trial.config for trial in self._trials]
+        return edge_lines(self.folder, self.definition, best, tried)
 
     def _population_lines(self, cost: str) -> list[str]:
         states = [run.state for run in current_members(self._history).values()]
@@ -166,7 +160,7 @@ def _best_first(trials: Iterable[Trial]) -> list[Trial]:
 
 
 def _extent(key: Dimension, values: list[str]) -> str:
-    if key.choices:
+    if key.is_categorical:
         return " or ".join(map(unescaped, dict.fromkeys(values)))
     return f"{min(map(float, values)):.3g} to {max(map(float, values)):.3g}"
 

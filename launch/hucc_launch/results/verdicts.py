@@ -8,6 +8,7 @@ from typing import NamedTuple
 from hucc_launch.common.text import counted, listed, shown
 from hucc_launch.folders.record import State
 from hucc_launch.results.aggregates import Aggregate
+from hucc_launch.results.commands import confirm_advice
 from hucc_launch.results.estimates import are_equal, seeds_to_separate
 from hucc_launch.results.ranking import LOST, Ranking
 from hucc_launch.results.runs import CODE_VERSION, EARLIER_BUDGETS
@@ -76,7 +77,7 @@ def task_verdict(ranking: Ranking, searches: Sequence[SearchView]) -> Verdict:
     if len(rivals) > _MANY_CONFIGS and not any(each.config.fresh for each in rivals):
         notes.append(
             f"The best of {len(rivals):,} scores is partly luck, so it is too high to publish. "
-            "Repeat the command with hydra.sweeper.confirm=5 for a score on fresh seeds."
+            + confirm_advice([run for each in configs for run in each.runs], ranking.scoring)
         )
     return found.adding(notes)
 

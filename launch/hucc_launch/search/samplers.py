@@ -16,7 +16,7 @@ from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.record import Lines, State
 from hucc_launch.search.history import Trial
 from hucc_launch.search.keys import SweeperKeys
-from hucc_launch.search.space import Dimension, value_in
+from hucc_launch.search.space import UNTRIED, Dimension, value_in
 from hucc_launch.search.trials import RandomSearch
 
 # Fitting a Gaussian process takes cubic time, so it gets the best trials and a sample of the rest.
@@ -61,6 +61,8 @@ class _OptunaSearch(RandomSearch):
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         space, rng = self.search.space, random.Random(f"{self.search.seed}/{len(trials)}")
+        if any(run.proposal.token != self.search.token for each in trials for run in each.runs):
+            yield from _in_untried_parts(space, trials, rng)
         known = self.prepared(values_of(trials), rng)
         experimental = optuna.exceptions.ExperimentalWarning
         with warnings.catch_warnings(action="ignore", category=experimental):
@@ -105,6 +107,24 @@ class GaussianProcess(_OptunaSearch):
             raise LaunchError(
                 "hydra.sweeper.search=gp: needs torch. Install it, or use search=tpe."
             )
+
+
+def _in_untried_parts(
+    space: Sequence[Dimension], trials: Sequence[Trial], rng: random.Random
+) -> Iterator[Lines]:
+    """Yields the best config with one value from where no trial lies, as after a range was widened.
+
+    A sampler would only creep there, because all that it knows is elsewhere.
+    """
+    best = max(trials, key=lambda trial: trial.score if trial.state is State.DONE else -math.inf)
+    for index, key in enumerate(space):
+        if key.is_categorical:
+            continue
+        places = [key.fraction_of(value_in(trial.config[index])) for trial in trials]
+        for start, end in ((0, min(places)), (max(places), 1)):
+            if end - start >= UNTRIED:
+                line = key.line(key.at(start + rng.random() * (end - start)))
+                yield (*best.config[:index], line, *best.config[index + 1 :])
 
 
 def values_of(trials: Sequence[Trial]) -> Values:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hucc_launch.folders.record import Lines
 
+UNTRIED = 0.2  # the least share of a range, at one end, that matters if no trial lies in it
 _MAX_REPEATS = 2000  # draws in a row that find nothing new
 
 
