@@ -14,6 +14,7 @@ from made_up import add_points, add_run, edit_record
 
 from hucc_launch.cli import sync
 from hucc_launch.common.errors import LaunchError
+from hucc_launch.folders.record import Proposal
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.status import RunStatus
 from hucc_launch.sync.copying import Cursor, Outcome, copy_run
@@ -312,6 +313,21 @@ def test_a_folder_that_is_deleted_and_used_again_replaces_nothing(tmp_path):
         tracker.copy(path := add_run(tmp_path, "a", {"x": 1}, [(step, 1.0)]))
         shutil.rmtree(path)
     assert list(tracker.steps.values()) == [[1], [2]]
+
+
+def test_seeds_share_a_group_whatever_their_key_and_members_of_a_population_do_not(tmp_path):
+    tracker, member = mock.Mock(cursors={}, deleted=set()), ["s", "t", "population", 0, [], []]
+    for number in range(4):
+        path = add_run(tmp_path, str(number), {"x": 1, "rng": number % 2}, [(1, 1.0)])
+        search = dict(zip(Proposal._fields, member, strict=False)) if number > 1 else None
+        edit_record(path, seed_keys=["rng"], search=search)
+        copy_run(RunStatus(RunFolder(path)), tracker)
+    assert [call.args[0].group for call in tracker.send.mock_calls] == [
+        "x=1",
+        "x=1",
+        "x=1 2",
+        "x=1 3",
+    ]
 
 
 def test_a_tracker_that_is_down_is_not_asked_about_every_run(sweep, monkeypatch):

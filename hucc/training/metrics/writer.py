@@ -39,7 +39,7 @@ class MetricsWriter:
     def __init__(self, run_dir: Path, resume_step: int | None) -> None:
         self._file = MetricsFile(run_dir, resume_step)
         self._run_dir = run_dir
-        self._name = f"{_name_of(RunFolder(run_dir).record())} {run_dir.name}".lstrip()
+        self._name = f"{run_dir.name} {_name_of(RunFolder(run_dir).record())}"
         self._settings: dict[str, Any] = {}
         self._board = RecordWriter(_next_event_file(run_dir / "tb").open("wb"))
         self._lock = threading.Lock()
@@ -86,8 +86,7 @@ class MetricsWriter:
 
     def _replace_row(self, state: State | None) -> None:
         withdraw_entries(self._run_dir)
-        row = hparams.row(hparams.marked(self._name, state), self._settings, state)
-        for tag, entry in row.items():
+        for tag, entry in hparams.row(self._name, self._settings, state).items():
             self._write_event(self._file.last.get("step", 0), summary=as_summary(tag, entry))
 
     def _forget_from(self, step: int) -> None:

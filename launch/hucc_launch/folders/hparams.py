@@ -23,13 +23,14 @@ _TYPES = {
 }
 
 
-def marked(name: str, state: State | None) -> str:
-    """Adds the state of a run that has ended early, because no page of TensorBoard shows it."""
-    return f"{name} ({state})" if state and state.is_final and state is not State.DONE else name
+def mark(state: State | None) -> str:
+    """Returns the mark of a run that has ended early, because no page shows a run's status."""
+    return f"({state})" if state and state.is_final and state is not State.DONE else ""
 
 
 def row(name: str, settings: Mapping[str, Any], state: State | None = None) -> Entries:
     """Returns a run's row. Its name must be unique, since rows with one name are averaged."""
+    name = f"{mark(state)} {name}".strip()  # the table cuts off a name's end
     start = HParamsPluginData(session_start_info={"group_name": name})
     for key, value in settings.items():
         field = _field_for(value)

@@ -50,13 +50,13 @@ def _named_runs(view: SweepView, owners: dict[str, Path]) -> dict[str, Run]:
             while owners.setdefault(name, run.path) != run.path:
                 number += 1
                 name = f"{base},{number}"
-            named[hparams.marked(name, run.state)] = run
+            named[name] = run
     return named
 
 
 def _link(runs: Mapping[str, Run], folder: Path) -> None:
     """Makes `folder` hold a link to each run's events, and no others."""
-    links = {folder / name: _events_of(run) for name, run in runs.items()}
+    links = {folder / _marked(name, run): _events_of(run) for name, run in runs.items()}
     for link in [path for path in folder.glob("**/*") if path.is_symlink()]:
         if links.get(link) != link.readlink():
             link.unlink()
@@ -64,6 +64,10 @@ def _link(runs: Mapping[str, Run], folder: Path) -> None:
         if not link.is_symlink():
             link.parent.mkdir(parents=True, exist_ok=True)
             link.symlink_to(target)
+
+
+def _marked(name: str, run: Run) -> str:
+    return f"{name} {hparams.mark(run.state)}".rstrip()
 
 
 def _events_of(run: Run) -> Path:
@@ -100,7 +104,10 @@ class _RecordedHParams(TBLoader):  # type: ignore[misc]
         keys, _ = varying([run.record.overrides for run in runs.values()])
         swept = {*keys, *(f"{key}.kind" for key in keys)}
         settings = [run.settings for run in runs.values()]
-        rows = {name: hparams.row(name, run.settings, run.state) for name, run in runs.items()}
+        rows = {
+            _marked(name, run): hparams.row(name, run.settings, run.state)
+            for name, run in runs.items()
+        }
         rows[""] = hparams.columns(settings, swept, [self.objective, "time"])
         return {name: {tag: _series(row[tag]) for tag in row} for name, row in rows.items()}
 

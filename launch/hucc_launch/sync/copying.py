@@ -170,7 +170,8 @@ def _described(status: RunStatus, first: Row, last: Row, end: float) -> Run:
     path, record = status.folder.path, status.record
     settings, overrides = status.folder.shown_settings(), record.overrides
     inert = [*record.budget, *record.ignored]
-    config = [x for x in overrides if not (is_seed(key_of(x)) or is_under(key_of(x), inert))]
+    seeds = {key for key in (*settings, *map(key_of, overrides)) if is_seed(key, record.seed_keys)}
+    config = [x for x in overrides if not (key_of(x) in seeds or is_under(key_of(x), inert))]
     # Members of a population may have the same overrides, and differ in their history.
     member = [path.name] if record.search and record.search.lineage else []
     return Run(
@@ -178,7 +179,7 @@ def _described(status: RunStatus, first: Row, last: Row, end: float) -> Run:
         key=hashlib.sha256(json.dumps([path.name, first]).encode()).hexdigest()[:20],
         name=" ".join([*overrides, *member]) or path.name,
         group=" ".join([*config, *member])
-        or digest({k: v for k, v in settings.items() if not is_seed(k)}),
+        or digest({k: v for k, v in settings.items() if k not in seeds}),
         folder=path,
         state=status.state,
         error=status.error,

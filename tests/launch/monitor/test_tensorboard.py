@@ -114,7 +114,7 @@ def test_the_outcome_is_todays_after_a_retry_and_after_a_larger_budget(local):
 
         def outcomes():
             rows = board.rows().items()
-            return Counter((*row[:-1], name.endswith(" (failed)")) for name, row in rows)
+            return Counter((*row[:-1], name.startswith("(failed) ")) for name, row in rows)
 
         comes_to(outcomes, expected)
         comes_to(lambda: len(board.runs()), len(runs))
@@ -181,7 +181,8 @@ def test_a_killed_run_is_marked_although_its_events_cannot_say_so(tmp_path):
     with ours(tmp_path) as board:
         comes_to(board.rows, {"seed=0": (SUCCESS, 320, 320)})
         edit_record(run, state="running")
-        comes_to(board.rows, {"seed=0 (failed)": (FAILURE, 320, 320)})
+        comes_to(board.rows, {"(failed) seed=0": (FAILURE, 320, 320)})
+        comes_to(board.runs, {"seed=0 (failed)"})
 
 
 def test_an_attempt_has_no_outcome_until_it_ends_even_after_a_crash_has_cut_a_file(tmp_path):
