@@ -148,6 +148,7 @@ class Record:
 
     # Its place in a sweep.
     job: str | None = None  # its ticket
+    node: str | None = None  # on which it last started
     number: int = 0
     template: str | None = None
     config_name: str | None = None

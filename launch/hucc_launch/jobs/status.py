@@ -152,7 +152,8 @@ class RunStatus:
     def settle(self, ending: Ending) -> None:
         if not (ending.state is State.PREEMPTED and self.state is State.PENDING):
             self.state = ending.state
-        self.error, self.cause = ending.error, ending.cause
+        if self.state is not State.PENDING:  # or else its last failure may be why no job is left
+            self.error, self.cause = ending.error, ending.cause
         self.note, self.needs_job = ending.note, ending.resubmit
         if ending.error:  # it may quote a job's log
             with contextlib.suppress(OSError, LaunchError):

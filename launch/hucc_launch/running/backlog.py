@@ -121,8 +121,7 @@ class Backlog:
             was_paused = opinion.is_paused
             if opinion.pauses(is_idle):
                 return None
-            if was_paused:  # it may have to take back what it has given up
-                self._seen = set(self._array.queue.entries(self._task))
+            if was_paused:
                 self.may_grow = bool(proposals)
         # A member that has failed is not replaced while that may be this node's fault.
         is_failing = opinion and opinion.is_failing
@@ -168,6 +167,8 @@ class Backlog:
 
     def _list(self) -> None:
         self._listed, self._listed_at = deque(self._array.queue.entries()), time.monotonic()
+        if not self._seen.isdisjoint(self._listed):  # they may have been put back since
+            self._seen = set(self._array.queue.entries(self._task))
 
     def _take_listed(self) -> Work | None:
         while self._listed:

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 
 from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.files import LockedError
 from hucc_launch.folders.record import Event, State
 from hucc_launch.jobs.array import JobArray, Work
 from hucc_launch.jobs.failures import kind_of
@@ -31,10 +32,10 @@ class SecondOpinion:
         earlier = read_health(array).get(task)
         self._own = Health(self._scheduler.node(), cleared=earlier.cleared if earlier else [])
         self._own.write(array, task)
-        self._failed: dict[str, str] = {}  # the errors since a run last worked, by the runs' ids
+        self._failed = 0  # how many runs have, since one last worked
         self._started_since: set[str] = set()  # the runs that started after the first of those
         self._given_back: list[str] = []
-        self._complaint = ""
+        self._example = ""  # the error of one of those
         self.is_paused = False
         self._jobs: dict[int, Job] = {}
         self._read_at = self._queried_at = -math.inf
@@ -54,13 +55,13 @@ class SecondOpinion:
     def note_exit(self, work: Work) -> None:
         own, record, before = self._own, work.run.record_or_fault(), repr(self._own)
         if record.state is State.FAILED and not record.unreadable:
-            self._failed[work.run.id], self._read_at = str(record.error), -math.inf
+            self._failed, self._read_at = self._failed + 1, -math.inf
             own.errors = sorted({*own.errors, kind_of(str(record.error))})
         elif record.state in _WORKED or record.yielded:
             own.has_worked = True
             if work.run.id in self._started_since:  # an older run may outlive its node's failure
                 own.errors, own.cleared = [], sorted({*own.cleared, *own.errors})
-                self._failed, self._started_since = {}, set()
+                self._failed, self._started_since = 0, set()
         if repr(own) != before:
             own.write(self._array, self._task)
 
@@ -81,47 +82,65 @@ class SecondOpinion:
 
     def finish(self) -> str:
         """Returns why the worker has stopped, or "" if it may be started again."""
-        if self._given_back and not self.has_stopped:
-            self._set(Condition.STOPPED, "has stopped. No other worker had tried them by then")
-        elif not self._given_back:
+        workers = read_health(self._array)
+        if self._failed and not self._given_back and self._is_known_broken(workers):
+            self._give_back(workers)
+        if not self._given_back:
             self._set(Condition.ENDED)
+        elif not self.has_stopped:
+            self._stop("has ended while it waited for another to try its runs")
         return self._own.complaint
 
+    def _unexplained(self, workers: dict[int, Health]) -> set[str]:
+        return {kind for kind in self._own.errors if not is_configs_error(kind, workers.values())}
+
+    def _stopped_alike(self, workers: dict[int, Health]) -> list[Health]:
+        errors = self._unexplained(workers)
+        stopped = (each for each in workers.values() if each.condition is Condition.STOPPED)
+        return [each for each in stopped if errors.intersection(each.errors)]
+
+    def _is_known_broken(self, workers: dict[int, Health]) -> bool:
+        own, alike = self._own, self._stopped_alike(workers)
+        own.is_broken = any(each.is_broken and each.node == own.node for each in alike)
+        return own.is_broken
+
     def _begins_waiting(self, workers: dict[int, Health], is_idle: bool, is_leaving: bool) -> bool:
-        everyone = workers.values()
-        unexplained = {k for k in self._own.errors if not is_configs_error(k, everyone)}
-        stopped = (each for each in everyone if each.condition is Condition.STOPPED)
-        alike = [each for each in stopped if unexplained.intersection(each.errors)]
-        self._own.is_broken = any(each.is_broken and each.node == self._own.node for each in alike)
-        enough = 1 if alike else 2 if is_leaving else self._slots + 2
-        if len(self._failed) < enough or not unexplained:
+        enough = 1 if self._stopped_alike(workers) else 2 if is_leaving else self._slots + 2
+        if self._failed < enough or not self._unexplained(workers):
             return False
         if not is_idle:  # a run that is under way may yet show that the node works
-            return self._own.is_broken or bool(self._witnesses(workers))
-        if not (
-            self._own.is_broken or self._has_witness(workers) or self._expects_witness(workers)
+            return self._is_known_broken(workers) or bool(self._witnesses(workers))
+        if (
+            self._is_known_broken(workers)
+            or self._has_witness(workers)
+            or self._expects_witness(workers)
         ):
-            return False
-        with suppress(LaunchError), Sweep(self._array.sweep_dir).submitting():
-            self._give_back({k: e for k, e in self._failed.items() if kind_of(e) in unexplained})
+            self._give_back(workers)
         return bool(self._given_back)
 
-    def _give_back(self, errors: dict[str, str]) -> None:
-        array, task = self._array, self._task
-        method = method_of(SearchFolder.of(array)) if array.search else None
-        if method and method.folder.ending():
-            return
-        for work in (array.work(task, run_id) for run_id in errors):
-            with work.run.owned(), work.run.editing() as record:
-                is_replaced = (
-                    method and record.search and method.is_replaced(work.run, record.search)
-                )
-                if record.job == work.ticket and record.state is State.FAILED and not is_replaced:
-                    record.apply(Event.SUBMIT, f"on {self._own.node}: {record.error}", record.cause)
-                    array.queue.give_back(task, work.run.id)
-                    self._given_back.append(work.run.id)
+    def _give_back(self, workers: dict[int, Health]) -> None:
+        """Queues all runs that have failed so on this node, in earlier jobs too."""
+        array, node, errors = self._array, self._own.node, self._unexplained(workers)
+        with suppress(LaunchError), Sweep(array.sweep_dir).submitting():
+            method = method_of(SearchFolder.of(array)) if array.search else None
+            if method and method.folder.ending():
+                return
+            for run_id, task in array.queue.holders().items():
+                record = (run := array.work(task, run_id).run).record_or_fault()
+                if (record.state, record.job, record.node) != (
+                    State.FAILED,
+                    array.ticket(task),
+                    node,
+                ):
+                    continue
+                is_replaced = method and record.search and method.is_replaced(run, record.search)
+                if kind_of(error := str(record.error)) in errors and not is_replaced:
+                    with suppress(LockedError), run.owned(), run.editing() as record:
+                        record.apply(Event.SUBMIT, f"on {node}: {error}", record.cause)
+                        array.queue.give_back(task, run_id)
+                        self._given_back.append(run_id)
+                        self._example = error
         if self._given_back:
-            self._complaint = f"Its runs kept failing, the last with: {[*errors.values()][-1]}"
             self._set(Condition.WAITING, "waits for another to try its runs")
 
     def _goes_on_waiting(self, workers: dict[int, Health]) -> bool:
@@ -130,18 +149,15 @@ class SecondOpinion:
         if self._own.is_suspect(workers.values()):
             self._own.is_broken |= any(each.state in _WORKED or each.yielded for each in records)
             if self._own.is_broken:
-                fault = f"hydra.launcher.exclude={self._own.node} avoids that node"
-                self._set(
-                    Condition.STOPPED, f"has stopped, since its runs work elsewhere ({fault})"
-                )
+                self._stop()
                 return True
             if not all(record.state.is_final for record in records):
                 if self._has_witness(workers):
                     return True
                 if self._expects_witness(workers):  # which may need this worker's resources
-                    self._set(Condition.STOPPED, "has left its runs to the workers that are queued")
+                    self._stop("has left its runs to the workers that are queued")
                     return True
-        self._failed, self._started_since, self._given_back = {}, set(), []
+        self._failed, self._started_since, self._given_back = 0, set(), []
         self._set(Condition.WORKING)
         return False
 
@@ -151,7 +167,7 @@ class SecondOpinion:
 
     def _witnesses(self, workers: dict[int, Health]) -> list[int]:
         """Returns the workers that say that they are at work, and have not had these errors."""
-        own = {k for k in self._own.errors if not is_configs_error(k, workers.values())}
+        own = self._unexplained(workers)
         working = (task for task, each in workers.items() if each.condition is Condition.WORKING)
         return [task for task in working if own.isdisjoint(workers[task].errors)]
 
@@ -168,8 +184,17 @@ class SecondOpinion:
                 self._jobs = self._scheduler.query({self._array: self._array.tasks})[self._array]
         return self._jobs
 
+    def _stop(self, why: str = "") -> None:
+        if self._own.is_broken:
+            remedy = f"hydra.launcher.exclude={self._own.node} avoids that node"
+            why = f"has stopped ({remedy}), since its runs work elsewhere"
+        self._set(Condition.STOPPED, why)
+
     def _set(self, condition: Condition, why: str = "") -> None:
         own = self._own
         own.condition = condition
-        own.complaint = why and f"A worker on {own.node} {why}. {self._complaint}"
+        own.complaint = (
+            why
+            and f"A worker on {own.node} {why}. They kept failing there, as with: {self._example}"
+        )
         own.write(self._array, self._task)

@@ -7,6 +7,7 @@ from typing import Any
 from hucc_launch.folders.attempts import recording_attempt
 from hucc_launch.folders.record import Cause, Event, Record, State
 from hucc_launch.jobs.array import Work
+from hucc_launch.jobs.scheduler import scheduler_of
 from hucc_launch.running.judging import Judging
 from hucc_launch.search.methods import judge_of
 
@@ -42,6 +43,7 @@ def launched_attempt(
             yield None
             return
         record.code["changed_packages"] = changed_packages
+        record.node = scheduler_of(work.array.options).node()
         try:
             watching = judging or contextlib.nullcontext()
             with recording_attempt(run, record, work.array.restarts), watching:

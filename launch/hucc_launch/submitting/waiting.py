@@ -150,7 +150,8 @@ class Watch:
                 closed.add(run.folder.path)
             elif run.stranded and not run.needs_job:
                 closed.add(run.folder.path)
-                notes.append(f"Some runs will not continue: {run.note}.")
+                error = f" Their last error was: {run.error}" if run.error else ""
+                notes.append(f"Some runs will not continue: {run.note}.{error}")
             elif run.job and run.job.is_blocked:
                 notes.append(f"Some jobs are {run.note}.")
         self._open = [folder for folder in self._open if folder.path not in closed]
