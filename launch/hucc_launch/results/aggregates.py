@@ -13,10 +13,10 @@ from hucc_launch.results.estimates import Moments, are_equal
 from hucc_launch.results.ranking import Ranking, Result, Sample
 from hucc_launch.results.scale import Scale, read_scale
 from hucc_launch.results.series import Floats
-from hucc_launch.results.standings import Entrant, Standing, compare
+from hucc_launch.results.standings import Entrant, compare
 from hucc_launch.results.sweep_view import Config
 
-_FAILED, _PRUNED, _UNCONFIRMED = "failed", "pruned", "not confirmed"
+_PRUNED, _UNCONFIRMED = "pruned", "not confirmed"
 
 
 class Cell(NamedTuple):
@@ -61,8 +61,8 @@ class Overall:
         failed = sum(cell.sample.failed for cell in cells.values())
         tried = failed + sum(len(cell.sample.scores) for cell in cells.values())
         was_dropped = _PRUNED in lacks or all(c.lack == _UNCONFIRMED for c in cells.values())
-        standing = Standing.FAILED if _FAILED in lacks else Standing.UNSCORED
-        self.entrant = Entrant(config, moments, failed, tried, (), was_dropped, standing)
+        fails = any(c.sample.failed >= max(1, len(c.sample.scores)) for c in cells.values())
+        self.entrant = Entrant(config, moments, failed, tried, (), was_dropped, fails)
 
     def shown(self, decimals: int) -> list[str]:
         """Returns the IQM and its interval's ends, with more decimals if those would look equal."""
@@ -111,7 +111,10 @@ class Aggregate:
         compare([row.entrant for row in self.rows])
         self.complete = [row for row in self.rows if row.normalised]
         if any(row.entrant.failed for row in self.complete):
-            self.notes.append("The IQM and the means are over the runs that have a score.")
+            self.notes.append(
+                "The IQM and the means are over the runs that have a score. A config ranks last if "
+                "half of its runs failed on any task."
+            )
 
     def _can_take_fresh_seeds(self) -> bool:
         if not any(ranking.confirmed for ranking in self.rankings):
@@ -130,7 +133,7 @@ class Aggregate:
         if result.pruned and sample is result.own:
             return Cell(Sample(), _PRUNED)
         if sample.failed and not sample.scores:
-            return Cell(sample, _FAILED)
+            return Cell(sample, "failed")
         if self.is_fresh and ranking.confirmed and not result.is_finalist:
             return Cell(Sample(), _UNCONFIRMED)
         if all(run.state.is_final for run in result.config.all_runs):

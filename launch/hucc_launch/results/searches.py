@@ -85,9 +85,13 @@ class SearchView:
         return max(0, self.definition.samples - len(self._trials)) if is_open else 0
 
     @property
+    def is_complete(self) -> bool:
+        return bool((ending := self.folder.ending()) and ending.is_complete)
+
+    @property
     def lacks_confirmation(self) -> bool:
         """Whether it has yet to propose fresh seeds, or was stopped while it proposed them."""
-        if (ending := self.folder.ending()) and (ending.is_complete or not self._confirmation):
+        if self.is_complete or (self.folder.ending() and not self._confirmation):
             return False
         wanted = min(FINALISTS, len(self._done)) * len(self.definition.fresh_seeds)
         return sum(len(trial.runs) for trial in self._confirmation) < wanted

@@ -41,6 +41,7 @@ class Entrant:
     tried: int  # those, and the runs that have a score
     scores: Sequence[float] = ()  # empty if its moments are over several tasks
     pruned: bool = False
+    fails_a_task: bool = False  # over several tasks: whether it has mostly failed on any
     standing: Standing = Standing.UNSCORED
     p: float | None = None  # of its difference from the first
 
@@ -49,10 +50,14 @@ class Entrant:
         return self.failed / max(1, self.tried)
 
     @property
+    def mostly_failed(self) -> bool:
+        return self.fails_a_task or self.failed_share >= 0.5
+
+    @property
     def order(self) -> tuple[bool, bool, bool, float]:
         """The key by which the best comes first."""
         mean = self.moments.mean if self.moments else 0
-        return not self.moments, self.failed_share >= 0.5, self.pruned, -mean
+        return not self.moments, self.mostly_failed, self.pruned, -mean
 
     @property
     def tied(self) -> bool | None:
@@ -66,7 +71,7 @@ def compare(entrants: Sequence[Entrant]) -> None:
     """Sets each entrant's `standing` and `p`. They must be in order, with the best first."""
     tested: dict[Entrant, Moments] = {}
     for each in entrants:
-        if each.failed_share >= 0.5 or each.standing is Standing.FAILED:
+        if each.mostly_failed:
             each.standing = Standing.FAILED
         elif each.pruned:
             each.standing = Standing.PRUNED

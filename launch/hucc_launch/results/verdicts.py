@@ -59,16 +59,7 @@ def task_verdict(ranking: Ranking, searches: Sequence[SearchView]) -> Verdict:
         return Verdict(Claim.NONE)
     entrants, notes = [each.entrant for each in rivals], []
     found = _decide(entrants, [ranking], searches, is_fresh=rivals[0].is_confirmed)
-    if first := entrants[0].moments:
-        # A confirmation passes over a config with a failure, and the order puts one with many last.
-        own = rivals[0].on_own.moments or first
-        notes += [
-            f"{each.config.label} scores better where it finishes, but {_failures(each.on_own)}."
-            for each in ranking.results
-            if each.own.failed and not each.pruned and each is not rivals[0]
-            if not each.is_finalist or each.entrant.standing is Standing.FAILED
-            if each.on_own.moments and each.on_own.moments.mean > own.mean
-        ][:1]
+    notes += _passed_over(ranking)
     if baselines := [each.entrant for each in rivals if each.is_baseline]:
         notes.append(
             "These come from a folder with no confirmation, and have their own seeds' scores: "
@@ -80,6 +71,18 @@ def task_verdict(ranking: Ranking, searches: Sequence[SearchView]) -> Verdict:
             + confirm_advice([run for each in configs for run in each.runs], ranking.scoring)
         )
     return found.adding(notes)
+
+
+def _passed_over(ranking: Ranking) -> list[str]:
+    """Names a config that outscores the first, but whose failures keep it out of the tests."""
+    first, *others = ranking.results
+    best = first.on_own.moments or first.entrant.moments
+    for each in others:
+        own, is_out = each.on_own, not each.is_finalist or each.entrant.mostly_failed
+        is_better = best and own.moments and own.moments.mean > best.mean
+        if is_better and is_out and own.failed and not own.pruned:
+            return [f"{each.config.label} scores better where it finishes, but {_failures(own)}."]
+    return []
 
 
 def overall_verdict(overall: Aggregate, searches: Sequence[SearchView]) -> Verdict:
@@ -117,8 +120,8 @@ def _decide(
     late = [each for each in entrants if each.config.number in challengers]
     scope += " on fresh seeds" if is_fresh and scored[0] not in late else ""
     found, notes = _among(scored, scope), []
-    share = scored[0].failed_share
-    if steadier := [each for each in entrants if each.moments and each.failed_share < share]:
+    whole = (each for each in entrants if each.moments and not (each.pruned or each.mostly_failed))
+    if steadier := [each for each in whole if each.failed_share < scored[0].failed_share]:
         notes.append(f"Of those that fail less, {steadier[0].config.label} has the best score.")
     for standing, words in _OPEN_RIVALS.items():
         rivals = [each for each in entrants if each.standing is standing]
@@ -143,7 +146,8 @@ def _awaited(configs: Sequence[Config], searches: Sequence[SearchView]) -> list[
     if trials := sum(search.trials_to_come for search in searches):
         awaited.append(f"{counted(trials, 'trial')} yet to start")
     fresh = [run.state for config in configs for run in config.fresh]
-    is_cut_short = State.CANCELLED in fresh and State.DONE in fresh
+    is_over = searches and all(search.is_complete for search in searches)
+    is_cut_short = State.CANCELLED in fresh and State.DONE in fresh and not is_over
     is_under_way = not all(state.is_final for state in fresh)
     if is_cut_short or is_under_way or any(search.lacks_confirmation for search in searches):
         awaited.append(f"the confirmation {'half done' if fresh else 'yet to begin'}")

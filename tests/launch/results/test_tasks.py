@@ -90,10 +90,10 @@ def test_an_aggregate_has_only_fresh_scores_or_none_and_no_pruned_ones(sweep, ca
     for agent, task in pairs[:-1]:
         confirm(sweep, agent, task, 7)
     assert means() == before
-    confirm(sweep, *pairs[-1], 7)
-    assert means() == dict.fromkeys(AGENTS, pytest.approx((0.5, 7.5)))
     edit_record(sweep / "100", state="pruned")
     assert means()["dqn"] == (None, None)
+    confirm(sweep, *pairs[-1], 7)  # fresh seeds run the whole budget
+    assert means() == dict.fromkeys(AGENTS, pytest.approx((0.5, 7.5)))
 
 
 def test_a_baseline_is_compared_with_the_confirmed_and_repeated_seeds_stay_apart(tmp_path, capsys):

@@ -181,6 +181,13 @@ def test_a_failed_run_loses_to_any_score_over_all_tasks(tmp_path):
     assert "9 (1 failed)" in report.as_text()
 
 
+def test_a_config_that_mostly_fails_on_one_task_is_not_the_best_over_all(tmp_path):
+    steady = "B/a 1 2 3", "B/b 1 2 3"
+    report = report_of(tmp_path, "A/a 8 9 10 9 8", "A/b 8 9 nan nan crash", *steady)
+    assert [row.config.label for row in report.overall.rows] == ["x=B", "x=A"]
+    assert report.verdict.winner.label == "x=B"
+
+
 def test_tasks_that_every_run_solves_do_not_count_as_zero(tmp_path, capsys):
     solved = [f"{x}/{task} 500 500 500" for x in "AB" for task in "abcd"]
     assert report_of(tmp_path / "s", *solved).verdict.claim is Claim.EXACT_TIE
