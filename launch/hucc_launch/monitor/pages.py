@@ -169,7 +169,8 @@ class Pages:
         if any(config.fresh for config in configs):
             title += "; a confirmed config shows its fresh seeds"
         hovers = {
-            c.short_label: f"{c.label} (fresh seeds)" if c.fresh else c.label for c in configs
+            c.short_label: f"{c.whole_label} (fresh seeds)" if c.fresh else c.whole_label
+            for c in configs
         }
         return windows.plot(title, panel, width, self._view.legend_title, hovers)
 

@@ -65,7 +65,7 @@ def _drawn(figure: Figure) -> matplotlib.figure.Figure:
     has_legend = any(series.name for panel in figure.panels for series in panel.series)
     width, height = _WIDTH, max([2.6, *(0.9 + 0.19 * len(names) for names in named)])
     if count == 1 and has_legend:
-        height = 3.8
+        height = max(height, 3.8)
     elif count == 1:
         width = _WIDTH * (0.7 if named else 0.5)
     drawn = matplotlib.figure.Figure((width, height * rows), layout="constrained")

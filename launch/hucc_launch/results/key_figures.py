@@ -137,7 +137,8 @@ def _scores_panel(
         gap = -0.07 * scoring.sign * (max(heights) - min(heights) or abs(worst) or 1)
         series.append(Series("line", x.limits or (), [worst + gap] * 2, _RULE))
         places = failed if x.names is None else _side_by_side(failed)
-        series += marks("crosses", [(place, worst + 2 * gap) for place in places], STYLES[1])
+        crosses = [(place, worst + 2 * gap) for place in places]
+        series += marks("crosses", crosses, STYLES[1], "failed")
         heights.append(worst + 2.4 * gap)
     y = Axis(scoring.metric, _around(heights))
     if not x.names or len(x.names) * (1 + max(map(len, x.names))) <= _MAX_NAMES_WIDTH:

@@ -11,7 +11,7 @@ from hucc_launch.common.text import printable, shown
 # Paul Tol's palette, which colour-blind readers can distinguish.
 COLOURS = ("#4477aa", "#ee6677", "#228833", "#aa3377", "#ccbb44", "#66ccee", "#ee7733", "#332288")
 _MAX_VALUE, _CUT_TO = 30, 24
-_WORD = re.compile(r"[A-Z]?[a-z]{1,12}|[A-Z]{1,12}(?![a-z])|\d{1,8}(?:\.\d{1,8})?|.")
+_WORD = re.compile(r"[A-Z]?[a-z]{1,12}|[A-Z]{1,12}(?![a-z])|\d{1,8}(?:\.\d{1,8})?|.", re.DOTALL)
 # With more keys than this, a legend's title names them once, and its entries hold only values.
 _MAX_NAMED_KEYS = 2
 
@@ -64,6 +64,15 @@ def legend(configs: Sequence[Mapping[str, Any]]) -> tuple[str, list[str]]:
             seen[row] += 1
             rows[index] += f" ({seen[row]})"
     return title, rows
+
+
+def named_in_text(configs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Returns each config as its overrides, in which only the long values are cut."""
+    columns = [
+        [f"{key}={text}" for text in _shortened([shown(config[key]) for config in configs])]
+        for key in (configs[0] if configs else ())
+    ]
+    return [" ".join(row) for row in zip(*columns, strict=True)] or ["all runs"] * len(configs)
 
 
 def _are_words(configs: Sequence[Mapping[str, Any]], key: str) -> bool:

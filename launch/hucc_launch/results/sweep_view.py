@@ -15,7 +15,7 @@ from hucc_launch.folders.record import Cause, State
 from hucc_launch.folders.run_folder import RunFolder, find_runs
 from hucc_launch.jobs.status import RunStatus, survey
 from hucc_launch.results.code_versions import CodeVersions
-from hucc_launch.results.labels import legend
+from hucc_launch.results.labels import legend, named_in_text
 from hucc_launch.results.runs import CODE_VERSION, CONDITIONS, EARLIER_BUDGETS, RESUMED_FROM, Run
 from hucc_launch.results.searches import SearchView
 from hucc_launch.search.definition import searches_in
@@ -36,13 +36,14 @@ class Config:
     fresh: list[Run] = field(default_factory=list)  # the runs of its confirmation
     task: str | None = None
     # What it has in common with the configs that differ from it only in their task: the number of
-    # that group, its values, and its label in a legend.
+    # that group, its values, and its labels in a sentence and in a legend.
     number: int = 0
     shared: dict[str, Any] = field(default_factory=dict)
+    label: str = ""
     short_label: str = ""
 
     @property
-    def label(self) -> str:
+    def whole_label(self) -> str:
         return " ".join(f"{key}={shown(value)}" for key, value in self.shared.items()) or "all runs"
 
     @property
@@ -135,10 +136,12 @@ class SweepView:
                 config.task = " ".join(shown(value) for value in values if value is not None)
             config.shared = {k: v for k, v in config.values.items() if k not in self.task_keys}
             groups.setdefault(shown(config.shared), []).append(config)
-        self.legend_title, labels = legend([group[0].shared for group in groups.values()])
+        shared = [group[0].shared for group in groups.values()]
+        (self.legend_title, entries), labels = legend(shared), named_in_text(shared)
         for number, group in enumerate(groups.values()):
             for config in group:
-                config.number, config.short_label = number, labels[number]
+                config.number, config.label = number, labels[number]
+                config.short_label = entries[number]
 
     def _find_task_keys(self, swept: Sequence[str]) -> list[str]:
         runs = _readable(self.runs)

@@ -128,6 +128,7 @@ def test_the_pages_table_has_the_legends_short_values_and_the_whole_ones_as_tool
     cells = re.findall('<abbr title="([^"<]*)">([^<]*)</abbr>', page.read_text())
     expected = zip(values, short_values(values), strict=True)
     assert [tuple(map(html.unescape, cell)) for cell in cells] == list(expected)
+    assert f'<p class="">file={cells[0][1]} has the best score' in page.read_text()
 
 
 def test_no_text_overlaps_or_leaves_a_figure_with_24_configs_of_long_values(tmp_path):
