@@ -104,17 +104,21 @@ def _rounded(columns: Sequence[Sequence[Any]]) -> list[list[str]]:
 def _shortened(texts: Sequence[str]) -> list[str]:
     """Cuts long texts down to the words at which they part from the others, and their context."""
     words = {text: _WORD.findall(text) for text in texts if len(text) > _MAX_VALUE}
-    following: dict[str, set[str]] = {}  # for each beginning, the words that come next
-    for own in words.values():
-        for place, word in enumerate([*own, ""]):
-            following.setdefault("".join(own[:place]), set()).add(word)
-    parting = {
-        text: [n for n in range(len(own) + 1) if len(following["".join(own[:n])]) > 1]
+    beginnings = {
+        text: list(itertools.accumulate(own, lambda before, word: hash((before, word)), initial=0))
         for text, own in words.items()
+    }
+    following: dict[int, set[str]] = {}  # the words that come after each beginning, by its hash
+    for text, own in words.items():
+        for beginning, word in zip(beginnings[text], [*own, ""], strict=True):
+            following.setdefault(beginning, set()).add(word)
+    parting = {
+        text: [place for place, each in enumerate(own) if len(following[each]) > 1] or [len(own)]
+        for text, own in beginnings.items()
     }
     width, distinct = _CUT_TO, len(set(texts))
     while True:
-        cut = {text: _cut(own, parting[text] or [len(own)], width) for text, own in words.items()}
+        cut = {t: _cut(own, parting[t], width) for t, own in words.items() if len(t) > width}
         if len(set(short := [cut.get(text, text) for text in texts])) == distinct:
             return short
         width += 4

@@ -100,6 +100,7 @@ LONG = [
     [f"/data/{a}/some/long/shared/folders/{b}/and/more/of/them.npz" for a in "xyz" for b in "12"],
     [f"{'a' * 40}{middle}{'b' * 40}" for middle in ("", "a", "b", "c", "cc")],
     [f"{start}_with_a_long_middle_part_{n}_and_a_long_end" for start in "pq" for n in range(12)],
+    [f"{'word ' * 6}{gap}…" for gap in ("", " ", ".")],
     [[512] * depth for depth in range(1, 10)],
     [1 + n * 1e-9 for n in range(30)],
 ]
