@@ -78,6 +78,16 @@ def test_a_grid_assumes_a_direction_until_it_is_given_and_no_choice_rests_on_tha
     for given, expected in (("false", False), ("true", True), ("null", True)):
         app.launch("x=1,2", metric="val_loss", maximize=given)
         assert stored() == (expected, False)
+    app.launch("x=3,4,5", metric="val_loss", wait="true")
+    assert "val_loss, higher is better" in app.hucc("report").output
+
+
+def test_a_grids_direction_holds_without_a_metric(app):
+    app.launch("x=1,2", wait="true")
+    assert "It is assumed that a higher result is better" in app.hucc("report").output
+    app.launch("x=1,2", maximize="false")
+    assert [row["config"]["x"] for row in app.report()] == [1, 2]
+    assert "assumed" not in app.hucc("report").output
 
 
 @pytest.mark.parametrize(

@@ -155,6 +155,7 @@ class Record:
     ignored: list[str] = field(default_factory=list)
     seed_keys: list[str] = field(default_factory=list)
     objective_given: bool = False
+    maximize: bool | None = None  # the direction of a command that named no metric
     direction_assumed: bool = False  # from the name of the objective's metric
     search: Proposal | None = None
     pruning: str | None = None

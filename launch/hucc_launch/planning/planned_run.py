@@ -109,6 +109,8 @@ class PlannedRun:
             is_new = objective != record.objective or record.direction_assumed
             record.direction_assumed = self.options.maximize is None and is_new
             record.objective, record.objective_given = objective, True
+        elif self.options.maximize is not None and not self.rules.declares_objective:
+            record.maximize = self.options.maximize
 
     def write(self, record: Record) -> None:
         """Writes its config, and describes it in `record`, which the caller must then write."""

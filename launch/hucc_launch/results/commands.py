@@ -19,9 +19,9 @@ def assumption(runs: Sequence[Run], scoring: Scoring) -> str | None:
     """Says which direction the report has assumed, if neither the runs nor the user gave one."""
     if scoring.is_given or scoring.metric in ("step", "time"):
         return None
-    records = (run.record for run in runs if not run.record.direction_assumed)
-    if any(each.objective == (scoring.metric, scoring.maximize) for each in records):
-        return None
+    for record in (run.record for run in runs if not run.record.direction_assumed):
+        if (record.objective or (scoring.metric, record.maximize)) == scoring[:2]:
+            return None
     better, other = ("higher", "--minimize") if scoring.maximize else ("lower", "--maximize")
     return f"It is assumed that a {better} {scoring.metric} is better. If not, report with {other}."
 

@@ -113,11 +113,14 @@ class SweepView:
     @property
     def objective(self) -> tuple[str, bool]:
         """The metric that ranks the runs, and whether higher is better."""
-        if named := [run.record.objective for run in self.runs if run.record.objective]:
-            return statistics.mode(named)
+        known = [run for run in self.runs if not run.record.direction_assumed]
+        for runs in (known, self.runs):
+            if named := [run.record.objective for run in runs if run.record.objective]:
+                return statistics.mode(named)
         names = next(filter(None, (run.curves.names for run in self.runs)), [])
         metric = "eval/return" if "eval/return" in names or not names else names[0]
-        return metric, not is_cost(metric)
+        given = [run.record.maximize for run in self.runs if run.record.maximize is not None]
+        return metric, statistics.mode(given) if given else not is_cost(metric)
 
     def _group(self) -> None:
         self.code = CodeVersions(self.runs)

@@ -13,8 +13,8 @@ from hucc_launch.planning.planned_run import PlannedRun
 
 def objective_notes(run: PlannedRun) -> list[str]:
     metric, maximize = run.options.metric, run.options.maximize
-    if not run.objective and maximize is False:
-        return ["hydra.launcher.maximize has no effect without hydra.launcher.metric."]
+    if not metric and maximize is False and run.rules.declares_objective:
+        return ["Without hydra.launcher.metric, the app's own metric and direction apply."]
     if run.objective and not metric:
         return [
             f"The search looks for the {'highest' if maximize else 'lowest'} value that the task "
