@@ -71,7 +71,7 @@ def video(title: str, path: Path, width: int) -> Window:
     source = f"data:image/gif;base64,{base64.b64encode(path.read_bytes()).decode()}"
     style = "display:block;width:100%;height:100%;object-fit:contain"
     image = f'<img style="{style}" alt="an episode" src="{source}">'
-    return text(title, image, width, min(_HEIGHT, width * 4 // 5))
+    return text(title, image, width, min(_HEIGHT, width * 6 // 7))
 
 
 def plot(

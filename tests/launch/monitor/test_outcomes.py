@@ -30,6 +30,7 @@ def test_a_confirmed_search_names_the_winner_and_not_the_best_trial(local, page)
         winner, best_trial = sorted((row["x"] for row in rows if not row["stage"]), key=float)
         verdict = window(page, "verdict").inner_text()
         assert f"The best on fresh seeds is x={winner}." in verdict
+        assert f"app.py x={winner} seed=1000" in verdict
         assert "Before the confirmation, the best score was" in verdict
         assert f"x={best_trial}" not in verdict
         marked = [(row["x"], row["seed"]) for row in rows if row["stage"] == "confirmation"]

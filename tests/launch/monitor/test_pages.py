@@ -57,7 +57,7 @@ def test_the_page_has_the_reports_verdict_figures_and_colours(search, capsys):
     main(["report", str(search), "--html", str(file := search.with_name("report.html"))])
     text, windows = capsys.readouterr().out, Page(search).windows()
     verdict = html.unescape(windows["verdict"]["data"][0]["content"])
-    for line in ("The best on fresh seeds is x=6.", "the first: python a.py x=6 seed=1000"):
+    for line in ("The best on fresh seeds is x=6.", "the first are: x=6 seed=1000"):
         assert line in text
         assert line in verdict
     assert "x=7" not in verdict  # the best trial, which lost

@@ -25,7 +25,8 @@ VARIABLES = dict(zip(("VISDOM_USERNAME", "VISDOM_PASSWORD"), LOGIN, strict=True)
 HOSTILE = "<img src=x onerror=window.hacked=1><b>bold</b>"
 # The number of points in each mean curve.
 CURVES = """() => [...document.querySelectorAll('.js-plotly-plot')].flatMap(plot => plot.data ?? [])
-    .filter(trace => trace.name).map(trace => trace.x.length).join()"""
+    .filter(trace => trace.name && trace.name != 'a seed failed')
+    .map(trace => trace.x.length).join()"""
 BUTTONS = """[...document.querySelectorAll('.js-plotly-plot :is(a, button)')]
     .map(each => `${each.dataset.title} ${each.textContent}`).join()"""
 
@@ -54,7 +55,8 @@ def test_curves_appear_grow_and_return_once_closed(tmp_path, page):
         page.wait_for_function(f"({CURVES})() == '3,1'")
         page.wait_for_function("() => document.querySelectorAll('table tr').length == 4")
         assert page.inner_text("table").count(HOSTILE) == 2
-        assert "<img src=x" in page.text_content(".legend")
+        assert "<b>bold</b>" in page.text_content(".legend")
+        assert "a seed failed" in page.text_content(".legend")
         assert page.evaluate("window.hacked") is None
         assert page.inner_text("tbody tr").split()[:2] == ["c", "failed"]
         assert not missing
