@@ -1,5 +1,7 @@
 """A broken or lost node costs a sweep no run, and is never confused with bad configs."""
 
+import shlex
+
 import pytest
 
 from hucc_launch.jobs.scheduler import SchedulerError
@@ -61,6 +63,23 @@ def test_a_broken_node_leaves_its_runs_to_workers_that_are_queued(simulated, clu
     cluster.size, cluster.broken["n0"] = 1, FAULT
     said = simulated.launch("x=range(9)", "steps=5", workers=2, wait="true").output
     assert "A worker on n0" in said
+
+
+def test_a_retry_blames_no_config_on_a_node_that_is_known_to_be_broken(simulated, cluster):
+    cluster.broken["n1"], cluster.bad = FAULT, {8}
+    simulated.launch("x=range(9)", "steps=9", workers=2, wait="true", check=False)
+    cluster.node_of = lambda job: "n1"
+    said = simulated.hucc("retry", "exclude=n7", check=False).output
+    assert simulated.column("cause") == [None] * 8 + ["cluster"]
+    simulated.hucc("retry", shlex.split(said.rpartition("again: ")[2])[-1], check=False)
+    assert "--exclude=n7,n1\n" in cluster.jobs[-1].script.read_text()
+
+
+def test_a_search_whose_workers_cannot_start_has_no_trial_under_way(simulated, cluster):
+    cluster.start_error = "python: not found"
+    simulated.launch(*SEARCH, workers=2, **KEYS)
+    cluster.run_until_idle()
+    assert "(2 lost to the cluster)" in simulated.hucc("status").output
 
 
 @pytest.mark.parametrize("nodes", [1, 3])

@@ -140,6 +140,9 @@ def until_answered(command):
 def test_no_run_is_lost_done_twice_or_left_waiting(in_memory, monkeypatch, overrides, keys, count):
     simulated, cluster = in_memory, in_memory.cluster
     chaos = Chaos(cluster, monkeypatch, SEED * 7919 + count)
+    if "workers" in keys:
+        cluster.node_of = lambda job: f"n{job.task % 8}"
+        cluster.broken["n1"] = RuntimeError("this node is broken")
 
     def command(name, *arguments):
         def call():

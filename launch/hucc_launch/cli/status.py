@@ -85,7 +85,9 @@ def _screen(shown: list[RunStatus], every: list[RunStatus], options: argparse.Na
     siblings = [run for run in every if is_filtered and run.folder.path.parent in folders]
     rows = as_table(shown, None if options.all else _ROWS, siblings)
     searches = searches_under(options.dir, [run.folder for run in shown])
-    lines = [printable(line) for search in searches for line in SearchView(search).lines()]
+    lines = [
+        printable(line) for search in searches for line in SearchView(search, None, every).lines()
+    ]
     failures = failure_lines(shown, siblings) + cluster_lines(shown)
     blocks = [rows], failures, [summary(shown) + among, *lines]
     return "\n\n".join("\n".join(block) for block in blocks if block)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from hucc_launch.common.machine import is_disk_full
 from hucc_launch.common.text import PROGRAM, counted, listed, printable, varying
 from hucc_launch.folders.record import Cause, State
-from hucc_launch.jobs.health import complaints
+from hucc_launch.jobs.health import complaints, read_health
 from hucc_launch.jobs.status import RunStatus
 from hucc_launch.jobs.sweep import Sweep
 
@@ -71,9 +71,19 @@ def cluster_lines(runs: Sequence[RunStatus]) -> list[str]:
         lines.append(f"The disk is full at {full}. Free some space first.")
     lost = (run for run in runs if run.state is State.FAILED and run.cause is Cause.CLUSTER)
     for path in sorted({run.folder.path.parent for run in lost if run.record.job}):
-        retry = f"{PROGRAM} retry {shlex.quote(str(path))}"
+        retry = shlex.join([PROGRAM, "retry", str(path), *_without_broken_nodes(Sweep(path))])
         lines.append(f"The cluster's failures count against no config. To run them again: {retry}")
     return list(map(printable, lines))
+
+
+def _without_broken_nodes(sweep: Sweep) -> list[str]:
+    """Returns the launcher key that avoids them, with the nodes that were already excluded."""
+    arrays = sweep.arrays()
+    broken = {each.node for a in arrays for each in read_health(a).values() if each.is_broken}
+    if not broken:
+        return []
+    nodes = dict.fromkeys(filter(None, [arrays[-1].options.exclude, *sorted(broken)]))
+    return [f'exclude="{",".join(nodes)}"']
 
 
 def _in_common(keys: Sequence[str], taken: Sequence[int], rows: Iterable[Sequence[str]]) -> str:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from hucc_launch.common.settings import key_of
 from hucc_launch.common.text import counted, duration, number, unescaped
 from hucc_launch.folders.record import Lines, Objective, Proposal, Stage, State
+from hucc_launch.jobs.status import RunStatus
 from hucc_launch.results.edges import edge_lines
 from hucc_launch.search.definition import FINALISTS, SearchFolder
 from hucc_launch.search.history import History, Outcome, Trial
@@ -24,12 +25,25 @@ _MATTERS = 0.05  # the least importance at which a key's best values are worth n
 
 
 class SearchView:
-    """A search as it is now, with the scores' own sign. An `earlier` view saves reading."""
+    """A search as it is now, with the scores' own sign. An `earlier` view saves reading.
 
-    def __init__(self, folder: SearchFolder, earlier: "SearchView | None" = None) -> None:
+    `statuses` tell it of the runs that have ended with their jobs, and could not record that.
+    """
+
+    def __init__(
+        self,
+        folder: SearchFolder,
+        earlier: "SearchView | None" = None,
+        statuses: Iterable[RunStatus] = (),
+    ) -> None:
         self.folder, self.definition = folder, folder.read()
-        self._history: History = earlier._history if earlier else History()
-        self._history.refresh(folder.sweep, self.definition)
+        self._recorded: History = earlier._recorded if earlier else History()
+        self._recorded.refresh(folder.sweep, self.definition)
+        self._history = History()
+        runs = self._history.runs = dict(self._recorded.runs)
+        for run in (each for each in statuses if each.is_inferred and each.state.is_final):
+            if run.folder.path.parent == folder.sweep.path and (known := runs.get(run.folder.id)):
+                runs[known.id] = known._replace(state=run.state, error=run.error, cause=run.cause)
         self._trials = self._history.trials(Stage.TRIAL)
         self._done = _best_first(self._trials)
         self._confirmation = self._history.trials(Stage.CONFIRMATION)

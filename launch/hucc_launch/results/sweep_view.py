@@ -99,8 +99,10 @@ class SweepView:
         """Returns the searches of the sweeps that lie within the folders, as they are now."""
         named = set(self.folders)
         found = searches_in(run.path.parent for run in self.runs if run.path not in named)
-        known = self._searches
-        self._searches = {each.path: SearchView(each, known.get(each.path)) for each in found}
+        known, statuses = self._searches, [run.status for run in self.runs]
+        self._searches = {
+            each.path: SearchView(each, known.get(each.path), statuses) for each in found
+        }
         return list(self._searches.values())
 
     @property

@@ -4,6 +4,7 @@ A worker whose runs keep failing gives them back, and takes no more. If they fai
 goes on. If they work there, it ends.
 """
 
+import functools
 import math
 import time
 from contextlib import suppress
@@ -97,7 +98,12 @@ class SecondOpinion:
     def _stopped_alike(self, workers: dict[int, Health]) -> list[Health]:
         errors = self._unexplained(workers)
         stopped = (each for each in workers.values() if each.condition is Condition.STOPPED)
-        return [each for each in stopped if errors.intersection(each.errors)]
+        return [each for each in (*stopped, *self._broken_before) if errors & set(each.errors)]
+
+    @functools.cached_property
+    def _broken_before(self) -> list[Health]:
+        others = set(Sweep(self._array.sweep_dir).arrays()) - {self._array}
+        return [each for array in others for each in read_health(array).values() if each.is_broken]
 
     def _is_known_broken(self, workers: dict[int, Health]) -> bool:
         own, alike = self._own, self._stopped_alike(workers)
@@ -166,10 +172,20 @@ class SecondOpinion:
         return any(job.is_live and not job.queued for job in jobs)
 
     def _witnesses(self, workers: dict[int, Health]) -> list[int]:
-        """Returns the workers that say that they are at work, and have not had these errors."""
+        """Returns the workers that have not had these errors, and say that they are at work.
+
+        Of two that would wait for each other, the one on which a run has worked goes on.
+        """
+
+        def will_work(task: int, other: Health) -> bool:
+            goes_first = (other.has_worked, task) > (self._own.has_worked, self._task)
+            is_waiting = other.condition is Condition.WAITING
+            return other.condition is Condition.WORKING or (is_waiting and goes_first)
+
         own = self._unexplained(workers)
-        working = (task for task, each in workers.items() if each.condition is Condition.WORKING)
-        return [task for task in working if own.isdisjoint(workers[task].errors)]
+        return [
+            t for t, each in workers.items() if will_work(t, each) and own.isdisjoint(each.errors)
+        ]
 
     def _expects_witness(self, workers: dict[int, Health]) -> bool:
         """Whether a worker is yet to start, and no other node has had the same errors."""
@@ -194,7 +210,6 @@ class SecondOpinion:
         own = self._own
         own.condition = condition
         own.complaint = (
-            why
-            and f"A worker on {own.node} {why}. They kept failing there, as with: {self._example}"
+            why and f"A worker on {own.node} {why}. Runs kept failing there with: {self._example}"
         )
         own.write(self._array, self._task)
