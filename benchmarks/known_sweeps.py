@@ -112,7 +112,8 @@ class KnownSweep:
         for name in overall.rows[0].cells:
             seen = [self.sign * s for row in overall.rows for s in row.cells[name].sample.scores]
             scores = self.means[task := "abc".index(name), x] + self.spreads[task, x] * _QUANTILES
-            tasks.append((scores - min(seen)) / np.ptp(seen))
+            if np.ptp(seen):  # otherwise the report leaves the task out
+                tasks.append((scores - min(seen)) / np.ptp(seen))
         return float(stats.trim_mean(tasks, 0.25, axis=None))
 
 

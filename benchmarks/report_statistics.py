@@ -11,19 +11,25 @@ from typing import Any
 import numpy as np
 import optuna
 from common import print_table
+from known_sweeps import simulate
 from processes import peer_command, timed
 from report_cost import add_run
 from scipy import stats
 
+from hucc_launch.results.aggregates import Cell, Overall
 from hucc_launch.results.effects import effects
-from hucc_launch.results.estimates import Moments, estimate, worse_than_first
+from hucc_launch.results.estimates import Moments, estimate
+from hucc_launch.results.ranking import Sample
 from hucc_launch.results.report import Report
 from hucc_launch.results.scoring import Scoring
 from hucc_launch.results.series import Floats
-from hucc_launch.results.sweep_view import SweepView
+from hucc_launch.results.standings import Entrant, compare
+from hucc_launch.results.sweep_view import Config, SweepView
+from hucc_launch.results.verdicts import Claim
 from hucc_launch.search.space import Dimension
 
 SWEEPS, SEARCHES, SEEDS, CONFIGS = 4000, 20, (3, 5, 10, 20), (2, 5, 20)
+KNOWN_SWEEPS, GAPS, TASKS = 1000, (0.25, 1, 4, 8), (2, 5, 26)
 rng = np.random.default_rng(0)
 Draw = Callable[[tuple[int, ...]], Floats]
 # Each kind of score, with its true mean.
@@ -44,7 +50,9 @@ def best_first(sweeps: Floats) -> Any:
 
 
 def our_test(scores: Floats) -> Sequence[bool]:
-    return worse_than_first([Moments.of(each) for each in scores])[1:]
+    entrants = [Entrant(Config({}), Moments.of(own), 0, len(own), own) for own in scores.tolist()]
+    compare(entrants)
+    return [each.standing.is_out for each in entrants[1:]]
 
 
 def false_verdicts(draw: Draw, configs: int, seeds: int) -> float:
@@ -91,6 +99,30 @@ def beside_textbook_tests() -> list[list[str]]:
     return rows
 
 
+def amid_mishaps(folder: Path, gap: float) -> list[str]:
+    found = simulate(folder, gap, KNOWN_SWEEPS)
+    shares = [found[key] / KNOWN_SWEEPS for key in ("wrong", "right", Claim.WAITING)]
+    shares += [found[f"{key} held"] / found[key] for key in ("means", "IQMs")]
+    return [f"{gap:g} SD", *(f"{share:.1%}" for share in shares)]
+
+
+def iqm_coverage(tasks: int, seeds: int) -> str:
+    """Returns how often hucc's interval holds the true IQM, and how often rliable's method does."""
+    quantiles, held = stats.norm.ppf((np.arange(400) + 0.5) / 400), []
+    for means in rng.normal(size=(KNOWN_SWEEPS, tasks, 1)):
+        scores, true = rng.normal(means, 1, (tasks, seeds)), _iqm(np.ravel(means + quantiles))
+        cells = {str(task): Cell(Sample(scores=own)) for task, own in enumerate(scores.tolist())}
+        row = Overall(Config({}), cells, dict.fromkeys(cells, (0, 1)))
+        resampled = np.concatenate([rng.choice(own, (1000, seeds)) for own in scores], 1)
+        low, high = np.quantile(_iqm(resampled), [0.025, 0.975])
+        held.append([row.low <= true <= row.high, low <= true <= high])
+    return "{:.1%} ({:.1%})".format(*np.mean(held, 0))
+
+
+def _iqm(scores: Floats) -> Any:
+    return stats.trim_mean(scores, 0.25, axis=-1)
+
+
 def importance_of_idle_keys(sampler: Any, trials: int) -> list[float]:
     """Returns the share that hucc and Optuna give to the two of four keys that have no effect."""
     study = optuna.create_study(direction="maximize", sampler=sampler)
@@ -119,7 +151,7 @@ def beside_optuna() -> list[list[str]]:
 
 
 def differences_from_rliable(folder: Path) -> list[list[str]]:
-    scores = rng.beta(2, 2, (2, 5, 6)).round(2) + np.array([[[0.1]], [[0]]])
+    scores = np.random.default_rng(0).beta(2, 2, (2, 5, 6)).round(2) + np.array([[[0.1]], [[0]]])
     for (agent, seed, task), score in np.ndenumerate(scores):
         config = {"agent": agent, "env": f"task{task}", "seed": seed}
         add_run(folder / f"{agent}-{seed}-{task}", config, f'{{"step": 1, "score": {score}}}\n')
@@ -159,6 +191,12 @@ def main() -> None:
     print_table(header, rows, "coverage")
     false = [f"False: {kind}" for kind in ("normal", "unequal spreads", "two peaks")]
     print_table(["Test", *false, "Missed: 4 SD", "Missed: 8 SD"], beside_textbook_tests(), "tests")
+    rows = [[str(tasks), *(iqm_coverage(tasks, n) for n in SEEDS[:3])] for tasks in TASKS]
+    print_table(["Tasks", *header[2:5]], rows, "iqm")
+    with tempfile.TemporaryDirectory() as name:
+        rows = [amid_mishaps(Path(name), gap) for gap in GAPS]
+    named = "Names a wrong config", "Names the best", "Waits"
+    print_table(["Lead", *named, "Mean in interval", "IQM in interval"], rows, "mishaps")
     print_table(["Search", "hucc", "Optuna"], beside_optuna(), "importance")
     with tempfile.TemporaryDirectory() as name:
         print_table(
