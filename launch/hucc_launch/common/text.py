@@ -91,7 +91,7 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 def number(value: float, digits: int = 4) -> str:
     """Shows `digits` significant digits, and all of the whole part unless that is huge."""
     is_whole = 10 ** (digits - 1) <= abs(value) < 1e12
-    return f"{value:,.0f}" if is_whole else f"{value:,.{digits}g}"
+    return f"{value:,.0f}" if is_whole else f"{value:z,.{digits}g}"
 
 
 def digits_to_tell(low: float, high: float) -> int:

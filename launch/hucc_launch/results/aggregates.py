@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hucc_launch.common.text import listed, number
+from hucc_launch.common.text import digits_to_tell, listed, number
 from hucc_launch.results.estimates import Moments, are_equal
 from hucc_launch.results.ranking import Ranking, Result, Sample
 from hucc_launch.results.scale import Scale, read_scale
@@ -50,7 +50,7 @@ class Overall:
         elif not lacks:
             self.normalised = [_normalised(cells[t].sample.scores, *scale[t]) for t in scale]
             self.iqm, moments = interquartile_mean(self.normalised), _moments(self.normalised)
-            if (half := moments.margin) is not None:
+            if (half := moments.margin) and not are_equal(moments.mean, moments.mean + half):
                 self.low = min(self.iqm, moments.mean) - half
                 self.high = max(self.iqm, moments.mean) + half
         # A run that failed has no score, but it loses to any run that has one.
@@ -62,16 +62,19 @@ class Overall:
         tried = failed + sum(len(cell.sample.scores) for cell in cells.values())
         was_dropped = _PRUNED in lacks or all(c.lack == _UNCONFIRMED for c in cells.values())
         fails = any(c.sample.failed >= max(1, len(c.sample.scores)) for c in cells.values())
-        self.entrant = Entrant(config, moments, failed, tried, (), was_dropped, fails)
+        self.entrant = Entrant(config, self.iqm, moments, failed, tried, (), was_dropped, fails)
 
     def shown(self, decimals: int) -> list[str]:
         """Returns the IQM and its interval's ends, with more decimals if those would look equal."""
+        digits = 4
         if self.low is not None and self.high is not None:
             decimals = max(decimals, -math.floor(math.log10(self.high - self.low)))
-        return [
-            "" if value is None else f"{value:.{decimals}f}" if abs(value) < 1e6 else number(value)
-            for value in (self.iqm, self.low, self.high)
-        ]
+            digits = digits_to_tell(self.low, self.high)
+
+        def text(value: float) -> str:
+            return f"{value:z.{decimals}f}" if abs(value) < 1e6 else number(value, digits)
+
+        return ["" if each is None else text(each) for each in (self.iqm, self.low, self.high)]
 
     def improvement_over(self, other: "Overall") -> float | None:
         """Returns the chance that a run beats one of the other's, on a random task."""
@@ -107,7 +110,7 @@ class Aggregate:
                 cells[str(ranking.task)] = self._cell(result, ranking)
         scale = self._scale([cells for _, cells in found.values()], scale_file)
         self.rows = [Overall(config, cells, scale) for config, cells in found.values()]
-        self.rows.sort(key=lambda row: (*row.entrant.order[:-1], -(row.iqm or 0)))
+        self.rows.sort(key=lambda row: row.entrant.order)
         compare([row.entrant for row in self.rows])
         self.complete = [row for row in self.rows if row.normalised]
         if any(row.entrant.failed for row in self.complete):

@@ -9,10 +9,10 @@ from typing import Any
 from hucc_launch.common.text import digits_to_tell, number, printable, shown
 from hucc_launch.results.aggregates import Overall
 from hucc_launch.results.estimates import Estimate
-from hucc_launch.results.ranking import Result, Sample
+from hucc_launch.results.ranking import Ranking, Result, Sample
 from hucc_launch.results.report import Report
 from hucc_launch.results.standings import Entrant
-from hucc_launch.results.verdicts import Claim, Verdict
+from hucc_launch.results.verdicts import Claim, Verdict, cautions
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _CONFIRMED = ("seeds", "mean", "ci_low", "ci_high")
@@ -38,7 +38,7 @@ def result_rows(report: Report) -> Iterator[dict[str, Any]]:
             "tied": result.entrant.tied,
             "p": result.entrant.p,
             "pruned": result.pruned,
-            "failed": result.own.failed,
+            "failed": result.own.failed + result.fresh.failed,
             "left_out": list(map(str, result.left_out)),
             "best": result.config is report.task_verdicts[result.config.task].winner,
             "scores": result.own.scores,
@@ -94,22 +94,27 @@ def latex_table(report: Report) -> str:
     from tabulate import tabulate
 
     rankings, overall = report.rankings, report.overall
-    by_task = [{each.config.number: each for each in r.finalists} for r in rankings]
+    by_task = [{each.config.number: each for each in r.results} for r in rankings]
+    finalists = {each.config.number for ranking in rankings for each in ranking.finalists}
     keys = list(report.view.configs[0].shared)
     header = [*map(_latex, keys), *(_latex(r.task or report.scoring.metric) for r in rankings)]
     rows, verdicts = [], [report.task_verdicts[ranking.task] for ranking in rankings]
     for each in overall.rows if overall else rankings[0].finalists:
-        if any(results := [task.get(each.config.number) for task in by_task]):
+        if each.config.number in finalists:
+            results = [task.get(each.config.number) for task in by_task]
             values = (_latex(shown(value)) for value in each.config.shared.values())
-            rows.append([*values, *map(_latex_score, results, verdicts)])
+            rows.append([*values, *map(_latex_score, results, rankings, verdicts)])
             if isinstance(each, Overall):
                 rows[-1].append(_latex_iqm(each, report.verdict))
     seeds = " on fresh seeds" if any(ranking.confirmed for ranking in rankings) else ""
+    titles = [each.title for each in rankings if each.scoring.steps] or [str(report.scoring)]
     comments = [
-        f"{report.scoring}: the mean{seeds}, with its 95% interval.",
+        *(f"{title}: the mean{seeds}, with its 95% interval." for title in titles),
         "Bold: the best of those with several seeds, and its ties.",
         "A dagger: some runs failed, and the mean is over the others.",
         *report.verdict.lines,
+        *filter(None, [report.assumption]),
+        *cautions(report.view),
     ]
     if overall:
         header.append("IQM")
@@ -127,28 +132,33 @@ def _latex(text: str) -> str:
     return re.sub(r"-(?=-)", "-{}", escaped)  # two hyphens would become a dash
 
 
-def _latex_score(result: Result | None, verdict: Verdict) -> str:
+def _latex_score(result: Result | None, ranking: Ranking, verdict: Verdict) -> str:
     if not (result and (found := result.decisive.estimate)):
         return "failed" if result and result.decisive.failed else "--"
     mean, margin = number(found.mean), ""
     if found.ci_low is not None and found.ci_high is not None:
         mean = number(found.mean, digits_to_tell(found.ci_low, found.ci_high))
         margin = rf" \pm {_latex_number(number(float(f'{found.ci_high - found.mean:.2g}')))}"
-    is_own = result.is_baseline or result.is_challenger
+    is_own = bool(ranking.confirmed) and not result.is_confirmed
     marks = {"pruned": result.entrant.pruned, "own seeds": is_own}
-    cell = _latex_cell(mean, margin, result.entrant, verdict)
+    is_compared = result.is_finalist or not ranking.confirmed
+    cell = _latex_cell(mean, margin, result.entrant, is_compared and _is_settled(verdict))
     return cell + "".join(f" ({mark})" for mark in marks if marks[mark])
 
 
 def _latex_iqm(row: Overall, verdict: Verdict) -> str:
     iqm, low, high = row.shown(decimals=2)
     span = low and rf"\; [{_latex_number(low)}, {_latex_number(high)}]"
-    return _latex_cell(iqm, span, row.entrant, verdict) if iqm else "--"
+    return _latex_cell(iqm, span, row.entrant, _is_settled(verdict)) if iqm else "--"
 
 
-def _latex_cell(value: str, interval: str, entrant: Entrant, verdict: Verdict) -> str:
+def _is_settled(verdict: Verdict) -> bool:
+    return verdict.claim is not Claim.WAITING
+
+
+def _latex_cell(value: str, interval: str, entrant: Entrant, may_be_bold: bool) -> str:
     text = _latex_number(value)
-    if entrant.tied and verdict.claim is not Claim.WAITING:
+    if entrant.tied and may_be_bold:
         text = rf"\mathbf{{{text}}}"
     dagger = r"{}^\dagger" if entrant.failed else ""
     return f"${text}{interval}{dagger}$"

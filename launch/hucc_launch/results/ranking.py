@@ -16,7 +16,7 @@ from hucc_launch.results.standings import Entrant, compare
 from hucc_launch.results.sweep_view import Config
 from hucc_launch.search.definition import FINALISTS
 
-LOST, MISSING = "was lost to the cluster", "missing"
+LOST, MISSING, UNSCORED = "was lost to the cluster", "missing", "has no score"
 
 
 class Gap(NamedTuple):
@@ -60,7 +60,7 @@ class Sample:
         elif run.curves.last_row().get(UPDATES) == 0:
             why = "made no update"
         elif (score := scoring.of(run)) is None:
-            why = "has no score"
+            why = UNSCORED
         elif not math.isfinite(score):
             why = "ended in NaN"
             self.failures.append(run)
@@ -106,7 +106,8 @@ class Result:
         tried = failed + sum(len(each.scores) for each in counted)
         moments = Moments.of(scores) if scores else None
         is_pruned = self.pruned and not self.is_confirmed  # fresh seeds run the whole budget
-        return Entrant(self.config, moments, failed, tried, scores, is_pruned)
+        score = moments.mean if moments else None
+        return Entrant(self.config, score, moments, failed, tried, scores, is_pruned)
 
     @property
     def is_confirmed(self) -> bool:
@@ -149,6 +150,10 @@ class Ranking:
                 each.on_own.p = None  # only the verdict's tests have one
             compare([each.entrant for each in self.finalists])
         self.confirmed = [each for each in self.results if each.is_confirmed]
+
+    @property
+    def title(self) -> str:
+        return f"{self.task}: {self.scoring}" if self.task else str(self.scoring)
 
     def _choose_finalists(self) -> None:
         confirmed = [each for each in self.results if each.config.fresh]

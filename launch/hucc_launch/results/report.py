@@ -101,7 +101,7 @@ class Report:
 
     def task_sections(self, ranking: Ranking) -> list[Section]:
         """Returns a task's sections, of which the first has the verdict."""
-        title = f"{ranking.task}: {ranking.scoring}" if ranking.task else str(ranking.scoring)
+        title = ranking.title
         rows, verdict = _ranking_table(ranking.finalists), self.task_verdicts[ranking.task]
         if self.assumption and verdict.leaders:
             verdict = verdict.adding([self.assumption])

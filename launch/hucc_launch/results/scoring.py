@@ -54,6 +54,7 @@ class Scoring(NamedTuple):
         tails = [run.curves.since(self.metric, end, self.last + 1)[0] for run in begun]
         return self._replace(steps=tuple(_sparsest(tails, end)[-self.last :]))
 
+    @np.errstate(all="ignore")  # a sum that overflows has diverged
     def of(self, run: Run) -> float | None:
         """Returns a run's score, which is NaN if it has diverged, or None if it has none."""
         value = run.curves.last_value(self.metric)

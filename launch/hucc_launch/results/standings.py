@@ -36,6 +36,7 @@ class Entrant:
     """A config's evidence in one comparison, with the sign that makes higher better."""
 
     config: Config
+    score: float | None  # by which it is ranked: its mean, or its IQM over several tasks
     moments: Moments | None
     failed: int  # the runs that failed or diverged, without the cluster's failures
     tried: int  # those, and the runs that have a score
@@ -56,8 +57,7 @@ class Entrant:
     @property
     def order(self) -> tuple[bool, bool, bool, float]:
         """The key by which the best comes first."""
-        mean = self.moments.mean if self.moments else 0
-        return not self.moments, self.mostly_failed, self.pruned, -mean
+        return not self.moments, self.mostly_failed, self.pruned, -(self.score or 0)
 
     @property
     def tied(self) -> bool | None:

@@ -10,7 +10,7 @@ from hucc_launch.folders.record import State
 from hucc_launch.results.aggregates import Aggregate
 from hucc_launch.results.commands import confirm_advice
 from hucc_launch.results.estimates import are_equal, seeds_to_separate
-from hucc_launch.results.ranking import LOST, Ranking
+from hucc_launch.results.ranking import LOST, UNSCORED, Ranking
 from hucc_launch.results.runs import CODE_VERSION, EARLIER_BUDGETS
 from hucc_launch.results.searches import SearchView
 from hucc_launch.results.standings import Entrant, Standing
@@ -53,7 +53,7 @@ def task_verdict(ranking: Ranking, searches: Sequence[SearchView]) -> Verdict:
     """Says which config is the best on one task."""
     rivals, configs = ranking.finalists, [each.config for each in ranking.results]
     if not any(each.own.scores or each.fresh.scores for each in ranking.results):
-        lack = f"No run has finished with a score for {ranking.scoring.metric}."
+        lack = "No run has finished with a score."
         return Verdict(Claim.WAITING if _awaited(configs, searches) else Claim.NONE, [], [lack])
     if _are_incomparable(configs):
         return Verdict(Claim.NONE)
@@ -65,9 +65,10 @@ def task_verdict(ranking: Ranking, searches: Sequence[SearchView]) -> Verdict:
             "These come from a folder with no confirmation, and have their own seeds' scores: "
             f"{_labels(baselines)}."
         )
-    if len(rivals) > _MANY_CONFIGS and not any(each.config.fresh for each in rivals):
+    scores = sum(bool(each.moments) for each in entrants)
+    if scores > _MANY_CONFIGS and not any(each.config.fresh for each in rivals):
         notes.append(
-            f"The best of {len(rivals):,} scores is partly luck, so it is too high to publish. "
+            f"The best of {scores:,} scores is partly luck, so it is too high to publish. "
             + confirm_advice([run for each in configs for run in each.runs], ranking.scoring)
         )
     return found.adding(notes)
@@ -81,7 +82,8 @@ def _passed_over(ranking: Ranking) -> list[str]:
         own, is_out = each.on_own, not each.is_finalist or each.entrant.mostly_failed
         is_better = best and own.moments and own.moments.mean > best.mean
         if is_better and is_out and own.failed and not own.pruned:
-            return [f"{each.config.label} scores better where it finishes, but {_failures(own)}."]
+            where = "where it finishes" + (" on the sweep's own seeds" if ranking.confirmed else "")
+            return [f"{each.config.label} scores better {where}, but {_failures(own)}."]
     return []
 
 
@@ -107,13 +109,19 @@ def _decide(
     results = [each for ranking in rankings for each in ranking.results]
     scored = [each for each in entrants if each.moments and not each.standing.is_out]
     if awaited := _awaited([each.config for each in results], searches):
-        lines = [f"There is no verdict{scope} yet, with {' and '.join(awaited)}."]
-        if scored and sum(bool(each.moments) for each in entrants) > 1:
+        lines = [f"There is no verdict{scope} yet, with {_joined(awaited, 'and')}."]
+        is_ahead = scored and not any(_has_same_score(each, scored[0]) for each in scored[1:])
+        if is_ahead and sum(bool(each.moments) for each in entrants) > 1:
             lines.append(f"So far, {scored[0].config.label} has the best score.")
         return Verdict(Claim.WAITING, [each.config for each in scored if each.tied], lines)
     if not scored:
         lack = "lacks the scores of a task" if scope else "has no scores"
-        line = f"Every config was pruned, failed in half of its runs or more, or {lack}."
+        failed = "failed in half of its runs or more" + (" on a task" if scope else "")
+        reasons = {Standing.PRUNED: "was pruned", Standing.FAILED: failed}
+        if scope:
+            reasons[Standing.PRUNED] += " or not confirmed"
+        found_reasons = dict.fromkeys(reasons.get(each.standing, lack) for each in entrants)
+        line = f"There is no verdict{scope}: every config {_joined([*found_reasons], 'or')}."
         return Verdict(Claim.NONE, [], [line])
 
     challengers = {each.config.number for each in results if each.is_challenger}
@@ -183,9 +191,12 @@ def _among(scored: Sequence[Entrant], scope: str) -> Verdict:
 
 
 def _has_same_score(entrant: Entrant, first: Entrant) -> bool:
-    own, best = entrant.moments, first.moments
     is_as_steady = entrant.failed_share == first.failed_share
-    return bool(own and best and are_equal(own.mean, best.mean) and is_as_steady)
+    return are_equal(entrant.score or 0, first.score or 0) and is_as_steady
+
+
+def _joined(parts: Sequence[str], word: str) -> str:
+    return f" {word} ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 
 def _failures(entrant: Entrant) -> str:
@@ -211,10 +222,11 @@ def gaps(ranking: Ranking) -> list[str]:
     for result in ranking.results:
         for gap in result.left_out:
             by_reason.setdefault(gap.why, {}).setdefault(result.config, []).append(gap.name)
-    lines = []
+    lacking = f"finished with no {ranking.scoring.metric} to compare"
+    lines, reasons = [], {LOST: "lost to the cluster, and left out", UNSCORED: lacking}
     for why, seeds in by_reason.items():
         which = [f"{config.label} ({listed(names, 3)})" for config, names in seeds.items()]
-        reason = "lost to the cluster, and left out" if why == LOST else why
+        reason = reasons.get(why, why)
         count = counted(sum(map(len, seeds.values())), "run")
         lines.append(f"No score from {count} ({reason}): {listed(which, 4)}.")
     if any(each.decisive.failed and each.decisive.scores for each in ranking.results):

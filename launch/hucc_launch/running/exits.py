@@ -113,7 +113,8 @@ def _count_timeout(child: Child, record: Record) -> None:
         is_stalled = before and position <= before if position else now.get("saved") is False
         record.stalls = record.stalls + 1 if is_stalled else 0
     if record.timeouts > (most := child.work.array.options.max_num_timeout):
-        error = f"time limit: reached {record.timeouts} times, and max_num_timeout is {most}"
+        times = "once" if record.timeouts == 1 else f"{record.timeouts} times"
+        error = f"time limit: reached {times}, and max_num_timeout is {most}"
         record.apply(Event.FAIL, error, Cause.CONFIG)
     elif record.stalls >= _MAX_STALLS:
         sign = "began at the same step" if record.timed_out_from else "saved nothing"

@@ -219,6 +219,55 @@ def test_huge_scores_print_briefly_and_overflow_nowhere(tmp_path, capsys):
     assert not re.search(r"[\d,{}]{25}|\b(inf|nan)\b", text)
     assert not re.search("Infinity|NaN", printed(capsys, tmp_path, "--json"))
     assert [number(x) for x in (-1e300, 123456789.4, 999.96)] == ["-1e+300", "123,456,789", "1,000"]
+    assert number(-0.0) == "0"
+
+
+@pytest.mark.parametrize("huge", ["1e8", "1e30"])
+def test_an_iqm_far_beyond_its_scale_has_distinct_ends_or_none(tmp_path, capsys, huge):
+    add(tmp_path / "s", f"A/a {huge} {huge} {huge}", "A/b 1 2 3")
+    (scale := tmp_path / "scale.csv").write_text("a,0,10\nb,0,10\n")
+    row = printed(capsys, tmp_path / "s", "--scale", scale).splitlines()[3]
+    ends = re.findall(r"(\S+) to (\S+)", row)
+    assert [low != high for low, high in ends] == ([True] if huge == "1e8" else [])
+
+
+def test_an_exact_tie_over_all_tasks_is_one_of_the_iqms_that_are_shown(tmp_path):
+    report = report_of(tmp_path, "A/a 0 4", "A/b 0", "B/a 0 0", "B/b 0 0", "C/a 0 0", "C/b 0 4")
+    assert [row.iqm for row in report.overall.rows] == [0.25, 0, 0]
+    assert report.verdict.claim is Claim.LEAD
+
+
+@pytest.mark.parametrize(
+    ("lines", "said"),
+    [
+        (["A 5 5", "B 5 pending"], "There is no verdict yet, with 1 run yet to finish."),
+        (
+            ["A/a 1 2", "B/b 1 2"],
+            "There is no verdict over all tasks: every config lacks the scores of a task.",
+        ),
+        (
+            ["A 1 nan", *(f"{x} crash crash" for x in "BCDEF")],
+            "There is no verdict: every config failed in half of its runs or more.",
+        ),
+    ],
+)
+def test_without_a_verdict_only_what_has_happened_is_said(tmp_path, lines, said):
+    assert report_of(tmp_path, *lines).verdict.lines == [said]
+
+
+def test_exports_have_what_the_text_says_of_a_confirmed_sweep(tmp_path, capsys):
+    own = "A/a 8 9 10", "B/a 1 2 3", "C/a nan nan nan", "A/b 8 9 10", "B/b 1 2 3", "C/b 0 1 2"
+    add(tmp_path, *own, "A/c 8 9 10", "B/c 5 6 7", "C/c 99 100 nan")
+    add(tmp_path, *(f"{x}/{task} 4 5 6 nan" for x in "AB" for task in "abc"), fresh=True)
+    add(tmp_path, "C/b 0 1 2", fresh=True)
+    edit_record(tmp_path / "Aa0", budget={"epochs": 1})
+    edit_record(tmp_path / "Ba0", budget={"epochs": 2})
+    tex = tmp_path / "t.tex"
+    rows = json.loads(printed(capsys, tmp_path, "--auc", "--json", "--latex", tex))
+    assert {row["failed"] for row in rows if row["config"]["x"] == "A"} == {1}
+    assert re.search(r"\nC & failed & .* & \$99\.5 .* \(own seeds\) & --", tex.read_text())
+    assert "% b: Mean eval/return over training (steps 1 to 1)" in tex.read_text()
+    assert "% The runs on a differ in their budget" in tex.read_text()
 
 
 def test_the_verdict_is_seldom_wrong_and_often_right_amid_mishaps(tmp_path):
