@@ -50,7 +50,8 @@ def best_first(sweeps: Floats) -> Any:
 
 
 def our_test(scores: Floats) -> Sequence[bool]:
-    entrants = [Entrant(Config({}), Moments.of(own), 0, len(own), own) for own in scores.tolist()]
+    pairs = ((Moments.of(own), own) for own in scores.tolist())
+    entrants = [Entrant(Config({}), each.mean, each, 0, len(own), own) for each, own in pairs]
     compare(entrants)
     return [each.standing.is_out for each in entrants[1:]]
 

@@ -173,7 +173,8 @@ class Aggregate:
 
 
 def _normalised(scores: Sequence[float], low: float, high: float) -> Floats:
-    return (np.array(scores) / 2 - low / 2) / (high / 2 - low / 2)  # halves cannot overflow
+    halves: Floats = np.array(scores) / 2  # which cannot overflow
+    return (halves - low / 2) / (high / 2 - low / 2)
 
 
 def interquartile_mean(tasks: Sequence[Floats]) -> float:

@@ -24,6 +24,7 @@ class Band(NamedTuple):
     stops: list[float]  # the first at which any other seed has stopped, or has not yet come further
 
 
+@np.errstate(over="ignore")
 def band(runs: Sequence[Run], metric: str, most_points: int = MOST_POINTS) -> Band | None:
     """Returns the mean and range of the runs' curves, interpolated to common steps.
 

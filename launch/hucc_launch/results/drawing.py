@@ -8,6 +8,7 @@ from typing import Any
 
 import matplotlib
 import matplotlib.figure
+import numpy as np
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from hucc_launch.results.panels import STEPS, Axis, Figure, Mark
@@ -38,6 +39,7 @@ _MARKS: dict[Mark, dict[str, Any]] = {
     "ticks": {"linestyle": "", "marker": "|", "markersize": 12},
 }
 _COLUMNS, _WIDTH = 3, 9.5
+_LARGEST = 1e300  # an axis around larger values would overflow, so those are left out
 _CHARACTER = 0.07  # about the width of one, in inches
 
 
@@ -75,18 +77,23 @@ def _drawn(figure: Figure) -> matplotlib.figure.Figure:
         axes = drawn.add_subplot(rows, columns, index, title=_wrapped(panel.title, room))
         axes.grid(alpha=0.25)
         for mark, x, y, (colour, dash), name, band in panel.series:
-            (line,) = axes.plot(x, y, color=colour, linestyle=dash)
+            (line,) = axes.plot(*map(_drawable, (x, y)), color=colour, linestyle=dash)
             line.set(**_MARKS[mark])
             if name:
                 legend[mark in ("crosses", "rings"), name] = line
             if band:
-                axes.fill_between(x, *band, color=colour, alpha=panel.band_opacity, linewidth=0)
+                edges = map(_drawable, band)
+                axes.fill_between(x, *edges, color=colour, alpha=panel.band_opacity, linewidth=0)
         _set_up(axes.xaxis, panel.x._replace(label=_wrapped(panel.x.label, room)))
         _set_up(axes.yaxis, panel.y._replace(label=_wrapped(panel.y.label, height - 0.4)))
     if entries := sorted(legend, key=lambda entry: entry[0]):  # the configs come before the marks
         lines = {entry[1]: legend[entry] for entry in entries}
         _add_legend(drawn, figure.legend_title, lines, is_crowded=bool(named))
     return drawn
+
+
+def _drawable(values: Any) -> Any:
+    return np.where(np.abs(values) <= _LARGEST, values, np.nan)
 
 
 def _add_legend(
@@ -115,7 +122,8 @@ def _wrapped(text: str, inches: float) -> str:
 
 
 def _set_up(drawn: Any, axis: Axis) -> None:
-    settings = {"label": axis.label, "scale": "log" if axis.is_log else None, "lim": axis.limits}
+    limits = axis.limits and np.clip(axis.limits, -_LARGEST, _LARGEST).tolist()
+    settings = {"label": axis.label, "scale": "log" if axis.is_log else None, "lim": limits}
     drawn.axes.set(**{drawn.axis_name + key: value for key, value in settings.items() if value})
     if axis == STEPS:
         drawn.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))

@@ -120,7 +120,7 @@ def _means(pooled: Mapping[float, Sequence[float]], is_ordered: bool) -> list[Se
     series = []
     for has_scores, stretch in itertools.groupby(pooled, lambda place: bool(pooled[place])):
         if has_scores:
-            means = [(place, statistics.fmean(pooled[place])) for place in stretch]
+            means = [(place, statistics.mean(pooled[place])) for place in stretch]
             series += marks("line" if is_ordered and len(means) > 1 else "dashes", means, INK)
     return series
 

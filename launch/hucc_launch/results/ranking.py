@@ -10,7 +10,7 @@ from typing import NamedTuple
 from hucc_launch.common.rules import UPDATES
 from hucc_launch.folders.record import Cause, State
 from hucc_launch.results.estimates import Estimate, Moments, estimate
-from hucc_launch.results.runs import Run
+from hucc_launch.results.runs import CODE_VERSION, EARLIER_BUDGETS, Run
 from hucc_launch.results.scoring import Scoring
 from hucc_launch.results.standings import Entrant, compare
 from hucc_launch.results.sweep_view import Config
@@ -164,10 +164,16 @@ class Ranking:
             each.is_baseline = folders.isdisjoint(_folders(each.config.all_runs))
         # These would be confirmed now: they came later, or the report ranks by another score.
         eligible = [r for r in self.results if r.own.scores and not (r.own.failed or r.pruned)]
-        last = confirmed[-1].on_own.order
+        last, covered = confirmed[-1].on_own.order, [_settings(each) for each in confirmed]
         for each in [r for r in eligible if not r.is_baseline][:FINALISTS]:
             is_ahead = each.on_own.order < last or len(confirmed) == 1
-            each.is_challenger = is_ahead and not each.is_confirmed
+            each.is_challenger = is_ahead and _settings(each) not in covered
+
+
+def _settings(result: Result) -> str:
+    """Returns what a confirmation can repeat, which is not a run's history."""
+    values = result.config.values
+    return repr({key: values[key] for key in values if key not in (CODE_VERSION, EARLIER_BUDGETS)})
 
 
 def _folders(runs: Iterable[Run]) -> set[Path]:

@@ -110,7 +110,7 @@ class Report:
         searched = [each for each in ranking.results if each.is_confirmed or not each.is_finalist]
         searched.sort(key=lambda each: each.on_own.order)
         earlier = _ranking_table(searched, is_earlier=True)
-        warning = "The scores that chose those configs, which are too high for the best ones"
+        warning = "The scores that chose those configs, which are too good for the best ones"
         if verdict.claim is not Claim.WAITING and ranking.confirmed[0].fresh.scored:
             verdict = verdict.adding(self._commands(ranking))
         return [

@@ -72,7 +72,7 @@ class Scoring(NamedTuple):
     def so_far(self, runs: Iterable[Run]) -> float:
         """Returns the mean of the runs' latest values, with the sign that makes higher better."""
         finite = [value for value in map(self._latest, runs) if value is not None]
-        return self.sign * statistics.fmean(finite) if finite else -math.inf
+        return self.sign * statistics.mean(finite) if finite else -math.inf
 
     def _latest(self, run: Run) -> float | None:
         value = run.curves.last_value(self.metric)

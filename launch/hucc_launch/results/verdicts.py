@@ -17,10 +17,10 @@ from hucc_launch.results.standings import Entrant, Standing
 from hucc_launch.results.sweep_view import Config, SweepView, differing_settings
 
 _MAX_SEEDS = 200
-# Above this many configs, the best one's own score is likely to be noticeably too high.
+# Above this many configs, the best one's own score is likely to be noticeably too good.
 _MANY_CONFIGS = 5
 _OPEN_RIVALS = {
-    Standing.UNCERTAIN: "These score lower, but vary too much to be ruled out",
+    Standing.UNCERTAIN: "These score worse, but vary too much to be ruled out",
     Standing.UNTESTED: "With one scored seed, these were not tested",
     Standing.UNSCORED: "These lack the scores to be compared",
 }
@@ -68,7 +68,7 @@ def task_verdict(ranking: Ranking, searches: Sequence[SearchView]) -> Verdict:
     scores = sum(bool(each.moments) for each in entrants)
     if scores > _MANY_CONFIGS and not any(each.config.fresh for each in rivals):
         notes.append(
-            f"The best of {scores:,} scores is partly luck, so it is too high to publish. "
+            f"The best of {scores:,} scores is partly luck, so it is too good to publish. "
             + confirm_advice([run for each in configs for run in each.runs], ranking.scoring)
         )
     return found.adding(notes)

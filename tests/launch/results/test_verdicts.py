@@ -147,6 +147,15 @@ def test_a_finalist_is_judged_on_its_fresh_seeds_whatever_became_of_them(
     assert (verdict.claim, verdict.leaders[0].shared["x"]) == (claim, first)
 
 
+def test_a_continued_seed_of_a_confirmed_config_awaits_no_confirmation(tmp_path):
+    add(tmp_path, "A 30 31 32", "B 20 21 22")
+    add(tmp_path, "A 30 31 32", "B 20 21 22", fresh=True)
+    edit_record(tmp_path / "A0", earlier_budgets=[{"epochs": 1}])
+    report = report_of(tmp_path)
+    assert len(report.view.configs) == 3
+    assert report.verdict.lines == ["The best on fresh seeds is x=A earlier_budgets=none."]
+
+
 def test_a_pruned_config_can_win_on_fresh_seeds(tmp_path):
     add(tmp_path, "A 30 31 32", "B 1 2 3")
     edit_record(tmp_path / "B0", state="pruned")
@@ -218,6 +227,9 @@ def test_huge_scores_print_briefly_and_overflow_nowhere(tmp_path, capsys):
     assert "2e+300" in text
     assert not re.search(r"[\d,{}]{25}|\b(inf|nan)\b", text)
     assert not re.search("Infinity|NaN", printed(capsys, tmp_path, "--json"))
+    add(tmp_path, "C/a 1.7e308 1.7e308 crash")
+    printed(capsys, tmp_path, "--auc", "--task", "none", "--html", page := tmp_path / "r.html")
+    assert "<svg" in page.read_text()
     assert [number(x) for x in (-1e300, 123456789.4, 999.96)] == ["-1e+300", "123,456,789", "1,000"]
     assert number(-0.0) == "0"
 
