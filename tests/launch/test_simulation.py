@@ -140,9 +140,7 @@ def until_answered(command):
 def test_no_run_is_lost_done_twice_or_left_waiting(in_memory, monkeypatch, overrides, keys, count):
     simulated, cluster = in_memory, in_memory.cluster
     chaos = Chaos(cluster, monkeypatch, SEED * 7919 + count)
-    if "workers" in keys:
-        cluster.node_of = lambda job: f"n{job.task % 8}"
-        cluster.broken["n1"] = RuntimeError("this node is broken")
+    cluster.node_of = lambda job: f"n{job.task % 8}"
 
     def command(name, *arguments):
         def call():
@@ -159,6 +157,9 @@ def test_no_run_is_lost_done_twice_or_left_waiting(in_memory, monkeypatch, overr
     repeats = [["launch"], ["retry", "launch"], ["cancel", "launch"], ["cancel", "retry"]]
     for name in chaos.rng.choice(repeats if count <= 1000 else [["launch"], ["retry"]]):
         assert command(name).returncode == 0
+
+    if "workers" in keys:
+        cluster.broken["n1"] = RuntimeError("this node is broken")
 
     # One `wait` brings every run to its end. A run fails only if it has raised, or was struck.
     for _ in range(2):
