@@ -72,7 +72,8 @@ class Overall:
             digits = digits_to_tell(self.low, self.high)
 
         def text(value: float) -> str:
-            return f"{value:z.{decimals}f}" if abs(value) < 1e6 else number(value, digits)
+            is_short = abs(value) < 1e6 and decimals < 10
+            return f"{value:z.{decimals}f}" if is_short else number(value, digits)
 
         return ["" if each is None else text(each) for each in (self.iqm, self.low, self.high)]
 

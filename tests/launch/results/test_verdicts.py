@@ -282,6 +282,11 @@ def test_exports_have_what_the_text_says_of_a_confirmed_sweep(tmp_path, capsys):
     assert "% The runs on a differ in their budget" in tex.read_text()
 
 
+def test_an_iqm_that_is_dwarfed_by_a_rivals_prints_briefly(tmp_path):
+    report = report_of(tmp_path, "A/a 1 2 3", "A/b 1 2 3", "B/a 1e300 1e300", "B/b 1e300 1e300")
+    assert report.overall.rows[1].shown(decimals=3)[0] == "1e-300"
+
+
 def test_the_verdict_is_seldom_wrong_and_often_right_amid_mishaps(tmp_path):
     simulate = runpy.run_path(Path(__file__).parents[3] / "benchmarks/known_sweeps.py")["simulate"]
     close, clear = simulate(tmp_path, gap=0.25, sweeps=80), simulate(tmp_path, gap=8, sweeps=40)
