@@ -106,6 +106,15 @@ def test_an_app_that_fails_everywhere_fails_soon(simulated, cluster, nodes, room
     assert "A worker" not in simulated.hucc("status").output
 
 
+def test_workers_do_not_keep_passing_on_runs_whose_error_differs_by_node(simulated, cluster):
+    cluster.node_of = lambda job: "ab"[job.task]
+    cluster.broken = {node: RuntimeError(f"no data on {node}") for node in "ab"}
+    simulated.launch("x=range(12)", workers=2)
+    cluster.run_until_idle()
+    assert simulated.column("state") == ["failed"] * 12
+    assert max(simulated.starts()) <= 3
+
+
 @pytest.mark.parametrize("can_submit", [True, False])
 @pytest.mark.parametrize("sweep", [[*SEARCH, "hydra.sweeper.confirm=2"], POPULATION])
 def test_a_search_outlives_a_lost_node_with_nobody_waiting(

@@ -37,6 +37,7 @@ class SecondOpinion:
         self._started_since: set[str] = set()  # the runs that started after the first of those
         self._given_back: list[str] = []
         self._example = ""  # the error of one of those
+        self._questioned: set[str] = set()  # all that it has ever given back
         self.is_paused = False
         self._jobs: dict[int, Job] = {}
         self._read_at = self._queried_at = -math.inf
@@ -125,13 +126,18 @@ class SecondOpinion:
         return bool(self._given_back)
 
     def _give_back(self, workers: dict[int, Health]) -> None:
-        """Queues all runs that have failed so on this node, in earlier jobs too."""
+        """Queues all runs that have failed so on this node, in earlier jobs too.
+
+        On mere suspicion, it does so once for each: an error may read differently every time.
+        """
         array, node, errors = self._array, self._own.node, self._unexplained(workers)
         with suppress(LaunchError), Sweep(array.sweep_dir).submitting():
             method = method_of(SearchFolder.of(array)) if array.search else None
             if method and method.folder.ending():
                 return
             for run_id, task in array.queue.holders().items():
+                if run_id in self._questioned and not self._own.is_broken:
+                    continue
                 record = (run := array.work(task, run_id).run).record_or_fault()
                 if (record.state, record.job, record.node) != (
                     State.FAILED,
@@ -145,6 +151,7 @@ class SecondOpinion:
                         record.apply(Event.SUBMIT, f"on {node}: {error}", record.cause)
                         array.queue.give_back(task, run_id)
                         self._given_back.append(run_id)
+                        self._questioned.add(run_id)
                         self._example = error
         if self._given_back:
             self._set(Condition.WAITING, "waits for another to try its runs")
@@ -155,6 +162,7 @@ class SecondOpinion:
         if self._own.is_suspect(workers.values()):
             self._own.is_broken |= any(each.state in _WORKED or each.yielded for each in records)
             if self._own.is_broken:
+                self._give_back(workers)  # those that have failed here a second time
                 self._stop()
                 return True
             if not all(record.state.is_final for record in records):
