@@ -116,6 +116,7 @@ def test_a_confirmation_changes_the_seed_and_nothing_else(app, config, command, 
         (("x=1,2", CONFIRM), "has several: seed, data.seed"),
         (("x=1,2", "data.seed=3", CONFIRM), "has several: seed, data.seed"),
         ((*TPE, "+env_seed=range(3)"), "env_seed may be a seed"),
+        (("+env_seed=0,1", "hydra.launcher.prune=true"), "env_seed may be a seed"),
         (("x=1,2", "hydra.launcher.seed_keys=[sead]"), "has no key sead"),
     ],
 )
@@ -150,3 +151,15 @@ def test_a_dry_run_counts_all_of_a_search(app, monkeypatch):
     said = app.launch(*search, maximize="true", dry_run="true", **keys).output
     assert "GPU-hours: 53.0 " in said  # 50 x 2 + 3 x 2 runs
     assert "about 110 MB at most, and 106 MB when" in said
+
+
+def test_a_failed_trial_is_not_described_by_the_seeds_of_the_confirmation(app):
+    app.cluster.bad = {3}
+    said = app.launch("x=1,2,3", CONFIRM, metric="score", maximize="true", wait="true").output
+    assert "1 run failed, with x=3 (" in said
+
+
+def test_a_confirmed_search_says_that_it_has_covered_its_space(app):
+    space = "x=range(3)", "hydra.sweeper.search=tpe", "hydra.sweeper.samples=9"
+    said = app.launch(*space, CONFIRM, metric="score", maximize="true", wait="true").output
+    assert "its 3 trials cover every config in the space" in said

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 from hucc_launch.common.machine import is_disk_full
+from hucc_launch.common.settings import is_seed
 from hucc_launch.common.text import PROGRAM, counted, listed, printable, varying
 from hucc_launch.folders.record import Cause, State
 from hucc_launch.jobs.health import complaints, read_health
@@ -91,6 +92,7 @@ def _in_common(keys: Sequence[str], taken: Sequence[int], rows: Iterable[Sequenc
     parts = []
     for key, count, column in zip(keys, taken, zip(*rows, strict=True), strict=True):
         own = dict.fromkeys(column)
-        if len(own) < count and len(own) <= _MAX_VALUES:
+        is_unset_seed = is_seed(key) and "-" in own  # only a confirmation has set it
+        if len(own) < count and len(own) <= _MAX_VALUES and not is_unset_seed:
             parts.append(f"{key}={','.join(own)}")
     return " ".join(parts)

@@ -14,7 +14,7 @@ from hucc_launch.common.needs import Needs
 from hucc_launch.common.rules import Config, Rules
 from hucc_launch.common.secrets import keyed_digest
 from hucc_launch.common.settings import digest, flat_items, key_of
-from hucc_launch.common.text import counted
+from hucc_launch.common.text import counted, varying
 from hucc_launch.folders.metrics import RESULT
 from hucc_launch.folders.record import Proposal, State
 from hucc_launch.folders.run_folder import RunFolder
@@ -32,6 +32,7 @@ from hucc_launch.planning.planned_run import (
     keep_drawn_values,
     unresolved_at,
 )
+from hucc_launch.planning.seeds import Seeds
 from hucc_launch.search.definition import Search
 
 
@@ -105,6 +106,9 @@ class Planner:
         for key in self.rules.seed_keys:
             if not any(key in dict(flat_items(run.config)) for run in runs):
                 raise LaunchError(f"hydra.launcher.seed_keys: the config has no key {key}.")
+        if runs[0].options.prune:
+            swept, _ = varying([run.composed.overrides for run in runs])
+            Seeds(self.rules.seed_keys).refuse_lookalikes(swept)
         try:
             self.rules.check_command([run.composed.config for run in runs], overrides)
         except LaunchError as error:

@@ -25,7 +25,7 @@ class Seeds(NamedTuple):
         return [line for line in overrides if not is_seed(key_of(line), self.named)]
 
     def refuse_lookalikes(self, swept: Iterable[str]) -> None:
-        """A search that took a seed for a setting would choose the luckiest."""
+        """A search or pruning that took a seed for a setting would choose the luckiest."""
         if not self.named and (key := next(filter(_LOOKS_LIKE_A_SEED.search, swept), None)):
             raise LaunchError(
                 f"hydra.launcher.seed_keys: {key} may be a seed or a setting. Name the keys that "

@@ -44,7 +44,9 @@ class RandomSearch(Method):
             lacks_seeds = len(trial.runs) < len(search.seeds) and trial.state is not State.CANCELLED
             if lacks_seeds and trial.config not in history.rejected:
                 return search.proposals(Stage.TRIAL, trial.number, trial.config)
-        if self._reason_to_stop(history, trials):
+        own = (run for run in history.runs.values() if run.proposal.token == search.token)
+        is_confirming = any(run.proposal.stage is Stage.CONFIRMATION for run in own)
+        if is_confirming or self._reason_to_stop(history, trials):
             return []
         seen = history.rejected | {trial.config for trial in trials}
         drawn = distinct_draws(search.space, search.seed)
@@ -56,9 +58,12 @@ class RandomSearch(Method):
 
     def ending(self, history: History) -> SearchEnding:
         trials = history.trials(Stage.TRIAL)
-        exhausted = f"its {counted(len(trials), 'trial')} cover every config in the space"
-        stopped = all_failed(self.folder, trials) or self._reason_to_stop(history, trials)
-        return stopped or SearchEnding(exhausted)
+        if stopped := all_failed(self.folder, trials) or self._reason_to_stop(history, trials):
+            return stopped
+        seen, count = history.rejected | {t.config for t in trials}, counted(len(trials), "trial")
+        if all(each in seen for each in distinct_draws(self.search.space, self.search.seed)):
+            return SearchEnding(f"its {count} cover every config in the space")
+        return SearchEnding(f"its confirmation has begun after {count}")
 
     def _reason_to_stop(self, history: History, trials: Sequence[Trial]) -> SearchEnding | None:
         if len(trials) >= self.search.samples:
@@ -68,9 +73,6 @@ class RandomSearch(Method):
         if key := self._cap_reached(history):
             reason = f"hydra.sweeper.{key} leaves no room for more than {len(trials):,} trials"
             return SearchEnding(reason)
-        own = (run for run in history.runs.values() if run.proposal.token == self.search.token)
-        if any(run.proposal.stage is Stage.CONFIRMATION for run in own):
-            return SearchEnding(f"it has stopped after {counted(len(trials), 'trial')}")
         return None
 
     def _cap_reached(self, history: History) -> str | None:
