@@ -123,7 +123,9 @@ class SearchView:
         states = Counter(map(_state_in_words, self._trials))
         ended = f"{len(self._trials) - states['under way']:,} of {counted(samples, 'trial')}"
         parts = ", ".join(f"{count:,} {state}" for state, count in states.most_common())
-        lines = [f"Search by {method}: {ended} ({parts}), with {cost}"]
+        # Without a space, the command has listed its configs, or drawn them all at its start.
+        title = f"Search by {method}" if self.definition.space else "Sweep"
+        lines = [f"{title}: {ended} ({parts}), with {cost}"]
         if fresh := [run.state.is_final for trial in self._confirmation for run in trial.runs]:
             lines.append(f"Confirmation: {sum(fresh)} of {len(fresh)} runs.")
         if self.definition.space and self._done:

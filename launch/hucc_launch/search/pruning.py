@@ -2,7 +2,7 @@
 
 At each rung, a config's score is the mean over its seeds, and only the best configs continue. A run
 that reaches a rung before the others gives up its slot, once, to runs that are still queued. When
-it resumes, it decides from the scores available, so no run waits forever for another.
+it resumes, it waits only for runs that are running, so no run waits forever for another.
 
 The cohort of an adaptive search is open: it lists no configs, and each is compared with those that
 have reached the rung before it.
@@ -116,12 +116,12 @@ class SuccessiveHalving(Judge):
             written = self._listing(rung)
             verdict, paused = f"{self._config}.verdict", f"{self.run.id}.yielded"
             if verdict not in written:
-                # A run stops waiting for others once it has paused or reached the next rung.
-                if paused not in written and rung == reached[-1]:
+                # Until its next rung, it goes on while others catch up. It pauses only once.
+                if rung == reached[-1]:
                     state = self._state_of_late_runs(rung, written)
                     if state is State.RUNNING:
                         return None
-                    if state:
+                    if state and paused not in written:
                         self._file(rung, paused).touch()
                         return Verdict.PAUSE
                 # Its own config is checked first, because the whole cohort has many more files.
