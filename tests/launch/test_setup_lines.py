@@ -62,6 +62,8 @@ def test_what_a_shell_tolerates_by_design_is_no_failure(start):
     setup = [
         "source tools.sh && activate rl",
         "[ -f absent.sh ] && source absent.sh",
+        "(( 0 > 1 )) && exit",
+        "for place in absent .; do\n  cd $place && break\ndone",
         "# not: a && b",
         "activate other || true",
         "if false; then",

@@ -19,7 +19,9 @@ hucc_setup_start=$((LINENO + 1)); trap 'hucc_setup_failed $?' ERR
 {lines}
 trap - ERR"""
 _CHAIN = re.compile(r"\s*[^#&\s].*&&.*[^\\&|;\s]\s*")
-_TEST = re.compile(r"\[\[? |\b(test|command -v|which|type|hash|grep) ")
+_TEST = re.compile(
+    r"\[\[? |(?<!\$)\(\(|\b(test|command -v|which|type|hash|grep) |&&.*\b(break|continue)\b"
+)
 
 
 def checked_setup(setup: Sequence[str]) -> str:
