@@ -1,7 +1,7 @@
 """Records torch code once, and runs the record in the compiled core without Python.
 
 `recorder` turns one call of a function into a `Trace` of torch's operations. `lowerings` express
-each of those in the few operations that the core has, and `program` lays out their memory.
-`declarations` says whether the code that ran may be replaced by its record, and `checking` compares
-a program's results with torch's.
+each of those in the few operations that the core has, `rewrites` join and drop such steps, and
+`program` lays out their memory. `declarations` says whether the code that ran may be replaced by
+its record, and `checking` compares a program's results with torch's.
 """

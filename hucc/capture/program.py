@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hucc import _native
 from hucc.capture.lowerings import lower
+from hucc.capture.rewrites import rewrite
 from hucc.capture.trace import Buffer, Bytes, Noise, NotCapturableError, Trace
 from hucc.capture.values import Builder, Step, Value
 
@@ -22,6 +23,7 @@ class Program(NamedTuple):
     native: _native.Program
     noise: Sequence[Noise]  # it reads each one's `drawn`, which must be filled before a run
     multiplications: int  # in its matrix products
+    steps: Sequence[Step]  # one for each of its operations
 
     def draw_noise(self, tensors: Sequence[Tensor] = ()) -> None:
         """Draws the noise for one run, into `tensors` or else to where the program reads it."""
@@ -34,17 +36,18 @@ def build_program(trace: Trace, instruction_set: str, thread_pool: _native.Threa
     builder = Builder()
     for call in trace.calls:
         lower(builder, call)
-    steps = _needed(builder.steps, builder.merged)
-    places, arena = _place_temporaries(steps)
+    steps = rewrite(builder.finish())
+    uses = [step.buffers for step in steps]
+    places, arena = _place_temporaries(uses)
     memories: list[Bytes] = [arena]
-    for buffer in dict.fromkeys(each for _, buffers in steps for each in buffers):
+    for buffer in dict.fromkeys(each for buffers in uses for each in buffers):
         if buffer.memory is not None:
             places[buffer] = len(memories), 0
             memories.append(buffer.memory)
 
     def describe(value: Any) -> Any:
         if isinstance(value, Value):
-            index, start = places[builder.merged.get(value.buffer, value.buffer)]
+            index, start = places[value.buffer]
             offset = value.offset + start // value.dtype.itemsize
             return index, str(value.dtype)[len("torch.") :], offset, value.shape, value.strides
         if isinstance(value, Buffer):  # it stands for a recorded pass of an MLP
@@ -53,7 +56,7 @@ def build_program(trace: Trace, instruction_set: str, thread_pool: _native.Threa
 
     native = _native.Program(memories, instruction_set, thread_pool)
     passes: dict[Buffer, int] = {}
-    for step, _ in steps:
+    for step in steps:
         if step.method == "mlp_forward":
             *arguments, tape = step.arguments
             native.mlp_forward(*describe(arguments), tape is not None)  # type: ignore[call-arg]
@@ -65,43 +68,22 @@ def build_program(trace: Trace, instruction_set: str, thread_pool: _native.Threa
                 raise NotCapturableError(
                     f"the core refused one of its operations: {error}"
                 ) from error
-    return Program(native, trace.noise, builder.multiplications)
-
-
-def _needed(
-    steps: Sequence[Step], merged: Mapping[Buffer, Buffer]
-) -> list[tuple[Step, list[Buffer]]]:
-    """Returns the steps whose results are kept or used, each with all the buffers that it uses."""
-    needed, used = [], set[Buffer]()
-    for step in reversed(steps):
-        writes = [merged.get(each, each) for each in step.writes]
-        if not writes or any(each.memory is not None or each in used for each in writes):
-            buffers = [merged.get(each, each) for each in _buffers(step.arguments)]
-            used.update(buffers)
-            needed.append((step, buffers))
-    return needed[::-1]
-
-
-def _buffers(values: Sequence[Any]) -> Iterator[Buffer]:
-    for value in values:
-        if isinstance(value, list):
-            yield from _buffers(value)
-        elif isinstance(value, Value | Buffer):
-            yield value if isinstance(value, Buffer) else value.buffer
+    return Program(native, trace.noise, builder.multiplications, steps)
 
 
 def _place_temporaries(
-    steps: Sequence[tuple[Step, list[Buffer]]],
+    uses: Sequence[list[Buffer]],
 ) -> tuple[dict[Buffer, tuple[int, int]], Bytes]:
     """Gives each temporary buffer a place in one array, and returns those places and that array.
 
-    A buffer takes the place that was freed last, which is likely to be in the cache still.
+    `uses` has the buffers of each step. A buffer takes the place that was freed last, which is
+    likely to be in the cache still.
     """
-    last_use = {buffer: number for number, (_, buffers) in enumerate(steps) for buffer in buffers}
+    last_use = {buffer: number for number, buffers in enumerate(uses) for buffer in buffers}
     places: dict[Buffer, tuple[int, int]] = {}
     free: dict[int, list[int]] = defaultdict(list)
     end = 0
-    for number, (_, buffers) in enumerate(steps):
+    for number, buffers in enumerate(uses):
         sizes = {b: -(-b.size // _ALIGNMENT) * _ALIGNMENT for b in buffers if b.memory is None}
         for buffer in itertools.filterfalse(places.__contains__, sizes):
             if not free[size := sizes[buffer]]:

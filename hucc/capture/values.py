@@ -18,11 +18,31 @@ _TAKE_INTEGERS = {*_OF_INTEGERS.split(), "where", "abs", "divide", "remainder"}
 
 
 class Step(NamedTuple):
-    """A call of a method of `_native.Program`."""
+    """A call of a method of `_native.Program`. It may read any buffer among its arguments."""
 
     method: str
     arguments: list[Any]
-    writes: list[Buffer]  # none if it must run in any case
+    writes: list[Buffer]  # all that it may change, or none if it must run in any case
+
+    @property
+    def values(self) -> list["Value"]:
+        return values_in(self.arguments)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        """Those that it reads or writes."""
+        return [each.buffer for each in self.values] + self.writes
+
+
+def values_in(arguments: Sequence[Any]) -> list["Value"]:
+    """Returns the values in nested lists."""
+    found = []
+    for each in arguments:
+        if type(each) is Value:
+            found.append(each)
+        elif type(each) is list:
+            found += values_in(each)
+    return found
 
 
 class Builder:
@@ -47,6 +67,14 @@ class Builder:
     def add(self, method: str, *arguments: Any, writes: Sequence["Value"]) -> None:
         if not writes or any(each.count for each in writes):
             self.steps.append(Step(method, [*arguments], [each.buffer for each in writes]))
+
+    def finish(self) -> list[Step]:
+        """Returns the steps, with each merged buffer replaced by the one that it stands for."""
+        for step in self.steps:
+            step.writes[:] = [self.merged.get(each, each) for each in step.writes]
+            for value in step.values:
+                value.buffer = self.merged.get(value.buffer, value.buffer)
+        return self.steps
 
     def of(self, view: View) -> "Value":
         return Value(self, *view)

@@ -167,6 +167,9 @@ void BindGraph(nb::module_& module) {
           "c"_a, "a"_a, "b"_a, "accumulates"_a)
       .def("mlp_forward", &AppendMlpForward, "ensemble"_a, "x"_a, "y"_a, "records"_a)
       .def("mlp_backward", &AppendMlpBackward, "index"_a, "dy"_a, "dx"_a.none(), "gradients"_a)
+      .def(
+          "time", [](BoundProgram& self, std::uint16_t runs) { return self.program.Time(runs); },
+          "runs"_a, ReleaseGil())
       .def("run", [](BoundProgram& self) { self.program.Run(); }, ReleaseGil());
 
   nb::class_<BoundBurst>(module, "Burst")

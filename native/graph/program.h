@@ -1,6 +1,10 @@
 #pragma once
 
+#include <algorithm>
+#include <chrono>
+#include <limits>
 #include <mutex>
+#include <utility>
 
 #include "graph/operations.h"
 
@@ -20,6 +24,21 @@ class Program {
   void Run() {
     const std::lock_guard lock(mutex_);
     for (const Operation& operation : operations_) operation();
+  }
+
+  // Runs it that many times, and returns the least seconds that each operation took.
+  std::vector<double> Time(std::size_t runs) {
+    const std::lock_guard lock(mutex_);
+    std::vector least(operations_.size(), std::numeric_limits<double>::infinity());
+    for (std::size_t run = 0; run < runs; ++run) {
+      auto last = std::chrono::steady_clock::now();
+      for (std::size_t i = 0; i < operations_.size(); ++i) {
+        operations_[i]();
+        const auto start = std::exchange(last, std::chrono::steady_clock::now());
+        least[i] = std::min(least[i], std::chrono::duration<double>(last - start).count());
+      }
+    }
+    return least;
   }
 
  private:
