@@ -37,6 +37,14 @@ def build_program(trace: Trace, instruction_set: str, thread_pool: _native.Threa
     for call in trace.calls:
         lower(builder, call)
     steps = rewrite(builder.finish())
+    native = assemble(steps, instruction_set, thread_pool)
+    return Program(native, trace.noise, builder.multiplications, steps)
+
+
+def assemble(
+    steps: Sequence[Step], instruction_set: str, thread_pool: _native.ThreadPool
+) -> _native.Program:
+    """Binds the steps to the memory that their buffers have now, and to new temporary memory."""
     uses = [step.buffers for step in steps]
     places, arena = _place_temporaries(uses)
     memories: list[Bytes] = [arena]
@@ -68,7 +76,7 @@ def build_program(trace: Trace, instruction_set: str, thread_pool: _native.Threa
                 raise NotCapturableError(
                     f"the core refused one of its operations: {error}"
                 ) from error
-    return Program(native, trace.noise, builder.multiplications, steps)
+    return native
 
 
 def _place_temporaries(

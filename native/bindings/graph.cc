@@ -1,3 +1,5 @@
+#include "bindings/graph.h"
+
 #include "bindings/backprop.h"
 #include "bindings/conversion.h"
 #include "graph/burst.h"
@@ -9,13 +11,8 @@ using graph::Array;
 using graph::Burst;
 using graph::Shape;
 
-using RawBytes = nb::ndarray<std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 // An array as Python describes it: the index of its buffer, its dtype, offset, shape and strides.
 using Layout = std::tuple<std::size_t, std::string, std::int64_t, Shape, Shape>;
-
-std::span<std::byte> SpanOf(const RawBytes& bytes) {
-  return {reinterpret_cast<std::byte*>(bytes.data()), bytes.size()};
-}
 
 // A Program, with references that keep its memory alive.
 struct BoundProgram {
@@ -117,6 +114,12 @@ void BindEnums(nb::module_& module) {
 }
 
 }  // namespace
+
+std::shared_ptr<graph::Program> ProgramOf(nb::handle program) {
+  Require(nb::isinstance<BoundProgram>(program), "a Program is needed");
+  const auto bound = nb::cast<std::shared_ptr<BoundProgram>>(program);
+  return {bound, &bound->program};
+}
 
 void BindGraph(nb::module_& module) {
   BindEnums(module);
