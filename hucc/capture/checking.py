@@ -10,8 +10,9 @@ how far that same tensor moves when the program's inputs are disturbed in their 
 mismatch if that does not explain it.
 """
 
+import contextlib
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -83,33 +84,63 @@ def repeat_and_compare(
         )
         for each in results
     ]
+    with _same_noise(trace, program) as draws_as_it_runs:
+        difference = _compare(trace, program, results, inputs, new, after)
+    if difference:
+        restore(after)
+    elif draws_as_it_runs:  # what remains must not depend on whether the call was checked
+        restore(trace.before)
+        for generator, state in trace.generators.values():
+            generator.set_state(state)
+        program.native.run()
+    return difference
+
+
+@contextlib.contextmanager
+def _same_noise(trace: Trace, program: Program) -> Iterator[bool]:
+    """Gives the program the numbers that torch got. Yields whether some of its steps draw."""
     for ours, theirs in zip(program.noise, trace.noise, strict=True):
         ours.drawn.copy_(theirs.drawn)
+    steps = [each for each in program.torch_calls if each.call.drawn is not None]
+    drawn = (each.drawn for each in trace.calls if each.drawn is not None)
+    for step, values in zip(steps, drawn, strict=True):
+        step.replayed = values
+    try:
+        yield bool(steps)
+    finally:
+        for step in steps:
+            step.replayed = None
+
+
+def _compare(
+    trace: Trace,
+    program: Program,
+    results: Sequence[Result],
+    inputs: Iterable[Tensor],
+    new: list[_Compared],
+    after: Mapping[Buffer, Bytes],
+) -> str | None:
     restore(trace.before)
     try:
         program.native.run()
-    except ValueError as error:
-        difference: str | None = f"a check: {error}"
-    else:
-        older = {
-            each.typed().ctypes.data: _Compared(
-                f"a tensor that {each.origin} uses",
-                each.typed(),
-                each.typed(after[each]).copy(),
-                each.typed(before),
-                _FLOOR,
-            )
-            for each, before in trace.before.items()
-            if not np.array_equal(each.typed(), each.typed(after[each]))
-        }
-        with np.errstate(all="ignore"):
-            for result, gradient in zip(results, new, strict=True):
-                if result.parameter is not None:
-                    _excuse_noisy_steps(result.parameter, gradient, older)
-            difference = _unexplained([*new, *older.values()], trace, program, inputs)
-    if difference:
-        restore(after)
-    return difference
+    except Exception as error:
+        return f"a check: {error}"
+    older = {
+        each.typed().ctypes.data: _Compared(
+            f"a tensor that {each.origin} uses",
+            each.typed(),
+            each.typed(after[each]).copy(),
+            each.typed(before),
+            _FLOOR,
+        )
+        for each, before in trace.before.items()
+        if not np.array_equal(each.typed(), each.typed(after[each]))
+    }
+    with np.errstate(all="ignore"):
+        for result, gradient in zip(results, new, strict=True):
+            if result.parameter is not None:
+                _excuse_noisy_steps(result.parameter, gradient, older)
+        return _unexplained([*new, *older.values()], trace, program, inputs)
 
 
 def restore(copies: Mapping[Buffer, Bytes]) -> None:
@@ -150,7 +181,7 @@ def _unexplained(
         shifts = [_shift(each.compared) for each in differing]
         try:
             program.native.run()
-        except ValueError:  # a disturbed probability may be above 1, for example
+        except Exception:  # a disturbed probability may be above 1, for example
             continue
         pairs = zip(differing, shifts, strict=True)
         differing = [each for each, shift in pairs if not _is_explained(each, shift)]

@@ -9,6 +9,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from hucc.capture.sources import current_origin
+from hucc.capture.trace import leaves_in
 
 _CONSTRUCTORS = (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)
 _CONVERSIONS = (Tensor.__float__, Tensor.__int__, Tensor.item)
@@ -49,6 +50,4 @@ def _one_hot(input: Tensor, num_classes: Any = -1) -> Tensor:
 
 def tensors_in(value: Any) -> list[Tensor]:
     """Returns the tensors in nested lists and tuples."""
-    if isinstance(value, list | tuple):
-        return [tensor for each in value for tensor in tensors_in(each)]
-    return [value] if isinstance(value, Tensor) else []
+    return leaves_in(value, Tensor)

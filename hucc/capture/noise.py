@@ -1,7 +1,8 @@
 """Random operations, expressed as fills that depend on no tensor.
 
 A program gets its noise from torch's own generator, drawn before it runs. These rewrites follow
-torch's implementations, so they give the same numbers as the operations that they replace.
+torch's implementations, so they give the same numbers as the operations that they replace. If
+a call has any other random operation, the program draws all its noise as it runs, in torch's order.
 """
 
 from collections.abc import Callable
@@ -10,11 +11,37 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from hucc.capture.trace import Call
 from hucc.core.torch_private import assert_in_operation
 
 # These overwrite their first argument, and take only numbers besides.
-FILLS = {"normal_", "uniform_", "exponential_", "random_", "bernoulli_.float", "cauchy_"}
-FILLS |= {"log_normal_", "geometric_"}
+_FILLS = {"normal_", "uniform_", "exponential_", "random_", "bernoulli_.float", "cauchy_"}
+_FILLS |= {"log_normal_", "geometric_"}
+
+
+def is_fill(name: str, keywords: dict[str, Any]) -> bool:
+    """Whether the numbers of this "name.overload" can be drawn before a program runs."""
+    if name.startswith("randperm"):
+        return "out" not in keywords
+    return name in _FILLS or name.partition(".")[0] in _FILLS
+
+
+def drawing_as_it_runs(call: Call) -> Call:
+    """Turns a fill into a call to torch."""
+    if call.name != "noise":
+        return call
+    noise, layout = call.arguments[0], (call.result.shape, call.result.strides)
+    with torch.inference_mode(False):
+        vector = torch.empty_like(noise.drawn)
+
+    def draw(_description: str) -> Tensor:
+        noise.draw(vector)
+        return vector.as_strided(*layout)
+
+    drawn = [noise.drawn.as_strided(*layout)]
+    return call._replace(
+        name=noise.fill, arguments=(noise.description,), operation=draw, drawn=drawn
+    )
 
 
 def _filling(allocate: Callable[..., Tensor], fill: str) -> Callable[..., Tensor]:
@@ -49,12 +76,19 @@ def _normal(
     return empty.normal_(generator=generator).mul_(std).add_(mean)
 
 
-def _bernoulli(like: Tensor, p: Any = None, generator: Any = None) -> Tensor:
+def _bernoulli(like: Tensor, p: Any = None, generator: Any = None) -> Any:
     if isinstance(p, float):
         return torch.empty_like(like).bernoulli_(p, generator=generator)
     p = like if p is None else p
+    if p.dtype is not torch.float32:
+        return NotImplemented
     assert_in_operation(((p >= 0) & (p <= 1)).all(), "the probabilities must be from 0 to 1")
     return torch.empty(like.shape).uniform_(generator=generator).lt(p).to(like.dtype)
+
+
+def _fill_with_bernoulli(x: Tensor, p: Tensor, generator: Any = None) -> Any:
+    drawn = _bernoulli(x, p, generator)
+    return drawn if drawn is NotImplemented else x.copy_(drawn)
 
 
 def _multinomial(p: Tensor, count: int, replacement: bool = False, generator: Any = None) -> Any:
@@ -76,6 +110,6 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "randint_like": _randint_like,
     "normal": _normal,
     "bernoulli": _bernoulli,
-    "bernoulli_.Tensor": lambda x, p, generator=None: x.copy_(_bernoulli(x, p, generator)),
+    "bernoulli_.Tensor": _fill_with_bernoulli,
     "multinomial": _multinomial,
 }

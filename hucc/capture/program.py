@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from hucc import _native
 from hucc.capture.lowerings import lower
 from hucc.capture.rewrites import rewrite
+from hucc.capture.torch_calls import TorchCall
 from hucc.capture.trace import Buffer, Bytes, Noise, NotCapturableError, Trace
 from hucc.capture.values import Builder, Step, Value
 
@@ -24,6 +26,10 @@ class Program(NamedTuple):
     noise: Sequence[Noise]  # it reads each one's `drawn`, which must be filled before a run
     multiplications: int  # in its matrix products
     steps: Sequence[Step]  # one for each of its operations
+
+    @property
+    def torch_calls(self) -> list[TorchCall]:
+        return [step.arguments[0] for step in self.steps if step.method == "call"]
 
     def draw_noise(self, tensors: Sequence[Tensor] = ()) -> None:
         """Draws the noise for one run, into `tensors` or else to where the program reads it."""
@@ -62,10 +68,19 @@ def assemble(
             return passes[value]
         return [*map(describe, value)] if isinstance(value, list) else value
 
+    def tensor_of(value: Value) -> Tensor:
+        index, _, offset, shape, strides = describe(value)
+        with torch.inference_mode(False):
+            storage = torch.from_numpy(memories[index]).untyped_storage()
+            return torch.empty(0, dtype=value.dtype).set_(storage, offset, shape, strides)
+
     native = _native.Program(memories, instruction_set, thread_pool)
     passes: dict[Buffer, int] = {}
     for step in steps:
-        if step.method == "mlp_forward":
+        if step.method == "call":
+            call, arrays, *unless = step.arguments
+            native.call(call.bind([*map(tensor_of, arrays)]), *describe(unless))
+        elif step.method == "mlp_forward":
             *arguments, tape = step.arguments
             native.mlp_forward(*describe(arguments), tape is not None)  # type: ignore[call-arg]
             passes |= {tape: len(passes)} if tape else {}

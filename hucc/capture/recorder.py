@@ -5,6 +5,7 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterator
+from numbers import Number
 from typing import Any, TypeVar
 
 import torch
@@ -15,7 +16,7 @@ from hucc.capture.entry_points import EntryPoints, tensors_in
 from hucc.capture.lowerings import has_lowering
 from hucc.capture.recording import LISTENER
 from hucc.capture.sources import current_origin
-from hucc.capture.trace import Buffer, Call, Noise, Trace, View, storage_bytes
+from hucc.capture.trace import Buffer, Call, Noise, Trace, View, leaves_in, storage_bytes
 from hucc.core.torch_private import (
     DispatchMode,
     OperationInfo,
@@ -31,14 +32,14 @@ _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_
 _RESHAPES = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "detach_"}
 _RESHAPES |= {"t_", "transpose_", "squeeze_", "unsqueeze_", "as_strided_"}
 _HOST_READS = {"_local_scalar_dense", "equal", "allclose", "nonzero", "masked_select", "_unique2"}
+_SHAPE_READS = {"is_same_size", "_fused_sdp_choice"}
 
 
 class Recorder(DispatchMode):
     """Makes a `Trace` of one call. The call runs in torch as usual, even if it cannot be captured.
 
     Args:
-        device: Where the call works. On the CPU, each operation must be one that a program can
-            run. On a GPU, none may involve the host.
+        device: Where the call works. On a GPU, no operation may involve the host.
     """
 
     def __init__(self, device: torch.device) -> None:
@@ -62,6 +63,8 @@ class Recorder(DispatchMode):
             for storage, buffer in list(self._buffers.items()):
                 buffer.memory = storage_bytes(storage)
                 self.trace.lasting.append(buffer)
+            if any(each.drawn is not None for each in self.trace.calls):
+                self.trace.calls = [*map(noise.drawing_as_it_runs, self.trace.calls)]
         return result
 
     def refuse(self, reason: str) -> None:
@@ -107,7 +110,7 @@ class Recorder(DispatchMode):
         name, full_name = info.name, f"{info.name}.{info.overload}"
         run = functools.partial(operation, *arguments, **keywords)
         rewrite = self._on_cpu and (noise.REWRITES.get(full_name) or noise.REWRITES.get(name))
-        if "out" in keywords:
+        if "out" in keywords or info.namespace != "aten":
             rewrite = None
         if rewrite or (info.is_composite and not has_lowering(name, info.overload)):
             with self:
@@ -125,26 +128,60 @@ class Recorder(DispatchMode):
             return self._add_constant(run())
         if info.is_view or name in _RESHAPES or info.namespace == "profiler":
             return run()
+        if name == "set_" and not arguments[0].numel():  # cuDNN makes views of its weights so
+            return run()
         if name in _ALLOCATIONS:
             self._views(result := run(), are_new=True)
             return result
         inputs = self._views(arguments), {k: self._views(v) for k, v in keywords.items()}
-        result = run()
         if not self._on_cpu:
+            result = run()
             if info.namespace == "c10d" or _involves_host(name, (*arguments, result)):
                 self.refuse(f"{name} at {current_origin()} involves the CPU")
-        elif info.is_random:
-            return self._add_noise(operation, full_name, arguments, keywords, result)
-        elif not has_lowering(name, info.overload):
-            if not tensors_in((arguments, [*keywords.values()])):
-                return self._add_constant(result)
-            self.refuse(f"the core has no operation {name}, which {current_origin()} uses")
-        if not self.trace.refusal:
             outputs = self._views(result, are_new=True)
-            self.trace.calls.append(Call(name, info.overload, *inputs, outputs, current_origin()))
-            if name == "_is_all_true":
-                self._validated.add(outputs.buffer)
+            self._add(Call(name, info.overload, *inputs, outputs, current_origin()))
+            return result
+        is_lowered = info.namespace == "aten" and has_lowering(name, info.overload)
+        # A custom operator need not say that it draws.
+        may_draw = (info.is_random and not is_lowered) or info.namespace != "aten"
+        if may_draw:
+            self._note_generators([*arguments, *keywords.values()])
+        result = run()
+        if info.is_random and noise.is_fill(full_name, keywords):
+            return self._add_noise(operation, full_name, arguments, keywords, result)
+        if not is_lowered:
+            if reason := _why_unrepeatable(info, arguments, keywords, result):
+                self.refuse(f"{current_origin()} calls {name}, {reason}")
+            elif not (may_draw or tensors_in((arguments, [*keywords.values()]))):
+                return self._add_constant(result)
+        written = tensors_in(
+            [
+                arguments[i] if i < len(arguments) else keywords.get(k)
+                for i, k in info.written.items()
+            ]
+        )
+        # The operation may have resized its `out`.
+        inputs[1].update(
+            {k: self._views(keywords[k]) for k in info.written.values() if k in keywords}
+        )
+        outputs = self._views(result, are_new=True)
+        drawn = (
+            [each.detach().clone() for each in tensors_in([result, written])] if may_draw else None
+        )
+        call = Call(name, info.overload, *inputs, outputs, current_origin())
+        self._add(call._replace(operation=operation, written=self._views(written), drawn=drawn))
+        if name == "_is_all_true":
+            self._validated.add(outputs.buffer)
         return result
+
+    def _add(self, call: Call) -> None:
+        if not self.trace.refusal:
+            self.trace.calls.append(call)
+
+    def _note_generators(self, arguments: list[Any]) -> None:
+        for each in leaves_in(arguments, torch.Generator) or [torch.default_generator]:
+            if (address := generator_address(each)) not in self.trace.generators:
+                self.trace.generators[address] = each, each.get_state()
 
     def _read_on_host(self, name: str, arguments: Any, run: Callable[[], Any]) -> Any:
         """torch.distributions validates its arguments so. A program repeats that check itself."""
@@ -160,19 +197,19 @@ class Recorder(DispatchMode):
     def _add_constant(self, result: Any) -> Any:
         if isinstance(result, Tensor):
             arguments, target = (result.detach().clone(),), self._view(result, is_new=True)
-            self.trace.calls.append(Call("constant", "", arguments, {}, target, current_origin()))
+            self._add(Call("constant", "", arguments, {}, target, current_origin(), torch.clone))
         return result
 
     def _add_noise(
         self, operation: Any, name: str, arguments: Any, keywords: Any, result: Any
     ) -> Any:
-        if name.startswith("randperm") and "out" not in keywords:
+        if name.startswith("randperm"):
 
             def draw(tensor: Tensor) -> object:
                 return tensor.copy_(operation(*arguments, **keywords))
 
             numbers = arguments
-        elif {name, name.partition(".")[0]} & noise.FILLS:
+        else:
 
             def draw(tensor: Tensor) -> object:
                 return fill(tensor.as_strided(*layout), *numbers, **keywords)
@@ -180,20 +217,17 @@ class Recorder(DispatchMode):
             # torch's numbers depend on the layout of the tensor that it fills.
             layout = result.shape, result.stride()
             fill, numbers = getattr(Tensor, name.partition(".")[0]), arguments[1:]
-        else:
-            self.refuse(
-                f"the core has no operation {name.partition('.')[0]}, which {current_origin()} uses"
-            )
-            return result
         with torch.inference_mode(False):  # so that it can be filled again later
             like = torch.empty_strided(result.shape, result.stride(), dtype=result.dtype)
             size = like.untyped_storage().nbytes() // like.itemsize
             drawn = like.copy_(result.detach()).as_strided([size], [1])
         generator = keywords.get("generator")
         options = keywords | {"generator": generator and generator_address(generator)}
-        description = Noise(draw, drawn, f"{name}{numbers}{options}", generator)
+        description = Noise(
+            draw, drawn, f"{name}{numbers}{options}", generator, name.partition(".")[0], numbers
+        )
         outputs = self._views(result, are_new=name.startswith("randperm"))
-        self.trace.calls.append(Call("noise", "", (description,), {}, outputs, current_origin()))
+        self._add(Call("noise", "", (description,), {}, outputs, current_origin()))
         return result
 
     def _views(self, value: Any, are_new: bool = False) -> Any:
@@ -220,7 +254,23 @@ class Recorder(DispatchMode):
 
 
 def _is_plain(tensor: Tensor) -> bool:
-    return tensor.is_cpu and type(tensor) in (Tensor, torch.nn.Parameter) and not tensor.is_neg()
+    is_lazy = tensor.is_neg() or tensor.is_conj()
+    return tensor.is_cpu and type(tensor) in (Tensor, torch.nn.Parameter) and not is_lazy
+
+
+def _why_unrepeatable(
+    info: OperationInfo, arguments: Any, keywords: Any, result: Any
+) -> str | None:
+    """Returns a clause about an operation that a program cannot leave to torch either."""
+    if info.has_dynamic_shape and keywords.get("output_size") is None:
+        return "whose result's shape depends on the data"
+    if info.changes_layout:
+        return "which changes a tensor's size or memory"
+    if leaves_in([arguments, [*keywords.values()]], torch.ScriptObject):
+        return "which takes more than tensors and numbers"
+    if leaves_in(result, Number) and info.name not in _SHAPE_READS:
+        return "which gives a value to Python"
+    return None
 
 
 def _has_mask(arguments: Any) -> bool:

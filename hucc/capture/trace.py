@@ -1,19 +1,22 @@
 """A record of the torch operations that one call of a function ran."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hucc.core.torch_private import generator_address
+
 if TYPE_CHECKING:
     from torch import UntypedStorage
 
 Bytes = NDArray[np.uint8]
+T = TypeVar("T")
 
 
 class NotCapturableError(Exception):
@@ -41,8 +44,11 @@ class Buffer:
         """Returns its memory, or a copy of that memory, as a vector of its dtype."""
         memory = self.memory if copy is None else copy
         assert memory is not None
-        whole = memory[: len(memory) - len(memory) % self.dtype.itemsize]
-        return whole.view(str(self.dtype).removeprefix("torch."))
+        dtype = self.dtype.to_real()
+        if dtype.is_floating_point and dtype not in (torch.float16, torch.float32, torch.float64):
+            return memory  # NumPy has no such dtype
+        whole = memory[: len(memory) - len(memory) % dtype.itemsize]
+        return whole.view(str(dtype).removeprefix("torch."))
 
 
 class View(NamedTuple):
@@ -74,6 +80,10 @@ class Call(NamedTuple):
     keywords: dict[str, Any]
     result: Any
     origin: Origin
+    operation: Any = None  # torch's own function, for a program that has no other way to run it
+    written: Sequence[View] = ()  # the arguments that it changes
+    # If it may draw random numbers as it runs: copies of its results, and then of `written`.
+    drawn: Sequence[Tensor] | None = None
 
 
 class Noise(NamedTuple):
@@ -83,6 +93,8 @@ class Noise(NamedTuple):
     drawn: Tensor  # the memory of the numbers that the recorded call got, as a vector
     description: str
     generator: torch.Generator | None  # None for torch's global one
+    fill: str  # such as "normal_"
+    numbers: tuple[Any, ...]  # its positional arguments
 
 
 Signature = list[tuple[Any, Origin]]
@@ -96,12 +108,14 @@ class Trace:
         calls: The operations in order. Those that only make a view are left out.
         before: A copy of each buffer that existed before the call, as it was at that time.
         lasting: The buffers that outlive the call, older and new ones alike.
+        generators: By address, each generator that it may draw from, with its earlier state.
         refusal: Why the call cannot be repeated from this trace, or None if it can.
     """
 
     calls: list[Call] = field(default_factory=list)
     before: dict[Buffer, Bytes] = field(default_factory=dict)
     lasting: list[Buffer] = field(default_factory=list)
+    generators: dict[int, tuple[torch.Generator, Tensor]] = field(default_factory=dict)
     refusal: str | None = None
 
     @property
@@ -120,6 +134,8 @@ class Trace:
                 return names.setdefault(value.buffer, len(names)), value[1:]
             if isinstance(value, Noise):
                 return value.description
+            if isinstance(value, torch.Generator):
+                return generator_address(value)
             if isinstance(value, list | tuple):
                 return [*map(describe, value)]
             return repr(value.tolist() if isinstance(value, Tensor) else value)
@@ -136,6 +152,15 @@ def first_difference(first: Signature, second: Signature) -> Origin | None:
         if one != other:
             return origin
     return None if len(first) == len(second) else max(first, second, key=len)[-1][1]
+
+
+def leaves_in(value: Any, kind: type[T]) -> list[T]:
+    """Returns the objects of this kind in nested lists and tuples."""
+    if isinstance(value, kind):
+        return [value]
+    if isinstance(value, list | tuple):
+        return [leaf for each in value for leaf in leaves_in(each, kind)]
+    return []
 
 
 def storage_bytes(storage: "UntypedStorage") -> Bytes:

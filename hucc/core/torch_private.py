@@ -60,12 +60,21 @@ class OperationInfo(NamedTuple):
     is_view: bool
     is_random: bool
     is_composite: bool  # torch defines it in terms of other operations
+    has_dynamic_shape: bool  # the shape of its result may depend on the data
+    changes_layout: bool  # it gives its first argument another shape, or other memory
+    written: dict[int, str]  # the positions and names of the arguments that it changes
 
 
 @functools.cache
 def operation_info(operation: Any) -> OperationInfo:
     """Describes an operation that a DispatchMode has received."""
     namespace, name = operation._schema.name.split("::")
+    # Batch normalisation changes its running statistics without declaring that.
+    written = {
+        position: each.name
+        for position, each in enumerate(operation._schema.arguments)
+        if each.is_write or (name == "native_batch_norm" and each.name.startswith("running_"))
+    }
     return OperationInfo(
         namespace,
         name,
@@ -74,6 +83,9 @@ def operation_info(operation: Any) -> OperationInfo:
         torch.Tag.nondeterministic_seeded in operation.tags,
         torch._C._dispatch_has_kernel(operation.name())
         and operation.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd),
+        torch.Tag.dynamic_output_shape in operation.tags,
+        torch.Tag.inplace_view in operation.tags,
+        written,
     )
 
 

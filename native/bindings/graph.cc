@@ -65,6 +65,20 @@ void AppendMlpBackward(BoundProgram& self, std::size_t index, const Layout& dy,
                                          of_input ? &*of_input : nullptr, self.At(gradients)));
 }
 
+// The operation takes the GIL and calls `function`, unless there is a bool that is true.
+void AppendCall(BoundProgram& self, nb::callable function, const std::optional<Layout>& unless) {
+  const std::byte* condition = nullptr;
+  if (unless) {
+    const Array array = self.At(*unless);
+    Require(array.dtype == kDTypeOf<bool> && array.shape.empty(), "a condition must be one bool");
+    condition = array.data;
+  }
+  self.program.Append([condition, callback = Callback(std::move(function))] {
+    if (condition && *condition != std::byte{0}) return;
+    callback([](const nb::callable& each) { each(); });
+  });
+}
+
 // A Burst, with references that keep its memory alive.
 struct BoundBurst {
   std::vector<RawBytes> held;
@@ -152,6 +166,7 @@ void BindGraph(nb::module_& module) {
             self.program.Append(graph::Check(self.At(conditions), std::move(message)));
           },
           "conditions"_a, "message"_a)
+      .def("call", &AppendCall, "function"_a, "unless"_a.none() = nb::none())
       .def(
           "index",
           [](BoundProgram& self, graph::Indexing indexing, const Layout& values,

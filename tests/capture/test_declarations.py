@@ -178,8 +178,8 @@ def steps_a_scheduler(self, loss):
         (lambda self, loss: loss.detach().numpy().item(), r"reads a tensor with numpy\(\)"),
         (lambda self, loss: loss.tolist(), r"reads a tensor with tolist\(\)"),
         (
-            lambda self, loss: loss.detach().lgamma(),
-            r"operation lgamma, which .*declarations.py:",
+            lambda self, loss: loss.detach().long().view(1).bincount().sum(),
+            r"declarations.py:\d+ calls bincount, whose result's shape depends on the data",
         ),
     ],
 )

@@ -324,7 +324,9 @@ def captured(function, instruction_set=None, pool=POOLS[0]):
     return results, build_program(recorder.trace, instruction_set, pool), recorder.trace
 
 
-def compare(function, leaves, instruction_set=None, pool=POOLS[0], tolerance=2e-4):
+def compare(
+    function, leaves, instruction_set=None, pool=POOLS[0], tolerance=2e-4, calls_torch=False
+):
     """Records on some values, and compares with torch on others. Returns the recorded calls."""
 
     def refill():
@@ -337,6 +339,7 @@ def compare(function, leaves, instruction_set=None, pool=POOLS[0], tolerance=2e-
     found, program, trace = captured(
         lambda: with_gradients(function, leaves), instruction_set, pool
     )
+    assert bool(program.torch_calls) == calls_torch, [e.call.name for e in program.torch_calls]
     refill()
     program.native.run()
     for own, expected in zip(found, with_gradients(function, leaves), strict=True):
@@ -481,6 +484,13 @@ NOISE = {
     "Categorical": lambda x: distributions.Categorical(logits=x).sample(),
     "Bernoulli": lambda x: (distributions.Bernoulli(logits=x).sample(), x.clone().bernoulli_(0.3)),
     "Uniform": lambda x: distributions.Uniform(x, x + 1).rsample(),
+    "Gamma": lambda x: (torch.rand(3), distributions.Gamma(x.exp(), 2).rsample(), torch.randn(3)),
+    "Beta": lambda x: (distributions.Beta(x.exp(), 2).sample(), torch.randperm(9)),
+    "Poisson": lambda x: (torch.poisson(x.exp()), torch.randn_like(x.T)),
+    "unused": lambda x: (torch.poisson(x.exp()), torch.rand(5), torch.rand(5))[2],
+    "several": lambda x: (x.exp().multinomial(3), distributions.Categorical(logits=x).sample([5])),
+    "out": lambda x: torch.normal(x, 1.0, out=torch.empty(0)),
+    "float64": lambda x: (torch.randn_like(x.double()), x.double().sigmoid().bernoulli()),
 }
 
 
@@ -532,15 +542,10 @@ def test_a_program_raises_where_torch_would(function, message):
         (lambda x: x.sum().item(), "reads a tensor's value in Python"),
         (lambda x: x if x.sum() > 0 else -x, "reads a tensor's value in Python"),
         (lambda x: x[x > 0], "calls index in Python, whose result depends on the data"),
-        (lambda x: x.sort(), "the core has no operation sort"),
-        (lambda x: x.double() * 2, "cannot run mul with the dtype torch.float64"),
-        (lambda x: x.scatter(0, places(x, 2), 2, reduce="add"), "no operation scatter"),
-        (lambda x: distributions.Gamma(x, x).sample(), "no operation _standard_gamma"),
-        (lambda x: torch.normal(x, 1.0, out=x), "no operation normal"),
+        (lambda x: x.long().bincount(), "calls bincount, whose result's shape depends on the data"),
+        (lambda x: x.clone().resize_(9), "calls resize_, which changes a tensor's size"),
         (lambda x: torch.tensor([x[0], x[1]]), "reads a list of tensors"),
         (lambda x: torch.FloatTensor([x[0], x[1]]), "reads a tensor's value"),
-        (lambda x: 3 ** x.long(), "cannot run pow with integers"),
-        (lambda x: x.byte().index_add(0, x.long(), x.byte()), "the dtype torch.uint8"),
     ],
 )
 def test_a_refusal_names_the_operation_and_the_line(function, reason):

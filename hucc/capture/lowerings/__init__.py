@@ -18,6 +18,7 @@ from hucc.capture.lowerings import (  # noqa: F401
     reductions,
 )
 from hucc.capture.lowerings.registry import LOWERINGS, require
+from hucc.capture.torch_calls import TorchCall
 from hucc.capture.trace import Call, NotCapturableError, View
 from hucc.capture.values import Builder, Value
 
@@ -30,7 +31,7 @@ _DTYPES = {
     torch.uint8,
     torch.bool,
 }
-_COPIES = {"_to_copy", "copy_", "clone", "constant", "scalar_tensor"}  # which also take float64
+_COPIES = {"_to_copy", "copy_", "clone", "constant", "noise", "scalar_tensor"}  # also of float64
 # The recorded result already shows what these keywords asked for.
 _IMPLIED = {"dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking", "out"}
 
@@ -48,15 +49,21 @@ def has_lowering(name: str, overload: str) -> bool:
 
 
 def lower(builder: Builder, call: Call) -> None:
-    """Adds the steps of one call. Raises NotCapturableError if the core cannot run it."""
-    builder.origin = call.origin
-    try:
-        _lower(builder, call)
-    except Exception as error:  # torch has run the call, so a failure here must not end the run
-        feature = error if isinstance(error, NotCapturableError) else "such arguments"
-        raise NotCapturableError(
-            f"the core cannot run {call.name} with {feature}, which {call.origin} uses"
-        ) from error
+    """Adds the steps of one call. If no lowering takes it, that is one step that calls torch."""
+    builder.origin, steps, multiplications = (
+        call.origin,
+        len(builder.steps),
+        builder.multiplications,
+    )
+    if call.drawn is None and has_lowering(call.name, call.overload):
+        try:
+            return _lower(builder, call)
+        except Exception as error:  # torch has run the call, so a failure here must not end the run
+            if call.operation is None:
+                raise NotCapturableError(f"{call.name} at {call.origin} failed: {error}") from error
+            del builder.steps[steps:]
+            builder.multiplications = multiplications
+    return TorchCall(call).add_to(builder)
 
 
 def _lower(builder: Builder, call: Call) -> None:

@@ -9,6 +9,7 @@ from torch import Tensor
 from hucc import _native
 from hucc.capture.checking import Result, repeat_and_compare, restore
 from hucc.capture.program import build_program
+from hucc.capture.torch_calls import describe_torch_calls
 from hucc.capture.trace import NotCapturableError, first_difference, tensor_bytes
 from hucc.core.watchdog import POLL_S
 from hucc.training.engine import MAX_KERNEL_THREADS
@@ -41,7 +42,7 @@ class CpuGraph:
             raise NotCapturableError("it is so large that torch is as fast")
         self.description = (
             f"{len(recorded.trace.calls):,} operations, run by the compiled core ({kernels[0]})"
-        )
+        ) + describe_torch_calls(program.torch_calls)
         self._rows = rows = min(_MAX_BURST, 1 + _BURST_WORK // max(program.multiplications, 1))
         self._noise = [each.drawn.new_empty(rows, *each.drawn.shape) for each in program.noise]
         self._noise_by_row = list(zip(*self._noise, strict=True))
@@ -106,7 +107,7 @@ class CpuGraph:
     def _raises(self) -> bool:
         try:
             self.run()
-        except ValueError:
+        except Exception:
             return True
         return False
 
@@ -115,8 +116,7 @@ class CpuGraph:
         lasting = self._recorded.trace.lasting
         memory = {each: each.memory.copy() for each in lasting if each.memory is not None}
         gradients = {each: each.grad for each in self._setup.named_parameters().values()}
-        generators = [each.generator or torch.default_generator for each in self._program.noise]
-        states = [(each, each.get_state()) for each in generators]
+        states = [(each, each.get_state()) for each, _ in self._recorded.trace.generators.values()]
 
         def undo() -> None:
             restore(memory)
