@@ -5,7 +5,6 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from numbers import Number
 from typing import Any, TypeVar
 
 import torch
@@ -80,6 +79,16 @@ class Recorder(DispatchMode):
             with self._paused():
                 inputs, outputs = self._views(arguments), self._views(result, are_new=True)
             self.trace.calls.append(Call(name, "", inputs, {}, outputs, current_origin()))
+
+    @contextlib.contextmanager
+    def as_one_call(
+        self, name: str, function: Callable[..., None], read: Any, written: list[Tensor]
+    ) -> Iterator[None]:
+        origin = current_origin()
+        with self._paused():
+            arguments = self._views(read), self._views(written)
+            self._add(Call(name, "python", arguments, {}, None, origin, function, arguments[1]))
+            yield
 
     @contextlib.contextmanager
     def _paused(self) -> Iterator[None]:
@@ -268,7 +277,7 @@ def _why_unrepeatable(
         return "which changes a tensor's size or memory"
     if leaves_in([arguments, [*keywords.values()]], torch.ScriptObject):
         return "which takes more than tensors and numbers"
-    if leaves_in(result, Number) and info.name not in _SHAPE_READS:
+    if any(leaves_in(result, kind) for kind in (int, float)) and info.name not in _SHAPE_READS:
         return "which gives a value to Python"
     return None
 

@@ -1,12 +1,25 @@
 """Lets code ask whether it is being recorded, and tell the recorder what torch cannot see."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Protocol
+
+from torch import Tensor
 
 
 class Listener(Protocol):
     def add_call(self, name: str, arguments: tuple[Any, ...], result: Any) -> None:
         """Records an operation that ran outside torch. Its result must be new tensors."""
+
+    def as_one_call(
+        self, name: str, function: Callable[..., None], read: Any, written: list[Tensor]
+    ) -> AbstractContextManager[None]:
+        """Records nothing within the block. In its place, a program calls Python.
+
+        It calls `function(read, written)`, with tensors of its own for those in these two lists.
+        The name must not be that of a torch operation.
+        """
 
     def next_number(self) -> int:
         """Returns the number that the next recorded operation will have."""

@@ -489,7 +489,7 @@ NOISE = {
     "Poisson": lambda x: (torch.poisson(x.exp()), torch.randn_like(x.T)),
     "unused": lambda x: (torch.poisson(x.exp()), torch.rand(5), torch.rand(5))[2],
     "several": lambda x: (x.exp().multinomial(3), distributions.Categorical(logits=x).sample([5])),
-    "out": lambda x: torch.normal(x, 1.0, out=torch.empty(0)),
+    "out": lambda x: torch.normal(x, 1.0, out=torch.empty_like(x)),
     "float64": lambda x: (torch.randn_like(x.double()), x.double().sigmoid().bernoulli()),
 }
 

@@ -43,10 +43,13 @@ def with_running_statistics(x, y):
 CASES = {
     "special": lambda x, y: ((x.abs() + 1).lgamma(), x.erfc(), torch.hypot(x, y)),
     "order": lambda x, y: (*x.median(1), *x.kthvalue(2, 2), *y.cummax(0), x.logcumsumexp(1)),
-    "float64": lambda x, y: ((x.double() * y).sum(1).float(), x.double() @ y.double().mT),
+    "float64": lambda x, y: ((x.double() * y).sum(1).float(), (x.double() @ y.double().mT).float()),
     "bfloat16": lambda x, y: (x.bfloat16() * torch.tensor(2, dtype=torch.bfloat16)).float(),
     "complex": lambda x, y: torch.fft.rfft(x.detach()).abs(),
-    "integers": lambda x, y: (3 ** places(x, 5), torch.bucketize(x + 0, torch.arange(3.0))),
+    "integers": lambda x, y: (
+        3 ** places(x, 5),
+        torch.bucketize(x.contiguous(), torch.arange(3.0)),
+    ),
     "algebra": lambda x, y: torch.linalg.cholesky(x @ x.mT + 9 * torch.eye(x.shape[1])),
     "empty": lambda x, y: (x[:, :0].lgamma().sum(), x.erfc()),
     "out": lambda x, y: torch.erfc(x.detach(), out=torch.empty(0)),
