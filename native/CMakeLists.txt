@@ -40,7 +40,7 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS actors/*.cc core/*.cc envs/*.cc graph/*.cc nn/*.cc
   replay/*.cc search/*.cc)
-list(FILTER sources EXCLUDE REGEX "kernels_simd")
+list(FILTER sources EXCLUDE REGEX "_simd.cc$")
 add_library(hucc_core STATIC ${sources})
 target_link_libraries(hucc_core PUBLIC hucc_options Threads::Threads ${CMAKE_DL_LIBS})
 # Most of a file's time goes to the standard library's headers, so files are compiled in batches.
@@ -51,7 +51,7 @@ set_source_files_properties(${envs} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Compiles the kernels for one instruction set. Further arguments are its compiler flags.
 function(add_kernels isa lanes tile_vectors)
-  file(GLOB files "${PROJECT_SOURCE_DIR}/*/kernels_simd.cc")
+  file(GLOB files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/*/*_simd.cc")
   add_library(kernels_${isa} OBJECT ${files})
   target_link_libraries(kernels_${isa} PRIVATE hucc_options)
   target_compile_definitions(kernels_${isa} PRIVATE

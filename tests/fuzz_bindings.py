@@ -302,7 +302,12 @@ def programs(call):
     call(program.map, function.maximum, [at(100 + i, 1, dtype=I64) for i in range(3)])
     call(program.accumulate, function.add, (0, F32, 90, (3, 5), (1, 0)), at(0, 3, 5))
     call(program.index, core.Indexing.gather, at(0, 3), at(20, 3, 5), at(200, 3, dtype=I64), "here")
-    call(program.matrix_product, at(0, 2, 3, 5), at(40, 2, 3, 4), at(80, 2, 4, 5), True)
+    c, a, b = at(0, 2, 3, 5), at(40, 2, 3, 4), at(80, 2, 4, 5)
+    call(program.matrix_product, c, a, b, c, core.Epilogue.relu_backward, at(120, 2, 3, 5))
+    patches = 0, F32, 40, (1, 2, 3, 2, 2), (0, 8, 1, 8, 1)
+    images, filters = at(0, 1, 2, 3, 5), at(80, 1, 2, 2, 5)
+    call(program.matrix_product, images, patches, filters, None, core.Epilogue.tanh, None)
+    call(program.pair, at(160, 2, 3, 4, dtype="int32"), a, at(80, 2, 3, 4))
     mlp = core.Ensemble(
         [ones(1, 2, 3)], [ones(1, 2)], core.Activation.relu, "portable", thread_pool
     )

@@ -54,9 +54,12 @@ class Builder:
         new_buffers: The temporary buffers that have been made for that operation.
         notes: What the lowering of a forward pass leaves for that of its backward pass.
         multiplications: The number of them in all matrix products so far.
+        bfloat16: Whether wide products round their operands to bfloat16.
+        relays_weights: Whether a product's transposed weight is copied by a step of its own.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, bfloat16: bool = False, relays_weights: bool = False) -> None:
+        self.bfloat16, self.relays_weights = bfloat16, relays_weights
         self.steps: list[Step] = []
         self.origin, self.multiplications = Origin("", 0), 0
         self.new_buffers: set[Buffer] = set()

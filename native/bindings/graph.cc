@@ -121,6 +121,12 @@ void BindEnums(nb::module_& module) {
   nb::enum_<graph::Function> functions(module, "Elementwise");
   for (int i = 0; const char* name : kNames)
     functions.value(name, static_cast<graph::Function>(i++));
+  nb::enum_<graph::Epilogue>(module, "Epilogue")
+      .value("none", graph::Epilogue::kNone)
+      .value("relu", graph::Epilogue::kRelu)
+      .value("tanh", graph::Epilogue::kTanh)
+      .value("relu_backward", graph::Epilogue::kReluBackward)
+      .value("tanh_backward", graph::Epilogue::kTanhBackward);
   nb::enum_<graph::Indexing>(module, "Indexing")
       .value("gather", graph::Indexing::kGather)
       .value("scatter", graph::Indexing::kScatter)
@@ -178,11 +184,21 @@ void BindGraph(nb::module_& module) {
       .def(
           "matrix_product",
           [](BoundProgram& self, const Layout& c, const Layout& a, const Layout& b,
-             bool accumulates) {
-            self.program.Append(graph::MatrixProduct(self.At(c), self.At(a), self.At(b),
-                                                     accumulates, self.kernels, self.thread_pool));
+             const std::optional<Layout>& start, graph::Epilogue epilogue,
+             const std::optional<Layout>& saved) {
+            const Array added = self.At(start.value_or(c)), output = self.At(saved.value_or(c));
+            self.program.Append(graph::MatrixProduct(
+                self.At(c), self.At(a), self.At(b), start ? &added : nullptr, epilogue,
+                saved ? &output : nullptr, self.kernels, self.thread_pool));
           },
-          "c"_a, "a"_a, "b"_a, "accumulates"_a)
+          "c"_a, "a"_a, "b"_a, "start"_a.none(), "epilogue"_a, "saved"_a.none())
+      .def(
+          "pair",
+          [](BoundProgram& self, const Layout& pairs, const Layout& first, const Layout& second) {
+            self.program.Append(
+                graph::Pair(self.At(pairs), self.At(first), self.At(second), self.kernels));
+          },
+          "pairs"_a, "first"_a, "second"_a)
       .def("mlp_forward", &AppendMlpForward, "ensemble"_a, "x"_a, "y"_a, "records"_a)
       .def("mlp_backward", &AppendMlpBackward, "index"_a, "dy"_a, "dx"_a.none(), "gradients"_a)
       .def(

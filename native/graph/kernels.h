@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "graph/product.h"
+
 namespace hucc::graph {
 
 // An elementwise function of up to three inputs: a, b and c. Comparisons give 0 or 1.
@@ -49,19 +51,6 @@ enum class Function {
   kRound,  // halves go to the even neighbour
 };
 
-// A matrix whose strides count floats.
-struct Matrix {
-  float* data;
-  std::int64_t row_stride, column_stride;
-};
-
-// c = a * b, or c += a * b. The columns of c must be adjacent.
-struct Product {
-  Matrix c, a, b;
-  std::int64_t rows, columns, depth;
-  bool accumulates;
-};
-
 // Rows of floats. The elements of a row are adjacent, unless they are all the same one.
 struct Rows {
   float* data;
@@ -76,10 +65,12 @@ struct Kernels {
   // Folds each row of `values`, which must not repeat, into the one element of that row of
   // `totals`. The function is kAdd, kMultiply, kMaximum or kMinimum.
   void (*fold)(Function function, Rows totals, Rows values, std::int64_t rows, std::size_t length);
-  void (*multiply)(const Product& product);
 };
 
 // Throws std::invalid_argument if this CPU does not support that instruction set.
 const Kernels& KernelsNamed(std::string_view name);
+// Returns the product's kernels for the same instruction set. If it cannot multiply pairs of
+// bfloat16 on this CPU, those for pairs emulate that.
+const ProductKernels& ProductKernelsOf(const Kernels& kernels, bool for_pairs);
 
 }  // namespace hucc::graph

@@ -1,10 +1,11 @@
 // This file is compiled once per instruction set: see nn/simd.h.
 #include "graph/kernels.h"
 #include "graph/math_simd.h"
-#include "graph/product_simd.h"
 
 namespace hucc::graph {
 namespace {
+
+using Index = std::int64_t;
 
 // Loads up to kLanes floats. The remaining lanes hold `filler`.
 Floats LoadSome(const float* source, size_t count, float filler) {
@@ -143,7 +144,7 @@ void Fold(Function function, Rows totals, Rows values, Index rows, size_t length
 
 }  // namespace
 
-#define HUCC_DEFINE_KERNELS_NAMED(isa) extern const Kernels kKernels_##isa = {Map, Fold, Multiply}
+#define HUCC_DEFINE_KERNELS_NAMED(isa) extern const Kernels kKernels_##isa = {Map, Fold}
 #define HUCC_DEFINE_KERNELS(isa) HUCC_DEFINE_KERNELS_NAMED(isa)
 HUCC_DEFINE_KERNELS(HUCC_ISA);
 

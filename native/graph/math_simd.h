@@ -55,7 +55,12 @@ HUCC_INLINE Floats Log1p(Floats x) {
 }
 
 HUCC_INLINE Floats Tanh(Floats x) {
-  const Floats t = Expm1(-2.f * Abs(x));
+  constexpr float kRounder = 0x1.8p23f + 127;  // leaves a biased exponent in the low bits
+  const Floats magnitude = Abs(x) > 10.f ? Splat(10.f) : Abs(x);
+  const Floats rounded = magnitude * -2.88539008f + kRounder,
+               scale = (Floats)(((Ints)rounded & 0xff) << 23);
+  const Floats r = (kRounder - rounded) * 0.69314718f - (magnitude + magnitude);
+  const Floats t = SmallExpm1(r) * scale + (scale - 1.f);  // e^(-2 |x|) - 1
   return WithSignOf(Abs(t / (t + 2.f)), x);
 }
 

@@ -42,10 +42,18 @@ enum class Indexing {
 Operation Index(Indexing indexing, const Array& values, const Array& table, const Array& indices,
                 std::string origin);
 
-// c = a * b or c += a * b, for float32 [batch, rows, columns]. The columns of c must be adjacent. A
-// large product is split among the pool's threads.
-Operation MatrixProduct(const Array& c, const Array& a, const Array& b, bool accumulates,
-                        const Kernels& kernels, std::shared_ptr<ThreadPool> thread_pool);
+// c = epilogue(start + a * b), for c [batch, rows..., columns], a [batch, rows..., depth...] and
+// b [batch, depth..., columns]. The rows and the depth may each have several axes, which makes it a
+// convolution. a and b are both float32, or both what Pair makes, and must not overlap c. The
+// columns or the rows of c must be adjacent. `start` and `saved` have its shape, or are null.
+// `start` may be c, and then rows may overlap if they have the same index along the first row axis.
+// A large product is split among the pool's threads, which does not change its result.
+Operation MatrixProduct(const Array& c, const Array& a, const Array& b, const Array* start,
+                        Epilogue epilogue, const Array* saved, const Kernels& kernels,
+                        std::shared_ptr<ThreadPool> thread_pool);
+
+// Rounds two float32 arrays to bfloat16, and puts them in the low and the high half of each int32.
+Operation Pair(const Array& pairs, const Array& first, const Array& second, const Kernels& kernels);
 
 // The passes of an Ensemble, on contiguous arrays. MlpForward keeps its activations in `pass`
 // unless that is null, and MlpBackward reads them there. `dx` may be null and `gradients` empty.

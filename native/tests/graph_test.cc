@@ -20,8 +20,9 @@ TEST(MatrixProduct, IsTheSameOnAnyNumberOfThreads) {
   for (const hucc::Kernels* dense : AvailableKernels()) {
     for (std::size_t threads : {1, 2, 4}) {
       std::ranges::fill(c, 1.f);
-      MatrixProduct(matrix(c, kRows, kColumns), matrix(a, kRows, kDepth),
-                    matrix(b, kDepth, kColumns), true, KernelsNamed(dense->name),
+      const Array result = matrix(c, kRows, kColumns);
+      MatrixProduct(result, matrix(a, kRows, kDepth), matrix(b, kDepth, kColumns), &result,
+                    Epilogue::kNone, nullptr, KernelsNamed(dense->name),
                     std::make_shared<ThreadPool>(threads))();
       EXPECT_EQ(c, std::vector<float>(c.size(), 1 + 6 * kDepth));
     }

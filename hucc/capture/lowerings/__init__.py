@@ -14,6 +14,7 @@ from hucc.capture.lowerings import (  # noqa: F401
     movement,
     optimizers,
     pointwise,
+    products,
     recurrent,
     reductions,
 )

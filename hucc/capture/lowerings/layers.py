@@ -1,38 +1,12 @@
-"""Matrix products, MLPs and normalisation layers. `dy` is the gradient of the output."""
+"""MLPs and normalisation layers. `dy` is the gradient of the output."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from hucc import _native
-from hucc.capture.lowerings.registry import LOWERINGS, lowers, require
+from hucc.capture.lowerings.registry import lowers
 from hucc.capture.trace import Buffer
-from hucc.capture.values import FLOAT, Value
-
-
-def multiply_into(result: Value, a: Value, b: Value, accumulates: bool = False) -> Value:
-    """Sets `result` to a @ b, or adds that to it. They are matrices, or batches of matrices."""
-    require(a.dtype is b.dtype is FLOAT and a.shape[-1], "integers, or an empty axis")
-    arrays = [each.unsqueeze(0) if len(each.shape) == 2 else each for each in (result, a, b)]
-    result.builder.multiplications += result.count * a.shape[-1]
-    result.builder.add("matrix_product", *arrays, accumulates, writes=[result])
-    return result
-
-
-@lowers("mm", "bmm")
-def product(a: Value, b: Value) -> Value:
-    return multiply_into(a.builder.empty((*a.shape[:-1], b.shape[-1])), a, b)
-
-
-@lowers("addmm", "baddbmm")
-def add_product(start: Value, a: Value, b: Value, beta: Any = 1, alpha: Any = 1) -> Value:
-    result = a.builder.full(
-        (*a.shape[:-1], b.shape[-1]), start if beta == 1 else beta and start * beta
-    )
-    return multiply_into(result, a if alpha == 1 else a * alpha, b, accumulates=True)
-
-
-LOWERINGS["mv"] = lambda a, b: (a * b).sum([1]).squeeze([1])
-LOWERINGS["dot"] = LOWERINGS["vdot"] = lambda a, b: (a * b).sum([0]).squeeze([0])
+from hucc.capture.values import Value
 
 
 @lowers("mlp_forward")

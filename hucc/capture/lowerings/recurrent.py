@@ -6,7 +6,7 @@ candidate and output.
 
 from typing import Any, NamedTuple
 
-from hucc.capture.lowerings.layers import add_product, multiply_into, product
+from hucc.capture.lowerings.products import add_product, multiply_into, product, right_operand
 from hucc.capture.lowerings.registry import lowers, require
 from hucc.capture.values import Value
 
@@ -41,9 +41,10 @@ def lstm(x: Value, *arguments: Any) -> tuple[Value, Value, Value, None]:
     saved = _Saved(gates.reshape(steps, batch, 4 * width), *states)
     saved.hidden.select(0, 0).copy_from(h0.reshape(batch, width))
     saved.cells.select(0, 0).copy_from(c0.reshape(batch, width))
-    recurrent = w_hidden.transposed().clone()  # once, or each step would have to transpose it
+    recurrent = right_operand(w_hidden.transposed(), is_reused=True)
     for t in range(steps):
-        now = multiply_into(saved.gates.select(0, t), saved.hidden.select(0, t), recurrent, True)
+        now = saved.gates.select(0, t)
+        multiply_into(now, saved.hidden.select(0, t), recurrent, start=now)
         enter, keep, new, show = _split(now)
         for gate in (now.narrow(1, 0, 2 * width), show):
             gate.assign(gate.apply("sigmoid"))
@@ -68,7 +69,7 @@ def lstm_backward(x: Value, *arguments: Any) -> tuple[Value, ...]:
     saved: Any = builder.notes.get((x.buffer, x.offset, w_input.buffer, w_input.offset, h0.buffer))
     require(saved, "a forward pass from before the update")
     dh, dc = (builder.full((batch, width), d.reshape(batch, width) if d else 0) for d in (dh, dc))
-    d_gates = builder.empty(saved.gates.shape)
+    d_gates, recurrent = builder.empty(saved.gates.shape), right_operand(w_hidden, is_reused=True)
     for t in reversed(range(steps)):
         enter, keep, new, show = _split(saved.gates.select(0, t))
         d_enter, d_keep, d_new, d_show = _split(d_gates.select(0, t))
@@ -81,7 +82,7 @@ def lstm_backward(x: Value, *arguments: Any) -> tuple[Value, ...]:
         d_new.assign(entered * (1.0 - new * new))
         dc = dc * keep
         d_keep.assign(dc * saved.cells.select(0, t) * (1.0 - keep))
-        dh = product(d_gates.select(0, t), w_hidden)
+        dh = product(d_gates.select(0, t), recurrent)
     flat = _rows(d_gates)
     dx, d_bias = product(flat, w_input).reshape(*x.shape), flat.sum([0]).squeeze([0])
     inputs = _rows(x), _rows(saved.hidden.narrow(0, 0, steps))

@@ -1,0 +1,195 @@
+// The inner loops of the matrix product, in which a tile of the result stays in the registers.
+#pragma once
+
+#include "graph/lanes_simd.h"
+#include "graph/math_simd.h"
+#include "graph/product.h"
+
+namespace hucc::graph {
+namespace {
+
+using Index = std::int64_t;
+using Words = std::uint32_t __attribute__((vector_size(4 * kLanes)));
+
+constexpr Index kWidth = kLanes;
+// A panel is a block of b, with up to this many rows and columns, that stays in the cache.
+#ifndef DEPTH
+#define DEPTH 256
+#endif
+constexpr Index kPanelDepth = DEPTH;
+constexpr Index kPanelVectors = kLanes == 16 ? 4 : 2, kPanelColumns = kPanelVectors * kWidth;
+// A tile has this many rows, by its number of vectors. More would not fit in the registers.
+constexpr Index kTileRows[] = {0, 10, kLanes == 16 ? 10 : 6, 8, 6};
+
+HUCC_INLINE Index Smaller(Index x, Index y) { return x < y ? x : y; }
+
+HUCC_INLINE Index OffsetOf(Index index, Index stride, const std::int32_t* table) {
+  return table && stride ? table[index] : index * stride;
+}
+
+template <bool kPairs>
+HUCC_INLINE Floats MultiplyAdd(Floats a, Floats b, Floats sum) {
+  if constexpr (!kPairs) return sum + a * b;
+#ifdef __AVX512BF16__
+  return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+#else
+  sum += (Floats)((Words)a & 0xffff0000) * (Floats)((Words)b & 0xffff0000);
+  return sum + (Floats)((Words)a << 16) * (Floats)((Words)b << 16);
+#endif
+}
+
+// Unlike Splat, it does no arithmetic, which could alter a pair of bfloat16 values.
+HUCC_INLINE Floats Broadcast(const float* source) {
+  std::uint32_t bits;
+  __builtin_memcpy(&bits, source, sizeof bits);
+  return (Floats)(bits + Words{});
+}
+
+// These two keep a NaN as torch does.
+HUCC_INLINE Floats AtLeast(Floats x, Floats floor) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_max_ps(0xffff, floor, x);
+#elif defined(__AVX2__)
+  return _mm256_max_ps(floor, x);
+#else
+  return x < floor ? floor : x;
+#endif
+}
+HUCC_INLINE Floats ThroughRelu(Floats x, Floats saved) { return saved <= 0.f ? Floats{} : x; }
+
+// The part of a product that belongs to one panel. Its matrices start at the panel's first column.
+struct Panel {
+  Matrix c, a, b, start, saved;
+  const std::int32_t *a_rows, *a_depths, *c_rows;
+  Index depth, columns;
+  Epilogue epilogue;
+};
+
+// Computes `count` rows of c from row `first` on, which are at most kRows.
+template <bool kPairs, Index kRows, Index kVectors>
+HUCC_INLINE void MultiplyTile(const Panel& panel, Index first, Index count) {
+  const float* a[kRows];
+#pragma GCC unroll 10
+  for (Index r = 0; r < kRows; ++r) {
+    a[r] = panel.a.data + OffsetOf(first + Smaller(r, count - 1), panel.a.row_stride, panel.a_rows);
+  }
+  Floats sums[kRows][kVectors];
+#pragma GCC unroll 24
+  for (Index t = 0; t < kRows * kVectors; ++t) sums[t / kVectors][t % kVectors] = Floats{};
+  const float* b = panel.b.data;
+  const Index b_stride = panel.b.row_stride;
+  const std::int32_t *offset = panel.a_depths, *const end = offset + panel.depth;
+  do {
+#pragma GCC unroll 24
+    for (Index t = 0; t < kRows * kVectors; ++t) {
+      const Index r = t / kVectors, v = t % kVectors;
+      sums[r][v] = MultiplyAdd<kPairs>(Broadcast(a[r] + *offset), Load(b + v * kWidth), sums[r][v]);
+    }
+    b += b_stride;
+  } while (++offset != end);
+
+  const LeadingLanes last(panel.columns - (kVectors - 1) * kWidth);
+  const auto load = [last](const float* row, Index v) __attribute__((always_inline)) {
+    return v + 1 < kVectors ? Load(row + v * kWidth) : last.Load(row + v * kWidth);
+  };
+  const Matrix c = panel.c, start = panel.start, saved = panel.saved;
+  const std::int32_t* const c_rows = panel.c_rows;
+  // One row after another, since the rows of c may overlap when it is also the start.
+  const auto store = [&](auto finish) __attribute__((always_inline)) {
+#pragma GCC unroll 10
+    for (Index r = 0; r < kRows; ++r) {
+      if (r == count) break;
+      float* const target = c.data + OffsetOf(first + r, c.row_stride, c_rows);
+      const float* const added = start.data + OffsetOf(first + r, start.row_stride, c_rows);
+      Floats row[kVectors];
+#pragma GCC unroll 4
+      for (Index v = 0; v < kVectors; ++v) row[v] = finish(sums[r][v] + load(added, v), r, v);
+#pragma GCC unroll 4
+      for (Index v = 0; v + 1 < kVectors; ++v) Store(target + v * kWidth, row[v]);
+      last.Store(target + (kVectors - 1) * kWidth, row[kVectors - 1]);
+    }
+  };
+  if (panel.epilogue == Epilogue::kReluBackward) {
+    return store([&](Floats x, Index r, Index v) __attribute__((always_inline)) {
+      return ThroughRelu(x, load(saved.data + OffsetOf(first + r, saved.row_stride, c_rows), v));
+    });
+  }
+  const Floats floor = Splat(panel.epilogue == Epilogue::kRelu ? 0 : -kInfinity);
+  store([floor](Floats x, Index, Index)
+            __attribute__((always_inline)) { return AtLeast(x, floor); });
+}
+
+// Applies the epilogues that are too long to be part of each tile's code, to rows of c.
+[[gnu::noinline]] void FinishTanh(const Panel& panel, Index first, Index count) {
+  const Index whole = panel.columns / kWidth * kWidth, rest = panel.columns - whole;
+  const bool is_backward = panel.epilogue == Epilogue::kTanhBackward;
+  const LeadingLanes last(rest);
+  for (Index r = first; r < first + count; ++r) {
+    float* const c = panel.c.data + OffsetOf(r, panel.c.row_stride, panel.c_rows);
+    if (!is_backward) {
+      for (Index j = 0; j < whole; j += kWidth) Store(c + j, Tanh(Load(c + j)));
+      if (rest) last.Store(c + whole, Tanh(last.Load(c + whole)));
+      continue;
+    }
+    const float* const y = panel.saved.data + OffsetOf(r, panel.saved.row_stride, panel.c_rows);
+    const auto through = [](Floats x, Floats saved) { return x * (1.f - saved * saved); };
+    for (Index j = 0; j < whole; j += kWidth) Store(c + j, through(Load(c + j), Load(y + j)));
+    if (rest) last.Store(c + whole, through(last.Load(c + whole), last.Load(y + whole)));
+  }
+}
+
+// Computes the rows of c from `first` up to `end`.
+template <bool kPairs, Index kVectors = kPanelVectors>
+[[gnu::noinline]] void MultiplyPanel(const Panel& __restrict panel, Index first, Index end) {
+  if constexpr (kVectors > 1) {
+    if (panel.columns <= (kVectors - 1) * kWidth) {
+      return MultiplyPanel<kPairs, kVectors - 1>(panel, first, end);
+    }
+  }
+  constexpr Index kRows = kTileRows[kVectors];
+  const bool has_tanh =
+      panel.epilogue == Epilogue::kTanh || panel.epilogue == Epilogue::kTanhBackward;
+  for (Index count; first < end; first += count) {
+    const Index left = end - first;
+    // Two tiles of four rows are quicker than a full one and a nearly empty one.
+    if (left >= kRows && (kRows >= 8 || left > 8 || left == kRows)) {
+      MultiplyTile<kPairs, kRows, kVectors>(panel, first, count = kRows);
+    } else if (left > 1) {
+      MultiplyTile<kPairs, 4, kVectors>(panel, first, count = Smaller(left, 4));
+    } else {
+      MultiplyTile<kPairs, 1, kVectors>(panel, first, count = 1);
+    }
+    if (has_tanh) FinishTanh(panel, first, count);
+  }
+}
+
+// Returns the dot products of `a` with `count` columns of b, whose elements are adjacent.
+template <bool kPairs>
+HUCC_INLINE Floats Dots(const float* a, const float* b, Index stride, Index count, Index depth) {
+  constexpr Index kAtOnce = kWidth < 8 ? kWidth : 8;
+  const Index whole = depth / kWidth * kWidth;
+  Floats sums[kLanes];
+#pragma GCC unroll 2
+  for (Index first = 0; first < kWidth; first += kAtOnce) {
+    const float* columns[kAtOnce];
+#pragma GCC unroll 8
+    for (Index j = 0; j < kAtOnce; ++j) {
+      columns[j] = b + Smaller(first + j, count - 1) * stride;
+      sums[first + j] = Floats{};
+    }
+    if (first >= count) continue;
+    const auto add = [&](Index k, auto load) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+      for (Index j = 0; j < kAtOnce; ++j) {
+        sums[first + j] = MultiplyAdd<kPairs>(load(a + k), load(columns[j] + k), sums[first + j]);
+      }
+    };
+    for (Index k = 0; k < whole; k += kWidth) add(k, [](const float* x) { return Load(x); });
+    const LeadingLanes last(depth - whole);
+    if (whole < depth) add(whole, [last](const float* x) { return last.Load(x); });
+  }
+  return SumsOfLanes(sums);
+}
+
+}  // namespace
+}  // namespace hucc::graph

@@ -1,0 +1,188 @@
+"""The core's matrix product in all its forms, against float64, on seeded random shapes and strides.
+
+`make sanitize` runs this file under AddressSanitizer too.
+"""
+
+import math
+import random
+
+import pytest
+import torch
+
+from hucc import _native
+from hucc.capture.lowerings.products import paired, product
+from hucc.capture.program import assemble
+from hucc.capture.trace import Buffer, NotCapturableError, tensor_bytes
+from hucc.capture.values import Builder, Value
+
+POOLS = [_native.ThreadPool(size) for size in (1, 3)]
+SIZES = 1, 1, 2, 3, 4, 7, 8, 13, 16, 23, 32, 48, 64, 67, 130
+EPILOGUES = {
+    "none": lambda x, _: x,
+    "relu": lambda x, _: x.relu(),
+    "tanh": lambda x, _: x.tanh(),
+    "relu_backward": lambda x, y: torch.ops.aten.threshold_backward(x, y, 0),
+    "tanh_backward": lambda x, y: x * (1 - y * y),
+}
+on_each_instruction_set = pytest.mark.parametrize("instruction_set", _native.instruction_sets())
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+def value_of(builder, x):
+    memory = torch.empty(0).set_(x.untyped_storage())
+    buffer = Buffer(memory.nbytes, tensor_bytes(memory))
+    return Value(builder, buffer, x.dtype, tuple(x.shape), x.stride(), x.storage_offset())
+
+
+def matrices(shape, rng, steps=(1, 1, 1, 2)):
+    """Random numbers, by rows or by columns, in storage that ends with the last of them."""
+    step, gap = rng.choice(steps), rng.choice([0, 0, 3])
+    by_rows = rng.random() < 0.5
+    outer = shape[2 if by_rows else 1] * step + gap
+    strides = (outer * max(shape[1:]), *((outer, step) if by_rows else (step, outer)))
+    return torch.empty_strided(shape, strides).copy_(torch.randn(shape))
+
+
+def multiply(c, a, b, start=None, epilogue="none", saved=None, *, on, pool=POOLS[0], pairs=None):
+    """`pairs` has the axes of a and b along which to pair bfloat16 values."""
+    builder = Builder()
+    c, a, b, start, saved = (
+        None if x is None else value_of(builder, x) for x in (c, a, b, start, saved)
+    )
+    if pairs:
+        a, b = paired(a, pairs[0]), paired(b, pairs[1])
+    builder.add("matrix_product", c, a, b, start, _native.Epilogue[epilogue], saved, writes=[c])
+    assemble(builder.finish(), on, pool).run()
+
+
+def exact(x, is_rounded=False):
+    return (x.bfloat16() if is_rounded else x).double()
+
+
+def assert_close(found, wanted, depth):
+    torch.testing.assert_close(found.double(), wanted, rtol=1e-5, atol=2e-6 * depth, equal_nan=True)
+
+
+@on_each_instruction_set
+@pytest.mark.parametrize("bfloat16", [False, True])
+def test_any_shape_strides_start_and_epilogue(instruction_set, bfloat16):
+    rng = random.Random(bfloat16)
+    for _ in range(250):
+        sizes = [rng.choice(SIZES) for _ in range(3)]
+        if rng.random() < 0.15:
+            sizes[rng.randrange(3)] = 601
+        (rows, depth, columns), batch = sizes, rng.choice([1, 1, 2])
+        a, b = matrices((batch, rows, depth), rng), matrices((batch, depth, columns), rng)
+        c = matrices((batch, rows, columns), rng, steps=[1])
+        starts = [torch.randn(batch, 1, columns), torch.randn(rows, 1), matrices(c.shape, rng)]
+        start = rng.choice([None, c, *(each.expand(c.shape) for each in starts)])
+        epilogue = rng.choice(list(EPILOGUES))
+        saved = matrices(c.shape, rng).tanh_() if "backward" in epilogue else None
+        sums = exact(a, bfloat16) @ exact(b, bfloat16) + (0 if start is None else start)
+        pairs = (2, 1) if bfloat16 else None
+        multiply(c, a, b, start, epilogue, saved, on=instruction_set, pairs=pairs)
+        assert_close(c, EPILOGUES[epilogue](sums, saved if saved is None else exact(saved)), depth)
+
+
+@on_each_instruction_set
+@pytest.mark.parametrize("epilogue", EPILOGUES)
+@pytest.mark.parametrize("columns", [3, 40])
+@pytest.mark.parametrize("pairs", [None, (2, 1)])
+def test_a_nan_or_an_infinity_spoils_only_its_own_row(instruction_set, epilogue, columns, pairs):
+    a, b = torch.randn(1, 20, 35), torch.randn(1, columns, 35).mT
+    a[0, 2, 0], a[0, 5, 34], a[0, 9, 7] = math.nan, math.inf, -math.inf
+    c = torch.empty(1, 20, columns)
+    saved = torch.randn_like(c).tanh() if "backward" in epilogue else None
+    multiply(c, a, b, None, epilogue, saved, on=instruction_set, pairs=pairs)
+    sums = exact(a, pairs) @ exact(b, pairs)
+    assert_close(c, EPILOGUES[epilogue](sums, saved if saved is None else exact(saved)), 35)
+
+
+@on_each_instruction_set
+@pytest.mark.parametrize("step", [1, 2, 3])
+def test_rounding_to_bfloat16_is_torchs(instruction_set, step):
+    ties = torch.tensor([1 + n / 256 for n in range(8)])
+    extremes = torch.tensor([0, -0.0, 1e-40, 3.4e38, -3.4e38, math.inf, -math.inf, math.nan])
+    nans = torch.tensor([0x7F800001, -1], dtype=torch.int32).view(torch.float32)
+    numbers = torch.cat([ties, -ties, extremes, nans, torch.randn(102)])
+    x = numbers.repeat_interleave(step)[::step].unflatten(0, (2, 64))
+    for axis in (0, 1):
+        builder = Builder()
+        pairs = paired(value_of(builder, x), axis)
+        words = torch.empty(pairs.shape, dtype=torch.int32)
+        builder.bound_to(words).copy_from(pairs)
+        assemble(builder.finish(), instruction_set, POOLS[0]).run()
+        found = words.view(torch.bfloat16).unflatten(1, (-1, 2)).movedim(2, axis + 1).reshape(2, 64)
+        torch.testing.assert_close(found, x.bfloat16(), rtol=0, atol=0, equal_nan=True)
+
+
+@on_each_instruction_set
+@pytest.mark.parametrize(
+    "shape", [(1, 301, 300, 70), (1, 40, 300, 300), (2, 130, 130, 130), (1, 3000, 300, 3)]
+)
+def test_threads_do_not_change_a_result(instruction_set, shape):
+    batch, rows, depth, columns = shape
+    a, b = torch.randn(batch, rows, depth), torch.randn(batch, columns, depth).mT
+    bias = torch.randn(columns).expand(batch, rows, columns)
+    results = [torch.empty(batch, rows, columns) for _ in POOLS]
+    for c, pool in zip(results, POOLS, strict=True):
+        multiply(c, a, b, bias, "relu", on=instruction_set, pool=pool)
+    assert torch.equal(*results)
+    assert_close(results[0], (exact(a) @ exact(b) + bias).relu(), depth)
+
+
+def patches_of(images, size):
+    """[1, N, H', W', size, size, C], of channels-last images."""
+    return images.unfold(1, size, 1).unfold(2, size, 1).permute(0, 1, 2, 4, 5, 3)[None]
+
+
+@on_each_instruction_set
+@pytest.mark.parametrize("pool", POOLS, ids=len)
+@pytest.mark.parametrize(("channels", "filters"), [(4, 16), (32, 21), (6, 70)])
+def test_several_axes_make_a_convolution(instruction_set, pool, channels, filters):
+    where = {"on": instruction_set, "pool": pool}
+    x, w = torch.randn(9, 10, 11, channels), torch.randn(3, 3, channels, filters)
+    bias, dy = torch.randn(filters), torch.randn(1, 9, 8, 9, filters)
+    inputs = [exact(each).requires_grad_() for each in (x, w)]
+    sums = torch.conv2d(inputs[0].movedim(3, 1), inputs[1].permute(3, 2, 0, 1)).movedim(1, 3)[None]
+    wanted_dx, wanted_dw = torch.autograd.grad(sums, inputs, exact(dy))
+
+    y = torch.empty(1, 9, 10, 11, filters)[:, :, 1:-1, 1:-1]
+    multiply(y, patches_of(x, 3), w[None], bias.expand(y.shape), "relu", **where)
+    assert_close(y, (sums.detach() + bias).relu(), 9 * channels)
+
+    dw, by_weight = torch.empty(1, *w.shape), patches_of(x, 3).permute(0, 4, 5, 6, 1, 2, 3)
+    multiply(dw, by_weight, y.copy_(dy), **where)
+    assert_close(dw[0], wanted_dw, 648)
+
+    dx = torch.zeros_like(x)
+    for row in range(3):
+        overlapping = patches_of(dx, 3)[..., row, :, :].flatten(-2)
+        multiply(overlapping, dy, w[row].flatten(0, 1).T[None], overlapping, **where)
+    assert_close(dx, wanted_dx, 9 * filters)
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(32, 32), (33, 40), (31, 64), (64, 31)])
+def test_only_wide_products_are_rounded(depth, columns):
+    a, b, c = torch.randn(5, depth), torch.randn(depth, columns), torch.empty(5, columns)
+    builder = Builder(bfloat16=True)
+    builder.bound_to(c).copy_from(product(builder.bound_to(a), builder.bound_to(b)))
+    assemble(builder.finish(), "portable", POOLS[0]).run()
+    is_wide = min(depth, columns) >= 32
+    assert_close(c, exact(a, is_wide) @ exact(b, is_wide), depth)
+
+
+def test_unsuitable_arrays_are_refused():
+    c, a, b = torch.empty(1, 4, 6), torch.ones(1, 4, 5), torch.ones(1, 5, 6)
+    for arguments, message in [
+        ((c, a, b[:, :4]), "shapes don't match"),
+        ((c, a, b, None, "relu_backward"), "saved output"),
+        ((c, a, b, a), "of one shape"),
+        ((torch.empty(1, 8, 12)[:, ::2, ::2], a, b), "must be adjacent"),
+    ]:
+        with pytest.raises(NotCapturableError, match=message):
+            multiply(*arguments, on="portable")
