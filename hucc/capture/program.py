@@ -29,7 +29,8 @@ class Program(NamedTuple):
 
     @property
     def torch_calls(self) -> list[TorchCall]:
-        return [step.arguments[0] for step in self.steps if step.method == "call"]
+        called = (step.arguments[0] for step in self.steps if step.method == "call")
+        return [each for each in called if isinstance(each, TorchCall)]
 
     def draw_noise(self, tensors: Sequence[Tensor] = ()) -> None:
         """Draws the noise for one run, into `tensors` or else to where the program reads it."""

@@ -50,12 +50,13 @@ class Recorder(DispatchMode):
 
     def record(self, function: Callable[[], T]) -> T:
         """Calls `function`. Whatever it returns or stores keeps its memory in the trace."""
-        token = LISTENER.set(self)
+        token, self._entry_points = LISTENER.set(self), EntryPoints(self)
         try:
-            with EntryPoints(self.refuse), self:
+            with self._entry_points, self:
                 result = function()
         finally:
             LISTENER.reset(token)
+            del self._entry_points  # so that the tensors of metrics need not last
         if any(self._older[each].nbytes() != len(old) for each, old in self.trace.before.items()):
             self.refuse("it resizes a tensor")
         if self._on_cpu and not self.trace.refusal:
@@ -71,12 +72,15 @@ class Recorder(DispatchMode):
         if not self.trace.refusal:
             self.trace = Trace(refusal=reason)
 
+    def tensor_behind(self, metric: Any) -> Any:
+        return self._entry_points.tensor_behind(metric)
+
     def next_number(self) -> int:
         return len(self.trace.calls)
 
     def add_call(self, name: str, arguments: tuple[Any, ...], result: Any) -> None:
         if not self.trace.refusal:
-            with self._paused():
+            with self.paused():
                 inputs, outputs = self._views(arguments), self._views(result, are_new=True)
             self.trace.calls.append(Call(name, "", inputs, {}, outputs, current_origin()))
 
@@ -85,13 +89,13 @@ class Recorder(DispatchMode):
         self, name: str, function: Callable[..., None], read: Any, written: list[Tensor]
     ) -> Iterator[None]:
         origin = current_origin()
-        with self._paused():
+        with self.paused():
             arguments = self._views(read), self._views(written)
             self._add(Call(name, "python", arguments, {}, None, origin, function, arguments[1]))
             yield
 
     @contextlib.contextmanager
-    def _paused(self) -> Iterator[None]:
+    def paused(self) -> Iterator[None]:
         """Keeps the recorder's own work from being recorded, or watched."""
         outer, self._is_paused, profiler = self._is_paused, True, sys.getprofile()
         sys.setprofile(None)

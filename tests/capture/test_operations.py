@@ -368,7 +368,14 @@ def test_an_operation_and_its_gradient_equal_torchs(name):
 def test_every_lowering_is_tried():
     calls = (call for name in CASES for call in run_case(name, None, 0))
     tried = {_find(call.name, call.overload) for call in calls}
-    elsewhere = ("mlp_", "mkldnn", "native_batch", "_fused", "_assert")  # they have their own tests
+    elsewhere = (
+        "mlp_",
+        "mkldnn",
+        "native_batch",
+        "_fused",
+        "_assert",
+        "assert",
+    )  # they have their own tests
     untried = [name for name, lowering in LOWERINGS.items() if lowering not in tried]
     assert [name for name in untried if not name.startswith(elsewhere)] == []
 

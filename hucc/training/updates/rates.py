@@ -10,14 +10,13 @@ import torch
 from numpy.typing import NDArray
 
 from hucc.capture.trace import Buffer, Call, NotCapturableError, View, tensor_bytes
-from hucc.models.adam import Adam
 from hucc.training.parts import TrainingSetup
 from hucc.training.updates.recording import RecordedUpdate
 
 # For each optimiser: the operations that change the parameters, each with the position or keyword
 # of its argument that holds the learning rate.
 _STEPS: dict[type, dict[str, int | str]] = {
-    Adam: {"_fused_adam_": "lr", "_fused_adamw_": "lr"},
+    torch.optim.Adam: {"_fused_adam_": "lr", "_fused_adamw_": "lr"},
     torch.optim.SGD: {"_foreach_add_": "alpha"},
     torch.optim.RMSprop: {"_foreach_addcdiv_": 3, "_foreach_add_": "alpha"},
 }
@@ -74,22 +73,24 @@ class Rates:
         trace, on_cpu = recorded.trace, self.tensor.is_cpu
         buffer = Buffer(self.tensor.nbytes, tensor_bytes(self.tensor) if on_cpu else None)
         for index, (optimizer, group) in enumerate(self.groups):
-            is_fused = group.get("fused")
-            if type(optimizer) not in _STEPS or not (is_fused or (group.get("foreach") and on_cpu)):
-                raise NotCapturableError(f"its {type(optimizer).__name__} has a schedule")
-            places = _STEPS[type(optimizer)]
+            places = next((_STEPS[each] for each in _STEPS if isinstance(optimizer, each)), {})
             addresses = {each.untyped_storage().data_ptr() for each in group["params"] if on_cpu}
             rate = View(buffer, torch.float32, (), (), index)
             for number in itertools.chain(*recorded.steps[optimizer]):
                 call = trace.calls[number]
-                if call.name in places and (
+                if call.name == f"{type(optimizer).__name__}.step":  # one call to torch
+                    own = next(i for i, each in enumerate(optimizer.param_groups) if each is group)
+                    call.arguments[0][own] = rate
+                elif not (on_cpu or group.get("fused")) or not places:
+                    raise NotCapturableError(f"its {type(optimizer).__name__} has a schedule")
+                elif call.name in places and (
                     not on_cpu or _address(call.arguments[0][0]) in addresses
                 ):
                     trace.calls[number] = _with_argument(call, places[call.name], rate)
 
 
 def _sign(optimizer: torch.optim.Optimizer) -> int:
-    return 1 if isinstance(optimizer, Adam) else -1
+    return 1 if isinstance(optimizer, torch.optim.Adam) else -1
 
 
 def _address(view: View) -> int | None:

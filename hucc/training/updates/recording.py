@@ -22,6 +22,7 @@ from hucc.capture.recording import active_recorder
 from hucc.capture.trace import Trace
 from hucc.training.parts import TrainingSetup
 from hucc.training.prefetcher import DeviceBatch
+from hucc.training.updates.optimizers import recordable_step
 
 
 class Outputs(NamedTuple):
@@ -79,7 +80,11 @@ def run_update(setup: TrainingSetup, inputs: DeviceBatch) -> Outputs:
     # The update gets new views, so that it leaves no gradient or changed shape on the inputs.
     data = {name: tensor.detach() for name, tensor in inputs.data.items()}
     batch = DeviceBatch(data, inputs.weights.detach(), inputs.ids)
-    return Outputs.of(setup.run_update(batch), setup.device)
+    update = setup.run_update(batch)
+    if recorder := active_recorder():
+        metrics = {name: recorder.tensor_behind(each) for name, each in update.metrics.items()}
+        update = update._replace(metrics=metrics)
+    return Outputs.of(update, setup.device)
 
 
 def record_update(setup: TrainingSetup, inputs: DeviceBatch, declares_all: bool) -> RecordedUpdate:
@@ -87,7 +92,7 @@ def record_update(setup: TrainingSetup, inputs: DeviceBatch, declares_all: bool)
     recorder = Recorder(setup.device)
     parts = setup.learner, setup.agent, *setup.named_modules().values()
     watcher = CallWatcher(parts, recorder.refuse, declares_all)
-    with _NotedSteps(setup, recorder) as steps, watcher.watching():
+    with _NotedSteps(setup, recorder) as steps, watcher.watching(), steps.open_steps:
         outputs = recorder.record(lambda: run_update(setup, inputs))
     if outputs.unusual:
         recorder.refuse("it returns priorities or metrics that are neither tensors nor numbers")
@@ -100,7 +105,9 @@ class _NotedSteps(contextlib.ExitStack):
 
     def __init__(self, setup: TrainingSetup, recorder: Recorder) -> None:
         super().__init__()
-        self._recorder = recorder
+        self._recorder, self._device = recorder, setup.device
+        self._steps: list[contextlib.ExitStack] = []
+        self.open_steps = contextlib.ExitStack()  # close it if a step has raised
         self._names = {each: name for name, each in setup.named_parameters().items()}
         self._older = {each: each.grad for each in self._names}
         self.calls: dict[Optimizer, list[range]] = defaultdict(list)
@@ -109,13 +116,19 @@ class _NotedSteps(contextlib.ExitStack):
         self.enter_context(register_optimizer_step_post_hook(self._end))
         self.callback(self._note_new)
 
-    def _start(self, optimizer: Optimizer, *_: object) -> None:
+    def _start(self, optimizer: Optimizer, arguments: Any, keywords: Any) -> None:
         if active_recorder() is self._recorder:  # or else it is another thread's optimiser
             self.calls[optimizer].append(range(self._recorder.next_number(), 0))
             self._note(each for group in optimizer.param_groups for each in group["params"])
+            has_closure = any(map(callable, (*arguments, *keywords.values())))
+            self._steps.append(step := self.open_steps.enter_context(contextlib.ExitStack()))
+            step.enter_context(
+                recordable_step(optimizer, self._recorder, self._device, has_closure)
+            )
 
     def _end(self, optimizer: Optimizer, *_: object) -> None:
         if active_recorder() is self._recorder:
+            self._steps.pop().close()
             start = self.calls[optimizer].pop().start
             self.calls[optimizer].append(range(start, self._recorder.next_number()))
 
