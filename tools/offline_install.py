@@ -1,94 +1,44 @@
 """Installs the checkout's hucc from the wheelhouse into a new virtual environment, offline.
 
-The new environment borrows torch and numpy from the interpreter that runs this script, and does
-not change that interpreter's own packages.
+That environment borrows torch and NumPy from the interpreter that runs this script.
 """
 
 import argparse
 import importlib.util
+import json
 import os
-import shutil
+import platform
 import subprocess
 import sys
-import sysconfig
 from pathlib import Path
 
-from wheelhouse_contents import (
-    PROVIDED,
-    ROOT,
-    TEST_REQUIREMENTS,
-    WHEELHOUSE,
-    Manifest,
-    WheelhouseError,
-    provided_requirements,
-    runtime_requirements,
-)
+from wheelhouse import PYPROJECT, ROOT, WHEELHOUSE, requirements, source_digest
 
-# Runs in the new environment, which has `packaging`. pip would also insist on the exact versions of
-# torch's CUDA packages, which some nodes replace on purpose.
-_CHECK_VERSIONS = """
-import sys
-from importlib.metadata import version
-from packaging.requirements import Requirement
-
-for wanted in map(Requirement, sys.argv[1:]):
-    if not wanted.specifier.contains(found := version(wanted.name), prereleases=True):
-        sys.exit(f"This node has {wanted.name} {found}, but hucc needs {wanted}.")
-"""
+# Without the variables that would replace the new environment's packages, or change pip's work.
+VARIABLES = {k: v for k, v in os.environ.items() if k != "PYTHONPATH" and not k.startswith("PIP_")}
+VARIABLES["PIP_CONFIG_FILE"] = os.devnull
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("venv", type=Path, help="the environment's folder, which must not exist")
-    venv = parser.parse_args().venv.absolute()
-    if venv.exists():
-        raise WheelhouseError(f"{venv} already exists. Delete it, or choose another folder.")
-    require_provided_packages()
-    reason = Manifest.read_for_this_python(WHEELHOUSE).reason_to_compile(ROOT)
-    if reason:
-        print(f"Compiling hucc, because {reason}.", flush=True)
-        _require_build_tools(reason)
-
-    python = create_borrowing_venv(venv)
-    # Installing the files themselves gives the same versions on every node. The requirements are
-    # listed too, so that pip reports any that were added after the wheelhouse was made.
-    own = sorted(WHEELHOUSE.glob("hucc-*.whl"))
-    others = sorted(set(WHEELHOUSE.glob("*.whl")) - set(own))
-    _run(
-        [*_pip_install(python), *others, *runtime_requirements(ROOT), *TEST_REQUIREMENTS],
-        "pip could not install hucc's requirements, and names the package in its output. Run "
-        "`make wheelhouse` again, or upgrade that package on the node if it belongs to torch.",
-    )
-    _run(
-        [python, "-c", _CHECK_VERSIONS, *provided_requirements(ROOT)],
-        f"hucc needs {' and '.join(provided_requirements(ROOT))}. Upgrade them on the node.",
-    )
-    build_dir = ROOT / "build" / f"offline-{sys.implementation.cache_tag}"
-    checkout = ["--no-build-isolation", f"--config-settings=build-dir={build_dir}", ROOT]
-    _run(
-        [*_pip_install(python), "--no-deps", "--ignore-installed", *(checkout if reason else own)],
-        "pip could not install hucc itself. Its output gives the cause.",
-    )
-    print(f"Compiled hucc, because {reason}." if reason else "The prebuilt wheel matches the code.")
-
-
-def require_provided_packages() -> None:
-    """Raises unless this interpreter has the packages that the wheelhouse leaves to the node."""
-    if missing := [name for name in PROVIDED if not importlib.util.find_spec(name)]:
-        raise WheelhouseError(
-            f"{sys.executable} cannot import {' or '.join(missing)}. Activate an environment that "
-            f"has {' and '.join(PROVIDED)}, or pass its interpreter to make as PYTHON=/path/to/it."
+def has_current_wheel(wheelhouse: Path = WHEELHOUSE) -> bool:
+    """Whether hucc's wheel was built from this source. Exits if the wheelhouse is of no use."""
+    node = ["{}.{}".format(*sys.version_info), platform.machine()]
+    file = wheelhouse / "manifest.json"
+    manifest = json.loads(file.read_text()) if file.exists() else {}
+    if manifest.get("node") != node:
+        sys.exit(
+            f"error: {wheelhouse} has no wheels for this Python. Run `make wheelhouse NODE_PYTHON="
+            f"{node[0]}` on an {node[1]} machine with internet access, and copy the folder here."
         )
+    return bool(manifest["source"] == source_digest())
 
 
 def create_borrowing_venv(venv: Path) -> Path:
     """Creates an environment that also sees this interpreter's packages, and returns its Python.
 
-    `--system-site-packages` would not do, because it skips the packages of a parent venv. The new
-    environment's own packages take precedence. The .pth files of the borrowed folders do not run,
-    so an editable hucc there cannot replace the one that is installed here.
+    `--system-site-packages` would skip the packages of a parent venv. The .pth files of the
+    borrowed folders do not run, so an editable hucc there cannot replace the one installed here.
     """
-    _run([sys.executable, "-m", "venv", "--without-pip", venv], f"Could not create {venv}.")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
     folders = [Path(entry).resolve() for entry in sys.path]
     borrowed = [each for each in folders if each.is_dir() and each not in (ROOT, ROOT / "tools")]
     packages = next(venv.glob("lib/python*/site-packages"))
@@ -96,42 +46,43 @@ def create_borrowing_venv(venv: Path) -> Path:
     return venv / "bin" / "python"
 
 
-def venv_variables() -> dict[str, str]:
-    """Returns environment variables without those that would override the venv's packages."""
-    kept = {k: v for k, v in os.environ.items() if k != "PYTHONPATH" and not k.startswith("PIP_")}
-    return kept | {"PIP_CONFIG_FILE": os.devnull}
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("venv", type=Path, help="the environment's folder, which must not exist")
+    venv = parser.parse_args().venv.absolute()
+    if venv.exists():
+        sys.exit(f"error: {venv} already exists. Delete it, or choose another folder.")
+    if not (importlib.util.find_spec("torch") and importlib.util.find_spec("numpy")):
+        sys.exit(f"error: {sys.executable} lacks torch or NumPy. Use a Python that has both.")
+    is_current, python = has_current_wheel(), create_borrowing_venv(venv)
 
+    def run(*arguments: str | Path) -> bool:
+        return subprocess.run([python, *arguments], env=VARIABLES, cwd=venv).returncode == 0
 
-def _require_build_tools(reason: str) -> None:
-    compiler = (os.environ.get("CXX") or "c++").split()[0]
-    found = {
-        f"a C++20 compiler ({compiler})": shutil.which(compiler),
-        "CMake": shutil.which("cmake") or importlib.util.find_spec("cmake"),
-        "Python's headers": Path(sysconfig.get_path("include"), "Python.h").exists(),
-    }
-    if missing := [name for name, is_found in found.items() if not is_found]:
-        raise WheelhouseError(
-            f"hucc must be compiled here, because {reason}, but this node lacks "
-            f"{' and '.join(missing)}. Run `make wheelhouse NODE_PYTHON=/path/to/python` on this "
-            "checkout, with an interpreter of the node's version and a glibc that is no newer."
+    pip = next(WHEELHOUSE.glob("pip-*.whl")) / "pip", "install", "--quiet", "--no-index"
+    install = *pip, "--no-cache-dir", "--no-warn-conflicts", "--no-warn-script-location"
+    own = list(WHEELHOUSE.glob("hucc-*.whl"))
+    # The files give the same versions on every node. With the requirements, pip names any that the
+    # wheelhouse lacks. torch's go unchecked, as some nodes replace its CUDA packages on purpose.
+    provided = [x for x in PYPROJECT["project"]["dependencies"] if x.startswith(("torch", "numpy"))]
+    others = sorted(set(WHEELHOUSE.glob("*.whl")) - set(own))
+    if not (run(*install, "--no-deps", *provided) and run(*install, *others, *requirements())):
+        sys.exit("error: Run `make wheelhouse` again, or upgrade the package that pip has named.")
+    install_hucc = *install, "--no-deps", "--ignore-installed", "--no-build-isolation"
+    # The import fails if the wheel needs a newer glibc than this node has.
+    if is_current and run(*install_hucc, *own) and run("-c", "import hucc._native"):
+        print("Installed the prebuilt wheel of hucc.")
+        return
+    print(
+        "Compiling hucc, as the wheelhouse has no wheel of this source for this node.", flush=True
+    )
+    build_dir = ROOT / "build" / f"offline-{sys.implementation.cache_tag}"
+    if not run(*install_hucc, f"--config-settings=build-dir={build_dir}", ROOT):
+        sys.exit(
+            "error: hucc could not be compiled here. Run `make wheelhouse NODE_PYTHON=/path/to/"
+            "python` on this checkout, with the node's version of Python and no newer glibc."
         )
 
 
-def _pip_install(python: Path) -> list[str | Path]:
-    """Returns the start of a command that runs pip directly from its wheel."""
-    if not (wheel := next(WHEELHOUSE.glob("pip-*.whl"), None)):
-        raise WheelhouseError(f"{WHEELHOUSE} has no wheel of pip. Copy the whole folder again.")
-    options = "--quiet", "--no-index", "--no-cache-dir", "--no-warn-conflicts"
-    return [python, wheel / "pip", "install", *options, "--no-warn-script-location"]
-
-
-def _run(command: list[str | Path], failure: str) -> None:
-    if subprocess.run(command, env=venv_variables()).returncode:
-        raise WheelhouseError(failure)
-
-
 if __name__ == "__main__":
-    try:
-        main()
-    except WheelhouseError as error:
-        sys.exit(f"error: {error}")
+    main()

@@ -1,10 +1,9 @@
 """The logic of `make wheelhouse` and `make gpu-check` that needs no network and no build."""
 
-import dataclasses
 import json
 import os
 import platform
-import shutil
+import re
 import sys
 import tomllib
 from pathlib import Path
@@ -15,58 +14,47 @@ from helpers import ROOT, run, wait_until
 import hucc
 
 sys.path.append(str(ROOT / "tools"))
-from gpu_report import Row, judge_tests, render
-from offline_install import create_borrowing_venv
-from timed_commands import run_command, time_limit
-from wheelhouse_contents import Manifest, WheelhouseError, runtime_requirements, source_digest
+from gpu_check import run_step
+from offline_install import create_borrowing_venv, has_current_wheel
+from wheelhouse import requirements, source_digest
 
 CASES = tomllib.loads((ROOT / "benchmarks" / "gpu_cases.toml").read_text())
-PYPROJECT = """
-[project]
-dependencies = ["Torch>=2.4", "numpy", "typing_extensions", "rich>=13", "matplotlib>=3.8"]
-optional-dependencies = {atari = ["ale-py>=0.12", "torch"]}
-[tool.scikit-build]
-cmake.source-dir = "native"
-wheel.packages = {hucc = "hucc"}
-"""
-PYTHON = "{}.{}".format(*sys.version_info)
-PASSED = '<testcase name="a"/>'
 
 
-@pytest.fixture
-def checkout(tmp_path):
-    (tmp_path / "pyproject.toml").write_text(PYPROJECT)
-    for name in ("native/core.cc", "hucc/run.py", "conf/config.yaml"):
-        (tmp_path / name).parent.mkdir()
+def test_requirements_never_include_torch_and_include_plots_only_on_request():
+    assert "rich>=13" in requirements()
+    assert not re.search("torch|numpy|matplotlib", " ".join(requirements()))
+    added = set(requirements(["atari", "matplotlib"])) - set(requirements())
+    assert {line.partition(">")[0] for line in added} == {"ale-py", "matplotlib"}
+    with pytest.raises(SystemExit, match=r"no extra named atary\. Choose from atari"):
+        requirements(["atary"])
+
+
+@pytest.mark.parametrize("changed", ["native/core.cc", "hucc/new.py", "conf/config.yaml"])
+def test_the_digest_follows_the_source_and_not_what_is_generated(tmp_path, changed):
+    for name in ("pyproject.toml", "native/core.cc", "hucc/run.py", "conf/config.yaml"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "hucc" / "conf").symlink_to("../conf")
-    return tmp_path
+    before = source_digest(tmp_path)
+    (tmp_path / "hucc" / "run.pyc").touch()
+    assert source_digest(tmp_path) == before
+    (tmp_path / changed).write_text("changed")
+    assert source_digest(tmp_path) != before
 
 
-def test_requirements_never_include_torch_and_include_plots_only_on_request(checkout):
-    assert runtime_requirements(checkout) == ["rich>=13"]
-    expected = ["rich>=13", "matplotlib>=3.8", "ale-py>=0.12"]
-    assert runtime_requirements(checkout, ["atari", "matplotlib"]) == expected
-    with pytest.raises(WheelhouseError, match=r"no extra named atary\. Choose from atari"):
-        runtime_requirements(checkout, ["atary"])
+def test_a_wheelhouse_must_suit_this_python_and_its_wheel_this_source(tmp_path):
+    def has_wheel(python, source):
+        manifest = {"node": [python, platform.machine()], "source": source}
+        (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+        return has_current_wheel(tmp_path)
 
-
-@pytest.mark.parametrize("name", ["native/core.cc", "hucc/new.py", "conf/config.yaml"])
-def test_the_prebuilt_wheel_is_not_used_after_a_source_changes(checkout, name):
-    manifest = Manifest(PYTHON, platform.machine(), "2.17", source_digest(checkout))
-    (checkout / "hucc" / "run.pyc").touch()
-    assert manifest.reason_to_compile(checkout) is None
-    assert "glibc" in dataclasses.replace(manifest, glibc="2.100").reason_to_compile(checkout)
-    (checkout / name).write_text("changed")
-    assert "checkout has changed" in manifest.reason_to_compile(checkout)
-
-
-def test_a_missing_wheelhouse_or_one_for_another_python_is_refused(tmp_path):
-    with pytest.raises(WheelhouseError, match=f"missing.*make wheelhouse NODE_PYTHON={PYTHON}"):
-        Manifest.read_for_this_python(tmp_path)
-    Manifest("3.99", platform.machine(), "2.17", None).write(tmp_path)
-    with pytest.raises(WheelhouseError, match=r"is for Python 3\.99"):
-        Manifest.read_for_this_python(tmp_path)
+    python = "{}.{}".format(*sys.version_info)
+    for refused in (lambda: has_current_wheel(tmp_path), lambda: has_wheel("3.99", None)):
+        with pytest.raises(SystemExit, match=f"make wheelhouse NODE_PYTHON={python}"):
+            refused()
+    assert has_wheel(python, source_digest())
+    assert not has_wheel(python, "another")
 
 
 def test_a_new_venv_borrows_torch_from_this_one_and_prefers_its_own_packages(tmp_path):
@@ -76,44 +64,9 @@ def test_a_new_venv_borrows_torch_from_this_one_and_prefers_its_own_packages(tmp
     assert run(python, "-c", code, cwd=tmp_path).stdout == "True True\n"
 
 
-def skipped(reason):
-    return f'<testcase name="b"><skipped message="{reason}"/></testcase>'
-
-
-@pytest.mark.parametrize(
-    ("cases", "gpus", "passes", "summary"),
-    [
-        (PASSED, 1, True, "1 passed."),
-        ("", 1, False, "0 passed."),
-        (PASSED + '<testcase name="b"><error/></testcase>', 1, False, "1 failed (b)"),
-        (PASSED + '<testcase name="b"><failure/></testcase>', 0, False, "1 failed (b)"),
-        (PASSED + skipped("needs CUDA"), 0, True, "1 skipped for lack of a GPU"),
-        (PASSED + skipped("needs CUDA"), 1, False, "1 must not be skipped (b)"),
-        (PASSED + skipped("needs two GPUs"), 1, True, "1 skipped for lack of a second GPU"),
-        (PASSED + skipped("needs two GPUs"), 2, False, "1 must not be skipped (b)"),
-        (skipped("needs two GPUs"), 1, False, "0 passed"),
-    ],
-)
-def test_a_skipped_or_absent_cuda_test_is_not_a_pass(tmp_path, cases, gpus, passes, summary):
-    (tmp_path / "tests.xml").write_text(f"<testsuites><testsuite>{cases}</testsuite></testsuites>")
-    found = judge_tests(tmp_path / "tests.xml", gpus)
-    assert found[0] == passes
-    assert summary in found[1]
-
-
-def test_every_step_gets_time_within_the_budget_even_if_all_hang():
-    left_s, limits = 100, []
-    for later_steps in (3, 2, 1, 0):
-        limits.append(time_limit(left_s, later_steps, reserve_s=10, most_s=60))
-        left_s -= limits[-1]
-    assert limits == [60, 20, 10, 10]
-    assert time_limit(8, 3, reserve_s=10, most_s=60) == 2
-    assert time_limit(-1, 0, reserve_s=10, most_s=60) == 0
-
-
-def test_a_step_that_hangs_is_killed_with_its_children(tmp_path):
+def test_a_step_that_fails_gives_its_last_line_and_one_that_hangs_is_killed_whole(tmp_path):
     def shell(script, limit_s):
-        return run_command(["sh", "-c", script], limit_s, tmp_path / "log", tmp_path, os.environ)
+        return run_step(["sh", "-c", script], limit_s, tmp_path / "log")
 
     def has_ended(pid):
         try:
@@ -121,22 +74,11 @@ def test_a_step_that_hangs_is_killed_with_its_children(tmp_path):
         except OSError:
             return True
 
-    hung = shell("sleep 60 & echo $!; wait", 1)
-    assert "time limit of 1 s" in hung.failure
-    wait_until(lambda: has_ended(int(hung.output)), timeout_s=5)
-    assert shell("echo first; echo the cause >&2; exit 3", 60).failure == "the cause"
-    assert "signal 11" in shell("kill -SEGV $$", 60).failure
-    assert shell("true", 60).failure is None
-
-
-def test_the_table_passes_only_when_every_step_has_passed():
-    good, bad = Row("sac", True, 9, "", {"actor_steps_per_s": 1234.5}), Row("x", False, 1, "a|b\nc")
-    assert "**PASS**" in render("", "", [good], steps=1, seconds=10)
-    assert "**INCOMPLETE**" in render("", "", [good], steps=2, seconds=10)
-    report = render("", "", [good, bad], steps=2, seconds=10)
-    assert "| sac | pass | 9 |  |  | 1,234 |  |  |  |" in report
-    assert r"| x | FAIL | 1 |  |  |  |  |  | a\|b c |" in report
-    assert "**FAIL**: 1 of 2 steps passed, in 10 s." in report
+    assert shell("sleep 60 & echo $!; wait", 1) == (False, "It took more than 1 s.")
+    wait_until(lambda: has_ended((tmp_path / "log").read_text().split()[-1]), timeout_s=5)
+    assert shell("echo first; echo the cause >&2; exit 3", 60) == (False, "the cause")
+    assert shell("echo fine", 60) == (True, "fine")
+    assert shell("true", -3) == (False, "No time was left.")
 
 
 def test_the_cases_are_valid_and_cover_every_agent():
@@ -149,15 +91,13 @@ def test_the_cases_are_valid_and_cover_every_agent():
 @pytest.mark.parametrize("case", CASES)
 def test_each_case_passes_its_rehearsal(case, tmp_path):
     script = ROOT / "benchmarks" / "gpu_case.py"
-    run(sys.executable, script, case, "cpu", tmp_path, "--quick", preload="torch")
-    assert json.loads((tmp_path / "results.json").read_text())["training_updates_per_s"] > 0
+    done = run(sys.executable, script, case, "cpu", tmp_path, "--seconds=0.25", preload="torch")
+    assert re.search(r"in torch [1-9].*; captured [1-9].* steps/s\n$", done.stdout)
 
 
-def test_without_a_gpu_the_check_stops_with_one_line(tmp_path):
-    for folder in ("tools", "benchmarks"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": "", "OUT": ""}
-    done = run(sys.executable, "tools/gpu_check.py", cwd=tmp_path, env=env, check=False)
+def test_without_a_gpu_the_check_stops_with_one_line():
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = run(sys.executable, ROOT / "tools" / "gpu_check.py", env=env, check=False)
     assert done.returncode == 1
     (line,) = done.stderr.splitlines()
     assert "finds no CUDA GPU" in line
