@@ -83,6 +83,22 @@ def test_the_model_acts_as_the_policy_does(agent, settings, tmp_path, capsys):
                 rows[ended] = 0
 
 
+def test_an_lstm_is_exported_although_torch_2_11_misshapes_its_state(tmp_path, monkeypatch):
+    from torch.export import _patches
+
+    def layer(*arguments, **keywords):
+        output, state = right(*arguments, **keywords)
+        traced.append(True)
+        return output, tuple(each.reshape(1, *each.shape[-2:]) for each in state)
+
+    right, traced = _patches.one_layer_while_loop_lstm, []
+    monkeypatch.setattr(_patches, "one_layer_while_loop_lstm", layer)
+    hucc.train(tiny(**AGENTS["r2d2"]).with_changes(BRIEF), tmp_path)
+    main(["export", str(tmp_path), "--onnx", str(path := tmp_path / "policy.onnx")])
+    assert traced
+    assert path.exists()  # so its actions have been compared with the policy's
+
+
 class Fickle(torch.nn.Linear):
     """Its first outputs are not its later ones, which an exporter cannot see."""
 

@@ -82,7 +82,7 @@ def _converted(graph: PolicyGraph) -> bytes:
     graph(*arguments)  # fills the caches of constants with real tensors
     batch = {0: torch.export.Dim("batch")}
     try:
-        with _quietly():
+        with _quietly(), _with_lstm_states_mended(graph):
             program: Any = torch.onnx.export(
                 graph,
                 arguments,
@@ -103,6 +103,21 @@ def _converted(graph: PolicyGraph) -> bytes:
     for part in (body, *body.node, *body.input, *body.output, *body.value_info, *body.initializer):
         part.ClearField("metadata_props")
     return bytes(model.SerializeToString())
+
+
+@contextlib.contextmanager
+def _with_lstm_states_mended(graph: PolicyGraph) -> Iterator[None]:
+    """While torch 2.11 traces an LSTM with a batch of any size, its state gets an axis too many."""
+
+    def mended(_: object, __: object, result: Any) -> Any:
+        output, state = result
+        return output, tuple(x.reshape(-1, *x.shape[2:]) if x.dim() == 4 else x for x in state)
+
+    with contextlib.ExitStack() as hooks:
+        for module in graph.modules():
+            if type(module).forward is torch.nn.LSTM.forward:
+                hooks.enter_context(module.register_forward_hook(mended))
+        yield
 
 
 @contextlib.contextmanager
