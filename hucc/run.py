@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
-from hucc.checkpoints.migrations import saved_config, with_settings_of
+from hucc.checkpoints.migrations import saved_config, saved_device, with_settings_of
 from hucc.checkpoints.store import choose_checkpoint, read_checkpoint
 from hucc.config import Config, ConfigLike, parse_config
 from hucc.config.callbacks import Callback, check_callback_class
@@ -136,9 +136,11 @@ def _train_first_rank(
             )
         stack.enter_context(logging_to(folder.path / "train.log"))
         log.info("%-10s%s", "folder", folder.path)
-        ranks.broadcast(earlier and config.to_dict())  # lets the other ranks build their setups
+        keys = "device", "config", "random"
+        device = saved_device(read_checkpoint(earlier, *keys)) if earlier else None
+        ranks.broadcast((earlier and config.to_dict(), device))  # for the other ranks' setups
         if earlier:  # build before the attempt, so that a typo cannot change the run's record
-            given = given or stack.enter_context(build_setup(config, resuming=True))
+            given = given or stack.enter_context(build_setup(config, True, device))
             _refuse_other_spaces(given, earlier)
         # Streaming outlasts the attempt, so that it can show how the attempt ended.
         streaming = stack.enter_context(ExitStack())
@@ -168,14 +170,15 @@ def _train_other_rank(
     config: Config, given: TrainingSetup | None, run_dir: Path, ranks: Ranks
 ) -> dict[str, float]:
     """Trains a rank other than 0, which writes no record and logs only to its own train.log."""
-    if resuming := ranks.broadcast(None):
+    resuming, device = ranks.broadcast((None, None))
+    if resuming:
         config = parse_config(resuming, config.secrets)
     (own := rank_folder(run_dir, ranks.rank)).mkdir(parents=True, exist_ok=True)
     if config.secrets:
         make_private(own / "train.log")
     with ExitStack() as stack:
         stack.enter_context(logging_to(own / "train.log", nowhere_else=True))
-        setup = given or stack.enter_context(build_setup(config, bool(resuming)))
+        setup = given or stack.enter_context(build_setup(config, bool(resuming), device))
         with StopRequest() as stop:
             result = Loop(setup, run_dir, stop, ranks).run()
         if result is None:

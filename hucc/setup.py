@@ -20,7 +20,7 @@ from hucc.config import Config, ConfigLike, parse_config
 from hucc.config.compatibility import build_agent, same_layout
 from hucc.config.memory import check_memory, learner_bytes, ray_bytes
 from hucc.config.unused import refuse_unused_values
-from hucc.core.devices import actor_devices, prepare_thread, resolve_device
+from hucc.core.devices import actor_devices, is_gpu, prepare_thread, resolve_device
 from hucc.core.errors import ConfigError
 from hucc.core.rank_info import rank_info
 from hucc.core.seeding import rank_seed, seed_globals
@@ -34,6 +34,7 @@ from hucc.training.experience.replay_source import ReplaySource, build_replays
 from hucc.training.experience.rollout_source import RolloutSource, check_rollouts
 from hucc.training.experience.state_counts import StateCounter
 from hucc.training.parts import TrainingSetup
+from hucc.training.placement import automatic_device, samples_per_update
 from hucc.training.prefetcher import Prefetcher
 from hucc.training.ray.actors import remote_actors
 from hucc.training.updates.obstacles import obstacle_in_config
@@ -62,17 +63,19 @@ def setup_training(cfg: ConfigLike) -> TrainingSetup:
     return build_setup(config, resuming=False)
 
 
-def build_setup(config: Config, resuming: bool) -> TrainingSetup:
+def build_setup(config: Config, resuming: bool, earlier_device: str | None = None) -> TrainingSetup:
     """Builds a setup.
 
     If `resuming`, the weights will come from a checkpoint, so pretrained weights and `init_from`
-    are not loaded.
+    are not loaded. `earlier_device` is the type of the device on which that checkpoint was saved.
     """
     if not resuming:
         config = with_initial_axes(config)
     device = resolve_device(config.device)
-    prepare_thread(device)
-    config = _with_rank_threads(config, device)
+    may_stay_on_cpu = config.device == "auto" and is_gpu(device)
+    if not may_stay_on_cpu:  # choosing a GPU takes seconds and gigabytes
+        prepare_thread(device)
+    config_of_all_ranks, config = config, _with_rank_threads(config, device)
     seed_globals(config.seed)
 
     with ExitStack() as resources:
@@ -103,6 +106,10 @@ def build_setup(config: Config, resuming: bool) -> TrainingSetup:
                 f"agent: {type(config.agent).__name__}.has_replay is false, but its agent has a "
                 "replay. Set it to True."
             )
+        if may_stay_on_cpu:
+            samples = samples_per_update(config_of_all_ranks, layouts[MAIN], rollouts)
+            device = automatic_device(config, device, model, samples, earlier_device)
+            prepare_thread(device)
         before, size = resident_bytes(), config.actors.envs_per_thread
         own_threads = 0 if config.actors.ray else config.actors.threads
         bare_envs = [closing(config.env.build(size if own_threads else 1))]

@@ -39,6 +39,12 @@ def saved_config(state: Mapping[str, Any]) -> Config:
     return config.with_changes({"model": model, "env": env})
 
 
+def saved_device(state: Mapping[str, Any]) -> str:
+    """Returns the type of the learner's device, given the keys "device", "config" and "random"."""
+    had_gpu = state["config"]["device"] != "cpu" and state["random"] and state["random"]["cuda"]
+    return state["device"] or ("cuda" if had_gpu else "cpu")
+
+
 def was_taken_for_a_team(config: Config, inner: Spaces) -> bool:
     """Returns whether the first release made a team of an env with these spaces."""
     if not (isinstance(config.agent, R2d2Config) and config.agent.team):

@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from hucc.checkpoints.evaluated import EvaluatedCheckpoints
-from hucc.checkpoints.migrations import saved_config
+from hucc.checkpoints.migrations import saved_config, saved_device
 from hucc.checkpoints.store import Checkpoints
 from hucc.config.continuing import note_difference
 from hucc.core.errors import DivergedError
@@ -66,6 +66,8 @@ class Checkpointer:
         if state is None:
             return None
         log.info("Resuming from step %s.", f"{state['step']:,}")
+        if (earlier := saved_device(state)) != (device := self._setup.device.type):
+            log.warning("This run has learnt on %s so far, and continues on %s.", earlier, device)
         restored = [each for (each,) in ranks.all_gather((files.has_restored_replay,))]
         if ranks.is_first and restored[0] and not all(restored):
             reason = f"the replay of rank {restored.index(False)} was lost"
@@ -119,6 +121,7 @@ class Checkpointer:
             **self._learner_state.state_dict(state["learner"]),
             "untrained": self._unstepped.state_dict(metrics.counters.updates),
             **metrics.state_dict(),
+            "device": setup.device.type,
             "held": held and tuple(held),
             "uses_torch": self._updater.refusal,
             "callbacks": self._callbacks.state_dict(),

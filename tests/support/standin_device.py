@@ -2,11 +2,13 @@
 
 Its tensors hold real values on the CPU, but torch and hucc take them for another device's. Like
 CUDA, it refuses to mix devices and reports each time that the host would have to wait. It also
-refuses a thread that has not chosen its GPU. It says nothing of races between streams, cuDNN,
-autocast or NCCL. It cannot be unregistered, so it needs a process of its own.
+refuses a thread that has not chosen its GPU, and what torch 2.11 refuses during a capture. It says
+nothing of races between streams, cuDNN's kernels, autocast or NCCL. It cannot be unregistered, so
+it needs a process of its own.
 """
 
 import contextlib
+import operator
 import threading
 import types
 
@@ -28,6 +30,7 @@ READ_ON_HOST = {
     aten._unique2,
     aten.bincount,
 }
+CAPTURE = threading.Lock()  # held during one, by whichever thread
 INDEXING = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
 
 
@@ -117,7 +120,7 @@ class Gpus(threading.local):
         """As in CUDA, a capture allows no wait, and changes neither memory nor the generator."""
         self.capturing, self.refuses_waits, refused = graph, True, self.refuses_waits
         try:
-            with torch.random.fork_rng([]):
+            with CAPTURE, torch.random.fork_rng([]):
                 yield
         finally:
             self.capturing, self.refuses_waits = None, refused
@@ -150,6 +153,8 @@ class Graph:
 
 def on_host(operation, arguments, keywords):
     if not (graph := GPUS.capturing):
+        if CAPTURE.locked() and torch.Tag.nondeterministic_seeded in operation.tags:
+            raise RuntimeError("Offset increment outside graph capture encountered unexpectedly.")
         return operation(*arguments, **keywords)
     graph.remember((arguments, keywords))
     results = operation(*arguments, **keywords)
@@ -211,6 +216,8 @@ class OnDevice(torch.Tensor):
 
 
 def dispatch(operation, arguments, keywords):
+    if operation is aten.set_.source_Storage:  # only `lstm_cell` does this, and drops the result
+        return arguments[0]
     inputs = [x for x in leaves((arguments, keywords)) if isinstance(x, torch.Tensor)]
     own = [tensor for tensor in inputs if isinstance(tensor, OnDevice)]
     device = keywords.get("device") or own[0].device
@@ -264,7 +271,9 @@ def factory(operation):
 
 
 def lstm_cell(from_input, from_hidden, cell, input_bias, hidden_bias):
-    """torch asks every accelerator for this fused kernel."""
+    """torch asks every accelerator for this fused kernel. cuDNN first looks at its weights so."""
+    storage = operator.methodcaller("untyped_storage")(input_bias)  # unwatched, as C++ is
+    input_bias.new_empty(0).set_(storage)
     enter, keep, new, show = (from_input + from_hidden + input_bias + hidden_bias).chunk(4, 1)
     cell = keep.sigmoid() * cell + enter.sigmoid() * new.tanh()
     return show.sigmoid() * cell.tanh(), cell, cell
@@ -273,6 +282,12 @@ def lstm_cell(from_input, from_hidden, cell, input_bias, hidden_bias):
 def copy_from(source, target, non_blocking=False):
     """torch.tensor and new_tensor copy their values with this, not through the tensor's class."""
     return dispatch(aten.copy_.default, (target, source, non_blocking), {})
+
+
+def require_capturable(optimizer):
+    """torch checks this at each step of most optimisers, but only on CUDA."""
+    if GPUS.capturing and not all(group["capturable"] for group in optimizer.param_groups):
+        raise RuntimeError("Attempting CUDA graph capture, but param_groups' capturable is False.")
 
 
 def pin_memory(tensor):
@@ -293,4 +308,6 @@ torch.Tensor.pin_memory = pin_memory
 torch.__future__.set_overwrite_module_params_on_conversion(True)
 torch.autograd.set_multithreading_enabled(False)  # so that a backward pass's waits count too
 adam._device_dtype_check_for_fused = lambda *arguments, **keywords: None
+for check_name in ("_cuda_graph_capture_health_check", "_accelerator_graph_capture_health_check"):
+    setattr(torch.optim.Optimizer, check_name, require_capturable)
 devices.GPU_TYPE = NAME

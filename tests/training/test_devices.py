@@ -5,14 +5,16 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import re
 import signal
 import sys
+import time
 
 import numpy as np
 import pytest
 import torch
 from helpers import fill, needs_hardware, run, same_weights, tiny, unbounded
-from small_agents import AGENTS, assert_captured_updates_agree, filled
+from small_agents import AGENTS, assert_captured_updates_agree, filled, first_batch
 from torch import nn
 
 import hucc
@@ -21,6 +23,8 @@ from hucc.core import devices
 from hucc.core.tensors import Download, SideStream, upload
 from hucc.models.copying import frozen_copy
 from hucc.models.precision import add_precision_hooks, network_precision
+from hucc.training.updates import cuda_graph
+from hucc.training.updates.updater import Updater
 from hucc_launch.folders.metrics import read_metrics
 
 GPU = devices.gpu_module()
@@ -255,6 +259,76 @@ def test_an_update_on_the_gpu_equals_one_on_the_cpu(settings):
 def test_a_cuda_graph_learns_as_torch_does(agent, settings):
     changes = {"device": "cuda", "optim": {"max_grad_norm": 10, "lr_ramp": 6}}
     assert_captured_updates_agree(settings, 8, **changes)
+
+
+@marked(ON_GPU)
+@pytest.mark.parametrize("drawing", ["actors", "prepare"])
+def test_no_other_thread_draws_during_a_capture(drawing, monkeypatch):
+    config = unbounded(**AGENTS["td3"], device="cuda", learner={"graph": True}).with_changes(
+        {"actors": {"devices": ["cuda"]}, "replay": {"warmup": 10**5}}
+    )
+    with hucc.setup_training(config) as setup:
+        fill(setup, 100)
+        updater, update = Updater(setup), cuda_graph.run_update
+        batch = setup.prefetcher.load(first_batch(setup))
+        updater.update(batch, 0)
+
+        def prepare(data, _):
+            for _ in range(100):
+                torch.rand_like(data["reward"])
+                time.sleep(0.02)
+            return data
+
+        monkeypatch.setattr(cuda_graph, "run_update", lambda *x: time.sleep(0.2) or update(*x))
+        if drawing == "actors":
+            setup.source.resume()
+        else:
+            setup.prefetcher._prepare = prepare
+            setup.prefetcher.exchange(first_batch(setup))
+        updater.update(batch, 1)
+        setup.source.actors.check()
+        setup.prefetcher.exchange(None)
+
+
+@marked(ON_GPU)
+@pytest.mark.parametrize(
+    ("changes", "on_gpu"),
+    [
+        ({}, False),
+        (AGENTS["ppo"], False),
+        (AGENTS["cnn"], True),
+        ({"actors": {"devices": "spare"}}, True),
+        ({"model": {"hidden": [512, 512]}, "replay": {"batch_size": 64}}, False),
+        ({"model": {"hidden": [512, 512]}, "replay": {"batch_size": 512, "warmup": 512}}, True),
+        ({"agent": {"kind": "r2d2", "lstm_width": 128, "length": 4, "burn_in": 0}}, False),
+        ({"agent": {"kind": "r2d2", "lstm_width": 128, "length": 80}}, True),
+        ({"model": {"hidden": [512, 512]}, "agent": {"kind": "ppo", "minibatches": 1}}, True),
+    ],
+)
+def test_an_automatic_device_is_the_gpu_only_for_large_updates(changes, on_gpu):
+    with hucc.setup_training(tiny(device="auto").with_changes(changes)) as setup:
+        assert devices.is_gpu(setup.device) == on_gpu
+        assert devices.device_of(setup.model) == setup.device
+
+
+@marked(ON_GPU)
+@pytest.mark.parametrize(
+    ("changes", "first", "second", "moves"),
+    [
+        ({}, "cuda", "auto", False),
+        ({}, "cuda", "cpu", True),
+        (AGENTS["cnn"], "cpu", "auto", True),
+        (AGENTS["cnn"] | {"deterministic": True}, "cpu", "auto", False),
+    ],
+)
+def test_a_run_that_resumes_keeps_its_device_or_says_so(tmp_path, changes, first, second, moves):
+    config = tiny(eval={"episodes": 1, "max_episode_steps": 2}, **changes)
+    hucc.train(config.with_changes({"device": first, "max_steps": 16}), tmp_path)
+    hucc.train(config.with_changes({"device": second, "max_steps": 32}), tmp_path)
+    log = (tmp_path / "train.log").read_text()
+    before, after = re.findall(r"learner +device (\w+)", log)
+    assert (before != after) == moves
+    assert (f"learnt on {before} so far, and continues on {after}" in log) == moves
 
 
 def interrupted(config, folder):

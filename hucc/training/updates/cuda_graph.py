@@ -8,6 +8,7 @@ import torch
 from hucc.capture.recorder import Recorder
 from hucc.capture.trace import NotCapturableError, Signature, first_difference
 from hucc.core.devices import gpu_module
+from hucc.training.experience.source import ShouldCancel
 from hucc.training.parts import TrainingSetup
 from hucc.training.updates.rates import Rates
 from hucc.training.updates.recording import RecordedUpdate, run_update
@@ -17,13 +18,21 @@ from hucc_launch.common.errors import one_line
 class CudaGraph:
     """Captures an update that has just been recorded, and has thus been found to be repeatable.
 
-    A capture runs the update's Python code once more, but none of its kernels.
+    A capture runs the update's Python code once more, but none of its kernels. It leaves the
+    source paused.
 
     Raises:
         NotCapturableError: If CUDA refuses.
     """
 
-    def __init__(self, setup: TrainingSetup, recorded: RecordedUpdate, rates: Rates) -> None:
+    def __init__(
+        self,
+        setup: TrainingSetup,
+        recorded: RecordedUpdate,
+        rates: Rates,
+        should_cancel: ShouldCancel,
+    ) -> None:
+        self._should_cancel = should_cancel
         self._setup, self._inputs, self._rates = setup, recorded.inputs, rates
         self.outputs, self.signature = recorded.outputs, recorded.trace.signature()
         gradients = [(each, each.grad) for each in setup.named_parameters().values()]
@@ -37,8 +46,10 @@ class CudaGraph:
     def _capture(self) -> tuple[Any, Signature]:
         gpu, recorder = gpu_module(), Recorder(self._setup.device)
         graph = gpu.CUDAGraph()
+        # A capture takes over the GPU's generator, so a draw on another thread would raise.
+        self._setup.source.pause(self._should_cancel)
+        self._setup.prefetcher.wait(self._should_cancel)
         try:
-            # Actor threads may use the GPU meanwhile.
             with (
                 self._rates.replaced_by(list(self._rates.tensor)),
                 gpu.graph(graph, capture_error_mode="thread_local"),

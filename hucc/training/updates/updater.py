@@ -241,8 +241,10 @@ class Updater:
             raise NotCapturableError(f"something keeps changing: {what}")
         if not (is_same and isinstance(graph, CpuGraph)):
             graph = self._graph = None  # frees its memory first
-            kind = CpuGraph if self._setup.device.type == "cpu" else CudaGraph
-            self._graph = kind(self._setup, recorded, self._rates)
+            if self._setup.device.type == "cpu":
+                self._graph = CpuGraph(self._setup, recorded, self._rates)
+            else:
+                self._graph = CudaGraph(self._setup, recorded, self._rates, self._should_cancel)
             return self._graph
         if difference := graph.repeat(recorded):
             raise self._mismatch(difference) if self._unchecked else NotCapturableError(difference)
