@@ -84,11 +84,13 @@ def repeat_and_compare(
         )
         for each in results
     ]
-    with _same_noise(trace, program) as draws_as_it_runs:
-        difference = _compare(trace, program, results, inputs, new, after)
+    checked = program.in_float32 or program
+    with _same_noise(trace, checked) as draws_as_it_runs:
+        difference = _compare(trace, checked, results, inputs, new, after)
     if difference:
         restore(after)
-    elif draws_as_it_runs:  # what remains must not depend on whether the call was checked
+    elif draws_as_it_runs or program.in_float32:
+        # What remains must not depend on whether the call was checked.
         restore(trace.before)
         for generator, state in trace.generators.values():
             generator.set_state(state)

@@ -26,6 +26,7 @@ class Program(NamedTuple):
     noise: Sequence[Noise]  # it reads each one's `drawn`, which must be filled before a run
     multiplications: int  # in its matrix products
     steps: Sequence[Step]  # one for each of its operations
+    in_float32: "Program | None" = None  # if it uses bfloat16: the one to compare with torch
 
     @property
     def torch_calls(self) -> list[TorchCall]:
@@ -38,14 +39,21 @@ class Program(NamedTuple):
             each.draw(tensors[index] if tensors else each.drawn)
 
 
-def build_program(trace: Trace, instruction_set: str, thread_pool: _native.ThreadPool) -> Program:
-    """Raises NotCapturableError if an operation has arguments that the core does not support."""
-    builder = Builder()
+def build_program(
+    trace: Trace, instruction_set: str, thread_pool: _native.ThreadPool, bfloat16: bool = False
+) -> Program:
+    """With `bfloat16`, the operands of wide products are rounded to that.
+
+    Raises:
+        NotCapturableError: If an operation has arguments that the core does not support.
+    """
+    builder = Builder(bfloat16)
     for call in trace.calls:
         lower(builder, call)
     steps = rewrite(builder.finish())
     native = assemble(steps, instruction_set, thread_pool)
-    return Program(native, trace.noise, builder.multiplications, steps)
+    in_float32 = build_program(trace, instruction_set, thread_pool) if bfloat16 else None
+    return Program(native, trace.noise, builder.multiplications, steps, in_float32)
 
 
 def assemble(

@@ -3,6 +3,9 @@
 Autocast is on only during a network's forward pass, and the outputs are cast back to float32.
 Losses, targets and sampling therefore keep full precision, and backward passes run outside
 autocast, as torch recommends.
+
+An update that is being recorded on the CPU stays in float32. Its record rounds the operands of its
+wide products instead.
 """
 
 import contextlib
@@ -17,6 +20,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hucc.capture.recording import active_recorder
 from hucc.core.errors import ConfigError
 from hucc.core.torch_private import module_hooks
 
@@ -73,7 +77,7 @@ def user_hooks(module: nn.Module) -> list[Any]:
 
 
 def _enter(module: nn.Module, inputs: tuple[Any, ...]) -> Any:
-    if _state.precision is None:
+    if _state.precision is None or (_state.precision[0] == "cpu" and active_recorder()):
         return None
     # cuDNN's recurrent layers autocast to float16 regardless of the requested dtype, and their
     # gradients would underflow without a scaler. So they run in float32.

@@ -12,6 +12,8 @@
 namespace hucc {
 namespace {
 
+using Words = std::uint32_t __attribute__((vector_size(4 * kLanes)));
+
 // The leading lanes of a vector. Loading sets the other lanes to zero.
 class LeadingLanes {
  public:

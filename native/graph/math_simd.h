@@ -2,7 +2,7 @@
 // infinity and NaN as libm does.
 #pragma once
 
-#include "nn/simd.h"
+#include "graph/lanes_simd.h"
 
 namespace hucc {
 namespace {
@@ -13,6 +13,17 @@ HUCC_INLINE Floats Abs(Floats x) { return (Floats)((Ints)x & 0x7fffffff); }
 
 HUCC_INLINE Floats WithSignOf(Floats magnitude, Floats x) {
   return (Floats)((Ints)magnitude | ((Ints)x & ~0x7fffffff));
+}
+
+// A NaN in x remains.
+HUCC_INLINE Floats AtLeast(Floats x, Floats floor) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_max_ps(0xffff, floor, x);
+#elif defined(__AVX2__)
+  return _mm256_max_ps(floor, x);
+#else
+  return x < floor ? floor : x;
+#endif
 }
 
 template <size_t kCount>
@@ -56,11 +67,12 @@ HUCC_INLINE Floats Log1p(Floats x) {
 
 HUCC_INLINE Floats Tanh(Floats x) {
   constexpr float kRounder = 0x1.8p23f + 127;  // leaves a biased exponent in the low bits
-  const Floats magnitude = Abs(x) > 10.f ? Splat(10.f) : Abs(x);
-  const Floats rounded = magnitude * -2.88539008f + kRounder,
-               scale = (Floats)(((Ints)rounded & 0xff) << 23);
-  const Floats r = (kRounder - rounded) * 0.69314718f - (magnitude + magnitude);
-  const Floats t = SmallExpm1(r) * scale + (scale - 1.f);  // e^(-2 |x|) - 1
+  const Floats power = AtLeast(Abs(x) * -2.88539008f, Splat(-30.f));  // of two
+  const Floats rounded = power + kRounder, r = power - (rounded - kRounder);
+  const auto scale = (Floats)((Words)rounded << 23);
+  const Floats series = Polynomial(r, {0.000154035239f, 0.00133907434f, 0.00961823761f,
+                                       0.0555035733f, 0.240226492f, 0.693147182f});
+  const Floats t = series * (r * scale) + (scale - 1.f);  // e^(-2 |x|) - 1
   return WithSignOf(Abs(t / (t + 2.f)), x);
 }
 

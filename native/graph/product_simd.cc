@@ -5,15 +5,9 @@ namespace hucc::graph {
 namespace {
 
 // So many rows of a stay in the L2 cache while they meet each panel in turn.
-#ifndef BLOCK
-#define BLOCK 360
-#endif
-constexpr Index kBlockOfRows = BLOCK;
+constexpr Index kBlockOfRows = 360;
 // With at most this many rows of a, copying b to a panel would take longer than it saves.
-#ifndef FEW
-#define FEW 32
-#endif
-constexpr Index kFewRows = FEW;
+constexpr Index kFewRows = 32;
 
 HUCC_INLINE Matrix At(Matrix matrix, Index row, Index column) {
   if (matrix.data) matrix.data += row * matrix.row_stride + column * matrix.column_stride;
@@ -152,9 +146,19 @@ void Multiply(const Product& p);
     Multiply(plain);
     Pack({sums, 1, kBlock}, nullptr, rows, p.columns, {turned, kMaxTransposedColumns});
     for (Index j = 0; j < p.columns; j += kWidth) {
-      for (Index r = 0; r < rows; ++r) {
-        Finish(p, i + r, j, Smaller(kWidth, p.columns - j),
-               Load(turned + r * kMaxTransposedColumns + j));
+      const Index count = Smaller(kWidth, p.columns - j);
+      const float* source = turned + j;
+      if (p.epilogue != Epilogue::kNone || p.start.row_stride) {
+        for (Index r = 0; r < rows; ++r, source += kMaxTransposedColumns) {
+          Finish(p, i + r, j, count, Load(source));
+        }
+        continue;
+      }
+      const Floats bias =
+          p.start.data ? Gather(At(p.start, 0, j).data, p.start.column_stride, count) : Floats{};
+      const Matrix c = At(p.c, i, j);
+      for (Index r = 0; r < rows; ++r, source += kMaxTransposedColumns) {
+        LeadingLanes(count).Store(c.data + r * c.row_stride, Load(source) + bias);
       }
     }
   }

@@ -9,14 +9,10 @@ namespace hucc::graph {
 namespace {
 
 using Index = std::int64_t;
-using Words = std::uint32_t __attribute__((vector_size(4 * kLanes)));
 
 constexpr Index kWidth = kLanes;
 // A panel is a block of b, with up to this many rows and columns, that stays in the cache.
-#ifndef DEPTH
-#define DEPTH 256
-#endif
-constexpr Index kPanelDepth = DEPTH;
+constexpr Index kPanelDepth = 256;
 constexpr Index kPanelVectors = kLanes == 16 ? 4 : 2, kPanelColumns = kPanelVectors * kWidth;
 // A tile has this many rows, by its number of vectors. More would not fit in the registers.
 constexpr Index kTileRows[] = {0, 10, kLanes == 16 ? 10 : 6, 8, 6};
@@ -45,17 +41,22 @@ HUCC_INLINE Floats Broadcast(const float* source) {
   return (Floats)(bits + Words{});
 }
 
-// These two keep a NaN as torch does.
-HUCC_INLINE Floats AtLeast(Floats x, Floats floor) {
-#if defined(__AVX512F__)
-  return _mm512_maskz_max_ps(0xffff, floor, x);
-#elif defined(__AVX2__)
-  return _mm256_max_ps(floor, x);
-#else
-  return x < floor ? floor : x;
-#endif
-}
 HUCC_INLINE Floats ThroughRelu(Floats x, Floats saved) { return saved <= 0.f ? Floats{} : x; }
+
+// Of a row's last vector, these two touch only the lanes in `last`.
+template <Index kVectors>
+HUCC_INLINE void LoadRow(const float* source, LeadingLanes last, Floats (&row)[kVectors]) {
+#pragma GCC unroll 4
+  for (Index v = 0; v + 1 < kVectors; ++v) row[v] = Load(source + v * kWidth);
+  row[kVectors - 1] = last.Load(source + (kVectors - 1) * kWidth);
+}
+
+template <Index kVectors>
+HUCC_INLINE void StoreRow(float* target, LeadingLanes last, const Floats (&row)[kVectors]) {
+#pragma GCC unroll 4
+  for (Index v = 0; v + 1 < kVectors; ++v) Store(target + v * kWidth, row[v]);
+  last.Store(target + (kVectors - 1) * kWidth, row[kVectors - 1]);
+}
 
 // The part of a product that belongs to one panel. Its matrices start at the panel's first column.
 struct Panel {
@@ -89,52 +90,44 @@ HUCC_INLINE void MultiplyTile(const Panel& panel, Index first, Index count) {
   } while (++offset != end);
 
   const LeadingLanes last(panel.columns - (kVectors - 1) * kWidth);
-  const auto load = [last](const float* row, Index v) __attribute__((always_inline)) {
-    return v + 1 < kVectors ? Load(row + v * kWidth) : last.Load(row + v * kWidth);
-  };
   const Matrix c = panel.c, start = panel.start, saved = panel.saved;
   const std::int32_t* const c_rows = panel.c_rows;
-  // One row after another, since the rows of c may overlap when it is also the start.
-  const auto store = [&](auto finish) __attribute__((always_inline)) {
-#pragma GCC unroll 10
-    for (Index r = 0; r < kRows; ++r) {
-      if (r == count) break;
-      float* const target = c.data + OffsetOf(first + r, c.row_stride, c_rows);
-      const float* const added = start.data + OffsetOf(first + r, start.row_stride, c_rows);
-      Floats row[kVectors];
-#pragma GCC unroll 4
-      for (Index v = 0; v < kVectors; ++v) row[v] = finish(sums[r][v] + load(added, v), r, v);
-#pragma GCC unroll 4
-      for (Index v = 0; v + 1 < kVectors; ++v) Store(target + v * kWidth, row[v]);
-      last.Store(target + (kVectors - 1) * kWidth, row[kVectors - 1]);
-    }
-  };
-  if (panel.epilogue == Epilogue::kReluBackward) {
-    return store([&](Floats x, Index r, Index v) __attribute__((always_inline)) {
-      return ThroughRelu(x, load(saved.data + OffsetOf(first + r, saved.row_stride, c_rows), v));
-    });
-  }
+  const bool is_masked = panel.epilogue == Epilogue::kReluBackward;
   const Floats floor = Splat(panel.epilogue == Epilogue::kRelu ? 0 : -kInfinity);
-  store([floor](Floats x, Index, Index)
-            __attribute__((always_inline)) { return AtLeast(x, floor); });
+  // One row after another, since the rows of c may overlap when it is also the start.
+#pragma GCC unroll 10
+  for (Index r = 0; r < kRows; ++r) {
+    if (r == count) break;
+    Floats row[kVectors], y[kVectors];
+    LoadRow(start.data + OffsetOf(first + r, start.row_stride, c_rows), last, row);
+#pragma GCC unroll 4
+    for (Index v = 0; v < kVectors; ++v) row[v] = AtLeast(row[v] + sums[r][v], floor);
+    if (is_masked) {
+      LoadRow(saved.data + OffsetOf(first + r, saved.row_stride, c_rows), last, y);
+#pragma GCC unroll 4
+      for (Index v = 0; v < kVectors; ++v) row[v] = ThroughRelu(row[v], y[v]);
+    }
+    StoreRow(c.data + OffsetOf(first + r, c.row_stride, c_rows), last, row);
+  }
 }
 
 // Applies the epilogues that are too long to be part of each tile's code, to rows of c.
-[[gnu::noinline]] void FinishTanh(const Panel& panel, Index first, Index count) {
-  const Index whole = panel.columns / kWidth * kWidth, rest = panel.columns - whole;
-  const bool is_backward = panel.epilogue == Epilogue::kTanhBackward;
-  const LeadingLanes last(rest);
+template <Index kVectors>
+[[gnu::noinline]] void FinishTanh(const Panel& __restrict panel, Index first, Index count) {
+  const LeadingLanes last(panel.columns - (kVectors - 1) * kWidth);
   for (Index r = first; r < first + count; ++r) {
     float* const c = panel.c.data + OffsetOf(r, panel.c.row_stride, panel.c_rows);
-    if (!is_backward) {
-      for (Index j = 0; j < whole; j += kWidth) Store(c + j, Tanh(Load(c + j)));
-      if (rest) last.Store(c + whole, Tanh(last.Load(c + whole)));
-      continue;
+    Floats row[kVectors], y[kVectors];
+    LoadRow(c, last, row);
+    if (panel.epilogue == Epilogue::kTanh) {
+#pragma GCC unroll 4
+      for (Floats& each : row) each = Tanh(each);
+    } else {
+      LoadRow(panel.saved.data + OffsetOf(r, panel.saved.row_stride, panel.c_rows), last, y);
+#pragma GCC unroll 4
+      for (Index v = 0; v < kVectors; ++v) row[v] *= 1.f - y[v] * y[v];
     }
-    const float* const y = panel.saved.data + OffsetOf(r, panel.saved.row_stride, panel.c_rows);
-    const auto through = [](Floats x, Floats saved) { return x * (1.f - saved * saved); };
-    for (Index j = 0; j < whole; j += kWidth) Store(c + j, through(Load(c + j), Load(y + j)));
-    if (rest) last.Store(c + whole, through(last.Load(c + whole), last.Load(y + whole)));
+    StoreRow(c, last, row);
   }
 }
 
@@ -159,7 +152,7 @@ template <bool kPairs, Index kVectors = kPanelVectors>
     } else {
       MultiplyTile<kPairs, 1, kVectors>(panel, first, count = 1);
     }
-    if (has_tanh) FinishTanh(panel, first, count);
+    if (has_tanh) FinishTanh<kVectors>(panel, first, count);
   }
 }
 
