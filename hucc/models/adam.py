@@ -9,7 +9,7 @@ from torch import Tensor
 from hucc.core.torch_private import adam_step_without_hooks, fused_adam, without_compiler_import
 
 # torch's own step runs if a parameter group enables one of these options, or disables `fused`.
-_UNUSUAL_OPTIONS = ("amsgrad", "maximize", "decoupled_weight_decay", "differentiable", "capturable")
+_UNUSUAL_OPTIONS = ("amsgrad", "maximize", "decoupled_weight_decay", "differentiable")
 
 
 class _CachedState(NamedTuple):

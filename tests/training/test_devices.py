@@ -14,10 +14,11 @@ import numpy as np
 import pytest
 import torch
 from helpers import fill, needs_hardware, run, same_weights, tiny, unbounded
-from small_agents import AGENTS, assert_captured_updates_agree, filled, first_batch
+from small_agents import AGENTS, SEARCH, assert_captured_updates_agree, filled, first_batch
 from torch import nn
 
 import hucc
+from hucc.agents.dqn import DqnLearner
 from hucc.config.groups import AGENTS as BUILT_IN
 from hucc.core import devices
 from hucc.core.tensors import Download, SideStream, upload
@@ -261,15 +262,49 @@ def test_a_cuda_graph_learns_as_torch_does(agent, settings):
     assert_captured_updates_agree(settings, 8, **changes)
 
 
+class WithItsOwnOptimizer(DqnLearner):
+    kind = torch.optim.Adam
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.mean = nn.Parameter(torch.ones(4, device=devices.device_of(self.online)))
+        self.own = self.kind([self.mean], 0.1)
+
+    def update(self, batch, weights):
+        self.own.zero_grad()
+        (self.mean - batch["reward"].mean()).sin().sum().backward()
+        self.own.step()
+        return super().update(batch, weights)
+
+
+@marked(ON_GPU)
+@pytest.mark.parametrize("kind", ["Adam", "AdamW", "NAdam", "RMSprop", "SGD"])
+def test_a_users_optimiser_works_in_a_cuda_graph_as_it_is(kind, monkeypatch):
+    monkeypatch.setattr(WithItsOwnOptimizer, "kind", getattr(torch.optim, kind))
+    agent, means = {"kind": "dqn", "learner": f"{__name__}:WithItsOwnOptimizer"}, []
+    for graph in (False, True):
+        with filled({"agent": agent}, device="cuda", learner={"graph": graph}) as (setup, batch):
+            updater = Updater(setup)
+            for number in range(8):
+                updater.update(batch, number)
+            updater.check()
+            assert (updater.captured_updates >= 5) == graph
+            means.append(setup.learner.mean.detach().cpu())
+            # Or its checkpoints could not be resumed on the CPU.
+            assert not setup.learner.own.param_groups[0].get("capturable")
+    torch.testing.assert_close(*means, rtol=1e-4, atol=1e-4)
+
+
 @marked(ON_GPU)
 @pytest.mark.parametrize("drawing", ["actors", "prepare"])
 def test_no_other_thread_draws_during_a_capture(drawing, monkeypatch):
-    config = unbounded(**AGENTS["td3"], device="cuda", learner={"graph": True}).with_changes(
+    agent = SEARCH | {"random_steps": 0}  # it draws its actions on the device
+    config = unbounded(agent=agent, device="cuda", learner={"graph": True}).with_changes(
         {"actors": {"devices": ["cuda"]}, "replay": {"warmup": 10**5}}
     )
     with hucc.setup_training(config) as setup:
-        fill(setup, 100)
-        updater, update = Updater(setup), cuda_graph.run_update
+        fill(setup, 10)
+        updater, update = Updater(setup), cuda_graph.record_update
         batch = setup.prefetcher.load(first_batch(setup))
         updater.update(batch, 0)
 
@@ -279,7 +314,7 @@ def test_no_other_thread_draws_during_a_capture(drawing, monkeypatch):
                 time.sleep(0.02)
             return data
 
-        monkeypatch.setattr(cuda_graph, "run_update", lambda *x: time.sleep(0.2) or update(*x))
+        monkeypatch.setattr(cuda_graph, "record_update", lambda *x: time.sleep(0.5) or update(*x))
         if drawing == "actors":
             setup.source.resume()
         else:

@@ -5,13 +5,12 @@ from typing import Any
 
 import torch
 
-from hucc.capture.recorder import Recorder
 from hucc.capture.trace import NotCapturableError, Signature, first_difference
 from hucc.core.devices import gpu_module
 from hucc.training.experience.source import ShouldCancel
 from hucc.training.parts import TrainingSetup
 from hucc.training.updates.rates import Rates
-from hucc.training.updates.recording import RecordedUpdate, run_update
+from hucc.training.updates.recording import RecordedUpdate, record_update
 from hucc_launch.common.errors import one_line
 
 
@@ -44,23 +43,23 @@ class CudaGraph:
         self.description = f"{len(recorded.trace.calls):,} operations, run as a CUDA graph"
 
     def _capture(self) -> tuple[Any, Signature]:
-        gpu, recorder = gpu_module(), Recorder(self._setup.device)
-        graph = gpu.CUDAGraph()
+        graph = gpu_module().CUDAGraph()
         # A capture takes over the GPU's generator, so a draw on another thread would raise.
         self._setup.source.pause(self._should_cancel)
         self._setup.prefetcher.wait(self._should_cancel)
         try:
             with (
                 self._rates.replaced_by(list(self._rates.tensor)),
-                gpu.graph(graph, capture_error_mode="thread_local"),
+                gpu_module().graph(graph, capture_error_mode="thread_local"),
             ):
-                outputs = recorder.record(lambda: run_update(self._setup, self._inputs))
+                recorded = record_update(self._setup, self._inputs, True)
+                outputs = recorded.outputs
                 self.outputs.means.copy_(outputs.means)
                 if self.outputs.priorities is not None and outputs.priorities is not None:
                     self.outputs.priorities.copy_(outputs.priorities)
         except RuntimeError as error:
             raise NotCapturableError(f"CUDA could not capture it: {one_line(error)}") from error
-        return graph, recorder.trace.signature()
+        return graph, recorded.trace.signature()
 
     def rehearse(self, _: Callable[[], RecordedUpdate]) -> str | None:
         """Captures the update again, and returns a clause about any difference.

@@ -4,6 +4,7 @@ By default most of them read their step counts in Python.
 """
 
 import contextlib
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,8 +21,10 @@ def recordable_step(
 ) -> contextlib.AbstractContextManager[None]:
     """Returns a context for one step, in which it has the same effect and can be recorded."""
     groups = optimizer.param_groups
-    if device.type != "cpu" or recorder.trace.refusal:
+    if recorder.trace.refusal:
         return contextlib.nullcontext()
+    if device.type != "cpu":
+        return _on_device(optimizer, recorder)
     if isinstance(optimizer, optim.Adam) and all(map(_can_fuse, groups)):
         return _setting(groups, [{"fused": True}] * len(groups))
     if type(optimizer) in (optim.SGD, optim.RMSprop) and not any(g.get("fused") for g in groups):
@@ -30,6 +33,23 @@ def recordable_step(
     if is_torchs and not has_closure and not any(map(is_users, optimizer_hooks(optimizer))):
         return _as_one_call(optimizer, recorder)
     return contextlib.nullcontext()
+
+
+def _on_device(
+    optimizer: optim.Optimizer, recorder: Recorder
+) -> contextlib.AbstractContextManager[None]:
+    """Has torch count the steps on the GPU. The counts stay there, which any later step allows."""
+    groups = optimizer.param_groups
+    if not all("capturable" in each for each in groups):
+        return contextlib.nullcontext()
+    with recorder.paused():
+        for parameter, state in optimizer.state.items():
+            on_host = {key: x for key, x in state.items() if isinstance(x, Tensor) and x.is_cpu}
+            state |= {key: x.to(parameter.device) for key, x in on_host.items()}
+        fuses = isinstance(optimizer, optim.Adam) and all(map(_can_fuse, groups))
+    warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
+    options = {"capturable": True, "fused": True} if fuses else {"capturable": True}
+    return _setting(groups, [options] * len(groups))
 
 
 def _can_fuse(group: dict[str, Any]) -> bool:

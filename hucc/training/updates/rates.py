@@ -81,7 +81,7 @@ class Rates:
                 if call.name == f"{type(optimizer).__name__}.step":  # one call to torch
                     own = next(i for i, each in enumerate(optimizer.param_groups) if each is group)
                     call.arguments[0][own] = rate
-                elif not (on_cpu or group.get("fused")) or not places:
+                elif not (places and (on_cpu or isinstance(optimizer, torch.optim.Adam))):
                     raise NotCapturableError(f"its {type(optimizer).__name__} has a schedule")
                 elif call.name in places and (
                     not on_cpu or _address(call.arguments[0][0]) in addresses
