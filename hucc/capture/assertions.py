@@ -71,7 +71,7 @@ def running_assertion(frame: FrameType) -> Assertion | None:
             text = next(iter(getattr(error, "args", ())), None)
         case _:
             return None
-    conditions = dict(_conditions(test, passes))
+    conditions = dict(_conditions(test, passes, frame))
     if any(_branches(*each) for each in conditions.items()) or _may_be_caught(frame):
         return None
     instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
@@ -87,14 +87,30 @@ def running_assertion(frame: FrameType) -> Assertion | None:
     return Assertion(conditions, call, Failure(kind, f"{message!s}, at {current_origin(frame)}"))
 
 
-def _conditions(test: ast.expr, must_be: bool) -> Iterator[tuple[ast.expr, bool]]:
+def _conditions(test: ast.expr, must_be: bool, frame: FrameType) -> Iterator[tuple[ast.expr, bool]]:
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        yield from _conditions(test.operand, not must_be)
+        yield from _conditions(test.operand, not must_be, frame)
     elif isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And) == must_be:
         for each in test.values:
-            yield from _conditions(each, must_be)
+            yield from _conditions(each, must_be, frame)
+    elif isinstance(test, ast.BoolOp) and all(_is_setting(x, frame) for x in test.values[:-1]):
+        yield from _conditions(test.values[-1], must_be, frame)
     else:
         yield test, must_be
+
+
+def _is_setting(test: ast.expr, frame: FrameType) -> bool:
+    """Whether an expression is like `x is None`, or is a variable that holds a bool."""
+    match test:
+        case ast.Compare(
+            left=ast.Name() | ast.Attribute(),
+            ops=[ast.Is() | ast.IsNot()],
+            comparators=[ast.Constant()],
+        ):
+            return True
+        case ast.Name(id=name):
+            return isinstance(frame.f_locals.get(name), bool)
+    return False
 
 
 def _branches(condition: ast.expr, must_be: bool) -> bool:

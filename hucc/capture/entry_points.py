@@ -13,7 +13,8 @@ from torch.overrides import TorchFunctionMode
 
 from hucc.capture.assertions import running_assertion
 from hucc.capture.metric_reads import Reading, is_metric
-from hucc.capture.sources import current_origin, owner_of_frame
+from hucc.capture.selections import Selections
+from hucc.capture.sources import current_origin
 from hucc.capture.syntax import called_name
 from hucc.capture.trace import leaves_in
 
@@ -36,6 +37,7 @@ class EntryPoints(TorchFunctionMode):
     def __init__(self, recorder: "Recorder") -> None:
         super().__init__()
         self._recorder, self._refuse = recorder, recorder.refuse
+        self.selections = Selections(recorder)
         self._floats: list[tuple[float, Tensor]] = []
 
     def tensor_behind(self, metric: Any) -> Any:
@@ -47,7 +49,9 @@ class EntryPoints(TorchFunctionMode):
     def _read(self, frame: FrameType, function: Any, arguments: Any, keywords: Any) -> Any:
         """Records a read that steers nothing, and returns its result. Otherwise returns None."""
         x = arguments[0] if arguments else None
-        if self._recorder.trace.refusal or owner_of_frame(frame) == "library" or x is None:
+        # The recorder itself knows the checks of torch.distributions, which need no Python.
+        is_validation = frame.f_globals.get("__name__") == "torch.distributions.distribution"
+        if self._recorder.trace.refusal or is_validation or x is None:
             return None
         name = {Tensor.item: "item", Tensor.__float__: "float"}.get(function)
         with self._recorder.paused():
@@ -94,6 +98,10 @@ class EntryPoints(TorchFunctionMode):
         self, function: Any, _: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
         keywords = keywords or {}
+        if not self._recorder.trace.refusal:
+            result = self.selections.apply(function, arguments, keywords)
+            if result is not NotImplemented:
+                return result
         if function is functional.one_hot:
             return _one_hot(*arguments, **keywords)
         if function in _READS:

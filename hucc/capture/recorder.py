@@ -54,6 +54,7 @@ class Recorder(DispatchMode):
         try:
             with self._entry_points, self:
                 result = function()
+            self._entry_points.selections.refuse_any_that_last()
         finally:
             LISTENER.reset(token)
             del self._entry_points  # so that the tensors of metrics need not last

@@ -52,6 +52,7 @@ class TorchCall:
                 for target, values in zip((*results, *written), self.replayed, strict=True):
                     target.copy_(values)
                 return
+            torch.get_num_threads()  # applies torch's limit to this thread, which may be an actor's
             found = leaves_in(operation(*arguments, **keywords), Tensor)
             for target, values in zip(results, found, strict=True):
                 if values.shape != target.shape:

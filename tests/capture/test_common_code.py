@@ -180,6 +180,10 @@ def asserts_each(x):
     assert all(each < 5 for each in (x, -x))
 
 
+def asserts_if_given(x, limit=5):
+    assert limit is None or x < limit
+
+
 def raises(x):
     if x.isnan().any() or x > 5:
         raise FloatingPointError(f"it is {x}")
@@ -196,6 +200,7 @@ def raises(x):
         asserts_close,
         asserts_equal,
         asserts_each,
+        asserts_if_given,
         raises,
     ],
 )
@@ -209,6 +214,16 @@ def test_an_assertion_fails_when_it_would_in_torch(function):
     with pytest.raises(kind):
         function(x)
     with pytest.raises(kind, match=f"at .*code.py:{function.__code__.co_firstlineno + 1}"):
+        program.native.run()
+
+
+def test_torchs_own_check_of_a_gradient_is_repeated():
+    x = torch.ones(2, requires_grad=True)
+    x.grad = torch.ones(2)
+    _, program, _ = captured(lambda: torch.nn.utils.clip_grad_norm_(x, 1, error_if_nonfinite=True))
+    program.native.run()
+    x.grad.fill_(math.inf)
+    with pytest.raises(RuntimeError, match="error_if_nonfinite"):
         program.native.run()
 
 

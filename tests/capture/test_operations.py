@@ -59,6 +59,15 @@ def by_a_mask(x, y):
     return z
 
 
+def selections(x, y):
+    z, rows, counts = x.clone(), y[:, :, 0] > y[:, :, 0].mean(), places(x, 9)
+    counts[y > 0] -= 1
+    z[~rows] += 0.5 * y[~rows] ** 2
+    z[y > 9] = x[y > 9]
+    losses = F.mse_loss(x[rows], y[rows]), F.huber_loss(x[rows], y[rows].detach(), "sum", 0.5)
+    return z, counts, x[x > 0].log().sum(), (1 - x[rows]).abs().mean(), *losses
+
+
 def moments(x, y):
     normal = distributions.Normal(x, y.exp())
     squashed = distributions.TransformedDistribution(normal, distributions.TanhTransform())
@@ -82,6 +91,17 @@ def categorical(x, y):
         second.log_prob(chosen),
         coin.entropy(),
         distributions.kl_divergence(first, second),
+    )
+
+
+def attention(x, y):
+    q, k = (torch.stack([each, each.cos()], 1) for each in (x, y))
+    mask = y[0, :, :1] + y[1, :, 0] > 0.5  # some queries see no key
+    return (
+        F.scaled_dot_product_attention(q, k[:, :, 1:], q[:, :, 1:]),
+        F.scaled_dot_product_attention(q[:, :1], k[:, :1], q[:, 1:], is_causal=True, scale=0.3),
+        F.scaled_dot_product_attention(q, k, k, mask),
+        F.scaled_dot_product_attention(x, y, y, mask),
     )
 
 
@@ -117,6 +137,7 @@ CASES = {
         for name, f in names("sum mean amax amin argmax argmin var std", torch).items()
     },
     "by a mask": by_a_mask,
+    "selections": selections,
     "tan": lambda x, y: (x.sigmoid().logit(), x.tanh().tan(), (x.tanh() * 0.9).atanh()),
     "gelu by tanh": lambda x, y: F.gelu(x, approximate="tanh"),
     "scalars": lambda x, y: (2 - x, x / 3, 1 / (y * y + 1), x.add(y, alpha=-2), x.sub(1, alpha=3)),
@@ -249,6 +270,7 @@ CASES = {
         (x > 0)[:, places(y[0, :, :1], 2), places(y[1, 0], 2)],
     ),
     "assigning": assigned,
+    "attention": attention,
     "one_hot": lambda x, y: F.one_hot(places(x, 5), 5),
     "embedding": lambda x, y: (
         F.embedding(places(y, 2), x[0]),
@@ -548,7 +570,10 @@ def test_a_program_raises_where_torch_would(function, message):
     [
         (lambda x: x.sum().item(), "reads a tensor's value in Python"),
         (lambda x: x if x.sum() > 0 else -x, "reads a tensor's value in Python"),
-        (lambda x: x[x > 0], "calls index in Python, whose result depends on the data"),
+        (lambda x: x[x > 0], "selects by a mask, so a shape depends on the data"),
+        (lambda x: x.sum() / len(x[x > 0]), "selects by a mask"),
+        (lambda x: (x[x > 0] * x).sum(), "selects by a mask"),
+        (lambda x: x[None][:, x > 0], "calls index in Python, whose result depends on the data"),
         (lambda x: x.long().bincount(), "calls bincount, whose result's shape depends on the data"),
         (lambda x: x.clone().resize_(9), "calls resize_, which changes a tensor's size"),
         (lambda x: torch.tensor([x[0], x[1]]), "reads a list of tensors"),

@@ -8,6 +8,7 @@ import torch
 
 from hucc.capture.lowerings import (  # noqa: F401
     activations,
+    attention,
     indexing,
     layers,
     losses,
