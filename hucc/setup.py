@@ -184,6 +184,7 @@ def build_setup(config: Config, resuming: bool, earlier_device: str | None = Non
         log.info(line)
     if isinstance(source, RolloutSource):
         source.targets_of = setup.rollout_targets
+        source.needs_next_observations = setup.needs_next_observations
     elif source.ends_within_warmup and not (resuming or config.final_updates):
         log.warning(
             "max_steps will be reached before replay.warmup ends, so this run will not learn, and "
@@ -208,7 +209,8 @@ def _rollout_source(
         writers[context.thread] = writer
         return agent.env_actor(context, writer)
 
-    return RolloutSource(config, local_actors(config, agent, envs, model, build), writers, rollouts)
+    group, device = local_actors(config, agent, envs, model, build), next(model.parameters()).device
+    return RolloutSource(config, group, writers, rollouts, device)
 
 
 def _require_chosen_learner(config: Config, agent: Agent, learner: Learner) -> None:

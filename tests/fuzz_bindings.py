@@ -211,8 +211,6 @@ def rollouts(call):
     act(call, call(core.CartPole, 3, 7), policy, {"carried": ones(3)}, writer)
     call(writer.await_full, 0.0)
     call(writer.close, 2)
-    targets, sources = ([np.zeros((2, rows, 3), np.uint8)] for rows in (2, 5))
-    call(core.gather_rows, targets, sources, np.array([4, 0]))
     for method in (writer.start, writer.windows, writer.items):
         call(method)
 
@@ -324,11 +322,30 @@ def bursts(call):
     stored = replay(call, {"x": ((3,), F32)}, {}, 0)
     stored.add({"x": ones(9, 3)}, None)
     program = core.Program([], "portable", core.ThreadPool(1))
-    memory = [raw(24)], raw(8), [(raw(4), raw(20))], raw(12), raw(8), [raw(8)]
-    parts = core.Sampler(stored, 2, 0), locker(call, {"w": (2,)}), core.Progress()
-    burst = call(core.Burst, program, *memory, *parts, 2, 5)
-    call(burst.run, 1, 0, 2, 100, 0.01, False)
+    publisher = call(core.Publisher, locker(call, {"w": (2,)}), [raw(8)])
+    memory = [raw(24)], raw(8), raw(8), raw(20)
+    parts = core.Sampler(stored, 2, 0), core.Progress()
+    feeder = call(core.ReplayFeeder, publisher, *memory, *parts, 2)
+    burst = call(core.Burst, program, [(raw(4), raw(20))], raw(12), 2, 5)
+    call(burst.run, feeder, None, 0, 2, 100, 0.01, False)
     call(burst.log)
+
+
+@scenario
+def rollout_bursts(call):
+    writers = [core.RolloutWriter(2, {"obs": ((4,), F32)}, {"action": ((), I64)}) for _ in "ab"]
+    for writer in writers:
+        act_greedily(call, writer)
+        call(writer.close, 2)
+    rollout = call(core.Rollout, writers, 6, 2, False, True, 7, 0, 0, 1)
+    publisher = core.Publisher(core.ModelLocker({"w": ((2,), F32)}), [raw(8)])
+    fields = [(raw(2), raw(12), 1), (raw(8), raw(48), 2)]
+    feeder = call(core.RolloutFeeder, publisher, fields, 0, raw(8), rollout)
+    program = core.Program([], "portable", core.ThreadPool(1))
+    call(core.Burst(program, [], raw(4), 2, 5).run, feeder, program, 0, 5, 100, 0.01, False)
+    call(rollout.await_full, 0.0)
+    for method in (rollout.advance, rollout.start, rollout.order, rollout.windows, rollout.items):
+        call(method)
 
 
 @scenario

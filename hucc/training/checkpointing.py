@@ -13,9 +13,9 @@ from hucc.checkpoints.store import Checkpoints
 from hucc.config.continuing import note_difference
 from hucc.core.errors import DivergedError
 from hucc.models.edits import attributes_of, require_edits
-from hucc.training.batches import BatchSupply
 from hucc.training.callbacks import Callbacks
 from hucc.training.learner_state import LearnerState
+from hucc.training.learning import Learning
 from hucc.training.metrics.counters import logged_step
 from hucc.training.metrics.tracker import MetricsTracker
 from hucc.training.parts import TrainingSetup
@@ -42,13 +42,13 @@ class Checkpointer:
         run_dir: Path,
         sync: RankSync,
         metrics: MetricsTracker,
-        batches: BatchSupply,
+        learning: Learning,
         updater: Updater,
         callbacks: Callbacks,
         unstepped: UnsteppedParameters,
     ) -> None:
         self._setup, self._run_dir, self._sync = setup, run_dir, sync
-        self._metrics, self._batches, self._updater = metrics, batches, updater
+        self._metrics, self._learning, self._updater = metrics, learning, updater
         folder, keep = rank_folder(run_dir, sync.ranks.rank), setup.config.checkpoint.keep
         self._files = Checkpoints(folder, setup.source.stores, keep)
         self._callbacks, self._unstepped = callbacks, unstepped
@@ -81,7 +81,7 @@ class Checkpointer:
         self._unstepped.load_state_dict(state.get("untrained", {}))
         self._metrics.load_state_dict(state)
         self._callbacks.load_state_dict(state)
-        self._batches.held = state["held"] and DeviceBatch(*state["held"]).to(self._setup.device)
+        self._learning.held = state["held"] and DeviceBatch(*state["held"]).to(self._setup.device)
         if self._setup.config.deterministic:  # torch and a record round differently
             self._updater.repeat_refusal(state.get("uses_torch"))
         return int(state["step"])
@@ -115,7 +115,7 @@ class Checkpointer:
             raise DivergedError(f"A weight became NaN by step {sync.steps:,}.")
         sync.ranks.require_equal_weights(setup.model)
         metrics.count_time()
-        held = self._batches.held if setup.config.deterministic else None
+        held = self._learning.held if setup.config.deterministic else None
         state = setup.state_dict(paused)
         state |= {
             **self._learner_state.state_dict(state["learner"]),

@@ -18,10 +18,10 @@ from hucc.core.errors import (
     UnsteppedError,
 )
 from hucc.evaluation.scoring import run_evaluation
-from hucc.training.batches import BatchSupply
 from hucc.training.callbacks import Callbacks
 from hucc.training.checkpointing import Checkpointer
 from hucc.training.experience.source import ShouldCancel
+from hucc.training.learning import Learning
 from hucc.training.metrics.counters import Counters
 from hucc.training.metrics.tracker import MetricsTracker
 from hucc.training.model_edits import follow_model_edits
@@ -53,8 +53,8 @@ class Loop:
         self._run_dir, self._stop, self._counters = run_dir, stop, Counters()
         self._sync = sync = RankSync(ranks, stop, setup.source, self._counters, setup)
         self._metrics = metrics = MetricsTracker(setup, self._counters, lambda: sync.steps)
-        self._batches = BatchSupply(setup.source, setup.prefetcher, sync, metrics.stages)
-        self._updater = Updater(setup, sync.has_stop_timed_out)
+        self._updater = Updater(setup, sync.has_stop_timed_out, sync)
+        self._learning = Learning(setup, self._updater, sync, metrics)
         self._unstepped = UnsteppedParameters(setup)
         self._callbacks = Callbacks(callbacks, setup, run_dir, sync, metrics)
         self._checkpointer = Checkpointer(
@@ -62,7 +62,7 @@ class Loop:
             run_dir,
             sync,
             metrics,
-            self._batches,
+            self._learning,
             self._updater,
             self._callbacks,
             self._unstepped,
@@ -108,31 +108,14 @@ class Loop:
             self._learn()
 
     def _learn(self) -> None:
-        """Makes a burst of updates if it can, and otherwise one update if a batch is ready."""
-        counters, metrics = self._counters, self._metrics
+        counters = self._counters
         is_final = self._sync.steps >= self._config.max_steps and self._has_final_updates_left()
-        self._setup.clock.advance_to(self._sync.steps)
         if self._updater.is_check_due:
             self._check_record()
-        self._source.resume()
-        if not is_final and (burst := self._updater.burst(counters.updates, self._next_due_step())):
-            metrics.count_burst(burst)
-            return
-        if (batch := self._batches.next(is_final)) is None:
-            return
-        with metrics.stages.timing("learner"):
-            update = self._updater.update(batch, counters.updates)
-            metrics.count_update(update, batch.ids)
-            try:
-                self._source.feedback(batch.ids, update, counters.updates)
-            except ValueError:
-                metrics.check_updates()  # a bad priority usually means that training has diverged
-                raise
-            if self._source.offer_weights(counters.updates):
-                metrics.note_new_weights()
-        counters.final_updates = counters.final_updates + 1 if is_final else 0
-        if is_final and counters.final_updates % self._config.log.interval == 0:
-            metrics.log()
+        if self._learning.learn(None if is_final else self._next_due_step()):
+            counters.final_updates = counters.final_updates + 1 if is_final else 0
+            if is_final and counters.final_updates % self._config.log.interval == 0:
+                self._metrics.log()
 
     def _check_record(self) -> None:
         self._metrics.check_updates()  # if training has diverged, that is the error to report

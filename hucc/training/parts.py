@@ -11,14 +11,14 @@ from torch import Tensor, nn
 
 from hucc.agents.base import Agent, Learner, Update
 from hucc.agents.target_network import TargetNetwork
-from hucc.capture.sources import is_huccs
+from hucc.capture.sources import is_huccs, is_users
 from hucc.config import Config
 from hucc.config.compatibility import describe_fields
 from hucc.core.errors import ConfigError
 from hucc.core.rank_info import rank_info
 from hucc.core.seeding import random_state, restore_random_state
-from hucc.core.spaces import Arrays, describe_space, team_size
-from hucc.core.tensors import Download, Tensors, upload
+from hucc.core.spaces import describe_space, team_size
+from hucc.core.tensors import Tensors
 from hucc.envs.vector import VectorEnv
 from hucc.envs.wrappers.chain import WrapperStack
 from hucc.evaluation.policy import Policy
@@ -118,10 +118,10 @@ class TrainingSetup:
         with self._learning():
             return self.learner.update(batch.data, batch.weights)
 
-    def rollout_targets(self, rollout: Arrays) -> Arrays:
-        """Returns the learner's further fields for a rollout."""
-        with self._learning(), torch.no_grad(), self.user_code.watching():
-            targets = self.learner.rollout_targets(upload(rollout, self.device))
+    def rollout_targets(self, rollout: Tensors) -> Tensors:
+        """Returns the learner's further fields for a rollout, in new contiguous tensors."""
+        with self._learning(), torch.no_grad():
+            targets = self.learner.rollout_targets({k: t.detach() for k, t in rollout.items()})
         shape = rollout["reward"].shape
         for name, rows in targets.items():
             if rows.shape[:2] != shape or rollout.get(name, rows).shape != rows.shape:
@@ -129,7 +129,16 @@ class TrainingSetup:
                     f"{type(self.learner).__name__}.rollout_targets: {name} has the shape "
                     f"{list(rows.shape)}. Give it a row for each step and env, {list(shape)}."
                 )
-        return {name: rows.numpy() for name, rows in Download(targets).result().items()}
+        return {
+            name: rows.detach().to(self.device, copy=True, memory_format=torch.contiguous_format)
+            for name, rows in targets.items()
+        }
+
+    def needs_next_observations(self) -> bool:
+        """Whether an update on a rollout may read the observations after its steps."""
+        learner = self.learner
+        is_built_in = is_huccs(learner.update) and not (is_users(learner) or is_users(self.agent))
+        return not is_built_in or getattr(learner, "reads_next_observations", True)
 
     @contextmanager
     def _learning(self) -> Iterator[None]:

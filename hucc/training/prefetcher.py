@@ -56,20 +56,21 @@ class Prefetcher:
     def is_busy(self) -> bool:
         return self._ahead is not None and not self._ahead.done()
 
-    def load(self, batch: Batch) -> DeviceBatch:
+    def load(self, batch: Batch | DeviceBatch) -> DeviceBatch:
         """Uploads and prepares a batch on the calling thread."""
-        data = upload(batch.data, self._device)
-        per_item = {"weights": batch.weights}
+        if isinstance(batch, DeviceBatch):
+            data, weights = batch.data, batch.weights
+        else:
+            data = upload(batch.data, self._device)
+            (weights,) = upload({"weights": batch.weights}, self._device).values()
         if self._prepare:
-            per_item["ages"] = self._source.items_produced - batch.ids
-        weights, *ages = upload(per_item, self._device).values()
-        if self._prepare:
+            ages = upload({"ages": self._source.items_produced - batch.ids}, self._device)
             self._stream.wait_for_learner()
             with cancel_when(lambda: self._closed), allowing_capture(self._may_capture):
-                data = self._prepare(data, *ages)
+                data = self._prepare(data, ages["ages"])
         return DeviceBatch(data, weights, batch.ids)
 
-    def exchange(self, batch: Batch | None) -> DeviceBatch | None:
+    def exchange(self, batch: Batch | DeviceBatch | None) -> DeviceBatch | None:
         """Takes the source's next batch, if any, and returns a batch that is ready, if any.
 
         Call it only while the prefetcher is not busy.
@@ -91,7 +92,7 @@ class Prefetcher:
         self._closed = True
         self._thread.shutdown()
 
-    def _load_on_side_stream(self, batch: Batch) -> DeviceBatch:
+    def _load_on_side_stream(self, batch: Batch | DeviceBatch) -> DeviceBatch:
         with self._stream.entered():
             loaded = self.load(batch)
         self._stream.record_learner_use(loaded.weights, *loaded.data.values())

@@ -13,21 +13,33 @@ class UserCode:
     """What has happened since the last update was recorded.
 
     Attributes:
-        has_run: Whether a user's code has run.
+        runs: How often `has_run` has been set, for other records than the update's.
         declared: The users' code that took part in that update, each with its global variables.
             It has promised to change nothing in Python.
     """
 
     def __init__(self) -> None:
-        self.has_run = self._has_watched = False
+        self._has_run = self._has_watched = False
+        self.runs = 0
         self.declared: Mapping[CodeType, dict[str, Any]] = {}
+
+    @property
+    def has_run(self) -> bool:
+        """Whether a user's code has run."""
+        return self._has_run
+
+    @has_run.setter
+    def has_run(self, value: bool) -> None:
+        self._has_run = value
+        self.runs += value
 
     def note_recording(self, declared: Mapping[CodeType, dict[str, Any]]) -> None:
         self.has_run = self._has_watched = False
         self.declared = declared
 
     def note_call(self, function: object) -> None:
-        self.has_run |= is_users(function)
+        if is_users(function):
+            self.has_run = True
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:

@@ -33,33 +33,9 @@ class PythonActor : public Actor {
   const std::shared_ptr<Replay> replay_;
 };
 
-// Bytes of the shape [planes, rows, bytes per row].
-using Planes = nb::ndarray<std::uint8_t, nb::ndim<3>, nb::c_contig, nb::device::cpu>;
-
-// Copies these rows of each source to its target. NumPy takes several times as long for short rows.
-void GatherRows(const std::vector<Planes>& targets, const std::vector<Planes>& sources,
-                const Vector<std::int64_t>& chosen) {
-  Require(targets.size() == sources.size(), "each target needs a source");
-  const std::vector<std::size_t> rows(chosen.data(), chosen.data() + chosen.size());
-  const std::size_t last = rows.empty() ? 0 : std::ranges::max(rows);
-  for (std::size_t f = 0; f < targets.size(); ++f) {
-    const Planes &target = targets[f], &source = sources[f];
-    const std::size_t bytes = source.shape(2);
-    Require(target.shape(0) == source.shape(0) && target.shape(1) == rows.size() &&
-                target.shape(2) == bytes && last < source.shape(1),
-            "a target does not match its source and the rows");
-    for (std::size_t plane = 0; bytes > 0 && plane < source.shape(0); ++plane) {
-      Gather(reinterpret_cast<std::byte*>(target.data()) + plane * rows.size() * bytes,
-             AsBytes(source.data()) + plane * source.shape(1) * bytes, bytes, rows);
-    }
-  }
-}
-
 }  // namespace
 
 void BindActors(nb::module_& module) {
-  module.def("gather_rows", &GatherRows, "targets"_a.noconvert(), "sources"_a.noconvert(),
-             "rows"_a);
   nb::class_<Progress>(module, "Progress")
       .def(nb::init<>())
       .def_prop_ro("steps", &Progress::steps)

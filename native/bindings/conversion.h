@@ -112,6 +112,7 @@ void BindReplay(nb::module_& module);
 void BindInference(nb::module_& module);
 void BindBackprop(nb::module_& module);
 void BindGraph(nb::module_& module);
+void BindBurst(nb::module_& module);
 void BindEnvs(nb::module_& module);
 void BindThreads(nb::module_& module);
 void BindActors(nb::module_& module);

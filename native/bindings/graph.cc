@@ -2,13 +2,11 @@
 
 #include "bindings/backprop.h"
 #include "bindings/conversion.h"
-#include "graph/burst.h"
 
 namespace hucc::bindings {
 namespace {
 
 using graph::Array;
-using graph::Burst;
 using graph::Shape;
 
 // An array as Python describes it: the index of its buffer, its dtype, offset, shape and strides.
@@ -77,37 +75,6 @@ void AppendCall(BoundProgram& self, nb::callable function, const std::optional<L
     if (condition && *condition != std::byte{0}) return;
     callback([](const nb::callable& each) { each(); });
   });
-}
-
-// A Burst, with references that keep its memory alive.
-struct BoundBurst {
-  std::vector<RawBytes> held;
-  std::unique_ptr<Burst> burst;
-};
-
-void InitBurst(BoundBurst* self, std::shared_ptr<BoundProgram> program,
-               const std::vector<RawBytes>& fields, const RawBytes& weights,
-               const std::vector<std::pair<RawBytes, RawBytes>>& feeds, const RawBytes& metrics,
-               const RawBytes& priorities, const std::vector<RawBytes>& model,
-               std::shared_ptr<Sampler> sampler, std::shared_ptr<ModelLocker> locker,
-               std::shared_ptr<Progress> progress, std::size_t sync_interval,
-               std::size_t log_rows) {
-  BoundBurst bound;
-  const auto hold = [&](const RawBytes& bytes) { return SpanOf(bound.held.emplace_back(bytes)); };
-  const auto floats = [&](const RawBytes& bytes) {
-    Require(reinterpret_cast<std::uintptr_t>(bytes.data()) % sizeof(float) == 0,
-            "an array is not aligned");
-    return std::span(reinterpret_cast<const float*>(hold(bytes).data()),
-                     bytes.size() / sizeof(float));
-  };
-  Burst::Memory memory{{}, hold(weights), {}, floats(metrics), floats(priorities), {}};
-  for (const RawBytes& field : fields) memory.fields.push_back(hold(field));
-  for (const auto& [target, rows] : feeds) memory.feeds.push_back({hold(target), hold(rows)});
-  for (const RawBytes& tensor : model) memory.model.push_back(hold(tensor));
-  bound.burst = std::make_unique<Burst>(std::shared_ptr<graph::Program>(program, &program->program),
-                                        std::move(memory), sampler, locker, progress, sync_interval,
-                                        log_rows);
-  new (self) BoundBurst(std::move(bound));
 }
 
 void BindEnums(nb::module_& module) {
@@ -205,25 +172,6 @@ void BindGraph(nb::module_& module) {
           "time", [](BoundProgram& self, std::uint16_t runs) { return self.program.Time(runs); },
           "runs"_a, ReleaseGil())
       .def("run", [](BoundProgram& self) { self.program.Run(); }, ReleaseGil());
-
-  nb::class_<BoundBurst>(module, "Burst")
-      .def("__init__", &InitBurst, "program"_a, "fields"_a.noconvert(), "weights"_a.noconvert(),
-           "feeds"_a.noconvert(), "metrics"_a.noconvert(), "priorities"_a.noconvert(),
-           "model"_a.noconvert(), "sampler"_a, "locker"_a, "progress"_a, "sync_interval"_a,
-           "log_rows"_a)
-      .def("log",
-           [](BoundBurst& self) {
-             const Batch& log = self.burst->log();
-             return View(log, {log.rows()}, nb::find(self));
-           })
-      .def(
-          "run",
-          [](BoundBurst& self, std::size_t first_row, std::size_t updates, std::size_t max_updates,
-             std::int64_t max_steps, Seconds max_time, bool waits) {
-            return self.burst->Run(first_row, updates, {max_updates, max_steps, max_time, waits});
-          },
-          "first_row"_a, "updates"_a, "max_updates"_a, "max_steps"_a, "max_time_s"_a, "waits"_a,
-          ReleaseGil());
 }
 
 }  // namespace hucc::bindings

@@ -31,6 +31,7 @@ NB_MODULE(_native, module) {
   BindEnvs(module);
   BindActors(module);
   BindGraph(module);
+  BindBurst(module);
   BindGames(module);
   BindForest(module);
 }

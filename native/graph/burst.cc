@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 namespace hucc::graph {
 namespace {
@@ -12,12 +11,11 @@ using Clock = std::chrono::steady_clock;
 // While it waits for a batch, a burst looks at its limits this often.
 constexpr Seconds kWaitSlice{0.002};
 
-enum LogField { kBeta, kMetrics, kIds, kInserted, kSeconds };
+enum LogField { kMetrics, kIds, kPublished, kSeconds };
 
 Spec LogSpec(std::size_t metrics, std::size_t batch_size) {
-  return {FieldOf<float>("beta"), FieldOf<float>("metrics", {metrics}),
-          FieldOf<std::int64_t>("ids", {batch_size}), FieldOf<std::int64_t>("inserted"),
-          FieldOf<double>("seconds")};
+  return {FieldOf<float>("metrics", {metrics}), FieldOf<std::int64_t>("ids", {batch_size}),
+          FieldOf<std::int64_t>("published"), FieldOf<double>("seconds")};
 }
 
 template <typename T>
@@ -25,88 +23,61 @@ T* Cell(const Batch& batch, std::size_t field, std::size_t row) {
   return reinterpret_cast<T*>(batch.At(field, row));
 }
 
-bool HaveSizes(std::span<const Burst::Bytes> memory, const Spec& spec, std::size_t rows) {
-  return std::ranges::equal(memory, spec, [=](Burst::Bytes bytes, const Field& field) {
-    return bytes.size() == CheckedProduct(field.bytes(), rows);
-  });
-}
-
 }  // namespace
 
-Burst::Burst(std::shared_ptr<Program> program, Memory memory, std::shared_ptr<Sampler> sampler,
-             std::shared_ptr<ModelLocker> locker, std::shared_ptr<const Progress> progress,
-             std::size_t sync_interval, std::size_t log_rows)
+Burst::Burst(std::shared_ptr<Program> program, std::vector<RowInput> inputs,
+             std::span<const float> metrics, std::size_t batch_size, std::size_t log_rows)
     : program_(std::move(program)),
-      memory_(std::move(memory)),
-      sampler_(std::move(sampler)),
-      locker_(std::move(locker)),
-      progress_(std::move(progress)),
-      sync_interval_(sync_interval),
-      log_(LogSpec(memory_.metrics.size(), sampler_->batch_size()), log_rows) {
-  const Replay::Options& replay = sampler_->replay().options();
-  const std::size_t rows = sampler_->batch_size();
-  Require(sync_interval > 0, "the interval between published weights must be at least 1");
-  const Spec fields = Join(replay.item_fields, WithAxis(replay.window, replay.step_fields));
-  Require(HaveSizes(memory_.fields, fields, rows) &&
-              memory_.weights.size() == CheckedProduct(rows, sizeof(float)) &&
-              (memory_.priorities.empty() || memory_.priorities.size() == rows),
-          "a burst's memory does not match the replay's batches");
-  Require(HaveSizes(memory_.model, locker_->spec(), 1),
-          "a burst's model does not match its locker");
-  for (const Feed& feed : memory_.feeds) {
-    Require(feed.rows.size() == CheckedProduct(feed.target.size(), log_rows),
-            "a feed must have a row for each row of the log");
+      inputs_(std::move(inputs)),
+      metrics_(metrics),
+      batch_size_(batch_size),
+      log_(LogSpec(metrics.size(), batch_size), log_rows) {
+  for (const RowInput& input : inputs_) {
+    Require(input.rows.size() == CheckedProduct(input.target.size(), log_rows),
+            "an input must have a row for each row of the log");
   }
-  for (const Bytes tensor : memory_.model) model_.push_back(tensor.data());
 }
 
-std::size_t Burst::Run(std::size_t first_row, std::size_t updates, const Limits& limits) {
-  Require(first_row <= log_.rows() && limits.updates <= log_.rows() - first_row,
-          "a burst cannot be longer than its log");
+std::size_t Burst::Run(Feeder& feeder, Program* targets, std::size_t updates,
+                       const Limits& limits) {
+  Require(limits.updates <= log_.rows(), "a burst cannot be longer than its log");
+  Require(feeder.batch_size() == batch_size_, "the feeder's batches have another size");
   const auto start = Clock::now();
+  Seconds on_targets{0};
   std::size_t made = 0;
   while (made < limits.updates) {
-    if (const auto sample = sampler_->Next(limits.waits ? kWaitSlice : Seconds{0})) {
-      const std::size_t row = first_row + made++;
-      if (!Update(*sample, row, (updates + made) % sync_interval_ == 0)) break;
+    std::int64_t* const ids = Cell<std::int64_t>(log_, kIds, made);
+    const Feeder::Status status = feeder.Fill(limits.waits ? kWaitSlice : Seconds{0}, ids);
+    const auto filled = Clock::now();
+    if (status == Feeder::Status::kNeedsTargets) {
+      if (!targets || made > 0) break;
+      targets->Run();
+      feeder.AcceptTargets();
+      on_targets = Clock::now() - filled;
+      continue;
+    }
+    if (status == Feeder::Status::kFilled) {
+      const std::size_t row = made++;
+      if (!Update(row)) break;
+      const bool publishes = feeder.Feedback(ids, row, updates + made);
+      *Cell<std::int64_t>(log_, kPublished, row) = publishes ? feeder.items_produced() : -1;
+      *Cell<double>(log_, kSeconds, row) =
+          Seconds(Clock::now() - filled + std::exchange(on_targets, {})).count();
     } else if (!limits.waits) {
       break;
     }
-    if (progress_->steps() >= limits.steps || Clock::now() - start >= limits.time) break;
+    if (feeder.steps() >= limits.steps || Clock::now() - start >= limits.time) break;
   }
   return made;
 }
 
-bool Burst::Update(const Replay::Sample& sample, std::size_t row, bool publishes) {
-  const auto start = Clock::now();
-  auto target = memory_.fields.begin();
-  for (const Batch* batch : {&sample.items, &sample.steps}) {
-    for (const std::byte* column : batch->columns()) {
-      std::copy_n(column, target->size(), target->data());
-      ++target;
-    }
-  }
-  const std::byte *const ids = sample.draws.At(0), *const weights = sample.draws.At(1);
-  std::copy_n(weights, memory_.weights.size(), memory_.weights.data());
-  for (const auto& [bytes, rows] : memory_.feeds) {
+bool Burst::Update(std::size_t row) {
+  for (const auto& [bytes, rows] : inputs_) {
     std::copy_n(rows.data() + row * bytes.size(), bytes.size(), bytes.data());
   }
-
   program_->Run();
-
-  std::ranges::copy(memory_.metrics, Cell<float>(log_, kMetrics, row));
-  std::copy_n(ids, log_.row_bytes(kIds), log_.At(kIds, row));
-  if (!std::ranges::all_of(memory_.metrics, [](float x) { return std::isfinite(x); })) return false;
-  Replay& replay = sampler_->replay();
-  replay.set_beta(*Cell<float>(log_, kBeta, row));
-  if (!memory_.priorities.empty()) {
-    replay.UpdatePriorities(reinterpret_cast<const std::int64_t*>(ids), memory_.priorities.data(),
-                            memory_.priorities.size());
-  }
-  if (publishes) locker_->Publish(model_);
-  *Cell<std::int64_t>(log_, kInserted, row) = replay.rate_limiter().counts().inserted;
-  *Cell<double>(log_, kSeconds, row) = Seconds(Clock::now() - start).count();
-  return true;
+  std::ranges::copy(metrics_, Cell<float>(log_, kMetrics, row));
+  return std::ranges::all_of(metrics_, [](float x) { return std::isfinite(x); });
 }
 
 }  // namespace hucc::graph

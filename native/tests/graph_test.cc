@@ -7,7 +7,7 @@ namespace hucc::graph {
 namespace {
 
 template <typename Floats>
-Burst::Bytes BytesOf(Floats& floats) {
+Bytes BytesOf(Floats& floats) {
   return std::as_writable_bytes(std::span(floats));
 }
 
@@ -39,13 +39,15 @@ TEST(Burst, LearnsAndPublishesWhileAnotherThreadInserts) {
   std::array<float, 1> weight{};
   const auto program = std::make_shared<Program>();
   program->Append([&] { ++weight[0]; });
-  Burst burst(program, {{BytesOf(x)}, BytesOf(weights), {}, weight, x, {BytesOf(weight)}},
-              std::make_shared<Sampler>(replay, kBatch, 0), locker, std::make_shared<Progress>(), 3,
-              kUpdates);
+  const std::array<float, kUpdates> betas{};
+  ReplayFeeder feeder({{BytesOf(x)}, BytesOf(weights), x, betas},
+                      std::make_shared<Sampler>(replay, kBatch, 0), std::make_shared<Progress>(),
+                      Publisher(locker, {BytesOf(weight)}), 3);
+  Burst burst(program, {}, weight, kBatch, kUpdates);
   std::atomic<bool> is_done = false;
   InParallel(2, [&](int thread) {
     if (thread == 0) {
-      EXPECT_EQ(burst.Run(0, 0, {kUpdates, 1, kTestTimeout, true}), kUpdates);
+      EXPECT_EQ(burst.Run(feeder, nullptr, 0, {kUpdates, 1, kTestTimeout, true}), kUpdates);
       is_done = true;
     }
     for (const float value = 2; !is_done; locker->Latest()) {

@@ -70,7 +70,8 @@ def test_targets_bootstrap_from_the_true_next_observation(mode):
         targets_of = setup.source.targets_of
         setup.source.targets_of = lambda rollout: seen.append(rollout) or targets_of(rollout)
         first_batch(setup)
-        (rollout,), found = seen, targets_of(seen[0])["advantage"]
+        (rollout,), found = seen, targets_of(seen[0])["advantage"].numpy()
+        rollout = {name: rows.numpy() for name, rows in rollout.items()}
     assert rollout["valid"].all() != bool(mode)
     for env in range(config.actors.envs):
         valid = rollout["valid"][:, env]

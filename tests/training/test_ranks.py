@@ -91,6 +91,41 @@ def test_ranks_share_the_rollouts_of_ppo(tmp_path):
     first, second = states(folder)
     assert alike(first["model"], second["model"])
     assert first["moment"] == {"steps": [2048, 2048], "updates": 4 * 16}
+    assert "captured:" in outputs[0]
+    assert "runs in torch" not in outputs[0]
+
+
+# The second rank alone runs a user's code between updates, and later adds a hook.
+UNEVEN = (
+    MEETING
+    + """
+import hucc
+from hucc.training.updates import updater
+rank, (folder, graph) = int(os.environ["RANK"]), sys.argv[1:]
+updater._CHECK_INTERVAL = [1e9, 0.1][rank]
+settings = "agent=ppo device=cpu agent.steps=8 max_steps=256 optim.eps=1e-3 optim.lr=1e-3"
+with hucc.setup_training(hucc.compose(*settings.split(), f"learner.graph={graph}")) as setup:
+    if rank:
+        setup.learner.every(11, lambda: None)
+        setup.learner.every(50, lambda: setup.model.register_forward_hook(lambda *_: None))
+    hucc.train(setup, folder)
+"""
+)
+
+
+@pytest.mark.slow
+def test_ranks_record_and_give_up_together_and_agree_with_torch(tmp_path):
+    weights = []
+    for graph in ("false", "auto"):
+        with two_ranks(tmp_path / graph, UNEVEN, str(tmp_path / graph), graph) as processes:
+            codes, outputs = finish(processes)
+        assert codes == [0, 0], outputs
+        first, second = states(tmp_path / graph)
+        assert alike(first["model"], second["model"])
+        weights.append(first["model"])
+    log = (tmp_path / "auto" / "train.log").read_text()
+    assert log.index("captured:") < log.index("runs in torch, because another rank's does")
+    torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-5)
 
 
 @pytest.mark.slow

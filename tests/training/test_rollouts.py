@@ -16,7 +16,7 @@ FEW = {"threads": 2, "envs_per_thread": 2}
 
 
 def test_each_step_is_learnt_from_once_in_each_epoch_with_the_latest_weights(tmp_path):
-    config = tiny(agent=PPO, actors=FEW, max_steps=100, optim={"lr": 0.1})
+    config = tiny(agent=PPO, actors=FEW, max_steps=100, optim={"lr": 0.01})
     with hucc.setup_training(config) as setup:
         update, seen, divergences = setup.learner.update, [], []
 

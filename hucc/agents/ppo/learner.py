@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from hucc.agents.advantages import advantages
 from hucc.agents.base import Update
 from hucc.agents.built_in import BuiltInLearner
 from hucc.agents.ppo.agent import NETWORKS
+from hucc.capture.guards import has_at_most
 from hucc.core.tensors import Tensors
 from hucc.models.optimizers import minimize_mean
 
@@ -21,6 +22,8 @@ class PpoLearner(BuiltInLearner):
     returns so far. So are the targets "value" and "return".
     """
 
+    reads_next_observations = False  # in `update`
+
     def __init__(self, agent: Any, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
         super().__init__(agent, model, optimizers)
         self._networks = self.model[NETWORKS]
@@ -29,12 +32,21 @@ class PpoLearner(BuiltInLearner):
         self._estimates = torch.zeros((), device=device)  # how many rollouts it averages
 
     def rollout_targets(self, rollout: Tensors) -> Tensors:
-        value = self._values(rollout, 0, ...).view(rollout["reward"].shape)
-        # Other steps lead to the next row's observation, or to none.
-        bootstraps = rollout["truncated"].clone()
-        bootstraps[-1] = True
-        next_value = value.roll(-1, 0)
-        next_value[bootstraps] = self._values(rollout, 1, bootstraps)
+        truncated = rollout["truncated"]
+        steps, envs = truncated.shape
+        # A record has fixed shapes, so it has room for the usual number of time limits, or for all.
+        room = envs + steps * envs // 16
+        are_few = room + envs < steps * envs and has_at_most(truncated, room)
+        bootstraps = truncated.clone()
+        bootstraps[-1] = True  # other steps lead to the next row's observation, or to none
+        if are_few:
+            rows = _covering(bootstraps.flatten(), room + envs)
+            last = self._values(rollout, 1, rows)
+            last = last.new_zeros(steps * envs).scatter_(0, rows, last)
+        else:
+            last = self._values(rollout, 1)
+        value = self._values(rollout, 0).view(steps, envs)
+        next_value = torch.where(bootstraps, last.view(steps, envs), value.roll(-1, 0))
 
         scale = self._mean_square.sqrt()
         value, next_value = value * scale, next_value * scale
@@ -94,7 +106,7 @@ class PpoLearner(BuiltInLearner):
     def _evaluate(self, data: Tensors) -> tuple[Tensor, Tensor, Tensor]:
         """Returns the action's log-probability, the entropy and the value, for each step."""
         networks, distribution = self._networks, self.agent.distribution
-        observation = self._observations(data, 0, ...)
+        observation = self._observations(data, 0)
         if self.config.lstm_width:
             ended = data["terminated"] | data["truncated"]
             features, _ = networks["pi"].unroll(observation, data["state.hidden"][0, 0], ended)
@@ -108,20 +120,20 @@ class PpoLearner(BuiltInLearner):
         log_prob, entropy = distribution.evaluate(networks, parameters, observation, data)
         return log_prob, entropy, value.squeeze(1)
 
-    def _values(self, rollout: Tensors, side: int, rows: Any) -> Tensor:
-        """Returns the values before (0) or after (1) some steps, as a vector."""
+    def _values(self, rollout: Tensors, side: int, rows: Tensor | None = None) -> Tensor:
+        """Returns the values before (0) or after (1) all steps or some, as a vector."""
         networks, observation = self._networks, self._observations(rollout, side, rows)
         if self.config.lstm_width:
-            hidden = rollout["state.hidden"][side][rows].reshape(-1, *networks["pi"].state_shape)
+            hidden = _steps(rollout["state.hidden"][side], networks["pi"].state_shape, rows)
             outputs: Tensor = networks["pi"](observation, hidden)[0]
         else:
             outputs = networks["v" if "v" in networks else "pi"](observation)
         return outputs[:, -1]
 
-    def _observations(self, data: Tensors, side: int, rows: Any) -> Any:
+    def _observations(self, data: Tensors, side: int, rows: Tensor | None = None) -> Any:
         layout = self.agent.layout
         fields = layout.fields.items()
-        return layout.nest({k: data[k][side][rows].reshape(-1, *f.shape) for k, f in fields})
+        return layout.nest({k: _steps(data[k][side], f.shape, rows) for k, f in fields})
 
     def inherited_state(self) -> Tensors:
         scale = {"mean_square": self._mean_square, "estimates": self._estimates}
@@ -136,6 +148,19 @@ class PpoLearner(BuiltInLearner):
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._mean_square.copy_(state["mean_square"])
         self._estimates.copy_(state["estimates"])
+
+
+def _steps(field: Tensor, shape: Sequence[int], rows: Tensor | None) -> Tensor:
+    """Returns a field with one axis for its steps, of which `rows` may choose some."""
+    steps = field.reshape(-1, *shape)
+    return steps if rows is None else steps.index_select(0, rows)
+
+
+def _covering(mask: Tensor, size: int) -> Tensor:
+    """Returns `size` indices, among which are those of all of the vector's true elements."""
+    indices = torch.arange(len(mask), device=mask.device)
+    places = mask.cumsum(0) * mask  # from 1, and 0 for the false elements
+    return indices[: size + 1].clone().scatter_(0, places, indices)[1:]
 
 
 def _shares(weights: Tensor) -> Tensor:

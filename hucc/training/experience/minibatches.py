@@ -1,49 +1,67 @@
-"""Divides a rollout into shuffled minibatches."""
-
-import math
+"""Keeps a rollout on the learner's device, and gathers its minibatches there."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from hucc import _native
-from hucc.core.spaces import Array, Arrays
-from hucc.replay.writers import Rollouts
+from hucc.core.spaces import Arrays
+from hucc.core.tensors import Tensors, upload
 
 
 class Minibatches:
-    """The minibatches of all epochs. They depend only on the seed, so a resumed run repeats them.
+    """On the CPU, the tensors are the rollout's own memory, and serve for every rollout.
 
-    `windows` are [2, steps, envs, ...], and `items` are [steps, envs, ...].
+    Attributes:
+        targets: The learner's further fields, each [steps, envs, ...].
+        has_next_observations: Whether a minibatch also has the observations after its steps.
     """
 
-    def __init__(self, settings: Rollouts, windows: Arrays, items: Arrays, seed: int) -> None:
-        steps, envs = items["valid"].shape
-        count = envs if settings.sequences else steps * envs
-        size, rng = count // settings.minibatches, np.random.default_rng(seed)
-        orders = [rng.permutation(count) for _ in range(settings.epochs)]
-        self._rows = np.concatenate(orders).reshape(-1, size)
-        self._sources: list[Array] = []
-        self._fields: dict[str, tuple[tuple[int, ...], np.dtype]] = {}
-        for axis, fields in enumerate((items, windows)):
-            for name, rows in fields.items():
-                leading = rows.shape[: axis + settings.sequences]
-                self._fields[name] = (*leading, size, *rows.shape[axis + 2 :]), rows.dtype
-                self._sources.append(_bytes(np.ascontiguousarray(rows), math.prod(leading), count))
+    def __init__(self, rollout: _native.Rollout, sequences: bool, device: torch.device) -> None:
+        self._rollout, self._sequences, self._device = rollout, sequences, device
+        self._windows, self._items = rollout.windows(), rollout.items()
+        self._is_shared = device.type == "cpu"
+        self._fields = upload(self._windows | self._items, device) if self._is_shared else {}
+        self._loaded: int | None = None  # the number of the rollout that is on the device
+        self.targets: Tensors = {}
+        self.has_next_observations = True
 
-    def allocate(self) -> Arrays:
-        """Returns arrays for the fields of a minibatch."""
-        return {name: np.empty(*field) for name, field in self._fields.items()}
+    def fields(self) -> Tensors:
+        """Returns the present rollout, which must be complete."""
+        if self._loaded != self._rollout.rollouts:
+            self._loaded = self._rollout.rollouts
+            (self._order,) = upload({"order": self._rollout.order().copy()}, self._device).values()
+            if not self._is_shared:
+                self._fields = {}  # frees the last rollout first
+                self._fields = self._upload_windows() | upload(self._items, self._device)
+        return self._fields
 
-    def targets_in(self, arrays: Arrays) -> list[Array]:
-        """Returns views of such arrays, which `gather` can fill many times."""
-        pairs = zip(self._fields, self._sources, strict=True)
-        return [_bytes(arrays[name], len(source), self._rows.shape[1]) for name, source in pairs]
+    def column(self, name: str) -> tuple[Tensor, int]:
+        """Returns a field with one axis for all steps or sequences, and the number of that axis."""
+        values = self.targets[name] if name in self.targets else self._fields[name]
+        is_window = name in self._windows
+        if is_window and not self.has_next_observations:
+            values = values[:1]
+        if self._sequences:
+            return values, is_window + 1
+        return values.flatten(int(is_window), is_window + 1), int(is_window)
 
-    def gather(self, position: int, targets: list[Array]) -> Array:
-        """Copies out a minibatch, and returns the indices of its steps or sequences."""
-        rows: Array = self._rows[position]
-        _native.gather_rows(targets, self._sources, rows)
-        return rows
+    def gather(self) -> Tensors:
+        """Returns the next update's minibatch."""
+        columns = {name: self.column(name) for name in self.fields() | self.targets}
+        rows = self._order[self._rollout.position]
+        return {name: values.index_select(axis, rows) for name, (values, axis) in columns.items()}
 
-
-def _bytes(array: Array, planes: int, rows: int) -> Array:
-    return array.reshape(planes, rows, -1).view(np.uint8)
+    def _upload_windows(self) -> Tensors:
+        """Within an episode, what follows a step precedes the next, and so is sent only once."""
+        ends = self._items["terminated"] | self._items["truncated"]
+        ends[-1] = True
+        (rows,) = upload({"rows": np.flatnonzero(ends)}, self._device).values()
+        windows = {}
+        for name, (before, after) in self._windows.items():
+            parts: Arrays = {"before": before, "last": after[ends]}
+            first, last = upload(parts, self._device).values()
+            second = first.roll(-1, 0)
+            second.flatten(0, 1).index_copy_(0, rows, last)
+            windows[name] = torch.stack([first, second])
+        return windows

@@ -20,12 +20,8 @@ from hucc.replay.batch import Batch
 from hucc.replay.config import ReplayConfig
 from hucc.replay.writers import MAIN, ItemLayout, build_replay
 from hucc.training.experience.actors import ActorGroup, ActorSource
-from hucc.training.experience.replay_bursts import ReplayBursts
-from hucc.training.experience.source import (
-    Bursts,
-    ShouldCancel,
-    UpdateMemory,
-)
+from hucc.training.experience.replay_feeder import ReplayFeeder
+from hucc.training.experience.source import Buffers, Feeder, ShouldCancel, publisher_of
 
 
 def build_replays(config: Config, layouts: Mapping[str, ItemLayout]) -> dict[str, _native.Replay]:
@@ -136,14 +132,13 @@ class ReplaySource(ActorSource):
             self.actors.weights.publish()
         return is_due
 
-    def open_bursts(self, update: UpdateMemory, rows: int) -> Bursts | None:
-        model = self.actors.weights.tensors.values()
-        if len(self.stores) > 1 or not all(each.is_contiguous() for each in model):
+    def open_feeder(self, buffers: Buffers) -> Feeder | None:
+        if len(self.stores) > 1 or not (publisher := publisher_of(self.actors.weights)):
             return None
-        if update.priorities is not None and update.priorities.shape != update.weights.shape:
+        if buffers.priorities is not None and buffers.priorities.shape != buffers.weights.shape:
             return None  # `feedback` explains what is wrong
         parts = self.settings, self.replay, self._sampler, self.actors
-        return ReplayBursts(self._config, *parts, update, rows)
+        return ReplayFeeder(self._config, *parts, publisher, buffers)
 
     def metrics(self) -> dict[str, float]:
         values: dict[str, float] = {"replay/size": len(self.replay)}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from types import MappingProxyType
 from typing import Any
 
-import numpy as np
+import torch
 
 from hucc import _native
 from hucc.agents.base import Update
@@ -13,14 +13,15 @@ from hucc.config import Config
 from hucc.config.unused import changed_replay_keys
 from hucc.core.errors import ConfigError
 from hucc.core.seeding import derive_seed, rank_seed
-from hucc.core.spaces import Array, Arrays
+from hucc.core.spaces import Array
+from hucc.core.tensors import Download, Tensors, upload
 from hucc.core.watchdog import POLL_S
-from hucc.replay.batch import Batch
 from hucc.replay.writers import Rollouts
 from hucc.training.experience.actors import ActorGroup, ActorSource
 from hucc.training.experience.minibatches import Minibatches
-from hucc.training.experience.rollout_bursts import RolloutBursts
-from hucc.training.experience.source import Bursts, ShouldCancel, UpdateMemory
+from hucc.training.experience.rollout_feeder import RolloutFeeder
+from hucc.training.experience.source import Buffers, Feeder, ShouldCancel
+from hucc.training.prefetcher import DeviceBatch
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,9 @@ class RolloutSource(ActorSource):
 
     Attributes:
         targets_of: Returns the learner's further fields for a whole rollout.
+        needs_next_observations: Returns whether updates may read the observations after steps.
+        rollout: Joins the actors' parts, shuffles them, and counts the updates.
+        minibatches: The rollout on the learner's device.
     """
 
     stores = MappingProxyType({})
@@ -64,7 +68,8 @@ class RolloutSource(ActorSource):
             ),
         }
     )
-    targets_of: Callable[[Arrays], Arrays]
+    targets_of: Callable[[Tensors], Tensors]
+    needs_next_observations: Callable[[], bool]
 
     def __init__(
         self,
@@ -72,34 +77,35 @@ class RolloutSource(ActorSource):
         group: ActorGroup,
         writers: Sequence[_native.RolloutWriter],
         settings: Rollouts,
+        device: torch.device,
     ) -> None:
         super().__init__(config, group)
-        self._writers, self._settings = writers, settings
+        self._writers, self._settings, self._device = writers, settings, device
         self.capacity = settings.steps * config.actors.envs
-        self._steps = self._rollouts = 0  # that have been learnt from
-        self._position = 0  # the updates that have been made on this rollout
-        self._is_collecting = False
-        self._targets: Arrays = {}
-        self._minibatches: Minibatches | None = None
+        self._open_rollout(steps=0, rollouts=0, position=0)
 
-    @property
-    def _views(self) -> list[tuple[Arrays, Arrays]]:
-        return [(each.windows(), each.items()) for each in self._writers]
+    def _open_rollout(self, steps: int, rollouts: int, position: int) -> None:
+        settings, self._writers_in_use = self._settings, list(self._writers)
+        self.rollout = _native.Rollout(
+            self._writers_in_use,
+            settings.minibatches,
+            settings.epochs,
+            settings.sequences,
+            settings.refresh_targets,
+            derive_seed(rank_seed(self._config.seed), "minibatches"),
+            steps,
+            rollouts,
+            position,
+        )
+        self.minibatches = Minibatches(self.rollout, settings.sequences, self._device)
 
     @property
     def steps(self) -> int:
-        return self._steps
+        return self.rollout.steps
 
     @property
     def items_produced(self) -> int:
-        return self._rollouts * self.capacity
-
-    @property
-    def updates_ready(self) -> int:
-        """The number of updates that can be made before more steps or new targets are needed."""
-        settings = self._settings
-        period = settings.minibatches * (1 if settings.refresh_targets else settings.epochs)
-        return period - self._position % period if self._minibatches else 0
+        return self.rollout.first_id
 
     def resume(self) -> None:
         if not self._config.deterministic:
@@ -110,43 +116,45 @@ class RolloutSource(ActorSource):
 
     def next_batch(
         self, should_cancel: ShouldCancel = lambda: False, is_final: bool = False
-    ) -> Batch | None:
-        if not (minibatches := self.await_minibatches(should_cancel)):
+    ) -> DeviceBatch | None:
+        if not self.await_targets(should_cancel):
             return None
-        data = minibatches.allocate()
-        ids = self.gather(minibatches.targets_in(data))
-        return Batch(data, ids, data["valid"].astype(np.float32))
+        data, rollout = self.minibatches.gather(), self.rollout
+        ids = rollout.first_id + rollout.order()[rollout.position]
+        return DeviceBatch(data, data["valid"].float(), ids)
 
-    def await_minibatches(self, should_cancel: ShouldCancel = lambda: False) -> Minibatches | None:
-        """Returns those of the present rollout, or None after a short wait if it is incomplete."""
-        if self._minibatches is None and self._collect(should_cancel):
-            self._divide(None)
-        return self._minibatches
+    def start_rollout(self) -> None:
+        self.actors.weights.publish()  # this may replace the writers
+        if self._writers_in_use != self._writers:
+            self._open_rollout(self.rollout.steps, self.rollout.rollouts, position=0)
+        self.rollout.start()
 
-    def gather(self, targets: list[Array]) -> Array:
-        """Copies out the minibatch of the next update, which must be ready. Returns its ids."""
-        assert self._minibatches
-        return self.items_produced + self._minibatches.gather(self._position, targets)
+    def await_targets(self, should_cancel: ShouldCancel = lambda: False) -> bool:
+        """Lets the actors work for a moment. Returns whether a whole rollout has its targets."""
+        if self.rollout.has_targets:
+            return True
+        if not self.rollout.is_started:
+            self.start_rollout()
+        if self._config.deterministic and not self.rollout.await_full(0):
+            self.actors.step_each(should_cancel)
+            return False
+        self.actors.check()
+        if self.rollout.await_full(POLL_S):
+            self._set_targets(self.targets_of(self.minibatches.fields()))
+        return self.rollout.has_targets
+
+    def _set_targets(self, targets: Tensors) -> None:
+        self.minibatches.targets, self.rollout.has_targets = targets, True
+        self.minibatches.has_next_observations = self.needs_next_observations()
 
     def feedback(self, ids: Array, update: Update, updates: int) -> None:
-        self.advance()
-
-    def advance(self) -> None:
-        """Counts an update."""
-        if self.updates_ready == 1:
-            self._minibatches, self._targets = None, {}
-        self._position += 1
-        if self._position == self._settings.epochs * self._settings.minibatches:
-            self._steps += sum(int(items["valid"].sum()) for _, items in self._views)
-            self._rollouts, self._position, self._is_collecting = self._rollouts + 1, 0, False
-            for writer in self._writers:
-                writer.close(0)
+        self.rollout.advance()
 
     def offer_weights(self, updates: int) -> bool:
-        return self._position == 0  # they are sent when the next rollout starts
+        return self.rollout.position == 0  # they are sent when the next rollout starts
 
-    def open_bursts(self, update: UpdateMemory, rows: int) -> Bursts:
-        return RolloutBursts(self, update, rows, waits=not self._config.deterministic)
+    def open_feeder(self, buffers: Buffers) -> Feeder:
+        return RolloutFeeder(self, buffers, self._config.deterministic)
 
     def metrics(self) -> dict[str, float]:
         return {}
@@ -164,65 +172,43 @@ class RolloutSource(ActorSource):
         return "the first rollout was not complete"
 
     def state_dict(self, paused: bool) -> dict[str, Any]:
-        state = self.actors.state_dict(paused) | {"steps": self._steps, "rollouts": self._rollouts}
+        rollout, targets = self.rollout, None
+        state = self.actors.state_dict(paused) | {"steps": self.steps, "rollouts": rollout.rollouts}
         if paused:
             parts = [
                 {
-                    "windows": {name: rows[:, : writer.filled] for name, rows in windows.items()},
-                    "items": {name: rows[: writer.filled] for name, rows in items.items()},
+                    "windows": {k: rows[:, : each.filled] for k, rows in each.windows().items()},
+                    "items": {k: rows[: each.filled] for k, rows in each.items().items()},
                 }
-                for writer, (windows, items) in zip(self._writers, self._views, strict=True)
+                for each in self._writers_in_use
             ]
-            targets = self._targets if self._minibatches else None
-            state["rollout"] = {"parts": parts, "position": self._position, "targets": targets}
+            if rollout.has_targets:
+                on_host = Download(self.minibatches.targets).result()
+                targets = {name: rows.numpy() for name, rows in on_host.items()}
+            state["rollout"] = {"parts": parts, "position": rollout.position, "targets": targets}
         return state
 
     def load_state_dict(self, state: dict[str, Any], updates: int) -> None:
         self.actors.weights.follow()  # this may replace the writers
-        self._steps, self._rollouts = state["steps"], state["rollouts"]
         saved, envs = state.get("rollout"), self._config.actors.envs_per_thread
         widths = [part["items"]["valid"].shape[1] for part in saved["parts"]] if saved else None
         if saved and widths == [envs] * len(self._writers):
+            self._open_rollout(state["steps"], state["rollouts"], saved["position"])
             self._load_rollout(saved)
         else:
+            self._open_rollout(state["steps"], state["rollouts"], position=0)
             log.info("The unfinished rollout is collected again.")
         super().load_state_dict(state, updates)
 
     def _load_rollout(self, saved: dict[str, Any]) -> None:
-        for writer, views, part in zip(self._writers, self._views, saved["parts"], strict=True):
+        for writer, part in zip(self._writers, saved["parts"], strict=True):
             writer.close(filled := len(part["items"]["valid"]))
-            for name, rows in views[0].items():
+            for name, rows in writer.windows().items():
                 rows[:, :filled] = part["windows"][name]
-            for name, rows in views[1].items():
+            for name, rows in writer.items().items():
                 rows[:filled] = part["items"][name]
             self.actors.progress.add_steps(int(part["items"]["valid"].sum()))
-        self._position = saved["position"]
+        if self.rollout.await_full(0):
+            self.rollout.start()
         if saved["targets"] is not None:
-            self._divide(saved["targets"])
-
-    def _collect(self, should_cancel: ShouldCancel) -> bool:
-        """Lets the actors work for a moment. Returns whether the rollout is complete."""
-        if not self._is_collecting:
-            self._is_collecting = True
-            self.actors.weights.publish()
-            for writer in self._writers:
-                writer.start()
-        if self._config.deterministic and not self._writers[0].await_full(0):
-            self.actors.step_each(should_cancel)
-            return False
-        self.actors.check()
-        return all(writer.await_full(POLL_S) for writer in self._writers)
-
-    def _divide(self, targets: Arrays | None) -> None:
-        windows, items = (
-            _joined([views[kind] for views in self._views], axis) for kind, axis in ((0, 2), (1, 1))
-        )
-        self._targets = self.targets_of(windows | items) if targets is None else targets
-        seed = derive_seed(rank_seed(self._config.seed), "minibatches", self._rollouts)
-        self._minibatches = Minibatches(self._settings, windows, items | self._targets, seed)
-
-
-def _joined(parts: Sequence[Arrays], axis: int) -> Arrays:
-    if len(parts) == 1:
-        return parts[0]
-    return {name: np.concatenate([part[name] for part in parts], axis) for name in parts[0]}
+            self._set_targets(upload(saved["targets"], self._device))

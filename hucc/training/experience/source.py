@@ -1,18 +1,22 @@
 """The interface between the training loop and whatever produces its batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch import Tensor
 
 from hucc import _native
 from hucc.agents.base import Update
-from hucc.capture.trace import Bytes
+from hucc.capture.trace import tensor_bytes
 from hucc.core.spaces import Array
 from hucc.envs.info import Sums
+from hucc.models.inference import Weights
 from hucc.replay.batch import Batch
+
+if TYPE_CHECKING:
+    from hucc.training.prefetcher import DeviceBatch
 
 # Polled during a wait. The wait ends early once it returns True.
 ShouldCancel = Callable[[], bool]
@@ -27,41 +31,41 @@ class Episodes(NamedTuple):
     info: Sums = MappingProxyType({})  # of the values in the envs' infos
 
 
-class UpdateMemory(NamedTuple):
-    """A captured update, and the memory that it reads and writes."""
+class Buffers(NamedTuple):
+    """The tensors from which updates read their batches, and in which they leave feedback."""
 
-    program: _native.Program
-    data: Mapping[str, Tensor]  # where it reads a batch's fields
-    weights: Tensor  # where it reads the importance weights
-    feeds: Sequence[tuple[Bytes, Bytes]]  # each further input, and its values for each row
-    metrics: Tensor
+    data: Mapping[str, Tensor]
+    weights: Tensor
     priorities: Tensor | None
+    max_updates: int  # in one burst
 
 
-class BurstLog(NamedTuple):
-    """What happened in a burst of updates. Each array has a row for each update."""
+class Feeder(ABC):
+    """Fills `Buffers` with one batch after another and takes the feedback, all in the core."""
 
-    names: Sequence[str]
-    metrics: Array  # float32 [updates, names]
-    ids: Array  # int64 [updates, batch]
-    new_weights: Mapping[int, int]  # `items_produced` after each row whose weights were published
-    seconds: float  # spent on updates, and not on waiting for batches
-
-
-class Bursts(ABC):
-    """Runs a captured update in the core, together with a source's sampling and feedback."""
+    native: _native.Feeder  # is valid once `prepare` has returned more than 0
 
     @abstractmethod
-    def limit(self, most: int) -> int:
-        """Returns how many updates to prepare for. A deterministic burst makes all of them."""
+    def prepare(self, updates: int, most: int, computes_targets: bool) -> int:
+        """Returns how many batches the next burst may take. A deterministic run takes them all.
 
-    @abstractmethod
-    def run(self, updates: int, max_updates: int, max_steps: int, max_time_s: float) -> int:
-        """Returns how many updates it made. `updates` is how many the run has made before."""
+        Args:
+            updates: How many the run has made.
+            most: The upper limit.
+            computes_targets: Whether the burst can compute a rollout's targets anew, in the tensors
+                that held the last ones.
 
-    @abstractmethod
-    def log(self, names: Sequence[str], updates: int, made: int) -> BurstLog:
-        """Returns the log of the first `made` rows, which followed `updates` earlier updates."""
+        Raises:
+            ActorError: If producing experience has failed or is stuck.
+        """
+
+
+def publisher_of(weights: Weights) -> _native.Publisher | None:
+    """Returns the core's way to publish, if it has one. It serves until the model is edited."""
+    tensors = weights.tensors.values()  # this comes first, because it may replace the locker
+    if not all(each.is_contiguous() for each in tensors):
+        return None
+    return _native.Publisher(weights.locker, [*map(tensor_bytes, tensors)])
 
 
 class ExperienceSource(ABC):
@@ -111,8 +115,12 @@ class ExperienceSource(ABC):
         """While paused, ends the unfinished episodes and turns their steps into items."""
 
     @abstractmethod
-    def next_batch(self, should_cancel: ShouldCancel, is_final: bool) -> Batch | None:
+    def next_batch(
+        self, should_cancel: ShouldCancel, is_final: bool
+    ) -> "Batch | DeviceBatch | None":
         """Returns a batch, or None after a short wait if none is due yet.
+
+        A source whose data is on the learner's device returns a `DeviceBatch`.
 
         Args:
             should_cancel: Polled during a long wait, which ends once it returns True.
@@ -134,8 +142,8 @@ class ExperienceSource(ABC):
     def offer_weights(self, updates: int) -> bool:
         """Called after each update. Returns whether the source took the current weights."""
 
-    def open_bursts(self, update: UpdateMemory, rows: int) -> Bursts | None:
-        """Returns a way to make up to `rows` updates at a time without Python, if it has one."""
+    def open_feeder(self, buffers: Buffers) -> Feeder | None:
+        """Returns a way to do the work of the three methods above without Python, if it has one."""
         return None
 
     @abstractmethod

@@ -15,7 +15,6 @@ from hucc.agents.base import Update
 from hucc.core.errors import DivergedError
 from hucc.core.rank_info import rank_info
 from hucc.core.spaces import Array
-from hucc.training.experience.source import BurstLog
 from hucc.training.metrics.averages import Averages, PendingMetrics
 from hucc.training.metrics.counters import Counters, is_due
 from hucc.training.metrics.display import Display
@@ -23,6 +22,7 @@ from hucc.training.metrics.timing import Stages, mark_weights, policy_lag
 from hucc.training.metrics.videos import VideoRecorder
 from hucc.training.metrics.writer import MetricsWriter
 from hucc.training.parts import TrainingSetup
+from hucc.training.updates.cpu_graph import BurstLog
 
 log = logging.getLogger(__name__)
 

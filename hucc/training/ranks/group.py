@@ -1,6 +1,7 @@
 """Connects a run's learner processes with torch.distributed. Rank 0 is the leader."""
 
 import contextlib
+import functools
 import logging
 import os
 import threading
@@ -15,6 +16,7 @@ import torch
 from torch import distributed
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from hucc.capture.recording import active_recorder
 from hucc.core.errors import HuccError, RankError
 from hucc.core.rank_info import rank_info
 from hucc.core.spaces import Array
@@ -52,6 +54,9 @@ class Ranks:
         # Until training starts this is None: the default group, which has a long timeout.
         self._control: Any = None
         self._groups: list[Any] = []  # those made for training; the last one averages gradients
+        # What the other ranks have added to each sum of the last record, by its call's number.
+        self._received: dict[int, torch.Tensor] = {}
+        self._is_alone = False
 
     @contextlib.contextmanager
     def joined(self, run_dir: Path) -> Iterator[None]:
@@ -138,10 +143,35 @@ class Ranks:
     def means(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         """Returns the mean of each tensor over the ranks. They must be on the learner's device."""
         flat = torch.cat([each.reshape(-1) for each in tensors])
-        with _reporting_lost_ranks():
-            distributed.all_reduce(flat, group=self._groups[-1])
+        if recorder := active_recorder():
+            number = recorder.next_number()
+            add = functools.partial(self._add_others, number)
+            with recorder.as_one_call("all_reduce", add, [], [flat]):
+                own = flat.clone()
+                add([], [flat])
+                if not self._is_alone:
+                    self._received[number] = flat - own
+        else:
+            self._add_others(0, [], [flat])
         parts = flat.div_(self.count).split([each.numel() for each in tensors])
         return [part.view_as(each) for part, each in zip(parts, tensors, strict=True)]
+
+    def _add_others(self, number: int, _: object, written: list[torch.Tensor]) -> None:
+        (flat,) = written
+        if not self._is_alone:
+            with _reporting_lost_ranks():
+                distributed.all_reduce(flat, group=self._groups[-1])
+        elif number in self._received and self._received[number].shape == flat.shape:
+            flat += self._received[number]
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """Lets this rank check a record by itself. The others' gradients are the recorded ones."""
+        self._is_alone = True
+        try:
+            yield
+        finally:
+            self._is_alone = False
 
     def broadcast(self, value: T) -> T:
         box = [value]
@@ -159,8 +189,10 @@ class Ranks:
         for index in (index for index, parameter in enumerate(own) if parameter.grad is None):
             present[index].zero_()
         *parts, present = self.means([*gradients, present])
-        for index, (parameter, part) in enumerate(zip(own, parts, strict=True)):
-            if parameter.grad is not None or present[index] > 0:
+        # A record repeats which gradients are missing, on every rank, so it need not read this.
+        shares = present.tolist() if any(each.grad is None for each in own) else [1] * len(own)
+        for parameter, part, share in zip(own, parts, shares, strict=True):
+            if share > 0:
                 parameter.grad = part.to(parameter.dtype)
 
 

@@ -29,6 +29,7 @@ class RankSync:
         since_save_s: The seconds since the last checkpoint, by rank 0's clock.
         all_have_items: Whether every rank's source could give a batch.
         is_stopping: Whether any rank has been asked to stop.
+        engine: The highest that any rank has given to the all-gather.
     """
 
     def __init__(
@@ -44,12 +45,13 @@ class RankSync:
         self.all_have_items = self.is_stopping = self._failure_is_known = False
         self._statistics = SharedStatistics(ranks, setup) if ranks.count > 1 else None
         self._last_updates: int | None = None  # as of the last all-gather
+        self.engine = 0
         self.restart_save_timer()
 
     def restart_save_timer(self) -> None:
         self._last_save = time.monotonic()
 
-    def all_gather(self, ready: bool = True, failed: bool = False) -> bool:
+    def all_gather(self, ready: bool = True, failed: bool = False, engine: int = 0) -> bool:
         """Updates the attributes, shares statistics, and returns whether every rank is `ready`.
 
         Every all-gather has the same form, so a rank can report a failure whatever the others are
@@ -63,10 +65,11 @@ class RankSync:
         has_seen = bool(self._statistics and self._statistics.wrappers_have_changed)
         has_learnt = self._last_updates not in (None, self._counters.updates)
         self._last_updates = self._counters.updates
-        own_flags = ready, failed, self._stop.signal or 0, has_seen, has_learnt
+        own_flags = ready, failed, self._stop.signal or 0, has_seen, has_learnt, engine
         rows = self.ranks.all_gather((*progress, *own_flags))
         steps, times, since_save, have_items, *flags = zip(*rows, strict=True)
-        are_ready, failures, signals, have_seen, have_learnt = flags
+        are_ready, failures, signals, have_seen, have_learnt, engines = flags
+        self.engine = int(max(engines))
         self.steps_by_rank = list(map(int, steps))
         self.steps, self.since_save_s = sum(self.steps_by_rank), since_save[0]
         self._counters.time_s = times[0]
@@ -85,10 +88,6 @@ class RankSync:
             if all(have_learnt):
                 self._statistics.share_averages()
         return all(are_ready)
-
-    def all_ready(self, ready: bool) -> bool:
-        """Returns whether every rank is `ready`. With one rank, the attributes are not updated."""
-        return self.all_gather(ready) if self.ranks.count > 1 else ready
 
     def pause_sources(self) -> bool:
         """Pauses every rank's source. Returns False if a stop request timed out first."""

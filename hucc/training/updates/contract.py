@@ -13,7 +13,36 @@ from torch import Tensor, nn
 from hucc.capture.sources import file_of, is_users, owner_of, users_classes
 from hucc.models.plain_attributes import plain_numbers
 from hucc.training.attributes import COLLECTIONS, Attributes, has_state, is_data, state_of
+from hucc.training.experience.source import ShouldCancel
 from hucc.training.parts import TrainingSetup
+
+
+class PythonValues:
+    """Notes the values that some users' code may change, before it runs. It pauses the source."""
+
+    def __init__(
+        self,
+        setup: TrainingSetup,
+        user_code: Mapping[CodeType, dict[str, Any]],
+        should_cancel: ShouldCancel,
+        is_rehearsal: bool,
+    ) -> None:
+        self._setup, self._user_code, self._is_rehearsal = setup, user_code, is_rehearsal
+        # While actors run, an env's code could change the values that are compared here.
+        self._checks = bool(user_code) and setup.source.pause(should_cancel)
+        self._before = self._describe()
+
+    def change(self) -> str | None:
+        """Returns a clause about the first value that has changed since."""
+        name = first_change(self._before, self._describe())
+        return name and f"it changes {name} in Python"
+
+    def _describe(self) -> dict[str, Any]:
+        if not self._checks:
+            return {}
+        # Another thread, such as the videos', may draw from these. That must not fail the run.
+        generators = {} if self._is_rehearsal else global_generators()
+        return python_values(self._setup, self._user_code) | generators
 
 
 def python_values(

@@ -1,19 +1,22 @@
 """A captured update that the compiled core runs."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from hucc import _native
 from hucc.capture.checking import Result, repeat_and_compare, restore
-from hucc.capture.program import build_program
+from hucc.capture.program import Program, build_program
 from hucc.capture.torch_calls import describe_torch_calls
-from hucc.capture.trace import NotCapturableError, first_difference, tensor_bytes
+from hucc.capture.trace import NotCapturableError, Trace, first_difference, tensor_bytes
+from hucc.core.spaces import Array
 from hucc.core.watchdog import POLL_S
 from hucc.training.engine import MAX_KERNEL_THREADS
-from hucc.training.experience.source import BurstLog, Bursts, UpdateMemory
+from hucc.training.experience.source import Buffers, Feeder
 from hucc.training.parts import TrainingSetup
 from hucc.training.updates.rates import Rates
 from hucc.training.updates.recording import RecordedUpdate
@@ -23,6 +26,26 @@ from hucc_launch.common.errors import one_line
 _MAX_BURST, _BURST_WORK = 128, 2_000_000_000
 # In an update with more multiplications than this, torch loses no time between operations.
 _LARGE_UPDATE = 5_000_000_000
+
+
+class BurstLog(NamedTuple):
+    """What happened in a burst of updates. Each array has a row for each update."""
+
+    names: Sequence[str]
+    metrics: Array  # float32 [updates, names]
+    ids: Array  # int64 [updates, batch]
+    new_weights: Mapping[int, int]  # `items_produced` after each row whose weights were published
+    seconds: float  # spent on updates, and not on waiting for batches
+
+
+def _kernels_of(setup: TrainingSetup) -> tuple[str, _native.ThreadPool]:
+    threads = min(torch.get_num_threads(), MAX_KERNEL_THREADS)
+    return setup.kernels or (_native.instruction_sets()[0], _native.ThreadPool(threads))
+
+
+def program_for(setup: TrainingSetup, trace: Trace) -> Program:
+    """Builds a program of the learner's, with its kernels and threads."""
+    return build_program(trace, *_kernels_of(setup))
 
 
 class CpuGraph:
@@ -35,8 +58,7 @@ class CpuGraph:
     def __init__(self, setup: TrainingSetup, recorded: RecordedUpdate, rates: Rates) -> None:
         self._setup, self._recorded, self._rates = setup, recorded, rates
         self.outputs, self.signature = recorded.outputs, recorded.trace.signature()
-        threads = min(torch.get_num_threads(), MAX_KERNEL_THREADS)
-        kernels = setup.kernels or (_native.instruction_sets()[0], _native.ThreadPool(threads))
+        kernels = _kernels_of(setup)
         self._program = program = build_program(recorded.trace, *kernels)
         if program.multiplications > _LARGE_UPDATE and setup.config.learner.graph is not True:
             raise NotCapturableError("it is so large that torch is as fast")
@@ -47,6 +69,19 @@ class CpuGraph:
         self._noise = [each.drawn.new_empty(rows, *each.drawn.shape) for each in program.noise]
         self._noise_by_row = list(zip(*self._noise, strict=True))
         self._rate_rows = torch.zeros(rows, len(rates.tensor))
+        inputs = zip(
+            (*(each.drawn for each in program.noise), rates.tensor),
+            (*self._noise, self._rate_rows),
+            strict=True,
+        )
+        self._burst = _native.Burst(
+            program.native,
+            [(tensor_bytes(target), tensor_bytes(values)) for target, values in inputs],
+            tensor_bytes(self.outputs.means),
+            len(recorded.inputs.ids),
+            rows,
+        )
+        self._log = self._burst.log()
         if difference := self.repeat(recorded):
             raise NotCapturableError(difference)
         recorded.trace.before.clear()  # frees the copies
@@ -63,7 +98,7 @@ class CpuGraph:
                 if own.parameter.grad is other.values:
                     own.parameter.grad = own.values
             self._rows_to_draw = self._rows  # the leading rows of noise, which are used up
-            self._bursts = self._open_bursts()  # anew, as the weights to publish may have moved
+            self._feeder = self._open_feeder()  # anew, as the weights to publish may have moved
         return difference
 
     def _compare(self, recorded: RecordedUpdate) -> str | None:
@@ -135,38 +170,45 @@ class CpuGraph:
         self._program.draw_noise()
         self._program.native.run()
 
-    def _open_bursts(self) -> Bursts | None:
+    def _open_feeder(self) -> Feeder | None:
         if getattr(self._setup.learner, "prepare", None):
             return None
-        inputs, outputs, program = self._recorded.inputs, self.outputs, self._program
-        targets = [*(each.drawn for each in program.noise), self._rates.tensor]
-        feeds = [
-            (tensor_bytes(target), tensor_bytes(rows))
-            for target, rows in zip(targets, (*self._noise, self._rate_rows), strict=True)
-        ]
-        memory = UpdateMemory(
-            program.native, inputs.data, inputs.weights, feeds, outputs.means, outputs.priorities
-        )
-        return self._setup.source.open_bursts(memory, self._rows)
+        inputs = self._recorded.inputs
+        buffers = Buffers(inputs.data, inputs.weights, self.outputs.priorities, self._rows)
+        return self._setup.source.open_feeder(buffers)
 
-    def burst_limit(self, most: int | None) -> int:
+    def prepare_burst(self, updates: int, most: int | None, computes_targets: bool) -> int:
         """Returns the most updates that a burst could make now, which may be none."""
         most = self._rows if most is None else min(most, self._rows)
-        return self._bursts.limit(most) if self._bursts and most else 0
+        return self._feeder.prepare(updates, most, computes_targets) if self._feeder and most else 0
 
-    def burst(self, updates: int, limit: int, max_steps: int) -> BurstLog:
+    def burst(
+        self, updates: int, limit: int, max_steps: int, targets: _native.Program | None
+    ) -> BurstLog:
         """Makes up to `limit` updates.
 
         Args:
             updates: How many the run has made.
-            limit: What `burst_limit` has just returned.
+            limit: What `prepare_burst` has just returned.
             max_steps: It stops once the source has taken this many steps.
+            targets: Computes a rollout's targets.
         """
-        assert self._bursts
+        assert self._feeder
         for row in self._noise_by_row[: min(limit, self._rows_to_draw)]:
             self._program.draw_noise(row)
         if len(self._rates.tensor):
             self._rate_rows.numpy()[:limit] = self._rates.values(range(updates, updates + limit))
-        made = self._bursts.run(updates, limit, max_steps, POLL_S)
+        # A deterministic run must make all the updates that it has drawn noise for.
+        waits = not self._setup.config.deterministic
+        limits = limit, max_steps, POLL_S if waits else np.inf
+        made = self._burst.run(self._feeder.native, targets, updates, *limits, waits)
         self._rows_to_draw = made if limit >= self._rows_to_draw else self._rows_to_draw
-        return self._bursts.log(self.outputs.names, updates, made)
+        log = self._log
+        published = enumerate(log["published"][:made].tolist())
+        return BurstLog(
+            self.outputs.names,
+            log["metrics"][:made],
+            log["ids"][:made],
+            {row: items for row, items in published if items >= 0},
+            sum(log["seconds"][:made].tolist()),
+        )

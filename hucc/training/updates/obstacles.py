@@ -22,8 +22,8 @@ def obstacle_in_config(config: Config, device: torch.device) -> str | None:
     settings, on_cpu = config.learner, device.type == "cpu"
     if settings.graph is False:
         return "learner.graph is false"
-    if rank_info().world_size > 1:
-        return "several ranks must average their gradients"
+    if rank_info().world_size > 1 and not on_cpu:
+        return "a CUDA graph cannot average the gradients of several ranks"
     if settings.torch_compile:
         return "learner.torch_compile is set"
     if not (on_cpu or is_gpu(device)):

@@ -20,9 +20,21 @@ from hucc.capture.declarations import CallWatcher
 from hucc.capture.recorder import Recorder
 from hucc.capture.recording import active_recorder
 from hucc.capture.trace import Trace
+from hucc.config import Config
 from hucc.training.parts import TrainingSetup
 from hucc.training.prefetcher import DeviceBatch
 from hucc.training.updates.optimizers import recordable_step
+
+# A recording takes about as long as this many calls in torch. After this many recordings, a run
+# whose records are repeated less often than that goes on in torch.
+_RECORDING_COST, _MIN_RECORDINGS = 12, 20
+
+
+def is_wasteful(config: Config, recordings: int, repeats: int) -> bool:
+    """Whether to give up on records, which have so far been made and repeated this often."""
+    # A record rounds differently, and the count of recordings depends on where a run resumes.
+    may_give_up = not (config.learner.graph is True or config.deterministic)
+    return may_give_up and recordings >= _MIN_RECORDINGS and repeats < _RECORDING_COST * recordings
 
 
 class Outputs(NamedTuple):

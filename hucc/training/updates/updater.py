@@ -1,21 +1,28 @@
 """Decides for each update whether torch makes it or a record does."""
 
+import enum
 import logging
 import math
 import time
-from typing import Any
 
 from hucc.agents.base import Update
+from hucc.capture.checking import restore
+from hucc.capture.guards import is_failed_guard
 from hucc.capture.trace import NotCapturableError, first_difference
 from hucc.core.errors import ConfigError, RecordError
-from hucc.training.experience.source import BurstLog, ShouldCancel
+from hucc.training.experience.rollout_source import RolloutSource
+from hucc.training.experience.source import ShouldCancel
 from hucc.training.parts import TrainingSetup
 from hucc.training.prefetcher import DeviceBatch
-from hucc.training.updates import contract, recording
-from hucc.training.updates.cpu_graph import CpuGraph
+from hucc.training.ranks.group import Ranks
+from hucc.training.ranks.sync import RankSync
+from hucc.training.updates import recording
+from hucc.training.updates.contract import PythonValues
+from hucc.training.updates.cpu_graph import BurstLog, CpuGraph
 from hucc.training.updates.cuda_graph import CudaGraph
 from hucc.training.updates.obstacles import obstacle_in_config, obstacle_in_objects
 from hucc.training.updates.rates import Rates
+from hucc.training.updates.targets import Targets
 
 log = logging.getLogger(__name__)
 
@@ -23,9 +30,15 @@ log = logging.getLogger(__name__)
 _CHECK_INTERVAL = 100
 # The most recordings in a row that may differ, although no user's code has run between them.
 _MAX_ATTEMPTS = 6
-# A recording takes about as long as this many updates in torch. After this many recordings, a run
-# whose records make fewer updates than that goes on in torch.
-_RECORDING_COST, _MIN_RECORDINGS = 12, 20
+_OTHER_RANK = "another rank's does"
+
+
+class Engine(enum.IntEnum):
+    """What makes an update. All ranks take the highest that any of them needs."""
+
+    RECORD = 0
+    RECORDER = 1  # torch makes it while it is recorded, and then the new record makes it again
+    TORCH = 2
 
 
 class Updater:
@@ -38,6 +51,7 @@ class Updater:
     Args:
         setup: The run's parts.
         should_cancel: Ends a wait for the actors to pause.
+        sync: Connects this rank to the others, if there are any.
 
     Attributes:
         uses_torch: Whether all further updates run in torch.
@@ -45,8 +59,18 @@ class Updater:
         refusal: What a recorded update did that made it so, if that is the reason.
     """
 
-    def __init__(self, setup: TrainingSetup, should_cancel: ShouldCancel = lambda: False) -> None:
+    def __init__(
+        self,
+        setup: TrainingSetup,
+        should_cancel: ShouldCancel = lambda: False,
+        sync: RankSync | None = None,
+    ) -> None:
         self._setup, self._should_cancel = setup, should_cancel
+        self._ranks = sync.ranks if sync else Ranks()
+        self._sync = sync if self._ranks.count > 1 else None
+        self._targets = Targets(setup, should_cancel)
+        if isinstance(setup.source, RolloutSource):
+            setup.source.targets_of = self._targets
         self._is_required = setup.config.learner.graph is True
         self.uses_torch = False
         self.refusal: str | None = None
@@ -56,7 +80,7 @@ class Updater:
         self._rates, self._user_code = Rates(setup), setup.user_code
         self._until_check_s = math.inf  # of the record's running time
         self._unchecked = self._attempts = self._recordings = self.captured_updates = 0
-        self._has_announced = False
+        self._has_announced = self._must_record = False
         if obstacle := obstacle_in_config(setup.config, setup.device):
             self._use_torch(obstacle)
 
@@ -76,10 +100,26 @@ class Updater:
         self.uses_torch = True
         self._user_code.has_run = True  # so that nothing watches for it any longer
         self._inputs = self._graph = None
+        self._targets.use_torch()
         log.info("%-10sruns in torch, because %s.", "update", reason)
 
     def _graph_in_use(self) -> CpuGraph | CudaGraph | None:
-        return self._graph if self._is_steady and not self._user_code.has_run else None
+        is_stale = self._user_code.has_run or self._must_record
+        return self._graph if self._is_steady and not is_stale else None
+
+    def engine_for(self, batch: DeviceBatch) -> Engine:
+        """Returns what this rank needs for its next update."""
+        if self._inputs and self._graph_in_use() and recording.has_layout_of(batch, self._inputs):
+            return Engine.RECORD
+        if not self.uses_torch and (obstacle := self._obstacle(batch)):
+            self._use_torch(obstacle)
+        return Engine.TORCH if self.uses_torch else Engine.RECORDER
+
+    def follow(self, engine: Engine) -> None:
+        """Has the next update made as some rank needs it."""
+        self._must_record = engine is Engine.RECORDER
+        if engine is Engine.TORCH and not self.uses_torch:
+            self._use_torch(_OTHER_RANK)
 
     def update(self, batch: DeviceBatch, updates: int) -> Update:
         """Makes one update. `updates` counts the earlier ones."""
@@ -107,12 +147,20 @@ class Updater:
         It stops early once the source has taken `max_steps` steps. Returns None if it cannot do
         this now, and the caller must fetch a batch and call `update`.
         """
-        if not isinstance(graph := self._graph_in_use(), CpuGraph):
+        if self._sync or not isinstance(graph := self._graph_in_use(), CpuGraph):
             return None
-        limit = graph.burst_limit(self._setup.updates_without_periodic_work(updates))
+        most = self._setup.updates_without_periodic_work(updates)
+        limit = graph.prepare_burst(updates, most, self._targets.native() is not None)
         if not limit or self._user_code.has_run:  # it may just have computed a rollout's targets
             return None
-        burst = graph.burst(updates, limit, max_steps)
+        try:
+            burst = graph.burst(updates, limit, max_steps, self._targets.native())
+        except ValueError as error:
+            if not is_failed_guard(error):
+                raise
+            self._targets.note_burst(has_failed_guard=True)
+            return None
+        self._targets.note_burst(has_failed_guard=False)
         if made := len(burst.ids):
             self._count(made, burst.seconds)
             self._setup.set_learning_rates(updates + made - 1)  # for checkpoints, and for users
@@ -138,23 +186,28 @@ class Updater:
         if not (self._unchecked and (graph := self._graph_in_use())):
             return
         start = time.monotonic()
-        if difference := graph.rehearse(self._rehearsal):
+        with self._ranks.alone():
+            difference = graph.rehearse(self._rehearsal) or self._targets.rehearse()
+        if difference:
             raise self._mismatch(difference)
         self._unchecked = 0
         self._schedule_check(start)
 
     def expect_user_code(self) -> None:
         """Says that a user's code is about to run, and so the update must be recorded again."""
-        if self._user_code.declared:  # afterwards, a broken contract would look like its change
+        if self._has_declared_code():  # afterwards, a broken contract would look like its change
             self.check()
         self._user_code.has_run = True
+
+    def _has_declared_code(self) -> bool:
+        return bool(self._user_code.declared or self._targets.declared)
 
     def _schedule_check(self, start: float) -> None:
         self._until_check_s = (time.monotonic() - start) * _CHECK_INTERVAL
 
     def _mismatch(self, difference: str) -> RecordError:
         remedy = "Run it again with learner.graph=false"
-        if self._user_code.declared:
+        if self._has_declared_code():
             remedy = (
                 "Code that is declared capturable must depend only on its batch and on tensors "
                 "that change in place. Change it, or remove the declaration"
@@ -170,20 +223,9 @@ class Updater:
     def _run_recorded(self, is_rehearsal: bool) -> recording.RecordedUpdate:
         setup, declared = self._setup, self._user_code.declared
         assert self._inputs
-        # While actors run, an env's code could change the values that are compared here.
-        checks_contract = bool(declared) and setup.source.pause(self._should_cancel)
-
-        def python_values() -> dict[str, Any]:
-            if not checks_contract:
-                return {}
-            # Another thread, such as the videos', may draw from these. That must not fail the run.
-            generators = {} if is_rehearsal else contract.global_generators()
-            return contract.python_values(setup, declared) | generators
-
-        before = python_values()
+        values = PythonValues(setup, declared, self._should_cancel, is_rehearsal)
         recorded = recording.record_update(setup, self._inputs, is_rehearsal or self._is_required)
-        if changed := contract.first_change(before, python_values()):
-            recorded.trace.refusal = recorded.trace.refusal or f"it changes {changed} in Python"
+        recorded.trace.refusal = recorded.trace.refusal or values.change()
         return recorded
 
     def _raising_refusal(self, recorded: recording.RecordedUpdate) -> recording.RecordedUpdate:
@@ -194,8 +236,7 @@ class Updater:
 
     def _record(self, batch: DeviceBatch) -> Update:
         setup, start = self._setup, time.monotonic()
-        if obstacle := self._obstacle(batch):
-            self._use_torch(obstacle)
+        if self.engine_for(batch) is Engine.TORCH:
             return setup.run_update(batch)
         if len(self._rates.groups) != len(self._rates.tensor):
             self._rates, self._graph = Rates(setup), None
@@ -203,9 +244,10 @@ class Updater:
         follows_user_code = self._user_code.has_run
         recorded = self._run_recorded(is_rehearsal=False)
         self._user_code.note_recording(recorded.user_code)
-        self._recordings += 1
+        self._recordings, self._must_record = self._recordings + 1, False
         try:
-            graph = self._adopt(self._raising_refusal(recorded), follows_user_code)
+            adopt = self._adopt_with_other_ranks if self._sync else self._adopt
+            graph = adopt(recorded, follows_user_code)
         except NotCapturableError as error:
             self.refusal = str(error)
             self._use_torch(self.refusal)
@@ -220,10 +262,7 @@ class Updater:
     def _obstacle(self, batch: DeviceBatch) -> str | None:
         if not recording.is_plain(batch):
             return "its batch is not a plain dict of tensors"
-        # A record rounds differently, and the count of recordings depends on where a run resumes.
-        may_give_up = not (self._is_required or self._setup.config.deterministic)
-        is_wasteful = self.captured_updates < _RECORDING_COST * self._recordings
-        if may_give_up and is_wasteful and self._recordings >= _MIN_RECORDINGS:
+        if recording.is_wasteful(self._setup.config, self._recordings, self.captured_updates):
             return "your code runs between updates so often that recording again would be slower"
         return obstacle_in_objects(self._setup)
 
@@ -231,6 +270,7 @@ class Updater:
         self, recorded: recording.RecordedUpdate, follows_user_code: bool
     ) -> CpuGraph | CudaGraph:
         """Returns a graph for this update. Raises NotCapturableError if none should be used."""
+        self._raising_refusal(recorded)
         graph, was_steady = self._graph, self._is_steady
         line = graph and first_difference(graph.signature, recorded.trace.signature())
         is_same = graph is not None and not line
@@ -250,6 +290,31 @@ class Updater:
             raise self._mismatch(difference) if self._unchecked else NotCapturableError(difference)
         if self._is_steady and not was_steady and self._rates.groups:
             self._require_substituted_rates(graph)
+        return graph
+
+    def _adopt_with_other_ranks(
+        self, recorded: recording.RecordedUpdate, follows_user_code: bool
+    ) -> CpuGraph | CudaGraph:
+        """Each rank checks its graph alone. Then all keep torch's result, or all their graphs'."""
+        assert self._sync
+        trace = recorded.trace
+        before = dict(trace.before)
+        after = {each: each.memory.copy() for each in trace.lasting if each.memory is not None}
+        try:
+            with self._ranks.alone():
+                graph = self._adopt(recorded, follows_user_code)
+        except NotCapturableError:
+            self._sync.all_gather(ready=False)
+            restore(after)
+            raise
+        if not self._sync.all_gather():
+            restore(after)
+            raise NotCapturableError(_OTHER_RANK)
+        restore(before)
+        self._rates.load()
+        for generator, state in trace.generators.values():
+            generator.set_state(state)
+        graph.run()
         return graph
 
     def _require_substituted_rates(self, graph: CpuGraph) -> None:
