@@ -11,7 +11,6 @@ from hucc import _native
 from hucc.agents.protocols import RunSettings
 from hucc.core.errors import ConfigError
 from hucc.core.spaces import (
-    Array,
     Arrays,
     Field,
     Fields,
@@ -24,6 +23,7 @@ from hucc.core.spaces import (
 from hucc.core.tensors import Tensors
 from hucc.envs.vector import VectorEnv
 from hucc.models.inference import Inference
+from hucc.models.recorded import Computation
 from hucc.models.tree import SpacesTree
 from hucc.replay.writers import MAIN, ItemLayout, Rollouts, Writer
 
@@ -179,6 +179,10 @@ class Agent(ABC):
     An agent holds no weights and never changes after construction, so any thread may call it. A
     subclass implements `model_spaces`, `writer`, `learner` and `greedy`.
 
+    A subclass's `act` and `greedy` run in torch unless it has the line `capturable = True`. That
+    promises that each row's result depends only on that row, on schedules and on the model's
+    tensors, and lets actors and evaluations repeat a record of them without Python.
+
     Args:
         spaces: The observation and action spaces of one env.
 
@@ -198,6 +202,7 @@ class Agent(ABC):
     step_unit = "env steps"
     side_channels: Collection[str] = ()
     evaluate: Any = None
+    prefers_torch: str | None = None  # why no record can replace its `act` and `greedy`, if so
 
     def __init__(self, spaces: Spaces) -> None:
         seen = without(spaces.observation, lambda k: is_hidden(k) and k not in self.side_channels)
@@ -340,14 +345,9 @@ class Agent(ABC):
     def actor_policy(self, inference: Inference, thread: int) -> _native.Function:
         """Returns the exploring policy for one actor thread.
 
-        By default this runs `act` in batches. Override it to return a compiled policy that does not
-        call into Python.
+        By default this runs a record of `act`, or else `act` itself in batches.
         """
         return self._batched(inference, thread, self.act, self.extra_fields())
-
-    def compiled_greedy(self, model: nn.ModuleDict, rows: int) -> Callable[[Arrays], Array] | None:
-        """Returns `greedy` in the actors' kernels, from flat observations to actions, if it can."""
-        return None
 
     def greedy_policy(self, inference: Inference, thread: int) -> _native.Function:
         return self._batched(inference, thread, self.greedy, {})
@@ -364,7 +364,10 @@ class Agent(ABC):
             return {"action": decision.action, **following, **decision.extras}
 
         outputs = self.action_fields | _as_next(state) | extras
-        return inference.batched(thread, decide.__name__, call, self.layout.fields | state, outputs)
+        name, initial = decide.__name__, self.initial_state
+        return inference.function(
+            thread, Computation(name, "", call, self.layout, initial, outputs, self)
+        )
 
 
 def _as_next(state: Mapping[str, Any]) -> dict[str, Any]:

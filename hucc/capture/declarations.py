@@ -5,6 +5,7 @@ does not declare its base classes or its subclasses, nor another class's modules
 """
 
 import contextlib
+import cProfile
 import gc
 import inspect
 import sys
@@ -65,6 +66,8 @@ class CallWatcher:
             yield
         finally:
             sys.setprofile(profiler if callable(profiler) else None)
+            if isinstance(profiler, cProfile.Profile):
+                profiler.enable()
             if collects:
                 gc.enable()
 

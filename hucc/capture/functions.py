@@ -1,8 +1,8 @@
-"""Captures a small function that an actor, or a learner's `prepare`, calls many times."""
+"""Records a function of tensors on the CPU, and checks its program against torch."""
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 
 import torch
@@ -13,7 +13,8 @@ from hucc.capture.checking import Result, repeat_and_compare
 from hucc.capture.declarations import CallWatcher
 from hucc.capture.program import Program, build_program
 from hucc.capture.recorder import Recorder
-from hucc.capture.trace import NotCapturableError
+from hucc.capture.trace import NotCapturableError, Trace
+from hucc.core.tensors import Tensors
 from hucc.core.torch_private import module_hooks
 
 _is_allowed: ContextVar[bool] = ContextVar("may_capture", default=False)
@@ -31,6 +32,41 @@ def allowing_capture(is_allowed: bool) -> Iterator[None]:
 def may_capture() -> bool:
     """Whether this thread works for a run whose settings allow captures on the CPU."""
     return _is_allowed.get()
+
+
+def record_function(
+    function: Callable[[], Tensors], parts: Iterable[object], stops: bool = False
+) -> tuple[Trace, Tensors, bool]:
+    """Calls the function. Returns its trace, its results, and whether a user's code has run.
+
+    Args:
+        function: It may run the methods of `parts`.
+        parts: Objects such as an agent and its modules.
+        stops: Whether to raise NotCapturableError before any undeclared code runs.
+    """
+    recorder = Recorder(torch.device("cpu"))
+
+    def stop(reason: str) -> None:
+        recorder.refuse(reason)
+        raise NotCapturableError(reason)
+
+    watcher = CallWatcher(parts, stop if stops else recorder.refuse)
+    with watcher.watching():
+        results = recorder.record(function)
+    return recorder.trace, results, bool(watcher.user_code)
+
+
+def checked_program(
+    trace: Trace, results: Tensors, weights: Iterable[Tensor], bfloat16: bool = False
+) -> Program:
+    """Returns the trace's program. Raises NotCapturableError unless it gives torch's results."""
+    if trace.refusal:
+        raise NotCapturableError(trace.refusal)
+    program = build_program(trace, _native.instruction_sets()[0], _native.ThreadPool(1))
+    compared = [Result(name, each, each) for name, each in results.items()]
+    if difference := repeat_and_compare(trace, program, compared, weights):
+        raise NotCapturableError(f"the record and torch disagreed on {difference}")
+    return program
 
 
 class CapturedFunction:
@@ -59,22 +95,12 @@ class CapturedFunction:
         return self._results
 
     def _capture(self) -> dict[str, Tensor]:
-        recorder = Recorder(torch.device("cpu"))
         if sys.gettrace() or sys.getprofile() or any(map(module_hooks, self._modules)):
             self.refusal = "a hook, a debugger or a profiler would be skipped"
             return self._function()
-        with CallWatcher(self._modules, recorder.refuse).watching():
-            self._results = recorder.record(self._function)
+        trace, self._results, _ = record_function(self._function, self._modules)
         try:
-            if recorder.trace.refusal:
-                raise NotCapturableError(recorder.trace.refusal)
-            kernels = _native.instruction_sets()[0], _native.ThreadPool(1)
-            program = build_program(recorder.trace, *kernels)
-            results = [Result(name, each, each) for name, each in self._results.items()]
-            weights = self._modules[0].parameters()
-            if difference := repeat_and_compare(recorder.trace, program, results, weights):
-                raise NotCapturableError(f"the record and torch disagreed on {difference}")
-            self._program = program
+            self._program = checked_program(trace, self._results, self._modules[0].parameters())
         except NotCapturableError as error:
             self.refusal = str(error)
         return self._results

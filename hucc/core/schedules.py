@@ -32,8 +32,8 @@ class Schedule(Section):
     def now(self) -> Any:
         """Returns the present value, in an agent's `act` or in a learner.
 
-        In a learner it is a scalar tensor, so that a captured update follows it. Outside training,
-        it is the last value.
+        In a learner or a recorded `act` it is a scalar tensor, so that the record follows it.
+        Outside training, it is the last value.
         """
         clock = _clock.get()
         return clock.value_of(self) if clock and not self.is_constant else self.values[-1]
@@ -124,6 +124,9 @@ class Clock:
     def value_of(self, schedule: Schedule) -> Any:
         return schedule.value_at(self.steps * self.ranks, self.max_steps)
 
+    def steps_so_far(self) -> Any:
+        return self.steps
+
     @contextlib.contextmanager
     def in_use(self) -> Iterator[None]:
         """Makes schedules follow this clock, on this thread."""
@@ -137,6 +140,9 @@ class Clock:
 _clock: ContextVar[Clock | None] = ContextVar("clock", default=None)
 
 
-def steps_so_far() -> float:
-    """Returns this rank's steps, in an agent's `act`. Outside training it is infinite."""
-    return clock.steps if (clock := _clock.get()) else math.inf
+def steps_so_far() -> Any:
+    """Returns this rank's steps, in an agent's `act`. Outside training it is infinite.
+
+    While `act` is recorded, it is a scalar tensor.
+    """
+    return clock.steps_so_far() if (clock := _clock.get()) else math.inf

@@ -1,7 +1,9 @@
 """Policies that run a trained agent on Gymnasium observations."""
 
+import contextlib
+import itertools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,14 +20,14 @@ from hucc.config import Config
 from hucc.config.compatibility import build_agent
 from hucc.config.run import no_weights_at
 from hucc.core.action_spaces import flat_masks, mask_parts, mask_width
-from hucc.core.devices import resolve_device
+from hucc.core.devices import device_of, resolve_device
 from hucc.core.errors import ConfigError, HuccError
 from hucc.core.spaces import MASK_KEY, Array, Arrays, Layout, Spaces, rebuild_space
 from hucc.core.tensors import Tensors, upload
 from hucc.envs.masks import MaskGuard
 from hucc.envs.wrappers.chain import ObservationAdapter, WrapperStack
-from hucc.evaluation.compiled_greedy import compiled_greedy
 from hucc.models.edits import attributes_of, load_attributes, require_edits
+from hucc.models.inference import Inference
 from hucc.models.tree import build_model
 
 
@@ -217,12 +219,33 @@ class SavedPolicy(Policy):
         return SavedPolicy(_rebuild(config, old.wrapping.inner, state, device))
 
 
-def fastest_form(policy: Policy, rows: int) -> Callable[[Any], Array]:
+class RecordedPolicy:
+    """Plays as a policy does with its present weights, through a record of the agent's `greedy`."""
+
+    def __init__(self, policy: Policy, rows: int) -> None:
+        """Raises ConfigError if `greedy` must run in torch."""
+        self._checked, self._initial_state = policy._checked, policy._agent.initial_state(rows)
+        inference = Inference.of(policy.model, rows, "compiled")
+        self._function = policy._agent.greedy_policy(inference, 0)
+        self._seeds = itertools.count(torch.initial_seed() // 2)
+        self._state = self._initial_state
+
+    def __call__(self, observations: Any) -> Array:
+        outputs = self._function(self._checked(observations) | self._state, next(self._seeds))
+        self._state = {name: outputs[f"next.{name}"] for name in self._state}
+        action: Array = outputs["action"]
+        return action
+
+    def reset(self) -> None:
+        self._state = self._initial_state
+
+
+def fastest_form(policy: Policy, rows: int) -> Policy | RecordedPolicy:
     """Returns the policy, or a faster equivalent for `rows` envs and its present weights."""
-    is_plain = type(policy) in (Policy, SavedPolicy) and not policy._wrapping
-    if not (is_plain and (choose := compiled_greedy(policy._agent, policy.model, rows))):
-        return policy
-    return lambda observations: choose(policy._checked(observations))
+    if type(policy) is Policy and not policy._wrapping and device_of(policy.model).type == "cpu":
+        with contextlib.suppress(ConfigError):
+            return RecordedPolicy(policy, rows)
+    return policy
 
 
 def load_policy(run_dir: str | os.PathLike[str], device: str = "cpu") -> SavedPolicy:

@@ -52,7 +52,7 @@ def play_episodes(policy: Policy, envs: VectorEnv, config: Config) -> Metrics:
         count = int(playing.sum())
         total, length = np.zeros(size), np.zeros(size, np.int64)
         observation = envs.reset(derive_seed(config.seed, "eval", first))
-        policy.reset()
+        act.reset()
         for _ in range(longest):
             observation, reward, terminated, truncated, _ = envs.step(act(observation))
             total += reward * playing

@@ -1,46 +1,36 @@
-"""How actors run the model: in compiled kernels, or in torch through a BatchRunner."""
+"""How actors and evaluations run the model: as a record, or in torch through a BatchRunner."""
 
-import contextlib
 import functools
-import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from gymnasium.spaces import flatdim
-from torch import Tensor, nn
+from torch import nn
 
 from hucc import _native
-from hucc.capture.functions import allowing_capture
-from hucc.core.cancellation import cancel_when
-from hucc.core.devices import prepare_thread, spare_devices
+from hucc.capture.shared_function import SharedFunction
+from hucc.capture.torch_calls import describe_torch_calls
+from hucc.capture.trace import NotCapturableError
+from hucc.core.devices import spare_devices
 from hucc.core.errors import ConfigError
 from hucc.core.rank_info import rank_info
 from hucc.core.schedules import Clock, Schedule
-from hucc.core.spaces import Arrays, Field, Fields, Layout, Spaces
-from hucc.core.tensors import Download, SideStream, Tensors, upload
-from hucc.models.copying import frozen_copy
+from hucc.core.spaces import Arrays, Field, Layout, Spaces
+from hucc.core.tensors import Download, Tensors
 from hucc.models.mlp import Mlp, why_not_compiled
-from hucc.models.plain_attributes import is_alike, load_plain_state, plain_tensors
-from hucc.models.precision import (
-    add_precision_hooks,
-    network_precision,
-    require_autocast,
-    user_hooks,
-)
+from hucc.models.plain_attributes import is_alike, plain_tensors
+from hucc.models.precision import user_hooks
+from hucc.models.recorded import Computation, record_computation
 from hucc.models.recurrent import Recurrent
+from hucc.models.replica import Replica
 from hucc.models.snapshot import ModelSnapshot
 from hucc.models.tree import leaves
 
-ModelCall = Callable[[nn.ModuleDict, Tensors], Mapping[str, Tensor]]
-
-_BFLOAT16_WIDTH = 32  # native/nn/snapshot_layers.h keeps narrower layers in float32
-
-# The learner holds this during an update, and an actor while it runs a model that has hooks. So no
-# actor calls a hook in the middle of an update, which may be keeping a layer's output for its loss.
-HOOK_LOCK = threading.RLock()
+_BFLOAT16_WIDTH = 32  # narrower layers stay in float32
+_Recorded = tuple[SharedFunction, dict[str, Schedule]]
 
 
 class Weights:
@@ -107,13 +97,16 @@ class InferenceOptions:
     precision: str = "float32"
     may_capture: bool = False  # whether torch code on the CPU may capture functions that it repeats
     max_steps: int = 1  # of the run, for schedules
+    envs: int = 64  # of a thread. Records are made for that many, and serve any number.
+    rows_per_env: int = 1  # in a call of a network
 
 
 class Inference:
     """Builds the functions through which actor threads run the model.
 
-    Threads are assigned round-robin to the devices, and to the model's copies on each device.
-    Threads that use the same copy share a BatchRunner.
+    On the CPU, each thread runs a record if there is one. In torch, threads are assigned
+    round-robin to the devices, and to the model's copies on each device. Threads that use the same
+    copy share a BatchRunner.
     """
 
     def __init__(
@@ -124,18 +117,18 @@ class Inference:
         progress: _native.Progress | None = None,
     ) -> None:
         self.progress = progress or _native.Progress()  # the run's steps, which a policy may use
-        self._model = model
-        self.locker = locker
+        self._model, self.locker, self._is_training = model, locker, progress is not None
+        self._records: dict[str, _Recorded | str] = {}
         self._options = options
         self._devices = options.devices
         self._runners: dict[tuple[str, int], _native.Function] = {}
         self.choices: dict[str, None] = {}  # what runs where, in order, for the log
 
     @classmethod
-    def of(cls, model: nn.ModuleDict, max_batch: int) -> "Inference":
+    def of(cls, model: nn.ModuleDict, max_batch: int, mode: str = "auto") -> "Inference":
         """Returns inference for one thread, with a snapshot of the model on the model's device."""
         device = next(model.parameters()).device
-        options = InferenceOptions("auto", [device], max_batch, device)
+        options = InferenceOptions(mode, [device], max_batch, device, envs=max_batch)
         return cls(model, Weights(model).locker, options)
 
     def _instruction_set(self, module: nn.Module) -> str:
@@ -170,25 +163,24 @@ class Inference:
         and returns "next.hidden".
         """
         module: Any = self._model.get_submodule(path)
-        is_recurrent = isinstance(module, Recurrent)
-        on_cpu = not self._devices or self._devices[thread % len(self._devices)].type == "cpu"
-        wants_kernels = on_cpu and self._options.mode != "torch" and method == "forward"
-        if wants_kernels and isinstance(module.torso if is_recurrent else module, Mlp):
-            if not (reason := why_not_compiled(module)):
+        if method == "forward" and self._options.mode != "torch" and _is_mlp(module):
+            on_cpu = not self._devices or self._devices[thread % len(self._devices)].type == "cpu"
+            if on_cpu and not why_not_compiled(module):
                 kernels = self._instruction_set(module)
                 self.choices[f"{path}: compiled ({kernels})"] = None
-                return cast(_native.Function, module.compiled(path, self.locker, kernels))
-            self.choices[f"{path} is not compiled, because {reason}"] = None
+                return module.compiled(path, self.locker, kernels)  # type: ignore[no-any-return]
+        outputs, shapes = {"output": Field((flatdim(spaces.action),), "float32")}, {}
+        if isinstance(module, Recurrent):
+            shapes["hidden"] = module.state_shape
+            outputs["next.hidden"] = Field(module.state_shape, "float32")
 
-        layout = Layout(spaces.observation)
-        inputs, outputs = (
-            dict(layout.fields),
-            {"output": Field((flatdim(spaces.action),), "float32")},
-        )
-        if is_recurrent:
-            inputs["hidden"] = outputs["next.hidden"] = Field(module.state_shape, "float32")
-        call = functools.partial(_call_method, path, method, layout)
-        return self.batched(thread, f"{path}.{method}", call, inputs, outputs)
+        def state(rows: int) -> Arrays:
+            return {name: np.zeros((rows, *shape), np.float32) for name, shape in shapes.items()}
+
+        layout, name = Layout(spaces.observation), f"{path}.{method}".removesuffix(".forward")
+        call = functools.partial(_call_method, method, layout)
+        computation = Computation(name, path, call, layout, state, outputs)
+        return self.function(thread, computation, self._options.rows_per_env)
 
     def scheduled(
         self, function: _native.Function, name: str, schedule: Schedule
@@ -200,35 +192,63 @@ class Inference:
             function, name, schedule.kind, points, schedule.values, self.progress
         )
 
-    def batched(
-        self, thread: int, name: str, call: ModelCall, inputs: Fields, outputs: Fields
+    def function(
+        self, thread: int, computation: Computation, rows_per_env: int = 1
     ) -> _native.Function:
-        """Returns a function that runs `call`, which may be any torch code, in batches.
+        """Returns a function that runs the computation's record, or else its torch code in batches.
 
-        `call` receives an eval-mode copy of the model on the thread's device.
+        Raises:
+            ConfigError: It needs torch, and the mode is "compiled".
         """
-        options = self._options
+        options, name = self._options, computation.name
         devices = self._devices or spare_devices(options.learner_device)
         device, place = devices[thread % len(devices)], thread % (len(devices) * options.copies)
+        # An MLP is quicker on the actor's own thread than on a GPU that nobody has asked for.
+        is_mlp = _is_mlp(self._model.get_submodule(computation.path))
+        may_stay = not self._devices and (is_mlp or options.mode == "compiled")
+        reason = f"it runs on {device}"
+        if options.mode != "torch" and (device.type == "cpu" or may_stay):
+            if name not in self._records:
+                self._records[name] = self._record(computation, options.envs * rows_per_env)
+            if not isinstance(record := self._records[name], str):
+                function, schedules = record[0].for_thread(), record[1]
+                for key, schedule in schedules.items():
+                    function = self.scheduled(function, key, schedule)
+                return function
+            reason = record
         if options.mode == "compiled":
             raise ConfigError(
-                f"inference: the compiled kernels run only an unedited model=mlp on the CPU, so "
-                f"they cannot run {name} on {device}. Set inference=auto."
+                f"inference: {name} cannot be compiled, because {reason}. Set inference=auto."
             )
         if (name, place) not in self._runners:
-            replica = _Replica(self._model, self.locker, device, name, call, options, self.progress)
+            settings = self.progress, self._clock(), options.precision, options.may_capture
+            replica = Replica(self._model, self.locker, device, computation, *settings)
             self._runners[name, place] = _native.BatchRunner(
-                inputs, outputs, options.max_batch, replica
+                computation.inputs, computation.outputs, options.max_batch, replica
             )
             suffix = "" if options.precision == "float32" else f" in {options.precision}"
-            self.choices[f"{name}: torch on {device}{suffix}"] = None
+            because = f", because {reason}" if name in self._records else ""
+            self.choices[f"{name}: torch on {device}{suffix}{because}"] = None
         return self._runners[name, place]
 
+    def _clock(self) -> Clock:
+        return Clock(self._options.max_steps, ranks=rank_info().world_size)
 
-def _call_method(
-    path: str, method: str, layout: Layout, model: nn.ModuleDict, inputs: Tensors
-) -> Tensors:
-    module = model.get_submodule(path)
+    def _record(self, computation: Computation, rows: int) -> _Recorded | str:
+        """Returns the record, or a clause that says why there is none."""
+        if self._options.precision != "float32":
+            return f"actors.precision is {self._options.precision}"
+        clock = self._clock() if self._is_training else None
+        try:
+            record = record_computation(computation, self._model, self.locker, rows, clock)
+        except NotCapturableError as error:
+            return str(error)
+        kernels, calls = _native.instruction_sets()[0], describe_torch_calls(record[0].torch_calls)
+        self.choices[f"{computation.name}: compiled ({kernels}){calls}"] = None
+        return record
+
+
+def _call_method(method: str, layout: Layout, module: nn.Module, inputs: Tensors) -> Tensors:
     call = module if method == "forward" else getattr(module, method)  # forward() skips hooks
     if "hidden" in inputs:
         output, hidden = call(layout.nest(inputs), inputs["hidden"])
@@ -236,71 +256,5 @@ def _call_method(
     return {"output": call(layout.nest(inputs))}
 
 
-class _Replica:
-    """A copy of the model that loads the latest published weights before each call.
-
-    Its BatchRunner makes one call at a time.
-    """
-
-    def __init__(
-        self,
-        model: nn.ModuleDict,
-        locker: _native.ModelLocker,
-        device: torch.device,
-        name: str,
-        call: ModelCall,
-        options: InferenceOptions,
-        progress: _native.Progress,
-    ) -> None:
-        self._model = frozen_copy(model, device)
-        self._snapshot = ModelSnapshot(self._model)
-        self._plain: Arrays = {}  # the last published value of each plain tensor
-        has_hooks = any(map(user_hooks, self._model.modules()))
-        self._lock = HOOK_LOCK if has_hooks else contextlib.nullcontext()
-        self._locker, self._device, self._name, self._call = locker, device, name, call
-        self._version, self._is_cancelled = 0, progress.cancelled
-        self._progress = progress
-        self._clock = Clock(options.max_steps, ranks=rank_info().world_size)
-        self._stream = SideStream(device)
-        self._stream.wait_for_learner()  # wait until the model has been copied to the device
-        self._precision = precision = options.precision
-        self._may_capture = options.may_capture and device.type == "cpu" and precision == "float32"
-        if precision != "float32":
-            require_autocast(device, precision, "actors.precision")
-            add_precision_hooks(self._model)
-
-    def _load_weights(self) -> None:
-        self._version, weights = self._locker.latest()
-        if not self._snapshot.is_current():  # a layer has reassigned one of its tensors
-            self._snapshot = ModelSnapshot(self._model)
-        for name, tensor in upload(weights, self._device).items():
-            if name in self._snapshot.tensors:
-                self._snapshot.tensors[name].copy_(tensor)
-            # Unless the learner changes it, a plain tensor is the actors' own, such as their noise.
-            elif name not in self._plain or not np.array_equal(weights[name], self._plain[name]):
-                self._plain[name] = weights[name].copy()
-                load_plain_state(dict(self._model.named_modules()), {name: tensor})
-
-    @torch.no_grad()
-    def __call__(self, inputs: Arrays, outputs: Arrays) -> None:
-        prepare_thread(self._device)
-        self._clock.steps = self._progress.steps
-        with self._stream.entered():
-            if self._locker.version != self._version:
-                self._load_weights()
-            with (
-                self._lock,
-                network_precision(self._device, self._precision),
-                cancel_when(self._is_cancelled),
-                allowing_capture(self._may_capture),
-                self._clock.in_use(),
-            ):
-                results = self._call(self._model, upload(inputs, self._device))
-            for name, target in outputs.items():
-                found = tuple(results[name].shape) if name in results else "nothing"
-                if found != target.shape:
-                    raise ValueError(f"{self._name} should give {name} {target.shape}, not {found}")
-            for name, tensor in (
-                Download({name: results[name] for name in outputs}).result().items()
-            ):
-                torch.from_numpy(outputs[name]).copy_(tensor)
+def _is_mlp(module: nn.Module) -> bool:
+    return isinstance(module.torso if isinstance(module, Recurrent) else module, Mlp)

@@ -26,9 +26,9 @@ from hucc.evaluation.scoring import Evaluate
 from hucc.models.backprop import Kernels, compiled_backprop
 from hucc.models.copying import eval_view
 from hucc.models.edits import attributes_of, edits_of, load_attributes
-from hucc.models.inference import HOOK_LOCK
 from hucc.models.optim import OptimConfig
 from hucc.models.precision import network_precision
+from hucc.models.replica import HOOK_LOCK
 from hucc.models.tree import leaves
 from hucc.training.attributes import Attributes
 from hucc.training.clock import LearnerClock

@@ -3,8 +3,9 @@
 #include "actors/sampling_policies.h"
 #include "actors/scheduled_input.h"
 #include "actors/squashed_gaussian.h"
-#include "bindings/conversion.h"
+#include "bindings/graph.h"
 #include "core/batch_runner.h"
+#include "graph/recorded_function.h"
 #include "nn/mlp.h"
 #include "nn/recurrent.h"
 
@@ -50,6 +51,52 @@ void BindModelLocker(nb::module_& module) {
         const auto [version, weights] = self.Latest();
         return std::pair(version, View(*weights, {}, Owner(weights)));
       });
+}
+
+// An object of the core, with references that keep the memory that it uses alive.
+template <typename Base>
+struct Holding : Base {
+  template <typename... Arguments>
+  explicit Holding(std::vector<RawBytes> held, Arguments... arguments)
+      : Base(std::move(arguments)...), held(std::move(held)) {}
+  std::vector<RawBytes> held;
+};
+using BoundWeights = Holding<graph::SharedWeights>;
+using BoundFunction = Holding<graph::RecordedFunction>;
+// The method, the dtype, the memory and the method's two arguments.
+using NoiseTuple = std::tuple<std::string, std::string, RawBytes, double, double>;
+// The rows, the program, the inputs, the outputs and the noise.
+using BlockTuple = std::tuple<std::size_t, nb::object, std::vector<RawBytes>, std::vector<RawBytes>,
+                              std::vector<NoiseTuple>>;
+
+void InitWeights(BoundWeights* self, std::shared_ptr<ModelLocker> locker,
+                 const std::vector<std::pair<std::string, RawBytes>>& tensors,
+                 const std::vector<nb::object>& preparations) {
+  std::vector<RawBytes> held;
+  std::vector<graph::SharedWeights::Tensor> targets;
+  for (const auto& [name, bytes] : tensors) {
+    targets.push_back({name, SpanOf(held.emplace_back(bytes))});
+  }
+  std::vector<std::shared_ptr<graph::Program>> programs;
+  for (const nb::object& program : preparations) programs.push_back(ProgramOf(program));
+  new (self) BoundWeights(std::move(held), std::move(locker), targets, programs);
+}
+
+void InitFunction(BoundFunction* self, const Fields& inputs, const Fields& outputs,
+                  const std::vector<BlockTuple>& described, std::shared_ptr<BoundWeights> weights) {
+  std::vector<RawBytes> held;
+  const auto hold = [&](const RawBytes& bytes) { return SpanOf(held.emplace_back(bytes)); };
+  std::vector<graph::RecordedFunction::Block> blocks;
+  for (const auto& [rows, program, in, out, noise] : described) {
+    graph::RecordedFunction::Block block{rows, ProgramOf(program), {}, {}, {}};
+    for (const RawBytes& column : in) block.inputs.push_back(hold(column));
+    for (const RawBytes& column : out) block.outputs.push_back(hold(column));
+    for (const auto& [method, dtype, bytes, first, second] : noise) {
+      block.noise.emplace_back(method, DType::Named(dtype), hold(bytes), first, second);
+    }
+    blocks.push_back(std::move(block));
+  }
+  new (self) BoundFunction(std::move(held), ToSpec(inputs), ToSpec(outputs), blocks, weights);
 }
 
 void BindMlp(nb::module_& module) {
@@ -110,6 +157,11 @@ void BindInference(nb::module_& module) {
   nb::class_<Function>(module, "Function").def("__call__", &Call, "inputs"_a, "seed"_a = 0);
   BindModelLocker(module);
   BindMlp(module);
+
+  nb::class_<BoundWeights>(module, "SharedWeights")
+      .def("__init__", &InitWeights, "locker"_a, "tensors"_a.noconvert(), "preparations"_a);
+  nb::class_<BoundFunction, Function>(module, "RecordedFunction")
+      .def("__init__", &InitFunction, "inputs"_a, "outputs"_a, "blocks"_a.noconvert(), "weights"_a);
 
   nb::class_<BatchRunner, Function>(module, "BatchRunner")
       .def(

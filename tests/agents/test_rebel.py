@@ -231,7 +231,7 @@ def test_free_threads_in_half_precision_hold_the_ratio(tmp_path):
     hucc.train(rebel(inference="torch", actors=actors), tmp_path)
     log = (tmp_path / "train.log").read_text()
     assert "threads 4 x envs 16" in log
-    assert "value.forward: torch on cpu in bfloat16" in log
+    assert "value: torch on cpu in bfloat16" in log
     assert 1.7 < read_metrics(tmp_path)[-1]["replay/samples_per_insert"] < 2.05
 
 

@@ -198,7 +198,7 @@ def test_inference_says_what_it_chose_and_compiled_refuses_what_it_cannot_run():
     with hucc.setup_training(tiny()) as setup:
         assert f"q: compiled ({_native.instruction_sets()[0]})" in repr(setup)
     with hucc.setup_training(tiny(model=uncovered)) as setup:
-        assert "q.forward: torch on cpu" in repr(setup)
+        assert "q: torch on cpu, because Undeclared is not declared" in repr(setup)
     with pytest.raises(hucc.ConfigError, match=r"inference: .* Set inference=auto"):
         hucc.setup_training(tiny(model=uncovered, inference="compiled"))
 

@@ -64,12 +64,17 @@ class ClockLearner(Learner):
         return Update({"loss": loss.item() * self.config.loss_scale})
 
 
+class Undeclared(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x)
+
+
 class DropoutConfig(ModelConfig):
-    """A model that the compiled kernels don't cover."""
+    """A model that runs in torch."""
 
     def build(self, spaces):
         inputs, outputs = spaces.observation.shape[0], spaces.action.shape[0]
-        return nn.Sequential(
+        return Undeclared(
             nn.Linear(inputs, 16), nn.BatchNorm1d(16), nn.Dropout(0.5), nn.Linear(16, outputs)
         )
 

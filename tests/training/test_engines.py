@@ -96,7 +96,7 @@ def test_pong_apex_trains_resumes_and_films_in_colour(tmp_path):
     for steps, film in ((130, False), (160, True)):
         settings = f"experiment=pong_apex {small} {rest} max_steps={steps} video.enabled={film}"
         assert hucc.train(hucc.compose(*settings.split()), tmp_path)["step"] >= steps
-    assert "q.forward: torch on cpu" in (tmp_path / "train.log").read_text()
+    assert "q: compiled" in (tmp_path / "train.log").read_text()
     picture = np.array(Image.open(next(tmp_path.glob("videos/*.gif"))).convert("RGB"), int)
     assert np.abs(picture[..., 0] - picture[..., 2]).mean() > 50
     assert hucc.load_policy(tmp_path)(np.zeros((3, 4, 84, 84), np.uint8)).shape == (3,)

@@ -21,6 +21,7 @@ from hucc.agents.dqn import Dqn, DqnLearner
 from hucc.agents.sac import Sac, SacLearner
 from hucc.agents.target_network import TargetNetwork
 from hucc.checkpoints.store import read_checkpoint
+from hucc.evaluation.policy import fastest_form
 from hucc.models.inference import Inference
 from hucc_launch.folders.checkpoints import newest_checkpoint
 
@@ -175,7 +176,7 @@ def test_ppo_collects_its_next_rollout_with_a_replaced_layer(tmp_path):
 
     with hucc.setup_training(tiny(**AGENTS["ppo"], max_steps=1500)) as setup:
         hucc.train(setup, tmp_path, callbacks=[Editing(edit)])
-        assert "actor_critic.pi is not compiled, because layers.2 was edited" in repr(setup)
+        assert "actor_critic.pi: torch on cpu, because Flipped is not" in repr(setup)
         assert first_batch(setup).data["action"].all()
 
 
@@ -246,7 +247,7 @@ def test_actors_follow_a_replaced_network_that_the_learner_looks_up(tmp_path):
 
 
 def test_compiled_inference_refuses_an_edit_that_it_cannot_follow(tmp_path):
-    with pytest.raises(hucc.ConfigError, match="inference: the compiled kernels run only"):
+    with pytest.raises(hucc.ConfigError, match="inference: q cannot be compiled, because"):
         hucc.train(greedy_dqn("class", 6, inference="compiled"), tmp_path)
 
 
@@ -287,7 +288,7 @@ def test_a_compiled_policy_steps_aside_for_a_patched_helper(owner, monkeypatch):
     with hucc.setup_training(greedy_dqn()) as setup:
         policy = setup.agent.actor_policy(Inference.of(setup.model, 3), 0)
         assert policy({"obs": np.zeros((3, 4), np.float32)})["action"].all()
-        assert setup.agent.compiled_greedy(setup.model, 3) is None
+        assert fastest_form(policy := setup.policy, 3) is policy
 
 
 def test_a_compiled_policy_steps_aside_for_an_act_that_is_assigned_on_the_class(monkeypatch):

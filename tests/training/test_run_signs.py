@@ -16,7 +16,7 @@ from toys import Counting
 import hucc
 from hucc.agents.apex.learner import ApexLearner
 from hucc.cli import main
-from hucc.models.inference import _Replica
+from hucc.models.replica import Replica
 from hucc.training.metrics.timing import Stages, mark_weights, policy_lag
 from hucc_launch.folders.metrics import read_metrics
 from hucc_launch.monitor.pages import Pages
@@ -62,7 +62,7 @@ def test_hyperparameters_are_in_the_hparams_tab(tmp_path):
     ("name", "owner", "method", "delay_s", "key"),
     [
         ("env", Counting, "step", 0.003, "env.workers"),
-        ("inference", _Replica, "__call__", 0.05, "actors.envs_per_thread"),
+        ("inference", Replica, "__call__", 0.05, "actors.envs_per_thread"),
         ("learner", ApexLearner, "update", 0.05, "replay.samples_per_insert"),
     ],
 )

@@ -1,8 +1,6 @@
 from abc import abstractmethod
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,7 +10,7 @@ from hucc.agents.apex.config import ApexConfig, QConfig
 from hucc.agents.apex.losses import best_action, value_of
 from hucc.agents.base import Decision
 from hucc.agents.built_in import FastActingAgent
-from hucc.core.spaces import Array, Arrays, Field, Spaces, unbounded
+from hucc.core.spaces import Arrays, Field, Spaces, unbounded
 from hucc.core.tensors import Tensors
 from hucc.models.inference import Inference
 from hucc.models.tree import SpacesTree
@@ -82,13 +80,6 @@ class FeedForwardQAgent(QAgent):
 
     def writer(self) -> Writer:
         return NStep(self.config.n_step, self.config.gamma)
-
-    def compiled_greedy(self, model: nn.ModuleDict, rows: int) -> Callable[[Arrays], Array] | None:
-        if self._overrides("model_spaces", *_GREEDY_METHODS):
-            return None
-        choose = self._epsilon_greedy(Inference.of(model, rows), 0)
-        no_exploration = {"epsilon": np.zeros(rows, np.float32)}
-        return lambda observations: choose(observations | no_exploration)["action"]
 
     def _q_values(
         self, model: nn.ModuleDict, observation: Any, state: Tensors

@@ -25,6 +25,7 @@ from hucc.replay.writers import Blocks, Writer
 
 class EfficientZero(FastActingAgent):
     config: EfficientZeroConfig
+    prefers_torch = "it searches"
 
     def __init__(self, config: EfficientZeroConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)

@@ -12,6 +12,7 @@ from hucc.agents.hsd3.config import Hsd3Config
 from hucc.agents.sac.acting import ActionRange
 from hucc.agents.sac.losses import squashed_mean, squashed_sample
 from hucc.agents.skills.goals import BODY_KEY, GoalSpace
+from hucc.capture.recording import active_recorder
 from hucc.core.errors import ConfigError
 from hucc.core.spaces import (
     GOAL_KEY,
@@ -95,7 +96,7 @@ class Hsd3(BuiltInAgent):
         masks, visible, middle, half, relative = (c.on(features.device) for c in self._constants)
         due = phase == 0
         subset, goal, target = state["subset"], state["goal"], state["target"]
-        if torch.onnx.is_in_onnx_export() or due.any():
+        if torch.onnx.is_in_onnx_export() or active_recorder() or due.any():
             seen = self.high_level_layout.nest(self.high_level_layout.flatten(observation))
             new_subset, new_goal = _choose(model["hi"], seen, masks, explore)
             new_target = middle + half * new_goal + relative * features

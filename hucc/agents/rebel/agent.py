@@ -29,6 +29,7 @@ class Rebel(BuiltInAgent):
     config: RebelConfig
     objective = Objective("eval/exploitability", maximize=False)
     step_unit = "examples"
+    prefers_torch = "it searches"
 
     def __init__(self, config: RebelConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)

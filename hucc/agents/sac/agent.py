@@ -43,8 +43,9 @@ class TwinCriticAgent(FastActingAgent):
 
     def _exploring(self, action: Tensor) -> Decision:
         """Takes this action in [-1, 1], or a random one during the first steps."""
-        if steps_so_far() < self.config.random_steps:
-            action = torch.empty_like(action).uniform_(-1, 1)
+        if (is_early := steps_so_far() < self.config.random_steps) is not False:
+            at_random = torch.empty_like(action).uniform_(-1, 1)
+            action = at_random if is_early is True else torch.where(is_early, at_random, action)
         return Decision(self.actions.to_env(action))
 
     def _squashed_gaussian(

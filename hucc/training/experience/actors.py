@@ -65,6 +65,8 @@ def local_actors(
         settings.precision,
         may_capture=config.inference == "auto" and config.learner.graph is not False,
         max_steps=config.max_steps,
+        envs=max(map(len, envs)),
+        rows_per_env=agent.rows_per_env(),
     )
     progress = _native.Progress()
 
