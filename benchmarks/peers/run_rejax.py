@@ -1,6 +1,7 @@
 """rejax's side of the benchmarks. It runs in its own environment, and prints its result as JSON.
 
-Usage: run_rejax.py sac WIDTH UPDATES | sweep RATE,GAMMA,SEED... | cartpole SEED | ppo STEPS
+Usage: run_rejax.py sac WIDTH UPDATES | sweep RATE,GAMMA,SEED... | cartpole SEED |
+    ppo STEPS ENVS LENGTH RATE
 """
 
 import json
@@ -79,16 +80,15 @@ def sweep(*runs: str) -> dict[str, float]:
     }
 
 
-def ppo(steps: str) -> dict[str, float]:
-    """PPO with the settings of `bench_ppo`."""
+def ppo(steps: str, envs: str, length: str, rate: str) -> dict[str, float]:
     trainer = rejax.PPO.create(
         env="CartPole-v1",
         agent_kwargs={"activation": "tanh", "hidden_layer_sizes": (64, 64)},
-        num_envs=64,
-        num_steps=64,
+        num_envs=int(envs),
+        num_steps=int(length),
         num_epochs=4,
         num_minibatches=4,
-        learning_rate=2e-3,
+        learning_rate=float(rate),
         max_grad_norm=0.5,
         total_timesteps=int(steps),
         eval_freq=int(steps),

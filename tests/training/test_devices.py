@@ -13,17 +13,19 @@ import time
 import numpy as np
 import pytest
 import torch
-from helpers import fill, needs_hardware, run, same_weights, tiny, unbounded
+from helpers import fill, needs_hardware, run, same_weights, tiny, unbounded, wait_until
 from small_agents import AGENTS, SEARCH, assert_captured_updates_agree, filled, first_batch
 from torch import nn
 
 import hucc
 from hucc.agents.dqn import DqnLearner
+from hucc.agents.ppo import PpoLearner
 from hucc.config.groups import AGENTS as BUILT_IN
 from hucc.core import devices
 from hucc.core.tensors import Download, SideStream, upload
 from hucc.models.copying import frozen_copy
 from hucc.models.precision import add_precision_hooks, network_precision
+from hucc.training.experience import minibatches
 from hucc.training.updates import cuda_graph
 from hucc.training.updates.updater import Updater
 from hucc_launch.folders.metrics import read_metrics
@@ -243,6 +245,54 @@ def test_no_update_waits_for_the_host(settings):
         with no_waits():
             setup.learn(batch, 3)
     assert all(devices.is_gpu(loss.device) and loss.isfinite().all() for loss in losses)
+
+
+class SeesNext(PpoLearner):
+    """hucc cannot know what a user's class reads."""
+
+
+@marked(ON_GPU)
+@pytest.mark.parametrize(
+    ("agent", "sides"),
+    [({}, 1), ({"lstm_width": 4}, 1), ({"learner": f"{__name__}:SeesNext"}, 2)],
+    ids=["plain", "recurrent", "variant"],
+)
+def test_a_rollout_is_uploaded_once_and_gathered_on_the_gpu(agent, sides, monkeypatch):
+    config = tiny(
+        device="cuda",
+        deterministic=True,
+        env={"kind": "cartpole", "max_episode_steps": 14},
+        agent={"kind": "ppo", "steps": 40, "minibatches": 2, "epochs": 3} | agent,
+        actors={"threads": 2, "envs_per_thread": 2},
+    )
+    sent = []
+
+    def counted(arrays, device):
+        sent.extend(each.nbytes for each in arrays.values())
+        return upload(arrays, device)
+
+    monkeypatch.setattr(minibatches, "upload", counted)
+    with hucc.setup_training(config) as setup:
+        source = setup.source
+        for _ in range(2):
+            sent.clear()
+            wait_until(source.await_targets, poll_s=0)
+            windows, items = source.rollout.windows(), source.rollout.items()
+            assert items["truncated"].any()
+            assert items["terminated"].any()
+            for _ in range(6):
+                with no_waits():
+                    batch = setup.prefetcher.load(source.next_batch())
+                rows = batch.ids - source.items_produced
+                for name, values in windows.items():
+                    steps = values if "lstm_width" in agent else values.reshape(2, 160, -1)
+                    expected = steps[:sides].take(rows, 1 + ("lstm_width" in agent))
+                    assert devices.is_gpu(batch.data[name].device)
+                    np.testing.assert_array_equal(batch.data[name].cpu(), expected)
+                source.feedback(batch.ids, hucc.Update({}), 0)
+            others = source.rollout.order(), *items.values()
+            on_observations = sum(sent) - sum(each.nbytes for each in others)
+            assert 0.5 < on_observations / sum(each.nbytes for each in windows.values()) < 0.65
 
 
 @marked(ON_GPU)
