@@ -19,6 +19,8 @@ RUNS = 200
 
 def describe(step: Step) -> str:
     names = [each.name for each in step.arguments if hasattr(each, "name")]
+    if step.method == "fused":
+        names = [f"{len(step.arguments[0])} on {len(step.values)} arrays"]
     layouts = [f"{list(each.shape)}:{','.join(map(str, each.strides))}" for each in step.values]
     return " ".join([step.method, *names, *layouts[:5]])
 

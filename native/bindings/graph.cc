@@ -45,6 +45,19 @@ struct BoundProgram {
   graph::Program program;
 };
 
+using Slot = std::uint8_t;
+
+void AppendFused(BoundProgram& self,
+                 const std::vector<std::tuple<graph::Function, Slot, Slot, Slot, Slot>>& code,
+                 const std::vector<Layout>& arrays) {
+  std::vector<graph::Instruction> instructions;
+  for (const auto& [function, target, a, b, c] : code) {
+    instructions.push_back({function, target, a, b, c});
+  }
+  self.program.Append(
+      graph::MapFloats(std::move(instructions), self.At(arrays), self.kernels, self.thread_pool));
+}
+
 void AppendMlpForward(BoundProgram& self, std::shared_ptr<BoundEnsemble> bound, const Layout& x,
                       const Layout& y, bool records) {
   const std::shared_ptr<const Ensemble> ensemble(bound, &bound->ensemble);
@@ -79,11 +92,13 @@ void AppendCall(BoundProgram& self, nb::callable function, const std::optional<L
 
 void BindEnums(nb::module_& module) {
   constexpr const char* kNames[] = {
-      "add",        "subtract", "multiply",  "add_product", "maximum", "minimum", "less",
-      "less_equal", "equal",    "not_equal", "where",       "abs",     "divide",  "remainder",
-      "bit_and",    "bit_or",   "bit_xor",   "power",       "atan2",   "sqrt",    "exp",
-      "expm1",      "log",      "log1p",     "log2",        "log10",   "tanh",    "sigmoid",
-      "erf",        "sin",      "cos",       "floor",       "round"};
+      "add",    "subtract",      "multiply",      "add_product", "maximum", "minimum",
+      "less",   "less_equal",    "equal",         "not_equal",   "where",   "abs",
+      "divide", "remainder",     "bit_and",       "bit_or",      "bit_xor", "copy",
+      "relu",   "relu_backward", "tanh_backward", "power",       "atan2",   "sqrt",
+      "exp",    "expm1",         "log",           "log1p",       "log2",    "log10",
+      "tanh",   "sigmoid",       "erf",           "sin",         "cos",     "floor",
+      "round"};
   static_assert(std::size(kNames) == static_cast<std::size_t>(graph::Function::kRound) + 1);
   nb::enum_<graph::Function> functions(module, "Elementwise");
   for (int i = 0; const char* name : kNames)
@@ -116,15 +131,17 @@ void BindGraph(nb::module_& module) {
       .def(
           "map",
           [](BoundProgram& self, graph::Function function, const std::vector<Layout>& arrays) {
-            self.program.Append(graph::Map(function, self.At(arrays), self.kernels));
+            self.program.Append(
+                graph::Map(function, self.At(arrays), self.kernels, self.thread_pool));
           },
           "function"_a, "arrays"_a)
+      .def("fused", &AppendFused, "instructions"_a, "arrays"_a)
       .def(
           "accumulate",
           [](BoundProgram& self, graph::Function function, const Layout& totals,
              const Layout& values) {
-            self.program.Append(
-                graph::Accumulate(function, self.At(totals), self.At(values), self.kernels));
+            self.program.Append(graph::Accumulate(function, self.At(totals), self.At(values),
+                                                  self.kernels, self.thread_pool));
           },
           "function"_a, "totals"_a, "values"_a)
       .def(

@@ -9,60 +9,6 @@ namespace {
 
 using std::int64_t;
 
-// Rows are worked on in chunks of this many elements, so that strided ones can be copied first.
-constexpr int64_t kChunk = 512;
-
-constexpr int64_t kFloat = sizeof(float);
-
-bool IsStrided(const RowLoop& loop, std::size_t array) {
-  return loop.step(array) != 0 && loop.step(array) != kFloat;
-}
-
-Rows RowsAt(const RowLoop& loop, const RowLoop::Pointers& starts, std::size_t array) {
-  return {reinterpret_cast<float*>(starts[array]), loop.row_step(array) / kFloat,
-          loop.step(array) == 0};
-}
-
-// Returns `count` elements of a row, from `first` on. If they are strided, it copies them to
-// `scratch`.
-Rows ChunkOf(const RowLoop& loop, const RowLoop::Pointers& row, std::size_t array, int64_t first,
-             int64_t count, float* scratch) {
-  auto* const values = reinterpret_cast<float*>(row[array] + first * loop.step(array));
-  if (!IsStrided(loop, array)) return {values, 0, loop.step(array) == 0};
-  const int64_t stride = loop.step(array) / kFloat;
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < count; ++i) scratch[i] = values[i * stride];
-  return {scratch, 0, false};
-}
-
-void MapStridedFloats(Function function, const RowLoop& loop, std::size_t inputs,
-                      const Kernels& kernels) {
-  alignas(64) float scratch[RowLoop::kMaxArrays][kChunk];
-  const int64_t stride = loop.step(0) / kFloat;
-  loop.ForEachRow([&](const RowLoop::Pointers& row) {
-    for (int64_t first = 0; first < loop.length(); first += kChunk) {
-      const int64_t count = std::min(kChunk, loop.length() - first);
-      auto* const out = reinterpret_cast<float*>(row[0]) + first * stride;
-      Rows arrays[] = {{stride == 1 ? out : scratch[0], 0, false}, {}, {}, {}};
-      for (std::size_t i = 1; i < RowLoop::kMaxArrays; ++i) {
-        arrays[i] = i > inputs ? arrays[1] : ChunkOf(loop, row, i, first, count, scratch[i]);
-      }
-      kernels.map(function, arrays, 1, count);
-      if (stride == 1) continue;
-#pragma GCC unroll 4
-      for (int64_t i = 0; i < count; ++i) out[i * stride] = scratch[0][i];
-    }
-  });
-}
-
-void MapFloats(Function function, const RowLoop& loop, const Kernels& kernels) {
-  loop.ForEachBlock([&](const RowLoop::Pointers& block) {
-    const Rows arrays[] = {RowsAt(loop, block, 0), RowsAt(loop, block, 1), RowsAt(loop, block, 2),
-                           RowsAt(loop, block, 3)};
-    kernels.map(function, arrays, loop.block_rows(), loop.length());
-  });
-}
-
 int64_t Divisor(int64_t value) {
   Require(value != 0, "an integer was divided by zero");
   return value;
@@ -168,51 +114,25 @@ bool AreFloats(std::span<const Array> arrays) {
 
 }  // namespace
 
-Operation Map(Function function, const std::vector<Array>& arrays, const Kernels& kernels) {
-  Require(arrays.size() > 1, "a function needs an output and an input");
-  RowLoop loop(arrays);
-  if (!AreFloats(arrays)) {
-    Require(function <= Function::kBitXor, "that function does not take integers");
-    return [=] { MapIntegers(function, loop); };
+Operation Map(Function function, const std::vector<Array>& arrays, const Kernels& kernels,
+              std::shared_ptr<ThreadPool> thread_pool) {
+  Require(arrays.size() > 1 && arrays.size() <= 4, "a function needs an output and 1 to 3 inputs");
+  if (AreFloats(arrays)) {
+    const auto slot = [&](std::size_t i) { return std::uint8_t(i < arrays.size() ? i : 1); };
+    return MapFloats({{function, 0, 1, slot(2), slot(3)}}, arrays, kernels, thread_pool);
   }
-  Require(function < Function::kBitAnd || function > Function::kBitXor,
-          "that function does not take floats");
-  if ((loop.step(0) == kFloat || loop.length() == 1) && !IsStrided(loop, 1) &&
-      !IsStrided(loop, 2) && !IsStrided(loop, 3)) {
-    return [=, &kernels] { MapFloats(function, loop, kernels); };
-  }
-  return [=, inputs = arrays.size() - 1, &kernels] {
-    MapStridedFloats(function, loop, inputs, kernels);
-  };
+  Require(function <= Function::kBitXor, "that function does not take integers");
+  return [function, loop = RowLoop(arrays)] { MapIntegers(function, loop); };
 }
 
 Operation Accumulate(Function function, const Array& totals, const Array& values,
-                     const Kernels& kernels) {
+                     const Kernels& kernels, std::shared_ptr<ThreadPool> thread_pool) {
   using enum Function;
   Require(function == kAdd || function == kMultiply || function == kMaximum || function == kMinimum,
           "that function cannot accumulate");
-  const std::vector arrays{totals, totals, values};
-  RowLoop loop(arrays);
-  if (!AreFloats(arrays) || loop.step(0) != 0) return Map(function, arrays, kernels);
-  if (loop.step(2) == kFloat) {
-    return [=, &kernels] {
-      loop.ForEachBlock([&](const RowLoop::Pointers& block) {
-        kernels.fold(function, RowsAt(loop, block, 0), RowsAt(loop, block, 2), loop.block_rows(),
-                     loop.length());
-      });
-    };
-  }
-  return [=, &kernels] {
-    alignas(64) float scratch[kChunk];
-    loop.ForEachRow([&](const RowLoop::Pointers& row) {
-      for (int64_t first = 0; first < loop.length(); first += kChunk) {
-        const int64_t count = std::min(kChunk, loop.length() - first);
-        const Rows chunk = ChunkOf(loop, row, 2, first, count, scratch);
-        if (chunk.repeats) std::fill_n(scratch, count, *chunk.data);
-        kernels.fold(function, RowsAt(loop, row, 0), {scratch, 0, false}, 1, count);
-      }
-    });
-  };
+  const std::vector arrays{totals, values};
+  if (AreFloats(arrays)) return MapFloats({{function, 0, 0, 1, 1}}, arrays, kernels, thread_pool);
+  return Map(function, {totals, totals, values}, kernels, thread_pool);
 }
 
 Operation Copy(const Array& target, const Array& source) {

@@ -18,12 +18,19 @@ using Operation = std::function<void()>;
 // Sets arrays[0] to a function of the other arrays. They are all float32 or all int64, and have one
 // shape. An input may be the output itself, but must not overlap it otherwise. The operation throws
 // std::invalid_argument if it divides an integer by zero.
-Operation Map(Function function, const std::vector<Array>& arrays, const Kernels& kernels);
+Operation Map(Function function, const std::vector<Array>& arrays, const Kernels& kernels,
+              std::shared_ptr<ThreadPool> thread_pool);
+
+// Applies the instructions to each element of arrays of one shape. Those that are only read may be
+// uint8 or bool, and the rest are float32. A target that repeats along some axes accumulates, as
+// below. Large work is split among the pool's threads, which does not change its result.
+Operation MapFloats(std::vector<Instruction> instructions, const std::vector<Array>& arrays,
+                    const Kernels& kernels, std::shared_ptr<ThreadPool> thread_pool);
 
 // Combines each element of `values` into the corresponding one of `totals`, with kAdd, kMultiply,
 // kMaximum or kMinimum. `totals` has a stride of zero along the axes that are reduced.
 Operation Accumulate(Function function, const Array& totals, const Array& values,
-                     const Kernels& kernels);
+                     const Kernels& kernels, std::shared_ptr<ThreadPool> thread_pool);
 
 // Copies `source` to `target`, converting the dtype as torch does.
 Operation Copy(const Array& target, const Array& source);

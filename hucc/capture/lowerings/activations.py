@@ -4,22 +4,26 @@ import math
 
 from hucc.capture.lowerings.pointwise import clamp
 from hucc.capture.lowerings.registry import LOWERINGS, lowers
-from hucc.capture.values import Value
+from hucc.capture.values import FLOAT, Value
 
 _GELU_CUBIC, _GELU_SCALE = 0.044715, math.sqrt(2 / math.pi)
 
 LOWERINGS.update(
-    relu=lambda x: x.apply("maximum", 0),
-    threshold_backward=lambda dy, x, threshold: (x <= threshold).where(0.0, dy),
+    relu=lambda x: x.apply("relu") if x.dtype is FLOAT else x.apply("maximum", 0),
     hardtanh=lambda x, low=-1, high=1: clamp(x, low, high),
     hardtanh_backward=lambda dy, x, low, high: ((x <= low) + (x >= high)).where(0.0, dy),
     leaky_relu=lambda x, slope=0.01: (x > 0).where(x, x * slope),
     leaky_relu_backward=lambda dy, x, slope, _: (x > 0).where(dy, dy * slope),
-    tanh_backward=lambda dy, y: dy * (1.0 - y * y),
+    tanh_backward=lambda dy, y: dy.apply("tanh_backward", y),
     sigmoid_backward=lambda dy, y: dy * (1.0 - y) * y,
     silu=lambda x: x * x.apply("sigmoid"),
     log_sigmoid_backward=lambda dy, x, _: dy * (-x).apply("sigmoid"),
 )
+
+
+@lowers("threshold_backward")
+def threshold_backward(dy: Value, x: Value, threshold: float) -> Value:
+    return (x <= threshold).where(0.0, dy) if threshold else dy.apply("relu_backward", x)
 
 
 @lowers("silu_backward")

@@ -5,21 +5,21 @@ step may read any buffer among its arguments, and that it changes no buffer but 
 """
 
 import itertools
-from collections.abc import Callable
 
+from hucc.capture.rewrites.epilogues import fold_epilogues
+from hucc.capture.rewrites.fusion import fuse
+from hucc.capture.rewrites.narrow import transpose_narrow
+from hucc.capture.rewrites.sharing import share
 from hucc.capture.rewrites.unused import drop_unused
 from hucc.capture.values import Step
-
-PASSES: list[Callable[[list[Step]], list[Step]]] = []
 
 
 def rewrite(steps: list[Step]) -> list[Step]:
     steps = drop_unused(steps)
     if _changes_shared_memory(steps):
         return steps
-    for each in PASSES:
-        steps = drop_unused(each(steps))
-    return steps
+    steps = fold_epilogues(drop_unused(share(steps)))
+    return fuse(transpose_narrow(steps))
 
 
 def _changes_shared_memory(steps: list[Step]) -> bool:
