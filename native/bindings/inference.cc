@@ -55,14 +55,14 @@ void BindModelLocker(nb::module_& module) {
 
 // An object of the core, with references that keep the memory that it uses alive.
 template <typename Base>
-struct Holding : Base {
+struct WithBuffers : Base {
   template <typename... Arguments>
-  explicit Holding(std::vector<RawBytes> held, Arguments... arguments)
+  explicit WithBuffers(std::vector<RawBytes> held, Arguments... arguments)
       : Base(std::move(arguments)...), held(std::move(held)) {}
   std::vector<RawBytes> held;
 };
-using BoundWeights = Holding<graph::SharedWeights>;
-using BoundFunction = Holding<graph::RecordedFunction>;
+using BoundWeights = WithBuffers<graph::SharedWeights>;
+using BoundFunction = WithBuffers<graph::RecordedFunction>;
 // The method, the dtype, the memory and the method's two arguments.
 using NoiseTuple = std::tuple<std::string, std::string, RawBytes, double, double>;
 // The rows, the program, the inputs, the outputs and the noise.
