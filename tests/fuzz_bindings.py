@@ -295,6 +295,7 @@ def programs(call):
     thread_pool, function = call(core.ThreadPool, 2), core.Elementwise
     program = call(core.Program, [raw(4096)], "portable", thread_pool)
     call(program.call, lambda: None, at(0, dtype="bool"))
+    call(program.argsort, at(100, 3, 5, dtype=I64), at(0, 3, 5), True)
     call(program.copy, at(0, 3, 5), at(900, 3, 5, dtype="uint8"))
     call(program.map, function.add_product, [at(20 * i, 3, 5) for i in range(4)])
     call(program.map, function.maximum, [at(100 + i, 1, dtype=I64) for i in range(3)])

@@ -25,6 +25,7 @@ _CONSTRUCTORS = (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor
 _CONVERSIONS = (Tensor.__float__, Tensor.__int__, Tensor.item)
 _READS: set[Any] = {Tensor.__bool__, Tensor.__float__, Tensor.item}
 _READS |= {torch.equal, Tensor.equal, torch.allclose, Tensor.allclose}
+_ORDERS = ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq
 _COMPARISONS: dict[str, Callable[..., Tensor | None]] = {
     "equal": lambda x, other: (x == other).all() if x.shape == other.shape else None,
     "allclose": lambda *arguments, **keywords: torch.isclose(*arguments, **keywords).all(),
@@ -61,7 +62,8 @@ class EntryPoints(TorchFunctionMode):
             copy = x.detach().to(torch.float32, copy=True)
             if name == "item":
                 return Reading(copy)
-            self._floats.append((float("nan"), copy))  # a new object, which nothing looks at
+            with self._recorder.paused():  # a new object. A CUDA capture allows no read.
+                self._floats.append((float(copy if x.is_cpu else "nan"), copy))
             return self._floats[-1][0]
         if not assertion:
             return None
@@ -83,6 +85,7 @@ class EntryPoints(TorchFunctionMode):
             else:
                 outer = outer.parent if called_name(outer) == "abs" else outer
                 is_compared = outer in conditions and isinstance(outer, ast.Compare)
+                is_compared = is_compared and all(isinstance(op, _ORDERS) for op in outer.ops)
                 if name == "item" and is_compared and x.numel() == 1:
                     return x.detach().reshape(())  # the test of the comparison is the next read
                 return None

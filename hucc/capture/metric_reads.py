@@ -43,8 +43,8 @@ class Reading:
 
 def is_metric(frame: FrameType, name: str) -> bool:
     """Whether the frame is calling `name`, "item" or "float", only to report the result."""
-    call = running_call(frame)
-    return called_name(call) == name and _Flow(frame, name == "item").is_safe(call, NUMBER)
+    call, flow = running_call(frame), _Flow(frame, allows_arithmetic=name == "item")
+    return called_name(call) == name and flow.is_safe(call, NUMBER) and flow.is_returned
 
 
 class _Flow:
@@ -55,6 +55,7 @@ class _Flow:
             frame = frame.f_back
         self._frame, self._allows_arithmetic = frame, allows_arithmetic
         self._followed: set[tuple[str, Holder]] = set()
+        self.is_returned = False
 
     def is_safe(self, node: Any, holder: Holder) -> bool:
         """Whether every use of this expression is safe."""
@@ -72,7 +73,9 @@ class _Flow:
             case ast.Attribute(attr="priorities") if holder == UPDATE:
                 return True
             case ast.Subscript(ctx=ast.Store()) if holder == DICT:
-                return True
+                statement = node.parent.parent
+                is_read = isinstance(statement, ast.AugAssign)
+                return not is_read or self._combines(statement.op, NUMBER)
             case ast.Attribute(attr="update") if holder == DICT:
                 return called_name(node.parent.parent) == "update"
         is_keyword = isinstance(parent, ast.keyword)
@@ -160,6 +163,7 @@ class _Flow:
         return is_alone and (is_new or self._is_kept_safely(statement.value, holder))
 
     def _returns_safely(self, holder: Holder) -> bool:
+        self.is_returned = True
         if not (caller := self._frame.f_back):
             return False
         if caller.f_code.co_name == "run_update" and owner_of_frame(caller) == "hucc":
@@ -167,4 +171,5 @@ class _Flow:
         call = running_call(caller)
         if not call or (holder == NUMBER and called_name(call) != self._frame.f_code.co_name):
             return False  # such as `max`, which may have called this function as its key
-        return _Flow(caller, self._allows_arithmetic).is_safe(call, holder)
+        flow = _Flow(caller, self._allows_arithmetic)
+        return flow.is_safe(call, holder) and flow.is_returned

@@ -112,4 +112,8 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "bernoulli": _bernoulli,
     "bernoulli_.Tensor": _fill_with_bernoulli,
     "multinomial": _multinomial,
+    # torch's default sort leaves the order of ties open. The core's is stable.
+    "sort.default": lambda x, dim=-1, descending=False: x.sort(
+        stable=True, dim=dim, descending=descending
+    ),
 }

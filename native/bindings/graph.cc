@@ -2,6 +2,7 @@
 
 #include "bindings/backprop.h"
 #include "bindings/conversion.h"
+#include "graph/sort.h"
 
 namespace hucc::bindings {
 namespace {
@@ -156,6 +157,12 @@ void BindGraph(nb::module_& module) {
             self.program.Append(graph::Check(self.At(conditions), std::move(message)));
           },
           "conditions"_a, "message"_a)
+      .def(
+          "argsort",
+          [](BoundProgram& self, const Layout& indices, const Layout& values, bool is_descending) {
+            self.program.Append(graph::ArgSort(self.At(indices), self.At(values), is_descending));
+          },
+          "indices"_a, "values"_a, "is_descending"_a)
       .def("call", &AppendCall, "function"_a, "unless"_a.none() = nb::none())
       .def(
           "index",

@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from helpers import same_weights
 from plain_learner import Plain, how, trained
 from small_agents import filled
 from test_operations import captured
@@ -118,6 +119,26 @@ def steers_by_an_alias(loss):
     return hucc.Update({"b": alias["a"] < 0.9})
 
 
+def is_added_to(loss):
+    metrics = {"a": float(loss)}
+    metrics["a"] += 1
+    return hucc.Update(metrics)
+
+
+class Tracker:
+    def update(self, value):
+        LATEST.fill_(value < 0.9)
+
+
+LATEST = torch.zeros(())
+
+
+def goes_to_a_tracker(loss):
+    tracker = Tracker()
+    tracker.update(value=loss.item())
+    return hucc.Update({"a": LATEST.clone()})
+
+
 def is_a_key(loss):
     return hucc.Update({"a": max([loss, 1.8 - loss], key=as_float)})
 
@@ -140,6 +161,8 @@ def is_put_in_a_tensor(loss):
         is_computed_with,
         is_scaled_as_a_float,
         steers_by_an_alias,
+        is_added_to,
+        goes_to_a_tracker,
         is_a_key,
         is_put_in_a_tensor,
     ],
@@ -283,3 +306,35 @@ def test_a_learners_own_generator_gives_the_numbers_that_it_gives_in_torch():
             return picked.sum() + torch.poisson(loss.detach() + 1, **own)
 
     assert compared(Drawing) is None
+
+
+class Everyday(Plain):
+    capturable = True
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.generator = torch.Generator().manual_seed(1)
+        self.optimizer = torch.optim.AdamW(self.network.parameters())
+        self.other = torch.optim.RAdam(self.network.parameters())
+
+    def scale(self, loss):
+        assert loss.isfinite()
+        shape = loss.detach().double().exp()
+        weight = torch.distributions.Gamma(shape, shape).sample().float()
+        return weight + torch.rand((), generator=self.generator)
+
+    def update(self, data, weights):
+        loss = super().update(data, weights).metrics["loss"]
+        self.other.step()
+        return hucc.Update({"loss": loss.item()})
+
+
+def test_a_run_with_all_of_these_resumes_bit_for_bit(tmp_path):
+    def prepare(setup):
+        setup.learner = Everyday(setup)
+
+    trained(tmp_path / "whole", prepare=prepare)
+    for steps in (400, 600, 800):
+        trained(tmp_path / "parts", prepare=prepare, max_steps=steps)
+    assert how(tmp_path / "parts").count("captured") == 3
+    assert same_weights(tmp_path / "whole", tmp_path / "parts")

@@ -270,6 +270,15 @@ CASES = {
         (x > 0)[:, places(y[0, :, :1], 2), places(y[1, 0], 2)],
     ),
     "assigning": assigned,
+    "sort": lambda x, y: (
+        *x.sort(),
+        *y.sort(0, descending=True),
+        *x.round().sort(dim=1, descending=True, stable=True),
+        *x.relu().sort(dim=1, stable=True),
+        x.relu().sort(1).values,
+        y.repeat(20, 1, 1).flatten().argsort(stable=True),
+        x.quantile(0.3, 1),
+    ),
     "attention": attention,
     "one_hot": lambda x, y: F.one_hot(places(x, 5), 5),
     "embedding": lambda x, y: (
@@ -412,6 +421,14 @@ def test_functions_are_accurate_and_treat_special_values_as_torch_does(instructi
         found.zero_()
         program.native.run()
         torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-37, equal_nan=True, msg=name)
+    for descending in (False, True):
+        twice = SPECIAL.repeat(2)
+        found, program, _ = captured(lambda d=descending, t=twice: t.argsort(descending=d))
+        expected = twice.argsort(descending=descending, stable=True)
+        assert found.equal(expected)
+        found.zero_()
+        program.native.run()
+        assert found.equal(expected)
     table = SPECIAL.expand(len(SPECIAL), -1)
     for function in (*BINARY.values(), lambda a, b: torch.stack([a, b]).argmax(0), torch.logaddexp):
         found, program, _ = captured(lambda f=function: f(table, table.T), instruction_set)

@@ -49,6 +49,17 @@ def index_select(x: Value, axis: int, indices: Value) -> Value:
     return gather(x, axis, _along(axis, indices, x.shape))
 
 
+@lowers("sort")
+def sort(
+    x: Value, dim: int = -1, descending: bool = False, stable: bool = True
+) -> tuple[Value, Value]:
+    require(x.shape and x.dtype is FLOAT, "a scalar, or integers")
+    axes = [each for each in range(len(x.shape)) if each != dim % len(x.shape)] + [dim]
+    indices = x.builder.empty(x.shape, INTEGER)
+    x.builder.add("argsort", indices.permute(axes), x.permute(axes), descending, writes=[indices])
+    return gather(x, dim, indices), indices
+
+
 def scattered(x: Value, axis: int, indices: Value, source: Any, adds: bool = False) -> Value:
     """Returns a copy of `x` with `source` written or added at the indices."""
     result, values = x.clone(), x.builder.cast(source, x.dtype)
