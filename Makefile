@@ -61,7 +61,7 @@ SANITIZED_PYTHON = PYTHONPATH=build/$< ASAN_OPTIONS=detect_leaks=0:max_allocatio
     setarch -R .venv/bin/python
 fuzz: sanitize-address,undefined install  ## calls the sanitized module with wrong arguments, and right ones
 	$(SANITIZED_PYTHON) tests/fuzz_bindings.py $(TRIALS)
-	$(SANITIZED_PYTHON) -m pytest -q -p sanitized tests/capture/test_operations.py
+	$(SANITIZED_PYTHON) -m pytest -q -p sanitized tests/capture/test_operations.py tests/capture/test_images.py
 
 bench: install  ## measures hucc beside its peers, and rewrites the tables of docs/performance.md
 	$(PIP) -r benchmarks/requirements.txt

@@ -2,6 +2,7 @@
 
 #include "bindings/backprop.h"
 #include "bindings/conversion.h"
+#include "graph/images.h"
 #include "graph/sort.h"
 
 namespace hucc::bindings {
@@ -91,6 +92,23 @@ void AppendCall(BoundProgram& self, nb::callable function, const std::optional<L
   });
 }
 
+using Windows = std::vector<std::tuple<std::int64_t, std::int64_t, std::int64_t, float>>;
+
+void AppendPool(BoundProgram& self, graph::PoolingPass pass, const Layout& images,
+                const Layout& pooled, const std::optional<Layout>& gradient, const Windows& rows,
+                const Windows& columns) {
+  const auto convert = [](const Windows& given) {
+    std::vector<graph::PoolingWindow> windows;
+    for (const auto& [first, end, step, weight] : given)
+      windows.push_back({first, end, step, weight});
+    return windows;
+  };
+  const Array of_images = self.At(gradient.value_or(images));
+  self.program.Append(graph::Pool(pass, self.At(images), self.At(pooled),
+                                  gradient ? &of_images : nullptr, convert(rows), convert(columns),
+                                  self.kernels));
+}
+
 void BindEnums(nb::module_& module) {
   constexpr const char* kNames[] = {
       "add",    "subtract",      "multiply",      "add_product", "maximum", "minimum",
@@ -110,6 +128,12 @@ void BindEnums(nb::module_& module) {
       .value("tanh", graph::Epilogue::kTanh)
       .value("relu_backward", graph::Epilogue::kReluBackward)
       .value("tanh_backward", graph::Epilogue::kTanhBackward);
+  nb::enum_<graph::PoolingPass>(module, "PoolingPass")
+      .value("maximum", graph::PoolingPass::kMaximum)
+      .value("place_of_maximum", graph::PoolingPass::kPlaceOfMaximum)
+      .value("average", graph::PoolingPass::kAverage)
+      .value("maximum_gradient", graph::PoolingPass::kMaximumGradient)
+      .value("average_gradient", graph::PoolingPass::kAverageGradient);
   nb::enum_<graph::Indexing>(module, "Indexing")
       .value("gather", graph::Indexing::kGather)
       .value("scatter", graph::Indexing::kScatter)
@@ -148,9 +172,23 @@ void BindGraph(nb::module_& module) {
       .def(
           "copy",
           [](BoundProgram& self, const Layout& target, const Layout& source) {
-            self.program.Append(graph::Copy(self.At(target), self.At(source)));
+            self.program.Append(graph::Copy(self.At(target), self.At(source), self.kernels));
           },
           "target"_a, "source"_a)
+      .def("pool", &AppendPool, "kind"_a, "images"_a, "pooled"_a, "gradient"_a.none(), "rows"_a,
+           "columns"_a)
+      .def(
+          "normalize",
+          [](BoundProgram& self, const std::vector<Layout>& arrays, float epsilon) {
+            self.program.Append(graph::Normalize(self.At(arrays), epsilon, self.kernels));
+          },
+          "arrays"_a, "epsilon"_a)
+      .def(
+          "normalize_backward",
+          [](BoundProgram& self, const std::vector<Layout>& arrays) {
+            self.program.Append(graph::NormalizeBackward(self.At(arrays), self.kernels));
+          },
+          "arrays"_a)
       .def(
           "check",
           [](BoundProgram& self, const Layout& conditions, std::string message) {

@@ -53,56 +53,6 @@ void MapIntegers(Function function, const RowLoop& loop) {
   }
 }
 
-// A bool's byte, which unlike a C++ bool may hold any value.
-enum class Flag : std::uint8_t {};
-
-template <typename To, typename From>
-To Convert(From value) {
-  if constexpr (std::is_same_v<To, From>) {
-    return value;
-  } else if constexpr (std::is_same_v<From, Flag>) {
-    return static_cast<To>(value != Flag{});
-  } else if constexpr (std::is_same_v<To, Flag>) {
-    return Flag{value != 0};
-  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
-    const bool fits = value > From{-0x1p63} && value < From{0x1p63};
-    return static_cast<To>(fits ? static_cast<int64_t>(value)
-                                : std::numeric_limits<int64_t>::min());
-  } else {
-    return static_cast<To>(value);
-  }
-}
-
-template <typename To, typename From>
-void CopyRow(std::byte* target, int64_t target_step, const std::byte* source, int64_t source_step,
-             int64_t count) {
-  auto* const to = reinterpret_cast<To*>(target);
-  const auto* const from = reinterpret_cast<const From*>(source);
-  const int64_t to_stride = target_step / int64_t{sizeof(To)};
-  const int64_t from_stride = source_step / int64_t{sizeof(From)};
-  if (to_stride == 1 && from_stride == 0) {
-    std::fill_n(to, count, Convert<To>(*from));
-  } else if (to_stride != 1 || from_stride != 1) {
-    for (int64_t i = 0; i < count; ++i) to[i * to_stride] = Convert<To>(from[i * from_stride]);
-  } else if constexpr (std::is_same_v<To, From>) {
-    std::memmove(to, from, count * sizeof(To));
-  } else {
-    for (int64_t i = 0; i < count; ++i) to[i] = Convert<To>(from[i]);
-  }
-}
-
-// Calls visit(T{}) with the C++ type T that holds this dtype.
-template <typename Visit>
-void VisitType(DType dtype, Visit visit) {
-  if (dtype == kDTypeOf<bool>) return visit(Flag{});
-  const auto any_of = [&](auto... types) {
-    return ((dtype == kDTypeOf<decltype(types)> && (visit(types), true)) || ...);
-  };
-  Require(any_of(float{}, double{}, int64_t{}, std::int32_t{}, std::int16_t{}, std::int8_t{},
-                 std::uint8_t{}),
-          "a program cannot copy the dtype " + dtype.name());
-}
-
 // Returns whether the arrays are all float32. Throws unless they are that, or all int64.
 bool AreFloats(std::span<const Array> arrays) {
   const DType dtype = arrays[0].dtype;
@@ -133,18 +83,6 @@ Operation Accumulate(Function function, const Array& totals, const Array& values
   const std::vector arrays{totals, values};
   if (AreFloats(arrays)) return MapFloats({{function, 0, 0, 1, 1}}, arrays, kernels, thread_pool);
   return Map(function, {totals, totals, values}, kernels, thread_pool);
-}
-
-Operation Copy(const Array& target, const Array& source) {
-  decltype(&CopyRow<float, float>) copy_row = nullptr;
-  VisitType(target.dtype, [&]<typename To>(To) {
-    VisitType(source.dtype, [&]<typename From>(From) { copy_row = CopyRow<To, From>; });
-  });
-  return [copy_row, loop = RowLoop(std::array{target, source})] {
-    loop.ForEachRow([&](const RowLoop::Pointers& row) {
-      copy_row(row[0], loop.step(0), row[1], loop.step(1), loop.length());
-    });
-  };
 }
 
 Operation Check(const Array& conditions, std::string message) {

@@ -6,6 +6,7 @@ namespace hucc::graph {
 
 extern const Kernels kKernels_avx512, kKernels_avx2, kKernels_portable;
 extern const ProductKernels kProductKernels_avx512, kProductKernels_avx2, kProductKernels_portable;
+extern const ImageKernels kImageKernels_avx512, kImageKernels_avx2, kImageKernels_portable;
 
 const Kernels& KernelsNamed(std::string_view name) {
   [[maybe_unused]] const std::string_view supported = hucc::KernelsNamed(name).name;
@@ -25,6 +26,14 @@ const ProductKernels& ProductKernelsOf([[maybe_unused]] const Kernels& kernels,
   if (&kernels != &kKernels_portable) return kProductKernels_avx2;
 #endif
   return kProductKernels_portable;
+}
+
+const ImageKernels& ImageKernelsOf([[maybe_unused]] const Kernels& kernels) {
+#ifdef __x86_64__
+  if (&kernels == &kKernels_avx512) return kImageKernels_avx512;
+  if (&kernels == &kKernels_avx2) return kImageKernels_avx2;
+#endif
+  return kImageKernels_portable;
 }
 
 }  // namespace hucc::graph

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "graph/image_kernels.h"
 #include "graph/map.h"
 #include "graph/product.h"
 
@@ -21,5 +22,6 @@ const Kernels& KernelsNamed(std::string_view name);
 // Returns the product's kernels for the same instruction set. If it cannot multiply pairs of
 // bfloat16 on this CPU, those for pairs emulate that.
 const ProductKernels& ProductKernelsOf(const Kernels& kernels, bool for_pairs);
+const ImageKernels& ImageKernelsOf(const Kernels& kernels);
 
 }  // namespace hucc::graph

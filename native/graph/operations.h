@@ -33,7 +33,7 @@ Operation Accumulate(Function function, const Array& totals, const Array& values
                      const Kernels& kernels, std::shared_ptr<ThreadPool> thread_pool);
 
 // Copies `source` to `target`, converting the dtype as torch does.
-Operation Copy(const Array& target, const Array& source);
+Operation Copy(const Array& target, const Array& source, const Kernels& kernels);
 
 // The operation throws std::invalid_argument with this message if a bool in `conditions` is false.
 Operation Check(const Array& conditions, std::string message);

@@ -407,6 +407,7 @@ def test_every_lowering_is_tried():
         "_assert",
         "assert",
     )  # they have their own tests
+    elsewhere += ("native_", "convolution", "max_pool", "avg_pool", "adaptive_", "_adaptive_")
     untried = [name for name, lowering in LOWERINGS.items() if lowering not in tried]
     assert [name for name in untried if not name.startswith(elsewhere)] == []
 

@@ -8,6 +8,7 @@ import itertools
 
 from hucc.capture.rewrites.epilogues import fold_epilogues
 from hucc.capture.rewrites.fusion import fuse
+from hucc.capture.rewrites.images import align_images, put_channels_last
 from hucc.capture.rewrites.narrow import transpose_narrow
 from hucc.capture.rewrites.sharing import share
 from hucc.capture.rewrites.unused import drop_unused
@@ -18,8 +19,8 @@ def rewrite(steps: list[Step]) -> list[Step]:
     steps = drop_unused(steps)
     if _changes_shared_memory(steps):
         return steps
-    steps = fold_epilogues(drop_unused(share(steps)))
-    return fuse(transpose_narrow(steps))
+    steps = fold_epilogues(drop_unused(share(put_channels_last(steps))))
+    return fuse(transpose_narrow(align_images(steps)))
 
 
 def _changes_shared_memory(steps: list[Step]) -> bool:

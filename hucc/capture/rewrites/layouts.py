@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Hashable
+from typing import Any
 
-from hucc.capture.values import Shape, Value
+from hucc.capture.values import Shape, Step, Value
 
 Axes = tuple[tuple[int, int], ...]  # the size and the stride of each, the outermost first
 
@@ -72,3 +73,26 @@ def translated_strides(
             return None
     triples = zip(shape, strides, moves, strict=True)
     return tuple(stride if n == 1 else place(move) for n, stride, move in triples), place(start)
+
+
+def relaid(views: list[Value], axes: Axes) -> dict[Value, Value]:
+    """Returns new views for all those of a buffer whose elements now lie along `axes`, or none."""
+    new = {}
+    for view in views:
+        if not (found := translated_strides(view.shape, view.strides, view.offset, axes)):
+            return {}
+        new[view] = view.strided(view.shape, found[0], found[1] - view.offset)
+    return new
+
+
+def replaced(steps: list[Step], new: dict[Value, Value]) -> list[Step]:
+    def replace(argument: Any) -> Any:
+        if type(argument) is list:
+            return [*map(replace, argument)]
+        return new.get(argument, argument) if type(argument) is Value else argument
+
+    return (
+        [Step(each.method, replace(each.arguments), each.writes) for each in steps]
+        if new
+        else steps
+    )

@@ -3,9 +3,7 @@
 Vectors then run along the batch, and a sum or a maximum over the short axis adds whole rows.
 """
 
-from typing import Any
-
-from hucc.capture.rewrites.layouts import covers_buffer, memory_order, translated_strides
+from hucc.capture.rewrites.layouts import covers_buffer, memory_order, relaid, replaced
 from hucc.capture.trace import Buffer
 from hucc.capture.values import FLOAT, Step, Value
 
@@ -32,15 +30,7 @@ def transpose_narrow(steps: list[Step]) -> list[Step]:
             step = first_steps[buffer]
             if _starts_layout(step) or any(each in new for each in step.values):
                 new |= _transposed(values)
-    if not new:
-        return steps
-
-    def replace(argument: Any) -> Any:
-        if type(argument) is list:
-            return [*map(replace, argument)]
-        return new.get(argument, argument) if type(argument) is Value else argument
-
-    return [Step(method, replace(arguments), writes) for method, arguments, writes in steps]
+    return replaced(steps, new)
 
 
 def _starts_layout(step: Step) -> bool:
@@ -61,9 +51,4 @@ def _transposed(views: list[Value]) -> dict[Value, Value]:
         return {}
     rows = outer[-1]
     axes = (whole.count // (rows * width), rows * width), (rows, 1), (width, rows)
-    new = {}
-    for view in views:
-        if not (found := translated_strides(view.shape, view.strides, view.offset, axes)):
-            return {}
-        new[view] = view.strided(view.shape, found[0], found[1] - view.offset)
-    return new
+    return relaid(views, axes)

@@ -54,7 +54,7 @@ class _State:
             work = target.dtype, self._key(source)
         elif method == "accumulate":
             arguments = [*arguments[:2], self._original(arguments[2], writes)]
-        elif method == "matrix_product":
+        elif method in ("matrix_product", "pair"):
             target, *others = arguments
             others = [
                 self._original(x, writes, alike=True) if type(x) is Value else x for x in others
