@@ -130,7 +130,7 @@ def build_setup(config: Config, resuming: bool, earlier_device: str | None = Non
         model.to(device)
         if rank_info().rank:  # ranks share their initial weights, but then draw different numbers
             seed_globals(rank_seed(config.seed))
-        kernels = configure_learner(config, model, device)
+        configure_learner(config, model, device)
         optimizers = build_optimizers(config.optim, model)
         replays = {} if rollouts else build_replays(config, layouts)
 
@@ -164,7 +164,6 @@ def build_setup(config: Config, resuming: bool, earlier_device: str | None = Non
         setup = TrainingSetup(
             config=config,
             device=device,
-            kernels=kernels,
             envs=envs,
             eval_envs=eval_envs,
             wrapping=wrapping,

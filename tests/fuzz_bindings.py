@@ -271,18 +271,6 @@ def callbacks(call):
     call(core.keep_freed_memory)
 
 
-@scenario
-def backprop(call):
-    weights, biases = [ones(2, 5, 3), ones(2, 1, 5)], [ones(2, 5), ones(2, 1)]
-    thread_pool = call(core.ThreadPool, 2)
-    networks = call(core.Ensemble, weights, biases, core.Activation.tanh, "portable", thread_pool)
-    recorded = call(networks.forward, ones(9, 3), ones(2, 9, 1), True)
-    call(recorded.backward, ones(2, 9, 1), ones(9, 3), [ones(n) for n in (30, 10, 10, 2)])
-    sample = call(core.SquashedSample, ones(9, 6), ones(9, 3), (-5.0, 2.0), "portable")
-    call(sample.outputs)
-    call(sample.backward, ones(9, 3), ones(9, 3))
-
-
 def raw(count):
     return np.zeros(count, np.uint8)
 
@@ -307,11 +295,9 @@ def programs(call):
     images, filters = at(0, 1, 2, 3, 5), at(80, 1, 2, 2, 5)
     call(program.matrix_product, images, patches, filters, None, core.Epilogue.tanh, None)
     call(program.pair, at(160, 2, 3, 4, dtype="int32"), a, at(80, 2, 3, 4))
-    mlp = core.Ensemble(
-        [ones(1, 2, 3)], [ones(1, 2)], core.Activation.relu, "portable", thread_pool
-    )
-    call(program.mlp_forward, mlp, at(0, 4, 3), at(20, 4, 2), True)
-    call(program.mlp_backward, 0, at(20, 4, 2), at(40, 4, 3), [at(60, 6), at(70, 2)])
+    code = [(function.multiply, 3, 1, 2, 1), (function.add, 0, 0, 3, 0)]
+    sums, pixels = (0, F32, 90, (3, 5), (0, 1)), at(900, 3, 5, dtype="uint8")
+    call(program.fused, code, [sums, at(0, 3, 5), pixels])
     call(program.map, function.equal, [at(0, 1), at(500, 1), at(501, 1)])
     call(program.copy, at(99, 1, dtype="bool"), at(0, 1))
     call(program.check, at(99, 1, dtype="bool"), "message")

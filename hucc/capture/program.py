@@ -73,8 +73,6 @@ def assemble(
             index, start = places[value.buffer]
             offset = value.offset + start // value.dtype.itemsize
             return index, str(value.dtype)[len("torch.") :], offset, value.shape, value.strides
-        if isinstance(value, Buffer):  # it stands for a recorded pass of an MLP
-            return passes[value]
         return [*map(describe, value)] if isinstance(value, list) else value
 
     def tensor_of(value: Value) -> Tensor:
@@ -84,15 +82,10 @@ def assemble(
             return torch.empty(0, dtype=value.dtype).set_(storage, offset, shape, strides)
 
     native = _native.Program(memories, instruction_set, thread_pool)
-    passes: dict[Buffer, int] = {}
     for step in steps:
         if step.method == "call":
             call, arrays, *unless = step.arguments
             native.call(call.bind([*map(tensor_of, arrays)]), *describe(unless))
-        elif step.method == "mlp_forward":
-            *arguments, tape = step.arguments
-            native.mlp_forward(*describe(arguments), tape is not None)  # type: ignore[call-arg]
-            passes |= {tape: len(passes)} if tape else {}
         else:
             try:
                 getattr(native, step.method)(*describe(step.arguments))

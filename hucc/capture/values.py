@@ -77,7 +77,8 @@ class Builder:
             step.writes[:] = [self.merged.get(each, each) for each in step.writes]
             for value in step.values:
                 value.buffer = self.merged.get(value.buffer, value.buffer)
-        return self.steps
+        steps, self.steps = self.steps, []  # values hold the builder, which would keep them all
+        return steps
 
     def of(self, view: View) -> "Value":
         return Value(self, *view)

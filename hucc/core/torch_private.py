@@ -123,17 +123,6 @@ def optimizer_hooks(optimizer: Any) -> list[Any]:
     return [hook for table in (*own, *GLOBAL_OPTIMIZER_HOOKS) for hook in table.values()]
 
 
-def is_in_transform() -> bool:
-    """Whether vmap, another transform of torch.func, or forward-mode AD is under way."""
-    in_forward_mode = torch.autograd.forward_ad._current_level >= 0
-    return in_forward_mode or torch._C._are_functorch_transforms_active()
-
-
-def is_in_dispatch_mode() -> bool:
-    """Whether something, such as a FLOP counter, receives each of this thread's operations."""
-    return torch._C._len_torch_dispatch_stack() > 0
-
-
 def generator_address(generator: torch.Generator) -> int:
     """Identifies a generator. An operation gets a new Python object for it at each call."""
     return int(generator._cdata)  # type: ignore[attr-defined]

@@ -13,12 +13,12 @@ from torch.nn import functional
 from hucc import _native
 from hucc.core.spaces import Spaces
 from hucc.core.torch_private import own_parameters
-from hucc.models.backprop import CompiledLayers, apply_layers, kernels_for
 from hucc.models.encoder import Encoder
 from hucc.models.ensemble import Linears
 from hucc.models.originals import has_original_methods, is_original_module
 from hucc.models.recurrent import Recurrent
 
+_ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_, "gelu": functional.gelu}
 _NORM_EPSILON = 1e-5  # the kernels' own, and nn.LayerNorm's default
 
 
@@ -46,7 +46,6 @@ class Mlp(nn.Module):
         linear = functools.partial(Linears, ensemble) if ensemble else nn.Linear
         self.layers = nn.ModuleList(linear(*sizes) for sizes in self._layer_sizes())
         self.norms = nn.ModuleList(map(nn.LayerNorm, hidden)) if layer_norm else None
-        self._compiled_layers = CompiledLayers()
 
     def _layer_sizes(self) -> list[tuple[int, int]]:
         """Returns each layer's number of inputs and of outputs."""
@@ -56,24 +55,14 @@ class Mlp(nn.Module):
         return list(zip(inputs, self.widths[1:], strict=True))
 
     def forward(self, observation: Any) -> Tensor:
-        x = self.encoder(observation)
-        if (kernels := kernels_for(x)) and self.has_compiled_backprop():
-            layers = map(own_parameters, self.layers)
-            parameters = [each for layer in layers for each in (layer["weight"], layer["bias"])]
-            if all(each.is_cpu and each.is_contiguous() for each in parameters):
-                return self._compiled_layers(
-                    kernels, x, parameters, self.activation, self.sees_input
-                )
-        x = x.expand(self.ensemble, -1, -1) if self.ensemble else x
-        return apply_layers(x, self.layers, self.norms, self.activation, self.sees_input)
-
-    def has_compiled_backprop(self) -> bool:
-        """The learner's kernels have neither GELU nor LayerNorm."""
-        if self.norms or self.activation not in ("relu", "tanh"):
-            return False
-        if reason := why_not_compiled(self):
-            self._compiled_layers.announce(reason)
-        return not reason
+        inputs = self.encoder(observation)
+        x = inputs = inputs.expand(self.ensemble, -1, -1) if self.ensemble else inputs
+        *hidden, last = self.layers
+        for i, layer in enumerate(hidden):
+            x = layer(torch.cat([x, inputs], -1) if self.sees_input and i else x)
+            x = _ACTIVATIONS[self.activation](self.norms[i](x) if self.norms else x)
+        output: Tensor = last(x)
+        return output
 
     def compiled(
         self, path: str, locker: _native.ModelLocker, instruction_set: str
@@ -104,7 +93,7 @@ class Mlp(nn.Module):
 def why_not_compiled(module: Any) -> str | None:
     """Returns None if the kernels compute exactly what the module does, and otherwise the reason.
 
-    The learner, the actors and the evaluation all ask this. It accepts only what it knows: an Mlp,
+    The actors and the evaluation ask this. It accepts only what it knows: an Mlp,
     or a Recurrent around one, whose every part is of the class and the shape that hucc builds.
     """
     if type(module) is Recurrent:

@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from hucc import _native
 from hucc.agents.base import Agent, Learner, Update
 from hucc.agents.target_network import TargetNetwork
 from hucc.capture.sources import is_huccs, is_users
@@ -23,7 +24,6 @@ from hucc.envs.vector import VectorEnv
 from hucc.envs.wrappers.chain import WrapperStack
 from hucc.evaluation.policy import Policy
 from hucc.evaluation.scoring import Evaluate
-from hucc.models.backprop import Kernels, compiled_backprop
 from hucc.models.copying import eval_view
 from hucc.models.edits import attributes_of, edits_of, load_attributes
 from hucc.models.optim import OptimConfig
@@ -49,7 +49,6 @@ class TrainingSetup:
     Attributes:
         config: The validated config.
         device: The learner's device.
-        kernels: The compiled kernels that train the model's MLPs, or None if torch trains them.
         envs: A vector env for each actor thread of this process.
         eval_envs: The vector env for evaluation.
         wrapping: hucc's env wrappers, with their running statistics.
@@ -67,7 +66,6 @@ class TrainingSetup:
 
     config: Config
     device: torch.device
-    kernels: Kernels | None
     envs: list[VectorEnv]
     eval_envs: VectorEnv
     wrapping: WrapperStack
@@ -142,9 +140,9 @@ class TrainingSetup:
 
     @contextmanager
     def _learning(self) -> Iterator[None]:
-        """Runs the learner's code in the configured kernels and precision, on the run's clock."""
+        """Runs the learner's code in the configured precision, on the run's clock."""
         precision = network_precision(self.device, self.config.learner.precision)
-        with compiled_backprop(self.kernels), precision, self.clock.in_use(), HOOK_LOCK:
+        with precision, self.clock.in_use(), HOOK_LOCK:
             yield
 
     def learner_attributes(self) -> Attributes:
@@ -253,13 +251,16 @@ class TrainingSetup:
         return "\n".join(f"{label:<10}{text}" for label, text in rows)
 
     def _describe_learner(self) -> str:
-        settings, kernels, ranks = self.config.learner, self.kernels, rank_info().world_size
-        engine = f"compiled ({kernels.instruction_set})" if kernels else "torch"
-        engine += f" in {settings.precision}" if settings.precision != "float32" else ""
-        engine += f" through {settings.torch_compile}" if settings.torch_compile else ""
-        threads = len(kernels.thread_pool) if kernels else torch.get_num_threads()
+        settings, ranks = self.config.learner, rank_info().world_size
+        manner = f", {settings.precision}" if settings.precision != "float32" else ""
+        manner += f", through {settings.torch_compile}" if settings.torch_compile else ""
         one_of = f", one of {ranks} ranks" if ranks > 1 else ""
-        return f"device {self.device}, {engine}, threads {threads}{one_of}"
+        return f"device {self.device}{manner}, threads {torch.get_num_threads()}{one_of}"
+
+    @functools.cached_property
+    def kernels(self) -> tuple[str, _native.ThreadPool]:
+        """The instruction set and the threads of the learner's records. A pool has at most 64."""
+        return _native.instruction_sets()[0], _native.ThreadPool(min(torch.get_num_threads(), 64))
 
     @functools.cached_property
     def clock(self) -> LearnerClock:

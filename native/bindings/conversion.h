@@ -110,7 +110,6 @@ class Callback {
 
 void BindReplay(nb::module_& module);
 void BindInference(nb::module_& module);
-void BindBackprop(nb::module_& module);
 void BindGraph(nb::module_& module);
 void BindBurst(nb::module_& module);
 void BindEnvs(nb::module_& module);

@@ -1,6 +1,5 @@
 #include "bindings/graph.h"
 
-#include "bindings/backprop.h"
 #include "bindings/conversion.h"
 #include "graph/images.h"
 #include "graph/sort.h"
@@ -33,17 +32,9 @@ struct BoundProgram {
     return arrays;
   }
 
-  // A forward pass of an MLP, which a later backward pass refers to by its index.
-  struct MlpPass {
-    std::shared_ptr<const Ensemble> ensemble;
-    std::size_t rows;
-    std::shared_ptr<Ensemble::Pass> pass;
-  };
-
   const std::vector<RawBytes> buffers;
   const graph::Kernels& kernels;
   const std::shared_ptr<ThreadPool> thread_pool;
-  std::vector<MlpPass> mlp_passes;
   graph::Program program;
 };
 
@@ -58,24 +49,6 @@ void AppendFused(BoundProgram& self,
   }
   self.program.Append(
       graph::MapFloats(std::move(instructions), self.At(arrays), self.kernels, self.thread_pool));
-}
-
-void AppendMlpForward(BoundProgram& self, std::shared_ptr<BoundEnsemble> bound, const Layout& x,
-                      const Layout& y, bool records) {
-  const std::shared_ptr<const Ensemble> ensemble(bound, &bound->ensemble);
-  const auto pass = records ? std::make_shared<Ensemble::Pass>() : nullptr;
-  const Array inputs = self.At(x);
-  self.program.Append(graph::MlpForward(ensemble, inputs, self.At(y), pass));
-  if (pass) self.mlp_passes.push_back({ensemble, static_cast<std::size_t>(inputs.shape[0]), pass});
-}
-
-void AppendMlpBackward(BoundProgram& self, std::size_t index, const Layout& dy,
-                       const std::optional<Layout>& dx, const std::vector<Layout>& gradients) {
-  Require(index < self.mlp_passes.size(), "there is no recorded forward pass with that index");
-  const auto& [ensemble, rows, pass] = self.mlp_passes[index];
-  const std::optional<Array> of_input = dx ? std::optional(self.At(*dx)) : std::nullopt;
-  self.program.Append(graph::MlpBackward(ensemble, rows, pass, self.At(dy),
-                                         of_input ? &*of_input : nullptr, self.At(gradients)));
 }
 
 // The operation takes the GIL and calls `function`, unless there is a bool that is true.
@@ -228,8 +201,6 @@ void BindGraph(nb::module_& module) {
                 graph::Pair(self.At(pairs), self.At(first), self.At(second), self.kernels));
           },
           "pairs"_a, "first"_a, "second"_a)
-      .def("mlp_forward", &AppendMlpForward, "ensemble"_a, "x"_a, "y"_a, "records"_a)
-      .def("mlp_backward", &AppendMlpBackward, "index"_a, "dy"_a, "dx"_a.none(), "gradients"_a)
       .def(
           "time", [](BoundProgram& self, std::uint16_t runs) { return self.program.Time(runs); },
           "runs"_a, ReleaseGil())

@@ -27,7 +27,6 @@ NB_MODULE(_native, module) {
   BindThreads(module);
   BindReplay(module);
   BindInference(module);
-  BindBackprop(module);
   BindEnvs(module);
   BindActors(module);
   BindGraph(module);

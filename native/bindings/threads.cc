@@ -1,5 +1,6 @@
 #include "bindings/conversion.h"
 #include "core/context.h"
+#include "core/thread_pool.h"
 
 namespace hucc::bindings {
 namespace {
@@ -40,6 +41,9 @@ nb::object ToPython(const std::exception_ptr& error) {
 }  // namespace
 
 void BindThreads(nb::module_& module) {
+  nb::class_<ThreadPool>(module, "ThreadPool")
+      .def(nb::init<std::size_t>(), "size"_a)
+      .def("__len__", &ThreadPool::size);
   nb::class_<Worker>(module, "Worker");
 
   nb::class_<Context::Failure>(module, "Failure")

@@ -7,9 +7,9 @@
 #include <functional>
 #include <memory>
 
+#include "core/thread_pool.h"
 #include "graph/kernels.h"
 #include "graph/strided.h"
-#include "nn/ensemble.h"
 
 namespace hucc::graph {
 
@@ -61,13 +61,5 @@ Operation MatrixProduct(const Array& c, const Array& a, const Array& b, const Ar
 
 // Rounds two float32 arrays to bfloat16, and puts them in the low and the high half of each int32.
 Operation Pair(const Array& pairs, const Array& first, const Array& second, const Kernels& kernels);
-
-// The passes of an Ensemble, on contiguous arrays. MlpForward keeps its activations in `pass`
-// unless that is null, and MlpBackward reads them there. `dx` may be null and `gradients` empty.
-Operation MlpForward(std::shared_ptr<const Ensemble> ensemble, const Array& x, const Array& y,
-                     std::shared_ptr<Ensemble::Pass> pass);
-Operation MlpBackward(std::shared_ptr<const Ensemble> ensemble, std::size_t rows,
-                      std::shared_ptr<const Ensemble::Pass> pass, const Array& dy, const Array* dx,
-                      const std::vector<Array>& gradients);
 
 }  // namespace hucc::graph

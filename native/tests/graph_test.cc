@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "graph/burst.h"
+#include "nn/kernels.h"
 #include "tests/threads.h"
 
 namespace hucc::graph {

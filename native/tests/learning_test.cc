@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "actors/step_log.h"
-#include "nn/ensemble.h"
+#include "core/thread_pool.h"
 #include "tests/threads.h"
 
 namespace hucc {
@@ -25,34 +25,6 @@ TEST(ThreadPool, RethrowsATaskErrorAndStaysUsable) {
   EXPECT_THROW(thread_pool.Run(4, [](std::size_t task) { Require(task != 2, "two"); }),
                std::invalid_argument);
   EXPECT_NO_THROW(thread_pool.Run(4, [](std::size_t) {}));
-}
-
-// When every weight is 1 / width and the bias is zero, a layer outputs the mean of its inputs.
-TEST(Ensemble, GradientsOfAMeanAreCorrectForEveryKernelAndPoolSize) {
-  constexpr std::size_t kWidth = 101, kRows = 299;
-  const std::vector<float> weight(kWidth * kWidth, 1.f / kWidth), bias(kWidth),
-      ones(2 * kRows * kWidth, 1);
-  for (const Kernels* kernels : AvailableKernels()) {
-    for (std::size_t threads : {1, 2, 4}) {
-      const Backprop member({{weight.data(), bias.data(), kWidth, kWidth, Activation::kRelu},
-                             {weight.data(), bias.data(), kWidth, 1, Activation::kNone}},
-                            *kernels);
-      const Ensemble ensemble({member, member}, std::make_shared<ThreadPool>(threads));
-      std::vector<float> y(2 * kRows);
-      std::vector<float> dx(kRows * kWidth, 7);
-      std::vector<std::vector<float>> gradients;
-      std::vector<float*> pointers;
-      for (std::size_t size : ensemble.ParameterSizes()) {
-        pointers.push_back(gradients.emplace_back(size, 7.f).data());
-      }
-      ensemble.Backward(ensemble.Forward(ones.data(), y.data(), kRows, true), ones.data(),
-                        dx.data(), pointers);
-      EXPECT_NEAR(y.back(), 1, 1e-4);
-      EXPECT_NEAR(gradients[0].back(), 1.0 * kRows / kWidth, 1e-3);
-      EXPECT_EQ(gradients[3][1], kRows);
-      EXPECT_NEAR(dx.back(), 2.0 / kWidth, 1e-6);
-    }
-  }
 }
 
 TEST(StepLog, StacksStayConsistentWhileThreadsOverwriteFrames) {

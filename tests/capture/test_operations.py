@@ -400,7 +400,6 @@ def test_every_lowering_is_tried():
     calls = (call for name in CASES for call in run_case(name, None, 0))
     tried = {_find(call.name, call.overload) for call in calls}
     elsewhere = (
-        "mlp_",
         "mkldnn",
         "native_batch",
         "_fused",

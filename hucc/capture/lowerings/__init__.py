@@ -11,7 +11,6 @@ from hucc.capture.lowerings import (  # noqa: F401
     attention,
     convolutions,
     indexing,
-    layers,
     losses,
     movement,
     normalization,

@@ -48,15 +48,14 @@ class _Group:
         self._loaded: set[_Operand] = set()  # those that it reads before it writes them
 
     def has_data_of(self, instructions: list[_Instruction | None]) -> bool:
-        operands = (x for each in itertools.takewhile(bool, instructions) for x in each.operands)  # type: ignore[union-attr]
+        operands = (x for each in instructions if each for x in each.operands)
         return any(x.buffer in self._used and any(s for _, s in x.axes) for x in operands)
 
     def take(self, new: _Instruction) -> bool:
         """Appends the instruction, unless some element would then be read too early or too late."""
         target = new.operands[0]
-        if len(self.instructions) == _MAX_INSTRUCTIONS or (
-            new.folds and target.buffer in self._used
-        ):
+        is_full = len(self.instructions) == _MAX_INSTRUCTIONS
+        if is_full or (new.folds and target.buffer in self._used):
             return False
         bounds = self._bounds
         for each in new.operands:

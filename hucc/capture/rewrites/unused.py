@@ -9,6 +9,5 @@ def drop_unused(steps: list[Step]) -> list[Step]:
     for step in reversed(steps):
         if not step.writes or any(b.memory is not None or b in used for b in step.writes):
             used.update(step.buffers)
-            used.update(each for each in step.arguments if isinstance(each, Buffer))
             needed.append(step)
     return needed[::-1]
