@@ -9,6 +9,20 @@ namespace {
 
 constexpr std::chrono::milliseconds kSpinTime{2};
 
+// Waits for up to `limit`. Other threads may run meanwhile, except at first: the wait is usually
+// shorter than the time for which another would then keep the core.
+template <typename Condition>
+bool SpinUntil(Condition is_met, std::chrono::nanoseconds limit) {
+  constexpr std::chrono::microseconds kWithoutYielding{50};
+  const auto start = std::chrono::steady_clock::now();
+  while (!is_met()) {
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited > limit) return false;
+    if (waited > kWithoutYielding) std::this_thread::yield();
+  }
+  return true;
+}
+
 }  // namespace
 
 ThreadPool::ThreadPool(std::size_t size) {
@@ -35,7 +49,7 @@ void ThreadPool::Run(std::size_t tasks, const std::function<void(std::size_t)>& 
   }
   wake_.notify_all();
   RunTasks();
-  while (unfinished_ > 0) std::this_thread::yield();
+  SpinUntil([this] { return unfinished_ == 0; }, std::chrono::nanoseconds::max());
   const std::lock_guard lock(mutex_);
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
 }
@@ -55,10 +69,7 @@ void ThreadPool::RunTasks() {
 
 void ThreadPool::WorkerLoop() {
   while (true) {
-    const auto spin_until = std::chrono::steady_clock::now() + kSpinTime;
-    while (unclaimed_ == 0 && std::chrono::steady_clock::now() < spin_until)
-      std::this_thread::yield();
-    if (unclaimed_ == 0) {
+    if (!SpinUntil([this] { return unclaimed_ > 0; }, kSpinTime)) {
       std::unique_lock lock(mutex_);
       wake_.wait(lock, [this] { return unclaimed_ > 0 || closing_; });
       if (closing_) return;

@@ -195,35 +195,51 @@ void Multiply(const Product& p) {
   MultiplyByTiles(p);
 }
 
-// Rounds to the nearest bfloat16, and halves to the even one. The result is in the upper 16 bits.
-HUCC_INLINE Words Rounded(Floats x) {
-  const Words bits = (Words)x;
-  return x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1);
+// Both round to the nearest bfloat16, and halves to the even one. The first pairs each lane of
+// `low` with the same one of `high`, and the second pairs the neighbours in x and then those in y.
+#ifdef __AVX512BF16__
+template <size_t kFirst>
+constexpr size_t Alternating(size_t lane) {
+  return kFirst + lane / 2 + lane % 2 * kLanes;
 }
-
-constexpr size_t EvenLane(size_t lane) { return 2 * lane; }
-constexpr size_t OddLane(size_t lane) { return 2 * lane + 1; }
+HUCC_INLINE Floats PairNeighbours(Floats x, Floats y) { return (Floats)_mm512_cvtne2ps_pbh(y, x); }
+HUCC_INLINE Floats PairLanes(Floats low, Floats high) {
+  return PairNeighbours(Shuffle<Alternating<0>>(low, high),
+                        Shuffle<Alternating<kLanes / 2>>(low, high));
+}
+#else
+template <size_t kFirst>
+constexpr size_t EverySecond(size_t lane) {
+  return kFirst + 2 * lane;
+}
+HUCC_INLINE Floats PairLanes(Floats low, Floats high) {
+  const auto rounded = [](Floats x) __attribute__((always_inline)) {
+    const Words bits = (Words)x;
+    return x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1);
+  };
+  return (Floats)(rounded(low) >> 16 | (rounded(high) & 0xffff0000));
+}
+HUCC_INLINE Floats PairNeighbours(Floats x, Floats y) {
+  return PairLanes(Shuffle<EverySecond<0>>(x, y), Shuffle<EverySecond<1>>(x, y));
+}
+#endif
 
 void Pair(float* pairs, const float* first, const float* second, const Index (&strides)[3],
           Index count) {
-  const auto pair = [](Floats low, Floats high) __attribute__((always_inline)) {
-    return (Floats)(Rounded(low) >> 16 | (Rounded(high) & 0xffff0000));
-  };
   const Index whole = strides[0] == 1 && strides[1] == strides[2] ? count / kWidth * kWidth : 0;
   Index i = 0;
   if (strides[1] == 1) {
-    for (; i < whole; i += kWidth) Store(pairs + i, pair(Load(first + i), Load(second + i)));
+    for (; i < whole; i += kWidth) Store(pairs + i, PairLanes(Load(first + i), Load(second + i)));
   } else if (strides[1] == 2 && second == first + 1) {
     for (; i < whole; i += kWidth) {
-      const Floats x = Load(first + 2 * i), y = Load(first + 2 * i + kWidth);
-      Store(pairs + i, pair(Shuffle<EvenLane>(x, y), Shuffle<OddLane>(x, y)));
+      Store(pairs + i, PairNeighbours(Load(first + 2 * i), Load(first + 2 * i + kWidth)));
     }
   }
   for (; i < count; i += kWidth) {
     const Index left = Smaller(kWidth, count - i);
     float lanes[kLanes];
-    Store(lanes, pair(Gather(first + i * strides[1], strides[1], left),
-                      Gather(second + i * strides[2], strides[2], left)));
+    Store(lanes, PairLanes(Gather(first + i * strides[1], strides[1], left),
+                           Gather(second + i * strides[2], strides[2], left)));
     for (Index lane = 0; lane < left; ++lane) {
       __builtin_memcpy(pairs + (i + lane) * strides[0], lanes + lane, sizeof(float));
     }

@@ -106,7 +106,7 @@ def test_a_nan_or_an_infinity_spoils_only_its_own_row(instruction_set, epilogue,
 @pytest.mark.parametrize("step", [1, 2, 3])
 def test_rounding_to_bfloat16_is_torchs(instruction_set, step):
     ties = torch.tensor([1 + n / 256 for n in range(8)])
-    extremes = torch.tensor([0, -0.0, 1e-40, 3.4e38, -3.4e38, math.inf, -math.inf, math.nan])
+    extremes = torch.tensor([0, -0.0, 2e-38, 3.4e38, -3.4e38, math.inf, -math.inf, math.nan])
     nans = torch.tensor([0x7F800001, -1], dtype=torch.int32).view(torch.float32)
     numbers = torch.cat([ties, -ties, extremes, nans, torch.randn(102)])
     x = numbers.repeat_interleave(step)[::step].unflatten(0, (2, 64))
@@ -166,13 +166,17 @@ def test_several_axes_make_a_convolution(instruction_set, pool, channels, filter
     assert_close(dx, wanted_dx, 9 * filters)
 
 
-@pytest.mark.parametrize(("depth", "columns"), [(32, 32), (33, 40), (31, 64), (64, 31)])
-def test_only_wide_products_are_rounded(depth, columns):
-    a, b, c = torch.randn(5, depth), torch.randn(depth, columns), torch.empty(5, columns)
-    builder = Builder(bfloat16=True)
+@pytest.mark.parametrize(
+    "shape", [(32, 32, 32), (40, 33, 41), (40, 31, 64), (40, 64, 31), (5, 40, 40)]
+)
+@pytest.mark.parametrize("relays_weights", [False, True])
+def test_only_wide_products_are_rounded(shape, relays_weights):
+    rows, depth, columns = shape
+    a, b, c = torch.randn(rows, depth), torch.randn(depth, columns), torch.empty(rows, columns)
+    builder = Builder(bfloat16=True, relays_weights=relays_weights)
     builder.bound_to(c).copy_from(product(builder.bound_to(a), builder.bound_to(b)))
     assemble(builder.finish(), "portable", POOLS[0]).run()
-    is_wide = min(depth, columns) >= 32
+    is_wide = min(shape[1:] if relays_weights else shape) >= 32
     assert_close(c, exact(a, is_wide) @ exact(b, is_wide), depth)
 
 

@@ -8,7 +8,8 @@ from hucc import _native
 from hucc.capture.lowerings.registry import LOWERINGS, lowers, require
 from hucc.capture.values import FLOAT, Value
 
-# A product with fewer columns or less depth stays in float32, since it would gain little.
+# A product with a shorter side stays in float32, since it would gain little. Its rows do not count
+# if b is rounded only once for many products.
 _WIDE = 32
 
 
@@ -49,7 +50,9 @@ def multiply_into(result: Value, a: Value, b: Value, start: Value | None = None)
     require(a.dtype is FLOAT and a.shape[-1], "integers, or an empty axis")
     builder = result.builder
     builder.multiplications += result.count * a.shape[-1]
-    if (b := right_operand(b)).dtype is torch.int32:
+    if builder.relays_weights or a.shape[-2] >= _WIDE:
+        b = right_operand(b)
+    if b.dtype is torch.int32:
         a = paired(a, -1)
     start = start and start.to(FLOAT).expand(result.shape)
     arrays = [x and (x.unsqueeze(0) if len(x.shape) == 2 else x) for x in (result, a, b, start)]
