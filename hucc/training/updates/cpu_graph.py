@@ -15,7 +15,6 @@ from hucc.capture.torch_calls import describe_torch_calls
 from hucc.capture.trace import NotCapturableError, Trace, first_difference, tensor_bytes
 from hucc.core.spaces import Array
 from hucc.core.watchdog import POLL_S
-from hucc.training.engine import MAX_KERNEL_THREADS
 from hucc.training.experience.source import Buffers, Feeder
 from hucc.training.parts import TrainingSetup
 from hucc.training.updates.rates import Rates
@@ -24,8 +23,7 @@ from hucc_launch.common.errors import one_line
 
 # A burst has at most this many updates, and about this many multiplications.
 _MAX_BURST, _BURST_WORK = 128, 2_000_000_000
-# In an update with more multiplications than this, torch loses no time between operations.
-_LARGE_UPDATE = 5_000_000_000
+_MAX_THREADS = 64  # of a pool
 
 
 class BurstLog(NamedTuple):
@@ -39,13 +37,14 @@ class BurstLog(NamedTuple):
 
 
 def _kernels_of(setup: TrainingSetup) -> tuple[str, _native.ThreadPool]:
-    threads = min(torch.get_num_threads(), MAX_KERNEL_THREADS)
+    threads = min(torch.get_num_threads(), _MAX_THREADS)
     return setup.kernels or (_native.instruction_sets()[0], _native.ThreadPool(threads))
 
 
 def program_for(setup: TrainingSetup, trace: Trace) -> Program:
-    """Builds a program of the learner's, with its kernels and threads."""
-    return build_program(trace, *_kernels_of(setup))
+    """Builds a program of the learner's, with its kernels, threads and precision."""
+    bfloat16 = setup.config.learner.precision == "bfloat16"
+    return build_program(trace, *_kernels_of(setup), bfloat16=bfloat16)
 
 
 class CpuGraph:
@@ -58,12 +57,10 @@ class CpuGraph:
     def __init__(self, setup: TrainingSetup, recorded: RecordedUpdate, rates: Rates) -> None:
         self._setup, self._recorded, self._rates = setup, recorded, rates
         self.outputs, self.signature = recorded.outputs, recorded.trace.signature()
-        kernels = _kernels_of(setup)
-        self._program = program = build_program(recorded.trace, *kernels)
-        if program.multiplications > _LARGE_UPDATE and setup.config.learner.graph is not True:
-            raise NotCapturableError("it is so large that torch is as fast")
+        self._program = program = program_for(setup, recorded.trace)
         self.description = (
-            f"{len(recorded.trace.calls):,} operations, run by the compiled core ({kernels[0]})"
+            f"{len(recorded.trace.calls):,} operations, run by the compiled core "
+            f"({_native.instruction_sets()[0]})"
         ) + describe_torch_calls(program.torch_calls)
         self._rows = rows = min(_MAX_BURST, 1 + _BURST_WORK // max(program.multiplications, 1))
         self._noise = [each.drawn.new_empty(rows, *each.drawn.shape) for each in program.noise]

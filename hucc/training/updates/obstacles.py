@@ -13,7 +13,6 @@ from hucc.core.devices import is_gpu
 from hucc.core.rank_info import rank_info
 from hucc.core.torch_private import module_hooks, optimizer_hooks, tensor_hook_tables
 from hucc.models.tree import leaves
-from hucc.training.engine import MAX_KERNEL_THREADS
 from hucc.training.parts import TrainingSetup
 
 
@@ -28,16 +27,12 @@ def obstacle_in_config(config: Config, device: torch.device) -> str | None:
         return "learner.torch_compile is set"
     if not (on_cpu or is_gpu(device)):
         return f"the device is {device}"
-    if on_cpu and settings.precision != "float32":
-        return f"learner.precision is {settings.precision}"
     if settings.graph is True:
         return None
     if not on_cpu:
         return "CUDA graphs are used only with learner.graph=true"
     if not settings.compiled:
         return "learner.compiled is false"
-    if (threads := torch.get_num_threads()) > MAX_KERNEL_THREADS:
-        return f"torch is faster on {threads} threads"
     return None
 
 
