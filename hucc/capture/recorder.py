@@ -263,6 +263,7 @@ class Recorder(DispatchMode):
                 self._older[buffer], buffer.origin = storage, current_origin()
                 self.trace.before[buffer] = storage_bytes(storage.clone())
         buffer.size, buffer.dtype = storage.nbytes(), tensor.dtype
+        buffer.is_parameter |= isinstance(tensor, torch.nn.Parameter)
         layout = tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
         return View(buffer, tensor.dtype, *layout)
 

@@ -32,13 +32,15 @@ class Buffer:
             a place when a program is built.
         dtype: That of its last view.
         origin: The first line that used it, if it is older than the call.
+        is_parameter: Whether it has been seen as an `nn.Parameter`.
     """
 
-    __slots__ = ("dtype", "memory", "origin", "size")
+    __slots__ = ("dtype", "is_parameter", "memory", "origin", "size")
 
     def __init__(self, size: int, memory: Bytes | None = None) -> None:
         self.size, self.memory, self.dtype = size, memory, torch.uint8
         self.origin: Origin | None = None
+        self.is_parameter = False
 
     def typed(self, copy: Bytes | None = None) -> NDArray[Any]:
         """Returns its memory, or a copy of that memory, as a vector of its dtype."""

@@ -174,7 +174,9 @@ def test_only_wide_products_are_rounded(shape, relays_weights):
     rows, depth, columns = shape
     a, b, c = torch.randn(rows, depth), torch.randn(depth, columns), torch.empty(rows, columns)
     builder = Builder(bfloat16=True, relays_weights=relays_weights)
-    builder.bound_to(c).copy_from(product(builder.bound_to(a), builder.bound_to(b)))
+    weight = builder.bound_to(b)
+    weight.buffer.is_parameter = True
+    builder.bound_to(c).copy_from(product(builder.bound_to(a), weight))
     assemble(builder.finish(), "portable", POOLS[0]).run()
     is_wide = min(shape[1:] if relays_weights else shape) >= 32
     assert_close(c, exact(a, is_wide) @ exact(b, is_wide), depth)

@@ -34,12 +34,21 @@ def paired(x: Value, axis: int) -> Value:
 
 
 def right_operand(b: Value, is_reused: bool = False) -> Value:
-    """Returns b as a product takes it. If `is_reused`, any transposing is done now, and once."""
+    """Returns b as a layer's product takes it. If `is_reused`, it is transposed now, once."""
     builder = b.builder
-    is_reused = is_reused or (builder.relays_weights and b.buffer.memory is not None)
+    is_reused = is_reused or (builder.relays_weights and b.buffer.is_parameter)
     if builder.bfloat16 and b.dtype is FLOAT and min(b.shape[-2:]) >= _WIDE:
         b = paired(b, -2)
     return b.contiguous() if is_reused and b.shape[-1] > 8 else b
+
+
+def _is_a_layers(a: Value, b: Value) -> bool:
+    """Whether a @ b applies a weight or finds its gradient, unlike the products of a loss."""
+    met_weights = a.builder.notes.setdefault("met weights", set())
+    if a.buffer.is_parameter or b.buffer.is_parameter:
+        met_weights.update((a.buffer, b.buffer))
+        return True
+    return a.strides[-1] != 1 and not met_weights.isdisjoint((a.buffer, b.buffer))
 
 
 def multiply_into(result: Value, a: Value, b: Value, start: Value | None = None) -> Value:
@@ -50,7 +59,7 @@ def multiply_into(result: Value, a: Value, b: Value, start: Value | None = None)
     require(a.dtype is FLOAT and a.shape[-1], "integers, or an empty axis")
     builder = result.builder
     builder.multiplications += result.count * a.shape[-1]
-    if builder.relays_weights or a.shape[-2] >= _WIDE:
+    if _is_a_layers(a, b) and (builder.relays_weights or a.shape[-2] >= _WIDE):
         b = right_operand(b)
     if b.dtype is torch.int32:
         a = paired(a, -1)
