@@ -49,9 +49,6 @@ SIDES = {
     "hucc, `learner.graph=false`": functools.partial(
         time_hucc, "learner.graph=false", 1, share=0.2
     ),
-    "hucc, `learner.precision=bfloat16`": functools.partial(
-        time_hucc, "learner.precision=bfloat16", 1, share=0.02
-    ),
 }
 
 
