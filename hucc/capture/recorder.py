@@ -45,6 +45,7 @@ class Recorder(DispatchMode):
         super().__init__()
         self.trace, self._on_cpu, self._is_paused = Trace(), device.type == "cpu", False
         self._buffers: weakref.WeakKeyDictionary[Any, Buffer] = weakref.WeakKeyDictionary()
+        self._parameters: set[torch.UntypedStorage] = set()
         self._older: dict[Buffer, torch.UntypedStorage] = {}  # keeps these alive
         self._validated: set[Buffer] = set()
 
@@ -123,6 +124,8 @@ class Recorder(DispatchMode):
     def _dispatch(self, operation: Any, info: OperationInfo, arguments: Any, keywords: Any) -> Any:
         name, full_name = info.name, f"{info.name}.{info.overload}"
         run = functools.partial(operation, *arguments, **keywords)
+        parameters = (each for each in arguments if type(each) is torch.nn.Parameter)
+        self._parameters.update(each.untyped_storage() for each in parameters if not each.is_sparse)
         rewrite = self._on_cpu and (noise.REWRITES.get(full_name) or noise.REWRITES.get(name))
         if "out" in keywords or info.namespace != "aten":
             rewrite = None
@@ -263,7 +266,7 @@ class Recorder(DispatchMode):
                 self._older[buffer], buffer.origin = storage, current_origin()
                 self.trace.before[buffer] = storage_bytes(storage.clone())
         buffer.size, buffer.dtype = storage.nbytes(), tensor.dtype
-        buffer.is_parameter |= isinstance(tensor, torch.nn.Parameter)
+        buffer.is_parameter |= storage in self._parameters
         layout = tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
         return View(buffer, tensor.dtype, *layout)
 
