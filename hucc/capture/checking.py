@@ -92,8 +92,9 @@ def repeat_and_compare(
     elif draws_as_it_runs or program.in_float32:
         # What remains must not depend on whether the call was checked.
         restore(trace.before)
-        for generator, state in trace.generators.values():
-            generator.set_state(state)
+        if draws_as_it_runs:
+            for generator, state in trace.generators.values():
+                generator.set_state(state)
         program.native.run()
     return difference
 

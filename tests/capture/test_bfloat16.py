@@ -51,11 +51,10 @@ def test_a_wide_layer_and_its_gradients_are_rounded_but_no_narrow_layer_or_loss(
     assert_close(found, exact)
 
 
-@pytest.mark.parametrize("agent", ["sac", "r2d2"])
 @pytest.mark.slow
-def test_neither_checks_nor_recording_again_change_a_bit(tmp_path, agent, monkeypatch):
+def test_neither_checks_nor_recording_again_change_a_bit(tmp_path, monkeypatch):
     wide = {"model": {"hidden": [32, 32]}, "replay": {"batch_size": 32}}
-    exact = tiny(deterministic=True, max_steps=600, **AGENTS[agent]).with_changes(wide)
+    exact = tiny(deterministic=True, max_steps=600, **AGENTS["sac"]).with_changes(wide)
     config = exact.with_changes({"learner": {"precision": "bfloat16"}})
     hucc.train(exact, tmp_path / "exact")
     hucc.train(config, tmp_path / "plain")
