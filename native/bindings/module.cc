@@ -1,4 +1,5 @@
 #include "bindings/conversion.h"
+#include "core/crc32c.h"
 
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -24,6 +25,9 @@ NB_MODULE(_native, module) {
   // should not report them as leaks.
   nb::set_leak_warnings(false);
   module.def("keep_freed_memory", KeepFreedMemory);
+  module.def("crc32c", [](const nb::bytes& data) {
+    return hucc::Crc32c({static_cast<const std::uint8_t*>(data.data()), data.size()});
+  });
   BindThreads(module);
   BindReplay(module);
   BindInference(module);

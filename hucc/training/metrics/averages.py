@@ -1,5 +1,7 @@
 """Averages metrics between two lines of the log."""
 
+import functools
+import operator
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -22,11 +24,9 @@ class Averages:
 
     def add_rows(self, names: Sequence[str], rows: Array) -> None:
         """Adds an array of shape [count, names], with the same rounding as one row at a time."""
-        entries = [self.sums.setdefault(name, [0.0, 0]) for name in names]
-        earlier = np.array([[total for total, _ in entries]])
-        totals = np.add.accumulate(np.concatenate([earlier, rows]))[-1]
-        for entry, total in zip(entries, totals.tolist(), strict=True):
-            entry[:] = total, entry[1] + len(rows)
+        for name, column in zip(names, rows.T.tolist(), strict=True):
+            entry = self.sums.setdefault(name, [0.0, 0])
+            entry[:] = functools.reduce(operator.add, column, entry[0]), entry[1] + len(column)
 
     def take(self) -> dict[str, float]:
         sums, self.sums = self.sums, {}

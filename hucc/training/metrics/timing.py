@@ -130,5 +130,7 @@ def mark_weights(marks: list[list[int]], inserted: int, updates: int, capacity: 
 
 def policy_lag(marks: list[list[int]], ids: Array, updates: int) -> float:
     """Returns the mean age, in updates, of the weights that produced these items."""
+    if marks and ids.min() >= marks[-1][0]:  # as in every rollout
+        return updates - marks[-1][1]
     inserted, published = np.array([[0, 0], *marks]).T
     return updates - float(published[np.searchsorted(inserted, ids, "right") - 1].mean())

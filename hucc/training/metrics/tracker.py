@@ -9,8 +9,6 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hucc.agents.base import Update
 from hucc.core.errors import DivergedError
 from hucc.core.rank_info import rank_info
@@ -115,12 +113,9 @@ class MetricsTracker:
         self.check_updates()
         self.stages.add("learner", burst.seconds)
         counters.updates, counters.final_updates, self._has_updated = earlier + made, 0, True
-        is_finite = np.isfinite(burst.metrics).all(1)
-        if not is_finite.all():
-            row = int(is_finite.argmin())
-            self._require_finite(
-                dict(zip(burst.names, burst.metrics[row], strict=True)), earlier + row + 1
-            )
+        # A burst ends at the first update that has diverged.
+        last = dict(zip(burst.names, burst.metrics[-1].tolist(), strict=True))
+        self._require_finite(last, earlier + made)
         self._averages.add_rows([f"train/{name}" for name in burst.names], burst.metrics)
         checked = range(-earlier % _UPDATES_PER_CHECK, made, _UPDATES_PER_CHECK)
         for row in sorted({*checked, *burst.new_weights}):

@@ -11,8 +11,8 @@ from typing import Any
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
 
+from hucc import _native
 from hucc.config import Config
 from hucc.core.tensorboard import (
     EVENTS,
@@ -41,7 +41,7 @@ class MetricsWriter:
         self._run_dir = run_dir
         self._name = f"{run_dir.name} {_name_of(RunFolder(run_dir).record())}"
         self._settings: dict[str, Any] = {}
-        self._board = RecordWriter(_next_event_file(run_dir / "tb").open("wb"))
+        self._board = _next_event_file(run_dir / "tb").open("wb")
         self._lock = threading.Lock()
         self._write_event(0, file_version=FILE_VERSION)
         self._forget_from(0 if resume_step is None else resume_step + 1)
@@ -51,12 +51,12 @@ class MetricsWriter:
         if self._file.last.get("step") == step:
             self._forget_from(step)
         self._file.write(step, values)
-        row = [
-            Summary.Value(tag=name, simple_value=math.nan if value is None else value)
-            for name, value in self._file.last.items()
-            if name != "step"
-        ]
-        self._write_event(step, summary=Summary(value=row))
+        event = Event(wall_time=time.time(), step=step)
+        add = event.summary.value.add
+        for name, value in self._file.last.items():
+            if name != "step":
+                add(tag=name, simple_value=math.nan if value is None else value)
+        self._append(event)
 
     def describe(self, config: Config, objective: str) -> None:
         """Adds the run to the HParams tab."""
@@ -93,11 +93,20 @@ class MetricsWriter:
         self._write_event(step, session_log=SessionLog(status=SessionLog.START))
 
     def _write_event(self, step: int, **content: Any) -> None:
+        self._append(Event(wall_time=time.time(), step=step, **content))
+
+    def _append(self, event: Event) -> None:
+        data = event.SerializeToString()
         with self._lock:
             if not self._board.closed:
-                event = Event(wall_time=time.time(), step=step, **content)
-                self._board.write(event.SerializeToString())
+                self._board.write(_checked(len(data).to_bytes(8, "little")) + _checked(data))
                 self._board.flush()
+
+
+def _checked(data: bytes) -> bytes:
+    """Appends TensorBoard's masked checksum. Its own writer computes that slowly, in Python."""
+    crc = _native.crc32c(data)
+    return data + (((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32).to_bytes(4, "little")
 
 
 def _name_of(record: Record) -> str:
