@@ -50,12 +50,12 @@ file(GLOB envs envs/*.cc)  # which have private names in common
 set_source_files_properties(${envs} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Compiles the kernels for one instruction set. Further arguments are its compiler flags.
-function(add_kernels isa lanes tile_vectors)
+function(add_kernels isa lanes)
   file(GLOB files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/*/*_simd.cc")
   add_library(kernels_${isa} OBJECT ${files})
   target_link_libraries(kernels_${isa} PRIVATE hucc_options)
   target_compile_definitions(kernels_${isa} PRIVATE
-    HUCC_ISA=${isa} HUCC_LANES=${lanes} HUCC_TILE_VECTORS=${tile_vectors})
+    HUCC_ISA=${isa} HUCC_LANES=${lanes})
   # Checking the unrolled tiles for undefined behaviour would double the tests' build.
   set_property(SOURCE ${files} PROPERTY COMPILE_OPTIONS -ffp-contract=fast -fno-sanitize=undefined)
   target_compile_options(kernels_${isa} PRIVATE ${ARGN})
@@ -64,12 +64,10 @@ endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   # Compilers use bfloat16 only where told to, so these run on CPUs without it too.
-  add_kernels(avx512 16 4 -mavx512f -mavx512bf16 -mfma)
-  add_kernels(avx2 8 3 -mavx2 -mfma)
-  add_kernels(portable 4 2)
-else()
-  add_kernels(portable 4 4)
+  add_kernels(avx512 16 -mavx512f -mavx512bf16 -mfma)
+  add_kernels(avx2 8 -mavx2 -mfma)
 endif()
+add_kernels(portable 4)
 
 if(HUCC_SANITIZE)
   add_subdirectory(tests)

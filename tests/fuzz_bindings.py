@@ -99,17 +99,15 @@ def locker(call, shapes):
     return made
 
 
-def mlp(call, inputs, outputs, classes=()):
-    shapes = {"a.weight": (33, sum(classes) or inputs), "b.weight": (outputs, 33)}
-    shapes |= {"a.bias": (33,), "b.bias": (outputs,), "n.weight": (33,), "n.bias": (33,)}
-    field = {"obs": ((inputs,), I64 if classes else F32)}
-    layers = [
-        call(core.MlpLayer, "a", 33, core.Activation.gelu, False, "n"),
-        call(core.MlpLayer, "b", outputs, core.Activation.none, False, ""),
-    ]
-    seen = [call(core.MlpInput, field, 1.0, list(classes), [0] * len(classes))]
-    kernels = call(core.bfloat16_instruction_set) or core.instruction_sets()[0]
-    return call(core.Mlp, seen, layers, locker(call, shapes), kernels)
+def mlp(call, inputs, outputs, state=None):
+    """Returns a recorded function of two rows at a time, whose outputs are noise."""
+    state, program = state or {}, core.Program([], "portable", core.ThreadPool(1))
+    given = {"obs": ((inputs,), F32)} | state
+    results = {"output": ((outputs,), F32)} | {f"next.{k}": each for k, each in state.items()}
+    columns = [[raw(8 * int(np.prod(s))) for s, _ in each.values()] for each in (given, results)]
+    noise = [("uniform_", F32, columns[1][0], 0.0, 1.0), ("random_", I64, raw(16), 0.0, 3.0)]
+    weights = call(core.SharedWeights, locker(call, {"w": (2,)}), [("w", raw(8))], [program])
+    return call(core.RecordedFunction, given, results, [(2, program, *columns, noise)], weights)
 
 
 def replay(call, items, steps, window, stacks=()):
@@ -245,13 +243,10 @@ def continuous_actions(call):
 
 @scenario
 def functions(call):
-    shapes = {f"r.lstm.weight_{side}_l0": (128, 32) for side in ("ih", "hh")}
-    shapes |= {f"r.lstm.bias_{side}_l0": (128,) for side in ("ih", "hh")}
-    weights = locker(call, shapes | {"r.head.weight": (3, 32), "r.head.bias": (3,)})
-    torso, kernels = mlp(call, 2, 32, [2, 3]), call(core.instruction_sets)[-1]
-    network = call(core.Recurrent, torso, "r", 1, 32, 3, weights, kernels)
+    call(core.instruction_sets), call(core.bfloat16_instruction_set)
+    network = mlp(call, 2, 3, {"hidden": ((1, 2, 32), F32)})
     policy = call(core.EpsilonGreedy, network, False, 1, {"mask": ((3,), "bool")}, None)
-    inputs = {"obs": ones(5, 2, 2, dtype=I64), "hidden": ones(5, 2, 1, 2, 32)}
+    inputs = {"obs": ones(5, 2, 2), "hidden": ones(5, 2, 1, 2, 32)}
     inputs |= {"epsilon": ones(5, 2), "mask": ones(5, 2, 3, dtype=bool)}
     call(call(core.PerPlayer, policy, 2), inputs, 1)
 

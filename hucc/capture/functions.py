@@ -57,12 +57,12 @@ def record_function(
 
 
 def checked_program(
-    trace: Trace, results: Tensors, weights: Iterable[Tensor], bfloat16: bool = False
+    trace: Trace, results: Tensors, weights: Iterable[Tensor], **options: bool
 ) -> Program:
     """Returns the trace's program. Raises NotCapturableError unless it gives torch's results."""
     if trace.refusal:
         raise NotCapturableError(trace.refusal)
-    program = build_program(trace, _native.instruction_sets()[0], _native.ThreadPool(1))
+    program = build_program(trace, _native.instruction_sets()[0], _native.ThreadPool(1), **options)
     compared = [Result(name, each, each) for name, each in results.items()]
     if difference := repeat_and_compare(trace, program, compared, weights):
         raise NotCapturableError(f"the record and torch disagreed on {difference}")

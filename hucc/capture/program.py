@@ -40,14 +40,20 @@ class Program(NamedTuple):
 
 
 def build_program(
-    trace: Trace, instruction_set: str, thread_pool: _native.ThreadPool, bfloat16: bool = False
+    trace: Trace,
+    instruction_set: str,
+    thread_pool: _native.ThreadPool,
+    bfloat16: bool = False,
+    relays_weights: bool = False,
 ) -> Program:
     """With `bfloat16`, the operands of wide products are rounded to that.
+
+    With `relays_weights`, transposing a weight for a product is a step of its own.
 
     Raises:
         NotCapturableError: If an operation has arguments that the core does not support.
     """
-    builder = Builder(bfloat16)
+    builder = Builder(bfloat16, relays_weights)
     for call in trace.calls:
         lower(builder, call)
     steps = rewrite(builder.finish())

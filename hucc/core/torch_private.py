@@ -108,11 +108,6 @@ def module_hooks(module: torch.nn.Module) -> list[Any]:
     return [hook for table in filter(None, tables) for hook in table.values()]
 
 
-def own_parameters(module: torch.nn.Module) -> dict[str, Any]:
-    """Returns the module's parameters by name. That is far quicker than `module.weight`."""
-    return module._parameters
-
-
 def non_persistent_buffers(module: torch.nn.Module) -> list[str]:
     return sorted(module._non_persistent_buffers_set)
 

@@ -8,7 +8,6 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
-from hucc import _native
 from hucc.core.spaces import Layout, holds_pixels
 
 
@@ -53,9 +52,3 @@ class Encoder:
         flat = self.layout.flatten(observation)
         parts = [encoding.apply(flat[name]) for name, encoding in self.encodings.items()]
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
-
-    def compiled(self) -> list[_native.MlpInput]:
-        return [
-            _native.MlpInput({name: self.layout.fields[name]}, *encoding)
-            for name, encoding in self.encodings.items()
-        ]

@@ -20,7 +20,7 @@ from hucc.core.rank_info import rank_info
 from hucc.core.schedules import Clock, Schedule
 from hucc.core.spaces import Arrays, Field, Layout, Spaces
 from hucc.core.tensors import Download, Tensors
-from hucc.models.mlp import Mlp, why_not_compiled
+from hucc.models.mlp import Mlp
 from hucc.models.plain_attributes import is_alike, plain_tensors
 from hucc.models.precision import user_hooks
 from hucc.models.recorded import Computation, record_computation
@@ -68,8 +68,7 @@ class Weights:
     def follow(self) -> None:
         """Finds the model's tensors again. If its structure has changed, also publishes them."""
         snapshot, modules = ModelSnapshot(self._model), list(self._model.modules())
-        reasons = [why_not_compiled(each) for each in modules if isinstance(each, Mlp | Recurrent)]
-        structure = snapshot.structure, list(map(user_hooks, modules)), reasons
+        structure = snapshot.structure, list(map(user_hooks, modules))
         if structure != self._structure:
             self._structure = None  # so that a rebuild that fails is tried again
             plain = plain_tensors(dict(self._model.named_modules()))
@@ -131,24 +130,6 @@ class Inference:
         options = InferenceOptions(mode, [device], max_batch, device, envs=max_batch)
         return cls(model, Weights(model).locker, options)
 
-    def _instruction_set(self, module: nn.Module) -> str:
-        """Returns the kernels for this module. Raises ConfigError if none have the precision."""
-        precision = self._options.precision
-        if precision == "float32":
-            return _native.instruction_sets()[0]
-        if precision != "bfloat16" or not (name := _native.bfloat16_instruction_set()):
-            where = "on this CPU"
-        elif any(
-            each.dim() == 2 and min(each.shape) >= _BFLOAT16_WIDTH for each in module.parameters()
-        ):
-            return name
-        else:
-            where = f"in layers of fewer than {_BFLOAT16_WIDTH} inputs or outputs"
-        raise ConfigError(
-            f"actors.precision: the compiled kernels have no {precision} {where}. Set "
-            "inference=torch to act in that precision, or set actors.precision=float32."
-        )
-
     def is_published(self, name: str) -> bool:
         """Whether the locker holds float32 weights of this name, for a compiled policy to read."""
         weights = self.locker.latest()[1]
@@ -163,19 +144,14 @@ class Inference:
         and returns "next.hidden".
         """
         module: Any = self._model.get_submodule(path)
-        if method == "forward" and self._options.mode != "torch" and _is_mlp(module):
-            on_cpu = not self._devices or self._devices[thread % len(self._devices)].type == "cpu"
-            if on_cpu and not why_not_compiled(module):
-                kernels = self._instruction_set(module)
-                self.choices[f"{path}: compiled ({kernels})"] = None
-                return module.compiled(path, self.locker, kernels)  # type: ignore[no-any-return]
         outputs, shapes = {"output": Field((flatdim(spaces.action),), "float32")}, {}
         if isinstance(module, Recurrent):
             shapes["hidden"] = module.state_shape
             outputs["next.hidden"] = Field(module.state_shape, "float32")
 
         def state(rows: int) -> Arrays:
-            return {name: np.zeros((rows, *shape), np.float32) for name, shape in shapes.items()}
+            draw = np.random.default_rng(0).random
+            return {name: draw((rows, *shape), np.float32) for name, shape in shapes.items()}
 
         layout, name = Layout(spaces.observation), f"{path}.{method}".removesuffix(".forward")
         call = functools.partial(_call_method, method, layout)
@@ -236,15 +212,22 @@ class Inference:
 
     def _record(self, computation: Computation, rows: int) -> _Recorded | str:
         """Returns the record, or a clause that says why there is none."""
-        if self._options.precision != "float32":
-            return f"actors.precision is {self._options.precision}"
-        clock = self._clock() if self._is_training else None
+        precision, module = self._options.precision, self._model.get_submodule(computation.path)
+        if lack := _lack_of(precision, module):
+            if _is_mlp(module) or self._options.mode == "compiled":
+                raise ConfigError(
+                    f"actors.precision: the compiled kernels have no {precision} {lack}. Set "
+                    "inference=torch to act in that precision, or set actors.precision=float32."
+                )
+            return f"the compiled kernels have no {precision} {lack}"
+        clock, rounds = self._clock() if self._is_training else None, precision == "bfloat16"
         try:
-            record = record_computation(computation, self._model, self.locker, rows, clock)
+            record = record_computation(computation, self._model, self.locker, rows, clock, rounds)
         except NotCapturableError as error:
             return str(error)
         kernels, calls = _native.instruction_sets()[0], describe_torch_calls(record[0].torch_calls)
-        self.choices[f"{computation.name}: compiled ({kernels}){calls}"] = None
+        suffix = f" in {precision}" * rounds + calls
+        self.choices[f"{computation.name}: compiled ({kernels}){suffix}"] = None
         return record
 
 
@@ -254,6 +237,18 @@ def _call_method(method: str, layout: Layout, module: nn.Module, inputs: Tensors
         output, hidden = call(layout.nest(inputs), inputs["hidden"])
         return {"output": output, "next.hidden": hidden}
     return {"output": call(layout.nest(inputs))}
+
+
+def _lack_of(precision: str, module: nn.Module) -> str | None:
+    """Says where a record lacks this precision, if it would for this module."""
+    if precision == "float32":
+        return None
+    if precision != "bfloat16" or not _native.bfloat16_instruction_set():
+        return "on this CPU"
+    widths = (min(len(each), each[0].numel()) for each in module.parameters() if each.dim() > 1)
+    if max(widths, default=0) < _BFLOAT16_WIDTH:
+        return f"in layers of fewer than {_BFLOAT16_WIDTH} inputs or outputs"
+    return None
 
 
 def _is_mlp(module: nn.Module) -> bool:

@@ -4,8 +4,6 @@ import functools
 import sys
 from typing import Any
 
-from hucc.models.precision import user_hooks
-
 
 def has_original_methods(instance: object, *paths: str) -> bool:
     """Whether each method, such as "act" or "head.mask", is as hucc or torch defines it.
@@ -23,15 +21,6 @@ def has_original_methods(instance: object, *paths: str) -> bool:
     return True
 
 
-def is_original_module(module: Any, kind: Any, *methods: str) -> bool:
-    """Whether calling the module runs the forward pass of `kind`, and nothing else."""
-    own = getattr(module, "__dict__", ())
-    for name in ("__call__", "forward", *methods):
-        if name in own or not _is_original(kind, name, getattr(kind, name)):
-            return False
-    return type(module) is kind and not user_hooks(module)
-
-
 @functools.cache
 def _is_original(kind: Any, name: str, method: Any) -> bool:
     definer = next((each for each in kind.__mro__ if name in vars(each)), object)
@@ -39,5 +28,5 @@ def _is_original(kind: Any, name: str, method: Any) -> bool:
     return (
         definer.__module__.startswith(("hucc.", "torch."))
         and getattr(method, "__globals__", None) is vars(sys.modules[definer.__module__])
-        and name in (method.__name__, "__call__")
+        and name == method.__name__
     )

@@ -4,6 +4,7 @@ import contextlib
 import math
 import pickle
 import random
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from hucc import _native
 from hucc.capture.checking import restore
 from hucc.capture.functions import checked_program, record_function
 from hucc.capture.shared_function import Record, SharedFunction
-from hucc.capture.trace import NotCapturableError, first_difference
+from hucc.capture.trace import NotCapturableError, Signature, first_difference
 from hucc.core.schedules import Clock, Schedule
 from hucc.core.spaces import MASK_KEY, Arrays, Field, Fields, Layout
 from hucc.core.tensors import Tensors
@@ -30,6 +31,7 @@ _MAX_ROWS = 96  # of a block, so that a small network's activations stay in the 
 # A call with few rows gets a second record, unless that would hold many more re-laid weights.
 _SMALL_SHARE, _MAX_WEIGHTS_FOR_TWO = 8, 1_000_000
 _LAST_STEP = 2**53
+_LOCK = threading.Lock()  # a recording borrows torch's global generator
 _PLAIN_VALUES = (int, float, str, np.random.Generator, np.random.RandomState, random.Random)
 
 
@@ -126,7 +128,7 @@ def record_computation(
     if clock and is_small and sizes[0] >= _SMALL_SHARE:
         sizes.append(sizes[0] // _SMALL_SHARE)
     schedules: dict[str, Schedule] = {}
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+    with _LOCK, torch.no_grad(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
         records = [_record(computation, module, n, clock, schedules, bfloat16) for n in sizes]
     if any(list(each.inputs) != list(records[0].inputs) for each in records):
@@ -142,7 +144,7 @@ def _record(
     schedules: dict[str, Schedule],
     bfloat16: bool,
 ) -> Record:
-    """Records calls on other inputs, until two do the same. The first may have filled a cache."""
+    """A user's code is recorded until two calls do the same. The first may have filled a cache."""
     generator = np.random.default_rng(0)
     state = computation.state(rows)
     inputs = {
@@ -162,6 +164,7 @@ def _record(
 
     earlier: Any = None
     for _ in range(3):
+        count = len(inputs)
         for name, array in (_observations(computation.layout, rows, generator) | state).items():
             inputs[name].numpy()[...] = array
         try:
@@ -173,18 +176,29 @@ def _record(
         if trace.refusal:
             raise NotCapturableError(trace.refusal)
         state = {k: outputs.get(f"next.{k}", inputs[k]).numpy().copy() for k in state}
-        signature, values = trace.signature(), _python_values(parts) if is_users else None
-        if earlier and (line := first_difference(earlier[0], signature)):
-            reason = f"{line} does not do the same in each call"
-        elif earlier and earlier[1] != values:
-            reason = "it changes an attribute, or draws from a generator that is not torch's"
-        elif earlier:
-            program = checked_program(trace, outputs, module.parameters(), bfloat16)
-            restore(trace.before)
-            return Record(trace, program, inputs, outputs)
-        earlier = signature, values
+        # hucc's own code is known to repeat, once the tensors of its schedules are there.
+        if is_users or len(inputs) > count:
+            signature, values = trace.signature(), _python_values(parts)
+            reason, earlier = _difference(earlier, signature, values), (signature, values)
+            if reason:
+                restore(trace.before)
+                continue
+        options = {"bfloat16": bfloat16, "relays_weights": True}
+        program = checked_program(trace, outputs, module.parameters(), **options)
         restore(trace.before)
+        return Record(trace, program, inputs, outputs)
     raise NotCapturableError(reason)
+
+
+def _difference(earlier: Any, signature: Signature, values: bytes) -> str | None:
+    """Returns a clause, unless a call is known to have done what the one before it did."""
+    if earlier is None:
+        return "it has run only once"
+    if line := first_difference(earlier[0], signature):
+        return f"{line} does not do the same in each call"
+    if earlier[1] != values:
+        return "it changes an attribute, or draws from a generator that is not torch's"
+    return None
 
 
 def _observations(layout: Layout, rows: int, generator: np.random.Generator) -> Arrays:

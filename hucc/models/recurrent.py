@@ -3,7 +3,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hucc import _native
 from hucc.models.initialization import initialize
 
 _MAX_TIME_CONSTANT = 20
@@ -50,21 +49,6 @@ class Recurrent(nn.Module):
                 state = tuple(part * keeps for part in state)
             features = torch.cat(steps)
         return features, torch.stack(state).permute(2, 1, 0, 3)
-
-    def compiled(
-        self, path: str, locker: _native.ModelLocker, instruction_set: str
-    ) -> _native.Function:
-        """Returns `forward` in SIMD kernels. Ask `why_not_compiled` first."""
-        torso: Any = self.torso
-        return _native.Recurrent(
-            torso.compiled(f"{path}.torso", locker, instruction_set),
-            path,
-            self.lstm.num_layers,
-            self.lstm.hidden_size,
-            self.head.out_features,
-            locker,
-            instruction_set,
-        )
 
     def __repr__(self) -> str:
         layers, _, width = self.state_shape

@@ -89,8 +89,8 @@ void BindEnums(nb::module_& module) {
       "divide", "remainder",     "bit_and",       "bit_or",      "bit_xor", "copy",
       "relu",   "relu_backward", "tanh_backward", "power",       "atan2",   "sqrt",
       "exp",    "expm1",         "log",           "log1p",       "log2",    "log10",
-      "tanh",   "sigmoid",       "erf",           "sin",         "cos",     "floor",
-      "round"};
+      "tanh",   "sigmoid",       "erf",           "gelu",        "sin",     "cos",
+      "floor",  "round"};
   static_assert(std::size(kNames) == static_cast<std::size_t>(graph::Function::kRound) + 1);
   nb::enum_<graph::Function> functions(module, "Elementwise");
   for (int i = 0; const char* name : kNames)

@@ -6,8 +6,7 @@
 #include "bindings/graph.h"
 #include "core/batch_runner.h"
 #include "graph/recorded_function.h"
-#include "nn/mlp.h"
-#include "nn/recurrent.h"
+#include "nn/kernels.h"
 
 namespace hucc::bindings {
 namespace {
@@ -99,56 +98,16 @@ void InitFunction(BoundFunction* self, const Fields& inputs, const Fields& outpu
   new (self) BoundFunction(std::move(held), ToSpec(inputs), ToSpec(outputs), blocks, weights);
 }
 
-void BindMlp(nb::module_& module) {
+void BindInstructionSets(nb::module_& module) {
   module.def("instruction_sets", [] {
     std::vector<std::string> names;
     for (const Kernels* kernels : AvailableKernels()) names.emplace_back(kernels->name);
     return names;
   });
   module.def("bfloat16_instruction_set", []() -> std::optional<std::string> {
-    if (const Kernels* kernels = Bfloat16Kernels()) return kernels->name;
+    if (HasQuickBfloat16()) return BestKernels().name;
     return std::nullopt;
   });
-
-  nb::enum_<Activation>(module, "Activation")
-      .value("none", Activation::kNone)
-      .value("relu", Activation::kRelu)
-      .value("tanh", Activation::kTanh)
-      .value("gelu", Activation::kGelu);
-
-  nb::class_<Mlp::Input>(module, "MlpInput")
-      .def(
-          "__init__",
-          [](Mlp::Input* self, const Fields& field, float scale, std::vector<std::int64_t> classes,
-             std::vector<std::int64_t> starts) {
-            new (self) Mlp::Input{ToField(field), scale, std::move(classes), std::move(starts)};
-          },
-          "field"_a, "scale"_a, "classes"_a, "starts"_a);
-
-  nb::class_<Mlp::Layer>(module, "MlpLayer")
-      .def(nb::init<std::string, std::size_t, Activation, bool, std::string>(), "name"_a,
-           "outputs"_a, "activation"_a, "sees_input"_a = false, "norm"_a = "");
-
-  nb::class_<Mlp, Function>(module, "Mlp")
-      .def(
-          "__init__",
-          [](Mlp* self, std::vector<Mlp::Input> inputs, const std::vector<Mlp::Layer>& layers,
-             std::shared_ptr<ModelLocker> locker, const std::string& instruction_set) {
-            new (self)
-                Mlp(std::move(inputs), layers, std::move(locker), KernelsNamed(instruction_set));
-          },
-          "inputs"_a, "layers"_a, "locker"_a, "instruction_set"_a);
-
-  nb::class_<Recurrent, Function>(module, "Recurrent")
-      .def(
-          "__init__",
-          [](Recurrent* self, std::shared_ptr<Function> torso, const std::string& path,
-             std::size_t layers, std::size_t width, std::size_t outputs,
-             std::shared_ptr<ModelLocker> locker, const std::string& instruction_set) {
-            new (self) Recurrent(torso, path, layers, width, outputs, locker,
-                                 KernelsNamed(instruction_set));
-          },
-          "torso"_a, "path"_a, "layers"_a, "width"_a, "outputs"_a, "locker"_a, "instruction_set"_a);
 }
 
 }  // namespace
@@ -156,7 +115,7 @@ void BindMlp(nb::module_& module) {
 void BindInference(nb::module_& module) {
   nb::class_<Function>(module, "Function").def("__call__", &Call, "inputs"_a, "seed"_a = 0);
   BindModelLocker(module);
-  BindMlp(module);
+  BindInstructionSets(module);
 
   nb::class_<BoundWeights>(module, "SharedWeights")
       .def("__init__", &InitWeights, "locker"_a, "tensors"_a.noconvert(), "preparations"_a);

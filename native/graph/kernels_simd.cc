@@ -74,6 +74,7 @@ HUCC_INLINE void Apply(Function function, float* target, Slot first, Slot second
     HUCC_VECTORS(kTanh, Tanh(a));
     HUCC_VECTORS(kSigmoid, 1.f / (1.f + Exp(-a)));
     HUCC_VECTORS(kErf, Erf(a));
+    HUCC_VECTORS(kGelu, Gelu(a));
     HUCC_VECTORS(kFloor, Floor(a));
     HUCC_VECTORS(kRound, Round(a));
     HUCC_SCALARS(kRemainder, __builtin_fmodf(x, y));

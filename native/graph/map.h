@@ -44,6 +44,7 @@ enum class Function {
   kTanh,
   kSigmoid,
   kErf,
+  kGelu,
   kSin,
   kCos,
   kFloor,

@@ -87,6 +87,17 @@ HUCC_INLINE Floats Erf(Floats x) {
   return square < 0.25f ? series : WithSignOf(1.f - tail * Exp(-square), x);
 }
 
+// x * Phi(x), to within 1e-6. The polynomial approximates log2(Phi(-|x|)). Phi(-|x|) is negligible
+// for |x| > 6.
+HUCC_INLINE Floats Gelu(Floats x) {
+  Floats magnitude = Abs(x);
+  magnitude = magnitude < 6.f ? magnitude : Splat(6.f);
+  Floats tail = Splat(-0.00047885268f);
+  constexpr float kTerms[] = {0.0071269529f, -0.051944692f, -0.45984856f, -1.1508638f, -1.0000245f};
+  for (float term : kTerms) tail = tail * magnitude + term;
+  return (x < 0.f ? Floats{} : x) - magnitude * Exp2InRange(tail);
+}
+
 HUCC_INLINE Floats Round(Floats x) {
   return Abs(x) < 0x1p23f ? WithSignOf((Abs(x) + 0x1p23f) - 0x1p23f, x) : x;
 }

@@ -6,7 +6,7 @@
 
 namespace hucc {
 
-extern const Kernels kKernels_avx512, kKernels_bfloat16, kKernels_avx2, kKernels_portable;
+extern const Kernels kKernels_avx512, kKernels_avx2, kKernels_portable;
 
 std::span<const Kernels* const> AvailableKernels() {
   static const std::vector<const Kernels*> available = [] {
@@ -25,16 +25,16 @@ std::span<const Kernels* const> AvailableKernels() {
 
 const Kernels& BestKernels() { return *AvailableKernels().front(); }
 
-const Kernels* Bfloat16Kernels() {
+bool HasQuickBfloat16() {
 #ifdef __x86_64__
   // Intel CPUs also have the bfloat16 dot product, but at half the throughput of float32.
-  if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd")) return &kKernels_bfloat16;
+  return __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+#else
+  return false;
 #endif
-  return nullptr;
 }
 
 const Kernels& KernelsNamed(std::string_view name) {
-  if (const Kernels* bf16 = Bfloat16Kernels(); bf16 && bf16->name == name) return *bf16;
   for (const Kernels* kernels : AvailableKernels()) {
     if (kernels->name == name) return *kernels;
   }

@@ -1,5 +1,5 @@
 // Vector types and functions for the files that are compiled once per instruction set, with
-// HUCC_ISA, HUCC_LANES and HUCC_TILE_VECTORS defined. Do not call inline functions of the standard
+// HUCC_ISA and HUCC_LANES defined. Do not call inline functions of the standard
 // library in those files. The linker keeps only one copy of each, and might keep the AVX-512 copy
 // for all callers.
 #pragma once
@@ -13,10 +13,6 @@ namespace {
 using std::size_t;
 
 constexpr size_t kLanes = HUCC_LANES;
-// A tile of 4 outputs by this many vectors of rows uses all the vector registers.
-constexpr size_t kTileVectors = HUCC_TILE_VECTORS;
-constexpr size_t kTileOutputs = 4;
-constexpr size_t kBlockRows = kLanes * kTileVectors;
 
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = std::int32_t __attribute__((vector_size(4 * kLanes)));

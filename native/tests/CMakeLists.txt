@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 
 # AVX-512's tile in portable instructions, so that its shape is tested on any CPU.
-add_kernels(wide 16 4 -Wno-psabi)
+add_kernels(wide 16 -Wno-psabi)
 
 file(GLOB tests CONFIGURE_DEPENDS *_test.cc)
 add_executable(native_tests ${tests})

@@ -4,7 +4,8 @@
 #include <cmath>
 
 #include "core/batch_runner.h"
-#include "nn/mlp.h"
+#include "graph/recorded_function.h"
+#include "nn/kernels.h"
 #include "tests/threads.h"
 
 namespace hucc {
@@ -27,37 +28,6 @@ std::vector<const Kernels*> AllKernels() {
   return all;
 }
 
-std::vector<float> RandomFloats(std::size_t count, Rng& rng) {
-  std::vector<float> values(count);
-  for (float& value : values) value = static_cast<float>(2 * rng.Uniform() - 1);
-  return values;
-}
-
-TEST(Kernels, DenseLayersEqualAPlainLoop) {
-  Rng rng(1);
-  for (const Kernels* kernels : AllKernels()) {
-    for (int trial = 0; trial < 200; ++trial) {
-      const std::size_t block = kernels->block_rows, rows = 1 + rng.Below(block);
-      const std::size_t inputs = 1 + rng.Below(20), outputs = 1 + rng.Below(20);
-      const auto activation = static_cast<Activation>(rng.Below(3));
-      const auto weight = RandomFloats(outputs * inputs, rng), bias = RandomFloats(outputs, rng);
-      const auto x = RandomFloats(inputs * block, rng);
-      std::vector<float> y(outputs * block);
-      kernels->dense({weight.data(), bias.data(), inputs, outputs, activation}, x.data(), y.data(),
-                     rows);
-      for (std::size_t o = 0; o < outputs; ++o) {
-        for (std::size_t r = 0; r < rows; ++r) {
-          double sum = bias[o];
-          for (std::size_t i = 0; i < inputs; ++i) sum += weight[o * inputs + i] * x[i * block + r];
-          if (activation == Activation::kRelu) sum = std::max(sum, 0.0);
-          if (activation == Activation::kTanh) sum = std::tanh(sum);
-          ASSERT_NEAR(y[o * block + r], sum, 1e-5) << kernels->name;
-        }
-      }
-    }
-  }
-}
-
 TEST(Kernels, PowerEqualsPow) {
   std::vector<float> x = {0, 1, 1e-42f};
   for (float value = 1e-30f; value < 1e30f; value *= 1.37f) x.push_back(value);
@@ -73,23 +43,35 @@ TEST(Kernels, PowerEqualsPow) {
   }
 }
 
-TEST(ModelLocker, ActorsNeverSeeAPartialUpdate) {
-  constexpr std::size_t kWidth = 64;
+TEST(RecordedFunction, ActorsNeverSeeAPartialUpdate) {
+  constexpr std::size_t kWidth = 64, kRows = 3;
   constexpr int kVersions = 2000;
-  const auto locker = std::make_shared<ModelLocker>(
-      Spec{FieldOf<float>("l.weight", {kWidth, 1}), FieldOf<float>("l.bias", {kWidth})});
+  const auto bytes = [](std::vector<float>& values) {
+    return std::as_writable_bytes(std::span(values));
+  };
+  const auto locker = std::make_shared<ModelLocker>(Spec{FieldOf<float>("w", {kWidth})});
+  std::vector<float> loaded(kWidth), doubled(kWidth);
+  const auto preparation = std::make_shared<graph::Program>();
+  preparation->Append(
+      [&] { std::ranges::transform(loaded, doubled.begin(), [](float w) { return 2 * w; }); });
+  const auto weights = std::make_shared<graph::SharedWeights>(
+      locker, std::vector<graph::SharedWeights::Tensor>{{"w", bytes(loaded)}},
+      std::vector{preparation});
   InParallel(4, [&](int thread) {
     if (thread == 0) {
       for (int version = 1; version <= kVersions; ++version) {
         const std::vector<float> values(kWidth, static_cast<float>(version));
-        locker->Publish(std::vector(2, AsBytes(values.data())));
+        locker->Publish(std::vector{AsBytes(values.data())});
       }
       return;
     }
-    Mlp mlp({{FieldOf<float>("x")}}, {{"l", kWidth, Activation::kNone}}, locker, BestKernels());
-    std::vector<float> y(kWidth);
+    std::vector<float> input(1), output(kWidth), y(kRows * kWidth);
+    const auto program = std::make_shared<graph::Program>();
+    program->Append([&] { std::ranges::copy(doubled, output.begin()); });
+    graph::RecordedFunction function({FieldOf<float>("x")}, {FieldOf<float>("y", {kWidth})},
+                                     {{1, program, {bytes(input)}, {bytes(output)}, {}}}, weights);
     for (float last = 0; last < 2 * kVersions; last = y[0]) {
-      Call(mlp, std::vector{1.f}, y, 1);  // every output is twice the version
+      Call(function, std::vector(kRows, 1.f), y, kRows);  // every output is twice the version
       ASSERT_EQ(std::ranges::count(y, y[0]), std::ssize(y));
       ASSERT_EQ(std::fmod(y[0], 2), 0);
       ASSERT_GE(y[0], last);

@@ -5,9 +5,9 @@
 #include "actors/env_actor.h"
 #include "actors/epsilon_greedy.h"
 #include "actors/n_step_writer.h"
+#include "core/batch_runner.h"
 #include "core/context.h"
 #include "envs/cartpole.h"
-#include "nn/mlp.h"
 #include "replay/sampler.h"
 #include "tests/threads.h"
 
@@ -108,16 +108,14 @@ TEST(Training, ActorsPrefetcherAndLearnerHoldTheRatioThroughPauses) {
                       .alpha = 0.6f,
                       .beta = 0.4f,
                       .rate_limit = {kWarmup, kRatio, kSlack}});
-  const auto locker = std::make_shared<ModelLocker>(
-      Spec{FieldOf<float>("q.weight", {2, 4}), FieldOf<float>("q.bias", {2})});
   const auto progress = std::make_shared<Progress>();
 
   Context context(kTestTimeout);
   std::vector<std::shared_ptr<Actor>> actors;
   for (int thread = 0; thread < kThreads; ++thread) {
-    auto network = std::make_shared<Mlp>(std::vector<Mlp::Input>{{FieldOf<float>("obs", {4})}},
-                                         std::vector<Mlp::Layer>{{"q", 2, Activation::kNone}},
-                                         locker, BestKernels());
+    auto network = std::make_shared<BatchRunner>(  // its outputs stay zero
+        Spec{FieldOf<float>("obs", {4})}, Spec{FieldOf<float>("output", {2})}, kEnvs,
+        [](const auto&, const auto&, std::size_t) {});
     actors.push_back(std::make_shared<EnvActor>(
         std::make_shared<CartPole>(kEnvs, 12),
         std::make_shared<EpsilonGreedy>(network, EpsilonGreedy::Options{}),
@@ -129,15 +127,11 @@ TEST(Training, ActorsPrefetcherAndLearnerHoldTheRatioThroughPauses) {
   context.Start("prefetcher", sampler);
   context.Resume();
 
-  Rng rng;
   for (int update = 1; update <= 1000; ++update) {
     const auto sample = sampler->Next(kTestTimeout);
     ASSERT_TRUE(sample);
     replay->UpdatePriorities(sample->draws.Column<std::int64_t>("ids"),
                              sample->items.Column<float>("reward"), kBatch);
-    std::vector<float> weights(8);
-    for (float& weight : weights) weight = static_cast<float>(rng.Uniform() - 0.5);
-    locker->Publish(std::vector(2, AsBytes(weights.data())));
     if (update % 50 != 0) continue;
 
     ASSERT_TRUE(context.Pause(kTestTimeout));

@@ -15,7 +15,7 @@ from hucc.agents.r2d2.losses import (
 from hucc.agents.rescaling import inverse_rescale, rescale
 from hucc.core.spaces import Spaces, team_size
 from hucc.models.config import MlpConfig
-from hucc.models.inference import Weights
+from hucc.models.inference import Inference, InferenceOptions, Weights
 from hucc.models.tree import RecurrentSpec, build_model
 from hucc.replay.batch import Batch
 
@@ -57,16 +57,19 @@ def test_priorities_and_the_auxiliary_loss_by_hand():
     assert loss.item() == pytest.approx((np.log(2 * 4) / 2 + np.log(4)) / 2)
 
 
-@pytest.mark.parametrize("instruction_set", _native.instruction_sets())
+def compiled_q(model, io, rows, precision="float32"):
+    options = InferenceOptions("compiled", [], rows, torch.device("cpu"), 1, precision, envs=rows)
+    return Inference(model, Weights(model).locker, options).network(0, "q", io)
+
+
 @pytest.mark.parametrize(("rows", "width", "layers"), [(1, 1, 1), (600, 33, 2), (25, 128, 3)])
-def test_the_compiled_lstm_equals_torchs(instruction_set, rows, width, layers):
+def test_the_compiled_lstm_equals_torchs(rows, width, layers):
     torch.manual_seed(0)
     space = Dict({"a": Box(-1, 1, (5,)), "b": Discrete(3)})
     config = MlpConfig(kind="mlp", hidden=(9,), activation="tanh", layer_norm=layers == 2)
-    model = build_model(
-        config, {"q": RecurrentSpec(Spaces(space, Box(-1, 1, (7,))), width, layers)}
-    )
-    compiled = model["q"].compiled("q", Weights(model).locker, instruction_set)
+    io = Spaces(space, Box(-1, 1, (7,)))
+    model = build_model(config, {"q": RecurrentSpec(io, width, layers)})
+    compiled = compiled_q(model, io, rows)
     theirs = torch.randn(rows, layers, 2, width)
     ours = theirs.numpy()
     for _ in range(20):
@@ -216,11 +219,9 @@ def test_a_team_has_a_row_of_observations_for_each_action(shape, players):
 @needs_hardware(_native.bfloat16_instruction_set(), "a CPU with quick bfloat16")
 def test_the_compiled_lstm_is_near_torchs_in_bfloat16():
     torch.manual_seed(0)
-    spaces = RecurrentSpec(
-        Spaces(Box(-9, 9, (5,)), Box(-9, 9, (3,))), 201, 2
-    )  # wide enough for slices
-    model = build_model(hucc.compose().model, {"q": spaces})
-    function = model["q"].compiled("q", Weights(model).locker, _native.bfloat16_instruction_set())
+    io = Spaces(Box(-9, 9, (5,)), Box(-9, 9, (3,)))
+    model = build_model(hucc.compose().model, {"q": RecurrentSpec(io, 201, 2)})
+    function = compiled_q(model, io, 70, "bfloat16")
     observation, hidden = torch.randn(70, 5), torch.randn(70, 2, 2, 201)
     found = function({"obs": observation.numpy(), "hidden": hidden.numpy()})["next.hidden"]
     assert 1e-5 < np.abs(found - model["q"](observation, hidden)[1].detach().numpy()).max() < 0.02

@@ -76,6 +76,8 @@ def _gelu_gate(x: Value, approximate: str) -> Value:
 
 @lowers("gelu")
 def gelu(x: Value, approximate: str = "none") -> Value:
+    if approximate == "none":
+        return x.apply("gelu")
     half = x * 0.5
     return half.plus_product(half, _gelu_gate(x, approximate))
 

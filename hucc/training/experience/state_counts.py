@@ -3,13 +3,17 @@
 import math
 
 import numpy as np
+import torch
 from gymnasium.spaces import Box
+from torch import nn
 
 from hucc import _native
 from hucc.core.seeding import derive_seed
 from hucc.core.spaces import TIME_KEY, Array, Arrays, Field, Spaces, is_hidden, without
+from hucc.core.tensors import Tensors
 from hucc.envs.vector import VectorEnv
 from hucc.models.encoder import Encoder
+from hucc.models.recorded import Computation, record_computation
 
 
 class StateCounter:
@@ -31,10 +35,17 @@ class StateCounter:
 
     def attach(self, envs: VectorEnv) -> None:
         """Wraps the envs so that each of their steps is counted."""
-        layer = _native.MlpLayer("hash", _native.StateCounts.BITS, _native.Activation["none"])
-        kernels = _native.instruction_sets()[0]
-        projection = _native.Mlp(self._encoder.compiled(), [layer], self._locker, kernels)
+        layout, bits = self._encoder.layout, _native.StateCounts.BITS
+        with torch.random.fork_rng(devices=[]):
+            model = nn.ModuleDict({"hash": nn.Linear(self._encoder.width, bits)})
+        outputs = {"output": Field((bits,), "float32")}
+        computation = Computation("hash", "hash", self._project, layout, lambda _: {}, outputs)
+        shared, _ = record_computation(computation, model, self._locker, len(envs), None)
+        projection = shared.for_thread()
         envs.native = _native.CountedEnv(envs.native, projection, self._counts, self._bonus)
+
+    def _project(self, layer: nn.Module, inputs: Tensors) -> Tensors:
+        return {"output": layer(self._encoder(self._encoder.layout.nest(inputs)))}
 
     def state_dict(self) -> dict[str, Arrays]:
         """Returns the projection and the counts of the non-empty buckets."""
