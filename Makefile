@@ -10,7 +10,7 @@ NATIVE := $(shell find native hucc/include examples benchmarks -name '*.cc' -o -
 CONSTRAINTS := tools/visdom-constraints.txt
 EXTRAS := atari,bisk,dev,envpool,mujoco,onnx,ray,search,video,visdom
 SWEEP := multirun/demo-$(shell date +%Y%m%d-%H%M%S)
-BENCHMARKS := act_rate contention replay_speed time_to_solve update_rates sac_speed sac_sweep ppo_speed \
+BENCHMARKS := act_rate act_networks contention replay_speed time_to_solve update_rates sac_speed sac_sweep ppo_speed \
     warm_sweep atari_rate large_checkpoint hanabi_rate rebel_speed search_speed launch_speed \
     file_calls monitor_cost pruning report_cost report_statistics
 
