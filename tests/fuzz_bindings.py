@@ -289,6 +289,20 @@ def programs(call):
     patches = 0, F32, 40, (1, 2, 3, 2, 2), (0, 8, 1, 8, 1)
     images, filters = at(0, 1, 2, 3, 5), at(80, 1, 2, 2, 5)
     call(program.matrix_product, images, patches, filters, None, core.Epilogue.tanh, None)
+    x, y, vector, pairs = at(0, 2, 3, 4), at(40, 2, 3, 4), at(80, 4), at(90, 2, 2)
+    call(program.normalize, [y, pairs, pairs, pairs, x, vector, vector], 1e-5)
+    call(program.normalize_backward, [y, vector, vector, y, x, pairs, pairs, vector])
+    windows, kind = [(0, 2, 1, 0.5)], core.PoolingPass.maximum_gradient
+    call(
+        program.pool,
+        kind,
+        at(0, 2, 3, 2, 4),
+        at(50, 2, 1, 1, 4),
+        at(60, 2, 3, 2, 4),
+        windows,
+        windows,
+    )
+    call(program.copy, at(0, 6, 7), (0, F32, 50, (6, 7), (1, 6)))
     call(program.pair, at(160, 2, 3, 4, dtype="int32"), a, at(80, 2, 3, 4))
     code = [(function.multiply, 3, 1, 2, 1), (function.add, 0, 0, 3, 0)]
     sums, pixels = (0, F32, 90, (3, 5), (0, 1)), at(900, 3, 5, dtype="uint8")

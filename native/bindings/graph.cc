@@ -79,7 +79,7 @@ void AppendPool(BoundProgram& self, graph::PoolingPass pass, const Layout& image
   const Array of_images = self.At(gradient.value_or(images));
   self.program.Append(graph::Pool(pass, self.At(images), self.At(pooled),
                                   gradient ? &of_images : nullptr, convert(rows), convert(columns),
-                                  self.kernels));
+                                  self.kernels, self.thread_pool));
 }
 
 void BindEnums(nb::module_& module) {
@@ -145,7 +145,8 @@ void BindGraph(nb::module_& module) {
       .def(
           "copy",
           [](BoundProgram& self, const Layout& target, const Layout& source) {
-            self.program.Append(graph::Copy(self.At(target), self.At(source), self.kernels));
+            self.program.Append(
+                graph::Copy(self.At(target), self.At(source), self.kernels, self.thread_pool));
           },
           "target"_a, "source"_a)
       .def("pool", &AppendPool, "kind"_a, "images"_a, "pooled"_a, "gradient"_a.none(), "rows"_a,
@@ -153,13 +154,15 @@ void BindGraph(nb::module_& module) {
       .def(
           "normalize",
           [](BoundProgram& self, const std::vector<Layout>& arrays, float epsilon) {
-            self.program.Append(graph::Normalize(self.At(arrays), epsilon, self.kernels));
+            self.program.Append(
+                graph::Normalize(self.At(arrays), epsilon, self.kernels, self.thread_pool));
           },
           "arrays"_a, "epsilon"_a)
       .def(
           "normalize_backward",
           [](BoundProgram& self, const std::vector<Layout>& arrays) {
-            self.program.Append(graph::NormalizeBackward(self.At(arrays), self.kernels));
+            self.program.Append(
+                graph::NormalizeBackward(self.At(arrays), self.kernels, self.thread_pool));
           },
           "arrays"_a)
       .def(

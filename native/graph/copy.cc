@@ -123,9 +123,7 @@ Operation TransposingCopy(const Array& target, const Array& source, const Kernel
   });
 }
 
-}  // namespace
-
-Operation Copy(const Array& target, const Array& source, const Kernels& kernels) {
+Operation CopyOnOneThread(const Array& target, const Array& source, const Kernels& kernels) {
   const RowLoop loop(std::array{target, source});
   if (Operation copy = TransposingCopy(target, source, kernels)) return copy;
   decltype(&CopyRow<float, float>) copy_row = nullptr;
@@ -137,6 +135,38 @@ Operation Copy(const Array& target, const Array& source, const Kernels& kernels)
       copy_row(row[0], loop.step(0), row[1], loop.step(1), loop.length());
     });
   };
+}
+
+}  // namespace
+
+Operation Copy(const Array& target, const Array& source, const Kernels& kernels,
+               std::shared_ptr<ThreadPool> thread_pool) {
+  Require(target.shape == source.shape, "an operation's arrays must have one shape");
+  const auto axis = std::ranges::max_element(target.strides) - target.strides.begin();
+  if (target.shape.empty() || target.strides[axis] == 0)
+    return CopyOnOneThread(target, source, kernels);
+  const int64_t elements =
+      std::reduce(target.shape.begin(), target.shape.end(), int64_t{1}, std::multiplies());
+  return InParts(target.shape[axis], elements, thread_pool, [&](int64_t first, int64_t end) {
+    const auto narrowed = [&](Array array) {
+      array.data += first * array.strides[axis] * array.dtype.bytes;
+      array.shape[axis] = end - first;
+      return array;
+    };
+    return CopyOnOneThread(narrowed(target), narrowed(source), kernels);
+  });
+}
+
+Operation InParts(int64_t count, int64_t elements, std::shared_ptr<ThreadPool> thread_pool,
+                  const std::function<Operation(int64_t, int64_t)>& part) {
+  constexpr int64_t kMinShare = 1 << 16;
+  const int64_t parts =
+      std::min({count, elements / kMinShare, static_cast<int64_t>(thread_pool->size())});
+  if (parts < 2) return part(0, count);
+  std::vector<Operation> operations;
+  for (int64_t i = 0; i < parts; ++i)
+    operations.push_back(part(count * i / parts, count * (i + 1) / parts));
+  return [=] { thread_pool->Run(operations.size(), [&](std::size_t i) { operations[i](); }); };
 }
 
 }  // namespace hucc::graph

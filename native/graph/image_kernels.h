@@ -10,7 +10,9 @@ namespace hucc::graph {
 // x is [samples, positions, channels]. Statistics are taken over a sample's positions and a group
 // of neighbouring channels, so this is layer, group and batch normalisation alike.
 struct Normalization {
-  std::int64_t samples, positions, channels, groups;
+  std::int64_t samples, positions, channels;
+  std::int64_t pitch;  // the floats from one position to the next, in x and arrays of its shape
+  std::int64_t groups;
   const float *x, *weight;  // the weight is [channels]
   float *mean, *scale;      // [samples, groups]; the scale is the inverse standard deviation
 };

@@ -19,6 +19,7 @@ Normalization Described(const Array& x, const Array& weight, const Array& mean,
   return {samples,
           x.shape[1],
           channels,
+          channels,
           groups,
           x.Floats(CountOf(x)),
           weight.Floats(channels),
@@ -34,36 +35,61 @@ std::vector<CacheLine> ScratchFor(const Normalization& layer) {
   return std::vector<CacheLine>(ImageKernels::kScratchRows * ((layer.channels + 15) / 16));
 }
 
+// Calls part(layer, first) with ranges of the channels that start at `first`. Only the channels of
+// a batch normalisation, which has one sample and no groups, are divided.
+template <typename Part>
+Operation ByChannels(const Normalization& layer, std::shared_ptr<ThreadPool> thread_pool,
+                     Part part) {
+  if (layer.samples > 1 || layer.groups < layer.channels) return part(layer, 0);
+  const std::int64_t lines = (layer.channels + 15) / 16,
+                     elements = layer.positions * layer.channels;
+  return InParts(lines, elements, thread_pool, [&](std::int64_t first, std::int64_t end) {
+    Normalization own = layer;
+    first *= 16;
+    own.channels = own.groups = std::min(16 * end, layer.channels) - first;
+    own.x += first, own.weight += first, own.mean += first, own.scale += first;
+    return part(own, first);
+  });
+}
+
 }  // namespace
 
-Operation Normalize(const std::vector<Array>& arrays, float epsilon, const Kernels& kernels) {
+Operation Normalize(const std::vector<Array>& arrays, float epsilon, const Kernels& kernels,
+                    std::shared_ptr<ThreadPool> thread_pool) {
   Require(arrays.size() == 7, "a normalisation takes seven arrays");
   const Array &y = arrays[0], &mean = arrays[1], &variance = arrays[2], &scale = arrays[3];
   const Array &x = arrays[4], &weight = arrays[5], &bias = arrays[6];
   const Normalization layer = Described(x, weight, mean, scale);
-  return [=, &kernels, biases = bias.Floats(layer.channels), outputs = y.Floats(CountOf(x)),
-          variances = variance.Floats(CountOf(mean)), scratch = ScratchFor(layer)]() mutable {
-    ImageKernelsOf(kernels).normalize(layer, biases, epsilon, outputs, variances,
-                                      scratch[0].floats);
-  };
+  float *const biases = bias.Floats(layer.channels), *const outputs = y.Floats(CountOf(x));
+  float* const variances = variance.Floats(CountOf(mean));
+  return ByChannels(layer, thread_pool, [&](const Normalization& own, std::int64_t first) {
+    return Operation([=, &images = ImageKernelsOf(kernels), scratch = ScratchFor(own)]() mutable {
+      images.normalize(own, biases + first, epsilon, outputs + first, variances + first,
+                       scratch[0].floats);
+    });
+  });
 }
 
-Operation NormalizeBackward(const std::vector<Array>& arrays, const Kernels& kernels) {
+Operation NormalizeBackward(const std::vector<Array>& arrays, const Kernels& kernels,
+                            std::shared_ptr<ThreadPool> thread_pool) {
   Require(arrays.size() == 8, "a normalisation's gradient takes eight arrays");
   const Array &dx = arrays[0], &dweight = arrays[1], &dbias = arrays[2], &dy = arrays[3];
   const Array &x = arrays[4], &mean = arrays[5], &scale = arrays[6], &weight = arrays[7];
   const Normalization layer = Described(x, weight, mean, scale);
-  return [=, &kernels, of_y = dy.Floats(CountOf(x)), of_x = dx.Floats(CountOf(x)),
-          of_weight = dweight.Floats(layer.channels), of_bias = dbias.Floats(layer.channels),
-          scratch = ScratchFor(layer)]() mutable {
-    ImageKernelsOf(kernels).normalize_backward(layer, of_y, of_x, of_weight, of_bias,
-                                               scratch[0].floats);
-  };
+  float *const of_y = dy.Floats(CountOf(x)), *const of_x = dx.Floats(CountOf(x));
+  float *const of_weight = dweight.Floats(layer.channels), *const of_bias =
+                                                               dbias.Floats(layer.channels);
+  return ByChannels(layer, thread_pool, [&](const Normalization& own, std::int64_t first) {
+    return Operation([=, &images = ImageKernelsOf(kernels), scratch = ScratchFor(own)]() mutable {
+      images.normalize_backward(own, of_y + first, of_x + first, of_weight + first, of_bias + first,
+                                scratch[0].floats);
+    });
+  });
 }
 
 Operation Pool(PoolingPass pass, const Array& images, const Array& pooled, const Array* gradient,
                std::vector<PoolingWindow> rows, std::vector<PoolingWindow> columns,
-               const Kernels& kernels) {
+               const Kernels& kernels, std::shared_ptr<ThreadPool> thread_pool) {
   const Shape& shape = images.shape;
   Require(shape.size() == 4 &&
               pooled.shape == Shape{shape[0], std::ssize(rows), std::ssize(columns), shape[3]} &&
@@ -84,14 +110,16 @@ Operation Pool(PoolingPass pass, const Array& images, const Array& pooled, const
   const std::size_t pooled_area = CountOf(pooled) / count;
   float *const x = images.Floats(count * area), *const y = results.Floats(count * pooled_area);
   float* const dx = gradient ? gradient->Floats(count * area) : nullptr;
-  return [=, &kernels, width = shape[2], channels = shape[3]] {
-    for (std::size_t i = 0; i < count; ++i) {
-      if (dx) std::fill_n(dx + i * area, area, 0.f);
-      ImageKernelsOf(kernels).pool(
-          pass, {width, channels, std::ssize(rows), std::ssize(columns), rows.data(),
-                 columns.data(), x + i * area, y + i * pooled_area, dx ? dx + i * area : nullptr});
-    }
-  };
+  return InParts(count, count * area, thread_pool, [&](std::int64_t first, std::int64_t end) {
+    return Operation([=, &kernels, width = shape[2], channels = shape[3]] {
+      for (std::int64_t i = first; i < end; ++i) {
+        if (dx) std::fill_n(dx + i * area, area, 0.f);
+        ImageKernelsOf(kernels).pool(pass, {width, channels, std::ssize(rows), std::ssize(columns),
+                                            rows.data(), columns.data(), x + i * area,
+                                            y + i * pooled_area, dx ? dx + i * area : nullptr});
+      }
+    });
+  });
 }
 
 }  // namespace hucc::graph

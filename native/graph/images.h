@@ -1,5 +1,6 @@
 // The operations of pooling and normalisation. Their arrays are float32, channels-last and
-// contiguous. operations.h states the contract of an operation, and its threading.
+// contiguous. operations.h states the contract of an operation, and its threading. Large
+// ones use the pool, and their results do not depend on its size.
 #pragma once
 
 #include "graph/operations.h"
@@ -10,14 +11,16 @@ namespace hucc::graph {
 // column for each window. A backward pass sets `gradient`, which is otherwise null.
 Operation Pool(PoolingPass pass, const Array& images, const Array& pooled, const Array* gradient,
                std::vector<PoolingWindow> rows, std::vector<PoolingWindow> columns,
-               const Kernels& kernels);
+               const Kernels& kernels, std::shared_ptr<ThreadPool> thread_pool);
 
 // The arrays are y, the mean, the variance, the scale, x, the weight and the bias: see
 // Normalization.
-Operation Normalize(const std::vector<Array>& arrays, float epsilon, const Kernels& kernels);
+Operation Normalize(const std::vector<Array>& arrays, float epsilon, const Kernels& kernels,
+                    std::shared_ptr<ThreadPool> thread_pool);
 
 // The arrays are the gradients of x, the weight, the bias and y, followed by x, the mean, the scale
 // and the weight.
-Operation NormalizeBackward(const std::vector<Array>& arrays, const Kernels& kernels);
+Operation NormalizeBackward(const std::vector<Array>& arrays, const Kernels& kernels,
+                            std::shared_ptr<ThreadPool> thread_pool);
 
 }  // namespace hucc::graph

@@ -32,8 +32,8 @@ constexpr Index kBlockOfPositions = 32;
 // The block's rows start at the offsets from `begin` to `end`.
 template <typename Visit>
 HUCC_INLINE void ForEachBlock(const Normalization& layer, Index sample, Visit visit) {
-  const Index channels = layer.channels, size = layer.positions * channels;
-  const Index block = kBlockOfPositions * channels, last = (sample + 1) * size;
+  const Index channels = layer.channels, size = layer.positions * layer.pitch;
+  const Index block = kBlockOfPositions * layer.pitch, last = (sample + 1) * size;
   for (Index begin = sample * size; begin < last; begin += block) {
     const Index end = begin + block < last ? begin + block : last;
     ForEachVector(channels, [&](Index channel, Index count) __attribute__((always_inline)) {
@@ -122,20 +122,20 @@ void Normalize(const Normalization& given, const float* bias, float epsilon, flo
   float *const means = scratch, *const variances = means + room, *const scales = variances + room;
   const auto average = [share](Floats sums) { return sums * share; };
   for (Index sample = 0; sample < layer.samples; ++sample) {
-    const Index start = sample * layer.positions * channels;
+    const Index start = sample * layer.positions * layer.pitch;
     const auto add = [start](float* totals, Index channel, Index begin, Floats sums) {
       Store(totals + channel, begin == start + channel ? sums : Load(totals + channel) + sums);
     };
     ForEachBlock(layer, sample, [&](Index channel, Index count, Index begin, Index end) {
       Floats sums{};
-      for (Index i = begin; i < end; i += channels) sums += LoadFirst(layer.x + i, count);
+      for (Index i = begin; i < end; i += layer.pitch) sums += LoadFirst(layer.x + i, count);
       add(means, channel, begin, sums);
     });
     ShareInGroups(means, channels, size, average);
     ForEachBlock(layer, sample, [&](Index channel, Index count, Index begin, Index end) {
       Floats squares{};
       const Floats mean = Load(means + channel);
-      for (Index i = begin; i < end; i += channels) {
+      for (Index i = begin; i < end; i += layer.pitch) {
         const Floats centred = LoadFirst(layer.x + i, count) - mean;
         squares += centred * centred;
       }
@@ -148,7 +148,7 @@ void Normalize(const Normalization& given, const float* bias, float epsilon, flo
     ForEachBlock(layer, sample, [&](Index channel, Index count, Index begin, Index end) {
       const Floats mean = Load(means + channel), shift = LoadFirst(bias + channel, count);
       const Floats factor = Load(scales + channel) * LoadFirst(layer.weight + channel, count);
-      for (Index i = begin; i < end; i += channels) {
+      for (Index i = begin; i < end; i += layer.pitch) {
         StoreFirst(y + i, (LoadFirst(layer.x + i, count) - mean) * factor + shift, count);
       }
     });
@@ -179,11 +179,11 @@ void NormalizeBackward(const Normalization& given, const float* dy, float* dx, f
         Store(scales + i, Splat(layer.scale[at]));
       }
     }
-    const Index start = sample * layer.positions * channels;
+    const Index start = sample * layer.positions * layer.pitch;
     ForEachBlock(layer, sample, [&](Index channel, Index count, Index begin, Index end) {
       Floats slope{}, moment{};
       const Floats mean = Load(means + channel);
-      for (Index i = begin; i < end; i += channels) {
+      for (Index i = begin; i < end; i += layer.pitch) {
         slope += LoadFirst(dy + i, count);
         moment += LoadFirst(dy + i, count) * (LoadFirst(layer.x + i, count) - mean);
       }
@@ -204,7 +204,7 @@ void NormalizeBackward(const Normalization& given, const float* dy, float* dx, f
       const Floats mean = Load(means + channel), scale = Load(scales + channel);
       const Floats weight = LoadFirst(layer.weight + channel, count);
       const Floats slope = Load(slopes + channel), moment = Load(moments + channel) * scale;
-      for (Index i = begin; i < end; i += channels) {
+      for (Index i = begin; i < end; i += layer.pitch) {
         const Floats absorbed = slope + (LoadFirst(layer.x + i, count) - mean) * moment;
         StoreFirst(dx + i, (LoadFirst(dy + i, count) * weight - absorbed) * scale, count);
       }

@@ -184,6 +184,16 @@ void Fold(Function function, float* totals, const Operand& layout, const float* 
   }
 }
 
+HUCC_INLINE Ints LoadBytes(const std::uint8_t* source) {
+#if defined(__AVX512F__)
+  return (Ints)_mm512_maskz_cvtepu8_epi32(0xffff, _mm_loadu_si128((const __m128i*)source));
+#elif defined(__AVX2__)
+  return (Ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i*)source));
+#else
+  return Ints{source[0], source[1], source[2], source[3]};
+#endif
+}
+
 // Copies a chunk to adjacent floats, and may write up to a vector past them.
 void StageBytes(float* __restrict target, const std::uint8_t* source, const Operand& layout,
                 Extent chunk) {
@@ -193,7 +203,12 @@ void StageBytes(float* __restrict target, const std::uint8_t* source, const Oper
   if (layout.row_stride == stride * chunk.length) chunk = {1, chunk.rows * chunk.length};
   for (int64_t row = 0; row < chunk.rows; ++row, target += chunk.length) {
     const std::uint8_t* const from = source + row * layout.row_stride;
-    for (int64_t i = 0; i < chunk.length; ++i) {
+    int64_t i = 0;
+    for (; stride == 1 && i + kWidth <= chunk.length; i += kWidth) {
+      const Ints values = LoadBytes(from + i);
+      Store(target + i, __builtin_convertvector(values < most ? values : Ints{} + most, Floats));
+    }
+    for (; i < chunk.length; ++i) {
       const int value = from[i * stride];
       target[i] = static_cast<float>(value < most ? value : most);
     }

@@ -33,7 +33,14 @@ Operation Accumulate(Function function, const Array& totals, const Array& values
                      const Kernels& kernels, std::shared_ptr<ThreadPool> thread_pool);
 
 // Copies `source` to `target`, converting the dtype as torch does.
-Operation Copy(const Array& target, const Array& source, const Kernels& kernels);
+Operation Copy(const Array& target, const Array& source, const Kernels& kernels,
+               std::shared_ptr<ThreadPool> thread_pool);
+
+// Divides [0, count) into ranges, as many as the threads and the number of `elements` in all are
+// worth. Returns an operation that runs part(first, end) for all of them at once.
+Operation InParts(std::int64_t count, std::int64_t elements,
+                  std::shared_ptr<ThreadPool> thread_pool,
+                  const std::function<Operation(std::int64_t, std::int64_t)>& part);
 
 // The operation throws std::invalid_argument with this message if a bool in `conditions` is false.
 Operation Check(const Array& conditions, std::string message);

@@ -6,7 +6,7 @@ import random
 
 import pytest
 import torch
-from test_operations import POOLS, captured, compare, strided
+from test_operations import POOLS, captured, compare, strided, with_gradients
 from torch import nn
 from torch.nn import functional as F
 
@@ -84,6 +84,34 @@ def test_a_network_of_such_layers(instruction_set, layout):
         return last(x + block(x))
 
     compare(function, [*nn.ModuleList([first, block, last]).parameters()], instruction_set)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_a_small_weight_is_reordered_in_place_of_flattened_images(instruction_set, layout):
+    torch.manual_seed(0)
+    x = torch.randn(40, 4, 7, 6).contiguous(memory_format=layout)
+    network = nn.Sequential(nn.Conv2d(4, 16, 3), nn.ReLU(), nn.Flatten(), nn.Linear(320, 13))
+    compare(lambda: network(x), [*network.parameters()], instruction_set)
+    steps = captured(lambda: with_gradients(lambda: network(x), [*network.parameters()]))[1].steps
+    assert not any(s.method == "copy" and s.values[0].count == 40 * 320 for s in steps)
+
+
+def test_large_layers_give_the_same_bits_on_any_number_of_threads(instruction_set):
+    torch.manual_seed(0)
+    x = torch.randn(5, 40, 32, 32, requires_grad=True)
+    network = nn.Sequential(nn.BatchNorm2d(40), nn.MaxPool2d(2), nn.Conv2d(40, 3, 2, 2))
+    results = []
+    for pool in POOLS:
+        found, program, _ = captured(
+            lambda: with_gradients(lambda: network(x), [x, *network.parameters()]),
+            instruction_set,
+            pool,
+        )
+        for each in found:
+            each.zero_()
+        program.native.run()
+        results.append(found)
+    torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
 def test_rare_convolutions_call_torch(instruction_set):

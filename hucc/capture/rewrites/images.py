@@ -1,6 +1,7 @@
 """Keeps temporary images channels-last, as the core's layers take them, whatever torch did."""
 
 import math
+from collections import defaultdict
 
 from hucc.capture.rewrites.layouts import covers_buffer, memory_order, relaid, replaced
 from hucc.capture.trace import Buffer
@@ -24,22 +25,57 @@ def put_channels_last(steps: list[Step]) -> list[Step]:
                         images[one.buffer] = shape
     if not (shapes := set(images.values())):
         return steps
-    views: dict[Buffer, list[Value]] = {}
-    fixed: set[Buffer] = set()
-    for step in steps:
+    views: dict[Buffer, list[Value]] = defaultdict(list)
+    others: dict[Buffer, list[int]] = defaultdict(list)  # the steps that care about its layout
+    for index, step in enumerate(steps):
         for value in step.values:
-            views.setdefault(value.buffer, []).append(value)
-            if value.buffer.memory is not None or step.method not in _TAKE_ANY_STRIDES:
-                fixed.add(value.buffer)
-            elif value.shape in shapes and value.is_contiguous and covers_buffer(value):
+            if step.method not in _TAKE_ANY_STRIDES:
+                others[value.buffer].append(index)
+                continue
+            views[value.buffer].append(value)
+            if value.shape in shapes and value.is_contiguous and covers_buffer(value):
                 images[value.buffer] = value.shape
     new: dict[Value, Value] = {}
+    changed: dict[int, list[Step]] = {}
     for buffer, (batch, channels, *sides) in images.items():
+        if buffer.memory is not None or len({each.dtype for each in views[buffer]}) > 1:
+            continue
         area = math.prod(sides)
-        if buffer not in fixed and len({each.dtype for each in views[buffer]}) == 1:
-            axes = (batch, channels * area), (channels, 1), (area, channels)
-            new |= relaid(views[buffer], axes)
-    return replaced(steps, new)
+        products = {i: _reordered(steps[i], buffer, batch, channels, area) for i in others[buffer]}
+        axes = (batch, channels * area), (channels, 1), (area, channels)
+        can_change = all(each and index not in changed for index, each in products.items())
+        if can_change and (own := relaid(views[buffer], axes)):
+            new |= own
+            changed |= products
+    return replaced([each for i, step in enumerate(steps) for each in changed.get(i, [step])], new)
+
+
+def _reordered(step: Step, buffer: Buffer, batch: int, channels: int, area: int) -> list[Step]:
+    """Returns the steps of a dense layer's product once its flattened images are channels-last.
+
+    They reorder the weight or its gradient instead. There are none unless that is much smaller.
+    """
+    if step.method != "matrix_product" or sum(x.buffer is buffer for x in step.values) > 1:
+        return []
+    c, a, b, start, epilogue, saved = step.arguments
+    flat = next(each for each in step.values if each.buffer is buffer)
+    is_plain = start is None and saved is None
+    if flat.shape != (1, batch, channels * area) or not flat.is_contiguous:
+        return []
+    if flat is not a and not (is_plain and (flat is b or flat is c)):
+        return []
+    weight = b.transposed() if flat is a else b if flat is c else c
+    if len(weight.shape) != 3 or weight.dtype is not flat.dtype or 2 * weight.shape[1] > batch:
+        return []
+    _, down, right = weight.strides
+    old = weight.strided((weight.shape[1], area, channels), (down, right, right * area))
+    new = old.builder.empty(old.shape)
+    matrix = new.reshape(*weight.shape)
+    if flat is b:
+        product = Step(step.method, [matrix, a, b, start, epilogue, saved], [new.buffer])
+        return [product, Step("copy", [old, new], step.writes)]
+    arguments = [c, a, matrix.transposed() if flat is a else matrix, start, epilogue, saved]
+    return [Step("copy", [new, old], [new.buffer]), Step(step.method, arguments, step.writes)]
 
 
 def _shape_if_channels_first(one: Value, other: Value) -> Shape | None:
