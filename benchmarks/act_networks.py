@@ -12,11 +12,11 @@ from common import print_table
 from torch import Tensor, nn
 
 import hucc
-from hucc.models.config import ModelConfig
+from hucc.models.config import MlpConfig
 from hucc.tools.bench import measure_act_rate
 
 ROUNDS, WINDOW_S = 3, 0.06
-CARTPOLE, OWN = "experiment=bench_cartpole actors.envs_per_thread=", "~model +model.kind=__main__:"
+CARTPOLE, OWN = "experiment=bench_cartpole actors.envs_per_thread=", "model.kind=__main__:"
 CASES = {
     "MLP 2x64, 768 envs": f"{CARTPOLE}768",
     "MLP 2x64, 16 envs": f"{CARTPOLE}16",
@@ -54,12 +54,12 @@ class PlainResidual(Residual):
         return super().forward(observation)
 
 
-class Declared(ModelConfig):
+class Declared(MlpConfig):
     def build(self, spaces: hucc.Spaces) -> nn.Module:
         return Residual(4, 3)
 
 
-class Undeclared(ModelConfig):
+class Undeclared(MlpConfig):
     def build(self, spaces: hucc.Spaces) -> nn.Module:
         return PlainResidual(4, 3)
 
