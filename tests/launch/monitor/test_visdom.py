@@ -25,7 +25,7 @@ VARIABLES = dict(zip(("VISDOM_USERNAME", "VISDOM_PASSWORD"), LOGIN, strict=True)
 HOSTILE = "<img src=x onerror=window.hacked=1><b>bold</b>"
 # The number of points in each mean curve.
 CURVES = """() => [...document.querySelectorAll('.js-plotly-plot')].flatMap(plot => plot.data ?? [])
-    .filter(trace => trace.name && trace.name != 'a seed failed')
+    .filter(trace => trace.name && !trace.name.endsWith('failed'))
     .map(trace => trace.x.length).join()"""
 BUTTONS = """[...document.querySelectorAll('.js-plotly-plot :is(a, button)')]
     .map(each => `${each.dataset.title} ${each.textContent}`).join()"""
