@@ -12,7 +12,7 @@ EXTRAS := atari,bisk,dev,envpool,mujoco,onnx,ray,search,video,visdom
 SWEEP := multirun/demo-$(shell date +%Y%m%d-%H%M%S)
 BENCHMARKS := act_rate act_networks contention replay_speed time_to_solve update_rates sac_speed sac_sweep ppo_speed \
     warm_sweep atari_rate large_checkpoint hanabi_rate rebel_speed search_speed launch_speed \
-    file_calls monitor_cost pruning report_cost report_statistics
+    variant_rates file_calls monitor_cost pruning report_cost report_statistics
 
 .PHONY: run install test test-quick lint format sanitize fuzz bench wheelhouse gpu-check clean
 
@@ -61,7 +61,8 @@ SANITIZED_PYTHON = PYTHONPATH=build/$< ASAN_OPTIONS=detect_leaks=0:max_allocatio
     setarch -R .venv/bin/python
 fuzz: sanitize-address,undefined install  ## calls the sanitized module with wrong arguments, and right ones
 	$(SANITIZED_PYTHON) tests/fuzz_bindings.py $(TRIALS)
-	$(SANITIZED_PYTHON) -m pytest -q -p sanitized tests/capture/test_operations.py tests/capture/test_images.py
+	$(SANITIZED_PYTHON) -m pytest -q -p sanitized tests/capture/test_operations.py tests/capture/test_images.py \
+	    tests/capture/test_rewrites.py tests/capture/test_torch_calls.py -k 'not a_run_draws'
 
 bench: install  ## measures hucc beside its peers, and rewrites the tables of docs/performance.md
 	$(PIP) -r benchmarks/requirements.txt

@@ -88,7 +88,7 @@ class Everyday(SacLearner):
     def update(self, data: Tensors, weights: Tensor) -> hucc.Update:
         assert data["reward"].isfinite().all()
         update = super().update(data, weights)
-        return update._replace(metrics=update.metrics | {"reward": data["reward"].mean().item()})
+        return update._replace(metrics={**update.metrics, "reward": data["reward"].mean().item()})
 
 
 VARIANTS = {
@@ -111,7 +111,7 @@ def updates_per_second(learner: type | None, updates: int) -> float:
     with tempfile.TemporaryDirectory() as folder:
         hucc.train(hucc.compose(*settings), folder)
         last = read_metrics(Path(folder))[-1]
-    return last["train/updates"] / last["time"]
+    return float(last["train/updates"] / last["time"])
 
 
 def main() -> None:

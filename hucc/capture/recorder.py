@@ -31,6 +31,7 @@ _ALLOCATIONS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_
 _RESHAPES = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "detach_"}
 _RESHAPES |= {"t_", "transpose_", "squeeze_", "unsqueeze_", "as_strided_"}
 _HOST_READS = {"_local_scalar_dense", "equal", "allclose", "nonzero", "masked_select", "_unique2"}
+_HOST_READS |= {"_pack_padded_sequence"}
 _SHAPE_READS = {"is_same_size", "_fused_sdp_choice"}
 
 
@@ -158,35 +159,39 @@ class Recorder(DispatchMode):
             outputs = self._views(result, are_new=True)
             self._add(Call(name, info.overload, *inputs, outputs, current_origin()))
             return result
+        return self._add_on_cpu(operation, info, arguments, keywords, inputs)
+
+    def _add_on_cpu(
+        self, operation: Any, info: OperationInfo, arguments: Any, keywords: Any, inputs: Any
+    ) -> Any:
+        """Runs an operation and records it. `inputs` has the views of its arguments."""
+        name, full_name = info.name, f"{info.name}.{info.overload}"
+        given = [*arguments, *keywords.values()]
         is_lowered = info.namespace == "aten" and has_lowering(name, info.overload)
         # A custom operator need not say that it draws.
         may_draw = (info.is_random and not is_lowered) or info.namespace != "aten"
         if may_draw:
-            self._note_generators([*arguments, *keywords.values()])
-        result = run()
+            self._note_generators(given)
+        result = operation(*arguments, **keywords)
         if info.is_random and noise.is_fill(full_name, keywords):
             return self._add_noise(operation, full_name, arguments, keywords, result)
         if not is_lowered:
             if reason := _why_unrepeatable(info, arguments, keywords, result):
                 self.refuse(f"{current_origin()} calls {name}, {reason}")
-            elif not (may_draw or tensors_in((arguments, [*keywords.values()]))):
+            elif not (may_draw or tensors_in(given)):
                 return self._add_constant(result)
-        written = tensors_in(
-            [
-                arguments[i] if i < len(arguments) else keywords.get(k)
-                for i, k in info.written.items()
-            ]
-        )
-        # The operation may have resized its `out`.
-        inputs[1].update(
-            {k: self._views(keywords[k]) for k in info.written.values() if k in keywords}
-        )
+        written = []
+        for position, key in info.written.items():
+            if position < len(arguments):
+                written += tensors_in(arguments[position])
+            elif key in keywords:
+                written += tensors_in(keywords[key])
+                inputs[1][key] = self._views(keywords[key])  # it may have resized its `out`
         outputs = self._views(result, are_new=True)
-        drawn = (
-            [each.detach().clone() for each in tensors_in([result, written])] if may_draw else None
-        )
-        call = Call(name, info.overload, *inputs, outputs, current_origin())
-        self._add(call._replace(operation=operation, written=self._views(written), drawn=drawn))
+        call = Call(name, info.overload, inputs[0], inputs[1], outputs, current_origin(), operation)
+        if may_draw:
+            call = call._replace(drawn=[x.detach().clone() for x in tensors_in([result, written])])
+        self._add(call._replace(written=self._views(written)))
         if name == "_is_all_true":
             self._validated.add(outputs.buffer)
         return result

@@ -12,6 +12,7 @@ from test_operations import captured, compare, places, strided
 from torch import distributions, nn
 from torch.nn import functional as F
 
+from hucc.capture.trace import NotCapturableError
 from hucc.training.updates import updater
 
 LIBRARY = torch.library.Library("hucc_tests", "DEF")
@@ -31,7 +32,7 @@ def changed_in_place(x, y):
     z[1:].erfinv_().nan_to_num_(0, 0, 0).clamp_(-1, 1)
     CUSTOM.triple_(z[:, 0])
     z.scatter_reduce_(1, places(y, 2), y.detach(), "amax")
-    return before, z + 1
+    return before, z + 1, places(x, 3).logical_or_(y > 0)
 
 
 def with_running_statistics(x, y):
@@ -69,6 +70,12 @@ def test_an_operation_and_its_gradient_equal_torchs(name):
         shape = [rng.randint(2, 9) for _ in range(3)]
         x, y = (strided(shape, rng).requires_grad_() for _ in range(2))
         compare(lambda x=x, y=y: CASES[name](x, y), [x, y], calls_torch=True)
+
+
+def test_packed_sequences_are_refused():
+    x, lengths = torch.ones(3, 2, 1), torch.tensor([3, 2])
+    with pytest.raises(NotCapturableError, match=r"_pack_padded_sequence .* depends on the data"):
+        captured(lambda: nn.utils.rnn.pack_padded_sequence(x, lengths))
 
 
 def test_an_lstm_in_both_directions():

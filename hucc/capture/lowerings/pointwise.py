@@ -64,7 +64,7 @@ LOWERINGS.update(
     isinf=lambda x: x.apply("abs").apply("equal", math.inf),
     logical_not=lambda x: x.apply("equal", False),
     logical_and=lambda x, y: _truth(x) * _truth(y),
-    logical_or=lambda x, y: _truth(x) + _truth(y),
+    logical_or=lambda x, y: _truth(x).apply("maximum", _truth(y)),
     logical_xor=lambda x, y: _truth(x).apply("not_equal", _truth(y)),
     where=lambda condition, x, y: condition.where(x, y),
     masked_fill=lambda x, mask, value: mask.where(_like(x, value), x),
