@@ -58,6 +58,7 @@ def test_a_convolution_in_bfloat16_rounds_only_its_operands(instruction_set):
     torch.manual_seed(0)
     for _ in range(8):
         (x, weight), settings = random_convolution(rng, 2, [2, 6], [2, 4, 16, 34])
+        weight = nn.Parameter(weight)
         dy = torch.empty_like(F.conv2d(x, weight, None, *settings))
         operands = [each.detach().normal_() for each in (x, weight, dy)]
         found, _, trace = captured(functools.partial(passes, x, weight, dy, settings))

@@ -92,6 +92,11 @@ def _windows(x: Value, grids: Sequence[Sequence[_Axis]]) -> list[Value]:
     ]
 
 
+def _rounds(weight: Value, paired_size: int) -> bool:
+    """Whether a pass multiplies in bfloat16. A loss's own filter stays float32."""
+    return weight.builder.bfloat16 and weight.buffer.is_parameter and paired_size % 2 == 0
+
+
 def _rounded(x: Value, axis: int, rounds: bool) -> Value:
     """Returns x, or if it `rounds`, the bfloat16 pairs of its neighbours along the axis."""
     return paired(x.contiguous(), axis) if rounds else x
@@ -106,7 +111,7 @@ def _multiply(c: Value, a: Value, b: Value, bias: Value | None = None) -> None:
 
 @lowers("convolution")
 def convolution(x: Value, weight: Value, bias: Value | None, *settings: Any) -> Value:
-    rounds = x.builder.bfloat16 and x.shape[1] % 2 == 0
+    rounds = _rounds(weight, x.shape[1])
     (windows,) = _windows(_rounded(channels_last(x), 3, rounds), [_axes(x, weight, *settings)])
     filters = channels_last(weight).permute([1, 2, 3, 0]).contiguous()
     y = x.builder.empty((*windows.shape[:3], weight.shape[0]))
@@ -114,8 +119,8 @@ def convolution(x: Value, weight: Value, bias: Value | None, *settings: Any) -> 
     return channels_first(y, len(x.shape))
 
 
-def _weight_gradient(dy: Value, x: Value, axes: Sequence[_Axis]) -> Value:
-    rounds = x.builder.bfloat16 and x.shape[0] % 2 == 0
+def _weight_gradient(dy: Value, x: Value, weight: Value, axes: Sequence[_Axis]) -> Value:
+    rounds = _rounds(weight, x.shape[0])
     (windows,) = _windows(_rounded(x, 0, rounds), [axes])
     filters = x.builder.empty((*windows.shape[3:], dy.shape[3]))
     b = _rounded(dy, 0, rounds).unsqueeze(0)
@@ -160,7 +165,7 @@ def _filters_of(rows: _Phases, columns: _Phases, filters: Value) -> Value:
 
 def _input_gradient(dy: Value, x: Value, weight: Value, axes: Sequence[_Axis]) -> Value:
     """The pixels at each phase of the stride get a convolution of dy with part of the kernel."""
-    dx, rounds = x.builder.empty(x.shape), x.builder.bfloat16 and dy.shape[3] % 2 == 0
+    dx, rounds = x.builder.empty(x.shape), _rounds(weight, dy.shape[3])
     image, down, right, channel = dx.strides
     filters = _rounded(weight.permute([1, 2, 0, 3]).contiguous(), 2, rounds)
     parts = []
@@ -191,6 +196,6 @@ def convolution_backward(
     dy, x, weight = channels_last(dy).contiguous(), channels_last(x), channels_last(weight)
     # Summing over the batch first makes the rows long.
     dbias = dy.sum([0]).sum([1, 2]).squeeze([0, 1, 2]) if of_bias else None
-    dweight = channels_first(_weight_gradient(dy, x, axes), rank) if of_weight else None
+    dweight = channels_first(_weight_gradient(dy, x, weight, axes), rank) if of_weight else None
     dx = channels_first(_input_gradient(dy, x, weight, axes), rank) if of_input else None
     return dx, dweight, dbias
