@@ -264,6 +264,7 @@ def callbacks(call):
     stored = replay(call, seen, {}, 0)
     work(call, call(core.PythonActor, lambda: None, stored, call(core.Progress)), 1)
     call(core.keep_freed_memory)
+    call(core.crc32c, b"123456789")
 
 
 def raw(count):
@@ -331,7 +332,7 @@ def bursts(call):
 def rollout_bursts(call):
     writers = [core.RolloutWriter(2, {"obs": ((4,), F32)}, {"action": ((), I64)}) for _ in "ab"]
     for writer in writers:
-        act_greedily(call, writer)
+        act_greedily(call, writer, rounds=0)
         call(writer.close, 2)
     rollout = call(core.Rollout, writers, 6, 2, False, True, 7, 0, 0, 1)
     publisher = core.Publisher(core.ModelLocker({"w": ((2,), F32)}), [raw(8)])
