@@ -34,7 +34,7 @@ class _Instruction(NamedTuple):
     function: _native.Elementwise
     operands: list[_Operand]  # the target, and then the inputs
     folds: bool  # whether the target has fewer elements than the inputs
-    count: int  # of the inputs' elements
+    size: int  # the number of elements of each input
     step: Step
 
 
@@ -131,7 +131,7 @@ def fuse(steps: list[Step]) -> list[Step]:
             earliest = max(last_use.get(buffers[0], -1), *(last_write.get(b, -1) for b in buffers))
             if buffers[0].memory is not None:  # a step that raises must find it unchanged
                 earliest = max(earliest, barrier)
-            count = new.count
+            count = new.size
             group = latest.get(count)
             if not (
                 group
