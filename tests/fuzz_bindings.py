@@ -326,6 +326,7 @@ def bursts(call):
     burst = call(core.Burst, program, [(raw(4), raw(20))], raw(12), 2, 5)
     call(burst.run, feeder, None, 0, 2, 100, 0.01, False)
     call(burst.log)
+    call(program.time, 2)
 
 
 @scenario
