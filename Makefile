@@ -62,6 +62,7 @@ SANITIZED_PYTHON = PYTHONPATH=build/$< ASAN_OPTIONS=detect_leaks=0:max_allocatio
 fuzz: sanitize-address,undefined install  ## calls the sanitized module with wrong arguments, and right ones
 	$(SANITIZED_PYTHON) tests/fuzz_bindings.py $(TRIALS)
 	$(SANITIZED_PYTHON) -m pytest -q -p sanitized tests/capture/test_operations.py tests/capture/test_images.py \
+	    tests/capture/test_products.py \
 	    tests/capture/test_rewrites.py tests/capture/test_torch_calls.py -k 'not a_run_draws'
 
 bench: install  ## measures hucc beside its peers, and rewrites the tables of docs/performance.md

@@ -44,7 +44,7 @@ learner:
   compiled: true        # train MLPs with compiled kernels on up to 4 CPU threads; false uses torch
   precision: float32    # or bfloat16: networks use autocast, while weights and losses stay float32
   torch_compile: null   # a backend of torch.compile, such as inductor
-  threads: null         # null uses 1 for a small model, otherwise the CPUs that the actors leave
+  threads: null         # null uses 1 for a small model, otherwise the CPUs that no busy actor needs
 
 eval:
   interval: 5000        # steps (or final updates) between evaluations; null: only at the end

@@ -130,7 +130,7 @@ def build_setup(config: Config, resuming: bool, earlier_device: str | None = Non
         model.to(device)
         if rank_info().rank:  # ranks share their initial weights, but then draw different numbers
             seed_globals(rank_seed(config.seed))
-        configure_learner(config, model, device)
+        configure_learner(config, model, device, has_rollouts=bool(rollouts))
         optimizers = build_optimizers(config.optim, model)
         replays = {} if rollouts else build_replays(config, layouts)
 

@@ -11,10 +11,13 @@ from hucc.core.devices import learner_threads
 from hucc.models.compiling import compile_networks
 from hucc.models.precision import add_precision_hooks, require_autocast
 
-MAX_KERNEL_THREADS = 4
+# If the learner samples each item this often, the actors wait for it nearly all the time.
+_MANY_SAMPLES_PER_INSERT = 32
 
 
-def configure_learner(config: Config, model: nn.Module, device: torch.device) -> None:
+def configure_learner(
+    config: Config, model: nn.Module, device: torch.device, has_rollouts: bool
+) -> None:
     """A captured update takes as many threads as torch is given here."""
     settings = config.learner
     _native.keep_freed_memory()
@@ -29,7 +32,9 @@ def configure_learner(config: Config, model: nn.Module, device: torch.device) ->
 
     ray = config.actors.ray
     acting = 1 if ray and ray.address else config.actors.all_threads  # on this machine
-    spare = learner_threads(parameter_count(model), acting)
+    samples = config.replay.samples_per_insert or 0
+    actors_wait = device.type == "cpu" and (has_rollouts or samples >= _MANY_SAMPLES_PER_INSERT)
+    spare = learner_threads(parameter_count(model), 0 if actors_wait else acting)
     # Floating-point sums depend on the number of threads, so a deterministic run must not derive
     # that number from the node's CPUs.
     torch.set_num_threads(settings.threads or (1 if config.deterministic else spare))

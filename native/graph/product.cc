@@ -10,7 +10,9 @@ namespace hucc::graph {
 namespace {
 
 // A thread's share of a product has at least this many multiplications.
-constexpr double kMinShare = 1e6;
+constexpr double kMinShare = 1.5e6;
+// Storing an element of a large result takes about as long as this many of them.
+constexpr std::int64_t kDepthOfStoring = 16;
 
 // A group of an array's axes, which a product treats as one axis.
 struct Axes {
@@ -67,7 +69,9 @@ void ChooseForm(Product& product, std::int64_t lanes) {
       const double packing = p.b.column_stride != 1 ? 2.5 : p.columns % lanes ? 1 : 0;
       return depth * (std::max(rows * vectors / 2, 4.0) + vectors * packing);
     }
-    if (p.a.column_stride != 1 || p.b.row_stride != 1) return std::numeric_limits<double>::max();
+    // Dot products read all of b again for each row, which the estimate leaves out.
+    const bool is_suitable = p.a.column_stride == 1 && p.b.row_stride == 1 && p.rows <= 8;
+    if (!is_suitable) return std::numeric_limits<double>::max();
     const auto loads = static_cast<double>(CountOf(p.depth, lanes) * CountOf(p.columns, 8) * 9);
     return rows * (loads / 2 + vectors * 1.5 * static_cast<double>(lanes));
   };
@@ -180,7 +184,7 @@ Operation MatrixProduct(const Array& c, const Array& a, const Array& b, const Ar
 
   const std::int64_t batch = c.shape[0];
   const double work = static_cast<double>(batch * product.rows * product.columns) *
-                      static_cast<double>(product.depth);
+                      static_cast<double>(product.depth + kDepthOfStoring);
   const auto threads = static_cast<std::int64_t>(
       std::clamp(work / kMinShare, 1.0, static_cast<double>(thread_pool->size())));
   const std::int64_t parts = threads / std::gcd(threads, batch);

@@ -73,6 +73,7 @@ HUCC_INLINE void MultiplyTile(const Panel& panel, Index first, Index count) {
 #pragma GCC unroll 10
   for (Index r = 0; r < kRows; ++r) {
     a[r] = panel.a.data + OffsetOf(first + Smaller(r, count - 1), panel.a.row_stride, panel.a_rows);
+    asm("" : "+r"(a[r]));  // or the compiler would add up each address again in the inner loop
   }
   Floats sums[kRows][kVectors];
 #pragma GCC unroll 24
@@ -84,7 +85,8 @@ HUCC_INLINE void MultiplyTile(const Panel& panel, Index first, Index count) {
 #pragma GCC unroll 24
     for (Index t = 0; t < kRows * kVectors; ++t) {
       const Index r = t / kVectors, v = t % kVectors;
-      sums[r][v] = MultiplyAdd<kPairs>(Broadcast(a[r] + *offset), Load(b + v * kWidth), sums[r][v]);
+      const Floats x = kPairs ? Broadcast(a[r] + *offset) : Splat(a[r][*offset]);
+      sums[r][v] = MultiplyAdd<kPairs>(x, Load(b + v * kWidth), sums[r][v]);
     }
     b += b_stride;
   } while (++offset != end);

@@ -23,7 +23,6 @@ from hucc_launch.common.errors import one_line
 
 # A burst has at most this many updates, and about this many multiplications.
 _MAX_BURST, _BURST_WORK = 128, 2_000_000_000
-_MAX_THREADS = 64  # of a pool
 
 
 class BurstLog(NamedTuple):
@@ -36,15 +35,10 @@ class BurstLog(NamedTuple):
     seconds: float  # spent on updates, and not on waiting for batches
 
 
-def _kernels_of(setup: TrainingSetup) -> tuple[str, _native.ThreadPool]:
-    threads = min(torch.get_num_threads(), _MAX_THREADS)
-    return setup.kernels or (_native.instruction_sets()[0], _native.ThreadPool(threads))
-
-
 def program_for(setup: TrainingSetup, trace: Trace) -> Program:
     """Builds a program of the learner's, with its kernels, threads and precision."""
     bfloat16 = setup.config.learner.precision == "bfloat16"
-    return build_program(trace, *_kernels_of(setup), bfloat16=bfloat16)
+    return build_program(trace, *setup.kernels, bfloat16=bfloat16)
 
 
 class CpuGraph:
@@ -60,7 +54,7 @@ class CpuGraph:
         self._program = program = program_for(setup, recorded.trace)
         self.description = (
             f"{len(recorded.trace.calls):,} operations, run by the compiled core "
-            f"({_native.instruction_sets()[0]})"
+            f"({setup.kernels[0]})"
         ) + describe_torch_calls(program.torch_calls)
         self._rows = rows = min(_MAX_BURST, 1 + _BURST_WORK // max(program.multiplications, 1))
         self._noise = [each.drawn.new_empty(rows, *each.drawn.shape) for each in program.noise]
