@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hucc.capture.trace import Call
+from hucc.capture.trace import Call, Trace
+from hucc.capture.values import Builder
 from hucc.core.torch_private import assert_in_operation
 
 # These overwrite their first argument, and take only numbers besides.
@@ -24,6 +25,40 @@ def is_fill(name: str, keywords: dict[str, Any]) -> bool:
     if name.startswith("randperm"):
         return "out" not in keywords
     return name in _FILLS or name.partition(".")[0] in _FILLS
+
+
+class NoiseRows:
+    """The noise of many runs of a program. It is what torch would draw for one after another.
+
+    Attributes:
+        tensors: For each of the trace's fills, [runs, elements].
+    """
+
+    def __init__(self, trace: Trace, runs: int) -> None:
+        self._noise = noise = trace.noise
+        self.tensors = [each.drawn.new_empty(runs, len(each.drawn)) for each in noise]
+        filled = [Builder().of(call.result) for call in trace.calls if call.name == "noise"]
+        # torch makes normal numbers in blocks of 16, so one long draw equals many short ones.
+        self._is_one_draw = len({each.description for each in noise}) == 1 and all(
+            each.fill == "normal_"
+            and x.dtype is torch.float32
+            and x.is_contiguous
+            and x.count % 16 == 0
+            for each, x in zip(noise, filled, strict=True)
+        )
+
+    def draw(self, runs: int) -> None:
+        """Fills that many leading rows."""
+        if self._is_one_draw:
+            first, sizes = self._noise[0], [len(each.drawn) for each in self._noise]
+            drawn = first.drawn.new_empty(runs, sum(sizes))
+            drawn.normal_(*first.numbers, generator=first.generator)
+            for tensor, part in zip(self.tensors, drawn.split_with_sizes(sizes, 1), strict=True):
+                tensor[:runs] = part
+        elif self._noise:
+            for run in range(runs):
+                for each, tensor in zip(self._noise, self.tensors, strict=True):
+                    each.draw(tensor[run])
 
 
 def drawing_as_it_runs(call: Call) -> Call:

@@ -33,10 +33,10 @@ class Program(NamedTuple):
         called = (step.arguments[0] for step in self.steps if step.method == "call")
         return [each for each in called if isinstance(each, TorchCall)]
 
-    def draw_noise(self, tensors: Sequence[Tensor] = ()) -> None:
-        """Draws the noise for one run, into `tensors` or else to where the program reads it."""
-        for index, each in enumerate(self.noise):
-            each.draw(tensors[index] if tensors else each.drawn)
+    def draw_noise(self) -> None:
+        """Draws the noise for one run."""
+        for each in self.noise:
+            each.draw(each.drawn)
 
 
 def build_program(

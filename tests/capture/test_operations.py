@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from hucc import _native
 from hucc.capture.lowerings import _find
 from hucc.capture.lowerings.registry import LOWERINGS
+from hucc.capture.noise import NoiseRows
 from hucc.capture.program import build_program
 from hucc.capture.recorder import Recorder
 from hucc.capture.trace import NotCapturableError
@@ -601,3 +602,26 @@ def test_a_refusal_names_the_operation_and_the_line(function, reason):
     with pytest.raises(NotCapturableError, match=reason) as refusal:
         captured(lambda: function(torch.ones(3)))
     assert f"capture/test_operations.py:{function.__code__.co_firstlineno}" in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "draws",
+    [
+        lambda: [torch.randn(32, 1), torch.randn(4, 12)],
+        lambda: [torch.randn(32), torch.randn(20)],
+        lambda: [torch.empty(16).normal_(1, 2), torch.randn(16)],
+        lambda: [torch.empty(16).normal_(1, 2)],
+        lambda: [torch.empty(8, 4).T.normal_().T],
+        lambda: [torch.rand(16), torch.randn(16)],
+    ],
+)
+def test_the_noise_of_many_runs_is_what_torch_draws_for_each_in_turn(draws):
+    rows = NoiseRows(captured(draws)[2], 4)
+    torch.manual_seed(0)
+    rows.draw(3)
+    after = torch.randn(1)
+    torch.manual_seed(0)
+    for run in range(3):
+        for tensor, expected in zip(rows.tensors, draws(), strict=True):
+            assert torch.equal(tensor[run], expected.flatten())
+    assert torch.equal(after, torch.randn(1))

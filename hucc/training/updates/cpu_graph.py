@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hucc import _native
 from hucc.capture.checking import Result, repeat_and_compare, restore
+from hucc.capture.noise import NoiseRows
 from hucc.capture.program import Program, build_program
 from hucc.capture.torch_calls import describe_torch_calls
 from hucc.capture.trace import NotCapturableError, Trace, first_difference, tensor_bytes
@@ -57,12 +58,11 @@ class CpuGraph:
             f"({setup.kernels[0]})"
         ) + describe_torch_calls(program.torch_calls)
         self._rows = rows = min(_MAX_BURST, 1 + _BURST_WORK // max(program.multiplications, 1))
-        self._noise = [each.drawn.new_empty(rows, *each.drawn.shape) for each in program.noise]
-        self._noise_by_row = list(zip(*self._noise, strict=True))
+        self._noise = NoiseRows(recorded.trace, rows)
         self._rate_rows = torch.zeros(rows, len(rates.tensor))
         inputs = zip(
             (*(each.drawn for each in program.noise), rates.tensor),
-            (*self._noise, self._rate_rows),
+            (*self._noise.tensors, self._rate_rows),
             strict=True,
         )
         self._burst = _native.Burst(
@@ -185,8 +185,7 @@ class CpuGraph:
             targets: Computes a rollout's targets.
         """
         assert self._feeder
-        for row in self._noise_by_row[: min(limit, self._rows_to_draw)]:
-            self._program.draw_noise(row)
+        self._noise.draw(min(limit, self._rows_to_draw))
         if len(self._rates.tensor):
             self._rate_rows.numpy()[:limit] = self._rates.values(range(updates, updates + limit))
         # A deterministic run must make all the updates that it has drawn noise for.
