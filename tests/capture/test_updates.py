@@ -5,9 +5,11 @@ import re
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import flatdim
 from helpers import same_weights, tiny
 from plain_learner import Plain, how, trained
 from small_agents import AGENTS, assert_captured_updates_agree, filled
+from torch import nn
 
 import hucc
 from hucc.agents.efficientzero.search import search
@@ -21,7 +23,7 @@ from hucc_launch.folders.metrics import read_metrics
 SAC = AGENTS["sac"]
 
 
-@pytest.mark.parametrize("agent", [name for name in AGENTS if name not in ("cnn", "resnet")])
+@pytest.mark.parametrize("agent", AGENTS)
 @pytest.mark.slow
 def test_captured_and_torch_updates_agree(agent, settings):
     assert_captured_updates_agree(settings, 100, optim={"max_grad_norm": 1})
@@ -321,3 +323,22 @@ def test_a_captured_search_finds_what_torch_finds():
             )
             torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
     assert simulator.step.refusal is None
+
+
+class Convolving(hucc.ModelConfig):
+    """Takes the board of Catch as an image."""
+
+    def build(self, spaces):
+        layers = nn.Conv2d(1, 16, 3, padding=1), nn.GroupNorm(2, 16), nn.Conv2d(16, 16, 3, 2)
+        head = nn.MaxPool2d(2), nn.Flatten(), nn.Linear(32, flatdim(spaces.action))
+        return nn.Sequential(nn.Unflatten(1, (1, 10)), *layers, *head)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_run_with_convolutions_resumes_bit_for_bit(tmp_path, precision):
+    settings = {"env": {"kind": "catch"}, "model": {"kind": f"{__name__}:Convolving"}}
+    config = tiny(deterministic=True, learner={"precision": precision}, **settings)
+    for name, steps in (("whole", 800), ("parts", 500), ("parts", 800)):
+        hucc.train(config.with_changes({"max_steps": steps}), tmp_path / name)
+    assert how(tmp_path / "parts").count("captured") == 2
+    assert same_weights(tmp_path / "whole", tmp_path / "parts")
