@@ -29,6 +29,7 @@ on_each_instruction_set = pytest.mark.parametrize("instruction_set", _native.ins
 
 @pytest.fixture(autouse=True)
 def _seeded():
+    torch.set_num_threads(1)  # on a busy machine, several threads make small operations very slow
     torch.manual_seed(0)
 
 
