@@ -53,7 +53,7 @@ class Cnn(nn.Module):
                 )
                 parts.append(next(towers)(pixels * encoding.scale).flatten(1))
             else:
-                parts.append(encoding.apply(values))
+                parts.append(self.encoder.encode(name, values))
         x = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
         *hidden, last = self.layers
         for layer in hidden:

@@ -8,7 +8,9 @@ import torch
 from gymnasium import Space, spaces
 from torch import Tensor, nn
 
+from hucc.capture.recording import active_recorder
 from hucc.core.spaces import Layout, holds_pixels
+from hucc.core.torch_private import assert_in_operation
 
 
 class Encoding(NamedTuple):
@@ -50,5 +52,14 @@ class Encoder:
 
     def __call__(self, observation: Any) -> Tensor:
         flat = self.layout.flatten(observation)
-        parts = [encoding.apply(flat[name]) for name, encoding in self.encodings.items()]
+        parts = [self.encode(name, flat[name]) for name in self.encodings]
         return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+    def encode(self, name: str, values: Tensor) -> Tensor:
+        encoding = self.encodings[name]
+        # Without this, a record's error could name only a line of this file.
+        if encoding.classes and values.is_cpu and active_recorder():
+            offsets = values.reshape(len(values), -1) - torch.tensor(encoding.starts)
+            is_inside = (offsets >= 0) & (offsets < torch.tensor(encoding.classes))
+            assert_in_operation(is_inside.all(), f"{name!r} holds a value outside its space")
+        return encoding.apply(values)

@@ -114,8 +114,9 @@ def test_the_encoding_equals_gymnasiums_flatten():
 
 def test_a_category_outside_its_space_is_an_error():
     function, _ = compiled(Mlp(Spaces(spaces.Discrete(3), box(1)), [], "relu"))
-    with pytest.raises(ValueError, match=r"encoder.py"):
-        function({"obs": np.array([-1])})
+    for value in (-1, 3):
+        with pytest.raises(ValueError, match="'obs' holds a value outside its space"):
+            function({"obs": np.array([value])})
 
 
 @pytest.mark.parametrize("mode", ["compiled", "torch"])
