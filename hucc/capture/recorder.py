@@ -14,6 +14,7 @@ from hucc.capture import noise
 from hucc.capture.entry_points import EntryPoints, tensors_in
 from hucc.capture.lowerings import has_lowering
 from hucc.capture.recording import LISTENER
+from hucc.capture.reference import run_accurately
 from hucc.capture.sources import current_origin
 from hucc.capture.trace import Buffer, Call, Noise, Trace, View, leaves_in, storage_bytes
 from hucc.core.torch_private import (
@@ -172,7 +173,7 @@ class Recorder(DispatchMode):
         may_draw = (info.is_random and not is_lowered) or info.namespace != "aten"
         if may_draw:
             self._note_generators(given)
-        result = operation(*arguments, **keywords)
+        result = run_accurately(name, operation, arguments, keywords)
         if info.is_random and noise.is_fill(full_name, keywords):
             return self._add_noise(operation, full_name, arguments, keywords, result)
         if not is_lowered:

@@ -199,3 +199,23 @@ def test_statistics_stay_accurate_far_from_zero_and_over_many_positions(instruct
     program.native.run()
     expected = F.batch_norm(x.double(), None, None, training=True)
     torch.testing.assert_close(found, expected.float(), rtol=0, atol=5e-3)
+
+
+@pytest.mark.parametrize("kind", [nn.BatchNorm2d, functools.partial(nn.GroupNorm, 2)])
+def test_a_recording_normalises_images_with_plain_backgrounds_accurately(instruction_set, kind):
+    torch.manual_seed(0)
+    x = torch.rand(4, 1, 1) + (torch.rand(8, 4, 42, 42) < 0.01)
+    x, dy = x.contiguous(memory_format=torch.channels_last), torch.randn(x.shape) + 1
+
+    def normalized(layer, x, dy):
+        y = layer(x.requires_grad_())
+        return y.detach(), *torch.autograd.grad(y, x, dy)
+
+    def errors():
+        return [((a - b).norm() / b.norm()).item() for a, b in zip(found, exact, strict=True)]
+
+    exact = normalized(kind(4).double(), x.detach().double(), dy.double())
+    found, program, _ = captured(functools.partial(normalized, kind(4), x, dy), instruction_set)
+    assert max(errors()) < 2e-6
+    program.native.run()
+    assert max(errors()) < 5e-5
