@@ -11,6 +11,7 @@ from tabulate import tabulate
 
 from hucc import _native
 from hucc_launch.common.machine import usable_cpus
+from hucc_launch.common.text import counted
 
 
 def rate(work: Callable[[], object], seconds: float) -> float:
@@ -29,7 +30,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], place: 
     Under `make bench`, it also replaces the table after `<!-- place -->` in docs/performance.md.
     """
     cells = [[str(cell) for cell in row] for row in rows]
-    machine = f"{_cpu_name()}, {usable_cpus()} cores, {_native.instruction_sets()[0]}"
+    machine = f"{_cpu_name()}, {counted(usable_cpus(), 'core')}, {_native.instruction_sets()[0]}"
     table = f"{tabulate(cells, header, 'github', disable_numparse=True)}\n\n<sup>{machine}</sup>"
     print(f"\n{table}\n")
     if place:
