@@ -29,4 +29,4 @@ class LearnerClock(Clock):
             with torch.inference_mode(False):
                 tensor = torch.full((), self.number_of(schedule), device=self._device)
             self._tensors[key] = schedule, tensor
-        return self._tensors[key][1]
+        return self._tensors[key][1].clone()  # the caller may go on with `*=`, as on a number

@@ -44,6 +44,8 @@ class Reporting(DqnLearner):
     weight = hucc.Schedule(values=(1,))
 
     def update(self, data, weights):
+        doubled = self.weight.now()
+        doubled *= 2  # which must not change the schedule
         return hucc.Update(super().update(data, weights).metrics | {"weight": self.weight.now()})
 
 
