@@ -24,9 +24,7 @@ def follow_model_edits(setup: TrainingSetup, updates: int) -> None:
         _refuse_replaced_networks(setup, source.actors.weights.first_networks)
     if settings.precision != "float32":
         add_precision_hooks(setup.model, compiled=bool(settings.torch_compile))
-    for held in getattr(setup.learner, "__dict__", {}).values():
-        if isinstance(held, TargetNetwork):
-            held.follow_structure()
+    setup.follow_edits_in_targets()
     if isinstance(source, ReplaySource):  # a rollout starts by publishing, and keeps those weights
         source.actors.weights.follow()
         if not updates:  # otherwise the warm-up would be played with the weights before the edit

@@ -102,6 +102,13 @@ class TrainingSetup:
                 # torch's code counts too, as a scheduler's step changes a rate in Python.
                 if not is_huccs(action):
                     self.user_code.has_run = True
+                    self.follow_edits_in_targets()  # or the next update would seem to make them
+
+    def follow_edits_in_targets(self) -> None:
+        """Gives the target networks any new layers and settings of their online networks."""
+        for held in getattr(self.learner, "__dict__", {}).values():
+            if isinstance(held, TargetNetwork):
+                held.follow_structure()
 
     def updates_without_periodic_work(self, updates: int) -> int | None:
         """Returns how many further updates no action follows, or None if the learner has none."""

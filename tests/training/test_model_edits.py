@@ -230,6 +230,38 @@ def test_a_captured_update_follows_edits_between_updates_as_torch_does(tmp_path)
     torch.testing.assert_close(*found, rtol=1e-3, atol=1e-5)
 
 
+class Tempered(nn.Linear):
+    capturable = True
+
+    def __init__(self, *sizes):
+        super().__init__(*sizes)
+        self.temperature = 1.0
+
+    def forward(self, x):
+        return super().forward(x) / self.temperature
+
+
+class Cooling(DqnLearner):
+    capturable = True
+
+    def __init__(self, agent, model, optimizers):
+        model["q"].layers[1] = Tempered(8, 2).requires_grad_(False)
+        super().__init__(agent, model, optimizers)
+        self.every(8, self.cool)
+
+    def cool(self):
+        self.online.layers[1].temperature *= 0.5
+
+
+def test_an_update_stays_captured_when_an_action_changes_a_layers_number(tmp_path):
+    agent = {"kind": "dqn", "learner": f"{__name__}:Cooling"}
+    config = tiny(agent=agent, model={"hidden": [8]}, max_steps=800, learner={"graph": True})
+    with hucc.setup_training(config) as setup:
+        hucc.train(setup, tmp_path)
+        layers = setup.learner.online.layers[1], setup.learner.target.layers[1]
+        assert layers[0].temperature == layers[1].temperature < 0.5
+
+
 def test_a_network_that_the_learner_still_holds_cannot_be_replaced(tmp_path):
     with hucc.setup_training(greedy_dqn()) as setup:
         setup.model["q"] = copy.deepcopy(setup.model["q"])
