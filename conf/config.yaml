@@ -19,7 +19,7 @@ final_updates: 0        # extra learner updates after max_steps is reached
 max_time_s: null        # a limit on training seconds, summed over all attempts
 stop_at_return: null    # stop once an evaluation is at least this good
 deterministic: false    # actors and learner take turns, so a seed reproduces the weights exactly
-inference: auto         # compiled, torch, or auto, which is compiled if the model allows
+inference: auto         # compiled, torch, or auto, which is compiled if the code is capturable
 dump_state_counts: null # log the number of distinct states visited, every this many steps
 state_count_bonus: 0    # adds this / sqrt(visits to the next state) to the learner's reward
 callbacks: []           # subclasses of hucc.Callback: [mine:Plot,{kind:mine:Patience,evaluations:5}]
@@ -41,8 +41,8 @@ actors:
 
 learner:
   graph: auto           # records the update and reruns it without Python, if it can; true; or false
-  compiled: true        # train MLPs with compiled kernels on up to 4 CPU threads; false uses torch
-  precision: float32    # or bfloat16: networks use autocast, while weights and losses stay float32
+  compiled: true        # with false, graph=auto leaves every update to torch
+  precision: float32    # or bfloat16, for the networks' products; weights and losses stay float32
   torch_compile: null   # a backend of torch.compile, such as inductor
   threads: null         # null uses 1 for a small model, otherwise the CPUs that no busy actor needs
 

@@ -33,13 +33,13 @@ class FastActingAgent(BuiltInAgent):
 
     def actor_policy(self, inference: Inference, thread: int) -> _native.Function:
         if self._overrides(*self._replaced_methods):
-            return self._torch_policy(inference, thread)
+            return self._policy_from_act(inference, thread)
         return self._fast_policy(inference, thread)
 
     @abstractmethod
     def _fast_policy(self, inference: Inference, thread: int) -> _native.Function: ...
 
-    def _torch_policy(self, inference: Inference, thread: int) -> _native.Function:
+    def _policy_from_act(self, inference: Inference, thread: int) -> _native.Function:
         return super().actor_policy(inference, thread)
 
     def _overrides(self, *methods: str) -> bool:

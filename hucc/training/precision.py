@@ -5,7 +5,7 @@ from hucc.config.groups import AGENT_GROUP
 from hucc.core.errors import ConfigError
 from hucc.models.config import D2rlConfig, MlpConfig
 
-# These built-in agents always act in torch.
+# These built-in agents act in torch if the kernels lack the precision.
 _WITHOUT_KERNELS = ("efficientzero", "hsd3")
 
 

@@ -51,7 +51,7 @@ class QAgent(FastActingAgent):
         """Returns epsilon, and any change to the state."""
         return state["epsilon"], {}
 
-    def _torch_policy(self, inference: Inference, thread: int) -> _native.Function:
+    def _policy_from_act(self, inference: Inference, thread: int) -> _native.Function:
         """Adds what the fast policy also gives: values for priorities, and SAD's greedy action."""
 
         def act(model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:

@@ -95,7 +95,7 @@ class Ppo(FastActingAgent):
     def _fast_policy(self, inference: Inference, thread: int) -> _native.Function:
         lacks_log_std = self.distribution.deviations and not inference.is_published(_LOG_STD)
         if isinstance(self.distribution, Mixed) or lacks_log_std:
-            return self._torch_policy(inference, thread)
+            return self._policy_from_act(inference, thread)
         network = inference.network(thread, f"{NETWORKS}.pi", self._policy_spaces)
         return self.distribution.compiled(network, inference)
 
