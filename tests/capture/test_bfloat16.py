@@ -3,6 +3,8 @@
 A CPU without bfloat16 emulates the same arithmetic.
 """
 
+import signal
+
 import pytest
 import torch
 from helpers import same_weights, tiny
@@ -65,3 +67,31 @@ def test_neither_checks_nor_recording_again_change_a_bit(tmp_path, monkeypatch):
     assert how(tmp_path / "plain").startswith("captured")
     assert same_weights(tmp_path / "plain", tmp_path / "checked")
     assert not same_weights(tmp_path / "plain", tmp_path / "exact")
+
+
+@pytest.mark.parametrize(("agent", "graph"), [("r2d2", "auto"), ("ppo", "auto"), ("r2d2", False)])
+@pytest.mark.slow
+def test_a_run_that_is_stopped_resumes_bit_for_bit(tmp_path, agent, graph):
+    sizes = {"max_steps": 512, "model": {"hidden": [32, 32]}, "eval": {"interval": None}}
+    exact = tiny(deterministic=True, learner={"graph": graph}, **AGENTS[agent]).with_changes(sizes)
+    if agent == "r2d2":
+        sizes = {"agent": {"lstm_width": 32}, "replay": {"warmup": 50, "samples_per_insert": 4}}
+        exact = exact.with_changes(sizes)
+    config = exact.with_changes({"learner": {"precision": "bfloat16"}})
+    hucc.train(exact, tmp_path / "exact")
+    hucc.train(config, tmp_path / "whole")
+    with hucc.setup_training(config) as setup:
+        resume, signals = setup.source.resume, [signal.SIGINT]
+
+        def resume_or_stop():
+            if setup.source.steps >= 350 and signals:
+                signal.raise_signal(signals.pop())
+            resume()
+
+        setup.source.resume = resume_or_stop
+        with pytest.raises(KeyboardInterrupt):
+            hucc.train(setup, tmp_path / "parts")
+    hucc.train(config, tmp_path / "parts")
+    assert how(tmp_path / "parts").count("captured" if graph else "runs in torch") == 2
+    assert same_weights(tmp_path / "whole", tmp_path / "parts")
+    assert not same_weights(tmp_path / "whole", tmp_path / "exact")

@@ -53,6 +53,16 @@ def test_actors_that_cannot_be_restored_start_new_episodes_over_the_old_replay(
     assert read_metrics(tmp_path)[-1]["train/updates"] > updates
 
 
+def test_a_deterministic_resume_of_envs_that_cannot_be_saved_differs_but_repeats(tmp_path):
+    config = tiny(deterministic=True, env=toy_env("Counting"), eval={"interval": None})
+    for name, budgets in {"whole": [500], "one": [300, 500], "other": [300, 500]}.items():
+        for steps in budgets:
+            hucc.train(config.with_changes({"max_steps": steps}), tmp_path / name)
+    assert same_weights(tmp_path / "one", tmp_path / "other")
+    assert not same_weights(tmp_path / "one", tmp_path / "whole")
+    assert "the weights will differ" in (tmp_path / "one" / "train.log").read_text()
+
+
 def test_a_finished_run_is_left_as_it_is(tmp_path):
     first = hucc.train(tiny(), tmp_path / "run")
     shutil.copytree(tmp_path / "run", tmp_path / "copy")

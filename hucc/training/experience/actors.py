@@ -238,7 +238,8 @@ class ActorSource(ExperienceSource):
 
     def load_state_dict(self, state: dict[str, Any], updates: int) -> None:
         if not self.actors.load_state_dict(state):
-            log.info("The envs start new episodes.")
+            effect = ", so the weights will differ from those of an uninterrupted run"
+            log.info("The envs start new episodes%s.", effect if self._config.deterministic else "")
 
 
 def _copy_state(source: Arrays, target: Arrays) -> None:
