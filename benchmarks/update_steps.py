@@ -10,9 +10,10 @@ import time
 from typing import Any
 from unittest import mock
 
-from hucc.capture.program import Program, build_program
+from hucc.capture.program import Program
 from hucc.capture.values import Step
 from hucc.cli import main as run_command
+from hucc.training.updates.cpu_graph import CpuGraph
 
 RUNS = 200
 
@@ -41,19 +42,20 @@ def print_times(program: Program) -> None:
 
 
 def main() -> None:
-    programs = []
+    graphs = []
 
-    def build(*arguments: Any, **keywords: Any) -> Program:
-        programs.append(build_program(*arguments, **keywords))
-        return programs[-1]
+    class Noted(CpuGraph):
+        def __init__(self, *arguments: Any) -> None:
+            super().__init__(*arguments)
+            graphs.append(self)
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch("hucc.training.updates.cpu_graph.build_program", build),
+        mock.patch("hucc.training.updates.updater.CpuGraph", Noted),
     ):
         sys.argv[1:] = ["train", *sys.argv[1:], "eval.interval=null", f"hydra.run.dir={folder}"]
         run_command()
-    print_times(programs[-1])
+    print_times(graphs[-1].program)
 
 
 if __name__ == "__main__":

@@ -73,7 +73,7 @@ def repeat_and_compare(
         None if the results agree, and then the program's remain. Otherwise the name of the first
         tensor that differs, and then torch's results remain.
     """
-    after = {buffer: buffer.memory.copy() for buffer in trace.lasting if buffer.memory is not None}
+    after = snapshot(trace.lasting, trace.before)
     new = [
         _Compared(
             each.name,
@@ -137,7 +137,7 @@ def _compare(
             _FLOOR,
         )
         for each, before in trace.before.items()
-        if not np.array_equal(each.typed(), each.typed(after[each]))
+        if each.memory is not None and not _is_same(each.memory, after[each])
     }
     with np.errstate(all="ignore"):
         for result, gradient in zip(results, new, strict=True):
@@ -146,10 +146,27 @@ def _compare(
         return _unexplained([*new, *older.values()], trace, program, inputs)
 
 
+def snapshot(
+    buffers: Iterable[Buffer], earlier: Mapping[Buffer, Bytes] | None = None
+) -> dict[Buffer, Bytes]:
+    """Returns a copy of each one's memory. It shares the `earlier` ones that are still right."""
+    copies = {}
+    for buffer in buffers:
+        if (memory := buffer.memory) is not None:
+            copy = earlier.get(buffer) if earlier else None
+            copies[buffer] = copy if copy is not None and _is_same(memory, copy) else memory.copy()
+    return copies
+
+
+def _is_same(first: Bytes, second: Bytes) -> Any:
+    """For a small array, copying it is quicker than NumPy's comparison."""
+    return first.tobytes() == second.tobytes() if len(first) < 2**16 else (first == second).all()
+
+
 def restore(copies: Mapping[Buffer, Bytes]) -> None:
     for buffer, copy in copies.items():
         # Memory that nothing writes may be read-only.
-        if buffer.memory is not None and not np.array_equal(buffer.memory, copy):
+        if buffer.memory is not None and not _is_same(buffer.memory, copy):
             buffer.memory[:] = copy
 
 

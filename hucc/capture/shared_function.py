@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hucc import _native
 from hucc.capture.program import Program, assemble
-from hucc.capture.trace import Buffer, Bytes, Noise, NotCapturableError, Trace, storage_bytes
+from hucc.capture.trace import Buffer, Bytes, Noise, NotCapturableError, storage_bytes
 from hucc.capture.values import Step
 from hucc.core.spaces import Field, Fields
 from hucc.core.tensors import Tensors
@@ -24,17 +24,17 @@ _FILLS = {
 }
 
 
-class Record(NamedTuple):
+class Sized(NamedTuple):
     """A function's record for one number of rows. Its inputs and outputs are contiguous."""
 
-    trace: Trace
+    older: Collection[Buffer]  # those that existed before the call
     program: Program
     inputs: Tensors
     outputs: Tensors
 
 
 class _Block(NamedTuple):
-    record: Record
+    record: Sized
     steps: list[Step]  # those of each call
     own: set[int]  # the address of each array of which a thread needs a copy of its own
 
@@ -53,7 +53,7 @@ class SharedFunction:
 
     def __init__(
         self,
-        records: Sequence[Record],
+        records: Sequence[Sized],
         weights: Mapping[str, Tensor],
         locker: _native.ModelLocker,
         instruction_set: str,
@@ -72,7 +72,7 @@ class SharedFunction:
             used |= {_address(each) for each in record.outputs.values()}
             own |= _addresses(each for step in always for each in step.writes)
             preparations.append(self._assemble(once))
-            self._blocks.append(_Block(record._replace(trace=Trace()), always, own))
+            self._blocks.append(_Block(record, always, own))
         tensors = [(name, _bytes(each)) for name, each in weights.items() if _address(each) in used]
         self._weights = _native.SharedWeights(locker, tensors, preparations)
         self._noise = [[*map(_describe, record.program.noise)] for record in records]
@@ -109,13 +109,13 @@ class SharedFunction:
 
 
 def _split(
-    record: Record, given: Collection[int], published: Collection[int]
+    record: Sized, given: Collection[int], published: Collection[int]
 ) -> tuple[list[Step], list[Step]]:
     """Returns the steps that depend on the weights alone, and the others.
 
     What the first leave for the second gets lasting memory.
     """
-    steps, older = record.program.steps, record.trace.before
+    steps, older = record.program.steps, record.older
     for buffer in (each for step in steps for each in step.writes):
         if buffer in older and _addresses([buffer]).isdisjoint(given):
             raise NotCapturableError(f"it changes a tensor that {buffer.origin} keeps")

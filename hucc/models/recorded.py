@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from hucc import _native
 from hucc.capture.checking import restore
-from hucc.capture.functions import checked_program, record_function
-from hucc.capture.shared_function import Record, SharedFunction
+from hucc.capture.driver import Record, record_call
+from hucc.capture.shared_function import SharedFunction, Sized
 from hucc.capture.trace import NotCapturableError, Signature, first_difference
 from hucc.core.schedules import Clock, Schedule
 from hucc.core.spaces import MASK_KEY, Arrays, Field, Fields, Layout
@@ -143,7 +143,7 @@ def _record(
     clock: Clock | None,
     schedules: dict[str, Schedule],
     bfloat16: bool,
-) -> Record:
+) -> Sized:
     """A user's code is recorded until two calls do the same. The first may have filled a cache."""
     generator = np.random.default_rng(0)
     state = computation.state(rows)
@@ -168,25 +168,25 @@ def _record(
         for name, array in (_observations(computation.layout, rows, generator) | state).items():
             inputs[name].numpy()[...] = array
         try:
-            trace, outputs, is_users = record_function(call, parts, stops=True)
+            recording = record_call(call, parts, stops=True)
         except NotCapturableError:
             raise
         except Exception as error:  # if real inputs cause it too, torch will raise it again
             raise NotCapturableError(f"it fails on made-up inputs ({one_line(error)})") from error
+        trace, outputs = recording.trace, recording.outputs
         if trace.refusal:
             raise NotCapturableError(trace.refusal)
         state = {k: outputs.get(f"next.{k}", inputs[k]).numpy().copy() for k in state}
         # hucc's own code is known to repeat, once the tensors of its schedules are there.
-        if is_users or len(inputs) > count:
+        if recording.user_code or len(inputs) > count:
             signature, values = trace.signature(), _python_values(parts)
             reason, earlier = _difference(earlier, signature, values), (signature, values)
             if reason:
                 restore(trace.before)
                 continue
-        options = {"bfloat16": bfloat16, "relays_weights": True}
-        program = checked_program(trace, outputs, module.parameters(), **options)
+        record = Record(recording, module.parameters, bfloat16=bfloat16, relays_weights=True)
         restore(trace.before)
-        return Record(trace, program, inputs, outputs)
+        return Sized(set(trace.before), record.program, inputs, outputs)
     raise NotCapturableError(reason)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from hucc import _native
-from hucc.capture.functions import allowing_capture
+from hucc.capture.driver import allowing_capture
 from hucc.core.cancellation import cancel_when
 from hucc.core.devices import prepare_thread
 from hucc.core.schedules import Clock

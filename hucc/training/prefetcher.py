@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hucc.agents.base import Learner
-from hucc.capture.functions import allowing_capture
+from hucc.capture.driver import allowing_capture
 from hucc.core.cancellation import cancel_when
 from hucc.core.devices import is_gpu, prepare_thread
 from hucc.core.spaces import Array

@@ -322,7 +322,7 @@ def test_a_captured_search_finds_what_torch_finds():
                 search(network, config, observation, 1, True, s) for s in (simulator, None)
             )
             torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-3)
-    assert simulator.step.refusal is None
+    assert simulator.refusal is None
 
 
 class Convolving(hucc.ModelConfig):

@@ -1,15 +1,18 @@
 """The network's part in a tree search: one step of the learnt model, from a node of each tree."""
 
 import logging
+import sys
 
 import torch
 from torch import Tensor
 
 from hucc.agents.efficientzero.losses import expectation
 from hucc.agents.efficientzero.networks import Network
-from hucc.capture.functions import CapturedFunction, may_capture
+from hucc.capture.driver import Record, may_capture, record_call
+from hucc.capture.trace import NotCapturableError
 from hucc.core.spaces import Array, Arrays
 from hucc.core.tensors import Tensors
+from hucc.core.torch_private import module_hooks
 
 log = logging.getLogger(__name__)
 
@@ -59,18 +62,32 @@ class Simulator:
 
 
 class CapturedSimulator(Simulator):
-    """Runs the step as a captured function on the CPU, always for the full number of trees."""
+    """Runs a record of the step on the CPU, always for the full number of trees."""
 
     def __init__(self, network: Network, simulations: int, trees: int) -> None:
         super().__init__(network, simulations, trees, torch.device("cpu"))
         self._states.zero_(), self._memories.zero_()  # unused trees read these
         self._request = torch.zeros(trees).long(), torch.zeros(trees).long(), torch.zeros(trees, 1)
-        self.step = CapturedFunction(lambda: self._step(*self._request), network)
+        self._record: Record[Tensors] | None = None
+        self.refusal: str | None = None  # why it runs in torch, once that is known
 
     def _results(self, request: Arrays) -> Tensors:
         for tensor, array in zip(self._request, request.values(), strict=True):
             tensor.numpy()[: len(array)] = array
-        return self.step()
+        if self._record:
+            self._record.run()
+            return self._record.outputs
+        modules = list(self.network.modules())
+        if sys.gettrace() or sys.getprofile() or any(map(module_hooks, modules)):
+            self.refusal = "a hook, a debugger or a profiler would be skipped"
+        if self.refusal:
+            return self._step(*self._request)
+        recording = record_call(lambda: self._step(*self._request), modules)
+        try:
+            self._record = Record(recording, self.network.parameters)
+        except NotCapturableError as error:
+            self.refusal = str(error)
+        return recording.outputs
 
 
 class SimulatorCache:
@@ -83,8 +100,8 @@ class SimulatorCache:
     def get(self, network: Network, trees: int) -> Simulator | None:
         """Returns a simulator for up to this many trees, or None if the search must use torch."""
         held = self._simulator
-        if held and held.step.refusal:
-            log.info("%s runs in torch, because %s.", self._purpose, held.step.refusal)
+        if held and held.refusal:
+            log.info("%s runs in torch, because %s.", self._purpose, held.refusal)
             self._is_refused, self._simulator = True, None
         is_suitable = held and held.network is network and held.trees >= trees
         if may_capture() and not (self._is_refused or is_suitable):

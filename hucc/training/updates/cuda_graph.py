@@ -66,14 +66,10 @@ class CudaGraph:
 
         The graph runs torch's own kernels, so only the operations need comparing.
         """
-        gradients = [(each, each.grad) for each in self._setup.named_parameters().values()]
         try:
             line = first_difference(self._captured, self._capture()[1])
         except NotCapturableError as error:
             return str(error)
-        finally:
-            for parameter, gradient in gradients:
-                parameter.grad = gradient
         return line and f"{line} no longer does what was recorded"
 
     def run(self) -> None:

@@ -15,6 +15,17 @@ from hucc.core.torch_private import module_hooks, optimizer_hooks, tensor_hook_t
 from hucc.models.tree import leaves
 from hucc.training.parts import TrainingSetup
 
+# A recording takes about as long as this many calls in torch. After this many recordings, a run
+# whose records are repeated less often than that goes on in torch.
+_RECORDING_COST, _MIN_RECORDINGS = 12, 20
+
+
+def is_wasteful(config: Config, recordings: int, repeats: int) -> bool:
+    """Whether to give up on records, which have so far been made and repeated this often."""
+    # A record rounds differently, and the count of recordings depends on where a run resumes.
+    may_give_up = not (config.learner.graph is True or config.deterministic)
+    return may_give_up and recordings >= _MIN_RECORDINGS and repeats < _RECORDING_COST * recordings
+
 
 def obstacle_in_config(config: Config, device: torch.device) -> str | None:
     """Returns a clause that says why this run's settings rule a capture out, if they do."""

@@ -4,7 +4,7 @@ import contextlib
 import numbers
 from collections import defaultdict
 from collections.abc import Iterable
-from types import CodeType
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
@@ -16,25 +16,12 @@ from torch.optim.optimizer import (
 )
 
 from hucc.agents.base import Update
-from hucc.capture.declarations import CallWatcher
+from hucc.capture.driver import Gradient, Recording, record_call
 from hucc.capture.recorder import Recorder
 from hucc.capture.recording import active_recorder
-from hucc.capture.trace import Trace
-from hucc.config import Config
 from hucc.training.parts import TrainingSetup
 from hucc.training.prefetcher import DeviceBatch
 from hucc.training.updates.optimizers import recordable_step
-
-# A recording takes about as long as this many calls in torch. After this many recordings, a run
-# whose records are repeated less often than that goes on in torch.
-_RECORDING_COST, _MIN_RECORDINGS = 12, 20
-
-
-def is_wasteful(config: Config, recordings: int, repeats: int) -> bool:
-    """Whether to give up on records, which have so far been made and repeated this often."""
-    # A record rounds differently, and the count of recordings depends on where a run resumes.
-    may_give_up = not (config.learner.graph is True or config.deterministic)
-    return may_give_up and recordings >= _MIN_RECORDINGS and repeats < _RECORDING_COST * recordings
 
 
 class Outputs(NamedTuple):
@@ -64,6 +51,10 @@ class Outputs(NamedTuple):
         stacked = torch.stack([each.to(device) for each in means]) if means else torch.zeros(0)
         return cls([*update.metrics], stacked, priorities)
 
+    def items(self) -> list[tuple[str, Tensor]]:
+        priorities = [] if self.priorities is None else [("the priorities", self.priorities)]
+        return [*zip(self.names, self.means, strict=True), *priorities]
+
     def as_update(self) -> Update:
         """Returns a copy, which a later run of the record leaves alone."""
         if self.unusual:
@@ -73,19 +64,10 @@ class Outputs(NamedTuple):
         return Update(dict(zip(self.names, means, strict=True)), priorities)
 
 
-class Gradient(NamedTuple):
-    name: str
-    parameter: Tensor
-    values: Tensor
-
-
-class RecordedUpdate(NamedTuple):
-    trace: Trace
+@dataclass
+class RecordedUpdate(Recording[Outputs]):
     inputs: DeviceBatch  # the tensors that the trace reads its batch from
-    outputs: Outputs
-    gradients: list[Gradient]
     steps: dict[Optimizer, list[range]]  # the calls of each optimiser's steps
-    user_code: dict[CodeType, dict[str, Any]]  # what took part, each with its global variables
 
 
 def run_update(setup: TrainingSetup, inputs: DeviceBatch) -> Outputs:
@@ -102,14 +84,23 @@ def run_update(setup: TrainingSetup, inputs: DeviceBatch) -> Outputs:
 def record_update(setup: TrainingSetup, inputs: DeviceBatch, declares_all: bool) -> RecordedUpdate:
     """Makes an update in torch. Its trace has a refusal if a record may not replace that."""
     recorder = Recorder(setup.device)
-    parts = setup.learner, setup.agent, *setup.named_modules().values()
-    watcher = CallWatcher(parts, recorder.refuse, declares_all)
-    with _NotedSteps(setup, recorder) as steps, watcher.watching(), steps.open_steps:
-        outputs = recorder.record(lambda: run_update(setup, inputs))
-    if outputs.unusual:
+    with _NotedSteps(setup, recorder) as steps:
+
+        def update() -> Outputs:
+            with steps.open_steps:
+                return run_update(setup, inputs)
+
+        call = record_call(update, parts_of(setup), recorder, declares_all)
+    if call.outputs.unusual:
         recorder.refuse("it returns priorities or metrics that are neither tensors nor numbers")
-    trace, gradients = recorder.trace, list(steps.gradients.values())
-    return RecordedUpdate(trace, inputs, outputs, gradients, steps.calls, watcher.user_code)
+    gradients = list(steps.gradients.values())
+    return RecordedUpdate(
+        recorder.trace, call.outputs, call.user_code, gradients, inputs, steps.calls
+    )
+
+
+def parts_of(setup: TrainingSetup) -> list[object]:
+    return [setup.learner, setup.agent, *setup.named_modules().values()]
 
 
 class _NotedSteps(contextlib.ExitStack):
@@ -152,30 +143,3 @@ class _NotedSteps(contextlib.ExitStack):
             if each.grad is not None:
                 name = self._names.get(each, "a parameter")
                 self.gradients[each.grad] = Gradient(name, each, each.grad)
-
-
-def is_plain(batch: DeviceBatch) -> bool:
-    """Whether the batch is a dict of tensors without gradients. `prepare` may return anything."""
-    return type(batch.data) is dict and all(
-        isinstance(each, Tensor) and not each.requires_grad for each in batch.data.values()
-    )
-
-
-def has_layout_of(batch: DeviceBatch, inputs: DeviceBatch) -> bool:
-    """Whether the batch has the same fields as `inputs`, with the same shapes and dtypes."""
-    if not is_plain(batch) or batch.data.keys() != inputs.data.keys():
-        return False
-    pairs = [(batch.weights, inputs.weights), *((t, inputs.data[k]) for k, t in batch.data.items())]
-    return all((new.shape, new.dtype) == (old.shape, old.dtype) for new, old in pairs)
-
-
-def load_inputs(batch: DeviceBatch, inputs: DeviceBatch | None) -> DeviceBatch:
-    """Copies a batch into `inputs`, or into new contiguous tensors if that is None."""
-    if inputs is None:
-        data = {name: t.new_empty(t.shape) for name, t in batch.data.items()}
-        inputs = DeviceBatch(data, torch.empty_like(batch.weights), batch.ids)
-    with torch.no_grad():
-        for name, tensor in batch.data.items():
-            inputs.data[name].copy_(tensor)
-        inputs.weights.copy_(batch.weights)
-    return inputs

@@ -1,47 +1,37 @@
 """Computes a rollout's targets: from a record where that is safe, and otherwise in torch."""
 
 import logging
-from dataclasses import dataclass
 from types import CodeType
 from typing import Any
 
-from torch import Generator
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from hucc import _native
-from hucc.capture.checking import Result, repeat_and_compare, restore
-from hucc.capture.declarations import CallWatcher
+from hucc.capture.driver import Record, Recording, record_call
 from hucc.capture.guards import guard_of, is_failed_guard
-from hucc.capture.program import Program
 from hucc.capture.recorder import Recorder
 from hucc.capture.recording import active_recorder
-from hucc.capture.trace import NotCapturableError, Signature, Trace, first_difference
+from hucc.capture.trace import NotCapturableError, first_difference
 from hucc.core.tensors import Tensors
 from hucc.training.experience.source import ShouldCancel
 from hucc.training.parts import TrainingSetup
 from hucc.training.updates.contract import PythonValues
-from hucc.training.updates.cpu_graph import program_for
-from hucc.training.updates.obstacles import obstacle_in_objects
-from hucc.training.updates.recording import is_wasteful
+from hucc.training.updates.cpu_graph import bfloat16_in
+from hucc.training.updates.obstacles import is_wasteful, obstacle_in_objects
+from hucc.training.updates.recording import parts_of
 
 log = logging.getLogger(__name__)
 
 
-@dataclass
-class _Record:
-    program: Program
-    signature: Signature
-    generators: list[Generator]  # that it draws from
-    targets: Tensors  # where the program writes them
-    is_steady: bool = False  # whether two recordings in a row have had this signature
-    is_current: bool = True  # whether no user's code has run since the last of them
+class _Record(Record[Tensors]):
+    is_steady = False  # whether two recordings in a row have had this signature
+    is_current = True  # whether no user's code has run since the last of them
 
-    def run(self) -> bool:
+    def run_if_guard_holds(self) -> bool:
         """Returns False, and changes nothing, if the rollout fails its guard."""
         states = [(each, each.get_state()) for each in self.generators]
-        self.program.draw_noise()
         try:
-            self.program.native.run()
+            self.run()
         except ValueError as error:
             if not is_failed_guard(error):
                 raise
@@ -98,19 +88,19 @@ class Targets:
                 record.is_current = False
         self._last, self._rollout = None, rollout
         usable = (each for each in self._records.values() if each.is_steady and each.is_current)
-        if fitting := next((each for each in usable if each.run()), None):
+        if fitting := next((each for each in usable if each.run_if_guard_holds()), None):
             self._last, self._repeats = fitting, self._repeats + 1
-            return fitting.targets
+            return fitting.outputs
         if is_wasteful(self._setup.config, self._recordings, self._repeats):
             self.use_torch()
         if self._uses_torch or obstacle_in_objects(self._setup):
             with self._user_code.watching():
                 return self._setup.rollout_targets(rollout)
         self._recordings += 1
-        trace, targets = self._run_recorded(is_rehearsal=False)
+        recording = self._run_recorded(is_rehearsal=False)
         has_users_code = bool(self.declared.keys() - self._user_code.declared.keys())
         try:
-            self._last = self._adopt(trace, targets, follows_user_code)
+            self._last = self._adopt(recording, follows_user_code)
         except NotCapturableError as error:
             if not self._setup.config.deterministic:
                 self.use_torch()
@@ -118,50 +108,44 @@ class Targets:
         if has_users_code and not (self._last and self._last.is_steady):
             self._user_code.has_run = True  # it has not yet been seen to keep its promise
         self._code_runs = self._user_code.runs
-        return self._last.targets if self._last else targets
+        return self._last.outputs if self._last else recording.outputs
 
-    def _adopt(self, trace: Trace, targets: Tensors, follows_user_code: bool) -> _Record:
-        """Returns a record that has repeated the trace. Raises NotCapturableError if none can."""
-        if trace.refusal:
+    def _adopt(self, recording: Recording[Tensors], follows_user_code: bool) -> _Record:
+        """Returns a record that has repeated the call. Raises NotCapturableError if none can."""
+        if (trace := recording.trace).refusal:
             raise NotCapturableError(trace.refusal)
-        signature, record = trace.signature(), self._records.pop(guard_of(trace), None)
-        if record and not first_difference(record.signature, signature):
+        setup, record = self._setup, self._records.pop(guard_of(trace), None)
+        if record and not first_difference(record.signature, trace.signature()):
             record.is_steady, record.is_current = record.is_steady or not follows_user_code, True
+            if difference := record.repeat(recording):
+                raise NotCapturableError(difference)
         else:
             record = None  # frees its memory first
-            generators = [each for each, _ in trace.generators.values()]
-            record = _Record(program_for(self._setup, trace), signature, generators, targets)
-        if difference := self._compare(record, trace, targets):
-            raise NotCapturableError(difference)
+            weights = setup.named_parameters().values
+            record = _Record(recording, weights, setup.kernels, bfloat16=bfloat16_in(setup))
         self._records[guard_of(trace)] = record
-        trace.before.clear()  # frees the copies
         return record
 
-    def _run_recorded(self, is_rehearsal: bool) -> tuple[Trace, Tensors]:
+    def _run_recorded(self, is_rehearsal: bool) -> Recording[Tensors]:
         setup, recorder = self._setup, Recorder(self._setup.device)
         values = PythonValues(setup, self.declared, self._should_cancel, is_rehearsal)
-        parts = setup.learner, setup.agent, *setup.named_modules().values()
         declares_all = is_rehearsal or setup.config.learner.graph is True
-        watcher = CallWatcher(parts, recorder.refuse, declares_all)
 
         def refuse_step(*_: object) -> None:
             """Only an update's record follows schedules, and shares gradients with other ranks."""
             if active_recorder() is recorder:
                 recorder.refuse("it steps an optimiser")
 
-        with register_optimizer_step_pre_hook(refuse_step), watcher.watching():
-            targets = recorder.record(lambda: setup.rollout_targets(self._rollout))
-        recorder.trace.refusal = recorder.trace.refusal or values.change()
-        self.declared = watcher.user_code
-        return recorder.trace, targets
-
-    def _compare(self, record: _Record, trace: Trace, targets: Tensors) -> str | None:
-        if targets.keys() != record.targets.keys():
-            return "the record and torch gave different targets"
-        results = [Result(name, each, record.targets[name]) for name, each in targets.items()]
-        weights = self._setup.named_parameters().values()
-        difference = repeat_and_compare(trace, record.program, results, weights)
-        return difference and f"the record and torch disagreed on {difference}"
+        with register_optimizer_step_pre_hook(refuse_step):
+            recording = record_call(
+                lambda: setup.rollout_targets(self._rollout),
+                parts_of(setup),
+                recorder,
+                declares_all,
+            )
+        recording.trace.refusal = recording.trace.refusal or values.change()
+        self.declared = recording.user_code
+        return recording
 
     def rehearse(self) -> str | None:
         """Lets torch and the record each compute targets, and undoes that. Returns any difference.
@@ -170,18 +154,13 @@ class Targets:
         """
         if not (self._last_in_use() and self._setup.source.pause(self._should_cancel)):
             return None
-        kept = [(t, t.clone()) for each in self._records.values() for t in each.targets.values()]
-        trace, targets = self._run_recorded(is_rehearsal=True)
+        kept = [(t, t.clone()) for each in self._records.values() for t in each.outputs.values()]
+        recording = self._run_recorded(is_rehearsal=True)
         try:
-            record = self._records.get(guard_of(trace))
-            if trace.refusal or not (record and record.is_current):
-                return trace.refusal
-            if line := first_difference(record.signature, trace.signature()):
-                return f"{line} no longer does what was recorded"
-            return self._compare(record, trace, targets)
+            record, refusal = self._records.get(guard_of(recording.trace)), recording.trace.refusal
+            is_comparable = record and record.is_current and not refusal
+            return record.difference(recording) if record and is_comparable else refusal
         finally:
-            restore(trace.before)
-            for generator, state in trace.generators.values():
-                generator.set_state(state)
+            recording.undo()
             for tensor, copy in kept:
                 tensor.copy_(copy)

@@ -6,7 +6,7 @@ import math
 import time
 
 from hucc.agents.base import Update
-from hucc.capture.checking import restore
+from hucc.capture.checking import restore, snapshot
 from hucc.capture.guards import is_failed_guard
 from hucc.capture.trace import NotCapturableError, first_difference
 from hucc.core.errors import ConfigError, RecordError
@@ -20,7 +20,8 @@ from hucc.training.updates import recording
 from hucc.training.updates.contract import PythonValues
 from hucc.training.updates.cpu_graph import BurstLog, CpuGraph
 from hucc.training.updates.cuda_graph import CudaGraph
-from hucc.training.updates.obstacles import obstacle_in_config, obstacle_in_objects
+from hucc.training.updates.inputs import has_layout_of, is_plain, load_inputs
+from hucc.training.updates.obstacles import is_wasteful, obstacle_in_config, obstacle_in_objects
 from hucc.training.updates.rates import Rates
 from hucc.training.updates.targets import Targets
 
@@ -109,7 +110,7 @@ class Updater:
 
     def engine_for(self, batch: DeviceBatch) -> Engine:
         """Returns what this rank needs for its next update."""
-        if self._inputs and self._graph_in_use() and recording.has_layout_of(batch, self._inputs):
+        if self._inputs and self._graph_in_use() and has_layout_of(batch, self._inputs):
             return Engine.RECORD
         if not self.uses_torch and (obstacle := self._obstacle(batch)):
             self._use_torch(obstacle)
@@ -126,12 +127,12 @@ class Updater:
         # The first update creates the optimisers' state, so its record would be of no use.
         if self.uses_torch or not updates:
             return self._setup.learn(batch, updates)
-        if self._inputs and not recording.has_layout_of(batch, self._inputs):
+        if self._inputs and not has_layout_of(batch, self._inputs):
             self._inputs = self._graph = None
         self._setup.set_learning_rates(updates)
         if graph := self._graph_in_use():
             start = time.monotonic()
-            recording.load_inputs(batch, self._inputs)
+            load_inputs(batch, self._inputs)
             self._rates.load()
             graph.run()
             self._count(1, time.monotonic() - start)
@@ -187,7 +188,7 @@ class Updater:
             return
         start = time.monotonic()
         with self._ranks.alone():
-            difference = graph.rehearse(self._rehearsal) or self._targets.rehearse()
+            difference = self._rehearse(graph) or self._targets.rehearse()
         if difference:
             raise self._mismatch(difference)
         self._unchecked = 0
@@ -217,8 +218,15 @@ class Updater:
             f"{self._unchecked:,} updates may be wrong, and are not saved. {remedy}."
         )
 
-    def _rehearsal(self) -> recording.RecordedUpdate:
-        return self._raising_refusal(self._run_recorded(is_rehearsal=True))
+    def _rehearse(self, graph: CpuGraph | CudaGraph) -> str | None:
+        gradients = {each: each.grad for each in self._setup.named_parameters().values()}
+        try:
+            return graph.rehearse(
+                lambda: self._raising_refusal(self._run_recorded(is_rehearsal=True))
+            )
+        finally:
+            for parameter, gradient in gradients.items():
+                parameter.grad = gradient
 
     def _run_recorded(self, is_rehearsal: bool) -> recording.RecordedUpdate:
         setup, declared = self._setup, self._user_code.declared
@@ -232,6 +240,7 @@ class Updater:
         if recorded.trace.refusal:
             raise NotCapturableError(recorded.trace.refusal)
         self._rates.substitute(recorded)
+        self._rates.load()
         return recorded
 
     def _record(self, batch: DeviceBatch) -> Update:
@@ -240,7 +249,7 @@ class Updater:
             return setup.run_update(batch)
         if len(self._rates.groups) != len(self._rates.tensor):
             self._rates, self._graph = Rates(setup), None
-        self._inputs = recording.load_inputs(batch, self._inputs)
+        self._inputs = load_inputs(batch, self._inputs)
         follows_user_code = self._user_code.has_run
         recorded = self._run_recorded(is_rehearsal=False)
         self._user_code.note_recording(recorded.user_code)
@@ -260,9 +269,9 @@ class Updater:
         return graph.outputs.as_update()
 
     def _obstacle(self, batch: DeviceBatch) -> str | None:
-        if not recording.is_plain(batch):
+        if not is_plain(batch):
             return "its batch is not a plain dict of tensors"
-        if recording.is_wasteful(self._setup.config, self._recordings, self.captured_updates):
+        if is_wasteful(self._setup.config, self._recordings, self.captured_updates):
             return "your code runs between updates so often that recording again would be slower"
         return obstacle_in_objects(self._setup)
 
@@ -297,9 +306,7 @@ class Updater:
     ) -> CpuGraph | CudaGraph:
         """Each rank checks its graph alone. Then all keep torch's result, or all their graphs'."""
         assert self._sync
-        trace = recorded.trace
-        before = dict(trace.before)
-        after = {each: each.memory.copy() for each in trace.lasting if each.memory is not None}
+        after = snapshot(recorded.trace.lasting, recorded.trace.before)
         try:
             with self._ranks.alone():
                 graph = self._adopt(recorded, follows_user_code)
@@ -310,10 +317,8 @@ class Updater:
         if not self._sync.all_gather():
             restore(after)
             raise NotCapturableError(_OTHER_RANK)
-        restore(before)
+        recorded.undo()
         self._rates.load()
-        for generator, state in trace.generators.values():
-            generator.set_state(state)
         graph.run()
         return graph
 
@@ -321,5 +326,5 @@ class Updater:
         """With other rates, the update must have the same record."""
         others = [0.5 * group["lr"] + 1e-5 for _, group in self._rates.groups]
         with self._rates.replaced_by(others):
-            if graph.rehearse(self._rehearsal):
+            if self._rehearse(graph):
                 raise NotCapturableError("it reads a learning rate that has a schedule")
