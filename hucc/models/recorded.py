@@ -80,7 +80,7 @@ class _InputClock(Clock):
             rows = len(next(iter(self._inputs.values())))
             value = schedule.value_at(self.max_steps / 2, self.max_steps)
             self._inputs[name], self._schedules[name] = torch.full((rows,), float(value)), schedule
-        return self._inputs[name][0]
+        return self._inputs[name][0].clone()  # the caller may go on with `*=`, as on a number
 
     def steps_so_far(self) -> Any:
         return self.value_of(Schedule(values=(0, _LAST_STEP / self.ranks), at=(0, _LAST_STEP)))
@@ -117,10 +117,7 @@ def record_computation(
         if user_hooks(each):
             raise NotCapturableError(f"{path or 'the model'} has a hook")
     module = frozen_copy(original, torch.device("cpu"))
-    prefix = computation.path and f"{computation.path}."
-    weights = module.state_dict(prefix=prefix, keep_vars=True)
-    weights |= plain_tensors(dict(module.named_modules(prefix=computation.path)))
-    weights = {name: each for name, each in weights.items() if isinstance(each, Tensor)}
+    weights = _published_tensors(module, model, computation.path)
     for tensor in weights.values():
         tensor.data = tensor.data.contiguous()
     sizes = [math.ceil(rows / math.ceil(rows / _MAX_ROWS))]
@@ -134,6 +131,17 @@ def record_computation(
     if any(list(each.inputs) != list(records[0].inputs) for each in records):
         raise NotCapturableError("the schedules that it uses depend on the number of rows")
     return SharedFunction(records, weights, locker, _native.instruction_sets()[0]), schedules
+
+
+def _published_tensors(module: nn.Module, model: nn.Module, path: str) -> Tensors:
+    """Returns the tensors of a copy of the module at `path`, by their names in the locker."""
+    state = module.state_dict(prefix=path and f"{path}.", keep_vars=True)
+    # A module that several networks share publishes its plain tensors under its first path.
+    modules = dict(model.named_modules())
+    copy_of = dict(zip(model.get_submodule(path).modules(), module.modules(), strict=True))
+    plain = plain_tensors({name: copy_of[m] for name, m in modules.items() if m in copy_of})
+    state |= {name: plain[name] for name in plain_tensors(modules) if name in plain}
+    return {name: each for name, each in state.items() if isinstance(each, Tensor)}
 
 
 def _record(

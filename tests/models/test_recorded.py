@@ -83,6 +83,25 @@ def test_a_record_follows_published_weights_for_any_number_of_rows(envs):
         np.testing.assert_allclose(function(rows)["output"], expected, atol=2e-5, rtol=1e-5)
 
 
+def test_a_record_follows_a_module_that_two_networks_share():
+    shared = Residual()
+    model = nn.ModuleDict({"first": nn.Sequential(shared), "second": nn.Sequential(shared)})
+    weights, options = Weights(model), InferenceOptions("compiled", [], 64, CPU)
+    function = Inference(model, weights.locker, options).network(0, "second", Spaces(BOX, BOX))
+    shared.gain.normal_()
+    weights.publish()
+    expected = shared(torch.from_numpy(rows_of(3)["obs"])).detach()
+    np.testing.assert_allclose(function(rows_of(3))["output"], expected, atol=2e-5, rtol=1e-5)
+
+
+def test_a_module_may_keep_a_tensor_that_autograd_has_computed():
+    module = Residual()
+    module.gain = module.first.bias[:5].exp()
+    function = inference_for(module)[0].network(0, "q", Spaces(BOX, BOX))
+    expected = module(torch.from_numpy(rows_of(3)["obs"])).detach()
+    np.testing.assert_allclose(function(rows_of(3))["output"], expected, atol=2e-5, rtol=1e-5)
+
+
 def test_threads_share_the_weights_and_each_call_sees_one_version():
     inference, weights = inference_for(layer := nn.Linear(5, 5), envs=4)
     functions = [inference.network(thread, "q", Spaces(BOX, BOX)) for thread in range(3)]
@@ -152,6 +171,19 @@ def test_a_record_follows_schedules_and_the_steps():
     for steps, expected in ((0, 1), (250, 251.5), (1750, 2003)):
         progress.add_steps(steps)
         assert (function({"obs": np.ones((3, 5), np.float32)})["output"] == expected).all()
+
+
+def test_changing_a_schedules_value_in_place_leaves_the_schedule_alone():
+    schedule = Schedule(values=(1, 3))
+
+    def call(_, x):
+        scale = schedule.now()
+        scale *= 10
+        return x * scale + schedule.now()
+
+    function, choice = function_of(call)
+    assert "compiled" in choice
+    assert (function({"obs": np.ones((3, 5), np.float32)})["output"] == 11).all()
 
 
 def counts(module, x):
