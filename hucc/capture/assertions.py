@@ -7,6 +7,8 @@ A program repeats the test, and raises the same kind of error.
 import ast
 import builtins
 import dis
+import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any, NamedTuple, NoReturn
@@ -87,6 +89,28 @@ def running_assertion(frame: FrameType) -> Assertion | None:
     return Assertion(conditions, call, Failure(kind, f"{message!s}, at {current_origin(frame)}"))
 
 
+def failure_in_torch(value: object) -> Failure | None:
+    """Returns the error for another value of the running read, if that is a test of torch's own."""
+    frames = (each for each, _ in traceback.walk_stack(sys._getframe()))
+    frame, *callers = (each for each in frames if not _module(each).startswith("hucc.capture."))
+    if type(value) is not bool or not _module(frame).startswith("torch.") or _may_be_caught(frame):
+        return None
+    if _module(frame) == "torch.optim.swa_utils":  # it tests whether this is its first update
+        message = f"The AveragedModel at {current_origin()} was reset. Set learner.graph=false."
+        return Failure(RuntimeError, message)
+    if _module(frame) == "torch.distributions.constraints":
+        caller = next(each for each in callers if _module(each) != _module(frame))
+        if value and _module(caller) == "torch.distributions.distribution":
+            message = f"a distribution at {current_origin()} got a matrix that it does not allow"
+            return Failure(ValueError, message)
+    assertion = running_assertion(frame)
+    return assertion.failure if assertion and not assertion.call else None
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
 def _conditions(test: ast.expr, must_be: bool, frame: FrameType) -> Iterator[tuple[ast.expr, bool]]:
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         yield from _conditions(test.operand, not must_be, frame)
@@ -128,7 +152,7 @@ def _branches(condition: ast.expr, must_be: bool) -> bool:
 
 def _may_be_caught(frame: FrameType | None) -> bool:
     """Whether a user's `try` lies between the frame and the recorder."""
-    while frame and frame.f_globals.get("__name__") != "hucc.capture.recorder":
+    while frame and _module(frame) != "hucc.capture.recorder":
         if owner_of_frame(frame) == "user":
             for each in ancestors(running_statement(frame)):
                 managers = (called_name(item.context_expr) for item in getattr(each, "items", ()))

@@ -95,7 +95,11 @@ class CallWatcher:
             if is_read and owner_of_frame(frame) != "hucc":
                 self._refuse(f"{current_origin(frame)} reads a tensor with {called.__name__}()")
             elif type(receiver) is torch.Generator:
-                self._refuse(f"{current_origin(frame)} calls {called.__qualname__}")
+                self._refuse(
+                    f"{current_origin(frame)} calls {called.__qualname__}. Seed a generator "
+                    "outside the update, and give torch's `checkpoint` preserve_rng_state=False if "
+                    "its function draws nothing"
+                )
 
     def _require_declared(self, frame: FrameType) -> None:
         code = frame.f_code

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from hucc.capture.assertions import running_assertion
+from hucc.capture.equivalents import call_equivalent
 from hucc.capture.metric_reads import Reading, is_metric
 from hucc.capture.selections import Selections
 from hucc.capture.sources import current_origin
@@ -21,6 +21,10 @@ from hucc.capture.trace import leaves_in
 if TYPE_CHECKING:
     from hucc.capture.recorder import Recorder
 
+READS_VALUE = (
+    "reads a tensor's value in Python. Keep it in a tensor, as with `torch.where` in place of "
+    "`if`, or `x[i].clone()` in place of `x[i]`"
+)
 _CONSTRUCTORS = (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor)
 _CONVERSIONS = (Tensor.__float__, Tensor.__int__, Tensor.item)
 _READS: set[Any] = {Tensor.__bool__, Tensor.__float__, Tensor.item}
@@ -103,16 +107,16 @@ class EntryPoints(TorchFunctionMode):
         keywords = keywords or {}
         if not self._recorder.trace.refusal:
             result = self.selections.apply(function, arguments, keywords)
+            if result is NotImplemented and not self._recorder.trace.refusal:
+                result = call_equivalent(sys._getframe(1), function, arguments, keywords)
             if result is not NotImplemented:
                 return result
-        if function is functional.one_hot:
-            return _one_hot(*arguments, **keywords)
         if function in _READS:
             value = self._read(sys._getframe(1), function, arguments, keywords)
             if value is not None:
                 return value
         if function in _CONVERSIONS:
-            self._refuse(f"{current_origin()} reads a tensor's value in Python")
+            self._refuse(f"{current_origin()} {READS_VALUE}")
         elif function in _CONSTRUCTORS:
             lists = [
                 each for each in (*arguments, *keywords.values()) if isinstance(each, list | tuple)
@@ -122,13 +126,6 @@ class EntryPoints(TorchFunctionMode):
                     f"{current_origin()} reads a list of tensors, where torch.stack would not"
                 )
         return function(*arguments, **keywords)
-
-
-def _one_hot(input: Tensor, num_classes: Any = -1) -> Tensor:
-    """torch's own reads the indices in order to check them. A scatter checks them itself."""
-    if not (isinstance(num_classes, int) and num_classes > 0 and input.dtype is torch.int64):
-        return functional.one_hot(input, num_classes)
-    return input.new_zeros(*input.shape, num_classes).scatter_(-1, input.unsqueeze(-1), 1)
 
 
 def tensors_in(value: Any) -> list[Tensor]:

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from hucc.capture import noise
-from hucc.capture.entry_points import EntryPoints, tensors_in
+from hucc.capture.assertions import failure_in_torch
+from hucc.capture.entry_points import READS_VALUE, EntryPoints, tensors_in
 from hucc.capture.lowerings import has_lowering
 from hucc.capture.recording import LISTENER
 from hucc.capture.reference import run_accurately
@@ -49,7 +50,7 @@ class Recorder(DispatchMode):
         self._buffers: weakref.WeakKeyDictionary[Any, Buffer] = weakref.WeakKeyDictionary()
         self._parameters: set[torch.UntypedStorage] = set()
         self._older: dict[Buffer, torch.UntypedStorage] = {}  # keeps these alive
-        self._validated: set[Buffer] = set()
+        self._validated: set[Buffer] = set()  # the verdicts on distributions' arguments
 
     def record(self, function: Callable[[], T]) -> T:
         """Calls `function`. Whatever it returns or stores keeps its memory in the trace."""
@@ -207,14 +208,22 @@ class Recorder(DispatchMode):
                 self.trace.generators[address] = each, each.get_state()
 
     def _read_on_host(self, name: str, arguments: Any, run: Callable[[], Any]) -> Any:
-        """torch.distributions validates its arguments so. A program repeats that check itself."""
+        """Refuses the record, unless the result is constant or a program can check it itself."""
         result = run()
-        if not (
-            self._on_cpu and result is True and self._view(arguments[0]).buffer in self._validated
-        ):
-            what = "reads a tensor's value" if name == "_local_scalar_dense" else f"calls {name}"
-            effect = "" if name == "_local_scalar_dense" else ", whose result depends on the data"
-            self.refuse(f"{current_origin()} {what} in Python{effect}")
+        if self._on_cpu and not tensors_in(result):
+            views = leaves_in(self._views(arguments), View)
+            is_validation = result is True and views[0].buffer in self._validated
+            if is_validation or self.trace.are_constant(views):
+                return result
+            if name == "_local_scalar_dense" and (failure := failure_in_torch(result)):
+                with self:
+                    condition = arguments[0] if result else arguments[0].logical_not()
+                self.add_call("assert", (condition, *failure), None)
+                return result
+        depends = f"calls {name} in Python, whose result depends on the data"
+        self.refuse(
+            f"{current_origin()} {READS_VALUE if name == '_local_scalar_dense' else depends}"
+        )
         return result
 
     def _add_constant(self, result: Any) -> Any:

@@ -20,7 +20,7 @@ def _nodes(source: str) -> list[Any]:
     for node in nodes:
         for child in ast.iter_child_nodes(node):
             child.parent = node  # type: ignore[attr-defined]
-    return [each for each in nodes if isinstance(each, ast.Call | ast.stmt)]
+    return [each for each in nodes if isinstance(each, ast.Call | ast.Subscript | ast.stmt)]
 
 
 @functools.cache
@@ -31,7 +31,7 @@ def _nodes_around(_: CodeType, file: str) -> list[Any]:
 
 
 def _place(frame: FrameType) -> tuple[list[Any], tuple[Any, ...], tuple[Any, ...]]:
-    """Returns the file's calls and statements, and where its instruction starts and ends."""
+    """Returns the file's nodes, and where the frame's instruction starts and ends."""
     code = frame.f_code
     position = next(itertools.islice(code.co_positions(), frame.f_lasti // 2, None))
     nodes = [] if None in position else _nodes_around(code, code.co_filename)
@@ -40,9 +40,13 @@ def _place(frame: FrameType) -> tuple[list[Any], tuple[Any, ...], tuple[Any, ...
 
 def running_call(frame: FrameType) -> Any:
     """Returns None if the frame is not making a call, or has no source."""
+    return running_node(frame, ast.Call)
+
+
+def running_node(frame: FrameType, kind: type[ast.Call | ast.Subscript]) -> Any:
     nodes, _, end = _place(frame)
-    calls = (each for each in nodes if isinstance(each, ast.Call))
-    return next((each for each in calls if (each.end_lineno, each.end_col_offset) == end), None)
+    found = (each for each in nodes if isinstance(each, kind))
+    return next((each for each in found if (each.end_lineno, each.end_col_offset) == end), None)
 
 
 def running_statement(frame: FrameType) -> Any:

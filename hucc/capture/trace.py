@@ -124,6 +124,17 @@ class Trace:
     def noise(self) -> list[Noise]:
         return [call.arguments[0] for call in self.calls if call.name == "noise"]
 
+    def are_constant(self, views: Sequence[View]) -> bool:
+        """Whether the calls so far, on the CPU, have computed these from Python's numbers alone."""
+        sources = {each.buffer for each in views}
+        for call in reversed(self.calls):
+            if any(each.buffer in sources for each in leaves_in([call.result, call.written], View)):
+                if not call.operation or call.drawn is not None or call.overload == "python":
+                    return False
+                inputs = leaves_in([call.arguments, [*call.keywords.values()]], View)
+                sources.update(each.buffer for each in inputs)
+        return sources.isdisjoint(self.before)
+
     def signature(self) -> Signature:
         """Returns a description of each call. Traces that do the same work have equal ones."""
         # An older buffer is known by its address, and a new one by its place in the order.

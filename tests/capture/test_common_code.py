@@ -8,6 +8,10 @@ from helpers import same_weights
 from plain_learner import Plain, how, trained
 from small_agents import filled
 from test_operations import captured
+from torch.distributions import MultivariateNormal
+from torch.nn import functional
+from torch.optim import swa_utils
+from torch.utils.checkpoint import checkpoint
 
 import hucc
 from hucc.capture.trace import NotCapturableError
@@ -16,7 +20,7 @@ from hucc.training.updates.updater import Updater
 OPTIMISERS = "Adam AdamW SGD RMSprop Adagrad Adadelta Adamax NAdam RAdam ASGD Rprop Adafactor"
 
 
-def compared(prepare, updates=12, **changes):
+def compared(prepare, updates=12, most_in_torch=4, **changes):
     """Makes updates with a record and in torch. Returns the refusal, if there was one."""
     found, refusal = [], None
     for graph in ("auto", False):
@@ -28,7 +32,7 @@ def compared(prepare, updates=12, **changes):
             found.append((setup.model.state_dict(), metrics))
             if graph:
                 refusal = updater.refusal
-                assert refusal or updater.captured_updates >= updates - 4
+                assert refusal or updater.captured_updates >= updates - most_in_torch
     torch.testing.assert_close(*found, rtol=1e-3, atol=1e-5)
     return refusal
 
@@ -250,6 +254,121 @@ def test_torchs_own_check_of_a_gradient_is_repeated():
         program.native.run()
 
 
+def assigns(x, i):
+    y = x * 2
+    y[i], y[1:, i], y[..., i, None] = x[0].double(), 3, y[:, :1] + x[:, 1:2]
+    y[i] += x[1]
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: x[i] * x[:, i] + x[None, 1, i].sum() - x[..., i, 1:].clone().mean(),
+        assigns,
+        lambda x, i: torch.add(x, x.sin(), alpha=i).sub_(x, alpha=x.detach().mean()),
+        lambda x, i: torch.addcdiv(x, x, x.exp(), value=i / 2).addcmul_(x, x, value=i),
+        lambda x, i: x * torch.full_like(x, i) + x.new_full([4], x.detach().max()),
+        lambda x, i: torch.cov(x) + torch.corrcoef(x),
+        lambda x, i: sum(x[each] for each in torch.arange(3)),
+        lambda x, i: functional.gaussian_nll_loss(x, x.T, x.exp()),
+        lambda x, i: MultivariateNormal(x, x @ x.T + torch.eye(4)).log_prob(x.T),
+        lambda x, i: checkpoint(torch.tanh, x * i, use_reentrant=False, preserve_rng_state=False),
+    ],
+)
+def test_a_tensor_that_torch_itself_would_read_may_change(function):
+    def passes():
+        y = function(x, i)
+        return y, torch.autograd.grad(y.square().sum(), x)[0]
+
+    torch.manual_seed(0)
+    x, i = torch.randn(4, 4, requires_grad=True), torch.tensor(1)
+    expected = passes()
+    found, program, _ = captured(passes)
+    torch.testing.assert_close(found, expected)
+    for position in (3, -2):
+        x.detach().normal_(), i.fill_(position)
+        program.native.run()
+        torch.testing.assert_close(found, passes(), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: functional.gaussian_nll_loss(x, x, x + 1),
+        lambda x: MultivariateNormal(x[0], x + 9 * torch.eye(2)),
+    ],
+)
+def test_torchs_own_check_of_an_argument_is_repeated(function):
+    x = torch.zeros(2, 2)
+    _, program, _ = captured(lambda: function(x))
+    program.native.run()
+    x[0, 1] = -2
+    for run in (lambda: function(x), program.native.run):
+        with pytest.raises(ValueError, match=r"negative|matrix"):
+            run()
+
+
+def catches_a_bad_matrix(x, i):
+    try:
+        return MultivariateNormal(x[0], x)
+    except ValueError:
+        return None
+
+
+def changes_a_constant(x, i):
+    position = torch.zeros(2, dtype=torch.int64)
+    first = position[0]
+    position.add_(i)
+    return x[first]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, i: x[i].add_(1),
+        lambda x, i: x[i] * x.add_(1),
+        lambda x, i: x[torch.randint(2, ())],
+        lambda x, i: torch.cov(x, fweights=i.expand(2)),
+        lambda x, i: torch.distributions.constraints.positive_definite.check(x),
+        changes_a_constant,
+        catches_a_bad_matrix,
+    ],
+)
+def test_a_view_that_moves_or_another_read_of_torchs_is_refused(function):
+    x, i = torch.eye(2), torch.tensor(1)
+    with pytest.raises(NotCapturableError, match=r"test_common_code.py:\d+ (reads|calls)"):
+        captured(lambda: function(x, i))
+
+
+@pytest.mark.parametrize("rule", [None, swa_utils.get_ema_multi_avg_fn(0.8)], ids=["swa", "ema"])
+def test_an_averaged_model_follows_the_network(rule):
+    class Averaging(Plain):
+        capturable = True
+
+        def __init__(self, setup):
+            super().__init__(setup)
+            self.average = swa_utils.AveragedModel(self.network, multi_avg_fn=rule)
+            self.every(6, self.average.n_averaged.zero_)
+
+        def update(self, data, weights):
+            super().update(data, weights)
+            self.average.update_parameters(self.network)
+            return hucc.Update({"q": self.average(data["obs"][0]).mean()})
+
+    assert compared(Averaging, updates=11, optim={"lr": 0.01}, most_in_torch=7) is None
+
+
+def test_a_scheduler_can_step_between_updates():
+    def prepare(setup):
+        learner = Plain(setup)
+        learner.scheduler = torch.optim.lr_scheduler.ExponentialLR(learner.optimizer, 3)
+        learner.every(6, learner.scheduler.step)
+        return learner
+
+    assert compared(prepare, most_in_torch=5) is None
+
+
 def has_an_alternative(x):
     assert x < 5 or x > 6
 
@@ -275,8 +394,9 @@ def does_more_than_raise(x):
     "function", [has_an_alternative, has_a_choice, catches, does_more_than_raise]
 )
 def test_a_test_that_may_do_anything_else_is_refused(function):
+    x = torch.ones(1)
     with pytest.raises(NotCapturableError, match="reads a tensor's value"):
-        captured(lambda: function(torch.ones(1)))
+        captured(lambda: function(x))
 
 
 def test_an_assertion_fails_the_run_at_its_update(tmp_path):
@@ -316,12 +436,15 @@ class Everyday(Plain):
         self.generator = torch.Generator().manual_seed(1)
         self.optimizer = torch.optim.AdamW(self.network.parameters())
         self.other = torch.optim.RAdam(self.network.parameters())
+        self.average = swa_utils.AveragedModel(self.network)
 
     def scale(self, loss):
         assert loss.isfinite()
         shape = loss.detach().double().exp()
         weight = torch.distributions.Gamma(shape, shape).sample().float()
-        return weight + torch.rand((), generator=self.generator)
+        self.average.update_parameters(self.network)
+        averages = next(self.average.parameters()).detach()
+        return weight + averages[torch.randint(4, (), generator=self.generator)].sum().abs()
 
     def update(self, data, weights):
         loss = super().update(data, weights).metrics["loss"]

@@ -599,8 +599,9 @@ def test_a_program_raises_where_torch_would(function, message):
     ],
 )
 def test_a_refusal_names_the_operation_and_the_line(function, reason):
+    x = torch.ones(3)
     with pytest.raises(NotCapturableError, match=reason) as refusal:
-        captured(lambda: function(torch.ones(3)))
+        captured(lambda: function(x))
     assert f"capture/test_operations.py:{function.__code__.co_firstlineno}" in str(refusal.value)
 
 

@@ -35,7 +35,10 @@ class PythonValues:
     def change(self) -> str | None:
         """Returns a clause about the first value that has changed since."""
         name = first_change(self._before, self._describe())
-        return name and f"it changes {name} in Python"
+        return name and (
+            f"it changes {name} in Python. Keep such a value in a tensor, change it in an action "
+            "of `every`, or give a learning rate its schedule under `optim`"
+        )
 
     def _describe(self) -> dict[str, Any]:
         if not self._checks:
