@@ -64,7 +64,9 @@ bool ReplayFeeder::Feedback(const std::int64_t* ids, std::size_t row, std::size_
     replay.UpdatePriorities(ids, memory_.priorities.data(), memory_.priorities.size());
   }
   if (updates % sync_interval_ != 0) return false;
-  publisher_.Publish();
+  // Nobody would read a version that is replaced before the actors may go on.
+  const std::size_t samples = (sync_interval_ + sampler_->prefetch()) * batch_size();
+  if (!replay.rate_limiter().HoldsInsertsBeyond(samples)) publisher_.Publish();
   return true;
 }
 

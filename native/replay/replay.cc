@@ -9,6 +9,8 @@
 namespace hucc {
 namespace {
 
+constexpr std::size_t kTurn = 16;  // see RateLimiter
+
 Spec ItemSpec(const Replay::Options& options) {
   return Join(options.item_fields,
               {FieldOf<std::int64_t>("_window", {options.window}), FieldOf<float>("_mass")});
@@ -61,7 +63,7 @@ struct Replay::LockedIndex {
 Replay::Replay(Options options)
     : options_(std::move(options)),
       depth_(Depth(options_)),
-      rate_limiter_(options_.rate_limit),
+      rate_limiter_(options_.rate_limit, std::min(kTurn, options_.capacity / 8)),
       steps_(StepSpec(options_, depth_), options_.step_capacity),
       items_(ItemSpec(options_), options_.capacity),
       windows_(items_.storage().Column<std::int64_t>("_window", {options_.window})),
@@ -175,6 +177,7 @@ std::vector<std::size_t> Replay::SampleSlots(const LockedIndex& locked, std::siz
   }
   std::vector<std::size_t> slots(rows);
   FindSlots(locked, fractions, slots);
+  for (std::size_t slot : slots) __builtin_prefetch(windows_ + slot * options_.window);
 
   // Writers interleave, so a few items near the oldest can lose their steps before older items do.
   // Replace those with new samples.

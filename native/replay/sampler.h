@@ -21,6 +21,7 @@ class Sampler : public Worker {
 
   Replay& replay() const { return *replay_; }
   std::size_t batch_size() const { return batch_size_; }
+  std::size_t prefetch() const { return prefetch_; }
 
   // Returns the next batch, or nullopt if none is available within `timeout`.
   std::optional<Replay::Sample> Next(Seconds timeout) {

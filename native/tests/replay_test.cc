@@ -84,6 +84,23 @@ TEST(Replay, ItemsWithEvictedStepsDoNotBlockTheActors) {
   EXPECT_TRUE(replay->rate_limiter().AwaitInsert(Seconds{0}));
 }
 
+TEST(RateLimiter, BlockedInsertsGoOnForAWholeTurn) {
+  RateLimiter limiter({.warmup = 0, .samples_per_insert = 10, .slack = 20}, 4);
+  const auto insert_until_blocked = [&] {
+    int count = 0;
+    for (; limiter.AwaitInsert(Seconds{0}); ++count) limiter.Add({.inserted = 1});
+    return count;
+  };
+  EXPECT_FALSE(limiter.HoldsInsertsBeyond(0));
+  EXPECT_EQ(insert_until_blocked(), 7);  // the credit is 70, which is above 20 + 4 * 10
+  EXPECT_TRUE(limiter.HoldsInsertsBeyond(49));
+  EXPECT_FALSE(limiter.HoldsInsertsBeyond(50));
+  limiter.Add({.sampled = 49});
+  EXPECT_EQ(insert_until_blocked(), 0);
+  limiter.Add({.sampled = 1});
+  EXPECT_EQ(insert_until_blocked(), 5);
+}
+
 TEST(SumTree, NeverFindsALeafWithoutMass) {
   SumTree tree(1000);
   const float masses[] = {1e-20f, 3, 1e20f};
@@ -144,7 +161,7 @@ TEST(Training, ActorsPrefetcherAndLearnerHoldTheRatioThroughPauses) {
     const auto [inserted, sampled] = replay->rate_limiter().counts();
     const std::int64_t credit = kRatio * (inserted - kWarmup) - sampled;
     EXPECT_GE(credit, -kBatch);
-    EXPECT_LE(credit, kSlack + kRatio * kThreads * kEnvs * (kSteps + 1));
+    EXPECT_LE(credit, kSlack + kRatio * (16 + kThreads * kEnvs * (kSteps + 1)));
     EXPECT_LE(progress->steps() - inserted, kThreads * kEnvs * kSteps);
     context.Resume();
   }

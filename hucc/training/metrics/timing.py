@@ -1,6 +1,7 @@
 """Measures where a run's time goes, and the policy lag of its samples."""
 
 import contextlib
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -132,5 +133,6 @@ def policy_lag(marks: list[list[int]], ids: Array, updates: int) -> float:
     """Returns the mean age, in updates, of the weights that produced these items."""
     if marks and ids.min() >= marks[-1][0]:  # as in every rollout
         return updates - marks[-1][1]
-    inserted, published = np.array([[0, 0], *marks]).T
+    flat = np.fromiter(itertools.chain([0, 0], *marks), np.int64)  # quicker than nested lists
+    inserted, published = flat.reshape(-1, 2).T
     return updates - float(published[np.searchsorted(inserted, ids, "right") - 1].mean())

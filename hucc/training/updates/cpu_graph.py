@@ -22,7 +22,7 @@ from hucc.training.updates.rates import Rates
 from hucc.training.updates.recording import Outputs, RecordedUpdate
 
 # A burst has at most this many updates, and about this many multiplications.
-_MAX_BURST, _BURST_WORK = 128, 2_000_000_000
+_MAX_BURST, _BURST_WORK = 128, 5_000_000_000
 
 
 class BurstLog(NamedTuple):
