@@ -44,21 +44,23 @@ void ThreadPool::Run(std::size_t tasks, const std::function<void(std::size_t)>& 
   {
     const std::lock_guard lock(mutex_);
     work_ = &work;
+    front_ = 0;
+    back_ = tasks;
     unfinished_ = tasks;
     unclaimed_ = tasks;
   }
   wake_.notify_all();
-  RunTasks();
+  RunTasks(true);
   SpinUntil([this] { return unfinished_ == 0; }, std::chrono::nanoseconds::max());
   const std::lock_guard lock(mutex_);
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
 }
 
-void ThreadPool::RunTasks() {
+void ThreadPool::RunTasks(bool from_front) {
   for (std::size_t left = unclaimed_; left > 0; left = unclaimed_) {
     if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
     try {
-      (*work_)(left - 1);
+      (*work_)(from_front ? front_++ : --back_);
     } catch (...) {
       const std::lock_guard lock(mutex_);
       error_ = std::current_exception();
@@ -74,7 +76,7 @@ void ThreadPool::WorkerLoop() {
       wake_.wait(lock, [this] { return unclaimed_ > 0 || closing_; });
       if (closing_) return;
     }
-    RunTasks();
+    RunTasks(false);
   }
 }
 

@@ -23,15 +23,17 @@ class ThreadPool {
 
   std::size_t size() const { return workers_.size() + 1; }
   // Calls work(i) once for each i in [0, tasks), on whichever thread is free, and blocks until all
-  // calls have finished. If any of them threw, rethrows one of the exceptions.
+  // calls have finished. If any of them threw, rethrows one of the exceptions. The caller takes
+  // tasks from the front and the workers from the back, so a core tends to meet its own data again.
   void Run(std::size_t tasks, const std::function<void(std::size_t)>& work);
 
  private:
   void WorkerLoop();
-  void RunTasks();
+  void RunTasks(bool from_front);
 
   std::mutex run_mutex_;
   std::atomic<std::size_t> unclaimed_ = 0, unfinished_ = 0;
+  std::atomic<std::size_t> front_ = 0, back_ = 0;  // the range of tasks that nobody has taken
   const std::function<void(std::size_t)>* work_ = nullptr;  // valid while a task is unfinished
 
   std::mutex mutex_;  // guards the next three members

@@ -8,6 +8,7 @@ namespace {
 
 using std::int64_t;
 constexpr int64_t kWidth = kLanes;
+constexpr int64_t kLongRow = 4096;  // shorter arrays are likely to be in the cache already
 
 // A slot's chunk. Its vector for element i is at i & mask, so a mask of zero repeats one vector.
 struct Slot {
@@ -252,6 +253,13 @@ void Unstage(float* target, const Operand& layout, const float* source, Extent c
   }
 }
 
+// Instructions take turns, so without this a chunk's loads would not overlap its arithmetic.
+HUCC_INLINE void PrefetchNextChunk(const Operand& operand, const float* chunk, int64_t count) {
+  if (operand.access != Operand::Access::kFlat || operand.type != Operand::Type::kFloat) return;
+#pragma GCC unroll 4
+  for (int64_t i = count; i < 2 * count; i += kLineFloats) __builtin_prefetch(chunk + i);
+}
+
 HUCC_INLINE void MapChunk(const Block& block, int64_t row, int64_t first, Extent chunk,
                           float* scratch, Slot* slots) {
   using enum Operand::Access;
@@ -282,7 +290,14 @@ HUCC_INLINE void MapChunk(const Block& block, int64_t row, int64_t first, Extent
     }
     writes_back |= operand.is_written;
   }
+  const bool prefetches = block.length >= kLongRow && first + 2 * count <= block.length && is_whole;
+  int64_t prefetched = prefetches ? 0 : block.operand_count;
   for (int64_t i = 0; i < block.instruction_count; ++i) {
+    for (; prefetched < block.operand_count &&
+           prefetched * block.instruction_count < (i + 1) * block.operand_count;
+         ++prefetched) {
+      PrefetchNextChunk(block.operands[prefetched], slots[prefetched].data, count);
+    }
     const auto [function, target, a, b, c] = block.instructions[i];
     if (target < block.operand_count && block.operands[target].access == kTotals) {
       Fold(function, slots[target].data, block.operands[target], slots[b].data, chunk);

@@ -12,6 +12,8 @@
 namespace hucc {
 namespace {
 
+constexpr std::int64_t kLineFloats = 16;  // in a line of the cache
+
 using Words = std::uint32_t __attribute__((vector_size(4 * kLanes)));
 
 // The leading lanes of a vector. Loading sets the other lanes to zero.
@@ -56,6 +58,18 @@ class LeadingLanes {
   std::int64_t count_;
 #endif
 };
+
+// Bit i of the result says whether lane i has any bit set.
+HUCC_INLINE std::uint64_t NonzeroLanes(Words x) {
+#if defined(__AVX512F__)
+  return _mm512_test_epi32_mask((__m512i)x, (__m512i)x);
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps((__m256)(x != 0));
+#else
+  const Ints bits = (x != 0) & Ints{1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
+}
 
 // Lane i of the result is lane kSource(i) of the concatenation of a and b.
 template <auto kSource, size_t... kLane>

@@ -11,6 +11,7 @@ namespace {
 
 // A thread's share of a product has at least this many multiplications.
 constexpr double kMinShare = 1.5e6;
+constexpr std::int64_t kSharesPerThread = 4;
 // Storing an element of a large result takes about as long as this many of them.
 constexpr std::int64_t kDepthOfStoring = 16;
 
@@ -187,8 +188,13 @@ Operation MatrixProduct(const Array& c, const Array& a, const Array& b, const Ar
                       static_cast<double>(product.depth + kDepthOfStoring);
   const auto threads = static_cast<std::int64_t>(
       std::clamp(work / kMinShare, 1.0, static_cast<double>(thread_pool->size())));
-  const std::int64_t parts = threads / std::gcd(threads, batch);
-  const bool by_columns = !may_overlap && product.columns >= std::max(2 * product.rows, 64 * parts);
+  std::int64_t parts = threads / std::gcd(threads, batch);
+  const bool by_columns = !may_overlap && product.columns >= std::max(product.rows, 64 * parts);
+  // Zeros make some shares quicker. Shares of columns repeat no work, so there can be more of them.
+  if (by_columns && work >= kSharesPerThread * kMinShare * static_cast<double>(threads) &&
+      threads > 1) {
+    parts *= kSharesPerThread;
+  }
   std::vector<Product> shares;
   for (std::int64_t member = 0; member < batch; ++member) {
     Product own = product;

@@ -8,6 +8,8 @@ namespace {
 constexpr Index kBlockOfRows = 360;
 // With at most this many rows of a, copying b to a panel would take longer than it saves.
 constexpr Index kFewRows = 32;
+// A larger b is likely to be far away, so each panel's tiles prefetch the next panel.
+constexpr Index kCachedFloats = 100'000;
 
 HUCC_INLINE Matrix At(Matrix matrix, Index row, Index column) {
   if (matrix.data) matrix.data += row * matrix.row_stride + column * matrix.column_stride;
@@ -66,6 +68,18 @@ HUCC_INLINE Floats Gather(const float* source, Index stride, Index count) {
   }
 }
 
+// Returns the part of b for the panel after the one that starts at row k and column j.
+HUCC_INLINE Runs NextPanel(const Product& p, Index k, Index j) {
+  j += kPanelColumns;
+  if (j >= p.columns) j = 0, k += kPanelDepth;
+  if (k >= p.depth || p.b_depths) return {};
+  const Matrix b = At(p.b, k, j);
+  const Index depth = Smaller(kPanelDepth, p.depth - k);
+  const Index columns = Smaller(kPanelColumns, p.columns - j);
+  if (b.column_stride == 1) return {b.data, depth, b.row_stride, columns};
+  return b.row_stride == 1 ? Runs{b.data, columns, b.column_stride, depth} : Runs{};
+}
+
 void MultiplyByTiles(const Product& p) {
   alignas(64) static constexpr float kZeros[kPanelColumns] = {};
   alignas(64) float packed[kPanelDepth * kPanelColumns];
@@ -92,6 +106,10 @@ void MultiplyByTiles(const Product& p) {
                     Smaller(kPanelColumns, p.columns - j),
                     k + kPanelDepth < p.depth ? Epilogue::kNone : p.epilogue};
         if (!panel.start.data) panel.start = {const_cast<float*>(kZeros)};
+        if (p.rows > kFewRows && p.depth * p.columns > kCachedFloats)
+          panel.next = NextPanel(p, k, j);
+        panel.may_skip = p.rows > kFewRows && !p.a_depths && !p.a_rows && p.a.column_stride == 1 &&
+                         panel.depth % kMaskDepth == 0;
         if (!may_stay || panel.columns % kWidth) {
           const Matrix target{packed, (panel.columns + kWidth - 1) / kWidth * kWidth};
           Pack(panel.b, p.b_depths ? p.b_depths + k : nullptr, panel.depth, panel.columns, target);

@@ -14,6 +14,7 @@ constexpr Index kWidth = kLanes;
 // A panel is a block of b, with up to this many rows and columns, that stays in the cache.
 constexpr Index kPanelDepth = 256;
 constexpr Index kPanelVectors = kLanes == 16 ? 4 : 2, kPanelColumns = kPanelVectors * kWidth;
+constexpr Index kMaskDepth = 64;  // one word tells at which of so many depths a tile has zeros
 // A tile has this many rows, by its number of vectors. More would not fit in the registers.
 constexpr Index kTileRows[] = {0, 10, kLanes == 16 ? 10 : 6, 8, 6};
 
@@ -58,17 +59,46 @@ HUCC_INLINE void StoreRow(float* target, LeadingLanes last, const Floats (&row)[
   last.Store(target + (kVectors - 1) * kWidth, row[kVectors - 1]);
 }
 
+// Runs of adjacent floats, which are fetched into the cache a few at a time.
+struct Runs {
+  const float* data = nullptr;
+  Index count = 0, stride = 0, length = 0;
+
+  [[gnu::noinline]] void Prefetch(Index most) {
+    for (; most > 0 && count > 0; --most, --count, data += stride) {
+      for (Index i = 0; i < length; i += kLineFloats) __builtin_prefetch(data + i, 0, 2);
+    }
+  }
+};
+
 // The part of a product that belongs to one panel. Its matrices start at the panel's first column.
 struct Panel {
   Matrix c, a, b, start, saved;
   const std::int32_t *a_rows, *a_depths, *c_rows;
   Index depth, columns;
   Epilogue epilogue;
+  Runs next{};            // the part of b that the next panel holds
+  bool may_skip = false;  // whether the elements in a row of a are adjacent, and there are enough
 };
 
-// Computes `count` rows of c from row `first` on, which are at most kRows.
-template <bool kPairs, Index kRows, Index kVectors>
-HUCC_INLINE void MultiplyTile(const Panel& panel, Index first, Index count) {
+// Returns a bit for each of 64 depths from `k` on, which is set unless all the rows are zero there.
+template <Index kRows>
+HUCC_INLINE std::uint64_t NonzeroDepths(const float* const (&rows)[kRows], Index k) {
+  std::uint64_t bits = 0;
+#pragma GCC unroll 4
+  for (Index i = 0; i < kMaskDepth; i += kWidth) {
+    Words any{};
+#pragma GCC unroll 10
+    for (const float* row : rows) any |= (Words)Load(row + k + i);
+    bits |= NonzeroLanes(any) << i;
+  }
+  return bits;
+}
+
+// Computes `count` rows of c from row `first` on, which are at most kRows. With kSkips, it leaves
+// out the depths at which all those rows of a are zero, and returns how many there were.
+template <bool kPairs, Index kRows, Index kVectors, bool kSkips = false>
+HUCC_INLINE Index MultiplyTile(const Panel& panel, Index first, Index count) {
   const float* a[kRows];
 #pragma GCC unroll 10
   for (Index r = 0; r < kRows; ++r) {
@@ -78,18 +108,32 @@ HUCC_INLINE void MultiplyTile(const Panel& panel, Index first, Index count) {
   Floats sums[kRows][kVectors];
 #pragma GCC unroll 24
   for (Index t = 0; t < kRows * kVectors; ++t) sums[t / kVectors][t % kVectors] = Floats{};
-  const float* b = panel.b.data;
-  const Index b_stride = panel.b.row_stride;
-  const std::int32_t *offset = panel.a_depths, *const end = offset + panel.depth;
-  do {
+  const auto add = [&](Index offset, const float* b) __attribute__((always_inline)) {
 #pragma GCC unroll 24
     for (Index t = 0; t < kRows * kVectors; ++t) {
       const Index r = t / kVectors, v = t % kVectors;
-      const Floats x = kPairs ? Broadcast(a[r] + *offset) : Splat(a[r][*offset]);
+      const Floats x = kPairs ? Broadcast(a[r] + offset) : Splat(a[r][offset]);
       sums[r][v] = MultiplyAdd<kPairs>(x, Load(b + v * kWidth), sums[r][v]);
     }
-    b += b_stride;
-  } while (++offset != end);
+  };
+  const float* b = panel.b.data;
+  const Index b_stride = panel.b.row_stride;
+  Index skipped = 0;
+  if constexpr (kSkips) {
+    for (Index k = 0; k < panel.depth; k += kMaskDepth) {
+      std::uint64_t bits = NonzeroDepths(a, k);
+      for (skipped += __builtin_popcountll(~bits); bits; bits &= bits - 1) {
+        const Index offset = k + __builtin_ctzll(bits);
+        add(offset, b + offset * b_stride);
+      }
+    }
+  } else {
+    const std::int32_t *offset = panel.a_depths, *const end = offset + panel.depth;
+    do {
+      add(*offset, b);
+      b += b_stride;
+    } while (++offset != end);
+  }
 
   const LeadingLanes last(panel.columns - (kVectors - 1) * kWidth);
   const Matrix c = panel.c, start = panel.start, saved = panel.saved;
@@ -111,6 +155,7 @@ HUCC_INLINE void MultiplyTile(const Panel& panel, Index first, Index count) {
     }
     StoreRow(c.data + OffsetOf(first + r, c.row_stride, c_rows), last, row);
   }
+  return skipped;
 }
 
 // Applies the epilogues that are too long to be part of each tile's code, to rows of c.
@@ -133,6 +178,30 @@ template <Index kVectors>
   }
 }
 
+// After a ReLU, a tile's rows of a often have zeros in common. This computes whole tiles from row
+// `first` on for as long as leaving those out pays, and returns the next row. It changes no result.
+template <bool kPairs>
+[[gnu::noinline]] Index MultiplySparse(const Panel& __restrict panel, Index first, Index end) {
+  constexpr Index kRows = kTileRows[kPanelVectors];
+  const auto start = panel.a.data + first * panel.a.row_stride;
+  if (NonzeroLanes((Words)Load(start)) + 1 == 1 << kWidth) return first;
+  Floats zeros[2 * kPanelVectors] = {};  // zero times infinity or NaN is NaN, which must be kept
+  for (Index k = 0; k < panel.depth; k += 2) {
+#pragma GCC unroll 8
+    for (Index t = 0; t < 2 * kPanelVectors; ++t) {
+      const float* const row = panel.b.data + (k + t / kPanelVectors) * panel.b.row_stride;
+      zeros[t] = MultiplyAdd<kPairs>(Floats{}, Load(row + t % kPanelVectors * kWidth), zeros[t]);
+    }
+  }
+  for (const Floats each : zeros) {
+    if (NonzeroLanes((Words)each)) return first;
+  }
+  for (Index gain = panel.depth / 4; gain > 0 && first + kRows + 8 <= end; first += kRows) {
+    gain += MultiplyTile<kPairs, kRows, kPanelVectors, true>(panel, first, kRows) - panel.depth / 8;
+  }
+  return first;
+}
+
 // Computes the rows of c from `first` up to `end`.
 template <bool kPairs, Index kVectors = kPanelVectors>
 [[gnu::noinline]] void MultiplyPanel(const Panel& __restrict panel, Index first, Index end) {
@@ -144,7 +213,13 @@ template <bool kPairs, Index kVectors = kPanelVectors>
   constexpr Index kRows = kTileRows[kVectors];
   const bool has_tanh =
       panel.epilogue == Epilogue::kTanh || panel.epilogue == Epilogue::kTanhBackward;
+  if (kVectors == kPanelVectors && panel.may_skip && !has_tanh) {
+    first = MultiplySparse<kPairs>(panel, first, end);
+  }
+  Runs next = panel.next;
+  const Index runs_per_tile = next.count ? next.count * kRows / (end - first) + 1 : 0;
   for (Index count; first < end; first += count) {
+    if (runs_per_tile) next.Prefetch(runs_per_tile);
     const Index left = end - first;
     // Two tiles of four rows are quicker than a full one and a nearly empty one.
     if (left >= kRows && (kRows >= 8 || left > 8 || left == kRows)) {

@@ -104,6 +104,28 @@ def test_a_nan_or_an_infinity_spoils_only_its_own_row(instruction_set, epilogue,
 
 
 @on_each_instruction_set
+@pytest.mark.parametrize("pairs", [None, (2, 1)])
+def test_leaving_out_zeros_changes_no_result(instruction_set, pairs):
+    rng = random.Random(0)
+    for trial in range(40):
+        rows, depth = rng.randrange(33, 100), rng.choice([64, 128, 384, 640])
+        columns, epilogue = rng.choice([50, 64, 200]), rng.choice(list(EPILOGUES))
+        a, b = torch.randn(1, rows, depth).relu(), matrices((1, depth, columns), rng)
+        a *= (torch.rand(depth) < rng.random()) * (torch.rand(rows, 1) < 0.8)
+        a[..., 5] = 0
+        if trial % 4 == 0:  # zero times these is NaN
+            b[0, 5, rng.randrange(columns)] = rng.choice([math.nan, math.inf])
+        found, dense = torch.empty(2, 1, rows, columns)
+        saved = torch.randn_like(found).tanh() if "backward" in epilogue else None
+        for c, left in ((found, a), (dense, a.mT.contiguous().mT)):  # only rows are searched
+            multiply(c, left, b, None, epilogue, saved, on=instruction_set, pairs=pairs)
+        torch.testing.assert_close(found, dense, rtol=0, atol=0, equal_nan=True)
+        sums = exact(a, pairs) @ exact(b, pairs)
+        wanted = EPILOGUES[epilogue](sums, saved if saved is None else exact(saved))
+        assert_close(found, wanted, depth)
+
+
+@on_each_instruction_set
 @pytest.mark.parametrize("step", [1, 2, 3])
 def test_rounding_to_bfloat16_is_torchs(instruction_set, step):
     ties = torch.tensor([1 + n / 256 for n in range(8)])
@@ -123,11 +145,18 @@ def test_rounding_to_bfloat16_is_torchs(instruction_set, step):
 
 @on_each_instruction_set
 @pytest.mark.parametrize(
-    "shape", [(1, 301, 300, 70), (1, 40, 300, 300), (2, 130, 130, 130), (1, 3000, 300, 3)]
+    "shape",
+    [
+        (1, 301, 300, 70),
+        (1, 40, 300, 300),
+        (2, 130, 130, 130),
+        (1, 3000, 300, 3),
+        (2, 70, 320, 450),
+    ],
 )
 def test_threads_do_not_change_a_result(instruction_set, shape):
     batch, rows, depth, columns = shape
-    a, b = torch.randn(batch, rows, depth), torch.randn(batch, columns, depth).mT
+    a, b = torch.randn(batch, rows, depth).relu(), torch.randn(batch, columns, depth).mT
     bias = torch.randn(columns).expand(batch, rows, columns)
     results = [torch.empty(batch, rows, columns) for _ in POOLS]
     for c, pool in zip(results, POOLS, strict=True):
