@@ -51,7 +51,7 @@ class Schedule(Section):
         """Returns the step at which it has each value."""
         gaps = len(self.values) if self.kind == "steps" else max(1, len(self.values) - 1)
         at = self.at or [index / gaps for index in range(len(self.values))]
-        return [each * max_steps if self.follows_budget else each for each in at]
+        return [each * max_steps for each in at] if self.follows_budget else list(at)
 
     def value_at(self, step: float, max_steps: float) -> float:
         points, values = self.points(max_steps), self.values

@@ -92,6 +92,7 @@ class Layout:
         if len(self.leaves) < len(found):
             raise ConfigError(f"env: two keys of {space} are the same once joined by dots.")
         self.fields: Fields = {name: _field(leaf.space) for name, leaf in self.leaves.items()}
+        self._only_name = root if root in self.leaves else None  # if the space is not nested
 
     def flatten(self, value: Any) -> dict[str, Any]:
         """Returns the arrays of a nested value, by field name."""
@@ -105,6 +106,8 @@ class Layout:
 
     def nest(self, flat: Mapping[str, Any]) -> Any:
         """Inverts `flatten`. Returns an array, or dicts and tuples of arrays, as Gymnasium does."""
+        if self._only_name:
+            return flat[self._only_name]
         return _nested(self.space, (flat[name] for name in self.leaves))
 
     def at(self, data: Mapping[str, Any], step: int) -> Any:

@@ -27,7 +27,7 @@ from hucc.core.tensors import Tensors, upload
 from hucc.envs.masks import MaskGuard
 from hucc.envs.wrappers.chain import ObservationAdapter, WrapperStack
 from hucc.models.edits import attributes_of, load_attributes, require_edits
-from hucc.models.inference import Inference
+from hucc.models.inference import Inference, Weights
 from hucc.models.tree import build_model
 
 
@@ -225,10 +225,17 @@ class RecordedPolicy:
     def __init__(self, policy: Policy, rows: int) -> None:
         """Raises ConfigError if `greedy` must run in torch."""
         self._checked, self._initial_state = policy._checked, policy._agent.initial_state(rows)
-        inference = Inference.of(policy.model, rows, "compiled")
+        self._weights = Weights(policy.model)
+        inference = Inference.of(policy.model, rows, "compiled", self._weights)
         self._function = policy._agent.greedy_policy(inference, 0)
         self._seeds = itertools.count(torch.initial_seed() // 2)
         self._state = self._initial_state
+
+    def renew(self) -> None:
+        """Takes the model's present weights, and then plays as a new one would."""
+        self._weights.publish()
+        self._seeds = itertools.count(torch.initial_seed() // 2)
+        self.reset()
 
     def __call__(self, observations: Any) -> Array:
         outputs = self._function(self._checked(observations) | self._state, next(self._seeds))
@@ -240,11 +247,24 @@ class RecordedPolicy:
         self._state = self._initial_state
 
 
+class LastingPolicy(Policy):
+    """Keeps its records. Nothing but the values of its weights may change between their uses."""
+
+    def __init__(self, agent: Agent, model: nn.ModuleDict) -> None:
+        super().__init__(agent, model)
+        self.records: dict[int, RecordedPolicy] = {}  # by their numbers of rows
+
+
 def fastest_form(policy: Policy, rows: int) -> Policy | RecordedPolicy:
     """Returns the policy, or a faster equivalent for `rows` envs and its present weights."""
-    if type(policy) is Policy and not policy._wrapping and device_of(policy.model).type == "cpu":
+    records = policy.records if isinstance(policy, LastingPolicy) else {}
+    if rows in records:
+        records[rows].renew()
+        return records[rows]
+    is_plain = type(policy) in (Policy, LastingPolicy) and not policy._wrapping
+    if is_plain and device_of(policy.model).type == "cpu":
         with contextlib.suppress(ConfigError):
-            return RecordedPolicy(policy, rows)
+            return records.setdefault(rows, RecordedPolicy(policy, rows))
     return policy
 
 

@@ -57,11 +57,11 @@ def play_episodes(policy: Policy, envs: VectorEnv, config: Config) -> Metrics:
             observation, reward, terminated, truncated, _ = envs.step(act(observation))
             total += reward * playing
             length += playing
-            if (ended := playing & (terminated | truncated)).any():
+            if np.count_nonzero(ended := playing & (terminated | truncated)):
                 totals.add(info.finished[row] for row in np.flatnonzero(ended))
                 playing &= ~ended
-            if not playing.any():
-                break
+                if not playing.any():
+                    break
         totals.add(info.running[row] for row in np.flatnonzero(playing))
         cut += int(playing.sum())
         returns += total[:count].tolist()

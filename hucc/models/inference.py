@@ -124,11 +124,17 @@ class Inference:
         self.choices: dict[str, None] = {}  # what runs where, in order, for the log
 
     @classmethod
-    def of(cls, model: nn.ModuleDict, max_batch: int, mode: str = "auto") -> "Inference":
-        """Returns inference for one thread, with a snapshot of the model on the model's device."""
+    def of(
+        cls,
+        model: nn.ModuleDict,
+        max_batch: int,
+        mode: str = "auto",
+        weights: Weights | None = None,
+    ) -> "Inference":
+        """Returns inference for one thread on the model's device, with `weights` or a snapshot."""
         device = next(model.parameters()).device
         options = InferenceOptions(mode, [device], max_batch, device, envs=max_batch)
-        return cls(model, Weights(model).locker, options)
+        return cls(model, (weights or Weights(model)).locker, options)
 
     def is_published(self, name: str) -> bool:
         """Whether the locker holds float32 weights of this name, for a compiled policy to read."""

@@ -20,6 +20,7 @@ from hucc.core.errors import (
 from hucc.evaluation.scoring import run_evaluation
 from hucc.training.callbacks import Callbacks
 from hucc.training.checkpointing import Checkpointer
+from hucc.training.evaluated_policy import EvaluatedPolicy
 from hucc.training.experience.source import ShouldCancel
 from hucc.training.learning import Learning
 from hucc.training.metrics.counters import Counters
@@ -55,7 +56,7 @@ class Loop:
         self._metrics = metrics = MetricsTracker(setup, self._counters, lambda: sync.steps)
         self._updater = Updater(setup, sync.has_stop_timed_out, sync)
         self._learning = Learning(setup, self._updater, sync, metrics)
-        self._unstepped = UnsteppedParameters(setup)
+        self._unstepped, self._policy = UnsteppedParameters(setup), EvaluatedPolicy(setup)
         self._callbacks = Callbacks(callbacks, setup, run_dir, sync, metrics)
         self._checkpointer = Checkpointer(
             setup,
@@ -165,7 +166,7 @@ class Loop:
         if not setup.prefetcher.wait(should_cancel):
             return None
         scores = run_evaluation(
-            setup.evaluate, setup.policy, setup.eval_envs, setup.config, should_cancel
+            setup.evaluate, self._policy.get(), setup.eval_envs, setup.config, should_cancel
         )
         if scores is not None and metric not in scores:
             raise EvaluationError(
