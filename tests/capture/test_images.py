@@ -48,6 +48,17 @@ def test_convolutions(instruction_set, convolve, axes):
         compare(function, leaves, instruction_set, rng.choice(POOLS))
 
 
+def test_the_gradients_of_small_images_in_a_large_batch(instruction_set):
+    rng = random.Random(instruction_set)
+    torch.manual_seed(0)
+    for _ in range(6):
+        leaves, settings = random_convolution(rng, 2, [32], [32, 35])
+        compare(functools.partial(F.conv2d, *leaves, None, *settings), leaves, instruction_set)
+    x, weight = torch.ones(32, 32, 5, 5, requires_grad=True), torch.ones(32, 32, 3, 3)
+    _, program, _ = captured(lambda: torch.autograd.grad(F.conv2d(x, weight).sum(), x))
+    assert program.multiplications == 2 * 32 * 3 * 3 * weight.numel()  # none with padding
+
+
 def passes(x, weight, dy, settings):
     y = F.conv2d(x, weight, None, *settings)
     return y.detach(), *torch.autograd.grad(y, [x, weight], dy)

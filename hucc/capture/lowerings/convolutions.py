@@ -12,6 +12,10 @@ from hucc.capture.lowerings.products import paired
 from hucc.capture.lowerings.registry import lowers, require
 from hucc.capture.values import FLOAT, Value
 
+# The input gradient's borders get products of their own if padding would add more than this share
+# along an axis, and if one place of the kernel has at least this many multiplications for a pixel.
+_MAX_PADDING, _MIN_WORK = 0.25, 2**15
+
 
 class _Axis(NamedTuple):
     """Window i covers the places i * stride + k * dilation - padding, for each k below `kernel`."""
@@ -151,6 +155,25 @@ def _phases(axis: _Axis, size: int) -> list[_Phases]:
     return found
 
 
+def _without_padding(phases: _Phases, stride: int, size: int) -> list[_Phases]:
+    """Divides the places by which of their taps lie inside dy, if many lie outside its `size`."""
+    windows, kernel, _, padding, gap = phases.outputs
+    inside = [
+        [k for k in range(kernel) if 0 <= i + k * gap - padding < size] for i in range(windows)
+    ]
+    if kernel > 3 or windows * kernel <= (1 + _MAX_PADDING) * sum(map(len, inside)):
+        return [phases]
+    found = []
+    for kept, group in itertools.groupby(range(windows), inside.__getitem__):
+        first, *others = group
+        outputs = _Axis(
+            1 + len(others), len(kept), 1, padding - first - min(kept or [0]) * gap, gap
+        )
+        taps = [[each[k] for k in kept] for each in phases.taps]
+        found.append(_Phases(phases.first + first * stride, taps, outputs))
+    return found
+
+
 def _filters_of(rows: _Phases, columns: _Phases, filters: Value) -> Value:
     """Returns [row phases, kernel rows, kernel columns, features, column phases * channels]."""
     *_, features, channels = filters.shape
@@ -168,8 +191,13 @@ def _input_gradient(dy: Value, x: Value, weight: Value, axes: Sequence[_Axis]) -
     dx, rounds = x.builder.empty(x.shape), _rounds(weight, dy.shape[3])
     image, down, right, channel = dx.strides
     filters = _rounded(weight.permute([1, 2, 0, 3]).contiguous(), 2, rounds)
-    parts = []
-    for rows, columns in itertools.product(*map(_phases, axes, x.shape[1:3])):
+    parts, phases = [], [*map(_phases, axes, x.shape[1:3])]
+    if x.shape[0] * x.shape[3] * dy.shape[3] >= _MIN_WORK:
+        phases = [
+            [part for each in along for part in _without_padding(each, axis.stride, axis.windows)]
+            for along, axis in zip(phases, axes, strict=True)
+        ]
+    for rows, columns in itertools.product(*phases):
         counts, width = (rows.outputs.windows, columns.outputs.windows), len(columns.taps) * right
         part = dx.strided(
             (len(rows.taps), x.shape[0], *counts, width),
