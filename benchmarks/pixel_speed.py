@@ -1,12 +1,15 @@
 """Measures learning from pixels on one core: PPO on MinAtar, and `pong_apex_cpu`.
 
-hucc's rates are those of whole runs after their start, with the envs and the actors. A plain torch
-loop makes only the same updates, on one stored batch, so a whole loop would be slower. It gets the
-best of both memory formats, eager and compiled.
+Whole runs are timed after their start, with the envs and the actors on the same core. Updates alone
+repeat one stored batch. torch's get the best of both memory formats, eager and compiled.
+
+The arithmetic is that which the layers need. In a whole run it includes acting, and PPO's values.
 """
 
 import argparse
+import contextlib
 import copy
+import io
 import itertools
 import math
 import os
@@ -22,6 +25,7 @@ from limits import peak_flops
 from processes import timed
 from torch import Tensor, nn
 from torch.nn import functional
+from update_steps import program_of
 
 from hucc import _native
 from hucc_launch.folders.metrics import read_metrics
@@ -35,6 +39,7 @@ class Task(NamedTuple):
     convolutions: list[tuple[int, int, int]]
     widths: tuple[int, int]  # of the hidden layer and of the output
     forward_passes: int  # in an update
+    other_rows: int  # of forward passes outside the updates, for each update
 
 
 MINATAR = Task(
@@ -47,6 +52,7 @@ MINATAR = Task(
     [(16, 3, 1)],
     (128, 4),
     1,
+    2 * 1024 // 4,  # a step is acted on and valued, and then serves for 4 epochs
 )
 PONG = Task(
     "`pong_apex_cpu`",
@@ -56,6 +62,7 @@ PONG = Task(
     [(16, 4, 2), (32, 4, 2), (32, 3, 1)],
     (256, 7),
     3,
+    64 // 8,  # a step is sampled 8 times
 )
 FIXED = "device=cpu eval.interval=null eval.episodes=1 eval.envs=1 eval.max_episode_steps=10"
 
@@ -69,8 +76,15 @@ def hucc_rate(python: str, task: Task, precision: str) -> float:
     return float((last["train/updates"] - first["train/updates"]) / (last["time"] - first["time"]))
 
 
-def network_of(task: Task) -> tuple[nn.Sequential, int]:
-    """Returns the task's network, and the floating-point operations of an update."""
+def update_rate(task: Task) -> float:
+    """Returns how often a second the core can make the run's update, with nothing in between."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        program = program_of(f"{task.settings} {FIXED} max_steps=1500".split())
+    return rate(program.native.run, 1)
+
+
+def network_of(task: Task) -> tuple[nn.Sequential, list[int]]:
+    """Returns the task's network, and the multiplications of each layer for one image."""
     network, (depth, side, _), sums = nn.Sequential(), task.image, []
     for channels, kernel, stride in task.convolutions:
         network.extend([nn.Conv2d(depth, channels, kernel, stride), nn.ReLU(inplace=True)])
@@ -80,7 +94,14 @@ def network_of(task: Task) -> tuple[nn.Sequential, int]:
     first, last = itertools.pairwise((depth * side * side, *task.widths))
     network.extend([nn.Flatten(), nn.Linear(*first), nn.ReLU(inplace=True), nn.Linear(*last)])
     sums += [math.prod(first), math.prod(last)]
-    return network, 2 * task.batch * ((task.forward_passes + 2) * sum(sums) - sums[0])
+    return network, sums
+
+
+def flops(task: Task, is_whole_run: bool) -> int:
+    """Returns the floating-point operations for each update. The images get no gradient."""
+    sums = network_of(task)[1]
+    update = task.batch * ((task.forward_passes + 2) * sum(sums) - sums[0])
+    return 2 * (update + task.other_rows * sum(sums) if is_whole_run else update)
 
 
 def torch_update(task: Task, layout: torch.memory_format, compiles: bool) -> Callable[[], None]:
@@ -133,7 +154,7 @@ def main() -> None:
         sides.append(("hucc in bfloat16", sys.executable, "bfloat16"))
     rows = []
     for task in (MINATAR, PONG):
-        rates = {name: hucc_rate(python, task, precision) for name, python, precision in sides}
+        runs = {name: hucc_rate(python, task, precision) for name, python, precision in sides}
         loops = {
             f"torch's updates alone, {name}, {'compiled' if compiles else 'eager'}": rate(
                 torch_update(task, layout, compiles), 1
@@ -144,12 +165,11 @@ def main() -> None:
             )
             for compiles in ([False] if options.eager else [False, True])
         }
-        rates[max(loops, key=loops.__getitem__)] = max(loops.values())
-        first, share = next(iter(rates.values())), network_of(task)[1] / peak_flops()
-        rows += [
-            [task.name, name, f"{found:.0f}", f"{found / first:.2f}", f"{found * share:.0%}"]
-            for name, found in rates.items()
-        ]
+        best, first = max(loops, key=loops.__getitem__), next(iter(runs.values()))
+        alone = {"hucc's updates alone": update_rate(task), best: loops[best]}
+        for name, found in (runs | alone).items():
+            share = found * flops(task, is_whole_run=name in runs) / peak_flops()
+            rows.append([task.name, name, f"{found:.0f}", f"{found / first:.2f}", f"{share:.0%}"])
     header = ["Task", "Run by", "Updates a second", "Ratio", "Share of float32 arithmetic"]
     print_table(header, rows, "pixels")
 

@@ -41,22 +41,23 @@ def print_times(program: Program) -> None:
     print(f"{min(whole) * 1e6:9.2f} us  for the whole update, without the clock between its steps")
 
 
-def main() -> None:
-    graphs = []
+def program_of(arguments: list[str]) -> Program:
+    """Trains with these arguments of `hucc train`, and returns the program of the run's update."""
+    programs = []
 
     class Noted(CpuGraph):
         def __init__(self, *arguments: Any) -> None:
             super().__init__(*arguments)
-            graphs.append(self)
+            programs.append(self.program)
 
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch("hucc.training.updates.updater.CpuGraph", Noted),
     ):
-        sys.argv[1:] = ["train", *sys.argv[1:], "eval.interval=null", f"hydra.run.dir={folder}"]
+        sys.argv[1:] = ["train", *arguments, "eval.interval=null", f"hydra.run.dir={folder}"]
         run_command()
-    print_times(graphs[-1].program)
+    return programs[-1]
 
 
 if __name__ == "__main__":
-    main()
+    print_times(program_of(sys.argv[1:]))
