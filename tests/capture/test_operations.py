@@ -189,6 +189,7 @@ CASES = {
         x.double().float(),
         places(x, 3).bool(),
         places(x, 200).to(torch.uint8) / 255,
+        places(x, 2).to(torch.uint8).any(1),
         places(x, 9).to(torch.int8).short(),
     ),
     "in place": in_place,

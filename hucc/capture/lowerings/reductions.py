@@ -29,7 +29,8 @@ def _reducing(name: str, function: str, of_truth: bool = False) -> None:
     def reduce(x: Value, axes: Axes = None, keepdim: bool = False) -> Value:
         require(axes != [] or not of_truth, "an empty list of axes")
         x = x.to(torch.bool) if of_truth else x
-        return _finish(x.reduce(function, _axes(x, axes)), axes, keepdim)
+        result = _finish(x.reduce(function, _axes(x, axes)), axes, keepdim)
+        return result.to(torch.bool) if of_truth else result  # torch's may be uint8, holding 0 or 1
 
 
 for _name in ("amax", "max.default"):
