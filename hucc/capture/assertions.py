@@ -79,7 +79,8 @@ def running_assertion(frame: FrameType) -> Assertion | None:
     instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
     is_test = "JUMP" in instruction or instruction in ("TO_BOOL", "UNARY_NOT")
     call = None if is_test else running_call(frame)
-    if not (is_test or call):
+    is_filter = is_test and frame.f_code.co_name == "<genexpr>"  # as in `for x in xs if x > 0`
+    if is_filter or not (is_test or call):
         return None
     if not (isinstance(kind, type) and issubclass(kind, BaseException)):
         kind = RuntimeError  # type: ignore[assignment]
@@ -141,6 +142,7 @@ def _branches(condition: ast.expr, must_be: bool) -> bool:
     """Whether it takes truth values that need not decide the whole statement."""
     return any(
         isinstance(each, _BRANCHES)
+        or called_name(each) == "filter"
         or (
             isinstance(each, ast.Compare)
             and len(each.ops) > 1

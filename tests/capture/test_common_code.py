@@ -204,7 +204,7 @@ def asserts_equal(x):
 
 
 def asserts_each(x):
-    assert all(each < 5 for each in (x, -x))
+    assert all(each < 5 for each in (x, None, -x) if each is not None)
 
 
 def asserts_if_given(x, limit=5):
@@ -377,6 +377,14 @@ def has_a_choice(x):
     assert max(x, -x) < 5
 
 
+def skips_some(x):
+    assert all(each < 5 for each in (x, -x) if each > 0)
+
+
+def filters(x):
+    assert all(filter(None, [x > 0]))
+
+
 def catches(x):
     try:
         asserts(x)
@@ -391,7 +399,8 @@ def does_more_than_raise(x):
 
 
 @pytest.mark.parametrize(
-    "function", [has_an_alternative, has_a_choice, catches, does_more_than_raise]
+    "function",
+    [has_an_alternative, has_a_choice, skips_some, filters, catches, does_more_than_raise],
 )
 def test_a_test_that_may_do_anything_else_is_refused(function):
     x = torch.ones(1)
