@@ -17,6 +17,13 @@ HUCC_INLINE void StoreFirst(float* target, Floats x, Index count) {
   count == kLanes ? Store(target, x) : LeadingLanes(count).Store(target, x);
 }
 
+// Sets the lanes from `count` on to zero.
+HUCC_INLINE Floats FirstOf(Floats x, Index count) {
+  float lanes[kLanes];
+  Store(lanes, x);
+  return LoadFirst(lanes, count);
+}
+
 // Calls visit(first, count) for each vector of channels. Only the last may have too few.
 template <typename Visit>
 HUCC_INLINE void ForEachVector(Index channels, Visit visit) {
@@ -85,31 +92,44 @@ HUCC_INLINE Floats InverseSqrt(Floats x) {
   return Load(lanes);
 }
 
-// With one group and one position, the statistics stay in registers.
+// Lane i of the result is the sum of row i's term(i, values, count), over its vectors of channels.
+template <typename Term>
+HUCC_INLINE Floats SumsOfRows(const float* x, Index rows, Index channels, Term term) {
+  Floats sums[kLanes] = {};
+  ForEachVector(channels, [&](Index i, Index count) __attribute__((always_inline)) {
+#pragma GCC unroll 16
+    for (Index row = 0; row < Index{kLanes}; ++row) {
+      if (row < rows) sums[row] += term(row, LoadFirst(x + row * channels + i, count), count);
+    }
+  });
+  return SumsOfLanes(sums);
+}
+
+// With one group and one position, each lane of the statistics belongs to a row.
 void NormalizeRows(const Normalization layer, const float* bias, float epsilon, float* y,
                    float* variance) {
   const Index channels = layer.channels;
   const float share = 1 / static_cast<float>(channels);
-  const float* x = layer.x;
-  for (Index row = 0; row < layer.samples; ++row, x += channels) {
-    Floats sums{}, squares{};
-    ForEachVector(channels, [&](Index i, Index count) { sums += LoadFirst(x + i, count); });
-    const Floats mean = SumNeighbours(sums, kLanes) * share;
-    float means[kLanes];
-    Store(means, mean);
-    ForEachVector(channels, [&](Index i, Index count) {
-      const Floats centred = LoadFirst(x + i, count) - LoadFirst(means, count);
-      squares += centred * centred;
+  ForEachVector(layer.samples, [&](Index first, Index rows) __attribute__((always_inline)) {
+    const float* const x = layer.x + first * channels;
+    float *const means = layer.mean + first, *const scales = layer.scale + first;
+    const auto value = [](Index, Floats values, Index) { return values; };
+    StoreFirst(means, SumsOfRows(x, rows, channels, value) * share, rows);
+    const auto square = [means](Index row, Floats values, Index count) {
+      const Floats centred = FirstOf(values - means[row], count);
+      return centred * centred;
+    };
+    const Floats variances = SumsOfRows(x, rows, channels, square) * share;
+    StoreFirst(variance + first, variances, rows);
+    StoreFirst(scales, InverseSqrt(variances + epsilon), rows);
+    ForEachVector(channels, [&](Index i, Index count) __attribute__((always_inline)) {
+      const Floats weight = LoadFirst(layer.weight + i, count), shift = LoadFirst(bias + i, count);
+      for (Index row = 0, at = i; row < rows; ++row, at += channels) {
+        const Floats normal = (LoadFirst(x + at, count) - means[row]) * scales[row];
+        StoreFirst(y + first * channels + at, normal * weight + shift, count);
+      }
     });
-    layer.mean[row] = mean[0];
-    variance[row] = SumNeighbours(squares, kLanes)[0] * share;
-    const float scale = layer.scale[row] = 1 / __builtin_sqrtf(variance[row] + epsilon);
-    ForEachVector(channels, [&](Index i, Index count) {
-      const Floats normal = (LoadFirst(x + i, count) - mean) * scale;
-      StoreFirst(y + row * channels + i,
-                 normal * LoadFirst(layer.weight + i, count) + LoadFirst(bias + i, count), count);
-    });
-  }
+  });
 }
 
 void Normalize(const Normalization& given, const float* bias, float epsilon, float* y,

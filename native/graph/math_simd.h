@@ -95,7 +95,11 @@ HUCC_INLINE Floats Gelu(Floats x) {
   Floats tail = Splat(-0.00047885268f);
   constexpr float kTerms[] = {0.0071269529f, -0.051944692f, -0.45984856f, -1.1508638f, -1.0000245f};
   for (float term : kTerms) tail = tail * magnitude + term;
-  return (x < 0.f ? Floats{} : x) - magnitude * Exp2InRange(tail);
+  constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
+  const Floats rounded = tail + kRounder, rest = tail - (rounded - kRounder);
+  const Floats power = Polynomial(rest, {0.0013390863f, 0.0096760319f, 0.055503571f, 0.24022107f,
+                                         0.69314719f, 1.0000001f});  // 2^rest
+  return AtLeast(x, Floats{}) - magnitude * (Floats)((Words)power + ((Words)rounded << 23));
 }
 
 HUCC_INLINE Floats Round(Floats x) {

@@ -101,10 +101,11 @@ RecordedFunction::RecordedFunction(Spec inputs, Spec outputs, std::vector<Block>
 }
 
 const RecordedFunction::Block& RecordedFunction::BlockFor(std::size_t rows) const {
-  for (const Block& block : blocks_) {
-    if (4 * rows > block.rows) return block;
-  }
-  return blocks_.back();
+  constexpr std::size_t kRowsOfOverhead = 4;  // a run of a program costs about as much as these
+  if (rows >= blocks_.front().rows) return blocks_.front();
+  return *std::ranges::min_element(blocks_, {}, [rows](const Block& block) {
+    return (rows + block.rows - 1) / block.rows * (block.rows + kRowsOfOverhead);
+  });
 }
 
 void RecordedFunction::Call(Inputs in, Outputs out, std::size_t rows, Rng& rng) {
