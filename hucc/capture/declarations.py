@@ -18,6 +18,7 @@ import torch
 from hucc.capture.sources import (
     STANDARD_LIBRARY,
     current_origin,
+    owner_of,
     owner_of_frame,
     users_classes,
 )
@@ -28,6 +29,7 @@ _TENSOR_READS = {"numpy", "tolist", "data_ptr", "untyped_storage"}
 _ASIDES = ("<frozen importlib", f"{STANDARD_LIBRARY}logging/", f"{STANDARD_LIBRARY}warnings.py")
 _CALLS_MODULES = inspect.getfile(torch.nn.Module)
 _CALLS_BACKWARD = inspect.getfile(torch.autograd.Function)
+_trusted_files: set[str] = set()  # those seen so far whose code is all hucc's or a library's
 
 
 def is_declared(cls: type) -> bool:
@@ -79,16 +81,13 @@ class CallWatcher:
                 self._declared.update(codes)
 
     def _on_event(self, frame: FrameType, event: str, called: Any) -> None:
+        """It runs thousands of times in an update, so the usual cases return at once."""
         if self._aside:
-            if event == "return" and frame is self._aside:
+            if frame is self._aside and event == "return":
                 self._aside = None
         elif event == "call":
-            if frame.f_code.co_filename.startswith(_ASIDES):
-                self._aside = frame
-            elif frame.f_code not in self.user_code and owner_of_frame(frame) == "user":
-                self.user_code[frame.f_code] = frame.f_globals
-                if not self._declares_all:
-                    self._require_declared(frame)
+            if frame.f_code.co_filename not in _trusted_files:
+                self._on_call(frame)
         elif event == "c_call":
             receiver = getattr(called, "__self__", None)
             is_read = called.__name__ in _TENSOR_READS and isinstance(receiver, torch.Tensor)
@@ -100,6 +99,17 @@ class CallWatcher:
                     "outside the update, and give torch's `checkpoint` preserve_rng_state=False if "
                     "its function draws nothing"
                 )
+
+    def _on_call(self, frame: FrameType) -> None:
+        code = frame.f_code
+        if code.co_filename.startswith(_ASIDES):
+            self._aside = frame
+        elif owner_of(code.co_filename) != "user":
+            _trusted_files.add(code.co_filename)
+        elif owner_of_frame(frame) == "user" and code not in self.user_code:
+            self.user_code[code] = frame.f_globals
+            if not self._declares_all:
+                self._require_declared(frame)
 
     def _require_declared(self, frame: FrameType) -> None:
         code = frame.f_code

@@ -99,7 +99,8 @@ class Record(Generic[OutputsT]):
         recording: The call. Each run overwrites its outputs.
         inputs: Returns the tensors that a check may disturb, such as the weights and the batch.
         kernels: The instruction set and the threads. By default, the best one and a single thread.
-        **options: Those of `build_program`.
+        bfloat16: See `build_program`.
+        relays_weights: See `build_program`.
 
     Raises:
         NotCapturableError: If the core cannot repeat the call. Then torch's results remain.
@@ -110,7 +111,8 @@ class Record(Generic[OutputsT]):
         recording: Recording[OutputsT],
         inputs: Callable[[], Iterable[Tensor]],
         kernels: tuple[str, _native.ThreadPool] | None = None,
-        **options: bool,
+        bfloat16: bool = False,
+        relays_weights: bool = False,
     ) -> None:
         if (trace := recording.trace).refusal:
             raise NotCapturableError(trace.refusal)
@@ -118,7 +120,7 @@ class Record(Generic[OutputsT]):
         self.outputs, self._gradients, self._inputs = recording.outputs, recording.gradients, inputs
         self.signature, self._lasting = trace.signature(), trace.lasting
         self.generators = [each for each, _ in trace.generators.values()]
-        self.program = build_program(trace, *kernels, **options)
+        self.program = build_program(trace, *kernels, bfloat16, relays_weights)
         if difference := self._compare(recording):
             raise NotCapturableError(difference)
 

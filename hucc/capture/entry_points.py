@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from hucc.capture.assertions import running_assertion
-from hucc.capture.equivalents import call_equivalent
+from hucc.capture.equivalents import WITH_EQUIVALENTS, call_equivalent
 from hucc.capture.metric_reads import Reading, is_metric
 from hucc.capture.selections import Selections
 from hucc.capture.sources import current_origin
@@ -29,6 +29,7 @@ _CONSTRUCTORS = (torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor
 _CONVERSIONS = (Tensor.__float__, Tensor.__int__, Tensor.item)
 _READS: set[Any] = {Tensor.__bool__, Tensor.__float__, Tensor.item}
 _READS |= {torch.equal, Tensor.equal, torch.allclose, Tensor.allclose}
+_WATCHED = {*_CONSTRUCTORS, *_CONVERSIONS, *_READS, *WITH_EQUIVALENTS, Tensor.__getitem__}
 _ORDERS = ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq
 _COMPARISONS: dict[str, Callable[..., Tensor | None]] = {
     "equal": lambda x, other: (x == other).all() if x.shape == other.shape else None,
@@ -104,6 +105,8 @@ class EntryPoints(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, _: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
+        if not (keywords or function in _WATCHED or self.selections.has_begun):
+            return function(*arguments)
         keywords = keywords or {}
         if not self._recorder.trace.refusal:
             result = self.selections.apply(function, arguments, keywords)

@@ -14,6 +14,9 @@ from hucc.core.torch_private import foreach_lerp
 
 # For each of these functions, the keyword whose number multiplies the second operand.
 _FACTORS = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}
+# A call with no keywords gets to `call_equivalent` only if its function is one of these.
+WITH_EQUIVALENTS: set[Any] = {functional.one_hot, Tensor.__setitem__, Tensor.__getitem__}
+WITH_EQUIVALENTS |= {foreach_lerp, torch.full_like, Tensor.new_full}
 
 
 def call_equivalent(frame: FrameType, function: Any, arguments: Any, keywords: Any) -> Any:

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hucc.capture.trace import Call, Trace
+from hucc.capture.trace import Call, Noise, Trace
 from hucc.capture.values import Builder
-from hucc.core.torch_private import assert_in_operation
+from hucc.core.torch_private import assert_in_operation, generator_address
 
 # These overwrite their first argument, and take only numbers besides.
 _FILLS = {"normal_", "uniform_", "exponential_", "random_", "bernoulli_.float", "cauchy_"}
@@ -25,6 +25,35 @@ def is_fill(name: str, keywords: dict[str, Any]) -> bool:
     if name.startswith("randperm"):
         return "out" not in keywords
     return name in _FILLS or name.partition(".")[0] in _FILLS
+
+
+def describe_fill(
+    operation: Any, name: str, arguments: Any, keywords: Any, result: Tensor
+) -> Noise:
+    """Describes a fill that has just given this result."""
+    if name.startswith("randperm"):
+
+        def draw(tensor: Tensor) -> object:
+            return tensor.copy_(operation(*arguments, **keywords))
+
+        numbers = arguments
+    else:
+
+        def draw(tensor: Tensor) -> object:
+            return fill(tensor.as_strided(*layout), *numbers, **keywords)
+
+        # torch's numbers depend on the layout of the tensor that it fills.
+        layout = result.shape, result.stride()
+        fill, numbers = getattr(Tensor, name.partition(".")[0]), arguments[1:]
+    with torch.inference_mode(False):  # so that it can be filled again later
+        like = torch.empty_strided(result.shape, result.stride(), dtype=result.dtype)
+        size = like.untyped_storage().nbytes() // like.itemsize
+        drawn = like.copy_(result.detach()).as_strided([size], [1])
+    generator = keywords.get("generator")
+    options = keywords | {"generator": generator and generator_address(generator)}
+    return Noise(
+        draw, drawn, f"{name}{numbers}{options}", generator, name.partition(".")[0], numbers
+    )
 
 
 class NoiseRows:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import sys
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -17,7 +16,8 @@ from hucc.capture.lowerings import has_lowering
 from hucc.capture.recording import LISTENER
 from hucc.capture.reference import run_accurately
 from hucc.capture.sources import current_origin
-from hucc.capture.trace import Buffer, Call, Noise, Trace, View, leaves_in, storage_bytes
+from hucc.capture.trace import Buffer, Call, Trace, View, leaves_in
+from hucc.capture.views import Views
 from hucc.core.torch_private import (
     DispatchMode,
     OperationInfo,
@@ -47,9 +47,7 @@ class Recorder(DispatchMode):
     def __init__(self, device: torch.device) -> None:
         super().__init__()
         self.trace, self._on_cpu, self._is_paused = Trace(), device.type == "cpu", False
-        self._buffers: weakref.WeakKeyDictionary[Any, Buffer] = weakref.WeakKeyDictionary()
-        self._parameters: set[torch.UntypedStorage] = set()
-        self._older: dict[Buffer, torch.UntypedStorage] = {}  # keeps these alive
+        self._views = Views(self.trace.before, self._on_cpu, self.refuse)
         self._validated: set[Buffer] = set()  # the verdicts on distributions' arguments
 
     def record(self, function: Callable[[], T]) -> T:
@@ -62,15 +60,18 @@ class Recorder(DispatchMode):
         finally:
             LISTENER.reset(token)
             del self._entry_points  # so that the tensors of metrics need not last
-        if any(self._older[each].nbytes() != len(old) for each, old in self.trace.before.items()):
+        with self.paused():
+            self._finish()
+        return result
+
+    def _finish(self) -> None:
+        if self._views.has_resized():
             self.refuse("it resizes a tensor")
         if self._on_cpu and not self.trace.refusal:
-            for storage, buffer in list(self._buffers.items()):
-                buffer.memory = storage_bytes(storage)
-                self.trace.lasting.append(buffer)
+            self.trace.lasting = self._views.bind_lasting()
             if any(each.drawn is not None for each in self.trace.calls):
                 self.trace.calls = [*map(noise.drawing_as_it_runs, self.trace.calls)]
-        return result
+        del self._views  # it holds this recorder, whose trace would then wait for a collection
 
     def refuse(self, reason: str) -> None:
         """Ends the recording, unless it has already ended for another reason."""
@@ -125,10 +126,14 @@ class Recorder(DispatchMode):
             sys.setprofile(profiler)
 
     def _dispatch(self, operation: Any, info: OperationInfo, arguments: Any, keywords: Any) -> Any:
-        name, full_name = info.name, f"{info.name}.{info.overload}"
+        for each in arguments:
+            if type(each) is torch.nn.Parameter and not each.is_sparse:
+                self._views.parameters.add(each.untyped_storage())
+        name = info.name
+        if info.is_view and not info.is_composite and name != "lift_fresh":  # half of all calls
+            return operation(*arguments, **keywords)
+        full_name = f"{name}.{info.overload}"
         run = functools.partial(operation, *arguments, **keywords)
-        parameters = (each for each in arguments if type(each) is torch.nn.Parameter)
-        self._parameters.update(each.untyped_storage() for each in parameters if not each.is_sparse)
         rewrite = self._on_cpu and (noise.REWRITES.get(full_name) or noise.REWRITES.get(name))
         if "out" in keywords or info.namespace != "aten":
             rewrite = None
@@ -176,7 +181,10 @@ class Recorder(DispatchMode):
             self._note_generators(given)
         result = run_accurately(name, operation, arguments, keywords)
         if info.is_random and noise.is_fill(full_name, keywords):
-            return self._add_noise(operation, full_name, arguments, keywords, result)
+            description = noise.describe_fill(operation, full_name, arguments, keywords, result)
+            outputs = self._views(result, are_new=name.startswith("randperm"))
+            self._add(Call("noise", "", (description,), {}, outputs, current_origin()))
+            return result
         if not is_lowered:
             if reason := _why_unrepeatable(info, arguments, keywords, result):
                 self.refuse(f"{current_origin()} calls {name}, {reason}")
@@ -189,11 +197,10 @@ class Recorder(DispatchMode):
             elif key in keywords:
                 written += tensors_in(keywords[key])
                 inputs[1][key] = self._views(keywords[key])  # it may have resized its `out`
-        outputs = self._views(result, are_new=True)
-        call = Call(name, info.overload, inputs[0], inputs[1], outputs, current_origin(), operation)
-        if may_draw:
-            call = call._replace(drawn=[x.detach().clone() for x in tensors_in([result, written])])
-        self._add(call._replace(written=self._views(written)))
+        outputs, origin = self._views(result, are_new=True), current_origin()
+        drawn = [x.detach().clone() for x in tensors_in([result, written])] if may_draw else None
+        called = name, info.overload, inputs[0], inputs[1]
+        self._add(Call(*called, outputs, origin, operation, self._views(written), drawn))
         if name == "_is_all_true":
             self._validated.add(outputs.buffer)
         return result
@@ -228,67 +235,9 @@ class Recorder(DispatchMode):
 
     def _add_constant(self, result: Any) -> Any:
         if isinstance(result, Tensor):
-            arguments, target = (result.detach().clone(),), self._view(result, is_new=True)
+            arguments, target = (result.detach().clone(),), self._views(result, are_new=True)
             self._add(Call("constant", "", arguments, {}, target, current_origin(), torch.clone))
         return result
-
-    def _add_noise(
-        self, operation: Any, name: str, arguments: Any, keywords: Any, result: Any
-    ) -> Any:
-        if name.startswith("randperm"):
-
-            def draw(tensor: Tensor) -> object:
-                return tensor.copy_(operation(*arguments, **keywords))
-
-            numbers = arguments
-        else:
-
-            def draw(tensor: Tensor) -> object:
-                return fill(tensor.as_strided(*layout), *numbers, **keywords)
-
-            # torch's numbers depend on the layout of the tensor that it fills.
-            layout = result.shape, result.stride()
-            fill, numbers = getattr(Tensor, name.partition(".")[0]), arguments[1:]
-        with torch.inference_mode(False):  # so that it can be filled again later
-            like = torch.empty_strided(result.shape, result.stride(), dtype=result.dtype)
-            size = like.untyped_storage().nbytes() // like.itemsize
-            drawn = like.copy_(result.detach()).as_strided([size], [1])
-        generator = keywords.get("generator")
-        options = keywords | {"generator": generator and generator_address(generator)}
-        description = Noise(
-            draw, drawn, f"{name}{numbers}{options}", generator, name.partition(".")[0], numbers
-        )
-        outputs = self._views(result, are_new=name.startswith("randperm"))
-        self._add(Call("noise", "", (description,), {}, outputs, current_origin()))
-        return result
-
-    def _views(self, value: Any, are_new: bool = False) -> Any:
-        if isinstance(value, Tensor):
-            return self._view(value, are_new)
-        if type(value) is list or isinstance(value, tuple):
-            views = [self._views(each, are_new) for each in value]
-            return views if type(value) is list else tuple(views)
-        return value
-
-    def _view(self, tensor: Tensor, is_new: bool = False) -> View:
-        if tensor.layout is not torch.strided or (self._on_cpu and not _is_plain(tensor)):
-            self.refuse(f"{current_origin()} uses a tensor that is not a plain one on the CPU")
-            return View(Buffer(0), tensor.dtype, (), (), 0)
-        storage = tensor.untyped_storage()
-        if (buffer := self._buffers.get(storage)) is None:
-            buffer = self._buffers[storage] = Buffer(0)
-            if self._on_cpu and not is_new:
-                self._older[buffer], buffer.origin = storage, current_origin()
-                self.trace.before[buffer] = storage_bytes(storage.clone())
-        buffer.size, buffer.dtype = storage.nbytes(), tensor.dtype
-        buffer.is_parameter |= storage in self._parameters
-        layout = tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset())
-        return View(buffer, tensor.dtype, *layout)
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    is_lazy = tensor.is_neg() or tensor.is_conj()
-    return tensor.is_cpu and type(tensor) in (Tensor, torch.nn.Parameter) and not is_lazy
 
 
 def _why_unrepeatable(

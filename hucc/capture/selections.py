@@ -33,6 +33,7 @@ class Selections:
 
     def __init__(self, recorder: "Recorder") -> None:
         self._recorder, self._of = recorder, WeakIdKeyDictionary()
+        self.has_begun = False  # until then, `apply` takes nothing but indexing
 
     def refuse_any_that_last(self) -> None:
         self._refuse([*self._of.values()])
@@ -60,7 +61,7 @@ class Selections:
     def _keep(self, function: Any, arguments: Any, keywords: Any, selection: _Selection) -> Tensor:
         with self._recorder.paused():
             selected: Tensor = function(*arguments, **keywords)
-        self._of[selected] = selection
+        self._of[selected], self.has_begun = selection, True
         return selected
 
     def _use(self, function: Any, arguments: Any, keywords: Any, found: list[_Selection]) -> Any:

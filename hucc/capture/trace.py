@@ -178,8 +178,10 @@ def leaves_in(value: Any, kind: type[T]) -> list[T]:
 
 def storage_bytes(storage: "UntypedStorage") -> Bytes:
     """Returns a CPU storage's memory as an array that keeps it alive."""
-    with torch.inference_mode(False):
-        return torch.empty(0, dtype=torch.uint8).set_(storage).numpy()
+    if torch.is_inference_mode_enabled():
+        with torch.inference_mode(False):
+            return storage_bytes(storage)
+    return torch.empty(0, dtype=torch.uint8).set_(storage).numpy()
 
 
 def tensor_bytes(tensor: Tensor) -> Bytes:
