@@ -1,5 +1,6 @@
 """Runs one attempt at training: sets up the folder, the log and signals, then runs the loop."""
 
+import functools
 import logging
 import os
 import shlex
@@ -43,6 +44,11 @@ from hucc_launch.folders.record import Event, Objective, State
 from hucc_launch.folders.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
+
+
+@functools.cache
+def installed_version() -> str:
+    return version("hucc")
 
 
 def train(
@@ -154,7 +160,7 @@ def _train_first_rank(
         with folder.editing() as record:
             if not record.objective_given:
                 record.objective = Objective(*setup.agent.objective)
-            record.code["hucc"], record.conditions = version("hucc"), conditions_of(setup)
+            record.code["hucc"], record.conditions = installed_version(), conditions_of(setup)
         if config.visdom.enabled:
             streaming.enter_context(_stream(config.visdom, folder.path))
         with StopRequest() as stop:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from hucc.core.devices import gpu_module
 from hucc.core.rank_info import rank_info
 
 
@@ -24,7 +25,9 @@ def rank_seed(seed: int) -> int:
 def seed_globals(seed: int) -> None:
     random.seed(derive_seed(seed, "python"))
     np.random.seed(derive_seed(seed, "numpy") % 2**32)
-    torch.manual_seed(derive_seed(seed, "torch"))
+    # torch.manual_seed keeps a formatted stack trace for each kind of GPU, which is slow.
+    has_gpu = gpu_module().device_count() or torch.backends.mps.is_built()
+    (torch if has_gpu else torch.default_generator).manual_seed(derive_seed(seed, "torch"))
 
 
 def random_state() -> dict[str, Any]:

@@ -6,9 +6,13 @@ import pkgutil
 
 import hucc
 from hucc.config import parse_config
+from hucc.run import installed_version
 
-# Runs use none of the first three, and Ray is large and seldom needed.
-_LEFT_OUT = ("hucc.__main__", "hucc.cli", "hucc.tools", "hucc.ray_worker", "hucc.training.ray")
+# Runs use none of the first four, and Ray is large and seldom needed.
+_LEFT_OUT = (
+    *("hucc.__main__", "hucc.cli", "hucc.tools", "hucc.training.metrics.live_display"),
+    *("hucc.ray_worker", "hucc.training.ray"),
+)
 # Other packages import these only when a run first calls them.
 _IMPORTED_LATE = (
     "encodings.cp437",
@@ -25,6 +29,7 @@ def preload() -> None:
         with contextlib.suppress(ImportError):
             importlib.import_module(name)
     parse_config({})  # reads and caches the packaged defaults
+    installed_version()
 
 
 def _import_below(name: str) -> None:

@@ -6,11 +6,6 @@ import time
 from collections.abc import Mapping
 from typing import Self
 
-from rich.console import Console, Group
-from rich.live import Live
-from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
-from rich.table import Table
-
 from hucc_launch.common.text import number
 
 log = logging.getLogger(__name__)
@@ -39,25 +34,21 @@ class Display:
         self._step = 0
         self._values: dict[str, float] = {}
         self._last_line = time.monotonic()
-        console = Console()
-        self._bar = Progress(
-            BarColumn(),
-            TextColumn(f"{{task.completed:,}} / {max_steps:,} {unit}"),
-            TimeRemainingColumn(),
-            console=console,
-        )
-        self._task = self._bar.add_task("", total=max_steps)
-        is_terminal = console.is_terminal and not console.is_dumb_terminal
-        self._is_live = may_be_live and (console.is_jupyter or is_terminal)
-        self._live = Live(console=console, get_renderable=self._render, refresh_per_second=4)
+        self._live = None
+        if may_be_live and ((sys.stdout and sys.stdout.isatty()) or "IPython" in sys.modules):
+            # Imported here, so that a sweep's runs do without rich.
+            from hucc.training.metrics.live_display import live_display
+
+            self._live = live_display(max_steps, unit, lambda: (self._step, self._values))
 
     def __enter__(self) -> Self:
-        if self._is_live:
+        if self._live:
             self._live.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._live.stop()
+        if self._live:
+            self._live.stop()
 
     def show(self, step: int, values: Mapping[str, float]) -> None:
         """Updates the display. It is cheap enough to call in every iteration of the loop.
@@ -78,16 +69,4 @@ class Display:
                 if name.startswith(_LINE_METRIC_PREFIXES) and not name.endswith(("_std", "_length"))
             ]
             line = "  ".join([f"{step:,} / {self._max_steps:,} {self._unit}", *shown])
-            log.info(line, extra={"shown_live": self._is_live})
-
-    def _render(self) -> Group:
-        self._bar.update(self._task, completed=self._step)
-        table = Table.grid(padding=(0, 2))
-        cells = [(name, number(value)) for name, value in sorted(self._values.items())]
-        half = (len(cells) + 1) // 2
-        for _ in range(2):
-            table.add_column(style="cyan")
-            table.add_column(justify="right", min_width=9)
-        for left, right in zip(cells[:half], [*cells[half:], ("", "")], strict=False):
-            table.add_row(*left, *right)
-        return Group(self._bar, table)
+            log.info(line, extra={"shown_live": bool(self._live)})
