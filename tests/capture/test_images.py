@@ -201,6 +201,13 @@ def test_normalisation(instruction_set):
             compare(lambda layer=layer, x=x: layer(x), leaves, instruction_set)
 
 
+def test_layer_norm_of_any_number_of_rows(instruction_set):
+    torch.manual_seed(0)
+    for rows, width in [(1, 64), (15, 19), (16, 3), (37, 64), (50, 70)]:
+        x, layer = torch.randn(rows, width, requires_grad=True), nn.LayerNorm(width)
+        compare(lambda layer=layer, x=x: layer(x + 3), [x, *layer.parameters()], instruction_set)
+
+
 def test_statistics_stay_accurate_far_from_zero_and_over_many_positions(instruction_set):
     torch.manual_seed(0)
     x = torch.randn(16, 3, 64, 64) + 1000
