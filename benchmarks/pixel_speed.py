@@ -3,7 +3,8 @@
 Whole runs are timed after their start, with the envs and the actors on the same core. Updates alone
 repeat one stored batch. torch's get the best of both memory formats, eager and compiled.
 
-The arithmetic is that which the layers need. In a whole run it includes acting, and PPO's values.
+The arithmetic is that of dense layers without padding, whether or not a product skips zeros. In a
+whole run it includes acting, and PPO's values.
 """
 
 import argparse
@@ -13,8 +14,10 @@ import io
 import itertools
 import math
 import os
+import statistics
 import sys
 import tempfile
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -79,8 +82,9 @@ def hucc_rate(python: str, task: Task, precision: str) -> float:
 def update_rate(task: Task) -> float:
     """Returns how often a second the core can make the run's update, with nothing in between."""
     with contextlib.redirect_stdout(io.StringIO()):
-        program = program_of(f"{task.settings} {FIXED} max_steps=1500".split())
-    return rate(program.native.run, 1)
+        program = program_of(f"{task.settings} {FIXED} max_steps=2000".split())
+    # Many updates on one batch would switch units off, and products skip their zeros.
+    return 1 / statistics.median(timeit.repeat(program.native.run, number=1, repeat=25))
 
 
 def network_of(task: Task) -> tuple[nn.Sequential, list[int]]:
