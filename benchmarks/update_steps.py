@@ -52,7 +52,7 @@ def program_of(arguments: list[str]) -> Program:
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch("hucc.training.updates.updater.CpuGraph", Noted),
+        mock.patch("hucc.training.updates.capture.CpuGraph", Noted),
     ):
         sys.argv[1:] = ["train", *arguments, "eval.interval=null", f"hydra.run.dir={folder}"]
         run_command()

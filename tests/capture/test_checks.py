@@ -51,8 +51,9 @@ def test_one_tensor_whose_step_is_a_few_percent_off_fails_the_run(tmp_path, monk
     check = updater.Updater.check
 
     def check_spoilt(self):
-        program, tensor = self._graph.program, self._setup.model["q"].get_parameter(spoilt)
-        self._graph.program = program._replace(native=Spoiling(program.native, tensor))
+        graph = self._capture.graph
+        program, tensor = graph.program, self._setup.model["q"].get_parameter(spoilt)
+        graph.program = program._replace(native=Spoiling(program.native, tensor))
         check(self)
 
     monkeypatch.setattr(updater.Updater, "check", check_spoilt)

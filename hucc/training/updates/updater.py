@@ -6,9 +6,8 @@ import math
 import time
 
 from hucc.agents.base import Update
-from hucc.capture.checking import restore, snapshot
 from hucc.capture.guards import is_failed_guard
-from hucc.capture.trace import NotCapturableError, first_difference
+from hucc.capture.trace import NotCapturableError
 from hucc.core.errors import ConfigError, RecordError
 from hucc.training.experience.rollout_source import RolloutSource
 from hucc.training.experience.source import ShouldCancel
@@ -16,22 +15,16 @@ from hucc.training.parts import TrainingSetup
 from hucc.training.prefetcher import DeviceBatch
 from hucc.training.ranks.group import Ranks
 from hucc.training.ranks.sync import RankSync
-from hucc.training.updates import recording
-from hucc.training.updates.contract import PythonValues
+from hucc.training.updates.capture import OTHER_RANK, Capture, Graph
 from hucc.training.updates.cpu_graph import BurstLog, CpuGraph
-from hucc.training.updates.cuda_graph import CudaGraph
 from hucc.training.updates.inputs import has_layout_of, is_plain, load_inputs
 from hucc.training.updates.obstacles import is_wasteful, obstacle_in_config, obstacle_in_objects
-from hucc.training.updates.rates import Rates
 from hucc.training.updates.targets import Targets
 
 log = logging.getLogger(__name__)
 
 # A record is compared with torch once it has run for this many times as long as that last took.
 _CHECK_INTERVAL = 100
-# The most recordings in a row that may differ, although no user's code has run between them.
-_MAX_ATTEMPTS = 6
-_OTHER_RANK = "another rank's does"
 
 
 class Engine(enum.IntEnum):
@@ -75,12 +68,9 @@ class Updater:
         self._is_required = setup.config.learner.graph is True
         self.uses_torch = False
         self.refusal: str | None = None
-        self._inputs: DeviceBatch | None = None
-        self._graph: CpuGraph | CudaGraph | None = None
-        self._is_steady = False  # whether the graph has also been right for the update after it
-        self._rates, self._user_code = Rates(setup), setup.user_code
+        self._capture, self._user_code = Capture(setup, should_cancel, self._sync), setup.user_code
         self._until_check_s = math.inf  # of the record's running time
-        self._unchecked = self._attempts = self._recordings = self.captured_updates = 0
+        self._unchecked = self._recordings = self.captured_updates = 0
         self._has_announced = self._must_record = False
         if obstacle := obstacle_in_config(setup.config, setup.device):
             self._use_torch(obstacle)
@@ -100,17 +90,18 @@ class Updater:
             )
         self.uses_torch = True
         self._user_code.has_run = True  # so that nothing watches for it any longer
-        self._inputs = self._graph = None
+        self._capture.inputs = self._capture.graph = None
         self._targets.use_torch()
         log.info("%-10sruns in torch, because %s.", "update", reason)
 
-    def _graph_in_use(self) -> CpuGraph | CudaGraph | None:
+    def _graph_in_use(self) -> Graph | None:
         is_stale = self._user_code.has_run or self._must_record
-        return self._graph if self._is_steady and not is_stale else None
+        return self._capture.graph if self._capture.is_steady and not is_stale else None
 
     def engine_for(self, batch: DeviceBatch) -> Engine:
         """Returns what this rank needs for its next update."""
-        if self._inputs and self._graph_in_use() and has_layout_of(batch, self._inputs):
+        inputs = self._capture.inputs
+        if inputs and self._graph_in_use() and has_layout_of(batch, inputs):
             return Engine.RECORD
         if not self.uses_torch and (obstacle := self._obstacle(batch)):
             self._use_torch(obstacle)
@@ -120,20 +111,20 @@ class Updater:
         """Has the next update made as some rank needs it."""
         self._must_record = engine is Engine.RECORDER
         if engine is Engine.TORCH and not self.uses_torch:
-            self._use_torch(_OTHER_RANK)
+            self._use_torch(OTHER_RANK)
 
     def update(self, batch: DeviceBatch, updates: int) -> Update:
         """Makes one update. `updates` counts the earlier ones."""
         # The first update creates the optimisers' state, so its record would be of no use.
         if self.uses_torch or not updates:
             return self._setup.learn(batch, updates)
-        if self._inputs and not has_layout_of(batch, self._inputs):
-            self._inputs = self._graph = None
+        if self._capture.inputs and not has_layout_of(batch, self._capture.inputs):
+            self._capture.inputs = self._capture.graph = None
         self._setup.set_learning_rates(updates)
         if graph := self._graph_in_use():
             start = time.monotonic()
-            load_inputs(batch, self._inputs)
-            self._rates.load()
+            load_inputs(batch, self._capture.inputs)
+            self._capture.rates.load()
             graph.run()
             self._count(1, time.monotonic() - start)
             update = graph.outputs.as_update()
@@ -188,7 +179,7 @@ class Updater:
             return
         start = time.monotonic()
         with self._ranks.alone():
-            difference = self._rehearse(graph) or self._targets.rehearse()
+            difference = self._capture.rehearse(graph) or self._targets.rehearse()
         if difference:
             raise self._mismatch(difference)
         self._unchecked = 0
@@ -218,51 +209,23 @@ class Updater:
             f"{self._unchecked:,} updates may be wrong, and are not saved. {remedy}."
         )
 
-    def _rehearse(self, graph: CpuGraph | CudaGraph) -> str | None:
-        gradients = {each: each.grad for each in self._setup.named_parameters().values()}
-        try:
-            return graph.rehearse(
-                lambda: self._raising_refusal(self._run_recorded(is_rehearsal=True))
-            )
-        finally:
-            for parameter, gradient in gradients.items():
-                parameter.grad = gradient
-
-    def _run_recorded(self, is_rehearsal: bool) -> recording.RecordedUpdate:
-        setup, declared = self._setup, self._user_code.declared
-        assert self._inputs
-        values = PythonValues(setup, declared, self._should_cancel, is_rehearsal)
-        recorded = recording.record_update(setup, self._inputs, is_rehearsal or self._is_required)
-        recorded.trace.refusal = recorded.trace.refusal or values.change()
-        return recorded
-
-    def _raising_refusal(self, recorded: recording.RecordedUpdate) -> recording.RecordedUpdate:
-        if recorded.trace.refusal:
-            raise NotCapturableError(recorded.trace.refusal)
-        self._rates.substitute(recorded)
-        self._rates.load()
-        return recorded
-
     def _record(self, batch: DeviceBatch) -> Update:
         setup, start = self._setup, time.monotonic()
         if self.engine_for(batch) is Engine.TORCH:
             return setup.run_update(batch)
-        if len(self._rates.groups) != len(self._rates.tensor):
-            self._rates, self._graph = Rates(setup), None
-        self._inputs = load_inputs(batch, self._inputs)
         follows_user_code = self._user_code.has_run
-        recorded = self._run_recorded(is_rehearsal=False)
+        recorded = self._capture.record(batch)
         self._user_code.note_recording(recorded.user_code)
         self._recordings, self._must_record = self._recordings + 1, False
         try:
-            adopt = self._adopt_with_other_ranks if self._sync else self._adopt
-            graph = adopt(recorded, follows_user_code)
-        except NotCapturableError as error:
-            self.refusal = str(error)
+            error = self._mismatch if self._unchecked else NotCapturableError
+            graph = self._capture.adopt(recorded, follows_user_code, error)
+        except NotCapturableError as refusal:
+            self.refusal = str(refusal)
             self._use_torch(self.refusal)
             return recorded.outputs.as_update()
         self._unchecked = 0
-        if self._is_steady and not self._has_announced:
+        if self._capture.is_steady and not self._has_announced:
             log.info("%-10scaptured: %s", "update", graph.description)
             self._has_announced = True
             self._schedule_check(start)
@@ -274,57 +237,3 @@ class Updater:
         if is_wasteful(self._setup.config, self._recordings, self.captured_updates):
             return "your code runs between updates so often that recording again would be slower"
         return obstacle_in_objects(self._setup)
-
-    def _adopt(
-        self, recorded: recording.RecordedUpdate, follows_user_code: bool
-    ) -> CpuGraph | CudaGraph:
-        """Returns a graph for this update. Raises NotCapturableError if none should be used."""
-        self._raising_refusal(recorded)
-        graph, was_steady = self._graph, self._is_steady
-        line = graph and first_difference(graph.signature, recorded.trace.signature())
-        is_same = graph is not None and not line
-        self._is_steady = is_same and (was_steady or not follows_user_code)
-        self._attempts = 0 if is_same or follows_user_code else self._attempts + 1
-        if self._attempts > _MAX_ATTEMPTS:
-            what = f"the operation at {line}" if line else "the fields or the shapes of its batches"
-            raise NotCapturableError(f"something keeps changing: {what}")
-        if not (is_same and isinstance(graph, CpuGraph)):
-            graph = self._graph = None  # frees its memory first
-            if self._setup.device.type == "cpu":
-                self._graph = CpuGraph(self._setup, recorded, self._rates)
-            else:
-                self._graph = CudaGraph(self._setup, recorded, self._rates, self._should_cancel)
-            return self._graph
-        if difference := graph.repeat(recorded):
-            raise self._mismatch(difference) if self._unchecked else NotCapturableError(difference)
-        if self._is_steady and not was_steady and self._rates.groups:
-            self._require_substituted_rates(graph)
-        return graph
-
-    def _adopt_with_other_ranks(
-        self, recorded: recording.RecordedUpdate, follows_user_code: bool
-    ) -> CpuGraph | CudaGraph:
-        """Each rank checks its graph alone. Then all keep torch's result, or all their graphs'."""
-        assert self._sync
-        after = snapshot(recorded.trace.lasting, recorded.trace.before)
-        try:
-            with self._ranks.alone():
-                graph = self._adopt(recorded, follows_user_code)
-        except NotCapturableError:
-            self._sync.all_gather(ready=False)
-            restore(after)
-            raise
-        if not self._sync.all_gather():
-            restore(after)
-            raise NotCapturableError(_OTHER_RANK)
-        recorded.undo()
-        self._rates.load()
-        graph.run()
-        return graph
-
-    def _require_substituted_rates(self, graph: CpuGraph) -> None:
-        """With other rates, the update must have the same record."""
-        others = [0.5 * group["lr"] + 1e-5 for _, group in self._rates.groups]
-        with self._rates.replaced_by(others):
-            if self._rehearse(graph):
-                raise NotCapturableError("it reads a learning rate that has a schedule")
