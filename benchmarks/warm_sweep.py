@@ -1,4 +1,4 @@
-"""Times forty short CartPole runs, from the command to its exit, beside the first release.
+"""Times forty short CartPole runs, from the command to its exit, beside another version.
 
 Memory is measured in a second, smaller sweep, because reading it slows the processes down. It is
 the proportional set size (PSS), which divides a shared page among the processes that map it.
@@ -15,6 +15,7 @@ import venv
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 from common import print_table
 
 from hucc_launch.common.machine import usable_cpus
@@ -36,23 +37,25 @@ def build_release(folder: Path) -> Path:
     return home / "bin/hucc"
 
 
-def start(program: Path, runs: int, sweep: Path) -> subprocess.Popen[bytes]:
-    command = [str(program), "train", "-m", *SETTINGS]
+def start(program: Path, settings: list[str], runs: int, sweep: Path) -> subprocess.Popen[bytes]:
+    command = [str(program), "train", "-m", *settings]
     command += [f"seed=range({runs})", f"hydra.sweep.dir={sweep}"]
     environment = os.environ | {"WARM_SWEEP": str(sweep)}
     return subprocess.Popen(command, cwd=sweep.parent, env=environment, stdout=subprocess.DEVNULL)
 
 
-def seconds(program: Path, runs: int, sweep: Path) -> float:
+def seconds(program: Path, settings: list[str], runs: int, sweep: Path) -> float:
     began = time.perf_counter()
-    if start(program, runs, sweep).wait():
+    if start(program, settings, runs, sweep).wait():
         raise SystemExit(f"The sweep in {sweep} failed.")
     return time.perf_counter() - began
 
 
-def peak_megabytes(program: Path, runs: int, sweep: Path) -> tuple[float, float]:
+def peak_megabytes(
+    program: Path, settings: list[str], runs: int, sweep: Path
+) -> tuple[float, float]:
     """Returns the peak PSS of one run's process, and that of all the sweep's processes together."""
-    process, one, together = start(program, runs, sweep), 0.0, 0.0
+    process, one, together = start(program, settings, runs, sweep), 0.0, 0.0
     while process.poll() is None:
         total = 0.0
         for entry in Path("/proc").glob("[0-9]*"):
@@ -69,21 +72,30 @@ def peak_megabytes(program: Path, runs: int, sweep: Path) -> tuple[float, float]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("settings", nargs="*", default=[*SETTINGS], help="those of each run")
     parser.add_argument("--released", type=Path, help=f"its `hucc`, or else {RELEASE} is built")
     parser.add_argument("--runs", type=int, default=40)
-    options, rows, times = parser.parse_args(), [], []
+    parser.add_argument("--rounds", type=int, default=1, help="the table has their medians")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+        folder, settings = Path(name), options.settings
+        other = (options.released or build_release(folder)).absolute()
         programs = {
-            "The first release": (options.released or build_release(folder)).absolute(),
+            str(other) if options.released else "The first release": other,
             "This version": Path(sys.executable).with_name("hucc"),
         }
         (work := folder / "work").mkdir()
-        for number, (label, program) in enumerate(programs.items()):
-            one, together = peak_megabytes(program, 2 * usable_cpus(), work / f"memory{number}")
-            times.append(seconds(program, options.runs, work / f"time{number}"))
-            speed = f"{times[0] / times[-1]:.1f}x"
-            rows.append([label, f"{times[-1]:.1f}", speed, f"{one:.0f}", f"{together:.0f}"])
+        found: dict[str, list[tuple[float, ...]]] = {label: [] for label in programs}
+        for number, (label, program) in enumerate([*programs.items()] * options.rounds):
+            memory = peak_megabytes(program, settings, 4 * usable_cpus(), work / f"memory{number}")
+            taken = seconds(program, settings, options.runs, work / f"time{number}")
+            found[label].append((taken, *memory))
+    medians = {label: np.median(each, axis=0) for label, each in found.items()}
+    others_s = next(iter(medians.values()))[0]
+    rows = [
+        [label, f"{taken:.1f}", f"{others_s / taken:.2f}x", f"{one:.1f}", f"{together:.0f}"]
+        for label, (taken, one, together) in medians.items()
+    ]
     header = [f"{options.runs} runs", "Seconds", "Speed", "MB for a run", "MB for the whole sweep"]
     print_table(header, rows, "short-runs")
 
