@@ -99,7 +99,7 @@ class EntryPoints(TorchFunctionMode):
         with self._recorder.paused():
             value, truth = function(*arguments, **keywords), bool(tested)
         condition = tested.detach() if truth else tested.logical_not()
-        self._recorder.add_call("assert", (condition, *assertion.failure), None)
+        self._recorder.add_assertion(condition, *assertion.failure)
         return value
 
     def __torch_function__(

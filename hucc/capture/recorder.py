@@ -84,11 +84,12 @@ class Recorder(DispatchMode):
     def next_number(self) -> int:
         return len(self.trace.calls)
 
-    def add_call(self, name: str, arguments: tuple[Any, ...], result: Any) -> None:
+    def add_assertion(self, condition: Tensor, kind: type[BaseException], message: str) -> None:
+        """Has the program raise this error unless the condition is true."""
         if not self.trace.refusal:
             with self.paused():
-                inputs, outputs = self._views(arguments), self._views(result, are_new=True)
-            self.trace.calls.append(Call(name, "", inputs, {}, outputs, current_origin()))
+                arguments = self._views(condition), kind, message
+            self._add(Call("assert", "", arguments, {}, None, current_origin()))
 
     @contextlib.contextmanager
     def as_one_call(
@@ -225,7 +226,7 @@ class Recorder(DispatchMode):
             if name == "_local_scalar_dense" and (failure := failure_in_torch(result)):
                 with self:
                     condition = arguments[0] if result else arguments[0].logical_not()
-                self.add_call("assert", (condition, *failure), None)
+                self.add_assertion(condition, *failure)
                 return result
         depends = f"calls {name} in Python, whose result depends on the data"
         self.refuse(

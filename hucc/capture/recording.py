@@ -9,9 +9,6 @@ from torch import Tensor
 
 
 class Listener(Protocol):
-    def add_call(self, name: str, arguments: tuple[Any, ...], result: Any) -> None:
-        """Records an operation that ran outside torch. Its result must be new tensors."""
-
     def as_one_call(
         self, name: str, function: Callable[..., None], read: Any, written: list[Tensor]
     ) -> AbstractContextManager[None]:

@@ -103,7 +103,7 @@ class Selections:
             if second is None or not first.equal(second):
                 return False
         message = f"The masks at {current_origin()} now differ. Set learner.graph=false."
-        self._recorder.add_call("assert", ((first == second).all(), RuntimeError, message), None)
+        self._recorder.add_assertion((first == second).all(), RuntimeError, message)
         return True
 
 
