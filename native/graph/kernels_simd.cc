@@ -8,7 +8,6 @@ namespace {
 
 using std::int64_t;
 constexpr int64_t kWidth = kLanes;
-constexpr int64_t kLongRow = 4096;  // shorter arrays are likely to be in the cache already
 
 // A slot's chunk. Its vector for element i is at i & mask, so a mask of zero repeats one vector.
 struct Slot {
@@ -35,15 +34,16 @@ HUCC_INLINE Floats Sqrt(Floats x) {
   return Load(lanes);
 }
 
-// Works on whole vectors, so it may go past `count`.
+// Works on whole vectors, so it may go past `count`. Meanwhile it prefetches from `ahead` on.
 HUCC_INLINE void Apply(Function function, float* target, Slot first, Slot second, Slot third,
-                       int64_t count) {
+                       int64_t count, const float* ahead) {
 #define HUCC_VECTORS(name, expression)                                         \
   case Function::name:                                                         \
     for (int64_t i = 0; i < count; i += kWidth) {                              \
       const Floats a = Load(first.data + (i & first.mask));                    \
       [[maybe_unused]] const Floats b = Load(second.data + (i & second.mask)); \
       [[maybe_unused]] const Floats c = Load(third.data + (i & third.mask));   \
+      __builtin_prefetch(ahead + i);                                           \
       Store(target + i, expression);                                           \
     }                                                                          \
     return
@@ -253,19 +253,15 @@ void Unstage(float* target, const Operand& layout, const float* source, Extent c
   }
 }
 
-// Instructions take turns, so without this a chunk's loads would not overlap its arithmetic.
-HUCC_INLINE void PrefetchNextChunk(const Operand& operand, const float* chunk, int64_t count) {
-  if (operand.access != Operand::Access::kFlat || operand.type != Operand::Type::kFloat) return;
-#pragma GCC unroll 4
-  for (int64_t i = count; i < 2 * count; i += kLineFloats) __builtin_prefetch(chunk + i);
-}
-
 HUCC_INLINE void MapChunk(const Block& block, int64_t row, int64_t first, Extent chunk,
                           float* scratch, Slot* slots) {
   using enum Operand::Access;
   const int64_t count = chunk.rows * chunk.length;
   const bool is_whole = count % kWidth == 0, is_first = row == 0 && first == 0;
   bool writes_back = false;
+  // Each instruction prefetches the next chunk of one array, so that loads overlap arithmetic.
+  const float* flat[Block::kMaxSlots];
+  int64_t flat_count = 0;
   for (int64_t i = 0; i < block.operand_count; ++i) {
     const Operand& operand = block.operands[i];
     const int64_t offset = row * operand.row_stride + first * operand.stride;
@@ -278,6 +274,7 @@ HUCC_INLINE void MapChunk(const Block& block, int64_t row, int64_t first, Extent
     float* const at = static_cast<float*>(operand.data) + offset;
     if (operand.access == kTotals || (operand.access == kFlat && is_whole)) {
       slots[i] = {at, -1};
+      if (operand.access == kFlat && first + 2 * count <= block.length) flat[flat_count++] = at;
       continue;
     }
     if (operand.access == kRepeats) {
@@ -290,19 +287,13 @@ HUCC_INLINE void MapChunk(const Block& block, int64_t row, int64_t first, Extent
     }
     writes_back |= operand.is_written;
   }
-  const bool prefetches = block.length >= kLongRow && first + 2 * count <= block.length && is_whole;
-  int64_t prefetched = prefetches ? 0 : block.operand_count;
   for (int64_t i = 0; i < block.instruction_count; ++i) {
-    for (; prefetched < block.operand_count &&
-           prefetched * block.instruction_count < (i + 1) * block.operand_count;
-         ++prefetched) {
-      PrefetchNextChunk(block.operands[prefetched], slots[prefetched].data, count);
-    }
     const auto [function, target, a, b, c] = block.instructions[i];
     if (target < block.operand_count && block.operands[target].access == kTotals) {
       Fold(function, slots[target].data, block.operands[target], slots[b].data, chunk);
     } else {
-      Apply(function, slots[target].data, slots[a], slots[b], slots[c], count);
+      Apply(function, slots[target].data, slots[a], slots[b], slots[c], count,
+            i < flat_count ? flat[i] + count : slots[target].data);
     }
   }
   for (int64_t i = 0; writes_back && i < block.operand_count; ++i) {

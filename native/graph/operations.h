@@ -61,6 +61,8 @@ Operation Index(Indexing indexing, const Array& values, const Array& table, cons
 // convolution. a and b are both float32, or both what Pair makes, and must not overlap c. The
 // columns or the rows of c must be adjacent. `start` and `saved` have its shape, or are null.
 // `start` may be c, and then rows may overlap if they have the same index along the first row axis.
+// Of plain matrices, b may be float32 although a is pairs, and is then rounded as it is read: see
+// Product::rounds_b. If the rows of c are adjacent, a and b swap those roles.
 // A large product is split among the pool's threads, which does not change its result.
 Operation MatrixProduct(const Array& c, const Array& a, const Array& b, const Array* start,
                         Epilogue epilogue, const Array* saved, const Kernels& kernels,

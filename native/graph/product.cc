@@ -51,6 +51,16 @@ std::int64_t CountOf(std::int64_t size, std::int64_t unit) { return (size + unit
 
 bool HasTables(const Product& p) { return p.a_rows || p.a_depths || p.b_depths || p.c_rows; }
 
+// Returns a view of the first float of each pair along the axis, if `array` is float32.
+Array FirstOfPairs(Array array, std::size_t axis) {
+  if (array.dtype != kDTypeOf<float>) return array;
+  Require(array.shape.size() == 3 && array.shape[axis] % 2 == 0,
+          "an operand that a product rounds needs three axes and an even depth");
+  array.shape[axis] /= 2;
+  array.strides[axis] *= 2;
+  return array;
+}
+
 // Returns the product that computes the same c as its transpose.
 Product TransposeOf(Product p) {
   std::swap(p.a, p.b);
@@ -122,12 +132,17 @@ void Split(const Product& p, std::int64_t parts, std::int64_t row_unit, bool by_
 
 }  // namespace
 
-Operation MatrixProduct(const Array& c, const Array& a, const Array& b, const Array* start,
+Operation MatrixProduct(const Array& c, const Array& left, const Array& right, const Array* start,
                         Epilogue epilogue, const Array* saved, const Kernels& kernels,
                         std::shared_ptr<ThreadPool> thread_pool) {
-  const bool has_pairs = a.dtype == kDTypeOf<std::int32_t>;
-  Require(b.dtype == a.dtype && (has_pairs || a.dtype == kDTypeOf<float>),
-          "a matrix product needs float32 arrays, or pairs of bfloat16");
+  for (const DType dtype : {left.dtype, right.dtype}) {
+    Require(dtype == kDTypeOf<float> || dtype == kDTypeOf<std::int32_t>,
+            "a matrix product needs float32 arrays, or pairs of bfloat16");
+  }
+  const bool rounds = left.dtype != right.dtype;
+  const bool has_pairs = rounds || left.dtype != kDTypeOf<float>;
+  const Array a = rounds ? FirstOfPairs(left, 2) : left;
+  const Array b = rounds ? FirstOfPairs(right, 1) : right;
   Require(c.shape.size() >= 3 && b.shape.size() >= 3, "a matrix product needs three axes or more");
   const std::size_t c_last = c.shape.size() - 1, b_last = b.shape.size() - 1;
   Shape a_shape(c.shape.begin(), c.shape.end() - 1);
@@ -163,7 +178,8 @@ Operation MatrixProduct(const Array& c, const Array& a, const Array& b, const Ar
                   a_depths.table(),
                   b_depths.table(),
                   c_rows.table(),
-                  has_pairs};
+                  has_pairs,
+                  rounds};
   const ProductKernels& products = ProductKernelsOf(kernels, has_pairs);
   // Rows that are added to may overlap, if they have the same index along the first row axis.
   const bool may_overlap = start && start->data == c.data && c_last > 2;
@@ -179,7 +195,14 @@ Operation MatrixProduct(const Array& c, const Array& a, const Array& b, const Ar
                  (product.c.column_stride != 1 || columns == 1);
     if (is_swapped) product = TransposeOf(product);
     if (product.columns == 1) product.c.column_stride = 1;
-    ChooseForm(product, products.lanes);
+    if (!rounds) ChooseForm(product, products.lanes);
+  }
+  if (rounds) {
+    Require(!HasTables(product) && (is_swapped ? a : b).dtype == kDTypeOf<float>,
+            "a product can round only the operand that runs along its result's adjacent elements");
+    Require(product.columns % 16 == 0 && product.depth % 16 == 0 &&
+                (product.b.column_stride == 1 || product.b.row_stride == 2),
+            "an operand that a product rounds must consist of whole vectors");
   }
   Require(product.c.column_stride == 1, "a matrix product's rows or columns must be adjacent");
 

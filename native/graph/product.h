@@ -29,6 +29,9 @@ struct Product {
   const std::int32_t *a_rows = nullptr, *a_depths = nullptr, *b_depths = nullptr, *c_rows = nullptr;
   // Whether each element of a and b is two bfloat16 values, which are neighbours along the depth.
   bool has_pairs = false;
+  // Whether b is still float32, and is paired as it is read. Its row stride is that between pairs.
+  // Its rows or its columns must be adjacent, and the columns and the depth multiples of 16.
+  bool rounds_b = false;
 
   // The SIMD lanes normally run along the columns of c. These two forms take no tables.
   // With few columns, it is quicker to compute the transpose of c. There may be up to 32.

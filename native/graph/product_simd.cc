@@ -68,13 +68,68 @@ HUCC_INLINE Floats Gather(const float* source, Index stride, Index count) {
   }
 }
 
+// Both round to the nearest bfloat16, and halves to the even one. The first pairs each lane of
+// `low` with the same one of `high`, and the second pairs the neighbours in x and then those in y.
+#ifdef __AVX512BF16__
+template <size_t kFirst>
+constexpr size_t Alternating(size_t lane) {
+  return kFirst + lane / 2 + lane % 2 * kLanes;
+}
+HUCC_INLINE Floats PairNeighbours(Floats x, Floats y) { return (Floats)_mm512_cvtne2ps_pbh(y, x); }
+HUCC_INLINE Floats PairLanes(Floats low, Floats high) {
+  return PairNeighbours(Shuffle<Alternating<0>>(low, high),
+                        Shuffle<Alternating<kLanes / 2>>(low, high));
+}
+#else
+template <size_t kFirst>
+constexpr size_t EverySecond(size_t lane) {
+  return kFirst + 2 * lane;
+}
+HUCC_INLINE Floats PairLanes(Floats low, Floats high) {
+  const auto rounded = [](Floats x) __attribute__((always_inline)) {
+    const Words bits = (Words)x;
+    return x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1);
+  };
+  return (Floats)(rounded(low) >> 16 | (rounded(high) & 0xffff0000));
+}
+HUCC_INLINE Floats PairNeighbours(Floats x, Floats y) {
+  return PairLanes(Shuffle<EverySecond<0>>(x, y), Shuffle<EverySecond<1>>(x, y));
+}
+#endif
+
+// As Pack, for whole vectors of floats whose neighbours along the depth are to be paired.
+[[gnu::noinline]] void PairAndPack(const Matrix b, Index depth, Index columns, const Matrix panel) {
+  for (Index k = 0; b.column_stride == 1 && k < depth; ++k) {
+    const float* const row = At(b, k, 0).data;
+    for (Index j = 0; j < columns; j += kWidth) {
+      Store(panel.data + k * panel.row_stride + j,
+            PairLanes(Load(row + j), Load(row + b.row_stride / 2 + j)));
+    }
+  }
+  for (Index j = 0; b.column_stride != 1 && j < columns; j += kWidth) {
+    for (Index k = 0; k < depth; k += kWidth) {
+      const float* source = At(b, k, j).data;
+      Floats square[kLanes];
+#pragma GCC unroll 16
+      for (Index i = 0; i < kWidth; ++i, source += b.column_stride) {
+        square[i] = PairNeighbours(Load(source), Load(source + kWidth));
+      }
+      Transpose(square);
+      float* target = At(panel, k, j).data;
+#pragma GCC unroll 16
+      for (Index i = 0; i < kWidth; ++i, target += panel.row_stride) Store(target, square[i]);
+    }
+  }
+}
+
 // Returns the part of b for the panel after the one that starts at row k and column j.
 HUCC_INLINE Runs NextPanel(const Product& p, Index k, Index j) {
   j += kPanelColumns;
   if (j >= p.columns) j = 0, k += kPanelDepth;
   if (k >= p.depth || p.b_depths) return {};
-  const Matrix b = At(p.b, k, j);
-  const Index depth = Smaller(kPanelDepth, p.depth - k);
+  Matrix b = At(p.b, k, j);
+  Index depth = Smaller(kPanelDepth, p.depth - k);
+  if (p.rounds_b) b.row_stride /= 2, depth *= 2;
   const Index columns = Smaller(kPanelColumns, p.columns - j);
   if (b.column_stride == 1) return {b.data, depth, b.row_stride, columns};
   return b.row_stride == 1 ? Runs{b.data, columns, b.column_stride, depth} : Runs{};
@@ -89,7 +144,7 @@ void MultiplyByTiles(const Product& p) {
   }
   const bool is_one_panel = p.depth <= kPanelDepth && p.columns <= kPanelColumns;
   const Index block = is_one_panel || p.rows < 3 * kBlockOfRows / 2 ? p.rows : kBlockOfRows;
-  const bool may_stay = p.b.column_stride == 1 && !p.b_depths &&
+  const bool may_stay = p.b.column_stride == 1 && !p.b_depths && !p.rounds_b &&
                         (p.rows <= kFewRows || p.b.row_stride <= kPanelColumns);
   for (Index i = 0; i < p.rows; i += block) {
     for (Index k = 0; k < p.depth; k += kPanelDepth) {
@@ -106,13 +161,21 @@ void MultiplyByTiles(const Product& p) {
                     Smaller(kPanelColumns, p.columns - j),
                     k + kPanelDepth < p.depth ? Epilogue::kNone : p.epilogue};
         if (!panel.start.data) panel.start = {const_cast<float*>(kZeros)};
-        if (p.rows > kFewRows && p.depth * p.columns > kCachedFloats)
-          panel.next = NextPanel(p, k, j);
+        Runs next;
+        if (p.rows > kFewRows && p.depth * p.columns > kCachedFloats) {
+          panel.next = &(next = NextPanel(p, k, j));
+          next.at_once = next.count * kTileRows[kPanelVectors] / block + 1;
+        }
         panel.may_skip = p.rows > kFewRows && !p.a_depths && !p.a_rows && p.a.column_stride == 1 &&
                          panel.depth % kMaskDepth == 0;
         if (!may_stay || panel.columns % kWidth) {
           const Matrix target{packed, (panel.columns + kWidth - 1) / kWidth * kWidth};
-          Pack(panel.b, p.b_depths ? p.b_depths + k : nullptr, panel.depth, panel.columns, target);
+          const std::int32_t* const depths = p.b_depths ? p.b_depths + k : nullptr;
+          if (p.rounds_b) {
+            PairAndPack(panel.b, panel.depth, panel.columns, target);
+          } else {
+            Pack(panel.b, depths, panel.depth, panel.columns, target);
+          }
           panel.b = target;
         }
         (p.has_pairs ? MultiplyPanel<true> : MultiplyPanel<false>)(panel, i,
@@ -195,6 +258,7 @@ void Multiply(const Product& p);
                     Smaller(kPanelColumns, p.columns - j),
                     p.depth};
       plain.has_pairs = p.has_pairs;
+      plain.rounds_b = p.rounds_b;
       MultiplyByTiles(plain);
       for (Index r = 0; r < plain.rows; ++r) {
         for (Index v = 0; v < plain.columns; v += kWidth) {
@@ -212,35 +276,6 @@ void Multiply(const Product& p) {
   if (p.start.column_stride != 1 || p.saved.column_stride != 1) return MultiplyThenFinish(p);
   MultiplyByTiles(p);
 }
-
-// Both round to the nearest bfloat16, and halves to the even one. The first pairs each lane of
-// `low` with the same one of `high`, and the second pairs the neighbours in x and then those in y.
-#ifdef __AVX512BF16__
-template <size_t kFirst>
-constexpr size_t Alternating(size_t lane) {
-  return kFirst + lane / 2 + lane % 2 * kLanes;
-}
-HUCC_INLINE Floats PairNeighbours(Floats x, Floats y) { return (Floats)_mm512_cvtne2ps_pbh(y, x); }
-HUCC_INLINE Floats PairLanes(Floats low, Floats high) {
-  return PairNeighbours(Shuffle<Alternating<0>>(low, high),
-                        Shuffle<Alternating<kLanes / 2>>(low, high));
-}
-#else
-template <size_t kFirst>
-constexpr size_t EverySecond(size_t lane) {
-  return kFirst + 2 * lane;
-}
-HUCC_INLINE Floats PairLanes(Floats low, Floats high) {
-  const auto rounded = [](Floats x) __attribute__((always_inline)) {
-    const Words bits = (Words)x;
-    return x != x ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1);
-  };
-  return (Floats)(rounded(low) >> 16 | (rounded(high) & 0xffff0000));
-}
-HUCC_INLINE Floats PairNeighbours(Floats x, Floats y) {
-  return PairLanes(Shuffle<EverySecond<0>>(x, y), Shuffle<EverySecond<1>>(x, y));
-}
-#endif
 
 void Pair(float* pairs, const float* first, const float* second, const Index (&strides)[3],
           Index count) {

@@ -63,9 +63,10 @@ HUCC_INLINE void StoreRow(float* target, LeadingLanes last, const Floats (&row)[
 struct Runs {
   const float* data = nullptr;
   Index count = 0, stride = 0, length = 0;
+  Index at_once = 0;
 
-  [[gnu::noinline]] void Prefetch(Index most) {
-    for (; most > 0 && count > 0; --most, --count, data += stride) {
+  [[gnu::noinline]] void Prefetch() {
+    for (Index most = at_once; most > 0 && count > 0; --most, --count, data += stride) {
       for (Index i = 0; i < length; i += kLineFloats) __builtin_prefetch(data + i, 0, 2);
     }
   }
@@ -77,7 +78,7 @@ struct Panel {
   const std::int32_t *a_rows, *a_depths, *c_rows;
   Index depth, columns;
   Epilogue epilogue;
-  Runs next{};            // the part of b that the next panel holds
+  Runs* next = nullptr;   // the part of b that the next panel holds
   bool may_skip = false;  // whether the elements in a row of a are adjacent, and there are enough
 };
 
@@ -197,6 +198,7 @@ template <bool kPairs>
     if (NonzeroLanes((Words)each)) return first;
   }
   for (Index gain = panel.depth / 4; gain > 0 && first + kRows + 8 <= end; first += kRows) {
+    if (panel.next) panel.next->Prefetch();
     gain += MultiplyTile<kPairs, kRows, kPanelVectors, true>(panel, first, kRows) - panel.depth / 8;
   }
   return first;
@@ -216,14 +218,14 @@ template <bool kPairs, Index kVectors = kPanelVectors>
   if (kVectors == kPanelVectors && panel.may_skip && !has_tanh) {
     first = MultiplySparse<kPairs>(panel, first, end);
   }
-  Runs next = panel.next;
-  const Index runs_per_tile = next.count ? next.count * kRows / (end - first) + 1 : 0;
   for (Index count; first < end; first += count) {
-    if (runs_per_tile) next.Prefetch(runs_per_tile);
+    if (panel.next) panel.next->Prefetch();
     const Index left = end - first;
     // Two tiles of four rows are quicker than a full one and a nearly empty one.
-    if (left >= kRows && (kRows >= 8 || left > 8 || left == kRows)) {
-      MultiplyTile<kPairs, kRows, kVectors>(panel, first, count = kRows);
+    // With one vector, a tile of four takes nearly as long as a full one.
+    if (kVectors == 1 ? left > 4 : left >= kRows && (kRows >= 8 || left > 8 || left == kRows)) {
+      MultiplyTile<kPairs, kRows, kVectors>(panel, first,
+                                            count = kVectors == 1 ? Smaller(left, kRows) : kRows);
     } else if (left > 1) {
       MultiplyTile<kPairs, 4, kVectors>(panel, first, count = Smaller(left, 4));
     } else {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
@@ -26,15 +27,16 @@ class RateLimiter {
   };
 
   // `turn` counts inserts. An actor that woke for each step would always find the caches cold.
-  RateLimiter(Options options, std::size_t turn)
-      : options_(options),
-        most_credit_(options.slack + static_cast<double>(turn) * options.samples_per_insert) {}
+  // A turn is at most a sixteenth of the inserts since the warm-up, so short runs keep the ratio.
+  RateLimiter(Options options, std::size_t turn) : options_(options), turn_(turn) {}
 
   // These two wait up to `timeout` until inserting or sampling is allowed, and return whether it
   // is.
   bool AwaitInsert(Seconds timeout) {
     std::unique_lock lock(mutex_);
-    holds_inserts_ |= Credit() > most_credit_;
+    const auto turn = std::clamp<std::int64_t>((counts_.inserted - options_.warmup) / 16, 0, turn_);
+    holds_inserts_ |=
+        Credit() > options_.slack + static_cast<double>(turn) * options_.samples_per_insert;
     return Await(lock, may_insert_, timeout, [this] { return !holds_inserts_; });
   }
   bool AwaitSample(Seconds timeout) {
@@ -86,7 +88,7 @@ class RateLimiter {
   bool MaySample() const { return counts_.inserted >= options_.warmup && Credit() >= 0; }
 
   const Options options_;
-  const double most_credit_;
+  const std::int64_t turn_;
   mutable std::mutex mutex_;
   std::condition_variable may_insert_, may_sample_;
   Counts counts_;

@@ -92,6 +92,8 @@ TEST(RateLimiter, BlockedInsertsGoOnForAWholeTurn) {
     return count;
   };
   EXPECT_FALSE(limiter.HoldsInsertsBeyond(0));
+  EXPECT_EQ(insert_until_blocked(), 3);  // at first there is only the slack
+  limiter.Add({.inserted = 97, .sampled = 1000});
   EXPECT_EQ(insert_until_blocked(), 7);  // the credit is 70, which is above 20 + 4 * 10
   EXPECT_TRUE(limiter.HoldsInsertsBeyond(49));
   EXPECT_FALSE(limiter.HoldsInsertsBeyond(50));

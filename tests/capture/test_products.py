@@ -12,6 +12,7 @@ import torch
 from hucc import _native
 from hucc.capture.lowerings.products import paired, product
 from hucc.capture.program import assemble
+from hucc.capture.rewrites.rounding import round_in_products
 from hucc.capture.trace import Buffer, NotCapturableError, tensor_bytes
 from hucc.capture.values import Builder, Value
 
@@ -212,12 +213,40 @@ def test_only_wide_products_are_rounded(shape, relays_weights):
     assert_close(c, exact(a, is_wide) @ exact(b, is_wide), depth)
 
 
+@on_each_instruction_set
+def test_a_product_rounds_the_operand_that_it_copies(instruction_set):
+    rng, folded = random.Random(0), 0
+    for _ in range(60):
+        rows, columns = (rng.choice([32, 40, 48, 64, 208]) for _ in range(2))
+        batch, depth = rng.choice([1, 2]), rng.choice([32, 32, 47, 48, 128, 544])
+        a, b = matrices((batch, rows, depth), rng), matrices((batch, depth, columns), rng)
+        c = matrices((batch, rows, columns), rng, steps=[1])
+        start = matrices(c.shape, rng)
+        wanted, builder = exact(a.relu_(), True) @ exact(b, True) + start, Builder()
+        result, left, right, added = (value_of(builder, x) for x in (c, a, b, start))
+        operands = paired(left, 2), paired(right, 1)
+        if rng.random() < 0.2:  # the product must use the earlier values
+            left.copy_from(0.0)
+            right.copy_from(0.0)
+        arguments = result, *operands, added, _native.Epilogue.none, None
+        builder.add("matrix_product", *arguments, writes=[result])
+        steps = builder.finish()
+        fewer = round_in_products(steps)
+        folded += len(steps) - len(fewer)
+        assemble(fewer, instruction_set, rng.choice(POOLS)).run()
+        assert_close(c, wanted, depth)
+    assert folded >= 10
+
+
 def test_unsuitable_arrays_are_refused():
     c, a, b = torch.empty(1, 4, 6), torch.ones(1, 4, 5), torch.ones(1, 5, 6)
     for arguments, message in [
         ((c, a, b[:, :4]), "shapes don't match"),
         ((c, a, b, None, "relu_backward"), "saved output"),
         ((c, a, b, a), "of one shape"),
+        ((c, a.int()[..., :2], b), "even depth"),
+        ((c, a.int()[..., :2], b[:, :4]), "whole vectors"),
+        ((c, a[..., :4], b.int()[:, :2]), "can round only"),
         ((torch.empty(1, 8, 12)[:, ::2, ::2], a, b), "must be adjacent"),
     ]:
         with pytest.raises(NotCapturableError, match=message):

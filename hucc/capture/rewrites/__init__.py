@@ -10,6 +10,7 @@ from hucc.capture.rewrites.epilogues import fold_epilogues
 from hucc.capture.rewrites.fusion import fuse
 from hucc.capture.rewrites.images import align_images, put_channels_last
 from hucc.capture.rewrites.narrow import transpose_narrow
+from hucc.capture.rewrites.rounding import round_in_products
 from hucc.capture.rewrites.sharing import share
 from hucc.capture.rewrites.unused import drop_unused
 from hucc.capture.values import Step
@@ -20,7 +21,7 @@ def rewrite(steps: list[Step]) -> list[Step]:
     if _changes_shared_memory(steps):
         return steps
     steps = fold_epilogues(drop_unused(share(put_channels_last(steps))))
-    return fuse(transpose_narrow(align_images(steps)))
+    return fuse(round_in_products(transpose_narrow(align_images(steps))))
 
 
 def _changes_shared_memory(steps: list[Step]) -> bool:
