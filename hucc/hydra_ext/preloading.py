@@ -16,6 +16,8 @@ _LEFT_OUT = (
 # Other packages import these only when a run first calls them.
 _IMPORTED_LATE = (
     "encodings.cp437",
+    "hydra._internal.logging_config",
+    "hydra.utils",
     "torch.profiler._cupti_monitor",
     "tensorboard.plugins.hparams.metadata",
     "tensorboard.plugins.hparams.api_pb2",

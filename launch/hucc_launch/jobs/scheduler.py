@@ -201,6 +201,12 @@ def scheduler_of(options: Options) -> Scheduler:
     return scheduler_named(options.scheduler)
 
 
+def preload_scheduler(options: Options) -> None:
+    """Imports it if it is a built-in one. Another's import need not be safe to fork."""
+    if options.scheduler in _BUILT_IN:
+        pkgutil.resolve_name(_BUILT_IN[options.scheduler])
+
+
 @functools.cache
 def scheduler_named(name: str) -> Scheduler:
     """A sweep's folder may name any scheduler, so only installed ones are ever imported."""

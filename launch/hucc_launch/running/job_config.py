@@ -97,8 +97,10 @@ def _set_values(node: DictConfig, values: dict[Any, Any]) -> None:
 
 def _override_dirname(config: DictConfig, overrides: list[str]) -> str:
     style = config.hydra.job.config.override_dirname
-    parsed = OverridesParser.create().parse_overrides(overrides)
-    lines = sorted(str(o.input_line) for o in parsed if o.key_or_group not in style.exclude_keys)
+    lines = sorted(overrides)
+    if style.exclude_keys:  # parsing is slow
+        parsed = OverridesParser.create().parse_overrides(lines)
+        lines = [str(o.input_line) for o in parsed if o.key_or_group not in style.exclude_keys]
     return str(style.item_sep).join(lines).replace("=", style.kv_sep)
 
 

@@ -12,6 +12,7 @@ import atexit
 import contextlib
 import ctypes
 import gc
+import itertools
 import json
 import os
 import select
@@ -19,6 +20,7 @@ import signal
 import socket
 import sys
 import threading
+import typing
 import weakref
 from pathlib import Path
 from typing import Any, NoReturn
@@ -28,6 +30,7 @@ from hucc_launch.common.rules import Rules
 from hucc_launch.common.signals import STOP_SIGNALS
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.array import JobArray
+from hucc_launch.jobs.scheduler import preload_scheduler
 from hucc_launch.running.app import Task, join_run_if_rank, load_app, warm_up_hydra
 from hucc_launch.running.attempt import Attempt
 from hucc_launch.running.processes import MESSAGE_BYTES
@@ -40,6 +43,7 @@ class WarmParent:
         self._is_forked = False
         self._earlier_threads = set(threading.enumerate())
         self._declared_packages: set[str] = set()  # those that `Rules.warm_start` speaks for
+        self._last_declared = ""  # the last of their modules to be imported
 
     def run(self) -> NoReturn:
         """Serves the supervisor until it has gone. Only a run's process gets past `_serve`."""
@@ -88,13 +92,17 @@ class WarmParent:
         if self._array.plan["entry"].get("preloads", True):
             rules.preload()
         warm_up_hydra()
+        preload_scheduler(self._array.options)
         gc.freeze()  # a collection would otherwise copy every page that a run shares
         gc.enable()
         if rules.warm_start:
             self._declared_packages = _imported_packages() | sys.stdlib_module_names
+            self._last_declared = next(reversed(sys.modules))
             # Otherwise each run would unregister all of torch's operators when it exits.
             for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
                 finalizer.atexit = False
+            # And nanobind would empty typing's caches, which copies megabytes of shared pages.
+            getattr(typing, "_cleanups", []).clear()
         sys.stdout.flush()
         sys.stderr.flush()
 
@@ -149,7 +157,7 @@ class WarmParent:
 
         The teardown takes longer than a short run, but it is what closes a file left open.
         """
-        if code != 0 or _imported_packages() - self._declared_packages:
+        if code != 0 or _imported_packages(self._last_declared) - self._declared_packages:
             gc.unfreeze()
             sys.exit(code)
         # Python has no public way to do these two steps. multiprocessing does the same.
@@ -170,8 +178,10 @@ def _reseed() -> None:
         torch.default_generator.seed()
 
 
-def _imported_packages() -> set[str]:
-    return {name.partition(".")[0] for name in list(sys.modules)}
+def _imported_packages(after: str = "") -> set[str]:
+    """Skips the modules up to `after`, since reading their names would copy the pages of those."""
+    names = list(itertools.takewhile(after.__ne__, reversed(sys.modules)))
+    return {name.partition(".")[0] for name in names}
 
 
 def main() -> None:
