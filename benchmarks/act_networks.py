@@ -1,11 +1,13 @@
-"""Measures one actor thread's rate with several networks, a user's own among them.
+"""Measures one actor thread's rate with several networks, a user's own among them, and sampling.
 
-Usage: act_networks.py [PYTHON]. With the Python of another version of hucc, it compares the two.
+Usage: act_networks.py [PYTHON]. With the Python of another version of hucc, it compares the two
+in alternating rounds.
 """
 
 import json
 import subprocess
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 from common import print_table
@@ -15,7 +17,7 @@ import hucc
 from hucc.models.config import MlpConfig
 from hucc.tools.bench import measure_act_rate
 
-ROUNDS, WINDOW_S = 3, 0.06
+ROUNDS, WINDOW_S = 4, 0.08
 CARTPOLE, OWN = "experiment=bench_cartpole actors.envs_per_thread=", "model.kind=__main__:"
 CASES = {
     "MLP 2x64, 768 envs": f"{CARTPOLE}768",
@@ -65,21 +67,26 @@ class Undeclared(MlpConfig):
 
 
 def measure() -> dict[str, float]:
-    """Returns the best rate of each case."""
-    rates = dict.fromkeys(CASES, 0.0)
-    for name in [*CASES] * ROUNDS:
-        config = hucc.compose(*CASES[name].split(), "actors.threads=1", "device=cpu")
-        rates[name] = max(rates[name], measure_act_rate(config, WINDOW_S)["act_rate"])
-    return rates
+    found = {}
+    for name, settings in CASES.items():
+        config = hucc.compose(*settings.split(), "actors.threads=1", "device=cpu")
+        found[name] = measure_act_rate(config, WINDOW_S)
+    first = next(iter(found.values()))
+    return {name: each["act_rate"] for name, each in found.items()} | {
+        "The first, while another thread samples": first["act_rate_sampling"],
+        "That thread's samples": first["sample_rate"],
+    }
 
 
 def main(others: list[str]) -> None:
-    columns = [measure()]
-    for python in others:
-        command = [python, __file__, "--json"]
-        printed = subprocess.check_output(command, cwd=Path(__file__).parent)
-        columns.append(json.loads(printed.splitlines()[-1]))
-    rows = [(name, *(f"{rates[name]:,.0f}" for rates in columns)) for name in CASES]
+    """Prints the best rate of each case."""
+    pythons = [sys.executable, *others]
+    best: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(pythons))
+    for column, python in [*enumerate(pythons)] * ROUNDS:
+        printed = subprocess.check_output([python, __file__, "--json"], cwd=Path(__file__).parent)
+        for name, rate in json.loads(printed.splitlines()[-1]).items():
+            best[name][column] = max(best[name][column], rate)
+    rows = [(name, *(f"{each:,.0f}" for each in rates)) for name, rates in best.items()]
     print_table(["Network", "Steps a second", *others], rows)
 
 

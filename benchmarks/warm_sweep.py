@@ -21,7 +21,7 @@ from common import print_table
 from hucc_launch.common.machine import usable_cpus
 
 RELEASE = "bc9254c"
-SETTINGS = "experiment=cartpole_apex", "max_steps=30000"
+SETTINGS = "experiment=cartpole_apex", "max_steps=30000", "stop_at_return=null"
 
 
 def build_release(folder: Path) -> Path:
