@@ -183,7 +183,8 @@ template <Index kVectors>
 // `first` on for as long as leaving those out pays, and returns the next row. It changes no result.
 template <bool kPairs>
 [[gnu::noinline]] Index MultiplySparse(const Panel& __restrict panel, Index first, Index end) {
-  constexpr Index kRows = kTileRows[kPanelVectors];
+  // Fewer rows have more zeros in common, but a tile needs enough sums to hide their latency.
+  constexpr Index kRows = kPanelVectors == 4 ? 4 : 6;
   const auto start = panel.a.data + first * panel.a.row_stride;
   if (NonzeroLanes((Words)Load(start)) + 1 == 1 << kWidth) return first;
   Floats zeros[2 * kPanelVectors] = {};  // zero times infinity or NaN is NaN, which must be kept
@@ -197,7 +198,8 @@ template <bool kPairs>
   for (const Floats each : zeros) {
     if (NonzeroLanes((Words)each)) return first;
   }
-  for (Index gain = panel.depth / 4; gain > 0 && first + kRows + 8 <= end; first += kRows) {
+  // Looking for the zeros costs about an eighth of a tile.
+  for (Index gain = panel.depth; gain > 0 && first + kRows + 8 <= end; first += kRows) {
     if (panel.next) panel.next->Prefetch();
     gain += MultiplyTile<kPairs, kRows, kPanelVectors, true>(panel, first, kRows) - panel.depth / 8;
   }
