@@ -54,8 +54,12 @@ def seconds(program: Path, settings: list[str], runs: int, sweep: Path) -> float
 def peak_megabytes(
     program: Path, settings: list[str], runs: int, sweep: Path
 ) -> tuple[float, float]:
-    """Returns the peak PSS of one run's process, and that of all the sweep's processes together."""
-    process, one, together = start(program, settings, runs, sweep), 0.0, 0.0
+    """Returns the median of the runs' peaks in PSS, and the peak of all the processes together.
+
+    The last run shares its pages with fewer others, so the highest peak would be down to chance.
+    """
+    process, together = start(program, settings, runs, sweep), 0.0
+    peaks: dict[Path, float] = {}
     while process.poll() is None:
         total = 0.0
         for entry in Path("/proc").glob("[0-9]*"):
@@ -64,10 +68,10 @@ def peak_megabytes(
                     words = (entry / "smaps_rollup").read_text().partition("\nPss:")[2].split()
                     total += (size := int(words[0]) / 1024)
                     if (entry / "fd/1").readlink().name == "output.log":
-                        one = max(one, size)
+                        peaks[entry] = max(peaks.get(entry, 0), size)
         together = max(together, total)
         time.sleep(0.05)
-    return one, together
+    return float(np.median([*peaks.values()])), together
 
 
 def main() -> None:
