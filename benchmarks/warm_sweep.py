@@ -20,7 +20,7 @@ from common import print_table
 
 from hucc_launch.common.machine import usable_cpus
 
-RELEASE = "bc9254c"
+RELEASE = "27a7a45"
 SETTINGS = "experiment=cartpole_apex", "max_steps=30000", "stop_at_return=null"
 
 
@@ -84,10 +84,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, settings = Path(name), options.settings
         other = (options.released or build_release(folder)).absolute()
-        programs = {
-            str(other) if options.released else "The first release": other,
-            "This version": Path(sys.executable).with_name("hucc"),
-        }
+        programs = {"The release": other, "This version": Path(sys.executable).with_name("hucc")}
         (work := folder / "work").mkdir()
         found: dict[str, list[tuple[float, ...]]] = {label: [] for label in programs}
         for number, (label, program) in enumerate([*programs.items()] * options.rounds):
