@@ -9,7 +9,12 @@ from contextlib import AbstractContextManager, ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
-from hucc.checkpoints.migrations import saved_config, saved_device, with_settings_of
+from hucc.checkpoints.migrations import (
+    saved_config,
+    saved_device,
+    with_random_start_of,
+    with_settings_of,
+)
 from hucc.checkpoints.store import choose_checkpoint, read_checkpoint
 from hucc.config import Config, ConfigLike, parse_config
 from hucc.config.callbacks import Callback, check_callback_class
@@ -234,8 +239,9 @@ def _refuse_other_files(folder: Path) -> None:
 
 def _resumed_config(config: Config, checkpoint: Path, may_adapt: bool, is_fork: bool) -> Config:
     """Returns the config with the checkpoint's migrated keys. Refuses another experiment's."""
-    earlier = saved_config(read_checkpoint(checkpoint, "config", "spaces"))
-    config = with_settings_of(earlier, config) if may_adapt else config
+    earlier = saved_config(state := read_checkpoint(checkpoint, "config", "spaces"))
+    if may_adapt:
+        config = with_random_start_of(state, with_settings_of(earlier, config))
     if conflicts := config.conflicts_with(earlier, is_fork, ignored=unused_keys(config)):
         raise ConfigError(
             f"{checkpoint.parents[1]} holds another experiment: {'; '.join(conflicts)}. "

@@ -61,6 +61,13 @@ class AgentConfig(Choice):
         """Returns the dotted keys that these settings leave without effect, each with a reason."""
         return {}
 
+    def owning_networks(self) -> Mapping[str, Sequence[str]]:
+        """Returns the networks to which a dotted key, or a tensor of `inherited_state`, belongs.
+
+        With `init_parts`, such a tensor is inherited only if all of its networks are taken.
+        """
+        return {}
+
     def env_wrappers(self) -> Sequence[BatchWrapperConfig]:
         """Returns the wrappers that the agent applies on top of `env.wrappers`."""
         return ()

@@ -9,9 +9,11 @@ from typing import Any
 
 from hucc.agents.r2d2.config import R2d2Config
 from hucc.config import Config, parse_config
+from hucc.config.warm_start import RANDOM_START_KEYS
 from hucc.core.spaces import Layout, Spaces, rebuild_space, team_size
 from hucc.envs.wrappers.chain import WrapperStack
 from hucc.models.image_axes import channels_last
+from hucc_launch.common.settings import is_under
 
 _KEY, _IMAGE_MODELS = "channel_axis", ("cnn", "resnet")
 _EARLIER_ENV = {
@@ -60,6 +62,18 @@ def with_settings_of(earlier: Config, config: Config) -> Config:
     shared = then.keys() & now.keys() & {"team", *_EARLIER_ENV}
     env = {key: then[key] for key in shared if now[key] is None}
     return with_axes_of(earlier, config.with_changes({"env": env}) if env else config)
+
+
+def with_random_start_of(state: Mapping[str, Any], config: Config) -> Config:
+    """Returns the config that resumes a warm start from when those still began at random."""
+    if not config.init_from or "init_parts" in state["config"]:
+        return config
+    earlier = parse_config(state["config"], state.get("secrets"))
+    differing = earlier.warm_started(asked=()).keys_that_differ(config)
+    keys = (key for key in RANDOM_START_KEYS if not any(is_under(x, [key]) for x in differing))
+    then = earlier.agent.to_dict()
+    names = then.keys() & {key.removeprefix("agent.") for key in keys}
+    return config.with_changes({"agent": {name: then[name] for name in names}})
 
 
 def with_axes_of(earlier: Config, config: Config) -> Config:

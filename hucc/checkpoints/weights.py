@@ -3,7 +3,7 @@
 import logging
 import pickle
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,71 +11,132 @@ import torch
 from torch import Tensor, nn
 
 from hucc.checkpoints.migrations import saved_config, with_axes_of
+from hucc.checkpoints.parts import mismatch, picked, summary
 from hucc.checkpoints.store import read_checkpoint
 from hucc.config import Config
 from hucc.config.run import no_weights_at
+from hucc.config.warm_start import RANDOM_START_KEYS, Part, follows
 from hucc.core.array_files import MANIFEST, read_arrays
 from hucc.core.errors import ConfigError
+from hucc.core.spaces import Arrays
 from hucc.envs.wrappers.chain import WrapperStack
 from hucc.models.edits import load_attributes
 from hucc.models.tree import PretrainedSpec, SpacesTree, leaves
-from hucc_launch.common.settings import flat_items
+from hucc_launch.common.settings import flat_items, is_under
 from hucc_launch.common.text import listed
 from hucc_launch.folders.checkpoints import checkpoint_files, newest_checkpoint
 
 log = logging.getLogger(__name__)
 
+_LEARNER = "learner"  # in `init_parts`, the parent of what only the learner holds
 _ACCEPTED_SOURCES = (
     "Pass a run folder, a checkpoint, or a state dict from torch.save or numpy.savez."
 )
 
 
 def load_initial_weights(config: Config, model: nn.ModuleDict, wrapping: WrapperStack) -> None:
-    """Initializes the model from `init_from`, which is a checkpoint or a state dict file.
+    """Initializes the model, or its `init_parts`, from a checkpoint or a state dict file.
 
     A checkpoint also restores the wrappers' statistics, because its weights depend on them.
     """
-    state = _read(source := Path(config.init_from or ""), "init_from")
-    load_weights(model, state["model"], f"init_from: {source} doesn't fit this run's model")
-    load_attributes(model, state.get("model_attributes", {}))
+    state, own = _read(source := _initial_file(config), "init_from"), model.state_dict()
+    weights = fitting_weights(config, own, state, source)
+    if config.init_parts:
+        model.load_state_dict(weights, strict=False)
+        for part in _parts(config, of_learner=False):
+            load_attributes(model, part.renamed(state.get("model_attributes", {})))
+    else:
+        model.load_state_dict(weights)
+        load_attributes(model, state.get("model_attributes", {}))
+    step = f", from step {state['step']:,}" if "step" in state else ""
+    log.info("%-10s%s%s", "weights", source, step)
+    if config.init_parts:
+        log.info("%-10s%s", "taken", summary(weights, own))
+        log.info("%-10s%s", "afresh", summary([name for name in own if name not in weights], own))
     if "config" in state:
-        _require_same_meaning(config.to_dict(), state["config"], source)
-        log.info("%-10s%s, from step %s", "weights", source, f"{state['step']:,}")
-        ours, theirs = (
-            [each for each in shared if each] for shared in (wrapping.shared, state["wrappers"])
-        )
-        if list(map(_shapes, ours)) != list(map(_shapes, theirs)):
-            raise ConfigError(
-                f"init_from: {source} was trained with other env.wrappers. Use the same wrappers."
-            )
-        for own, saved in zip(ours, theirs, strict=True):
-            for name, array in own.items():
+        for own_arrays, saved in paired_statistics(wrapping.shared, state["wrappers"], source):
+            for name, array in own_arrays.items():
                 array[...] = saved[name]
+    agent = config.agent.to_dict()
+    for key in config.agent.owning_networks().keys() & RANDOM_START_KEYS:
+        log.info("%-10s%s=%s", "explores", key, agent[key.removeprefix("agent.")])
+
+
+def fitting_weights(
+    config: Config, own: Mapping[str, Tensor], state: Mapping[str, Any], source: Path
+) -> Mapping[str, Tensor]:
+    """Returns what a model with the tensors `own` takes of a state's "model", or refuses it."""
+    weights: Mapping[str, Tensor] = state["model"]
+    if config.init_parts:
+        weights = picked(weights, own, _parts(config, of_learner=False), source)
+    else:
+        fault = f"init_from: {source} doesn't fit this run's model"
+        require_fit(own, weights, fault, " To take only some modules, name them in init_parts.")
+    if "config" in state:
+        _require_same_meaning(config, state["config"], source)
+    return weights
+
+
+def paired_statistics(
+    ours: Sequence[Arrays], theirs: Sequence[Arrays], source: Path
+) -> list[tuple[Arrays, Arrays]]:
+    """Pairs the arrays that this run's wrappers keep with the earlier run's, or refuses them."""
+    ours, theirs = ([each for each in shared if each] for shared in (ours, theirs))
+    if len(ours) != len(theirs) or any(map(mismatch, ours, theirs)):
+        raise ConfigError(
+            f"init_from: {source} was trained with other env.wrappers. Use the same wrappers."
+        )
+    return list(zip(ours, theirs, strict=True))
 
 
 def load_inherited_state(config: Config, tensors: Mapping[str, Tensor]) -> None:
-    """Overwrites a learner's `inherited_state` with that of the run in `init_from`."""
-    if not tensors:
+    """Overwrites a learner's `inherited_state` with that of the run in `init_from`.
+
+    With `init_parts`, only what is named there, or belongs to a network that is, gets overwritten.
+    """
+    named = _parts(config, of_learner=True)
+    if not (tensors or named):
         return
-    source, tensors = Path(config.init_from or ""), dict(tensors)
+    source = _initial_file(config)
     state = read_checkpoint(source) if MANIFEST in _zip_entries(source) else {}
     saved = state.get("inherited", state.get("learner"))
     if state and saved is None and (newest := newest_checkpoint(source.parent.parent)):
         # The first release's best.npz has only the policy, and its run's checkpoint is nearest.
         saved = read_checkpoint(newest, "learner")["learner"]
+    saved = saved or {}
+    wanted = [name for name in tensors if follows(name, config.agent, config.init_parts)]
     if state and _sets_temperature(config.agent.to_dict(), state["config"]["agent"]):
-        tensors.pop("log_temperatures", None)
-    found = {name: saved[name] for name in tensors if saved and name in saved}
-    for name, value in found.items():
-        if value.shape != tensors[name].shape:
-            raise ConfigError(
-                f"init_from: {source} doesn't fit this run's learner: {name} is "
-                f"{list(value.shape)} there and {list(tensors[name].shape)} here. Use the same "
-                "agent settings."
-            )
-        tensors[name].detach().copy_(value)
-    if lacking := [name for name in tensors if name not in found]:
+        wanted = [name for name in wanted if name != "log_temperatures"]
+    found = {name: saved[name] for name in wanted if name in saved}
+    if fault := mismatch({name: tensors[name] for name in found}, found):
+        raise ConfigError(
+            f"init_from: {source} doesn't fit this run's learner: {fault}. Use the same agent "
+            "settings."
+        )
+    theirs, ours = (
+        {f"{_LEARNER}.{name}": each for name, each in side.items() if isinstance(each, Tensor)}
+        for side in (saved, tensors)
+    )
+    taken = {f"{_LEARNER}.{name}": each for name, each in found.items()}
+    taken |= picked(theirs, ours, named, source)
+    for name, value in taken.items():
+        ours[name].detach().copy_(value)
+    if config.init_parts:
+        fresh = [name for name in ours if name not in taken]
+        for title, names in (("taken", taken), ("afresh", fresh)):
+            if names:
+                log.info("%-10s%s", title, summary(names, [*ours, _LEARNER]))
+    if lacking := [name for name in wanted if name not in found]:
         log.warning("init_from: %s lacks %s, which start afresh.", source, listed(lacking))
+
+
+def _initial_file(config: Config) -> Path:
+    return Path(config.init_from or "")
+
+
+def _parts(config: Config, of_learner: bool) -> list[Part]:
+    parts = map(Part.parse, config.init_parts or ())
+    return [part for part in parts if is_under(part.here, [_LEARNER]) == of_learner]
 
 
 def _sets_temperature(agent: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
@@ -83,13 +144,24 @@ def _sets_temperature(agent: Mapping[str, Any], earlier: Mapping[str, Any]) -> b
     return not agent.get("temperature_lr") or agent.get("temperature") != earlier.get("temperature")
 
 
-def _require_same_meaning(ours: Mapping[str, Any], theirs: Mapping[str, Any], source: Path) -> None:
+def _require_same_meaning(config: Config, theirs: Mapping[str, Any], source: Path) -> None:
     """Refuses settings under which weights of the right shapes would compute something else."""
-    now, then = dict(flat_items(ours)), dict(flat_items(theirs))
-    activations = (k for k in now | then if k.startswith("model.") and k.endswith(".activation"))
-    for key in (*activations, "agent.normalize_returns", "agent.rescale"):
-        own, saved = _in_effect(now, key), _in_effect(then, key)
-        if None not in (own, saved) and own != saved:
+    now, then = dict(flat_items(config.to_dict())), dict(flat_items(theirs))
+    roots = [
+        (f"model.{part.there}".rstrip("."), f"model.{part.here}")
+        for part in _parts(config, of_learner=False)
+    ]
+    pairs = []  # of a key there and a key here
+    for there, here in roots if config.init_parts else [("model", "model")]:
+        ends = [key.removeprefix(here) for key in now if is_under(key, [here])]
+        ends += [key.removeprefix(there) for key in then if is_under(key, [there])]
+        activations = (end for end in (*ends, ".activation") if end.endswith(".activation"))
+        pairs += [(there + end, here + end) for end in activations]
+    scales = "agent.normalize_returns", "agent.rescale"
+    pairs += [(key, key) for key in scales if follows(key, config.agent, config.init_parts)]
+    for their_key, own_key in pairs:
+        saved, key = then.get(_in_effect(then, their_key)), _in_effect(now, own_key)
+        if None not in (now.get(key), saved) and now[key] != saved:
             value = str(saved).lower()
             raise ConfigError(
                 f"init_from: {source} was trained with {key}={value}, and its weights mean "
@@ -97,11 +169,11 @@ def _require_same_meaning(ours: Mapping[str, Any], theirs: Mapping[str, Any], so
             )
 
 
-def _in_effect(settings: Mapping[str, Any], key: str) -> Any:
-    """Returns a key's value. A module that has no settings of its own takes its parent's."""
+def _in_effect(settings: Mapping[str, Any], key: str) -> str:
+    """Returns the key that gives this one its value. A module may take its parent's settings."""
     *path, name = key.split(".")
     keys = (".".join([*path[:depth], name]) for depth in range(len(path), 0, -1))
-    return next((settings[each] for each in keys if each in settings), None)
+    return next((each for each in keys if each in settings), key)
 
 
 def with_initial_axes(config: Config) -> Config:
@@ -109,9 +181,9 @@ def with_initial_axes(config: Config) -> Config:
     takes_images = any(
         key.endswith("channel_axis") for key, _ in flat_items(config.model.to_dict())
     )
-    if not (takes_images and config.init_from and MANIFEST in _zip_entries(Path(config.init_from))):
+    if not (takes_images and config.init_from and MANIFEST in _zip_entries(_initial_file(config))):
         return config
-    state = read_checkpoint(Path(config.init_from), "config", "spaces")
+    state = read_checkpoint(_initial_file(config), "config", "spaces")
     # Only the model and the env matter, and the agent's class may not be installed here.
     state["config"] = {group: state["config"][group] for group in ("model", "env")}
     return with_axes_of(saved_config(state), config)
@@ -130,16 +202,18 @@ def load_pretrained(model: nn.ModuleDict, spaces: SpacesTree) -> None:
 
 def load_weights(module: nn.Module, weights: Mapping[str, Tensor], fault: str) -> None:
     """Loads a state dict. A mismatch raises a ConfigError whose message starts with `fault`."""
-    ours, theirs = _shapes(module.state_dict()), _shapes(weights)
-    if differing := [name for name in ours | theirs if ours.get(name) != theirs.get(name)]:
-        name, *others = differing
-        more = f", and {len(others)} more differ" if others else ""
-        raise ConfigError(
-            f"{fault}: {name} is {theirs.get(name, 'missing')} there and "
-            f"{ours.get(name, 'missing')} here{more}. Use the same agent and model settings, and "
-            "an env with the same spaces."
-        )
+    require_fit(module.state_dict(), weights, fault)
     module.load_state_dict(weights)
+
+
+def require_fit(
+    ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor], fault: str, advice: str = ""
+) -> None:
+    if difference := mismatch(ours, theirs):
+        raise ConfigError(
+            f"{fault}: {difference}. Use the same agent and model settings, and an env with the "
+            f"same spaces.{advice}"
+        )
 
 
 def _read(source: Path, key: str) -> dict[str, Any]:
@@ -168,7 +242,3 @@ def _zip_entries(source: Path) -> list[str]:
         return []
     with zipfile.ZipFile(source) as archive:
         return archive.namelist()
-
-
-def _shapes(arrays: Mapping[str, Any]) -> dict[str, list[int]]:
-    return {name: list(array.shape) for name, array in arrays.items()}

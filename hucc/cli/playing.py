@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from hucc.evaluation.policy import SavedPolicy
 
 _TRAINING_KEYS = (
-    *("optim", "replay", "init_from", "final_updates", "max_time_s", "stop_at_return"),
+    *("optim", "replay", "init_from", "init_parts", "final_updates", "max_time_s"),
+    "stop_at_return",
     *("callbacks", "eval.interval", "log", "video", "visdom", "checkpoint"),
     *("state_count_bonus", "dump_state_counts"),
 )

@@ -22,6 +22,7 @@ from omegaconf import DictConfig, OmegaConf
 from hucc.config import Config, parse_config
 from hucc.config.keys import may_change_on_resume
 from hucc.config.unused import refuse_unused
+from hucc.config.warm_start import RANDOM_START_KEYS
 from hucc.core.errors import ActorError, CallbackError, EvaluationError, HuccError
 from hucc.hydra_ext.composition import CONFIG_MODULE, describe_hydra_error, keys_set_by, quote_text
 from hucc.hydra_ext.patches import patched_hydra
@@ -30,6 +31,7 @@ from hucc_launch.common.errors import LaunchError, exit_without_traceback, expla
 from hucc_launch.common.hydra_versions import version_base
 from hucc_launch.common.secrets import Secrets, resolved_with_secrets
 from hucc_launch.common.settings import flat_items, is_under
+from hucc_launch.folders.attempts import is_in_attempt
 from hucc_launch.folders.checkpoints import checkpoint_files
 from hucc_launch.folders.metrics import last_row
 from hucc_launch.folders.run_folder import RunFolder
@@ -164,8 +166,9 @@ def _config_for(folder: RunFolder, composed: DictConfig, overrides: Sequence[str
     # The precision may be repeated, and if it differs, the run's error names it alone.
     may_resume = all(may_change_on_resume(key) or key == "learner.precision" for key in keys)
     saved, earlier = _saved_config(folder) if may_resume else ({}, Secrets())
+    as_given = ("init_from", *RANDOM_START_KEYS)  # for a config that has been parsed before
     if not saved:
-        return parse_config(composed)
+        return parse_config(composed, asked=as_given if is_in_attempt(folder) else keys)
     _, secrets = resolved_with_secrets(composed)  # refuses a cycle of interpolations by its key
     config = OmegaConf.create(saved)
     for key in keys:
@@ -173,7 +176,7 @@ def _config_for(folder: RunFolder, composed: DictConfig, overrides: Sequence[str
             config.actors.ray = config.actors.get("ray") or composed.actors.ray
         else:
             OmegaConf.update(config, key, OmegaConf.select(composed, key))
-    return parse_config(config, earlier | secrets)
+    return parse_config(config, earlier | secrets, as_given)
 
 
 def _refuse_unused(folder: RunFolder, config: Config, overrides: Sequence[str]) -> None:

@@ -22,6 +22,7 @@ from hucc.config.sections import (
     VideoConfig,
     VisdomConfig,
 )
+from hucc.config.warm_start import PartNames, without_random_start
 from hucc.core.errors import ConfigError
 from hucc.core.run_weights import last_weights
 from hucc.core.schema import (
@@ -84,6 +85,7 @@ class Config(Section):
 
     seed: Whole
     init_from: Annotated[str | Path, AfterValidator(_weights_file)] | None
+    init_parts: PartNames | None
     device: Device
     max_steps: Count
     final_updates: Whole
@@ -159,7 +161,16 @@ class Config(Section):
 
     def with_changes(self, changes: Mapping[str, Any]) -> "Config":
         """Returns a validated copy with these nested values merged in."""
-        return parse_config(merged(self.to_dict(), changes), self.secrets)
+        config = parse_config(merged(self.to_dict(), changes), self.secrets)
+        return config if self.init_from else config.warm_started(dict(flat_items(changes)))
+
+    def warm_started(self, asked: Collection[str]) -> "Config":
+        """Returns the config without a random start, if its policy comes from `init_from`.
+
+        `asked` are the keys that the user has set, which keep their values.
+        """
+        changes = self.init_from and without_random_start(self.agent, self.init_parts, asked)
+        return self.with_changes({"agent": changes}) if changes else self
 
     def with_overrides(self, overrides: Sequence[str]) -> "Config":
         """Returns a copy with `key=value` overrides applied. They cannot select group options."""
@@ -176,7 +187,8 @@ class Config(Section):
         except yaml.YAMLError as error:
             raise ConfigError(f"{' '.join(overrides)}: {one_line(error)}") from None
         values, secrets = resolved(changes)
-        return parse_config(merged(self.to_dict(), values), self.secrets | secrets)
+        config = parse_config(merged(self.to_dict(), values), self.secrets | secrets)
+        return config if self.init_from else config.warm_started(dict(flat_items(values)))
 
     def keys_that_differ(self, other: "Config") -> list[str]:
         ours, theirs = dict(flat_items(self.to_dict())), dict(flat_items(other.to_dict()))
@@ -207,10 +219,13 @@ class Config(Section):
 ConfigLike = Config | DictConfig | Mapping[str, Any]
 
 
-def parse_config(source: ConfigLike, secrets: Secrets | None = None) -> Config:
+def parse_config(
+    source: ConfigLike, secrets: Secrets | None = None, asked: Collection[str] | None = None
+) -> Config:
     """Validates a config that Hydra composed, or a nested dict. Missing keys get their defaults.
 
-    `secrets` are those among the values that have already been resolved.
+    `secrets` are those among the values that have already been resolved. `asked` are the keys that
+    the user has set, as opposed to a preset. By default they are all the keys of a dict.
     """
     if isinstance(source, Config):
         return source
@@ -218,10 +233,21 @@ def parse_config(source: ConfigLike, secrets: Secrets | None = None) -> Config:
     secrets = secrets | found if secrets else found
     with secrets.redacting_errors():
         try:
-            return _validated(given).with_secrets(secrets, given)
+            config = _validated(given).with_secrets(secrets, given)
         except ConfigError:
             _refuse_missing(secrets.within(given), [*Config.model_fields])
             raise
+    if not config.init_from:
+        return config
+    if asked is None:
+        asked = () if isinstance(source, DictConfig) else dict(flat_items(given))
+    if "init_from" not in asked:  # a file that sets up a warm start means the values that it gives
+        is_built_in = (kind := config.agent.kind) in AGENT_GROUP.built_in
+        packaged = packaged_defaults(f"agent/{kind}") if is_built_in else {}
+        defaults = dict(flat_items(packaged, "agent."))
+        own = flat_items(given.get("agent", {}), "agent.")
+        asked = [*asked, *(key for key, value in own if value != defaults.get(key))]
+    return config.warm_started(asked)
 
 
 def _validated(given: Mapping[str, Any]) -> Config:

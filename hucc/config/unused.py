@@ -95,6 +95,8 @@ def _of_the_run(config: Config) -> Iterator[tuple[Collection[str], str]]:
     env, replay, model, visdom = config.env, config.replay, config.model, config.visdom
     if not config.agent.has_replay:
         yield REPLAY_KEYS, f"agent={config.agent.kind} learns from rollouts, and has no replay"
+    if not config.init_from:
+        yield ["init_parts"], "init_from is null"
     if not replay.alpha:
         yield ["replay.beta", "replay.beta_updates"], "the replay is uniform (replay.alpha is 0)"
     if replay.beta == 1:

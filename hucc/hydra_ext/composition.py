@@ -48,7 +48,7 @@ def compose(*overrides: str, config_dir: str | os.PathLike[str] | None = None) -
         arguments.append(f"hydra.searchpath=[{folder}]")
     try:
         with isolated_hydra():
-            config = parse_config(hydra.compose("config", arguments))
+            config = parse_config(hydra.compose("config", arguments), asked=keys_in(arguments))
     except HydraException as error:
         raise ConfigError(describe_hydra_error(error)) from None
     refuse_unused(keys_set_by(arguments, config), [config])
@@ -61,6 +61,13 @@ def keys_set_by(overrides: Iterable[str], config: Config) -> list[str]:
     A preset's keys don't count, since an override may turn off what they are for. The exception is
     a preset that sets up a replay for an agent of its own choice that has none.
     """
+    keys = keys_in(overrides)
+    if not config.agent.has_replay and "agent" not in keys:
+        keys += changed_replay_keys(config)
+    return list(dict.fromkeys(keys))
+
+
+def keys_in(overrides: Iterable[str]) -> list[str]:
     keys: list[str] = []
     for line in overrides:
         key, text = key_of(line), line.partition("=")[2]
@@ -69,9 +76,7 @@ def keys_set_by(overrides: Iterable[str], config: Config) -> list[str]:
             keys += dict(flat_items({key: value}))
         elif not line.startswith("~"):
             keys.append(key)
-    if not config.agent.has_replay and "agent" not in keys:
-        keys += changed_replay_keys(config)
-    return list(dict.fromkeys(keys))
+    return keys
 
 
 def describe_hydra_error(error: HydraException) -> str:

@@ -1,3 +1,4 @@
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from hucc.agents.apex.config import QConfig
@@ -12,6 +13,9 @@ class DqnConfig(QConfig):
     epsilon: FractionSchedule
 
     built_in_learner = "hucc.agents.dqn:DqnLearner"
+
+    def owning_networks(self) -> Mapping[str, Sequence[str]]:
+        return {"agent.epsilon": ["q"]}
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.dqn.agent import Dqn

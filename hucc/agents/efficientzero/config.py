@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
@@ -83,6 +83,9 @@ class EfficientZeroConfig(BuiltInConfig):
     @classmethod
     def lacks(cls, spaces: "Spaces") -> str | None:
         return lacks_discrete_actions(spaces)
+
+    def owning_networks(self) -> Mapping[str, Sequence[str]]:
+        return {"agent.random_steps": ["network"]}
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.efficientzero.agent import EfficientZero

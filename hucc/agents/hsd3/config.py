@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -33,6 +33,9 @@ class Hsd3Config(GoalAgentConfig):
         elif not self.temperature_lr:
             unused["agent.subset_entropy"] = "agent.temperature_lr is 0"
         return unused
+
+    def owning_networks(self) -> Mapping[str, Sequence[str]]:
+        return {"log_temperatures": ["hi.pi_task", "hi.pi_subgoal"]}
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.hsd3.agent import Hsd3

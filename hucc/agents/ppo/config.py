@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, model_validator
@@ -55,6 +55,10 @@ class PpoConfig(BuiltInConfig):
         if self.epochs == 1:
             unused["agent.recompute_advantages"] = "agent.epochs is 1"
         return unused
+
+    def owning_networks(self) -> Mapping[str, Sequence[str]]:
+        value = "actor_critic.pi" if self.shared or self.lstm_width else "actor_critic.v"
+        return {name: [value] for name in ("agent.normalize_returns", "mean_square", "estimates")}
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.ppo.agent import Ppo

@@ -1,3 +1,4 @@
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, model_validator
@@ -26,6 +27,9 @@ class R2d2Config(ApexConfig):
 
     built_in_learner = "hucc.agents.r2d2:R2d2Learner"
     plays_teams = True
+
+    def owning_networks(self) -> Mapping[str, Sequence[str]]:
+        return {"agent.rescale": ["q"]}
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.r2d2.agent import R2d2

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
@@ -42,6 +42,9 @@ class SacConfig(SoftConfig):
     random_steps: Whole
 
     built_in_learner = "hucc.agents.sac:SacLearner"
+
+    def owning_networks(self) -> Mapping[str, Sequence[str]]:
+        return {"agent.random_steps": ["pi"], "log_temperatures": ["pi"]}
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.sac.agent import Sac

@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
@@ -24,6 +24,9 @@ class Td3Config(CriticConfig):
 
     def unused_keys(self) -> Mapping[str, str]:
         return {} if self.target_noise else {"agent.target_noise_clip": "agent.target_noise is 0"}
+
+    def owning_networks(self) -> Mapping[str, Sequence[str]]:
+        return {"agent.random_steps": ["pi"]}
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.td3.agent import Td3
