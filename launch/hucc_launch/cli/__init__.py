@@ -29,6 +29,7 @@ COMMANDS = {
         "doctor": "test your cluster with one tiny job",
         "monitor": "watch a sweep live, on a Visdom page",
         "report": "rank the configs of a sweep",
+        "best": "print the overrides of a sweep's winner",
         "sync": "copy configs and metrics to W&B or MLflow",
     }.items()
 }

@@ -72,9 +72,9 @@ def is_seed(key: str, seed_keys: Collection[str] = ()) -> bool:
     return key in seed_keys if seed_keys else key.rpartition(".")[2] == "seed"
 
 
-def is_task(key: str) -> bool:
-    """Whether a key's name says that it chooses the task, as `env`, `env.id` and `game` do."""
-    return bool(_TASK_KEY.fullmatch(key))
+def is_task(key: str, task_keys: Collection[str] | None = None) -> bool:
+    """Whether a key chooses the task. Unless those are named, `env`, `env.id` and the like do."""
+    return bool(_TASK_KEY.fullmatch(key)) if task_keys is None else key in task_keys
 
 
 def is_cost(metric: str) -> bool:

@@ -26,6 +26,7 @@ class Sweep:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._own = path / ".hucc"
+        self.suite = self._own  # the folder of the latest suite's file
         self.code = self._own / "code"
         self.jobs = self._own / "jobs"
         self.pruning = self._own / "pruning"

@@ -21,7 +21,7 @@ class SearchPlan:
 
     def __init__(self, requested: RequestedSearch, planner: Planner) -> None:
         self.method, self._request, self._planner = requested.method, requested.request, planner
-        search, self.history = self.method.search, History()
+        search, self.history = self.method.search, History(self.method.search.suite)
         self.history.elapsed_s = self.method.folder.elapsed_s()
         present = sorted(planner.statuses.values(), key=lambda run: run.record.number)
         made = {run.folder.id: run.record.search for run in present if run.record.search}

@@ -16,6 +16,7 @@ from hucc_launch.planning.planned_run import PlannedRun
 from hucc_launch.planning.planner import Planner
 from hucc_launch.planning.seeds import Seeds
 from hucc_launch.planning.shapes import dimension_of, drawn_keys, expand
+from hucc_launch.planning.tasks import Tasks
 from hucc_launch.search.definition import Search, SearchFolder
 from hucc_launch.search.keys import SweeperKeys, refuse
 from hucc_launch.search.methods import METHODS, method_of
@@ -36,10 +37,16 @@ class RequestedSearch:
         self, keys: SweeperKeys, overrides: Sequence[Override], seed_keys: Sequence[str] = ()
     ) -> None:
         self._keys, self._grid = keys, list[tuple[Lines, Lines]]()
-        self._seeds = Seeds(seed_keys)
+        self._seeds, self._tasks = Seeds(seed_keys), Tasks(keys, overrides, seed_keys)
         # This checks the shape and the size of an adaptive search too.
         self.batch = expand(
-            overrides, keys.zipped, keys.samples, keys.seed, seed_keys, keys.is_adaptive
+            overrides,
+            keys.zipped,
+            keys.samples,
+            keys.seed,
+            seed_keys,
+            keys.is_adaptive,
+            keys.task_keys,
         )
         self._seeds.refuse_lookalikes(e.key_or_group for e in overrides if e.is_sweep_override())
         if keys.is_adaptive:
@@ -49,22 +56,28 @@ class RequestedSearch:
             self.batch += [[*fixed, *_centre(space), *each] for each in seeds[1:]]
         else:
             common = set(self.batch[0]).intersection(*self.batch)
-            fixed = [line for line in self._seeds.without(self.batch[0]) if line in common]
+            fixed = [line for line in self._settings(self.batch[0]) if line in common]
             for run in self.batch:
-                config = tuple(line for line in self._seeds.without(run) if line not in common)
-                self._grid.append((config, self._seeds.among(run)))
+                config = tuple(line for line in self._settings(run) if line not in common)
+                self._grid.append((config, self._seed_and_task(run)))
             space, seeds = [], list(dict.fromkeys(each for _, each in self._grid))
             method, samples = "grid", len({config for config, _ in self._grid})
             varied = list(map(key_of, self._grid[0][0]))
         self._varied, token = varied, os.urandom(4).hex()
         self.search = Search("", token, method, samples, fixed, space, seeds, seed=keys.seed)
 
+    def _settings(self, overrides: Sequence[str]) -> list[str]:
+        return self._tasks.without(self._seeds.without(overrides))
+
+    def _seed_and_task(self, overrides: Sequence[str]) -> Lines:
+        return *self._seeds.among(overrides), *self._tasks.among(overrides)
+
     def _split(
         self, overrides: Sequence[Override]
     ) -> tuple[list[Dimension], list[str], list[Lines]]:
         last = list({each.get_key_element().lstrip("+"): each for each in overrides}.values())
         seed_keys = self._seeds.named
-        drawn = drawn_keys(last, self._keys.samples, seed_keys, is_adaptive=True).values()
+        drawn = drawn_keys(last, self._keys.samples, seed_keys, True, self._keys.task_keys).values()
         for each in last:
             key, is_drawn = each.key_or_group, each in drawn
             if is_drawn and is_seed(key, seed_keys):
@@ -72,18 +85,20 @@ class RequestedSearch:
                     f"{each.input_line}: a search would only find a lucky seed. List the seeds, as "
                     f"in {key}=0,1,2, and each trial is scored by their mean."
                 )
-            if each.is_sweep_override() and not (is_drawn or is_seed(key, seed_keys)):
+            is_listed = is_seed(key, seed_keys) or self._tasks.among([each.get_key_element()])
+            if each.is_sweep_override() and not (is_drawn or is_listed):
                 raise LaunchError(
                     f"{each.input_line}: a trial is one config on several seeds. To search among "
                     "these values, write choice(...). To search with each, give each a command. "
-                    f"If they are seeds, set 'hydra.launcher.seed_keys=[{key}]'."
+                    f"If they are seeds, set 'hydra.launcher.seed_keys=[{key}]', and if they are "
+                    f"tasks, 'hydra.sweeper.task_keys=[{key}]'."
                 )
         runs = expand([each for each in last if each not in drawn], self._keys.zipped)
         space = [dimension_of(each) for each in drawn]
         if empty := [each.key for each in space if not each.choices and each.low >= each.high]:
             raise LaunchError(f"{empty[0]}: an interval's first end should be below its second.")
-        seeds = list(dict.fromkeys(map(self._seeds.among, runs)))
-        return space, self._seeds.without(runs[0]), seeds
+        seeds = list(dict.fromkeys(map(self._seed_and_task, runs)))
+        return space, self._settings(runs[0]), seeds
 
     def complete(self, planner: Planner, runs: list[PlannedRun]) -> None:
         """Checks the runs of `batch`, and fills in what depends on them."""
@@ -93,7 +108,9 @@ class RequestedSearch:
             raise LaunchError(f"{idle[0]}: is no part of a run's id, so a search cannot vary it.")
         steady = sorted(line for line in search.fixed if not is_under(key_of(line), inert))
         family = METHODS[search.method].family
-        search.name = digest([family, planner.config_name, steady, sorted(self._varied)])
+        search.suite = self._tasks.suite(runs)
+        varied = sorted([*self._varied, *self._tasks.varied])
+        search.name = digest([family, planner.config_name, steady, varied])
         vars(search).update(keys.caps)
         self.method = method_of(SearchFolder(planner.sweep, search.name), search)
         self.method.configure(keys, first.options, rules, first.config)
@@ -103,7 +120,8 @@ class RequestedSearch:
 
         settings = flat_items(first.config)
         self._own_seeds = [f"{k}={v}" for k, v in settings if is_seed(k, self._seeds.named)]
-        self._changing = self._seeds.to_change(search.seeds, first.composed) if keys.confirm else []
+        listed_seeds = list(map(self._seeds.among, search.seeds))
+        self._changing = self._seeds.to_change(listed_seeds, first.composed) if keys.confirm else []
 
         self.listed, numbers = runs[: len(self._grid)], dict[Lines, int]()
         for run, (config, seeds) in zip(self.listed, self._grid, strict=True):
@@ -117,15 +135,21 @@ class RequestedSearch:
         lines = [*used, *self._own_seeds, *(line for each in search.seeds for line in each)]
         values = (value_in(line) for line in lines if key_of(line) in changing)
         first = (max((int(v) for v in values if v.isdigit()), default=0) // 1000 + 1) * 1000
-        steady = [line for line in search.seeds[0] if key_of(line) not in changing]
+        steady = [
+            line for line in self._seeds.among(search.seeds[0]) if key_of(line) not in changing
+        ]
         search.fresh_seeds = [
-            (*(f"{key}={seed}" for key in self._changing), *steady)
+            (*(f"{key}={seed}" for key in self._changing), *steady, *task)
             for seed in range(first, first + self._keys.confirm)
+            for task in dict.fromkeys(map(self._tasks.among, search.seeds))
         ]
 
     def describe(self, found: int) -> str:
         search = self.search
-        text = self.method.describe(counted(len(search.seeds), "seed"))
+        each = counted(len(set(map(self._seeds.among, search.seeds))), "seed")
+        if search.suite and search.suite.keys:
+            each = f"{counted(len(search.suite.tasks), 'task')} x {each}"
+        text = self.method.describe(each)
         text += f", {counted(search.slots, 'run')} at a time."
         if found and not self.listed:
             text += f" {found:,} of the trials {'is' if found == 1 else 'are'} already here."

@@ -24,6 +24,7 @@ def expand(
     seed: int = 0,
     seed_keys: Collection[str] = (),
     is_adaptive: bool = False,
+    task_keys: Collection[str] | None = None,
 ) -> list[list[str]]:
     """Returns each run's overrides.
 
@@ -31,7 +32,7 @@ def expand(
     are drawn, and each is combined with the grid of all other keys.
     """
     by_key = {override.get_key_element().lstrip("+"): override for override in overrides}
-    drawn = drawn_keys(overrides, samples, seed_keys, is_adaptive)
+    drawn = drawn_keys(overrides, samples, seed_keys, is_adaptive, task_keys)
     if samples is not None and (samples < 1 or not drawn):
         raise LaunchError(
             "hydra.sweeper.samples: should be at least 1, with something to draw, such as "
@@ -51,7 +52,8 @@ def small_space_note(
     overrides: Sequence[Override], keys: SweeperKeys, seed_keys: Collection[str]
 ) -> str | None:
     """Says so if there are fewer configs to draw than the command asks for."""
-    space = [dimension_of(each) for each in drawn_keys(overrides, keys.samples, seed_keys).values()]
+    drawn = drawn_keys(overrides, keys.samples, seed_keys, task_keys=keys.task_keys)
+    space = [dimension_of(each) for each in drawn.values()]
     sizes = (len(set(key.choices) or key.values) or math.inf for key in space)
     if space and (size := math.prod(sizes)) < (keys.samples or 0):
         return (
@@ -66,6 +68,7 @@ def drawn_keys(
     samples: int | None,
     seed_keys: Collection[str] = (),
     is_adaptive: bool = False,
+    task_keys: Collection[str] | None = None,
 ) -> dict[str, Override]:
     """Returns the keys with interval() or choice(), and perhaps those with range().
 
@@ -75,7 +78,7 @@ def drawn_keys(
     drawn = {key for key, override in by_key.items() if _is_random(override, samples)}
     if samples is not None and (is_adaptive or not drawn):
         ranges = (key for key, each in by_key.items() if isinstance(each.value(), RangeSweep))
-        drawn |= {key for key in ranges if not (is_seed(key, seed_keys) or is_task(key))}
+        drawn |= {key for key in ranges if not (is_seed(key, seed_keys) or is_task(key, task_keys))}
     return {key: override for key, override in by_key.items() if key in drawn}
 
 

@@ -2,20 +2,23 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from hucc_launch.common.scale import Scale, read_scale
 from hucc_launch.common.text import digits_to_tell, listed, number
 from hucc_launch.results.estimates import Moments, are_equal
 from hucc_launch.results.ranking import Ranking, Result, Sample
-from hucc_launch.results.scale import Scale, read_scale
 from hucc_launch.results.series import Floats
 from hucc_launch.results.standings import Entrant, compare
 from hucc_launch.results.sweep_view import Config
+from hucc_launch.search.definition import FINALISTS
+from hucc_launch.search.suite import Suite, interquartile_mean
 
+Normalisers = Mapping[str, Callable[[float], float]]  # of each task's scores
 _PRUNED, _UNCONFIRMED = "pruned", "not confirmed"
 
 
@@ -38,7 +41,7 @@ class Overall:
         normalised: Its scores on each task that the scale has, or empty.
     """
 
-    def __init__(self, config: Config, cells: Mapping[str, Cell], scale: Scale) -> None:
+    def __init__(self, config: Config, cells: Mapping[str, Cell], scale: Normalisers) -> None:
         self.config, self.cells = config, cells
         self.normalised: list[Floats] = []
         self.iqm: float | None = None
@@ -48,7 +51,7 @@ class Overall:
         if not (lacks or scale):
             moments = Moments(min(len(cell.sample.scores) for cell in cells.values()), 0, 0)
         elif not lacks:
-            self.normalised = [_normalised(cells[t].sample.scores, *scale[t]) for t in scale]
+            self.normalised = [np.array([*map(scale[t], cells[t].sample.scores)]) for t in scale]
             self.iqm, moments = interquartile_mean(self.normalised), _moments(self.normalised)
             if (half := moments.margin) and not are_equal(moments.mean, moments.mean + half):
                 self.low = min(self.iqm, moments.mean) - half
@@ -98,19 +101,36 @@ class Aggregate:
         rows: Best first, and then those without an IQM.
         is_fresh: Whether the scores are those of the confirmation.
         notes: What the reader must know about the numbers.
+        is_ranked: Whether ranks within each task stand in for normalised scores.
+
+    Without a `scale_file`, scores are normalised as the `suite` has them, if one is given.
     """
 
-    def __init__(self, rankings: Sequence[Ranking], scale_file: Path | None) -> None:
+    def __init__(
+        self,
+        rankings: Sequence[Ranking],
+        scale_file: Path | None,
+        suite: Suite | None = None,
+        may_be_fresh: bool = True,
+    ) -> None:
         self.rankings, self.notes = rankings, list[str]()
-        self.is_fresh = self._can_take_fresh_seeds()
+        self.is_fresh = may_be_fresh and self._can_take_fresh_seeds()
+        self.is_ranked = bool(suite and not (suite.scale or scale_file))
         absent = {str(ranking.task): Cell(Sample(), "not run") for ranking in rankings}
         found: dict[int, tuple[Config, dict[str, Cell]]] = {}
         for ranking in rankings:
             for result in ranking.results:
                 _, cells = found.setdefault(result.config.number, (result.config, dict(absent)))
                 cells[str(ranking.task)] = self._cell(result, ranking)
-        scale = self._scale([cells for _, cells in found.values()], scale_file)
+        every = [cells for _, cells in found.values()]
+        if suite and not scale_file:
+            scale = self._normalisers_of(suite, every)
+        else:
+            scale = {task: _between(*ends) for task, ends in self._scale(every, scale_file).items()}
         self.rows = [Overall(config, cells, scale) for config, cells in found.values()]
+        for row in self.rows:  # such as a finalist from before a task was added
+            if suite and any(cell.lack == _UNCONFIRMED for cell in row.cells.values()):
+                row.entrant.pruned = True
         self.rows.sort(key=lambda row: row.entrant.order)
         compare([row.entrant for row in self.rows])
         self.complete = [row for row in self.rows if row.normalised]
@@ -119,6 +139,30 @@ class Aggregate:
                 "The IQM and the means are over the runs that have a score. A config ranks last if "
                 "half of its runs failed on any task."
             )
+
+    def challengers(self) -> set[int]:
+        """Returns the configs that would be confirmed now, by these scores, and have not been."""
+        results = (each for ranking in self.rankings for each in ranking.results)
+        counts = Counter(each.config.number for each in results if each.is_finalist)
+        eligible = [row.config.number for row in self.complete if not row.entrant.failed]
+        places = [n for n, each in enumerate(eligible) if counts[each] == len(self.rankings)]
+        ahead = eligible[: min(FINALISTS, max(places, default=0))]
+        return {each for each in ahead if counts[each] < len(self.rankings)}
+
+    def _normalisers_of(self, suite: Suite, rows: Sequence[Mapping[str, Cell]]) -> Normalisers:
+        self.notes.append(
+            f"Scores are normalised by {suite.sheet}, as it was when the sweep was submitted."
+            if suite.scale
+            else "A run's rank is the share of its task's runs here that it beats. That depends on "
+            "which runs are here, so for a paper, give --scale."
+        )
+
+        def normaliser(task: str, sign: int) -> Callable[[float], float]:
+            rivals = (sign * score for row in rows for score in row[task].sample.scores)
+            convert = suite.normaliser(task, rivals)
+            return lambda score: convert(sign * score)
+
+        return {str(r.task): normaliser(str(r.task), r.scoring.sign) for r in self.rankings}
 
     def _can_take_fresh_seeds(self) -> bool:
         if not any(ranking.confirmed for ranking in self.rankings):
@@ -173,15 +217,8 @@ class Aggregate:
         return scale
 
 
-def _normalised(scores: Sequence[float], low: float, high: float) -> Floats:
-    halves: Floats = np.array(scores) / 2  # which cannot overflow
-    return (halves - low / 2) / (high / 2 - low / 2)
-
-
-def interquartile_mean(tasks: Sequence[Floats]) -> float:
-    """Drops a quarter of the runs at each end, rounded down. Each task has the same weight."""
-    count = sum(map(len, tasks))
-    return _trimmed_mean(*_pooled(tasks), cut=count // 4 / count)
+def _between(low: float, high: float) -> Callable[[float], float]:
+    return lambda score: (score / 2 - low / 2) / (high / 2 - low / 2)  # halves cannot overflow
 
 
 def _pooled(tasks: Sequence[Floats]) -> tuple[Floats, Floats]:
@@ -192,12 +229,6 @@ def _pooled(tasks: Sequence[Floats]) -> tuple[Floats, Floats]:
     return scores[order], weights[order]
 
 
-def _trimmed_mean(scores: Floats, weights: Floats, cut: float) -> float:
-    kept = np.diff(weights.cumsum().clip(cut, 1 - cut), prepend=cut)
-    kept[kept < 1e-12] = 0  # a rounding error would let in a score that has blown up
-    return float((scores * kept).sum() / kept.sum())
-
-
 def _moments(tasks: Sequence[Floats]) -> Moments:
     """Returns the mean of the exact middle half, as a sample that has the same standard error.
 
@@ -206,7 +237,7 @@ def _moments(tasks: Sequence[Floats]) -> Moments:
     seeds. See benchmarks/report_statistics.py.
     """
     scores, weights = _pooled(tasks)
-    mean, fewest = _trimmed_mean(scores, weights, cut=0.25), min(map(len, tasks))
+    mean, fewest = interquartile_mean(tasks, cut=0.25), min(map(len, tasks))
     # With equal weights, the i-th of n scores stands at i / (n + 1).
     places = ((weights.cumsum() - weights / 2) * len(scores) + 0.5) / (len(scores) + 1)
     low, high = np.interp([0.25, 0.75], places, scores)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -131,10 +131,18 @@ class Ranking:
         confirmed: Those that are judged on fresh seeds, once any of those has an outcome.
         finalists: Those that the verdict compares: the confirmed, the baselines and the
             challengers, or else all.
+
+    A suite is confirmed as a whole, so its `challengers` are given, by their configs' numbers.
     """
 
-    def __init__(self, task: str | None, configs: Sequence[Config], scoring: Scoring) -> None:
-        self.task = task
+    def __init__(
+        self,
+        task: str | None,
+        configs: Sequence[Config],
+        scoring: Scoring,
+        challengers: Collection[int] | None = None,
+    ) -> None:
+        self.task, self._challengers = task, challengers
         self.scoring = scoring.over(run for config in configs for run in config.all_runs)
         self.results = [Result(config, self.scoring) for config in configs]
         for result, seed in _missing_seeds(self.results):
@@ -162,6 +170,10 @@ class Ranking:
             each.take_fresh_seeds()
         for each in self.results:
             each.is_baseline = folders.isdisjoint(_folders(each.config.all_runs))
+        if self._challengers is not None:
+            for each in self.results:
+                each.is_challenger = each.config.number in self._challengers
+            return
         # These would be confirmed now: they came later, or the report ranks by another score.
         eligible = [r for r in self.results if r.own.scores and not (r.own.failed or r.pruned)]
         last, covered = confirmed[-1].on_own.order, [_settings(each) for each in confirmed]

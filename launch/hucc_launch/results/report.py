@@ -19,10 +19,12 @@ from hucc_launch.results.labels import COLOURS, STYLES, distinct_styles
 from hucc_launch.results.ranking import Ranking, Result, Sample
 from hucc_launch.results.scoring import Scoring
 from hucc_launch.results.standings import Entrant, Standing
+from hucc_launch.results.suites import rank_tasks
 from hucc_launch.results.sweep_view import Config, SweepView
 from hucc_launch.results.verdicts import Claim, Verdict, gaps, overall_verdict, task_verdict
 
 _MAX_ROWS, _MAX_ROWS_AFTER_CONFIRMATION = 50, 10
+_TOO_GOOD = "The scores that chose those configs, which are too good for the best ones"
 
 
 class Table(NamedTuple):
@@ -56,8 +58,7 @@ class Report:
             raise LaunchError("--scale: these runs have no key for the task. Name it with --task.")
         self.view, self.scoring, self.searches = view, scoring, view.searches()
         self.assumption = assumption(view.runs, scoring)
-        self.rankings = [Ranking(task, configs, scoring) for task, configs in view.tasks.items()]
-        self.overall = Aggregate(self.rankings, scale) if view.task_keys else None
+        self.rankings, self.overall, self._searched = rank_tasks(view, scoring, scale)
         self.task_verdicts = {r.task: task_verdict(r, self.searches) for r in self.rankings}
         self.verdict = next(iter(self.task_verdicts.values()), Verdict(Claim.NONE))
         if self.overall and len(self.rankings) > 1:
@@ -89,15 +90,21 @@ class Report:
 
     def verdicts(self) -> list[Section]:
         """Returns the sections that have a verdict, with the one over all tasks first."""
-        firsts = self._overall_sections() + [self.task_sections(r)[0] for r in self.rankings]
+        firsts = self._overall_sections()[:1] + [self.task_sections(r)[0] for r in self.rankings]
         return [section for section in firsts if section.lines]
 
     def _overall_sections(self) -> list[Section]:
         if not self.overall:
             return []
-        title = f"Over {counted(len(self.rankings), 'task')}: the IQM of normalised scores"
+        what = "ranks within each task" if self.overall.is_ranked else "normalised scores"
+        title = f"Over {counted(len(self.overall.rankings), 'task')}: the IQM of {what}"
         lines = self.verdict.lines if len(self.rankings) > 1 else []
-        return [Section(title, _aggregate_table(self.overall), lines, self.overall.notes)]
+        sections = [Section(title, _aggregate_table(self.overall), lines, self.overall.notes)]
+        if self._searched:
+            earlier = _aggregate_table(self._searched)
+            earlier = earlier._replace(rows=earlier.rows[:_MAX_ROWS_AFTER_CONFIRMATION])
+            sections.append(Section(_TOO_GOOD, earlier))
+        return sections
 
     def task_sections(self, ranking: Ranking) -> list[Section]:
         """Returns a task's sections, of which the first has the verdict."""
@@ -110,12 +117,11 @@ class Report:
         searched = [each for each in ranking.results if each.is_confirmed or not each.is_finalist]
         searched.sort(key=lambda each: each.on_own.order)
         earlier = _ranking_table(searched, is_earlier=True)
-        warning = "The scores that chose those configs, which are too good for the best ones"
         if verdict.claim is not Claim.WAITING and ranking.confirmed[0].fresh.scored:
             verdict = verdict.adding(self._commands(ranking))
         return [
             Section(f"{title}, on fresh seeds", rows, verdict.lines),
-            Section(warning, earlier, [], gaps(ranking)),
+            Section(_TOO_GOOD, earlier, [], gaps(ranking)),
         ]
 
     def _commands(self, ranking: Ranking) -> list[str]:

@@ -39,7 +39,7 @@ class SearchView:
         self.folder, self.definition = folder, folder.read()
         self._recorded: History = earlier._recorded if earlier else History()
         self._recorded.refresh(folder.sweep, self.definition)
-        self._history = History()
+        self._history = History(suite := self.definition.suite)
         runs = self._history.runs = dict(self._recorded.runs)
         for run in (each for each in statuses if each.is_inferred and each.state.is_final):
             if run.folder.path.parent == folder.sweep.path and (known := runs.get(run.folder.id)):
@@ -50,6 +50,9 @@ class SearchView:
         objectives = (folder.sweep.run(n).record_or_fault().objective for n in self._history.runs)
         self.metric, maximize = next(filter(None, objectives), Objective("score"))
         self.sign = 1 if maximize else -1
+        if suite and suite.keys:
+            self.metric = f"IQM of {'normalised' if suite.scale else 'ranks by'} {self.metric}"
+            self.sign = 1
         self.processor = "GPU" if self.definition.gpus else "CPU"
 
     def _cost_s(self, runs: Iterable[Outcome]) -> float:
@@ -170,7 +173,8 @@ class SearchView:
 
 
 def _state_in_words(trial: Trial) -> str:
-    if all(run.is_lost for run in trial.runs):
+    is_cancelled = trial.state is State.CANCELLED
+    if all(run.is_lost for run in trial.runs) or (is_cancelled and trial.has_lost_a_task):
         return "lost to the cluster"
     return trial.state.replace("running", "under way")
 

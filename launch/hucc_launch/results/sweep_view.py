@@ -14,11 +14,13 @@ from hucc_launch.common.text import shown
 from hucc_launch.folders.record import Cause, State
 from hucc_launch.folders.run_folder import RunFolder, find_runs
 from hucc_launch.jobs.status import RunStatus, survey
+from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.results.code_versions import CodeVersions
 from hucc_launch.results.labels import legend, named_in_text
 from hucc_launch.results.runs import CODE_VERSION, CONDITIONS, EARLIER_BUDGETS, RESUMED_FROM, Run
 from hucc_launch.results.searches import SearchView
 from hucc_launch.search.definition import searches_in
+from hucc_launch.search.suite import Suite
 
 # While no run's record changes, the scheduler is queried at most this often.
 _SURVEY_INTERVAL_S = 20.0
@@ -75,6 +77,7 @@ class SweepView:
         self.runs: list[Run] = []
         self.configs: list[Config] = []
         self.task_keys: list[str] = []
+        self.suite: Suite | None = None  # as the sweeps' commands have listed it
         self.legend_title = ""
         self._surveyed = -_SURVEY_INTERVAL_S
         self._searches: dict[Path, SearchView] = {}
@@ -133,7 +136,11 @@ class SweepView:
             keys += _histories(self.runs, keys)
         elif not _repeats_seeds(self.runs, pooled := [k for k in keys if k != RESUMED_FROM]):
             keys = pooled
+        self.suite = self._common_suite()
         self.task_keys = self._find_task_keys(keys)
+        if self.suite:  # the keys that are zipped with the task's are a part of it
+            apart = [key for key in keys if key not in self.suite.varied_keys]
+            keys = keys if _repeats_seeds(self.runs, [*apart, *self.task_keys]) else apart
         self.configs = _grouped(self.runs, list(dict.fromkeys([*keys, *self.task_keys])))
         groups: dict[str, list[Config]] = {}
         for config in self.configs:
@@ -148,6 +155,16 @@ class SweepView:
                 config.number, config.label = number, labels[number]
                 config.short_label = entries[number]
 
+    def _common_suite(self) -> Suite | None:
+        """Returns the first sweep's suite, with a scale only if the others have the same."""
+        sweeps = dict.fromkeys(run.path.parent for run in self.runs)
+        suites = list(filter(None, (Suite.read(Sweep(path).suite) for path in sweeps)))
+        if not suites or any(each.keys != suites[0].keys for each in suites):
+            return None
+        if any(each.scale != suites[0].scale for each in suites):
+            suites[0].scale = None
+        return suites[0] if self._task is None or [self._task] == suites[0].keys else None
+
     def _find_task_keys(self, swept: Sequence[str]) -> list[str]:
         runs = _readable(self.runs)
         every = dict.fromkeys([*swept, *_keys_of(runs, lambda run: run.settings)])
@@ -157,6 +174,8 @@ class SweepView:
             return [task]
         if task == "":
             return []
+        if self.suite:
+            return self.suite.keys
         named = _varying(runs, filter(is_task, every))
         keys = [key for key in named if key in swept]
         for key in named:  # a preset may choose the env, without any override of it

@@ -13,6 +13,7 @@ from hucc_launch.folders.run_folder import SWEEP_FORMAT
 from hucc_launch.jobs.array import JobArray
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.search.space import Dimension
+from hucc_launch.search.suite import Suite
 
 FINALISTS = 3  # the number of configs that are confirmed
 
@@ -27,7 +28,7 @@ class Search:
     samples: int
     fixed: list[str]  # the overrides that all runs have
     space: list[Dimension]  # empty for a grid, whose trials the command makes all at once
-    seeds: list[Lines]  # for each run of a trial
+    seeds: list[Lines]  # for each run of a trial: its seed's overrides, and then its task's
     fresh_seeds: list[Lines] = field(default_factory=list)  # for each run of a confirmation
     seed: int = 0  # the sampler's
     slots: int = 1  # how many runs execute at once
@@ -43,6 +44,7 @@ class Search:
     pruning: str | None = None  # the trials' cohort
     # The runs that the command has found or made, by id. Later runs have its token.
     earlier: dict[str, Proposal] = field(default_factory=dict)
+    suite: Suite | None = None  # which has a file of its own
 
     @property
     def most_runs(self) -> int:
@@ -50,7 +52,7 @@ class Search:
         return max(self.samples * len(self.seeds), FINALISTS * len(self.fresh_seeds))
 
     def proposals(self, stage: Stage, trial: int, config: Lines) -> list[Proposal]:
-        """Returns a config's runs, one for each seed of that stage."""
+        """Returns a config's runs, one for each seed of that stage on each task."""
         every = self.fresh_seeds if stage is Stage.CONFIRMATION else self.seeds
         return [Proposal(self.name, self.token, stage, trial, config, seeds) for seeds in every]
 
@@ -78,7 +80,7 @@ class SearchFolder:
     def read(self) -> Search:
         fields = read_versioned(self.path / "search.json", SWEEP_FORMAT)
         fields.pop("format", None)
-        search = Search(**fields)
+        search = Search(**fields, suite=Suite.read(self.path))
         search.space = [Dimension(*each) for each in search.space]
         search.seeds = [tuple(each) for each in search.seeds]
         search.fresh_seeds = [tuple(each) for each in search.fresh_seeds]
@@ -90,6 +92,10 @@ class SearchFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         earlier = {run_id: proposal._asdict() for run_id, proposal in search.earlier.items()}
         fields = {"format": SWEEP_FORMAT, **vars(search), "earlier": earlier}
+        if suite := fields.pop("suite"):
+            suite.write(self.path)
+        else:
+            Suite.remove(self.path)
         write_json(self.path / "search.json", fields)
         self._ending.unlink(missing_ok=True)
 

@@ -16,7 +16,7 @@ _ORDER = (State.DONE, State.PRUNED, State.FAILED)
 
 
 def finalists(sweep: Sweep, trials: Sequence[Trial], space: Sequence[Dimension]) -> list[Trial]:
-    """Returns the best trial and its rivals. Tasks are not compared, so each has its own.
+    """Returns the best trial and its rivals. Outside a suite, each task has its own.
 
     If too few have finished, the rivals are the pruned trials that got furthest, and then those
     that failed on only some seeds. The last is not a near copy of the best, if another is at hand.
@@ -25,7 +25,7 @@ def finalists(sweep: Sweep, trials: Sequence[Trial], space: Sequence[Dimension])
     scored = (each for each in trials if each.state in _ORDER and not math.isnan(each.score))
     for trial in sorted(scored, key=lambda each: _rank(sweep, each)):
         task = tuple(line for line in trial.config if is_task(key_of(line)))
-        by_task.setdefault(task, []).append(trial)
+        by_task.setdefault(task if trial.suite_score is None else (), []).append(trial)
     chosen = []
     for best, *others in by_task.values():
         rivals = others[: FINALISTS - 1]

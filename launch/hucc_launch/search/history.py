@@ -12,6 +12,7 @@ from hucc_launch.folders.record import Cause, Lines, Objective, Proposal, Record
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.search.definition import Search
+from hucc_launch.search.suite import Suite
 
 
 class Outcome(NamedTuple):
@@ -40,25 +41,32 @@ class Outcome(NamedTuple):
 
 @dataclass
 class Trial:
-    """One config on all of its seeds."""
+    """One config on all of its seeds and tasks."""
 
     number: int
     config: Lines
     runs: list[Outcome]
+    suite_score: float | None = None  # None if the search has no suite
+    has_lost_a_task: bool = False  # whether the cluster has failed all seeds of one
 
     @property
     def state(self) -> State:
         """One bad seed makes it fail. It is running for as long as any seed is unfinished.
 
-        Seeds that the cluster has failed are left out. With no other, it counts as cancelled.
+        Seeds that the cluster has failed are left out. With no other on some task, it counts as
+        cancelled.
         """
         runs = (run for run in self.runs if not run.is_lost)
         states = {run.state if run.state.is_final else State.RUNNING for run in runs}
+        if self.has_lost_a_task:
+            states.add(State.CANCELLED)
         worst_first = State.FAILED, State.RUNNING, State.CANCELLED, State.PRUNED, State.DONE
         return min(states, key=worst_first.index, default=State.CANCELLED)
 
     @property
     def score(self) -> float:
+        if self.suite_score is not None:
+            return self.suite_score
         scores = [run.score for run in self.runs if not math.isnan(run.score)]
         return statistics.fmean(scores) if scores else math.nan
 
@@ -73,7 +81,8 @@ class Trial:
 class History:
     """The outcomes of a search's runs. A run that has ended is read only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, suite: Suite | None = None) -> None:
+        self.suite = suite
         self.runs: dict[str, Outcome] = {}
         self.rejected: set[Lines] = set()  # configs that are invalid, or equal to another's
         self.elapsed_s = 0.0
@@ -81,6 +90,7 @@ class History:
         self._version: tuple[bytes, str] | None = None
 
     def refresh(self, sweep: Sweep, search: Search) -> None:
+        self.suite = search.suite
         if (version := (sweep.revision(), search.token)) != self._version:
             self._version, self.runs, self._others = version, {}, set()
         with os.scandir(sweep.path) as entries:
@@ -114,7 +124,24 @@ class History:
             if run.proposal.stage is stage:
                 number, config = run.proposal.trial, run.proposal.config
                 trials.setdefault(config, Trial(number, config, [])).runs.append(run)
+        if self.suite:
+            _score_over(self.suite, list(trials.values()))
         return sorted(trials.values(), key=lambda trial: (trial.number, trial.config))
+
+
+def _score_over(suite: Suite, trials: list[Trial]) -> None:
+    """As in a report, ranks are among the runs that have had their whole budget."""
+    scores, whole = [], []
+    for trial in trials:
+        tasks: dict[str, list[Outcome]] = {}
+        for run in trial.runs:
+            tasks.setdefault(suite.task_of(run.proposal.seeds), []).append(run)
+        trial.has_lost_a_task = any(all(run.is_lost for run in runs) for runs in tasks.values())
+        own = {k: [r.score for r in runs if not math.isnan(r.score)] for k, runs in tasks.items()}
+        scores.append(own)
+        whole.append({k: own[k] for k in own if all(r.state is not State.PRUNED for r in tasks[k])})
+    for trial, score in zip(trials, suite.scores(scores, whole), strict=True):
+        trial.suite_score = score
 
 
 def outcome_of(folder: RunFolder, proposal: Proposal, record: Record) -> Outcome:

@@ -18,6 +18,8 @@ class SweeperKeys:
     search: str = "random"  # or tpe, gp or pbt
     direction: str | None = None  # maximize or minimize, in place of hydra.launcher.maximize
     confirm: int = 0  # the number of fresh seeds on which the best three configs then run
+    scale: str | None = None  # a sheet of each task's low and high score; null ranks them instead
+    task_keys: list[str] | None = None  # the keys that choose the task; null goes by their names
     max_hours: float | None = None
     max_cpu_hours: float | None = None
     max_gpu_hours: float | None = None

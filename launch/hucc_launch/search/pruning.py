@@ -1,8 +1,9 @@
 """Successive halving without a controller: runs write their scores to files and compare them.
 
-At each rung, a config's score is the mean over its seeds, and only the best configs continue. A run
-that reaches a rung before the others gives up its slot, once, to runs that are still queued. When
-it resumes, it waits only for runs that are running, so no run waits forever for another.
+At each rung, a config's score is the mean over its seeds, or its score over a suite's tasks, and
+only the best configs continue. A run that reaches a rung before the others gives up its slot, once,
+to runs that are still queued. When it resumes, it waits only for runs that are running, so no run
+waits forever for another.
 
 The cohort of an adaptive search is open: it lists no configs, and each is compared with those that
 have reached the rung before it.
@@ -27,6 +28,7 @@ from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.options import Options
 from hucc_launch.search.strategy import Judge, Strategy, Verdict
+from hucc_launch.search.suite import Scores, Suite
 
 
 class Pruning(Strategy):
@@ -61,14 +63,18 @@ class Cohort(NamedTuple):
         return cls({}, sorted(rungs), options.prune_keep)
 
     def for_each_task(
-        self, runs: Mapping[str, tuple[list[str], Config]], seed_keys: Sequence[str]
+        self,
+        runs: Mapping[str, tuple[list[str], Config]],
+        seed_keys: Sequence[str],
+        suite: Suite | None,
     ) -> list["Cohort"]:
-        """Returns a cohort for each task, given each run's overrides and config by its id."""
+        """Returns a cohort for each task, or one for a suite. `runs` has overrides and configs."""
         tasks: dict[str, dict[str, list[str]]] = {}
         for run_id, (overrides, config) in runs.items():
             others = sorted(line for line in overrides if not is_seed(key_of(line), seed_keys))
             keys = [*((key_of(line), line) for line in others), *flat_items(config)]
-            task = digest([value for key, value in keys if is_task(key)])
+            task = digest([value for key, value in keys if is_task(key) and not suite])
+            others = list(suite.without(others)) if suite else others
             tasks.setdefault(task, {}).setdefault(digest(others), []).append(run_id)
         return [self._replace(configs=configs) for configs in tasks.values()]
 
@@ -77,11 +83,13 @@ class Cohort(NamedTuple):
         every = () if isinstance(self.configs, str) else self.configs.values()
         return [run_id for seeds in every for run_id in seeds]
 
-    def write(self, sweep: Sweep, kept: Iterable[str] = ()) -> str:
+    def write(self, sweep: Sweep, kept: Iterable[str] = (), suite: Suite | None = None) -> str:
         """Returns its name. The `kept` configs have won before, and pass every rung."""
-        folder = sweep.pruning / digest(self._asdict())
+        folder = sweep.pruning / digest(self._asdict() | (vars(suite) if suite else {}))
         for rung in self.rungs:
             (folder / str(rung)).mkdir(parents=True, exist_ok=True)
+        if suite:
+            suite.write(folder)
         write_json(folder / "cohort.json", self._asdict())
         for config in kept:
             (folder / f"{config}.kept").touch()
@@ -101,6 +109,7 @@ class SuccessiveHalving(Judge):
         self._folder = self._sweep.pruning / str(record.pruning)
         configs, rungs, self._keep = Cohort(**json.loads(read_bytes(self._folder / "cohort.json")))
         super().__init__(run, rungs)
+        self._suite, self._tasks = Suite.read(self._folder), dict[str, str]()
         self._is_open = isinstance(configs, str)
         self._configs = (
             {min(record.siblings): record.siblings} if isinstance(configs, str) else configs
@@ -125,7 +134,7 @@ class SuccessiveHalving(Judge):
                         self._file(rung, paused).touch()
                         return Verdict.PAUSE
                 # Its own config is checked first, because the whole cohort has many more files.
-                if self._mean(rung, self._config) is None:
+                if self._result(rung, self._config) is None:
                     return None
                 self._write_verdict(rung)
             if not self._read(rung, verdict):
@@ -175,25 +184,40 @@ class SuccessiveHalving(Judge):
                 return state
         return found
 
-    def _mean(self, rung: int, config: str) -> float | None:
-        """Returns a config's score, or None until all its unfinished seeds have reported."""
-        scores = []
+    def _result(self, rung: int, config: str) -> float | Scores | None:
+        """Returns a config's mean score, or in a suite its scores on each task.
+
+        Returns None until all its unfinished runs have reported.
+        """
+        scores: dict[str, list[float]] = {}
         for run in map(self._sweep.run, self._configs[config]):
             if (score := self._score(run, rung)) is not None:
-                scores.append(score)
+                scores.setdefault(self._task_of(run), []).append(score)
             elif not run.record_or_fault().state.is_final:
                 return None
-        return statistics.fmean(scores) if scores else None
+        if not scores:
+            return None
+        return scores if self._suite else statistics.fmean(scores[""])
+
+    def _task_of(self, run: RunFolder) -> str:
+        if self._suite and run.id not in self._tasks:
+            record = run.record_or_fault()
+            self._tasks[run.id] = self._suite.name_of(run.shown_settings(record), record.overrides)
+        return self._tasks.get(run.id, "")
 
     def _write_verdict(self, rung: int) -> None:
         """Writes whether the config continues. The first verdict is final for all of its seeds."""
-        means = {config: self._mean(rung, config) for config in self._competing(rung)}
-        scores = {config: mean for config, mean in means.items() if mean is not None}
-        own = scores.get(self._config, -math.inf)
+        results = {config: self._result(rung, config) for config in self._competing(rung)}
+        scores: dict[str, Any] = {k: result for k, result in results.items() if result is not None}
         if self._is_open:
-            write_json(self._file(rung, f"{self._config}.mean"), own, durable=False)
+            if self._config in scores:
+                mean = self._file(rung, f"{self._config}.mean")
+                write_json(mean, scores[self._config], durable=False)
             names = (name for name in self._listing(rung) if name.endswith(".mean"))
-            scores = {name: self._read(rung, name) for name in names}
+            scores = {name.removesuffix(".mean"): self._read(rung, name) for name in names}
+        if self._suite:
+            scores = dict(zip(scores, self._suite.scores([*scores.values()]), strict=True))
+        own = scores.get(self._config, -math.inf)
         better = sum(score > own for score in scores.values())
         draft = self._file(rung, f"{self.run.id}.draft")
         # A new seed shares the fate of those that an earlier command has pruned.

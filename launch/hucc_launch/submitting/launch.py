@@ -29,8 +29,10 @@ from hucc_launch.planning.planner import Plan, Planner
 from hucc_launch.planning.search_plan import SearchPlan
 from hucc_launch.planning.searches import RequestedSearch
 from hucc_launch.planning.shapes import MAX_RUNS
+from hucc_launch.planning.tasks import Tasks
 from hucc_launch.planning.top_up import connect
 from hucc_launch.search.pruning import Cohort
+from hucc_launch.search.suite import Suite
 from hucc_launch.submitting import announce, submission
 from hucc_launch.submitting.objectives import objective_notes, rescore
 from hucc_launch.submitting.returns import job_return
@@ -60,6 +62,8 @@ class Launch:
         self.other_modules: list[str] = []  # their packages are frozen too, even if installed
         self._snapshot: Snapshot | None = None  # shared by all of a sweeper's batches
         self._search: SearchPlan | None = None
+        self.tasks: Tasks | None = None  # the sweeper sets them, unless it makes a search
+        self._suite: Suite | None = None
 
     @property
     def seed_keys(self) -> Sequence[str]:
@@ -80,6 +84,9 @@ class Launch:
             search.search.program = program_for_one_run(
                 self._loader, self._master, runs[0].overrides
             )
+            self._suite = search.search.suite
+        elif self.tasks:
+            self._suite = self.tasks.suite(runs)
         options = runs[0].options
         waits = self._needs_results or scheduler_of(options).waits(options)
         if self._needs_results and (options.dry_run or options.wait is False):
@@ -152,8 +159,13 @@ class Launch:
                 run.action = Action.TOO_LATE
         if started:
             snapshot.write(self.sweep.code)
+        if self._suite:
+            self._suite.write(self.sweep.suite)
+        elif self._search:
+            Suite.remove(self.sweep.suite)
         if cohort:
-            join_cohorts(plan, cohort, self._search.method.search if self._search else None)
+            search = self._search.method.search if self._search else None
+            join_cohorts(plan, cohort, search, self._suite)
         next_number = submission.number_new_runs(plan.runs, max(first, len(plan.present)))
         if self._search:
             private |= any(run.composed.secrets for run in plan.runs)

@@ -121,6 +121,7 @@ class ShapeSweeper(Sweeper):
         from hucc_launch.planning.planner import Planner
         from hucc_launch.planning.searches import RequestedSearch
         from hucc_launch.planning.shapes import expand, small_space_note
+        from hucc_launch.planning.tasks import Tasks
         from hucc_launch.search.methods import check_keys
 
         launcher: Any = self.launcher
@@ -135,16 +136,22 @@ class ShapeSweeper(Sweeper):
             seed_keys = launcher.command.seed_keys if ours else ()
             if not keys.is_adaptive and (note := small_space_note(overrides, keys, seed_keys)):
                 print(f"note: {note}")
-            if keys.is_adaptive or keys.confirm:
-                if not ours:
-                    raise LaunchError(
-                        "hydra.sweeper: search, confirm and the caps need hucc's workers. Set "
-                        "hydra/launcher=hucc_local or hucc_slurm."
-                    )
+            is_search = keys.is_adaptive or keys.confirm
+            if not ours and (is_search or keys.scale):
+                raise LaunchError(
+                    "hydra.sweeper: search, confirm, scale and the caps need hucc's workers. Set "
+                    "hydra/launcher=hucc_local or hucc_slurm."
+                )
+            if is_search:
                 search = RequestedSearch(keys, overrides, seed_keys)
                 return [launcher.command.run(search.batch, search=search)]
-            batch = expand(overrides, keys.zipped, keys.samples, keys.seed, seed_keys)
-            if not ours:
+            tasks = Tasks(keys, overrides, seed_keys)
+            batch = expand(
+                overrides, keys.zipped, keys.samples, keys.seed, seed_keys, task_keys=keys.task_keys
+            )
+            if ours:
+                launcher.command.tasks = tasks
+            else:
                 loader, sweep = self._context.config_loader, Sweep(Path())
                 list(Planner(loader, self._config, self._task, sweep).validate(batch))
         results = launcher.launch(batch, initial_job_idx=0)

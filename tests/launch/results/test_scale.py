@@ -3,7 +3,7 @@
 import pytest
 
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.results.scale import read_scale
+from hucc_launch.common.scale import read_scale
 
 PLAIN = "task,low,high\nPong,-20.5,15\nÉté,200,7000.5\n"
 

@@ -12,7 +12,7 @@ from scipy import stats
 import hucc
 from hucc.cli import main
 from hucc_launch.folders.record import Proposal, Stage
-from hucc_launch.results.aggregates import interquartile_mean
+from hucc_launch.search.suite import interquartile_mean
 
 AGENTS, TASKS = ("ppo", "dqn"), ("Acrobot", "CartPole", "Été")
 LOW, HIGH = np.array([-500, 0, 0]), np.array([-100, 500, 1])

@@ -27,21 +27,29 @@ _NUMBERS = {
 _MINUSES = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
 
 
-def read_scale(path: Path, maximize: Mapping[str, bool]) -> Scale:
-    """Returns the ends of these tasks. Any other row, such as a title or a total, is ignored."""
-    data = path.read_bytes()
+def read_scale(path: Path, maximize: Mapping[str, bool | None], option: str = "--scale") -> Scale:
+    """Returns the ends of these tasks. Any other row, such as a title or a total, is ignored.
+
+    Where a task's direction is None, the sheet's first row of them says which way is better.
+    """
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise LaunchError(f"{option}: cannot read {path}: {error.strerror}.") from None
     text = data.decode(json.detect_encoding(data), errors="replace")
     tasks = {unicodedata.normalize("NFC", task): task for task in maximize}
     try:
         found = _read(unicodedata.normalize("NFC", text), tasks)
     except (ValueError, csv.Error) as error:
-        raise LaunchError(f"--scale: in {path}, {error}") from None
+        raise LaunchError(f"{option}: in {path}, {error}") from None
     scale = {task: found[name] for name, task in tasks.items()}
+    rises = next((low <= high for low, high in found.values()), True)
     for task, (low, high) in scale.items():
-        if not (low < high if maximize[task] else high < low):
+        is_maximized = rises if maximize[task] is None else maximize[task]
+        if not (low < high if is_maximized else high < low):
             raise LaunchError(
-                f"--scale: in {path}, `high` should be a better score than `low` for {task}. "
-                f"{'Higher' if maximize[task] else 'Lower'} is better."
+                f"{option}: in {path}, `high` should be a better score than `low` for {task}. "
+                f"{'Higher' if is_maximized else 'Lower'} is better."
             )
     return scale
 
