@@ -7,6 +7,7 @@ from pathlib import Path
 from hucc_launch.cli.parser import Parser
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.text import PROGRAM, printable
+from hucc_launch.results.bands import KINDS
 from hucc_launch.results.exports import aggregate_rows, latex_table, result_rows, write_csv
 from hucc_launch.results.report import Report, scoring_for
 from hucc_launch.results.sweep_view import SweepView
@@ -18,6 +19,8 @@ def main(arguments: Sequence[str]) -> None:
     options = parser.parse_intermixed_args(arguments)
     if options.last < 1:
         parser.error("--last should be at least 1")
+    if options.width is not None and not 1.5 <= options.width <= 50:
+        parser.error("--width should be from 1.5 to 50 inches, such as 3.25 for one column")
     task = "" if options.task == "none" else options.task
     view = SweepView(*options.dirs, task=task, pool=options.pool)
     view.refresh()
@@ -61,6 +64,8 @@ def _parser() -> Parser:
     add("--html", type=Path, metavar="FILE", help="writes a page with the tables and the figures")
     add("--latex", type=Path, metavar="FILE", help="writes a LaTeX table")
     add("--figures", type=Path, metavar="FOLDER", help="writes each figure there, as PDF and SVG")
+    add("--width", type=float, metavar="INCHES", help="of the figures (default: 6.75 in files)")
+    add("--band", choices=KINDS, default="ci", help="95%% interval (default), std. error or range")
     return parser
 
 
@@ -85,12 +90,12 @@ def _write_files(report: Report, options: argparse.Namespace) -> Iterator[Path]:
         return
     from hucc_launch.results import drawing, figures, markup  # matplotlib is slow to import
 
-    described = figures.all_figures(report)
+    described = figures.all_figures(report, options.band)
     if options.html:
-        page = markup.report_page(report, [(each, drawing.as_svg(each)) for each in described])
-        options.html.write_text(page, encoding="utf-8")
+        drawings = [(each, drawing.as_svg(each, options.width)) for each in described]
+        options.html.write_text(markup.report_page(report, drawings), encoding="utf-8")
         yield options.html
     if options.figures:
         options.figures.mkdir(parents=True, exist_ok=True)
         for figure in described:
-            yield from drawing.save(figure, options.figures)
+            yield from drawing.save(figure, options.figures, options.width)

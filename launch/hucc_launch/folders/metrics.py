@@ -18,6 +18,7 @@ from typing import Any
 from hucc_launch.common.files import atomic_file, lines_from_end, retrying
 
 FILE_NAME = "metrics.jsonl"
+INITIAL_NAME = "initial.json"  # the metrics before training, which only figures show
 RESULT = "result"  # the metric that stands for the number that an app's task returns
 Row = dict[str, Any]
 Values = Mapping[str, float]
@@ -37,6 +38,18 @@ def iter_metrics(run_dir: Path) -> Iterator[Row]:
 
 def read_metrics(run_dir: Path) -> list[Row]:
     return retrying(lambda: list(iter_metrics(run_dir)))
+
+
+def write_initial_metrics(run_dir: Path, values: Values) -> None:
+    with atomic_file(run_dir / INITIAL_NAME, durable=False) as file:
+        file.write(_line(_new_row(0, values)))
+
+
+def initial_metrics(run_dir: Path) -> Row:
+    """Returns the row that was measured before training, or {} if there is none."""
+    with contextlib.suppress(OSError):
+        return _row((run_dir / INITIAL_NAME).read_bytes()) or {}
+    return {}
 
 
 def last_row(run_dir: Path, name: str = "step") -> Row:

@@ -20,7 +20,7 @@ from hucc_launch.monitor.windows import (
     env_name,
     link,
 )
-from hucc_launch.results.figures import bands
+from hucc_launch.results.figures import band_note, bands, curves_panel
 from hucc_launch.results.key_figures import figures_of_keys
 from hucc_launch.results.labels import STYLES, Style
 from hucc_launch.results.markup import html_table, paragraphs
@@ -164,7 +164,8 @@ class Pages:
         title = f"{task}: {metric}" if task else metric
         if len(configs) < (count := len(self._view.tasks[task])):
             title += f" (the best {len(configs)} of {count:,})"
-        panel = bands(self._report, configs, metric, _METRIC_POINTS if is_small else MOST_POINTS)
+        found = bands(configs, metric, most_points=_METRIC_POINTS if is_small else MOST_POINTS)
+        panel = curves_panel(self._report, found, metric)
         width = MEDIUM if is_small or len(self.drawn) > 1 else WIDE
         if any(config.fresh for config in configs):
             title += "; a confirmed config shows its fresh seeds"
@@ -172,7 +173,7 @@ class Pages:
             c.short_label: f"{c.whole_label} (fresh seeds)" if c.fresh else c.whole_label
             for c in configs
         }
-        return windows.plot(title, panel, width, self._view.legend_title, hovers)
+        return windows.plot(title, panel, width, self._view.legend_title, hovers, band_note(found))
 
     def _verdict(self) -> str:
         markup = paragraphs(cautions(self._view), "caution")

@@ -37,6 +37,7 @@ _MARKERS: dict[Mark, dict[str, Any]] = {
     "crosses": {"symbol": "x-thin-open", "size": 8, "line": {"width": 2}},
     "dashes": {"symbol": "line-ew-open", "size": 18},
     "ticks": {"symbol": "line-ns-open", "size": 12},
+    "triangles": {"symbol": "triangle-up", "size": 8},
 }
 
 
@@ -75,7 +76,12 @@ def video(title: str, path: Path, width: int) -> Window:
 
 
 def plot(
-    title: str, panel: Panel, width: int, legend: str = "", hovers: Mapping[str, str] = {}
+    title: str,
+    panel: Panel,
+    width: int,
+    legend: str = "",
+    hovers: Mapping[str, str] = {},
+    note: str = "",
 ) -> Window:
     """Draws a panel. `hovers` has the whole label for each name that the legend shortens."""
     layout: dict[str, Any] = {
@@ -94,6 +100,10 @@ def plot(
         # For a server that hucc did not start. Each version of Plotly knows one of these names.
         "modebar": {"remove": ["sendChartToCloud", "sendDataToCloud", "editInChartStudio"]},
     }
+    if note:
+        above = {"xref": "paper", "yref": "paper", "x": 0, "y": 1, "yanchor": "bottom"}
+        text = {"text": _plain(note), "showarrow": False, "font": {"size": 10, "color": "#666"}}
+        layout["annotations"] = [above | text]
     if not any(len(series.x) for series in panel.series):
         layout["annotations"] = [{"text": "No values", "showarrow": False, "x": 0.5, "y": 0.5}]
         for name in ("xaxis", "yaxis"):

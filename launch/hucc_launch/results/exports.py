@@ -9,6 +9,7 @@ from typing import Any
 from hucc_launch.common.text import digits_to_tell, number, printable, shown
 from hucc_launch.results.aggregates import Overall
 from hucc_launch.results.estimates import Estimate
+from hucc_launch.results.improvement import improvement_interval
 from hucc_launch.results.ranking import Ranking, Result, Sample
 from hucc_launch.results.report import Report
 from hucc_launch.results.standings import Entrant
@@ -59,12 +60,21 @@ def aggregate_rows(report: Report) -> list[dict[str, Any]]:
             **{"iqm": row.iqm, "iqm_low": row.low, "iqm_high": row.high},
             "tasks": {task: cell.mean for task, cell in row.cells.items()},
             "improvement": [row.improvement_over(other) for other in rows],
+            **_improvement_ends(row, rows),
             "tied": row.entrant.tied,
             "failed": row.entrant.failed,
             "best": winner is not None and winner.number == row.config.number,
         }
         for row in rows
     ]
+
+
+def _improvement_ends(row: Overall, others: list[Overall]) -> dict[str, list[float | None]]:
+    ends = [improvement_interval(row, other) or (None, None) for other in others]
+    return {
+        "improvement_low": [low for low, _ in ends],
+        "improvement_high": [high for _, high in ends],
+    }
 
 
 def write_csv(report: Report, path: Path) -> None:

@@ -12,8 +12,10 @@ import numpy as np
 from hucc_launch.common.text import shown, unescaped
 from hucc_launch.folders.record import State
 from hucc_launch.results.labels import STYLES, Style, short_values
+from hucc_launch.results.limits import around, ordinary
 from hucc_launch.results.panels import (
     INK,
+    OFF_SCALE,
     STEPS,
     Axis,
     Figure,
@@ -129,9 +131,14 @@ def _scores_panel(
     x: Axis, scoring: Scoring, dots: Sequence[_Dot], failed: Sequence[float], trend: list[Series]
 ) -> Panel:
     """Returns scores against a key. Failures have no score, so they lie beyond a rule."""
-    series = marks("dots", [(at, y) for at, y, pruned in dots if not pruned], STYLES[0])
-    series += marks("rings", [(at, y) for at, y, pruned in dots if pruned], STYLES[0])
-    heights = [score for _, score, _ in dots]
+    low, high = ordinary([(score, score) for _, score, _ in dots])
+    inside = [dot for dot in dots if low <= dot[1] <= high]
+    series = marks("dots", [(at, y) for at, y, pruned in inside if not pruned], STYLES[0])
+    series += marks("rings", [(at, y) for at, y, pruned in inside if pruned], STYLES[0])
+    edges = low - 0.1 * (high - low), high + 0.1 * (high - low)
+    outside = [(at, edges[y > high]) for at, y, _ in dots if not low <= y <= high]
+    series += marks("triangles", outside, STYLES[0], OFF_SCALE)
+    heights = [low, high, *(y for _, y in outside)]
     if failed:
         worst = min(heights) if scoring.maximize else max(heights)
         gap = -0.07 * scoring.sign * (max(heights) - min(heights) or abs(worst) or 1)
@@ -140,7 +147,7 @@ def _scores_panel(
         crosses = [(place, worst + 2 * gap) for place in places]
         series += marks("crosses", crosses, STYLES[1], "failed")
         heights.append(worst + 2.4 * gap)
-    y = Axis(scoring.metric, _around(heights))
+    y = Axis(scoring.metric, around(heights))
     if not x.names or len(x.names) * (1 + max(map(len, x.names))) <= _MAX_NAMES_WIDTH:
         return Panel(x, y, series + trend)
     turned = [s._replace(mark=_TURNED.get(s.mark, s.mark), x=s.y, y=s.x) for s in series + trend]
@@ -168,7 +175,7 @@ def _values_axis(key: str, values: Sequence[Any]) -> tuple[Axis, Sequence[float]
     distinct, is_numeric = {shown(value): value for value in values}, _are_numbers(values)
     if is_numeric and len(distinct) > _MAX_TICKS and math.isfinite(sum(values)):
         is_log = 0 < 30 * min(values) < max(values)
-        return Axis(key, _around(values, is_log), is_log), values
+        return Axis(key, around(values, is_log), is_log), values
     names = sorted(distinct, key=lambda name: distinct[name] if is_numeric else name)
     places = {name: place for place, name in enumerate(names)}
     return _named_axis(key, [distinct[n] for n in names]), [places[shown(v)] for v in values]
@@ -188,17 +195,8 @@ def _named_axis(key: str, values: Sequence[Any]) -> Axis:
 def _key_axis(key: Dimension) -> Axis:
     if key.is_categorical:
         return _named_axis(key.key, [unescaped(each) for each in key.choices])
-    return Axis(key.key, _around([key.low, key.high], key.is_log), key.is_log)
+    return Axis(key.key, around([key.low, key.high], key.is_log), key.is_log)
 
 
 def _place(key: Dimension, value: str) -> float:
     return key.choices.index(value) if key.is_categorical else float(value)
-
-
-def _around(values: Sequence[float], is_log: bool = False) -> tuple[float, float]:
-    """Returns limits that leave a margin around the values."""
-    low, high = min(values), max(values)
-    if is_log:
-        return low / (high / low) ** 0.04, high * (high / low) ** 0.04
-    margin = 0.04 * (high - low or abs(high) or 1)
-    return low - margin, high + margin

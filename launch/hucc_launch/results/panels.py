@@ -9,7 +9,10 @@ from hucc_launch.results.labels import Style
 from hucc_launch.results.series import Floats
 
 INK = Style("#222222")
-Mark = Literal["line", "steps", "bar", "points", "dots", "rings", "crosses", "dashes", "ticks"]
+Mark = Literal[
+    "line", "steps", "bar", "points", "dots", "rings", "crosses", "dashes", "ticks", "triangles"
+]
+OFF_SCALE = "off the scale"  # what a triangle means
 
 
 class Series(NamedTuple):
@@ -49,6 +52,7 @@ class Figure(NamedTuple):
     caption: str
     panels: list[Panel]
     legend_title: str = ""
+    note: str = ""  # what its bands or bars are, which it says itself since it may lose its caption
 
 
 def curve(steps: Floats, values: Floats, style: Style, name: str) -> Series:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hucc_launch.common.files import lines_from_end, retrying
-from hucc_launch.folders.metrics import FILE_NAME, Row, iter_metrics, rows_with
+from hucc_launch.folders.metrics import FILE_NAME, Row, initial_metrics, iter_metrics, rows_with
 
 MOST_POINTS = 400
 # A file up to this size is read whole. A larger one is cut into spans, which give a few rows each.
@@ -42,6 +42,7 @@ class Curves:
         """Frees the memory of the curves."""
         self._points: dict[str, Points] = {}
         self._names: list[str] | None = None
+        self._initial: Row | None = None
 
     def refresh(self) -> bool:
         """Returns whether the file has changed."""
@@ -113,7 +114,10 @@ class Curves:
         return self._names
 
     def points(self, name: str) -> Points:
-        """Returns at most about MOST_POINTS points, of which the last is the run's last."""
+        """Returns at most about MOST_POINTS points to draw, of which the last is the run's last.
+
+        Only these include the value from before training, so it never counts towards a score.
+        """
         if name not in self._points:
             self._load(name, self._sample(name))
         return self._points[name]
@@ -122,7 +126,12 @@ class Curves:
         if last := self.last_row(name):
             rows = [*(row for row in rows if row["step"] < last["step"]), last]
         steps, values = _points(rows, name)
-        self._points[name] = _thinned(steps), _thinned(values)
+        steps, values = _thinned(steps), _thinned(values)
+        if self._initial is None:
+            self._initial = initial_metrics(self._run_dir)
+        if not math.isnan(first := _number(self._initial.get(name))) and steps.all():
+            steps, values = np.append(0, steps), np.append(first, values)
+        self._points[name] = steps, values
 
     def _sample(self, name: str) -> list[Row]:
         """Returns the rows that have this name: all of a small file's, or each span's first."""
