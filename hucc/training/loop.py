@@ -33,6 +33,7 @@ from hucc.training.unstepped import UnsteppedParameters
 from hucc.training.updates.updater import Updater
 from hucc_launch.common.progress import note_start
 from hucc_launch.common.signals import StopRequest
+from hucc_launch.folders.metrics import write_initial_metrics
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +81,7 @@ class Loop:
         sync.all_gather()
         self._call_back("on_start")
         self._checkpointer.require_resumed_edits()
+        self._evaluate_before_training()
         while True:
             metrics.count_time()
             sync.all_gather()
@@ -152,6 +154,29 @@ class Loop:
             for path in kept:
                 self._call_back("on_checkpoint", path)
             metrics.offer_video(is_final=bool(self._reason_to_end()))
+
+    def _evaluate_before_training(self) -> None:
+        """Measures the point at step 0, if the run will have a curve.
+
+        It is kept apart from the metrics and the counters, so that nothing can take it for the
+        run's score. A user's evaluation may have effects of its own, so it gets no extra call.
+        """
+        setup, sync, interval = self._setup, self._sync, self._config.eval.interval
+        has_curve = interval and interval < self._config.max_steps
+        if not has_curve or sync.steps or self._counters.updates or is_users(setup.evaluate):
+            return
+
+        def measure(should_cancel: ShouldCancel) -> None:
+            try:
+                if scores := self._score(should_cancel):
+                    write_initial_metrics(self._run_dir, scores)
+            except EvaluationError as error:  # one point is not worth the run
+                log.warning("The curves will lack step 0, because %s", error)
+
+        if is_users(setup.agent):
+            self._updater.expect_user_code()
+        with self._metrics.clock_stopped():
+            sync.on_first_rank(measure)
 
     def _call_back(self, method: str, *arguments: object) -> None:
         if self._callbacks.exist:
