@@ -27,6 +27,7 @@ _ALIVE = "alive"  # a file in each array's folder, which is locked for as long a
 
 class Local(Scheduler):
     waits_by_default = True
+    has_queue = False
     poll_s = (0.1, 0.1)
 
     def __init__(self) -> None:

@@ -30,6 +30,10 @@ class Options:
     max_parallel: int | None = None
     max_retries: int = 0
 
+    # An earlier sweep, in which each run follows the run with its seed, and with these settings.
+    after: str | None = None
+    after_where: dict[str, Any] = field(default_factory=dict)
+
     # What a job asks for, as in the stock submitit launcher.
     name: str = "${hydra.job.name}"
     timeout_min: float = 60

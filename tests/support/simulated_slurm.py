@@ -21,6 +21,7 @@ from hucc_launch.common.files import LockedError, is_locked
 from hucc_launch.common.signals import StopRequest
 from hucc_launch.folders.metrics import RESULT, MetricsFile, log_result
 from hucc_launch.jobs.array import MAX_KILLS, JobArray, Work
+from hucc_launch.jobs.followers import followers
 from hucc_launch.jobs.scheduler import NoAnswerError, SchedulerError
 from hucc_launch.running import starts
 from hucc_launch.running.job import Worker
@@ -28,6 +29,7 @@ from hucc_launch.running.judging import Judging
 from hucc_launch.slurm import commands
 from hucc_launch.slurm.script import NOT_REQUEUED
 from hucc_launch.submitting.proposer import Proposer
+from hucc_launch.submitting.waker import wake_followers
 
 KILL_WAIT_S = 30
 
@@ -164,6 +166,21 @@ class Proposals:
         return has_runs
 
 
+class Waker:
+    """Calls the real waker, in place of starting its process. That takes a second."""
+
+    def __init__(self, array):
+        self.array, self.is_due, self._has_started = array, False, False
+
+    def step(self):
+        later = followers(self.array.sweep_dir)
+        if self._has_started and not any(is_locked(each / ".hucc" / "lock") for each in later):
+            self._has_started = self.is_due = False
+            wake_followers(self.array)
+        self._has_started = self.is_due = self.is_due and bool(later)
+        return self._has_started
+
+
 @dataclass
 class Job:
     number: int
@@ -298,7 +315,7 @@ class Cluster:
         job.then = job.kill_at = None
         starter = type("Starter", (), {"start": staticmethod(start)})
         job.worker = Worker(
-            [array], job.task, "", starter, job.stop, lambda a: Proposals(a, self.task)
+            [array], job.task, "", starter, job.stop, lambda a: Proposals(a, self.task), Waker
         )
         job.limit_s = 60 * max(1, array.options.timeout_min)
 

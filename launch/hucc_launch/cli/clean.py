@@ -8,7 +8,10 @@ from hucc_launch.common.files import LockedError
 from hucc_launch.common.text import counted, size, table
 from hucc_launch.folders.checkpoints import delete, spare_paths, written_by_hucc
 from hucc_launch.folders.run_folder import find_runs
+from hucc_launch.folders.stages import followed
+from hucc_launch.jobs.followers import followers
 from hucc_launch.jobs.status import survey
+from hucc_launch.jobs.sweep import Sweep
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -27,6 +30,10 @@ def main(arguments: Sequence[str]) -> None:
     runs = [run for run in finished if run.record.is_huccs]
     if others := len(finished) - len(runs):
         print(f"Leaving {counted(others, 'run')} alone, in which hucc has not trained.")
+    needed = _needed_later({run.folder.path.parent for run in runs})
+    if kept := sum(run.folder.path in needed for run in runs):
+        print(f"Leaving {counted(kept, 'run')} alone, which an unfinished later stage needs.")
+    runs = [run for run in runs if run.folder.path not in needed]
     sizes = {run.folder: sum(map(_bytes, spare_paths(run.folder.path))) for run in runs}
     runs = [run for run in runs if sizes[run.folder]]
     if not runs:
@@ -48,6 +55,13 @@ def main(arguments: Sequence[str]) -> None:
                     delete(path)
                 freed += sizes[run.folder]
     print(f"Freed {size(freed)}.")
+
+
+def _needed_later(sweeps: set[Path]) -> set[Path]:
+    later = (run for sweep in sweeps for path in followers(sweep) for run in Sweep(path).runs())
+    records = ((run, run.record_or_fault()) for run in later)
+    unfinished = (followed(run, record) for run, record in records if not record.state.is_final)
+    return {each.path for earlier in unfinished for each in earlier.values()}
 
 
 def _bytes(path: Path) -> int:

@@ -8,7 +8,7 @@ from hucc_launch.folders.run_folder import find_runs
 from hucc_launch.jobs.scheduler import scheduler_of
 from hucc_launch.search.definition import SearchFolder
 from hucc_launch.submitting import announce
-from hucc_launch.submitting.control import parse_changes, retry
+from hucc_launch.submitting.control import held_up_by, parse_changes, retry
 from hucc_launch.submitting.waiting import has_succeeded, wait
 
 
@@ -25,8 +25,12 @@ def main(arguments: Sequence[str]) -> None:
     changes = parse_changes(options.changes)
 
     awaited, searches = [], list[SearchFolder]()
-    for sweep, runs in by_sweep(find_runs(options.dir)):
-        retried, submitted = retry(sweep, runs, changes, todays_code=options.code == "today")
+    todo = [(sweep, runs, changes) for sweep, runs in by_sweep(find_runs(options.dir))]
+    while todo:
+        sweep, runs, own = todo.pop(0)
+        retried, submitted = retry(sweep, runs, own, todays_code=options.code == "today")
+        if earlier := held_up_by(runs):  # they keep their launcher keys, unless they are named too
+            todo += [(before, failed, {}) for before, failed in by_sweep(earlier)]
         print(f"Retrying {counted(len(retried), 'run')} in {sweep.path}")
         waits = any(scheduler_of(a.options).waits(a.options) for a in submitted.arrays)
         announce.jobs_taken(sweep, submitted, detached=bool(retried) and not waits)

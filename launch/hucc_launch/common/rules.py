@@ -23,6 +23,8 @@ class Rules:
     budget_keys: Sequence[str] = ()  # keys that limit a run's length; the first counts steps
     ignored_keys: Sequence[str] = ()  # keys that cannot change the result, such as resources
     seed_keys: Sequence[str] = ()  # keys that hold a run's seed; if empty, those named `seed`
+    # Keys that may name an earlier sweep, with the effect of `hydra.launcher.after`.
+    stage_keys: Sequence[str] = ()
     maximizes: Mapping[str, bool] = {}  # whether higher is better, for metrics that have one answer
     # Whether `lineage` gives a key that an earlier run lacks the value with which that run behaved.
     knows_new_keys = False
@@ -46,6 +48,13 @@ class Rules:
     def validate(self, config: Config) -> Config:
         """Returns the config as the app will see it. Raises LaunchError if it cannot run."""
         return config
+
+    def validate_after(self, config: Config, earlier: Mapping[str, Path]) -> Config:
+        """Like `validate`, for a run that follows others. It must not depend on their progress.
+
+        `earlier` has those runs' folders, by the key that names each one's sweep.
+        """
+        return self.validate(config)
 
     def unused_keys(self, config: Config) -> list[str]:
         """Returns the keys that have no effect on this run. Its id and its labels lack them."""

@@ -4,7 +4,7 @@ import enum
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 FORMAT = 1
 
@@ -124,6 +124,16 @@ class Proposal(NamedTuple):
         return [self.name, self.trial, self.parent, self.rung]
 
 
+class Followed(TypedDict):
+    """A run of an earlier sweep, which must be done before this one starts."""
+
+    path: str
+    relative: str  # to this run's sweep
+    budget: dict[str, Any]  # as it was at submission
+    where: dict[str, Any]  # the settings by which the command has chosen it
+    is_named: bool  # whether the command has named this very run, and not its sweep
+
+
 @dataclass
 class Record:
     """What run.json holds. docs/formats.md describes each field. Only `apply` sets the state."""
@@ -145,6 +155,7 @@ class Record:
     conditions: list[str] = field(default_factory=list)
     resumed_from: list[str] = field(default_factory=list)
     earlier_budgets: list[dict[str, Any]] = field(default_factory=list)
+    after: dict[str, Followed] = field(default_factory=dict)  # by the key that names the sweep
 
     # Its place in a sweep.
     job: str | None = None  # its ticket

@@ -12,15 +12,17 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict, cast
+from typing import Any, NamedTuple, NotRequired, TypedDict, cast
 
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.files import read_versioned, write_json, write_text
 from hucc_launch.common.needs import Needs
-from hucc_launch.folders.record import Restarts
+from hucc_launch.folders.record import Followed, Restarts
 from hucc_launch.folders.run_folder import SWEEP_FORMAT, RunFolder, task_rank
+from hucc_launch.folders.stages import folder_of
 from hucc_launch.jobs.queue import RunQueue
 from hucc_launch.jobs.snapshot import BOOT, launcher_version
 from hucc_launch.options import Options
@@ -46,6 +48,7 @@ class Program(TypedDict):
     commit: str | None
     private: bool | None  # whether a key may come from something that not everyone may read
     search: str | None  # the name of the search for which the jobs propose further runs
+    after: NotRequired[list[Followed]]  # the earlier runs that any run of the search may follow
 
 
 class ArrayPlan(Program):
@@ -59,6 +62,9 @@ class ArrayPlan(Program):
     derived: dict[str, Any]
     tasks: list[list[str]]  # the ids of each job's runs
     shared: bool  # whether any job may take any of them
+    # Set if its runs wait for earlier ones. It is never submitted: new arrays take those runs.
+    deferred: NotRequired[bool]
+    executable: NotRequired[str]  # Python, if another command may submit it
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,6 +127,19 @@ class JobArray:
     @property
     def is_shared(self) -> bool:
         return self.plan["shared"]
+
+    @property
+    def program(self) -> Program:
+        return cast(Program, {k: v for k, v in self.plan.items() if k in Program.__annotations__})
+
+    @property
+    def is_deferred(self) -> bool:
+        return self.plan.get("deferred", False)
+
+    @property
+    def environment(self) -> Path:
+        """The private file with the command's variables, for as long as some runs are deferred."""
+        return self.path / "environment.json"
 
     @property
     def search(self) -> str | None:
@@ -194,7 +213,8 @@ class JobArray:
     def command(self, task: int) -> list[str]:
         """Returns the command of a job whose time limit is that of the options."""
         boot, time_left = str(self.snapshot / BOOT), ""
-        return [sys.executable, boot, JOB_MODULE, str(task), time_left, str(self.path)]
+        python = self.plan.get("executable", sys.executable)
+        return [python, boot, JOB_MODULE, str(task), time_left, str(self.path)]
 
     def log(self, task: int) -> Path:
         return self.path / f"{task}.log"
@@ -207,6 +227,12 @@ class JobArray:
     def refusal(self) -> Path:
         """The file that says why some jobs are not submitted."""
         return self.path / "refusal.txt"
+
+
+def awaited(sweep: Path, program: Program, after: Iterable[Followed]) -> list[RunFolder]:
+    """Returns the runs that must be done before a run starts which follows those in `after`."""
+    earlier = {each["path"]: each for each in (*after, *program.get("after", ()))}
+    return [folder_of(each, sweep) for each in earlier.values()]
 
 
 class Work(NamedTuple):

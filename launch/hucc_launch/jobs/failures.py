@@ -41,6 +41,24 @@ def failure_lines(runs: Sequence[RunStatus], among: Sequence[RunStatus] = ()) ->
 
     The first line has the overrides that set those runs apart from the rest, and from `among`.
     """
+    return _own_failures(runs, among) + _held_up(runs)
+
+
+def _held_up(runs: Sequence[RunStatus]) -> list[str]:
+    """Returns two lines for each reason why an earlier stage keeps runs from starting."""
+    groups: dict[str, list[RunStatus]] = {}
+    for run in runs:
+        if run.earlier and run.stranded:
+            groups.setdefault(kind_of(run.note), []).append(run)
+    lines = []
+    for members in groups.values():
+        ids = listed([run.folder.id for run in members], 2)
+        lines.append(f"{counted(len(members), 'run')} cannot start ({ids}):")
+        lines.append(f"  {members[0].note}")
+    return list(map(printable, lines))
+
+
+def _own_failures(runs: Sequence[RunStatus], among: Sequence[RunStatus]) -> list[str]:
     groups: dict[tuple[Cause | None, str], list[int]] = {}
     for index, run in enumerate(runs):
         if run.state is State.FAILED:

@@ -86,6 +86,7 @@ class Scheduler(abc.ABC):
 
     title = "the scheduler"  # in messages
     waits_by_default = False
+    has_queue = True  # false if a job starts at once, on the machine that submits it
     poll_s = (1.0, 20.0)  # the shortest and the longest pause between two queries
 
     @abc.abstractmethod

@@ -6,6 +6,7 @@ This module only reads, and asks each scheduler once.
 import contextlib
 import functools
 import math
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from hucc_launch.common.files import read_tail
 from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.record import Cause, Record, State
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.jobs.array import JobArray, known_array
+from hucc_launch.jobs.array import JobArray, awaited, known_array
 from hucc_launch.jobs.health import Condition, Health, read_health
 from hucc_launch.jobs.scheduler import (
     Ending,
@@ -112,6 +113,7 @@ class RunStatus:
         self.job: Job | None = None
         self.live = False  # whether a job or a process is running it, or will
         self.needs_job = False  # whether its job should be submitted, or submitted again
+        self.earlier: list[RunStatus] = []  # the unfinished runs of other sweeps that it waits for
         self.worker: int | None = None  # the task that holds it, or whose state explains its wait
         self.take(record or folder.record_or_fault())
 
@@ -166,6 +168,8 @@ class Survey:
     workers: dict[JobArray, Workers] = field(default_factory=dict)
     unanswered: SchedulerError | None = None  # if set, unfinished runs keep their recorded states
     to_submit: dict[JobArray, set[int]] = field(default_factory=dict)  # the jobs that are missing
+    ready: dict[JobArray, list[RunStatus]] = field(default_factory=dict)  # no longer need to wait
+    earlier: "Survey | None" = None  # of the runs that the deferred ones follow
 
 
 def survey(
@@ -185,6 +189,9 @@ def survey(
     known = {path: run.record for path, run in (earlier or {}).items() if not run.record.unreadable}
     found = Survey([RunStatus(folder, known.get(folder.path)) for folder in folders])
     unfinished = [(run, run.array) for run in found.runs if not run.state.is_final]
+    _explain_deferred(found, [(run, a) for run, a in unfinished if a and _defers(a)])
+    unfinished = [(run, array) for run, array in unfinished if not (array and _defers(array))]
+    searching = [array for array in searching if not array.is_deferred]
     unanswered = _ask_schedulers(found, unfinished, searching)
 
     to_submit: dict[JobArray, set[int]] = defaultdict(set)
@@ -217,6 +224,54 @@ def survey(
 def summary(runs: Iterable[RunStatus]) -> str:
     counts = Counter(run.state for run in runs).most_common()
     return ", ".join(f"{count:,} {state}" for state, count in counts)
+
+
+def obstacle(earlier: RunStatus) -> str | None:
+    """Returns why an unfinished run of an earlier stage needs its user, if it does."""
+    if earlier.live or earlier.needs_job:
+        return None
+    if earlier.earlier:  # the cause lies further back
+        return earlier.note
+    path = earlier.folder.path
+    retry = f"To go on: {PROGRAM} retry {shlex.quote(str(path.parent))}"
+    if not earlier.folder.exists:
+        what, retry = "is gone", "Put it back, or repeat the command with its new place"
+    elif earlier.state is State.FAILED:
+        what = f"failed: {(earlier.error or 'no error was recorded').rstrip('.')}"
+    elif earlier.state is State.PRUNED:
+        what, retry = "was pruned", "To go on, repeat that sweep's command without pruning"
+    elif earlier.state is State.CANCELLED:
+        what = "was cancelled"
+    else:
+        what = f"has stopped ({earlier.note})"
+    return f"its earlier stage, {path}, {what}. {retry}"
+
+
+def _defers(array: JobArray) -> bool:
+    return array.is_deferred and not array.original
+
+
+def _explain_deferred(found: Survey, deferred: Sequence[tuple[RunStatus, JobArray]]) -> None:
+    """Explains the runs that have no job, because they follow runs of other sweeps."""
+    waiting = [
+        (run, array, awaited(array.sweep_dir, array.plan, run.record.after.values()))
+        for run, array in deferred
+        if _is_abandoned(run)
+    ]
+    if not (folders := {each.path: each for *_, own in waiting for each in own}):
+        return
+    found.earlier = survey(list(folders.values()))
+    found.unanswered = found.earlier.unanswered
+    unfinished = {run.folder.path: run for run in found.earlier.runs if run.state is not State.DONE}
+    for run, array, own in waiting:
+        run.earlier = [unfinished[each.path] for each in own if each.path in unfinished]
+        if not run.earlier:
+            run.note, run.needs_job = f"its earlier stage is done ({PROGRAM} wait starts it)", True
+            found.ready.setdefault(array, []).append(run)
+        elif why := next(filter(None, map(obstacle, run.earlier)), None):
+            run.note = why
+        else:
+            run.note, run.live = f"waiting for {run.earlier[0].folder.path}", True
 
 
 def _ask_schedulers(

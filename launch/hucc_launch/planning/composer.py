@@ -13,8 +13,9 @@ import os
 import pickle
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from hydra.core.config_loader import ConfigLoader
@@ -39,6 +40,7 @@ from hucc_launch.common.omegaconf_private import ResolverCall
 from hucc_launch.common.rules import Rules
 from hucc_launch.common.secrets import Secrets, invoke_noting
 from hucc_launch.common.settings import is_under, plain, without_escapes
+from hucc_launch.folders.record import Followed
 from hucc_launch.jobs import config_files
 from hucc_launch.jobs.config_files import Interpolations, call_name
 
@@ -109,14 +111,20 @@ class Composed(NamedTuple):
     unresolved: list[str]  # why each other key has no value yet
     secrets: Secrets  # as yet without labels
     launcher_secrets: Secrets
+    after: Mapping[str, Followed] = {}  # the runs that it follows, once those are found
 
     def keys_with(self, *causes: str) -> set[KeyPath]:
         """Returns the keys whose values are unstable for one of these causes."""
         return {path for path, found in self.unstable.items() if found.intersection(causes)}
 
     def validated(self, rules: Rules) -> "Composed":
+        earlier = {key: Path(each["path"]) for key, each in self.after.items()}
         with self.secrets.redacting_errors():
-            config = rules.validate(self.config)
+            config = (
+                rules.validate_after(self.config, earlier)
+                if earlier
+                else rules.validate(self.config)
+            )
         return self._replace(config=config, secrets=self.secrets.carried(self.config, config))
 
     def needs(self, rules: Rules, sizes_memory: bool) -> Needs | None:

@@ -1,16 +1,22 @@
 """Finds the folder of each requested run among those that a sweep already has."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.interpolation import dotted
 from hucc_launch.common.rules import Config, Rules
 from hucc_launch.common.settings import digest
 from hucc_launch.common.text import listed
-from hucc_launch.folders.record import Proposal, Record
+from hucc_launch.folders.record import Followed, Proposal, Record
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.status import RunStatus
 from hucc_launch.planning.planned_run import PlannedRun
+
+
+def identity_of(after: Mapping[str, Followed]) -> dict[str, Any]:
+    """Returns the part of a run's id that says which runs it follows, wherever both are moved."""
+    return {key: [each["relative"], each["budget"]] for key, each in after.items()}
 
 
 class EarlierRuns:
@@ -69,7 +75,9 @@ class EarlierRuns:
         unstable = [*run.composed.template.timestamped, *map(dotted, run.composed.unstable)]
         ignored = unstable + run.unused
         now, differing = self._rules.identity(run.config, ignored), set[str]()
-        lineage = self._lineage(run.composed.config, run.overrides, run.proposal)
+        lineage = self._lineage(
+            run.composed.config, run.overrides, run.proposal, run.composed.after
+        )
         for run_id, config in self._by_lineage.get(lineage, {}).items():
             earlier = self._rules.identity(config, ignored)
             differing = {k for k in earlier if k not in now or digest(earlier[k]) != digest(now[k])}
@@ -90,12 +98,19 @@ class EarlierRuns:
             record, entry = status.record, status.array.plan["entry"] if status.array else {}
             if (record.config_name, entry.get("own_arguments", [])) == self._command:
                 config = status.folder.config()
-                lineage = self._lineage(config, record.overrides, record.search)
+                lineage = self._lineage(config, record.overrides, record.search, record.after)
                 self._by_lineage.setdefault(lineage, {})[run_id] = config
         self._seen = set(self._present)
 
-    def _lineage(self, config: Config, overrides: Sequence[str], proposal: Proposal | None) -> str:
-        return digest([self._rules.lineage(config, overrides), proposal and proposal.lineage])
+    def _lineage(
+        self,
+        config: Config,
+        overrides: Sequence[str],
+        proposal: Proposal | None,
+        after: Mapping[str, Followed],
+    ) -> str:
+        own = self._rules.lineage(config, overrides)
+        return digest([own, proposal and proposal.lineage, identity_of(after)])
 
     def _clash(self, run: PlannedRun, other: PlannedRun | None) -> str | None:
         """Returns why two runs of this command cannot share a folder."""

@@ -3,7 +3,7 @@
 import contextlib
 import copy
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from hucc_launch.common.files import atomic_file
@@ -13,7 +13,7 @@ from hucc_launch.common.secrets import Secrets
 from hucc_launch.common.settings import is_cost, is_under, key_of, plain
 from hucc_launch.common.text import listed
 from hucc_launch.folders.metrics import RESULT, last_row
-from hucc_launch.folders.record import Objective, Proposal, Record, State
+from hucc_launch.folders.record import Followed, Objective, Proposal, Record, State
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.array import JobArray
 from hucc_launch.jobs.config_files import Interpolations
@@ -52,6 +52,7 @@ class PlannedRun:
     proposal: Proposal | None = None  # in a search
     existing: RunStatus | None = None
     action: Action = Action.NEW
+    search_follows: Mapping[str, Followed] = field(default_factory=dict)  # see `Stages.matched`
     # These are set just before it is written.
     number: int = 0
     pruning: str | None = None
@@ -133,7 +134,7 @@ class PlannedRun:
             record.earlier_budgets.append(record.budget)
         record.overrides, record.budget, record.unused = self.overrides, self.budget, self.unused
         record.hidden, record.ignored = secrets.shown(self.config), list(self.rules.ignored_keys)
-        record.search = self.proposal or record.search
+        record.search, record.after = self.proposal or record.search, dict(self.composed.after)
         self.write_scoring(record)
         if self.action.gives_job:  # otherwise it keeps its code, which may not know a new template
             record.template = self.composed.template.name

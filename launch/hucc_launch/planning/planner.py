@@ -24,7 +24,7 @@ from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.options import Options
 from hucc_launch.planning.composer import RANDOM, SLURM, Composed, Composer
 from hucc_launch.planning.direction import earlier_direction, given_direction
-from hucc_launch.planning.earlier_runs import EarlierRuns
+from hucc_launch.planning.earlier_runs import EarlierRuns, identity_of
 from hucc_launch.planning.planned_run import (
     Action,
     PlannedRun,
@@ -33,6 +33,7 @@ from hucc_launch.planning.planned_run import (
     unresolved_at,
 )
 from hucc_launch.planning.seeds import Seeds
+from hucc_launch.planning.stages import Stages, stage_notes
 from hucc_launch.search.definition import Search
 
 
@@ -71,6 +72,7 @@ class Planner:
         self._given = {key_of(line).split(".")[-1] for line in master.hydra.overrides.hydra}
         self._own_arguments = list(own_arguments)
         self._earlier_runs = EarlierRuns(self.config_name, own_arguments)
+        self._stages = Stages(sweep)
         self._options: dict[str, tuple[Options, bool]] = {}
         self._requests: dict[tuple[str, Needs | None], Request] = {}
 
@@ -84,7 +86,7 @@ class Planner:
                 composed = self._composer.compose(overrides)
                 if composed.unresolved and type(self.rules) is not Rules:
                     raise LaunchError(composed.unresolved[0])
-                composed = composed.validated(self.rules)
+                composed = self._stages.connect(composed, self.rules).validated(self.rules)
             except LaunchError as error:
                 run = " ".join(overrides) or "with no overrides"
                 message = f"{error}\nThat is the run {run}. Nothing was submitted."
@@ -100,6 +102,10 @@ class Planner:
         self._use_rules_of(request.options)
         configs = self.validate([search.overrides(each) for each in proposals])
         return [self._run(c, request, each) for c, each in zip(configs, proposals, strict=True)]
+
+    def check_fresh_seeds(self, search: Search) -> None:
+        """Raises LaunchError unless earlier stages have the seeds that a confirmation will use."""
+        list(self.validate(self._stages.with_seeds(search.fresh_seeds)))
 
     def check_command(self, runs: Sequence[PlannedRun]) -> None:
         overrides = dict.fromkeys(line for run in runs for line in run.composed.overrides)
@@ -166,6 +172,7 @@ class Planner:
             notes.append(
                 "Queued and running runs keep their launcher keys. Cancel them to change the keys."
             )
+        notes += stage_notes(list(runs.values()))
         in_order = [runs[run.id] for run in requested]
         return Plan(in_order, list(runs.values()), list(self.statuses.values()), notes)
 
@@ -179,10 +186,13 @@ class Planner:
         # Nobody may test guesses at a secret against an id. An earlier release's run keeps its id.
         if composed.secrets and not (self.sweep.path / run_id).exists():
             run_id = keyed_digest(self.sweep.key(), run_id)
-        return PlannedRun(run_id, self.sweep, rules, composed, request, unused, proposal)
+        run = PlannedRun(run_id, self.sweep, rules, composed, request, unused, proposal)
+        run.search_follows = self._stages.matched
+        return run
 
     def _identity(self, composed: Composed, config: Config, unused: list[str]) -> dict[str, Any]:
-        identity = self.rules.identity(config, [*composed.template.timestamped, *unused])
+        left_out = [*composed.template.timestamped, *unused, *composed.after]
+        identity = self.rules.identity(config, left_out) | identity_of(composed.after)
         return identity | ({"--": self._own_arguments} if self._own_arguments else {})
 
     def _use_rules_of(self, options: Options) -> None:
@@ -261,4 +271,5 @@ def _keeps_other_keys(run: PlannedRun) -> bool:
     if not (array := run.kept_array):
         return False
     inert = dict.fromkeys(("_target_", "wait", "dry_run", "warm_start", "maximize", "seed_keys"))
+    inert |= dict.fromkeys(("after", "after_where"))
     return vars(array.options) | inert != vars(run.options) | inert

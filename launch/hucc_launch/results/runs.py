@@ -7,6 +7,7 @@ from typing import Any
 from hucc_launch.common.settings import is_seed, key_of
 from hucc_launch.common.text import shown, unescaped
 from hucc_launch.folders.record import Cause, Stage, State
+from hucc_launch.folders.stages import WHERE, stage_settings
 from hucc_launch.jobs.scheduler import Ending
 from hucc_launch.jobs.status import RunStatus
 from hucc_launch.results.series import Curves
@@ -30,11 +31,14 @@ class Run:
         self.record = record = status.record
         try:
             self.settings = status.folder.shown_settings(record)
+            for earlier in record.after.values():  # it may have been continued between two commands
+                self.settings |= {f"{WHERE}.{k}": v for k, v in earlier["budget"].items()}
         except OSError as error:
             self.settings, text = {}, f"its config.yaml cannot be read ({error.strerror})"
             status.settle(Ending(State.FAILED, text, Cause.CLUSTER))
         self.state = status.state
         self.overrides = {key_of(a): unescaped(a.partition("=")[2]) for a in record.overrides}
+        self.overrides |= {k: shown(v) for k, v in stage_settings(status.folder, record).items()}
         if record.resumed_from:  # so that it is not pooled with fresh runs
             self.overrides[RESUMED_FROM] = ", ".join(record.resumed_from)
         self._unused = tuple(f"{key}." for key in record.unused)

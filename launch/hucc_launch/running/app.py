@@ -20,6 +20,7 @@ from hucc_launch.common.rules import Rules
 from hucc_launch.common.settings import plain
 from hucc_launch.common.signals import is_interruption
 from hucc_launch.folders.run_folder import RunFolder, task_rank
+from hucc_launch.folders.stages import followed
 from hucc_launch.jobs.array import JobArray
 from hucc_launch.jobs.config_files import Interpolations
 from hucc_launch.running import hydra_private, lightning
@@ -95,6 +96,8 @@ def call_task(
     task: Task, array: JobArray, run: RunFolder, job_id: str, hydra_overrides: Sequence[str] = ()
 ) -> Any:
     lazy, rules = Interpolations.of(run), getattr(task, "rules", Rules)
+    if earlier := [str(each.path) for each in followed(run).values()]:
+        OmegaConf.register_new_resolver("after", lambda: earlier[0], replace=True)
     config = job_config(run, job_id, lazy, rules, array.sweep_dir)
     for each in OverridesParser.create().parse_overrides(list(hydra_overrides)):
         OmegaConf.update(config, each.key_or_group, each.value())

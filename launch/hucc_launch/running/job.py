@@ -11,10 +11,11 @@ from hucc_launch.common.signals import StopRequest
 from hucc_launch.folders.record import State
 from hucc_launch.folders.run_folder import task_rank
 from hucc_launch.jobs.array import JobArray
+from hucc_launch.jobs.followers import followers
 from hucc_launch.jobs.scheduler import scheduler_of
 from hucc_launch.jobs.status import NOTHING_LEFT
 from hucc_launch.running.backlog import Backlog, Proposals
-from hucc_launch.running.processes import Starter
+from hucc_launch.running.processes import Starter, Waker
 from hucc_launch.running.second_opinion import SecondOpinion
 from hucc_launch.running.supervisor import POLL_S, Supervisor
 from hucc_launch.search.definition import SearchFolder
@@ -32,6 +33,7 @@ class Worker:
         starter: Starter,
         stop: StopRequest,
         make_proposals: Callable[[JobArray], Proposals] = Proposals,
+        make_waker: Callable[[JobArray], Waker] = Waker,
     ) -> None:
         array = arrays[0]
         self._array, self._task = array, task
@@ -51,7 +53,13 @@ class Worker:
         self.backlog = Backlog(array, task, held, self.proposals, asks_first, self._opinion)
         # Each kind of slot needs an import, so forking gains only if there are more runs.
         warm = runs > len({tuple(slot.items()) for slot in slots})
-        self.supervisor = Supervisor(self.backlog, slots, self._deadline, starter, warm, stop)
+        waker = make_waker(array)
+        # Its last start may have been killed just after a run had ended.
+        ended = (work.run.record_or_fault().state is State.DONE for work in held)
+        waker.is_due = task_rank() == 0 and bool(followers(array.sweep_dir)) and any(ended)
+        self.supervisor = Supervisor(
+            self.backlog, slots, self._deadline, starter, warm, stop, waker
+        )
 
     def finish(self) -> int:
         """Gives back the unfinished runs, and asks for a requeue if any are due. Returns a code."""

@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import IO
 
 from hucc_launch.common.files import make_private
+from hucc_launch.common.signals import STOP_SIGNALS
 from hucc_launch.folders.run_folder import RunFolder
 from hucc_launch.jobs.array import JobArray
+from hucc_launch.jobs.followers import followers
 from hucc_launch.jobs.slots import Slot
 
 MESSAGE_BYTES = 1 << 16
@@ -113,6 +115,25 @@ class Helper:
             self.channel.close()
             _kill_group(self._process.pid)  # with whatever the import started
             self._process.wait()
+
+
+class Waker:
+    """Calls `submitting/waker.py` for a job, one at a time. It may have to wait for a lock."""
+
+    def __init__(self, array: JobArray) -> None:
+        self.array, self.is_due = array, False
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def step(self) -> bool:
+        """Returns whether a call is under way."""
+        if self._process and self._process.poll() is None:
+            return True
+        # A signal for the whole job may end it while Python is still starting.
+        is_due = self.is_due or bool(self._process and -self._process.returncode in STOP_SIGNALS)
+        self.is_due, self._process = False, None
+        if is_due and followers(self.array.sweep_dir):
+            self._process = _python("submitting.waker", [str(self.array.path)], None, {})
+        return self._process is not None
 
 
 class _Parent(Helper):

@@ -6,6 +6,8 @@ from typing import Any
 
 from hucc_launch.folders.attempts import recording_attempt
 from hucc_launch.folders.record import Cause, Event, Record, State
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.stages import followed
 from hucc_launch.jobs.array import Work
 from hucc_launch.jobs.scheduler import scheduler_of
 from hucc_launch.running.judging import Judging
@@ -36,6 +38,8 @@ def launched_attempt(
         if record.losses > _MAX_LOSSES:
             error = f"lost its node, or was killed, {record.losses} times in a row"
             record.apply(Event.FAIL, error, Cause.CLUSTER)
+        elif error := _unfinished_stage(run, record):
+            record.apply(Event.FAIL, error, Cause.CLUSTER)
         elif judging:
             judging.apply_verdict(record)
         if record.state.is_final or (judging and judging.verdict):
@@ -55,3 +59,11 @@ def launched_attempt(
                     if judging:
                         judging.apply_verdict(stopped)
             raise
+
+
+def _unfinished_stage(run: RunFolder, record: Record) -> str | None:
+    """An earlier run may have been deleted or started again while this one was queued."""
+    for earlier in followed(run, record).values():
+        if not record.attempts and earlier.record_or_fault().state is not State.DONE:
+            return f"its earlier stage, {earlier.path}, was no longer done when its job started"
+    return None

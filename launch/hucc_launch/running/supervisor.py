@@ -17,7 +17,7 @@ from hucc_launch.jobs.array import Work
 from hucc_launch.jobs.slots import Slot
 from hucc_launch.running.backlog import Backlog
 from hucc_launch.running.exits import KILL_AFTER_S, Child, record_exit, report_to_first_task
-from hucc_launch.running.processes import Starter
+from hucc_launch.running.processes import Starter, Waker
 
 POLL_S = 0.1
 # Signals are resent this often, because an app may not have installed its handler yet.
@@ -39,9 +39,10 @@ class Supervisor:
         starter: Starter,
         warm: bool,
         stop: StopRequest,
+        waker: Waker,
     ) -> None:
         self._backlog, self._slots, self._deadline = backlog, slots, deadline
-        self._starter, self._warm, self._stop = starter, warm, stop
+        self._starter, self._warm, self._stop, self._waker = starter, warm, stop, waker
         self._last_start = math.inf  # known once a run has started
         self._children: dict[int, Child] = {}  # by slot
         self._has_begun = False  # whether the slots have been filled once
@@ -67,7 +68,8 @@ class Supervisor:
                 if work.is_due:
                     self._start(work)
         self._has_begun = True
-        return bool(self._children) or (self.can_start and self._backlog.expects_more)
+        is_busy = self._waker.step() or bool(self._children)
+        return is_busy or (self.can_start and self._backlog.expects_more)
 
     def end_runs(self) -> None:
         """Ends any runs that are left, as they are if `step` has raised."""
@@ -120,6 +122,7 @@ class Supervisor:
         is_excused |= child.is_late and (bool(self._stop) or child.ended > child.warning_time)
         record = record_exit(child, code, is_excused)
         if not record or record.state.is_final:
+            self._waker.is_due = True
             return
         if record.yielded:
             self._backlog.postpone(child.work, is_requeued=self._deadline < math.inf)

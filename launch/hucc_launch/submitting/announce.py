@@ -57,7 +57,7 @@ def jobs_taken(sweep: Sweep, jobs: Submitted, detached: bool) -> None:
         for request in asked[:_MAX_REQUESTS]:
             print(f"Each job has {request}." if len(asked) == 1 else f"Some jobs have {request}.")
     if jobs.refusal:
-        left = sum(len(array.tasks) for array in jobs.arrays) - count
+        left = sum(len(array.tasks) for array in jobs.arrays if not array.is_deferred) - count
         print(f"{title} has no room for {counted(left, 'more job')} ({jobs.refusal}).")
         print(f"`{PROGRAM} wait {folder}` submits them as room appears.")
     if detached:

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -15,18 +15,24 @@ from hucc_launch.common.machine import git_commit
 from hucc_launch.common.text import PROGRAM
 from hucc_launch.folders.record import Event, State
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.jobs.array import JobArray, Program
+from hucc_launch.jobs.array import JobArray
 from hucc_launch.jobs.scheduler import Job, Scheduler, scheduler_of
 from hucc_launch.jobs.snapshot import Snapshot
 from hucc_launch.jobs.sources import Sources
-from hucc_launch.jobs.status import RunStatus, Survey, survey
+from hucc_launch.jobs.status import RunStatus, Survey, obstacle, survey
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.search.definition import SearchEnding, SearchFolder, searches_in
 from hucc_launch.search.history import History
 from hucc_launch.search.methods import method_of
 from hucc_launch.search.pruning import SuccessiveHalving
 from hucc_launch.submitting import announce
-from hucc_launch.submitting.submission import Group, Submitted, merge_groups, submit
+from hucc_launch.submitting.submission import (
+    Group,
+    Submitted,
+    forget_environment,
+    merge_groups,
+    submit,
+)
 
 # Longer than a supervisor waits before it kills a run.
 _SAVE_WAIT_S = 40
@@ -63,6 +69,8 @@ def cancel(sweep: Sweep, folders: Sequence[RunFolder], with_searches: bool = Fal
                 if record.state not in (State.DONE, State.PRUNED, State.CANCELLED):
                     record.apply(Event.CANCEL)
                     run.write_record(record, durable=False)
+        for array in {array for _, array in unfinished if array and not array.original}:
+            forget_environment(array)
     return len(runs)
 
 
@@ -93,7 +101,14 @@ def retry(
     with sweep.submitting():
         found = _survey_or_raise(folders)
         budgets = {key for run in found.runs for key in run.record.budget}
-        if refused := changes.keys() & {"metric", "maximize", "seed_keys", *budgets}:
+        if refused := changes.keys() & {
+            "metric",
+            "maximize",
+            "seed_keys",
+            "after",
+            "after_where",
+            *budgets,
+        }:
             raise LaunchError(
                 f"retry: to change {min(refused)}, repeat the sweep's command with it."
             )
@@ -115,6 +130,12 @@ def retry(
                 search.write(dataclasses.replace(search.read(), snapshot=group.program["snapshot"]))
         announce.remarks(merged)
         return retried, submit(sweep, merged)
+
+
+def held_up_by(folders: Sequence[RunFolder]) -> list[RunFolder]:
+    """Returns the runs of earlier stages that must be retried before these can start."""
+    earlier = {each.folder.path: each for run in survey(folders).runs for each in run.earlier}
+    return [run.folder for run in earlier.values() if obstacle(run) and run.array]
 
 
 def parse_changes(lines: Sequence[str]) -> dict[str, Any]:
@@ -170,7 +191,7 @@ def _group_like(
             f"retry: these runs work in {old['cwd']}, which no longer exists. Repeat the sweep's "
             "command from where the project is now. Nothing was changed."
         )
-    program = cast(Program, {k: v for k, v in old.items() if k in Program.__annotations__})
+    program = array.program
     # An earlier release did not record where its keys came from.
     program["private"] = old["private"] is not False or scheduler.profile().is_private
     if todays_code:

@@ -8,17 +8,21 @@ import contextlib
 import dataclasses
 import getpass
 import itertools
-from collections.abc import Iterable, Sequence
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from hucc_launch.common.files import LockedError, atomic_file, make_private, write_text
 from hucc_launch.common.needs import Needs
-from hucc_launch.folders.record import Event, Record
-from hucc_launch.jobs.array import ArrayPlan, JobArray, Program, Work
+from hucc_launch.folders.record import Event, Record, State
+from hucc_launch.jobs.array import ArrayPlan, JobArray, Program, Work, awaited
+from hucc_launch.jobs.followers import add_follower
 from hucc_launch.jobs.scheduler import Request, Tasks, by_scheduler, scheduler_named, scheduler_of
 from hucc_launch.jobs.snapshot import launcher_version
-from hucc_launch.jobs.status import RunStatus, Survey
+from hucc_launch.jobs.status import RunStatus, Survey, survey
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.planning.planned_run import Action, PlannedRun
 from hucc_launch.search.definition import Search
@@ -26,6 +30,7 @@ from hucc_launch.search.history import Outcome
 
 # A run whose job has just ended may still be saving.
 _OWNER_WAIT_S = 30
+_OF_THE_MACHINE = ("SLURM_CONF", "SLURM_JWT", "KRB5CCNAME")
 
 
 @dataclasses.dataclass
@@ -72,17 +77,89 @@ def submit(sweep: Sweep, groups: Sequence[Group]) -> Submitted:
     sizes = [scheduler_of(options).max_array_size(options) for options in requests]  # may raise
     arrays = []
     for group, size in zip(groups, sizes, strict=True):
-        packs = group.packs()
-        size = size or len(packs)
-        for first in range(0, len(packs), size):
-            arrays.append(_add_array(sweep, group, packs[first : first + size]))
-    return Submitted(arrays, _submit_tasks(sweep, {array: array.tasks for array in arrays}))
+        ready, waiting = _split(sweep, group)
+        arrays += [_add_array(sweep, ready, packs) for packs in _batches(ready, size)]
+        if waiting.runs:
+            arrays.append(_add_array(sweep, waiting, [list(waiting.runs)], is_deferred=True))
+    tasks = {array: array.tasks for array in arrays if not array.is_deferred}
+    return Submitted(arrays, _submit_tasks(sweep, tasks))
+
+
+def _batches(group: Group, size: int | None) -> list[list[list[str]]]:
+    """Returns the packs of each array, which may have `size` jobs."""
+    packs = group.packs() if group.runs else []
+    size = size or len(packs) or 1
+    return [packs[first : first + size] for first in range(0, len(packs), size)]
+
+
+def _split(sweep: Sweep, group: Group) -> tuple[Group, Group]:
+    """Returns the runs that can start, and those that must wait for runs of earlier sweeps."""
+    program, planned = group.program, next(filter(None, group.runs.values()), None)
+    if program["search"] and planned and planned.search_follows:
+        program = program | {"after": list(planned.search_follows.values())}
+    ready, waiting = Group(group.request, program, {}), Group(group.request, program, {})
+    is_done: dict[Path, bool] = {}
+    for run_id, run in group.runs.items():
+        after = run.composed.after if run else sweep.run(run_id).record().after
+        earlier = awaited(sweep.path, program, after.values())
+        for folder in (each for each in earlier if each.path not in is_done):
+            add_follower(folder.path.parent, sweep.path)
+            is_done[folder.path] = folder.record_or_fault().state is State.DONE
+        (ready if all(is_done[each.path] for each in earlier) else waiting).runs[run_id] = run
+    if waiting.runs and not scheduler_of(group.request.options).has_queue:
+        add_follower(sweep.path, sweep.path)  # a run that ends makes room for one that is ready
+    return ready, waiting
+
+
+def _start_ready(sweep: Sweep, deferred: JobArray, runs: Sequence[RunStatus]) -> str | None:
+    """Submits deferred runs as their command would have, whichever process does it."""
+    plan, options, scheduler = deferred.plan, deferred.options, scheduler_of(deferred.options)
+    request = Request(options, deferred.needs, plan["derived"])
+    ids = [run.folder.id for run in sorted(runs, key=lambda run: run.record.number)]
+    with _environment_of(deferred):
+        if not (scheduler.has_queue or deferred.search):  # then nothing else limits them
+            capacity = scheduler.capacity(request, len(plan["tasks"][0]))
+            active = sum(run.live and not run.earlier for run in survey(sweep.runs()).runs)
+            ids = ids[: max(0, capacity.runs - active)]
+            cpus = max(1, int(capacity.cpus * options.runs_per_job))
+            derived = {"cpus_per_task": options.cpus_per_task, **request.derived}
+            request = Request(
+                dataclasses.replace(options, cpus_per_task=cpus), request.needs, derived
+            )
+        group = Group(request, deferred.program, dict.fromkeys(ids))
+        batches = _batches(group, scheduler.max_array_size(options))
+        arrays = [_add_array(sweep, group, packs, original=deferred) for packs in batches]
+        refusal = _submit_tasks(sweep, {array: array.tasks for array in arrays})
+    forget_environment(deferred)
+    return refusal
+
+
+@contextlib.contextmanager
+def _environment_of(deferred: JobArray) -> Iterator[None]:
+    """Restores the command's variables. Those by which this process reaches SLURM stay."""
+    before = dict(os.environ)
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            saved = json.loads(deferred.environment.read_bytes())
+            os.environ.clear()
+            os.environ |= saved | {k: v for k, v in before.items() if k.startswith(_OF_THE_MACHINE)}
+        yield
+    finally:
+        os.environ.clear()
+        os.environ |= before
+
+
+def forget_environment(array: JobArray) -> None:
+    """Deletes a deferred array's variables, unless a run still waits for them."""
+    if array.is_deferred and not any(work.is_due for work in array.held_by(0)):
+        array.environment.unlink(missing_ok=True)
 
 
 def submit_missing(sweep: Sweep, found: Survey) -> str | None:
-    """Submits the jobs that had no room, or were not requeued. Returns why, if some have none.
+    """Submits the jobs that had no room or were not requeued, and the runs that need wait no more.
 
-    The survey must have been made under the sweep's lock, which the caller still holds.
+    Returns why, if some have no room. The survey must have been made under the sweep's lock, which
+    the caller still holds.
     """
     for run in found.runs:
         array, has_ended = run.array, run.state.is_final and run.is_inferred
@@ -91,7 +168,9 @@ def submit_missing(sweep: Sweep, found: Survey) -> str | None:
             # that job due, even if there is no room for it now.
             array.requeue_marker(run.worker or 0).touch()
             record_ending(run)
-    return _submit_tasks(sweep, found.to_submit)
+    refusals = [_submit_tasks(sweep, found.to_submit)]
+    refusals += [_start_ready(sweep, array, runs) for array, runs in found.ready.items()]
+    return next(filter(None, refusals), None)
 
 
 def record_ending(run: RunStatus) -> None:
@@ -108,9 +187,19 @@ def _submit_tasks(sweep: Sweep, tasks: Tasks) -> str | None:
     return next(filter(None, refusals), None)
 
 
-def _add_array(sweep: Sweep, group: Group, packs: list[list[str]]) -> JobArray:
+def _add_array(
+    sweep: Sweep,
+    group: Group,
+    packs: list[list[str]],
+    is_deferred: bool = False,
+    original: JobArray | None = None,
+) -> JobArray:
+    """`original` is the deferred array whose runs it takes. That has its script and its version."""
     array, (options, needs, derived) = sweep.next_array(), group.request
     script = group.script(sweep, array.path)
+    if script and original:
+        old, new = (f"/.hucc/jobs/{each.path.name}" for each in (original, array))
+        script = original.script.read_text().replace(old, new)
     plan: ArrayPlan = {
         **group.program,
         "launcher": launcher_version(),
@@ -120,9 +209,18 @@ def _add_array(sweep: Sweep, group: Group, packs: list[list[str]]) -> JobArray:
         "needs": needs._asdict() if needs else None,
         "derived": dict(derived),
         "tasks": packs,
-        "shared": group.is_shared,
+        "shared": group.is_shared and not is_deferred,
     }
+    if is_deferred:
+        plan["deferred"], plan["executable"] = True, sys.executable
+    elif original:
+        plan["launcher"], plan["executable"] = (
+            original.plan["launcher"],
+            original.plan["executable"],
+        )
     array.write_plan(plan)
+    if is_deferred:
+        write_text(array.environment, json.dumps(dict(os.environ)), private=True)
     if array.is_shared:
         in_order = (run_id for row in itertools.zip_longest(*packs) for run_id in row if run_id)
         array.queue.create(in_order, len(packs))

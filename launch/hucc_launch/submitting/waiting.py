@@ -110,9 +110,11 @@ class Watch:
 
         # A search counts as stalled if it has no live worker, and none to submit.
         staffed = {*found.to_submit, *(a for a, workers in found.workers.items() if workers.live)}
+        staffed |= {run.array for run in found.runs if run.array and _is_deferred(run)}
+        missing = _missing_jobs(found)
         doubtful = {run.folder.path for run in found.runs if run.stranded or run.is_inferred}
         doubtful |= {run.folder.path for run in found.runs if run.record.unreadable}
-        doubtful |= {array.path for array in found.to_submit}
+        doubtful |= {array.path for array in missing}
         if not found.unanswered:
             doubtful |= {path for path, own in searching.items() if staffed.isdisjoint(own)}
         certain, self._seen_once = doubtful & self._seen_once, doubtful
@@ -122,7 +124,7 @@ class Watch:
 
         silence = found.unanswered
         try:
-            for path in {array.sweep_dir for array in found.to_submit if array.path in certain}:
+            for path in {array.sweep_dir for array in missing if array.path in certain}:
                 if refusal := self._submit_missing(Sweep(path), arrays):
                     notes.append(f"There is no room for more jobs yet ({refusal}).")
         except NoAnswerError as error:
@@ -150,6 +152,8 @@ class Watch:
                 closed.add(run.folder.path)
             elif run.stranded and not run.needs_job:
                 closed.add(run.folder.path)
+                if run.earlier:  # the last lines say why
+                    continue
                 error = f" Their last error was: {run.error}" if run.error else ""
                 notes.append(f"Some runs will not continue: {run.note}.{error}")
             elif run.job and run.job.is_blocked:
@@ -159,7 +163,7 @@ class Watch:
 
     def _next_pause(self, found: Survey) -> float:
         """A scheduler is asked less and less often while nothing changes."""
-        arrays = self.arrays if found.unanswered else found.workers
+        arrays = self.arrays if found.unanswered or found.earlier else found.workers
         limits = (scheduler_of(array.options).poll_s for array in arrays)
         shortest, longest = max(limits, default=(0.2, 0.2))
         self._pause_s = min(max(1.2 * self._pause_s, shortest), longest)
@@ -193,14 +197,31 @@ class Watch:
 
     def _submit_missing(self, sweep: Sweep, searching: Sequence[JobArray]) -> str | None:
         folders = [run.folder for path, run in self.runs.items() if path.parent == sweep.path]
+        folders = folders or sweep.runs()  # it is an earlier stage
         with sweep.submitting(changes_runs=False):
             self._note_revisions()
             own = [array for array in searching if array.sweep_dir == sweep.path]
             return submit_missing(sweep, self._survey(folders, own))  # again, under the lock
 
 
+def _is_deferred(run: RunStatus) -> bool:
+    """Whether it waits for an earlier stage, and will get a job without its user."""
+    return bool(run.array and run.array.is_deferred and (run.live or run.needs_job))
+
+
+def _missing_jobs(found: Survey) -> set[JobArray]:
+    """Returns the arrays for which something is to be submitted, in earlier stages too."""
+    return {
+        *found.to_submit,
+        *found.ready,
+        *(_missing_jobs(found.earlier) if found.earlier else ()),
+    }
+
+
 def _conclusion(search: SearchFolder) -> str:
     if not (ending := search.ending()):
+        if any(array.is_deferred for array in search.arrays()[-1:]):
+            return "The search has not started."
         return "The search has no workers left. Repeat its command to continue it."
     if not ending.is_complete:
         return f"The search has stopped: {ending.reason}."

@@ -1,0 +1,277 @@
+"""Runs that follow the runs of an earlier sweep."""
+
+import json
+import random
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from simulated_project import AppRules
+
+from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.stages import followed
+from hucc_launch.jobs.array import known_array
+from hucc_launch.jobs.scheduler import SchedulerError
+
+
+class Chain:
+    """Sweeps by name. It fails the test if a run ever executes before the one that it follows."""
+
+    def __init__(self, project):
+        self.project, self.cluster, self.root = project, project.cluster, project.sweep.parent
+        self.cluster.each_second = self.check_order
+
+    def check_order(self):
+        for path in self.cluster.executing:
+            for earlier in followed(RunFolder(path)).values():
+                assert earlier.record().state == "done"
+
+    def at(self, name):
+        self.project.sweep = self.root / name
+        return self.project
+
+    def pairs(self, name):
+        """The overrides of each run, with those of the run that it follows."""
+        runs = [RunFolder(Path(each)) for each in self.at(name).column("dir")]
+        return {_text(run): _text(*followed(run).values()) for run in runs}
+
+    def states(self, name):
+        return self.at(name).column("state")
+
+
+def _text(run):
+    return " ".join(line for line in run.record().overrides if not line.startswith("steps"))
+
+
+@pytest.fixture
+def chain(simulated):
+    return Chain(simulated)
+
+
+@pytest.mark.parametrize("keys", [{}, {"workers": 2}, {"runs_per_job": 2}])
+def test_three_stages_run_in_order_with_nobody_present(chain, keys):
+    chain.at("a").launch("seed=0,1,2", "steps=9", **keys)
+    jobs = len(chain.cluster.jobs)
+    said = chain.at("b").launch("seed=0,1,2", "x=1,2", "steps=9", after="a", **keys).output
+    chain.at("c").launch("seed=2,0", "x=2", after="b", **keys)
+    assert "6 runs will wait" in said
+    assert len(chain.cluster.jobs) == jobs
+    ids = chain.at("c").column("id")
+    for name in "ab":
+        chain.cluster.run_until(lambda: any(p.parent.name == name for p in chain.cluster.executing))  # noqa: B023
+        chain.cluster.sleep(2)
+        chain.cluster.preempt(next(j for j in chain.cluster.running if j.script.parts[-5] == name))
+    chain.cluster.run_until_idle()
+    assert chain.states("b") + chain.states("c") == ["done"] * 8
+    assert set(chain.cluster.finished.values()) == {1}
+    assert chain.pairs("c") == {"seed=2 x=2": "seed=2 x=2", "seed=0 x=2": "seed=0 x=2"}
+    assert "2 already done" in chain.at("c").launch("seed=2,0", "x=2", after="b", **keys).output
+    assert chain.at("c").column("id") == ids
+    assert not list(chain.root.glob("*/.hucc/jobs/*/environment.json"))
+    assert [row["seeds"] for row in chain.at("b").report()] == [3, 3]
+
+
+def test_a_run_waits_only_for_its_own_earlier_run(chain):
+    chain.cluster.held = {1}
+    chain.at("a").launch("x=0,1")
+    chain.at("b").launch("x=0,1", after="a", runs_per_job=2)
+    chain.cluster.sleep(30)
+    first, second = chain.at("b").status()
+    assert (first["state"], second["state"]) == ("done", "pending")
+    assert second["note"] == f"waiting for {chain.at('a').column('dir')[1]}"
+    assert len(chain.cluster.live) == 1
+
+
+def test_matching_is_by_the_commands_keys_or_else_refused(chain):
+    chain.at("a").launch("x=0,1", "seed=0,1")
+    later = chain.at("b")
+    for overrides, expected in [
+        (["seed=0"], "differ in x (0, 1)"),
+        (["seed=0,7", "x=1"], "no run of the matching config with seed=7"),
+        (["x=5"], "no run with x=5"),
+        (["+hydra.launcher.after_where.z=1"], "have no z"),
+    ]:
+        refused = later.launch(*overrides, after="a", check=False)
+        assert refused.returncode
+        assert expected in refused.output
+    assert "is no sweep" in later.launch(after="typo", check=False).output
+    assert "needs an earlier sweep" in later.launch("+from=${after:}", check=False).output
+    assert "1 run will wait" in later.launch("x=1", after="a", dry_run=True).output
+    assert not later.sweep.exists()
+    assert not (chain.root / "a/.hucc/followers").exists()
+    for x in (0, 1):
+        later.launch("x=5", "seed=0,1", f"+hydra.launcher.after_where.x={x}", after="a")
+    chain.cluster.run_until_idle()
+    assert len(set(later.column("id"))) == 4
+    assert [row["seeds"] for row in later.report()] == [2, 2]
+
+
+def test_the_task_is_matched_even_where_the_command_does_not_set_it(chain):
+    chain.project.configure(game="pong")
+    chain.at("a").launch("game=pong,go")
+    chain.at("b").launch("y=1", after="a")
+    assert chain.pairs("b") == {"y=1": "game=pong"}
+
+
+def test_a_longer_earlier_run_makes_a_new_later_one(chain):
+    for steps in (1, 3):
+        chain.at("a").launch(f"steps={steps}")
+        assert "1 new" in chain.at("b").launch("x=1", after="a").output
+        chain.cluster.run_until_idle()
+    assert chain.states("b") == ["done", "done"]
+    assert len(chain.at("b").report()) == 2
+
+
+def test_an_apps_own_key_names_the_sweep(chain, monkeypatch):
+    seen = []
+    monkeypatch.setattr(AppRules, "stage_keys", ("start",))
+    monkeypatch.setattr(AppRules, "validate_after", lambda _, c, earlier: seen.append(earlier) or c)
+    chain.project.configure(start=None)
+    chain.at("a").launch("seed=0,1", "steps=5")
+    chain.at("b").launch("seed=0,1", "start=a")
+    assert seen == [{"start": Path(each)} for each in chain.at("a").column("dir")]
+    chain.cluster.run_until_idle()
+    assert [row["seeds"] for row in chain.at("b").report()] == [2]
+
+
+@pytest.mark.parametrize("retried", ["a", "c"])
+@pytest.mark.parametrize("fault", ["failed: ValueError: x=1 is no good", "was cancelled"])
+def test_an_earlier_stages_fault_is_shown_and_retry_goes_on_from_it(chain, fault, retried):
+    chain.cluster.bad = {1}
+    chain.at("a").launch("x=1", "seed=0,1")
+    chain.at("b").launch("seed=0,1", after="a")
+    chain.at("c").launch("seed=0,1", after="b")
+    if "cancelled" in fault:
+        chain.at("a").hucc("cancel")
+    waited = chain.at("c").hucc("wait", check=False)
+    assert waited.returncode
+    for said in (waited, chain.at("c").hucc("status"), chain.at("c").hucc("report", check=False)):
+        assert any(f"{each}, {fault}" in said.output for each in chain.at("a").column("dir"))
+    chain.cluster.bad = set()
+    chain.at(retried).hucc("retry")
+    chain.cluster.run_until_idle()
+    assert chain.states("c") == ["done", "done"]
+
+
+def test_a_cancelled_later_run_stays_cancelled(chain):
+    chain.at("a").launch()
+    chain.at("b").launch(after="a")
+    assert "Cancelled 1 run" in chain.at("b").hucc("cancel").output
+    assert not list(chain.root.glob("*/.hucc/jobs/*/environment.json"))
+    chain.cluster.run_until_idle()
+    assert chain.states("a") + chain.states("b") == ["done", "cancelled"]
+    chain.at("b").hucc("retry")
+    chain.at("b").hucc("wait")
+
+
+@pytest.mark.parametrize("remedy", ["wait", "repeat", "retry"])
+@pytest.mark.parametrize("gap", ["no sbatch", "killed"])
+def test_a_gap_between_the_stages_is_mended(chain, monkeypatch, gap, remedy):
+    cluster, sbatch = chain.cluster, chain.cluster._sbatch
+
+    def only_from_login_node(*arguments):
+        if cluster.is_busy:
+            raise SchedulerError("sbatch failed: Access/permission denied")
+        return sbatch(*arguments)
+
+    chain.at("a").launch()
+    chain.at("b").launch(after="a")
+    if gap == "killed":
+        cluster.run_until(lambda: cluster.finished)
+        cluster.lose_node(cluster.running[0], requeue=False)
+    else:
+        monkeypatch.setattr(cluster, "_sbatch", only_from_login_node)
+    cluster.run_until_idle()
+    assert chain.states("b") == ["pending"]
+    chain.at("b").launch(after="a") if remedy == "repeat" else chain.at("b").hucc(remedy)
+    cluster.run_until_idle()
+    assert (chain.states("b"), chain.at("b").starts()) == (["done"], [1])
+
+
+def test_a_requeued_job_starts_the_runs_that_it_had_no_time_to(chain):
+    chain.at("a").launch()
+    chain.at("b").launch(after="a")
+    chain.cluster.run_until(lambda: chain.cluster.finished)
+    chain.cluster.lose_node(chain.cluster.running[0])
+    chain.cluster.run_until_idle()
+    assert chain.states("b") == ["done"]
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_search_follows_a_sweep(chain, waits):
+    search = ["hydra.sweeper.search=tpe", "hydra.sweeper.samples=4", "y=interval(0,1)", "seed=0,1"]
+    chain.at("a").launch("seed=0,1", "steps=70")
+    chain.at("b").launch(*search, after="a", workers=2, wait=waits)
+    chain.cluster.run_until_idle()
+    assert chain.states("b") == ["done"] * 8
+    assert all(later.endswith(earlier) for later, earlier in chain.pairs("b").items())
+
+
+def test_stages_that_were_moved_together_go_on(chain):
+    chain.cluster.bad = {1}
+    chain.at("old/a").launch("x=1")
+    chain.at("old/b").launch(after="old/a")
+    chain.cluster.run_until_idle()
+    shutil.move(chain.root / "old", chain.root / "new")
+    known_array.cache_clear()
+    chain.cluster.bad = set()
+    chain.at("new/b").hucc("retry")
+    chain.cluster.run_until_idle()
+    assert "1 already done" in chain.at("new/b").launch(after="new/a").output
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_chain_survives_random_faults(chain, seed):
+    draw, cluster = random.Random(seed), chain.cluster
+    cluster.size, cluster.max_submit = 3, draw.choice([None, 4])
+
+    def disturb():
+        chain.check_order()
+        if cluster.running and draw.random() < 0.12:
+            fault = draw.choice([cluster.preempt, cluster.lose_node])
+            fault(draw.choice(cluster.running), requeue=draw.random() < 0.7)
+
+    cluster.each_second = disturb
+    for name, after in zip("abc", ["null", "a", "b"], strict=True):
+        keys = draw.choice([{}, {"workers": 2}, {"runs_per_job": 2}])
+        chain.at(name).launch("seed=0,1,2", "steps=4", after=after, **keys)
+        cluster.sleep(draw.randrange(8))
+    while chain.at("c").hucc("wait", check=False).returncode:
+        assert "node was lost" in chain.at("c").hucc("status").output
+        chain.at("c").hucc("retry")
+    assert Counter(path.parent.name for path, _ in cluster.finished) == dict.fromkeys("abc", 3)
+    assert set(cluster.finished.values()) == {1}
+
+
+APP = """
+import os, pathlib, time, hydra
+
+@hydra.main(".", "config", version_base="1.3")
+def main(cfg):
+    while pathlib.Path("hold").exists():
+        time.sleep(0.05)
+    own = pathlib.Path(hydra.core.hydra_config.HydraConfig.get().runtime.output_dir)
+    before = pathlib.Path(cfg.start).read_text() if "start" in cfg else ""
+    (own / "model").write_text(f"{before}{os.environ['STAGE']}{cfg.seed}")
+
+main()
+"""
+
+
+def test_local_stages_get_their_own_earlier_folder_and_environment(local):
+    local.write("app.py", APP)
+    local.write("hold")
+    first, local.env["STAGE"] = local.sweep, "a"
+    local.launch("+seed=0,1", wait=False)
+    local.sweep, local.env["STAGE"] = first.with_name("later"), "b"
+    local.launch(
+        "+seed=0,1",
+        "+start=${after:}/model",
+        after=json.dumps(str(first)),
+        wait=False,
+        max_parallel=1,
+    )
+    local.remove("hold")
+    runs = local.until(lambda run: run["state"] == "done", timeout_s=90)
+    assert [Path(run["dir"], "model").read_text() for run in runs] == ["a0b0", "a1b1"]
