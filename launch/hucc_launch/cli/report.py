@@ -8,7 +8,9 @@ from hucc_launch.cli.parser import Parser
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.text import PROGRAM, printable
 from hucc_launch.results.bands import KINDS
-from hucc_launch.results.exports import aggregate_rows, latex_table, result_rows, write_csv
+from hucc_launch.results.exports import aggregate_rows, result_rows, write_csv
+from hucc_launch.results.latex import latex_table
+from hucc_launch.results.methods import Methods, Source
 from hucc_launch.results.report import Report, scoring_for
 from hucc_launch.results.sweep_view import SweepView
 from hucc_launch.results.verdicts import cautions
@@ -22,16 +24,28 @@ def main(arguments: Sequence[str]) -> None:
     if options.width is not None and not 1.5 <= options.width <= 50:
         parser.error("--width should be from 1.5 to 50 inches, such as 3.25 for one column")
     task = "" if options.task == "none" else options.task
-    view = SweepView(*options.dirs, task=task, pool=options.pool)
+    sources = list(map(Source.parse, options.dirs))
+    has_names = any(each.name or each.conditions for each in sources)
+    if options.by and any(each.name for each in sources):
+        parser.error("name the methods either with NAME=DIR or with --by")
+    view = SweepView(*(Path(each.folder) for each in sources), task=task, pool=options.pool)
     view.refresh()
+    methods = Methods.named(view, sources) if has_names else None
+    if methods:
+        view = view.part([run for runs in methods.runs.values() for run in runs])
+    if options.by:
+        methods = Methods.by(view, options.by)
     scoring = scoring_for(view, options.metric, options.maximize)
-    report = Report(view, scoring._replace(last=options.last, is_area=options.auc), options.scale)
+    scoring = scoring._replace(last=options.last, is_area=options.auc)
+    report = Report(view, scoring, options.scale, methods)
     if options.json:
         _print_json(report, is_aggregate=bool(options.task or options.scale))
     else:
         print(report.as_text())
     if options.json and report.assumption:
         print(printable(f"note: {report.assumption}"), file=sys.stderr)
+    if options.json and any(config.doubt for config in view.configs):
+        print(printable(f"warning: {' '.join(report.verdict.lines)}"), file=sys.stderr)
     for line in cautions(view):
         print(printable(f"warning: {line}"), file=sys.stderr if options.json else sys.stdout)
     try:
@@ -48,7 +62,9 @@ def _parser() -> Parser:
         "against the best. Each task gets its own ranking, and the tasks are aggregated.",
     )
     add = parser.add_argument
-    add("dirs", type=Path, nargs="+", metavar="DIR", help="sweep folders, or run folders")
+    folders = "sweep or run folders. NAME= makes one a method, and ::KEY=VALUE takes a part of it"
+    add("dirs", nargs="+", metavar="[NAME=]DIR", help=folders)
+    add("--by", metavar="KEY", help="compares this key's values as methods, each by its winner")
     add("--metric", metavar="NAME", help="scores this metric, in place of the runs' objective")
     curve = parser.add_mutually_exclusive_group().add_argument
     curve("--last", type=int, default=1, metavar="N", help="averages the metric's last N values")
@@ -64,7 +80,7 @@ def _parser() -> Parser:
     add("--html", type=Path, metavar="FILE", help="writes a page with the tables and the figures")
     add("--latex", type=Path, metavar="FILE", help="writes a LaTeX table")
     add("--figures", type=Path, metavar="FOLDER", help="writes each figure there, as PDF and SVG")
-    add("--width", type=float, metavar="INCHES", help="of the figures (default: 6.75 in files)")
+    add("--width", type=float, metavar="INCHES", help="of the figures and the LaTeX table")
     add("--band", choices=KINDS, default="ci", help="95%% interval (default), std. error or range")
     return parser
 
@@ -84,7 +100,7 @@ def _write_files(report: Report, options: argparse.Namespace) -> Iterator[Path]:
         write_csv(report, options.csv)
         yield options.csv
     if options.latex:
-        options.latex.write_text(latex_table(report), encoding="utf-8")
+        options.latex.write_text(latex_table(report, options.width), encoding="utf-8")
         yield options.latex
     if not (options.html or options.figures):
         return

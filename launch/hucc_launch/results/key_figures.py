@@ -40,6 +40,8 @@ _Dot = tuple[float, float, bool]  # a run's or a trial's place and score, and wh
 
 def figures_of_keys(report: Report) -> list[Figure]:
     """Returns a figure for each search, or else one of a grid's keys, if it has one task."""
+    if report.methods:
+        return []
     adaptive = [each for each in report.searches if each.definition.space]
     if not (adaptive or report.view.task_keys):
         return [figure] if (figure := _effects(report.rankings[0])) else []

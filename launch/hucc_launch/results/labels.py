@@ -47,17 +47,16 @@ def short_keys(keys: Sequence[str]) -> dict[str, str]:
 
 
 def legend(configs: Sequence[Mapping[str, Any]]) -> tuple[str, list[str]]:
-    """Returns a legend's title, and an entry for each config. All must have the same keys."""
-    names = short_keys(list(configs[0]) if configs else [])
-    values = _rounded([[config[key] for config in configs] for key in names])
+    """Returns a legend's title, and an entry for each config, which has the keys that it uses."""
+    names = short_keys(_keys(configs))
+    values = rounded([[config.get(key) for config in configs] for key in names])
     columns = dict(zip(names, map(_shortened, values), strict=True))
-    title = ", ".join(names.values()) if len(names) > _MAX_NAMED_KEYS else ""
+    are_alike = all(len(config) == len(names) for config in configs)
+    title = ", ".join(names.values()) if len(names) > _MAX_NAMED_KEYS and are_alike else ""
     for key in names:
         if not (title or _are_words(configs, key)):
             columns[key] = [f"{names[key]}={text}" for text in columns[key]]
-    separator = ", " if title else " "
-    rows = [separator.join(row) for row in zip(*columns.values(), strict=True)]
-    rows = rows or ["all runs"] * len(configs)
+    rows = _joined(configs, columns, ", " if title else " ")
     counts, seen = Counter(rows), Counter[str]()
     for index, row in enumerate(rows):
         if counts[row] > 1:
@@ -68,30 +67,47 @@ def legend(configs: Sequence[Mapping[str, Any]]) -> tuple[str, list[str]]:
 
 def named_in_text(configs: Sequence[Mapping[str, Any]]) -> list[str]:
     """Returns each config as its overrides, in which only the long values are cut."""
-    columns = [
-        [f"{key}={text}" for text in _shortened([shown(config[key]) for config in configs])]
-        for key in (configs[0] if configs else ())
+    columns = {
+        key: [f"{key}={text}" for text in _shortened([shown(each.get(key)) for each in configs])]
+        for key in _keys(configs)
+    }
+    return _joined(configs, columns, " ")
+
+
+def _keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Returns all keys, in the order of the config that has the most."""
+    fullest_first = sorted(configs, key=len, reverse=True)
+    return list(dict.fromkeys(key for config in fullest_first for key in config))
+
+
+def _joined(
+    configs: Sequence[Mapping[str, Any]], columns: Mapping[str, Sequence[str]], separator: str
+) -> list[str]:
+    without_keys = "default" if len(configs) > 1 else "all runs"
+    return [
+        separator.join(columns[key][index] for key in config) if config else without_keys
+        for index, config in enumerate(configs)
     ]
-    return [" ".join(row) for row in zip(*columns, strict=True)] or ["all runs"] * len(configs)
 
 
 def _are_words(configs: Sequence[Mapping[str, Any]], key: str) -> bool:
     """Whether the values say enough without their key, as ppo and dqn do."""
-    return all(isinstance(config[key], str) and config[key][:1].isalpha() for config in configs)
+    values = (config[key] for config in configs if key in config)
+    return all(isinstance(value, str) and value[:1].isalpha() for value in values)
 
 
 def short_values(values: Sequence[Any]) -> list[str]:
     """Returns a short text for each of a key's values. Those that differ still do."""
-    return _shortened(_rounded([values])[0])
+    return _shortened(rounded([values])[0])
 
 
-def _rounded(columns: Sequence[Sequence[Any]]) -> list[list[str]]:
+def rounded(columns: Sequence[Sequence[Any]]) -> list[list[str]]:
     """Returns each key's values as text, with the fewest digits that keep the configs apart."""
 
     def text(value: Any, digits: int) -> str:
         if type(value) is float:
             return repr(float(f"{value:.{digits}g}")).removesuffix(".0")
-        return "-" if value is None else printable(shown(value))
+        return printable(shown(value))
 
     def count(texts: list[list[str]]) -> int:
         return len(set(zip(*texts, strict=True)))

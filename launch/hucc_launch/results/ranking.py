@@ -87,8 +87,9 @@ class Result:
     def __init__(self, config: Config, scoring: Scoring) -> None:
         self.config, self._sign = config, scoring.sign
         self.own, self.fresh = Sample(), Sample()
-        for run in config.all_runs:
-            (self.fresh if run.is_confirmation else self.own).add(run, scoring)
+        for sample, runs in ((self.own, config.runs), (self.fresh, config.fresh)):
+            for run in runs:
+                sample.add(run, scoring)
         self.pruned = any(run.state is State.PRUNED for run in config.runs)
         self.is_baseline = self.is_challenger = False
         self.decisive = self.own

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +14,10 @@ from hucc_launch.jobs.failures import failure_lines
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.results.aggregates import Aggregate, Cell
 from hucc_launch.results.commands import assumption, repeat_lines
+from hucc_launch.results.differences import Difference, compare_methods, withheld_verdict
 from hucc_launch.results.estimates import Estimate
 from hucc_launch.results.labels import COLOURS, STYLES, distinct_styles
+from hucc_launch.results.methods import Methods
 from hucc_launch.results.ranking import Ranking, Result, Sample
 from hucc_launch.results.scoring import Scoring
 from hucc_launch.results.standings import Entrant, Standing
@@ -24,6 +26,7 @@ from hucc_launch.results.sweep_view import Config, SweepView
 from hucc_launch.results.verdicts import Claim, Verdict, gaps, overall_verdict, task_verdict
 
 _MAX_ROWS, _MAX_ROWS_AFTER_CONFIRMATION = 50, 10
+_DIFFERENCE = "difference", "its 95% interval", "p"
 _TOO_GOOD = "The scores that chose those configs, which are too good for the best ones"
 
 
@@ -51,23 +54,46 @@ class Report:
         verdict: The one over all tasks, or that of the only task.
         drawn: The configs of each task that get a curve, best first.
         styles: The style of each config that some figure has, by its number.
+        differences: Those of `methods` from the best, on each task and over all.
+        method_notes: Which config stands for each method. The view keeps only those configs.
     """
 
-    def __init__(self, view: SweepView, scoring: Scoring, scale: Path | None = None) -> None:
+    def __init__(
+        self,
+        view: SweepView,
+        scoring: Scoring,
+        scale: Path | None = None,
+        methods: Methods | None = None,
+    ) -> None:
         if scale and not view.task_keys:
             raise LaunchError("--scale: these runs have no key for the task. Name it with --task.")
         self.view, self.scoring, self.searches = view, scoring, view.searches()
         self.assumption = assumption(view.runs, scoring)
+        self.methods, self.differences = methods, dict[Entrant, Difference]()
+        self.method_notes = methods.represent(view, scoring) if methods else []
         self.rankings, self.overall, self._searched = rank_tasks(view, scoring, scale)
-        self.task_verdicts = {r.task: task_verdict(r, self.searches) for r in self.rankings}
+        self.task_verdicts = {
+            r.task: self._compare([each.entrant for each in r.results], scoring.sign)
+            or task_verdict(r, self.searches)
+            for r in self.rankings
+        }
         self.verdict = next(iter(self.task_verdicts.values()), Verdict(Claim.NONE))
-        if self.overall and len(self.rankings) > 1:
-            self.verdict = overall_verdict(self.overall, self.searches)
+        if self.overall:
+            withheld = self._compare([row.entrant for row in self.overall.rows], sign=1)
+            if len(self.rankings) > 1:
+                self.verdict = withheld or overall_verdict(self.overall, self.searches)
         self.drawn = {each.task: _drawn(self._leading(each.results)) for each in self.rankings}
         complete = self.overall.complete if self.overall else []
         self.drawn_overall = complete[: len(_drawn([row.config for row in complete]))]
         numbers = sorted(config.number for configs in self.drawn.values() for config in configs)
         self.styles = distinct_styles(numbers + [row.config.number for row in self.drawn_overall])
+
+    def _compare(self, entrants: Sequence[Entrant], sign: int) -> Verdict | None:
+        """Finds the differences between methods. Returns a verdict if they can have no other."""
+        if not self.methods:
+            return None
+        self.differences |= compare_methods(entrants, sign)
+        return withheld_verdict(entrants)
 
     def _leading(self, results: Sequence[Result]) -> list[Config]:
         """Orders configs as their ranking does, but those under way by their latest values."""
@@ -84,9 +110,15 @@ class Report:
         sections = self._overall_sections()
         for ranking in self.rankings:
             sections += self.task_sections(ranking)
-        if failures := failure_lines([run.status for run in self.view.runs]):
+        if self.method_notes:
+            sections.append(Section("Methods", None, self.method_notes))
+        runs = (run for config in self.view.configs for run in config.all_runs)
+        if failures := failure_lines(
+            [r.status for r in (runs if self.methods else self.view.runs)]
+        ):
             sections.append(Section("Failures", None, failures))
-        return sections + [Section("", None, search.lines()) for search in self.searches]
+        searches = [] if self.methods else self.searches
+        return sections + [Section("", None, search.lines()) for search in searches]
 
     def verdicts(self) -> list[Section]:
         """Returns the sections that have a verdict, with the one over all tasks first."""
@@ -99,9 +131,10 @@ class Report:
         what = "ranks within each task" if self.overall.is_ranked else "normalised scores"
         title = f"Over {counted(len(self.overall.rankings), 'task')}: the IQM of {what}"
         lines = self.verdict.lines if len(self.rankings) > 1 else []
-        sections = [Section(title, _aggregate_table(self.overall), lines, self.overall.notes)]
+        rows = _aggregate_table(self.overall, self.differences)
+        sections = [Section(title, rows, lines, self.overall.notes)]
         if self._searched:
-            earlier = _aggregate_table(self._searched)
+            earlier = _aggregate_table(self._searched, {})
             earlier = earlier._replace(rows=earlier.rows[:_MAX_ROWS_AFTER_CONFIRMATION])
             sections.append(Section(_TOO_GOOD, earlier))
         return sections
@@ -109,14 +142,15 @@ class Report:
     def task_sections(self, ranking: Ranking) -> list[Section]:
         """Returns a task's sections, of which the first has the verdict."""
         title = ranking.title
-        rows, verdict = _ranking_table(ranking.finalists), self.task_verdicts[ranking.task]
+        rows = _ranking_table(ranking.finalists, self.differences)
+        verdict = self.task_verdicts[ranking.task]
         if self.assumption and verdict.leaders:
             verdict = verdict.adding([self.assumption])
         if not ranking.confirmed:
             return [Section(title, rows, verdict.lines, gaps(ranking))]
         searched = [each for each in ranking.results if each.is_confirmed or not each.is_finalist]
         searched.sort(key=lambda each: each.on_own.order)
-        earlier = _ranking_table(searched, is_earlier=True)
+        earlier = _ranking_table(searched, {}, is_earlier=True)
         if verdict.claim is not Claim.WAITING and ranking.confirmed[0].fresh.scored:
             verdict = verdict.adding(self._commands(ranking))
         return [
@@ -163,7 +197,9 @@ def _drawn(configs: list[Config]) -> list[Config]:
     return configs[: len(COLOURS)] if is_search or len(configs) > len(STYLES) else configs
 
 
-def _ranking_table(results: Sequence[Result], is_earlier: bool = False) -> Table:
+def _ranking_table(
+    results: Sequence[Result], differences: Mapping[Entrant, Difference], is_earlier: bool = False
+) -> Table:
     """Lists the verdict's scores, or else the earlier ones that chose the confirmed configs."""
     configs, rows = [result.config for result in results], []
     has_ties = sum(bool(result.entrant.tied) for result in results) > 1
@@ -178,17 +214,37 @@ def _ranking_table(results: Sequence[Result], is_earlier: bool = False) -> Table
         seeds = str(count := len(sample.scores))
         if sample.left_out:
             seeds += f" of {count + len(sample.left_out)}"
-        row = [str(place), *map(shown, result.config.shared.values()), seeds]
+        row = [str(place), *_value_cells(result.config), seeds]
         row += _estimate_cells(sample.estimate) if sample.estimate else ["", "", ""]
+        row += _difference_cells(differences.get(result.entrant) if place > 1 else None)
         row.append(", ".join(mark for mark in marks if marks[mark]))
         rows.append([*row, _median(sample, "step", ",.0f"), _median(sample, "time", ",.1f")])
-    columns = "seeds", "mean", "IQM", "95% interval", "", "steps", "seconds"
+    columns = "seeds", "mean", "IQM", "95% interval", *_DIFFERENCE, "", "steps", "seconds"
     return Table(["rank", *configs[0].shared, *columns], rows, configs)
+
+
+def _value_cells(config: Config) -> list[str]:
+    used = config.used
+    return [shown(used[key]) if key in used else "-" for key in config.shared]
+
+
+def _difference_cells(found: Difference | None) -> list[str]:
+    value, low, high, p = found or Difference()
+    digits, interval = 4, ""
+    if low is not None and high is not None and low < high:
+        digits = digits_to_tell(low, high)
+        interval = f"{number(low, digits)} to {number(high, digits)}"
+    return [
+        "" if value is None else number(value, digits),
+        interval,
+        "" if p is None else f"{p:.2g}",
+    ]
 
 
 def _standing(entrant: Entrant, has_ties: bool) -> dict[str, int]:
     is_uncertain = entrant.standing is Standing.UNCERTAIN
-    return {"tied": has_ties and bool(entrant.tied), "uncertain": is_uncertain}
+    marks = {"uncertain": is_uncertain, "not confirmed": bool(entrant.config.doubt)}
+    return {"tied": has_ties and bool(entrant.tied), **marks}
 
 
 def _estimate_cells(found: Estimate) -> list[str]:
@@ -205,17 +261,19 @@ def _median(sample: Sample, name: str, form: str) -> str:
     return format(statistics.median(known), form) if known and known == values else ""
 
 
-def _aggregate_table(overall: Aggregate) -> Table:
+def _aggregate_table(overall: Aggregate, differences: Mapping[Entrant, Difference]) -> Table:
     best, rows = overall.rows[0], []
     has_ties = sum(bool(row.entrant.tied) for row in overall.rows) > 1
     for place, row in enumerate(overall.rows[:_MAX_ROWS], 1):
         iqm, low, high = row.shown(decimals=3)
         marks = _standing(row.entrant, has_ties)
         chance = None if row is best else row.improvement_over(best)
-        cells = [iqm, low and f"{low} to {high}", ", ".join(mark for mark in marks if marks[mark])]
+        cells = [iqm, low and f"{low} to {high}"]
+        cells += _difference_cells(differences.get(row.entrant) if place > 1 else None)
+        cells.append(", ".join(mark for mark in marks if marks[mark]))
         cells += ["" if chance is None else f"{chance:.2f}", *map(_task_cell, row.cells.values())]
-        rows.append([str(place), *map(shown, row.config.shared.values()), *cells])
-    columns = "IQM", "95% interval", "", "P(beats the first)", *best.cells
+        rows.append([str(place), *_value_cells(row.config), *cells])
+    columns = "IQM", "95% interval", *_DIFFERENCE, "", "P(beats the first)", *best.cells
     return Table(["rank", *best.config.shared, *columns], rows, [r.config for r in overall.rows])
 
 

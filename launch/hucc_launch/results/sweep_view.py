@@ -1,5 +1,6 @@
 """Reads sweep folders, and groups the runs that differ only by seed into configs."""
 
+import copy
 import os
 import statistics
 import time
@@ -43,10 +44,24 @@ class Config:
     shared: dict[str, Any] = field(default_factory=dict)
     label: str = ""
     short_label: str = ""
+    # If it stands for a method: its name, why its scores are too good, and its unfinished runs.
+    name: str = ""
+    doubt: str = ""
+    awaited: Sequence[Run] = ()
+
+    @property
+    def used(self) -> dict[str, Any]:
+        """The shared values, without the keys that only other configs set."""
+        run = self.all_runs[0]
+        return {
+            key: value
+            for key, value in self.shared.items()
+            if value is not None or (key in run.overrides and run.uses(key))
+        }
 
     @property
     def whole_label(self) -> str:
-        return " ".join(f"{key}={shown(value)}" for key, value in self.shared.items()) or "all runs"
+        return " ".join(f"{key}={shown(value)}" for key, value in self.used.items()) or self.label
 
     @property
     def all_runs(self) -> list[Run]:
@@ -127,17 +142,27 @@ class SweepView:
         given = [run.record.maximize for run in self.runs if run.record.maximize is not None]
         return metric, statistics.mode(given) if given else not is_cost(metric)
 
+    def part(self, runs: Sequence[Run]) -> "SweepView":
+        """Returns a view of some of the runs, with the configs that they have among themselves."""
+        part = copy.copy(self)
+        part.runs = list(runs)
+        part._find_configs(self.task_keys)
+        return part
+
     def _group(self) -> None:
         self.code = CodeVersions(self.runs)
         for run in self.runs:
             run.code_version = self.code.names.get(run)
+        self._find_configs()
+
+    def _find_configs(self, task_keys: list[str] | None = None) -> None:
         keys = _swept_keys(self.runs)
         if not self._pool:
             keys += _histories(self.runs, keys)
         elif not _repeats_seeds(self.runs, pooled := [k for k in keys if k != RESUMED_FROM]):
             keys = pooled
         self.suite = self._common_suite()
-        self.task_keys = self._find_task_keys(keys)
+        self.task_keys = self._find_task_keys(keys) if task_keys is None else task_keys
         if self.suite:  # the keys that are zipped with the task's are a part of it
             apart = [key for key in keys if key not in self.suite.varied_keys]
             keys = keys if _repeats_seeds(self.runs, [*apart, *self.task_keys]) else apart
@@ -148,7 +173,7 @@ class SweepView:
                 config.task = " ".join(shown(value) for value in values if value is not None)
             config.shared = {k: v for k, v in config.values.items() if k not in self.task_keys}
             groups.setdefault(shown(config.shared), []).append(config)
-        shared = [group[0].shared for group in groups.values()]
+        shared = [group[0].used for group in groups.values()]
         (self.legend_title, entries), labels = legend(shared), named_in_text(shared)
         for number, group in enumerate(groups.values()):
             for config in group:

@@ -16,7 +16,7 @@ from hucc_launch.common.text import number
 from hucc_launch.folders.record import Proposal, Stage
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.results.aggregates import Cell, Overall
-from hucc_launch.results.exports import latex_table
+from hucc_launch.results.latex import latex_table
 from hucc_launch.results.ranking import Sample
 from hucc_launch.results.report import Report
 from hucc_launch.results.scoring import Scoring
@@ -305,7 +305,7 @@ def test_the_iqms_interval_holds_with_few_seeds(seeds, apart):
     for means in rng.normal(0, apart, (500, len(seeds))):
         samples = (Sample(scores=[*rng.normal(means[t], 1, n)]) for t, n in enumerate(seeds))
         cells = {str(task): Cell(sample) for task, sample in enumerate(samples)}
-        row = Overall(None, cells, dict.fromkeys(cells, (0, 1)))
+        row = Overall(None, cells, dict.fromkeys(cells, float))
         true = stats.trim_mean(np.add.outer(means, quantiles).ravel(), 0.25)
         found[row.low <= true <= row.high] += 1
     assert 0.93 <= found[True] / found.total() <= 0.99
