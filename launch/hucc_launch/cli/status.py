@@ -85,9 +85,8 @@ def _screen(shown: list[RunStatus], every: list[RunStatus], options: argparse.Na
     siblings = [run for run in every if is_filtered and run.folder.path.parent in folders]
     rows = as_table(shown, None if options.all else _ROWS, siblings)
     searches = searches_under(options.dir, [run.folder for run in shown])
-    lines = [
-        printable(line) for search in searches for line in SearchView(search, None, every).lines()
-    ]
+    views = (SearchView(search, None, every) for search in searches)
+    lines = [printable(line) for view in views for line in (*view.lines(), *view.race_lines())]
     failures = failure_lines(shown, siblings) + cluster_lines(shown)
     blocks = [rows], failures, [summary(shown) + among, *lines]
     return "\n\n".join("\n".join(block) for block in blocks if block)

@@ -9,6 +9,7 @@ from hucc_launch.folders.record import Lines, Proposal, Stage
 from hucc_launch.jobs.status import RunStatus
 from hucc_launch.planning.planned_run import PlannedRun
 from hucc_launch.planning.planner import Plan, Planner
+from hucc_launch.planning.races import check_repeat
 from hucc_launch.planning.searches import RequestedSearch
 from hucc_launch.planning.top_up import invalid_run_id, planned_outcome, top_up
 from hucc_launch.search.definition import FINALISTS
@@ -28,10 +29,12 @@ class SearchPlan:
         confirming = {k: each for k, each in made.items() if each.stage is Stage.CONFIRMATION}
         others = (run.record for run in present if run.folder.id not in confirming)
         requested.choose_fresh_seeds([line for record in others for line in record.overrides])
+        planner.check_fresh_seeds(search)
 
         runs = requested.listed or self._earlier_trials(present)
         runs = runs + self._earlier_confirmations(list(confirming.values()), runs)
         earlier = planner.plan(runs).runs
+        notes = check_repeat(self.method.folder, search, earlier)
         for run in earlier:
             self.history.add(planned_outcome(run))
         found = len(self.history.trials(Stage.TRIAL))
@@ -48,11 +51,12 @@ class SearchPlan:
             self.added.ending = None
 
         self.plan: Plan = planner.plan(runs + self.added.runs)
+        self.plan.notes += notes
         self.plan.headline = requested.describe(found)
         self.plan.later_runs = 0 if self.added.ending else self._later_runs()
         search.earlier = {run_id: run.proposal for run_id, run in self.history.runs.items()}
         own = {run_id for run_id, proposal in made.items() if proposal.name == search.name}
-        if left := len(own - self.history.runs.keys()):
+        if search.method != "race" and (left := len(own - self.history.runs.keys())):
             self.plan.notes.append(
                 f"{left:,} earlier runs of this search no longer count, because their values, "
                 "seeds or other settings differ from this command's. The report still ranks them."

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hydra.core.override_parser.types import Override
 
@@ -14,10 +14,11 @@ from hucc_launch.folders.record import Lines, Proposal, Stage
 from hucc_launch.jobs.scheduler import Request, scheduler_of
 from hucc_launch.planning.planned_run import PlannedRun
 from hucc_launch.planning.planner import Planner
+from hucc_launch.planning.races import check_confirmation, enter, with_winners
 from hucc_launch.planning.seeds import Seeds
 from hucc_launch.planning.shapes import dimension_of, drawn_keys, expand
 from hucc_launch.planning.tasks import Tasks
-from hucc_launch.search.definition import Search, SearchFolder
+from hucc_launch.search.definition import RaceTerms, Search, SearchFolder
 from hucc_launch.search.keys import SweeperKeys, refuse
 from hucc_launch.search.methods import METHODS, method_of
 from hucc_launch.search.space import Dimension, value_in
@@ -30,11 +31,17 @@ class RequestedSearch:
         batch: Runs that show whether the space is valid, and what it needs. A grid's are all here.
         method: Set by `complete`, like the rest.
         request: What each of its workers asks for.
-        listed: A grid's runs.
+        listed: A grid's runs, or those of a race's first group.
+
+    `winners` has the overrides of other sweeps' winners, by name. Each gets the command's too.
     """
 
     def __init__(
-        self, keys: SweeperKeys, overrides: Sequence[Override], seed_keys: Sequence[str] = ()
+        self,
+        keys: SweeperKeys,
+        overrides: Sequence[Override],
+        seed_keys: Sequence[str] = (),
+        winners: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self._keys, self._grid = keys, list[tuple[Lines, Lines]]()
         self._seeds, self._tasks = Seeds(seed_keys), Tasks(keys, overrides, seed_keys)
@@ -48,6 +55,9 @@ class RequestedSearch:
             keys.is_adaptive,
             keys.task_keys,
         )
+        self._names = list(winners or ())
+        if winners:
+            self.batch = with_winners(self.batch, winners.values())
         self._seeds.refuse_lookalikes(e.key_or_group for e in overrides if e.is_sweep_override())
         if keys.is_adaptive:
             space, fixed, seeds = self._split(overrides)
@@ -61,7 +71,8 @@ class RequestedSearch:
                 config = tuple(line for line in self._settings(run) if line not in common)
                 self._grid.append((config, self._seed_and_task(run)))
             space, seeds = [], list(dict.fromkeys(each for _, each in self._grid))
-            method, samples = "grid", len({config for config, _ in self._grid})
+            method = "race" if keys.search == "race" else "grid"
+            samples = len({config for config, _ in self._grid})
             varied = list(map(key_of, self._grid[0][0]))
         self._varied, token = varied, os.urandom(4).hex()
         self.search = Search("", token, method, samples, fixed, space, seeds, seed=keys.seed)
@@ -112,6 +123,17 @@ class RequestedSearch:
         varied = sorted([*self._varied, *self._tasks.varied])
         search.name = digest([family, planner.config_name, steady, varied])
         vars(search).update(keys.caps)
+        self.listed, numbers = runs[: len(self._grid)], dict[Lines, int]()
+        if search.method == "race":
+            search.name = digest(family)  # a folder holds one race
+        for run, (config, seeds) in zip(self.listed, self._grid, strict=True):
+            number = numbers.setdefault(config, len(numbers))
+            run.proposal = Proposal(search.name, search.token, Stage.TRIAL, number, config, seeds)
+        if search.method == "race":
+            self.listed = enter(search, self.listed, self._names)
+        elif keys.races:
+            check_confirmation(keys.confirm)
+            search.race = RaceTerms(Stage.CONFIRMATION)
         self.method = method_of(SearchFolder(planner.sweep, search.name), search)
         self.method.configure(keys, first.options, rules, first.config)
         self.request = self._workers_request(runs)
@@ -122,11 +144,7 @@ class RequestedSearch:
         self._own_seeds = [f"{k}={v}" for k, v in settings if is_seed(k, self._seeds.named)]
         listed_seeds = list(map(self._seeds.among, search.seeds))
         self._changing = self._seeds.to_change(listed_seeds, first.composed) if keys.confirm else []
-
-        self.listed, numbers = runs[: len(self._grid)], dict[Lines, int]()
-        for run, (config, seeds) in zip(self.listed, self._grid, strict=True):
-            number = numbers.setdefault(config, len(numbers))
-            run.proposal = Proposal(search.name, search.token, Stage.TRIAL, number, config, seeds)
+        for run in self.listed:
             run.request = self.request
 
     def choose_fresh_seeds(self, used: Sequence[str]) -> None:
@@ -154,7 +172,8 @@ class RequestedSearch:
         if found and not self.listed:
             text += f" {found:,} of the trials {'is' if found == 1 else 'are'} already here."
         if fresh := [value_in(seeds[0]) for seeds in search.fresh_seeds]:
-            text += f" The best three then run on the seeds {fresh[0]} to {fresh[-1]}."
+            verb = "race" if search.race else "run"
+            text += f" The best three then {verb} on the seeds {fresh[0]} to {fresh[-1]}."
         return text
 
     def _workers_request(self, runs: list[PlannedRun]) -> Request:

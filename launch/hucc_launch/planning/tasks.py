@@ -38,6 +38,7 @@ class Tasks:
                 f"all. If {key} is a setting, set 'hydra.sweeper.task_keys=[]'."
             )
         is_suite = keys.samples or keys.search != "random" or keys.scale or keys.task_keys
+        is_suite = is_suite or keys.races
         swept = (key for key, each in last.items() if is_suite and each.is_sweep_override())
         self._named = [key for key in swept if is_task(key, keys.task_keys)]
         zipped = (key for group in keys.zipped if {*group} & {*self._named} for key in group)

@@ -27,10 +27,10 @@ def top_up(
 ) -> Additions:
     """Plans trials until `room` more runs are unfinished, and adds them to the history.
 
-    Confirmations and members are planned all at once, since none of them learns from another.
+    Confirmations, members and a race's group are planned at once: none learns from another.
     """
     added, search, stage = Additions(), method.search, Stage.TRIAL
-    while room > 0 or method.takes_turns or stage is not Stage.TRIAL:
+    while room > 0 or method.takes_turns or not search.space or stage is not Stage.TRIAL:
         if not (proposals := next_proposals(method, history)):
             added.ending = method.ending(history)
             break

@@ -13,7 +13,7 @@ import numpy as np
 
 from hucc_launch.results.series import Floats
 
-ALPHA, _POWER = 0.05, 0.8
+ALPHA = 0.05
 _ROUNDING = 1e-12  # numbers that differ by this share of their size are equal
 
 
@@ -85,11 +85,12 @@ def p_values(samples: Sequence[Moments]) -> list[float | None]:
 
 
 @np.errstate(over="ignore")
-def worse_than_first(samples: Sequence[Moments]) -> list[bool]:
+def worse_than_first(samples: Sequence[Moments], looks: int = 1) -> list[bool]:
     """Returns which samples have a lower mean than the first. Each has at least two scores.
 
     The first was picked as the best, so with m samples, the level is divided among all m (m - 1)
     ordered pairs. As in Holm's method, the clearest loser is dropped, and the rest are retested.
+    It is also divided among the `looks` at which a race could have ended the samples.
 
     Half of the level goes to a test of the pair alone, which must pass both Welch's and Student's
     t-test. The other half goes to a t-test that has more degrees of freedom, as it takes the pooled
@@ -116,7 +117,7 @@ def worse_than_first(samples: Sequence[Moments]) -> list[bool]:
             pooled = _t_test(gap, largest * to_error, degrees)
             p = 2 * np.minimum(alone, np.where(largest > 0, pooled, without_spread))
         p = np.where(left & (gap > 0), p, math.inf)
-        if p.min() > ALPHA / (m * (m - 1)):
+        if p.min() > ALPHA / (m * (m - 1) * looks):
             break
         left[p.argmin()] = False
     return [not each for each in left]
@@ -144,17 +145,3 @@ def _t_test(gap: Floats, error: Floats, freedom: Floats | float) -> Floats:
     from scipy import special
 
     return np.asarray(special.stdtr(freedom, -gap / error))
-
-
-def seeds_to_separate(best: Moments, other: Moments, configs: int) -> float:
-    """Returns about how many seeds each would need for a verdict, if the gap is what it seems."""
-    from scipy import special
-
-    gap, spread = abs(best.mean - other.mean), math.hypot(best.spread, other.spread)
-    if gap <= spread * _ROUNDING or math.isinf(spread):
-        return math.inf
-    level = ALPHA / (configs * (configs - 1)) / (2 if configs > 2 else 1)
-    z = special.ndtri(1 - level)
-    # The last term corrects the normal approximation for few degrees of freedom (Guenther, 1981).
-    needed = math.ceil(((z + special.ndtri(_POWER)) * (spread / gap)) ** 2 + z**2 / 4)
-    return int(max(needed, min(best.size, other.size) + 1))

@@ -15,6 +15,7 @@ from hucc_launch.results.edges import edge_lines
 from hucc_launch.search.definition import FINALISTS, SearchFolder
 from hucc_launch.search.history import History, Outcome, Trial
 from hucc_launch.search.population import current_members
+from hucc_launch.search.racing import contest_of
 from hucc_launch.search.samplers import values_of
 from hucc_launch.search.space import Dimension, value_in
 
@@ -48,12 +49,14 @@ class SearchView:
         self._done = _best_first(self._trials)
         self._confirmation = self._history.trials(Stage.CONFIRMATION)
         objectives = (folder.sweep.run(n).record_or_fault().objective for n in self._history.runs)
-        self.metric, maximize = next(filter(None, objectives), Objective("score"))
+        self.objective = next(filter(None, objectives), Objective("score"))
+        self.metric, maximize = self.objective
         self.sign = 1 if maximize else -1
         if suite and suite.keys:
             self.metric = f"IQM of {'normalised' if suite.scale else 'ranks by'} {self.metric}"
             self.sign = 1
         self.processor = "GPU" if self.definition.gpus else "CPU"
+        self.contest = contest_of(folder, self.definition, self._history)
 
     def _cost_s(self, runs: Iterable[Outcome]) -> float:
         return (self.definition.gpus or self.definition.cpus) * sum(run.seconds for run in runs)
@@ -106,12 +109,25 @@ class SearchView:
         return bool((ending := self.folder.ending()) and ending.is_complete)
 
     @property
+    def is_racing(self) -> bool:
+        return bool(self.contest and not self.contest.test.is_over)
+
+    @property
     def lacks_confirmation(self) -> bool:
         """Whether it has yet to propose fresh seeds, or was stopped while it proposed them."""
+        if self.contest and self._confirmation:
+            return self.is_racing
         if self.is_complete or (self.folder.ending() and not self._confirmation):
             return False
         wanted = min(FINALISTS, len(self._done)) * len(self.definition.fresh_seeds)
         return sum(len(trial.runs) for trial in self._confirmation) < wanted
+
+    def race_lines(self) -> list[str]:
+        """Says how its race stands, for where no verdict does."""
+        if not (self.contest and (race := self.definition.race)):
+            return []
+        names = {config: _text(config) for config in self.contest.configs}
+        return self.contest.lines(names | dict(zip(race.configs, race.names, strict=False)))
 
     def lines(self) -> list[str]:
         """Describes the search in words."""
@@ -123,6 +139,9 @@ class SearchView:
             cost += " It is over." if is_over else f" It has stopped: {ending.reason}."
         if is_population:
             return self._population_lines(cost)
+        if method == "race":
+            runs = f"{len(self._history.runs):,} of {samples * len(self.definition.seeds):,}"
+            return [f"Race: {runs} listed runs, with {cost}"]
         states = Counter(map(_state_in_words, self._trials))
         ended = f"{len(self._trials) - states['under way']:,} of {counted(samples, 'trial')}"
         parts = ", ".join(f"{count:,} {state}" for state, count in states.most_common())

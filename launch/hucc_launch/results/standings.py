@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hucc_launch.results.estimates import ALPHA, Moments, p_values, worse_than_first
+from hucc_launch.results.races import Placing
 from hucc_launch.results.sweep_view import Config
 
 # A spread is huge if it is this many times the usual one, which is at least a share of the mean.
@@ -45,6 +46,17 @@ class Entrant:
     fails_a_task: bool = False  # over several tasks: whether it has mostly failed on any
     standing: Standing = Standing.UNSCORED
     p: float | None = None  # of its difference from the first
+    placing: Placing | None = None  # if a race has decided how many seeds it has
+
+    @property
+    def looks(self) -> int:
+        """At how many numbers of seeds its sample could have ended."""
+        return len(self.placing.contest.test.ends) if self.placing else 1
+
+    @property
+    def dropped_at(self) -> int | None:
+        """After how many seeds a race by this comparison's score has dropped it."""
+        return self.placing.dropped_at if self.placing and self.placing.is_decisive else None
 
     @property
     def failed_share(self) -> float:
@@ -57,7 +69,8 @@ class Entrant:
     @property
     def order(self) -> tuple[bool, bool, bool, float]:
         """The key by which the best comes first."""
-        return not self.moments, self.mostly_failed, self.pruned, -(self.score or 0)
+        is_stopped = self.pruned or bool(self.dropped_at)
+        return not self.moments, self.mostly_failed, is_stopped, -(self.score or 0)
 
     @property
     def tied(self) -> bool | None:
@@ -67,22 +80,37 @@ class Entrant:
         return False if self.standing.is_out and self.tried - self.failed > 1 else None
 
 
+def racers(entrants: Sequence[Entrant]) -> dict[Entrant, Placing]:
+    """Returns the entrants' placings if they are those of one race, which then decides."""
+    rivals = [each for each in entrants if not each.pruned]
+    found = {each: each.placing for each in rivals if each.placing and each.placing.is_decisive}
+    contests = {placing.contest for placing in found.values()}
+    is_one = len(contests) == 1 and len(contests.pop().configs) == len(found) == len(rivals)
+    return found if is_one else {}
+
+
 def compare(entrants: Sequence[Entrant]) -> None:
     """Sets each entrant's `standing` and `p`. They must be in order, with the best first."""
-    tested: dict[Entrant, Moments] = {}
+    tested, raced = dict[Entrant, Moments](), racers(entrants)
     for each in entrants:
+        if each in raced and each is not entrants[0]:
+            each.p = raced[each].p
         if each.mostly_failed:
             each.standing = Standing.FAILED
         elif each.pruned:
             each.standing = Standing.PRUNED
+        elif each.placing and each.dropped_at:
+            each.standing, each.p = Standing.WORSE, each.placing.p
+        elif each.moments and raced:
+            each.standing = Standing.LEADING
         elif each.moments and each.moments.size > 1:
             tested[each] = each.moments
         elif each.moments:
             each.standing = Standing.UNTESTED
     if tested:
-        standings = _standings(tested)
+        standings, looks = _standings(tested), max(each.looks for each in tested)
         for each, p in zip(tested, p_values([*tested.values()]), strict=True):
-            each.standing, each.p = standings[each], p
+            each.standing, each.p = standings[each], p and min(1.0, p * looks)
 
 
 def _standings(tested: dict[Entrant, Moments]) -> dict[Entrant, Standing]:
@@ -121,7 +149,8 @@ def _by_scores(tested: dict[Entrant, Moments]) -> dict[Entrant, Standing]:
 
 
 def _worse(tested: dict[Entrant, Moments]) -> set[Entrant]:
-    pairs = zip(tested, worse_than_first([*tested.values()]), strict=True)
+    looks = max(each.looks for each in tested)
+    pairs = zip(tested, worse_than_first([*tested.values()], looks), strict=True)
     return {each for each, is_worse in pairs if is_worse}
 
 

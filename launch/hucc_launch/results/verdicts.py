@@ -2,21 +2,21 @@
 
 import enum
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from hucc_launch.common.text import counted, listed, shown
 from hucc_launch.folders.record import State
 from hucc_launch.results.aggregates import Aggregate
 from hucc_launch.results.commands import confirm_advice
-from hucc_launch.results.estimates import are_equal, seeds_to_separate
+from hucc_launch.results.estimates import are_equal
+from hucc_launch.results.races import Placing
 from hucc_launch.results.ranking import LOST, UNSCORED, Ranking
 from hucc_launch.results.runs import CODE_VERSION, EARLIER_BUDGETS
 from hucc_launch.results.searches import SearchView
-from hucc_launch.results.standings import Entrant, Standing
+from hucc_launch.results.standings import Entrant, Standing, racers
 from hucc_launch.results.sweep_view import Config, SweepView, differing_settings
 
-_MAX_SEEDS = 200
 # Above this many configs, the best one's own score is likely to be noticeably too good.
 _MANY_CONFIGS = 5
 _OPEN_RIVALS = {
@@ -39,6 +39,7 @@ class Verdict(NamedTuple):
     claim: Claim
     leaders: Sequence[Config] = ()  # the best so far, and those that cannot be told from it
     lines: Sequence[str] = ()
+    is_raced: bool = False  # whether it is a race's own
 
     @property
     def winner(self) -> Config | None:
@@ -66,7 +67,7 @@ def task_verdict(ranking: Ranking, searches: Sequence[SearchView]) -> Verdict:
             f"{_labels(baselines)}."
         )
     scores = sum(bool(each.moments) for each in entrants)
-    if scores > _MANY_CONFIGS and not any(each.config.fresh for each in rivals):
+    if scores > _MANY_CONFIGS and not any(r.config.fresh or r.entrant.placing for r in rivals):
         notes.append(
             f"The best of {scores:,} scores is partly luck, so it is too good to publish. "
             + confirm_advice([run for each in configs for run in each.runs], ranking.scoring)
@@ -108,6 +109,8 @@ def _decide(
 ) -> Verdict:
     results = [each for ranking in rankings for each in ranking.results]
     scored = [each for each in entrants if each.moments and not each.standing.is_out]
+    if raced := racers(entrants):
+        return _of_race(raced, scope + (" on fresh seeds" if is_fresh else ""))
     if awaited := _awaited([each.config for each in results], searches):
         lines = [f"There is no verdict{scope} yet, with {_joined(awaited, 'and')}."]
         is_ahead = scored and not any(_has_same_score(each, scored[0]) for each in scored[1:])
@@ -146,6 +149,26 @@ def _decide(
     return found.adding(notes)
 
 
+def _of_race(raced: Mapping[Entrant, Placing], scope: str) -> Verdict:
+    contest = next(iter(raced.values())).contest
+    left = [each for each in raced if not each.dropped_at]
+    if not contest.test.is_over:
+        claim, line = Claim.WAITING, f"There is no verdict{scope} yet."
+    elif len(left) > 1:
+        claim, line = Claim.TIE, f"These {len(left)} cannot be told apart{scope}: {_labels(left)}."
+    elif left[0].mostly_failed:
+        claim, line = Claim.LEAD, f"{left[0].config.label} leads{scope}, but is not fit to use."
+    else:
+        claim, line = Claim.BEST, f"The best{scope} is {left[0].config.label}."
+    lines = [line, *contest.lines({at.config: each.config.label for each, at in raced.items()})]
+    lines += [f"{each.config.label} {_failures(each)}." for each in left if each.failed]
+    lines.append(
+        "The verdict and p allow for the race's looks. Each config's own interval does not, and a "
+        "race that stops early tends to overstate the gap."
+    )
+    return Verdict(claim, [each.config for each in left], lines, is_raced=True)
+
+
 def _awaited(configs: Sequence[Config], searches: Sequence[SearchView]) -> list[str]:
     """Returns the evidence that is still to come."""
     awaited = []
@@ -153,6 +176,8 @@ def _awaited(configs: Sequence[Config], searches: Sequence[SearchView]) -> list[
         awaited.append(f"{counted(runs, 'run')} yet to finish")
     if trials := sum(search.trials_to_come for search in searches):
         awaited.append(f"{counted(trials, 'trial')} yet to start")
+    if any(search.is_racing for search in searches):
+        awaited.append("a race undecided")
     fresh = [run.state for config in configs for run in config.fresh]
     is_over = searches and all(search.is_complete for search in searches)
     is_cut_short = State.CANCELLED in fresh and State.DONE in fresh and not is_over
@@ -186,7 +211,8 @@ def _among(scored: Sequence[Entrant], scope: str) -> Verdict:
             return Verdict(Claim.TIE, leaders, [*lines, tie])
         return Verdict(Claim.LEAD, leaders, lines)
     if len(tied) > 1:
-        return Verdict(Claim.TIE, leaders, [f"{tie} {_advice(tied)}".strip()])
+        advice = "" if first.placing else " Race them on new seeds, with hydra.sweeper.search=race."
+        return Verdict(Claim.TIE, leaders, [tie + advice])
     return Verdict(Claim.BEST, leaders, [f"The best{scope} is {name}."])
 
 
@@ -205,15 +231,6 @@ def _failures(entrant: Entrant) -> str:
 
 def _labels(entrants: Sequence[Entrant]) -> str:
     return listed([each.config.label for each in entrants], 3)
-
-
-def _advice(tied: Sequence[Entrant]) -> str:
-    best, second = tied[:2]
-    if not (best.scores and best.moments and second.moments):
-        return ""
-    if (needed := seeds_to_separate(best.moments, second.moments, len(tied))) > _MAX_SEEDS:
-        return f"The first two are so close that {_MAX_SEEDS} seeds would not settle it."
-    return f"About {needed} seeds each would settle the first two, if their gap is real."
 
 
 def gaps(ranking: Ranking) -> list[str]:

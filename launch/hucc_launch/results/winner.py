@@ -1,11 +1,32 @@
 """The config that a report puts first, as overrides for another command."""
 
+from collections.abc import Mapping
+from pathlib import Path
+
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.settings import is_seed, is_task, is_under, key_of
-from hucc_launch.common.text import PROGRAM, counted
-from hucc_launch.results.report import Report
-from hucc_launch.results.sweep_view import Config
+from hucc_launch.common.text import PROGRAM, counted, printable
+from hucc_launch.results.report import Report, scoring_for
+from hucc_launch.results.sweep_view import Config, SweepView
 from hucc_launch.results.verdicts import Claim
+from hucc_launch.search.keys import refuse
+
+
+def winners_of(folders: object) -> dict[str, list[str]]:
+    """Returns the overrides of each winner that hydra.sweeper.winners names."""
+    if not (isinstance(folders, Mapping) and len(folders) > 1):
+        refuse("winners", "should name two sweeps or more, as in '...winners={A:DIR,B:DIR}'.")
+    found = {}
+    for name, folder in folders.items():
+        try:
+            view = SweepView(Path(str(folder)).expanduser())
+            view.refresh()
+            report = Report(view, scoring_for(view, None, None))
+            found[str(name)] = overrides_of(report, leader(report))
+        except LaunchError as error:
+            refuse(f"winners.{name}", str(error))
+        print(printable(f"{name} is {' '.join(found[str(name)]) or 'the default config'}"))
+    return found
 
 
 def leader(report: Report) -> Config:

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +16,12 @@ from hucc_launch.search.space import Dimension
 from hucc_launch.search.suite import Suite
 
 FINALISTS = 3  # the number of configs that are confirmed
+
+
+class RaceTerms(NamedTuple):
+    stage: Stage  # whose seeds are raced
+    configs: Sequence[Lines] = ()  # a confirmation's are its finalists instead
+    names: Sequence[str] = ()  # of those, if they are other sweeps' winners
 
 
 @dataclass
@@ -45,6 +51,7 @@ class Search:
     # The runs that the command has found or made, by id. Later runs have its token.
     earlier: dict[str, Proposal] = field(default_factory=dict)
     suite: Suite | None = None  # which has a file of its own
+    race: RaceTerms | None = None  # likewise
 
     @property
     def most_runs(self) -> int:
@@ -72,6 +79,7 @@ class SearchFolder:
         self.sweep, self.name, self.path = sweep, name, sweep.searches / name
         self.master = self.path / "master.pickle"  # Hydra's config of the command
         self._ending, self._clock = self.path / "ended.json", self.path / "clock.json"
+        self._race = self.path / "race.json"
 
     @classmethod
     def of(cls, array: JobArray) -> "SearchFolder":
@@ -85,6 +93,9 @@ class SearchFolder:
         search.seeds = [tuple(each) for each in search.seeds]
         search.fresh_seeds = [tuple(each) for each in search.fresh_seeds]
         search.earlier = {k: Proposal.from_json(v) for k, v in fields["earlier"].items()}
+        if terms := json.loads(read_tail(self._race, 1 << 24) or "{}"):
+            configs = [tuple(each) for each in terms["configs"]]
+            search.race = RaceTerms(Stage(terms["stage"]), configs, terms["names"])
         return search
 
     def write(self, search: Search) -> None:
@@ -96,6 +107,10 @@ class SearchFolder:
             suite.write(self.path)
         else:
             Suite.remove(self.path)
+        if race := fields.pop("race"):
+            write_json(self._race, race._asdict())
+        else:
+            self._race.unlink(missing_ok=True)
         write_json(self.path / "search.json", fields)
         self._ending.unlink(missing_ok=True)
 

@@ -15,9 +15,11 @@ class SweeperKeys:
     zip: list[Any] = field(default_factory=list)  # keys that vary together, or lists of such keys
     samples: int | None = None
     seed: int = 0
-    search: str = "random"  # or tpe, gp or pbt
+    search: str = "random"  # or tpe, gp, pbt or race
     direction: str | None = None  # maximize or minimize, in place of hydra.launcher.maximize
     confirm: int = 0  # the number of fresh seeds on which the best three configs then run
+    confirm_by: str = "all"  # or race, which takes only as many of those seeds as it needs
+    winners: Any = None  # {NAME: DIR, ...}: the sweeps whose winners race each other
     scale: str | None = None  # a sheet of each task's low and high score; null ranks them instead
     task_keys: list[str] | None = None  # the keys that choose the task; null goes by their names
     max_hours: float | None = None
@@ -37,7 +39,11 @@ class SweeperKeys:
     @property
     def is_adaptive(self) -> bool:
         """Whether the workers make the trials, one by one."""
-        return self.search != "random" or bool(self.caps)
+        return self.search not in ("random", "race") or bool(self.caps)
+
+    @property
+    def races(self) -> bool:
+        return "race" in (self.search, self.confirm_by)
 
 
 def refuse(key: str, reason: str) -> NoReturn:

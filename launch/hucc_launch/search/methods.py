@@ -8,6 +8,7 @@ from hucc_launch.search.history import History
 from hucc_launch.search.keys import SweeperKeys, refuse
 from hucc_launch.search.population import PopulationTraining
 from hucc_launch.search.pruning import Pruning
+from hucc_launch.search.racing import Race
 from hucc_launch.search.samplers import GaussianProcess, TreeParzen
 from hucc_launch.search.strategy import Judge, Method, Strategy
 from hucc_launch.search.trials import Confirmation, Grid, RandomSearch
@@ -18,6 +19,7 @@ METHODS: dict[str, type[Method]] = {
     "tpe": TreeParzen,
     "gp": GaussianProcess,
     "pbt": PopulationTraining,
+    "race": Race,
 }
 
 
@@ -28,12 +30,16 @@ def check_keys(keys: SweeperKeys) -> None:
         refuse("direction", f"should be maximize or minimize, not {keys.direction}.")
     if keys.confirm < 0 or keys.confirm == 1:
         refuse("confirm", "should be at least 2, the fewest seeds that give an interval.")
+    if keys.confirm_by not in ("all", "race"):
+        refuse("confirm_by", f"should be all or race, not {keys.confirm_by}.")
+    if keys.winners and keys.search != "race":
+        refuse("winners", "applies only to a race. Add hydra.sweeper.search=race.")
     for key, hours in keys.caps.items():
         if not hours > 0:
             refuse(key, f"should be more than 0, not {hours}.")
+    METHODS[keys.search].check(keys)
     if keys.is_adaptive and keys.samples is None:
         refuse("samples", "should be the number of trials, such as 30, for this search.")
-    METHODS[keys.search].check(keys)
 
 
 def method_of(folder: SearchFolder, search: Search | None = None) -> Method:

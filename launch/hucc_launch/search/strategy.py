@@ -63,7 +63,7 @@ class Strategy:
         self.folder, self.search = folder, search
 
     def propose(self, history: History) -> list[Proposal]:
-        """Returns the runs of one config, some of which may exist. Returns none if none are due."""
+        """Returns the due runs of one config or of a race's group, some of which may exist."""
         return []
 
     @classmethod

@@ -11,6 +11,7 @@ from hucc_launch.search.definition import FINALISTS, SearchEnding
 from hucc_launch.search.failures import all_failed, streak
 from hucc_launch.search.finalists import finalists
 from hucc_launch.search.history import History, Trial
+from hucc_launch.search.racing import contest_of
 from hucc_launch.search.space import distinct_draws
 from hucc_launch.search.strategy import Method, Strategy
 
@@ -99,6 +100,8 @@ class Confirmation(Strategy):
         trials = history.trials(Stage.TRIAL)
         if not self.search.fresh_seeds or any(each.state is State.RUNNING for each in trials):
             return []
+        if contest := contest_of(self.folder, self.search, history):
+            return contest.missing()
         made = {trial.config: len(trial.runs) for trial in history.trials(Stage.CONFIRMATION)}
         for trial in finalists(self.folder.sweep, trials, self.search.space):
             lacks_seeds = made.get(trial.config, 0) < len(self.search.fresh_seeds)

@@ -53,6 +53,14 @@ def _warn_of_searched_seeds(overrides: Sequence[Override]) -> None:
             )
 
 
+def _winners(keys: SweeperKeys) -> dict[str, list[str]]:
+    if keys.winners is None:
+        return {}
+    from hucc_launch.results.winner import winners_of
+
+    return winners_of(keys.winners)
+
+
 class HuccLauncher(Launcher):
     def __init__(self, **_: Any) -> None:
         """Ignores the keys. They are read for each run, because they may refer to its config."""
@@ -136,14 +144,14 @@ class ShapeSweeper(Sweeper):
             seed_keys = launcher.command.seed_keys if ours else ()
             if not keys.is_adaptive and (note := small_space_note(overrides, keys, seed_keys)):
                 print(f"note: {note}")
-            is_search = keys.is_adaptive or keys.confirm
+            is_search = keys.is_adaptive or keys.confirm or keys.races
             if not ours and (is_search or keys.scale):
                 raise LaunchError(
                     "hydra.sweeper: search, confirm, scale and the caps need hucc's workers. Set "
                     "hydra/launcher=hucc_local or hucc_slurm."
                 )
             if is_search:
-                search = RequestedSearch(keys, overrides, seed_keys)
+                search = RequestedSearch(keys, overrides, seed_keys, _winners(keys))
                 return [launcher.command.run(search.batch, search=search)]
             tasks = Tasks(keys, overrides, seed_keys)
             batch = expand(

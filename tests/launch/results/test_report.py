@@ -11,7 +11,7 @@ from scipy import stats
 from hucc.cli import main
 from hucc_launch.folders.metrics import MetricsFile
 from hucc_launch.results import estimates
-from hucc_launch.results.estimates import Moments, estimate, seeds_to_separate
+from hucc_launch.results.estimates import Moments, estimate
 from hucc_launch.results.labels import legend
 from hucc_launch.results.series import MOST_POINTS, Curves
 
@@ -67,11 +67,6 @@ def test_p_is_welchs_with_bonferronis_correction_in_json_and_csv(tmp_path, capsy
 @pytest.mark.parametrize(("seeds", "is_worse"), [(2, False), (3, True)])
 def test_scores_without_spread_differ_only_with_three_seeds(seeds, is_worse):
     assert worse_than_first([[5] * seeds, [5] * seeds, [0] * seeds]) == [False, False, is_worse]
-
-
-def test_the_advised_number_of_seeds_has_the_promised_power():
-    needed = seeds_to_separate(Moments.of([0, 1, 2]), Moments.of([-1, 0, 1]), configs=2)
-    assert needed == 17  # the tabulated size for a gap of one standard deviation
 
 
 def test_scores_that_cancel_have_a_mean_of_zero_and_tiny_ones_keep_theirs():
