@@ -12,8 +12,9 @@ from hucc_launch.common.scale import Scale, read_scale
 from hucc_launch.common.text import digits_to_tell, listed, number
 from hucc_launch.results.estimates import Moments, are_equal
 from hucc_launch.results.ranking import Ranking, Result, Sample
+from hucc_launch.results.runs import Run
 from hucc_launch.results.series import Floats
-from hucc_launch.results.standings import Entrant, compare
+from hucc_launch.results.standings import Entrant, compare, placing_of
 from hucc_launch.results.sweep_view import Config
 from hucc_launch.search.definition import FINALISTS
 from hucc_launch.search.suite import Suite, interquartile_mean
@@ -118,8 +119,11 @@ class Aggregate:
         self.is_ranked = bool(suite and not (suite.scale or scale_file))
         absent = {str(ranking.task): Cell(Sample(), "not run") for ranking in rankings}
         found: dict[int, tuple[Config, dict[str, Cell]]] = {}
+        runs: dict[int, list[Run]] = {}
         for ranking in rankings:
             for result in ranking.results:
+                own = result.decisive_runs if self.is_fresh else result.config.runs
+                runs.setdefault(result.config.number, []).extend(own)
                 _, cells = found.setdefault(result.config.number, (result.config, dict(absent)))
                 cells[str(ranking.task)] = self._cell(result, ranking)
         every = [cells for _, cells in found.values()]
@@ -128,7 +132,9 @@ class Aggregate:
         else:
             scale = {task: _between(*ends) for task, ends in self._scale(every, scale_file).items()}
         self.rows = [Overall(config, cells, scale) for config, cells in found.values()]
-        for row in self.rows:  # such as a finalist from before a task was added
+        for row in self.rows:
+            row.entrant.placing = placing_of(runs[row.config.number], rankings[0].scoring)
+            # Such as a finalist from before a task was added.
             if suite and any(cell.lack == _UNCONFIRMED for cell in row.cells.values()):
                 row.entrant.pruned = True
         self.rows.sort(key=lambda row: row.entrant.order)

@@ -8,8 +8,6 @@ from hucc_launch.folders.record import Lines
 from hucc_launch.results.searches import SearchView
 
 if TYPE_CHECKING:
-    from hucc_launch.results.runs import Run
-    from hucc_launch.results.scoring import Scoring
     from hucc_launch.search.contest import Contest
 
 
@@ -28,6 +26,11 @@ class Placing(NamedTuple):
         drop = self.contest.test.dropped.get(self.contest.configs.index(self.config))
         return drop.seeds if drop else None
 
+    def was_beaten_by(self, other: "Placing | None") -> bool:
+        drop = self.contest.test.dropped.get(self.contest.configs.index(self.config))
+        rival = drop and (self.contest, self.contest.configs[drop.rival])
+        return other is not None and (other.contest, other.config) == rival
+
     @property
     def p(self) -> float | None:
         return self.contest.test.p_values.get(self.contest.configs.index(self.config))
@@ -41,12 +44,3 @@ def placings(searches: Iterable[SearchView]) -> Iterator[tuple[Path, Placing]]:
                 paths = frozenset(search.folder.sweep.path / run.id for run in runs.values())
                 placing = Placing(contest, config, paths, search.objective)
                 yield from ((path, placing) for path in paths)
-
-
-def placing_of(runs: Iterable["Run"], scoring: "Scoring") -> Placing | None:
-    """Returns the placing of a config that is compared by these runs."""
-    own = {run.path: run.placing for run in runs}
-    if not (found := next(filter(None, own.values()), None)):
-        return None
-    is_same = scoring[:2] == found.objective and scoring.last == 1 and not scoring.is_area
-    return found._replace(is_decisive=is_same and found.runs <= own.keys())

@@ -12,7 +12,7 @@ from hucc_launch.folders.record import Cause, State
 from hucc_launch.results.estimates import Estimate, Moments, estimate
 from hucc_launch.results.runs import CODE_VERSION, EARLIER_BUDGETS, Run
 from hucc_launch.results.scoring import Scoring
-from hucc_launch.results.standings import Entrant, compare
+from hucc_launch.results.standings import Entrant, compare, placing_of
 from hucc_launch.results.sweep_view import Config
 from hucc_launch.search.definition import FINALISTS
 
@@ -85,7 +85,7 @@ class Result:
     """
 
     def __init__(self, config: Config, scoring: Scoring) -> None:
-        self.config, self._sign = config, scoring.sign
+        self.config, self._scoring = config, scoring
         self.own, self.fresh = Sample(), Sample()
         for sample, runs in ((self.own, config.runs), (self.fresh, config.fresh)):
             for run in runs:
@@ -101,14 +101,20 @@ class Result:
         self.entrant = self._entrant([self.own, self.fresh])
 
     def _entrant(self, samples: Sequence[Sample]) -> Entrant:
-        scores = [self._sign * score for score in self.decisive.scores]
+        scores = [self._scoring.sign * score for score in self.decisive.scores]
         counted = [each for each in samples if each is self.decisive or each.failed]
         failed = sum(each.failed for each in counted)
         tried = failed + sum(len(each.scores) for each in counted)
         moments = Moments.of(scores) if scores else None
         is_pruned = self.pruned and not self.is_confirmed  # fresh seeds run the whole budget
         score = moments.mean if moments else None
-        return Entrant(self.config, score, moments, failed, tried, scores, is_pruned)
+        entrant = Entrant(self.config, score, moments, failed, tried, scores, is_pruned)
+        entrant.placing = placing_of(self.decisive_runs, self._scoring)
+        return entrant
+
+    @property
+    def decisive_runs(self) -> list[Run]:
+        return self.config.fresh if self.is_confirmed else self.config.runs
 
     @property
     def is_confirmed(self) -> bool:
@@ -198,7 +204,7 @@ def _missing_seeds(results: Sequence[Result]) -> Iterator[tuple[Result, str]]:
     folders: dict[Path, dict[Result, dict[str, None]]] = {}
     for result in results:
         for run in result.config.runs:
-            if run.seed is not None and not run.is_member:
+            if run.seed is not None and not (run.is_member or run.placing):
                 folders.setdefault(run.path.parent, {}).setdefault(result, {})[run.seed] = None
     for seeds_of in folders.values():
         fullest = max(seeds_of.values(), key=len)

@@ -118,7 +118,10 @@ class Report:
         ):
             sections.append(Section("Failures", None, failures))
         searches = [] if self.methods else self.searches
-        return sections + [Section("", None, search.lines()) for search in searches]
+        for search in searches:
+            race = [] if self.verdict.is_raced else search.race_lines()
+            sections.append(Section("", None, search.lines() + race))
+        return sections
 
     def verdicts(self) -> list[Section]:
         """Returns the sections that have a verdict, with the one over all tasks first."""
@@ -244,6 +247,7 @@ def _difference_cells(found: Difference | None) -> list[str]:
 def _standing(entrant: Entrant, has_ties: bool) -> dict[str, int]:
     is_uncertain = entrant.standing is Standing.UNCERTAIN
     marks = {"uncertain": is_uncertain, "not confirmed": bool(entrant.config.doubt)}
+    marks["dropped"] = bool(entrant.dropped_at)
     return {"tied": has_ties and bool(entrant.tied), **marks}
 
 

@@ -10,6 +10,7 @@ from hucc_launch.folders.record import Cause, Stage, State
 from hucc_launch.folders.stages import WHERE, stage_settings
 from hucc_launch.jobs.scheduler import Ending
 from hucc_launch.jobs.status import RunStatus
+from hucc_launch.results.races import Placing
 from hucc_launch.results.series import Curves
 
 # The record's list of what a run has found out at its start, and its config does not show.
@@ -24,6 +25,7 @@ class Run:
         self.curves = Curves(self.path)
         self.changes = 0  # rises whenever there is something new to show
         self.code_version: str | None = None  # its view sets this, if the runs have several
+        self.placing: Placing | None = None  # and this, if the run is part of a race
         self.update(status)
 
     def update(self, status: RunStatus) -> None:

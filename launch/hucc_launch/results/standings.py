@@ -3,11 +3,13 @@
 import enum
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from hucc_launch.results.estimates import ALPHA, Moments, p_values, worse_than_first
 from hucc_launch.results.races import Placing
+from hucc_launch.results.runs import Run
+from hucc_launch.results.scoring import Scoring
 from hucc_launch.results.sweep_view import Config
 
 # A spread is huge if it is this many times the usual one, which is at least a share of the mean.
@@ -80,6 +82,15 @@ class Entrant:
         return False if self.standing.is_out and self.tried - self.failed > 1 else None
 
 
+def placing_of(runs: Iterable[Run], scoring: Scoring) -> Placing | None:
+    """Returns the placing of a config that is compared by these runs."""
+    own = {run.path: run.placing for run in runs}
+    if not (found := next(filter(None, own.values()), None)):
+        return None
+    is_same = scoring[:2] == found.objective and scoring.last == 1 and not scoring.is_area
+    return found._replace(is_decisive=is_same and found.runs <= own.keys())
+
+
 def racers(entrants: Sequence[Entrant]) -> dict[Entrant, Placing]:
     """Returns the entrants' placings if they are those of one race, which then decides."""
     rivals = [each for each in entrants if not each.pruned]
@@ -99,7 +110,7 @@ def compare(entrants: Sequence[Entrant]) -> None:
             each.standing = Standing.FAILED
         elif each.pruned:
             each.standing = Standing.PRUNED
-        elif each.placing and each.dropped_at:
+        elif each.placing and each.dropped_at and _has_rival(each.placing, entrants):
             each.standing, each.p = Standing.WORSE, each.placing.p
         elif each.moments and raced:
             each.standing = Standing.LEADING
@@ -111,6 +122,10 @@ def compare(entrants: Sequence[Entrant]) -> None:
         standings, looks = _standings(tested), max(each.looks for each in tested)
         for each, p in zip(tested, p_values([*tested.values()]), strict=True):
             each.standing, each.p = standings[each], p and min(1.0, p * looks)
+
+
+def _has_rival(dropped: Placing, entrants: Sequence[Entrant]) -> bool:
+    return any(dropped.was_beaten_by(each.placing) for each in entrants)
 
 
 def _standings(tested: dict[Entrant, Moments]) -> dict[Entrant, Standing]:

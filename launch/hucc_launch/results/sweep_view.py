@@ -18,6 +18,7 @@ from hucc_launch.jobs.status import RunStatus, survey
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.results.code_versions import CodeVersions
 from hucc_launch.results.labels import legend, named_in_text
+from hucc_launch.results.races import placings
 from hucc_launch.results.runs import CODE_VERSION, CONDITIONS, EARLIER_BUDGETS, RESUMED_FROM, Run
 from hucc_launch.results.searches import SearchView
 from hucc_launch.search.definition import searches_in
@@ -114,13 +115,19 @@ class SweepView:
                 run.changes += 1
 
     def searches(self) -> list[SearchView]:
-        """Returns the searches of the sweeps that lie within the folders, as they are now."""
+        """Returns the searches of the sweeps that lie within the folders, as they are now.
+
+        It also tells each run its placing in a race.
+        """
         named = set(self.folders)
         found = searches_in(run.path.parent for run in self.runs if run.path not in named)
         known, statuses = self._searches, [run.status for run in self.runs]
         self._searches = {
             each.path: SearchView(each, known.get(each.path), statuses) for each in found
         }
+        raced = dict(placings(self._searches.values()))
+        for run in self.runs:
+            run.placing = raced.get(run.path)
         return list(self._searches.values())
 
     @property

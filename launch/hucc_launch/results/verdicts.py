@@ -67,7 +67,8 @@ def task_verdict(ranking: Ranking, searches: Sequence[SearchView]) -> Verdict:
             f"{_labels(baselines)}."
         )
     scores = sum(bool(each.moments) for each in entrants)
-    if scores > _MANY_CONFIGS and not any(r.config.fresh or r.entrant.placing for r in rivals):
+    is_fair = any(r.config.fresh or r.config.name or r.entrant.placing for r in rivals)
+    if scores > _MANY_CONFIGS and not is_fair:
         notes.append(
             f"The best of {scores:,} scores is partly luck, so it is too good to publish. "
             + confirm_advice([run for each in configs for run in each.runs], ranking.scoring)
@@ -141,6 +142,11 @@ def _decide(
     if found.claim is Claim.BEST and (notes or scored[0] in late):
         lead = f"{scored[0].config.label} has the best score{scope}, but is not shown to be best."
         found = Verdict(Claim.LEAD, found.leaders, [lead])
+    if (looks := max(each.looks for each in entrants)) > 1:
+        notes.append(
+            "A race chose the number of seeds, so these tests divide their error among its "
+            f"{looks} looks. Each config's own interval does not."
+        )
     if late:
         notes.append(
             "These would now be confirmed, but have not been, so their scores are from their own "
