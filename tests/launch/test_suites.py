@@ -61,7 +61,7 @@ def best(app):
 
 
 def best_trial(app):
-    return float(re.search(r"the best IQM.* (\S+) after", app.hucc("status").output, re.I)[1])
+    return float(re.search(r"the best .*IQM.* (\S+) after", app.hucc("status").output, re.I)[1])
 
 
 def test_ranks_are_scipys_and_a_cost_is_normalised_from_its_worst_end():
@@ -109,6 +109,14 @@ def test_ranks_choose_three_finalists_for_all_tasks_and_a_new_task_chooses_again
     assert sorted(app.hucc("best").output.split()) == ["x=0.9", "y=-1"]
 
 
+def test_a_search_of_one_task_becomes_a_suite(app):
+    app.launch(*CHOICES, TPE, "task=large", CONFIRM, wait="true")
+    assert best(app) == "x=0.1"
+    app.launch(*CHOICES, TPE, TASKS, CONFIRM, SCALE, wait="true")
+    assert set(app.starts()) == {1}
+    assert app.hucc("best").output == "x=0.9\n"
+
+
 @pytest.mark.parametrize("more", [(RANDOM,), (RANDOM, SCALE), (TPE,), (TPE, SCALE)])
 def test_a_trial_is_pruned_as_a_whole(app, more):
     keys = {"prune": "true", "prune_at": "[2]", "prune_keep": 0.2, "metric": "score"}
@@ -143,6 +151,12 @@ def test_a_task_key_of_another_name_is_declared_and_may_have_keys_zipped_with_it
     app.launch(*command, "hydra.sweeper.task_keys=[level]", "hydra.sweeper.zip=[level,y]")
     app.hucc("wait")
     assert overall(app, "level")[0.9] == pytest.approx((0.1 + 0.9 + 0.9) / 3)
+    assert best(app) == "x=0.9"
+
+
+def test_best_leaves_out_a_budget_that_a_grid_gives_each_task(app):
+    zipped = "task=small,late", "steps=1,2", "hydra.sweeper.zip=[task,steps]"
+    app.launch("x=0.1,0.9", *zipped, metric="score", wait="true")
     assert best(app) == "x=0.9"
 
 
@@ -193,7 +207,7 @@ def test_best_survives_a_shell(grid, capsys):
     shell = ["bash", "-c", r"printf '%s\n' $(cat)"]
     words = subprocess.run(shell, input=out, text=True, capture_output=True, check=True).stdout
     assert words.splitlines() == ["x=2", "sizes=[64,64]", "e={k:1}", *kept]
-    assert not err
+    assert err == "note: The task is left out: env.id=A\n"
 
 
 @pytest.mark.parametrize("line", ["name='a b'", r"name=a\ b", "name=[a b,c]", "sizes=[1,2]"])

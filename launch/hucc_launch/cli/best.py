@@ -15,7 +15,7 @@ from hucc_launch.common.text import PROGRAM, printable
 from hucc_launch.results.report import Report, scoring_for
 from hucc_launch.results.sweep_view import SweepView
 from hucc_launch.results.verdicts import Claim, cautions
-from hucc_launch.results.winner import leader, overrides_of
+from hucc_launch.results.winner import leader, only_task, overrides_of
 
 _SPLITS_WORDS = re.compile(r"[ \t\n]")  # a shell's default IFS
 _PATTERN = re.compile(r"[*?[]|[+@!]\(")
@@ -39,6 +39,8 @@ def main(arguments: Sequence[str]) -> None:
     config = leader(report)
     words = _as_words(overrides_of(report, config))
     notes = [report.assumption, *cautions(view)]
+    if task := only_task(report, config):
+        notes.append(f"The task is left out: {shlex.join(task)}")
     if report.verdict.claim not in (Claim.BEST, Claim.NONE):
         notes += [*report.verdict.lines, f"No winner is certain. The leader is {config.label}."]
     for note in filter(None, notes):

@@ -53,8 +53,7 @@ class SearchView:
         self.metric, maximize = self.objective
         self.sign = 1 if maximize else -1
         if suite and suite.keys:
-            self.metric = f"IQM of {'normalised' if suite.scale else 'ranks by'} {self.metric}"
-            self.sign = 1
+            self.metric, self.sign = "normalised IQM" if suite.scale else "IQM of ranks", 1
         self.processor = "GPU" if self.definition.gpus else "CPU"
         self.contest = contest_of(folder, self.definition, self._history)
 

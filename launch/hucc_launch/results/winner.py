@@ -56,17 +56,30 @@ def leader(report: Report) -> Config:
     raise LaunchError(f"{where}: {why} `{PROGRAM} report` says more.")
 
 
+def only_task(report: Report, config: Config) -> list[str]:
+    """Returns the overrides that choose the task, if the sweep has only one.
+
+    Beside env.id=ID, env=gym is a setting that the next task needs too.
+    """
+    if report.view.task_keys or report.view.suite:
+        return []
+    lines = [line for line in config.all_runs[0].record.overrides if is_task(key_of(line))]
+    keys = [key for key in map(key_of, lines) if key not in config.shared]
+    own = [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
+    return [line for line in lines if key_of(line) in own]
+
+
 def overrides_of(report: Report, config: Config) -> list[str]:
-    """Returns a config's overrides, without those of seeds, of tasks and of Hydra itself."""
+    """Returns a config's overrides, without those of seeds, of tasks and of Hydra itself.
+
+    A budget that differs between the tasks belongs to them.
+    """
     view, record = report.view, config.all_runs[0].record
     last = {key_of(line): line for line in record.overrides}
-    tasks = {key for key in view.task_keys if key in last}
-    if view.suite:
-        tasks |= view.suite.varied_keys
-    elif not view.task_keys:
-        # Beside env.id=ID, env=gym is a setting that the next task needs too.
-        named = list(filter(is_task, last))
-        tasks = {key for key in named if not any(other.startswith(f"{key}.") for other in named)}
+    tasks = {*view.task_keys, *map(key_of, only_task(report, config))}
+    tasks |= view.suite.varied_keys if view.suite else set()
+    budgets = [c.all_runs[0].record.budget for c in view.configs if c.number == config.number]
+    tasks |= {key for key, own in record.budget.items() if any(b.get(key) != own for b in budgets)}
     return [
         line
         for key, line in last.items()
