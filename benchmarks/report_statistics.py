@@ -113,7 +113,7 @@ def iqm_coverage(tasks: int, seeds: int) -> str:
     for means in rng.normal(size=(KNOWN_SWEEPS, tasks, 1)):
         scores, true = rng.normal(means, 1, (tasks, seeds)), _iqm(np.ravel(means + quantiles))
         cells = {str(task): Cell(Sample(scores=own)) for task, own in enumerate(scores.tolist())}
-        row = Overall(Config({}), cells, dict.fromkeys(cells, (0, 1)))
+        row = Overall(Config({}), cells, dict.fromkeys(cells, float))
         resampled = np.concatenate([rng.choice(own, (1000, seeds)) for own in scores], 1)
         low, high = np.quantile(_iqm(resampled), [0.025, 0.975])
         held.append([row.low <= true <= row.high, low <= true <= high])

@@ -51,14 +51,14 @@ class Precision(NamedTuple):
 
     @classmethod
     def of(cls, values: Iterable[float], margins: Iterable[float]) -> "Precision":
-        """Shows two digits of the widest margin, and one of the narrowest."""
+        """Shows two digits of the widest margin, and one of the narrowest, within reason."""
         sizes = [abs(each) for each in values if 0 < abs(each) < _SIZE_FOR_EXPONENT]
         halves = [each for each in margins if 0 < each < _SIZE_FOR_EXPONENT]
         largest = _place(max(sizes + halves, default=1))
         if halves:
-            decimals = max(1 - _place(max(halves)), -_place(min(halves)))
+            decimals = max(1 - _place(max(halves)), min(-_place(min(halves)), _MOST_DECIMALS))
         else:
-            decimals = 3 - largest
+            decimals = max(3 - largest, min(1 - _place(min(sizes, default=1)), _MOST_DECIMALS))
             while decimals > 0 and all(round(x, decimals - 1) == round(x, decimals) for x in sizes):
                 decimals -= 1
         if decimals > _MOST_DECIMALS and largest < -2:
