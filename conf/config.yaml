@@ -12,7 +12,7 @@ defaults:
   - override hydra/sweeper: hucc
 
 seed: 0
-init_from: null         # a run, a checkpoint or a file of weights to start from
+init_from: null         # a run, a sweep, a checkpoint or a file of weights to start from
 init_parts: null        # takes only these modules of it, such as [pi] or [q.towers]
 device: auto            # the learner's: auto (a GPU unless the model is small), cpu, cuda, cuda:N or mps
 max_steps: 100_000      # environment steps

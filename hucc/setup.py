@@ -124,7 +124,7 @@ def build_setup(config: Config, resuming: bool, earlier_device: str | None = Non
             bare_envs[0].check_wrappers()
             if config.env.eval:
                 bare_eval_envs.check_wrappers()
-            load_pretrained(model, agent.model_spaces())
+            load_pretrained(config, model, agent.model_spaces())
             if config.init_from:
                 load_initial_weights(config, model, wrapping)
         model.to(device)

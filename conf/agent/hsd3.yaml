@@ -1,5 +1,5 @@
 kind: hsd3
-skills: null          # a run of agent=skills, or one of its checkpoints
+skills: null          # a run or a sweep of agent=skills, or a checkpoint
 goals: null           # copied from the skills run, like model.lo
 subset: null          # null learns the goal subset; `all` or groups such as [x,z] fix it (SD)
 interval: 5           # steps between high-level decisions

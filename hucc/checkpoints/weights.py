@@ -18,6 +18,7 @@ from hucc.config.run import no_weights_at
 from hucc.config.warm_start import RANDOM_START_KEYS, Part, follows
 from hucc.core.array_files import MANIFEST, read_arrays
 from hucc.core.errors import ConfigError
+from hucc.core.run_weights import weights_file
 from hucc.core.spaces import Arrays
 from hucc.envs.wrappers.chain import WrapperStack
 from hucc.models.edits import load_attributes
@@ -131,7 +132,7 @@ def load_inherited_state(config: Config, tensors: Mapping[str, Tensor]) -> None:
 
 
 def _initial_file(config: Config) -> Path:
-    return Path(config.init_from or "")
+    return weights_file(Path(config.init_from or ""), "init_from", config.to_dict())
 
 
 def _parts(config: Config, of_learner: bool) -> list[Part]:
@@ -189,15 +190,15 @@ def with_initial_axes(config: Config) -> Config:
     return with_axes_of(saved_config(state), config)
 
 
-def load_pretrained(model: nn.ModuleDict, spaces: SpacesTree) -> None:
+def load_pretrained(config: Config, model: nn.ModuleDict, spaces: SpacesTree) -> None:
     """Loads the weights of every module that `spaces` marks with a PretrainedSpec."""
     for path, leaf in leaves(spaces):
         if isinstance(leaf, PretrainedSpec):
-            weights, prefix = _read(leaf.checkpoint, leaf.key)["model"].items(), f"{leaf.module}."
+            source = weights_file(leaf.checkpoint, leaf.key, config.to_dict())
+            weights, prefix = _read(source, leaf.key)["model"].items(), f"{leaf.module}."
             own = {name.removeprefix(prefix): w for name, w in weights if name.startswith(prefix)}
-            load_weights(
-                model.get_submodule(path), own, f"{leaf.key}: {leaf.checkpoint} doesn't fit {path}"
-            )
+            load_weights(model.get_submodule(path), own, f"{leaf.key}: {source} doesn't fit {path}")
+            log.info("%-10s%s, for %s", "weights", source, path)
 
 
 def load_weights(module: nn.Module, weights: Mapping[str, Tensor], fault: str) -> None:

@@ -21,9 +21,11 @@ from omegaconf import DictConfig, OmegaConf
 
 from hucc.config import Config, parse_config
 from hucc.config.keys import may_change_on_resume
+from hucc.config.run import resolved
 from hucc.config.unused import refuse_unused
 from hucc.config.warm_start import RANDOM_START_KEYS
 from hucc.core.errors import ActorError, CallbackError, EvaluationError, HuccError
+from hucc.core.run_weights import following
 from hucc.hydra_ext.composition import CONFIG_MODULE, describe_hydra_error, keys_set_by, quote_text
 from hucc.hydra_ext.patches import patched_hydra
 from hucc.hydra_ext.sweep_rules import RunRules
@@ -35,6 +37,7 @@ from hucc_launch.folders.attempts import is_in_attempt
 from hucc_launch.folders.checkpoints import checkpoint_files
 from hucc_launch.folders.metrics import last_row
 from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.stages import followed
 
 HYDRA_OPTIONS = (
     *("--help", "--hydra-help", "--version", "--cfg", "--resolve", "--package", "--info", "--run"),
@@ -103,7 +106,10 @@ def task(composed: DictConfig) -> float:
         print("Without -m this is one run on this machine, not a sweep.", file=sys.stderr)
     try:
         overrides: Any = OmegaConf.to_container(runtime.overrides.task)  # as typed, unresolved
-        config = _config_for(folder, composed, overrides)
+        earlier = {key: run.path for key, run in followed(folder).items()}
+        where = dict(flat_items(resolved(runtime.launcher.get("after_where") or {})[0]))
+        with following(earlier, overrides, where):
+            config = _config_for(folder, composed, overrides)
         if runtime.mode == RunMode.RUN:  # a sweep's launcher checks its runs together
             _refuse_unused(folder, config, overrides)
         # Imported late, so that a bad config is reported without waiting for torch.
@@ -111,7 +117,8 @@ def task(composed: DictConfig) -> float:
             from hucc.core.rank_info import rank_info
             from hucc.run import train
 
-        result = train(config, folder.path, labels=overrides)
+        with following(earlier, overrides, where):
+            result = train(config, folder.path, labels=overrides)
         if rank_info().rank:
             with contextlib.suppress(OSError):
                 # Hydra may have made this rank an empty folder that differs from rank 0's.

@@ -24,7 +24,7 @@ from hucc.config.sections import (
 )
 from hucc.config.warm_start import PartNames, without_random_start
 from hucc.core.errors import ConfigError
-from hucc.core.run_weights import last_weights
+from hucc.core.run_weights import last_weights, named_sweep
 from hucc.core.schema import (
     Count,
     NotNegative,
@@ -53,10 +53,10 @@ def _weights_file(name: str | Path) -> str:
     """Resolves a run folder to its newest checkpoint, and any other path to an absolute path.
 
     Pinning the file makes all runs of one config start from the same weights. A resumed run does
-    not read the file.
+    not read the file. A sweep stays one, so that its followers' seeds are seeds of one config.
     """
     path = Path(name).expanduser().resolve()
-    return str(last_weights(path, "init_from") or path)
+    return str(named_sweep(path, "init_from") or last_weights(path, "init_from") or path)
 
 
 def no_weights_at(path: Path) -> str:

@@ -1,11 +1,79 @@
-"""Chooses the checkpoint that stands for a run's folder when another run starts from it."""
+"""Chooses the checkpoint that stands for a run or a sweep when another run starts from it."""
 
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from hucc.core.errors import ConfigError
+from hucc_launch.common.errors import LaunchError
 from hucc_launch.folders.checkpoints import newest_checkpoint
 from hucc_launch.folders.record import State
 from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.stages import EarlierSweep, is_sweep
+
+
+class _Choice(NamedTuple):
+    runs: Mapping[str, Path] = {}
+    overrides: Sequence[str] = ()
+    where: Mapping[str, Any] | None = None
+
+
+_choice = ContextVar("choice", default=_Choice())  # noqa: B039  (it is never changed)
+
+
+@contextlib.contextmanager
+def following(
+    runs: Mapping[str, Path], overrides: Sequence[str] = (), where: Mapping[str, Any] | None = None
+) -> Iterator[None]:
+    """Within the block, a key that names a sweep means its folder in `runs`.
+
+    If the launcher has chosen none, a command's `overrides` and its `after_where` help to choose.
+    """
+    token = _choice.set(_Choice(runs, overrides, where))
+    try:
+        yield
+    finally:
+        _choice.reset(token)
+
+
+def named_sweep(path: Path, key: str) -> Path | None:
+    """Returns the sweep that a key's value stands for, if any. A config keeps that as the value."""
+    if (run := _choice.get().runs.get(key)) is None:
+        return path if is_sweep(path) else None
+    if path != run:
+        return path  # the sweep may have been moved since
+    return run.parent if is_sweep(run.parent) else None
+
+
+def run_of_sweep(sweep: Path, key: str, settings: Mapping[str, Any]) -> RunFolder:
+    """Returns the run of that sweep which a run with these settings follows."""
+    runs, overrides, where = _choice.get()
+    if key in runs:
+        return RunFolder(runs[key])
+    try:
+        return EarlierSweep(sweep).match(key, settings, overrides, ["seed"], where)
+    except LaunchError as error:
+        raise ConfigError(str(error)) from None
+
+
+def weights_file(path: Path, key: str, settings: Mapping[str, Any]) -> Path:
+    """Returns the file that a key's value means, for a run with these settings that starts now."""
+    if path.is_file() or not named_sweep(path, key):
+        return path
+    run = run_of_sweep(path, key, settings)
+    state, checkpoint = run.record().state, newest_checkpoint(run.path)
+    if state is State.DONE and checkpoint:
+        return checkpoint
+    if state is State.DONE:
+        fault = "has no checkpoint left. Train that seed again"
+    elif state.is_final:
+        fault = f"has not finished: its state is {state}. Finish it with hucc retry"
+    else:
+        fault = "has not ended. Wait for it, or add -m, with which this run waits by itself"
+    otherwise = f". To take its weights as they are, set {key}={checkpoint}" if checkpoint else "."
+    raise ConfigError(f"{key}: the run for this seed, {run.path}, {fault}{otherwise}")
 
 
 def last_weights(folder: Path, key: str) -> Path | None:

@@ -16,19 +16,21 @@ from hucc.config.run import no_weights_at
 from hucc.config.unused import ACTION_KEYS, env_facts, refuse_unused, unused_keys
 from hucc.core.errors import ConfigError, HuccError
 from hucc.core.extras import require_ray
+from hucc.core.run_weights import following
 from hucc.core.schema import load_object
 from hucc.envs.config import EnvConfig
-from hucc.hydra_ext.composition import keys_set_by
+from hucc.hydra_ext.composition import keys_in, keys_set_by
 from hucc.hydra_ext.suggestions import explain_misspelling
 from hucc.training.precision import check_actor_precision
 from hucc_launch.common.errors import one_line
 from hucc_launch.common.needs import Needs
 from hucc_launch.common.rules import Rules
-from hucc_launch.common.settings import digest
+from hucc_launch.common.settings import digest, flat_items
 from hucc_launch.folders.record import State
 from hucc_launch.folders.run_folder import RunFolder
 
 if TYPE_CHECKING:
+    from hucc.core.spaces import Spaces
     from hucc.envs.inspection import EnvFacts
 
 # Sizes for estimating disk use: a replay item without its observation, a line of metrics in both
@@ -55,6 +57,7 @@ class RunRules(Rules):
     budget_keys = BUDGET_KEYS
     ignored_keys = RESOURCE_KEYS
     seed_keys = ("seed",)
+    stage_keys = ("init_from", "agent.skills")
     maximizes = _MAXIMIZES
     knows_new_keys = True
     compares_budgets = True
@@ -72,7 +75,11 @@ class RunRules(Rules):
         self._inspection_s = _INSPECTION_S  # the time left for inspections
 
     def validate(self, config: dict[str, Any]) -> dict[str, Any]:
-        parsed = parse_config(config)
+        return self.validate_after(config, {})
+
+    def validate_after(self, config: dict[str, Any], earlier: Mapping[str, Path]) -> dict[str, Any]:
+        with following(earlier):
+            parsed = parse_config(config)
         check_actor_precision(parsed)
         parsed.env.check()
         if parsed.env.eval:
@@ -83,8 +90,16 @@ class RunRules(Rules):
             require_compatible(parsed, env_facts(parsed).spaces)
         if parsed.actors.ray:
             require_ray()
-        if parsed.init_from and not Path(parsed.init_from).is_file():
-            raise ConfigError(f"init_from: {no_weights_at(Path(parsed.init_from))}")
+        settings = dict(flat_items(parsed.to_dict()))
+        for key in self.stage_keys:
+            if settings.get(key) and key not in earlier:
+                path = Path(settings[key])
+                if not (path.is_file() or any(map(path.is_relative_to, earlier.values()))):
+                    raise ConfigError(f"{key}: {no_weights_at(path)}")
+        if stages := {key: earlier[key] for key in self.stage_keys if key in earlier}:
+            from hucc.hydra_ext.earlier_stage import require_fitting_stages
+
+            require_fitting_stages(parsed, stages, self._spaces_of)
         if parsed.eval.function:
             load_object(parsed.eval.function, "eval.function")
         for callback in parsed.callbacks:
@@ -93,6 +108,19 @@ class RunRules(Rules):
             parsed.agent.check_learner()
         self._last_parsed = parsed.to_dict(), parsed
         return self._last_parsed[0]
+
+    def implied(self, config: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+        if not config["init_from"]:
+            return config
+        return parse_config(config, asked=keys_in(overrides)).to_dict()
+
+    def _spaces_of(self, config: Config) -> "Spaces | None":
+        if config.env.is_safe_to_build:
+            return env_facts(config).spaces
+        try:
+            return self._inspect(config.env).spaces
+        except HuccError:
+            return None
 
     def check_population(self, config: dict[str, Any], keys: Sequence[str], interval: int) -> None:
         parsed = parse_config(config)

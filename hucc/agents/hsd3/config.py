@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from hucc.agents.skills.config import GoalAgentConfig, GoalsConfig
 from hucc.core.errors import ConfigError
-from hucc.core.run_weights import last_weights
+from hucc.core.run_weights import last_weights, named_sweep, run_of_sweep
 from hucc.core.schema import Count, Fraction, listed
 from hucc_launch.folders.run_folder import RunFolder
 
@@ -56,7 +56,7 @@ class Hsd3Config(GoalAgentConfig):
             )
         if self.goals is not None:
             return {}
-        checkpoint, saved = _load_pretraining(Path(self.skills).expanduser().resolve())
+        skills, saved = _load_pretraining(Path(self.skills).expanduser().resolve(), given)
         if "lo" in given.get("model", {}):
             raise ConfigError(
                 "model.lo: is taken from the run that trained the skills, and cannot be set. "
@@ -65,17 +65,21 @@ class Hsd3Config(GoalAgentConfig):
         network = {key: value for key, value in saved["model"].items() if key not in ("pi", "q")}
         agent = {"goals": saved["agent"]["goals"], "action_limit": saved["agent"]["action_limit"]}
         return {
-            "agent": agent | {"skills": str(checkpoint)},
+            "agent": agent | {"skills": str(skills)},
             "model": {"lo": saved["model"].get("pi", network)},
         }
 
 
-def _load_pretraining(source: Path) -> tuple[Path, Mapping[str, Any]]:
-    """Returns the pre-training run's checkpoint and config, given the run or a checkpoint."""
-    folder = source.parents[1] if source.is_file() and len(source.parents) > 1 else source
+def _load_pretraining(source: Path, given: Mapping[str, Any]) -> tuple[Path, Mapping[str, Any]]:
+    """Returns the pre-training run's checkpoint, or its sweep, and that run's config."""
+    if skills := named_sweep(source, "agent.skills"):
+        folder = run_of_sweep(skills, "agent.skills", given).path
+    elif len(source.parents) > 1 and (source.is_file() or source.parent.name == "checkpoints"):
+        skills, folder = source, source.parents[1]
+    else:
+        skills, folder = last_weights(source, "agent.skills"), source
     saved = RunFolder(folder).config() or {}
-    checkpoint = source if source.is_file() else last_weights(folder, "agent.skills")
-    if saved.get("agent", {}).get("kind") != "skills" or checkpoint is None:
+    if saved.get("agent", {}).get("kind") != "skills" or skills is None:
         raise ConfigError(
             f"agent.skills: {source} holds no pre-trained skills. {_REMEDY} To resume an hsd3 run "
             "whose skills folder has moved, pass only that run's hydra.run.dir."
@@ -85,7 +89,7 @@ def _load_pretraining(source: Path) -> tuple[Path, Mapping[str, Any]]:
             f"agent.skills: {folder} was trained on normalised observations, so its skills cannot "
             "be used in another run. Pre-train again without the normalize wrapper."
         )
-    return checkpoint, saved
+    return skills, saved
 
 
 def _normalizes(settings: Mapping[str, Any]) -> bool:

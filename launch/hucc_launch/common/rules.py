@@ -56,6 +56,10 @@ class Rules:
         """
         return self.validate(config)
 
+    def implied(self, config: Config, overrides: Sequence[str]) -> Config:
+        """Returns a validated config with the values that depend on which keys a command sets."""
+        return config
+
     def unused_keys(self, config: Config) -> list[str]:
         """Returns the keys that have no effect on this run. Its id and its labels lack them."""
         return []

@@ -125,6 +125,7 @@ class Composed(NamedTuple):
                 if earlier
                 else rules.validate(self.config)
             )
+            config = rules.implied(config, self.overrides)
         return self._replace(config=config, secrets=self.secrets.carried(self.config, config))
 
     def needs(self, rules: Rules, sizes_memory: bool) -> Needs | None:
