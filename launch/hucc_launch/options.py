@@ -1,6 +1,7 @@
 """The keys under `hydra.launcher`, and the per-user profile that fills them in."""
 
 import dataclasses
+import json
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ class Options:
 
     _target_: str = "hydra_plugins.hucc_plugins.plugins.HuccLauncher"
     scheduler: str = "local"  # which the chosen launcher sets
+    host: str | None = None  # the ssh host that gets the project, and runs the command
 
     wait: bool | None = None
     dry_run: bool = False
@@ -175,18 +177,14 @@ class Profile:
 
     @classmethod
     def load(cls) -> "Profile":
-        home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
         named = os.environ.get("HUCC_PROFILE")
-        path = Path(named or home / "hucc" / "profile.yaml")
-        if not named and not path.exists():
-            return cls()
-        try:
-            settings = dict(yaml.safe_load(path.read_bytes()) or {})
-        except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
-            raise LaunchError(f"{path} should hold `key: value` lines: {one_line(error)}") from None
+        path = Path(named or config_folder() / "profile.yaml")
+        settings = read_profile(path) if named or path.exists() else {}
+        # A command from another machine brings the keys of its profile for this host.
+        settings |= (sent := json.loads(os.environ.get("HUCC_HOST_PROFILE", "{}")))
         if scratch := settings.pop("scratch", None):
             scratch = Path(os.path.expandvars(str(scratch))).expanduser()
-        return cls(path, settings, scratch, bool(settings) and not is_public(path))
+        return cls(path, settings, scratch, bool(sent or (settings and not is_public(path))))
 
     def fill(self, options: Options, given: set[str]) -> Options:
         """Sets the keys that are at their defaults and were not `given` on the command line."""
@@ -195,3 +193,14 @@ class Profile:
         defaults, theirs = vars(Options()), vars(Options().changed(self.settings, str(self.path)))
         unset = {key for key in self.settings if getattr(options, key) == defaults[key]}
         return dataclasses.replace(options, **{key: theirs[key] for key in unset - given})
+
+
+def config_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "hucc"
+
+
+def read_profile(path: Path) -> dict[str, Any]:
+    try:
+        return dict(yaml.safe_load(path.read_bytes()) or {})
+    except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
+        raise LaunchError(f"{path} should hold `key: value` lines: {one_line(error)}") from None

@@ -30,6 +30,7 @@ COMMANDS = {
         "monitor": "watch a sweep live, on a Visdom page",
         "report": "rank the configs of a sweep",
         "best": "print the overrides of a sweep's winner",
+        "fetch": "copy a sweep's results from another machine",
         "sync": "copy configs and metrics to W&B or MLflow",
     }.items()
 }
@@ -66,6 +67,10 @@ def run_command(
     if not (is_launchers := commands[name].package == __name__):
         sys.path.append("")
     with exit_without_traceback(), explaining_file_errors() if is_launchers else nullcontext():
+        if is_launchers and any(":" in word for word in arguments):
+            from hucc_launch.remote.commands import forward
+
+            forward(name, arguments[1:])
         importlib.import_module(f"{commands[name].package}.{name}").main(arguments[1:])
 
 

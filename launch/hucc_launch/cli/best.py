@@ -12,6 +12,7 @@ from hucc_launch.cli.parser import folder_parser
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.settings import key_of
 from hucc_launch.common.text import PROGRAM, printable
+from hucc_launch.remote.fetching import local_copy
 from hucc_launch.results.report import Report, scoring_for
 from hucc_launch.results.sweep_view import SweepView
 from hucc_launch.results.verdicts import Claim, cautions
@@ -33,7 +34,9 @@ def main(arguments: Sequence[str]) -> None:
     add("--task", metavar="KEY", help="the key that chooses the task, or none (default: by name)")
     add("--scale", type=Path, metavar="FILE", help="a CSV of task,low,high, to normalise scores")
     options = parser.parse_args(arguments)
-    view = SweepView(options.dir, task="" if options.task == "none" else options.task)
+    view = SweepView(
+        local_copy(str(options.dir)), task="" if options.task == "none" else options.task
+    )
     view.refresh()
     report = Report(view, scoring_for(view, options.metric, options.maximize), options.scale)
     config = leader(report)

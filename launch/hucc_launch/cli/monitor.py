@@ -5,17 +5,16 @@ import os
 import secrets
 import signal
 import socket
-import stat
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 
 from hucc_launch.cli.parser import Parser
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.text import PROGRAM
-from hucc_launch.monitor.access import HOST, LocalServer
+from hucc_launch.monitor.access import HOST, LocalServer, hide_output
 from hucc_launch.monitor.assets import install_assets, package_folder, require_assets
 from hucc_launch.monitor.dashboard import Dashboard
 from hucc_launch.monitor.sinks import VISDOM_PORT, Server, login_from_environment
@@ -98,7 +97,7 @@ def _appears(folder: Path) -> bool:
 
 
 def _announce(server: LocalServer, path: str = "", login: tuple[str, str] | None = None) -> None:
-    _hide_output()
+    hide_output()
     port, query = server.port, f"?token={server.token}" if server.token else ""
     print(f"Open http://{HOST}:{port}/{path}{query}")
     tunnel = f"ssh -N -L {port}:{HOST}:{port} {getpass.getuser()}@{socket.gethostname()}"
@@ -109,13 +108,6 @@ def _announce(server: LocalServer, path: str = "", login: tuple[str, str] | None
     else:
         print("The token in the address keeps other users out.")
     print("Ctrl-C ends it.", flush=True)
-
-
-def _hide_output() -> None:
-    """Closes the output to other users if it is a file, such as a job's log."""
-    with suppress(OSError):
-        if stat.S_ISREG(mode := os.fstat(sys.stdout.fileno()).st_mode):
-            os.fchmod(sys.stdout.fileno(), mode & stat.S_IRWXU)
 
 
 def _follow(*steps: Callable[[], None]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from hucc_launch.cli.parser import Parser
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.text import PROGRAM, printable
+from hucc_launch.remote.fetching import local_copy
 from hucc_launch.results.bands import KINDS
 from hucc_launch.results.exports import aggregate_rows, result_rows, write_csv
 from hucc_launch.results.latex import latex_table
@@ -28,7 +29,7 @@ def main(arguments: Sequence[str]) -> None:
     has_names = any(each.name or each.conditions for each in sources)
     if options.by and any(each.name for each in sources):
         parser.error("name the methods either with NAME=DIR or with --by")
-    view = SweepView(*(Path(each.folder) for each in sources), task=task, pool=options.pool)
+    view = SweepView(*(local_copy(each.folder) for each in sources), task=task, pool=options.pool)
     view.refresh()
     methods = Methods.named(view, sources) if has_names else None
     if methods:

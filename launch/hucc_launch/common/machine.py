@@ -45,6 +45,8 @@ def _local_ranks() -> int:
 
 def git_commit() -> str | None:
     """Returns the current folder's git commit, with "-dirty" if it has uncommitted changes."""
+    if "HUCC_COMMIT" in os.environ:  # the project was copied from another machine, without .git
+        return os.environ["HUCC_COMMIT"] or None
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     try:
         done = subprocess.run(command, capture_output=True, text=True, timeout=10)

@@ -21,8 +21,8 @@ _CODE = re.compile(r"\.(py|so(\.\d+)*)$")
 _TEXT_SUFFIXES = (".yaml", ".yml", ".toml", ".cfg", ".ini", ".xml", ".sh")
 _LARGEST_TEXT = 1 << 20
 # A folder that contains one of these holds outputs or a Python environment.
-_MARKERS = {"run.json", "sweep.json", "multirun.yaml", ".hydra", "pyvenv.cfg", "conda-meta"}
-_MARKERS |= {"CMakeCache.txt"}
+MARKERS = {"run.json", "sweep.json", "multirun.yaml", ".hydra", "pyvenv.cfg", "conda-meta"}
+MARKERS |= {"CMakeCache.txt", ".hucc-copy"}
 _NEVER_SOURCE = {"__pycache__", "node_modules", "site-packages", "outputs", "multirun", "wandb"}
 # Outside a package, a folder with more entries than this and no code is treated as data. So are
 # this many text files in a folder and the folders without code below it.
@@ -30,7 +30,7 @@ _MAX_ENTRIES = 500
 # A folder more than this many levels below the nearest code is also treated as data.
 _DEEPEST = 3
 # These packages load from the snapshot itself, so all their files are copied.
-_WHOLE_PACKAGES = ("hucc", "hucc_launch")
+WHOLE_PACKAGES = ("hucc", "hucc_launch")
 
 
 @dataclass
@@ -91,7 +91,7 @@ def list_files(sources: Sources) -> Listing:
             if place.is_file():
                 listing.copies[f"packages/{place.name}"] = place
             else:
-                walk = _Walk(listing, sources.exclude, set(), name in _WHOLE_PACKAGES)
+                walk = _Walk(listing, sources.exclude, set(), name in WHOLE_PACKAGES)
                 walk.visit(place, f"packages/{name}")
     for root in map(Path, dict.fromkeys([*sources.roots, *sources.config_folders])):
         if str(root) in sources.roots or not any(map(root.is_relative_to, skipped)):
@@ -137,12 +137,12 @@ class _Walk:
         for entry in entries:
             path, inner = Path(entry.path), f"{place}/{entry.name}"
             if entry.is_dir():
-                if path not in self._skipped and not self._is_excluded(path):
+                if path not in self._skipped and not is_excluded(path, self._exclude):
                     texts[path] = self.visit(path, inner, 0 if has_code else depth + 1)
             elif self._takes_all or _CODE.search(entry.name):
-                if entry.is_file() and not self._is_excluded(path):
+                if entry.is_file() and not is_excluded(path, self._exclude):
                     self._listing.copies.setdefault(inner, path)
-            elif entry.name.endswith(_TEXT_SUFFIXES) and not self._is_excluded(path):
+            elif entry.name.endswith(_TEXT_SUFFIXES) and not is_excluded(path, self._exclude):
                 texts[folder][inner] = path
         self._above.pop()
         if not (has_code or top):
@@ -156,10 +156,11 @@ class _Walk:
                     self._listing.copies.setdefault(inner, path)
         return {}
 
-    def _is_excluded(self, path: Path) -> bool:
-        if path.name.startswith(".") or path.name in _NEVER_SOURCE:
-            return True
-        return any(fnmatch.fnmatch(str(path), f"*/{each.strip('/')}") for each in self._exclude)
+
+def is_excluded(path: Path, patterns: Sequence[str]) -> bool:
+    if path.name.startswith(".") or path.name in _NEVER_SOURCE:
+        return True
+    return any(fnmatch.fnmatch(str(path), f"*/{each.strip('/')}") for each in patterns)
 
 
 def _entries(folder: Path, top: bool) -> list[os.DirEntry[str]] | None:
@@ -172,7 +173,7 @@ def _entries(folder: Path, top: bool) -> list[os.DirEntry[str]] | None:
                 entries.append(entry)
                 has_code |= entry.name.endswith(CODE_SUFFIXES)
                 too_many = len(entries) > _MAX_ENTRIES and not has_code
-                if not is_package and (too_many or entry.name in _MARKERS):
+                if not is_package and (too_many or entry.name in MARKERS):
                     return None
     except OSError:
         return None

@@ -9,6 +9,8 @@ import os
 import re
 import secrets
 import socket
+import stat
+import sys
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -101,6 +103,13 @@ def is_another_users(port: int, remote_port: int = 0) -> bool:
                 if local.endswith(f":{port:04X}") and remote.endswith(f":{remote_port:04X}"):
                     owners.add(int(owner))
     return bool(owners - {os.getuid(), 0})
+
+
+def hide_output() -> None:
+    """Closes the output to other users if it is a file, such as a job's log."""
+    with suppress(OSError):
+        if stat.S_ISREG(mode := os.fstat(sys.stdout.fileno()).st_mode):
+            os.fchmod(sys.stdout.fileno(), mode & stat.S_IRWXU)
 
 
 def is_loopback(host: str) -> bool:

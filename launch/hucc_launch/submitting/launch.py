@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -40,6 +41,8 @@ from hucc_launch.submitting.submission import Group, Submitted
 from hucc_launch.submitting.waiting import has_succeeded, wait
 
 _sweeps_in_this_process = itertools.count()
+# Where a command from another machine notes its sweeps' folders. Its jobs must not inherit that.
+_COMMAND_NOTE = os.environ.pop("HUCC_COMMAND", None)
 
 
 class Launch:
@@ -53,8 +56,9 @@ class Launch:
         needs_results: bool,
         whitelist: object = None,
     ) -> None:
-        self.sweep, self._needs_results = Sweep(_sweep_dir(master)), needs_results
-        self._entry, self._master = entry_of(task, next(_sweeps_in_this_process)), master
+        number = next(_sweeps_in_this_process)
+        self.sweep, self._needs_results = Sweep(_sweep_dir(master, number)), needs_results
+        self._entry, self._master = entry_of(task, number), master
         self._entry |= whitelist_entry(whitelist)
         self._loader = loader
         own_arguments = self._entry.get("own_arguments", [])
@@ -247,12 +251,18 @@ def _differences_from_hydra(master: DictConfig, waits: bool) -> list[str]:
     return notes
 
 
-def _sweep_dir(master: DictConfig) -> Path:
+def _sweep_dir(master: DictConfig, number: int) -> Path:
     """Returns the sweep folder. Hydra's default moves under the site's scratch folder."""
     written: Any = OmegaConf.to_container(master.hydra.sweep)
     path, scheduler = Path(master.hydra.sweep.dir), scheduler_named(master.hydra.launcher.scheduler)
     if written["dir"].startswith("multirun/${now:") and (scratch := scheduler.profile().scratch):
         path = scratch / path
+    if _COMMAND_NOTE:  # if it is repeated after a lost connection, `${now:}` must not move it
+        note = Path(f"{_COMMAND_NOTE}-{number}")
+        with contextlib.suppress(FileExistsError):
+            note.symlink_to(path.resolve())
+        path = note.readlink()
+    if path != Path(master.hydra.sweep.dir):
         with read_write(master.hydra.sweep):
             master.hydra.sweep.dir = str(path)  # for the sweeper
     return path.resolve()

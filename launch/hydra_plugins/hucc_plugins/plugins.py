@@ -1,6 +1,7 @@
 """The Hydra plugins. Every Hydra app imports this file, so heavy imports are deferred."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -78,7 +79,12 @@ class HuccLauncher(Launcher):
         loader = hydra_context.config_loader
         sweeper = config.hydra.sweeper._target_.rpartition(".")[2]
         tasks: Any = OmegaConf.to_container(config.hydra.overrides.task)
+        searches = sweeper not in ("BasicSweeper", ShapeSweeper.__name__)
         with _without_traceback():
+            if config.hydra.launcher.host is not None and "HUCC_HOST" not in os.environ:
+                from hucc_launch.remote.submitting import submit
+
+                sys.exit(submit(config, task_function, searches))
             self.params = Params(loader, config)
             if sweeper == "BasicSweeper":
                 # Check the sweep's size here, because this sweeper composes every run's config
@@ -87,7 +93,6 @@ class HuccLauncher(Launcher):
             if sweeper == "OptunaSweeper":
                 lines = _lines(config.hydra.sweeper.params)
                 _warn_of_searched_seeds(_parse(hydra_context, lines, tasks))
-            searches = sweeper not in ("BasicSweeper", ShapeSweeper.__name__)
             whitelist = getattr(hydra_context, "execution_whitelist", None)  # Hydra 1.4 has one
             self.command = Launch(loader, config, task_function, searches, whitelist)
             keys: Any = OmegaConf.to_container(config.hydra.launcher)

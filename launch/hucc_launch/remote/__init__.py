@@ -1,0 +1,1 @@
+"""Other machines, which are reached with the system's ssh and rsync."""
