@@ -56,7 +56,11 @@ def curves_panel(report: Report, found: Mapping[Config, Band], metric: str) -> P
     for config, each in found.items():
         style = report.styles[config.number]
         mean = curve(each.steps, each.mean, style, config.short_label)
-        series.append(mean._replace(band=(each.low, each.high)))
+        edges = each.low, each.high
+        if limits:  # Plotly does not fill a band that reaches very far off the axis
+            far = limits[0] - 5 * (limits[1] - limits[0]), limits[1] + 5 * (limits[1] - limits[0])
+            edges = each.low.clip(*far), each.high.clip(*far)
+        series.append(mean._replace(band=edges))
         visible = each.mean.clip(*limits) if limits else each.mean
         heights = dict(zip(each.steps, visible, strict=True))
         failures += [(step, heights[step]) for step in each.failures]
@@ -124,12 +128,13 @@ def _aggregate(report: Report) -> Figure:
     rows = report.drawn_overall
     top_down = len(rows) - 0.5, -0.5
     configs = Axis(report.view.legend_title, top_down, names=[r.config.short_label for r in rows])
-    means = Panel(Axis("normalised IQM"), configs, [])
+    score = "rank per task" if report.overall and report.overall.is_ranked else "normalised score"
+    means = Panel(Axis(f"IQM {score}"), configs, [])
     even = Series("line", [0.5, 0.5], top_down, INK._replace(dash="dotted"))
     chances = Panel(Axis(f"P({rows[0].config.short_label} beats it)", (0, 1.02)), configs, [even])
-    profiles = Panel(Axis("normalised score"), Axis("share of runs above it", (-0.02, 1.02)), [])
+    profiles = Panel(Axis(score), Axis("share of runs above it", (-0.02, 1.02)), [])
     scores = np.concatenate([scores for row in rows for scores in row.normalised]).tolist()
-    lowest, highest = ordinary([(score, score) for score in scores])
+    lowest, highest = ordinary([(each, each) for each in scores])
     thresholds = np.linspace(min(0, lowest) - 1e-9, max(1, highest), 400)
     has_dashes = any(report.styles[row.config.number].dash != "solid" for row in rows)
     for place, row in enumerate(rows):
