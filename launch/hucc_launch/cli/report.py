@@ -26,13 +26,13 @@ def main(arguments: Sequence[str]) -> None:
         parser.error("--width should be from 1.5 to 50 inches, such as 3.25 for one column")
     task = "" if options.task == "none" else options.task
     sources = list(map(Source.parse, options.dirs))
-    has_names = any(each.name or each.conditions for each in sources)
     if options.by and any(each.name for each in sources):
         parser.error("name the methods either with NAME=DIR or with --by")
     view = SweepView(*(local_copy(each.folder) for each in sources), task=task, pool=options.pool)
     view.refresh()
-    methods = Methods.named(view, sources) if has_names else None
-    if methods:
+    methods, is_race = None, all(run.path in view.race_names for run in view.runs)
+    if is_race or any(each.name or each.conditions for each in sources):
+        methods = Methods.named(view, sources)
         view = view.part([run for runs in methods.runs.values() for run in runs])
     if options.by:
         methods = Methods.by(view, options.by)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from hucc_launch.common.text import counted, listed
 from hucc_launch.results.estimates import ALPHA, are_equal
-from hucc_launch.results.standings import Entrant, Standing
+from hucc_launch.results.standings import Entrant, Standing, racers
 from hucc_launch.results.verdicts import Claim, Verdict
 
 
 class Difference(NamedTuple):
-    """A method's score less the best one's. The interval leaves out 0 if p is below 0.05."""
+    """A method's score less the best one's. Outside a race, the interval and p agree."""
 
     value: float | None = None
     low: float | None = None
@@ -32,12 +32,12 @@ def compare_methods(entrants: Sequence[Entrant], sign: int) -> dict[Entrant, Dif
             each.standing = Standing.UNTESTED
         return found
     tested = [e for e in scored if e.moments and e.moments.size > 1 and not e.mostly_failed]
-    looks = max(getattr(each, "looks", 1) for each in entrants)
+    looks, raced = max(each.looks for each in entrants), racers(entrants)
     for each in scored:
         is_tested = each is not scored[0] and each in tested and scored[0] in tested
         tests = math.comb(len(tested), 2) * looks if is_tested else 0
         found[each] = _difference(each, scored[0], tests, sign)
-        if looks > 1:  # a race has its own test
+        if raced or each.dropped_at:  # a race has its own test
             found[each] = found[each]._replace(p=each.p)
         elif (p := found[each].p) is not None and not (each.failed or scored[0].failed):
             if p < ALPHA:

@@ -36,6 +36,7 @@ def result_rows(report: Report) -> Iterator[dict[str, Any]]:
             "left_out": list(map(str, result.left_out)),
             "best": result.config is report.task_verdicts[result.config.task].winner,
             "scores": result.own.scores,
+            "dropped_at": result.entrant.dropped_at,
             "confirmed": {key: fresh[key] for key in _CONFIRMED} if fresh["seeds"] else None,
             **_as_method(report, result.entrant),
         }
@@ -65,6 +66,7 @@ def aggregate_rows(report: Report) -> list[dict[str, Any]]:
             **_improvement_ends(row, rows),
             "tied": row.entrant.tied,
             "failed": row.entrant.failed,
+            "dropped_at": row.entrant.dropped_at,
             "best": winner is not None and winner.number == row.config.number,
             **_as_method(report, row.entrant),
         }
@@ -108,7 +110,8 @@ def write_csv(report: Report, path: Path) -> None:
             row["left_out"] = "; ".join(row["left_out"])
             config, confirmed, _ = row.pop("config"), row.pop("confirmed") or {}, row.pop("scores")
             row |= {f"confirmed_{key}": confirmed.get(key) for key in _CONFIRMED}
-            row["best"] = row.pop("best")  # last, so that the other columns keep their places
+            for key in ("best", "dropped_at"):  # last, so that the other columns keep their places
+                row[key] = row.pop(key)
             if report.methods:
                 setting = {"config.name" if k == "name" else k: v for k, v in config.items()}
                 config = {"name": row.pop("name"), **setting}

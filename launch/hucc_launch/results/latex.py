@@ -10,7 +10,7 @@ from hucc_launch.results.differences import Difference
 from hucc_launch.results.labels import rounded
 from hucc_launch.results.ranking import Ranking, Result
 from hucc_launch.results.report import Report
-from hucc_launch.results.standings import Entrant
+from hucc_launch.results.standings import Entrant, racers
 from hucc_launch.results.sweep_view import Config
 from hucc_launch.results.typesetting import STYLE, Precision, tabulars, text
 from hucc_launch.results.verdicts import Claim, Verdict, cautions
@@ -132,15 +132,18 @@ def _note(report: Report, table: str, is_compared: bool) -> list[str]:
     if report.overall:
         what = "ranks within each task" if report.overall.is_ranked else "normalised scores"
         lines.append(f"IQM: the interquartile mean of the {what}.")
+    entrants = [row.entrant for row in report.overall.rows] if report.overall else []
+    entrants = entrants or [each.entrant for each in report.rankings[0].finalists]
     if is_compared:
-        entrants = [row.entrant for row in report.overall.rows] if report.overall else []
-        entrants = entrants or [each.entrant for each in report.rankings[0].results]
-        test = "Welch's $t$-test"
-        if any(getattr(each, "looks", 1) > 1 for each in entrants):
-            test = "a group-sequential test. Its interval and $p$ allow for stopping early"
-        elif len(entrants) > 2:
-            test += ". Its interval and $p$ have Bonferroni's correction for all pairs"
+        test = "a group-sequential permutation test" if racers(entrants) else "Welch's $t$-test"
         lines.append(f"The difference is from the best, and $p$ is from {test}.")
+        if len(entrants) > 2:
+            lines.append("Its interval and $p$ are corrected for all pairs.")
+    if any(each.looks > 1 for each in entrants):
+        allows = (
+            "only the difference's interval and $p$ allow" if is_compared else "no interval allows"
+        )
+        lines.append(f"Seeds were added until a test decided; {allows} for that.")
     if r"\; [" in table:
         lines.append(r"Brackets: 95\% confidence intervals.")
     if r"\mathbf" in table:

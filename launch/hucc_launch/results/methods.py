@@ -51,7 +51,10 @@ class Methods(NamedTuple):
 
     @classmethod
     def named(cls, view: SweepView, sources: Sequence[Source]) -> "Methods":
-        """Takes a source for each of the view's folders. One without a name is called as typed."""
+        """Takes a source for each of the view's folders.
+
+        The runs of one without a name are called as in their race, or else as it was typed.
+        """
         names: dict[Path, str] = {}
         for source, folder in zip(sources, view.folders, strict=True):
             paths = {run.path for run in find_runs(folder)}
@@ -59,8 +62,8 @@ class Methods(NamedTuple):
             typed = "::".join([source.folder, *source.conditions])
             if not (chosen := with_settings(statuses, source.conditions)):
                 raise LaunchError(f"{typed}: no run in that folder has these settings.")
-            name = source.name or typed
             for path in (status.folder.path for status in chosen):
+                name = source.name or view.race_names.get(path, typed)
                 if names.setdefault(path, name) != name:
                     raise LaunchError(
                         f"{names[path]} and {name} both have the run {path}. To name one config of "

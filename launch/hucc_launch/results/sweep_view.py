@@ -22,6 +22,7 @@ from hucc_launch.results.races import placings
 from hucc_launch.results.runs import CODE_VERSION, CONDITIONS, EARLIER_BUDGETS, RESUMED_FROM, Run
 from hucc_launch.results.searches import SearchView
 from hucc_launch.search.definition import searches_in
+from hucc_launch.search.racing import names_of_runs
 from hucc_launch.search.suite import Suite
 
 # While no run's record changes, the scheduler is queried at most this often.
@@ -95,6 +96,7 @@ class SweepView:
         self.task_keys: list[str] = []
         self.suite: Suite | None = None  # as the sweeps' commands have listed it
         self.legend_title = ""
+        self.race_names: dict[Path, str] = {}  # by run, where named winners race each other
         self._surveyed = -_SURVEY_INTERVAL_S
         self._searches: dict[Path, SearchView] = {}
 
@@ -160,6 +162,10 @@ class SweepView:
         self.code = CodeVersions(self.runs)
         for run in self.runs:
             run.code_version = self.code.names.get(run)
+        sweeps = () if self._from_within else dict.fromkeys(run.path.parent for run in self.runs)
+        self.race_names = {
+            sweep / run: name for sweep in sweeps for run, name in names_of_runs(sweep).items()
+        }
         self._find_configs()
 
     def _find_configs(self, task_keys: list[str] | None = None) -> None:
@@ -182,6 +188,9 @@ class SweepView:
             groups.setdefault(shown(config.shared), []).append(config)
         shared = [group[0].used for group in groups.values()]
         (self.legend_title, entries), labels = legend(shared), named_in_text(shared)
+        names = [self.race_names.get(group[0].all_runs[0].path, "") for group in groups.values()]
+        if all(names) and len(set(names)) == len(names):
+            self.legend_title, entries, labels = "", names, names
         for number, group in enumerate(groups.values()):
             for config in group:
                 config.number, config.label = number, labels[number]

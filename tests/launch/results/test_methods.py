@@ -17,6 +17,7 @@ from hucc_launch.folders.record import Proposal, Stage
 from hucc_launch.results.methods import Source
 from hucc_launch.results.sweep_view import SweepView
 from hucc_launch.results.typesetting import Precision, text
+from hucc_launch.search.adastop import group_ends
 
 FIELDS = "difference", "difference_low", "difference_high", "p"
 PAPER = r"""\documentclass[twocolumn]{article}\usepackage{booktabs}
@@ -211,3 +212,22 @@ def test_the_table_compiles_with_any_names_and_fits_a_column(report, tmp_path):
     page = subprocess.check_output(["pdftotext", "paper.pdf", "-"], text=True)
     for words in ("b & 5% \\x", "<|>", "[U+4F60]", "CartPole-v1", "some runs failed"):
         assert words in page
+
+
+def test_winners_keep_their_names_in_a_race_whose_looks_widen_the_interval(simulated, tmp_path):
+    simulated.cluster.score = lambda run: run.x + run.y + run.seed**2 % 7
+    race = "hydra.sweeper.search=race", "seed=range(20)", "hydra.sweeper.winners={Old:a,New:b}"
+    for name, overrides in {"a": ["x=0,9"], "b": ["y=0,30"], "final": race}.items():
+        simulated.sweep = tmp_path / name
+        simulated.launch(*overrides, metric="score")
+        simulated.cluster.run_until_idle()
+    new, old = simulated.report()
+    assert (new["name"], old["name"], old["dropped_at"]) == ("New", "Old", 5)
+    looks = len(group_ends(2, 20))
+    ends = stats.ttest_ind(old["scores"], new["scores"]).confidence_interval(1 - 0.05 / looks)
+    assert [old[key] for key in FIELDS[:3]] == pytest.approx([-21, *ends])
+    assert 2 / 252 <= old["p"] <= 0.05  # ten scores can be dealt out in 252 ways
+    simulated.hucc("report", "--latex", str(tmp_path / "t.tex"))
+    assert "group-sequential" in (tmp_path / "t.tex").read_text()
+    (view := SweepView(simulated.sweep)).refresh()  # as the live page has it
+    assert [each.short_label for each in view.configs] == ["Old", "New"]
