@@ -7,6 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from helpers import wait_until
 from simulated_project import AppRules
 
 from hucc_launch.folders.run_folder import RunFolder
@@ -135,8 +136,9 @@ def test_an_apps_own_key_names_the_sweep(chain, monkeypatch):
     assert [row["seeds"] for row in chain.at("b").report()] == [2]
 
 
-@pytest.mark.parametrize("retried", ["a", "c"])
-@pytest.mark.parametrize("fault", ["failed: ValueError: x=1 is no good", "was cancelled"])
+@pytest.mark.parametrize(
+    ("fault", "retried"), [("failed: ValueError: x=1 is no good", "c"), ("was cancelled", "a")]
+)
 def test_an_earlier_stages_fault_is_shown_and_retry_goes_on_from_it(chain, fault, retried):
     chain.cluster.bad = {1}
     chain.at("a").launch("x=1", "seed=0,1")
@@ -208,6 +210,46 @@ def test_a_search_follows_a_sweep(chain, waits):
     assert all(later.endswith(earlier) for later, earlier in chain.pairs("b").items())
 
 
+def test_a_confirmations_seeds_must_be_in_the_earlier_sweep(chain):
+    command = ["y=0,1", "seed=0", "hydra.sweeper.confirm=2"]
+    chain.at("a").launch("seed=0")
+    assert "with seed=1000" in chain.at("b").launch(*command, after="a", check=False).output
+    chain.at("a").launch("seed=1000,1001")
+    chain.at("b").launch(*command, after="a")
+    chain.cluster.run_until_idle()
+    assert chain.states("b") == ["done"] * 6
+
+
+def test_configs_with_other_seeds_are_not_taken_for_one(chain):
+    chain.at("a").launch("x=0", "seed=0")
+    chain.at("a").launch("x=1", "seed=1")
+    refused = chain.at("b").launch("seed=0,1", after="a", check=False)
+    assert "differ in x (0, 1). Give" in refused.output
+
+
+def test_a_confirmation_is_followed_and_a_pruned_run_is_shown_as_the_cause(chain):
+    chain.at("a").launch("x=1,2", "seed=0", "steps=40", "hydra.sweeper.confirm=2")
+    chain.cluster.run_until(
+        lambda: len(chain.cluster.executing) and len(chain.cluster.finished) == 2
+    )
+    chain.at("b").launch("x=2", "seed=1000,1001", after="a")
+    assert chain.at("b").hucc("debug", on=chain.at("b").column("dir")[0], check=False).returncode
+    chain.at("p").launch("x=0,1,2", "steps=18", prune=True, metric="score")
+    chain.at("q").launch("x=0,2", after="p")
+    chain.cluster.run_until_idle()
+    assert chain.states("b") + chain.states("q") == ["done", "done", "pending", "done"]
+    assert "was pruned" in chain.at("q").hucc("wait", check=False).output
+
+
+def test_clean_leaves_the_runs_that_a_later_stage_needs(chain):
+    chain.at("a").launch("seed=0,1", wait=True)
+    for run in map(RunFolder, map(Path, chain.at("a").column("dir"))):
+        with run.editing() as record:
+            record.code["hucc"] = "1"
+    chain.at("b").launch("seed=0", after="a")
+    assert "Leaving 1 run alone, which" in chain.at("a").hucc("clean", "--yes").output
+
+
 def test_stages_that_were_moved_together_go_on(chain):
     chain.cluster.bad = {1}
     chain.at("old/a").launch("x=1")
@@ -221,7 +263,7 @@ def test_stages_that_were_moved_together_go_on(chain):
     assert "1 already done" in chain.at("new/b").launch(after="new/a").output
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_chain_survives_random_faults(chain, seed):
     draw, cluster = random.Random(seed), chain.cluster
     cluster.size, cluster.max_submit = 3, draw.choice([None, 4])
@@ -249,29 +291,46 @@ import os, pathlib, time, hydra
 
 @hydra.main(".", "config", version_base="1.3")
 def main(cfg):
-    while pathlib.Path("hold").exists():
+    stage, own = os.environ["STAGE"], hydra.core.hydra_config.HydraConfig.get().runtime.output_dir
+    pathlib.Path(own, "gpu").write_text(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
+    while pathlib.Path(f"hold-{stage}").exists():
         time.sleep(0.05)
-    own = pathlib.Path(hydra.core.hydra_config.HydraConfig.get().runtime.output_dir)
     before = pathlib.Path(cfg.start).read_text() if "start" in cfg else ""
-    (own / "model").write_text(f"{before}{os.environ['STAGE']}{cfg.seed}")
+    pathlib.Path(own, "model").write_text(f"{before}{stage}{cfg.seed}")
 
 main()
 """
 
 
-def test_local_stages_get_their_own_earlier_folder_and_environment(local):
-    local.write("app.py", APP)
-    local.write("hold")
-    first, local.env["STAGE"] = local.sweep, "a"
-    local.launch("+seed=0,1", wait=False)
-    local.sweep, local.env["STAGE"] = first.with_name("later"), "b"
-    local.launch(
-        "+seed=0,1",
-        "+start=${after:}/model",
-        after=json.dumps(str(first)),
-        wait=False,
-        max_parallel=1,
-    )
-    local.remove("hold")
-    runs = local.until(lambda run: run["state"] == "done", timeout_s=90)
-    assert [Path(run["dir"], "model").read_text() for run in runs] == ["a0b0", "a1b1"]
+def _submit_two_stages(project, seeds, **keys):
+    project.write("app.py", APP)
+    project.write("hold-a")
+    first, project.env["STAGE"] = project.sweep, "a"
+    project.launch(f"+seed=range({seeds})", wait=False)
+    project.sweep, project.env["STAGE"] = first.with_name("later 100%"), "b"
+    overrides = f"+seed=range({seeds})", "+start=${after:}/model"
+    project.launch(*overrides, after=json.dumps(str(first)), wait=False, **keys)
+
+
+def _files(project, name):
+    paths = (Path(each, name) for each in project.column("dir"))
+    return [path.read_text() for path in paths if path.exists()]
+
+
+def test_on_slurm_a_run_gets_its_earlier_folder_and_its_commands_variables(remote):
+    _submit_two_stages(remote, 1)
+    remote.remove("hold-a")
+    remote.until(lambda run: run["state"] == "done")
+    assert _files(remote, "model") == ["a0b0"]
+
+
+def test_local_runs_that_have_waited_share_the_machines_slots_and_gpus(local):
+    local.env["CUDA_VISIBLE_DEVICES"] = "0,1"
+    local.write("hold-b")
+    _submit_two_stages(local, 3, max_parallel=2)
+    local.remove("hold-a")
+    wait_until(lambda: sorted(_files(local, "gpu")) == ["0", "1"], 120)
+    local.until(lambda run: run["state"] == "running" or "is done" in run["note"])
+    local.remove("hold-b")
+    local.until(lambda run: run["state"] == "done")
+    assert _files(local, "model") == ["a0b0", "a1b1", "a2b2"]

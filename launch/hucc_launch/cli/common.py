@@ -46,5 +46,7 @@ def searches_under(folder: Path, runs: Iterable[RunFolder]) -> list[SearchFolder
 
 
 def may_grow(folder: Path, runs: Sequence[RunStatus]) -> bool:
-    """Whether a search has not ended. Between two trials, it may have no run for a moment."""
-    return any(not each.ending() for each in searches_under(folder, (run.folder for run in runs)))
+    """Whether a run may be about to get a job, between two stages or a search's two trials."""
+    return any(run.needs_job for run in runs) or any(
+        not each.ending() for each in searches_under(folder, (run.folder for run in runs))
+    )

@@ -9,6 +9,8 @@ from hucc_launch.cli.common import by_sweep, one_run
 from hucc_launch.cli.parser import add_code_option, folder_parser
 from hucc_launch.common.errors import LaunchError
 from hucc_launch.folders.checkpoints import replay_folder
+from hucc_launch.folders.record import State
+from hucc_launch.folders.stages import followed
 from hucc_launch.jobs.snapshot import BOOT
 from hucc_launch.jobs.status import RunStatus
 
@@ -31,6 +33,9 @@ def main(arguments: Sequence[str]) -> None:
     if not (array := RunStatus(run).array):
         raise LaunchError(f"debug: {run.path} has no job. Repeat the sweep's command instead.")
     array.check_restart(run, "debug", todays_code=options.code == "today")
+    for earlier in followed(run).values():
+        if not run.record().attempts and earlier.record().state is not State.DONE:
+            raise LaunchError(f"debug: this run follows {earlier.path}, which is not done yet.")
 
     def copy_file(source: str, target: str) -> None:
         if Path(source).parent == replay_folder(run.path):  # large, and never modified

@@ -76,11 +76,13 @@ class EarlierSweep:
         self.path = path
         self._runs: dict[str, _Run] = {}
         self._ignored: set[str] = set()
+        self._has_search = False
         for folder in map(RunFolder, sorted(path.glob("*"))):
             if folder.exists and (record := folder.record_or_fault()).job:
                 settings = folder.shown_settings(record) | stage_settings(folder, record)
                 self._runs[folder.id] = _Run.of(settings, record.overrides, record.seed_keys)
                 self._ignored.update(record.ignored)
+                self._has_search |= bool(record.search)
         every = list(self._runs.values())
         self._keys = list(dict.fromkeys(key for run in every for key in run.values))
         self._given = {key for run in every for key in run.given}
@@ -118,11 +120,16 @@ class EarlierSweep:
         for name in sorted(shared, key=lambda each: (each in groups, not is_task(each))):
             if name != key and self._varying(ids, [name]):
                 ids = self._with_value(key, ids, name, later.values[name])
-        if not (where or {}).keys() & set(self._seeds):
-            ids = self._with_seed(key, ids, later)
-        if len(ids) > 1:
-            raise self._ambiguity(key, ids)
-        return RunFolder(self.path / ids[0])
+        is_chosen = (where or {}).keys() & set(self._seeds)
+        seeded = ids if is_chosen else self._with_seed(key, ids, later)
+        if len(seeded) > 1:
+            raise self._ambiguity(key, seeded)
+        # If only one config has this seed, the next seed might follow another.
+        if self._varying(ids, [name for name in self._settings if name in self._given]):
+            raise self._ambiguity(
+                key, [*seeded, *(each for each in ids if each not in seeded)], False
+            )
+        return RunFolder(self.path / seeded[0])
 
     def _with_value(self, key: str, ids: list[str], name: str, value: Any) -> list[str]:
         if found := [each for each in ids if self._runs[each].has(name, value)]:
@@ -139,13 +146,13 @@ class EarlierSweep:
         wanted = " ".join(f"{name}={shown(value)}" for name, value in later.seeds.items())
         present = self._listed(ids, lambda run: " ".join(map(shown, run.seeds.values())))
         which = " of the matching config" if len(ids) < len(self._runs) else ""
-        raise LaunchError(
-            f"{key}: {self.path} has no run{which} with {wanted}. Its seeds are {present}. Repeat "
-            "that sweep's command with this seed, and then this command."
-        )
+        remedy = f"Its seeds are {present}. Repeat that sweep's command with this seed"
+        if self._has_search:
+            remedy += ", or wait until its search has added the run"
+        raise LaunchError(f"{key}: {self.path} has no run{which} with {wanted}. {remedy}.")
 
-    def _ambiguity(self, key: str, ids: list[str]) -> LaunchError:
-        keys = self._varying(ids, [*self._settings, *self._seeds])
+    def _ambiguity(self, key: str, ids: list[str], with_seeds: bool = True) -> LaunchError:
+        keys = self._varying(ids, [*self._settings, *(self._seeds if with_seeds else ())])
         keys = [name for name in keys if name in self._given] or keys
         if not keys:
             remedy = f"Name one run's folder, such as {self.path / ids[0]}"

@@ -65,6 +65,7 @@ class ArrayPlan(Program):
     # Set if its runs wait for earlier ones. It is never submitted: new arrays take those runs.
     deferred: NotRequired[bool]
     executable: NotRequired[str]  # Python, if another command may submit it
+    gpus: NotRequired[str]  # its share of this machine's, if its run had been deferred
 
 
 @dataclasses.dataclass(frozen=True)

@@ -266,7 +266,10 @@ def _explain_deferred(found: Survey, deferred: Sequence[tuple[RunStatus, JobArra
     for run, array, own in waiting:
         run.earlier = [unfinished[each.path] for each in own if each.path in unfinished]
         if not run.earlier:
-            run.note, run.needs_job = f"its earlier stage is done ({PROGRAM} wait starts it)", True
+            run.note, run.needs_job = (
+                f"its earlier stage is done; if it stays pending, {PROGRAM} wait starts it",
+                True,
+            )
             found.ready.setdefault(array, []).append(run)
         elif why := next(filter(None, map(obstacle, run.earlier)), None):
             run.note = why

@@ -9,6 +9,7 @@ from hucc_launch.common.rules import UPDATES
 from hucc_launch.common.text import duration, listed, size, table, varying
 from hucc_launch.folders.metrics import last_row
 from hucc_launch.folders.record import State
+from hucc_launch.folders.stages import followed
 from hucc_launch.jobs.status import RunStatus, summary
 
 _FIRST = (State.FAILED, State.RUNNING, State.PREEMPTED, State.PENDING)
@@ -35,6 +36,7 @@ def describe(run: RunStatus) -> dict[str, Any]:
         "cause": run.cause if run.state is State.FAILED else None,
         "note": run.note or (f"packages changed: {listed(changed, 3)}" if changed else None),
         "job": run.job and run.job.name,
+        "after": [str(each.path) for each in followed(run.folder, record).values()],
         "progress": progress,
         "eta_s": last["time"] * (1 / progress - 1) if progress and under_way else None,
         "metric": metric,

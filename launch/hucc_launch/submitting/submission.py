@@ -8,10 +8,9 @@ import contextlib
 import dataclasses
 import getpass
 import itertools
-import json
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,16 +20,22 @@ from hucc_launch.folders.record import Event, Record, State
 from hucc_launch.jobs.array import ArrayPlan, JobArray, Program, Work, awaited
 from hucc_launch.jobs.followers import add_follower
 from hucc_launch.jobs.scheduler import Request, Tasks, by_scheduler, scheduler_named, scheduler_of
+from hucc_launch.jobs.slots import VISIBLE_GPUS
 from hucc_launch.jobs.snapshot import launcher_version
-from hucc_launch.jobs.status import RunStatus, Survey, survey
+from hucc_launch.jobs.status import RunStatus, Survey
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.planning.planned_run import Action, PlannedRun
 from hucc_launch.search.definition import Search
 from hucc_launch.search.history import Outcome
+from hucc_launch.submitting.deferred import (
+    environment_of,
+    forget_environments,
+    save_environment,
+    shares,
+)
 
 # A run whose job has just ended may still be saving.
 _OWNER_WAIT_S = 30
-_OF_THE_MACHINE = ("SLURM_CONF", "SLURM_JWT", "KRB5CCNAME")
 
 
 @dataclasses.dataclass
@@ -40,6 +45,8 @@ class Group:
     request: Request
     program: Program
     runs: dict[str, PlannedRun | None]  # by id; None keeps the config that the folder has
+    original: JobArray | None = None  # the deferred array that had them, whose script they keep
+    gpus: str | None = None  # see `Share`
 
     def packs(self) -> list[list[str]]:
         return scheduler_of(self.request.options).packs(self.request.options, list(self.runs))
@@ -81,6 +88,7 @@ def submit(sweep: Sweep, groups: Sequence[Group]) -> Submitted:
         arrays += [_add_array(sweep, ready, packs) for packs in _batches(ready, size)]
         if waiting.runs:
             arrays.append(_add_array(sweep, waiting, [list(waiting.runs)], is_deferred=True))
+    forget_environments(sweep)
     tasks = {array: array.tasks for array in arrays if not array.is_deferred}
     return Submitted(arrays, _submit_tasks(sweep, tasks))
 
@@ -112,47 +120,19 @@ def _split(sweep: Sweep, group: Group) -> tuple[Group, Group]:
 
 
 def _start_ready(sweep: Sweep, deferred: JobArray, runs: Sequence[RunStatus]) -> str | None:
-    """Submits deferred runs as their command would have, whichever process does it."""
-    plan, options, scheduler = deferred.plan, deferred.options, scheduler_of(deferred.options)
-    request = Request(options, deferred.needs, plan["derived"])
+    """Moves deferred runs to arrays of their own, and submits those."""
     ids = [run.folder.id for run in sorted(runs, key=lambda run: run.record.number)]
-    with _environment_of(deferred):
-        if not (scheduler.has_queue or deferred.search):  # then nothing else limits them
-            capacity = scheduler.capacity(request, len(plan["tasks"][0]))
-            active = sum(run.live and not run.earlier for run in survey(sweep.runs()).runs)
-            ids = ids[: max(0, capacity.runs - active)]
-            cpus = max(1, int(capacity.cpus * options.runs_per_job))
-            derived = {"cpus_per_task": options.cpus_per_task, **request.derived}
-            request = Request(
-                dataclasses.replace(options, cpus_per_task=cpus), request.needs, derived
-            )
-        group = Group(request, deferred.program, dict.fromkeys(ids))
-        batches = _batches(group, scheduler.max_array_size(options))
-        arrays = [_add_array(sweep, group, packs, original=deferred) for packs in batches]
-        refusal = _submit_tasks(sweep, {array: array.tasks for array in arrays})
-    forget_environment(deferred)
+    refusal = None
+    with environment_of(deferred):
+        size = scheduler_of(deferred.options).max_array_size(deferred.options)
+        for request, own, gpus in shares(sweep, deferred, ids):
+            if gpus is not None:
+                os.environ[VISIBLE_GPUS] = gpus
+            group = Group(request, deferred.program, dict.fromkeys(own), deferred, gpus)
+            arrays = [_add_array(sweep, group, packs) for packs in _batches(group, size)]
+            refusal = _submit_tasks(sweep, {array: array.tasks for array in arrays})
+    forget_environments(sweep)
     return refusal
-
-
-@contextlib.contextmanager
-def _environment_of(deferred: JobArray) -> Iterator[None]:
-    """Restores the command's variables. Those by which this process reaches SLURM stay."""
-    before = dict(os.environ)
-    try:
-        with contextlib.suppress(FileNotFoundError):
-            saved = json.loads(deferred.environment.read_bytes())
-            os.environ.clear()
-            os.environ |= saved | {k: v for k, v in before.items() if k.startswith(_OF_THE_MACHINE)}
-        yield
-    finally:
-        os.environ.clear()
-        os.environ |= before
-
-
-def forget_environment(array: JobArray) -> None:
-    """Deletes a deferred array's variables, unless a run still waits for them."""
-    if array.is_deferred and not any(work.is_due for work in array.held_by(0)):
-        array.environment.unlink(missing_ok=True)
 
 
 def submit_missing(sweep: Sweep, found: Survey) -> str | None:
@@ -188,15 +168,10 @@ def _submit_tasks(sweep: Sweep, tasks: Tasks) -> str | None:
 
 
 def _add_array(
-    sweep: Sweep,
-    group: Group,
-    packs: list[list[str]],
-    is_deferred: bool = False,
-    original: JobArray | None = None,
+    sweep: Sweep, group: Group, packs: list[list[str]], is_deferred: bool = False
 ) -> JobArray:
-    """`original` is the deferred array whose runs it takes. That has its script and its version."""
     array, (options, needs, derived) = sweep.next_array(), group.request
-    script = group.script(sweep, array.path)
+    script, original = group.script(sweep, array.path), group.original
     if script and original:
         old, new = (f"/.hucc/jobs/{each.path.name}" for each in (original, array))
         script = original.script.read_text().replace(old, new)
@@ -218,9 +193,11 @@ def _add_array(
             original.plan["launcher"],
             original.plan["executable"],
         )
+    if group.gpus is not None:
+        plan["gpus"] = group.gpus
     array.write_plan(plan)
     if is_deferred:
-        write_text(array.environment, json.dumps(dict(os.environ)), private=True)
+        save_environment(array)
     if array.is_shared:
         in_order = (run_id for row in itertools.zip_longest(*packs) for run_id in row if run_id)
         array.queue.create(in_order, len(packs))
