@@ -63,9 +63,9 @@ class ArrayPlan(Program):
     tasks: list[list[str]]  # the ids of each job's runs
     shared: bool  # whether any job may take any of them
     # Set if its runs wait for earlier ones. It is never submitted: new arrays take those runs.
-    deferred: NotRequired[bool]
-    executable: NotRequired[str]  # Python, if another command may submit it
-    gpus: NotRequired[str]  # its share of this machine's, if its run had been deferred
+    deferred: bool
+    executable: str  # the command's Python
+    gpus: str | None  # its share of this machine's, if its run had been deferred
 
 
 @dataclasses.dataclass(frozen=True)

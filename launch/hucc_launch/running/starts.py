@@ -38,8 +38,8 @@ def launched_attempt(
         if record.losses > _MAX_LOSSES:
             error = f"lost its node, or was killed, {record.losses} times in a row"
             record.apply(Event.FAIL, error, Cause.CLUSTER)
-        elif error := _unfinished_stage(run, record):
-            record.apply(Event.FAIL, error, Cause.CLUSTER)
+        elif why := _unfinished_stage(run, record):
+            record.apply(Event.FAIL, why, Cause.CLUSTER)
         elif judging:
             judging.apply_verdict(record)
         if record.state.is_final or (judging and judging.verdict):

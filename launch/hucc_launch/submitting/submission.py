@@ -177,7 +177,7 @@ def _add_array(
         script = original.script.read_text().replace(old, new)
     plan: ArrayPlan = {
         **group.program,
-        "launcher": launcher_version(),
+        "launcher": original.plan["launcher"] if original else launcher_version(),
         "user": getpass.getuser(),
         "path": str(array.path) if script else None,
         "options": dataclasses.asdict(options),
@@ -185,16 +185,10 @@ def _add_array(
         "derived": dict(derived),
         "tasks": packs,
         "shared": group.is_shared and not is_deferred,
+        "deferred": is_deferred,
+        "executable": original.plan["executable"] if original else sys.executable,
+        "gpus": group.gpus,
     }
-    if is_deferred:
-        plan["deferred"], plan["executable"] = True, sys.executable
-    elif original:
-        plan["launcher"], plan["executable"] = (
-            original.plan["launcher"],
-            original.plan["executable"],
-        )
-    if group.gpus is not None:
-        plan["gpus"] = group.gpus
     array.write_plan(plan)
     if is_deferred:
         save_environment(array)
