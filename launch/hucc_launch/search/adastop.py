@@ -17,11 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 ALPHA = 0.05
+_SPENT = 0.9  # of that error. The rest is for the chance in the deals, which are always the same.
 MOST_CONFIGS = 50  # beyond that, too few of the deals would lie in the tail
 FAILED, LOST = -math.inf, math.nan  # in place of a score
 _FEWEST_DEALS, _MOST_DEALS, _DEALS_IN_TAIL = 10_000, 200_000, 100
 _SMALLEST_GROUP, _LARGEST_GROUP = 3, 25
-_ROOM = 1.25  # for the chance in the deals
+_ROOM = 1.25  # chance may repeat the real deal more often than its share
 _BLOWN_UP = 1e6  # a score this many times the others' size would drown them in rounding errors
 
 Floats = NDArray[np.float64]
@@ -48,7 +49,7 @@ def group_ends(configs: int, seeds: int) -> list[int]:
 
 def _level(configs: int, left: int) -> float:
     """Each config that is left has an equal share, and divides it among its rivals."""
-    return 2 * ALPHA / (left * (configs - 1))
+    return 2 * _SPENT * ALPHA / (left * (configs - 1))
 
 
 def _can_decide(configs: int, first: int, seeds: int) -> bool:
@@ -104,10 +105,10 @@ class SequentialTest:
             least = self._least_level(rival, loser, self.ends.index(seeds) + 1, level)
             found[loser] = floor = max(floor, ALPHA * (least / level))
         for each in self.left if self.looks and len(self.left) > 1 else []:
-            level = _level(len(self._scores), len(self.left))
+            most = _level(len(self._scores), len(self.left)) / ALPHA
             rivals = (other for other in self.left if other != each)
-            least = min(self._least_level(o, each, self.looks, level / ALPHA) for o in rivals)
-            found[each] = min(1.0, max(floor, ALPHA * least / level))
+            least = min(self._least_level(o, each, self.looks, most) for o in rivals)
+            found[each] = max(floor, least / most)
         return found
 
     def _drop_one(self) -> bool:
