@@ -120,7 +120,7 @@ def test_a_race_drops_the_worse_early_and_runs_the_equal_to_the_end(simulated):
     simulated.cluster.score = lambda run: min(run.x, 10) + run.seed % 3
     simulated.cluster.bad = {5}
     finish(simulated, *RACE, "x=0,5,10,11")
-    first, every = list(range(group_ends(4, 20)[0])), list(range(20))
+    first, every = list(range(7)), list(range(20))
     assert seeds_by_x(simulated) == {"0": first, "5": first, "10": every, "11": every}
     simulated.hucc("wait")
     assert "not told these apart in all 20 seeds: x=10, x=11" in simulated.hucc("status").output
@@ -202,15 +202,14 @@ def test_the_winners_of_two_sweeps_race_over_tasks(simulated, tmp_path):
     for name, values in (("one", "x=0,9"), ("two", "y=0,30")):
         simulated.sweep = tmp_path / name
         finish(simulated, values, "seed=0,1", metric="score")
-    simulated.sweep = tmp_path / "final"
-    finish(
-        simulated, "task=1,100", *RACE, "hydra.sweeper.winners={Old:one,New:two}", metric="score"
-    )
+    simulated.sweep, winners = tmp_path / "final", "hydra.sweeper.winners={Old:one,New:two}"
+    assert "seed 0 has helped to choose" in simulated.launch(*RACE, winners, check=False).output
+    finish(simulated, "task=1,100", RACE[0], "seed=range(2,22)", winners, metric="score")
     runs = {tuple(sorted(each)) for each in simulated.column("overrides")}
-    listed = itertools.product(range(5), (1, 100), ("x=9", "y=30"))
+    listed = itertools.product(range(2, 7), (1, 100), ("x=9", "y=30"))
     assert runs == {(f"seed={seed}", f"task={task}", own) for seed, task, own in listed}
     assert "New has won the race" in simulated.hucc("status").output
-    assert "has won the race, after 5 of 20 seeds" in simulated.hucc("report").output
+    assert "New has won the race, after 5 of 20 seeds" in simulated.hucc("report").output
     by_area = simulated.hucc("report", "--auc").output
     assert "divide their error among its 6 looks" in by_area
 

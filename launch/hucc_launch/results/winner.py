@@ -12,8 +12,11 @@ from hucc_launch.results.verdicts import Claim
 from hucc_launch.search.keys import refuse
 
 
-def winners_of(folders: object) -> dict[str, list[str]]:
-    """Returns the overrides of each winner that hydra.sweeper.winners names."""
+def winners_of(folders: object, swept: Mapping[str, set[str]]) -> dict[str, list[str]]:
+    """Returns the overrides of each winner that hydra.sweeper.winners names.
+
+    `swept` has the values that the race lists for each key.
+    """
     if not (isinstance(folders, Mapping) and len(folders) > 1):
         refuse("winners", "should name two sweeps or more, as in '...winners={A:DIR,B:DIR}'.")
     found = {}
@@ -22,9 +25,13 @@ def winners_of(folders: object) -> dict[str, list[str]]:
             view = SweepView(Path(str(folder)).expanduser())
             view.refresh()
             report = Report(view, scoring_for(view, None, None))
-            found[str(name)] = overrides_of(report, leader(report))
+            found[str(name)] = overrides_of(report, config := leader(report))
         except LaunchError as error:
             refuse(f"winners.{name}", str(error))
+        for run in config.all_runs:
+            if any(run.is_seed(key) and run.seed in values for key, values in swept.items()):
+                why = f"seed {run.seed} has helped to choose this winner, and would flatter it."
+                refuse(f"winners.{name}", f"{why} List seeds that {folder} has not used.")
         print(printable(f"{name} is {' '.join(found[str(name)]) or 'the default config'}"))
     return found
 

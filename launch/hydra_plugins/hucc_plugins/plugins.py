@@ -54,12 +54,13 @@ def _warn_of_searched_seeds(overrides: Sequence[Override]) -> None:
             )
 
 
-def _winners(keys: SweeperKeys) -> dict[str, list[str]]:
+def _winners(keys: SweeperKeys, overrides: Sequence[Override]) -> dict[str, list[str]]:
     if keys.winners is None:
         return {}
     from hucc_launch.results.winner import winners_of
 
-    return winners_of(keys.winners)
+    swept = (each for each in overrides if each.is_discrete_sweep())
+    return winners_of(keys.winners, {e.key_or_group: {*e.sweep_string_iterator()} for e in swept})
 
 
 class HuccLauncher(Launcher):
@@ -156,7 +157,7 @@ class ShapeSweeper(Sweeper):
                     "hydra/launcher=hucc_local or hucc_slurm."
                 )
             if is_search:
-                search = RequestedSearch(keys, overrides, seed_keys, _winners(keys))
+                search = RequestedSearch(keys, overrides, seed_keys, _winners(keys, overrides))
                 return [launcher.command.run(search.batch, search=search)]
             tasks = Tasks(keys, overrides, seed_keys)
             batch = expand(
