@@ -138,7 +138,7 @@ def _train_first_rank(
             earlier = choose_checkpoint(folder.path)
         is_fork = bool((proposal := folder.record().search) and proposal.parent)
         if earlier:  # checked while train.log is closed, because it may be another experiment's
-            config = _resumed_config(config, earlier, not given, is_fork)
+            config = _resumed_config(config, earlier, labels, not given, is_fork)
             _refuse_other_ranks(ranks.count, earlier)
         elif had_finished:
             raise HuccError(
@@ -237,11 +237,14 @@ def _refuse_other_files(folder: Path) -> None:
         )
 
 
-def _resumed_config(config: Config, checkpoint: Path, may_adapt: bool, is_fork: bool) -> Config:
+def _resumed_config(
+    config: Config, checkpoint: Path, labels: Sequence[str], may_adapt: bool, is_fork: bool
+) -> Config:
     """Returns the config with the checkpoint's migrated keys. Refuses another experiment's."""
-    earlier = saved_config(state := read_checkpoint(checkpoint, "config", "spaces"))
+    earlier = saved_config(read_checkpoint(checkpoint, "config", "spaces"))
     if may_adapt:
-        config = with_random_start_of(state, with_settings_of(earlier, config))
+        config = with_settings_of(earlier, config)
+        config = with_random_start_of(earlier, config, [key_of(line) for line in labels])
     if conflicts := config.conflicts_with(earlier, is_fork, ignored=unused_keys(config)):
         raise ConfigError(
             f"{checkpoint.parents[1]} holds another experiment: {'; '.join(conflicts)}. "

@@ -4,7 +4,7 @@ Without `model.channel_axis`, the rule was "colours". Without `env.team`, R2D2 t
 team if its spaces looked like one's. `_EARLIER_ENV` has the other keys.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from hucc.agents.r2d2.config import R2d2Config
@@ -64,12 +64,14 @@ def with_settings_of(earlier: Config, config: Config) -> Config:
     return with_axes_of(earlier, config.with_changes({"env": env}) if env else config)
 
 
-def with_random_start_of(state: Mapping[str, Any], config: Config) -> Config:
-    """Returns the config that resumes a warm start from when those still began at random."""
-    if not config.init_from or "init_parts" in state["config"]:
+def with_random_start_of(earlier: Config, config: Config, asked: Collection[str]) -> Config:
+    """Returns the config that resumes a warm start which has begun at random, as all once did.
+
+    `asked` are the keys that the user has set, which keep their values.
+    """
+    if not config.init_from:
         return config
-    earlier = parse_config(state["config"], state.get("secrets"))
-    differing = earlier.warm_started(asked=()).keys_that_differ(config)
+    differing = [*earlier.warm_started(asked=()).keys_that_differ(config), *asked]
     keys = (key for key in RANDOM_START_KEYS if not any(is_under(x, [key]) for x in differing))
     then = earlier.agent.to_dict()
     names = then.keys() & {key.removeprefix("agent.") for key in keys}

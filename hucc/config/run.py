@@ -1,6 +1,7 @@
 """A run's typed, validated config. Does not import torch, so that a sweep is checked quickly."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -22,7 +23,7 @@ from hucc.config.sections import (
     VideoConfig,
     VisdomConfig,
 )
-from hucc.config.warm_start import PartNames, without_random_start
+from hucc.config.warm_start import RANDOM_START_KEYS, PartNames, without_random_start
 from hucc.core.errors import ConfigError
 from hucc.core.run_weights import last_weights, named_sweep
 from hucc.core.schema import (
@@ -74,6 +75,13 @@ def no_weights_at(path: Path) -> str:
     return f"there are no weights at {path}. {remedy}"
 
 
+@dataclass
+class _Replaced:
+    """The agent's values before a warm start has changed them. Equal configs may differ in it."""
+
+    agent: dict[str, Any] = field(default_factory=dict, compare=False)
+
+
 class Config(Section):
     """All the settings of a run. conf/config.yaml documents the keys and holds their defaults."""
 
@@ -105,6 +113,7 @@ class Config(Section):
     checkpoint: CheckpointConfig
 
     _secrets: Secrets = PrivateAttr(default_factory=Secrets)
+    _replaced: _Replaced = PrivateAttr(default_factory=_Replaced)
 
     @model_validator(mode="after")
     def _lockstep_needs_a_ratio(self) -> Self:
@@ -161,8 +170,15 @@ class Config(Section):
 
     def with_changes(self, changes: Mapping[str, Any]) -> "Config":
         """Returns a validated copy with these nested values merged in."""
-        config = parse_config(merged(self.to_dict(), changes), self.secrets)
-        return config if self.init_from else config.warm_started(dict(flat_items(changes)))
+        return self._changed(changes, self.secrets)
+
+    def _changed(self, changes: Mapping[str, Any], secrets: Secrets) -> "Config":
+        """Decides on the random start anew, since the changes may add or remove a warm start."""
+        replaced = self._replaced.agent
+        settings = merged(merged(self.to_dict(), {"agent": replaced}), changes)
+        kept = [key for key in RANDOM_START_KEYS if key.removeprefix("agent.") not in replaced]
+        asked = [*dict(flat_items(changes)), *(kept if self.init_from else ())]
+        return parse_config(settings, secrets).warm_started(asked)
 
     def warm_started(self, asked: Collection[str]) -> "Config":
         """Returns the config without a random start, if its policy comes from `init_from`.
@@ -170,7 +186,11 @@ class Config(Section):
         `asked` are the keys that the user has set, which keep their values.
         """
         changes = self.init_from and without_random_start(self.agent, self.init_parts, asked)
-        return self.with_changes({"agent": changes}) if changes else self
+        if not changes:
+            return self
+        config = parse_config(merged(settings := self.to_dict(), {"agent": changes}), self.secrets)
+        config._replaced = _Replaced({name: settings["agent"][name] for name in changes})
+        return config
 
     def with_overrides(self, overrides: Sequence[str]) -> "Config":
         """Returns a copy with `key=value` overrides applied. They cannot select group options."""
@@ -187,8 +207,7 @@ class Config(Section):
         except yaml.YAMLError as error:
             raise ConfigError(f"{' '.join(overrides)}: {one_line(error)}") from None
         values, secrets = resolved(changes)
-        config = parse_config(merged(self.to_dict(), values), self.secrets | secrets)
-        return config if self.init_from else config.warm_started(dict(flat_items(values)))
+        return self._changed(values, self.secrets | secrets)
 
     def keys_that_differ(self, other: "Config") -> list[str]:
         ours, theirs = dict(flat_items(self.to_dict())), dict(flat_items(other.to_dict()))

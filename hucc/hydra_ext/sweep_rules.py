@@ -14,6 +14,7 @@ from hucc.config.continuing import budget_of, why_another_experiment, why_past_b
 from hucc.config.keys import BUDGET_KEYS, FORKABLE_AGENT_KEYS, RESOURCE_KEYS
 from hucc.config.run import no_weights_at
 from hucc.config.unused import ACTION_KEYS, env_facts, refuse_unused, unused_keys
+from hucc.config.warm_start import RANDOM_START_KEYS
 from hucc.core.errors import ConfigError, HuccError
 from hucc.core.extras import require_ray
 from hucc.core.run_weights import following
@@ -163,7 +164,10 @@ class RunRules(Rules):
             parsed = parse_config(config)
         except ConfigError:
             return "not one of today's"
-        identity = self.identity(parsed.to_dict(), [*unused_keys(parsed), *_NOT_IN_LINEAGE])
+        ignored = [*unused_keys(parsed), *_NOT_IN_LINEAGE]
+        if parsed.init_from:  # warm starts once began at random, and the command should say so
+            ignored += RANDOM_START_KEYS
+        identity = self.identity(parsed.to_dict(), ignored)
         return digest([identity, bool(config["env"].get("mask_from_info"))])
 
     def budget(self, config: dict[str, Any]) -> dict[str, Any]:

@@ -158,4 +158,16 @@ def test_a_warm_start_of_the_release_resumes_with_its_random_start(settings):
     del saved["init_parts"]
     today = tiny(**settings).with_changes({"init_from": "/w.pt"})
     assert today.conflicts_with(parse_config(saved))
-    assert with_random_start_of({"config": saved}, today) == parse_config(saved)
+    assert with_random_start_of(parse_config(saved), today, ()) == parse_config(saved)
+    asked = "agent.random_steps", "agent.epsilon"
+    assert with_random_start_of(parse_config(saved), today, asked) == today
+
+
+def test_a_config_that_loses_its_warm_start_gets_its_random_start_back():
+    warm = hucc.compose("experiment=catch_efficientzero", "init_from=w.pt")
+    warm = warm.with_changes({"seed": 1})
+    assert warm.agent.random_steps == 0
+    for changes in ({"init_from": None}, {"init_parts": ["network.dynamics"]}):
+        assert warm.with_changes(changes).agent.random_steps == 400
+    asked = warm.with_overrides(["agent.random_steps=9"])
+    assert asked.with_changes({"seed": 2}).agent.random_steps == 9
