@@ -39,10 +39,10 @@ def _named_runs(view: SweepView, owners: dict[str, Path]) -> dict[str, Run]:
     curves if a name passed from one to the other.
     """
     keys = short_keys(list(view.configs[0].shared))
-    columns = {keys[key]: short_values([each.shared[key] for each in view.configs]) for key in keys}
+    columns = {key: short_values([each.shared[key] for each in view.configs]) for key in keys}
     named = {}
     for index, config in enumerate(view.configs):
-        label = ",".join(f"{key}={values[index]}" for key, values in columns.items())
+        label = ",".join(f"{keys[key]}={columns[key][index]}" for key in config.used)
         for run in (each for each in config.all_runs if each.record.attempts):
             last = run.path.name if run.seed is None else f"seed={run.seed}"
             name = base = "/".join(_safe(part) for part in (config.task, label, last) if part)

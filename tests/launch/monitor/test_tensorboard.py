@@ -129,7 +129,7 @@ def test_the_outcome_is_todays_after_a_retry_and_after_a_larger_budget(local):
             assert {"agent.clip", "agent.target_interval"} <= set(keys)
             assert metrics == ["eval/return", "time"]
         name = "agent=ppo,function=broken:evaluate/seed=0"
-        assert {f"{name} (failed)", "agent=dqn,function=-/seed=0"} < board.runs()
+        assert {f"{name} (failed)", "agent=dqn,function=null/seed=0"} < board.runs()
 
         local.write("mended")
         local.hucc("retry")
