@@ -141,11 +141,13 @@ def test_a_submission_to_slurm_is_cut_and_repeated(server, remote):
     assert [len(each) for each in starts(home / "scratch")] == [1, 1]
     assert "mine" in next(home.rglob("job.sh")).read_text()
 
-    next(home.rglob("fault-2")).unlink()
-    assert "status cluster:/" in remote.hucc("retry", on=address).stdout
+    remote.remove("fault-2")
+    remote.edit("parts.py", "first", "second")
+    assert "status cluster:/" in remote.hucc("retry", "--code", "today", on=address).stdout
     remote.hucc("wait", on=address)
     assert remote.hucc("cancel", on=address).stdout == "Cancelled 0 runs.\n"
-    assert sorted(len(each) for each in starts(home / "scratch")) == [1, 2]
+    versions = [[start["version"] for start in each] for each in starts(home / "scratch")]
+    assert sorted(versions) == [["first"], ["first", "second"]]
 
 
 def test_a_host_that_is_not_ready_says_what_to_do(server, local):
@@ -193,10 +195,10 @@ def test_ignored_and_private_files_stay_behind(tmp_path, monkeypatch, is_reposit
     if is_repository:
         run("git", "init", "-q")
     sources = Sources([], {"hucc_launch": ["/nowhere/hucc_launch"]}, None, ["notes"])
-    files = Project(sources, max_mb=1).files
+    files = Project(sources, 1, str(Path.cwd())).files
     assert {os.path.relpath(f"/{name}") for name in files} == sent | {"link0"}
     with pytest.raises(LaunchError, match="snapshot_max_mb"):
-        Project(sources, max_mb=1e-6)
+        Project(sources, 1e-6, str(Path.cwd()))
 
 
 def test_a_copy_replaces_and_deletes_only_what_it_has_received(tmp_path):

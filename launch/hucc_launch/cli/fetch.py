@@ -20,6 +20,8 @@ def main(arguments: Sequence[str]) -> None:
     if not (address := Address.parse(options.source)):
         parser.error(f"{options.source} is not NAME:DIR, or is a path on this machine")
     there = Path(address.folder)
+    if not options.folder and there.name in ("", "~", ".."):
+        parser.error(f"name a FOLDER for {address}")
     is_elsewhere = there.is_absolute() or {"~", ".."} & set(there.parts)
     folder = options.folder or (Path(there.name) if is_elsewhere else there)
     listing = fetch(address, folder, options.checkpoints)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from hucc_launch.common.errors import LaunchError, exit_without_traceback, explaining_file_errors
-from hucc_launch.common.files import LockedError, locked
+from hucc_launch.common.files import LockedError, locked, write_text
 from hucc_launch.common.text import listed
 from hucc_launch.remote.copies import Copy, Versions
 from hucc_launch.remote.host import MARKER, code_version, lacks, other_version
@@ -31,6 +31,7 @@ class Agent:
     def __init__(self, request: dict[str, Any]) -> None:
         self._host = request["host"]
         self._tree = Copy(_expanded(request["tree"], Path.home()))
+        self._notes = self._tree.own / "commands"
         self._cwd = self._mirrored(request["cwd"])
         os.environ |= {"HUCC_HOST": self._host, "HUCC_HOST_PROFILE": json.dumps(request["site"])}
 
@@ -53,25 +54,41 @@ class Agent:
         os.chdir(folder)
         os.execvp("rsync", words)
 
+    def take(self, files: Versions, token: str, folders: list[str]) -> None:
+        """Puts the files that were sent in place, and deletes those that the project has lost."""
+        with self._tree.opened():
+            within = tuple(f"{folder.strip('/')}/" for folder in folders)
+            self._tree.take(files, self._tree.incoming(token), lambda n: n.startswith(within))
+            if lacking := self._tree.lacking(files):
+                raise LaunchError(f"/{lacking[0]} did not reach {self._host}. Repeat the command.")
+
+    def recipes(self, folder: str) -> list[Any]:
+        """Returns the latest project from which each of the folder's sweeps was submitted."""
+        named, found = self._folder(folder).resolve(), {}
+        for note in sorted(self._notes.glob("*-*"), key=lambda each: each.lstat().st_mtime_ns):
+            if (sweep := note.resolve()).is_relative_to(named) or sweep == named.parent:
+                found[sweep] = note.with_name(f"{note.name.partition('-')[0]}.json").read_text()
+        if not found:
+            raise LaunchError(
+                f"--code today: {named} was not submitted from this machine, so its project is "
+                f"not known here. Run the command on {self._host}."
+            )
+        return list(map(json.loads, dict.fromkeys(found.values())))
+
     def submit(
         self,
-        files: Versions,
         token: str,
-        folders: list[str],
+        recipe: dict[str, Any],
         import_path: list[str],
         words: list[str],
         is_installed: bool,
         is_exclusive: bool,
         commit: str | None,
     ) -> None:
-        """Puts the files that were sent in place, and runs the user's command."""
-        with self._tree.opened():
-            within = tuple(f"{folder.strip('/')}/" for folder in folders)
-            self._tree.take(files, self._tree.incoming(token), lambda n: n.startswith(within))
-            if lacking := self._tree.lacking(files):
-                raise LaunchError(f"/{lacking[0]} did not reach {self._host}. Repeat the command.")
+        """Runs the user's command, which notes its sweeps' folders under the token."""
         self._cwd.mkdir(parents=True, exist_ok=True)
-        (notes := self._tree.own / "commands").mkdir(exist_ok=True)
+        (notes := self._notes).mkdir(exist_ok=True)
+        write_text(notes / f"{token}.json", json.dumps(recipe))
         paths = [*(str(self._mirrored(each)) for each in import_path), os.environ.get("PYTHONPATH")]
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
         os.environ |= {"HUCC_COMMAND": str(notes / token), "HUCC_COMMIT": commit or ""}

@@ -1,15 +1,20 @@
 """Runs a command on the host that its NAME:DIR names."""
 
 import argparse
+import os
 import re
 import signal
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import IO
 
+from hucc_launch.common.errors import LaunchError
 from hucc_launch.common.text import PROGRAM
+from hucc_launch.jobs.sources import Sources
 from hucc_launch.remote.host import Address, Host, Sink
+from hucc_launch.remote.project import Project
 
 _FORWARDED = ("status", "wait", "logs", "cancel", "retry", "monitor")
 _OUTLIVING = ("cancel", "retry")  # the others only watch, and end with the connection
@@ -29,6 +34,8 @@ def forward(command: str, arguments: Sequence[str]) -> None:
     (place, address), *_ = _find(arguments)
     host, words = Host(address.host), [command, *arguments]
     words[place + 1] = address.folder
+    if command == "retry" and {"today", "--code=today"} & set(arguments):
+        _send_todays_code(host, address.folder)
     output = _tunnelling(host, port) if command == "monitor" else printer(host, command == "logs")
     asked = {"program": PROGRAM, "words": words, "place": place + 1}
     sys.exit(host.run("command", asked | {"outlives": command in _OUTLIVING}, output))
@@ -42,6 +49,15 @@ def printer(host: Host, verbatim: bool = False) -> Sink:
             sys.stdout.buffer.flush()
 
     return show
+
+
+def _send_todays_code(host: Host, folder: str) -> None:
+    for recipe in host.ask("recipes", folder=folder):
+        if not Path(recipe["cwd"]).is_dir():
+            raise LaunchError(f"--code today: the project is no longer in {recipe['cwd']}.")
+        project = Project(Sources(**recipe["sources"]), recipe["max_mb"], recipe["cwd"])
+        host.packages = project.packages
+        project.send(host, os.urandom(8).hex())
 
 
 def _find(arguments: Sequence[str]) -> list[tuple[int, Address]]:

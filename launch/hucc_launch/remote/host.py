@@ -38,7 +38,7 @@ hucc_path=$PATH
     PATH=$PATH:$hucc_path
     source <(printf '%s\\n' {setup}) || exit
 }} </dev/null
-{start} -P -m hucc_launch.remote.agent
+eval {start}
 exit
 }}
 """
@@ -79,7 +79,7 @@ class Host:
         checked = Options().changed(
             {k: v for k, v in keys.items() if k != "scratch"}, str(self.profile)
         )
-        self._setup, self._python = checked.setup or [], checked.python
+        self._setup, self._python = checked.setup or [], str(checked.python or "").strip()
         self._site = {k: v for k, v in keys.items() if k not in ("setup", "python")}
         self.connection = Connection(name)
         self.packages = ["hucc_launch"]  # whose code must be the same there
@@ -113,7 +113,7 @@ class Host:
             "action": action,
             "arguments": arguments,
         }
-        start = self._python or _FIRST_PYTHON
+        start = shlex.quote(f"{self._python or _FIRST_PYTHON} -P -m hucc_launch.remote.agent")
         script = _SCRIPT.format(setup=shlex.quote(checked_setup(self._setup)), start=start)
         pipe = subprocess.PIPE
         command = self.connection.command("bash", "-s")
@@ -187,7 +187,9 @@ def code_version(package: str) -> str | None:
         return None
     files = [Path(spec.origin)]
     if spec.submodule_search_locations:
-        files = sorted(f for f in files[0].parent.rglob("*") if f.suffix in (".py", ".yaml"))
+        below = os.walk(files[0].parent, followlinks=True)  # a wheel has copies in place of links
+        every = (Path(parent, name) for parent, _, names in below for name in names)
+        files = sorted(f for f in every if f.suffix in (".py", ".yaml") and f.name[0] != ".")
     return hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()
 
 

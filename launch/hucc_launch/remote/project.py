@@ -1,5 +1,6 @@
 """Decides which files go to a host: the project's, but for those that are ignored or private."""
 
+import dataclasses
 import fnmatch
 import hashlib
 import os
@@ -12,7 +13,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hucc_launch.common.errors import LaunchError, last_line
+from hucc_launch.common.text import counted, listed, printable
 from hucc_launch.jobs.sources import MARKERS, WHOLE_PACKAGES, Sources, is_excluded, is_installed
+from hucc_launch.remote import rsync
+from hucc_launch.remote.host import Host
 
 _KEYS = ("*.pem", "*.key", "*.env", "id_rsa*", "id_ecdsa*", "id_ed25519*")
 
@@ -23,10 +27,12 @@ class Project:
     Attributes:
         files: A hash of each file, by its absolute path without the first slash.
         packages: Those that are not copied, and whose code the host must have.
+        recipe: The arguments, with which `retry --code today` finds the same project again.
         withheld: The private files, and the links that lead out of the project.
     """
 
-    def __init__(self, sources: Sources, max_mb: float) -> None:
+    def __init__(self, sources: Sources, max_mb: float, cwd: str) -> None:
+        self.recipe = {"sources": dataclasses.asdict(sources), "max_mb": max_mb, "cwd": cwd}
         places = {name: list(map(Path, each)) for name, each in sources.packages.items()}
         installed = [n for n in places if n in WHOLE_PACKAGES or is_installed(places[n][0])]
         self.packages = [name for name in installed if name in sys.modules]
@@ -36,7 +42,7 @@ class Project:
         self._skipped.add(places["hucc_launch"][0].with_name("hydra_plugins"))
         roots = [root for root in map(Path, sources.roots) if root not in homes]
         self.import_path = list(dict.fromkeys([*roots, *(place.parent for place in own)]))
-        wanted = {_project_of(Path.cwd()), *roots, *own, *map(Path, sources.config_folders)}
+        wanted = {_project_of(Path(cwd)), *roots, *own, *map(Path, sources.config_folders)}
         if sources.script:
             wanted.add(Path(sources.script).parent)
         wanted = {each for each in wanted if each.exists() and not is_installed(each)}
@@ -63,6 +69,20 @@ class Project:
             + "x" * os.access(file, os.X_OK)
             for file in self._sizes
         }
+
+    def send(self, host: Host, token: str) -> None:
+        """Brings the host's copy up to date. It changes only once all files have arrived."""
+        offer = host.ask("offer", files=self.files, token=token)
+        total = counted(len(self.files), "file")
+        print(f"Copying {len(offer['lacking']):,} of the project's {total} to {host.name}")
+        if self.withheld:
+            print(f"note: private files and outward links stay here: {_names(self.withheld)}")
+        if offer["kept"]:
+            print(f"note: {host.name} keeps its own version of: {_names(offer['kept'])}")
+        sys.stdout.flush()
+        if offer["lacking"]:
+            rsync.send(host, offer["lacking"], Path("/"), offer["incoming"])
+        host.ask("take", files=self.files, token=token, folders=self.folders)
 
     def holds(self, path: Path) -> bool:
         return any(map(path.is_relative_to, self.folders)) and not is_installed(path)
@@ -118,6 +138,10 @@ class Project:
                 f"is in {by_folder.most_common(1)[0][0]}. Leave files out with .gitignore or "
                 "hydra.launcher.snapshot_exclude=[NAME], or raise hydra.launcher.snapshot_max_mb."
             )
+
+
+def _names(paths: Sequence[Path | str]) -> str:
+    return printable(listed([os.path.relpath(Path("/", path)) for path in paths]))
 
 
 def _project_of(folder: Path) -> Path:

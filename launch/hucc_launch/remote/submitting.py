@@ -11,10 +11,9 @@ from omegaconf import DictConfig
 from hucc_launch.common.files import write_text
 from hucc_launch.common.machine import git_commit
 from hucc_launch.common.secrets import keyed_digest, user_key
-from hucc_launch.common.text import PROGRAM, counted, listed, printable
+from hucc_launch.common.text import PROGRAM
 from hucc_launch.jobs.sources import Sources, is_installed
 from hucc_launch.planning.app import entry_of
-from hucc_launch.remote import rsync
 from hucc_launch.remote.commands import printer
 from hucc_launch.remote.host import Host
 from hucc_launch.remote.project import Project
@@ -27,7 +26,7 @@ def submit(master: DictConfig, task: Callable[..., Any], needs_results: bool) ->
     sources = Sources.of(entry_of(task, 0), list(keys.snapshot_exclude))
     configs = (each for each in master.hydra.runtime.config_sources if each.schema == "file")
     sources.config_folders = [str(Path(each.path).resolve()) for each in configs]
-    project = Project(sources, keys.snapshot_max_mb)
+    project = Project(sources, keys.snapshot_max_mb, str(Path.cwd()))
     host.packages = project.packages
     words = [_as_there(word, project) for word in sys.orig_argv[1:]]
     if is_script := Path(words[0]).is_file() and is_installed(Path(words[0]).resolve()):
@@ -37,17 +36,13 @@ def submit(master: DictConfig, task: Callable[..., Any], needs_results: bool) ->
     note = _unfinished() / keyed_digest(user_key(), [host.name, str(Path.cwd()), words])
     is_repeat = note.exists()
     token = note.read_text() if is_repeat else os.urandom(8).hex()
-    offer = host.ask("offer", files=project.files, token=token)
-    _announce(host, project, offer)
-    if offer["lacking"]:
-        rsync.send(host, offer["lacking"], Path("/"), offer["incoming"])
+    project.send(host, token)
     if is_repeat:
         print("This command was interrupted before, and goes on in the same folder.", flush=True)
     write_text(note, token)
     arguments = {
-        "files": project.files,
         "token": token,
-        "folders": project.folders,
+        "recipe": project.recipe,
         "import_path": project.import_path,
         "words": words,
         "is_installed": is_script,
@@ -76,16 +71,3 @@ def _unfinished() -> Path:
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
     (folder := state / "hucc" / "unfinished").mkdir(0o700, parents=True, exist_ok=True)
     return folder
-
-
-def _announce(host: Host, project: Project, offer: dict[str, Any]) -> None:
-    def names(paths: list[Any]) -> str:
-        return printable(listed([os.path.relpath(Path("/", path)) for path in paths]))
-
-    total = counted(len(project.files), "file")
-    print(f"Copying {len(offer['lacking']):,} of the project's {total} to {host.name}")
-    if project.withheld:
-        print(f"note: private files and outward links stay here: {names(project.withheld)}")
-    if offer["kept"]:
-        print(f"note: {host.name} keeps its own version of: {names(offer['kept'])}")
-    sys.stdout.flush()
