@@ -101,7 +101,7 @@ def task(composed: DictConfig) -> float:
     """Trains one run. Returns its final objective value, for sweepers that optimise it."""
     runtime = HydraConfig.get()
     folder = RunFolder(Path(runtime.runtime.output_dir))
-    sweeping = ("hydra.sweep.dir=", "hydra/launcher=slurm")
+    sweeping = ("hydra.sweep.dir=", "hydra/launcher=slurm", "hydra.launcher.host=")
     if runtime.mode == RunMode.RUN and any(o.startswith(sweeping) for o in runtime.overrides.hydra):
         print("Without -m this is one run on this machine, not a sweep.", file=sys.stderr)
     try:

@@ -80,6 +80,7 @@ def test_a_sweep_outlives_cut_connections_and_nothing_runs_twice(server, local, 
     address = f"box:{sweep.relative_to(copy)}"
     running = json.loads(local.hucc("status", "--json", on=address).stdout)
     assert [each["state"] for each in running] == ["running"] * 3
+    assert "(running)" in local.hucc("report", on=address).stdout
     logins = server.logins()
 
     local.remove("hold")  # so the repeat deletes it there, and the runs end

@@ -25,5 +25,5 @@ def main(arguments: Sequence[str]) -> None:
     is_elsewhere = there.is_absolute() or {"~", ".."} & set(there.parts)
     folder = options.folder or (Path(there.name) if is_elsewhere else there)
     listing = fetch(address, folder, options.checkpoints)
-    going = f", of which {listing['live']:,} had not ended" if listing["live"] else ""
+    going = f", of which {len(listing['live']):,} had not ended" if listing["live"] else ""
     print(f"{folder} has {counted(listing['runs'], 'run')} from {address.host}{going}.")

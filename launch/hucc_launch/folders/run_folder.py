@@ -234,7 +234,12 @@ class RunFolder:
 
     @property
     def is_owned(self) -> bool:
-        return is_locked(self.path / ".lock")
+        return is_locked(self.path / ".lock") or os.access(self.elsewhere_marker, os.F_OK)
+
+    @property
+    def elsewhere_marker(self) -> Path:
+        """In a copy that was fetched for a report, it says that the run is live on its host."""
+        return self.path / ".elsewhere"
 
     @contextmanager
     def owned(self, wait_s: float = 1) -> Iterator[None]:

@@ -35,6 +35,11 @@ def local_copy(text: str) -> Path:
     listing = (host := Host(address.host)).ask("results", folder=address.folder, checkpoints=False)
     folder = cache / f"{host.name}-{digest(listing['folder'])}" / Path(listing["folder"]).name
     _copy(host, listing, folder, checkpoints=False, is_cache=True)
+    for marker in (run.elsewhere_marker for run in find_runs(folder)):
+        if os.path.relpath(marker.parent, folder.resolve()) in listing["live"]:
+            marker.touch()
+        else:
+            marker.unlink(missing_ok=True)
     return folder
 
 
@@ -111,7 +116,7 @@ def list_results(folder: Path, checkpoints: bool) -> dict[str, Any]:
         if status.state.is_final and status.is_inferred and str(record) in files:
             ended[str(record.parent)] = status.error, status.cause
             files[str(record)] += status.state
-    live = sum(run.live for run in found.runs)
+    live = [str(run.folder.path.relative_to(folder)) for run in found.runs if run.live]
     return {"folder": str(folder), "files": files, "ended": ended, "runs": len(runs), "live": live}
 
 
