@@ -9,6 +9,7 @@ import pytest
 from helpers import record
 from made_up import add_run, edit_record
 from scipy import stats
+from simulated_project import AppRules
 
 from hucc_launch import cli
 from hucc_launch.search.suite import Suite
@@ -182,6 +183,12 @@ def test_a_suite_that_cannot_be_scored_is_refused(app, command, remedy):
     refused = app.launch(*CHOICES, *command, check=False)
     assert (refused.returncode, remedy in refused.output) == (1, True), refused.output
     assert not app.sweep.exists()
+
+
+def test_a_scale_is_checked_against_the_direction_of_an_apps_own_objective(app, monkeypatch):
+    monkeypatch.setattr(AppRules, "declares_objective", True)
+    monkeypatch.setattr(AppRules, "maximizes_own", lambda *_: False)
+    assert "Lower is better" in app.launch(*CHOICES, TASKS, SCALE, check=False).output
 
 
 @pytest.fixture

@@ -71,6 +71,10 @@ class Rules:
         """Returns why the run in `folder`, which has another budget, cannot become this run."""
         return None
 
+    def maximizes_own(self, config: Config) -> bool | None:
+        """Whether higher is better for the objective that a run will declare, if that is known."""
+        return None
+
     def explain(self, error: BaseException) -> str | None:
         """Returns a clearer message for a config composition error, or None to show Hydra's."""
         return None

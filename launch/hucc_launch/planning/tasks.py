@@ -89,5 +89,5 @@ class Tasks:
 def _direction(run: PlannedRun) -> bool | None:
     """Returns whether a higher score is better, or None if only the run itself will tell."""
     if run.rules.declares_objective and not run.options.metric:
-        return None
+        return run.rules.maximizes_own(run.config)
     return run.options.maximize
