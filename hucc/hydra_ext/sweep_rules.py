@@ -137,6 +137,10 @@ class RunRules(Rules):
                 "evaluations. Set it to at most that, or raise hydra.sweeper.pbt_interval."
             )
 
+    def maximizes_own(self, config: dict[str, Any]) -> bool | None:
+        is_built_in = isinstance(parse_config(config).agent, BuiltInConfig)
+        return config["agent"]["kind"] != "rebel" if is_built_in else None
+
     def explain(self, error: BaseException) -> str | None:
         return explain_misspelling(error)
 
