@@ -34,6 +34,8 @@ class Stages:
     def connect(self, composed: Composed, rules: Rules) -> Composed:
         """Returns the run with its `after`. Raises LaunchError unless each sweep has one match."""
         after = composed.launcher.get("after")
+        if after and (host := composed.launcher.get("host")):  # this is that host
+            after = after.removeprefix(f"{host}:")
         where = dict(flat_items(composed.launcher.get("after_where") or {}))
         named = {AFTER: _path(after)} if after else {}
         settings = dict(flat_items(composed.config)) if rules.stage_keys else {}

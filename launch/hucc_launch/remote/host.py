@@ -127,7 +127,7 @@ class Host:
                 if feed:
                     feed(process.stdin)
                 noise = _after_marker(process.stdout, output)
-                code = process.wait()
+                code: int = process.wait()
             finally:
                 process.kill()
                 with suppress(BrokenPipeError):

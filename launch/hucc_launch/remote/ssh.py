@@ -31,12 +31,13 @@ class Connection:
             return
         if not shutil.which("ssh"):
             raise LaunchError(f"Reaching {self._host} needs ssh. Install OpenSSH's client here.")
-        for self._socket in ([], [f"-oControlPath={_private_folder()}/%C"]):
+        own = [f"-oControlPath={_private_folder()}/%C"]
+        for self._socket in ([], own):
             if self._control("check").returncode == 0:
                 return
         with tempfile.TemporaryFile() as log:  # a proxy command would keep a pipe open
             code = subprocess.call(
-                ["ssh", *self._socket, *_MASTER, *_PLAIN, "--", self._host, "true"],
+                ["ssh", *own, *_MASTER, *_PLAIN, "--", self._host, "true"],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=None if sys.stderr.isatty() else log,
