@@ -124,6 +124,14 @@ def test_a_longer_earlier_run_makes_a_new_later_one(chain):
     assert len(chain.at("b").report()) == 2
 
 
+def test_a_run_that_still_waits_follows_a_raised_budget(chain):
+    chain.at("a").launch("steps=1")
+    chain.at("b").launch("x=1", after="a")
+    chain.at("a").launch("steps=3")
+    chain.cluster.run_until_idle()
+    assert "1 already done" in chain.at("b").launch("x=1", after="a").output
+
+
 def test_an_apps_own_key_names_the_sweep(chain, monkeypatch):
     seen = []
     monkeypatch.setattr(AppRules, "stage_keys", ("start",))

@@ -129,7 +129,7 @@ class Followed(TypedDict):
 
     path: str
     relative: str  # to this run's sweep
-    budget: dict[str, Any]  # as it was at submission
+    budget: dict[str, Any]  # as it was when this run first started
     where: dict[str, Any]  # the settings by which the command has chosen it
     is_named: bool  # whether the command has named this very run, and not its sweep
 

@@ -31,6 +31,14 @@ def folder_of(earlier: Followed, sweep: Path) -> RunFolder:
     return beside if beside.exists else RunFolder(Path(earlier["path"]))
 
 
+def current_after(run: RunFolder, record: Record) -> dict[str, Followed]:
+    """Returns the record's `after`. Until the run starts, an earlier one may get another budget."""
+    if record.attempts:
+        return record.after
+    budgets = {k: each.record_or_fault().budget for k, each in followed(run, record).items()}
+    return {k: each | {"budget": budgets[k]} for k, each in record.after.items()}
+
+
 def stage_settings(run: RunFolder, record: Record) -> dict[str, Any]:
     """Returns what a run's command has said of earlier sweeps, and its config does not show."""
     settings: dict[str, Any] = {}

@@ -10,6 +10,7 @@ from hucc_launch.common.settings import digest
 from hucc_launch.common.text import listed
 from hucc_launch.folders.record import Followed, Proposal, Record
 from hucc_launch.folders.run_folder import RunFolder
+from hucc_launch.folders.stages import current_after
 from hucc_launch.jobs.status import RunStatus
 from hucc_launch.planning.planned_run import PlannedRun
 
@@ -98,7 +99,8 @@ class EarlierRuns:
             record, entry = status.record, status.array.plan["entry"] if status.array else {}
             if (record.config_name, entry.get("own_arguments", [])) == self._command:
                 config = status.folder.config()
-                lineage = self._lineage(config, record.overrides, record.search, record.after)
+                after = current_after(status.folder, record)
+                lineage = self._lineage(config, record.overrides, record.search, after)
                 self._by_lineage.setdefault(lineage, {})[run_id] = config
         self._seen = set(self._present)
 

@@ -7,7 +7,7 @@ from typing import Any
 from hucc_launch.folders.attempts import recording_attempt
 from hucc_launch.folders.record import Cause, Event, Record, State
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.stages import followed
+from hucc_launch.folders.stages import current_after, followed
 from hucc_launch.jobs.array import Work
 from hucc_launch.jobs.scheduler import scheduler_of
 from hucc_launch.running.judging import Judging
@@ -46,6 +46,7 @@ def launched_attempt(
             run.write_record(record)
             yield None
             return
+        record.after = current_after(run, record)
         record.code["changed_packages"] = changed_packages
         record.node = scheduler_of(work.array.options).node()
         try:
