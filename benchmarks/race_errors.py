@@ -16,7 +16,7 @@ from hucc_launch.search.racing import Race, contest_of
 
 SEEDS = 20
 EQUAL = (2, 0, 2000), (2, 1, 500), (5, 0, 500), (5, 1, 200), (10, 0, 200)  # worse ones, sweeps
-UNEQUAL = (2, 300), (3, 200), (5, 100), (10, 30)
+UNEQUAL = (2, 300), (3, 200), (5, 100)
 # Each has a standard deviation of 1.
 NOISE: dict[str, Callable[[np.random.Generator], float]] = {
     "normal": lambda rng: rng.normal(),
@@ -32,7 +32,7 @@ def race(
 
     `at_once` makes all listed runs beforehand, which is quicker and gives the same decisions.
     """
-    configs = [(f"x={number}",) for number in range(len(means))]
+    configs: list[Lines] = [(f"x={number}",) for number in range(len(means))]
     seeds: list[Lines] = [(f"seed={seed}",) for seed in range(SEEDS)]
     search = Search("race", "", "race", len(means), [], [], seeds)
     search.race = RaceTerms(Stage.TRIAL, configs)

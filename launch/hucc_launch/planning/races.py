@@ -95,7 +95,7 @@ def check_repeat(folder: SearchFolder, search: Search, listed: Sequence[PlannedR
 
 def _terms(search: Search) -> object:
     scale = search.suite and search.suite.scale
-    return search.seeds, scale and {task: list(ends) for task, ends in scale.items()}
+    return search.seeds, {task: tuple(ends) for task, ends in (scale or {}).items()}
 
 
 def _check_same_race(

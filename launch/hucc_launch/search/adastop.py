@@ -186,7 +186,7 @@ def _centred(scores: Floats) -> Floats:
     middle, high = known[len(known) // 2], known[-1]
     low = max(known[0], middle - _BLOWN_UP * min(max(abs(middle), abs(high)) or 1, 1e300))
     failure = low - (high - low or abs(low) or 1)
-    return np.where(scores == FAILED, failure, scores.clip(low, high)) - middle
+    return np.asarray(np.where(scores == FAILED, failure, scores.clip(low, high)) - middle)
 
 
 @functools.lru_cache(maxsize=64)
