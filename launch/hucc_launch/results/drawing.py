@@ -93,7 +93,8 @@ def _drawn(figure: Figure, width: float) -> matplotlib.figure.Figure:
     # Each row also has its titles, and its ticks and their label.
     margins = sum(_em() * (5 if row[0].title else 4) for row in rows)
     drawn = matplotlib.figure.Figure((width, sum(heights) + margins), layout="constrained")
-    grid, legend = drawn.add_gridspec(len(rows), columns, height_ratios=heights), {}
+    grid = drawn.add_gridspec(len(rows), columns, height_ratios=heights)
+    legend: dict[tuple[bool, str], Any] = {}
     for index, panel in enumerate(panels):
         row, column = divmod(index, columns)
         x, y = panel.x, panel.y
