@@ -7,7 +7,7 @@ a whole, and its parameter in those elements on which the two gradients agree.
 
 Rounding can also flip a ReLU or an argmax. So a difference beyond the tolerance is compared with
 how far that same tensor moves when the program's inputs are disturbed in their last digits. It is a
-mismatch if that does not explain it.
+mismatch if neither that nor a saturated function (see saturation.py) explains it.
 """
 
 import contextlib
@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hucc.capture.program import Program
+from hucc.capture.saturation import DisturbedProgram
 from hucc.capture.trace import Buffer, Bytes, Trace
 
 # A tensor may differ by these shares of how much torch changed it, and of its own norm.
@@ -50,6 +51,7 @@ class _Compared(NamedTuple):
     expected: Values  # a copy of what torch gave
     before: Values | None  # a copy of what the memory held, if that is older than the call
     floor: float
+    of_trace: Values  # the memory that torch has written, which may be `now`
 
 
 class _Difference(NamedTuple):
@@ -81,6 +83,7 @@ def repeat_and_compare(
             each.of_torch.detach().numpy().copy(),
             None,
             _OUTPUT_FLOOR if each.parameter is None else _FLOOR,
+            each.of_torch.detach().numpy(),
         )
         for each in results
     ]
@@ -135,6 +138,7 @@ def _compare(
             each.typed(after[each]).copy(),
             each.typed(before),
             _FLOOR,
+            each.typed(),
         )
         for each, before in trace.before.items()
         if each.memory is not None and not _is_same(each.memory, after[each])
@@ -194,6 +198,8 @@ def _unexplained(
     disturbed = [each for each in arrays if each.ctypes.data in addresses]
     random = np.random.default_rng(0)
     for _ in range(_MAX_TRIALS):
+        if not differing:
+            break
         restore(trace.before)
         for values in disturbed:  # whole numbers, such as counts, stay exact
             noise = random.standard_normal(len(values), np.float32) * _DISTURBANCE
@@ -205,16 +211,36 @@ def _unexplained(
             continue
         pairs = zip(differing, shifts, strict=True)
         differing = [each for each, shift in pairs if not _is_explained(each, shift)]
-        if not differing:
+    if differing and (differing := _unexplained_by_saturation(differing, trace)):
+        return differing[0].compared.name
+    restore(trace.before)
+    program.native.run()
+    return None
+
+
+def _unexplained_by_saturation(differing: list[_Difference], trace: Trace) -> list[_Difference]:
+    """Compares two runs of a new program, so a fault of the checked one explains nothing."""
+    disturbed = DisturbedProgram(trace)
+    with _same_noise(trace, disturbed.program), contextlib.suppress(Exception):  # as by an assert
+        restore(trace.before)
+        disturbed.program.native.run()
+        plain = [(each, each.compared.of_trace.copy()) for each in differing]
+        for _ in disturbed.disturbances(_MAX_TRIALS):
             restore(trace.before)
-            program.native.run()
-            return None
-    return differing[0].compared.name
+            disturbed.program.native.run()
+            plain = [
+                (each, values)
+                for each, values in plain
+                if not _is_within(each, _distance(each.compared.of_trace, values))
+            ]
+            if not (differing := [each for each, _ in plain]):
+                break
+    return differing
 
 
 def _excess(compared: _Compared) -> float:
     """Returns by how much the program's tensor is further from torch's than the tolerance."""
-    _, now, expected, before, floor = compared
+    _, now, expected, before, floor, _ = compared
     if not np.isfinite(expected).all():
         if before is None or np.isfinite(before).all():
             return 0  # training has diverged, which is reported as such
@@ -238,8 +264,13 @@ def _shift(compared: _Compared) -> Values | float:
 
 def _is_explained(difference: _Difference, shift: Values | float) -> bool:
     """Whether the disturbed run that has just ended has moved the tensor far enough."""
-    (_, now, _, before, _), found, excess = difference
-    moved = min(_distance(now, found), _distance(now - shift, found))
+    now, found = difference.compared.now, difference.found
+    return _is_within(difference, min(_distance(now, found), _distance(now - shift, found)))
+
+
+def _is_within(difference: _Difference, moved: float) -> bool:
+    """Whether rounding may cause the difference, given how far a disturbance moves the tensor."""
+    before, found, excess = difference.compared.before, difference.found, difference.excess
     # The more of a change is mere rounding, the more torch's rounding can exceed the program's.
     share = moved / max(_distance(found, 0 if before is None else before), moved, _FLOOR)
     return excess <= moved * (_MARGIN + _MARGIN_OF_NOISE * share)

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from hucc import _native
 from hucc.capture.lowerings import lower
 from hucc.capture.rewrites import rewrite
 from hucc.capture.torch_calls import TorchCall
-from hucc.capture.trace import Buffer, Bytes, Noise, NotCapturableError, Trace
+from hucc.capture.trace import Buffer, Bytes, Call, Noise, NotCapturableError, Trace
 from hucc.capture.values import Builder, Step, Value
 
 _ALIGNMENT = 64
@@ -45,10 +45,12 @@ def build_program(
     thread_pool: _native.ThreadPool,
     bfloat16: bool = False,
     relays_weights: bool = False,
+    after_call: Callable[[Builder, Call], None] | None = None,
 ) -> Program:
     """With `bfloat16`, the operands of wide products are rounded to that.
 
-    With `relays_weights`, transposing a weight for a product is a step of its own.
+    With `relays_weights`, transposing a weight for a product is a step of its own. `after_call` may
+    add steps after those of each call.
 
     Raises:
         NotCapturableError: If an operation has arguments that the core does not support.
@@ -56,6 +58,8 @@ def build_program(
     builder = Builder(bfloat16, relays_weights)
     for call in trace.calls:
         lower(builder, call)
+        if after_call:
+            after_call(builder, call)
     steps = rewrite(builder.finish())
     native = assemble(steps, instruction_set, thread_pool)
     in_float32 = build_program(trace, instruction_set, thread_pool) if bfloat16 else None

@@ -9,6 +9,7 @@ from plain_learner import how, trained
 from torch import nn
 
 import hucc
+from hucc.capture.driver import Record, record_call
 from hucc.core.errors import RecordError
 from hucc.training.updates import updater
 
@@ -73,6 +74,20 @@ def test_rounding_that_adam_amplifies_is_no_mismatch(tmp_path, monkeypatch):
     trained(tmp_path, prepare=prepare)
     assert how(tmp_path).startswith("captured")
     assert "torch" not in how(tmp_path)
+
+
+def test_a_saturated_tanh_is_no_mismatch():
+    """Of its derivative, 1 - y * y, only a digit or two are left."""
+    x = torch.linspace(6, 8, 64)
+
+    def gradient():
+        inputs = x.clone().requires_grad_()
+        return {"gradient": torch.autograd.grad(1e6 * inputs.tanh().sum(), inputs)[0]}
+
+    record = Record(record_call(gradient, [], declares_all=True), lambda: [x])
+    of_torch = gradient()["gradient"]
+    assert (record.outputs["gradient"] - of_torch).norm() > 2e-3 * of_torch.norm()
+    assert record.rehearse(lambda: record_call(gradient, [], declares_all=True)) is None
 
 
 def test_a_record_that_disagrees_with_torch_is_not_used(tmp_path, monkeypatch):

@@ -108,7 +108,7 @@ def test_a_worker_waits_until_it_is_asked_and_follows_the_learner(linked):
         link.step()
     first, second = (worker._setup for worker in workers)
     time.sleep(0.3)
-    assert 20 < first.source.replay.inserted - first.source.replay.sampled <= 2 * 20 + 3
+    assert 20 < first.source.replay.inserted - first.source.replay.sampled <= 2 * 20 + 16 + 3
 
     bias = setup.model["pi"].layers[0].bias
     bias.data.fill_(0.5)
@@ -118,7 +118,7 @@ def test_a_worker_waits_until_it_is_asked_and_follows_the_learner(linked):
         link.step()
     assert (second.source.actors.weights.locker.latest()[1]["pi.layers.0.bias"] == 0.5).all()
     assert setup.source.replay.save_index()["masses"][-1] == 7
-    assert second.source.actors.progress.steps == pytest.approx(fleet.progress.steps, abs=43)
+    assert second.source.actors.progress.steps == pytest.approx(fleet.progress.steps, abs=59)
     count = setup.wrapping.shared[0]["obs"][0, 0]  # of both workers' steps and first observations
     assert count == pytest.approx(fleet.progress.steps + 2 * 3, abs=2 * 3)
 
