@@ -106,10 +106,12 @@ def test_a_sweep_outlives_cut_connections_and_nothing_runs_twice(server, local, 
     assert local.hucc("logs", on=f"{address}/{edited.parent.name}").stdout == "more"
     assert "not fetched" in local.hucc("fetch", ".", on=address, check=False).stderr
 
-    watching = HUCC, "monitor", address
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    watching = HUCC, "monitor", "--port", port, address
     with background(*watching, cwd=local.folder, env=local.env) as monitor:
         line = monitor.stdout.readline()
-        page, port = re.fullmatch(r"Open (http://127.0.0.1:(\d+)/)\?token=\w+\n", line).groups()
+        page = re.fullmatch(rf"Open (http://127.0.0.1:{port}/)\?token=\w+\n", line)[1]
         browser = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor()
         )
@@ -118,7 +120,7 @@ def test_a_sweep_outlives_cut_connections_and_nothing_runs_twice(server, local, 
         assert b"visdom" in browser.open(line.split()[1]).read()
         monitor.terminate()
         monitor.wait()
-    socket.create_server(("127.0.0.1", int(port))).close()  # the tunnel has gone
+    socket.create_server(("127.0.0.1", port)).close()  # the tunnel has gone
     assert server.logins() == logins == 3  # one at the start, and one after each cut
 
 
