@@ -25,7 +25,7 @@ from hucc.config.sections import (
 )
 from hucc.config.warm_start import RANDOM_START_KEYS, PartNames, without_random_start
 from hucc.core.errors import ConfigError
-from hucc.core.run_weights import last_weights, named_sweep
+from hucc.core.run_weights import EARLIER_FOLDER, last_weights, named_sweep, path_of
 from hucc.core.schema import (
     Count,
     NotNegative,
@@ -56,7 +56,9 @@ def _weights_file(name: str | Path) -> str:
     Pinning the file makes all runs of one config start from the same weights. A resumed run does
     not read the file. A sweep stays one, so that its followers' seeds are seeds of one config.
     """
-    path = Path(name).expanduser().resolve()
+    if EARLIER_FOLDER in str(name):
+        return str(name)
+    path = path_of(str(name))
     return str(named_sweep(path, "init_from") or last_weights(path, "init_from") or path)
 
 

@@ -11,7 +11,10 @@ from hucc_launch.common.errors import LaunchError
 from hucc_launch.folders.checkpoints import newest_checkpoint
 from hucc_launch.folders.record import State
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.stages import EarlierSweep, is_sweep
+from hucc_launch.folders.stages import AFTER, EarlierSweep, is_sweep
+
+# At submission this stands for the earlier run's folder, which only the job fills in.
+EARLIER_FOLDER = "${after:}"
 
 
 class _Choice(NamedTuple):
@@ -36,6 +39,13 @@ def following(
         yield
     finally:
         _choice.reset(token)
+
+
+def path_of(name: str) -> Path:
+    """Returns the absolute path that a key's value names."""
+    if folder := _choice.get().runs.get(AFTER):
+        name = name.replace(EARLIER_FOLDER, str(folder))
+    return Path(name).expanduser().resolve()
 
 
 def named_sweep(path: Path, key: str) -> Path | None:

@@ -17,7 +17,7 @@ from hucc.config.unused import ACTION_KEYS, env_facts, refuse_unused, unused_key
 from hucc.config.warm_start import RANDOM_START_KEYS
 from hucc.core.errors import ConfigError, HuccError
 from hucc.core.extras import require_ray
-from hucc.core.run_weights import following
+from hucc.core.run_weights import EARLIER_FOLDER, following
 from hucc.core.schema import load_object
 from hucc.envs.config import EnvConfig
 from hucc.hydra_ext.composition import keys_in, keys_set_by
@@ -93,10 +93,9 @@ class RunRules(Rules):
             require_ray()
         settings = dict(flat_items(parsed.to_dict()))
         for key in self.stage_keys:
-            if settings.get(key) and key not in earlier:
-                path = Path(settings[key])
-                if not (path.is_file() or any(map(path.is_relative_to, earlier.values()))):
-                    raise ConfigError(f"{key}: {no_weights_at(path)}")
+            name = settings.get(key)
+            if name and not (key in earlier or EARLIER_FOLDER in name or Path(name).is_file()):
+                raise ConfigError(f"{key}: {no_weights_at(Path(name))}")
         if stages := {key: earlier[key] for key in self.stage_keys if key in earlier}:
             from hucc.hydra_ext.earlier_stage import require_fitting_stages
 

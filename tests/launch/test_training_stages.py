@@ -11,6 +11,7 @@ from projects import wanted
 
 import hucc
 from hucc_launch.common.errors import LaunchError
+from hucc_launch.common.settings import flat_items
 from hucc_launch.folders.metrics import last_row
 from hucc_launch.folders.record import Record
 from hucc_launch.folders.run_folder import RunFolder
@@ -103,9 +104,9 @@ def test_a_later_stage_has_no_random_steps_unless_its_command_asks_for_them(tmp_
 
 def test_each_run_takes_the_network_of_the_skills_that_it_follows(tmp_path):
     first = "experiment=pointmass_pretrain"
-    queued(tmp_path, f"{first} seed=0 model.hidden=[5]", f"{first} seed=1 model.hidden=[7]")
+    queued(tmp_path, *(f"{first} agent.gamma=0.{n} model.hidden=[{n}]" for n in (5, 7)))
     later = f"experiment=pointmass_hsd3 agent.skills={tmp_path}"
-    runs = wanted(f"{later} seed=0", f"{later} seed=1")
+    runs = wanted(f"{later} agent.gamma=0.5", f"{later} agent.gamma=0.7")
     assert [each.config["model"]["lo"]["hidden"] for each in runs] == [[5], [7]]
 
 
@@ -126,3 +127,13 @@ def test_a_single_run_takes_the_finished_run_with_its_seed(tmp_path):
     edit_record(sweep / "0", state="running")
     failed = run(HUCC, "train", f"init_from={sweep}", cwd=tmp_path, check=False)
     assert "has not ended. Wait for it, or add -m" in failed.stderr
+
+
+@pytest.mark.parametrize(
+    ("preset", "key"), [("pointmass_pretrain", "init_from"), ("pointmass_hsd3", "agent.skills")]
+)
+def test_a_checkpoint_of_the_earlier_run_is_left_for_the_job_to_find(tmp_path, preset, key):
+    queued(tmp_path, "experiment=pointmass_pretrain")
+    best = "${after:}/checkpoints/best.npz"
+    (later,) = wanted(f"experiment={preset} {key}={best} hydra.launcher.after={tmp_path}")
+    assert dict(flat_items(later.config))[key] == best

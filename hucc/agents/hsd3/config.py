@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from hucc.agents.skills.config import GoalAgentConfig, GoalsConfig
 from hucc.core.errors import ConfigError
-from hucc.core.run_weights import last_weights, named_sweep, run_of_sweep
+from hucc.core.run_weights import EARLIER_FOLDER, last_weights, named_sweep, path_of, run_of_sweep
 from hucc.core.schema import Count, Fraction, listed
 from hucc_launch.folders.run_folder import RunFolder
 
@@ -56,7 +56,7 @@ class Hsd3Config(GoalAgentConfig):
             )
         if self.goals is not None:
             return {}
-        skills, saved = _load_pretraining(Path(self.skills).expanduser().resolve(), given)
+        skills, saved = _load_pretraining(path_of(self.skills), given)
         if "lo" in given.get("model", {}):
             raise ConfigError(
                 "model.lo: is taken from the run that trained the skills, and cannot be set. "
@@ -65,7 +65,8 @@ class Hsd3Config(GoalAgentConfig):
         network = {key: value for key, value in saved["model"].items() if key not in ("pi", "q")}
         agent = {"goals": saved["agent"]["goals"], "action_limit": saved["agent"]["action_limit"]}
         return {
-            "agent": agent | {"skills": str(skills)},
+            "agent": agent
+            | {"skills": self.skills if EARLIER_FOLDER in self.skills else str(skills)},
             "model": {"lo": saved["model"].get("pi", network)},
         }
 
