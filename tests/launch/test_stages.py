@@ -1,6 +1,7 @@
 """Runs that follow the runs of an earlier sweep."""
 
 import json
+import os
 import random
 import shutil
 from collections import Counter
@@ -69,8 +70,62 @@ def test_three_stages_run_in_order_with_nobody_present(chain, keys):
     assert chain.pairs("c") == {"seed=2 x=2": "seed=2 x=2", "seed=0 x=2": "seed=0 x=2"}
     assert "2 already done" in chain.at("c").launch("seed=2,0", "x=2", after="b", **keys).output
     assert chain.at("c").column("id") == ids
-    assert not list(chain.root.glob("*/.hucc/jobs/*/environment.json"))
     assert [row["seeds"] for row in chain.at("b").report()] == [3, 3]
+
+
+def test_no_variables_value_is_written_while_runs_wait(chain, monkeypatch):
+    monkeypatch.setenv("SOME_TOKEN", "hunter2-of-both")
+    chain.at("a").launch()
+    monkeypatch.setenv("OTHER_TOKEN", "hunter2-of-one")
+    said = chain.at("b").launch(after="a").output
+    assert "not this command's OTHER_TOKEN." in said
+    assert chain.states("b") == ["pending"]
+    files = [path for path in chain.root.glob("[ab]/**/*") if path.is_file()]
+    assert any(b"OTHER_TOKEN" in path.read_bytes() for path in files)
+    assert not [path for path in files if b"hunter2" in path.read_bytes()]
+
+
+@pytest.mark.parametrize("name", ["PYTHONPATH", "DATA"])
+def test_a_variable_that_matters_must_be_that_of_every_unfinished_stage(chain, monkeypatch, name):
+    monkeypatch.setenv(name, "/one")
+    chain.at("a").launch()
+    monkeypatch.setenv(name, "/two")
+    chain.at("b").launch(f"hydra.launcher.setup=['export {name}=/two']", after="a")
+    reads = "+data=${oc.env:DATA,none}"
+    for after in "ab":
+        refused = chain.at("c").launch(reads, after=after, check=False)
+        assert refused.returncode
+        assert f"differs from that sweep's in {name}." in refused.output
+    assert not list(chain.project.sweep.glob("*/run.json"))
+    chain.cluster.run_until_idle()
+    chain.at("c").launch(reads, after="b")
+
+
+def test_a_later_job_gets_the_gpus_and_threads_of_its_own_command(chain, monkeypatch):
+    seen, sbatch = [], chain.cluster._sbatch
+    names = "CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS"
+
+    def noting(*arguments):
+        seen.append([os.environ.get(name) for name in names])
+        return sbatch(*arguments)
+
+    monkeypatch.delenv(names[0], raising=False)
+    monkeypatch.setenv(names[1], "3")
+    chain.at("a").launch()
+    chain.at("b").launch(after="a")
+    for name in names:
+        monkeypatch.setenv(name, "7")
+    monkeypatch.setattr(chain.cluster, "_sbatch", noting)
+    chain.cluster.run_until_idle()
+    assert seen == [[None, "3"]]
+
+
+def test_best_says_how_to_follow_the_earlier_stage_again(chain):
+    chain.at("a").launch("x=0,1")
+    chain.at("b").launch("y=1", "+hydra.launcher.after_where.x=1", after="a")
+    chain.cluster.run_until_idle()
+    needed = f"hydra.launcher.after={chain.root / 'a'} +hydra.launcher.after_where.x=1"
+    assert needed in chain.at("b").hucc("best").output
 
 
 def test_a_run_waits_only_for_its_own_earlier_run(chain):
@@ -168,7 +223,6 @@ def test_a_cancelled_later_run_stays_cancelled(chain):
     chain.at("a").launch()
     chain.at("b").launch(after="a")
     assert "Cancelled 1 run" in chain.at("b").hucc("cancel").output
-    assert not list(chain.root.glob("*/.hucc/jobs/*/environment.json"))
     chain.cluster.run_until_idle()
     assert chain.states("a") + chain.states("b") == ["done", "cancelled"]
     chain.at("b").hucc("retry")
@@ -299,7 +353,7 @@ import os, pathlib, time, hydra
 
 @hydra.main(".", "config", version_base="1.3")
 def main(cfg):
-    stage, own = os.environ["STAGE"], hydra.core.hydra_config.HydraConfig.get().runtime.output_dir
+    stage, own = cfg.stage, hydra.core.hydra_config.HydraConfig.get().runtime.output_dir
     pathlib.Path(own, "gpu").write_text(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
     while pathlib.Path(f"hold-{stage}").exists():
         time.sleep(0.05)
@@ -313,10 +367,10 @@ main()
 def _submit_two_stages(project, seeds, **keys):
     project.write("app.py", APP)
     project.write("hold-a")
-    first, project.env["STAGE"] = project.sweep, "a"
-    project.launch(f"+seed=range({seeds})", wait=False)
-    project.sweep, project.env["STAGE"] = first.with_name("later 100%"), "b"
-    overrides = f"+seed=range({seeds})", "+start=${after:}/model"
+    first = project.sweep
+    project.launch(f"+seed=range({seeds})", "+stage=a", wait=False)
+    project.sweep = first.with_name("later 100%")
+    overrides = f"+seed=range({seeds})", "+stage=b", "+start=${after:}/model"
     project.launch(*overrides, after=json.dumps(str(first)), wait=False, **keys)
 
 
@@ -325,7 +379,7 @@ def _files(project, name):
     return [path.read_text() for path in paths if path.exists()]
 
 
-def test_on_slurm_a_run_gets_its_earlier_folder_and_its_commands_variables(remote):
+def test_on_slurm_a_run_gets_its_earlier_folder(remote):
     _submit_two_stages(remote, 1)
     remote.remove("hold-a")
     remote.until(lambda run: run["state"] == "done")

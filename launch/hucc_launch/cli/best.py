@@ -10,8 +10,9 @@ from hydra.errors import HydraException
 
 from hucc_launch.cli.parser import folder_parser
 from hucc_launch.common.errors import LaunchError
-from hucc_launch.common.settings import key_of
+from hucc_launch.common.settings import is_under, key_of
 from hucc_launch.common.text import PROGRAM, printable
+from hucc_launch.folders.stages import AFTER, WHERE
 from hucc_launch.remote.fetching import local_copy
 from hucc_launch.results.report import Report, scoring_for
 from hucc_launch.results.sweep_view import SweepView
@@ -44,6 +45,10 @@ def main(arguments: Sequence[str]) -> None:
     notes = [report.assumption, *cautions(view)]
     if task := only_task(report, config):
         notes.append(f"The task is left out: {shlex.join(task)}")
+    given = config.all_runs[0].overrides
+    if keys := [key for key in given if is_under(key, [AFTER, WHERE])]:
+        lines = (f"{'' if key == AFTER else '+'}{key}={given[key]}" for key in keys)
+        notes.append(f"The earlier stage is left out. To follow it again, add {shlex.join(lines)}")
     if report.verdict.claim not in (Claim.BEST, Claim.NONE):
         notes += [*report.verdict.lines, f"No winner is certain. The leader is {config.label}."]
     for note in filter(None, notes):

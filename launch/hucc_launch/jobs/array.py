@@ -66,6 +66,8 @@ class ArrayPlan(Program):
     deferred: bool
     executable: str  # the command's Python
     gpus: str | None  # its share of this machine's, if its run had been deferred
+    variables: dict[str, str]  # keyed digests of the command's environment
+    hardware: dict[str, str]  # the command's variables for GPUs and threads
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,9 +140,8 @@ class JobArray:
         return self.plan.get("deferred", False)
 
     @property
-    def environment(self) -> Path:
-        """The private file with the command's variables, for as long as some runs are deferred."""
-        return self.path / "environment.json"
+    def has_deferred_runs(self) -> bool:
+        return self.is_deferred and any(work.is_due for work in self.held_by(0))
 
     @property
     def search(self) -> str | None:

@@ -4,7 +4,7 @@ import os
 
 from hucc_launch.common.needs import Needs
 
-_THREAD_VARIABLES = ("HUCC_CPUS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+THREAD_VARIABLES = ("HUCC_CPUS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 Slot = dict[str, str]  # the environment variables that give one run its share
@@ -15,7 +15,7 @@ def make_slots(runs: int, cpus: int, needs: Needs | None = None, tasks: int = 1)
 
     `tasks` is the number of the job's tasks on this node, which also share the job's memory.
     """
-    slot = dict.fromkeys(_THREAD_VARIABLES, str(max(1, cpus // max(1, runs))))
+    slot = dict.fromkeys(THREAD_VARIABLES, str(max(1, cpus // max(1, runs))))
     slot["HUCC_MEMORY_SHARES"] = str(runs * tasks)
     gpus = [gpu for gpu in os.environ.get(VISIBLE_GPUS, "").split(",") if gpu]
     return with_gpus([slot] * runs, gpus, needs or Needs())

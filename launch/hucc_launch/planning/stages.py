@@ -1,6 +1,7 @@
 """Finds the earlier runs that a command's runs follow."""
 
 import functools
+import getpass
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,9 +15,12 @@ from hucc_launch.common.settings import flat_items, key_of
 from hucc_launch.common.text import PROGRAM, counted, listed
 from hucc_launch.folders.record import Followed, Lines, State
 from hucc_launch.folders.run_folder import RunFolder
-from hucc_launch.folders.stages import AFTER, WHERE, EarlierSweep, is_sweep
+from hucc_launch.folders.stages import AFTER, WHERE, EarlierSweep, followed, is_sweep
+from hucc_launch.jobs.array import JobArray
+from hucc_launch.jobs.scheduler import scheduler_of
 from hucc_launch.jobs.status import obstacle, survey
 from hucc_launch.jobs.sweep import Sweep
+from hucc_launch.jobs.variables import DECISIVE, changed_since, set_by
 from hucc_launch.planning.composer import Composed
 from hucc_launch.planning.planned_run import PlannedRun
 
@@ -96,7 +100,7 @@ def _refuse_loose_ends(composed: Composed, has_where: bool) -> None:
 
 
 def stage_notes(runs: Sequence[PlannedRun]) -> list[str]:
-    """Says what the runs that this command starts will wait for."""
+    """Says what the runs that this command starts will wait for. See `_inheritance`."""
     later = [
         [each["path"] for each in r.composed.after.values()] for r in runs if r.action.gives_job
     ]
@@ -113,4 +117,43 @@ def stage_notes(runs: Sequence[PlannedRun]) -> list[str]:
     arrays = [run.array for run in earlier.values()]
     if not all(a and a.is_of_this_version and os.access(a.path, os.W_OK) for a in arrays):
         notes.append(f"That sweep's jobs cannot start them, so keep `{PROGRAM} wait` running.")
+    waiting = [run for run in runs if run.action.gives_job and run.composed.after]
+    arrays_before = _unfinished_arrays([run.folder for run in earlier.values()])
+    said = (note for array in arrays_before for note in _inheritance(waiting, array))
+    return notes + list(dict.fromkeys(said))
+
+
+def _unfinished_arrays(folders: Sequence[RunFolder]) -> list[JobArray]:
+    """Returns the arrays of these runs, and of all the runs that they wait for in turn."""
+    runs = [run for run in survey(folders).runs if run.state is not State.DONE]
+    before = {each.path: each for run in runs for each in followed(run.folder, run.record).values()}
+    own = list(dict.fromkeys(run.array for run in runs if run.array))
+    return own + (_unfinished_arrays(list(before.values())) if before else [])
+
+
+def _inheritance(runs: Sequence[PlannedRun], earlier: JobArray) -> list[str]:
+    """Names the variables that an earlier job would pass on with other values than they have here.
+
+    Raises LaunchError if the runs' configs read one of them, or if it decides which code runs.
+    """
+    options, sweep = runs[0].options, earlier.sweep_dir
+    has_queue = scheduler_of(options).has_queue
+    is_misplaced = scheduler_of(earlier.options).has_queue and not has_queue
+    if earlier.plan.get("user") != getpass.getuser() or is_misplaced:
+        return []  # its jobs submit nothing of this sweep
+    inherit = f"Runs that wait for {sweep} inherit the environment variables of its jobs"
+    if (changed := changed_since(earlier.plan.get("variables", {}))) is None:
+        return [f"{inherit}, which cannot be compared with this command's."]
+    changed -= set_by(options.setup) if has_queue else set()
+    read = {name for run in runs for name in run.composed.secrets.variables}
+    if names := sorted(changed & {*read, *DECISIVE}):
+        setup = ", export them in hydra.launcher.setup" if has_queue else ""
+        raise LaunchError(
+            f"{inherit}, and this command differs from that sweep's in {listed(names)}. Submit "
+            f"both from one shell with the same values{setup}, or repeat this command when that "
+            "sweep is done. Nothing was submitted."
+        )
+    notes = [f"{inherit}, not this command's {', '.join(sorted(changed))}."] if changed else []
+    if set(earlier.options.setup or ()) - set(options.setup or ()):
+        notes.append(f"{inherit}, including what its `setup` exports.")
     return notes

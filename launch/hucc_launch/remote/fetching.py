@@ -22,7 +22,7 @@ _OF_A_RUN = {"run.json", "config.yaml", ".config.yaml", "metrics.jsonl", ".cance
 _OF_A_RUN |= {"initial.json", "output.log", "train.log"}
 _NEVER = {".secrets.yaml", "interpolations.pickle", "hydra.yaml", ".lock", ".reserve"}
 _ONLY_FOR_JOBS = {"key", "lock", "lease", "templates", "private-plan.json", "job.sh", "alive"}
-_ONLY_FOR_JOBS |= {"master.pickle", "environment.json"}
+_ONLY_FOR_JOBS |= {"master.pickle"}
 _TRIES = 3  # a run may delete a file between the listing and the transfer
 
 

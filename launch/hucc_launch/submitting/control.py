@@ -26,7 +26,6 @@ from hucc_launch.search.history import History
 from hucc_launch.search.methods import method_of
 from hucc_launch.search.pruning import SuccessiveHalving
 from hucc_launch.submitting import announce
-from hucc_launch.submitting.deferred import forget_environments
 from hucc_launch.submitting.submission import (
     Group,
     Submitted,
@@ -69,7 +68,6 @@ def cancel(sweep: Sweep, folders: Sequence[RunFolder], with_searches: bool = Fal
                 if record.state not in (State.DONE, State.PRUNED, State.CANCELLED):
                     record.apply(Event.CANCEL)
                     run.write_record(record, durable=False)
-        forget_environments(sweep)
     return len(runs)
 
 

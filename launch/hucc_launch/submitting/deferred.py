@@ -2,21 +2,18 @@
 
 import contextlib
 import dataclasses
-import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from hucc_launch.common.files import write_text
+from hucc_launch.common.text import listed
 from hucc_launch.jobs.array import JobArray
 from hucc_launch.jobs.scheduler import Request, scheduler_of
 from hucc_launch.jobs.slots import VISIBLE_GPUS
 from hucc_launch.jobs.status import survey
 from hucc_launch.jobs.sweep import Sweep
-
-# The variables by which a process reaches SLURM. They differ between machines, or expire.
-_OF_THE_MACHINE = ("SLURM_CONF", "SLURM_JWT", "KRB5CCNAME")
+from hucc_launch.jobs.variables import DECISIVE, HARDWARE, changed_since
 
 
 class Share(NamedTuple):
@@ -46,27 +43,25 @@ def shares(sweep: Sweep, deferred: JobArray, run_ids: Sequence[str]) -> list[Sha
     return [Share(request, [k], own) for k, own in zip(run_ids, free.elements(), strict=False)]
 
 
-def save_environment(deferred: JobArray) -> None:
-    write_text(deferred.environment, json.dumps(dict(os.environ)), private=True)
+def note_other_variables(deferred: JobArray) -> None:
+    """Says so if this process would pass on other search paths than the array's command had."""
+    changed = changed_since(deferred.plan.get("variables", {})) or set()
+    if names := sorted(changed.intersection(DECISIVE)):
+        print(
+            f"note: runs of {deferred.sweep_dir} inherit {listed(names)} from this process, and "
+            "their command had other values.",
+            flush=True,
+        )
 
 
 @contextlib.contextmanager
-def environment_of(deferred: JobArray) -> Iterator[None]:
-    """Gives this process the variables of the array's command, for a while."""
-    before = dict(os.environ)
+def hardware_of(deferred: JobArray) -> Iterator[None]:
+    """Gives this process the GPUs and threads of the array's command, for a while."""
+    before = {name: os.environ.pop(name) for name in HARDWARE if name in os.environ}
     try:
-        with contextlib.suppress(FileNotFoundError):
-            saved = json.loads(deferred.environment.read_bytes())
-            os.environ.clear()
-            os.environ |= saved | {k: v for k, v in before.items() if k in _OF_THE_MACHINE}
+        os.environ |= deferred.plan.get("hardware", {})
         yield
     finally:
-        os.environ.clear()
+        for name in HARDWARE:
+            os.environ.pop(name, None)
         os.environ |= before
-
-
-def forget_environments(sweep: Sweep) -> None:
-    """Deletes the variables of the deferred arrays in which no run waits any more."""
-    for array in (each for each in sweep.arrays() if each.environment.exists()):
-        if not any(work.is_due for work in array.held_by(0)):
-            array.environment.unlink()

@@ -24,15 +24,11 @@ from hucc_launch.jobs.slots import VISIBLE_GPUS
 from hucc_launch.jobs.snapshot import launcher_version
 from hucc_launch.jobs.status import RunStatus, Survey
 from hucc_launch.jobs.sweep import Sweep
+from hucc_launch.jobs.variables import HARDWARE, digests
 from hucc_launch.planning.planned_run import Action, PlannedRun
 from hucc_launch.search.definition import Search
 from hucc_launch.search.history import Outcome
-from hucc_launch.submitting.deferred import (
-    environment_of,
-    forget_environments,
-    save_environment,
-    shares,
-)
+from hucc_launch.submitting.deferred import hardware_of, note_other_variables, shares
 
 # A run whose job has just ended may still be saving.
 _OWNER_WAIT_S = 30
@@ -88,7 +84,6 @@ def submit(sweep: Sweep, groups: Sequence[Group]) -> Submitted:
         arrays += [_add_array(sweep, ready, packs) for packs in _batches(ready, size)]
         if waiting.runs:
             arrays.append(_add_array(sweep, waiting, [list(waiting.runs)], is_deferred=True))
-    forget_environments(sweep)
     tasks = {array: array.tasks for array in arrays if not array.is_deferred}
     return Submitted(arrays, _submit_tasks(sweep, tasks))
 
@@ -123,7 +118,8 @@ def _start_ready(sweep: Sweep, deferred: JobArray, runs: Sequence[RunStatus]) ->
     """Moves deferred runs to arrays of their own, and submits those."""
     ids = [run.folder.id for run in sorted(runs, key=lambda run: run.record.number)]
     refusal = None
-    with environment_of(deferred):
+    note_other_variables(deferred)
+    with hardware_of(deferred):
         size = scheduler_of(deferred.options).max_array_size(deferred.options)
         for request, own, gpus in shares(sweep, deferred, ids):
             if gpus is not None:
@@ -131,7 +127,6 @@ def _start_ready(sweep: Sweep, deferred: JobArray, runs: Sequence[RunStatus]) ->
             group = Group(request, deferred.program, dict.fromkeys(own), deferred, gpus)
             arrays = [_add_array(sweep, group, packs) for packs in _batches(group, size)]
             refusal = _submit_tasks(sweep, {array: array.tasks for array in arrays})
-    forget_environments(sweep)
     return refusal
 
 
@@ -188,10 +183,10 @@ def _add_array(
         "deferred": is_deferred,
         "executable": original.plan["executable"] if original else sys.executable,
         "gpus": group.gpus,
+        "variables": original.plan.get("variables", {}) if original else digests(),
+        "hardware": {name: os.environ[name] for name in HARDWARE if name in os.environ},
     }
     array.write_plan(plan)
-    if is_deferred:
-        save_environment(array)
     if array.is_shared:
         in_order = (run_id for row in itertools.zip_longest(*packs) for run_id in row if run_id)
         array.queue.create(in_order, len(packs))

@@ -24,7 +24,7 @@ def wake_followers(own: JobArray) -> None:
     for sweep in map(Sweep, followers(own.sweep_dir)):
         try:
             with sweep.submitting(changes_runs=False):
-                if not any(a.environment.exists() or a.refusal.exists() for a in sweep.arrays()):
+                if not any(a.has_deferred_runs or a.refusal.exists() for a in sweep.arrays()):
                     continue  # no run lacks a job, so the scheduler need not be asked
                 found = survey(sweep.runs())
                 found.ready = {a: runs for a, runs in found.ready.items() if _may_start(own, a)}
