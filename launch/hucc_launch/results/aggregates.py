@@ -14,7 +14,7 @@ from hucc_launch.results.estimates import Moments, are_equal
 from hucc_launch.results.ranking import Ranking, Result, Sample
 from hucc_launch.results.runs import Run
 from hucc_launch.results.series import Floats
-from hucc_launch.results.standings import Entrant, compare, placing_of
+from hucc_launch.results.standings import Entrant, compare, forget_other_races, placing_of
 from hucc_launch.results.sweep_view import Config
 from hucc_launch.search.definition import FINALISTS
 from hucc_launch.search.suite import Suite, interquartile_mean
@@ -137,6 +137,7 @@ class Aggregate:
             # Such as a finalist from before a task was added.
             if suite and any(cell.lack == _UNCONFIRMED for cell in row.cells.values()):
                 row.entrant.pruned = True
+        forget_other_races([row.entrant for row in self.rows])
         self.rows.sort(key=lambda row: row.entrant.order)
         compare([row.entrant for row in self.rows])
         self.complete = [row for row in self.rows if row.normalised]

@@ -37,7 +37,7 @@ def compare_methods(entrants: Sequence[Entrant], sign: int) -> dict[Entrant, Dif
         is_tested = each is not scored[0] and each in tested and scored[0] in tested
         tests = math.comb(len(tested), 2) * looks if is_tested else 0
         found[each] = _difference(each, scored[0], tests, sign)
-        if raced or each.dropped_at:  # a race has its own test
+        if raced:  # a race has its own test
             found[each] = found[each]._replace(p=each.p)
         elif (p := found[each].p) is not None and not (each.failed or scored[0].failed):
             if p < ALPHA:

@@ -18,18 +18,13 @@ class Placing(NamedTuple):
     config: Lines
     runs: frozenset[Path]
     objective: tuple[str, bool]
-    is_decisive: bool = False  # whether a comparison has the race's runs, tasks and score
+    is_decisive: bool = False  # whether a comparison has the race's configs, runs and score
 
     @property
     def dropped_at(self) -> int | None:
         """How many seeds it had when it was dropped."""
         drop = self.contest.test.dropped.get(self.contest.configs.index(self.config))
         return drop.seeds if drop else None
-
-    def was_beaten_by(self, other: "Placing | None") -> bool:
-        drop = self.contest.test.dropped.get(self.contest.configs.index(self.config))
-        rival = drop and (self.contest, self.contest.configs[drop.rival])
-        return other is not None and (other.contest, other.config) == rival
 
     @property
     def p(self) -> float | None:

@@ -12,7 +12,7 @@ from hucc_launch.folders.record import Cause, State
 from hucc_launch.results.estimates import Estimate, Moments, estimate
 from hucc_launch.results.runs import CODE_VERSION, EARLIER_BUDGETS, Run
 from hucc_launch.results.scoring import Scoring
-from hucc_launch.results.standings import Entrant, compare, placing_of
+from hucc_launch.results.standings import Entrant, compare, forget_other_races, placing_of
 from hucc_launch.results.sweep_view import Config
 from hucc_launch.search.definition import FINALISTS
 
@@ -154,11 +154,13 @@ class Ranking:
         self.results = [Result(config, self.scoring) for config in configs]
         for result, seed in _missing_seeds(self.results):
             result.own.left_out.append(Gap(f"seed {seed}", MISSING))
+        forget_other_races([each.on_own for each in self.results])
         self.results.sort(key=lambda each: each.on_own.order)
         compare([each.on_own for each in self.results])
         self.finalists = self.results
         if any(each.fresh.scores or each.fresh.failed for each in self.results):
             self._choose_finalists()
+            forget_other_races([each.entrant for each in self.results if each.is_finalist])
             self.results.sort(key=lambda each: (not each.is_finalist, each.entrant.order))
             self.finalists = [each for each in self.results if each.is_finalist]
             for each in self.results:

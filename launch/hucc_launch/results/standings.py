@@ -100,6 +100,13 @@ def racers(entrants: Sequence[Entrant]) -> dict[Entrant, Placing]:
     return found if is_one else {}
 
 
+def forget_other_races(entrants: Sequence[Entrant]) -> None:
+    """Losing a race says nothing about a config's place among other rivals. Call before sorting."""
+    if not racers(entrants):
+        for each in entrants:
+            each.placing = each.placing and each.placing._replace(is_decisive=False)
+
+
 def compare(entrants: Sequence[Entrant]) -> None:
     """Sets each entrant's `standing` and `p`. They must be in order, with the best first."""
     tested, raced = dict[Entrant, Moments](), racers(entrants)
@@ -110,8 +117,8 @@ def compare(entrants: Sequence[Entrant]) -> None:
             each.standing = Standing.FAILED
         elif each.pruned:
             each.standing = Standing.PRUNED
-        elif each.placing and each.dropped_at and _has_rival(each.placing, entrants):
-            each.standing, each.p = Standing.WORSE, each.placing.p
+        elif each.dropped_at:
+            each.standing, each.p = Standing.WORSE, raced[each].p
         elif each.moments and raced:
             each.standing = Standing.LEADING
         elif each.moments and each.moments.size > 1:
@@ -122,10 +129,6 @@ def compare(entrants: Sequence[Entrant]) -> None:
         standings, looks = _standings(tested), max(each.looks for each in tested)
         for each, p in zip(tested, p_values([*tested.values()]), strict=True):
             each.standing, each.p = standings[each], p and min(1.0, p * looks)
-
-
-def _has_rival(dropped: Placing, entrants: Sequence[Entrant]) -> bool:
-    return any(dropped.was_beaten_by(each.placing) for each in entrants)
 
 
 def _standings(tested: dict[Entrant, Moments]) -> dict[Entrant, Standing]:

@@ -231,3 +231,18 @@ def test_winners_keep_their_names_in_a_race_whose_looks_widen_the_interval(simul
     assert "group-sequential" in (tmp_path / "t.tex").read_text()
     (view := SweepView(simulated.sweep)).refresh()  # as the live page has it
     assert [each.short_label for each in view.configs] == ["Old", "New"]
+
+
+def test_a_race_decides_nothing_among_other_rivals(simulated, report, tmp_path):
+    simulated.cluster.score = lambda run: run.x + run.seed**2 % 7
+    simulated.launch("hydra.sweeper.search=race", "seed=range(7)", "x=0,30,60", metric="score")
+    simulated.cluster.run_until_idle()
+    names = {x: f"X{x}={simulated.sweep}::x={x}" for x in (30, 60)}
+    best, second = report(*names.values(), "--json")
+    test = stats.ttest_ind(second["scores"], best["scores"])
+    assert second["p"] == pytest.approx(test.pvalue * len(group_ends(3, 7)))  # as the table says
+    simulated.sweep = tmp_path / "weak"
+    simulated.launch("seed=range(4)", "x=10", metric="score")
+    simulated.cluster.run_until_idle()
+    rows = report(names[30], "Weak=weak", "--json")
+    assert [(row["name"], row["best"]) for row in rows] == [("X30", True), ("Weak", False)]
