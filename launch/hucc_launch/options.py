@@ -199,8 +199,19 @@ def config_folder() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "hucc"
 
 
+class _ProfileLoader(yaml.SafeLoader):
+    """Keeps an account such as 0123, and a time such as 12:00:00, which YAML takes for numbers."""
+
+    def construct_integer(self, node: yaml.ScalarNode) -> int | str:
+        is_text = ":" in node.value or (node.value.startswith("0") and node.value != "0")
+        return str(node.value) if is_text else self.construct_yaml_int(node)
+
+
+_ProfileLoader.add_constructor("tag:yaml.org,2002:int", _ProfileLoader.construct_integer)
+
+
 def read_profile(path: Path) -> dict[str, Any]:
     try:
-        return dict(yaml.safe_load(path.read_bytes()) or {})
+        return dict(yaml.load(path.read_bytes(), _ProfileLoader) or {})
     except (OSError, yaml.YAMLError, TypeError, ValueError) as error:
         raise LaunchError(f"{path} should hold `key: value` lines: {one_line(error)}") from None

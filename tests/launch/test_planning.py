@@ -102,6 +102,17 @@ def test_a_profile_fills_what_the_command_leaves_alone(tmp_path, monkeypatch):
         Profile.load().fill(Options(), set())
 
 
+def test_a_profile_has_no_numbers_to_the_base_8_or_60(tmp_path, monkeypatch):
+    monkeypatch.setenv("HUCC_PROFILE", str(profile := tmp_path / "profile.yaml"))
+    profile.write_text("account: 0123\ntimeout_min: 060\nadditional_parameters: {time-min: 1:30}")
+    options = Profile.load().fill(Options(), set())
+    assert (options.account, options.timeout_min) == ("0123", 60)
+    assert options.additional_parameters == {"time-min": "1:30"}
+    profile.write_text("timeout_min: 12:00:00")
+    with pytest.raises(LaunchError, match=r"timeout_min: .*12:00:00"):
+        Profile.load().fill(Options(), set())
+
+
 @pytest.mark.parametrize(("minutes", "seconds"), [(1, 6), (10, 60), (600, 120)])
 def test_the_default_warning_is_at_most_a_tenth_of_the_limit(minutes, seconds):
     assert Options(timeout_min=minutes).warning_s == seconds
