@@ -216,7 +216,7 @@ def test_the_table_compiles_with_any_names_and_fits_a_column(report, tmp_path):
 
 def test_winners_keep_their_names_in_a_race_whose_looks_widen_the_interval(simulated, tmp_path):
     simulated.cluster.score = lambda run: run.x + run.y + run.seed**2 % 7
-    race = "hydra.sweeper.search=race", "seed=range(20)", "hydra.sweeper.winners={Old:a,New:b}"
+    race = "hydra.sweeper.search=race", "seed=range(7,27)", "hydra.sweeper.winners={Old:a,New:b}"
     for name, overrides in {"a": ["x=0,9"], "b": ["y=0,30"], "final": race}.items():
         simulated.sweep = tmp_path / name
         simulated.launch(*overrides, metric="score")
