@@ -224,6 +224,10 @@ def _set_up(drawn: Any, axis: Axis, has_steps: bool, inches: float) -> None:
         drawn.set_minor_formatter(NullFormatter() if high >= 10 * low else "{x:g}")
     else:
         gaps = int(np.clip(inches / _em() / 3.2, 3, 6))
-        drawn.set_major_locator(MaxNLocator(gaps, steps=[1, 2, 2.5, 5, 10], integer=has_steps))
+        fewest = 1 if has_steps else 2  # for a second tick, it would divide a step
+        steps = [1, 2, 2.5, 5, 10]
+        drawn.set_major_locator(
+            MaxNLocator(gaps, steps=steps, integer=has_steps, min_n_ticks=fewest)
+        )
         if has_steps:
             drawn.set_major_formatter(EngFormatter(sep=""))

@@ -239,3 +239,12 @@ def test_the_probability_of_improvements_interval_covers_the_truth(seeds):
         chances = (own > random.normal(0, spread, (2000, 3, 1, seeds))).mean((1, 2, 3))
         low, high = np.array([chance_interval(each, [seeds] * 3) for each in chances.tolist()]).T
         assert ((low <= truth) & (truth <= high)).mean() >= 0.94
+
+
+def test_a_single_result_stands_at_a_whole_step(tmp_path, monkeypatch):
+    add_run(tmp_path, "a", {"seed": 0}, [(0, 8)])
+    ticks = []
+    monkeypatch.setattr(drawing.EngFormatter, "__call__", lambda _, x, at: ticks.append(x) or "")
+    drawing.as_svg(figures(tmp_path)["curves"], None)
+    assert 0 in ticks
+    assert all(tick == round(tick) for tick in ticks)
