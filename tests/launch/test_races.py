@@ -214,6 +214,19 @@ def test_the_winners_of_two_sweeps_race_over_tasks(simulated, tmp_path):
     assert "divide their error among its 6 looks" in by_area
 
 
+def test_a_race_of_winners_needs_its_task_and_says_what_it_replaces(simulated, tmp_path):
+    simulated.configure(task=1)
+    simulated.cluster.score = lambda run: run.x + run.y
+    for name, values in (("one", "x=0,9"), ("two", "y=0,30")):
+        simulated.sweep = tmp_path / name
+        finish(simulated, values, "task=2", metric="score")
+    simulated.sweep = tmp_path / "final"
+    race = RACE[0], "seed=range(2,6)", "hydra.sweeper.winners={Old:one,New:two}"
+    assert "Set task too" in simulated.launch(*race, metric="score", check=False).output
+    said = simulated.launch(*race, "task=2", "x=0", metric="score").output
+    assert "Old is the default config, and this command replaces its x=9" in said
+
+
 def test_a_lost_run_counts_against_no_config_and_retry_completes_its_group(simulated):
     cluster = simulated.cluster
     cluster.score, cluster.bad, cluster.error = noisy, {9}, OSError("No space left on device")

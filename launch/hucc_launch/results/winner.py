@@ -12,10 +12,10 @@ from hucc_launch.results.verdicts import Claim
 from hucc_launch.search.keys import refuse
 
 
-def winners_of(folders: object, swept: Mapping[str, set[str]]) -> dict[str, list[str]]:
+def winners_of(folders: object, given: Mapping[str, set[str]]) -> dict[str, list[str]]:
     """Returns the overrides of each winner that hydra.sweeper.winners names.
 
-    `swept` has the values that the race lists for each key.
+    `given` has each key that the race's command sets, with its values if it lists several.
     """
     if not (isinstance(folders, Mapping) and len(folders) > 1):
         refuse("winners", "should name two sweeps or more, as in '...winners={A:DIR,B:DIR}'.")
@@ -29,10 +29,17 @@ def winners_of(folders: object, swept: Mapping[str, set[str]]) -> dict[str, list
         except LaunchError as error:
             refuse(f"winners.{name}", str(error))
         for run in config.all_runs:
-            if any(run.is_seed(key) and run.seed in values for key, values in swept.items()):
+            if any(run.is_seed(key) and run.seed in values for key, values in given.items()):
                 why = f"seed {run.seed} has helped to choose this winner, and would flatter it."
                 refuse(f"winners.{name}", f"{why} List seeds that {folder} has not used.")
-        print(printable(f"{name} is {' '.join(found[str(name)]) or 'the default config'}"))
+        tasks = [*view.task_keys, *map(key_of, only_task(report, config))]
+        if tasks and not any(key in tasks or is_task(key) for key in given):
+            refuse(f"winners.{name}", f"a winner has no task of its own. Set {tasks[0]} too.")
+        own = [line for line in found[str(name)] if key_of(line) not in given]
+        said = f"{name} is {' '.join(own) or 'the default config'}"
+        if replaced := [line for line in found[str(name)] if line not in own]:
+            said += f", and this command replaces its {' '.join(replaced)}"
+        print(printable(said))
     return found
 
 

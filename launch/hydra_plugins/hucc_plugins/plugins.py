@@ -59,8 +59,13 @@ def _winners(keys: SweeperKeys, overrides: Sequence[Override]) -> dict[str, list
         return {}
     from hucc_launch.results.winner import winners_of
 
-    swept = (each for each in overrides if each.is_discrete_sweep())
-    return winners_of(keys.winners, {e.key_or_group: {*e.sweep_string_iterator()} for e in swept})
+    given = {
+        each.get_key_element().lstrip("+~"): {
+            *(each.sweep_string_iterator() if each.is_discrete_sweep() else ())
+        }
+        for each in overrides
+    }
+    return winners_of(keys.winners, given)
 
 
 class HuccLauncher(Launcher):
