@@ -143,7 +143,7 @@ def _note(report: Report, table: str, is_compared: bool) -> list[str]:
         allows = (
             "only the difference's interval and $p$ allow" if is_compared else "no interval allows"
         )
-        lines.append(f"Seeds were added until a test decided; {allows} for that.")
+        lines.append(f"A sequential test chose the number of seeds; {allows} for that.")
     if r"\; [" in table:
         lines.append(r"Brackets: 95\% confidence intervals.")
     if r"\mathbf" in table:
