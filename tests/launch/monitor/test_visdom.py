@@ -201,7 +201,8 @@ def test_a_run_streams_to_a_server_and_an_offline_log_replays(tmp_path, monkeypa
         for env, name in (("live", "a"), ("b", "b")):
             windows = json.loads(client.get_window_data(env=env))
             scores = [r["eval/return"] for r in read_metrics(tmp_path / name) if "eval/return" in r]
-            assert windows["metric eval/return"]["content"]["data"][0]["y"] == scores
+            first = json.loads((tmp_path / name / "initial.json").read_text())["eval/return"]
+            assert windows["metric eval/return"]["content"]["data"][0]["y"] == [first, *scores]
             assert "done" in windows["runs"]["content"]
 
 
