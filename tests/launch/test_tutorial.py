@@ -1,6 +1,7 @@
 """The tutorial's commands, as they are written but for fewer and shorter runs."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,9 @@ SMALLER = {
 }
 
 
+@pytest.mark.skipif(
+    not all(map(shutil.which, ("pdflatex", "pdftotext"))), reason="needs pdflatex and pdftotext"
+)
 @pytest.mark.timeout(1200)
 def test_the_tutorial_leads_to_a_page_with_a_table_and_a_figure(slurm, tmp_path):
     def code(language):

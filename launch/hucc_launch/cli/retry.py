@@ -25,12 +25,13 @@ def main(arguments: Sequence[str]) -> None:
     changes = parse_changes(options.changes)
 
     awaited, searches = [], list[SearchFolder]()
-    todo = [(sweep, runs, changes) for sweep, runs in by_sweep(find_runs(options.dir))]
-    while todo:
-        sweep, runs, own = todo.pop(0)
-        retried, submitted = retry(sweep, runs, own, todays_code=options.code == "today")
-        if earlier := held_up_by(runs):  # they keep their launcher keys, unless they are named too
-            todo += [(before, failed, {}) for before, failed in by_sweep(earlier)]
+    to_retry = [(sweep, runs, changes) for sweep, runs in by_sweep(find_runs(options.dir))]
+    while to_retry:
+        sweep, runs, its_changes = to_retry.pop(0)
+        retried, submitted = retry(sweep, runs, its_changes, todays_code=options.code == "today")
+        # An earlier stage that holds these runs up is retried too, with its own launcher keys.
+        if earlier := held_up_by(runs):
+            to_retry += [(before, failed, {}) for before, failed in by_sweep(earlier)]
         print(f"Retrying {counted(len(retried), 'run')} in {sweep.path}")
         waits = any(scheduler_of(a.options).waits(a.options) for a in submitted.arrays)
         announce.jobs_taken(sweep, submitted, detached=bool(retried) and not waits)
