@@ -1,11 +1,10 @@
 """The tutorial's commands, as they are written but for fewer and shorter runs."""
 
 import re
-import shutil
 from pathlib import Path
 
 import pytest
-from helpers import HUCC, ROOT, run
+from helpers import HUCC, ROOT, needs_latex, run
 
 SMALLER = {
     "max_steps=20000": "max_steps=1500",
@@ -16,9 +15,7 @@ SMALLER = {
 }
 
 
-@pytest.mark.skipif(
-    not all(map(shutil.which, ("pdflatex", "pdftotext"))), reason="needs pdflatex and pdftotext"
-)
+@needs_latex
 @pytest.mark.timeout(1200)
 def test_the_tutorial_leads_to_a_page_with_a_table_and_a_figure(slurm, tmp_path):
     def code(language):

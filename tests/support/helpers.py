@@ -38,6 +38,11 @@ def needs_hardware(is_present, name):
     return pytest.mark.skipif(not is_present, reason=f"{NO_HARDWARE}: needs {name}")
 
 
+needs_latex = pytest.mark.skipif(
+    not all(map(shutil.which, ("pdflatex", "pdftotext"))), reason="needs pdflatex and pdftotext"
+)
+
+
 def toy_env(name, workers=0, **args):
     return {"kind": "gym", "id": f"toys:{name}-v0", "workers": workers, "args": args}
 

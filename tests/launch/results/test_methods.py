@@ -8,6 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
+from helpers import needs_latex
 from made_up import add_run, edit_record
 from scipy import stats
 
@@ -191,6 +192,7 @@ def test_a_column_has_one_precision(values, margins, expected):
     assert list(map(Precision.of(values, margins).number, values)) == expected
 
 
+@needs_latex
 def test_the_table_compiles_with_any_names_and_fits_a_column(report, tmp_path):
     names = [r"[a]_b & 5% \x", "*$^~{#}<|>", '=1+"`--', "τ=Λ é ą 你"]
     rng = np.random.default_rng(0)
