@@ -2,10 +2,10 @@ from . import setup as setup
 from .agents.advantages import advantages as advantages
 from .agents.base import Agent as Agent
 from .agents.base import Decision as Decision
-from .agents.base import Learner as Learner
 from .agents.base import Objective as Objective
-from .agents.base import Update as Update
 from .agents.config import AgentConfig as AgentConfig
+from .agents.learner import Learner as Learner
+from .agents.learner import Update as Update
 from .config.callbacks import Callback as Callback
 from .core.errors import ConfigError as ConfigError
 from .core.errors import HuccError as HuccError

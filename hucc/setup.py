@@ -8,8 +8,9 @@ import torch
 from torch import nn
 
 from hucc import _native
-from hucc.agents.base import ActorContext, Agent, Learner
+from hucc.agents.base import ActorContext, Agent
 from hucc.agents.config import BuiltInConfig
+from hucc.agents.learner import Learner
 from hucc.checkpoints.weights import (
     load_inherited_state,
     load_initial_weights,

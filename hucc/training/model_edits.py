@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from torch import nn
 
-from hucc.agents.target_network import TargetNetwork
+from hucc.agents.parts.target_network import TargetNetwork
 from hucc.core.errors import HuccError
 from hucc.models.precision import add_precision_hooks
 from hucc.models.tree import leaves

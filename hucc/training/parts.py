@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from hucc import _native
-from hucc.agents.base import Agent, Learner, Update
-from hucc.agents.target_network import TargetNetwork
+from hucc.agents.base import Agent
+from hucc.agents.learner import Learner, Update
+from hucc.agents.parts.target_network import TargetNetwork
 from hucc.capture.sources import is_huccs, is_users
 from hucc.config import Config
 from hucc.config.compatibility import describe_fields

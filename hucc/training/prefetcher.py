@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from hucc.agents.base import Learner
+from hucc.agents.learner import Learner
 from hucc.capture.driver import allowing_capture
 from hucc.core.cancellation import cancel_when
 from hucc.core.devices import is_gpu, prepare_thread

@@ -4,8 +4,9 @@ import torch
 from gymnasium.spaces import Box, flatdim
 from torch import nn
 
-from hucc.agents.base import Agent, Decision, Learner, Objective, Update
+from hucc.agents.base import Agent, Decision, Objective
 from hucc.agents.config import AgentConfig
+from hucc.agents.learner import Learner, Update
 from hucc.core.spaces import Field, Spaces
 from hucc.models.config import ModelConfig
 from hucc.replay.writers import NStep

@@ -18,8 +18,8 @@ from torch.nn.utils import parameters_to_vector, prune, vector_to_parameters
 import hucc
 from hucc.agents.apex.acting import QHead
 from hucc.agents.dqn import Dqn, DqnLearner
+from hucc.agents.parts.target_network import TargetNetwork
 from hucc.agents.sac import Sac, SacLearner
-from hucc.agents.target_network import TargetNetwork
 from hucc.checkpoints.store import read_checkpoint
 from hucc.evaluation.policy import fastest_form
 from hucc.models.inference import Inference

@@ -6,15 +6,15 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from hucc.agents.apex.losses import best_action, value_of
-from hucc.agents.base import MIN_PRIORITY, Update
-from hucc.agents.built_in import BuiltInLearner
-from hucc.agents.target_network import TargetNetwork
+from hucc.agents.built_in_learner import BuiltInLearner
+from hucc.agents.learner import MIN_PRIORITY, Update
+from hucc.agents.parts.target_network import TargetNetwork
 from hucc.core.devices import device_of
 from hucc.core.tensors import Tensors
 from hucc.models.optimizers import minimize_mean
 
 
-class QLearner(BuiltInLearner):
+class QLearner(BuiltInLearner[Any, Any]):
     """A learner with an online network, which it copies to a target network at intervals.
 
     Attributes:

@@ -4,8 +4,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hucc.agents.base import MIN_PRIORITY, Update
-from hucc.agents.built_in import BuiltInLearner
+from hucc.agents.built_in_learner import BuiltInLearner
 from hucc.agents.efficientzero.losses import (
     consistency_loss,
     expectation,
@@ -14,8 +13,9 @@ from hucc.agents.efficientzero.losses import (
 )
 from hucc.agents.efficientzero.networks import Network
 from hucc.agents.efficientzero.reanalysis import Reanalysis
+from hucc.agents.learner import MIN_PRIORITY, Update
+from hucc.agents.parts.target_network import TargetNetwork
 from hucc.agents.rescaling import inverse_rescale
-from hucc.agents.target_network import TargetNetwork
 from hucc.core.spaces import Layout
 from hucc.core.tensors import Tensors
 from hucc.models.images import augment
@@ -42,7 +42,7 @@ class _Targets:
         return self._reanalysis(self.target.network, data, ages, self.seed)
 
 
-class EfficientZeroLearner(BuiltInLearner):
+class EfficientZeroLearner(BuiltInLearner[Any, Any]):
     """Unrolls the model along each item. Every loss is [steps, batch]."""
 
     def __init__(self, agent: Any, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:

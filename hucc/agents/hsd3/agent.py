@@ -31,7 +31,7 @@ from hucc.models.tree import EnsembleSpec, PretrainedSpec, SpacesTree
 from hucc.replay.writers import NStep, Writer
 
 
-class Hsd3(BuiltInAgent):
+class Hsd3(BuiltInAgent[Any]):
     """A hierarchical agent that makes a high-level decision every `interval` steps.
 
     The policy's state holds the current decision: `subset`, `goal` in [-1, 1], and `target`, which

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hucc.agents.base import Update
 from hucc.agents.hsd3.losses import entropy_of, sample_goals, soft_value
+from hucc.agents.learner import Update
 from hucc.agents.sac.learner import SoftLearner
 from hucc.core.spaces import Layout
 from hucc.core.tensors import Tensors

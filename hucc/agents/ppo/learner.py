@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from hucc.agents.advantages import advantages
-from hucc.agents.base import Update
-from hucc.agents.built_in import BuiltInLearner
+from hucc.agents.built_in_learner import BuiltInLearner
+from hucc.agents.learner import Update
 from hucc.agents.ppo.agent import NETWORKS
 from hucc.capture.guards import has_at_most
 from hucc.core.tensors import Tensors
@@ -15,7 +15,7 @@ from hucc.models.optimizers import minimize_mean
 _EPSILON = 1e-8
 
 
-class PpoLearner(BuiltInLearner):
+class PpoLearner(BuiltInLearner[Any, Any]):
     """The clipped surrogate objective, with a value loss and an entropy bonus.
 
     With `normalize_returns`, the network's values are in units of the root mean square of all

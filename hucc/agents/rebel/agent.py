@@ -25,7 +25,7 @@ from hucc.replay.writers import MAIN, ItemLayout
 from hucc_launch.common.machine import usable_cpus
 
 
-class Rebel(BuiltInAgent):
+class Rebel(BuiltInAgent[Any]):
     config: RebelConfig
     objective = Objective("eval/exploitability", maximize=False)
     step_unit = "examples"

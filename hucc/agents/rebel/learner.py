@@ -1,13 +1,15 @@
+from typing import Any
+
 from torch import Tensor
 
-from hucc.agents.base import Update
-from hucc.agents.built_in import BuiltInLearner
+from hucc.agents.built_in_learner import BuiltInLearner
+from hucc.agents.learner import Update
 from hucc.agents.rebel import losses
 from hucc.core.tensors import Tensors
 from hucc.models.optimizers import minimize_mean
 
 
-class RebelLearner(BuiltInLearner):
+class RebelLearner(BuiltInLearner[Any, Any]):
     """Fits the networks to the values and the strategies that search has found."""
 
     def update(self, data: Tensors, weights: Tensor) -> Update:

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hucc.agents.base import MIN_PRIORITY, Update
-from hucc.agents.built_in import BuiltInLearner
+from hucc.agents.built_in_learner import BuiltInLearner
+from hucc.agents.learner import MIN_PRIORITY, Update
+from hucc.agents.parts.target_network import TargetNetwork
 from hucc.agents.sac.losses import squashed_sample
-from hucc.agents.target_network import TargetNetwork
 from hucc.core.tensors import Tensors
 from hucc.models.adam import Adam
 from hucc.models.optimizers import frozen_parameters, minimize_mean
 
 
-class CriticLearner(BuiltInLearner):
+class CriticLearner(BuiltInLearner[Any, Any]):
     """Trains twin critics, which have Polyak-averaged targets.
 
     Attributes:

@@ -4,9 +4,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hucc.agents.base import Update
+from hucc.agents.learner import Update
+from hucc.agents.parts.target_network import TargetNetwork
 from hucc.agents.sac.learner import CriticLearner
-from hucc.agents.target_network import TargetNetwork
 from hucc.core.tensors import Tensors
 from hucc.models.optimizers import frozen_parameters, minimize_mean
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hucc import _native
-from hucc.agents.base import Update
+from hucc.agents.learner import Update
 from hucc.config import Config
 from hucc.core.devices import is_gpu
 from hucc.core.errors import ConfigError

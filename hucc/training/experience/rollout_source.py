@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from hucc import _native
-from hucc.agents.base import Update
+from hucc.agents.learner import Update
 from hucc.config import Config
 from hucc.config.unused import changed_replay_keys
 from hucc.core.errors import ConfigError

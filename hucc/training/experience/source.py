@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from torch import Tensor
 
 from hucc import _native
-from hucc.agents.base import Update
+from hucc.agents.learner import Update
 from hucc.capture.trace import tensor_bytes
 from hucc.core.spaces import Array
 from hucc.envs.info import Sums

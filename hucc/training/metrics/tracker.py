@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from hucc.agents.base import Update
+from hucc.agents.learner import Update
 from hucc.core.errors import DivergedError
 from hucc.core.rank_info import rank_info
 from hucc.core.spaces import Array

@@ -15,7 +15,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from hucc.agents.base import Update
+from hucc.agents.learner import Update
 from hucc.capture.driver import Gradient, Recording, record_call
 from hucc.capture.recorder import Recorder
 from hucc.capture.recording import active_recorder

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 
-from hucc.agents.base import Update
+from hucc.agents.learner import Update
 from hucc.capture.guards import is_failed_guard
 from hucc.capture.trace import NotCapturableError
 from hucc.core.errors import ConfigError, RecordError

@@ -1,0 +1,43 @@
+"""What the built-in learners share, so that users can subclass them."""
+
+from collections.abc import Mapping
+from typing import Any, Generic, TypeVar
+
+from torch import Tensor, nn
+
+from hucc.agents.built_in import BuiltInAgent, ConfigT
+from hucc.agents.learner import Learner
+from hucc.core.errors import ConfigError
+from hucc.core.schedules import Schedule
+
+AgentT = TypeVar("AgentT", bound=BuiltInAgent[Any])
+
+
+class BuiltInLearner(Learner, Generic[AgentT, ConfigT]):
+    """The base class of the built-in agents' learners.
+
+    Attributes:
+        agent: The agent that has built it.
+        config: The agent's settings.
+        model: The networks, by name.
+        optimizers: An optimiser for each network, nested like `model`.
+    """
+
+    def __init__(self, agent: AgentT, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
+        self.agent, self.optimizers = agent, optimizers
+        self.config: ConfigT = agent.config
+        self.model: Any = model
+        for name, value in agent.config.learner_args.items():
+            is_schedule = isinstance(getattr(type(self), name), Schedule)
+            key = f"agent.learner_args.{name}"
+            setattr(self, name, Schedule.parse(value, key) if is_schedule else value)
+
+    def _checked(self, method: str, result: Tensor, like: Tensor) -> Tensor:
+        """Returns a method's result. Broadcasting a wrong shape would change the loss silently."""
+        if not isinstance(result, Tensor) or result.shape != like.shape:
+            found = list(result.shape) if isinstance(result, Tensor) else type(result).__name__
+            raise ConfigError(
+                f"{type(self).__name__}.{method}: should return a tensor of shape "
+                f"{list(like.shape)}, not {found}. Leave means and weights to the learner."
+            )
+        return result

@@ -1,0 +1,1 @@
+from .target_network import TargetNetwork as TargetNetwork
