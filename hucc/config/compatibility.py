@@ -8,6 +8,7 @@ from hucc.agents.config import BuiltInConfig, lacks_discrete_actions
 from hucc.config import Config
 from hucc.config.action_forms import MAX_JOINT_ACTIONS, Form, action_form, combinations
 from hucc.config.groups import AGENTS
+from hucc.config.hindsight import require_goals
 from hucc.core.errors import ConfigError
 from hucc.core.spaces import (
     Layout,
@@ -20,6 +21,7 @@ from hucc.core.spaces import (
     without,
 )
 from hucc.envs.wrappers.chain import WrapperStack
+from hucc.envs.wrappers.config import GoalNormalizeConfig, NormalizeConfig
 
 if TYPE_CHECKING:
     from hucc.agents.base import Agent
@@ -27,7 +29,10 @@ if TYPE_CHECKING:
 
 def build_agent(config: Config, env: Spaces) -> tuple["Agent", WrapperStack]:
     """Returns the agent, and the wrappers between the agent and an env with the spaces `env`."""
-    wrappers = *config.env.batch_wrappers, *require_compatible(config, env)
+    wrappers = [*config.env.batch_wrappers, *require_compatible(config, env)]
+    for index, each in enumerate(wrappers):
+        if config.hindsight and isinstance(each, NormalizeConfig):
+            wrappers[index] = GoalNormalizeConfig(**each.to_dict())
     wrapping = WrapperStack([*wrappers, *config.agent.env_wrappers()], env)
     return config.agent.build(wrapping.spaces), wrapping
 
@@ -44,6 +49,8 @@ def require_compatible(config: Config, env: Spaces) -> Form:
             "Rename the keys that the policy should see."
         )
     offered = WrapperStack(config.env.batch_wrappers, env).spaces
+    if config.hindsight:
+        require_goals(env, offered)
     players = _players(config, env, offered) if config.env.is_team else 0
     if (form := action_form(config.agent, offered, players)) is None:
         raise ConfigError(_incompatibility(config, offered, players))

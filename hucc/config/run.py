@@ -9,9 +9,10 @@ import yaml
 from omegaconf import DictConfig, OmegaConf
 from pydantic import AfterValidator, PrivateAttr, model_validator
 
-from hucc.agents.config import AgentConfig
+from hucc.agents.config import AgentConfig, BuiltInConfig
 from hucc.config.callbacks import CallbackConfigs
 from hucc.config.groups import AGENT_GROUP, GROUPS
+from hucc.config.hindsight import obstacle_to_hindsight
 from hucc.config.keys import may_change_in_fork, may_change_on_resume
 from hucc.config.sections import (
     ActorsConfig,
@@ -135,6 +136,18 @@ class Config(Section):
                     "actors in this process. Remove one of the two."
                 )
         return self
+
+    @model_validator(mode="after")
+    def _hindsight_is_possible(self) -> Self:
+        settings = self.agent, self.env, self.state_count_bonus, bool(self.actors.ray)
+        if self.hindsight and (obstacle := obstacle_to_hindsight(*settings)):
+            raise ValueError(f"agent.hindsight: {obstacle}, or set agent.hindsight=0.")
+        return self
+
+    @property
+    def hindsight(self) -> int:
+        """The relabelled goals for each real one. A user's own key of that name is not this."""
+        return getattr(self.agent, "hindsight", 0) if isinstance(self.agent, BuiltInConfig) else 0
 
     @property
     def keeps_replay(self) -> bool:

@@ -18,6 +18,7 @@ ARRAY_SPACES = (spaces.Box, spaces.MultiBinary, *_CATEGORICAL)
 MASK_KEY, TIME_KEY = "action_mask", "time"
 GOAL_KEY, OWN_CARDS_KEY = "_goal_space", "_own_cards"
 OBSERVATION_KEY = "observation"  # for an observation that must become part of a Dict
+ACHIEVED_GOAL, DESIRED_GOAL = "obs.achieved_goal", "obs.desired_goal"  # the fields of a goal env
 
 
 class Field(NamedTuple):

@@ -54,6 +54,8 @@ def single_envs(
     envs.unwraps_scores = bool(may_change_scores(layers_of(first)))
     if isinstance(backend, WorkerPool):
         envs.worker_bytes = backend.resident_bytes
+    else:
+        envs.gym_env = first
 
     def build_one() -> tuple[Env, VectorEnv]:
         env = make()

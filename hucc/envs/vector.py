@@ -87,6 +87,7 @@ class VectorEnv:
         close: Releases the envs. It also runs when this object is garbage collected.
         check_wrappers: Raises ConfigError if a wrapper of the env keeps state that no checkpoint
             would hold, or hides its action mask. Only a new run calls it, so stored runs open.
+        gym_env: The first env with its Gymnasium wrappers, if it is a single env in this process.
         worker_bytes: Returns the memory of the worker processes, or 0 if there are none.
     """
 
@@ -120,6 +121,7 @@ class VectorEnv:
         self.close = weakref.finalize(self, on_close)
         self.worker_bytes: Callable[[], int] = lambda: 0
         self.check_wrappers: Callable[[], None] = lambda: None
+        self.gym_env: Any = None
         self._draw = draw
         self._infos: Callable[[], list[dict[str, Any]]] = lambda: [{} for _ in range(len(native))]
         self._layout = Layout(spaces.observation)

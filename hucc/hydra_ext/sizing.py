@@ -91,6 +91,7 @@ def _memory(config: Config, env: EnvFacts, size: _Size, threads: int, uses_gpus:
 def _size(config: Config, env: EnvFacts) -> _Size:
     replay, steps_per_item = config.replay, getattr(config.agent, "length", 1)
     items = min(config.max_steps / steps_per_item, replay.capacity)
+    items *= 1 + config.hindsight
     items += (replay.prefetch + 2) * replay.batch_size * 8  # each item holds several steps
     items += getattr(config.agent, "steps", 0) * config.actors.envs * 6  # copies of a rollout
     rough = int(items * steps_per_item * (env.step_bytes + _ITEM_BYTES))
@@ -102,9 +103,10 @@ def _size(config: Config, env: EnvFacts) -> _Size:
     import torch
 
     from hucc.models.tree import build_model
+    from hucc.training.experience.hindsight import item_layouts
 
     agent, wrapping = build_agent(config, env.spaces)
-    layouts = agent.item_layouts(wrapping.chain(1, False, env.stacks).stacks)
+    layouts = item_layouts(config, agent, wrapping.chain(1, False, env.stacks).stacks)
     with torch.device("meta"):  # the meta device allocates no weights
         model = build_model(config.model, agent.model_spaces())
     total = sum(replay_bytes(config, layouts).values()) + agent.working_bytes(config, model)

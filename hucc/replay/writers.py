@@ -28,6 +28,7 @@ class ItemLayout(NamedTuple):
         capacity: If set, this overrides replay.capacity.
         batches: The number of batches of replay.batch_size that one update takes.
         rollout_steps: The steps per env in a rollout, or 0 if the items go to a replay.
+        relabelled: The further items that hindsight makes of each one. No setting counts them.
     """
 
     item_fields: Fields
@@ -41,6 +42,7 @@ class ItemLayout(NamedTuple):
     capacity: int | None = None
     batches: int = 1
     rollout_steps: int = 0
+    relabelled: int = 0
 
     def settings(self, given: ReplayConfig) -> ReplayConfig:
         """Returns the config of this layout's replay, sized in items."""
@@ -54,8 +56,9 @@ class ItemLayout(NamedTuple):
 
     @property
     def item_bytes(self) -> int:
-        """The size of one item, including its step ids and priority but not its steps' data."""
-        return sum(each.bytes for each in self.item_fields.values()) + 8 * self.window + 9
+        """The size of an item and its relabelled copies, with step ids but no steps' data."""
+        one = sum(each.bytes for each in self.item_fields.values()) + 8 * self.window + 9
+        return one * (1 + self.relabelled)
 
     @property
     def step_bytes(self) -> int:
@@ -242,7 +245,7 @@ def build_replay(config: ReplayConfig, layout: ItemLayout, envs: int, seed: int)
     spare_steps = envs * layout.lanes * (layout.spare_steps + 2 * (layout.depth - 1))
     return _native.Replay(
         layout.item_fields,
-        config.capacity,
+        config.capacity * (1 + layout.relabelled),
         config.alpha,
         config.beta,
         seed,

@@ -33,6 +33,73 @@ class PythonActor : public Actor {
   const std::shared_ptr<Replay> replay_;
 };
 
+// A writer that stores the observations, and leaves the items to Python. After each step it calls
+// `record` with a copy of the policy's output, which also has "_window": for each env, the ids of
+// the observations before and after the step. Checkpoints save `counts`.
+class PythonWriter : public Writer {
+ public:
+  using Counts = nb::ndarray<std::int64_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+
+  PythonWriter(std::shared_ptr<Replay> replay, nb::callable record, nb::callable clear,
+               Counts counts)
+      : replay_(std::move(replay)),
+        record_(std::move(record)),
+        clear_(std::move(clear)),
+        counts_(std::move(counts)) {}
+
+  void Attach(const Experience& experience) override {
+    Require(!log_, "this writer is already attached to an actor");
+    observation_ = Select(replay_->options().step_fields, {&experience.observation});
+    final_observation_ = Select(replay_->options().step_fields, {&experience.final_observation});
+    output_ = &experience.policy_output;
+    endings_ = experience.endings;
+    ids_.assign(endings_.size(), -1);
+    log_.emplace(replay_, endings_.size());
+  }
+  bool needs_final_policy_output() const override { return false; }
+  bool AwaitInsert(Seconds timeout) override {
+    return replay_->rate_limiter().AwaitInsert(timeout);
+  }
+
+  void RecordPolicyOutput() override {
+    if (ids_[0] < 0) log_->StoreAll(observation_, ids_.data());
+  }
+  void RecordOutcome() override {
+    std::vector<std::int64_t> windows;
+    for (std::size_t env = 0; env < ids_.size(); ++env) {
+      const bool has_ended = endings_[env] != Ending::kNone;
+      windows.push_back(ids_[env]);
+      if (has_ended) windows.push_back(log_->Store(final_observation_, env));
+      ids_[env] = log_->Store(observation_, env);
+      if (!has_ended) windows.push_back(ids_[env]);
+    }
+    std::vector<const std::byte*> columns(output_->columns().begin(), output_->columns().end());
+    columns.push_back(AsBytes(windows.data()));
+    Batch rows(Join(output_->spec(), {FieldOf<std::int64_t>("_window", {2})}), ids_.size());
+    rows.Write(0, columns, 0, ids_.size());
+    record_([&](const nb::callable& function) { function(MoveToPython(std::move(rows))); });
+  }
+
+  void Clear() override {
+    std::ranges::fill(ids_, -1);
+    log_->Clear();
+    clear_([](const nb::callable& function) { function(); });
+  }
+  void ListState(StateViews& state) override {
+    state.Add("writer.counts", std::span(counts_.data(), counts_.size()));
+  }
+
+ private:
+  const std::shared_ptr<Replay> replay_;
+  const Callback record_, clear_;
+  const Counts counts_;
+  std::optional<StepLog> log_;
+  std::vector<const std::byte*> observation_, final_observation_;
+  const Batch* output_ = nullptr;
+  std::span<const Ending> endings_;
+  std::vector<std::int64_t> ids_;  // of each env's present observation, or -1
+};
+
 }  // namespace
 
 void BindActors(nb::module_& module) {
@@ -74,6 +141,10 @@ void BindActors(nb::module_& module) {
   nb::class_<Writer>(module, "Writer");
   nb::class_<NStepWriter, Writer>(module, "NStepWriter")
       .def(nb::init<std::shared_ptr<Replay>, std::size_t, double>(), "replay"_a, "n"_a, "gamma"_a);
+  nb::class_<PythonWriter, Writer>(module, "PythonWriter")
+      .def(nb::init<std::shared_ptr<Replay>, nb::typed<nb::callable, void(Arrays)>,
+                    nb::typed<nb::callable, void()>, PythonWriter::Counts>(),
+           "replay"_a, "record"_a, "clear"_a, "counts"_a);
   nb::class_<SequenceWriter, Writer>(module, "SequenceWriter")
       .def(
           "__init__",

@@ -38,7 +38,7 @@ ReplayFeeder::ReplayFeeder(Memory memory, std::shared_ptr<Sampler> sampler,
 }
 
 std::int64_t ReplayFeeder::items_produced() const {
-  return sampler_->replay().rate_limiter().counts().inserted;
+  return sampler_->replay().items().Read().end();
 }
 
 Feeder::Status ReplayFeeder::Fill(Seconds timeout, std::int64_t* ids) {

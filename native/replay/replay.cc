@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <stdexcept>
 
 #include "nn/kernels.h"
@@ -44,6 +45,24 @@ void RequireFiniteAndNotNegative(const float* values, std::size_t count) {
   int bad = 0;
   for (std::size_t i = 0; i < count; ++i) bad |= !((values[i] >= 0) & (values[i] < INFINITY));
   Require(!bad, "a priority is NaN, infinite or negative");
+}
+
+// Where an item's field "relabelled" is true, its field "relabelled.NAME" replaces the step field
+// NAME throughout its window. So items with different goals can share their steps.
+void Relabel(const Batch& items, Batch& steps) {
+  if (!Find(items.spec(), "relabelled")) return;
+  for (std::size_t f = 0; f < steps.spec().size(); ++f) {
+    Field own = steps.spec()[f];
+    own.name = "relabelled." + own.name;
+    if (!Find(items.spec(), own.name)) continue;
+    const std::size_t source = IndexOf(items.spec(), own);
+    const bool* relabelled = items.Column<bool>("relabelled");
+    for (std::size_t row = 0; row < steps.rows(); ++row) {
+      const std::size_t item = row % items.rows();
+      if (!relabelled[item]) continue;
+      std::memcpy(steps.At(f, row), items.At(source, item), steps.row_bytes(f));
+    }
+  }
 }
 
 }  // namespace
@@ -241,6 +260,7 @@ std::optional<Replay::Sample> Replay::Draw(std::size_t rows) {
     Gather(sample.items.At(f), items_.storage().At(f), sample.items.row_bytes(f), slots);
   }
   GatherSteps(locked, step_slots, sample.steps);
+  Relabel(sample.items, sample.steps);
   ComputeImportanceWeights(slots, sample.draws.Column<float>("weights"));
   return sample;
 }

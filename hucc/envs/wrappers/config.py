@@ -75,6 +75,15 @@ class NormalizeConfig(BatchWrapperConfig):
         return Normalize(context, self.clip)
 
 
+class GoalNormalizeConfig(NormalizeConfig):
+    """What hucc makes of `normalize` in a run with hindsight."""
+
+    def build(self, context: "WrapperContext") -> "Wrapper":
+        from hucc.envs.wrappers.standard import GoalNormalize
+
+        return GoalNormalize(context, self.clip)
+
+
 class RescaleActionConfig(BatchWrapperConfig):
     low: Number = -1
     high: Number = 1

@@ -9,6 +9,8 @@ from gymnasium.vector.utils import batch_space
 
 from hucc.core.errors import ConfigError
 from hucc.core.spaces import (
+    ACHIEVED_GOAL,
+    DESIRED_GOAL,
     MASK_KEY,
     OBSERVATION_KEY,
     TIME_KEY,
@@ -189,13 +191,17 @@ class Normalize(_ByField):
     def transform(self, observation: Any) -> Any:
         flat = self.layout.flatten(observation)
         with SHARED_LOCK:
-            for name, moments in self.moments.items():
-                if self._training:
-                    _update_moments(moments, flat[name].astype(np.float64))
+            if self._training:
+                for name, moments in self.moments.items():
+                    _update_moments(moments, self._counted(flat, name).astype(np.float64))
+            for name in self.moments:
                 mean, deviation = self.statistics(name)
                 scaled = (flat[name] - mean) / deviation
                 flat[name] = scaled.clip(-self.clip, self.clip).astype(np.float32)
         return self.layout.nest(flat)
+
+    def _counted(self, flat: Arrays, name: str) -> Array:
+        return flat[name]
 
     @staticmethod
     def merged(base: Array, ours: Array, theirs: Array) -> Array:
@@ -214,6 +220,18 @@ class Normalize(_ByField):
         """Returns a field's mean and standard deviation."""
         count, mean, squares = self.moments[name]
         return mean, np.sqrt(np.where(count > 1, squares / np.maximum(count, 1), 1) + 1e-8)
+
+
+class GoalNormalize(Normalize):
+    """Gives both goals the statistics of both, so that one can take the other's place."""
+
+    def _counted(self, flat: Arrays, name: str) -> Array:
+        goals = ACHIEVED_GOAL, DESIRED_GOAL
+        return np.concatenate([flat[each] for each in goals]) if name in goals else flat[name]
+
+    def statistics(self, name: str) -> tuple[Array, Array]:
+        """The two goals' own moments differ after `init_from` a run without hindsight."""
+        return super().statistics(DESIRED_GOAL if name == ACHIEVED_GOAL else name)
 
 
 def _update_moments(moments: Array, values: Array) -> None:

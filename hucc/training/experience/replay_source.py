@@ -64,7 +64,8 @@ class ReplaySource(ActorSource):
     ) -> None:
         self.stores, self.replay, self.settings = replays, replays[MAIN], settings
         super().__init__(config, group)
-        self.capacity, self._has_other_ranks = settings.capacity, rank_info().world_size > 1
+        self.capacity = settings.capacity * (1 + config.hindsight)
+        self._has_other_ranks = rank_info().world_size > 1
         self._step_budget = -(-config.max_steps // rank_info().world_size)  # this rank's share
         self._prefetch = 0 if config.deterministic else config.replay.prefetch
         self.works_ahead = self._prefetch > 0
@@ -81,7 +82,7 @@ class ReplaySource(ActorSource):
 
     @property
     def items_produced(self) -> int:
-        return self.replay.inserted
+        return self.replay.items.bounds()[1]
 
     @property
     def has_items(self) -> bool:
@@ -141,7 +142,7 @@ class ReplaySource(ActorSource):
         return ReplayFeeder(self._config, *parts, publisher, buffers)
 
     def metrics(self) -> dict[str, float]:
-        values: dict[str, float] = {"replay/size": len(self.replay)}
+        values: dict[str, float] = {"replay/size": self._size()}
         if (past_warmup := self.replay.inserted - self.settings.warmup) > 0:
             values["replay/samples_per_insert"] = self.replay.sampled / past_warmup
         return values
@@ -153,6 +154,8 @@ class ReplaySource(ActorSource):
         others = "".join(
             f"; a separate replay for the {name}" for name in self.stores if name != MAIN
         )
+        if copies := self._config.hindsight:
+            others += f"; {copies} relabelled goals for each real one"
         return super().describe() | {
             "replay": f"{prioritized if settings.alpha else 'uniform'}, "
             f"capacity {settings.capacity:,}{others}",
@@ -161,7 +164,7 @@ class ReplaySource(ActorSource):
         }
 
     def why_no_updates(self) -> str:
-        items, warmup = len(self.replay), self.settings.warmup
+        items, warmup = self._size(), self.settings.warmup
         return f"the replay got {items:,} items, and its warm-up takes {warmup:,}"
 
     def state_dict(self, paused: bool) -> dict[str, Any]:
@@ -170,6 +173,10 @@ class ReplaySource(ActorSource):
     def load_state_dict(self, state: dict[str, Any], updates: int) -> None:
         super().load_state_dict(state, updates)
         self._set_beta(updates)
+
+    def _size(self) -> int:
+        """Returns the number of items, not counting relabelled ones."""
+        return min(len(self.replay), self.replay.inserted, self.settings.capacity)
 
     def _set_beta(self, updates: int) -> None:
         if self.settings.beta_updates:
