@@ -9,8 +9,6 @@ from torch import nn
 
 from hucc import _native
 from hucc.agents.base import ActorContext, Agent
-from hucc.agents.config import BuiltInConfig
-from hucc.agents.learner import Learner
 from hucc.checkpoints.weights import (
     load_inherited_state,
     load_initial_weights,
@@ -19,7 +17,7 @@ from hucc.checkpoints.weights import (
 )
 from hucc.config import Config, ConfigLike, parse_config
 from hucc.config.compatibility import build_agent, same_layout
-from hucc.config.memory import check_memory, learner_bytes, ray_bytes
+from hucc.config.memory import MODEL_COPIES, check_memory, learner_bytes, ray_bytes
 from hucc.config.unused import refuse_unused_values
 from hucc.core.devices import actor_devices, is_gpu, prepare_thread, resolve_device
 from hucc.core.errors import ConfigError
@@ -27,13 +25,14 @@ from hucc.core.rank_info import rank_info
 from hucc.core.seeding import rank_seed, seed_globals
 from hucc.envs.vector import VectorEnv
 from hucc.evaluation.scoring import build_eval_envs, evaluation_function
-from hucc.models.tree import build_model, build_optimizers
+from hucc.models.tree import build_agents_model, build_optimizers
 from hucc.replay.writers import MAIN, ItemLayout, Rollouts
 from hucc.training.engine import configure_learner
 from hucc.training.experience.actors import local_actors
 from hucc.training.experience.replay_source import ReplaySource, build_replays
 from hucc.training.experience.rollout_source import RolloutSource, check_rollouts
 from hucc.training.experience.state_counts import StateCounter
+from hucc.training.learner_building import build_learner
 from hucc.training.parts import TrainingSetup
 from hucc.training.placement import automatic_device, samples_per_update
 from hucc.training.prefetcher import Prefetcher
@@ -97,7 +96,7 @@ def build_setup(config: Config, resuming: bool, earlier_device: str | None = Non
         eval_envs = wrapping.wrap(bare_eval_envs, training=False)
         evaluate = evaluation_function(config, agent)
         seed_globals(config.seed)  # again, so that the weights don't depend on the envs' draws
-        model = build_model(config.model, agent.model_spaces())
+        model = build_agents_model(config.model, agent.model_spaces())
         layouts = agent.item_layouts(eval_envs.stacks)
         rollouts = cast(Rollouts, agent.writer()) if layouts[MAIN].rollout_steps else None
         if rollouts:
@@ -120,7 +119,8 @@ def build_setup(config: Config, resuming: bool, earlier_device: str | None = Non
         if config.actors.ray:
             acting = ray_bytes(config, resident_bytes(private=True) + acting)
         learning = learner_bytes(config, layouts[MAIN], model) + agent.working_bytes(config, model)
-        check_memory(config, layouts, before + bare_eval_envs.worker_bytes() + acting + learning)
+        needed = before + bare_eval_envs.worker_bytes() + acting + learning
+        check_memory(config, layouts, needed)
         if not resuming:
             bare_envs[0].check_wrappers()
             if config.env.eval:
@@ -128,11 +128,10 @@ def build_setup(config: Config, resuming: bool, earlier_device: str | None = Non
             load_pretrained(config, model, agent.model_spaces())
             if config.init_from:
                 load_initial_weights(config, model, wrapping)
-        model.to(device)
         if rank_info().rank:  # ranks share their initial weights, but then draw different numbers
             seed_globals(rank_seed(config.seed))
         configure_learner(config, model, device, has_rollouts=bool(rollouts))
-        optimizers = build_optimizers(config.optim, model)
+        optimizers = build_optimizers(config.optim.only([*model]), model)
         replays = {} if rollouts else build_replays(config, layouts)
 
         bare_envs += [closing(config.env.build(size)) for _ in range(own_threads - 1)]
@@ -157,8 +156,10 @@ def build_setup(config: Config, resuming: bool, earlier_device: str | None = Non
             settings = layouts[MAIN].settings(config.replay)
             source = ReplaySource(config, group, replays, settings, device)
         resources.callback(source.actors.close)
-        learner = agent.learner(model, optimizers)
-        _require_chosen_learner(config, agent, learner)
+        learner = build_learner(config, agent, model, optimizers, device)
+        added = nn.ModuleDict(learner._hucc.added).parameters()
+        if (more := MODEL_COPIES * sum(each.nbytes for each in added)) > needed / 100:
+            check_memory(config, layouts, needed + more)
         may_capture = device.type == "cpu" and not obstacle_in_config(config, device)
         prefetcher = Prefetcher(learner, source, device, may_capture)
         resources.callback(prefetcher.close)
@@ -179,6 +180,7 @@ def build_setup(config: Config, resuming: bool, earlier_device: str | None = Non
         )
         if config.init_from and not resuming:
             load_inherited_state(config, setup.inherited_state())
+            setup.restart_learners_targets()
         setup._resources = resources.pop_all()
     for line in config.secrets.redacted(repr(setup)).splitlines():
         log.info(line)
@@ -211,16 +213,6 @@ def _rollout_source(
 
     group, device = local_actors(config, agent, envs, model, build), next(model.parameters()).device
     return RolloutSource(config, group, writers, rollouts, device)
-
-
-def _require_chosen_learner(config: Config, agent: Agent, learner: Learner) -> None:
-    settings: Any = config.agent
-    is_chosen = isinstance(settings, BuiltInConfig) and settings.learner
-    if is_chosen and not isinstance(learner, settings.learner_class()):
-        raise ConfigError(
-            f"agent.learner: {type(agent).__name__}.learner builds a {type(learner).__name__} "
-            f"instead of {settings.learner}. Remove one of the two."
-        )
 
 
 def _with_rank_threads(config: Config, device: torch.device) -> Config:

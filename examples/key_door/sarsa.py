@@ -1,6 +1,5 @@
 """An agent in pure Python: expected SARSA, with a softmax over its Q-values as the policy."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -52,7 +51,8 @@ class Sarsa(hucc.Agent):
 class SarsaLearner(hucc.Learner):
     def __init__(self, agent: Sarsa, network: nn.Module, optimizer: torch.optim.Optimizer) -> None:
         self.agent, self.network, self.optimizer = agent, network, optimizer
-        self.target, self.updates = copy.deepcopy(network).requires_grad_(False), 0
+        self.target = self.add_target(network, polyak=0)
+        self.every(agent.config.target_interval, self.move_targets)
 
     def update(self, data: dict[str, Tensor], weights: Tensor) -> hucc.Update:
         now, later = self.agent.layout.at(data, 0), self.agent.layout.at(data, 1)
@@ -65,7 +65,4 @@ class SarsaLearner(hucc.Learner):
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()
-        self.updates += 1
-        if self.updates % self.agent.config.target_interval == 0:
-            self.target.load_state_dict(self.network.state_dict())
         return hucc.Update({"loss": loss, "q": q}, priorities=error.detach().abs() + 1e-3)

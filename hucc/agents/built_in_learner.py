@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 from hucc.agents.built_in import BuiltInAgent, ConfigT
 from hucc.agents.learner import Learner
+from hucc.agents.learner_context import LearnerContext, offered_context
+from hucc.core.devices import device_of
 from hucc.core.errors import ConfigError
 from hucc.core.schedules import Schedule
 
@@ -27,6 +29,8 @@ class BuiltInLearner(Learner, Generic[AgentT, ConfigT]):
         self.agent, self.optimizers = agent, optimizers
         self.config: ConfigT = agent.config
         self.model: Any = model
+        if not offered_context.get():  # it is built outside a run
+            self._hucc = LearnerContext(model, dict(optimizers), device_of(model), agent.layout)
         for name, value in agent.config.learner_args.items():
             is_schedule = isinstance(getattr(type(self), name), Schedule)
             key = f"agent.learner_args.{name}"

@@ -21,6 +21,9 @@ class Listener(Protocol):
     def tensor_behind(self, metric: Any) -> Any:
         """Returns the tensor that `item()` or `float()` made a metric of, or else the metric."""
 
+    def paused(self) -> AbstractContextManager[None]:
+        """Records nothing within the block."""
+
     def next_number(self) -> int:
         """Returns the number that the next recorded operation will have."""
 

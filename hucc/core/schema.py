@@ -4,7 +4,7 @@ import functools
 import importlib
 import importlib.resources
 import operator
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Annotated, Any, Generic, Self, TypeVar, cast
@@ -113,6 +113,11 @@ class PerModule(Choice):
     def at(self, name: str) -> Self:
         """Returns the settings for the module, or dict of modules, called `name`."""
         return cast(Self, self.modules.get(name) or self.model_copy(update={"modules": {}}))
+
+    def only(self, names: Container[str]) -> Self:
+        """Returns these settings without the overrides of any other modules."""
+        modules = {name: each for name, each in self.modules.items() if name in names}
+        return self.model_copy(update={"modules": modules})
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {name: inner.to_dict() for name, inner in self.modules.items()}

@@ -1,7 +1,9 @@
 """Derives independent seeds from a run's seed, and saves and restores the global generators."""
 
+import contextlib
 import random
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,17 @@ def seed_globals(seed: int) -> None:
     # torch.manual_seed keeps a formatted stack trace for each kind of GPU, which is slow.
     has_gpu = gpu_module().device_count() or torch.backends.mps.is_built()
     (torch if has_gpu else torch.default_generator).manual_seed(derive_seed(seed, "torch"))
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seeds the global generators within the block. Afterwards they go on as before it."""
+    state = random_state()
+    seed_globals(seed)
+    try:
+        yield
+    finally:
+        restore_random_state(state)
 
 
 def random_state() -> dict[str, Any]:

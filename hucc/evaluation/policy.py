@@ -28,7 +28,7 @@ from hucc.envs.masks import MaskGuard
 from hucc.envs.wrappers.chain import ObservationAdapter, WrapperStack
 from hucc.models.edits import attributes_of, load_attributes, require_edits
 from hucc.models.inference import Inference, Weights
-from hucc.models.tree import build_model
+from hucc.models.tree import build_agents_model
 
 
 class Policy:
@@ -300,7 +300,7 @@ def _rebuild(config: Config, spaces: Spaces, state: Mapping[str, Any], device: s
     agent, wrapping = build_agent(config, spaces)
     wrapping.load(state["wrappers"])
     with torch.random.fork_rng(devices=[]):  # preserves the caller's random state
-        model = build_model(config.model, agent.model_spaces())
+        model = build_agents_model(config.model, agent.model_spaces())
     remedy = "Build such a model in a ModelConfig, and give it these weights with init_from."
     load_attributes(model, state.get("model_attributes", {}))
     require_edits(model, state.get("edits", {}), remedy)

@@ -12,7 +12,7 @@ from hucc.config.compatibility import build_agent
 from hucc.config.warm_start import Part
 from hucc.core.errors import ConfigError
 from hucc.core.spaces import Arrays, Spaces
-from hucc.models.tree import PretrainedSpec, SpacesTree, build_model, leaves
+from hucc.models.tree import PretrainedSpec, SpacesTree, build_agents_model, leaves
 from hucc_launch.folders.run_folder import RunFolder
 
 SpacesOf = Callable[[Config], Spaces | None]  # returns None if the env cannot be started here
@@ -54,7 +54,7 @@ def _built(
     agent, wrapping = build_agent(config, spaces)
     try:
         with torch.device("meta"):
-            model = build_model(config.model, agent.model_spaces())
+            model = build_agents_model(config.model, agent.model_spaces())
     except (NotImplementedError, RuntimeError):  # a user's model may not support that device
         return None
     return model, agent.model_spaces(), wrapping.shared

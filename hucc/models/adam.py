@@ -41,7 +41,7 @@ class Adam(torch.optim.Adam):
         parameters = self.param_groups[0]["params"]
         if len(self.param_groups) == 1 and len(self.state) == len(parameters):
             # Compare the step counts here, because doing so in an update would force a GPU sync.
-            self._cached = self._cache(parameters)
+            self._cached = self._cache(parameters, compares_steps=True)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         group = self.param_groups[0]
@@ -84,9 +84,12 @@ class Adam(torch.optim.Adam):
             and not any(gradient is None or gradient.is_sparse for gradient in gradients)
         )
 
-    def _cache(self, parameters: Sequence[Tensor]) -> _CachedState | None:
-        """Returns None if the parameters have taken different numbers of steps."""
-        held = [id(state.get("exp_avg")) for state in self.state.values()]
+    def _cache(
+        self, parameters: Sequence[Tensor], compares_steps: bool = False
+    ) -> _CachedState | None:
+        """Returns None if the parameters may have taken different numbers of steps."""
+        step = self._cached and self._cached.step
+        held = [id(each.get("exp_avg")) for each in self.state.values() if each.get("step") is step]
         is_unchanged = self._cached and held == list(map(id, self._cached.exp_avgs))
         if is_unchanged and len(held) == len(parameters):
             return self._cached
@@ -98,7 +101,8 @@ class Adam(torch.optim.Adam):
                 state["exp_avg"] = torch.zeros_like(parameter)
                 state["exp_avg_sq"] = torch.zeros_like(parameter)
         step = states[0]["step"]
-        if not is_new and any(s["step"] is not step and s["step"] != step for s in states):
+        apart = [each["step"] for each in states if each["step"] is not step]
+        if apart and not (is_new or (compares_steps and all(each == step for each in apart))):
             return None
         for state in states:
             state["step"] = step

@@ -73,8 +73,13 @@ Leaf: TypeAlias = (
 SpacesTree: TypeAlias = Mapping[str, "Leaf | SpacesTree"]
 
 
+def build_agents_model(config: ModelConfig, spaces: SpacesTree) -> nn.ModuleDict:
+    """Passes over settings for other modules, which may be those that the learner adds."""
+    return build_model(config.only(spaces), spaces)
+
+
 def build_model(config: ModelConfig, spaces: SpacesTree, key: str = "model") -> nn.ModuleDict:
-    _check_names(config, spaces, key)
+    check_names(config, spaces, key)
     model = nn.ModuleDict()
     for name, inner in spaces.items():
         own, own_key = config.at(name), f"{key}.{name}"
@@ -110,7 +115,7 @@ def build_optimizers(
     config: OptimConfig, model: nn.ModuleDict, key: str = "optim"
 ) -> dict[str, Any]:
     """Returns an optimiser for each module with trainable parameters, nested like the model."""
-    _check_names(config, dict(model.items()), key)
+    check_names(config, dict(model.items()), key)
     optimizers: dict[str, Any] = {}
     for name, module in model.items():
         if type(module) is nn.ModuleDict:
@@ -138,11 +143,11 @@ def _nests(node: object) -> bool:
     return isinstance(node, Mapping) or type(node) is nn.ModuleDict
 
 
-def _check_names(config: PerModule, tree: Mapping[str, Any], key: str) -> None:
+def check_names(config: PerModule, tree: Mapping[str, Any], key: str) -> None:
     for name, inner in config.modules.items():
         if name not in tree:
             raise ConfigError(f"{key}.{name}: the agent has no such module. {suggest(name, tree)}")
         if isinstance(tree[name], Joint) and inner.modules:
             raise ConfigError(f"{key}.{name}: its modules share one optimiser. Set them together.")
         if not (_nests(tree[name]) or isinstance(tree[name], JointSpec)):
-            _check_names(inner, {}, f"{key}.{name}")
+            check_names(inner, {}, f"{key}.{name}")

@@ -24,11 +24,7 @@ def configure_learner(
     if device.type == "cuda" and config.deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
-    if settings.precision != "float32":
-        require_autocast(device, settings.precision, "learner.precision")
-        add_precision_hooks(model, compiled=bool(settings.torch_compile))
-    if settings.torch_compile:
-        compile_networks(model, settings.torch_compile)
+    place_network(config, device, model)
 
     ray = config.actors.ray
     acting = 1 if ray and ray.address else config.actors.all_threads  # on this machine
@@ -38,6 +34,17 @@ def configure_learner(
     # Floating-point sums depend on the number of threads, so a deterministic run must not derive
     # that number from the node's CPUs.
     torch.set_num_threads(settings.threads or (1 if config.deterministic else spare))
+
+
+def place_network(config: Config, device: torch.device, network: nn.Module) -> None:
+    """Moves a network to the learner's device, and applies its precision and its compiler."""
+    settings = config.learner
+    network.to(device)
+    if settings.precision != "float32":
+        require_autocast(device, settings.precision, "learner.precision")
+        add_precision_hooks(network, compiled=bool(settings.torch_compile))
+    if settings.torch_compile:
+        compile_networks(network, settings.torch_compile)
 
 
 def parameter_count(module: nn.Module) -> int:

@@ -6,12 +6,12 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor, nn
 
+from hucc.agents.attributes import Attributes, Path, has_state, set_state, state_of
 from hucc.capture.sources import is_users
 from hucc.core.array_files import require_savable
 from hucc.core.errors import HuccError
 from hucc.models.plain_attributes import is_alike, load_plain_state, plain_numbers, plain_state
 from hucc.models.tree import leaves
-from hucc.training.attributes import Attributes, Path, has_state, set_state, state_of
 from hucc.training.parts import TrainingSetup
 from hucc.training.saved_data import DataCodec, arrays_in, fingerprint
 from hucc_launch.common.errors import one_line

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from hucc import _native
+from hucc.agents.attributes import Attributes
 from hucc.agents.base import Agent
 from hucc.agents.learner import Learner, Update
 from hucc.agents.parts.target_network import TargetNetwork
@@ -31,7 +32,6 @@ from hucc.models.optim import OptimConfig
 from hucc.models.precision import network_precision
 from hucc.models.replica import HOOK_LOCK
 from hucc.models.tree import leaves
-from hucc.training.attributes import Attributes
 from hucc.training.clock import LearnerClock
 from hucc.training.engine import parameter_count
 from hucc.training.experience.source import ExperienceSource
@@ -107,9 +107,18 @@ class TrainingSetup:
 
     def follow_edits_in_targets(self) -> None:
         """Gives the target networks any new layers and settings of their online networks."""
-        for held in getattr(self.learner, "__dict__", {}).values():
-            if isinstance(held, TargetNetwork):
-                held.follow_structure()
+        for target in self._targets():
+            target.follow_structure()
+
+    def restart_learners_targets(self) -> None:
+        """Copies the networks that only the learner holds to their targets."""
+        for target in self._targets():
+            if target.online not in self.model.modules():
+                target.copy_from_online()
+
+    def _targets(self) -> list[TargetNetwork[Any]]:
+        held = (*vars(self.learner).values(), *(each for each, _ in self.learner._added_targets))
+        return [each for each in held if isinstance(each, TargetNetwork)]
 
     def updates_without_periodic_work(self, updates: int) -> int | None:
         """Returns how many further updates no action follows, or None if the learner has none."""
@@ -121,8 +130,12 @@ class TrainingSetup:
             schedule.apply(updates)
 
     def run_update(self, batch: DeviceBatch) -> Update:
-        with self._learning():
-            return self.learner.update(batch.data, batch.weights)
+        learner, context = self.learner, self.learner._hucc
+        context.logged = {}
+        with self._learning(), learner._showing(batch=batch.data):
+            update = learner.update(batch.data, batch.weights)
+        context.updates.add_(1)
+        return update._replace(metrics={**learner._logged_update().metrics, **update.metrics})
 
     def rollout_targets(self, rollout: Tensors) -> Tensors:
         """Returns the learner's further fields for a rollout, in new contiguous tensors."""
@@ -182,7 +195,10 @@ class TrainingSetup:
         """
         attributes, tensors = self.learner_attributes(), self.learner.inherited_state()
         targets = [each.network for each in attributes.of_type(TargetNetwork).values()]
-        for name, network in attributes.of_type(nn.Module).items():
+        added = self.learner._hucc.added
+        held = attributes.of_type(nn.Module).items()
+        others = {name: each for name, each in held if each not in added.values()}
+        for name, network in (added | others).items():
             if network not in targets:
                 state = network.state_dict(prefix=f"{name}.").items()
                 tensors = tensors | {key: each for key, each in state if isinstance(each, Tensor)}
@@ -217,6 +233,7 @@ class TrainingSetup:
         load_attributes(self.model, state.get("model_attributes", {}))
         for path, optimizer in leaves(self.optimizers):
             optimizer.load_state_dict(state["optimizers"][path])
+        self.learner._hucc.updates.fill_(updates)
         self.learner.load_state_dict(state["learner"])
         self.wrapping.load(state["wrappers"])
         if self.state_counter and state["state_counts"]:
@@ -251,7 +268,7 @@ class TrainingSetup:
             ("agent", agent + team),
             *(
                 ("model", f"{path}: {module}, {parameter_count(module):,} parameters")
-                for path, module in leaves(self.model)
+                for path, module in (*leaves(self.model), *self.learner._hucc.added.items())
             ),
             ("learner", self._describe_learner()),
             *self.source.describe().items(),

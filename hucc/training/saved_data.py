@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hucc.training.attributes import COLLECTIONS
+from hucc.agents.attributes import COLLECTIONS
 
 Encoded = dict[str, Any]  # a "kind", a "value", and whatever else that kind needs
 

@@ -41,7 +41,8 @@ class SharedStatistics:
     def share_averages(self) -> None:
         """Averages what updates change besides the weights. Call it after each update."""
         tensors: list[Tensor] = [*self._setup.learner.running_averages()]
-        for module in self._setup.model.modules():
+        networks = self._setup.model, *self._setup.learner._hucc.added.values()
+        for module in (each for network in networks for each in network.modules()):
             if getattr(module, "track_running_stats", False):
                 tensors += module.running_mean, module.running_var  # type: ignore[arg-type]
         if tensors:

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hucc.agents.attributes import COLLECTIONS, Attributes, has_state, is_data, state_of
 from hucc.capture.sources import file_of, is_users, owner_of, users_classes
 from hucc.models.plain_attributes import plain_numbers
-from hucc.training.attributes import COLLECTIONS, Attributes, has_state, is_data, state_of
 from hucc.training.experience.source import ShouldCancel
 from hucc.training.parts import TrainingSetup
 

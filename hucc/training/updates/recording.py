@@ -40,7 +40,7 @@ class Outputs(NamedTuple):
         if not (are_numbers and isinstance(update.priorities, Tensor | None)):
             return cls([], torch.zeros(0), None, update)
         means = [
-            value.detach().float().mean()
+            _mean(value)
             if isinstance(value, Tensor)
             else torch.full((), float(value), device=device)
             for value in update.metrics.values()
@@ -62,6 +62,11 @@ class Outputs(NamedTuple):
         means = self.means.tolist() if self.means.is_cpu else self.means.clone().unbind()
         priorities = None if self.priorities is None else self.priorities.clone()
         return Update(dict(zip(self.names, means, strict=True)), priorities)
+
+
+def _mean(values: Tensor) -> Tensor:
+    is_mean = not (values.ndim or values.requires_grad) and values.dtype is torch.float32
+    return values if is_mean else values.detach().float().mean()
 
 
 @dataclass
