@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 from hucc import _native
-from hucc.agents.base import ActorContext, Agent
+from hucc.agents.acting import ActorContext, env_actor, replay_actor
+from hucc.agents.base import Agent
 from hucc.checkpoints.weights import (
     load_inherited_state,
     load_initial_weights,
@@ -151,7 +152,11 @@ def build_setup(config: Config, resuming: bool, earlier_device: str | None = Non
                 )
             else:
                 group = local_actors(
-                    config, agent, envs, model, lambda context: agent.actor(context, replays)
+                    config,
+                    agent,
+                    envs,
+                    model,
+                    lambda context: replay_actor(agent, context, replays),
                 )
             settings = layouts[MAIN].settings(config.replay)
             source = ReplaySource(config, group, replays, settings, device)
@@ -209,7 +214,7 @@ def _rollout_source(
         """An actor that is rebuilt for an edited model needs a new writer."""
         writer = _native.RolloutWriter(rollouts.steps, layout.step_fields, layout.item_fields)
         writers[context.thread] = writer
-        return agent.env_actor(context, writer)
+        return env_actor(agent, context, writer)
 
     group, device = local_actors(config, agent, envs, model, build), next(model.parameters()).device
     return RolloutSource(config, group, writers, rollouts, device)

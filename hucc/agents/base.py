@@ -1,29 +1,23 @@
 """The interface between an algorithm and the code that sets up and runs training."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
-from hucc import _native
 from hucc.agents.learner import Learner
 from hucc.agents.protocols import RunSettings
 from hucc.core.spaces import (
     Arrays,
-    Field,
     Fields,
     Layout,
     Spaces,
     is_hidden,
-    team_size,
     without,
 )
 from hucc.core.tensors import Tensors
-from hucc.envs.vector import VectorEnv
-from hucc.models.inference import Inference
-from hucc.models.recorded import Computation
 from hucc.models.tree import SpacesTree
 from hucc.replay.writers import MAIN, ItemLayout, Rollouts, Writer
 
@@ -58,22 +52,6 @@ class Decision(NamedTuple):
     extras: Mapping[str, Tensor] = MappingProxyType({})
 
 
-class ActorContext(NamedTuple):
-    """Per-thread arguments for building an actor.
-
-    Attributes:
-        thread: The index of this actor thread.
-        threads: The total number of actor threads.
-        envs: The envs that this thread steps.
-        inference: Builds the functions through which the actor runs the model.
-    """
-
-    thread: int
-    threads: int
-    envs: VectorEnv
-    inference: Inference
-
-
 class Agent(ABC):
     """An RL algorithm, configured for an env with the given spaces.
 
@@ -103,7 +81,6 @@ class Agent(ABC):
     step_unit = "env steps"
     side_channels: Collection[str] = ()
     evaluate: Any = None
-    prefers_torch: str | None = None  # why no record can replace its `act` and `greedy`, if so
 
     def __init__(self, spaces: Spaces) -> None:
         seen = without(spaces.observation, lambda k: is_hidden(k) and k not in self.side_channels)
@@ -124,8 +101,8 @@ class Agent(ABC):
         """Returns how steps are stored: `NStep` or `Sequences` in a replay, or `Rollouts`.
 
         Raises:
-            NotImplementedError: By default. An agent must override either this method or both
-                `actor` and `item_layouts`.
+            NotImplementedError: By default. Only an agent whose policy has an actor of its own
+                overrides `item_layouts` instead.
         """
         raise NotImplementedError(
             f"{type(self).__name__} does not define how steps are stored. Implement writer()."
@@ -143,40 +120,6 @@ class Agent(ABC):
         layout = self.writer().layout(self.layout.fields, self.action_fields | self.extra_fields())
         stacks = tuple(name for name in stacks if name in layout.step_fields)
         return {MAIN: layout._replace(stacks=stacks)}
-
-    def actor(self, context: ActorContext, replays: Mapping[str, _native.Replay]) -> _native.Actor:
-        """Builds the actor that produces replay items on one thread."""
-        writer = self.writer()
-        assert isinstance(writer, Writer)
-        return self.env_actor(context, writer.build(replays[MAIN]))
-
-    def env_actor(
-        self,
-        context: ActorContext,
-        writer: _native.Writer,
-        explore: bool = True,
-        shaped: bool = True,
-    ) -> _native.Actor:
-        """Builds an actor that steps the context's envs and passes the steps to `writer`.
-
-        Args:
-            context: The actor thread's envs and inference.
-            writer: Receives the steps.
-            explore: Whether to use the exploring policy instead of the greedy one.
-            shaped: Whether the writer gets shaped rewards, and episodes that end at a lost life. If
-                false, it gets the envs' true rewards and episodes.
-        """
-        thread, threads, envs, inference = context
-        policy = (self.actor_policy if explore else self.greedy_policy)(inference, thread)
-        # Rows are interleaved across threads, so that a fast thread does not skew the data towards
-        # high or low epsilons.
-        all_states = self.initial_state(threads * len(envs))
-        state = {name: rows[thread::threads].copy() for name, rows in all_states.items()}
-        return _native.EnvActor(envs.native, policy, state, writer, inference.progress, shaped)
-
-    def rows_per_env(self) -> int:
-        """Returns the most rows that one env can add to an inference batch."""
-        return max(1, team_size(self.spaces))
 
     def check(self, config: RunSettings) -> None:
         """Raises ConfigError if the agent cannot train with these settings on this machine."""
@@ -242,34 +185,3 @@ class Agent(ABC):
         `act` must return these fields, and the replay stores them with the action.
         """
         return {}
-
-    def actor_policy(self, inference: Inference, thread: int) -> _native.Function:
-        """Returns the exploring policy for one actor thread.
-
-        By default this runs a record of `act`, or else `act` itself in batches.
-        """
-        return self._batched(inference, thread, self.act, self.extra_fields())
-
-    def greedy_policy(self, inference: Inference, thread: int) -> _native.Function:
-        return self._batched(inference, thread, self.greedy, {})
-
-    def _batched(
-        self, inference: Inference, thread: int, decide: Callable[..., Decision], extras: Fields
-    ) -> _native.Function:
-        state = {name: Field.of_rows(rows) for name, rows in self.initial_state(1).items()}
-
-        def call(model: nn.ModuleDict, inputs: Tensors) -> Tensors:
-            carried = {name: inputs[name] for name in state}
-            decision = decide(model, self.layout.nest(inputs), carried)
-            following = _as_next({**carried, **decision.state})
-            return {"action": decision.action, **following, **decision.extras}
-
-        outputs = self.action_fields | _as_next(state) | extras
-        name, initial = decide.__name__, self.initial_state
-        return inference.function(
-            thread, Computation(name, "", call, self.layout, initial, outputs, self)
-        )
-
-
-def _as_next(state: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"next.{name}": value for name, value in state.items()}

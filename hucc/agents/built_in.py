@@ -1,23 +1,29 @@
 """What the built-in agents share, so that users can subclass them."""
 
-from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from torch import nn
 
-from hucc import _native
-from hucc.agents.base import Agent
+from hucc.agents.base import Agent, Decision
 from hucc.agents.config import BuiltInConfig
 from hucc.agents.learner import Learner
-from hucc.core.spaces import Spaces
-from hucc.models.inference import Inference
+from hucc.agents.parts.policy import PolicyPart
+from hucc.core.spaces import Arrays, Fields, Spaces
+from hucc.core.tensors import Tensors
 from hucc.models.originals import has_original_methods
 
 ConfigT = TypeVar("ConfigT", bound=BuiltInConfig)
 
 
 class BuiltInAgent(Agent, Generic[ConfigT]):
+    """An agent made of parts: its networks, a policy, a writer and the learner of its config.
+
+    A subclass sets `policy_part` in `__init__`, and implements `model_spaces` and `writer`.
+    """
+
+    policy_part: PolicyPart
+
     def __init__(self, config: ConfigT, spaces: Spaces) -> None:
         super().__init__(spaces)
         self.config = config
@@ -26,23 +32,15 @@ class BuiltInAgent(Agent, Generic[ConfigT]):
         learner: Learner = self.config.learner_class()(self, model, optimizers)
         return learner
 
+    def greedy(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
+        return self.policy_part.greedy(model, observation, state)
 
-class FastActingAgent(BuiltInAgent[Any]):
-    """An agent with a faster form of `act`, which it uses unless a subclass acts differently."""
+    def act(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
+        greedy = None if has_original_methods(self, "greedy") else self.greedy
+        return self.policy_part.act(model, observation, state, greedy)
 
-    _replaced_methods: ClassVar[tuple[str, ...]] = ("act", "extra_fields")
+    def initial_state(self, envs: int) -> Arrays:
+        return self.policy_part.initial_state(envs)
 
-    def actor_policy(self, inference: Inference, thread: int) -> _native.Function:
-        if self._overrides(*self._replaced_methods):
-            return self._policy_from_act(inference, thread)
-        return self._fast_policy(inference, thread)
-
-    @abstractmethod
-    def _fast_policy(self, inference: Inference, thread: int) -> _native.Function: ...
-
-    def _policy_from_act(self, inference: Inference, thread: int) -> _native.Function:
-        return super().actor_policy(inference, thread)
-
-    def _overrides(self, *methods: str) -> bool:
-        """Whether one of these methods, such as "act" or "head.mask", is not hucc's own."""
-        return not has_original_methods(self, *methods)
+    def extra_fields(self) -> Fields:
+        return self.policy_part.extra_fields()

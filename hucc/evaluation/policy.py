@@ -12,6 +12,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import nn
 
+from hucc.agents.acting import policy_function
 from hucc.agents.base import Agent, Decision
 from hucc.checkpoints.migrations import saved_config
 from hucc.checkpoints.store import read_checkpoint, read_newest_intact
@@ -227,7 +228,7 @@ class RecordedPolicy:
         self._checked, self._initial_state = policy._checked, policy._agent.initial_state(rows)
         self._weights = Weights(policy.model)
         inference = Inference.of(policy.model, rows, "compiled", self._weights)
-        self._function = policy._agent.greedy_policy(inference, 0)
+        self._function = policy_function(policy._agent, inference, 0, explore=False)
         self._seeds = itertools.count(torch.initial_seed() // 2)
         self._state = self._initial_state
 

@@ -45,7 +45,7 @@ class Computation(NamedTuple):
         layout: That of the observation, whose fields are the first inputs.
         state: Returns the other inputs, for a number of rows, as they may be at a start.
         outputs: What `call` returns.
-        owner: The agent whose code it runs, if any.
+        owners: The objects other than modules whose code it runs, such as an agent.
     """
 
     name: str
@@ -54,7 +54,7 @@ class Computation(NamedTuple):
     layout: Layout
     state: Callable[[int], Arrays]
     outputs: Fields
-    owner: Any = None
+    owners: Sequence[Any] = ()
 
     @property
     def inputs(self) -> Fields:
@@ -110,8 +110,9 @@ def record_computation(
     Raises:
         NotCapturableError: It must run in torch.
     """
-    if reason := getattr(computation.owner, "prefers_torch", None):
-        raise NotCapturableError(reason)
+    for owner in computation.owners:
+        if reason := getattr(owner, "prefers_torch", None):
+            raise NotCapturableError(reason)
     original = model.get_submodule(computation.path)
     for path, each in original.named_modules(prefix=computation.path):
         if user_hooks(each):
@@ -159,7 +160,7 @@ def _record(
         name: torch.empty(rows, *shape, dtype=getattr(torch, dtype))
         for name, (shape, dtype) in computation.inputs.items()
     }
-    given, parts = dict(inputs), [computation.owner, *module.modules()]
+    given, parts = dict(inputs), [*computation.owners, *module.modules()]
 
     def call() -> Tensors:
         with _InputClock(clock, inputs, schedules).in_use() if clock else contextlib.nullcontext():

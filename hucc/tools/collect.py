@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from hucc import _native
-from hucc.agents.base import ActorContext
+from hucc.agents.acting import ActorContext, env_actor
 from hucc.core.errors import ConfigError, check_writable
 from hucc.core.seeding import derive_seed
 from hucc.core.spaces import Arrays
@@ -79,7 +79,7 @@ def _play(trained: Trained, episodes: int, explore: bool) -> list[tuple[Arrays, 
         ]
 
         def build(context: ActorContext) -> _native.Actor:
-            return agent.env_actor(context, writers[context.thread], explore, shaped=False)
+            return env_actor(agent, context, writers[context.thread], explore, shaped=False)
 
         actors = ActorThreads(config, local_actors(config, agent, envs, model, build))
         stack.callback(actors.close)

@@ -6,7 +6,7 @@ from helpers import tiny, toy_env
 from torch import tensor
 
 import hucc
-from hucc.agents.apex.losses import best_action, dueling_q
+from hucc.agents.parts.q_values import best_action, dueling_q
 
 
 def test_the_dueling_mean_spans_all_actions():

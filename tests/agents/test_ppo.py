@@ -8,6 +8,7 @@ from helpers import tiny, toy_env
 from small_agents import first_batch
 
 import hucc
+from hucc.agents.acting import policy_function
 from hucc.agents.ppo import Ppo
 from hucc.hydra_ext.composition import compose
 from hucc.models.inference import Inference
@@ -102,7 +103,7 @@ def test_actions_follow_torchs_distributions(kind, engine):
     agent, model, seen = built(action, mask, initial_log_std=-0.3)
     observation = {name: torch.from_numpy(rows) for name, rows in seen.items()}
     if engine == "compiled":
-        policy = agent.actor_policy(Inference.of(model, 20_000), 0)
+        policy = policy_function(agent, Inference.of(model, 20_000), 0)
         drawn = {k: torch.from_numpy(v) for k, v in policy(agent.layout.flatten(seen)).items()}
     else:
         decision = agent.act(model, observation, {})

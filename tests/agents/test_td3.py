@@ -7,6 +7,7 @@ from helpers import tiny, toy_env
 from small_agents import AGENTS, filled
 
 import hucc
+from hucc.agents.acting import policy_function
 from hucc.models.inference import Inference
 
 
@@ -50,7 +51,7 @@ def test_exploration_adds_noise_after_the_tanh():
     with hucc.setup_training(config) as setup, torch.no_grad():
         seen = np.full((10_000, 3), 0.5, np.float32)
         greedy = setup.agent.greedy(setup.model, torch.from_numpy(seen), {}).action.numpy()
-        compiled = setup.agent.actor_policy(Inference.of(setup.model, 10_000), 0)({"obs": seen})
+        compiled = policy_function(setup.agent, Inference.of(setup.model, 10_000), 0)({"obs": seen})
         in_torch = setup.agent.act(setup.model, torch.from_numpy(seen), {}).action.numpy()
     for noise in (compiled["action"] - greedy, in_torch - greedy):
         assert (noise.mean(), noise.std()) == pytest.approx((0, 0.2), abs=0.01)  # bounds of 2

@@ -12,8 +12,7 @@ from toys import Matching
 
 import hucc
 from hucc import _native
-from hucc.agents.apex.acting import QHead
-from hucc.agents.apex.losses import best_action, value_of
+from hucc.agents.parts.q_values import QHead, best_action, value_of
 from hucc.core.spaces import Layout, Spaces
 from hucc.models.inference import Inference, InferenceOptions, Weights
 from hucc.models.mlp import Mlp

@@ -12,6 +12,7 @@ from torch import nn
 
 import hucc
 from hucc import _native
+from hucc.agents.acting import policy_function
 from hucc.agents.dqn import Dqn, DqnConfig
 from hucc.core.schedules import Schedule, steps_so_far
 from hucc.core.spaces import Field, Layout, Spaces
@@ -59,7 +60,7 @@ def function_of(call, progress=None, envs=20):
         def run(self, module, inputs):
             return {"output": call(module, inputs["obs"])}
 
-    computation = Computation("f", "q", Owner().run, Layout(BOX), lambda _: {}, outputs, Owner())
+    computation = Computation("f", "q", Owner().run, Layout(BOX), lambda _: {}, outputs, [Owner()])
     return inference.function(0, computation), "".join(inference.choices)
 
 
@@ -244,7 +245,7 @@ def test_a_declared_act_explores_as_it_says():
     settings = f"agent.kind={__name__}:BoltzmannConfig", "agent.epsilon=0.1", "inference=compiled"
     with hucc.setup_training(hucc.compose("agent=dqn", *settings)) as setup:
         assert "act: compiled" in repr(setup)
-        policy = setup.agent.actor_policy(Inference.of(setup.model, 64, "compiled"), 0)
+        policy = policy_function(setup.agent, Inference.of(setup.model, 64, "compiled"), 0)
         chance = (setup.model["q"](torch.ones(1, 4)) / 0.1).softmax(1)[0, 1].item()
     actions = policy({"obs": np.ones((5000, 4), np.float32)})["action"]
     assert stats.binomtest(actions.sum(), len(actions), chance).pvalue > 0.001

@@ -5,7 +5,8 @@ from helpers import fill, stored, tiny, toy_env, unbounded
 from toys import Counting
 
 import hucc
-from hucc.agents.apex.acting import QHead, epsilon_ladder
+from hucc.agents.parts.epsilon_greedy import EpsilonLadder
+from hucc.agents.parts.q_values import QHead
 
 
 def vectorized(mode):
@@ -71,8 +72,8 @@ def test_each_observation_is_stored_once():
 
 
 def test_the_epsilon_ladder_by_hand():
-    assert epsilon_ladder(1, 0.4, 7).tolist() == pytest.approx([0.4])
-    assert epsilon_ladder(3, 0.4, 7).tolist() == pytest.approx([0.4, 0.4**4.5, 0.4**8])
+    assert EpsilonLadder(0.4, 7).rungs(1).tolist() == pytest.approx([0.4])
+    assert EpsilonLadder(0.4, 7).rungs(3).tolist() == pytest.approx([0.4, 0.4**4.5, 0.4**8])
 
 
 def test_the_ladder_spans_all_threads():

@@ -16,8 +16,10 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector, prune, vector_to_parameters
 
 import hucc
-from hucc.agents.apex.acting import QHead
-from hucc.agents.dqn import Dqn, DqnLearner
+from hucc.agents.acting import policy_function
+from hucc.agents.dqn import DqnLearner
+from hucc.agents.parts.epsilon_greedy import EpsilonGreedy
+from hucc.agents.parts.q_values import QHead
 from hucc.agents.parts.target_network import TargetNetwork
 from hucc.agents.sac import Sac, SacLearner
 from hucc.checkpoints.store import read_checkpoint
@@ -310,15 +312,15 @@ def test_a_target_network_follows_pruning_and_refuses_an_edit_of_its_own():
         target.copy_from_online()
 
 
-@pytest.mark.parametrize("owner", [QHead, Dqn])
+@pytest.mark.parametrize("owner", [QHead, EpsilonGreedy])
 def test_a_compiled_policy_steps_aside_for_a_patched_helper(owner, monkeypatch):
     second = SECOND.expand(3, 2)
     if owner is QHead:
         monkeypatch.setattr(QHead, "q_of", lambda *_: second)
     else:
-        monkeypatch.setattr(Dqn, "_q_values", lambda *_: (second, None, {}))
+        monkeypatch.setattr(EpsilonGreedy, "q_values", lambda *_: (second, None, {}))
     with hucc.setup_training(greedy_dqn()) as setup:
-        policy = setup.agent.actor_policy(Inference.of(setup.model, 3), 0)
+        policy = policy_function(setup.agent, Inference.of(setup.model, 3), 0)
         assert policy({"obs": np.zeros((3, 4), np.float32)})["action"].all()
         assert fastest_form(policy := setup.policy, 3) is policy
 
@@ -326,7 +328,7 @@ def test_a_compiled_policy_steps_aside_for_a_patched_helper(owner, monkeypatch):
 def test_a_compiled_policy_steps_aside_for_an_act_that_is_assigned_on_the_class(monkeypatch):
     monkeypatch.setattr(Sac, "act", Sac.greedy)
     with hucc.setup_training(tiny(**AGENTS["sac"])) as setup:
-        policy = setup.agent.actor_policy(Inference.of(setup.model, 3), 0)
+        policy = policy_function(setup.agent, Inference.of(setup.model, 3), 0)
         assert np.ptp(policy({"obs": np.zeros((3, 3), np.float32)})["action"]) == 0
 
 

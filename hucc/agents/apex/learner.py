@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hucc.agents.apex.losses import best_action, value_of
 from hucc.agents.built_in_learner import BuiltInLearner
 from hucc.agents.learner import MIN_PRIORITY, Update
+from hucc.agents.parts.q_values import best_action, value_of
 from hucc.agents.parts.target_network import TargetNetwork
 from hucc.core.devices import device_of
 from hucc.core.tensors import Tensors

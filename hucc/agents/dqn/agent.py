@@ -1,20 +1,23 @@
-from typing import Any
-
-from hucc import _native
-from hucc.agents.apex.agent import FeedForwardQAgent
+from hucc.agents.built_in import BuiltInAgent
 from hucc.agents.dqn.config import DqnConfig
-from hucc.core.tensors import Tensors
-from hucc.models.inference import Inference
+from hucc.agents.parts.epsilon_greedy import EpsilonGreedy
+from hucc.core.spaces import Spaces
+from hucc.models.tree import SpacesTree
+from hucc.replay.writers import NStep, Writer
 
 
-class Dqn(FeedForwardQAgent):
+class Dqn(BuiltInAgent[DqnConfig]):
     """All envs explore with one epsilon, which follows a schedule."""
 
-    config: DqnConfig
+    policy_part: EpsilonGreedy
 
-    def _epsilon(self, state: Tensors) -> tuple[Any, Tensors]:
-        return self.config.epsilon.now(), {}
+    def __init__(self, config: DqnConfig, spaces: Spaces) -> None:
+        super().__init__(config, spaces)
+        self.policy_part = EpsilonGreedy(self.spaces, config.dueling, config.epsilon)
+        self.head = self.policy_part.head
 
-    def _fast_policy(self, inference: Inference, thread: int) -> _native.Function:
-        policy = self._epsilon_greedy(inference, thread)
-        return inference.scheduled(policy, "epsilon", self.config.epsilon)
+    def model_spaces(self) -> SpacesTree:
+        return {"q": self.policy_part.network}
+
+    def writer(self) -> Writer:
+        return NStep(self.config.n_step, self.config.gamma)

@@ -48,6 +48,11 @@ class PpoConfig(BuiltInConfig):
         )
         return None if is_known else "discrete actions, or a Box of floats"
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether one network gives both the policy and the value."""
+        return bool(self.shared or self.lstm_width)
+
     def unused_keys(self) -> Mapping[str, str]:
         unused = {}
         if not self.lstm_width:
@@ -57,7 +62,7 @@ class PpoConfig(BuiltInConfig):
         return unused
 
     def owning_networks(self) -> Mapping[str, Sequence[str]]:
-        value = "actor_critic.pi" if self.shared or self.lstm_width else "actor_critic.v"
+        value = "actor_critic.pi" if self.is_shared else "actor_critic.v"
         return {name: [value] for name in ("agent.normalize_returns", "mean_square", "estimates")}
 
     def build(self, spaces: "Spaces") -> "Agent":

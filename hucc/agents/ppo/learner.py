@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from hucc.agents.advantages import advantages
 from hucc.agents.built_in_learner import BuiltInLearner
 from hucc.agents.learner import Update
-from hucc.agents.ppo.agent import NETWORKS
+from hucc.agents.ppo.policy import NETWORKS
 from hucc.capture.guards import has_at_most
 from hucc.core.tensors import Tensors
 from hucc.models.optimizers import minimize_mean

@@ -4,10 +4,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hucc.agents.apex.acting import QHead
 from hucc.agents.apex.learner import QLearner
-from hucc.agents.apex.losses import best_action, value_of
 from hucc.agents.learner import MIN_PRIORITY, Update
+from hucc.agents.parts.q_values import QHead, best_action, value_of
 from hucc.agents.r2d2.losses import (
     n_step_targets,
     own_cards_loss,

@@ -1,42 +1,35 @@
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import torch
-from torch import nn
-
-from hucc import _native
-from hucc.agents.base import ActorContext, Agent, Decision, Objective
+from hucc.agents.base import Agent, Objective
 from hucc.agents.built_in import BuiltInAgent
 from hucc.agents.protocols import GreedyPolicy, RunSettings
 from hucc.agents.rebel.config import RebelConfig
+from hucc.agents.rebel.policy import SubgameSolving
 from hucc.agents.rebel.search import CPU_BATCH, Search
 from hucc.agents.rebel.whole_games import require_memory, tree_bytes, write_policy
 from hucc.core.errors import ConfigError
 from hucc.core.seeding import derive_seed
-from hucc.core.spaces import Arrays, Field, Spaces
-from hucc.core.tensors import Tensors
-from hucc.envs.compiled.zero_sum import HISTORY_KEY, game_of, hand_key
+from hucc.core.spaces import Field, Spaces
+from hucc.envs.compiled.zero_sum import game_of
 from hucc.envs.vector import VectorEnv
 from hucc.models.tree import ScaledInitSpec, SpacesTree
 from hucc.replay.writers import MAIN, ItemLayout
 from hucc_launch.common.machine import usable_cpus
 
 
-class Rebel(BuiltInAgent[Any]):
-    config: RebelConfig
+class Rebel(BuiltInAgent[RebelConfig]):
     objective = Objective("eval/exploitability", maximize=False)
     step_unit = "examples"
-    prefers_torch = "it searches"
+    act = Agent.act  # it has no exploring policy outside its solver
 
     def __init__(self, config: RebelConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         game = game_of(spaces)
         assert game is not None
         self._game, self._search = game, Search(config, game)
-        self._hands = {tuple(pieces): hand for hand, pieces in enumerate(game.pieces())}
+        self.policy_part = SubgameSolving(config, game, self._search)
 
     def check(self, config: RunSettings) -> None:
         if type(self).act is not Agent.act:
@@ -66,44 +59,6 @@ class Rebel(BuiltInAgent[Any]):
             fields = query | {"legal": Field((actions,), "bool"), "target": target}
             layouts["policy"] = ItemLayout(fields, {}, 0, 0, capacity=config.policy_capacity)
         return layouts
-
-    def rows_per_env(self) -> int:
-        return self._search.most_leaves
-
-    def actor(self, context: ActorContext, replays: Mapping[str, _native.Replay]) -> _native.Actor:
-        size, iterations = len(context.envs), self.config.iterations
-        return _native.SelfPlay(
-            self._search.subgames(context.inference, context.thread, size, iterations),
-            self.config.exploration,
-            replays[MAIN],
-            replays.get("policy"),
-            context.inference.progress,
-        )
-
-    def initial_state(self, envs: int) -> Arrays:
-        """Returns the id of the recursive policy sample that each player follows, or 0 if unset."""
-        return {"sample": np.zeros((envs, 2), np.int64)}
-
-    def greedy(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
-        """Samples actions from the search's policy, because an equilibrium is a mixed strategy.
-
-        Each player follows one sample of the recursive policy for a whole game.
-        """
-        histories = [[a for a in row if a >= 0] for row in observation[HISTORY_KEY].tolist()]
-        samples, turns = state["sample"].cpu().clone(), []
-        for own, history, pieces in zip(
-            samples, histories, observation[hand_key(self._game)].tolist(), strict=True
-        ):
-            if (hand := self._hands.get(tuple(sorted(pieces)))) is None:
-                raise ValueError(f"{pieces} is not a valid hand in this game")
-            seat = len(history) % 2
-            if len(history) < 2 or not own[seat]:
-                own[seat] = torch.randint(1, 2**62, ())
-            turns.append(_native.Turn(history, hand, int(own[seat])))
-        chances = self._search.eval_subgames(model, len(turns)).chances(turns)
-        action = torch.multinomial(torch.from_numpy(chances), 1).squeeze(1)
-        device = state["sample"].device
-        return Decision(action.to(device), {"sample": samples.to(device)})
 
     def evaluate(
         self, policy: GreedyPolicy, envs: VectorEnv, config: RunSettings, path: Path | None = None

@@ -1,38 +1,36 @@
 from collections.abc import Collection
-from typing import Any
 
-import torch
-from torch import nn
-
-from hucc import _native
-from hucc.agents.base import Decision
-from hucc.agents.sac.agent import TwinCriticAgent
+from hucc.agents.built_in import BuiltInAgent
+from hucc.agents.parts.actor_critic import actor_critic_spaces
+from hucc.agents.parts.continuous import NoisyDeterministic
 from hucc.agents.td3.config import Td3Config
 from hucc.core.spaces import Spaces
-from hucc.core.tensors import Tensors
-from hucc.models.inference import Inference
-from hucc.replay.writers import MAIN, ItemLayout
+from hucc.models.tree import SpacesTree
+from hucc.replay.writers import MAIN, ItemLayout, NStep, Writer
 
 
-class Td3(TwinCriticAgent):
-    """The policy is deterministic, and Gaussian noise is added to it for exploration."""
+class Td3(BuiltInAgent[Td3Config]):
+    """The policy is deterministic, and Gaussian noise is added to it for exploration.
 
-    config: Td3Config
+    Attributes:
+        actions: Maps between the env's actions and the networks', which are in [-1, 1].
+    """
+
+    policy_part: NoisyDeterministic
 
     def __init__(self, config: Td3Config, spaces: Spaces) -> None:
-        super().__init__(config, spaces, outputs_per_element=1)
+        super().__init__(config, spaces)
+        self.policy_part = NoisyDeterministic(
+            self.spaces, config.action_limit, config.random_steps, config.noise
+        )
+        self.actions = self.policy_part.actions
+
+    def model_spaces(self) -> SpacesTree:
+        return actor_critic_spaces(self.policy_part)
+
+    def writer(self) -> Writer:
+        return NStep(self.config.n_step, self.config.gamma)
 
     def item_layouts(self, stacks: Collection[str]) -> dict[str, ItemLayout]:
         layout = super().item_layouts(stacks)[MAIN]
         return {MAIN: layout._replace(batches=self.config.policy_delay)}
-
-    def greedy(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
-        return Decision(self.actions.to_env(model["pi"](observation).tanh()))
-
-    def act(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
-        action = model["pi"](observation).tanh()
-        return self._exploring(action + self.config.noise.now() * torch.randn_like(action))
-
-    def _fast_policy(self, inference: Inference, thread: int) -> _native.Function:
-        policy = self._squashed_gaussian(inference, thread, None)
-        return inference.scheduled(policy, "noise", self.config.noise)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from hucc import _native
-from hucc.agents.base import ActorContext, Agent
+from hucc.agents.acting import ActorContext, rows_per_env
+from hucc.agents.base import Agent
 from hucc.config import Config
 from hucc.core.devices import actor_devices
 from hucc.core.errors import ActorError
@@ -59,14 +60,14 @@ def local_actors(
     options = InferenceOptions(
         config.inference,
         actor_devices(settings.devices, device),
-        settings.max_batch or sum(map(len, envs)) * agent.rows_per_env(),
+        settings.max_batch or sum(map(len, envs)) * rows_per_env(agent),
         device,
         settings.copies_per_device,
         settings.precision,
         may_capture=config.inference == "auto" and config.learner.graph is not False,
         max_steps=config.max_steps,
         envs=max(map(len, envs)),
-        rows_per_env=agent.rows_per_env(),
+        rows_per_env=rows_per_env(agent),
     )
     progress = _native.Progress()
 
