@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 PIP := .venv/bin/python -m pip --disable-pip-version-check install --quiet
 NATIVE := $(shell find native hucc/include examples benchmarks -name '*.cc' -o -name '*.[ch]')
 CONSTRAINTS := tools/visdom-constraints.txt
-EXTRAS := atari,bisk,dev,envpool,mujoco,onnx,ray,search,video,visdom
+EXTRAS := atari,bisk,dev,envpool,minari,mujoco,onnx,ray,search,video,visdom
 SWEEP := multirun/demo-$(shell date +%Y%m%d-%H%M%S)
 BENCHMARKS := act_rate act_networks contention replay_speed time_to_solve update_rates sac_speed sac_sweep ppo_speed \
     warm_sweep atari_rate pixel_speed large_checkpoint hanabi_rate rebel_speed search_speed launch_speed \

@@ -18,7 +18,7 @@ _GATHER_S, _POLL_S = 0.1, 0.001
 
 class Worker:
     def __init__(self, config: Mapping[str, Any]) -> None:
-        self._setup = build_setup(parse_config(config), resuming=True)
+        self._setup = build_setup(parse_config(config), resuming=True, only_acts=True)
         assert isinstance(self._setup.source, ReplaySource)
         self._source = self._setup.source
         self._senders = {name: Sender(replay) for name, replay in self._source.stores.items()}

@@ -153,6 +153,7 @@ def _train_first_rank(
         if earlier:  # build before the attempt, so that a typo cannot change the run's record
             given = given or stack.enter_context(build_setup(config, True, device))
             _refuse_other_spaces(given, earlier)
+            _refuse_other_dataset(given, earlier)
         # Streaming outlasts the attempt, so that it can show how the attempt ended.
         streaming = stack.enter_context(ExitStack())
         if not launched:
@@ -292,6 +293,18 @@ def _refuse_other_ranks(count: int, checkpoint: Path) -> None:
             f"{checkpoint.parents[1]} was trained by {counted(earlier, 'rank')}, and this run has "
             f"{count}. Resume it with the same number of ranks, or start a new run from its "
             "weights with init_from."
+        )
+
+
+def _refuse_other_dataset(setup: TrainingSetup, checkpoint: Path) -> None:
+    was, now = read_checkpoint(checkpoint, "dataset")["dataset"], setup.source.dataset_digest
+    if was != now:
+        then = read_checkpoint(checkpoint, "config")["config"]["replay"].get("dataset")
+        had = f"the contents that {then} had then" if was else "no dataset"
+        raise ConfigError(
+            f"replay.dataset: {setup.config.replay.dataset or 'null'} is not what the run learnt "
+            f"from until {checkpoint} was saved, which was {had}. Undo that change to resume, or "
+            "choose another folder."
         )
 
 

@@ -29,7 +29,9 @@ from hucc.evaluation.scoring import build_eval_envs, evaluation_function
 from hucc.models.tree import build_agents_model, build_optimizers
 from hucc.replay.writers import MAIN, ItemLayout, Rollouts
 from hucc.training.engine import configure_learner
-from hucc.training.experience.actors import local_actors
+from hucc.training.experience.actors import ActorSource, local_actors
+from hucc.training.experience.dataset_source import DatasetItems, DatasetSource, MixedSource
+from hucc.training.experience.playback import Playback
 from hucc.training.experience.replay_source import ReplaySource, build_replays
 from hucc.training.experience.rollout_source import RolloutSource, check_rollouts
 from hucc.training.experience.state_counts import StateCounter
@@ -64,11 +66,14 @@ def setup_training(cfg: ConfigLike) -> TrainingSetup:
     return build_setup(config, resuming=False)
 
 
-def build_setup(config: Config, resuming: bool, earlier_device: str | None = None) -> TrainingSetup:
+def build_setup(
+    config: Config, resuming: bool, earlier_device: str | None = None, only_acts: bool = False
+) -> TrainingSetup:
     """Builds a setup.
 
     If `resuming`, the weights will come from a checkpoint, so pretrained weights and `init_from`
     are not loaded. `earlier_device` is the type of the device on which that checkpoint was saved.
+    A setup that `only_acts` does not open the run's dataset.
     """
     if not resuming:
         config = with_initial_axes(config)
@@ -107,21 +112,25 @@ def build_setup(config: Config, resuming: bool, earlier_device: str | None = Non
                 f"agent: {type(config.agent).__name__}.has_replay is false, but its agent has a "
                 "replay. Set it to True."
             )
+        playback = None
+        if config.replay.dataset_rows and not only_acts:
+            playback = Playback(config, agent, wrapping, bare_eval_envs.stacks)
         if may_stay_on_cpu:
             samples = samples_per_update(config_of_all_ranks, layouts[MAIN], rollouts)
             device = automatic_device(config, device, model, samples, earlier_device)
             prepare_thread(device)
         before, size = resident_bytes(), config.actors.envs_per_thread
-        own_threads = 0 if config.actors.ray else config.actors.threads
+        own_threads = 0 if config.actors.ray or config.replay.is_offline else config.actors.threads
         bare_envs = [closing(config.env.build(size if own_threads else 1))]
         _require_same_spaces(bare_envs[0], bare_eval_envs)
         one_thread = max(0, resident_bytes() - before) + bare_envs[0].worker_bytes()
-        acting = config.actors.threads * one_thread
+        acting = (1 if config.replay.is_offline else config.actors.threads) * one_thread
         if config.actors.ray:
             acting = ray_bytes(config, resident_bytes(private=True) + acting)
         learning = learner_bytes(config, layouts[MAIN], model) + agent.working_bytes(config, model)
         needed = before + bare_eval_envs.worker_bytes() + acting + learning
-        check_memory(config, layouts, needed)
+        dataset = playback.dataset if playback else None
+        check_memory(config, layouts, needed, dataset)
         if not resuming:
             bare_envs[0].check_wrappers()
             if config.env.eval:
@@ -133,7 +142,10 @@ def build_setup(config: Config, resuming: bool, earlier_device: str | None = Non
             seed_globals(rank_seed(config.seed))
         configure_learner(config, model, device, has_rollouts=bool(rollouts))
         optimizers = build_optimizers(config.optim.only([*model]), model)
-        replays = {} if rollouts else build_replays(config, layouts)
+        replays = {} if rollouts or config.replay.is_offline else build_replays(config, layouts)
+        items = DatasetItems(config, playback, layouts[MAIN]) if playback else None
+        if items and not resuming:  # otherwise it waits for the checkpoint's statistics
+            items.load()
 
         bare_envs += [closing(config.env.build(size)) for _ in range(own_threads - 1)]
         counter = None
@@ -142,9 +154,11 @@ def build_setup(config: Config, resuming: bool, earlier_device: str | None = Non
             for bare in bare_envs:
                 counter.attach(bare)
         envs = [wrapping.wrap(bare, training=True) for bare in bare_envs[:own_threads]]
-        source: RolloutSource | ReplaySource
+        source: RolloutSource | ReplaySource | DatasetSource
         if rollouts:
             source = _rollout_source(config, agent, envs, model, layouts[MAIN], rollouts)
+        elif items and config.replay.is_offline:
+            source = DatasetSource(config, items, layouts[MAIN], model)
         else:
             if config.actors.ray:
                 group = resources.enter_context(
@@ -158,13 +172,15 @@ def build_setup(config: Config, resuming: bool, earlier_device: str | None = Non
                     model,
                     lambda context: replay_actor(agent, context, replays),
                 )
-            settings = layouts[MAIN].settings(config.replay)
-            source = ReplaySource(config, group, replays, settings, device)
-        resources.callback(source.actors.close)
+            settings = layouts[MAIN].settings(config.replay.beside_dataset())
+            parts = config, group, replays, settings, device
+            source = MixedSource(*parts, items) if items else ReplaySource(*parts)
+        if isinstance(source, ActorSource):
+            resources.callback(source.actors.close)
         learner = build_learner(config, agent, model, optimizers, device)
         added = nn.ModuleDict(learner._hucc.added).parameters()
         if (more := MODEL_COPIES * sum(each.nbytes for each in added)) > needed / 100:
-            check_memory(config, layouts, needed + more)
+            check_memory(config, layouts, needed + more, dataset)
         may_capture = device.type == "cpu" and not obstacle_in_config(config, device)
         prefetcher = Prefetcher(learner, source, device, may_capture)
         resources.callback(prefetcher.close)
@@ -192,7 +208,11 @@ def build_setup(config: Config, resuming: bool, earlier_device: str | None = Non
     if isinstance(source, RolloutSource):
         source.targets_of = setup.rollout_targets
         source.needs_next_observations = setup.needs_next_observations
-    elif source.ends_within_warmup and not (resuming or config.final_updates):
+    elif (
+        isinstance(source, ReplaySource)
+        and source.ends_within_warmup
+        and not (resuming or config.final_updates)
+    ):
         log.warning(
             "max_steps will be reached before replay.warmup ends, so this run will not learn, and "
             "will have no score. Raise max_steps or lower replay.warmup."

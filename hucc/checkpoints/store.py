@@ -39,7 +39,7 @@ def read_checkpoint(path: Path, *keys: str) -> dict[str, Any]:
     """
     if (version := read_state(path, "format")["format"]) > FORMAT:
         raise HuccError(f"{path} has format {version}, newer than {FORMAT}. Upgrade hucc.")
-    state = read_state(path, *keys, edits={}, model_attributes={}, device=None)
+    state = read_state(path, *keys, edits={}, model_attributes={}, device=None, dataset=None)
     if "config" in state:
         paths = [tuple(each) for each in state["config"].pop("secrets", [])]
         state["config"], secrets = restored(state["config"], paths, _secrets_beside(path))

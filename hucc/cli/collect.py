@@ -35,7 +35,7 @@ def main(arguments: Sequence[str]) -> None:
 
     from gymnasium.spaces import Discrete
 
-    from hucc.core.spaces import player_space
+    from hucc.core.spaces import Layout, player_space
     from hucc.tools.collect import collect
 
     policy = playing.load(options, options.overrides)
@@ -60,9 +60,10 @@ def main(arguments: Sequence[str]) -> None:
 
         names = policy.config.env.action_names() or [str(moves.start + i) for i in range(moves.n)]
         pass_action = names.index("pass") if "pass" in names else None
-        matrix = action_matrix(
-            dataset | {"action": dataset["action"] - moves.start}, len(names), pass_action
-        )
+        wrapping = policy._trained.wrapping
+        taken = Layout(wrapping.inner.action, "action").nest(dataset)
+        taken = wrapping.chain(1, training=False).agent_action(taken)
+        matrix = action_matrix(dataset | {"action": taken - moves.start}, len(names), pass_action)
         texts = "Which action follows which", "action", "next action", "fraction of the row"
         save_heat_map(
             options.action_matrix, matrix[:pass_action, :pass_action], names[:pass_action], *texts

@@ -33,7 +33,8 @@ def build_agent(config: Config, env: Spaces) -> tuple["Agent", WrapperStack]:
     for index, each in enumerate(wrappers):
         if config.hindsight and isinstance(each, NormalizeConfig):
             wrappers[index] = GoalNormalizeConfig(**each.to_dict())
-    wrapping = WrapperStack([*wrappers, *config.agent.env_wrappers()], env)
+    is_fixed = bool(config.replay.dataset_rows)  # its items are wrapped once, at the start
+    wrapping = WrapperStack([*wrappers, *config.agent.env_wrappers()], env, is_fixed)
     return config.agent.build(wrapping.spaces), wrapping
 
 

@@ -28,7 +28,10 @@ RESOURCE_KEYS = (
     "visdom",
     "checkpoint",
 )
-_FREE_ON_RESUME = (*BUDGET_KEYS, *RESOURCE_KEYS, "actors", "eval", "env.info", "callbacks")
+_FREE_ON_RESUME = (
+    *(*BUDGET_KEYS, *RESOURCE_KEYS, "actors", "eval", "env.info", "callbacks"),
+    "replay.dataset",  # it may move, as a checkpoint knows it by its checksum
+)
 FORKABLE_AGENT_KEYS = (
     *("gamma", "gae_lambda", "clip", "entropy_weight", "value_weight", "epochs", "minibatches"),
     *("epsilon", "epsilon_spread", "target_interval", "polyak", "target_entropy", "noise"),

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -49,6 +50,15 @@ from hucc_launch.common.errors import LaunchError, one_line
 from hucc_launch.common.secrets import Secrets, resolved_with_secrets
 from hucc_launch.common.settings import flat_items, is_under
 from hucc_launch.common.text import listed
+
+# The built-in agents with a replay that cannot learn from a dataset, and why.
+_NEED_OWN_STEPS = {
+    "r2d2": "its items hold the recurrent state of the policy that acted",
+    "hsd3": "its items hold the goals that its policy chose",
+    "skills": "it sets goals and rewards while it acts",
+    "rebel": "it learns from the subgames that it solves",
+    "efficientzero": "its items hold the results of its searches",
+}
 
 
 def _weights_file(name: str | Path) -> str:
@@ -120,10 +130,39 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _lockstep_needs_a_ratio(self) -> Self:
-        if self.deterministic and self.replay.samples_per_insert is None:
+        if (
+            self.deterministic
+            and not self.replay.is_offline
+            and self.replay.samples_per_insert is None
+        ):
             raise ValueError(
                 "replay.samples_per_insert: cannot be null with deterministic=true, which uses it "
                 "to alternate between acting and learning. Set it to a number."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _can_use_dataset(self) -> Self:
+        if not self.replay.dataset_rows:
+            return self
+        if not self.agent.has_replay or self.agent.kind in _NEED_OWN_STEPS:
+            reason = _NEED_OWN_STEPS.get(self.agent.kind, "it learns from its own rollouts")
+            raise ValueError(
+                f"replay.dataset: agent={self.agent.kind} cannot use one, because {reason}. Remove "
+                "it, or choose an agent such as sac, td3 or dqn."
+            )
+        reasons = {
+            "agent.hindsight": getattr(self.agent, "hindsight", 0) and "goals are not relabelled",
+            "state_count_bonus": self.state_count_bonus and "rewards would lack the bonus",
+        }
+        if self.replay.is_offline:
+            given = self.final_updates, self.dump_state_counts, self.actors.ray
+            keys = compress(("final_updates", "dump_state_counts", "actors.ray"), given)
+            reasons |= dict.fromkeys(keys, "share is 1, so that no env is stepped for training")
+        if key := next(filter(reasons.get, reasons), None):
+            raise ValueError(
+                f"{key}: cannot be used with replay.dataset, whose {reasons[key]}. Remove one of "
+                "the two."
             )
         return self
 

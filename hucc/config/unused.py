@@ -9,6 +9,7 @@ from hucc.agents.ppo.config import PpoConfig
 from hucc.agents.sac.config import CriticConfig
 from hucc.config.groups import AGENTS
 from hucc.config.run import Config, ConfigLike, parse_config, resolved
+from hucc.config.sections import ActorsConfig
 from hucc.core.errors import ConfigError
 from hucc.envs.config import GymConfig
 from hucc_launch.common.settings import flat_items, is_under
@@ -17,12 +18,21 @@ if TYPE_CHECKING:
     from hucc.envs.inspection import EnvFacts
 
 REPLAY_KEYS = ("replay", "actors.sync_interval", "final_updates", "checkpoint.keep_replay")
+# Only a run that steps envs for training uses these.
+_ACTING_KEYS = (
+    *("replay.capacity", "replay.warmup", "replay.samples_per_insert", "replay.updates_per_step"),
+    *(f"actors.{name}" for name in ActorsConfig.model_fields if name != "stuck_after_s"),
+    "checkpoint.keep_replay",
+)
+_EXPLORATION_KEYS = ("agent.random_steps", "agent.noise", "agent.epsilon", "agent.epsilon_spread")
+_OFFLINE = "replay.dataset_share is 1, and so no env is stepped for training"
 # Whether these have an effect depends on the env's actions.
 ACTION_KEYS = ("agent.initial_log_std", "agent.action_limit")
 # At 0 or false, these say what is true of a run that does not use them.
 _OFF_AT_ZERO = (
     *("final_updates", "checkpoint.keep_replay", "replay.alpha", "replay.beta", "replay.prefetch"),
     *("agent.epsilon_spread", "agent.consistency_weight", "agent.noise_share"),
+    "agent.random_steps",
 )
 
 
@@ -95,6 +105,12 @@ def _of_the_run(config: Config) -> Iterator[tuple[Collection[str], str]]:
     env, replay, model, visdom = config.env, config.replay, config.model, config.visdom
     if not config.agent.has_replay:
         yield REPLAY_KEYS, f"agent={config.agent.kind} learns from rollouts, and has no replay"
+    if not replay.dataset:
+        yield ["replay.dataset_share"], "replay.dataset is null"
+    elif not replay.dataset_share:
+        yield ["replay.dataset"], "replay.dataset_share is 0"
+    if replay.is_offline:
+        yield _ACTING_KEYS, _OFFLINE
     if not config.init_from:
         yield ["init_parts"], "init_from is null"
     if not replay.alpha:
@@ -124,6 +140,8 @@ def _of_the_run(config: Config) -> Iterator[tuple[Collection[str], str]]:
 def _of_the_agent(config: Config) -> Iterator[tuple[Collection[str], str]]:
     """Yields the agent's keys that other groups turn off."""
     agent, is_uniform = config.agent, not config.replay.alpha
+    if config.replay.is_offline:
+        yield _EXPLORATION_KEYS, _OFFLINE
     if agent.kind == "r2d2" and is_uniform:
         yield ["agent.priority_max"], "the replay is uniform (replay.alpha is 0)"
     if agent.kind == "r2d2" and not config.env.is_team:

@@ -141,6 +141,21 @@ def without(space: Space[Any], unwanted: Callable[[str], bool]) -> Space[Any]:
     return space
 
 
+def usable_parts(space: Space[Any]) -> Space[Any] | None:
+    """Returns the space without what is not an array, such as text, or None if nothing is left.
+
+    A Tuple that loses a part becomes a Dict by index, so that it can read the env's tuple.
+    """
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return space if isinstance(space, ARRAY_SPACES) else None
+    parts: Any = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+    kept = [(key, usable) for key, part in parts if (usable := usable_parts(part)) is not None]
+    if not kept:
+        return None
+    is_whole_tuple = isinstance(space, spaces.Tuple) and len(kept) == len(space)
+    return spaces.Tuple(part for _, part in kept) if is_whole_tuple else spaces.Dict(kept)
+
+
 def team_size(env: Spaces) -> int:
     """Returns the number of players that would act at once, or 0 if this cannot be a team.
 

@@ -8,7 +8,15 @@ from gymnasium import Space, spaces
 
 from hucc.core.action_spaces import flat_masks, is_nested, mask_width
 from hucc.core.errors import ConfigError
-from hucc.core.spaces import ARRAY_SPACES, MASK_KEY, OBSERVATION_KEY, Arrays, Layout, Spaces
+from hucc.core.spaces import (
+    ARRAY_SPACES,
+    MASK_KEY,
+    OBSERVATION_KEY,
+    Arrays,
+    Layout,
+    Spaces,
+    usable_parts,
+)
 
 
 class Observer:
@@ -20,7 +28,7 @@ class Observer:
     """
 
     def __init__(self, own: Spaces, mask_from_info: bool = False) -> None:
-        observation = _usable(own.observation) if any(_unusable(own.observation)) else None
+        observation = usable_parts(own.observation) if any(_unusable(own.observation)) else None
         self.left_out = tuple(_unusable(own.observation)) if observation is not None else ()
         if observation is None:
             observation = own.observation
@@ -77,14 +85,3 @@ def _unusable(space: Space[Any], name: str = "obs") -> Iterator[str]:
             yield from _unusable(part, f"{name}.{key}")
     elif not isinstance(space, ARRAY_SPACES):
         yield f"{name} ({type(space).__name__})"
-
-
-def _usable(space: Space[Any]) -> Space[Any] | None:
-    """A Tuple that loses a part becomes a Dict by index, so that it can read the env's tuple."""
-    if not is_nested(space):
-        return space if isinstance(space, ARRAY_SPACES) else None
-    kept = [(key, usable) for key, part in _parts(space) if (usable := _usable(part)) is not None]
-    if not kept:
-        return None
-    is_whole_tuple = isinstance(space, spaces.Tuple) and len(kept) == len(space)
-    return spaces.Tuple(part for _, part in kept) if is_whole_tuple else spaces.Dict(kept)

@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 from hucc.config import Config
 from hucc.config.compatibility import build_agent
-from hucc.config.memory import learner_bytes, ray_bytes, replay_bytes
+from hucc.config.memory import dataset_bytes, learner_bytes, ray_bytes, replay_bytes
+from hucc.core.run_weights import EARLIER_FOLDER
 from hucc.envs.inspection import EnvFacts
 from hucc.models.config import MlpConfig, ModelConfig
+from hucc.replay.episodes import open_dataset
 from hucc.replay.writers import MAIN
 from hucc_launch.common.needs import Needs
 
@@ -52,6 +54,7 @@ def needs_of(config: Config, env: EnvFacts | None) -> Needs:
 
     threads = (actors.threads_per_device or 0) * len(actors.devices or [None]) or actors.threads
     threads = max(threads, actors.first_rank_threads or 0)
+    threads = 0 if config.replay.is_offline else threads
     per_thread = max(1, getattr(config.env, "workers", 0), getattr(config.env, "threads", 0))
     acting = threads * per_thread
     if ray:
@@ -90,11 +93,14 @@ def _memory(config: Config, env: EnvFacts, size: _Size, threads: int, uses_gpus:
 
 def _size(config: Config, env: EnvFacts) -> _Size:
     replay, steps_per_item = config.replay, getattr(config.agent, "length", 1)
-    items = min(config.max_steps / steps_per_item, replay.capacity)
+    items = 0 if replay.is_offline else min(config.max_steps / steps_per_item, replay.capacity)
     items *= 1 + config.hindsight
     items += (replay.prefetch + 2) * replay.batch_size * 8  # each item holds several steps
     items += getattr(config.agent, "steps", 0) * config.actors.envs * 6  # copies of a rollout
     rough = int(items * steps_per_item * (env.step_bytes + _ITEM_BYTES))
+    name = str(replay.dataset)  # an earlier stage's is not there yet
+    dataset = open_dataset(name) if replay.dataset_rows and EARLIER_FOLDER not in name else None
+    rough += dataset.steps * (env.step_bytes + _ITEM_BYTES) if dataset else 0
     parameters = _dense_parameters(config)
     is_dense = all(isinstance(each, MlpConfig) for each in _networks(config.model))
     if is_dense and rough < _SMALL_REPLAY and parameters < _SMALL_MODEL:
@@ -111,6 +117,7 @@ def _size(config: Config, env: EnvFacts) -> _Size:
         model = build_model(config.model, agent.model_spaces())
     total = sum(replay_bytes(config, layouts).values()) + agent.working_bytes(config, model)
     total += learner_bytes(config, layouts[MAIN], model)
+    total += dataset_bytes(config, dataset, layouts[MAIN]) if dataset else 0
     return _Size(total, sum(parameter.numel() for parameter in model.parameters()))
 
 

@@ -72,6 +72,7 @@ class RunRules(Rules):
         self.describe_sweep = _write_hparams_columns
         self._needs: dict[str, Needs] = {}
         self._inspected: dict[str, EnvFacts | HuccError] = {}
+        self._fitting_datasets: set[tuple[str, str]] = set()  # each with its env
         self._last_parsed: tuple[dict[str, Any], Config] | None = None
         self._inspection_s = _INSPECTION_S  # the time left for inspections
 
@@ -89,6 +90,8 @@ class RunRules(Rules):
             from hucc.config.compatibility import require_compatible
 
             require_compatible(parsed, env_facts(parsed).spaces)
+        if parsed.replay.dataset_rows:
+            self._check_dataset(parsed)
         if parsed.actors.ray:
             require_ray()
         settings = dict(flat_items(parsed.to_dict()))
@@ -108,6 +111,16 @@ class RunRules(Rules):
             parsed.agent.check_learner()
         self._last_parsed = parsed.to_dict(), parsed
         return self._last_parsed[0]
+
+    def _check_dataset(self, config: Config) -> None:
+        from hucc.config.datasets import require_fitting
+        from hucc.replay.episodes import open_dataset
+
+        name = str(config.replay.dataset)
+        key = name, config.env.model_dump_json()
+        if EARLIER_FOLDER not in name and key not in self._fitting_datasets:
+            require_fitting(config, open_dataset(name), self._spaces_of(config))
+            self._fitting_datasets.add(key)
 
     def implied(self, config: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
         if not config["init_from"]:
@@ -260,6 +273,7 @@ class RunRules(Rules):
         parsed = parse_config(config)
         row = _ITEM_BYTES + env_facts(parsed).step_bytes
         replay = row * min(parsed.max_steps, 2 * parsed.replay.capacity)  # for two checkpoints
+        replay = 0 if parsed.replay.is_offline else replay
         rest = _FOLDER_BYTES + _LINE_BYTES * parsed.max_steps // parsed.log.interval
         return rest + replay, (rest + replay if parsed.keeps_replay else rest)
 
@@ -268,6 +282,7 @@ def _ends_within_warmup(config: Config) -> bool:
     """Whether that is certain. Only for some agents is a step known to make one item at most."""
     agent = config.agent
     is_known = isinstance(agent, BuiltInConfig) and agent.has_replay and not agent.plays_teams
+    is_known = is_known and not config.replay.is_offline
     return is_known and not config.final_updates and config.max_steps < config.replay.warmup
 
 

@@ -1,8 +1,17 @@
+from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from hucc.core.schema import Count, NotNegative, Positive, Section, Whole
+from hucc.core.run_weights import EARLIER_FOLDER, path_of
+from hucc.core.schema import Count, Fraction, NotNegative, Positive, Section, Whole
+
+MINARI = "minari:"
+
+
+def _dataset_name(name: str | Path) -> str:
+    text = str(name)
+    return text if text.startswith(MINARI) or EARLIER_FOLDER in text else str(path_of(text))
 
 
 class ReplayConfig(Section):
@@ -14,6 +23,24 @@ class ReplayConfig(Section):
     beta: NotNegative
     beta_updates: Count | None
     prefetch: Annotated[Whole, Field(le=1024)]
+    dataset: Annotated[str | Path, AfterValidator(_dataset_name)] | None
+    dataset_share: Fraction
+
+    @property
+    def dataset_rows(self) -> int:
+        """How many of a batch's items come from the dataset."""
+        return round(self.dataset_share * self.batch_size) if self.dataset else 0
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether all of them do. Then there are no actors, and a step is an update."""
+        return self.dataset_rows == self.batch_size
+
+    def beside_dataset(self) -> Self:
+        """Returns the config for the rest of each batch. A step still gets as many updates."""
+        rows, ratio = self.batch_size - self.dataset_rows, self.samples_per_insert
+        ratio = ratio and ratio * (rows / self.batch_size)
+        return self.model_copy(update={"batch_size": rows, "samples_per_insert": ratio})
 
     def for_items_of(self, players: int) -> Self:
         """Returns the config for items that each hold the data of this many players.
@@ -33,9 +60,15 @@ class ReplayConfig(Section):
     @model_validator(mode="after")
     def _fits(self) -> Self:
         for key, size in (("batch_size", self.batch_size), ("warmup", self.warmup)):
-            if size > self.capacity:
+            if size > self.capacity and not self.is_offline:
                 raise ValueError(
                     f"replay.{key}: {size:,} is more than replay.capacity, {self.capacity:,}. "
                     f"Lower replay.{key} or raise replay.capacity."
                 )
+        is_mixed = self.dataset and 0 < self.dataset_share < 1
+        if is_mixed and not 0 < self.dataset_rows < self.batch_size:
+            raise ValueError(
+                f"replay.dataset_share: {self.dataset_share:g} of a batch of {self.batch_size} "
+                "leaves one of its two parts empty. Change it, or raise replay.batch_size."
+            )
         return self

@@ -7,13 +7,11 @@ import numpy as np
 
 from hucc.core.array_files import read_arrays, write_arrays
 from hucc.core.errors import HuccError
-from hucc.core.spaces import Array, Arrays
-
-FORMAT = 1
-_FINAL = "episode.final."
+from hucc.core.spaces import Array, Arrays, Spaces
+from hucc.replay.episodes import FINAL, FORMAT, LEARNER_COLUMNS, ranges_of, require_dataset
 
 
-def assemble(parts: Sequence[tuple[Arrays, Arrays]], about: str) -> Arrays:
+def assemble(parts: Sequence[tuple[Arrays, Arrays]], env: Spaces, about: str) -> Arrays:
     """Builds a dataset from each actor's pair of per-step arrays and per-episode arrays."""
     steps, ends = (
         {name: np.concatenate([each[name] for each in group]) for name in group[0]}
@@ -21,7 +19,11 @@ def assemble(parts: Sequence[tuple[Arrays, Arrays]], about: str) -> Arrays:
     )
     ends["start"] = np.cumsum(ends["length"]) - ends["length"]
     ends["return"] = np.add.reduceat(steps["reward"], ends["start"], dtype=np.float64)
+    steps = {
+        name: rows for name, rows in steps.items() if name not in LEARNER_COLUMNS or rows.any()
+    }
     header = {"format": np.array(FORMAT), "about": np.array(about)}
+    header |= {f"range.{name}": each for name, each in ranges_of(env).items()}
     return header | steps | {f"episode.{name}": array for name, array in ends.items()}
 
 
@@ -37,22 +39,17 @@ def write_dataset(path: Path, dataset: Arrays) -> None:
 
 def read_dataset(path: Path) -> Arrays:
     dataset = read_arrays(path)
-    if "episode.length" not in dataset or "format" not in dataset:
-        raise HuccError(f"{path} is not a hucc dataset. Create one with hucc collect.")
-    if dataset["format"] > FORMAT:
-        raise HuccError(
-            f"{path} has format {dataset['format']}, newer than {FORMAT}. Upgrade hucc."
-        )
+    require_dataset(path, dataset if "episode.length" in dataset else {})
     return dataset
 
 
 def transitions(dataset: Arrays) -> Arrays:
     """Returns one row per step, with `next.` observations and terminated and truncated flags."""
     last = dataset["episode.start"] + dataset["episode.length"] - 1
-    items = {name: dataset[name] for name in (*_observed(dataset), "action", "reward")}
+    items = {name: dataset[name] for name in (*_observed(dataset), *_actions(dataset), "reward")}
     for name in _observed(dataset):
         items[f"next.{name}"] = following = np.roll(dataset[name], -1, 0)
-        following[last] = dataset[_FINAL + name]
+        following[last] = dataset[FINAL + name]
     terminated = dataset["episode.terminated"]
     for name, flags in (("terminated", terminated), ("truncated", ~terminated)):
         items[name] = np.zeros(len(dataset["reward"]), bool)
@@ -70,10 +67,10 @@ def padded_episodes(dataset: Arrays) -> Arrays:
         rows[real] = steps
         return rows
 
-    items = {name: padded(dataset[name])[:, :-1] for name in ("action", "reward")}
+    items = {name: padded(dataset[name])[:, :-1] for name in (*_actions(dataset), "reward")}
     for name in _observed(dataset):
         items[name] = padded(dataset[name])
-        items[name][np.arange(len(lengths)), lengths] = dataset[_FINAL + name]
+        items[name][np.arange(len(lengths)), lengths] = dataset[FINAL + name]
     return items | {"length": lengths, "terminated": dataset["episode.terminated"]}
 
 
@@ -93,5 +90,9 @@ def action_matrix(dataset: Arrays, actions: int, waiting: int | None) -> Array:
     return shares
 
 
+def _actions(dataset: Arrays) -> list[str]:
+    return [name for name in dataset if name.partition(".")[0] == "action"]
+
+
 def _observed(dataset: Arrays) -> list[str]:
-    return [name.removeprefix(_FINAL) for name in dataset if name.startswith(_FINAL)]
+    return [name.removeprefix(FINAL) for name in dataset if name.startswith(FINAL)]

@@ -21,7 +21,7 @@ def measure_act_rate(config: Config, window_s: float) -> dict[str, float]:
     The first phase runs the actors alone. In the second, whose keys end in `_sampling`, one thread
     also samples batches and updates their priorities as fast as it can.
     """
-    no_rate_limit = {"samples_per_insert": None, "prefetch": 0}
+    no_rate_limit = {"samples_per_insert": None, "prefetch": 0, "dataset": None}
     changes = {"deterministic": False, "max_steps": 2**62, "replay": no_rate_limit}
     with setup_training(config.with_changes(changes)) as setup:
         source = setup.source

@@ -1,5 +1,7 @@
 """The learner's clock, which keeps each schedule's value in a tensor."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -9,10 +11,15 @@ from hucc.core.schedules import Clock, Schedule
 class LearnerClock(Clock):
     """Counts the steps of all ranks together, so that all of them use the same values."""
 
-    def __init__(self, max_steps: int, device: torch.device) -> None:
+    def __init__(self, max_steps: int, device: torch.device, counts_updates: bool = False) -> None:
         super().__init__(max_steps)
-        self._device = device
+        self._device, self._counts_updates = device, counts_updates
         self._tensors: dict[object, tuple[Schedule, Tensor]] = {}
+
+    @property
+    def has_schedules(self) -> bool:
+        """Whether the learner has read a schedule whose value changes."""
+        return any(len(set(schedule.values)) > 1 for schedule, _ in self._tensors.values())
 
     def advance_to(self, steps: int) -> None:
         if steps != self.steps:
@@ -22,6 +29,12 @@ class LearnerClock(Clock):
 
     def number_of(self, schedule: Schedule) -> float:
         return schedule.value_at(self.steps, self.max_steps)
+
+    def numbers_of(self, schedule: Schedule, updates: Sequence[int]) -> list[float]:
+        """Returns the value in the updates of a burst, which have these numbers of earlier ones."""
+        if self._counts_updates:
+            return [schedule.value_at(count, self.max_steps) for count in updates]
+        return [self.number_of(schedule)] * len(updates)
 
     def value_of(self, schedule: Schedule) -> Tensor:
         # Hashing the schedule itself would call pydantic's code, which a capture cannot follow.

@@ -33,6 +33,7 @@ class Learning:
         updates = self._metrics.counters.updates
         if max_steps is not None and (burst := self._updater.burst(updates, max_steps)):
             self._metrics.count_burst(burst)
+            self._source.note_burst(updates + len(burst.ids))
             return len(burst.ids)
         self.held = self.held or self._fetch(is_final=max_steps is None)
         if not (self._are_all_ready() and self.held):

@@ -9,6 +9,7 @@ from hucc.core.errors import HuccError
 from hucc.models.precision import add_precision_hooks
 from hucc.models.tree import leaves
 from hucc.training.experience.actors import ActorSource
+from hucc.training.experience.dataset_source import DatasetSource
 from hucc.training.experience.replay_source import ReplaySource
 from hucc.training.parts import TrainingSetup
 
@@ -22,6 +23,8 @@ def follow_model_edits(setup: TrainingSetup, updates: int) -> None:
     settings, source = setup.config.learner, setup.source
     if isinstance(source, ActorSource):
         _refuse_replaced_networks(setup, source.actors.weights.first_networks)
+    elif isinstance(source, DatasetSource):
+        _refuse_replaced_networks(setup, source.first_networks)
     if settings.precision != "float32":
         add_precision_hooks(setup.model, compiled=bool(settings.torch_compile))
     setup.follow_edits_in_targets()

@@ -29,11 +29,12 @@ class RateSchedule:
         self._factor, self.multiplies_users_rate = 1.0, False
 
     def factors(self, updates: Sequence[int]) -> list[float]:
-        """Returns the factor at the present step, for each of these numbers of earlier updates."""
-        by_steps = self._clock.number_of(self._settings.lr_schedule)
+        """Returns the factor for each of these numbers of earlier updates."""
+        by_steps = self._clock.numbers_of(self._settings.lr_schedule, updates)
         if not (self._settings.lr_ramp or self._settings.lr_drops):
-            return [by_steps] * len(updates)
-        return [by_steps * self._settings.rate_factor(count) for count in updates]
+            return by_steps
+        pairs = zip(by_steps, updates, strict=True)
+        return [factor * self._settings.rate_factor(count) for factor, count in pairs]
 
     def apply(self, updates: int) -> None:
         """Prepares the next update, given the number of updates so far."""

@@ -44,7 +44,7 @@ def test_exactly_so_many_whole_episodes_that_a_replay_loads(tmp_path, env, episo
     data = np.load(path)
     tags = data["obs"][data["episode.start"], 0].astype(int)
     lengths = Counting.length_of(tags)
-    assert (len(tags), data["format"]) == (episodes, 1)
+    assert (len(tags), data["format"]) == (episodes, 2)
     assert data["obs"].tolist() == [
         [tag, t] for tag, n in zip(tags, lengths, strict=True) for t in range(n)
     ]
@@ -83,7 +83,7 @@ def test_continuous_actions_exploration_and_endless_episodes(tmp_path):
         hucc.collect(policy, 5, explore=flag) for flag in (False, False, True)
     )
     assert greedy["episode.length"].tolist() == [30] * 5
-    assert not greedy["obs.time"][greedy["episode.start"]].any()
+    assert greedy["obs"].shape == (150, 3)  # the env's own, without the time
     np.testing.assert_array_equal(greedy["action"], again["action"])
     assert np.diff(exploring["action"][:30, 0]).std() > 3 * np.diff(greedy["action"][:30, 0]).std()
 

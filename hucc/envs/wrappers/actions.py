@@ -64,6 +64,13 @@ class PackedActions(Wrapper):
             flat[name] = values.reshape(len(actions), *space.shape).astype(space.dtype)
         return self.layout.nest(flat)
 
+    def agent_action(self, actions: Any) -> Array:
+        flat, columns = self.layout.flatten(actions), []
+        for name, part in self.parts.items():
+            values = flat[name].reshape(len(flat[name]), -1)
+            columns.append(values if part.starts is None else values - part.starts)
+        return np.concatenate(columns, 1)
+
 
 def _continuous_bounds(box: spaces.Box) -> tuple[Array, Array]:
     low, high = float32_bounds(box)
@@ -114,7 +121,7 @@ class JointActions(_MaskWrapper):
         observation, action = context.spaces
         assert isinstance(action, spaces.MultiDiscrete)
         sizes = action.nvec
-        strides = sizes.prod() // sizes.cumprod()
+        self.strides = strides = sizes.prod() // sizes.cumprod()
         self.combinations: Array = np.arange(sizes.prod())[:, None] // strides % sizes
         self.spaces = context.spaces._replace(action=spaces.Discrete(len(self.combinations)))
         self.mask_columns: Array | None = None
@@ -125,6 +132,10 @@ class JointActions(_MaskWrapper):
     def action(self, actions: Array) -> Array:
         chosen: Array = self.combinations[actions]
         return chosen
+
+    def agent_action(self, actions: Array) -> Array:
+        joint: Array = actions @ self.strides
+        return joint
 
     def transform(self, observation: Any) -> Any:
         if self.mask_columns is None:

@@ -51,6 +51,10 @@ class Wrapper:
     def action(self, actions: Any) -> Any:
         return actions
 
+    def agent_action(self, actions: Any) -> Any:
+        """Inverts `action`, for actions that were taken in the env."""
+        return actions
+
     def begin(self, observation: Any, rows: Array) -> Any:
         """Transforms the first observations of new episodes, given only for the envs in `rows`."""
         return self.transform(observation)

@@ -13,10 +13,15 @@ from hucc.envs.wrappers.config import BatchWrapperConfig
 
 
 class WrapperStack:
-    """A run's wrapper configs, and the statistics that the wrappers collect during training."""
+    """A run's wrapper configs, and the statistics that the wrappers collect during training.
 
-    def __init__(self, configs: Sequence[BatchWrapperConfig], inner: Spaces) -> None:
-        self.configs, self.inner = configs, inner
+    If `is_fixed`, the envs that it wraps leave the statistics as they are, even in training.
+    """
+
+    def __init__(
+        self, configs: Sequence[BatchWrapperConfig], inner: Spaces, is_fixed: bool = False
+    ) -> None:
+        self.configs, self.inner, self._is_fixed = configs, inner, is_fixed
         self.shared: list[Arrays] = [{} for _ in configs]
         self._sample = self.chain(1, training=False)
         self.spaces = self._sample.spaces
@@ -28,10 +33,17 @@ class WrapperStack:
             spaces, stacks = wrappers[-1].spaces, wrappers[-1].stacks
         return Chain(wrappers, WrapperContext(spaces, stacks, size, training, {}), self.inner)
 
+    def part(self, first: int, end: int | None) -> "WrapperStack":
+        """Returns a slice of the wrappers, which shares their statistics."""
+        inner = self._sample.wrappers[first - 1].spaces if first else self.inner
+        part = WrapperStack(self.configs[first:end], inner)
+        part.shared = self.shared[first:end]
+        return part
+
     def wrap(self, envs: VectorEnv, training: bool) -> VectorEnv:
         if not self.configs:
             return envs
-        chain = self.chain(len(envs), training, envs.stacks)
+        chain = self.chain(len(envs), training and not self._is_fixed, envs.stacks)
         backend, takes_greedy = _Wrapped(envs, chain), envs.greedy_action is not None
         wrapped = python_env(backend, chain.spaces, len(envs), chain.stacks, takes_greedy)
         backend.greedy_actions = wrapped.greedy_action, envs.greedy_action
@@ -95,6 +107,11 @@ class Chain:
     def action(self, actions: Any) -> Any:
         for wrapper in reversed(self.wrappers):
             actions = wrapper.action(actions)
+        return actions
+
+    def agent_action(self, actions: Any) -> Any:
+        for wrapper in self.wrappers:
+            actions = wrapper.agent_action(actions)
         return actions
 
     def begin(self, flat: Arrays, rows: Array, target: Arrays) -> None:

@@ -260,3 +260,8 @@ class RescaleAction(Wrapper):
         low, high = self.inner.low, self.inner.high
         stretched: Array = low + (actions - self.low) / self.span * (high - low)
         return stretched.clip(low, high).astype(np.float32)
+
+    def agent_action(self, actions: Array) -> Array:
+        low, width = self.inner.low, self.inner.high - self.inner.low
+        rescaled: Array = self.low + (actions - low) / np.where(width > 0, width, 1) * self.span
+        return rescaled

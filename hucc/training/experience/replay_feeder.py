@@ -11,18 +11,20 @@ from hucc.training.experience.source import Buffers, Feeder
 
 
 class ReplayFeeder(Feeder):
+    """Without `actors`, nothing limits the rate of its batches."""
+
     def __init__(
         self,
         config: Config,
         settings: ReplayConfig,
         replay: _native.Replay,
         sampler: _native.Sampler,
-        actors: ActorThreads,
+        actors: ActorThreads | None,
         publisher: _native.Publisher,
         buffers: Buffers,
     ) -> None:
         self._settings, self._replay, self._actors = settings, replay, actors
-        self._lockstep = config.deterministic
+        self._lockstep = config.deterministic and actors is not None
         self._betas = np.full(buffers.max_updates, settings.beta, np.float32)
         priorities = buffers.priorities if settings.alpha else None
         self.native = _native.ReplayFeeder(
@@ -32,12 +34,13 @@ class ReplayFeeder(Feeder):
             np.empty(0, np.uint8) if priorities is None else tensor_bytes(priorities),
             self._betas.view(np.uint8),
             sampler,
-            actors.progress,
+            actors.progress if actors else _native.Progress(),
             config.actors.sync_interval,
         )
 
     def prepare(self, updates: int, most: int, computes_targets: bool) -> int:
-        self._actors.check()
+        if self._actors:
+            self._actors.check()
         if self._lockstep:
             most = max(0, int(min(most - 1, self._replay.credit // self._settings.batch_size)) + 1)
         if self._settings.beta_updates:

@@ -28,7 +28,7 @@ def build_replays(config: Config, layouts: Mapping[str, ItemLayout]) -> dict[str
     """Returns a replay for each layout. Only the main one is prioritized and rate-limited."""
     replays = {}
     for name, layout in layouts.items():
-        settings, purpose = layout.settings(config.replay), "replay"
+        settings, purpose = layout.settings(config.replay.beside_dataset()), "replay"
         if name != MAIN:
             settings = settings.model_copy(update={"alpha": 0, "samples_per_insert": None})
             purpose = f"replay {name}"
@@ -113,7 +113,7 @@ class ReplaySource(ActorSource):
             return self.sample()
         self.actors.check()
         if sampled := self._sampler.next(0.0 if lockstep else POLL_S):
-            return self._with_other_replays(Batch.of(sampled))
+            return self._completed(Batch.of(sampled))
         if lockstep:
             self.actors.step_each(should_cancel)
         return None
@@ -121,7 +121,7 @@ class ReplaySource(ActorSource):
     def sample(self) -> Batch | None:
         """Returns a batch whether or not one is due, or None if the replay is empty."""
         sampled = self.replay.sample(self.settings.batch_size)
-        return self._with_other_replays(Batch.of(sampled)) if sampled else None
+        return self._completed(Batch.of(sampled)) if sampled else None
 
     def feedback(self, ids: Array, update: Update, updates: int) -> None:
         self._set_beta(updates)
@@ -190,7 +190,8 @@ class ReplaySource(ActorSource):
             ids, priorities = earlier[0], earlier[1].result()["priorities"]
         self.replay.update_priorities(ids, priorities.float().numpy(force=True))
 
-    def _with_other_replays(self, batch: Batch) -> Batch:
+    def _completed(self, batch: Batch) -> Batch:
+        """Returns the main replay's batch with what the other stores add to it."""
         for name, replay in self.stores.items():
             if name != MAIN and (sampled := replay.sample(self.settings.batch_size)):
                 batch.data.update({f"{name}.{field}": rows for field, rows in sampled[0].items()})

@@ -78,6 +78,7 @@ class ExperienceSource(ABC):
         stores: The source's bulk data, by name. Checkpoints write each store incrementally.
         capacity: How many of the newest items can still appear in a batch.
         works_ahead: Whether a batch may be taken before the update on the previous one is done.
+        dataset_digest: The checksum of its dataset, if it has one.
         remedies: How to speed up a stage, where the usual advice does not apply: first in
             ways that leave the experiment as it is, and then in ways that change it.
     """
@@ -85,12 +86,13 @@ class ExperienceSource(ABC):
     stores: Mapping[str, _native.Replay]
     capacity: int
     works_ahead: bool
+    dataset_digest: str | None = None
     remedies: Mapping[str, tuple[str, str]] = MappingProxyType({})
 
     @property
     @abstractmethod
     def steps(self) -> int:
-        """The environment steps that this rank has taken."""
+        """The steps that this rank has taken. They are the env's, unless the run is offline."""
 
     @property
     @abstractmethod
@@ -145,6 +147,13 @@ class ExperienceSource(ABC):
     def open_feeder(self, buffers: Buffers) -> Feeder | None:
         """Returns a way to do the work of the three methods above without Python, if it has one."""
         return None
+
+    def note_burst(self, updates: int) -> None:
+        """Called after a burst on its feeder's batches, with the run's updates so far."""
+
+    def ids_from_actors(self, ids: Array) -> Array:
+        """Returns those of a batch's ids whose items this run has produced."""
+        return ids
 
     @abstractmethod
     def take_episodes(self) -> Episodes:

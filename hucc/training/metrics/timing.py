@@ -57,6 +57,7 @@ class Stages:
         # In lockstep the actors' threads take turns, so their times add up.
         self._parallel_threads = 1 if config.deterministic else config.actors.all_threads
         self._shared_stage = "transport" if config.actors.ray else "replay"
+        self._has_actors = not config.replay.is_offline
         self._recent: dict[str, float] = defaultdict(float)
         self._total: dict[str, float] = defaultdict(float)
 
@@ -77,10 +78,11 @@ class Stages:
     def take(self) -> dict[str, float]:
         """Returns each stage's fraction of the time since the last call."""
         recent, self._recent = self._recent, defaultdict(float)
-        return {f"time/{name}": share for name, share in _shares(recent).items()}
+        shares = _shares(recent).items()
+        return {f"time/{k}": share for k, share in shares if self._has_actors or k == "learner"}
 
     def bottleneck(self, remedies: Mapping[str, tuple[str, str]]) -> str | None:
-        if not (shares := _shares(self._total)):
+        if not (self._has_actors and (shares := _shares(self._total))):
             return None
         if min(shares["actors_waiting"], shares["learner_waiting"]) > 0.75:
             name = self._shared_stage  # both the actors and the learner wait for this stage

@@ -39,9 +39,8 @@ class MetricsTracker:
     def __init__(self, setup: TrainingSetup, counters: Counters, steps: Callable[[], int]) -> None:
         self._setup, self._config, self._source = setup, setup.config, setup.source
         self.counters, self.stages, self._steps = counters, Stages(setup.config), steps
-        self._display = Display(
-            setup.config.max_steps, setup.agent.step_unit, rank_info().rank == 0
-        )
+        self._unit = "updates" if setup.config.replay.is_offline else setup.agent.step_unit
+        self._display = Display(setup.config.max_steps, self._unit, rank_info().rank == 0)
         self._averages, self._pending = Averages(), PendingMetrics()
         self._writer: MetricsWriter | None = None
         self._videos: VideoRecorder | None = None
@@ -127,9 +126,9 @@ class MetricsTracker:
                 )
 
     def _note_policy_lag(self, ids: Array, updates: int) -> None:
-        self._averages.add(
-            "replay/policy_lag", policy_lag(self.counters.weight_marks, ids, updates)
-        )
+        if len(ids := self._source.ids_from_actors(ids)):
+            lag = policy_lag(self.counters.weight_marks, ids, updates)
+            self._averages.add("replay/policy_lag", lag)
 
     def note_new_weights(self) -> None:
         """Notes that the source's next items come from the current weights."""
@@ -209,7 +208,7 @@ class MetricsTracker:
     def conclude(self, reason: str | None) -> dict[str, float] | None:
         """Logs how the attempt ended, and returns its result. `reason` is None if interrupted."""
         counters, agent, step = self.counters, self._setup.agent, self._steps()
-        where = f"at {step:,} {agent.step_unit}, {counters.time_s:.1f} s"
+        where = f"at {step:,} {self._unit}, {counters.time_s:.1f} s"
         if reason is None:
             log.info("Interrupted and saved %s.", where)
             return None

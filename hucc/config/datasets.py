@@ -1,0 +1,144 @@
+"""Checks that a run can learn from `replay.dataset`. Does not import torch."""
+
+import itertools
+import logging
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from hucc.config import Config
+from hucc.core.errors import ConfigError
+from hucc.core.spaces import Array, Field, Spaces
+from hucc.envs.wrappers.chain import WrapperStack
+from hucc.envs.wrappers.config import BatchWrapperConfig
+from hucc.replay.episodes import Dataset, fields_of, ranges_of
+from hucc_launch.common.settings import flat_items, is_under
+
+log = logging.getLogger(__name__)
+
+Settings = Mapping[str, Any]
+
+# The env's keys that fill a column which only the learner sees.
+COLUMN_KEYS = {"clip_rewards": "shaping", "life_loss": "life_lost"}
+_NOT_THE_TASK = ("wrappers", "eval", "workers", "threads", "info", *COLUMN_KEYS)
+_COLLECT_AGAIN = "Change the run's env, or collect the dataset again."
+
+
+def require_fitting(config: Config, dataset: Dataset, env: Spaces | None) -> None:
+    """Raises ConfigError unless the dataset has what the run's env would give.
+
+    `env` has the spaces before hucc's wrappers, or is None if they are not known yet.
+    """
+    faults = _other_settings(config, dataset)
+    if env:
+        stack = WrapperStack(config.env.batch_wrappers[: applied_wrappers(dataset)], env)
+        faults = itertools.chain(faults, _other_spaces(dataset, stack.spaces))
+    if fault := next(faults, None):
+        raise ConfigError(f"replay.dataset: {dataset.name} {fault}")
+
+
+def applied_wrappers(dataset: Dataset) -> int:
+    """Returns how many of hucc's wrappers have already changed the observations and actions."""
+    return len(_wrappers(dataset.env, huccs=True)) if dataset.format == 1 else 0
+
+
+def warn_of_other_task(config: Config, dataset: Dataset) -> None:
+    """Names the env's settings that differ, but that leave the dataset's meaning as it is."""
+    ours, theirs = (dict(flat_items(each)) for each in (_env_of(config), dict(dataset.env)))
+    if ours["kind"] != theirs.get("kind"):
+        return
+    keys = [key for key in ours | theirs if not is_under(key, _NOT_THE_TASK)]
+    for key in keys:
+        if ours.get(key) != theirs.get(key) and (key in theirs or key.startswith("args.")):
+            text = "The dataset was collected with env.%s=%s, and this run has %s."
+            log.warning(text, key, theirs.get(key), ours.get(key))
+
+
+def _env_of(config: Config) -> Settings:
+    env: Settings = config.secrets.with_texts(config.to_dict())["env"]
+    return env
+
+
+def _wrappers(env: Settings, huccs: bool) -> list[Settings]:
+    """Returns either hucc's wrappers or Gymnasium's."""
+    every = ({"kind": each} if isinstance(each, str) else each for each in env.get("wrappers", ()))
+    return [each for each in every if (each["kind"] in BatchWrapperConfig.kinds()) == huccs]
+
+
+def _other_settings(config: Config, dataset: Dataset) -> Iterator[str]:
+    ours, theirs = _env_of(config), dataset.env
+    if ours.get("id") and theirs.get("id") and _task(ours["id"]) != _task(theirs["id"]):
+        yield f"is of {theirs['id']}, and env.id is {ours['id']}. {_COLLECT_AGAIN}"
+    if theirs:
+        pair = _wrappers(ours, huccs=False), _wrappers(theirs, huccs=False)
+        yield from _other_wrappers(*pair, lists_defaults=dataset.format is None)
+    if count := applied_wrappers(dataset):
+        applied = _wrappers(theirs, huccs=True)
+        if any(each["kind"] == "normalize" for each in applied):
+            yield (
+                "has format 1, so the wrapper normalize has changed its observations, by "
+                "statistics that it lacks. Collect it again."
+            )
+        yield from _other_wrappers(_wrappers(ours, huccs=True)[:count], applied)
+    for key in COLUMN_KEYS:
+        if ours.get(key) and (dataset.format == 1 or not theirs.get(key)):
+            yield f"does not tell the effect of env.{key}. Set that to false, or collect it again."
+
+
+def _task(env_id: str) -> str:
+    """Returns an env's name, without its module, its namespace and its version."""
+    return re.sub(r".*[:/]|-v\d+$", "", env_id).lower()
+
+
+def _other_wrappers(
+    ours: Sequence[Settings], theirs: Sequence[Settings], lists_defaults: bool = False
+) -> Iterator[str]:
+    def name(wrapper: Settings | None) -> str:
+        return f"the wrapper {wrapper['kind'].rpartition(':')[2]}" if wrapper else "no wrapper"
+
+    for own, other in itertools.zip_longest(ours, theirs):
+        if name(own) != name(other):
+            yield f"has {name(other)} where env.wrappers has {name(own)}. {_COLLECT_AGAIN}"
+            return
+        for key in own if lists_defaults else {**own, **other}:
+            if key != "kind" and own.get(key) != other.get(key):
+                yield (
+                    f"has {name(other)} with {key}={other.get(key)}, and env.wrappers has "
+                    f"{key}={own.get(key)}. {_COLLECT_AGAIN}"
+                )
+
+
+def _other_spaces(dataset: Dataset, env: Spaces) -> Iterator[str]:
+    def shown(name: str, field: Field | None) -> str:
+        return f"{name} {field.dtype}{list(field.shape)}" if field else f"no {name}"
+
+    fields, ranges = fields_of(env), ranges_of(env)
+    for name in fields | dataset.fields:
+        own, other = fields.get(name), dataset.fields.get(name)
+        if not (own and other and _is_like(own, other)):
+            yield f"has {shown(name, other)}, and the env has {shown(name, own)}. {_COLLECT_AGAIN}"
+        elif name in dataset.ranges and not _is_close(dataset.ranges[name], ranges[name]):
+            yield (
+                f"has {name} from {_span(dataset.ranges[name])}, and the env from "
+                f"{_span(ranges[name])}. {_COLLECT_AGAIN}"
+            )
+
+
+def _is_like(own: Field, other: Field) -> bool:
+    are_floats = {np.dtype(each.dtype).kind == "f" for each in (own, other)}
+    return own.shape == other.shape and len(are_floats) == 1
+
+
+def _is_close(first: Array, second: Array) -> bool:
+    huge = np.finfo(np.float32).max  # some envs use this value to mean infinity
+    return np.allclose(*(np.clip(each.astype(float), -huge, huge) for each in (first, second)))
+
+
+def _span(ends: Array) -> str:
+    def end(values: Array) -> str:
+        values = np.ravel(values)
+        return f"{values[0]:g}" if (values == values[0]).all() else np.array2string(values, 999, 3)
+
+    return f"{end(ends[0])} to {end(ends[1])}"

@@ -1,0 +1,73 @@
+"""An env and agents for the tests of datasets."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+import hucc
+from hucc.agents.apex import ApexLearner
+
+
+class Echo(gymnasium.Env):
+    """Has one step, which reaches a time limit and shows the action."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,))
+
+    def __init__(self, space):
+        self.action_space = {
+            "nested": spaces.Dict(a=spaces.Discrete(3, start=-1), b=spaces.Discrete(4, start=2)),
+            "box": spaces.Box(np.float32([-3, 1]), np.float32([5, 2])),
+            "integers": spaces.Box(-500, 500, (2,), np.int64),
+        }[space]
+
+    def reset(self, *, seed=None, options=None):
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action):
+        values = list(action.values()) if isinstance(action, dict) else action
+        return np.float32(values), 0, False, True, {}
+
+
+gymnasium.register("Echo-v0", Echo)
+
+
+class Watching(ApexLearner):
+    capturable = True
+
+    def update(self, data, weights):
+        metrics, priorities = super().update(data, weights)
+        return hucc.Update({**metrics, "negative": (data["reward"] < 0).float()}, priorities)
+
+
+class Idle(hucc.Learner):
+    def update(self, data, weights):
+        return hucc.Update({})
+
+
+class OfSequences(hucc.Agent):
+    def model_spaces(self):
+        return {"q": self.spaces}
+
+    def writer(self):
+        return hucc.Sequences(4, 0.9)
+
+    def learner(self, model, optimizers):
+        return Idle()
+
+    def greedy(self, model, observation, state):
+        return hucc.Decision(model["q"](observation).argmax(1))
+
+
+class WithExtras(OfSequences):
+    def extra_fields(self):
+        return {"doubt": hucc.Field((), "float32")}
+
+
+class SequencesConfig(hucc.AgentConfig):
+    def build(self, spaces):
+        return OfSequences(spaces)
+
+
+class ExtrasConfig(hucc.AgentConfig):
+    def build(self, spaces):
+        return WithExtras(spaces)
