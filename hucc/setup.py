@@ -24,6 +24,7 @@ from hucc.core.devices import actor_devices, is_gpu, prepare_thread, resolve_dev
 from hucc.core.errors import ConfigError
 from hucc.core.rank_info import rank_info
 from hucc.core.seeding import rank_seed, seed_globals
+from hucc.envs.goals import GoalRules
 from hucc.envs.vector import VectorEnv
 from hucc.evaluation.scoring import build_eval_envs, evaluation_function
 from hucc.models.tree import build_agents_model, build_optimizers
@@ -31,6 +32,7 @@ from hucc.replay.writers import MAIN, ItemLayout, Rollouts
 from hucc.training.engine import configure_learner
 from hucc.training.experience.actors import ActorSource, local_actors
 from hucc.training.experience.dataset_source import DatasetItems, DatasetSource, MixedSource
+from hucc.training.experience.hindsight import HindsightWriter, item_layouts
 from hucc.training.experience.playback import Playback
 from hucc.training.experience.replay_source import ReplaySource, build_replays
 from hucc.training.experience.rollout_source import RolloutSource, check_rollouts
@@ -101,9 +103,12 @@ def build_setup(
             )
         eval_envs = wrapping.wrap(bare_eval_envs, training=False)
         evaluate = evaluation_function(config, agent)
+        goal_rules = None
+        if config.hindsight:
+            goal_rules = GoalRules(closing(config.env.model_copy(update={"workers": 0}).build(1)))
         seed_globals(config.seed)  # again, so that the weights don't depend on the envs' draws
         model = build_agents_model(config.model, agent.model_spaces())
-        layouts = agent.item_layouts(eval_envs.stacks)
+        layouts = item_layouts(config, agent, eval_envs.stacks)
         rollouts = cast(Rollouts, agent.writer()) if layouts[MAIN].rollout_steps else None
         if rollouts:
             check_rollouts(config, rollouts, resuming)
@@ -154,6 +159,14 @@ def build_setup(
             for bare in bare_envs:
                 counter.attach(bare)
         envs = [wrapping.wrap(bare, training=True) for bare in bare_envs[:own_threads]]
+
+        def build_actor(context: ActorContext) -> _native.Actor:
+            if not goal_rules:
+                return replay_actor(agent, context, replays)
+            own_envs = bare_envs[context.thread], context.envs
+            writer = HindsightWriter(config, agent, goal_rules, *own_envs, replays[MAIN])
+            return env_actor(agent, context, writer.native())
+
         source: RolloutSource | ReplaySource | DatasetSource
         if rollouts:
             source = _rollout_source(config, agent, envs, model, layouts[MAIN], rollouts)
@@ -165,13 +178,7 @@ def build_setup(
                     remote_actors(config, layouts[MAIN], model, replays, wrapping)
                 )
             else:
-                group = local_actors(
-                    config,
-                    agent,
-                    envs,
-                    model,
-                    lambda context: replay_actor(agent, context, replays),
-                )
+                group = local_actors(config, agent, envs, model, build_actor)
             settings = layouts[MAIN].settings(config.replay.beside_dataset())
             parts = config, group, replays, settings, device
             source = MixedSource(*parts, items) if items else ReplaySource(*parts)
