@@ -8,8 +8,13 @@ gamma: 0.99
 n_step: 1
 double: false
 dueling: false
+loss: null           # huber or squared; null is the learner's own, which is squared
 target_interval: 50  # updates between copies to the target network
 epsilon: {kind: linear, values: [1, 0.05], at: [0, 0.5]}  # a number or a schedule, for all envs
+eval_epsilon: 0      # the chance of a random action in evaluations and in load_policy
+augment:             # of the images in each batch
+  shift: 0           # moves each by up to this many pixels
+  intensity: 0       # varies its brightness by this share
 
 learner: null     # module:Class, a subclass of this agent's learner to use in its place
 learner_args: {}  # values for that class's attributes, such as +agent.learner_args.tau=0.1

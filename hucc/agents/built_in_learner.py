@@ -36,12 +36,18 @@ class BuiltInLearner(Learner, Generic[AgentT, ConfigT]):
             key = f"agent.learner_args.{name}"
             setattr(self, name, Schedule.parse(value, key) if is_schedule else value)
 
-    def _checked(self, method: str, result: Tensor, like: Tensor) -> Tensor:
+    def _checked(
+        self,
+        method: str,
+        result: Tensor,
+        like: Tensor,
+        remedy: str = "Leave means and weights to the learner.",
+    ) -> Tensor:
         """Returns a method's result. Broadcasting a wrong shape would change the loss silently."""
         if not isinstance(result, Tensor) or result.shape != like.shape:
             found = list(result.shape) if isinstance(result, Tensor) else type(result).__name__
             raise ConfigError(
                 f"{type(self).__name__}.{method}: should return a tensor of shape "
-                f"{list(like.shape)}, not {found}. Leave means and weights to the learner."
+                f"{list(like.shape)}, not {found}. {remedy}"
             )
         return result

@@ -195,6 +195,10 @@ class Learner(ABC):
                 raise self._misuse("minimize", f"{fault}. {suggest(name, optimizers).rstrip('.')}")
         minimize_mean(losses, *(optimizers[name] for name in dict.fromkeys(names)))
 
+    def _augmented(self, data: Tensors) -> Tensors:
+        """Returns a sampled batch as `update` should get it."""
+        return data
+
     def _move_target(self, target: TargetNetwork[Any]) -> None:
         """A learner that has targets of its own overrides this with their rule."""
         raise NotImplementedError

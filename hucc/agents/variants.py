@@ -1,7 +1,7 @@
 """Loads the class that `agent.learner` names, and refuses overrides that nothing would call."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from difflib import get_close_matches
 from types import CodeType
 from typing import Any
@@ -49,9 +49,13 @@ def _refuse_unused(
     reference: str, own: Mapping[str, Any], built_in: type, unused: Mapping[str, str]
 ) -> None:
     inherited = [name for name, _ in inspect.getmembers(built_in, callable) if name[0] != "_"]
-    bodies = (getattr(each, "fget", each) for each in own.values())
-    codes = (getattr(inspect.unwrap(each), "__code__", None) for each in bodies)
-    mentioned = {name for code in codes if code for name in _names_in(code)}
+    mentioned = _names_used_by(own.values())
+    others = (value for name, value in own.items() if name != "augment")
+    if "augment" in own and "augment" in inherited and "augment" in _names_used_by(others):
+        raise ConfigError(
+            f"agent.learner: {reference} calls its own augment, which hucc has already applied to "
+            "each batch. Remove the call, or rename the method."
+        )
     for name in (name for name, value in own.items() if inspect.isroutine(value)):
         if name in unused:
             raise ConfigError(
@@ -62,11 +66,19 @@ def _refuse_unused(
             continue
         if name in _AGENT_METHODS:
             remedy = "It is a method of the agent, so subclass that."
+        elif name == "augment":
+            remedy = "Only the learners of DQN, Ape-X, R2D2, SAC, TD3 and XQC have that hook."
         elif name.endswith(_REPLACING_SUFFIXES) or get_close_matches(name, inherited, cutoff=0.8):
             remedy = f"The methods to override are {', '.join(inherited)}."
         else:
             continue
         raise ConfigError(f"agent.learner: {reference} has {name}, which nothing calls. {remedy}")
+
+
+def _names_used_by(members: Iterable[Any]) -> set[str]:
+    bodies = (getattr(each, "fget", each) for each in members)
+    codes = (getattr(inspect.unwrap(each), "__code__", None) for each in bodies)
+    return {name for code in codes if code for name in _names_in(code)}
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

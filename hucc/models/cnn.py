@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from hucc.core.errors import ConfigError
 from hucc.core.spaces import Spaces
-from hucc.models.config import ChannelAxis
+from hucc.models.config import ChannelAxis, Padding
 from hucc.models.encoder import Encoder
 from hucc.models.images import find_images
 
@@ -27,15 +27,17 @@ class Cnn(nn.Module):
         convolutions: Sequence[tuple[int, int, int]],
         hidden: Sequence[int],
         channel_axis: ChannelAxis = "auto",
+        padding: Padding = "valid",
     ) -> None:
         super().__init__()
         self.encoder = Encoder(spaces.observation)
+        self.channel_axis = channel_axis
         self._images = find_images(self.encoder.layout, channel_axis)
         if not self._images:
             raise ConfigError(f"model: cnn finds no image in {spaces.observation}. Use model=mlp.")
         self.towers, width = nn.ModuleList(), self.encoder.width
         for shape, _ in self._images.values():
-            tower, features = _tower(shape, convolutions)
+            tower, features = _tower(shape, convolutions, padding)
             self.towers.append(tower)
             width += features - math.prod(shape)
         self.widths = (width, *hidden, flatdim(spaces.action))
@@ -68,18 +70,27 @@ class Cnn(nn.Module):
 
 
 def _tower(
-    shape: Sequence[int], convolutions: Sequence[tuple[int, int, int]]
+    shape: Sequence[int], convolutions: Sequence[tuple[int, int, int]], padding: Padding
 ) -> tuple[nn.Module, int]:
     """Returns the convolutions for one image, and the number of features that they output."""
     depth, *sides = shape
     tower = nn.Sequential()
     for channels, kernel, stride in convolutions:
+        border = 0, 0
+        if padding == "same":  # as in TensorFlow: ceil(side / stride) outputs, any odd zero last
+            down, across = (max(kernel - (side % stride or stride), 0) for side in sides)
+            if down % 2 or across % 2:
+                zeros = across // 2, across - across // 2, down // 2, down - down // 2
+                tower.append(nn.ZeroPad2d(zeros))
+            else:
+                border = down // 2, across // 2
+            sides = [sides[0] + down, sides[1] + across]
         if kernel > min(sides):
             raise ConfigError(
                 f"model.convolutions: an image of {shape[1]} x {shape[2]} is too small for these "
                 "convolutions. Use fewer of them, or smaller kernels and strides. If those "
                 "are not its height and width, set model.channel_axis."
             )
-        tower.extend([nn.Conv2d(depth, channels, kernel, stride), nn.ReLU(inplace=True)])
+        tower.extend([nn.Conv2d(depth, channels, kernel, stride, border), nn.ReLU(inplace=True)])
         depth, sides = channels, [(side - kernel) // stride + 1 for side in sides]
     return tower, depth * math.prod(sides)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 Width = Annotated[Count, Field(le=2**16)]
 # "colours" means last if that axis has 1, 3 or 4 elements, and otherwise first.
 ChannelAxis = Literal["auto", "first", "last", "colours"]
+Padding = Literal["valid", "same"]
 
 
 def _buildable(widths: tuple[int, ...]) -> tuple[int, ...]:
@@ -83,11 +84,12 @@ class CnnConfig(ModelConfig):
     convolutions: Annotated[tuple[tuple[Width, Width, Width], ...], Field(min_length=1)]
     hidden: Widths
     channel_axis: ChannelAxis = "auto"
+    padding: Padding = "valid"
 
     def build(self, spaces: "Spaces") -> "nn.Module":
         from hucc.models.cnn import Cnn
 
-        return Cnn(spaces, self.convolutions, self.hidden, self.channel_axis)
+        return Cnn(spaces, self.convolutions, self.hidden, self.channel_axis, self.padding)
 
 
 class ResnetConfig(ModelConfig):

@@ -48,12 +48,26 @@ def augment(
     flat = layout.flatten(observation)
     for name, is_last in channels_last(layout, axis).items():
         images = flat[name]
-        each = len(images), *[1] * (images.dim() - 1)
-        for side in (-3, -2) if is_last else (-2, -1):
-            size = images.shape[side]
-            places = torch.arange(size, device=images.device).view(size, *[1] * (-1 - side))
-            moved = places + torch.randint(-shift, shift + 1, each, device=images.device)
-            images = images.gather(side, moved.clamp_(0, size - 1).expand_as(images))
-        noise = torch.randn(each, device=images.device).clamp_(-2, 2)
-        flat[name] = images * (1 + intensity * noise)
+        if shift:
+            images = _shifted(images, shift, is_last)
+        noise = torch.randn(len(images), *[1] * (images.dim() - 1), device=images.device)
+        flat[name] = images * (1 + intensity * noise.clamp_(-2, 2))
     return layout.nest(flat)
+
+
+def _shifted(images: Tensor, shift: int, is_channels_last: bool) -> Tensor:
+    """Pads each image with its edge's pixels, and crops it at random to its former size."""
+    height = images.dim() - 2 - is_channels_last
+    sides, corners = images.shape[height : height + 2], []
+    for axis, side in enumerate(sides, start=height):
+        pad = min(shift, side)  # a larger shift would show nothing else
+        shape = (*images.shape[:axis], pad, *images.shape[axis + 1 :])
+        first, last = (images.narrow(axis, edge, 1).expand(shape) for edge in (0, side - 1))
+        images = torch.cat([first, images, last], axis)
+        moves = torch.randint(-shift, shift + 1, (len(images),), device=images.device)
+        corners.append(moves.clamp_(-pad, pad) + pad)
+    crops = images.unfold(height, sides[0], 1).unfold(height + 1, sides[1], 1)
+    crops = crops.movedim((height, height + 1), (1, 2))  # [batch, top, left, ..., height, width]
+    if is_channels_last:
+        crops = crops.movedim(-3, -1)
+    return crops[torch.arange(len(images), device=images.device), *corners]

@@ -132,8 +132,11 @@ class TrainingSetup:
     def run_update(self, batch: DeviceBatch) -> Update:
         learner, context = self.learner, self.learner._hucc
         context.logged = {}
-        with self._learning(), learner._showing(batch=batch.data):
-            update = learner.update(batch.data, batch.weights)
+        with self._learning():
+            with learner._showing(batch=batch.data):
+                data = learner._augmented(batch.data)
+            with learner._showing(batch=data):
+                update = learner.update(data, batch.weights)
         context.updates.add_(1)
         return update._replace(metrics={**learner._logged_update().metrics, **update.metrics})
 

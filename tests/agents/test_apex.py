@@ -32,7 +32,7 @@ def test_td_loss_by_hand(kind, losses):
         data |= {"reward": tensor([1.5, 3.5]), "discount": tensor([0.0, 0.5])}
         metrics, priorities = setup.learner.update(data, tensor([1.0, 0.5]))
     assert priorities.tolist() == pytest.approx([0.5, 3.0], abs=1e-5)
-    assert metrics["loss"].tolist() == losses
+    assert metrics["loss"] == sum(losses) / 2
 
 
 @pytest.mark.parametrize(("double", "next_value"), [(True, 10), (False, 20)])

@@ -1,9 +1,9 @@
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from hucc.agents.config import BuiltInConfig, lacks_discrete_actions
+from hucc.agents.config import AugmentingConfig, lacks_discrete_actions
 from hucc.core.schema import Count, Fraction, NotNegative
 
 if TYPE_CHECKING:
@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from hucc.core.spaces import Spaces
 
 
-class QConfig(BuiltInConfig):
+class QConfig(AugmentingConfig):
     gamma: Fraction
     n_step: Annotated[Count, Field(le=10_000)]
     double: bool
     dueling: bool
     target_interval: Count
+    loss: Literal["huber", "squared"] | None = None
+    eval_epsilon: Fraction = 0
 
     needs_byte_mask = True
 

@@ -13,7 +13,9 @@ class Dqn(BuiltInAgent[DqnConfig]):
 
     def __init__(self, config: DqnConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
-        self.policy_part = EpsilonGreedy(self.spaces, config.dueling, config.epsilon)
+        self.policy_part = EpsilonGreedy(
+            self.spaces, config.dueling, config.epsilon, config.eval_epsilon
+        )
         self.head = self.policy_part.head
 
     def model_spaces(self) -> SpacesTree:

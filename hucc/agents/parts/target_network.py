@@ -18,19 +18,24 @@ class TargetNetwork(Generic[ModuleT]):
 
     It also follows weights that are reassigned in the online network, and layers that are replaced.
 
+    Args:
+        online: The network to follow.
+        lags: If false, the copy shares the online network's memory, so it is always up to date.
+
     Attributes:
         online: The network that it follows.
         network: The copy. It is in eval mode, and its parameters take no gradients.
     """
 
-    def __init__(self, online: ModuleT) -> None:
-        self.online, self.network = online, frozen_copy(online)
+    def __init__(self, online: ModuleT, lags: bool = True) -> None:
+        self.online, self.network, self._lags = online, frozen_copy(online), lags
         self._pair(ModelSnapshot(online))
 
     def copy_from_online(self) -> None:
         """Copies all parameters and buffers from the online network (a hard update)."""
         self.follow_structure()
-        foreach_copy(self._to, self._from)
+        if self._lags:
+            foreach_copy(self._to, self._from)
 
     def copy_from_online_if(self, is_due: Tensor) -> None:
         """Makes a hard update if this bool scalar is true, in a way that a record can repeat."""
@@ -44,7 +49,8 @@ class TargetNetwork(Generic[ModuleT]):
     def move_toward_online(self, fraction: float) -> None:
         """Applies a soft (Polyak) update to all floating-point parameters and buffers."""
         self.follow_structure()
-        foreach_lerp(self._to_floats, self._from_floats, fraction)
+        if self._lags:
+            foreach_lerp(self._to_floats, self._from_floats, fraction)
 
     def follow_structure(self) -> None:
         """Gives the copy any new layers of the online network. The other methods do this first.
@@ -67,7 +73,8 @@ class TargetNetwork(Generic[ModuleT]):
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self.follow_structure()
-        self.network.load_state_dict(state)
+        if self._lags:  # otherwise older values would overwrite the online network's
+            self.network.load_state_dict(state)
 
     def _pair(self, online: ModelSnapshot) -> None:
         target = ModelSnapshot(self.network)
@@ -76,8 +83,13 @@ class TargetNetwork(Generic[ModuleT]):
                 "A target network was edited, and its tensors no longer match those of its online "
                 "network. Edit only the online network, and the target network will follow."
             )
-        self._online, self._target = online, target
         self._from = [online.tensors[name] for name in target.distinct]
         self._to = [target.tensors[name] for name in target.distinct]
+        if not self._lags:
+            own = self.network.state_dict(keep_vars=True)
+            for name in target.distinct:
+                own[name].data = online.tensors[name]
+            self._from, self._to, target = [], [], ModelSnapshot(self.network)
+        self._online, self._target = online, target
         self._from_floats = [each for each in self._from if each.is_floating_point()]
         self._to_floats = [each for each in self._to if each.is_floating_point()]
