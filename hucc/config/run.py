@@ -11,6 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from pydantic import AfterValidator, PrivateAttr, model_validator
 
 from hucc.agents.config import AgentConfig, BuiltInConfig
+from hucc.agents.r2d2.config import R2d2Config
 from hucc.config.callbacks import CallbackConfigs
 from hucc.config.groups import AGENT_GROUP, GROUPS
 from hucc.config.hindsight import obstacle_to_hindsight
@@ -45,7 +46,7 @@ from hucc.envs.config import (
 )
 from hucc.models.config import ModelConfig
 from hucc.models.optim import OptimConfig
-from hucc.replay.config import ReplayConfig
+from hucc.replay.config import ReplayConfig, with_one_ratio
 from hucc_launch.common.errors import LaunchError, one_line
 from hucc_launch.common.secrets import Secrets, resolved_with_secrets
 from hucc_launch.common.settings import flat_items, is_under
@@ -130,14 +131,10 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _lockstep_needs_a_ratio(self) -> Self:
-        if (
-            self.deterministic
-            and not self.replay.is_offline
-            and self.replay.samples_per_insert is None
-        ):
+        if self.deterministic and not self.replay.is_offline and self.replay.ratio is None:
             raise ValueError(
                 "replay.samples_per_insert: cannot be null with deterministic=true, which uses it "
-                "to alternate between acting and learning. Set it to a number."
+                "to alternate between acting and learning. Set it, or replay.updates_per_step."
             )
         return self
 
@@ -164,6 +161,12 @@ class Config(Section):
                 f"{key}: cannot be used with replay.dataset, whose {reasons[key]}. Remove one of "
                 "the two."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _ratio_suits_the_items(self) -> Self:
+        if isinstance(self.agent, R2d2Config):  # other agents' items are known only in a run
+            self.replay.check_item_length(self.agent.length)
         return self
 
     @model_validator(mode="after")
@@ -229,7 +232,7 @@ class Config(Section):
     def _changed(self, changes: Mapping[str, Any], secrets: Secrets) -> "Config":
         """Decides on the random start anew, since the changes may add or remove a warm start."""
         replaced = self._replaced.agent
-        settings = merged(merged(self.to_dict(), {"agent": replaced}), changes)
+        settings = merged(merged(self.to_dict(), {"agent": replaced}), with_one_ratio(changes))
         kept = [key for key in RANDOM_START_KEYS if key.removeprefix("agent.") not in replaced]
         asked = [*dict(flat_items(changes)), *(kept if self.init_from else ())]
         return parse_config(settings, secrets).warm_started(asked)
@@ -328,7 +331,7 @@ def _validated(given: Mapping[str, Any]) -> Config:
     require_within_limits(given, "config")
     if (agent := AGENT_GROUP.parse(given.get("agent", {}))).kind in AGENT_GROUP.built_in:
         defaults = merged(defaults, packaged_choices(f"agent/{agent.kind}"))
-    settings = merged(defaults, given)
+    settings = merged(defaults, with_one_ratio(given))
     settings.pop("hydra", None)
     if "experiment" in settings:
         raise ConfigError("experiment: a preset's file must start with `# @package _global_`.")

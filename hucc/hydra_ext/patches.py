@@ -13,13 +13,16 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.errors import ConfigCompositionException
 from hydra.plugins.config_source import ConfigSource
-from omegaconf import IntegerNode
+from omegaconf import DictConfig, IntegerNode
 
 from hucc.core.errors import ConfigError
 from hucc.core.schema import require_within_limits
+from hucc.hydra_ext.layers import make_way, settle_files
 
 _MAX_BYTES = 256_000
 
@@ -28,6 +31,8 @@ _FileSource = next(source for source in _sources if source.scheme() == "file")
 
 _read_header = ConfigSource._get_header_dict
 _load_file = _FileSource.load_config
+_merge_files = ConfigLoaderImpl._compose_config_from_defaults_list
+_apply_overrides = ConfigLoaderImpl._apply_overrides_to_config
 _to_integer = IntegerNode._validate_and_convert_impl
 
 
@@ -66,6 +71,20 @@ def _load_checked(source: ConfigSource, config_path: str) -> Any:
     raise ConfigCompositionException(message)
 
 
+def _merge_files_in_layers(loader: ConfigLoaderImpl, defaults: list[Any], repo: Any) -> DictConfig:
+    """Hydra cannot tell afterwards which file has set a key."""
+    config = _merge_files(loader, defaults, repo)
+    own = (each for each in defaults if not each.config_path.startswith("hydra/"))
+    settle_files(config, (loader._load_single_config(each, repo).config for each in own))
+    return config
+
+
+def _apply_overrides_as_a_layer(overrides: list[Override], cfg: DictConfig) -> None:
+    """Nor can it tell the command's keys from the files'."""
+    make_way(cfg, ((x.key_or_group, x.value()) for x in overrides if not x.is_delete()))
+    _apply_overrides(overrides, cfg)
+
+
 def _to_integer_or_whole_float(node: IntegerNode, value: Any) -> int:
     """The launcher's keys are typed, and OmegaConf would reject 1e3 for an integer key."""
     return _to_integer(node, int(value) if type(value) is float and value.is_integer() else value)
@@ -77,6 +96,8 @@ def patched_hydra() -> Iterator[None]:
         (ConfigSource, "_get_header_dict", staticmethod(_read_any_header)),
         *((source, "_normalize_file_name", _yaml_or_yml) for source in _sources),
         (_FileSource, "load_config", _load_checked),
+        (ConfigLoaderImpl, "_compose_config_from_defaults_list", _merge_files_in_layers),
+        (ConfigLoaderImpl, "_apply_overrides_to_config", staticmethod(_apply_overrides_as_a_layer)),
         (IntegerNode, "_validate_and_convert_impl", _to_integer_or_whole_float),
     ]
     before = [(owner, name, inspect.getattr_static(owner, name)) for owner, name, _ in patches]

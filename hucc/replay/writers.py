@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from hucc import _native
 from hucc.core.errors import ConfigError
+from hucc.core.rank_info import rank_info
 from hucc.core.spaces import Field, Fields
 from hucc.replay.config import ReplayConfig
 
@@ -45,8 +46,12 @@ class ItemLayout(NamedTuple):
     relabelled: int = 0
 
     def settings(self, given: ReplayConfig) -> ReplayConfig:
-        """Returns the config of this layout's replay, sized in items."""
+        """Returns the config of this layout's replay, with its sizes and its ratio in items."""
+        given.check_item_length(self.stride)
         own = given.for_items_of(self.players)
+        if own.updates_per_step:  # the ranks' steps add up, and they make each update together
+            samples = own.updates_per_step * own.batch_size * rank_info().world_size
+            own = own.model_copy(update={"samples_per_insert": samples / self.lanes})
         capacity, batch_size = self.capacity or own.capacity, self.batches * own.batch_size
         return own.model_copy(update={"capacity": capacity, "batch_size": batch_size})
 

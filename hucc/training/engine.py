@@ -28,7 +28,8 @@ def configure_learner(
 
     ray = config.actors.ray
     acting = 1 if ray and ray.address else config.actors.all_threads  # on this machine
-    samples = config.replay.samples_per_insert or 0
+    acting = 0 if config.replay.is_offline else acting
+    samples = config.replay.ratio or 0
     actors_wait = device.type == "cpu" and (has_rollouts or samples >= _MANY_SAMPLES_PER_INSERT)
     spare = learner_threads(parameter_count(model), 0 if actors_wait else acting)
     # Floating-point sums depend on the number of threads, so a deterministic run must not derive

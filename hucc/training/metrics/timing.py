@@ -58,6 +58,10 @@ class Stages:
         self._parallel_threads = 1 if config.deterministic else config.actors.all_threads
         self._shared_stage = "transport" if config.actors.ray else "replay"
         self._has_actors = not config.replay.is_offline
+        self._remedies = dict(_REMEDIES)
+        if config.replay.updates_per_step:
+            fewer = "lower replay.updates_per_step or replay.batch_size"
+            self._remedies["learner"] = _REMEDIES["learner"]._replace(changing=fewer)
         self._recent: dict[str, float] = defaultdict(float)
         self._total: dict[str, float] = defaultdict(float)
 
@@ -92,7 +96,7 @@ class Stages:
             name = max(ACTOR_STAGES, key=shares.__getitem__)
         acting = ", ".join(f"{stage} {shares[stage]:.0%}" for stage in ACTOR_STAGES)
         return (
-            f"Bottleneck: {name}.{Remedies(*remedies.get(name, _REMEDIES[name]))} "
+            f"Bottleneck: {name}.{Remedies(*remedies.get(name, self._remedies[name]))} "
             f"(Actors: {acting}. Learner: busy {shares['learner']:.0%}.)"
         )
 
