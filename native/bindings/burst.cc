@@ -97,15 +97,18 @@ void BindFeeders(nb::module_& module) {
           [](BoundReplayFeeder* self, const BoundPublisher& publisher,
              const std::vector<RawBytes>& fields, const RawBytes& weights,
              const RawBytes& priorities, const RawBytes& betas, std::shared_ptr<Sampler> sampler,
-             std::shared_ptr<Progress> progress, std::size_t sync_interval) {
+             std::shared_ptr<Progress> progress, std::size_t sync_interval,
+             std::shared_ptr<Replay> dataset, std::size_t dataset_rows) {
             HeldArrays held;
             const graph::ReplayFeeder::Memory memory{held.Bytes(fields), held.Bytes(weights),
                                                      held.Floats(priorities), held.Floats(betas)};
-            new (self) BoundReplayFeeder(held, memory, sampler, progress, publisher, sync_interval);
+            new (self) BoundReplayFeeder(held, memory, sampler, progress, publisher, sync_interval,
+                                         graph::ReplayFeeder::Dataset{dataset, dataset_rows});
           },
           "publisher"_a, "fields"_a.noconvert(), "weights"_a.noconvert(),
           "priorities"_a.noconvert(), "betas"_a.noconvert(), "sampler"_a, "progress"_a,
-          "sync_interval"_a, nb::keep_alive<1, 2>());
+          "sync_interval"_a, "dataset"_a.none() = nb::none(), "dataset_rows"_a = 0,
+          nb::keep_alive<1, 2>());
   nb::class_<BoundRolloutFeeder, graph::Feeder>(module, "RolloutFeeder")
       .def(
           "__init__",

@@ -53,12 +53,19 @@ class ReplayFeeder : public Feeder {
     std::span<const float> betas;       // the importance exponent after each row of a burst
   };
 
-  // Throws std::invalid_argument if a part of `memory` has the wrong size.
+  // A second replay with the same fields, from which each batch takes its first `rows` rows.
+  struct Dataset {
+    std::shared_ptr<Replay> replay;
+    std::size_t rows;
+  };
+
+  // Throws std::invalid_argument if a part of `memory` has the wrong size, or if the dataset has
+  // other fields or no items.
   ReplayFeeder(Memory memory, std::shared_ptr<Sampler> sampler,
                std::shared_ptr<const Progress> progress, Publisher publisher,
-               std::size_t sync_interval);
+               std::size_t sync_interval, Dataset dataset = {});
 
-  std::size_t batch_size() const override { return sampler_->batch_size(); }
+  std::size_t batch_size() const override { return dataset_.rows + sampler_->batch_size(); }
   std::int64_t steps() const override { return progress_->steps(); }
   std::int64_t items_produced() const override;
   Status Fill(Seconds timeout, std::int64_t* ids) override;
@@ -66,11 +73,15 @@ class ReplayFeeder : public Feeder {
   bool Feedback(const std::int64_t* ids, std::size_t row, std::size_t updates) override;
 
  private:
+  // Copies a sample to the batch's rows from `first` on.
+  void Copy(const Replay::Sample& sample, std::size_t first, std::int64_t* ids) const;
+
   const Memory memory_;
   const std::shared_ptr<Sampler> sampler_;
   const std::shared_ptr<const Progress> progress_;
   const Publisher publisher_;
   const std::size_t sync_interval_;
+  const Dataset dataset_;
 };
 
 // Has the actors collect a rollout with the present weights, and gathers its minibatches.

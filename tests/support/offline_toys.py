@@ -36,7 +36,12 @@ class Watching(ApexLearner):
 
     def update(self, data, weights):
         metrics, priorities = super().update(data, weights)
-        return hucc.Update({**metrics, "negative": (data["reward"] < 0).float()}, priorities)
+        # In the env Counting, a step's reward is linear in its observation's number.
+        reward, (now, later) = data["reward"], data["obs"][:, :, 1]
+        rise = (later - now).max()
+        mismatch = (now - now[0] - rise * (reward.abs() - reward[0].abs())).abs().max()
+        own = {"negative": (reward < 0).float(), "mismatch": mismatch}
+        return hucc.Update({**metrics, **own}, priorities)
 
 
 class Idle(hucc.Learner):

@@ -154,6 +154,13 @@ def test_the_learner_gets_the_rewards_of_gymnasiums_wrappers(tmp_path):
             hucc.setup_training(config_for(path, env=COUNTING | {"wrappers": wrappers}))
 
 
+def count_single_updates(setup):
+    """Returns a list that grows with each update outside a burst."""
+    made, feedback = [], setup.source.feedback
+    setup.source.feedback = lambda *given: made.append(feedback(*given))
+    return made
+
+
 @pytest.mark.parametrize("kind", ["dqn", "td3"])
 def test_a_step_is_an_update_and_no_env_is_stepped(counting, pendulum, tmp_path, caplog, kind):
     dataset, env = (counting, COUNTING) if kind == "dqn" else (pendulum, PENDULUM)
@@ -161,8 +168,7 @@ def test_a_step_is_an_update_and_no_env_is_stepped(counting, pendulum, tmp_path,
     config = config_for(dataset, env, agent={"kind": kind}, max_steps=250, **settings)
     with caplog.at_level(logging.INFO), hucc.setup_training(config) as setup:
         assert not setup.envs
-        singly, next_batch = [], setup.source.next_batch
-        setup.source.next_batch = lambda *given: singly.append(1) or next_batch(*given)
+        singly = count_single_updates(setup)
         assert hucc.train(setup, tmp_path)["step"] == 250
     assert len(singly) < 10  # bursts have made the others
     rows = list(iter_metrics(tmp_path))
@@ -176,18 +182,23 @@ def test_a_step_is_an_update_and_no_env_is_stepped(counting, pendulum, tmp_path,
 @pytest.mark.parametrize("share", [0.25, 0.75])
 def test_a_mixed_batch_has_its_share_and_a_step_as_many_updates(counting, tmp_path, share):
     marked = edited(counting, tmp_path / "d.npz", reward=-np.load(counting)["reward"])
-    env, replay = COUNTING | {"wrappers": ["normalize"]}, {"dataset_share": share}
+    env, replay = (
+        COUNTING | {"wrappers": ["normalize"]},
+        {"dataset_share": share, "samples_per_insert": 8},
+    )
     agent = {"learner": "offline_toys:Watching", "n_step": 1}
     config = config_for(marked, env, replay, agent=agent, max_steps=1000, deterministic=True)
     with hucc.setup_training(config) as setup:
-        before = setup.wrapping.snapshot()
+        before, singly = setup.wrapping.snapshot(), count_single_updates(setup)
         hucc.train(setup, tmp_path / "run")
         np.testing.assert_equal(setup.wrapping.shared, before)
+        assert len(singly) < 100
         for replay in (setup.source.replay, setup.source.items.replay):
             assert len(set(replay.save_index()["masses"])) > 10  # each has got its priorities
     rows = [row for row in iter_metrics(tmp_path / "run") if "train/negative" in row]
     assert {row["train/negative"] for row in rows} == {share}
-    assert rows[-1]["train/updates"] == pytest.approx((1000 - 200) * 2 / 32, abs=2)
+    assert max(row["train/mismatch"] for row in rows) < 1e-3
+    assert rows[-1]["train/updates"] == pytest.approx((1000 - 200) * 8 / 32, abs=5)
 
 
 class Interrupt(hucc.Callback):

@@ -63,5 +63,9 @@ class Wrapper:
         """Transforms the observations of all envs after a step. It may modify `outcome`."""
         return self.transform(observation)
 
+    def measure(self, observation: Any, outcome: Arrays) -> None:
+        """Adds a dataset's step to `shared`, given the observations from before it."""
+        self.advance(observation, outcome)
+
     def transform(self, observation: Any) -> Any:
         return observation

@@ -15,7 +15,7 @@ from hucc.envs.wrappers.config import BatchWrapperConfig
 class WrapperStack:
     """A run's wrapper configs, and the statistics that the wrappers collect during training.
 
-    If `is_fixed`, the envs that it wraps leave the statistics as they are, even in training.
+    If `is_fixed`, statistics that change the observations stay as they are, even in training.
     """
 
     def __init__(
@@ -29,7 +29,8 @@ class WrapperStack:
     def chain(self, size: int, training: bool, stacks: tuple[str, ...] = ()) -> "Chain":
         wrappers, spaces = [], self.inner
         for config, shared in zip(self.configs, self.shared, strict=True):
-            wrappers.append(config.build(WrapperContext(spaces, stacks, size, training, shared)))
+            learns = training and not (self._is_fixed and config.applies_statistics)
+            wrappers.append(config.build(WrapperContext(spaces, stacks, size, learns, shared)))
             spaces, stacks = wrappers[-1].spaces, wrappers[-1].stacks
         return Chain(wrappers, WrapperContext(spaces, stacks, size, training, {}), self.inner)
 
@@ -43,7 +44,7 @@ class WrapperStack:
     def wrap(self, envs: VectorEnv, training: bool) -> VectorEnv:
         if not self.configs:
             return envs
-        chain = self.chain(len(envs), training and not self._is_fixed, envs.stacks)
+        chain = self.chain(len(envs), training, envs.stacks)
         backend, takes_greedy = _Wrapped(envs, chain), envs.greedy_action is not None
         wrapped = python_env(backend, chain.spaces, len(envs), chain.stacks, takes_greedy)
         backend.greedy_actions = wrapped.greedy_action, envs.greedy_action

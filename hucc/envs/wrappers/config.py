@@ -21,6 +21,7 @@ class GymWrapperConfig(Choice):
 
 class BatchWrapperConfig(Choice):
     keeps_rows: ClassVar[bool] = False  # whether a team env's arrays keep one row per player
+    applies_statistics: ClassVar[bool] = False  # whether what it gives depends on them
 
     @abstractmethod
     def build(self, context: "WrapperContext") -> "Wrapper": ...
@@ -67,7 +68,7 @@ class FrameStackConfig(BatchWrapperConfig):
 class NormalizeConfig(BatchWrapperConfig):
     clip: Positive = 10
 
-    keeps_rows = True
+    keeps_rows = applies_statistics = True
 
     def build(self, context: "WrapperContext") -> "Wrapper":
         from hucc.envs.wrappers.standard import Normalize

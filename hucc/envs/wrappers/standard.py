@@ -203,6 +203,10 @@ class Normalize(_ByField):
     def _counted(self, flat: Arrays, name: str) -> Array:
         return flat[name]
 
+    def measure(self, observation: Any, outcome: Arrays) -> None:
+        flat = self.layout.flatten(observation).items()
+        self.transform(self.layout.nest({name: rows[~outcome["idle"]] for name, rows in flat}))
+
     @staticmethod
     def merged(base: Array, ours: Array, theirs: Array) -> Array:
         centre = ours[1]

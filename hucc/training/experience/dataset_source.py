@@ -208,8 +208,8 @@ class MixedSource(ReplaySource):
         self.items.feedback(ids[:rows], first, updates)
         super().feedback(ids[rows:], update._replace(priorities=rest), updates)
 
-    def open_feeder(self, buffers: Buffers) -> None:
-        return None
+    def _dataset(self) -> tuple[_native.Replay, int]:
+        return self.items.replay, self.items.rows
 
     def ids_from_actors(self, ids: Array) -> Array:
         return ids[self.items.rows :]

@@ -1,5 +1,6 @@
 """Turns a dataset into replay items, by playing its episodes to the run's wrappers and writer."""
 
+import copy
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -126,13 +127,12 @@ class Playback:
             if not shared or any(each.any() for each in shared.values()):
                 continue
             lanes, envs = self._envs(self.wrapping.part(self._first, index))
-            (wrapper,) = self.wrapping.part(index, index + 1).chain(1, training=True).wrappers
-            layout = Layout(envs.spaces.observation)
-            envs.native.reset(0)
-            while (rows := lanes.is_playing).any():
-                seen = envs.buffers.observation.items()
-                wrapper.transform(layout.nest({name: column[rows] for name, column in seen}))
+            (wrapper,) = self.wrapping.part(index, index + 1).chain(lanes.size, True).wrappers
+            observation, layout = envs.reset(0), Layout(envs.spaces.observation)
+            while lanes.is_playing.any():
                 envs.native.step()
+                wrapper.measure(observation, envs.buffers.outcome)
+                observation = layout.nest(copy.deepcopy(envs.buffers.observation))
 
     def fill_replay(self) -> _native.Replay:
         """Returns a new replay with an item for each step, or for each sequence."""

@@ -11,7 +11,7 @@ from hucc.training.experience.source import Buffers, Feeder
 
 
 class ReplayFeeder(Feeder):
-    """Without `actors`, nothing limits the rate of its batches."""
+    """Without `actors`, nothing limits its rate. A `dataset` gives each batch that many rows."""
 
     def __init__(
         self,
@@ -22,6 +22,7 @@ class ReplayFeeder(Feeder):
         actors: ActorThreads | None,
         publisher: _native.Publisher,
         buffers: Buffers,
+        dataset: tuple[_native.Replay, int] | tuple[()] = (),
     ) -> None:
         self._settings, self._replay, self._actors = settings, replay, actors
         self._lockstep = config.deterministic and actors is not None
@@ -36,6 +37,7 @@ class ReplayFeeder(Feeder):
             sampler,
             actors.progress if actors else _native.Progress(),
             config.actors.sync_interval,
+            *dataset,
         )
 
     def prepare(self, updates: int, most: int, computes_targets: bool) -> int:

@@ -139,7 +139,11 @@ class ReplaySource(ActorSource):
         if buffers.priorities is not None and buffers.priorities.shape != buffers.weights.shape:
             return None  # `feedback` explains what is wrong
         parts = self.settings, self.replay, self._sampler, self.actors
-        return ReplayFeeder(self._config, *parts, publisher, buffers)
+        return ReplayFeeder(self._config, *parts, publisher, buffers, self._dataset())
+
+    def _dataset(self) -> tuple[_native.Replay, int] | tuple[()]:
+        """Returns any replay that has the first rows of each batch, and their number."""
+        return ()
 
     def metrics(self) -> dict[str, float]:
         values: dict[str, float] = {"replay/size": self._size()}
