@@ -227,6 +227,7 @@ class TrainingSetup:
             "optimizers": {path: each.state_dict() for path, each in leaves(self.optimizers)},
             "learner": self.learner.state_dict(),
             "actors": self.source.state_dict(paused),
+            "dataset": self.source.dataset_digest,
             "random": random_state(),
         }
 
@@ -292,7 +293,7 @@ class TrainingSetup:
 
     @functools.cached_property
     def clock(self) -> LearnerClock:
-        return LearnerClock(self.config.max_steps, self.device)
+        return LearnerClock(self.config.max_steps, self.device, self.config.replay.is_offline)
 
     @functools.cached_property
     def rate_schedules(self) -> list[RateSchedule]:
