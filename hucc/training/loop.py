@@ -115,7 +115,11 @@ class Loop:
         is_final = self._sync.steps >= self._config.max_steps and self._has_final_updates_left()
         if self._updater.is_check_due:
             self._check_record()
-        if self._learning.learn(None if is_final else self._next_due_step()):
+        context = self._setup.learner._hucc
+        context.broadcast = self._sync.ranks.broadcast  # a callback runs on one rank, so has none
+        made = self._learning.learn(None if is_final else self._next_due_step())
+        context.broadcast = None
+        if made:
             counters.final_updates = counters.final_updates + 1 if is_final else 0
             if is_final and counters.final_updates % self._config.log.interval == 0:
                 self._metrics.log()

@@ -5,6 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from hucc.agents.built_in_learner import BuiltInLearner
+from hucc.agents.efficientzero.agent import EfficientZero
+from hucc.agents.efficientzero.config import EfficientZeroConfig
 from hucc.agents.efficientzero.losses import (
     consistency_loss,
     expectation,
@@ -42,10 +44,12 @@ class _Targets:
         return self._reanalysis(self.target.network, data, ages, self.seed)
 
 
-class EfficientZeroLearner(BuiltInLearner[Any, Any]):
+class EfficientZeroLearner(BuiltInLearner[EfficientZero, EfficientZeroConfig]):
     """Unrolls the model along each item. Every loss is [steps, batch]."""
 
-    def __init__(self, agent: Any, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
+    def __init__(
+        self, agent: EfficientZero, model: nn.ModuleDict, optimizers: Mapping[str, Any]
+    ) -> None:
         super().__init__(agent, model, optimizers)
         self._layout: Layout = agent.layout
         self._network: Network = self.model["network"]
@@ -77,6 +81,16 @@ class EfficientZeroLearner(BuiltInLearner[Any, Any]):
         return self._checked(method, getattr(self, method)(outputs, target), outputs[..., 0])
 
     def update(self, data: Tensors, weights: Tensor) -> Update:
+        with self._showing(batch=data):
+            return self._logged_update(self._fit(data, weights))
+
+    def reset(self, name: str) -> None:
+        super().reset(name)
+        for _ in range(2):  # both copies become the network as it is now
+            self._targets.advance()
+
+    def _fit(self, data: Tensors, weights: Tensor) -> Tensor:
+        """Takes one step, and returns the priorities."""
         config, network = self.config, self._network
         states = self._unroll(
             network.representation(self._augmented_observations(data, slice(1))), data["action"]
@@ -101,8 +115,9 @@ class EfficientZeroLearner(BuiltInLearner[Any, Any]):
         minimize_mean(loss / config.unroll, self.optimizers["network"])
 
         predicted = inverse_rescale(expectation(value[0].detach()))
-        priorities = (predicted - data["value"][0]).abs() + MIN_PRIORITY
-        return Update({"loss": loss, **losses, "value": predicted}, priorities)
+        for name, metric in {"loss": loss, **losses, "value": predicted}.items():
+            self.log_metric(name, metric)
+        return (predicted - data["value"][0]).abs() + MIN_PRIORITY
 
     def _augmented_observations(self, data: Tensors, steps: slice) -> Any:
         flat = {name: data[name][steps].flatten(0, 1) for name in self._layout.fields}

@@ -7,6 +7,8 @@ from torch import Tensor, nn
 from hucc.agents.advantages import advantages
 from hucc.agents.built_in_learner import BuiltInLearner
 from hucc.agents.learner import Update
+from hucc.agents.ppo.agent import Ppo
+from hucc.agents.ppo.config import PpoConfig
 from hucc.agents.ppo.policy import NETWORKS
 from hucc.capture.guards import has_at_most
 from hucc.core.tensors import Tensors
@@ -15,7 +17,7 @@ from hucc.models.optimizers import minimize_mean
 _EPSILON = 1e-8
 
 
-class PpoLearner(BuiltInLearner[Any, Any]):
+class PpoLearner(BuiltInLearner[Ppo, PpoConfig]):
     """The clipped surrogate objective, with a value loss and an entropy bonus.
 
     With `normalize_returns`, the network's values are in units of the root mean square of all
@@ -24,7 +26,7 @@ class PpoLearner(BuiltInLearner[Any, Any]):
 
     reads_next_observations = False  # in `update`
 
-    def __init__(self, agent: Any, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
+    def __init__(self, agent: Ppo, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
         super().__init__(agent, model, optimizers)
         self._networks = self.model[NETWORKS]
         device = next(model.parameters()).device
@@ -63,12 +65,17 @@ class PpoLearner(BuiltInLearner[Any, Any]):
         return advantages(rollout, value, next_value, self.config.gamma, self.config.gae_lambda)
 
     def update(self, data: Tensors, weights: Tensor) -> Update:
-        config, shares = self.config, _shares(weights.flatten())
+        with self._showing(batch=data):
+            self._fit(data, _shares(weights.flatten()))
+        return self._logged_update()
+
+    def _fit(self, data: Tensors, shares: Tensor) -> None:
+        config = self.config
         advantage, target = data["advantage"].flatten(), data["return"].flatten()
         if config.normalize_advantages:
             advantage = advantage - _mean(advantage, shares)
             advantage = advantage / (_mean(advantage * advantage, shares).sqrt() + _EPSILON)
-        log_prob, entropy, value = self._evaluate(data)
+        log_prob, entropy, value = self.evaluate_actions(data)
         log_ratio = log_prob - data["log_prob"].flatten()
         ratio = log_ratio.exp()
 
@@ -78,6 +85,9 @@ class PpoLearner(BuiltInLearner[Any, Any]):
         means = {name: _mean(each, shares) for name, each in means.items()}
         loss = means["policy_loss"] + config.value_weight * means["value_loss"]
         loss = loss - config.entropy_weight.now() * means["entropy"]
+        if (extra := self.extra_loss(data)) is not None:
+            means["extra_loss"] = _mean(self._checked("extra_loss", extra, ratio), shares)
+            loss = loss + means["extra_loss"]
         minimize_mean(loss, self.optimizers[NETWORKS])
 
         with torch.no_grad():
@@ -88,7 +98,8 @@ class PpoLearner(BuiltInLearner[Any, Any]):
                 "clip_share": _mean((ratio - 1).abs() > config.clip.now(), shares),
                 "explained_variance": 1 - unexplained,
             }
-        return Update({"loss": loss} | means | checks)
+        for name, metric in ({"loss": loss} | means | checks).items():
+            self.log_metric(name, metric)
 
     def policy_loss(self, ratio: Tensor, advantage: Tensor) -> Tensor:
         """Returns minus the clipped objective. `ratio` is the new probability over the stored one.
@@ -103,8 +114,19 @@ class PpoLearner(BuiltInLearner[Any, Any]):
         error = value - target
         return 0.5 * error * error
 
-    def _evaluate(self, data: Tensors) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns the action's log-probability, the entropy and the value, for each step."""
+    def extra_loss(self, data: Tensors) -> Tensor | None:
+        """Returns one more term of the policy's and the value's loss, [batch], or None."""
+        return None
+
+    def flat_observation(self, data: Tensors, step: int) -> Any:
+        """Returns the observations before (0) or after (1) the steps of a rollout or a minibatch.
+
+        They have one batch axis, as a network takes them, even if the steps are [steps, envs].
+        """
+        return self._observations(data, step)
+
+    def evaluate_actions(self, data: Tensors) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the taken action's log-probability, the entropy and the value, each [batch]."""
         networks, distribution = self._networks, self.agent.distribution
         observation = self._observations(data, 0)
         if self.config.lstm_width:
