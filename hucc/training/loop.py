@@ -28,6 +28,7 @@ from hucc.training.metrics.tracker import MetricsTracker
 from hucc.training.model_edits import follow_model_edits
 from hucc.training.parts import TrainingSetup
 from hucc.training.ranks.group import Ranks
+from hucc.training.ranks.statistics import share_learners_modules
 from hucc.training.ranks.sync import RankSync
 from hucc.training.unstepped import UnsteppedParameters
 from hucc.training.updates.updater import Updater
@@ -255,6 +256,8 @@ class Loop:
                     ranks.averaging_gradients(gpu_identity(setup.device), timeout_s)
                 )
                 ranks.require_equal_weights(setup.model)
+                if ranks.count > 1 and resumed_step is None:
+                    share_learners_modules(ranks, setup)
                 reason = self._train_and_save()
             except RankError:
                 if not self._stop:

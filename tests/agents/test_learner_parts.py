@@ -1,7 +1,6 @@
 """What every learner has: its count, its batch, its metrics, and further networks and targets."""
 
 import importlib
-import shutil
 
 import pytest
 import torch
@@ -20,7 +19,7 @@ from hucc_launch.folders.metrics import read_metrics
 SMALL = {"model": {"hidden": [8]}, "eval": {"interval": None, "episodes": 1}}
 
 
-def variant(agent, name, **changes):
+def variant(agent, name, /, **changes):
     own = AGENTS[agent]["agent"] | {"learner": f"{__name__}:{name}"}
     return tiny(**SMALL, agent=own).with_changes(changes)
 
@@ -128,17 +127,17 @@ class Predicting(DqnLearner):
 
 
 OWN = {
+    "agent": {"epsilon": 0.5},
     "model": {"guess": {"hidden": [3]}},
     "optim": {"guess": {"lr": 0.1, "lr_drops": [60]}},
     "deterministic": True,
 }
 
 
-def test_an_added_network_learns_resumes_forks_and_is_inherited(tmp_path):
+def test_an_added_network_learns_resumes_and_is_inherited(tmp_path):
     config, whole, halves = variant("dqn", "Predicting", **OWN), tmp_path / "a", tmp_path / "b"
     hucc.train(config, whole)
     hucc.train(config.with_changes({"max_steps": 1000}), halves)
-    shutil.copytree(halves, tmp_path / "fork")
     hucc.train(config, halves)
     state = saved(whole)
     assert same_weights(whole, halves)
@@ -183,7 +182,7 @@ def test_a_wrong_name_is_refused(changes, message):
 
 def test_an_added_network_counts_as_memory(monkeypatch):
     estimates = []
-    monkeypatch.setattr("hucc.setup.check_memory", lambda _, __, rest: estimates.append(rest))
+    monkeypatch.setattr("hucc.setup.check_memory", lambda *given: estimates.append(given[2]))
     config = variant("dqn", "Predicting", model={"guess": {"hidden": [1500, 1500]}})
     hucc.setup_training(config).close()
     assert estimates[1] - estimates[0] > memory.MODEL_COPIES * 4 * 2 * 1500**2

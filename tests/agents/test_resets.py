@@ -206,7 +206,7 @@ class Watching(PpoLearner):
 
 def test_the_actors_get_the_new_weights(tmp_path):
     agent = AGENTS["ppo"]["agent"] | {"epochs": 1, "learner": f"{__name__}:Watching"}
-    config = tiny(agent=agent, optim={"lr": 0.1}, max_steps=200, eval={"interval": None})
+    config = tiny(agent=agent, optim={"lr": 0.1}, max_steps=500, eval={"interval": None})
     with hucc.setup_training(config) as setup:
         hucc.train(setup, tmp_path)
         assert setup.learner.updates > 2

@@ -53,7 +53,8 @@ MEMBERS = {
     hucc.AgentConfig: "build lacks has_replay plays_teams",
     hucc.Callback: "on_start on_evaluation on_checkpoint on_end state_dict load_state_dict",
     hucc.Learner: "update every prepare rollout_targets state_dict load_state_dict "
-    "inherited_state running_averages",
+    "inherited_state running_averages updates batch observation log_metric reset add_network "
+    "add_target move_targets minimize",
     hucc.ModelConfig: "build",
     hucc.PrioritizedReplay: "add sample update_priorities from_dataset",
     hucc.Schedule: "now",
@@ -104,7 +105,7 @@ def python_names():
         for name in package.__all__:
             cls, full_name = getattr(package, name), f"{package.__name__}.{name}"
             if issubclass(cls, hucc.Learner):  # which users subclass, and never call
-                row = re.search(rf"^\| `{name}` (.*)", PAGES["extending"], re.MULTILINE)[1]
+                row = re.search(rf"^\| `{name}` (.*)", PAGES["variants"], re.MULTILINE)[1]
                 yield full_name
                 yield from members(cls, re.findall(r"`(\w+)", row))
             else:

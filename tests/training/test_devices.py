@@ -327,6 +327,34 @@ class WithItsOwnOptimizer(DqnLearner):
         return super().update(batch, weights)
 
 
+class Resetting(DqnLearner):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.add_network("guess", self.agent.spaces.observation, 1)
+        self.every(6, lambda: [self.reset(name) for name in ("q.layers.1", "guess")])
+
+    def td_loss(self, q, target):
+        self.minimize(self.guess(self.observation(self.batch, 0)).square(), "guess")
+        self.log_metric("count", self.updates)
+        return super().td_loss(q, target)
+
+
+@marked(ON_GPU)
+def test_a_cuda_graph_counts_and_goes_on_after_a_reset():
+    agent, states = {"kind": "dqn", "learner": f"{__name__}:Resetting"}, []
+    for graph in (False, True):
+        with filled({"agent": agent}, device="cuda", learner={"graph": graph}) as (setup, batch):
+            updater = Updater(setup)
+            for number in range(17):
+                assert updater.update(batch, number).metrics["count"].item() == number
+                if number == 4:
+                    updater.check()
+            assert (updater.captured_updates >= 9) == graph
+            state = setup.model.state_dict() | setup.inherited_state()
+            states.append({name: each.cpu() for name, each in state.items()})
+    torch.testing.assert_close(*states, rtol=1e-3, atol=1e-5)
+
+
 @marked(ON_GPU)
 @pytest.mark.parametrize("kind", ["Adam", "AdamW", "NAdam", "RMSprop", "SGD"])
 def test_a_users_optimiser_works_in_a_cuda_graph_as_it_is(kind, monkeypatch):

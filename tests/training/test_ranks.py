@@ -128,6 +128,44 @@ def test_ranks_record_and_give_up_together_and_agree_with_torch(tmp_path):
     torch.testing.assert_close(*weights, rtol=1e-3, atol=1e-5)
 
 
+# Each rank draws other numbers, and its actors draw while it resets.
+RESETTING = (
+    MEETING
+    + """
+import hucc, torch
+from hucc.agents.dqn import DqnLearner
+
+class Mine(DqnLearner):
+    capturable = True
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.add_network("guess", self.agent.spaces.observation, 1)
+        self.by_hand = torch.nn.Linear(4, 1)
+        self.every(20, lambda: [self.reset(name) for name in ("q.layers.1", "guess.layers.0")])
+
+    def td_loss(self, q, target):
+        self.minimize(self.guess(self.observation(self.batch, 0)).square(), "guess")
+        return super().td_loss(q, target)
+
+hucc.train(hucc.compose("agent=dqn", "agent.learner=__main__:Mine", *sys.argv[2:]), sys.argv[1])
+"""
+)
+
+
+@pytest.mark.slow
+def test_ranks_add_and_reset_networks_alike(tmp_path):
+    folder, settings = tmp_path / "run", f"{SMALL} max_steps=2500 model.hidden=[8] inference=torch"
+    with two_ranks(folder, RESETTING, str(folder), *settings.split()) as processes:
+        codes, outputs = finish(processes)
+    assert codes == [0, 0], outputs
+    first, second = states(folder)
+    assert first["moment"]["updates"] > 40
+    assert alike(first["model"], second["model"])
+    assert alike(first["inherited"], second["inherited"])
+    assert "runs in torch" not in (folder / "train.log").read_text()
+
+
 @pytest.mark.slow
 def test_ranks_share_their_normalisation(tmp_path):
     folder = tmp_path / "run"

@@ -49,3 +49,13 @@ class SharedStatistics:
             with torch.no_grad():
                 for tensor, mean in zip(tensors, self._ranks.means(tensors), strict=True):
                     tensor.copy_(mean)
+
+
+def share_learners_modules(ranks: Ranks, setup: TrainingSetup) -> None:
+    """Gives the modules that a learner has made itself the first rank's initial weights."""
+    modules = setup.learner_attributes().of_type(torch.nn.Module).values()
+    own = [each for module in modules for each in (*module.parameters(), *module.buffers())]
+    firsts = ranks.broadcast([each.detach().cpu() for each in own])
+    for tensor, first in zip(own, firsts, strict=True):
+        tensor.detach().copy_(first)
+    setup.restart_learners_targets()
