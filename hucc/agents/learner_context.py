@@ -44,6 +44,7 @@ class LearnerContext:
         resets: How many there have been at each number of updates.
         shown: The values of the step under way.
         logged: The metrics of the update under way.
+        scratch: What one step of that update has computed for a later step.
         thread: The thread that is making a step, if one is.
     """
 
@@ -59,6 +60,7 @@ class LearnerContext:
     resets: Counter[int] = field(default_factory=Counter)
     shown: dict[str, Any] = field(default_factory=dict)
     logged: dict[str, float | Tensor] = field(default_factory=dict)
+    scratch: dict[str, Any] = field(default_factory=dict)
     thread: int | None = None
 
     def __post_init__(self) -> None:

@@ -51,6 +51,10 @@ class ModelConfig(PerModule):
 
         return Ensemble(self.build(spaces) for _ in range(size))
 
+    def for_features(self) -> "ModelConfig":
+        """Returns the settings of a network whose input is the vector that an encoder gives."""
+        return self
+
 
 class MlpConfig(ModelConfig):
     hidden: Widths
@@ -91,6 +95,9 @@ class CnnConfig(ModelConfig):
 
         return Cnn(spaces, self.convolutions, self.hidden, self.channel_axis, self.padding)
 
+    def for_features(self) -> ModelConfig:
+        return _relu_mlp(self.hidden)
+
 
 class ResnetConfig(ModelConfig):
     channels: Width
@@ -105,3 +112,10 @@ class ResnetConfig(ModelConfig):
 
         sizes = self.channels, self.head_channels, self.hidden, flatdim(spaces.action)
         return Resnet(spaces.observation, *sizes, self.channel_axis)
+
+    def for_features(self) -> ModelConfig:
+        return _relu_mlp(self.hidden)
+
+
+def _relu_mlp(hidden: tuple[int, ...]) -> MlpConfig:
+    return MlpConfig(kind="mlp", hidden=hidden, activation="relu", layer_norm=False)

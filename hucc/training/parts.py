@@ -131,12 +131,13 @@ class TrainingSetup:
 
     def run_update(self, batch: DeviceBatch) -> Update:
         learner, context = self.learner, self.learner._hucc
-        context.logged = {}
+        context.logged, context.scratch = {}, {}
         with self._learning():
             with learner._showing(batch=batch.data):
                 data = learner._augmented(batch.data)
             with learner._showing(batch=data):
                 update = learner.update(data, batch.weights)
+        context.scratch = {}
         context.updates.add_(1)
         return update._replace(metrics={**learner._logged_update().metrics, **update.metrics})
 
