@@ -36,7 +36,8 @@ from hucc.envs.config import (
     NativeConfig,
 )
 from hucc.models.config import CnnConfig, D2rlConfig, MlpConfig, ModelConfig, ResnetConfig
-from hucc.models.optim import AdamConfig, OptimConfig, RmspropConfig, SgdConfig
+from hucc.models.named import NamedModelConfig, NamedOptimConfig
+from hucc.models.optim import AdamConfig, AdamwConfig, OptimConfig, RmspropConfig, SgdConfig
 
 _ENVS: dict[str, type[EnvConfig]] = {
     "cartpole": CartPoleConfig,
@@ -73,7 +74,13 @@ GROUPS: tuple[Group[Any], ...] = (
         "model",
         ModelConfig,
         {"mlp": MlpConfig, "d2rl": D2rlConfig, "cnn": CnnConfig, "resnet": ResnetConfig},
+        NamedModelConfig,
     ),
     AGENT_GROUP,
-    Group("optim", OptimConfig, {"adam": AdamConfig, "rmsprop": RmspropConfig, "sgd": SgdConfig}),
+    Group(
+        "optim",
+        OptimConfig,
+        {"adam": AdamConfig, "adamw": AdamwConfig, "rmsprop": RmspropConfig, "sgd": SgdConfig},
+        NamedOptimConfig,
+    ),
 )

@@ -57,7 +57,7 @@ def may_change_in_fork(key: str, is_built_in_agent: bool) -> bool:
     """
     group, name = key.partition(".")[0], key.rpartition(".")[2]
     if group == "optim":
-        return name not in ("optim", "kind", "centered")
+        return name not in ("optim", "kind", "centered", "amsgrad")
     if group == "agent" and not is_built_in_agent:
         return name not in ("agent", "kind")
     return is_under(key, _FREE_IN_FORK)

@@ -4,10 +4,10 @@ import functools
 import importlib
 import importlib.resources
 import operator
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Annotated, Any, Generic, Self, TypeVar, cast
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar, cast
 
 import pydantic
 import yaml
@@ -70,6 +70,7 @@ Number = Annotated[float, BeforeValidator(_number)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(_number)]
 NotNegative = Annotated[float, Field(ge=0), BeforeValidator(_number)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(_number)]
+Integer = Annotated[int, BeforeValidator(_number)]
 Whole = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_number)]
 Count = Annotated[int, Field(ge=1, lt=2**63), BeforeValidator(_number)]
 
@@ -110,6 +111,18 @@ class PerModule(Choice):
 
     modules: dict[str, "PerModule"] = Field(default={}, exclude=True)
 
+    common_keys: ClassVar[tuple[str, ...]] = ()  # those that mean the same for every kind
+
+    @classmethod
+    def keys_of(cls, kind: str) -> set[str]:
+        return set(cls.model_fields)
+
+    @classmethod
+    def kept_keys(cls, kind: str, earlier: Collection[str]) -> set[str]:
+        """Returns those of another kind's keys that keep their values when this one replaces it."""
+        shared = cls.keys_of(kind) & {*earlier}
+        return shared if shared == {*earlier} else shared & {*cls.common_keys}
+
     def at(self, name: str) -> Self:
         """Returns the settings for the module, or dict of modules, called `name`."""
         return cast(Self, self.modules.get(name) or self.model_copy(update={"modules": {}}))
@@ -133,6 +146,7 @@ class Group(Generic[ChoiceT]):
     name: str
     base: type[ChoiceT]
     built_in: Mapping[str, type[ChoiceT]]  # the first is the default
+    named: Any = None  # the NamedClass for a kind that does not derive from `base`, if it may
 
     def parse(self, settings: Any, key: str = "") -> ChoiceT:
         key = key or self.name
@@ -148,19 +162,18 @@ class Group(Generic[ChoiceT]):
                 k for k, c in self.built_in.items() if settings.keys() <= c.model_fields.keys()
             )
             kind = next(matching, kind)
-        cls = self._class_of(kind, f"{key}.kind")
+        cls = self.class_of(kind, f"{key}.kind")
         settings = {**settings, "kind": kind}
         if kind in self.built_in:
             settings = {**packaged_defaults(f"{self.name}/{kind}"), **settings}
         if not issubclass(cls, PerModule):
             return cls.parse(settings, key)
 
-        inner = {
-            name: value
-            for name, value in settings.items()
-            if isinstance(value, Mapping) and name not in cls.model_fields
-        }
+        keys = cls.keys_of(kind)
+        inner = {k: v for k, v in settings.items() if isinstance(v, Mapping) and k not in keys}
         own = {name: value for name, value in settings.items() if name not in inner}
+        if kind in self.built_in:
+            self._refuse_keys_of_others(kind, own.keys() - keys, key)
         cls.parse(own, key)  # first, so that an error names the key that the user wrote
         modules = {
             name: self.parse(
@@ -170,15 +183,32 @@ class Group(Generic[ChoiceT]):
         }
         return cls.parse(own | {"modules": modules}, key)
 
-    def _class_of(self, kind: str, key: str) -> type[ChoiceT]:
+    def class_of(self, kind: str, key: str) -> type[ChoiceT]:
+        """Returns the class of this kind's settings."""
         if kind in self.built_in:
             return self.built_in[kind]
         if ":" not in kind:
-            raise ConfigError(f"{key}: there is no {kind!r}. {suggest(kind, self.built_in)}")
-        cls = load_object(kind, key)
-        if not (isinstance(cls, type) and issubclass(cls, self.base)):
+            names = [*self.built_in, *(self.named.known_classes() if self.named else ())]
+            if kind not in names:
+                alike = [name for name in names if name.lower() == kind.lower()]
+                advice = suggest(alike[0] if alike else kind, names)
+                raise ConfigError(f"{key}: there is no {kind!r}. {advice}")
+        elif isinstance(cls := load_object(kind, key), type) and issubclass(cls, self.base):
+            return cls
+        if not self.named:
             raise ConfigError(f"{key}: {kind} should be a subclass of {self.base.__name__}.")
-        return cls
+        self.named.parameters_of(kind, key)  # raises if the class cannot be used
+        return cast(type[ChoiceT], self.named)
+
+    def _refuse_keys_of_others(self, kind: str, names: Collection[str], key: str) -> None:
+        for name in sorted(names):
+            options = self.built_in.items()
+            if having := [f"{self.name}={k}" for k, cls in options if name in cls.model_fields]:
+                raise ConfigError(
+                    f"{key}.{name}: is not a setting of {self.name}={kind}, but of "
+                    f"{', '.join(having)}. Remove it, or choose one of those. In a sweep, give "
+                    f"each {self.name} its own command, with the same hydra.sweep.dir."
+                )
 
 
 def merged(base: Any, changes: Any) -> Any:

@@ -17,9 +17,9 @@ foreach_lerp = torch._foreach_lerp_
 foreach_multiply = torch._foreach_mul_
 foreach_norm = torch._foreach_norm
 
-# The kernel of torch.optim.Adam(fused=True). Its public callers import torch's compiler, which adds
-# over a second to each run, and their checks take longer than a small network's whole update.
-fused_adam = torch._fused_adam_
+# The kernels of Adam and AdamW with fused=True. Their public callers import torch's compiler, which
+# adds over a second to each run, and their checks take longer than a small network's whole update.
+fused_adam, fused_adamw = torch._fused_adam_, torch._fused_adamw_
 
 
 def without_compiler_import(method: Callable[..., Any]) -> Callable[..., Any]:

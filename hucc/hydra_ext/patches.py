@@ -22,7 +22,7 @@ from omegaconf import DictConfig, IntegerNode
 
 from hucc.core.errors import ConfigError
 from hucc.core.schema import require_within_limits
-from hucc.hydra_ext.layers import make_way, settle_files
+from hucc.hydra_ext.layers import make_way, settle_files, taking_new_keys
 
 _MAX_BYTES = 256_000
 
@@ -82,7 +82,8 @@ def _merge_files_in_layers(loader: ConfigLoaderImpl, defaults: list[Any], repo: 
 def _apply_overrides_as_a_layer(overrides: list[Override], cfg: DictConfig) -> None:
     """Nor can it tell the command's keys from the files'."""
     make_way(cfg, ((x.key_or_group, x.value()) for x in overrides if not x.is_delete()))
-    _apply_overrides(overrides, cfg)
+    with taking_new_keys(cfg):
+        _apply_overrides(overrides, cfg)
 
 
 def _to_integer_or_whole_float(node: IntegerNode, value: Any) -> int:

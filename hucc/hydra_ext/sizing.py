@@ -123,7 +123,8 @@ def _size(config: Config, env: EnvFacts) -> _Size:
 
 def _dense_parameters(config: Config) -> int:
     """Counts the weights between the largest network's hidden layers, plus the LSTM's weights."""
-    hidden = (getattr(each, "hidden", ()) for each in _networks(config.model))
+    given = (getattr(each, "hidden", ()) for each in _networks(config.model))
+    hidden = (each if isinstance(each, tuple) else () for each in given)
     dense: int = max(sum(a * b for a, b in itertools.pairwise(widths)) for widths in hidden)
     width, layers = getattr(config.agent, "lstm_width", 0), getattr(config.agent, "lstm_layers", 1)
     return dense + 8 * layers * (width or 0) ** 2

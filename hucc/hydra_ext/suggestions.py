@@ -11,7 +11,6 @@ from hucc.config.groups import GROUPS
 from hucc_launch.common.errors import nearest, suggest
 from hucc_launch.common.settings import flat_items
 
-_OPTIONS = {group.name: group.built_in for group in GROUPS}
 _GROUPS_WITHOUT_A_KEY = ("experiment", "hydra/launcher", "hydra/sweeper")
 
 
@@ -19,7 +18,10 @@ def explain_misspelling(error: BaseException) -> str | None:
     """Returns a message with a suggestion, or None if the error is not about an unknown name."""
     if isinstance(error, MissingConfigException) and error.options:
         group, _, name = str(error.missing_cfg_file).rpartition("/")
-        return f"{group}: there is no {name!r}. {suggest(name, error.options)}"
+        advice = suggest(name, error.options)
+        if group == "optim" or (group == "model" and ":" in name):
+            advice += f" A class is named with {group}.kind=NAME."
+        return f"{group}: there is no {name!r}. {advice}"
     cause, found = error.__cause__, re.match(r"Could not override '(.*)'\.", str(error))
     if found and isinstance(cause, ConfigAttributeError | ConfigKeyError):
         return _unknown_key(found[1], cause)
@@ -42,10 +44,6 @@ def _unknown_key(key: str, cause: ConfigAttributeError | ConfigKeyError) -> str:
             f"Remove it, or choose one of those. In a sweep, give each {parent} its own command, "
             "with the same hydra.sweep.dir."
         )
-    group = key.partition(".")[0]
-    is_per_module = group in ("model", "optim") and key.count(".") > 1
-    if is_per_module and name in {n for cls in _OPTIONS[group].values() for n in cls.model_fields}:
-        return f"{key}: is not in the config. To set it for that module alone, write +{key}=VALUE."
     if having:
         return f"{key}: is not in the config. To add it, write +{key}=VALUE."
 

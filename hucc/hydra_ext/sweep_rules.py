@@ -103,6 +103,8 @@ class RunRules(Rules):
             from hucc.hydra_ext.earlier_stage import require_fitting_stages
 
             require_fitting_stages(parsed, stages, self._spaces_of)
+        model = parsed.model  # hucc's own layers all have biases
+        parsed.optim.check(has_biases=":" not in model.kind and not model.modules)
         if parsed.eval.function:
             load_object(parsed.eval.function, "eval.function")
         for callback in parsed.callbacks:
@@ -152,6 +154,9 @@ class RunRules(Rules):
     def maximizes_own(self, config: dict[str, Any]) -> bool | None:
         is_built_in = isinstance(parse_config(config).agent, BuiltInConfig)
         return config["agent"]["kind"] != "rebel" if is_built_in else None
+
+    def decides_other_keys(self, key: str) -> bool:
+        return key.startswith(("model.", "optim.")) and key.endswith(".kind")
 
     def explain(self, error: BaseException) -> str | None:
         return explain_misspelling(error)

@@ -1,4 +1,4 @@
-"""torch's fused Adam, with less Python overhead per step."""
+"""torch's fused Adam and AdamW, with less Python overhead per step."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -6,10 +6,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hucc.core.torch_private import adam_step_without_hooks, fused_adam, without_compiler_import
+from hucc.core.torch_private import (
+    adam_step_without_hooks,
+    fused_adam,
+    fused_adamw,
+    without_compiler_import,
+)
 
 # torch's own step runs if a parameter group enables one of these options, or disables `fused`.
-_UNUSUAL_OPTIONS = ("amsgrad", "maximize", "decoupled_weight_decay", "differentiable")
+_UNUSUAL_OPTIONS = ("amsgrad", "maximize", "differentiable")
 
 
 class _CachedState(NamedTuple):
@@ -33,8 +38,8 @@ class Adam(torch.optim.Adam):
 
     _cached: _CachedState | None = None
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments, fused=True)
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options, fused=True)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         without_compiler_import(torch.optim.Adam.load_state_dict)(self, state_dict)
@@ -56,8 +61,9 @@ class Adam(torch.optim.Adam):
             return adam_step_without_hooks()(self, closure)
         exp_avgs, exp_avg_sqs, step, one = self._cached
         step.add_(one)
+        kernel = fused_adamw if group.get("decoupled_weight_decay") else fused_adam
         with torch.set_grad_enabled(False):
-            fused_adam(
+            kernel(
                 group["params"],
                 gradients,
                 exp_avgs,

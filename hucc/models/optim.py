@@ -1,5 +1,5 @@
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
@@ -20,6 +20,8 @@ class OptimConfig(PerModule):
     lr_drops: tuple[Whole, ...] = ()
     lr_drop_factor: Fraction = 0.5
 
+    common_keys = ("lr", "max_grad_norm", "lr_schedule", "lr_ramp", "lr_drops", "lr_drop_factor")
+
     @property
     def is_scheduled(self) -> bool:
         return bool(self.lr_ramp or self.lr_drops) or self.lr_schedule.values != (1,)
@@ -31,6 +33,11 @@ class OptimConfig(PerModule):
 
     @abstractmethod
     def create(self, parameters: Sequence["nn.Parameter"]) -> "optim.Optimizer": ...
+
+    def check(self, has_biases: bool) -> None:
+        """Raises ConfigError if it is known, without the model, that this optimiser cannot work."""
+        for name in self.modules:
+            self.at(name).check(has_biases)
 
     def build(self, parameters: Sequence["nn.Parameter"]) -> "optim.Optimizer":
         """Builds an optimiser. If `max_grad_norm` is set, its `step` clips the gradients first."""
@@ -52,6 +59,18 @@ class AdamConfig(OptimConfig):
         from hucc.models.adam import Adam
 
         return Adam(parameters, self.lr, self.betas, self.eps, self.weight_decay)
+
+
+class AdamwConfig(AdamConfig):
+    @classmethod
+    def kept_keys(cls, kind: str, earlier: Collection[str]) -> set[str]:
+        return super().kept_keys(kind, earlier) - {"weight_decay"}  # Adam's is a term of the loss
+
+    def create(self, parameters: Sequence["nn.Parameter"]) -> "optim.Optimizer":
+        from hucc.models.adam import Adam
+
+        settings = self.lr, self.betas, self.eps, self.weight_decay
+        return Adam(parameters, *settings, decoupled_weight_decay=True)
 
 
 class RmspropConfig(OptimConfig):

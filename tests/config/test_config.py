@@ -70,7 +70,7 @@ def test_counts_take_any_spelling(text):
         ("env.id=Acrobot-v1", "env.id: is not a setting of env=cartpole, but of env=gym, "),
         ("optim.momentum=0.9", "but of optim=sgd"),
         ("agent.polyak=0.1", "polyak: is not a setting of agent=apex, but of .*agent=sac"),
-        ("model.q.layer_norm=true", r"alone, write \+model.q.layer_norm=VALUE"),
+        ("model.q.layer_nrom=true", "model.q.layer_nrom: is not a setting. Did you mean layer_n"),
         ("agent.colour=1", "agent.colour: is not a setting. --help lists"),
         ("agent.lr=0.1", "Did you mean optim.lr"),
         ("lr=0.1", "Did you mean optim.lr"),

@@ -94,7 +94,8 @@ def _vector_parts(model: ModelConfig, spaces: Spaces, bins: int, lstm: int, widt
 
 
 def _mlp_like(model: ModelConfig) -> MlpConfig:
-    hidden = getattr(model, "hidden", (64, 64))
+    own = getattr(model, "hidden", None)
+    hidden = tuple(own) if isinstance(own, tuple | list) else (64, 64)
     return MlpConfig(kind="mlp", hidden=hidden, activation="relu", layer_norm=False)
 
 

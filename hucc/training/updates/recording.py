@@ -19,6 +19,7 @@ from hucc.agents.learner import Update
 from hucc.capture.driver import Gradient, Recording, record_call
 from hucc.capture.recorder import Recorder
 from hucc.capture.recording import active_recorder
+from hucc.models.tree import leaves
 from hucc.training.parts import TrainingSetup
 from hucc.training.prefetcher import DeviceBatch
 from hucc.training.updates.optimizers import recordable_step
@@ -105,7 +106,8 @@ def record_update(setup: TrainingSetup, inputs: DeviceBatch, declares_all: bool)
 
 
 def parts_of(setup: TrainingSetup) -> list[object]:
-    return [setup.learner, setup.agent, *setup.named_modules().values()]
+    optimizers = (each for _, each in leaves(setup.optimizers))
+    return [setup.learner, setup.agent, *setup.named_modules().values(), *optimizers]
 
 
 class _NotedSteps(contextlib.ExitStack):

@@ -75,6 +75,10 @@ class Rules:
         """Whether higher is better for the objective that a run will declare, if that is known."""
         return None
 
+    def decides_other_keys(self, key: str) -> bool:
+        """Whether this key's value, like a group's option, decides which keys a config has."""
+        return False
+
     def explain(self, error: BaseException) -> str | None:
         """Returns a clearer message for a config composition error, or None to show Hydra's."""
         return None

@@ -266,7 +266,8 @@ class Composer:
         key = override.key_or_group
         if override.type.name in ("DEL", "EXTEND_LIST") or isinstance(override.value(), dict):
             return False
-        return not (override.package or key in self._structural or self._is_group(key))
+        is_structural = key in self._structural or self._rules.decides_other_keys(key)
+        return not (override.package or is_structural or self._is_group(key))
 
 
 @contextlib.contextmanager
