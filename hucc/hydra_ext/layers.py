@@ -19,7 +19,7 @@ PER_MODULE = {group.name: group for group in GROUPS if group.named}
 SECTIONS = ("replay", *PER_MODULE)
 
 
-def settle_files(config: DictConfig, files: Iterable[DictConfig]) -> None:
+def settle_files(config: DictConfig, files: Iterable[Any]) -> None:
     """Removes from `config`, which is these files merged, what later ones have replaced."""
     settled: dict[str, Any] = {}
     for file in files:
@@ -91,7 +91,7 @@ def _only(kept: Collection[str], settings: Mapping[str, Any], keys: Collection[s
 
 def _sections_of(config: DictConfig) -> dict[str, Any]:
     sections = config.items_ex(resolve=False, keys=SECTIONS)
-    plain = {k: OmegaConf.to_container(v) for k, v in sections if isinstance(v, DictConfig)}
+    plain = {str(k): OmegaConf.to_container(v) for k, v in sections if isinstance(v, DictConfig)}
     return {name: section for name, section in plain.items() if isinstance(section, dict)}
 
 

@@ -30,6 +30,8 @@ def test_a_run_makes_that_many_gradient_steps(tmp_path, agent, delay, batch_size
     hucc.train(config, tmp_path)
     row = last_row(tmp_path, "train/updates")
     assert row["train/updates"] * delay == pytest.approx(200 * ratio, abs=max(1, ratio) * delay)
+    assert row["replay/updates_per_step"] == pytest.approx(ratio, rel=0.03)
+    assert f"updates per step {ratio}" in (tmp_path / "train.log").read_text()
 
 
 def test_the_later_key_replaces_the_earlier_one(tmp_path):

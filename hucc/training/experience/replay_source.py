@@ -43,7 +43,7 @@ def build_replays(config: Config, layouts: Mapping[str, ItemLayout]) -> dict[str
 
 
 class ReplaySource(ActorSource):
-    """Samples batches from the main replay, at the rate that `replay.samples_per_insert` allows.
+    """Samples batches from the main replay, at the rate that the replay's ratio allows.
 
     With `deterministic=true` it runs in lockstep: the actors take a step only inside `next_batch`,
     one after another, and only when no batch is due.
@@ -148,12 +148,20 @@ class ReplaySource(ActorSource):
     def metrics(self) -> dict[str, float]:
         values: dict[str, float] = {"replay/size": self._size()}
         if (past_warmup := self.replay.inserted - self.settings.warmup) > 0:
-            values["replay/samples_per_insert"] = self.replay.sampled / past_warmup
+            values["replay/samples_per_insert"] = samples = self.replay.sampled / past_warmup
+            updates, wanted = self.settings.updates_per_step, self.settings.samples_per_insert
+            if updates and wanted:
+                values["replay/updates_per_step"] = updates * samples / wanted
         return values
 
     def describe(self) -> dict[str, str]:
         settings = self.settings
-        ratio = f"{settings.samples_per_insert:g}" if settings.samples_per_insert else "unlimited"
+        if settings.updates_per_step:
+            ratio = f"updates per step {settings.updates_per_step:g}"
+        elif settings.samples_per_insert:
+            ratio = f"samples per insert {settings.samples_per_insert:g}"
+        else:
+            ratio = "samples per insert unlimited"
         prioritized = f"prioritized (alpha {settings.alpha:g}, beta {settings.beta:g})"
         others = "".join(
             f"; a separate replay for the {name}" for name in self.stores if name != MAIN
@@ -164,7 +172,7 @@ class ReplaySource(ActorSource):
             "replay": f"{prioritized if settings.alpha else 'uniform'}, "
             f"capacity {settings.capacity:,}{others}",
             "sampling": f"batch {settings.batch_size}, warm-up {settings.warmup:,}, "
-            f"prefetch {self._prefetch}, samples per insert {ratio}",
+            f"prefetch {self._prefetch}, {ratio}",
         }
 
     def why_no_updates(self) -> str:
