@@ -12,7 +12,7 @@ EXTRAS := atari,bisk,dev,envpool,minari,mujoco,onnx,ray,search,video,visdom
 SWEEP := multirun/demo-$(shell date +%Y%m%d-%H%M%S)
 BENCHMARKS := act_rate act_networks contention replay_speed time_to_solve update_rates sac_speed sac_sweep ppo_speed \
     warm_sweep atari_rate pixel_speed large_checkpoint hanabi_rate rebel_speed search_speed launch_speed \
-    variant_rates file_calls monitor_cost pruning race_errors report_cost report_statistics large_updates
+    variant_rates file_calls dataset_memory monitor_cost pruning race_errors report_cost report_statistics large_updates
 
 .PHONY: run install test test-quick lint format sanitize fuzz bench wheelhouse gpu-check clean
 

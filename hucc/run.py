@@ -167,6 +167,7 @@ def _train_first_rank(
             if not record.objective_given:
                 record.objective = Objective(*setup.agent.objective)
             record.code["hucc"], record.conditions = installed_version(), conditions_of(setup)
+            record.steps_are_updates = config.replay.is_offline
         if config.visdom.enabled:
             streaming.enter_context(_stream(config.visdom, folder.path))
         with StopRequest() as stop:

@@ -122,6 +122,20 @@ def test_a_dataset_of_format_1_loads(old):
     assert len(hucc.PrioritizedReplay.from_dataset(old / "episodes.npz", episodes=True)) == 3
 
 
+def test_a_run_learns_from_a_dataset_of_each_format(old):
+    clipped = {
+        "kind": "gym",
+        "id": "CartPole-v1",
+        "wrappers": [{"kind": "ClipReward", "max_reward": 0.5}],
+    }
+    for name, env, steps, reward in (("episodes", {}, 30, 1), ("episodes-2", clipped, 33, 0.5)):
+        replay = {"dataset": str(old / f"{name}.npz"), "batch_size": steps, "alpha": 0}
+        with hucc.setup_training({"env": env, "replay": replay, "agent": {"n_step": 1}}) as setup:
+            items = setup.source.next_batch().data
+        assert items["reward"].tolist() == [reward] * steps
+        assert (items["discount"] == 0).sum() == 3
+
+
 @pytest.mark.slow
 def test_a_sweep_of_format_1_is_reported_as_it_was_and_goes_on(old):
     def printed(command):

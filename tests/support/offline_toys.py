@@ -8,6 +8,19 @@ import hucc
 from hucc.agents.apex import ApexLearner
 
 
+def cartpole_dataset(folder):
+    """Made-up episodes with CartPole's spaces, in the fewest arrays that a dataset needs."""
+    rng, path = np.random.default_rng(0), folder / "cartpole.npz"
+    steps = {
+        "obs": rng.random((100, 4)),
+        "action": rng.integers(2, size=100),
+        "reward": [1.0] * 100,
+    }
+    ends = {"length": [10] * 10, "terminated": [True] * 10, "final.obs": rng.random((10, 4))}
+    np.savez(path, format=2, **steps, **{f"episode.{name}": rows for name, rows in ends.items()})
+    return path
+
+
 class Echo(gymnasium.Env):
     """Has one step, which reaches a time limit and shows the action."""
 

@@ -9,9 +9,12 @@ import numpy as np
 import pytest
 import torch
 from helpers import tiny, toy_env
+from offline_toys import cartpole_dataset
 
 import hucc
 from hucc.checkpoints.store import read_checkpoint
+from hucc.cli import main
+from hucc.hydra_ext.sweep_rules import RunRules
 from hucc_launch.folders.checkpoints import newest_checkpoint
 from hucc_launch.folders.metrics import iter_metrics
 
@@ -351,3 +354,48 @@ def test_a_flipped_bit_is_found(counting, tmp_path):
     (tmp_path / "d.npz").write_bytes(content)
     with pytest.raises(hucc.HuccError, match="cannot be read"):
         hucc.setup_training(config_for(tmp_path / "d.npz"))
+
+
+def test_a_sweep_checks_and_sizes_its_dataset_at_submission(counting, tmp_path):
+    def submitted(path):
+        return RunRules().validate(config_for(path, {"kind": "cartpole"}).to_dict())
+
+    with pytest.raises(hucc.ConfigError, match=r"has obs float32\[2\], and the env has"):
+        submitted(counting)
+    data = np.load(path := cartpole_dataset(tmp_path))
+    copies = {name: np.concatenate([data[name]] * 10_000) for name in data if name != "format"}
+    small, large = (
+        RunRules().needs(submitted(each), sizes_memory=True).memory
+        for each in (path, edited(path, tmp_path / "large.npz", **copies))
+    )
+    assert 1 < (large - small) / (1_000_000 * (16 + 8 + 4)) < 4  # in bytes of float32 steps
+
+
+def test_a_report_says_updates_and_does_not_pool_other_data(tmp_path, capsys):
+    path = cartpole_dataset(tmp_path)
+    for seed in (0, 1):
+        config = config_for(path, {"kind": "cartpole"}, seed=seed, max_steps=3)
+        hucc.train(config, tmp_path / "runs" / str(seed), labels=[f"seed={seed}"])
+        edited(path, path, reward=[2.0] * 100)
+    main(["report", str(tmp_path / "runs")])
+    report = capsys.readouterr().out
+    assert re.search(r" updates +seconds", report)
+    assert len(set(re.findall(r"dataset [0-9a-f]{8}", report))) == 2
+
+
+def test_the_learner_gets_ataris_clipped_rewards_and_lives(tmp_path):
+    pytest.importorskip("ale_py")
+    env = {"kind": "atari", "id": "SpaceInvaders", "life_loss": True, "clip_rewards": True}
+    settings = {
+        "agent": {"kind": "dqn", "epsilon": 1, "n_step": 1},
+        "actors": {"envs_per_thread": 1},
+        "model": {"hidden": []},
+    }
+    data = np.load(path := collected(tmp_path, 1, env=env, **settings))
+    items = all_items(path, len(data["reward"]), env=env, **settings)
+    np.testing.assert_array_equal(items["obs"][0], data["obs"])
+    np.testing.assert_array_equal(items["reward"], np.sign(data["reward"]))
+    assert (items["discount"] == 0).sum() == 3  # lives
+    plain = env | {"life_loss": False, "clip_rewards": False}
+    items = all_items(path, len(data["reward"]), env=plain, **settings)
+    assert (items["reward"].sum(), (items["discount"] == 0).sum()) == (data["episode.return"], 1)

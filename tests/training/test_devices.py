@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import fill, needs_hardware, run, same_weights, tiny, unbounded, wait_until
+from offline_toys import cartpole_dataset
 from small_agents import AGENTS, SEARCH, assert_captured_updates_agree, filled, first_batch
 from torch import nn
 
@@ -442,6 +443,18 @@ def test_a_run_that_resumes_keeps_its_device_or_says_so(tmp_path, changes, first
     before, after = re.findall(r"learner +device (\w+)", log)
     assert (before != after) == moves
     assert (f"learnt on {before} so far, and continues on {after}" in log) == moves
+
+
+@marked(ON_GPU)
+@pytest.mark.parametrize("share", [1, 0.5])
+def test_a_run_on_a_dataset_resumes_on_the_gpu(tmp_path, share):
+    replay = {"dataset": str(cartpole_dataset(tmp_path)), "dataset_share": share, "warmup": 32}
+    config = tiny(device="cuda", replay=replay, eval={"episodes": 1, "max_episode_steps": 2})
+    for steps in (5, 10) if share == 1 else (200, 400):
+        assert (
+            hucc.train(config.with_changes({"max_steps": steps}), tmp_path / "run")["step"] >= steps
+        )
+    assert read_metrics(tmp_path / "run")[-1]["train/updates"] >= 4
 
 
 def interrupted(config, folder):

@@ -9,6 +9,7 @@ import types
 import pytest
 import torch
 from helpers import background, environment, isolated, record, run, wait_until
+from offline_toys import cartpole_dataset
 
 import hucc
 from hucc.checkpoints.store import read_checkpoint
@@ -93,6 +94,19 @@ def test_ranks_share_the_rollouts_of_ppo(tmp_path):
     assert first["moment"] == {"steps": [2048, 2048], "updates": 4 * 16}
     assert "captured:" in outputs[0]
     assert "runs in torch" not in outputs[0]
+
+
+@pytest.mark.slow
+def test_ranks_make_an_offline_runs_updates_together(tmp_path):
+    path, folder = cartpole_dataset(tmp_path), tmp_path / "run"
+    settings = f"replay.dataset={path}", "max_steps=50", "device=cpu", f"hydra.run.dir={folder}"
+    with two_ranks(folder, TRAIN, *settings) as processes:
+        codes, outputs = finish(processes)
+    assert codes == [0, 0], outputs
+    first, second = states(folder)
+    assert alike(first["model"], second["model"])
+    assert first["step"] == first["counters"]["updates"] == 50
+    assert (first["actors"]["dataset"]["masses"] != second["actors"]["dataset"]["masses"]).any()
 
 
 # The second rank alone runs a user's code between updates, and later adds a hook.

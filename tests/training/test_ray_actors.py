@@ -10,6 +10,7 @@ import hydra
 import numpy as np
 import pytest
 from helpers import HUCC, background, isolated, record, run, tiny, toy_env, wait_until
+from offline_toys import cartpole_dataset
 
 import hucc
 from hucc import _native
@@ -69,6 +70,18 @@ def linked():
     yield link
     for setup in (*setups, *(worker._setup for worker in ray.workers)):
         setup.close()
+
+
+def test_workers_get_a_datasets_statistics_and_need_no_file(linked, tmp_path):
+    replay = {"dataset": str(path := cartpole_dataset(tmp_path)), "dataset_share": 0.5}
+    setup, _, links, workers = linked(tiny(env={"wrappers": ["normalize"]}, replay=replay))
+    while setup.source.replay.inserted < 100:
+        for link in links:
+            link.step()
+    for wrapping in (setup.wrapping, *(each._setup.wrapping for each in workers)):
+        np.testing.assert_allclose(wrapping.shared[0]["obs"][1], np.load(path)["obs"].mean(0), 1e-4)
+    path.unlink()
+    Worker(setup.config.to_dict())._setup.close()
 
 
 AGENTS = {

@@ -153,6 +153,7 @@ class Record:
     hidden: dict[str, Any] | None = None  # None if its config.yaml may show secrets
     unused: list[str] = field(default_factory=list)
     conditions: list[str] = field(default_factory=list)
+    steps_are_updates: bool = False
     resumed_from: list[str] = field(default_factory=list)
     earlier_budgets: list[dict[str, Any]] = field(default_factory=list)
     after: dict[str, Followed] = field(default_factory=dict)  # by the key that names the sweep

@@ -24,7 +24,7 @@ from hucc_launch.results.figures import band_note, bands, curves_panel
 from hucc_launch.results.key_figures import figures_of_keys
 from hucc_launch.results.labels import STYLES, Style
 from hucc_launch.results.markup import html_table, paragraphs
-from hucc_launch.results.panels import STEPS, Axis, Panel, curve
+from hucc_launch.results.panels import Axis, Panel, curve, step_axis
 from hucc_launch.results.report import Report
 from hucc_launch.results.runs import Run
 from hucc_launch.results.scoring import Scoring
@@ -131,8 +131,9 @@ class Pages:
         parts = config.task, config.short_label if config.shared else None, seed
         name, plots = ", ".join(filter(None, parts)) or run.path.name, {}
         scores = [metric] if run.record.objective else []  # it has its place before its first value
+        steps = step_axis([run.record])
         for each in dict.fromkeys([*scores, *self._metric_names([run])]):
-            panel = Panel(STEPS, Axis(), [curve(*run.curves.points(each), style, name)])
+            panel = Panel(steps, Axis(), [curve(*run.curves.points(each), style, name)])
             plots[f"metric {each}"] = windows.plot(
                 each, panel, NARROW, hovers={name: run.path.name}
             )

@@ -11,7 +11,6 @@ from hucc_launch.results.limits import around, ordinary
 from hucc_launch.results.panels import (
     INK,
     OFF_SCALE,
-    STEPS,
     Axis,
     Figure,
     Panel,
@@ -19,6 +18,7 @@ from hucc_launch.results.panels import (
     curve,
     has_mark,
     marks,
+    step_axis,
 )
 from hucc_launch.results.report import Report
 from hucc_launch.results.series import MOST_POINTS
@@ -70,7 +70,8 @@ def curves_panel(report: Report, found: Mapping[Config, Band], metric: str) -> P
     series += marks("crosses", failures, INK, "a seed failed")
     series += marks("rings", stops, INK, "fewer seeds from here")
     series += marks("triangles", beyond, INK, OFF_SCALE)
-    return Panel(STEPS, Axis(metric, limits and around(limits)), series)
+    steps = step_axis(run.record for config in found for run in config.drawn_runs)
+    return Panel(steps, Axis(metric, limits and around(limits)), series)
 
 
 def _limits(found: Sequence[Band]) -> tuple[float, float] | None:

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from hucc_launch.folders.record import Record
 from hucc_launch.results.labels import Style
 from hucc_launch.results.series import Floats
 
@@ -32,6 +33,15 @@ class Axis(NamedTuple):
 
 
 STEPS = Axis("step")
+# By whether the runs' steps are updates.
+STEP_AXES = {
+    frozenset({True}): Axis("update"),
+    frozenset({True, False}): Axis("step, or update if offline"),
+}
+
+
+def step_axis(records: Iterable[Record]) -> Axis:
+    return STEP_AXES.get(frozenset(each.steps_are_updates for each in records), STEPS)
 
 
 class Panel(NamedTuple):

@@ -222,7 +222,9 @@ def _ranking_table(
         row += _difference_cells(differences.get(result.entrant) if place > 1 else None)
         row.append(", ".join(mark for mark in marks if marks[mark]))
         rows.append([*row, _median(sample, "step", ",.0f"), _median(sample, "time", ",.1f")])
-    columns = "seeds", "mean", "IQM", "95% interval", *_DIFFERENCE, "", "steps", "seconds"
+    records = [run.record for config in configs for run in config.drawn_runs]
+    steps = "updates" if {each.steps_are_updates for each in records} == {True} else "steps"
+    columns = "seeds", "mean", "IQM", "95% interval", *_DIFFERENCE, "", steps, "seconds"
     return Table(["rank", *configs[0].shared, *columns], rows, configs)
 
 
