@@ -26,4 +26,4 @@ class Lock(gymnasium.Env[Any, Any]):
         return self.observations[self.position], float(is_open), is_open, False, {}
 
 
-gymnasium.register("Lock-v0", Lock, max_episode_steps=100)
+gymnasium.register("Lock-v0", f"{__name__}:Lock", max_episode_steps=100)

@@ -12,6 +12,7 @@ from hucc.agents.dqn import DqnLearner
 from hucc.agents.ppo import PpoLearner
 from hucc.checkpoints.store import read_checkpoint
 from hucc.config import memory
+from hucc.training.learner_state import LearnerState
 from hucc.training.updates import updater
 from hucc_launch.folders.checkpoints import newest_checkpoint
 from hucc_launch.folders.metrics import read_metrics
@@ -157,6 +158,18 @@ def test_an_added_network_learns_resumes_and_is_inherited(tmp_path):
             assert setup.learner.slow.layers[0].weight.equal(weight)
 
 
+def test_a_fork_keeps_an_added_networks_weights_and_takes_its_own_rate(tmp_path):
+    hucc.train(variant("dqn", "Predicting", optim={"guess": {"lr": 0.1}}), tmp_path)
+    state = saved(tmp_path)
+    with hucc.setup_training(variant("dqn", "Predicting", optim={"guess": {"lr": 0.2}})) as fork:
+        held = LearnerState(fork)
+        fork.load_state_dict(state)
+        held.load_state_dict(state, is_fork=True)
+        assert fork.optimizers["guess"].param_groups[0]["lr"] == pytest.approx(0.2)
+        torch.testing.assert_close(fork.inherited_state(), state["inherited"])
+        assert not fork.learner.slow.layers[0].bias.equal(fork.learner.guess.layers[0].bias)
+
+
 def test_an_added_target_moves_by_its_polyak():
     with hucc.setup_training(variant("dqn", "Predicting")) as setup, torch.no_grad():
         online, slow = (each.layers[0].bias for each in (setup.learner.guess, setup.learner.slow))
@@ -208,3 +221,4 @@ def test_rnd_opens_a_lock_that_ppo_does_not(tmp_path, monkeypatch):
         assert hucc.train(config, tmp_path / learner[:3])["eval/return"] == score
     assert read_metrics(tmp_path / "rnd")[-1]["train/bonus"] > 0
     assert "torch, because" not in (tmp_path / "rnd" / "train.log").read_text()
+    assert "._" not in (ROOT / "examples/rnd/rnd.py").read_text().replace(".__init__", "")

@@ -157,7 +157,6 @@ def test_epsilon_falls_for_all_envs_and_only_legal_actions_are_taken(monkeypatch
     [
         ("munchausen", "agent=dqn agent.learner=munchausen:Munchausen +agent.learner_args.tau=0.1"),
         ("pqn", "experiment=pqn agent.steps=16"),
-        ("rnd", "agent=ppo agent.learner=rnd:Rnd agent.steps=16 learner.graph=true"),
     ],
 )
 def test_an_example_learns_is_captured_and_uses_public_names(

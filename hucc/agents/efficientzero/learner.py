@@ -1,7 +1,8 @@
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
+from gymnasium.spaces import Discrete
 from torch import Tensor, nn
 
 from hucc.agents.built_in_learner import BuiltInLearner
@@ -53,7 +54,8 @@ class EfficientZeroLearner(BuiltInLearner[EfficientZero, EfficientZeroConfig]):
         super().__init__(agent, model, optimizers)
         self._layout: Layout = agent.layout
         self._network: Network = self.model["network"]
-        reanalysis = Reanalysis(self.config, agent.layout, int(agent.spaces.action.start))
+        first_action = int(cast("Discrete[Any]", agent.spaces.action).start)
+        reanalysis = Reanalysis(self.config, agent.layout, first_action)
         self._targets = _Targets(self._network, reanalysis)
         self.every(self.config.target_interval, self._targets.advance)
 
