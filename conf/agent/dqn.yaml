@@ -12,6 +12,7 @@ loss: null           # huber or squared; null is the learner's own, which is squ
 target_interval: 50  # updates between copies to the target network
 epsilon: {kind: linear, values: [1, 0.05], at: [0, 0.5]}  # a number or a schedule, for all envs
 eval_epsilon: 0      # the chance of a random action in evaluations and in load_policy
+hindsight: 0         # relabelled goals for each real one, on an env with compute_reward
 augment:             # of the images in each batch
   shift: 0           # moves each by up to this many pixels
   intensity: 0       # varies its brightness by this share

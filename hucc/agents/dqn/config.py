@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING
 
 from hucc.agents.apex.config import QConfig
 from hucc.core.schedules import FractionSchedule
+from hucc.core.schema import Whole
 
 if TYPE_CHECKING:
     from hucc.agents.base import Agent
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 class DqnConfig(QConfig):
     epsilon: FractionSchedule
+    hindsight: Whole = 0
 
     built_in_learner = "hucc.agents.dqn:DqnLearner"
 
