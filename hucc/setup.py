@@ -1,5 +1,6 @@
 """Builds a run's envs, model, optimisers, agent and replay from its config."""
 
+import contextlib
 import logging
 from contextlib import ExitStack
 from typing import Any, cast
@@ -10,6 +11,7 @@ from torch import nn
 from hucc import _native
 from hucc.agents.acting import ActorContext, env_actor, replay_actor
 from hucc.agents.base import Agent
+from hucc.agents.sac.config import ActorCriticConfig, gamma_for
 from hucc.checkpoints.weights import (
     load_inherited_state,
     load_initial_weights,
@@ -93,6 +95,7 @@ def build_setup(
             return envs
 
         bare_eval_envs = closing(build_eval_envs(config))
+        config = _with_gamma(config, bare_eval_envs)
         agent, wrapping = build_agent(config, bare_eval_envs.spaces)
         agent.check(config)
         if bare_eval_envs.left_out:
@@ -268,6 +271,17 @@ def _with_rank_threads(config: Config, device: torch.device) -> Config:
         if threads == actors.threads
         else config.with_changes({"actors": {"threads": threads}})
     )
+
+
+def _with_gamma(config: Config, eval_envs: VectorEnv) -> Config:
+    """Returns the config with a null `agent.gamma` replaced by that for the env's time limit."""
+    if not isinstance(config.agent, ActorCriticConfig) or config.agent.gamma is not None:
+        return config
+    limit = eval_envs.max_episode_steps
+    if config.env.eval:
+        with contextlib.closing(config.env.build(1)) as envs:
+            limit = envs.max_episode_steps
+    return config.with_changes({"agent": {"gamma": gamma_for(limit)}})
 
 
 def _require_same_spaces(training: VectorEnv, evaluation: VectorEnv) -> None:

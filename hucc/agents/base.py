@@ -1,7 +1,7 @@
 """The interface between an algorithm and the code that sets up and runs training."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -81,6 +81,7 @@ class Agent(ABC):
     step_unit = "env steps"
     side_channels: Collection[str] = ()
     evaluate: Any = None
+    wrapper_statistics: Sequence[Arrays] = ()  # what each of the config's `env_wrappers` collects
 
     def __init__(self, spaces: Spaces) -> None:
         seen = without(spaces.observation, lambda k: is_hidden(k) and k not in self.side_channels)

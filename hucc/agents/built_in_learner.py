@@ -40,14 +40,15 @@ class BuiltInLearner(Learner, Generic[AgentT, ConfigT]):
         self,
         method: str,
         result: Tensor,
-        like: Tensor,
+        like: Tensor | tuple[int, ...],
         remedy: str = "Leave means and weights to the learner.",
     ) -> Tensor:
         """Returns a method's result. Broadcasting a wrong shape would change the loss silently."""
-        if not isinstance(result, Tensor) or result.shape != like.shape:
+        shape = like.shape if isinstance(like, Tensor) else like
+        if not isinstance(result, Tensor) or result.shape != shape:
             found = list(result.shape) if isinstance(result, Tensor) else type(result).__name__
             raise ConfigError(
                 f"{type(self).__name__}.{method}: should return a tensor of shape "
-                f"{list(like.shape)}, not {found}. {remedy}"
+                f"{list(shape)}, not {found}. {remedy}"
             )
         return result

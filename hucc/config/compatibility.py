@@ -35,7 +35,9 @@ def build_agent(config: Config, env: Spaces) -> tuple["Agent", WrapperStack]:
             wrappers[index] = GoalNormalizeConfig(**each.to_dict())
     is_fixed = bool(config.replay.dataset_rows)  # its items are wrapped once, at the start
     wrapping = WrapperStack([*wrappers, *config.agent.env_wrappers()], env, is_fixed)
-    return config.agent.build(wrapping.spaces), wrapping
+    agent = config.agent.build(wrapping.spaces)
+    agent.wrapper_statistics = wrapping.shared[len(wrappers) :]
+    return agent, wrapping
 
 
 def require_compatible(config: Config, env: Spaces) -> Form:

@@ -35,7 +35,14 @@ from hucc.envs.config import (
     GymConfig,
     NativeConfig,
 )
-from hucc.models.config import CnnConfig, D2rlConfig, MlpConfig, ModelConfig, ResnetConfig
+from hucc.models.config import (
+    BatchNormMlpConfig,
+    CnnConfig,
+    D2rlConfig,
+    MlpConfig,
+    ModelConfig,
+    ResnetConfig,
+)
 from hucc.models.named import NamedModelConfig, NamedOptimConfig
 from hucc.models.optim import AdamConfig, AdamwConfig, OptimConfig, RmspropConfig, SgdConfig
 
@@ -66,6 +73,7 @@ AGENTS: dict[str, type[AgentConfig]] = {
     "ppo": PpoConfig,
     "dqn": DqnConfig,
     "td3": Td3Config,
+    "xqc": SacConfig,
 }
 AGENT_GROUP = Group("agent", AgentConfig, AGENTS)
 GROUPS: tuple[Group[Any], ...] = (
@@ -73,7 +81,13 @@ GROUPS: tuple[Group[Any], ...] = (
     Group(
         "model",
         ModelConfig,
-        {"mlp": MlpConfig, "d2rl": D2rlConfig, "cnn": CnnConfig, "resnet": ResnetConfig},
+        {
+            "mlp": MlpConfig,
+            "d2rl": D2rlConfig,
+            "cnn": CnnConfig,
+            "resnet": ResnetConfig,
+            "batch_norm_mlp": BatchNormMlpConfig,
+        },
         NamedModelConfig,
     ),
     AGENT_GROUP,

@@ -277,7 +277,7 @@ class Config(Section):
         now, then = dict(flat_items(self.to_dict())), dict(flat_items(earlier.to_dict()))
         # If one of these is needed but not set, the env's spaces differ, or the env is refused.
         declared = "env.mask_from_info", "env.autoreset_mode", "env.wrappers_end_episodes"
-        then |= {key: None for key in declared if now.get(key) is None}
+        then |= {key: None for key in (*declared, "agent.gamma") if now.get(key) is None}
         hidden = {key for each in (self, earlier) for key in each.secrets.shown(each.to_dict())}
         return [
             f"{key}, which is read from the environment, has changed"

@@ -84,6 +84,16 @@ class D2rlConfig(MlpConfig):
     sees_input = True
 
 
+class BatchNormMlpConfig(ModelConfig):
+    hidden: Widths
+    unit_weights: bool
+
+    def build(self, spaces: "Spaces") -> "nn.Module":
+        from hucc.models.batch_norm_mlp import BatchNormMlp
+
+        return BatchNormMlp(spaces, self.hidden, self.unit_weights)
+
+
 class CnnConfig(ModelConfig):
     convolutions: Annotated[tuple[tuple[Width, Width, Width], ...], Field(min_length=1)]
     hidden: Widths

@@ -1,7 +1,8 @@
-"""Copies of a model for inference."""
+"""Copies and modes of a model for inference."""
 
+import contextlib
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 import torch
@@ -39,6 +40,18 @@ def eval_view(model: ModuleT) -> ModuleT:
     """
     shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
     return _copy(model, shared).eval()
+
+
+@contextlib.contextmanager
+def in_mode(network: nn.Module, training: bool) -> Iterator[None]:
+    """Puts the network in training mode or in eval mode, within the block."""
+    modes = {module: module.training for module in network.modules()}
+    network.train(training)
+    try:
+        yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
 
 
 def _copy(model: ModuleT, substitutes: Mapping[int, Tensor]) -> ModuleT:

@@ -10,6 +10,7 @@ from torch import nn
 from hucc.core.errors import ConfigError
 from hucc.core.schema import PerModule
 from hucc.core.spaces import Spaces, unbounded
+from hucc.models.batch_norm_mlp import keep_unit_weights
 from hucc.models.config import ModelConfig
 from hucc.models.edits import note_as_built
 from hucc.models.initialization import scale_last_layer
@@ -123,6 +124,7 @@ def build_optimizers(
                 optimizers[name] = inner
         elif parameters := [p for p in module.parameters() if p.requires_grad]:
             optimizers[name] = config.at(name).build(parameters)
+            keep_unit_weights(module, optimizers[name])
         if name in config.modules and name not in optimizers:
             raise ConfigError(
                 f"{key}.{name}: that module has no trainable parameters. Remove its settings."

@@ -31,6 +31,7 @@ SETTINGS = {
     "ppo": "experiment=cartpole_ppo agent.steps=16",
     "dqn": "agent=dqn",
     "td3": "agent=td3 env=pendulum agent.random_steps=50",
+    "xqc": "agent=xqc env=pendulum agent.random_steps=50 model.q.hidden=[8] agent.atoms=11",
 }
 PRESETS = sorted(path.stem for path in ROOT.glob("conf/experiment/*.yaml"))
 

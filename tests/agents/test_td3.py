@@ -30,7 +30,7 @@ def test_an_update_equals_a_plain_reference():
                 each.detach().sub_(0.01 * gradient)
 
         torch.manual_seed(0)
-        for rows in (slice(32), slice(32, 64)):
+        for rows in (slice(0, 64, 2), slice(1, 64, 2)):
             now, later = batch.data["obs"][:, rows]
             action, reward, discount = (
                 batch.data[k][rows] for k in ("action", "reward", "discount")

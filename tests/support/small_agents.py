@@ -30,6 +30,11 @@ AGENTS = {
     "efficientzero": {"agent": SEARCH},
     "dqn": {"agent": {"kind": "dqn"}},
     "td3": {"env": {"kind": "pendulum"}, "agent": {"kind": "td3", "random_steps": 50}},
+    "xqc": {
+        "env": {"kind": "pendulum"},
+        "agent": {"kind": "xqc", "random_steps": 50, "atoms": 11},
+        "model": {"q": {"hidden": [8]}},
+    },
     "ppo": {"agent": {"kind": "ppo", "steps": 8, "minibatches": 1, "clip": {"values": [0.3, 0.1]}}},
     "recurrent_ppo": {
         "env": {"kind": "pendulum"},

@@ -18,6 +18,7 @@ _REMEDY = "Set it to the folder of an agent=skills run, such as experiment=point
 
 
 class Hsd3Config(GoalAgentConfig):
+    gamma: Fraction
     skills: str | None
     goals: GoalsConfig | None
     subset: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(listed)] | None
@@ -30,7 +31,7 @@ class Hsd3Config(GoalAgentConfig):
         unused = {**super().unused_keys(), "agent.action_limit": "it is taken from agent.skills"}
         if self.subset:
             unused["agent.subset_entropy"] = "agent.subset fixes the subset"
-        elif not self.temperature_lr:
+        elif not self.tunes_temperature:
             unused["agent.subset_entropy"] = "agent.temperature_lr is 0"
         return unused
 

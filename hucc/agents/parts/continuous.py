@@ -10,7 +10,7 @@ from hucc import _native
 from hucc.agents.base import Decision
 from hucc.agents.parts.action_range import ActionRange
 from hucc.agents.parts.policy import Decide, PolicyPart
-from hucc.agents.sac.losses import LOG_STD_RANGE, squashed_mean, squashed_sample
+from hucc.agents.sac.losses import squashed_mean, squashed_sample
 from hucc.core.schedules import Schedule, steps_so_far
 from hucc.core.spaces import Layout, Spaces, unbounded
 from hucc.core.tensors import Tensors
@@ -73,14 +73,24 @@ class SquashedGaussian(SquashedPolicy):
 
     outputs_per_element = 2
 
+    def __init__(
+        self,
+        spaces: Spaces,
+        action_limit: float,
+        random_steps: int,
+        log_std_range: tuple[float, float],
+    ) -> None:
+        super().__init__(spaces, action_limit, random_steps)
+        self._log_std_range = log_std_range
+
     def mode(self, outputs: Tensor) -> Tensor:
         return squashed_mean(outputs)
 
     def sample(self, outputs: Tensor) -> Tensor:
-        return squashed_sample(outputs)[0]
+        return squashed_sample(outputs, log_std_range=self._log_std_range)[0]
 
     def compiled(self, inference: Inference, thread: int) -> _native.Function:
-        return self._compiled(inference, thread, LOG_STD_RANGE)
+        return self._compiled(inference, thread, self._log_std_range)
 
 
 class NoisyDeterministic(SquashedPolicy):

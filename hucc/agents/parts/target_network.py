@@ -21,13 +21,15 @@ class TargetNetwork(Generic[ModuleT]):
     Args:
         online: The network to follow.
         lags: If false, the copy shares the online network's memory, so it is always up to date.
+        own_buffers: Whether a soft update leaves the copy's buffers, such as its statistics.
 
     Attributes:
         online: The network that it follows.
         network: The copy. It is in eval mode, and its parameters take no gradients.
     """
 
-    def __init__(self, online: ModuleT, lags: bool = True) -> None:
+    def __init__(self, online: ModuleT, lags: bool = True, own_buffers: bool = False) -> None:
+        self._own_buffers = own_buffers
         self.online, self.network, self._lags = online, frozen_copy(online), lags
         self._pair(ModelSnapshot(online))
 
@@ -91,5 +93,8 @@ class TargetNetwork(Generic[ModuleT]):
                 own[name].data = online.tensors[name]
             self._from, self._to, target = [], [], ModelSnapshot(self.network)
         self._online, self._target = online, target
-        self._from_floats = [each for each in self._from if each.is_floating_point()]
-        self._to_floats = [each for each in self._to if each.is_floating_point()]
+        kept = dict(self.network.named_buffers()) if self._own_buffers else {}
+        floats = (name for name in target.distinct if target.tensors[name].is_floating_point())
+        moved = [name for name in floats if name not in kept]
+        self._from_floats = [online.tensors[name] for name in moved]
+        self._to_floats = [target.tensors[name] for name in moved]

@@ -1,10 +1,12 @@
+from collections.abc import Collection
+
 from hucc.agents.built_in import BuiltInAgent
-from hucc.agents.parts.actor_critic import actor_critic_spaces
+from hucc.agents.parts.actor_critic import actor_critic_spaces, transition_writer
 from hucc.agents.parts.continuous import SquashedGaussian
 from hucc.agents.sac.config import SacConfig
 from hucc.core.spaces import Spaces
 from hucc.models.tree import SpacesTree
-from hucc.replay.writers import NStep, Writer
+from hucc.replay.writers import MAIN, ItemLayout, Writer
 
 
 class Sac(BuiltInAgent[SacConfig]):
@@ -18,11 +20,17 @@ class Sac(BuiltInAgent[SacConfig]):
 
     def __init__(self, config: SacConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
-        self.policy_part = SquashedGaussian(self.spaces, config.action_limit, config.random_steps)
+        self.policy_part = SquashedGaussian(
+            self.spaces, config.action_limit, config.random_steps, config.log_std_range
+        )
         self.actions = self.policy_part.actions
 
     def model_spaces(self) -> SpacesTree:
-        return actor_critic_spaces(self.policy_part)
+        return actor_critic_spaces(self.policy_part, self.config)
 
     def writer(self) -> Writer:
-        return NStep(self.config.n_step, self.config.gamma)
+        return transition_writer(self.config)
+
+    def item_layouts(self, stacks: Collection[str]) -> dict[str, ItemLayout]:
+        layout = super().item_layouts(stacks)[MAIN]
+        return {MAIN: layout._replace(batches=self.config.policy_delay)}

@@ -1,20 +1,37 @@
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from hucc.agents.config import BuiltInConfig
-from hucc.core.schema import Count, Fraction, NotNegative, Number, Positive, Whole
+from hucc.core.errors import ConfigError
+from hucc.core.schedules import NotNegativeSchedule
+from hucc.core.schema import Count, Fraction, Number, Positive, Whole
+from hucc.envs.wrappers.config import BatchWrapperConfig
 
 if TYPE_CHECKING:
+    import torch
+
     from hucc.agents.base import Agent
+    from hucc.agents.parts.value_heads import ValueHead
     from hucc.core.spaces import Spaces
+    from hucc.envs.wrappers.base import Wrapper, WrapperContext
+
+LOG_STD_RANGE = (-5.0, 2.0)
+
+
+def _increasing(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] >= bounds[1]:
+        raise ValueError("should be [low, high], with low less than high")
+    return bounds
+
+
+Range = Annotated[tuple[Number, Number], AfterValidator(_increasing)]
 
 
 class CriticConfig(BuiltInConfig):
-    """The settings shared by all agents with twin critics of continuous actions."""
+    """The settings shared by all agents with critics of continuous actions."""
 
-    gamma: Fraction
     polyak: Fraction
     action_limit: Positive
 
@@ -30,16 +47,81 @@ class SoftConfig(CriticConfig):
     """The settings shared by all agents with entropy-regularised critics."""
 
     temperature: Positive
-    temperature_lr: NotNegative
+    temperature_lr: NotNegativeSchedule
     target_entropy: Number
 
+    @property
+    def tunes_temperature(self) -> bool:
+        return any(self.temperature_lr.values)
+
     def unused_keys(self) -> Mapping[str, str]:
-        return {} if self.temperature_lr else {"agent.target_entropy": "agent.temperature_lr is 0"}
+        fixed = (
+            {} if self.tunes_temperature else {"agent.target_entropy": "agent.temperature_lr is 0"}
+        )
+        return {**super().unused_keys(), **fixed}
 
 
-class SacConfig(SoftConfig):
+class ActorCriticConfig(CriticConfig):
+    """The settings shared by SAC and TD3."""
+
+    gamma: Fraction | None
     n_step: Annotated[Count, Field(le=10_000)]
     random_steps: Whole
+    critics: Annotated[Count, Field(le=100)] = 2
+    policy_delay: Annotated[Count, Field(le=100)] = 1
+    critic_head: Literal["scalar", "categorical", "quantile"] = "scalar"
+    atoms: Annotated[Count, Field(ge=2, le=10_000)] = 101
+    value_range: Range = (-5, 5)
+    joint_batch: bool = False
+    scale_rewards: bool = False
+    hindsight: Whole = 0
+
+    @property
+    def critic_outputs(self) -> int:
+        return 1 if self.critic_head == "scalar" else self.atoms
+
+    def build_head(self, device: "torch.device") -> "ValueHead":
+        from hucc.agents.parts.value_heads import CategoricalHead, QuantileHead, ScalarHead
+
+        if self.critic_head == "categorical":
+            return CategoricalHead(self.atoms, *self.value_range, device)
+        return QuantileHead(self.atoms, device) if self.critic_head == "quantile" else ScalarHead()
+
+    def unused_keys(self) -> Mapping[str, str]:
+        unused, reason = dict(super().unused_keys()), f"agent.critic_head is {self.critic_head}"
+        if self.critic_head == "scalar":
+            unused["agent.atoms"] = reason
+        if self.critic_head != "categorical":
+            unused["agent.value_range"] = reason
+        return unused
+
+    def env_wrappers(self) -> Sequence[BatchWrapperConfig]:
+        if not self.scale_rewards:
+            return ()
+        return [_ReturnStatisticsConfig(kind="return_statistics", gamma=self.gamma or 0)]
+
+
+class _ReturnStatisticsConfig(BatchWrapperConfig):
+    gamma: Fraction
+
+    def build(self, context: "WrapperContext") -> "Wrapper":
+        from hucc.agents.parts.reward_scale import ReturnStatistics
+
+        return ReturnStatistics(context, self.gamma)
+
+
+def gamma_for(time_limit: int | None) -> float:
+    """Returns the discount for episodes of this many steps (Hansen et al., 2024)."""
+    if time_limit is None:
+        raise ConfigError(
+            "agent.gamma: null takes it from the env's time limit, and this env has none. "
+            "Set agent.gamma, such as to 0.99."
+        )
+    return min(max(1 - 5 / time_limit, 0.95), 0.995)
+
+
+class SacConfig(SoftConfig, ActorCriticConfig):
+    log_std_range: Range = LOG_STD_RANGE
 
     built_in_learner = "hucc.agents.sac:SacLearner"
 

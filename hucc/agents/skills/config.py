@@ -1,10 +1,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from hucc.agents.sac.config import SacConfig, SoftConfig
-from hucc.core.schema import Count, NotNegative, Number, Positive, Section, Whole
+from hucc.agents.sac.config import Range, SacConfig, SoftConfig
+from hucc.core.schema import Count, NotNegative, Positive, Section, Whole
 from hucc.envs.wrappers.config import BatchWrapperConfig
 
 if TYPE_CHECKING:
@@ -13,20 +13,11 @@ if TYPE_CHECKING:
     from hucc.envs.wrappers.base import Wrapper, WrapperContext
 
 
-def _increasing(bounds: tuple[float, float]) -> tuple[float, float]:
-    if bounds[0] >= bounds[1]:
-        raise ValueError("should be [low, high], with low less than high")
-    return bounds
-
-
 class FeatureGroup(Section):
     """Consecutive features of `_goal_space`. A subset includes either all of them or none."""
 
     name: str
-    ranges: Annotated[
-        tuple[Annotated[tuple[Number, Number], AfterValidator(_increasing)], ...],
-        Field(min_length=1),
-    ]
+    ranges: Annotated[tuple[Range, ...], Field(min_length=1)]
     relative: bool = False  # if true, a goal is an offset from the features when it was set
 
 
@@ -56,7 +47,7 @@ class SkillsConfig(GoalAgentConfig, SacConfig):
         return Skills(self, spaces)
 
     def env_wrappers(self) -> Sequence[BatchWrapperConfig]:
-        return [_GoalTaskConfig(kind="goals", skills=self)]
+        return [_GoalTaskConfig(kind="goals", skills=self), *super().env_wrappers()]
 
     @model_validator(mode="after")
     def _has_groups(self) -> Self:

@@ -1,12 +1,12 @@
 from collections.abc import Collection
 
 from hucc.agents.built_in import BuiltInAgent
-from hucc.agents.parts.actor_critic import actor_critic_spaces
+from hucc.agents.parts.actor_critic import actor_critic_spaces, transition_writer
 from hucc.agents.parts.continuous import NoisyDeterministic
 from hucc.agents.td3.config import Td3Config
 from hucc.core.spaces import Spaces
 from hucc.models.tree import SpacesTree
-from hucc.replay.writers import MAIN, ItemLayout, NStep, Writer
+from hucc.replay.writers import MAIN, ItemLayout, Writer
 
 
 class Td3(BuiltInAgent[Td3Config]):
@@ -26,10 +26,10 @@ class Td3(BuiltInAgent[Td3Config]):
         self.actions = self.policy_part.actions
 
     def model_spaces(self) -> SpacesTree:
-        return actor_critic_spaces(self.policy_part)
+        return actor_critic_spaces(self.policy_part, self.config)
 
     def writer(self) -> Writer:
-        return NStep(self.config.n_step, self.config.gamma)
+        return transition_writer(self.config)
 
     def item_layouts(self, stacks: Collection[str]) -> dict[str, ItemLayout]:
         layout = super().item_layouts(stacks)[MAIN]

@@ -4,51 +4,54 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hucc.agents.critic_learner import CriticLearner
 from hucc.agents.learner import Update
 from hucc.agents.parts.target_network import TargetNetwork
-from hucc.agents.sac.learner import CriticLearner
+from hucc.agents.td3.agent import Td3
+from hucc.agents.td3.config import Td3Config
 from hucc.core.tensors import Tensors
-from hucc.models.optimizers import frozen_parameters, minimize_mean
+from hucc.models.optimizers import minimize_mean
 
 
-class Td3Learner(CriticLearner):
-    """Each update takes `policy_delay` steps with the critics, and then one with the policy.
-
-    So every update is the same, and can be captured. Each of the critics' steps has a batch of its
-    own, and `data` holds all of them.
+class Td3Learner(CriticLearner[Td3, Td3Config]):
+    """An update is `policy_delay` steps of the critics, then one of the policy and the targets.
 
     Attributes:
         target_policy: The policy's slow copy. Its output has not yet passed through the tanh.
     """
 
-    def __init__(self, agent: Any, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
+    def __init__(self, agent: Td3, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
         super().__init__(agent, model, optimizers)
         self._policy_target = TargetNetwork(self.model["pi"])
         self.target_policy = self._policy_target.network
 
     def update(self, data: Tensors, weights: Tensor) -> Update:
-        layout, size, priorities = self.agent.layout, len(weights) // self.config.policy_delay, []
-        for first in range(0, len(weights), size):
-            # An observation's first axis is its window.
-            batch = {k: v.narrow(int(k in layout.fields), first, size) for k, v in data.items()}
-            metrics, errors = self._fit_critics(batch, weights.narrow(0, first, size))
-            priorities.append(errors)
+        priorities = []
+        for batch, batch_weights in self.critic_batches(data, weights):
+            priorities.append(self.fit_critics(batch, batch_weights))
+        self.fit_policy(batch)
+        self.move_targets()
+        return self._logged_update(self.merged_priorities(priorities))
 
-        now = layout.at(batch, 0)
-        with frozen_parameters(self._critic_optimizer):
-            q = self.q_values(self.critics, now, self.model["pi"](now).tanh())
-        loss = self._checked("policy_loss", self.policy_loss(q), errors)
+    def fit_policy(self, data: Tensors) -> None:
+        """Takes a step with the policy."""
+        with self._showing(batch=data):
+            now = self.observation(data, 0)
+            action = self.model["pi"](now).tanh()
+            q = self._policy_values(now, action)
+            with self._showing_actions(data, action):
+                loss = self._checked("policy_loss", self.policy_loss(q), (len(action),))
         minimize_mean(loss, self.optimizers["pi"])
-        self._move_target_critics()
-        self._policy_target.move_toward_online(1 - self.config.polyak)
-        return Update(metrics | {"policy_loss": loss}, torch.cat(priorities))
+        self.log_metric("policy_loss", loss)
 
-    def critic_target(self, data: Tensors) -> Tensor:
-        later, limit = self.agent.layout.at(data, 1), self.config.target_noise_clip
-        action = self.target_policy(later).tanh()
+    def move_targets(self) -> None:
+        super().move_targets()
+        self._move_target(self._policy_target)
+
+    def target_action(self, observation: Any) -> tuple[Tensor, None]:
+        action, limit = self.target_policy(observation).tanh(), self.config.target_noise_clip
         noise = (self.config.target_noise * torch.randn_like(action)).clamp(-limit, limit)
-        q = self.q_values(self.target_critics, later, (action + noise).clamp(-1, 1))
-        return torch.addcmul(data["reward"], data["discount"], q.amin(0))
+        return (action + noise).clamp(-1, 1), None
 
     def policy_loss(self, q: Tensor) -> Tensor:
         """Returns minus the first critic's value of the action: [critics, batch] -> [batch]."""

@@ -193,7 +193,7 @@ class Normalize(_ByField):
         with SHARED_LOCK:
             if self._training:
                 for name, moments in self.moments.items():
-                    _update_moments(moments, self._counted(flat, name).astype(np.float64))
+                    update_moments(moments, self._counted(flat, name).astype(np.float64))
             for name in self.moments:
                 mean, deviation = self.statistics(name)
                 scaled = (flat[name] - mean) / deviation
@@ -238,7 +238,7 @@ class GoalNormalize(Normalize):
         return super().statistics(DESIRED_GOAL if name == ACHIEVED_GOAL else name)
 
 
-def _update_moments(moments: Array, values: Array) -> None:
+def update_moments(moments: Array, values: Array) -> None:
     """Adds `values` to the moments, with the pairwise update of Chan, Golub and LeVeque."""
     if not np.isfinite(values).all():  # keeps NaN out of the moments that checkpoints save
         raise ValueError("an observation is NaN or infinite")

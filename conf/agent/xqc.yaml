@@ -1,0 +1,21 @@
+# XQC is SAC with these settings. sac.yaml explains the keys.
+defaults:
+  - sac
+  - _self_
+  - override /model@_global_.model: xqc
+  - override /replay@_global_.replay: xqc
+  - override /optim@_global_.optim: xqc
+  - override /actors@_global_.actors: td3
+
+kind: xqc
+gamma: null
+polyak: 0.995
+policy_delay: 3
+critic_head: categorical
+joint_batch: true
+scale_rewards: true
+temperature: 0.01
+temperature_lr: {kind: linear, values: [3e-4, 3e-5], at: [0, 1_000_000]}
+target_entropy: -0.5
+log_std_range: [-10, 2]
+random_steps: 5000

@@ -1,0 +1,187 @@
+"""What the learners of SAC and TD3 share. N is the number of critics, and B the batch size."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from hucc.agents.built_in_learner import BuiltInLearner
+from hucc.agents.learner import MIN_PRIORITY
+from hucc.agents.learner_context import Shown
+from hucc.agents.parts.reward_scale import return_deviation
+from hucc.agents.parts.target_network import TargetNetwork
+from hucc.agents.parts.value_heads import ScalarHead
+from hucc.agents.sac.agent import Sac
+from hucc.agents.sac.config import ActorCriticConfig
+from hucc.agents.td3.agent import Td3
+from hucc.core.devices import device_of
+from hucc.core.tensors import Tensors
+from hucc.models.copying import in_mode
+from hucc.models.optimizers import frozen_parameters, minimize_mean
+
+AgentT = TypeVar("AgentT", bound=Sac | Td3)
+ConfigT = TypeVar("ConfigT", bound=ActorCriticConfig)
+
+
+class CriticLearner(BuiltInLearner[AgentT, ConfigT]):
+    """Trains critics of continuous actions, which have Polyak-averaged targets.
+
+    Actions are flat, and in [-1, 1]. A prediction is [N, B] for scalar critics. For the others it
+    is [N, B, atoms], and holds logits or quantiles.
+
+    Attributes:
+        critics: The critics, as one module.
+        target_critics: Their slow copy, which takes no gradients.
+        critic_head: Turns the critics' predictions into values, targets and losses.
+        policy_action: In `policy_loss`, the policy's action, [B, size], which carries gradients.
+        taken_action: In `policy_loss`, the batch's action.
+    """
+
+    policy_action = Shown[Tensor]()
+    taken_action = Shown[Tensor]()
+
+    def __init__(self, agent: AgentT, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
+        super().__init__(agent, model, optimizers)
+        self.critics = model["q"]
+        self._target = TargetNetwork(self.critics, own_buffers=self.config.joint_batch)
+        self.target_critics = self._target.network
+        self.critic_head = self.config.build_head(device_of(self.critics))
+        agent.actions.prepare(device_of(self.critics))
+        if self.config.scale_rewards:
+            self.prepare = self._scale_rewards
+
+    def critic_batches(self, data: Tensors, weights: Tensor) -> list[tuple[Tensors, Tensor]]:
+        """Splits what `update` gets into a batch and its weights for each step of the critics.
+
+        The rows are dealt out in turn, because the replay draws them in the order of their age.
+        """
+        count, observed = self.config.policy_delay, self.agent.layout.fields
+        # An observation's first axis is its window.
+        return [
+            (
+                {
+                    k: rows[:, i::count] if k in observed else rows[i::count]
+                    for k, rows in data.items()
+                },
+                weights[i::count],
+            )
+            for i in range(count)
+        ]
+
+    def merged_priorities(self, priorities: Sequence[Tensor]) -> Tensor:
+        """Returns the priorities of all batches, in the order of the rows that `update` got."""
+        return torch.stack([*priorities], 1).flatten() if len(priorities) > 1 else priorities[0]
+
+    def fit_critics(self, data: Tensors, weights: Tensor) -> Tensor:
+        """Takes a step with the critics on one batch, and returns its priorities, [B]."""
+        with self._showing(batch=data):
+            q, target = self._prediction_and_target(data)
+            value = self.critic_head.value(q.detach())
+            loss = self._checked("critic_loss", self.critic_loss(q, target), value) * weights
+        minimize_mean(loss, self.optimizers["q"])
+        self.log_metric("loss", loss)
+        self.log_metric("q", value)
+        return (value - self.critic_head.target_value(target)).abs().sum(0).add_(MIN_PRIORITY)
+
+    def move_targets(self) -> None:
+        """Moves each target network toward its online network, by 1 - `polyak`."""
+        super().move_targets()
+        self._move_target(self._target)
+
+    def critic_target(self, data: Tensors) -> Tensor:
+        """Returns each item's target. It is called without gradients.
+
+        That is [B] for scalar critics, probabilities [B, atoms] for categorical ones, and any
+        number of equally likely returns, [B, returns], for quantiles.
+        """
+        later, reward, discount = self.observation(data, 1), data["reward"], data["discount"]
+        action, bonus = self._hucc.shown.get("next_action") or self.target_action(later)
+        if self.config.joint_batch:
+            _, q = self.joint_predictions(self.target_critics, data, action)
+        else:
+            q = self.critic_predictions(self.target_critics, later, action)
+        if bonus is not None:
+            reward = torch.addcmul(reward, discount, bonus)
+        combined = self._checked_target("combine_critics", self.combine_critics(q), len(reward))
+        return self.critic_head.target(reward, discount, combined)
+
+    @abstractmethod
+    def target_action(self, observation: Any) -> tuple[Tensor, Tensor | None]:
+        """Returns the action to bootstrap from, and any bonus to add to its value, [B]."""
+
+    def combine_critics(self, q: Tensor) -> Tensor:
+        """Returns one prediction from those of the N target critics: that of the lowest value."""
+        return self.critic_head.lowest(q)
+
+    def critic_loss(self, q: Tensor, target: Tensor) -> Tensor:
+        """Returns the losses of a prediction, [N, B]. For scalar critics, the squared errors."""
+        return self.critic_head.loss(q, target)
+
+    def q_values(self, critics: nn.Module, observation: Any, action: Tensor) -> Tensor:
+        """Returns the expected returns, [N, B], by `critics` or `target_critics`."""
+        return self.critic_head.value(self._run_critics(critics, observation, action))
+
+    def critic_predictions(self, critics: nn.Module, observation: Any, action: Tensor) -> Tensor:
+        """Returns the prediction of `critics` or `target_critics`."""
+        if isinstance(self.critic_head, ScalarHead):
+            return self.q_values(critics, observation, action)  # which a subclass may replace
+        return self._run_critics(critics, observation, action)
+
+    def joint_predictions(
+        self, critics: nn.Module, data: Tensors, next_action: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the predictions for (s, a) and for (s', a'), from one pass in training mode."""
+        layout = self.agent.layout
+        observations = layout.nest({name: data[name].flatten(0, 1) for name in layout.fields})
+        actions = torch.cat([self.agent.actions.to_unit(data["action"]), next_action])
+        with in_mode(critics, training=True):
+            now, later = self.critic_predictions(critics, observations, actions).chunk(2, 1)
+        return now, later
+
+    def _move_target(self, target: TargetNetwork[Any]) -> None:
+        target.move_toward_online(1 - self.config.polyak)
+
+    def _run_critics(self, critics: nn.Module, observation: Any, action: Tensor) -> Tensor:
+        return self.critic_head.prediction(critics({"observation": observation, "action": action}))
+
+    def _prediction_and_target(self, data: Tensors) -> tuple[Tensor, Tensor]:
+        drawn = None
+        with torch.no_grad():
+            if self.config.joint_batch:  # both passes must have the same next action
+                with self._running_statistics(self.model["pi"]):
+                    drawn = self.target_action(self.observation(data, 1))
+            with self._showing(next_action=drawn):
+                target = self.critic_target(data)
+        self._checked_target("critic_target", target, len(data["reward"]))
+        if drawn:
+            return self.joint_predictions(self.critics, data, drawn[0])[0], target
+        taken = self.agent.actions.to_unit(data["action"])
+        return self.critic_predictions(self.critics, self.observation(data, 0), taken), target
+
+    def _checked_target(self, method: str, target: Tensor, size: int) -> Tensor:
+        return self._checked(method, target, self.critic_head.target_shape(size, target))
+
+    def _policy_values(self, observation: Any, action: Tensor) -> Tensor:
+        """Returns the values of the policy's action, [N, B]. Only that action gets gradients."""
+        with frozen_parameters(self.optimizers["q"]), self._running_statistics(self.critics):
+            return self.q_values(self.critics, observation, action)
+
+    def _showing_actions(self, data: Tensors, action: Tensor) -> AbstractContextManager[None]:
+        taken = self.agent.actions.to_unit(data["action"])
+        return self._showing(policy_action=action, taken_action=taken)
+
+    def _running_statistics(self, network: nn.Module) -> AbstractContextManager[None]:
+        return in_mode(network, training=False) if self.config.joint_batch else nullcontext()
+
+    def _scale_rewards(self, data: Tensors, ages: Tensor) -> Tensors:
+        deviation = return_deviation(self.agent.wrapper_statistics[-1])
+        return data | {"reward": data["reward"] / deviation}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"target": self._target.state_dict()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._target.load_state_dict(state["target"])
