@@ -36,6 +36,15 @@ class ReturnStatistics(Wrapper):
         return observation
 
 
+def count_returns(shared: Arrays, rewards: Array, discounts: Array) -> None:
+    """Adds the returns of further episodes to the statistics. Both arrays are [steps, episodes]."""
+    returns = rewards.astype(np.float64)
+    for step in range(1, len(returns)):
+        returns[step] += discounts[step] * returns[step - 1]
+    with SHARED_LOCK:
+        update_moments(shared[_MOMENTS], returns.reshape(-1, 1))
+
+
 def return_deviation(shared: Arrays) -> float:
     """Returns the deviation that `ReturnStatistics` has seen, or 1 while no returns differ."""
     with SHARED_LOCK:

@@ -12,6 +12,7 @@ import numpy as np
 
 from hucc import _native
 from hucc.agents.base import Agent
+from hucc.agents.parts.reward_scale import count_returns
 from hucc.config import Config
 from hucc.core.errors import ConfigError
 from hucc.core.seeding import derive_seed, rank_seed
@@ -60,6 +61,8 @@ class HindsightWriter:
         assert isinstance(writer, NStep)
         self._gamma, self._copies = writer.gamma, config.hindsight
         self._rules, self._seed, self._replay = rules, rank_seed(config.seed), replay
+        is_scaled = getattr(config.agent, "scale_rewards", False)
+        self._return_statistics = agent.wrapper_statistics[-1] if is_scaled else None
         self._reader, self._wrapped = GoalReader(bare), wrapped
         self._goal_shape = bare.buffers.observation[ACHIEVED_GOAL].shape[1:]
         self._episodes: list[list[_Step]] = [[] for _ in range(len(bare))]
@@ -91,6 +94,9 @@ class HindsightWriter:
         rows = np.arange(len(outcomes)).repeat(self._copies)
         later = rng.integers(rows, len(outcomes))
         rewards, terminated = self._rules.relabel(list(outcomes), rows, later)
+        if self._return_statistics:  # real rewards alone may be almost all equal
+            by_step = (x.reshape(-1, self._copies) for x in (rewards, self._gamma * ~terminated))
+            count_returns(self._return_statistics, *by_step)
         goals = np.stack(achieved)[later]
         frames = goals.reshape(len(rows), -1, *self._goal_shape)
         frames[...] = frames[:, -1:]  # every frame of a stack gets the newest one's goal
