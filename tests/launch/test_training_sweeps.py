@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 import yaml
-from helpers import HUCC, build_car, same_weights, wait_until, without_flock
+from helpers import HUCC, SUPPORT, build_car, same_weights, wait_until, without_flock
 from projects import HOLD
 
 import hucc
+from hucc.cli import main
 from hucc_launch.folders.metrics import read_metrics
 
 pytestmark = pytest.mark.slow
@@ -164,3 +165,17 @@ def test_a_compiled_env_is_frozen_even_in_a_build_folder(remote):
     remote.release()
     remote.hucc("wait")
     assert remote.column("score") == [-400]
+
+
+def test_a_sweep_over_kinds_gives_policies_that_load_and_export(local, tmp_path):
+    local.write("own_classes.py", (SUPPORT / "own_classes.py").read_text())
+    local.train(
+        *("experiment=cartpole_dqn", "model.kind=mlp,own_classes:Net", "optim.kind=RAdam"),
+        *("max_steps=200", "replay.warmup=128", "eval.episodes=1", "hydra.launcher.wait=true"),
+    )
+    folders = {hucc.load_policy(each).config.model.kind: each for each in local.column("dir")}
+    assert hucc.load_policy(folders["mlp"]).config.model.hidden == (120, 84)
+    policy = hucc.load_policy(folders["own_classes:Net"])
+    assert policy.model["q"].network.first.weight.shape == (12, 4)
+    main(["export", folders["own_classes:Net"], "--onnx", str(path := tmp_path / "policy.onnx")])
+    assert path.exists()  # so its actions have been compared with the policy's

@@ -7,9 +7,12 @@ from helpers import same_weights, tiny
 from small_agents import filled
 
 import hucc
+from hucc.checkpoints.store import read_checkpoint
 from hucc.config import parse_config
 from hucc.hydra_ext.sweep_rules import RunRules
+from hucc.training.learner_state import LearnerState
 from hucc.training.updates.updater import Updater
+from hucc_launch.folders.checkpoints import newest_checkpoint
 
 
 @pytest.mark.parametrize(
@@ -120,3 +123,20 @@ def test_a_run_resumes_bit_for_bit(tmp_path, kind):
         for steps in budgets:
             hucc.train(config.with_changes({"max_steps": steps}), tmp_path / name)
     assert same_weights(tmp_path / "whole", tmp_path / "parts")
+
+
+def test_a_fork_keeps_the_state_and_takes_its_own_arguments(tmp_path):
+    config = tiny(optim={"kind": "NAdam", "lr": 0.01}, max_steps=300)
+    hucc.train(config, tmp_path)
+    state = read_checkpoint(newest_checkpoint(tmp_path))
+    forked = config.with_changes({"optim": {"lr": 0.03, "betas": [0.5, 0.6]}})
+    assert not forked.conflicts_with(config, is_fork=True)
+    with hucc.setup_training(forked) as fork:
+        held = LearnerState(fork)
+        fork.load_state_dict(state)
+        held.load_state_dict(state, is_fork=True)
+        own = fork.optimizers["q"].state_dict()
+    (group,) = own["param_groups"]
+    assert (group["lr"], group["betas"]) == (pytest.approx(0.03), (0.5, 0.6))
+    assert own["state"]
+    torch.testing.assert_close(own["state"], state["optimizers"]["q"]["state"])

@@ -187,7 +187,8 @@ def test_a_mixed_batch_has_its_share_and_a_step_as_many_updates(counting, tmp_pa
     marked = edited(counting, tmp_path / "d.npz", reward=-np.load(counting)["reward"])
     env, replay = (
         COUNTING | {"wrappers": ["normalize"]},
-        {"dataset_share": share, "samples_per_insert": 8},
+        {"dataset_share": share}
+        | ({"samples_per_insert": 8} if share < 0.5 else {"updates_per_step": 8 / 32}),
     )
     agent = {"learner": "offline_toys:Watching", "n_step": 1}
     config = config_for(marked, env, replay, agent=agent, max_steps=1000, deterministic=True)
