@@ -108,13 +108,16 @@ def _size(config: Config, env: EnvFacts) -> _Size:
 
     import torch
 
-    from hucc.models.tree import build_model
+    from hucc.capture.sources import is_users
+    from hucc.models.tree import build_agents_model, build_model
     from hucc.training.experience.hindsight import item_layouts
 
     agent, wrapping = build_agent(config, env.spaces)
     layouts = item_layouts(config, agent, wrapping.chain(1, False, env.stacks).stacks)
+    may_add_networks = is_users(agent) or getattr(config.agent, "learner", None)
+    build = build_agents_model if may_add_networks else build_model
     with torch.device("meta"):  # the meta device allocates no weights
-        model = build_model(config.model, agent.model_spaces())
+        model = build(config.model, agent.model_spaces())
     total = sum(replay_bytes(config, layouts).values()) + agent.working_bytes(config, model)
     total += learner_bytes(config, layouts[MAIN], model)
     total += dataset_bytes(config, dataset, layouts[MAIN]) if dataset else 0

@@ -1,6 +1,7 @@
 """What every learner has: its count, its batch, its metrics, and further networks and targets."""
 
 import importlib
+import re
 
 import pytest
 import torch
@@ -168,6 +169,19 @@ def test_a_fork_keeps_an_added_networks_weights_and_takes_its_own_rate(tmp_path)
         assert fork.optimizers["guess"].param_groups[0]["lr"] == pytest.approx(0.2)
         torch.testing.assert_close(fork.inherited_state(), state["inherited"])
         assert not fork.learner.slow.layers[0].bias.equal(fork.learner.guess.layers[0].bias)
+
+
+@pytest.mark.parametrize("name", ["Resetting", "WithValue"])
+def test_the_manuals_variants_are_captured(name, monkeypatch, tmp_path):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/variants.md").read_text(), re.DOTALL)
+    source = next(each for each in blocks if f"class {name}(" in each).replace("20_000", "40")
+    (tmp_path / f"{name}.py").write_text(f"from hucc.agents.sac import SacLearner\n{source}")
+    monkeypatch.syspath_prepend(tmp_path)
+    config = tiny(**SMALL, **AGENTS["sac"]).with_changes({"agent": {"learner": f"{name}:{name}"}})
+    hucc.train(config, tmp_path / "run")
+    log = (tmp_path / "run/train.log").read_text()
+    assert "captured:" in log
+    assert "torch, because" not in log
 
 
 def test_an_added_target_moves_by_its_polyak():

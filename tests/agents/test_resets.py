@@ -107,6 +107,24 @@ def test_a_network_gets_the_initialisation_that_it_was_built_with():
         torch.testing.assert_close(head.weight @ head.weight.T, 1e-4 * torch.eye(2))
 
 
+@pytest.mark.parametrize("agent", ["xqc"])
+def test_unit_weights_batch_norm_and_the_temperature_start_afresh(settings):
+    with filled(settings) as (setup, batch):
+        learner, first = setup.learner, setup.learner.temperature
+        for number in range(3):
+            setup.learn(batch, number)
+        assert learner.temperature != first
+        for name in ("q", "temperature"):
+            learner.reset(name)
+        assert learner.temperature == first
+        assert learner.state_dict()["temperature_optimizer"]["state"][0]["step"] == 0
+        for layer in (*learner.critics.modules(), *learner.target_critics.modules()):
+            if isinstance(layer, nn.Linear):
+                assert layer.weight.norm(dim=1).tolist() == pytest.approx([1] * len(layer.weight))
+            elif isinstance(layer, nn.BatchNorm1d):
+                assert (layer.running_var == 1).all()
+
+
 class Holder(DqnLearner):
     def __init__(self, *arguments):
         super().__init__(*arguments)

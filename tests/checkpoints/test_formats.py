@@ -48,8 +48,16 @@ def test_a_run_of_format_1_scores_as_it_did_and_resumes_whole(old, agent, capsys
     metric, before = record(folder)["objective"]["metric"], read_metrics(folder)
     main(["eval", str(folder), "--json"])
     assert json.loads(capsys.readouterr().out)[metric] == pytest.approx(before[-1][metric], 1e-3)
-    hucc.train(yaml.safe_load((folder / "config.yaml").read_text()) | {"max_steps": 700}, folder)
+    counts = []
+
+    class Counting(hucc.Callback):
+        def on_start(self, run):
+            counts.append(run.setup.learner.updates)
+
+    config = yaml.safe_load((folder / "config.yaml").read_text()) | {"max_steps": 700}
+    hucc.train(config, folder, callbacks=[Counting()])
     after, log = read_metrics(folder), (folder / "train.log").read_text()
+    assert counts == [before[-1]["train/updates"]]
     assert after[: len(before)] == before
     assert after[-1]["train/updates"] > before[-1]["train/updates"]
     if agent != "ppo":
