@@ -10,6 +10,9 @@ class Ensemble(nn.ModuleList):
     def forward(self, observation: Any) -> Tensor:
         return torch.stack([member(observation) for member in self])
 
+    def __repr__(self) -> str:
+        return f"{len(self)} x {self[0]}" if len(set(map(repr, self))) == 1 else super().__repr__()
+
 
 class Linears(nn.Module):
     """Independent linear layers in one matmul: [size, batch, inputs] -> [size, batch, outputs]."""

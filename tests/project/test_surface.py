@@ -101,6 +101,8 @@ def python_names():
     for cls, names in MEMBERS.items():
         yield from members(cls, names.split())
     for kind in AGENTS:
+        if kind == "xqc":  # which is SAC with other settings
+            continue
         package = importlib.import_module(f"hucc.agents.{kind}")
         for name in package.__all__:
             cls, full_name = getattr(package, name), f"{package.__name__}.{name}"
