@@ -205,6 +205,7 @@ Operation MatrixProduct(const Array& c, const Array& left, const Array& right, c
             "an operand that a product rounds must consist of whole vectors");
   }
   Require(product.c.column_stride == 1, "a matrix product's rows or columns must be adjacent");
+  product.streams_b = product.rows <= kFewRows && product.depth * product.columns > kUncachedFloats;
 
   const std::int64_t batch = c.shape[0];
   const double work = static_cast<double>(batch * product.rows * product.columns) *

@@ -32,6 +32,9 @@ struct Product {
   // Whether b is still float32, and is paired as it is read. Its row stride is that between pairs.
   // Its rows or its columns must be adjacent, and the columns and the depth multiples of 16.
   bool rounds_b = false;
+  // Whether b is too large for the cache and meets few rows, so that fetching it sets the pace. The
+  // sums then have another order, so all shares of a product must agree on this.
+  bool streams_b = false;
 
   // The SIMD lanes normally run along the columns of c. These two forms take no tables.
   // With few columns, it is quicker to compute the transpose of c. There may be up to 32.
@@ -42,6 +45,10 @@ struct Product {
 };
 
 inline constexpr std::int64_t kMaxTransposedColumns = 32;
+// With at most this many rows of a, copying b to a panel would take longer than it saves.
+inline constexpr std::int64_t kFewRows = 32;
+// A larger matrix is likely to come from the main memory.
+inline constexpr std::int64_t kUncachedFloats = 500'000;
 
 struct ProductKernels {
   std::int64_t lanes;

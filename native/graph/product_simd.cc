@@ -6,8 +6,6 @@ namespace {
 
 // So many rows of a stay in the L2 cache while they meet each panel in turn.
 constexpr Index kBlockOfRows = 360;
-// With at most this many rows of a, copying b to a panel would take longer than it saves.
-constexpr Index kFewRows = 32;
 // A larger b is likely to be far away, so each panel's tiles prefetch the next panel.
 constexpr Index kCachedFloats = 100'000;
 
@@ -123,12 +121,12 @@ HUCC_INLINE Floats PairNeighbours(Floats x, Floats y) {
 }
 
 // Returns the part of b for the panel after the one that starts at row k and column j.
-HUCC_INLINE Runs NextPanel(const Product& p, Index k, Index j) {
+HUCC_INLINE Runs NextPanel(const Product& p, Index k, Index j, Index panel_depth) {
   j += kPanelColumns;
-  if (j >= p.columns) j = 0, k += kPanelDepth;
+  if (j >= p.columns) j = 0, k += panel_depth;
   if (k >= p.depth || p.b_depths) return {};
   Matrix b = At(p.b, k, j);
-  Index depth = Smaller(kPanelDepth, p.depth - k);
+  Index depth = Smaller(panel_depth, p.depth - k);
   if (p.rounds_b) b.row_stride /= 2, depth *= 2;
   const Index columns = Smaller(kPanelColumns, p.columns - j);
   if (b.column_stride == 1) return {b.data, depth, b.row_stride, columns};
@@ -146,8 +144,11 @@ void MultiplyByTiles(const Product& p) {
   const Index block = is_one_panel || p.rows < 3 * kBlockOfRows / 2 ? p.rows : kBlockOfRows;
   const bool may_stay = p.b.column_stride == 1 && !p.b_depths && !p.rounds_b &&
                         (p.rows <= kFewRows || p.b.row_stride <= kPanelColumns);
+  // Prefetches overlap with the arithmetic only if there are few of them for each tile.
+  const Index panel_depth = !p.streams_b ? kPanelDepth : p.b.column_stride == 1 ? 16 : 64;
+  const bool streams_c = p.depth <= kFewRows && p.rows * p.columns > kUncachedFloats && !p.c_rows;
   for (Index i = 0; i < p.rows; i += block) {
-    for (Index k = 0; k < p.depth; k += kPanelDepth) {
+    for (Index k = 0; k < p.depth; k += panel_depth) {
       for (Index j = 0; j < p.columns; j += kPanelColumns) {
         Panel panel{At(p.c, 0, j),
                     At(p.a, 0, p.a_depths ? 0 : k),
@@ -157,14 +158,20 @@ void MultiplyByTiles(const Product& p) {
                     p.a_rows,
                     p.a_depths ? p.a_depths + k : offsets,
                     p.c_rows,
-                    Smaller(kPanelDepth, p.depth - k),
+                    Smaller(panel_depth, p.depth - k),
                     Smaller(kPanelColumns, p.columns - j),
-                    k + kPanelDepth < p.depth ? Epilogue::kNone : p.epilogue};
+                    k + panel_depth < p.depth ? Epilogue::kNone : p.epilogue};
         if (!panel.start.data) panel.start = {const_cast<float*>(kZeros)};
         Runs next;
-        if (p.rows > kFewRows && p.depth * p.columns > kCachedFloats) {
-          panel.next = &(next = NextPanel(p, k, j));
+        if (streams_c && j + 2 * kPanelColumns <= p.columns) {
+          next = {At(p.c, i, j + kPanelColumns).data, Smaller(block, p.rows - i), p.c.row_stride,
+                  kPanelColumns};
+        } else if (p.streams_b || (p.rows > kFewRows && p.depth * p.columns > kCachedFloats)) {
+          next = NextPanel(p, k, j, panel_depth);
+        }
+        if (next.count) {
           next.at_once = next.count * kTileRows[kPanelVectors] / block + 1;
+          panel.next = &next;
         }
         panel.may_skip = p.rows > kFewRows && !p.a_depths && !p.a_rows && p.a.column_stride == 1 &&
                          panel.depth % kMaskDepth == 0;

@@ -78,7 +78,7 @@ struct Panel {
   const std::int32_t *a_rows, *a_depths, *c_rows;
   Index depth, columns;
   Epilogue epilogue;
-  Runs* next = nullptr;   // the part of b that the next panel holds
+  Runs* next = nullptr;   // the part of b, or of c, that the next panel needs
   bool may_skip = false;  // whether the elements in a row of a are adjacent, and there are enough
 };
 

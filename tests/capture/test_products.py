@@ -153,6 +153,8 @@ def test_rounding_to_bfloat16_is_torchs(instruction_set, step):
         (2, 130, 130, 130),
         (1, 3000, 300, 3),
         (2, 70, 320, 450),
+        (1, 32, 1000, 600),  # b is too large for the cache
+        (1, 600, 16, 1000),  # and here c is
     ],
 )
 def test_threads_do_not_change_a_result(instruction_set, shape):
@@ -164,6 +166,17 @@ def test_threads_do_not_change_a_result(instruction_set, shape):
         multiply(c, a, b, bias, "relu", on=instruction_set, pool=pool)
     assert torch.equal(*results)
     assert_close(results[0], (exact(a) @ exact(b) + bias).relu(), depth)
+
+
+@on_each_instruction_set
+@pytest.mark.parametrize("pairs", [None, (2, 1)])
+@pytest.mark.parametrize("rows", [1, 9, 32])
+def test_few_rows_times_a_large_matrix(instruction_set, pairs, rows):
+    a, start = torch.randn(1, rows, 1030), torch.randn(1, rows, 1001)
+    for b in (torch.randn(1, 1030, 1001), torch.randn(1, 1001, 1030).mT):
+        c = torch.empty_like(start)
+        multiply(c, a, b, start, "relu", on=instruction_set, pairs=pairs)
+        assert_close(c, (exact(a, pairs) @ exact(b, pairs) + start).relu(), 1030)
 
 
 def patches_of(images, size):
