@@ -18,5 +18,8 @@ joint_batch: false      # for BatchNorm: the critics take (s, a) and (s', a') as
 scale_rewards: false    # divides rewards by the running deviation of the discounted return
 hindsight: 0            # relabelled goals for each real one, on an env with compute_reward
 
+encoder_width: null     # such as 50, for an encoder that the policy and the critics share
+encoder_loss: critics   # the loss that trains it; or policy, both, or none for a loss of your own
+
 learner: null     # module:Class, a subclass of this agent's learner to use in its place
 learner_args: {}  # values for that class's attributes, such as +agent.learner_args.tau=0.1

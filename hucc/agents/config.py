@@ -20,6 +20,13 @@ def lacks_discrete_actions(spaces: "Spaces") -> str | None:
     return None if isinstance(spaces.action, Discrete) else "Discrete actions"
 
 
+def lacks_continuous_actions(spaces: "Spaces") -> str | None:
+    from gymnasium.spaces import Box
+
+    is_continuous = isinstance(spaces.action, Box) and spaces.action.low.dtype.kind == "f"
+    return None if is_continuous else "continuous actions (a Box of floats)"
+
+
 class AgentConfig(Choice):
     """The base class for an algorithm's settings. Each field is a config key under `agent`."""
 

@@ -12,6 +12,7 @@ from hucc.agents.built_in_learner import BuiltInLearner
 from hucc.agents.learner import MIN_PRIORITY
 from hucc.agents.learner_context import Shown
 from hucc.agents.parts.reward_scale import return_deviation
+from hucc.agents.parts.shared_encoder import EncoderUpdate
 from hucc.agents.parts.target_network import TargetNetwork
 from hucc.agents.parts.value_heads import ScalarHead
 from hucc.agents.sac.agent import Sac
@@ -24,6 +25,7 @@ from hucc.models.optimizers import frozen_parameters, minimize_mean
 
 AgentT = TypeVar("AgentT", bound=Sac | Td3)
 ConfigT = TypeVar("ConfigT", bound=ActorCriticConfig)
+_ENCODER_TRAINERS = {"critics": ["q"], "policy": ["pi"], "both": ["q", "pi"], "none": []}
 
 
 class CriticLearner(BuiltInLearner[AgentT, ConfigT]):
@@ -35,6 +37,7 @@ class CriticLearner(BuiltInLearner[AgentT, ConfigT]):
     Attributes:
         critics: The critics, as one module.
         target_critics: Their slow copy, which takes no gradients.
+        target_encoder: The slow copy of the encoder, if there is one.
         critic_head: Turns the critics' predictions into values, targets and losses.
         policy_action: In `policy_loss`, the policy's action, [B, size], which carries gradients.
         taken_action: In `policy_loss`, the batch's action.
@@ -48,10 +51,27 @@ class CriticLearner(BuiltInLearner[AgentT, ConfigT]):
         self.critics = model["q"]
         self._target = TargetNetwork(self.critics, own_buffers=self.config.joint_batch)
         self.target_critics = self._target.network
+        if self.config.encoder_width:
+            self.target_encoder = self.add_target(model["encoder"])
         self.critic_head = self.config.build_head(device_of(self.critics))
         agent.actions.prepare(device_of(self.critics))
         if self.config.scale_rewards:
             self.prepare = self._scale_rewards
+
+    def observation(self, data: Tensors, step: int) -> Any:
+        """Returns a batch's observations at one step of its window, as the networks take them.
+
+        With an encoder, those are its features for step 0, and its target's for step 1. They have
+        gradients only within a step whose loss trains it. `agent.layout.at` gives the env's own.
+        """
+        if encoder := self._encoder_update():
+            return encoder.features(data, step, self._hucc.shown.get("fitted"))
+        return super().observation(data, step)
+
+    def minimize(self, losses: Tensor, *names: str) -> None:
+        super().minimize(losses, *names)
+        if "encoder" in names and (encoder := self._encoder_update()):
+            encoder.forget()
 
     def critic_batches(self, data: Tensors, weights: Tensor) -> list[tuple[Tensors, Tensor]]:
         """Splits what `update` gets into a batch and its weights for each step of the critics.
@@ -77,11 +97,13 @@ class CriticLearner(BuiltInLearner[AgentT, ConfigT]):
 
     def fit_critics(self, data: Tensors, weights: Tensor) -> Tensor:
         """Takes a step with the critics on one batch, and returns its priorities, [B]."""
-        with self._showing(batch=data):
+        if encoder := self._encoder_update():
+            encoder.forget()
+        with self._showing(batch=data, fitted="q"):
             q, target = self._prediction_and_target(data)
             value = self.critic_head.value(q.detach())
             loss = self._checked("critic_loss", self.critic_loss(q, target), value) * weights
-        minimize_mean(loss, self.optimizers["q"])
+        self._take_step(loss, "q")
         self.log_metric("loss", loss)
         self.log_metric("q", value)
         return (value - self.critic_head.target_value(target)).abs().sum(0).add_(MIN_PRIORITY)
@@ -134,12 +156,33 @@ class CriticLearner(BuiltInLearner[AgentT, ConfigT]):
         self, critics: nn.Module, data: Tensors, next_action: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Returns the predictions for (s, a) and for (s', a'), from one pass in training mode."""
-        layout = self.agent.layout
-        observations = layout.nest({name: data[name].flatten(0, 1) for name in layout.fields})
+        if self.config.encoder_width:
+            observations = torch.cat([self.observation(data, 0), self.observation(data, 1)])
+        else:
+            layout = self.agent.layout
+            observations = layout.nest({name: data[name].flatten(0, 1) for name in layout.fields})
         actions = torch.cat([self.agent.actions.to_unit(data["action"]), next_action])
         with in_mode(critics, training=True):
             now, later = self.critic_predictions(critics, observations, actions).chunk(2, 1)
         return now, later
+
+    def _encoder_update(self) -> EncoderUpdate | None:
+        """Returns the encoder's share of the update under way, if there is an encoder."""
+        if not self.config.encoder_width:
+            return None
+        scratch: dict[str, EncoderUpdate] = self._hucc.scratch
+        if "encoder" not in scratch:
+            networks = self.model["encoder"], self.target_encoder
+            trainers = _ENCODER_TRAINERS[self.config.encoder_loss]
+            optimizer = self.optimizers["encoder"]
+            scratch["encoder"] = EncoderUpdate(*networks, optimizer, self.agent.layout, trainers)
+        return scratch["encoder"]
+
+    def _take_step(self, losses: Tensor, name: str) -> None:
+        if encoder := self._encoder_update():
+            encoder.minimize(losses, name, self.optimizers[name])
+        else:
+            minimize_mean(losses, self.optimizers[name])
 
     def _move_target(self, target: TargetNetwork[Any]) -> None:
         target.move_toward_online(1 - self.config.polyak)
@@ -166,6 +209,8 @@ class CriticLearner(BuiltInLearner[AgentT, ConfigT]):
 
     def _policy_values(self, observation: Any, action: Tensor) -> Tensor:
         """Returns the values of the policy's action, [N, B]. Only that action gets gradients."""
+        if self.config.encoder_width:  # or it would learn features that the critics overrate
+            observation = observation.detach()
         with frozen_parameters(self.optimizers["q"]), self._running_statistics(self.critics):
             return self.q_values(self.critics, observation, action)
 

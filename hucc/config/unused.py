@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from hucc.agents.ppo.config import PpoConfig
-from hucc.agents.sac.config import CriticConfig
+from hucc.agents.sac.config import ActorCriticConfig
 from hucc.config.groups import AGENTS
 from hucc.config.run import Config, ConfigLike, parse_config, resolved
 from hucc.config.sections import ActorsConfig
@@ -156,7 +156,7 @@ def _of_the_agent(config: Config) -> Iterator[tuple[Collection[str], str]]:
 
 
 def _of_the_actions(config: Config) -> Iterator[tuple[Collection[str], str]]:
-    if not isinstance(config.agent, PpoConfig | CriticConfig):
+    if not isinstance(config.agent, PpoConfig | ActorCriticConfig):
         return
     from gymnasium.spaces import Box, flatten_space
 
@@ -164,7 +164,7 @@ def _of_the_actions(config: Config) -> Iterator[tuple[Collection[str], str]]:
         return
     if isinstance(config.agent, PpoConfig) and actions.low.dtype.kind != "f":
         yield ["agent.initial_log_std"], "the env's actions are discrete"
-    if isinstance(config.agent, CriticConfig) and actions.is_bounded():
+    if isinstance(config.agent, ActorCriticConfig) and actions.is_bounded():
         yield ["agent.action_limit"], "the env's actions have bounds of their own"
 
 

@@ -12,12 +12,14 @@ from hucc.capture.recording import active_recorder
 from hucc.core.torch_private import foreach_multiply, foreach_norm
 
 
-def minimize_mean(losses: Tensor, *optimizers: torch.optim.Optimizer) -> None:
+def minimize_mean(
+    losses: Tensor, *optimizers: torch.optim.Optimizer, retain_graph: bool = False
+) -> None:
     """Clears the optimisers' gradients, and takes one step that lowers the mean of `losses`."""
     for optimizer in optimizers:
         for parameter in _parameters(optimizer):
             parameter.grad = None  # zero_grad would do this too, but imports torch's compiler
-    losses.mean().backward()
+    losses.mean().backward(retain_graph=retain_graph)
     for optimizer in optimizers:
         optimizer.step()
 

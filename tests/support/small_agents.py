@@ -35,6 +35,11 @@ AGENTS = {
         "agent": {"kind": "xqc", "random_steps": 50, "atoms": 11},
         "model": {"q": {"hidden": [8]}},
     },
+    "encoder": {
+        "env": toy_env("Pointing"),
+        "model": {"kind": "cnn", "convolutions": [[4, 3, 2]], "hidden": [16]},
+        "agent": {"kind": "sac", "random_steps": 50, "encoder_width": 6, "encoder_loss": "both"},
+    },
     "ppo": {"agent": {"kind": "ppo", "steps": 8, "minibatches": 1, "clip": {"values": [0.3, 0.1]}}},
     "recurrent_ppo": {
         "env": {"kind": "pendulum"},

@@ -132,6 +132,23 @@ class Spot(gymnasium.Env):
         return self.seen, float(action == self.answer), True, False, {}
 
 
+class Pointing(gymnasium.Env):
+    """One step: give the place of a bright column. Ignoring the picture scores -0.57 at best."""
+
+    observation_space = spaces.Box(0, 255, (1, 8, 8), np.uint8)
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.picture = self.np_random.integers(64, size=(1, 8, 8), dtype=np.uint8)
+        self.column = self.np_random.integers(8)
+        self.picture[..., self.column] = 255
+        return self.picture, {}
+
+    def step(self, action):
+        return self.picture, -abs(float(action[0]) - (self.column / 3.5 - 1)), True, False, {}
+
+
 class Aiming(gymnasium.Env):
     """One step, with a matrix of actions whose bounds are lopsided, infinite and equal."""
 
@@ -182,6 +199,6 @@ class Heavy(Pictures):
         self.memory = None
 
 
-for env in (Counting, Matching, Faulty, Secretive, Spot, Aiming, Pictures, Heavy):
+for env in (Counting, Matching, Faulty, Secretive, Spot, Pointing, Aiming, Pictures, Heavy):
     gymnasium.register(f"{env.__name__}-v0", env)
 gymnasium.register("CountingVector-v0", vector_entry_point=counting_vector)

@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from hucc.agents.skills.config import GoalAgentConfig, GoalsConfig
+from hucc.agents.config import BuiltInConfig
+from hucc.agents.skills.config import GoalsConfig, lacks_goals
 from hucc.core.errors import ConfigError
 from hucc.core.run_weights import EARLIER_FOLDER, last_weights, named_sweep, path_of, run_of_sweep
-from hucc.core.schema import Count, Fraction, listed
+from hucc.core.schedules import NotNegativeSchedule
+from hucc.core.schema import Count, Fraction, Number, Positive, listed
 from hucc_launch.folders.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -17,8 +19,13 @@ if TYPE_CHECKING:
 _REMEDY = "Set it to the folder of an agent=skills run, such as experiment=pointmass_pretrain."
 
 
-class Hsd3Config(GoalAgentConfig):
+class Hsd3Config(BuiltInConfig):
     gamma: Fraction
+    polyak: Fraction
+    action_limit: Positive
+    temperature: Positive
+    temperature_lr: NotNegativeSchedule
+    target_entropy: Number
     skills: str | None
     goals: GoalsConfig | None
     subset: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(listed)] | None
@@ -27,12 +34,17 @@ class Hsd3Config(GoalAgentConfig):
 
     built_in_learner = "hucc.agents.hsd3:Hsd3Learner"
 
+    @classmethod
+    def lacks(cls, spaces: "Spaces") -> str | None:
+        return lacks_goals(spaces)
+
     def unused_keys(self) -> Mapping[str, str]:
-        unused = {**super().unused_keys(), "agent.action_limit": "it is taken from agent.skills"}
+        unused = {"agent.action_limit": "it is taken from agent.skills"}
+        if not any(self.temperature_lr.values):
+            keys = "agent.target_entropy", "agent.subset_entropy"
+            unused |= dict.fromkeys(keys, "agent.temperature_lr is 0")
         if self.subset:
             unused["agent.subset_entropy"] = "agent.subset fixes the subset"
-        elif not self.tunes_temperature:
-            unused["agent.subset_entropy"] = "agent.temperature_lr is 0"
         return unused
 
     def owning_networks(self) -> Mapping[str, Sequence[str]]:

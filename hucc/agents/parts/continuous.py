@@ -8,31 +8,22 @@ from torch import Tensor, nn
 
 from hucc import _native
 from hucc.agents.base import Decision
-from hucc.agents.parts.action_range import ActionRange
+from hucc.agents.parts.actor_critic import ActorCriticNetworks
 from hucc.agents.parts.policy import Decide, PolicyPart
 from hucc.agents.sac.losses import squashed_mean, squashed_sample
 from hucc.core.schedules import Schedule, steps_so_far
-from hucc.core.spaces import Layout, Spaces, unbounded
+from hucc.core.spaces import Layout
 from hucc.core.tensors import Tensors
 from hucc.models.inference import Inference
 
 
 class SquashedPolicy(PolicyPart):
-    """It acts uniformly at random for the run's first `random_steps`.
-
-    Attributes:
-        actions: Maps between the env's actions and the networks', which are in [-1, 1].
-        network: The input and output of "pi".
-    """
+    """It acts uniformly at random for the run's first `random_steps`."""
 
     compiled_methods = ("sample", "actions.to_env")
-    outputs_per_element: int
 
-    def __init__(self, spaces: Spaces, action_limit: float, random_steps: int) -> None:
-        self.actions, self._random_steps = ActionRange(spaces.action, action_limit), random_steps
-        outputs = unbounded(self.outputs_per_element * self.actions.size)
-        self.network = Spaces(spaces.observation, outputs)
-        self._action_fields = Layout(spaces.action, "action").fields
+    def __init__(self, networks: ActorCriticNetworks, random_steps: int) -> None:
+        self.networks, self.actions, self._random_steps = networks, networks.actions, random_steps
 
     @abstractmethod
     def mode(self, outputs: Tensor) -> Tensor:
@@ -43,12 +34,13 @@ class SquashedPolicy(PolicyPart):
         """Returns an exploring action on that scale."""
 
     def greedy(self, model: nn.ModuleDict, observation: Any, state: Tensors) -> Decision:
-        return Decision(self.actions.to_env(self.mode(model["pi"](observation))))
+        outputs = self.networks.policy_outputs(model, observation)
+        return Decision(self.actions.to_env(self.mode(outputs)))
 
     def act(
         self, model: nn.ModuleDict, observation: Any, state: Tensors, greedy: Decide | None
     ) -> Decision:
-        action = self.sample(model["pi"](observation))
+        action = self.sample(self.networks.policy_outputs(model, observation))
         if (is_early := steps_so_far() < self._random_steps) is not False:
             at_random = torch.empty_like(action).uniform_(-1, 1)
             action = at_random if is_early is True else torch.where(is_early, at_random, action)
@@ -58,9 +50,9 @@ class SquashedPolicy(PolicyPart):
         self, inference: Inference, thread: int, log_std_range: tuple[float, float] | None
     ) -> _native.Function:
         return _native.SquashedGaussian(
-            inference.network(thread, "pi", self.network),
+            self.networks.compiled_policy_outputs(inference, thread),
             inference.progress,
-            self._action_fields,
+            Layout(self.networks.spaces.action, "action").fields,
             self.actions.low.tolist(),
             self.actions.high.tolist(),
             log_std_range,
@@ -71,16 +63,10 @@ class SquashedPolicy(PolicyPart):
 class SquashedGaussian(SquashedPolicy):
     """The network gives the means of a Gaussian, followed by its log standard deviations."""
 
-    outputs_per_element = 2
-
     def __init__(
-        self,
-        spaces: Spaces,
-        action_limit: float,
-        random_steps: int,
-        log_std_range: tuple[float, float],
+        self, networks: ActorCriticNetworks, random_steps: int, log_std_range: tuple[float, float]
     ) -> None:
-        super().__init__(spaces, action_limit, random_steps)
+        super().__init__(networks, random_steps)
         self._log_std_range = log_std_range
 
     def mode(self, outputs: Tensor) -> Tensor:
@@ -96,12 +82,8 @@ class SquashedGaussian(SquashedPolicy):
 class NoisyDeterministic(SquashedPolicy):
     """The network gives the action, and Gaussian noise is added after the tanh to explore."""
 
-    outputs_per_element = 1
-
-    def __init__(
-        self, spaces: Spaces, action_limit: float, random_steps: int, noise: Schedule
-    ) -> None:
-        super().__init__(spaces, action_limit, random_steps)
+    def __init__(self, networks: ActorCriticNetworks, random_steps: int, noise: Schedule) -> None:
+        super().__init__(networks, random_steps)
         self._noise = noise
 
     def mode(self, outputs: Tensor) -> Tensor:

@@ -3,11 +3,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from hucc.agents.config import BuiltInConfig
+from hucc.agents.config import BuiltInConfig, lacks_continuous_actions
 from hucc.core.errors import ConfigError
 from hucc.core.schedules import NotNegativeSchedule
 from hucc.core.schema import Count, Fraction, Number, Positive, Whole
 from hucc.envs.wrappers.config import BatchWrapperConfig
+from hucc.models.config import Width
 
 if TYPE_CHECKING:
     import torch
@@ -29,42 +30,12 @@ def _increasing(bounds: tuple[float, float]) -> tuple[float, float]:
 Range = Annotated[tuple[Number, Number], AfterValidator(_increasing)]
 
 
-class CriticConfig(BuiltInConfig):
-    """The settings shared by all agents with critics of continuous actions."""
-
-    polyak: Fraction
-    action_limit: Positive
-
-    @classmethod
-    def lacks(cls, spaces: "Spaces") -> str | None:
-        from gymnasium.spaces import Box
-
-        is_continuous = isinstance(spaces.action, Box) and spaces.action.low.dtype.kind == "f"
-        return None if is_continuous else "continuous actions (a Box of floats)"
-
-
-class SoftConfig(CriticConfig):
-    """The settings shared by all agents with entropy-regularised critics."""
-
-    temperature: Positive
-    temperature_lr: NotNegativeSchedule
-    target_entropy: Number
-
-    @property
-    def tunes_temperature(self) -> bool:
-        return any(self.temperature_lr.values)
-
-    def unused_keys(self) -> Mapping[str, str]:
-        fixed = (
-            {} if self.tunes_temperature else {"agent.target_entropy": "agent.temperature_lr is 0"}
-        )
-        return {**super().unused_keys(), **fixed}
-
-
-class ActorCriticConfig(CriticConfig):
+class ActorCriticConfig(BuiltInConfig):
     """The settings shared by SAC and TD3."""
 
     gamma: Fraction | None
+    polyak: Fraction
+    action_limit: Positive
     n_step: Annotated[Count, Field(le=10_000)]
     random_steps: Whole
     critics: Annotated[Count, Field(le=100)] = 2
@@ -75,6 +46,12 @@ class ActorCriticConfig(CriticConfig):
     joint_batch: bool = False
     scale_rewards: bool = False
     hindsight: Whole = 0
+    encoder_width: Annotated[Width, Field(ge=2)] | None = None
+    encoder_loss: Literal["critics", "policy", "both", "none"] = "critics"
+
+    @classmethod
+    def lacks(cls, spaces: "Spaces") -> str | None:
+        return lacks_continuous_actions(spaces)
 
     @property
     def critic_outputs(self) -> int:
@@ -93,7 +70,13 @@ class ActorCriticConfig(CriticConfig):
             unused["agent.atoms"] = reason
         if self.critic_head != "categorical":
             unused["agent.value_range"] = reason
+        if not self.encoder_width:
+            unused["agent.encoder_loss"] = "agent.encoder_width is null"
         return unused
+
+    def owning_networks(self) -> Mapping[str, Sequence[str]]:
+        policy = ["encoder", "pi"] if self.encoder_width else ["pi"]
+        return {"agent.random_steps": policy, "log_temperatures": policy}
 
     def env_wrappers(self) -> Sequence[BatchWrapperConfig]:
         if not self.scale_rewards:
@@ -120,13 +103,19 @@ def gamma_for(time_limit: int | None) -> float:
     return min(max(1 - 5 / time_limit, 0.95), 0.995)
 
 
-class SacConfig(SoftConfig, ActorCriticConfig):
+class SacConfig(ActorCriticConfig):
+    temperature: Positive
+    temperature_lr: NotNegativeSchedule
+    target_entropy: Number
     log_std_range: Range = LOG_STD_RANGE
 
     built_in_learner = "hucc.agents.sac:SacLearner"
 
-    def owning_networks(self) -> Mapping[str, Sequence[str]]:
-        return {"agent.random_steps": ["pi"], "log_temperatures": ["pi"]}
+    def unused_keys(self) -> Mapping[str, str]:
+        unused = dict(super().unused_keys())
+        if not any(self.temperature_lr.values):
+            unused["agent.target_entropy"] = "agent.temperature_lr is 0"
+        return unused
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.sac.agent import Sac

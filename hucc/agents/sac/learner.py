@@ -12,7 +12,6 @@ from hucc.agents.sac.config import SacConfig
 from hucc.agents.sac.losses import squashed_log_prob, squashed_sample
 from hucc.core.devices import device_of
 from hucc.core.tensors import Tensors
-from hucc.models.optimizers import minimize_mean
 
 
 class SacLearner(CriticLearner[Sac, SacConfig]):
@@ -38,13 +37,13 @@ class SacLearner(CriticLearner[Sac, SacConfig]):
 
     def fit_policy(self, data: Tensors) -> Tensor:
         """Takes a step with the policy. Returns the log-densities of its actions, [batch]."""
-        with self._showing(batch=data):
+        with self._showing(batch=data, fitted="pi"):
             now = self.observation(data, 0)
             action, log_prob = self.sample_action(now)
             q = self._policy_values(now, action)
             with self._showing_actions(data, action):
                 loss = self._checked("policy_loss", self.policy_loss(q, log_prob), log_prob)
-        minimize_mean(loss, self.optimizers["pi"])
+        self._take_step(loss, "pi")
         self.log_metric("value", -loss.detach())
         return log_prob.detach()
 

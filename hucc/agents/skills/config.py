@@ -3,7 +3,8 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, model_validator
 
-from hucc.agents.sac.config import Range, SacConfig, SoftConfig
+from hucc.agents.config import lacks_continuous_actions
+from hucc.agents.sac.config import Range, SacConfig
 from hucc.core.schema import Count, NotNegative, Positive, Section, Whole
 from hucc.envs.wrappers.config import BatchWrapperConfig
 
@@ -26,20 +27,22 @@ class GoalsConfig(Section):
     unseen: tuple[Whole, ...]  # elements of `observation` that skills don't see
 
 
-class GoalAgentConfig(SoftConfig):
-    @classmethod
-    def lacks(cls, spaces: "Spaces") -> str | None:
-        from hucc.agents.skills.goals import lacks_goal_space
+def lacks_goals(spaces: "Spaces") -> str | None:
+    from hucc.agents.skills.goals import lacks_goal_space
 
-        return super().lacks(spaces) or lacks_goal_space(spaces.observation)
+    return lacks_continuous_actions(spaces) or lacks_goal_space(spaces.observation)
 
 
-class SkillsConfig(GoalAgentConfig, SacConfig):
+class SkillsConfig(SacConfig):
     goals: GoalsConfig
     goal_steps: Count
     tolerance: Positive
     action_cost: NotNegative
     curriculum_steps: Whole
+
+    @classmethod
+    def lacks(cls, spaces: "Spaces") -> str | None:
+        return lacks_goals(spaces)
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.skills.agent import Skills
@@ -48,6 +51,15 @@ class SkillsConfig(GoalAgentConfig, SacConfig):
 
     def env_wrappers(self) -> Sequence[BatchWrapperConfig]:
         return [_GoalTaskConfig(kind="goals", skills=self), *super().env_wrappers()]
+
+    @model_validator(mode="after")
+    def _has_no_encoder(self) -> Self:
+        if self.encoder_width:
+            raise ValueError(
+                "agent.encoder_width: agent=hsd3 takes only the skills' policy, so they can have "
+                "no encoder. Remove it."
+            )
+        return self
 
     @model_validator(mode="after")
     def _has_groups(self) -> Self:

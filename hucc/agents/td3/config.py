@@ -1,4 +1,4 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from hucc.agents.sac.config import ActorCriticConfig
@@ -22,9 +22,6 @@ class Td3Config(ActorCriticConfig):
         if not self.target_noise:
             unused["agent.target_noise_clip"] = "agent.target_noise is 0"
         return unused
-
-    def owning_networks(self) -> Mapping[str, Sequence[str]]:
-        return {"agent.random_steps": ["pi"]}
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.td3.agent import Td3

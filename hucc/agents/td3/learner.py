@@ -10,7 +10,6 @@ from hucc.agents.parts.target_network import TargetNetwork
 from hucc.agents.td3.agent import Td3
 from hucc.agents.td3.config import Td3Config
 from hucc.core.tensors import Tensors
-from hucc.models.optimizers import minimize_mean
 
 
 class Td3Learner(CriticLearner[Td3, Td3Config]):
@@ -35,13 +34,13 @@ class Td3Learner(CriticLearner[Td3, Td3Config]):
 
     def fit_policy(self, data: Tensors) -> None:
         """Takes a step with the policy."""
-        with self._showing(batch=data):
+        with self._showing(batch=data, fitted="pi"):
             now = self.observation(data, 0)
             action = self.model["pi"](now).tanh()
             q = self._policy_values(now, action)
             with self._showing_actions(data, action):
                 loss = self._checked("policy_loss", self.policy_loss(q), (len(action),))
-        minimize_mean(loss, self.optimizers["pi"])
+        self._take_step(loss, "pi")
         self.log_metric("policy_loss", loss)
 
     def move_targets(self) -> None:
