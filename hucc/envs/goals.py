@@ -190,11 +190,12 @@ class GoalRules:
 
     def _try_out(self, envs: VectorEnv) -> None:
         """Plays at random, so that most faults show before training."""
-        own_step, own_goals = self._owner.step, []
+        own_step, own_goals = self._owner.step, list[Array]()
 
         def noting_step(action: Any) -> Any:
             result = own_step(action)
-            own_goals[:] = [np.array(result[0][k]) for k in ("achieved_goal", "desired_goal")]
+            seen = result[0] if isinstance(result[0], Mapping) else {}
+            own_goals[:] = [np.array(seen.get(k, ())) for k in ("achieved_goal", "desired_goal")]
             return result
 
         self._owner.step, uses_goal = noting_step, False

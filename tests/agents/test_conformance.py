@@ -109,6 +109,8 @@ def a_few_steps(preset, folder):
     if preset.endswith("hsd3"):
         skills = a_few_steps(preset.replace("hsd3", "pretrain"), folder / "skills")
         overrides.append(f"agent.skills={skills}")
+    if preset.startswith("fetch"):  # whose package needs an older MuJoCo
+        overrides += ["env.id=goal_toys:Walk-v0", "+env.args.is_discrete=false"]
     config = hucc.compose(*overrides)
     quicker = {"simulations": 2, "iterations": 4, "eval_iterations": 4, "block": 4, "length": 4}
     quicker |= {"burn_in": 0, "goal_steps": 4, "random_steps": 30, "steps": 16}
