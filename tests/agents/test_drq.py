@@ -1,8 +1,16 @@
+import copy
+import math
+
+import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
+from helpers import tiny
 from torch.nn import functional
 
 import hucc
+from hucc.core.spaces import Spaces, unbounded
+from hucc.models.cnn import Cnn
 from hucc.replay.writers import NStep
 from hucc.training.prefetcher import DeviceBatch
 
@@ -56,3 +64,38 @@ def test_the_preset_makes_the_updates_of_plain_drq():
             assert errors.tolist() == pytest.approx((target - q).abs().tolist(), abs=1e-5)
     for ours, theirs, first in zip(online, weights, before, strict=True):
         assert (ours - theirs).norm() < 0.01 * (theirs - first).norm()
+
+
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (4, 2), (2, 3), (8, 4)])
+def test_same_padding_follows_tensorflows_rule(kernel, stride):
+    image = Box(0, 255, (1, 7, 10), np.uint8)
+    (tower,) = Cnn(Spaces(image, unbounded(1)), [(1, kernel, stride)], [], "first", "same").towers
+    for parameter in tower.parameters():
+        torch.nn.init.constant_(parameter, parameter.dim() > 1)  # it counts the pixels in a window
+    counts = []
+    for side in 7, 10:
+        windows = math.ceil(side / stride)
+        before = max((windows - 1) * stride + kernel - side, 0) // 2
+        starts = np.arange(windows) * stride - before
+        counts.append((starts + kernel).clip(max=side) - starts.clip(min=0))
+    assert tower(torch.ones(1, 1, 7, 10))[0, 0].tolist() == np.outer(*counts).tolist()
+
+
+def test_a_target_without_lag_follows_edits_and_never_overwrites_the_online_network():
+    with hucc.setup_training(tiny(agent={"target_interval": 1}, model={"hidden": []})) as setup:
+        learner, inputs = setup.learner, torch.ones(1, 4)
+        older = copy.deepcopy(learner.state_dict())
+        learner.online.layers[0] = torch.nn.Linear(4, 3)
+        expected = learner.online(inputs)
+        learner.load_state_dict(older)
+        assert torch.equal(learner.online(inputs), expected)
+        assert torch.equal(learner.target(inputs), expected)
+        assert not learner.target(inputs).requires_grad
+
+
+@pytest.mark.parametrize("kind", ["dqn", "apex", "r2d2"])
+def test_evaluations_take_a_random_action_with_their_own_epsilon(kind):
+    with hucc.setup_training(tiny(agent={"kind": kind, "eval_epsilon": 0.2})) as setup:
+        torch.manual_seed(0)
+        share = setup.policy(np.zeros((4000, 4), np.float32)).mean()
+    assert min(share, 1 - share) == pytest.approx(0.1, abs=0.015)
