@@ -23,7 +23,7 @@ agent:
 replay:
   batch_size: 32
   warmup: 1600
-  samples_per_insert: 32  # an update for each step
+  updates_per_step: 1
 optim:
   lr: 1e-4
   eps: 1.5e-4

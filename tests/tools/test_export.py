@@ -150,3 +150,11 @@ def test_gymnasiums_wrappers_are_named_unless_they_leave_the_policy_alone(tmp_pa
     assert not list(tmp_path.glob("*onnx*"))
     main([*command, "--without-gym-wrappers"])
     assert (tmp_path / "policy.onnx").exists()
+
+
+def test_the_model_leaves_out_the_evaluations_epsilon(tmp_path):
+    import onnx
+
+    hucc.train(tiny(agent={"eval_epsilon": 0.5}).with_changes(BRIEF), tmp_path)
+    main(["export", str(tmp_path), "--onnx", str(path := tmp_path / "model.onnx")])
+    assert [node for node in onnx.load(path).graph.node if "Random" in node.op_type] == []

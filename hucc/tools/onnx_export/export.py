@@ -38,6 +38,9 @@ def export_onnx(trained: Trained, path: Path) -> list[tuple[str, str, str]]:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
+    if getattr(settings := trained.config.agent, "eval_epsilon", 0):  # a model draws nothing
+        greedy = settings.model_copy(update={"eval_epsilon": 0})
+        trained = trained._replace(agent=greedy.build(trained.wrapping.spaces))
     graph = PolicyGraph(trained).eval()
     content = _converted(graph)
     options = onnxruntime.SessionOptions()
