@@ -17,5 +17,9 @@ augment:             # of the images in each batch
   shift: 0           # moves each by up to this many pixels
   intensity: 0       # varies its brightness by this share
 
+critic_head: scalar     # or categorical (C51), or quantile (QR-DQN)
+atoms: 51               # the outputs for each action of a categorical or quantile head
+value_range: [-10, 10]  # the returns that a categorical head covers
+
 learner: null     # module:Class, a subclass of this agent's learner to use in its place
 learner_args: {}  # values for that class's attributes, such as +agent.learner_args.tau=0.1

@@ -23,6 +23,9 @@ value_range: [-5, 5]    # the returns that a categorical critic covers; this sui
 joint_batch: false      # for BatchNorm: the critics take (s, a) and (s', a') as one batch
 scale_rewards: false    # divides rewards by the running deviation of the discounted return
 hindsight: 0            # relabelled goals for each real one, on an env with compute_reward
+augment:                # of the images in each batch
+  shift: 0              # moves each by up to this many pixels
+  intensity: 0          # varies its brightness by this share
 
 encoder_width: null     # such as 50, for an encoder that the policy and the critics share
 encoder_loss: critics   # the loss that trains it; or policy, both, or none for a loss of your own

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from hucc.agents.built_in_learner import BuiltInLearner
+from hucc.agents.augmenting import AugmentingLearner
 from hucc.agents.learner import MIN_PRIORITY
 from hucc.agents.learner_context import Shown
 from hucc.agents.parts.reward_scale import return_deviation
@@ -28,7 +28,7 @@ ConfigT = TypeVar("ConfigT", bound=ActorCriticConfig)
 _ENCODER_TRAINERS = {"critics": ["q"], "policy": ["pi"], "both": ["q", "pi"], "none": []}
 
 
-class CriticLearner(BuiltInLearner[AgentT, ConfigT]):
+class CriticLearner(AugmentingLearner[AgentT, ConfigT]):
     """Trains critics of continuous actions, which have Polyak-averaged targets.
 
     Actions are flat, and in [-1, 1]. A prediction is [N, B] for scalar critics. For the others it

@@ -50,6 +50,40 @@ def test_double_q_values_the_online_networks_choice(double, next_value):
     assert errors == pytest.approx([before, before, after_the_copy], abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("head", "outputs", "loss", "error"),
+    [
+        # Over the returns 0 and 4, the target 0.5 + 0.5 * (0 or 4) has the mass 1/2 on each.
+        ("categorical", np.log([3 / 4, 1 / 4, 1 / 4, 3 / 4]), -np.log(3 / 16) / 2, 2 - 1),
+        # The quantiles 1 and 2, at the levels 1/4 and 3/4, meet the returns 0.5 and 2.5.
+        ("quantile", [1, 2, 0, 4], (0.75 * 0.125 + 0.25 * 1 + 0.25 * 1 + 0.75 * 0.125) / 4, 0),
+    ],
+)
+def test_a_distribution_of_returns_by_hand(head, outputs, loss, error):
+    """Each of two actions has two atoms. The first was taken, and the second has the best mean."""
+    agent = {"kind": "dqn", "critic_head": head, "atoms": 2}
+    agent |= {"value_range": [0, 4]} if head == "categorical" else {}
+    with hucc.setup_training(tiny(agent=agent, model={"hidden": []})) as setup:
+        weights = {"layers.0.weight": torch.zeros(4, 4), "layers.0.bias": tensor(outputs)}
+        for network in (setup.learner.online, setup.learner.target):
+            network.load_state_dict(weights)
+        assert setup.policy(np.zeros((1, 4))).tolist() == [1]
+        data = {"obs": torch.zeros(2, 1, 4), "action": tensor([0])}
+        data |= {"reward": tensor([0.5]), "discount": tensor([0.5])}
+        metrics, priorities = setup.learner.update(data, tensor([1.0]))
+    assert (metrics["loss"].item(), priorities.item()) == pytest.approx((loss, error), abs=1e-5)
+
+
+@pytest.mark.parametrize("head", ["categorical", "quantile"])
+def test_a_dueling_distribution_is_captured_and_learns_legal_actions(tmp_path, head):
+    config = tiny(
+        env=toy_env("Matching"), max_steps=30_000, stop_at_return=1, eval={"episodes": 50}
+    )
+    changes = {"agent": {"critic_head": head, "atoms": 11}, "learner": {"graph": True}}
+    result = hucc.train(config.with_changes(changes | {"inference": "compiled"}), tmp_path)
+    assert result["eval/return"] == 1
+
+
 def test_the_preset_solves_gymnasiums_cartpole(tmp_path):
     hucc.train(hucc.compose("experiment=cartpole_apex", "stop_at_return=500"), tmp_path)
     policy, envs = hucc.load_policy(tmp_path), gymnasium.make_vec("CartPole-v1", 20, "sync")

@@ -258,7 +258,9 @@ def test_float16_in_the_kernels_is_refused_from_the_config_alone(overrides, is_r
 @pytest.mark.parametrize("epsilon", [0, 0.3, 1])
 def test_compiled_epsilon_greedy_agrees_with_the_learners_q_values(dueling, epsilon):
     env, rows = Matching(), 6000
-    head = QHead.of(Spaces(env.observation_space, env.action_space), dueling)
+    head = QHead.of(
+        Spaces(env.observation_space, env.action_space), tiny(agent={"dueling": dueling}).agent
+    )
     mlp = Mlp(Spaces(env.observation_space, box(3 + dueling)), [8], "tanh")
     policy = _native.EpsilonGreedy(compiled(mlp)[0], dueling, 5, head.mask_field)
     flat, nested = sample(env.observation_space, rows)
@@ -274,7 +276,10 @@ def test_compiled_epsilon_greedy_agrees_with_the_learners_q_values(dueling, epsi
 
 @pytest.mark.parametrize("dueling", [False, True])
 def test_a_last_observation_with_no_legal_action_has_the_learners_value(dueling):
-    head = QHead.of(Spaces(Matching.observation_space, Matching.action_space), dueling)
+    head = QHead.of(
+        Spaces(Matching.observation_space, Matching.action_space),
+        tiny(agent={"dueling": dueling}).agent,
+    )
     mlp = Mlp(Spaces(Matching.observation_space, box(3 + dueling)), [], "relu")
     flat, nested = sample(Matching.observation_space, 4)
     flat["obs.action_mask"][:] = 0

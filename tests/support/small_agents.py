@@ -29,6 +29,12 @@ AGENTS = {
     },
     "efficientzero": {"agent": SEARCH},
     "dqn": {"agent": {"kind": "dqn"}},
+    "drq": {
+        "env": PICTURES,
+        "model": {"kind": "cnn", "convolutions": [[4, 5, 4]], "padding": "same", "hidden": [8]},
+        "agent": {"kind": "dqn", "augment": {"shift": 2, "intensity": 0.05}, "target_interval": 1}
+        | {"critic_head": "categorical", "atoms": 5, "dueling": True, "eval_epsilon": 0.1},
+    },
     "td3": {"env": {"kind": "pendulum"}, "agent": {"kind": "td3", "random_steps": 50}},
     "xqc": {
         "env": {"kind": "pendulum"},

@@ -6,7 +6,6 @@ from toys import Counting
 
 import hucc
 from hucc.agents.parts.epsilon_greedy import EpsilonLadder
-from hucc.agents.parts.q_values import QHead
 
 
 def vectorized(mode):
@@ -38,7 +37,7 @@ def test_n_step_items_follow_the_formulas(n, threads, env, inference):
         items, now, later = stored(setup.source.replay)
         steps = setup.source.actors.progress.steps
         episodes, total_return, total_length = setup.source.actors.progress.take_episodes()
-        head = QHead.of(setup.agent.spaces, dueling=True)
+        head = setup.agent.head
         with torch.no_grad():
             q_now, q_later = (
                 head.q_values(setup.model["q"], torch.tensor(o)) for o in (now, later)

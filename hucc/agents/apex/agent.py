@@ -14,7 +14,7 @@ class Apex(BuiltInAgent[ApexConfig]):
     def __init__(self, config: ApexConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
         ladder = EpsilonLadder(config.epsilon, config.epsilon_spread)
-        self.policy_part = EpsilonGreedy(self.spaces, config.dueling, ladder, config.eval_epsilon)
+        self.policy_part = EpsilonGreedy(self.spaces, config, ladder)
         self.head = self.policy_part.head
 
     def model_spaces(self) -> SpacesTree:

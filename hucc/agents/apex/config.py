@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field
 
 from hucc.agents.config import AugmentingConfig, lacks_discrete_actions
+from hucc.agents.value_head_config import Atoms, Range, ValueHeadConfig
 from hucc.core.schema import Count, Fraction, NotNegative
 
 if TYPE_CHECKING:
@@ -11,7 +12,7 @@ if TYPE_CHECKING:
     from hucc.core.spaces import Spaces
 
 
-class QConfig(AugmentingConfig):
+class QConfig(ValueHeadConfig, AugmentingConfig):
     gamma: Fraction
     n_step: Annotated[Count, Field(le=10_000)]
     double: bool
@@ -19,12 +20,23 @@ class QConfig(AugmentingConfig):
     target_interval: Count
     loss: Literal["huber", "squared"] | None = None
     eval_epsilon: Fraction = 0
+    atoms: Atoms = 51
+    value_range: Range = (-10, 10)
 
     needs_byte_mask = True
 
     @classmethod
     def lacks(cls, spaces: "Spaces") -> str | None:
         return lacks_discrete_actions(spaces)
+
+    def unused_keys(self) -> Mapping[str, str]:
+        unused = dict(super().unused_keys())
+        if self.critic_head != "scalar":
+            unused["agent.loss"] = f"agent.critic_head is {self.critic_head}"
+        return unused
+
+    def _unused_methods(self) -> Mapping[str, str]:
+        return {} if self.critic_head == "scalar" else {"q_values": "agent.critic_head=scalar"}
 
 
 class ApexConfig(QConfig):
@@ -34,9 +46,10 @@ class ApexConfig(QConfig):
     built_in_learner = "hucc.agents.apex:ApexLearner"
 
     def unused_keys(self) -> Mapping[str, str]:
+        unused = dict(super().unused_keys())
         if self.epsilon in (0, 1):
-            return {"agent.epsilon_spread": f"agent.epsilon is {self.epsilon:g}"}
-        return {}
+            unused["agent.epsilon_spread"] = f"agent.epsilon is {self.epsilon:g}"
+        return unused
 
     def build(self, spaces: "Spaces") -> "Agent":
         from hucc.agents.apex.agent import Apex

@@ -13,9 +13,7 @@ class Dqn(BuiltInAgent[DqnConfig]):
 
     def __init__(self, config: DqnConfig, spaces: Spaces) -> None:
         super().__init__(config, spaces)
-        self.policy_part = EpsilonGreedy(
-            self.spaces, config.dueling, config.epsilon, config.eval_epsilon
-        )
+        self.policy_part = EpsilonGreedy(self.spaces, config, config.epsilon)
         self.head = self.policy_part.head
 
     def model_spaces(self) -> SpacesTree:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from hucc import _native
+from hucc.agents.apex.config import QConfig
 from hucc.agents.base import Decision
 from hucc.agents.parts.policy import Decide, PolicyPart
 from hucc.agents.parts.q_values import QHead, best_action, value_of
@@ -40,16 +41,10 @@ class EpsilonGreedy(PolicyPart):
     calls_greedy = True
     team: tuple[int, ...] = ()  # the shape of the player axis
 
-    def __init__(
-        self,
-        spaces: Spaces,
-        dueling: bool,
-        epsilon: Schedule | EpsilonLadder,
-        eval_epsilon: float = 0,
-    ) -> None:
-        self.head = QHead.of(spaces, dueling)
-        self._epsilon, self._eval_epsilon = epsilon, eval_epsilon
-        self.network = Spaces(spaces.observation, unbounded(self.head.actions + dueling))
+    def __init__(self, spaces: Spaces, config: QConfig, epsilon: Schedule | EpsilonLadder) -> None:
+        self.head = QHead.of(spaces, config)
+        self._epsilon, self._eval_epsilon = epsilon, config.eval_epsilon
+        self.network = Spaces(spaces.observation, unbounded(self.head.outputs))
 
     def initial_state(self, envs: int) -> Arrays:
         return {} if isinstance(self._epsilon, Schedule) else {"epsilon": self._epsilon.rungs(envs)}
@@ -67,7 +62,9 @@ class EpsilonGreedy(PolicyPart):
         epsilon, drawn = self.epsilons(state)
         return Decision(self._explore(action, observation, epsilon), {**following, **drawn})
 
-    def compiled(self, inference: Inference, thread: int) -> _native.Function:
+    def compiled(self, inference: Inference, thread: int) -> _native.Function | None:
+        if self.head.atoms > 1:
+            return None
         network, head = inference.network(thread, "q", self.network), self.head
         policy = _native.EpsilonGreedy(network, head.dueling, head.first_action, head.mask_field)
         if isinstance(self._epsilon, Schedule):

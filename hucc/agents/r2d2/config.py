@@ -1,5 +1,5 @@
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -24,6 +24,7 @@ class R2d2Config(ApexConfig):
     team: bool = True
     vdn: bool
     aux_weight: NotNegative
+    critic_head: Literal["scalar"] = "scalar"
 
     built_in_learner = "hucc.agents.r2d2:R2d2Learner"
     plays_teams = True

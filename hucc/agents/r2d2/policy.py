@@ -40,7 +40,7 @@ class RecurrentEpsilonGreedy(EpsilonGreedy):
         own = Spaces(without(spaces.observation, is_hidden), spaces.action)
         seat = Spaces(*map(player_space, own)) if self.players else own
         ladder = EpsilonLadder(config.epsilon, config.epsilon_spread)
-        super().__init__(seat, config.dueling, ladder, config.eval_epsilon)
+        super().__init__(seat, config, ladder)
         self.seat = Layout(seat.observation)
         self.hidden = Field((*self.team, config.lstm_layers, 2, config.lstm_width), "float32")
         rungs = ladder.rungs(config.epsilon_rungs or 0)

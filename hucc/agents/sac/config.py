@@ -1,9 +1,10 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
-from hucc.agents.config import BuiltInConfig, lacks_continuous_actions
+from hucc.agents.config import AugmentingConfig, lacks_continuous_actions
+from hucc.agents.value_head_config import Range, ValueHeadConfig
 from hucc.core.errors import ConfigError
 from hucc.core.schedules import NotNegativeSchedule
 from hucc.core.schema import Count, Fraction, Number, Positive, Whole
@@ -11,26 +12,14 @@ from hucc.envs.wrappers.config import BatchWrapperConfig
 from hucc.models.config import Width
 
 if TYPE_CHECKING:
-    import torch
-
     from hucc.agents.base import Agent
-    from hucc.agents.parts.value_heads import ValueHead
     from hucc.core.spaces import Spaces
     from hucc.envs.wrappers.base import Wrapper, WrapperContext
 
 LOG_STD_RANGE = (-5.0, 2.0)
 
 
-def _increasing(bounds: tuple[float, float]) -> tuple[float, float]:
-    if bounds[0] >= bounds[1]:
-        raise ValueError("should be [low, high], with low less than high")
-    return bounds
-
-
-Range = Annotated[tuple[Number, Number], AfterValidator(_increasing)]
-
-
-class ActorCriticConfig(BuiltInConfig):
+class ActorCriticConfig(ValueHeadConfig, AugmentingConfig):
     """The settings shared by SAC and TD3."""
 
     gamma: Fraction | None
@@ -40,9 +29,6 @@ class ActorCriticConfig(BuiltInConfig):
     random_steps: Whole
     critics: Annotated[Count, Field(le=100)] = 2
     policy_delay: Annotated[Count, Field(le=100)] = 1
-    critic_head: Literal["scalar", "categorical", "quantile"] = "scalar"
-    atoms: Annotated[Count, Field(ge=2, le=10_000)] = 101
-    value_range: Range = (-5, 5)
     joint_batch: bool = False
     scale_rewards: bool = False
     hindsight: Whole = 0
@@ -53,23 +39,8 @@ class ActorCriticConfig(BuiltInConfig):
     def lacks(cls, spaces: "Spaces") -> str | None:
         return lacks_continuous_actions(spaces)
 
-    @property
-    def critic_outputs(self) -> int:
-        return 1 if self.critic_head == "scalar" else self.atoms
-
-    def build_head(self, device: "torch.device") -> "ValueHead":
-        from hucc.agents.parts.value_heads import CategoricalHead, QuantileHead, ScalarHead
-
-        if self.critic_head == "categorical":
-            return CategoricalHead(self.atoms, *self.value_range, device)
-        return QuantileHead(self.atoms, device) if self.critic_head == "quantile" else ScalarHead()
-
     def unused_keys(self) -> Mapping[str, str]:
-        unused, reason = dict(super().unused_keys()), f"agent.critic_head is {self.critic_head}"
-        if self.critic_head == "scalar":
-            unused["agent.atoms"] = reason
-        if self.critic_head != "categorical":
-            unused["agent.value_range"] = reason
+        unused = dict(super().unused_keys())
         if not self.encoder_width:
             unused["agent.encoder_loss"] = "agent.encoder_width is null"
         return unused
