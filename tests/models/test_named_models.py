@@ -21,6 +21,7 @@ NET = {"kind": "own_classes:Net", "hidden": 9}
         ),
         ("agent=td3 env=pendulum model.kind=own_classes:NetConfig", {"hidden": 7}),
         ("model={kind:'own_classes:NetConfig',hidden:3}", {"hidden": 3}),
+        ("agent=xqc env=pendulum model.kind=own_classes:NetConfig", {"hidden": 7}),
         ("experiment=mine", {"bias": False}),
         ("experiment=mine model.kind=own_classes:NetConfig", {"hidden": 7}),
         (
