@@ -28,7 +28,7 @@ class Spaces(gymnasium.Env[Any, Any]):
         self.observation_space, self.action_space = CASES[case][:2]
 
 
-gymnasium.register("Spaces-v0", lambda case: Spaces(case))
+gymnasium.register("Spaces-v0", lambda **arguments: Spaces(**arguments))
 
 
 def write(path: Path, case: str, episodes: int) -> None:

@@ -23,7 +23,7 @@ Settings = Mapping[str, Any]
 # The env's keys that fill a column which only the learner sees.
 COLUMN_KEYS = {"clip_rewards": "shaping", "life_loss": "life_lost"}
 _NOT_THE_TASK = ("wrappers", "eval", "workers", "threads", "info", *COLUMN_KEYS)
-_COLLECT_AGAIN = "Change the run's env, or collect the dataset again."
+_REMEDY = "Change the run's env, or name another dataset."
 
 
 def require_fitting(config: Config, dataset: Dataset, env: Spaces | None) -> None:
@@ -70,7 +70,7 @@ def _wrappers(env: Settings, huccs: bool) -> list[Settings]:
 def _other_settings(config: Config, dataset: Dataset) -> Iterator[str]:
     ours, theirs = _env_of(config), dataset.env
     if ours.get("id") and theirs.get("id") and _task(ours["id"]) != _task(theirs["id"]):
-        yield f"is of {theirs['id']}, and env.id is {ours['id']}. {_COLLECT_AGAIN}"
+        yield f"is of {theirs['id']}, and env.id is {ours['id']}. {_REMEDY}"
     if theirs:
         pair = _wrappers(ours, huccs=False), _wrappers(theirs, huccs=False)
         yield from _other_wrappers(*pair, lists_defaults=dataset.format is None)
@@ -100,13 +100,13 @@ def _other_wrappers(
 
     for own, other in itertools.zip_longest(ours, theirs):
         if name(own) != name(other):
-            yield f"has {name(other)} where env.wrappers has {name(own)}. {_COLLECT_AGAIN}"
+            yield f"has {name(other)} where env.wrappers has {name(own)}. {_REMEDY}"
             return
         for key in own if lists_defaults else {**own, **other}:
             if key != "kind" and own.get(key) != other.get(key):
                 yield (
                     f"has {name(other)} with {key}={other.get(key)}, and env.wrappers has "
-                    f"{key}={own.get(key)}. {_COLLECT_AGAIN}"
+                    f"{key}={own.get(key)}. {_REMEDY}"
                 )
 
 
@@ -118,11 +118,11 @@ def _other_spaces(dataset: Dataset, env: Spaces) -> Iterator[str]:
     for name in fields | dataset.fields:
         own, other = fields.get(name), dataset.fields.get(name)
         if not (own and other and _is_like(own, other)):
-            yield f"has {shown(name, other)}, and the env has {shown(name, own)}. {_COLLECT_AGAIN}"
+            yield f"has {shown(name, other)}, and the env has {shown(name, own)}. {_REMEDY}"
         elif name in dataset.ranges and not _is_close(dataset.ranges[name], ranges[name]):
             yield (
                 f"has {name} from {_span(dataset.ranges[name])}, and the env from "
-                f"{_span(ranges[name])}. {_COLLECT_AGAIN}"
+                f"{_span(ranges[name])}. {_REMEDY}"
             )
 
 

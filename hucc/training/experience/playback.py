@@ -66,7 +66,7 @@ class _Lanes:
         outcome["terminated"][:] = has_ended & self._terminates
         outcome["truncated"][:] = has_ended & ~self._terminates
         outcome["idle"][:] = ~is_playing
-        for lane in np.flatnonzero(has_ended):
+        for lane in np.flatnonzero(has_ended).tolist():
             for name, column in observation.items():
                 final_observation[name][lane] = column[lane]
             self._begin(lane)
