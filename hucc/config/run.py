@@ -149,7 +149,7 @@ class Config(Section):
                 "it, or choose an agent such as sac, td3 or dqn."
             )
         reasons = {
-            "agent.hindsight": getattr(self.agent, "hindsight", 0) and "goals are not relabelled",
+            "agent.hindsight": self.hindsight and "goals are not relabelled",
             "state_count_bonus": self.state_count_bonus and "rewards would lack the bonus",
         }
         if self.replay.is_offline:

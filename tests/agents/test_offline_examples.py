@@ -40,7 +40,8 @@ def test_an_example_finds_its_action_in_a_captured_update(
 
 def test_xqc_scales_rewards_by_the_datasets_returns(dataset, tmp_path):
     settings = "agent=xqc", f"replay.dataset={dataset}", "max_steps=3", "replay.batch_size=8"
-    with hucc.setup_training(hucc.compose(*ENV, *settings, "agent.gamma=0.9")) as setup:
+    small = "agent.gamma=0.9", "model.hidden=[8]", "model.q.hidden=[8]", "learner.threads=1"
+    with hucc.setup_training(hucc.compose(*ENV, *settings, *small)) as setup:
         batch = setup.source.next_batch()
         scaled = setup.prefetcher.load(batch).data["reward"].numpy()
         deviation = np.load(dataset)["reward"].std()
