@@ -121,9 +121,7 @@ class PerModule(Choice):
     def kept_keys(cls, kind: str, earlier: Collection[str]) -> set[str]:
         """Returns those of another kind's keys that keep their values when this one replaces it."""
         shared = cls.keys_of(kind) & {*earlier}
-        # Any class may have a key such as `hidden`, and mean something else by it.
-        extends = shared == {*earlier} and len(shared - {"kind"}) > 1
-        return shared if extends else shared & {*cls.common_keys}
+        return shared if shared == {*earlier} else shared & {*cls.common_keys}
 
     def at(self, name: str) -> Self:
         """Returns the settings for the module, or dict of modules, called `name`."""
