@@ -97,6 +97,19 @@ def test_ranks_share_the_rollouts_of_ppo(tmp_path):
 
 
 @pytest.mark.slow
+def test_ranks_relabel_their_own_episodes(tmp_path):
+    folder, env = tmp_path / "run", "env=gym env.id=goal_toys:Walk-v0 env.wrappers=[normalize]"
+    settings = f"agent=dqn agent.hindsight=4 {env} max_steps=800 checkpoint.keep_replay=true"
+    with training(folder, settings) as processes:
+        codes, outputs = finish(processes)
+    assert codes == [0, 0], outputs
+    first, second = states(folder)
+    assert alike(first["model"], second["model"])
+    assert first["counters"]["updates"] > 0
+    assert all(each["replay_rings"]["items"]["end"] > 4 * 400 for each in (first, second))
+
+
+@pytest.mark.slow
 def test_ranks_make_an_offline_runs_updates_together(tmp_path):
     path, folder = cartpole_dataset(tmp_path), tmp_path / "run"
     settings = f"replay.dataset={path}", "max_steps=50", "device=cpu", f"hydra.run.dir={folder}"
