@@ -4,7 +4,8 @@ n_step: 1
 polyak: 0.98            # the fraction of its old weights that a target critic keeps per step
 policy_delay: 1         # steps of the critics in an update, which has one step of the policy
 temperature: 0.1        # the initial entropy temperature
-temperature_lr: 3e-3    # a number or a schedule; 0 fixes the temperature
+temperature_lr: 3e-3    # 0 fixes the temperature
+temperature_lr_schedule: 1  # a factor on that rate, like optim.lr_schedule
 target_entropy: -1      # per action dimension, with actions scaled to [-1, 1]
 log_std_range: [-5, 2]  # bounds the logarithm of the policy's standard deviation
 random_steps: 1000      # initial steps with uniformly random actions

@@ -15,7 +15,8 @@ critic_head: categorical
 joint_batch: true
 scale_rewards: true
 temperature: 0.01
-temperature_lr: {kind: linear, values: [3e-4, 3e-5], at: [0, 1_000_000]}
+temperature_lr: 3e-4
+temperature_lr_schedule: {kind: linear, values: [1, 0.1], at: [0, 1_000_000]}
 target_entropy: -0.5
 log_std_range: [-10, 2]
 random_steps: 5000

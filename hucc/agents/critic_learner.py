@@ -56,7 +56,7 @@ class CriticLearner(AugmentingLearner[AgentT, ConfigT]):
         self.critic_head = self.config.build_head(device_of(self.critics))
         agent.actions.prepare(device_of(self.critics))
         if self.config.scale_rewards:
-            self.prepare = self._scale_rewards
+            self._reward_scale = self._return_deviation
 
     def observation(self, data: Tensors, step: int) -> Any:
         """Returns a batch's observations at one step of its window, as the networks take them.
@@ -221,9 +221,8 @@ class CriticLearner(AugmentingLearner[AgentT, ConfigT]):
     def _running_statistics(self, network: nn.Module) -> AbstractContextManager[None]:
         return in_mode(network, training=False) if self.config.joint_batch else nullcontext()
 
-    def _scale_rewards(self, data: Tensors, ages: Tensor) -> Tensors:
-        deviation = return_deviation(self.agent.wrapper_statistics[-1])
-        return data | {"reward": data["reward"] / deviation}
+    def _return_deviation(self) -> float:
+        return return_deviation(self.agent.wrapper_statistics[-1])
 
     def state_dict(self) -> dict[str, Any]:
         return {"target": self._target.state_dict()}

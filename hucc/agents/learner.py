@@ -68,6 +68,7 @@ class Learner(ABC):
     # Why torch is faster than a record of this learner, if it is. It is a clause for the log.
     prefers_torch: str | None = None
     periodic_work: tuple[tuple[int, Callable[[], object]], ...] = ()  # as given to `every`
+    _reward_scale: Callable[[], float] | None = None  # divides a batch's rewards, before `prepare`
     _added_targets: tuple[tuple[TargetNetwork[Any], float | None], ...] = ()
     _standing_metrics: Mapping[str, Tensor] = MappingProxyType({})  # logged outside updates
 

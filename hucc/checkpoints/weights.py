@@ -85,7 +85,8 @@ def paired_statistics(
     ours, theirs = ([each for each in shared if each] for shared in (ours, theirs))
     if len(ours) != len(theirs) or any(map(mismatch, ours, theirs)):
         raise ConfigError(
-            f"init_from: {source} was trained with other env.wrappers. Use the same wrappers."
+            f"init_from: {source} was trained with other env.wrappers. Use the same wrappers, and "
+            "the same agent.scale_rewards."
         )
     return list(zip(ours, theirs, strict=True))
 

@@ -44,7 +44,7 @@ class Prefetcher:
         device: torch.device,
         may_capture: bool = False,
     ) -> None:
-        self._may_capture = may_capture
+        self._may_capture, self._reward_scale = may_capture, learner._reward_scale
         self._prepare, self._source, self._device = learner.prepare, source, device
         self._works_ahead = source.works_ahead and (self._prepare is not None or is_gpu(device))
         self._stream = SideStream(device)
@@ -63,6 +63,8 @@ class Prefetcher:
         else:
             data = upload(batch.data, self._device)
             (weights,) = upload({"weights": batch.weights}, self._device).values()
+        if self._reward_scale:
+            data = data | {"reward": data["reward"] / self._reward_scale()}
         if self._prepare:
             ages = upload({"ages": self._source.items_produced - batch.ids}, self._device)
             self._stream.wait_for_learner()

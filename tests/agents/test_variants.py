@@ -33,15 +33,16 @@ def test_every_public_method_of_a_learner_is_called_and_documented(agent, settin
     names -= {"state_dict", "load_state_dict", "inherited_state", "running_averages", "every"}
     names -= {"reset", "log_metric", "observation", "add_network", "add_target", "minimize"}
     names -= {"move_targets"} if base.move_targets is hucc.Learner.move_targets else set()
-    names -= {"flat_observation"}
+    names -= {"flat_observation", "action_log_prob"}
+    names -= {"joint_predictions"} if agent != "xqc" else set()
     names -= {"rollout_targets"} if agent != "ppo" else set()
-    names -= {"q_values"} if agent == "hsd3" else set()
     mine = variant(monkeypatch, base, **{name: counting(calls, base, name) for name in names})
     with filled(settings, agent={"learner": mine}) as (setup, batch):
         setup.learn(batch)
     assert calls == names
     row = re.search(rf"\| `{base.__name__}`.*", (ROOT / "docs" / "variants.md").read_text())[0]
-    assert [name for name in names - {"update"} if f"`{name}(" not in row] == []
+    row += (ROOT / "docs" / "sac.md").read_text() if agent in ("sac", "td3", "xqc") else ""
+    assert [name for name in names - {"update"} if not re.search(rf"[`.]{name}\(", row)] == []
 
 
 class Robust(SacLearner):

@@ -3,8 +3,11 @@
 import copy
 import math
 
+import gymnasium
+import numpy as np
 import pytest
 import torch
+from helpers import toy_env
 from torch import nn
 
 import hucc
@@ -115,3 +118,51 @@ def test_updates_match_a_plain_reference():
         assert learner.temperature.log().item() == pytest.approx(
             reference.log_alpha.item(), abs=1e-5
         )
+
+
+def test_its_settings_are_the_papers():
+    config = hucc.compose("experiment=mujoco_xqc", "max_steps=5e4")
+    assert config.model.at("pi").hidden == (256,) * 4
+    assert config.model.at("q").hidden == (512,) * 4
+    assert (config.replay.batch_size, config.replay.warmup) == (256, 5000)
+    for schedule in (config.optim.lr_schedule, config.agent.temperature_lr_schedule):
+        assert schedule.value_at(50_000, config.max_steps) == pytest.approx(0.955)
+
+
+@pytest.mark.parametrize(("limit", "gamma"), [(20, 0.95), (200, 0.975), (5000, 0.995)])
+def test_gamma_follows_the_time_limit_of_training(limit, gamma):
+    limits = f"env.max_episode_steps={limit}", "+env.eval.max_episode_steps=400"
+    with hucc.setup_training(hucc.compose(*SMALL, *limits)) as setup:
+        assert setup.agent.writer().gamma == pytest.approx(gamma)
+
+
+def test_an_env_without_a_time_limit_needs_a_gamma():
+    gymnasium.register("Endless-v0", "gymnasium.envs.classic_control:PendulumEnv")
+    try:
+        with pytest.raises(hucc.ConfigError, match=r"agent\.gamma: null .* has none"):
+            hucc.setup_training(hucc.compose("agent=xqc", "env=gym", "env.id=Endless-v0"))
+    finally:
+        del gymnasium.registry["Endless-v0"]
+
+
+def test_sampled_rewards_are_divided_by_the_deviation_of_each_envs_return():
+    config = hucc.compose(*SMALL, "env.max_episode_steps=7", "actors.envs_per_thread=3")
+    with hucc.setup_training(config) as setup:
+        (envs,), rng, returns = setup.envs, np.random.default_rng(0), [np.zeros(3)]
+        envs.reset(0), setup.eval_envs.reset(0)
+        for _ in range(20):
+            _, reward, terminated, truncated, _ = envs.step(rng.uniform(-2, 2, (3, 1)))
+            returns.append(0.95 * ~(terminated | truncated) * returns[-1] + reward)
+            setup.eval_envs.step(np.zeros((len(setup.eval_envs), 1)))  # which must not count
+        batch = DeviceBatch({"reward": torch.tensor([1.0, -3.0])}, torch.ones(2), np.arange(2))
+        scaled = setup.prefetcher.load(batch).data["reward"]
+    assert scaled.tolist() == pytest.approx([1, -3] / np.std(returns[1:]), rel=1e-5)
+
+
+@pytest.mark.slow
+def test_it_learns_a_toy_task(tmp_path):
+    agent, model = {"kind": "xqc", "gamma": 0.9, "random_steps": 200}, {"q": {"hidden": [32]}}
+    replay = {"batch_size": 32, "warmup": 200, "updates_per_step": 1}
+    config = {"env": toy_env("Aiming"), "agent": agent, "model": model | {"hidden": [16]}}
+    config |= {"replay": replay, "optim": {"lr": 3e-3}, "max_steps": 2500, "deterministic": True}
+    assert hucc.train(config | {"device": "cpu"}, tmp_path)["eval/return"] > -0.1

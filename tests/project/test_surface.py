@@ -24,6 +24,7 @@ from hydra.core.config_store import ConfigStore
 import hucc
 import hucc_launch
 import hydra_plugins.hucc_plugins.plugins  # noqa: F401 (it registers the launcher's keys)
+from hucc.agents.sac import SacLearner
 from hucc.cli import COMMANDS, main
 from hucc.cli.train import HYDRA_OPTIONS
 from hucc.config import Config
@@ -61,6 +62,8 @@ MEMBERS = {
     Batch: "data ids weights",
     Layout: "at",
     RunningRun: "setup folder step log stop",
+    SacLearner: "critic_batches merged_priorities policy_action taken_action action_log_prob "
+    "critic_predictions joint_predictions critic_head",
     SavedPolicy: "__call__ reset clone model config",
     TrainingSetup: "config device envs eval_envs agent learner model optimizers policy evaluate "
     "close __enter__",

@@ -8,8 +8,7 @@ from hucc.agents.config import BuiltInConfig
 from hucc.agents.skills.config import GoalsConfig, lacks_goals
 from hucc.core.errors import ConfigError
 from hucc.core.run_weights import EARLIER_FOLDER, last_weights, named_sweep, path_of, run_of_sweep
-from hucc.core.schedules import NotNegativeSchedule
-from hucc.core.schema import Count, Fraction, Number, Positive, listed
+from hucc.core.schema import Count, Fraction, NotNegative, Number, Positive, listed
 from hucc_launch.folders.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -24,7 +23,7 @@ class Hsd3Config(BuiltInConfig):
     polyak: Fraction
     action_limit: Positive
     temperature: Positive
-    temperature_lr: NotNegativeSchedule
+    temperature_lr: NotNegative
     target_entropy: Number
     skills: str | None
     goals: GoalsConfig | None
@@ -40,7 +39,7 @@ class Hsd3Config(BuiltInConfig):
 
     def unused_keys(self) -> Mapping[str, str]:
         unused = {"agent.action_limit": "it is taken from agent.skills"}
-        if not any(self.temperature_lr.values):
+        if not self.temperature_lr:
             keys = "agent.target_entropy", "agent.subset_entropy"
             unused |= dict.fromkeys(keys, "agent.temperature_lr is 0")
         if self.subset:

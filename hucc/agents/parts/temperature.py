@@ -20,12 +20,17 @@ class Temperature:
     """
 
     def __init__(
-        self, initial: float, rate: Schedule, device: torch.device, count: int = 1
+        self,
+        initial: float,
+        rate: float,
+        device: torch.device,
+        count: int = 1,
+        schedule: Schedule | None = None,
     ) -> None:
-        self._first = math.log(initial)
+        """`schedule` is a factor on Adam's `rate`."""
+        self._first, self._schedule = math.log(initial), schedule
         self.log = torch.full((count,), self._first, device=device)
-        self._rate, self._top_rate = rate, max(rate.values)
-        self._optimizer = Adam([self.log], self._top_rate)
+        self._optimizer = Adam([self.log], rate)
 
     @property
     def value(self) -> Tensor:
@@ -34,13 +39,13 @@ class Temperature:
     def fit(self, excess_entropy: Tensor) -> None:
         """Takes one step, given the entropy minus its target for each temperature, [count]."""
         self.log.grad = excess_entropy.detach()
-        if self._rate.is_constant or not self._top_rate:
+        if self._schedule is None or self._schedule.values == (1,):
             self._optimizer.step()
             return
         # Adam's step is in proportion to its rate, so a lower rate takes a share of the step.
         before = self.log.clone()
         self._optimizer.step()
-        self.log.copy_(before + (self.log - before) * (self._rate.now() / self._top_rate))
+        self.log.copy_(before + (self.log - before) * self._schedule.now())
 
     def reset_parameters(self) -> None:
         self.log.fill_(self._first)

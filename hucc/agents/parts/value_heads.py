@@ -115,7 +115,7 @@ class QuantileHead(ValueHead):
         return torch.addcmul(reward[:, None], discount[:, None], later)
 
     def target_shape(self, size: int, target: Tensor) -> tuple[int, ...]:
-        return size, target.shape[-1] if target.dim() == 2 else len(self.levels)
+        return size, len(self.levels) if getattr(target, "ndim", 0) != 2 else target.shape[1]
 
     def loss(self, prediction: Tensor, target: Tensor) -> Tensor:
         quantiles, returns = torch.broadcast_tensors(prediction[..., None], target[:, None])

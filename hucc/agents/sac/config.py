@@ -6,8 +6,8 @@ from pydantic import Field
 from hucc.agents.config import AugmentingConfig, lacks_continuous_actions
 from hucc.agents.value_head_config import Range, ValueHeadConfig
 from hucc.core.errors import ConfigError
-from hucc.core.schedules import NotNegativeSchedule
-from hucc.core.schema import Count, Fraction, Number, Positive, Whole
+from hucc.core.schedules import NotNegativeSchedule, Schedule
+from hucc.core.schema import Count, Fraction, NotNegative, Number, Positive, Whole
 from hucc.envs.wrappers.config import BatchWrapperConfig
 from hucc.models.config import Width
 
@@ -52,10 +52,10 @@ class ActorCriticConfig(ValueHeadConfig, AugmentingConfig):
     def env_wrappers(self) -> Sequence[BatchWrapperConfig]:
         if not self.scale_rewards:
             return ()
-        return [_ReturnStatisticsConfig(kind="return_statistics", gamma=self.gamma or 0)]
+        return [ReturnStatisticsConfig(kind="return_statistics", gamma=self.gamma or 0)]
 
 
-class _ReturnStatisticsConfig(BatchWrapperConfig):
+class ReturnStatisticsConfig(BatchWrapperConfig):
     gamma: Fraction
 
     def build(self, context: "WrapperContext") -> "Wrapper":
@@ -76,7 +76,8 @@ def gamma_for(time_limit: int | None) -> float:
 
 class SacConfig(ActorCriticConfig):
     temperature: Positive
-    temperature_lr: NotNegativeSchedule
+    temperature_lr: NotNegative
+    temperature_lr_schedule: NotNegativeSchedule = Schedule(values=(1,))
     target_entropy: Number
     log_std_range: Range = LOG_STD_RANGE
 
@@ -84,8 +85,9 @@ class SacConfig(ActorCriticConfig):
 
     def unused_keys(self) -> Mapping[str, str]:
         unused = dict(super().unused_keys())
-        if not any(self.temperature_lr.values):
-            unused["agent.target_entropy"] = "agent.temperature_lr is 0"
+        if not self.temperature_lr:
+            keys = "agent.target_entropy", "agent.temperature_lr_schedule"
+            unused |= dict.fromkeys(keys, "agent.temperature_lr is 0")
         return unused
 
     def build(self, spaces: "Spaces") -> "Agent":

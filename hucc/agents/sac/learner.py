@@ -19,8 +19,13 @@ class SacLearner(CriticLearner[Sac, SacConfig]):
 
     def __init__(self, agent: Sac, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
         super().__init__(agent, model, optimizers)
-        config = self.config
-        self._temperature = Temperature(config.temperature, config.temperature_lr, device_of(model))
+        config, device = self.config, device_of(model)
+        self._temperature = Temperature(
+            config.temperature,
+            config.temperature_lr,
+            device,
+            schedule=config.temperature_lr_schedule,
+        )
 
     @property
     def temperature(self) -> Tensor:

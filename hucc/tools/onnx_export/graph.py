@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from hucc.agents.efficientzero.agent import EfficientZero
 from hucc.agents.rebel.agent import Rebel
+from hucc.agents.sac.config import ReturnStatisticsConfig
 from hucc.core.errors import HuccError
 from hucc.core.spaces import Field, Fields, Layout, is_hidden, without
 from hucc.core.tensors import upload
@@ -91,11 +92,13 @@ class PolicyGraph(nn.Module):
 
 
 def _exported_wrapping(trained: Trained) -> WrapperStack:
-    """An agent's own wrappers set its task, such as random goals, so the caller takes that over."""
+    """An agent's own wrappers may set its task, such as random goals. The caller then does that."""
     own = trained.config.agent.env_wrappers()
-    if own and len(own) < len(trained.wrapping.configs):
+    if all(isinstance(each, ReturnStatisticsConfig) for each in own):
+        return trained.wrapping.part(0, len(trained.wrapping.configs) - len(own))
+    if len(own) < len(trained.wrapping.configs):
         raise HuccError(
             f"--onnx: agent={trained.config.agent.kind} can be exported only if it was trained "
             "without env.wrappers, and on an array of actions."
         )
-    return WrapperStack([], trained.wrapping.spaces) if own else trained.wrapping
+    return WrapperStack([], trained.wrapping.spaces)

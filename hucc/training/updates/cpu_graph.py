@@ -79,7 +79,7 @@ class CpuGraph(Record[Outputs]):
         buffers = Buffers(
             self._batch.data, self._batch.weights, self.outputs.priorities, self._rows
         )
-        prepares = getattr(self._setup.learner, "prepare", None)
+        prepares = self._setup.learner.prepare or self._setup.learner._reward_scale
         self._feeder = None if prepares else self._setup.source.open_feeder(buffers)
 
     def prepare_burst(self, updates: int, most: int | None, computes_targets: bool) -> int:
