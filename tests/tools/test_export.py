@@ -32,6 +32,7 @@ EVERY = [
     "team",
     "sac",
     "td3",
+    "encoder",
     "ppo",
     "recurrent_ppo",
     "skills",

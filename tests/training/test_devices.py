@@ -67,7 +67,7 @@ def test_every_built_in_agent_is_tried_here():
 
 @pytest.mark.parametrize("device", REAL_DEVICES)
 @pytest.mark.parametrize(
-    "agent", ["apex", "cnn", "r2d2", "sac", "rebel", "efficientzero", "resnet"]
+    "agent", ["apex", "cnn", "r2d2", "sac", "encoder", "rebel", "efficientzero", "resnet"]
 )
 def test_bfloat16_rounds_an_update_but_keeps_its_direction(settings, device):
     exact_loss, exact = updated(settings, device=device)
