@@ -281,7 +281,9 @@ def _with_gamma(config: Config, eval_envs: VectorEnv) -> Config:
     if config.env.eval:
         with contextlib.closing(config.env.build(1)) as envs:
             limit = envs.max_episode_steps
-    return config.with_changes({"agent": {"gamma": gamma_for(limit)}})
+    gamma = gamma_for(limit)
+    log.info("%-10s%g, for episodes of %s steps", "gamma", gamma, limit)
+    return config.with_changes({"agent": {"gamma": gamma}})
 
 
 def _require_same_spaces(training: VectorEnv, evaluation: VectorEnv) -> None:

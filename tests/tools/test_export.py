@@ -32,6 +32,7 @@ EVERY = [
     "team",
     "sac",
     "td3",
+    "xqc",
     "encoder",
     "ppo",
     "recurrent_ppo",

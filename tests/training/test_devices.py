@@ -482,8 +482,8 @@ def test_an_agent_acts_learns_and_resumes_on_the_gpu_and_then_on_the_cpu(tmp_pat
         "copies_per_device": 2,
     }
     actors["precision"] = "float16" if GPU is torch.cuda else "float32"
-    # In items. A sequence takes several steps, and an update of TD3 takes two batches.
-    per_batch = {"r2d2": 4, "team": 4, "td3": 12}.get(agent, 24)
+    # In items. A sequence takes several steps, and an update of TD3 or XQC several batches.
+    per_batch = {"r2d2": 4, "team": 4, "td3": 12, "xqc": 8}.get(agent, 24)
     replay = {"warmup": 16, "batch_size": 8, "samples_per_insert": 8 / per_batch, "prefetch": 1}
     short = {"max_episode_steps": 5, "interval": 200, "episodes": 2}
     config = tiny(max_steps=400, replay=replay, eval=short, **settings)
