@@ -26,6 +26,9 @@ class BatchNormMlp(nn.Module):
         self.encoder, self.unit_weights = Encoder(spaces.observation), unit_weights
         *inputs, outputs = self.widths = (self.encoder.width, *hidden, flatdim(spaces.action))
         self.norms = nn.ModuleList(nn.BatchNorm1d(each, 1e-3, momentum=0.01) for each in inputs)
+        # The next BatchNorm cancels this bias. Its gradient is a rounding error, on which Adam
+        # would take full steps.
+        self.norms[0].get_parameter("bias").requires_grad_(not hidden)
         blocks = (nn.Linear(*sizes, bias=False) for sizes in itertools.pairwise(inputs))
         self.layers = nn.ModuleList([*blocks, nn.Linear(inputs[-1], outputs)])
         for layer in self.layers:

@@ -21,6 +21,7 @@ def plain_copy(network):
     """Returns torch's own layers, with the network's weights."""
     sizes = [layer.in_features for layer in network.layers]
     layers = [nn.BatchNorm1d(sizes[0], eps=1e-3, momentum=0.01)]
+    layers[0].bias.requires_grad_(False)  # its gradient is 0, but for rounding
     for layer, size in zip(network.layers, sizes[1:], strict=False):
         linear = nn.Linear(layer.in_features, size, bias=False)
         linear.weight.data.copy_(layer.weight)
@@ -86,10 +87,8 @@ class Reference:
 
 def assert_same(network, plain):
     norms = [each for each in plain if isinstance(each, nn.BatchNorm1d)]
-    # The next BatchNorm cancels this bias, so Adam moves it by the sign of a rounding error.
-    norms[0].bias.data.copy_(network.norms[0].bias)
     for ours, theirs in zip([*network.layers, *network.norms], linears(plain) + norms, strict=True):
-        torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=5e-5, rtol=1e-4)
+        torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-5, rtol=1e-4)
 
 
 def test_updates_match_a_plain_reference():
