@@ -15,7 +15,7 @@ class Iql(SacLearner):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.v = self.add_network("v", self.agent.spaces.observation, 1)
+        self.v = self.add_network("v", self.agent.network_inputs, 1)
 
     def critic_target(self, data: dict[str, Tensor]) -> Tensor:
         later: Tensor = self.v(self.observation(data, 1))[:, 0]

@@ -19,6 +19,7 @@ from hucc.agents.sac.agent import Sac
 from hucc.agents.sac.config import ActorCriticConfig
 from hucc.agents.td3.agent import Td3
 from hucc.core.devices import device_of
+from hucc.core.errors import ConfigError
 from hucc.core.tensors import Tensors
 from hucc.models.copying import in_mode
 from hucc.models.optimizers import frozen_parameters, minimize_mean
@@ -72,6 +73,7 @@ class CriticLearner(AugmentingLearner[AgentT, ConfigT]):
         super().minimize(losses, *names)
         if "encoder" in names and (encoder := self._encoder_update()):
             encoder.forget()
+            encoder.is_due = False
 
     def critic_batches(self, data: Tensors, weights: Tensor) -> list[tuple[Tensors, Tensor]]:
         """Splits what `update` gets into a batch and its weights for each step of the critics.
@@ -166,6 +168,16 @@ class CriticLearner(AugmentingLearner[AgentT, ConfigT]):
             now, later = self.critic_predictions(critics, observations, actions).chunk(2, 1)
         return now, later
 
+    def _checked_input(self, observation: Any) -> Any:
+        """Returns it, unless it is the env's own where the networks take an encoder's features."""
+        width = self.config.encoder_width
+        if width and getattr(observation, "shape", ())[1:] != (width,):
+            raise ConfigError(
+                f"agent.encoder_width: the policy and the critics take [batch, {width}] features. "
+                f"In {type(self).__name__}, get them with self.observation(data, step)."
+            )
+        return observation
+
     def _encoder_update(self) -> EncoderUpdate | None:
         """Returns the encoder's share of the update under way, if there is an encoder."""
         if not self.config.encoder_width:
@@ -178,6 +190,16 @@ class CriticLearner(AugmentingLearner[AgentT, ConfigT]):
             scratch["encoder"] = EncoderUpdate(*networks, optimizer, self.agent.layout, trainers)
         return scratch["encoder"]
 
+    def _end_update(self) -> None:
+        if (encoder := self._hucc.scratch.get("encoder")) and encoder.is_due:
+            step = "fit_critics" if self.config.encoder_loss == "critics" else "fit_policy"
+            raise ConfigError(
+                f"agent.encoder_loss: {self.config.encoder_loss} trains the encoder in hucc's own "
+                f"{step}, which {type(self).__name__}.update has not run. Call that, or set "
+                'agent.encoder_loss=none and train it with self.minimize(loss, "encoder").'
+            )
+        super()._end_update()
+
     def _take_step(self, losses: Tensor, name: str) -> None:
         if encoder := self._encoder_update():
             encoder.minimize(losses, name, self.optimizers[name])
@@ -188,6 +210,7 @@ class CriticLearner(AugmentingLearner[AgentT, ConfigT]):
         target.move_toward_online(1 - self.config.polyak)
 
     def _run_critics(self, critics: nn.Module, observation: Any, action: Tensor) -> Tensor:
+        observation = self._checked_input(observation)
         return self.critic_head.prediction(critics({"observation": observation, "action": action}))
 
     def _prediction_and_target(self, data: Tensors) -> tuple[Tensor, Tensor]:

@@ -215,6 +215,9 @@ class Learner(ABC):
         finally:
             context.shown, context.thread = outer
 
+    def _end_update(self) -> None:
+        self._hucc.scratch = {}
+
     def _logged_update(self, priorities: Tensor | None = None) -> Update:
         """Returns what this update has logged so far."""
         standing = {name: value.clone() for name, value in self._standing_metrics.items()}

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from gymnasium.spaces import flatdim
+from gymnasium import Space
+from gymnasium.spaces import Box, Dict, flatdim
 from torch import nn
 
 from hucc.core.errors import ConfigError
@@ -17,6 +18,10 @@ from hucc.models.initialization import scale_last_layer
 from hucc.models.optim import OptimConfig
 from hucc.models.recurrent import Recurrent
 from hucc_launch.common.errors import suggest
+
+
+class Features(Box):
+    """The output of an encoder. A network on it is built from `ModelConfig.for_features`."""
 
 
 class EnsembleSpec(NamedTuple):
@@ -95,9 +100,9 @@ def build_model(config: ModelConfig, spaces: SpacesTree, key: str = "model") -> 
 def build_module(config: ModelConfig, spec: Leaf, key: str = "model") -> nn.Module:
     match spec:
         case Spaces():
-            return config.build(spec)
+            return _config_for(config, spec.observation).build(spec)
         case EnsembleSpec():
-            return config.build_ensemble(*spec)
+            return _config_for(config, spec.spaces.observation).build_ensemble(*spec)
         case ScaledInitSpec():
             return scale_last_layer(config.build(spec.spaces), spec.scale)
         case RecurrentSpec((observation, outputs), width, layers, auxiliary):
@@ -139,6 +144,11 @@ def leaves(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from leaves(inner, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", inner
+
+
+def _config_for(config: ModelConfig, inputs: Space[Any]) -> ModelConfig:
+    parts = inputs.values() if isinstance(inputs, Dict) else [inputs]
+    return config.for_features() if any(isinstance(each, Features) for each in parts) else config
 
 
 def _nests(node: object) -> bool:

@@ -137,7 +137,7 @@ class TrainingSetup:
                 data = learner._augmented(batch.data)
             with learner._showing(batch=data):
                 update = learner.update(data, batch.weights)
-        context.scratch = {}
+        learner._end_update()
         context.updates.add_(1)
         return update._replace(metrics={**learner._logged_update().metrics, **update.metrics})
 

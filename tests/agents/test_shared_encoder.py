@@ -1,11 +1,13 @@
 """The encoder that the policy and the critics of SAC, TD3 and XQC share."""
 
 import copy
+import math
+import re
 
 import numpy as np
 import pytest
 import torch
-from helpers import tiny
+from helpers import ROOT, tiny
 from small_agents import AGENTS, assert_captured_updates_agree
 from toys import Pointing
 
@@ -117,6 +119,35 @@ def test_a_loss_of_ones_own_is_all_that_trains_it_with_none():
         for now in (batch.data["obs"][0, 0::2], batch.data["obs"][0, 1::2]):
             descend(encoder, gradients_of(encoder(now).square().mean(), encoder))
         torch.testing.assert_close(setup.model["encoder"].state_dict(), encoder.state_dict())
+
+
+class Unencoded(SacLearner):
+    def critic_target(self, data):
+        return self.sample_action(self.agent.layout.at(data, 1))[1]
+
+
+class OnlyPolicy(SacLearner):
+    def update(self, data, weights):
+        self.fit_policy(data)
+        return hucc.Update({})
+
+
+@pytest.mark.parametrize(
+    ("name", "remedy"), [("Unencoded", "self.observation"), ("OnlyPolicy", "fit_critics")]
+)
+def test_a_variant_that_skips_the_encoder_or_its_training_is_refused(name, remedy):
+    config = tiny(**with_agent(learner=f"{__name__}:{name}"))
+    with hucc.setup_training(config) as setup, pytest.raises(hucc.ConfigError, match=remedy):
+        setup.learn(made_up_batch(BATCH), 0)
+
+
+def test_the_manuals_variant_is_captured_with_augmented_images(monkeypatch):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sac.md").read_text(), re.DOTALL)
+    code = next(each for each in blocks if "Reconstructing" in each)
+    exec(code, names := {"math": math, "SacLearner": SacLearner})
+    monkeypatch.setitem(globals(), "Reconstructing", names["Reconstructing"])
+    agent = {"learner": f"{__name__}:Reconstructing", "augment": {"shift": 1}}
+    assert_captured_updates_agree(with_agent(encoder_loss="both", **agent), 5)
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from hucc.core.tensors import Tensors
 from hucc.models.config import ModelConfig
 from hucc.models.inference import Inference
 from hucc.models.recorded import Computation
-from hucc.models.tree import CustomSpec, EnsembleSpec, Leaf, SpacesTree, build_module
+from hucc.models.tree import CustomSpec, EnsembleSpec, Features, Leaf, SpacesTree
 from hucc.replay.writers import NStep
 
 
@@ -34,7 +34,7 @@ class ActorCriticNetworks:
         self.actions = ActionRange(spaces.action, config.action_limit)
         self._outputs = outputs_per_element * self.actions.size
         width = config.encoder_width
-        self.inputs = Box(-1, 1, (width,)) if width else spaces.observation
+        self.inputs = Features(-1, 1, (width,)) if width else spaces.observation
         self._policy = Spaces(self.inputs, unbounded(self._outputs))
 
     def specs(self) -> SpacesTree:
@@ -45,8 +45,7 @@ class ActorCriticNetworks:
         if not (width := config.encoder_width):
             return specs
         encoder = Spaces(self.spaces.observation, unbounded(width))
-        heads = {k: CustomSpec(functools.partial(_build_head, spec)) for k, spec in specs.items()}
-        return {"encoder": CustomSpec(functools.partial(_build_encoder, encoder, width)), **heads}
+        return {"encoder": CustomSpec(functools.partial(_build_encoder, encoder, width)), **specs}
 
     def policy_outputs(self, model: nn.ModuleDict, observation: Any) -> Tensor:
         seen = model["encoder"](observation) if self._config.encoder_width else observation
@@ -73,7 +72,3 @@ def transition_writer(config: ActorCriticConfig) -> NStep:
 
 def _build_encoder(spaces: Spaces, width: int, config: ModelConfig) -> nn.Module:
     return SharedEncoder(config.build(spaces), width)
-
-
-def _build_head(spec: Leaf, config: ModelConfig) -> nn.Module:
-    return build_module(config.for_features(), spec)

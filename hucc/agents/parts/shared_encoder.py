@@ -48,6 +48,7 @@ class EncoderUpdate:
     ) -> None:
         self._network, self._target, self._optimizer = network, target, optimizer
         self._layout, self._trainers = layout, trainers
+        self.is_due = bool(trainers)  # whether this update has yet to train it
         self._known: dict[tuple[int, ...], tuple[list[Tensor], Tensor]] = {}
         self._gradients: dict[Tensor, Tensor | None] = {}  # of the critics' steps so far
 
@@ -78,5 +79,6 @@ class EncoderUpdate:
             self._gradients = {each: each.grad for each in self._network.parameters()}
             return
         self._optimizer.step()
+        self.is_due = False
         if fitted == "pi":  # their graph is spent
             self.forget()

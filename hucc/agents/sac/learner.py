@@ -61,13 +61,13 @@ class SacLearner(CriticLearner[Sac, SacConfig]):
 
     def sample_action(self, observation: Any) -> tuple[Tensor, Tensor]:
         """Returns the policy's action in [-1, 1], [batch, size], and its log-density, [batch]."""
-        moments = self.model["pi"](observation)
+        moments = self.model["pi"](self._checked_input(observation))
         action, log_probs = squashed_sample(moments, log_std_range=self.config.log_std_range)
         return action, log_probs.sum(1)
 
     def action_log_prob(self, observation: Any, action: Tensor) -> Tensor:
         """Returns the policy's log-density, [batch], of these actions in [-1, 1]."""
-        moments = self.model["pi"](observation)
+        moments = self.model["pi"](self._checked_input(observation))
         return squashed_log_prob(moments, action, self.config.log_std_range).sum(1)
 
     def target_action(self, observation: Any) -> tuple[Tensor, Tensor]:

@@ -48,7 +48,8 @@ class Td3Learner(CriticLearner[Td3, Td3Config]):
         self._move_target(self._policy_target)
 
     def target_action(self, observation: Any) -> tuple[Tensor, None]:
-        action, limit = self.target_policy(observation).tanh(), self.config.target_noise_clip
+        action = self.target_policy(self._checked_input(observation)).tanh()
+        limit = self.config.target_noise_clip
         noise = (self.config.target_noise * torch.randn_like(action)).clamp(-limit, limit)
         return (action + noise).clamp(-1, 1), None
 
