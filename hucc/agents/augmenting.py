@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 from torch import nn
 
 from hucc.agents.built_in_learner import AgentT, BuiltInLearner
-from hucc.agents.config import AugmentingConfig
+from hucc.agents.off_policy_config import OffPolicyConfig
 from hucc.core.errors import ConfigError
 from hucc.core.spaces import Layout
 from hucc.core.tensors import Tensors
@@ -15,7 +15,7 @@ from hucc.models.image_axes import channels_last
 from hucc.models.images import augment
 from hucc.models.originals import has_original_methods
 
-ConfigT = TypeVar("ConfigT", bound=AugmentingConfig)
+ConfigT = TypeVar("ConfigT", bound=OffPolicyConfig)
 
 
 class AugmentingLearner(BuiltInLearner[AgentT, ConfigT]):

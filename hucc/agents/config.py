@@ -1,12 +1,12 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import Field
 
 from hucc.agents.variants import load_variant
 from hucc.core.errors import ConfigError
-from hucc.core.schema import Choice, Fraction, Plain, Section, Whole, load_object
+from hucc.core.schema import Choice, Plain, load_object
 from hucc.envs.wrappers.config import BatchWrapperConfig
 
 if TYPE_CHECKING:
@@ -112,18 +112,3 @@ class BuiltInConfig(AgentConfig):
     def _unused_methods(self) -> Mapping[str, str]:
         """Returns the learner's methods that these settings turn off, each with its key."""
         return {}
-
-
-class ImageAugmentation(Section):
-    shift: Annotated[Whole, Field(le=1000)] = 0
-    intensity: Fraction = 0
-
-    @property
-    def is_on(self) -> bool:
-        return bool(self.shift or self.intensity)
-
-
-class AugmentingConfig(BuiltInConfig):
-    """The settings of an agent whose learner has the hook `augment`."""
-
-    augment: ImageAugmentation = ImageAugmentation()

@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from hucc.agents.config import AugmentingConfig, lacks_discrete_actions
-from hucc.agents.value_head_config import Atoms, Range, ValueHeadConfig
+from hucc.agents.config import lacks_discrete_actions
+from hucc.agents.off_policy_config import Atoms, OffPolicyConfig, Range
 from hucc.core.schema import Count, Fraction, NotNegative
 
 if TYPE_CHECKING:
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from hucc.core.spaces import Spaces
 
 
-class QConfig(ValueHeadConfig, AugmentingConfig):
+class QConfig(OffPolicyConfig):
     gamma: Fraction
     n_step: Annotated[Count, Field(le=10_000)]
     double: bool

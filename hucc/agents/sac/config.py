@@ -3,8 +3,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
-from hucc.agents.config import AugmentingConfig, lacks_continuous_actions
-from hucc.agents.value_head_config import Range, ValueHeadConfig
+from hucc.agents.config import lacks_continuous_actions
+from hucc.agents.off_policy_config import OffPolicyConfig, Range
 from hucc.core.errors import ConfigError
 from hucc.core.schedules import NotNegativeSchedule, Schedule
 from hucc.core.schema import Count, Fraction, NotNegative, Number, Positive, Whole
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 LOG_STD_RANGE = (-5.0, 2.0)
 
 
-class ActorCriticConfig(ValueHeadConfig, AugmentingConfig):
+class ActorCriticConfig(OffPolicyConfig):
     """The settings shared by SAC and TD3."""
 
     gamma: Fraction | None

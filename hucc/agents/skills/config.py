@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import Field, model_validator
 
 from hucc.agents.config import lacks_continuous_actions
+from hucc.agents.off_policy_config import Range
 from hucc.agents.sac.config import SacConfig
-from hucc.agents.value_head_config import Range
 from hucc.core.schema import Count, NotNegative, Positive, Section, Whole
 from hucc.envs.wrappers.config import BatchWrapperConfig
 

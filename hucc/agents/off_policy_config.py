@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from hucc.agents.config import BuiltInConfig
-from hucc.core.schema import Count, Number
+from hucc.core.schema import Count, Fraction, Number, Section, Whole
 
 if TYPE_CHECKING:
     import torch
@@ -22,9 +22,19 @@ Range = Annotated[tuple[Number, Number], AfterValidator(_increasing)]
 Atoms = Annotated[Count, Field(ge=2, le=10_000)]
 
 
-class ValueHeadConfig(BuiltInConfig):
-    """The settings of an agent that can learn a distribution of returns."""
+class ImageAugmentation(Section):
+    shift: Annotated[Whole, Field(le=1000)] = 0
+    intensity: Fraction = 0
 
+    @property
+    def is_on(self) -> bool:
+        return bool(self.shift or self.intensity)
+
+
+class OffPolicyConfig(BuiltInConfig):
+    """The settings that the Q-learners share with SAC and TD3."""
+
+    augment: ImageAugmentation = ImageAugmentation()
     critic_head: Literal["scalar", "categorical", "quantile"] = "scalar"
     atoms: Atoms = 101
     value_range: Range = (-5, 5)
