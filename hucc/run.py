@@ -153,6 +153,8 @@ def _train_first_rank(
         if earlier:  # build before the attempt, so that a typo cannot change the run's record
             given = given or stack.enter_context(build_setup(config, True, device))
             _refuse_other_spaces(given, earlier)
+            if given.config.agent != config.agent:  # its env has decided a null, such as gamma
+                _resumed_config(given.config, earlier, labels, False, is_fork)
             _refuse_other_dataset(given, earlier)
         # Streaming outlasts the attempt, so that it can show how the attempt ended.
         streaming = stack.enter_context(ExitStack())

@@ -176,6 +176,19 @@ def n_steps(call):
 
 
 @scenario
+def relabelling(call):
+    def record(decisions):
+        own = {"relabelled": np.array([True, False, True]), "relabelled.obs": ones(3, 4)}
+        stored.items.append(decisions | own | {"_mass": ones(3)})
+        stored.count(3, 0)
+
+    items = {"action": ((), I64), "relabelled": ((), "bool"), "relabelled.obs": ((4,), F32)}
+    stored = replay(call, items, {"obs": ((4,), F32)}, 2)
+    act_greedily(call, call(core.PythonWriter, stored, record, lambda: None, ones(2, dtype=I64)))
+    call(stored.sample, 4)
+
+
+@scenario
 def sequences(call):
     items = {"burns_in": ((), "bool"), "steps": ((), I64), "terminated": ((), "bool")}
     items |= {"reward": ((6,), F32), "action": ((6,), I64)}

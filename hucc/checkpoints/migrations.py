@@ -61,8 +61,6 @@ def with_settings_of(earlier: Config, config: Config) -> Config:
     then, now = earlier.env.to_dict(), config.env.to_dict()
     shared = then.keys() & now.keys() & {"team", *_EARLIER_ENV}
     env = {key: then[key] for key in shared if now[key] is None}
-    if getattr(config.agent, "gamma", 0) is None and config.agent.kind == earlier.agent.kind:
-        config = config.with_changes({"agent": {"gamma": earlier.agent.to_dict()["gamma"]}})
     return with_axes_of(earlier, config.with_changes({"env": env}) if env else config)
 
 

@@ -55,7 +55,7 @@ def dataset_rows(dataset: Dataset, layout: ItemLayout) -> tuple[int, int]:
     lanes = playback_lanes(dataset)
     ends = (len(dataset.lengths) + lanes) * layout.depth  # a first stack, and a last observation
     idle = (lanes - 1) * int(dataset.lengths.max())  # lanes wait for the last episode to end
-    return dataset.steps, dataset.steps + ends + idle
+    return layout.lanes * dataset.steps, layout.lanes * (dataset.steps + ends + idle)
 
 
 def dataset_bytes(config: Config, dataset: Dataset, layout: ItemLayout) -> int:

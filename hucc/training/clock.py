@@ -16,10 +16,9 @@ class LearnerClock(Clock):
         self._device, self._counts_updates = device, counts_updates
         self._tensors: dict[object, tuple[Schedule, Tensor]] = {}
 
-    @property
-    def has_schedules(self) -> bool:
-        """Whether the learner has read a schedule whose value changes."""
-        return any(len(set(schedule.values)) > 1 for schedule, _ in self._tensors.values())
+    def changing_in_bursts(self) -> list[tuple[Schedule, Tensor]]:
+        """Returns the schedules read so far that each update moves, with their values' tensors."""
+        return [*self._tensors.values()] if self._counts_updates else []
 
     def advance_to(self, steps: int) -> None:
         if steps != self.steps:

@@ -66,7 +66,7 @@ class Prefetcher:
         if self._reward_scale:
             data = data | {"reward": data["reward"] / self._reward_scale()}
         if self._prepare:
-            ages = upload({"ages": self._source.items_produced - batch.ids}, self._device)
+            ages = upload({"ages": self._source.ages(batch.ids)}, self._device)
             self._stream.wait_for_learner()
             with cancel_when(lambda: self._closed), allowing_capture(self._may_capture):
                 data = self._prepare(data, ages["ages"])

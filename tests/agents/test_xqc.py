@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+import yaml
 from helpers import toy_env
 from torch import nn
 
@@ -133,6 +134,20 @@ def test_gamma_follows_the_time_limit_of_training(limit, gamma):
     limits = f"env.max_episode_steps={limit}", "+env.eval.max_episode_steps=400"
     with hucc.setup_training(hucc.compose(*SMALL, *limits)) as setup:
         assert setup.agent.writer().gamma == pytest.approx(gamma)
+
+
+def test_a_resume_leaves_a_null_gamma_null_and_refuses_another(tmp_path):
+    """Otherwise a report would list a resumed seed as another config."""
+
+    def train(name, *overrides):
+        hucc.train(hucc.compose(*SMALL, "eval.episodes=1", *overrides), tmp_path / name)
+
+    train("null", "max_steps=8")
+    train("null", "max_steps=16")
+    assert yaml.safe_load((tmp_path / "null/config.yaml").read_text())["agent"]["gamma"] is None
+    train("set", "max_steps=8", "agent.gamma=0.5")
+    with pytest.raises(hucc.ConfigError, match=r"another experiment: agent\.gamma"):
+        train("set", "max_steps=16")
 
 
 def test_an_env_without_a_time_limit_needs_a_gamma():

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 from helpers import HUCC, SUPPORT, build_car, same_weights, wait_until, without_flock
+from offline_toys import cartpole_dataset
 from projects import HOLD
 
 import hucc
@@ -179,3 +180,16 @@ def test_a_sweep_over_kinds_gives_policies_that_load_and_export(local, tmp_path)
     assert policy.model["q"].network.first.weight.shape == (12, 4)
     main(["export", folders["own_classes:Net"], "--onnx", str(path := tmp_path / "policy.onnx")])
     assert path.exists()  # so its actions have been compared with the policy's
+
+
+def test_an_offline_sweep_runs_frozen_code_on_a_dataset_in_its_project(remote):
+    path = cartpole_dataset(remote.folder)
+    remote.write("offline_toys.py", (SUPPORT / "offline_toys.py").read_text())
+    settings = "agent.learner=offline_toys:Fading", "max_steps=20", "eval.episodes=1"
+    remote.train(f"replay.dataset={path.name}", *settings, HOLD)
+    remote.write("offline_toys.py", "raise ImportError")
+    remote.release()
+    remote.hucc("wait")
+    (run,) = remote.status()
+    assert read_metrics(Path(run["dir"]))[-1]["train/updates"] == run["step"] == 20
+    assert not list(Path(remote.sweep).rglob(path.name))

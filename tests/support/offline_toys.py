@@ -57,6 +57,15 @@ class Watching(ApexLearner):
         return hucc.Update({**metrics, **own}, priorities)
 
 
+class Fading(ApexLearner):
+    capturable = True
+    left = hucc.Schedule(values=[100, 0])
+
+    def update(self, data, weights):
+        self.log_metric("left", self.left.now())
+        return super().update(data, weights)
+
+
 class Idle(hucc.Learner):
     def update(self, data, weights):
         return hucc.Update({})

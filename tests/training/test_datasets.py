@@ -205,6 +205,31 @@ def test_a_mixed_batch_has_its_share_and_a_step_as_many_updates(counting, tmp_pa
     assert rows[-1]["train/updates"] == pytest.approx((1000 - 200) * 8 / 32, abs=5)
 
 
+def test_each_step_of_delayed_critics_gets_the_datasets_share(pendulum, tmp_path):
+    marked = edited(pendulum, tmp_path / "d.npz", reward=np.ones(800))  # the env's are negative
+    replay, agent = {"dataset_share": 0.25}, {"kind": "td3", "policy_delay": 3}
+    config = config_for(marked, PENDULUM, replay, agent=agent, deterministic=True)
+    with hucc.setup_training(config) as setup:
+        while not (batch := setup.source.next_batch()):
+            pass
+        data = {name: torch.as_tensor(rows) for name, rows in batch.data.items()}
+        steps = setup.learner.critic_batches(data, torch.as_tensor(batch.weights))
+        ages = setup.source.ages(batch.ids)
+    assert [(len(each["reward"]), (each["reward"] > 0).sum()) for each, _ in steps] == [(32, 8)] * 3
+    assert ages[:24].min() > ages[24:].max() > 0
+
+
+@pytest.mark.parametrize(("vdn", "rows"), [(True, 16), (False, 32)])
+def test_a_teams_batch_is_as_large_as_it_is_online(tmp_path, vdn, rows):
+    settings = {"env": {"kind": "tiny_hanabi"}, "agent": {"kind": "r2d2"}}
+    path = collected(tmp_path, **settings)
+    agent = hucc.compose("agent=r2d2").agent.to_dict() | {"stored_state": False, "vdn": vdn}
+    settings["agent"] = agent | {"kind": "hucc.agents.r2d2.config:R2d2Config"}
+    with hucc.setup_training(config_for(path, **settings)) as setup:
+        assert len(setup.source.next_batch().ids) == rows
+        assert len(setup.source.items.replay) == 40 * rows // 16
+
+
 class Interrupt(hucc.Callback):
     def on_evaluation(self, run, scores):
         if run.step < 200:
@@ -240,6 +265,19 @@ def test_schedules_follow_each_update_of_a_burst(pendulum, tmp_path):
         hucc.train(config, tmp_path / str(interval))
         weights.append(hucc.load_policy(tmp_path / str(interval)).model.state_dict())
     torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_a_learners_own_schedule_moves_within_a_burst(counting, tmp_path):
+    agent = {"learner": "offline_toys:Fading"}
+    config = config_for(counting, agent=agent, max_steps=100, log={"interval": 50})
+    with hucc.setup_training(config) as setup:
+        singly = count_single_updates(setup)
+        bursts, note = [], setup.source.note_burst
+        setup.source.note_burst = lambda updates: bursts.append(note(updates))
+        hucc.train(setup, tmp_path)
+    assert len(singly) + len(bursts) < 50
+    means = [row["train/left"] for row in iter_metrics(tmp_path)]
+    assert means == pytest.approx([np.mean(range(51, 101)), np.mean(range(1, 51))])
 
 
 def test_a_warm_start_keeps_the_statistics_of_its_weights(counting, tmp_path):
@@ -382,6 +420,8 @@ def test_a_report_says_updates_and_does_not_pool_other_data(tmp_path, capsys):
     report = capsys.readouterr().out
     assert re.search(r" updates +seconds", report)
     assert len(set(re.findall(r"dataset [0-9a-f]{8}", report))) == 2
+    main(["status", str(tmp_path / "runs")])
+    assert re.search(r"state +update ", capsys.readouterr().out)
 
 
 def test_the_learner_gets_ataris_clipped_rewards_and_lives(tmp_path):

@@ -45,8 +45,8 @@ class DatasetItems:
 
     def __init__(self, config: Config, playback: Playback, layout: ItemLayout) -> None:
         self._settings, self._playback = config.replay, playback
-        self.rows, self.observed = layout.batches * config.replay.dataset_rows, layout.step_fields
-        self.digest = playback.dataset.digest()
+        self.rows = layout.batches * -(-config.replay.dataset_rows // layout.players)
+        self.observed, self.digest = layout.step_fields, playback.dataset.digest()
         self._statistics: list[Arrays] | None = None  # those that the items were made with
 
     def load(self) -> None:
@@ -210,6 +210,11 @@ class MixedSource(ReplaySource):
 
     def _dataset(self) -> tuple[_native.Replay, int]:
         return self.items.replay, self.items.rows
+
+    def ages(self, ids: Array) -> Array:
+        ages = super().ages(ids)
+        ages[: self.items.rows] += self.items.replay.inserted  # they came before the actors' first
+        return ages
 
     def ids_from_actors(self, ids: Array) -> Array:
         return ids[self.items.rows :]

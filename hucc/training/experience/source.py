@@ -151,6 +151,10 @@ class ExperienceSource(ABC):
     def note_burst(self, updates: int) -> None:
         """Called after a burst on its feeder's batches, with the run's updates so far."""
 
+    def ages(self, ids: Array) -> Array:
+        """Returns how many items have been produced since each of a batch's."""
+        return self.items_produced - ids
+
     def ids_from_actors(self, ids: Array) -> Array:
         """Returns those of a batch's ids whose items this run has produced."""
         return ids

@@ -54,11 +54,14 @@ class CpuGraph(Record[Outputs]):
         self._rows = rows = min(_MAX_BURST, 1 + _BURST_WORK // max(program.multiplications, 1))
         self._noise = NoiseRows(recorded.trace, rows)
         self._rate_rows = torch.zeros(rows, len(rates.tensor))
-        varying = zip(
-            (*(each.drawn for each in program.noise), rates.tensor),
-            (*self._noise.tensors, self._rate_rows),
-            strict=True,
-        )
+        varying = [
+            *zip((each.drawn for each in program.noise), self._noise.tensors, strict=True),
+            (rates.tensor, self._rate_rows),
+        ]
+        self._schedules = []
+        for schedule, value in setup.clock.changing_in_bursts():
+            self._schedules.append((schedule, values := value.new_zeros(rows)))
+            varying.append((value, values))
         self._burst = _native.Burst(
             program.native,
             [(tensor_bytes(target), tensor_bytes(values)) for target, values in varying],
@@ -100,8 +103,11 @@ class CpuGraph(Record[Outputs]):
         """
         assert self._feeder
         self._noise.draw(min(limit, self._rows_to_draw))
+        counts = range(updates, updates + limit)
         if len(self._rates.tensor):
-            self._rate_rows.numpy()[:limit] = self._rates.values(range(updates, updates + limit))
+            self._rate_rows.numpy()[:limit] = self._rates.values(counts)
+        for schedule, values in self._schedules:
+            values.numpy()[:limit] = self._setup.clock.numbers_of(schedule, counts)
         # A deterministic run must make all the updates that it has drawn noise for.
         waits = not self._setup.config.deterministic
         limits = limit, max_steps, POLL_S if waits else np.inf

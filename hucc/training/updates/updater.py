@@ -142,9 +142,8 @@ class Updater:
         if self._sync or not isinstance(graph := self._graph_in_use(), CpuGraph):
             return None
         most = self._setup.updates_without_periodic_work(updates)
-        if self._setup.config.replay.is_offline:  # each update is a step, and moves the schedules
-            left = 1 if self._setup.clock.has_schedules else max_steps - updates
-            most = left if most is None else min(most, left)
+        if self._setup.config.replay.is_offline:  # each update is a step
+            most = max_steps - updates if most is None else min(most, max_steps - updates)
         limit = graph.prepare_burst(updates, most, self._targets.native() is not None)
         if not limit or self._user_code.has_run:  # it may just have computed a rollout's targets
             return None

@@ -2,7 +2,7 @@
 
 import enum
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypedDict
 
@@ -240,3 +240,11 @@ _DEFAULTS = {k: v for k, v in vars(Record()).items() if k not in ("unreadable", 
 # The keys that format 1 always has. The others are left out while they have their defaults.
 _REQUIRED = {"state", "error", "attempts", "overrides", "budget", "code"}
 _REQUIRED_IN_A_SWEEP = {"number", "retries", "timeouts"}
+
+
+def step_name(records: Iterable[Record]) -> str:
+    """Returns what the steps of these runs are."""
+    kinds = {each.steps_are_updates for each in records}
+    if True not in kinds:
+        return "step"
+    return "step or update" if False in kinds else "update"

@@ -140,7 +140,8 @@ class Pages:
         found = dict(list(plots.items())[:1])
         if videos := run.videos():
             found["video"] = windows.video("evaluation", videos[-1], NARROW)
-        facts = [[key, text_of(cell)] for key, cell in outcome(run, metric).items() if cell]
+        cells = outcome(run, metric, steps.label).items()
+        facts = [[key, text_of(cell)] for key, cell in cells if cell]
         markup = html_table(["", ""], facts + [[key, text] for key, text in run.overrides.items()])
         if len(self._view.runs) > 1:
             markup = link(self._env, "All runs") + markup

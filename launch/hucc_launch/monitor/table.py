@@ -8,7 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from hucc_launch.common.text import counted, duration, number, printable, shown
-from hucc_launch.folders.record import State
+from hucc_launch.folders.record import State, step_name
 from hucc_launch.monitor import windows
 from hucc_launch.results.labels import short_keys
 from hucc_launch.results.runs import Run
@@ -25,7 +25,7 @@ _MAX_WHY = 200
 _described: WeakKeyDictionary[Run, tuple[int, dict[str, Any]]] = WeakKeyDictionary()
 
 
-def outcome(run: Run, metric: str) -> dict[str, Cell]:
+def outcome(run: Run, metric: str, step: str) -> dict[str, Cell]:
     """Returns how a run stands, by the table's headings. What it lacks is ""."""
     if run not in _described or _described[run][0] != run.changes:
         _described[run] = run.changes, describe(run.status)
@@ -35,7 +35,7 @@ def outcome(run: Run, metric: str) -> dict[str, Cell]:
         "run": run.path.name,
         "state": (state, _STATES.index(run.state)),
         metric: "" if score is None else _cell(number(score), score),
-        "step": _cell(f"{facts['step']:,}", facts["step"]) if facts["step"] else "",
+        step: _cell(f"{facts['step']:,}", facts["step"]) if facts["step"] else "",
         "stage": "confirmation" if run.is_confirmation else "",
         "starts": _cell(str(starts), starts) if (starts := facts["attempts"]) > 1 else "",
         "why": facts["error"] or facts["note"] or "",
@@ -56,7 +56,8 @@ def runs_table(
         return _STATES.index(run.state), not run.is_confirmation, configs[run].task or "", -score
 
     runs = sorted(configs, key=order)
-    outcomes = [outcome(run, scoring.metric) for run in runs]
+    step = step_name(run.record for run in runs if run.curves.last_row())
+    outcomes = [outcome(run, scoring.metric, step) for run in runs]
     columns = {name: [each[name] for each in outcomes] for name in outcomes[0]}
     why = [printable(text_of(cell))[:_MAX_WHY] for cell in columns.pop("why")]
     for key, name in short_keys(list(configs[runs[0]].values)).items():

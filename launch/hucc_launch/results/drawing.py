@@ -12,7 +12,7 @@ import matplotlib.figure
 import numpy as np
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
-from hucc_launch.results.panels import STEP_AXES, STEPS, Axis, Figure, Mark, Panel
+from hucc_launch.results.panels import Axis, Figure, Mark, Panel
 
 _SETTINGS: Any = {
     "text.parse_math": False,  # show a $ in a name literally
@@ -106,8 +106,7 @@ def _drawn(figure: Figure, width: float) -> matplotlib.figure.Figure:
         room = each * (0.55 if y.names else 0.8)
         axes = drawn.add_subplot(grid[row, column], title=_wrapped(panel.title, room))
         legend |= _plot(axes, panel)
-        is_steps = panel.x in (STEPS, *STEP_AXES.values())
-        _set_up(axes.xaxis, x._replace(label=_wrapped(x.label, room)), is_steps, room)
+        _set_up(axes.xaxis, x._replace(label=_wrapped(x.label, room)), x.counts_steps, room)
         names = y.names and [_wrapped(name, _names_width(each)) for name in y.names]
         y = y._replace(label=_wrapped(y.label, heights[row] + 3 * _em()), names=names)
         _set_up(axes.yaxis, y, False, 2 * heights[row])

@@ -16,7 +16,6 @@ from hucc_launch.results.limits import around, ordinary
 from hucc_launch.results.panels import (
     INK,
     OFF_SCALE,
-    STEPS,
     Axis,
     Figure,
     Mark,
@@ -24,6 +23,7 @@ from hucc_launch.results.panels import (
     Series,
     has_mark,
     marks,
+    step_axis,
 )
 from hucc_launch.results.ranking import Ranking
 from hucc_launch.results.report import Report
@@ -47,7 +47,7 @@ def figures_of_keys(report: Report) -> list[Figure]:
         return [figure] if (figure := _effects(report.rankings[0])) else []
     figures = []
     for index, search in enumerate(adaptive, 1):
-        if figure := _trials(search) or _schedule(search):
+        if figure := _trials(search) or _schedule(search, report):
             name = f"{figure.name}-{index}" if len(adaptive) > 1 else figure.name
             figures.append(figure._replace(name=name))
     return figures
@@ -81,10 +81,11 @@ def _trials(search: SearchView) -> Figure | None:
     return Figure("search", "The search", caption + _key_to(panels, "trial"), panels)
 
 
-def _schedule(search: SearchView) -> Figure | None:
+def _schedule(search: SearchView, report: Report) -> Figure | None:
     if not (schedules := search.schedules()):
         return None
     panels, end = [], search.definition.rungs[-1] + search.definition.rungs[0]
+    x = step_axis(run.record for run in report.view.runs if run.curves.last_row())
     for index, key in enumerate(search.definition.space[:_MAX_KEYS]):
         series = []
         for number, (_, line) in enumerate(schedules):
@@ -92,7 +93,7 @@ def _schedule(search: SearchView) -> Figure | None:
             values = [_place(key, value_in(each.config[index])) for each in (*line, line[-1])]
             name = " ".join(line[0].seeds) if len(schedules) > 1 else ""
             series.append(Series("steps", steps, values, STYLES[number % len(STYLES)], name))
-        panels.append(Panel(STEPS, _key_axis(key), series))
+        panels.append(Panel(x, _key_axis(key), series))
     caption = "The settings of each population's best run and of its ancestors."
     return Figure("schedule", "The winner's schedule", caption, panels)
 

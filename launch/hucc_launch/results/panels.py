@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from hucc_launch.folders.record import Record
+from hucc_launch.folders.record import Record, step_name
 from hucc_launch.results.labels import Style
 from hucc_launch.results.series import Floats
 
@@ -30,18 +30,11 @@ class Axis(NamedTuple):
     limits: tuple[float, float] | None = None
     is_log: bool = False
     names: Sequence[str] | None = None  # of the places 0, 1, 2 and so on, if it has categories
-
-
-STEPS = Axis("step")
-# By whether the runs' steps are updates.
-STEP_AXES = {
-    frozenset({True}): Axis("update"),
-    frozenset({True, False}): Axis("step, or update if offline"),
-}
+    counts_steps: bool = False
 
 
 def step_axis(records: Iterable[Record]) -> Axis:
-    return STEP_AXES.get(frozenset(each.steps_are_updates for each in records), STEPS)
+    return Axis(step_name(records), counts_steps=True)
 
 
 class Panel(NamedTuple):

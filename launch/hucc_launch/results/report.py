@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hucc_launch.common.errors import LaunchError, suggest
 from hucc_launch.common.settings import is_cost
 from hucc_launch.common.text import counted, digits_to_tell, number, printable, shown, table
-from hucc_launch.folders.record import State
+from hucc_launch.folders.record import State, step_name
 from hucc_launch.jobs.failures import failure_lines
 from hucc_launch.jobs.sweep import Sweep
 from hucc_launch.results.aggregates import Aggregate, Cell
@@ -222,8 +222,8 @@ def _ranking_table(
         row += _difference_cells(differences.get(result.entrant) if place > 1 else None)
         row.append(", ".join(mark for mark in marks if marks[mark]))
         rows.append([*row, _median(sample, "step", ",.0f"), _median(sample, "time", ",.1f")])
-    records = [run.record for config in configs for run in config.drawn_runs]
-    steps = "updates" if {each.steps_are_updates for each in records} == {True} else "steps"
+    unit = step_name(run.record for config in configs for run in config.drawn_runs)
+    steps = unit.replace("step", "steps").replace("update", "updates")
     columns = "seeds", "mean", "IQM", "95% interval", *_DIFFERENCE, "", steps, "seconds"
     return Table(["rank", *configs[0].shared, *columns], rows, configs)
 

@@ -8,7 +8,7 @@ from typing import Any
 from hucc_launch.common.rules import UPDATES
 from hucc_launch.common.text import duration, listed, size, table, varying
 from hucc_launch.folders.metrics import last_row
-from hucc_launch.folders.record import State
+from hucc_launch.folders.record import State, step_name
 from hucc_launch.folders.stages import followed
 from hucc_launch.jobs.status import RunStatus, summary
 
@@ -78,9 +78,12 @@ def as_table(runs: Sequence[RunStatus], most: int | None, among: Sequence[RunSta
     if most is not None and len(pairs) > most:
         pairs.sort(key=lambda pair: (*_FIRST, pair[0].state).index(pair[0].state))
     shown = [(describe(run), row) for run, row in pairs[:most]]
+    step = step_name(
+        run.record for (run, _), (facts, _) in zip(pairs, shown, strict=False) if facts["step"]
+    )
     metrics = {facts["metric"] for facts, _ in shown if facts["score"] is not None}
     score = metrics.pop() if len(metrics) == 1 else "score"
-    header = ["id", *keys, "state", "step", "done", "eta", score, "memory", "starts", "why"]
+    header = ["id", *keys, "state", step, "done", "eta", score, "memory", "starts", "why"]
     text, hidden = table(header, [_row(*each) for each in shown]), len(runs) - len(shown)
     return f"{text}\nand {hidden:,} more (--all shows them)" if hidden else text
 
