@@ -3,7 +3,9 @@
 Rounding alone can make a tensor differ by far more than its last digits, in two ways.
 
 Adam takes a full step even for a gradient that is only rounding error. So a gradient is compared as
-a whole, and its parameter in those elements on which the two gradients agree.
+a whole, and its parameter in those elements on which the two gradients agree. Later steps of
+the call read such a parameter, so if its whole gradient is rounding error, it is disturbed by as
+much as its two values differ.
 
 Rounding can also flip a ReLU or an argmax. So a difference beyond the tolerance is compared with
 how far that same tensor moves when the program's inputs are disturbed in their last digits. It is a
@@ -29,6 +31,7 @@ _OF_CHANGE, _OF_NORM = 1e-3, 5e-7
 # And each element by this much. An output, such as a KL divergence, may be zero but for rounding.
 _OUTPUT_FLOOR, _FLOOR = 1e-5, 1e-12
 _AGREEMENT = 1e-4  # the relative difference up to which two gradients' elements agree
+_NOISE = 0.1  # and that beyond which a gradient that rounding explains is nothing else
 _DISTURBANCE, _MAX_TRIALS = 1e-6, 64
 # A further difference may be this many times what a disturbance causes, and more in a noisy tensor.
 _MARGIN, _MARGIN_OF_NOISE = 4, 1000
@@ -58,6 +61,14 @@ class _Difference(NamedTuple):
     compared: _Compared
     found: Values  # a copy of what the program gave
     excess: float  # its distance from torch's, beyond the tolerance
+
+
+class _Drift(NamedTuple):
+    """A step on a gradient about which torch and the program disagree altogether."""
+
+    gradient: _Compared
+    parameter: Values  # its memory
+    gap: Values  # between its two new values
 
 
 def repeat_and_compare(
@@ -144,10 +155,9 @@ def _compare(
         if each.memory is not None and not _is_same(each.memory, after[each])
     }
     with np.errstate(all="ignore"):
-        for result, gradient in zip(results, new, strict=True):
-            if result.parameter is not None:
-                _excuse_noisy_steps(result.parameter, gradient, older)
-        return _unexplained([*new, *older.values()], trace, program, inputs)
+        pairs = ((each.parameter, gradient) for each, gradient in zip(results, new, strict=True))
+        drifts = _excuse_noisy_steps([(p, g) for p, g in pairs if p is not None], older)
+        return _unexplained([*new, *older.values()], trace, program, inputs, drifts)
 
 
 def snapshot(
@@ -175,18 +185,30 @@ def restore(copies: Mapping[Buffer, Bytes]) -> None:
 
 
 def _excuse_noisy_steps(
-    parameter: Tensor, gradient: _Compared, older: Mapping[int, _Compared]
-) -> None:
+    gradients: Iterable[tuple[Tensor, _Compared]], older: Mapping[int, _Compared]
+) -> list[_Drift]:
     """Expects the program's own values in the elements on which the two gradients disagree."""
-    if compared := older.get(parameter.untyped_storage().data_ptr()):
-        layout = parameter.shape, parameter.stride(), parameter.storage_offset()
-        expected = torch.from_numpy(compared.expected).as_strided(*layout).numpy()
-        disagree = abs(gradient.now - gradient.expected) > _AGREEMENT * abs(gradient.expected)
-        np.copyto(expected, parameter.detach().numpy(), where=disagree)
+    drifts = []
+    for parameter, gradient in gradients:
+        if compared := older.get(parameter.untyped_storage().data_ptr()):
+            layout = parameter.shape, parameter.stride(), parameter.storage_offset()
+            expected = torch.from_numpy(compared.expected).as_strided(*layout).numpy()
+            values = parameter.detach().numpy()
+            if _distance(gradient.now, gradient.expected) > _NOISE * _distance(
+                gradient.expected, 0
+            ):
+                drifts.append(_Drift(gradient, values, values - expected))
+            disagree = abs(gradient.now - gradient.expected) > _AGREEMENT * abs(gradient.expected)
+            np.copyto(expected, values, where=disagree)
+    return drifts
 
 
 def _unexplained(
-    compared: list[_Compared], trace: Trace, program: Program, inputs: Iterable[Tensor]
+    compared: list[_Compared],
+    trace: Trace,
+    program: Program,
+    inputs: Iterable[Tensor],
+    drifts: Sequence[_Drift],
 ) -> str | None:
     """Returns the name of a tensor whose difference rounding does not explain, if there is one."""
     excesses = ((each, _excess(each)) for each in compared)
@@ -196,6 +218,26 @@ def _unexplained(
     addresses = {each.untyped_storage().data_ptr() for each in inputs}
     arrays = [each.typed() for each in trace.before if each.dtype is torch.float32]
     disturbed = [each for each in arrays if each.ctypes.data in addresses]
+    differing = _unexplained_by_disturbance(differing, trace, program, disturbed, ())
+    # A wrong gradient must not excuse itself, so rounding alone has to explain all of these.
+    if drifts and not any(
+        each.compared is drift.gradient for each in differing for drift in drifts
+    ):
+        differing = _unexplained_by_disturbance(differing, trace, program, disturbed, drifts)
+    if differing and (differing := _unexplained_by_saturation(differing, trace)):
+        return differing[0].compared.name
+    restore(trace.before)
+    program.native.run()
+    return None
+
+
+def _unexplained_by_disturbance(
+    differing: list[_Difference],
+    trace: Trace,
+    program: Program,
+    disturbed: Sequence[Values],
+    drifts: Sequence[_Drift],
+) -> list[_Difference]:
     random = np.random.default_rng(0)
     for _ in range(_MAX_TRIALS):
         if not differing:
@@ -204,6 +246,8 @@ def _unexplained(
         for values in disturbed:  # whole numbers, such as counts, stay exact
             noise = random.standard_normal(len(values), np.float32) * _DISTURBANCE
             values *= 1 + noise * (values != values.round())
+        for _, values, gap in drifts:
+            values += gap * random.standard_normal(gap.shape, np.float32)
         shifts = [_shift(each.compared) for each in differing]
         try:
             program.native.run()
@@ -211,11 +255,7 @@ def _unexplained(
             continue
         pairs = zip(differing, shifts, strict=True)
         differing = [each for each, shift in pairs if not _is_explained(each, shift)]
-    if differing and (differing := _unexplained_by_saturation(differing, trace)):
-        return differing[0].compared.name
-    restore(trace.before)
-    program.native.run()
-    return None
+    return differing
 
 
 def _unexplained_by_saturation(differing: list[_Difference], trace: Trace) -> list[_Difference]:
