@@ -67,9 +67,13 @@ class AdamwConfig(AdamConfig):
         return super().kept_keys(kind, earlier) - {"weight_decay"}  # Adam's is a term of the loss
 
     def create(self, parameters: Sequence["nn.Parameter"]) -> "optim.Optimizer":
+        import torch
+
         from hucc.models.adam import Adam
 
         settings = self.lr, self.betas, self.eps, self.weight_decay
+        if torch.__version__ < "2.7":  # its Adam cannot decouple the decay
+            return torch.optim.AdamW(parameters, *settings, fused=True)
         return Adam(parameters, *settings, decoupled_weight_decay=True)
 
 

@@ -5,6 +5,7 @@ import pytest
 import torch
 from helpers import same_weights, tiny
 from small_agents import filled
+from torch.torch_version import TorchVersion
 
 import hucc
 from hucc.checkpoints.store import read_checkpoint
@@ -51,6 +52,15 @@ def test_clipped_steps_are_those_of_the_class(overrides, reference):
         for each in optimizers:
             each.step()
     torch.testing.assert_close(ours, theirs)
+
+
+def test_adamw_works_with_a_torch_whose_adam_cannot_decouple(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", TorchVersion("2.4.1"))
+    weight = torch.nn.Parameter(torch.ones(1))
+    optimizer = hucc.compose("optim=adamw", "optim.lr=0.5").optim.build([weight])
+    weight.grad = torch.zeros(1)
+    optimizer.step()
+    assert (type(optimizer), weight.item()) == (torch.optim.AdamW, pytest.approx(1 - 0.5 * 0.01))
 
 
 def test_another_kind_keeps_the_rate_the_schedule_and_the_clipping():
