@@ -39,6 +39,7 @@ from hucc_launch.folders.metrics import write_initial_metrics
 log = logging.getLogger(__name__)
 
 _MANY_OBJECTS = 100_000
+_WORTH_SAVING_S = 30
 
 
 class Loop:
@@ -103,13 +104,20 @@ class Loop:
                 self._evaluate()
                 continue
             metrics.log_if_due()
-            if sync.since_save_s >= config.checkpoint.interval_s:
+            if self._is_save_due():
                 self._unstepped.check(self._counters.updates)
                 self._check_record()
                 self._call_back("on_checkpoint", self._checkpointer.save(sync.pause_sources()))
                 if self._callbacks.want_stop:
                     continue
             self._learn()
+
+    def _is_save_due(self) -> bool:
+        """It also is before an action of `Learner.every` first runs, as a fault shows only then."""
+        firsts = (interval for interval, _ in self._setup.learner.periodic_work)
+        if self._sync.since_save_s >= _WORTH_SAVING_S and self._counters.updates + 1 in firsts:
+            return True
+        return self._sync.since_save_s >= self._config.checkpoint.interval_s
 
     def _learn(self) -> None:
         counters = self._counters

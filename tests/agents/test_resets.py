@@ -12,9 +12,11 @@ import hucc
 from hucc.agents.dqn import DqnLearner
 from hucc.agents.ppo import PpoLearner
 from hucc.agents.sac import SacLearner
+from hucc.checkpoints.store import read_checkpoint
 from hucc.models.adam import Adam
 from hucc.models.restarting import restart_optimizer
 from hucc.training.updates.updater import Updater
+from hucc_launch.folders.checkpoints import newest_checkpoint
 
 SAC = AGENTS["sac"] | {"model": {"hidden": [8, 8]}}
 
@@ -228,3 +230,18 @@ def test_the_actors_get_the_new_weights(tmp_path):
     with hucc.setup_training(config) as setup:
         hucc.train(setup, tmp_path)
         assert setup.learner.updates > 2
+
+
+class Misspelling(DqnLearner):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.every(6, lambda: self.reset("qq"))
+
+
+def test_a_run_is_saved_just_before_an_action_first_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr("hucc.training.loop._WORTH_SAVING_S", 0)
+    agent = {"kind": "dqn", "learner": f"{__name__}:Misspelling"}
+    config = tiny(agent=agent, deterministic=True)
+    with pytest.raises(hucc.ConfigError, match=r"reset\('qq'\): there is no such module"):
+        hucc.train(config, tmp_path)
+    assert read_checkpoint(newest_checkpoint(tmp_path))["learner"]["updates"] == 5
