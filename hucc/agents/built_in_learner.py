@@ -26,9 +26,8 @@ class BuiltInLearner(Learner, Generic[AgentT, ConfigT]):
     """
 
     def __init__(self, agent: AgentT, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
-        self.agent, self.optimizers = agent, optimizers
+        self.agent, self.model, self.optimizers = agent, model, optimizers
         self.config: ConfigT = agent.config
-        self.model: Any = model
         if not offered_context.get():  # it is built outside a run
             self._hucc = LearnerContext(model, dict(optimizers), device_of(model), agent.layout)
         for name, value in agent.config.learner_args.items():

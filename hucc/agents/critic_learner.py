@@ -1,5 +1,6 @@
 """What the learners of SAC and TD3 share. N is the number of critics, and B the batch size."""
 
+import functools
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -21,8 +22,10 @@ from hucc.agents.td3.agent import Td3
 from hucc.core.devices import device_of
 from hucc.core.errors import ConfigError
 from hucc.core.tensors import Tensors
+from hucc.models.batch_norm_mlp import BatchNormMlp
 from hucc.models.copying import in_mode
 from hucc.models.optimizers import frozen_parameters, minimize_mean
+from hucc.models.originals import has_original_methods
 
 AgentT = TypeVar("AgentT", bound=Sac | Td3)
 ConfigT = TypeVar("ConfigT", bound=ActorCriticConfig)
@@ -50,7 +53,14 @@ class CriticLearner(AugmentingLearner[AgentT, ConfigT]):
     def __init__(self, agent: AgentT, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
         super().__init__(agent, model, optimizers)
         self.critics = model["q"]
-        self._target = TargetNetwork(self.critics, own_buffers=self.config.joint_batch)
+        # Only the built-in steps are sure to run the targets in training mode, to give them
+        # statistics of their own. Otherwise theirs follow the critics'.
+        is_built_in = has_original_methods(self, "update", "fit_critics", "critic_target")
+        own_buffers = self.config.joint_batch and is_built_in
+        self._target = TargetNetwork(self.critics, own_buffers=own_buffers)
+        self._sets_modes = self.config.joint_batch or any(
+            isinstance(each, BatchNormMlp) for each in self.critics.modules()
+        )
         self.target_critics = self._target.network
         if self.config.encoder_width:
             self.target_encoder = self.add_target(model["encoder"])
@@ -80,6 +90,7 @@ class CriticLearner(AugmentingLearner[AgentT, ConfigT]):
 
         The rows are dealt out in turn, because the replay draws them in the order of their age.
         """
+        self._hucc.scratch["is_split"] = True
         count, observed = self.config.policy_delay, self.agent.layout.fields
         # An observation's first axis is its window.
         return [
@@ -238,11 +249,12 @@ class CriticLearner(AugmentingLearner[AgentT, ConfigT]):
             return self.q_values(self.critics, observation, action)
 
     def _showing_actions(self, data: Tensors, action: Tensor) -> AbstractContextManager[None]:
-        taken = self.agent.actions.to_unit(data["action"])
+        taken = functools.partial(self.agent.actions.to_unit, data["action"])
         return self._showing(policy_action=action, taken_action=taken)
 
     def _running_statistics(self, network: nn.Module) -> AbstractContextManager[None]:
-        return in_mode(network, training=False) if self.config.joint_batch else nullcontext()
+        """A batch's own statistics would hide from the policy a shift of all its actions."""
+        return in_mode(network, training=False) if self._sets_modes else nullcontext()
 
     def _return_deviation(self) -> float:
         return return_deviation(self.agent.wrapper_statistics[-1])

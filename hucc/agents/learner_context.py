@@ -1,6 +1,7 @@
 """What a run gives its learner, and what hucc keeps for it. No checkpoint holds any of this."""
 
 import contextlib
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -91,7 +92,8 @@ class NotShownError(HuccError, AttributeError):
 class Shown(Generic[T]):
     """A learner's attribute that has a value within `Learner._showing`.
 
-    It has no `__set__`, so a subclass may still have an attribute of that name.
+    It has no `__set__`, so a subclass may still have an attribute of that name. A value that few
+    steps read can be shown as a `functools.partial`, which computes it.
     """
 
     def __set_name__(self, owner: type, name: str) -> None:
@@ -110,7 +112,8 @@ class Shown(Generic[T]):
                 f"{owner.__name__}.{self._name} has a value only during the step of an update "
                 "that it belongs to. Use the method's own arguments here."
             )
-        value: T = context.shown[self._name]
+        shown = context.shown[self._name]
+        value: T = shown() if isinstance(shown, functools.partial) else shown
         return value
 
 

@@ -15,6 +15,7 @@ from hucc.agents.learner import Update
 from hucc.agents.parts.target_network import TargetNetwork
 from hucc.core.devices import device_of
 from hucc.core.tensors import Tensors
+from hucc.models.originals import has_original_methods
 
 ConfigT = TypeVar("ConfigT", bound=QConfig)
 
@@ -24,8 +25,8 @@ class QLearner(AugmentingLearner[AgentT, ConfigT]):
 
     Attributes:
         online: The network that learns.
-        target: Its older copy, which takes no gradients. With a `target_interval` of 1, it shares
-            the online network's weights.
+        target: Its older copy, which takes no gradients. If it can never differ, it shares the
+            online network's weights.
     """
 
     _default_loss: ClassVar[str] = "huber"
@@ -33,7 +34,9 @@ class QLearner(AugmentingLearner[AgentT, ConfigT]):
     def __init__(self, agent: AgentT, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
         super().__init__(agent, model, optimizers)
         self.online = self.model["q"]
-        self._target = TargetNetwork(self.online, lags=self.config.target_interval > 1)
+        has_own_rule = not has_original_methods(self, "update", "move_targets")
+        self._target_lags = self.config.target_interval > 1 or has_own_rule
+        self._target = TargetNetwork(self.online, lags=self._target_lags)
         self.target = self._target.network
         self._updates = torch.zeros((), dtype=torch.int64, device=device_of(model))
 
@@ -61,7 +64,7 @@ class QLearner(AugmentingLearner[AgentT, ConfigT]):
     @property
     def _online_chooses(self) -> bool:
         """Whether double Q-learning is on, and can choose otherwise than the target network."""
-        return self.config.double and self.config.target_interval > 1
+        return self.config.double and self._target_lags
 
     def _move_target(self, target: TargetNetwork[Any]) -> None:
         target.copy_from_online_if(self._updates.fmod(self.config.target_interval) == 0)

@@ -5,8 +5,8 @@ import math
 import pytest
 import torch
 from helpers import ROOT
-from small_agents import assert_captured_updates_agree, filled
-from torch import tensor
+from small_agents import assert_captured_updates_agree, filled, first_batch
+from torch import nn, tensor
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 import hucc
@@ -14,6 +14,7 @@ from hucc.agents.parts import CategoricalHead, QuantileHead, Temperature
 from hucc.agents.sac import SacLearner
 from hucc.agents.td3 import Td3Learner
 from hucc.core.schedules import Clock
+from hucc.training.updates.updater import Updater
 
 CPU = torch.device("cpu")
 
@@ -183,3 +184,71 @@ def test_crossq_bootstraps_from_its_own_critics_and_is_captured(monkeypatch):
             torch.equal(before[name], after[name]) for name in before if "weight" in name
         )
     assert_captured_updates_agree(settings, updates=5)
+
+
+class OwnTarget(SacLearner):
+    def critic_target(self, data):
+        later = self.observation(data, 1)
+        q = self.q_values(self.target_critics, later, self.sample_action(later)[0])
+        return data["reward"] + data["discount"] * q.amin(0)
+
+
+BATCH_NORM = {"model": {"kind": "batch_norm_mlp", "hidden": [8]}}
+
+
+def test_a_target_that_a_variant_reads_in_eval_mode_follows_the_critics_statistics():
+    settings = on_pendulum(learner=OwnTarget, joint_batch=True, polyak=0.5) | BATCH_NORM
+    with filled(settings) as (setup, batch):
+        setup.learn(batch)
+        online = setup.learner.critics[0].norms[0].running_mean
+        assert online.abs().min() > 0
+        torch.testing.assert_close(
+            setup.learner.target_critics[0].norms[0].running_mean, online / 2
+        )
+
+
+class Shifting(SacLearner):
+    def policy_loss(self, q, log_prob):
+        (slope,) = torch.autograd.grad(q.sum(), self.policy_action, retain_graph=True)
+        self.log_metric("net_share", slope.sum().abs() / slope.abs().sum())
+        return super().policy_loss(q, log_prob)
+
+
+def test_batch_norm_does_not_hide_a_shift_of_all_actions_without_a_joint_batch():
+    with filled(on_pendulum(learner=Shifting) | BATCH_NORM) as (setup, batch):
+        assert setup.learn(batch).metrics["net_share"] > 1e-3
+
+
+class Unsplit(SacLearner):
+    def update(self, data, weights):
+        return hucc.Update({}, self.fit_critics(data, weights))
+
+
+def test_an_update_that_ignores_the_policys_delay_is_refused():
+    with (
+        filled(on_pendulum(learner=Unsplit, policy_delay=3)) as (setup, batch),
+        pytest.raises(hucc.ConfigError, match=r"agent\.policy_delay: Unsplit\.update gets 3"),
+    ):
+        setup.learn(batch)
+
+
+class Biased(nn.Sequential):
+    """Each BatchNorm cancels the bias before it, whose gradient is then only rounding error."""
+
+    capturable = True
+
+    def __init__(self, inputs, outputs):
+        first = nn.BatchNorm1d(inputs), nn.Linear(inputs, 64), nn.BatchNorm1d(64), nn.ReLU()
+        second = nn.Linear(64, 64), nn.BatchNorm1d(64), nn.ReLU()
+        super().__init__(*first, *second, nn.Linear(64, outputs))
+
+
+def test_steps_on_rounding_errors_are_no_mismatch_of_the_record():
+    settings = on_pendulum("xqc") | {"model": {"kind": f"{__name__}:Biased"}, "seed": 1}
+    changes = {"learner": {"graph": True}, "replay": {"batch_size": 64}, "optim": {"lr": 1e-3}}
+    with filled(settings, **changes) as (setup, _):
+        updater = Updater(setup)
+        for number in range(18):
+            updater.update(setup.prefetcher.load(first_batch(setup)), number)
+        updater.check()
+        assert updater.captured_updates == 15

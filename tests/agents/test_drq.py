@@ -6,9 +6,11 @@ import pytest
 import torch
 from gymnasium.spaces import Box
 from helpers import tiny
+from small_agents import filled
 from torch.nn import functional
 
 import hucc
+from hucc.agents.dqn import DqnLearner
 from hucc.core.spaces import Spaces, unbounded
 from hucc.models.cnn import Cnn
 from hucc.replay.writers import NStep
@@ -99,3 +101,18 @@ def test_evaluations_take_a_random_action_with_their_own_epsilon(kind):
         torch.manual_seed(0)
         share = setup.policy(np.zeros((4000, 4), np.float32)).mean()
     assert min(share, 1 - share) == pytest.approx(0.1, abs=0.015)
+
+
+class Soft(DqnLearner):
+    def move_targets(self):
+        for slow, fast in zip(self.target.parameters(), self.online.parameters(), strict=True):
+            slow.lerp_(fast.detach(), 0.25)
+
+
+def test_a_variant_that_moves_the_target_itself_has_a_target_of_its_own():
+    agent = {"kind": "dqn", "target_interval": 1, "learner": f"{__name__}:Soft"}
+    with filled({"agent": agent, "optim": {"lr": 0.1}}) as (setup, batch):
+        online, target = setup.learner.online.layers[-1], setup.learner.target.layers[-1]
+        before = online.bias.detach().clone()
+        setup.learn(batch)
+        torch.testing.assert_close(target.bias, 0.75 * before + 0.25 * online.bias.detach())

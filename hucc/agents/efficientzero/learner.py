@@ -53,7 +53,7 @@ class EfficientZeroLearner(BuiltInLearner[EfficientZero, EfficientZeroConfig]):
     ) -> None:
         super().__init__(agent, model, optimizers)
         self._layout: Layout = agent.layout
-        self._network: Network = self.model["network"]
+        self._network = cast(Network, self.model["network"])
         first_action = int(cast("Discrete[Any]", agent.spaces.action).start)
         reanalysis = Reanalysis(self.config, agent.layout, first_action)
         self._targets = _Targets(self._network, reanalysis)
@@ -126,7 +126,7 @@ class EfficientZeroLearner(BuiltInLearner[EfficientZero, EfficientZeroConfig]):
         config, observation = self.config, self._layout.nest(flat)
         if not (config.shift or config.intensity):
             return observation
-        axis = self.model["network"].channel_axis
+        axis = cast(Network, self.model["network"]).channel_axis
         return augment(observation, self._layout, config.shift, config.intensity, axis)
 
     def _unroll(self, state: Tensor, actions: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -29,7 +29,7 @@ class Hsd3Learner(BuiltInLearner[Hsd3, Hsd3Config]):
     def __init__(self, agent: Hsd3, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
         super().__init__(agent, model, optimizers)
         config, device = self.config, device_of(model)
-        self._hi, self._layout = self.model["hi"], agent.high_level_layout
+        self._hi, self._layout = cast(nn.ModuleDict, self.model["hi"]), agent.high_level_layout
         self._masks = agent.masks.to(device)
         self.critics = self._hi["q"]
         self._target = TargetNetwork(self.critics)

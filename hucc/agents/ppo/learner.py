@@ -28,7 +28,7 @@ class PpoLearner(BuiltInLearner[Ppo, PpoConfig]):
 
     def __init__(self, agent: Ppo, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
         super().__init__(agent, model, optimizers)
-        self._networks = self.model[NETWORKS]
+        self._networks: Any = self.model[NETWORKS]  # plain or recurrent ones, by name
         device = next(model.parameters()).device
         self._mean_square = torch.ones((), device=device)
         self._estimates = torch.zeros((), device=device)  # how many rollouts it averages

@@ -29,6 +29,8 @@ class R2d2Learner(QLearner[R2d2, R2d2Config]):
     `td_loss` takes and returns [time, batch].
     """
 
+    online: Recurrent
+    target: Recurrent
     _has_sequences = True
 
     def __init__(self, agent: R2d2, model: nn.ModuleDict, optimizers: Mapping[str, Any]) -> None:
@@ -70,6 +72,7 @@ class R2d2Learner(QLearner[R2d2, R2d2Config]):
         losses = self._checked("td_loss", self.td_loss(q_taken, target), q_taken)
         self.log_metric("q", q_taken[0])
         if config.aux_weight:
+            assert self.online.auxiliary is not None
             labels = data[f"obs.{OWN_CARDS_KEY}"][span].long()
             labels = labels.view(time, batch, -1, labels.shape[-1])
             aux_loss_per_step = own_cards_loss(

@@ -11,6 +11,7 @@ from hucc.agents.sac.agent import Sac
 from hucc.agents.sac.config import SacConfig
 from hucc.agents.sac.losses import squashed_log_prob, squashed_sample
 from hucc.core.devices import device_of
+from hucc.core.errors import ConfigError
 from hucc.core.tensors import Tensors
 
 
@@ -77,6 +78,15 @@ class SacLearner(CriticLearner[Sac, SacConfig]):
     def policy_loss(self, q: Tensor, log_prob: Tensor) -> Tensor:
         """Returns temperature * log_prob - min Q: [critics, batch] and [batch] -> [batch]."""
         return -torch.addcmul(q.min(0).values, self.temperature, log_prob, value=-1)
+
+    def _end_update(self) -> None:
+        if (delay := self.config.policy_delay) > 1 and "is_split" not in self._hucc.scratch:
+            raise ConfigError(
+                f"agent.policy_delay: {type(self).__name__}.update gets {delay} batches at once, "
+                "and has not split them. Loop over self.critic_batches(data, weights), or set "
+                "agent.policy_delay=1."
+            )
+        super()._end_update()
 
     def inherited_state(self) -> Tensors:
         return super().inherited_state() | {"log_temperatures": self._temperature.log}
