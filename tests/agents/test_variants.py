@@ -107,7 +107,7 @@ def test_a_loss_that_the_settings_turn_off_is_refused(monkeypatch):
 def with_agent(monkeypatch, settings, **members):
     """The settings of a subclass of the agent that has these members."""
     config = tiny(**settings).agent
-    package = importlib.import_module(f"hucc.agents.{config.kind}")
+    package = importlib.import_module(type(config).__module__.removesuffix(".config"))
     base = getattr(package, type(config).__name__.removesuffix("Config"))
     mine = type("MyAgent", (base,), {name: make(base) for name, make in members.items()})
     kind = variant(
