@@ -31,9 +31,12 @@ class BuiltInLearner(Learner, Generic[AgentT, ConfigT]):
         if not offered_context.get():  # it is built outside a run
             self._hucc = LearnerContext(model, dict(optimizers), device_of(model), agent.layout)
         for name, value in agent.config.learner_args.items():
-            is_schedule = isinstance(getattr(type(self), name), Schedule)
-            key = f"agent.learner_args.{name}"
-            setattr(self, name, Schedule.parse(value, key) if is_schedule else value)
+            default = getattr(type(self), name)
+            if isinstance(default, Schedule):
+                value = Schedule.parse(value, f"agent.learner_args.{name}")
+            elif type(default) is int and isinstance(value, float) and value.is_integer():
+                value = int(value)
+            setattr(self, name, value)
 
     def _checked(
         self,

@@ -72,8 +72,9 @@ class CriticLearner(AugmentingLearner[AgentT, ConfigT]):
     def observation(self, data: Tensors, step: int) -> Any:
         """Returns a batch's observations at one step of its window, as the networks take them.
 
-        With an encoder, those are its features for step 0, and its target's for step 1. They have
-        gradients only within a step whose loss trains it. `agent.layout.at` gives the env's own.
+        With an encoder, those are its features for step 0, and its target's for step 1. The former
+        train it in the steps that `encoder_loss` names, and in a `minimize` that names it.
+        `agent.layout.at` gives the env's own.
         """
         if encoder := self._encoder_update():
             return encoder.features(data, step, self._hucc.shown.get("fitted"))
@@ -84,6 +85,12 @@ class CriticLearner(AugmentingLearner[AgentT, ConfigT]):
         if "encoder" in names and (encoder := self._encoder_update()):
             encoder.forget()
             encoder.is_due = False
+
+    def _backward(self, loss: Tensor, names: tuple[str, ...]) -> None:
+        if "encoder" in names and (encoder := self._encoder_update()):
+            encoder.backward(loss)
+        else:
+            super()._backward(loss, names)
 
     def critic_batches(self, data: Tensors, weights: Tensor) -> list[tuple[Tensors, Tensor]]:
         """Splits what `update` gets into a batch and its weights for each step of the critics.

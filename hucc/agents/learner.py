@@ -22,9 +22,10 @@ from hucc.core.seeding import derive_seed, seeded
 from hucc.core.spaces import Spaces, unbounded
 from hucc.core.tensors import Tensors
 from hucc.models.copying import ModuleT
-from hucc.models.optimizers import minimize_mean
-from hucc.models.tree import EnsembleSpec, build_optimizers, leaves
+from hucc.models.optimizers import clear_gradients, lacks_gradients
+from hucc.models.tree import EnsembleSpec, build_optimizers, fitted_to_inputs, leaves
 from hucc_launch.common.errors import suggest
+from hucc_launch.common.text import listed
 
 # The minimum priority, so that items with zero error are still sampled.
 MIN_PRIORITY = 1e-6
@@ -79,7 +80,8 @@ class Learner(ABC):
     def every(self, updates: int, action: Callable[[], object]) -> None:
         """Has `action` called after each `updates` updates. Call this in `__init__`.
 
-        The action is plain Python that runs between two updates, so they can still be captured.
+        The action is plain Python that runs just before the next update, so updates can still be
+        captured. An evaluation or a checkpoint at that count has the state before it.
         """
         if not (isinstance(updates, int) and updates > 0 and callable(action)):
             fault = "should get a whole number above 0 and a function"
@@ -159,7 +161,8 @@ class Learner(ABC):
                 f"outputs and count, not {inputs!r}, {outputs!r} and {count!r}",
             )
         spaces = Spaces(inputs, unbounded(int(outputs)))
-        context.specs = {**context.specs, name: EnsembleSpec(spaces, count) if count else spaces}
+        spec = EnsembleSpec(spaces, count) if count else spaces
+        context.specs = {**context.specs, name: fitted_to_inputs(spec, inputs)}
         with seeded(derive_seed(context.seed, f"network {name}")):  # the same on every rank
             built = context.build(name)
         context.settings.place(built if trainable else built.eval().requires_grad_(False))
@@ -194,7 +197,23 @@ class Learner(ABC):
             if name not in optimizers:
                 fault = f"{name} has no optimiser" if name else "name the networks to train"
                 raise self._misuse("minimize", f"{fault}. {suggest(name, optimizers).rstrip('.')}")
-        minimize_mean(losses, *(optimizers[name] for name in dict.fromkeys(names)))
+        named = {name: optimizers[name] for name in names}
+        for optimizer in named.values():
+            clear_gradients(optimizer)
+        if losses.requires_grad:
+            self._backward(losses.mean(), names)
+        if unreached := [name for name, each in named.items() if lacks_gradients(each)]:
+            raise self._misuse(
+                "minimize",
+                f"the loss gives {listed(unreached)} no gradient. Compute it from that network's "
+                "output since its last step, without detach or no_grad, or remove the name",
+            )
+        for optimizer in named.values():
+            optimizer.step()
+
+    def _backward(self, loss: Tensor, names: tuple[str, ...]) -> None:
+        """Computes the gradients for a `minimize` of these networks."""
+        loss.backward()
 
     def _augmented(self, data: Tensors) -> Tensors:
         """Returns a sampled batch as `update` should get it."""

@@ -181,7 +181,11 @@ class Group(Generic[ChoiceT]):
             )
             for name, value in inner.items()
         }
-        return cls.parse(own | {"modules": modules}, key)
+        parsed = cls.parse(own | {"modules": modules}, key)
+        for name, value in inner.items():
+            if value.get("kind", kind) != kind:
+                _require_rate(parsed, parsed.at(name), value, f"{key}.{name}")
+        return parsed
 
     def class_of(self, kind: str, key: str) -> type[ChoiceT]:
         """Returns the class of this kind's settings."""
@@ -192,7 +196,11 @@ class Group(Generic[ChoiceT]):
             if kind not in names:
                 alike = [name for name in names if name.lower() == kind.lower()]
                 advice = suggest(alike[0] if alike else kind, names)
-                raise ConfigError(f"{key}: there is no {kind!r}. {advice}")
+                module, _, name = kind.rpartition(".")
+                form = f"{module}:{name}" if module else "module:Class"
+                raise ConfigError(
+                    f"{key}: there is no {kind!r}. {advice} Name a class of your own as {form}."
+                )
         elif isinstance(cls := load_object(kind, key), type) and issubclass(cls, self.base):
             return cls
         if not self.named:
@@ -209,6 +217,17 @@ class Group(Generic[ChoiceT]):
                     f"{', '.join(having)}. Remove it, or choose one of those. In a sweep, give "
                     f"each {self.name} its own command, with the same hydra.sweep.dir."
                 )
+
+
+def _require_rate(outer: PerModule, own: PerModule, given: Container[str], key: str) -> None:
+    """A module of another kind could mean the others' rate, or its kind's default."""
+    rate = getattr(outer, "lr", None)
+    takes_rate = "lr" in own.common_keys and "lr" in own.keys_of(own.kind)
+    if takes_rate and "lr" not in given and rate not in (None, getattr(own, "lr", None)):
+        raise ConfigError(
+            f"{key}.lr: is required, because a module with another kind inherits no rate, "
+            f"clipping or schedule. To keep the others' rate, set {key}.lr={rate:g}."
+        )
 
 
 def merged(base: Any, changes: Any) -> Any:

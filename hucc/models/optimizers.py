@@ -17,11 +17,21 @@ def minimize_mean(
 ) -> None:
     """Clears the optimisers' gradients, and takes one step that lowers the mean of `losses`."""
     for optimizer in optimizers:
-        for parameter in _parameters(optimizer):
-            parameter.grad = None  # zero_grad would do this too, but imports torch's compiler
+        clear_gradients(optimizer)
     losses.mean().backward(retain_graph=retain_graph)
     for optimizer in optimizers:
         optimizer.step()
+
+
+def clear_gradients(optimizer: torch.optim.Optimizer) -> None:
+    for parameter in _parameters(optimizer):
+        parameter.grad = None  # zero_grad would do this too, but imports torch's compiler
+
+
+def lacks_gradients(optimizer: torch.optim.Optimizer) -> bool:
+    """Whether it has parameters that are not frozen, and none of them has a gradient."""
+    missing = [each.grad is None for each in _parameters(optimizer) if each.requires_grad]
+    return bool(missing) and all(missing)
 
 
 def clip_gradients(parameters: Sequence[Tensor], limit: float) -> None:

@@ -10,7 +10,7 @@ from torch import nn
 
 from hucc.core.errors import ConfigError
 from hucc.core.schema import PerModule
-from hucc.core.spaces import Spaces, unbounded
+from hucc.core.spaces import Layout, Spaces, unbounded
 from hucc.models.batch_norm_mlp import keep_unit_weights
 from hucc.models.config import ModelConfig
 from hucc.models.edits import note_as_built
@@ -79,6 +79,13 @@ Leaf: TypeAlias = (
 SpacesTree: TypeAlias = Mapping[str, "Leaf | SpacesTree"]
 
 
+def fitted_to_inputs(spec: Leaf, inputs: Space[Any]) -> Leaf:
+    """Returns the spec, as one of a network on features if its inputs can hold no image."""
+    if any(len(each.shape) > 1 for each in Layout(inputs).fields.values()):
+        return spec
+    return CustomSpec(lambda config: build_module(config.for_features(), spec))
+
+
 def build_agents_model(config: ModelConfig, spaces: SpacesTree) -> nn.ModuleDict:
     """Passes over settings for other modules, which may be those that the learner adds."""
     return build_model(config.only(spaces), spaces)
@@ -91,8 +98,14 @@ def build_model(config: ModelConfig, spaces: SpacesTree, key: str = "model") -> 
         own, own_key = config.at(name), f"{key}.{name}"
         if isinstance(inner, Mapping):
             model[name] = build_model(own, inner, own_key)
-        else:
+            continue
+        try:
             model[name] = build_module(own, inner, own_key)
+        except ConfigError as error:
+            if own_key in str(error):
+                raise
+            which = f"This is the network {own_key}, and {own_key}.KEY sets its own keys."
+            raise ConfigError(f"{error} {which}") from error
     note_as_built(model)
     return model
 

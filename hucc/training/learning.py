@@ -31,6 +31,8 @@ class Learning:
         self._setup.clock.advance_to(self._sync.steps)
         self._source.resume()
         updates = self._metrics.counters.updates
+        if not self._source.stores:  # a rollout must come from the weights that learn from it
+            self._do_periodic_work()
         if max_steps is not None and (burst := self._updater.burst(updates, max_steps)):
             self._metrics.count_burst(burst)
             self._source.note_burst(updates + len(burst.ids))
@@ -38,10 +40,20 @@ class Learning:
         self.held = self.held or self._fetch(is_final=max_steps is None)
         if not (self._are_all_ready() and self.held):
             return 0
+        if self._do_periodic_work():
+            self._are_all_ready()  # a record may no longer serve
         batch, self.held = self.held, None
         with self._metrics.stages.timing("learner"):
             self._update(batch, updates)
         return 1
+
+    def _do_periodic_work(self) -> bool:
+        """Returns whether any was due. Nothing may evaluate between this and the next update."""
+        updates = self._metrics.counters.updates
+        if is_due := self._setup.has_periodic_work(updates):
+            with self._metrics.stages.timing("learner"):
+                self._setup.do_periodic_work(updates)
+        return is_due
 
     def _are_all_ready(self) -> bool:
         """Ranks must round alike, so all of them make an update in the same way."""
@@ -61,6 +73,8 @@ class Learning:
                 self._prefetcher.wait(should_cancel=lambda: True)  # for one poll interval at most
             return None
         batch = self._source.next_batch(self._sync.has_stop_timed_out, is_final)
+        if batch and self._sync.ranks.count == 1 and not self._source.works_ahead:
+            self._do_periodic_work()  # its update follows at once, so `prepare` can see the result
         with stages.timing("learner"):
             return self._prefetcher.exchange(batch)
 

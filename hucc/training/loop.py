@@ -115,7 +115,7 @@ class Loop:
     def _is_save_due(self) -> bool:
         """It also is before an action of `Learner.every` first runs, as a fault shows only then."""
         firsts = (interval for interval, _ in self._setup.learner.periodic_work)
-        if self._sync.since_save_s >= _WORTH_SAVING_S and self._counters.updates + 1 in firsts:
+        if self._sync.since_save_s >= _WORTH_SAVING_S and self._counters.updates in firsts:
             return True
         return self._sync.since_save_s >= self._config.checkpoint.interval_s
 
@@ -124,6 +124,10 @@ class Loop:
         is_final = self._sync.steps >= self._config.max_steps and self._has_final_updates_left()
         if self._updater.is_check_due:
             self._check_record()
+        if interval := self._config.eval.interval:  # or quick actors would run past an evaluation
+            sync = self._sync
+            share = -(-(interval - sync.steps % interval) // sync.ranks.count)
+            self._source.step_limit = sync.steps_by_rank[sync.ranks.rank] + share
         context = self._setup.learner._hucc
         context.broadcast = self._sync.ranks.broadcast  # a callback runs on one rank, so has none
         made = self._learning.learn(None if is_final else self._next_due_step())

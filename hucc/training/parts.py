@@ -80,6 +80,7 @@ class TrainingSetup:
     evaluate: Evaluate
     is_closed: bool = False
     user_code: UserCode = field(default_factory=UserCode)
+    _periodic_work_done: int = 0  # the number of updates after which actions last ran
     _resources: ExitStack = field(default_factory=ExitStack)
 
     @property
@@ -89,13 +90,20 @@ class TrainingSetup:
 
     def learn(self, batch: DeviceBatch, updates: int = 0) -> Update:
         """Makes one update in torch. `updates` counts the earlier ones, for the schedules."""
+        self.do_periodic_work(updates)
         self.set_learning_rates(updates)
-        update = self.run_update(batch)
-        self.do_periodic_work(updates + 1)
-        return update
+        return self.run_update(batch)
+
+    def has_periodic_work(self, updates: int) -> bool:
+        """Whether an action has yet to run between this many updates and the next."""
+        is_due = any(updates % interval == 0 for interval, _ in self.learner.periodic_work)
+        return is_due and updates > self._periodic_work_done
 
     def do_periodic_work(self, updates: int) -> None:
-        """Calls the learner's actions that are due after this many updates."""
+        """Calls the actions that are due after this many updates, unless that has been done."""
+        if not self.has_periodic_work(updates):
+            return
+        self._periodic_work_done = updates
         for interval, action in self.learner.periodic_work:
             if updates % interval == 0:
                 with self.clock.in_use():
@@ -121,7 +129,9 @@ class TrainingSetup:
         return [each for each in held if isinstance(each, TargetNetwork)]
 
     def updates_without_periodic_work(self, updates: int) -> int | None:
-        """Returns how many further updates no action follows, or None if the learner has none."""
+        """Returns how many further updates have no action beside them, or None if there is none."""
+        if self.has_periodic_work(updates):
+            return 0
         intervals = (interval for interval, _ in self.learner.periodic_work)
         return min((each - 1 - updates % each for each in intervals), default=None)
 
@@ -227,6 +237,7 @@ class TrainingSetup:
             "state_counts": self.state_counter and self.state_counter.state_dict(),
             "optimizers": {path: each.state_dict() for path, each in leaves(self.optimizers)},
             "learner": self.learner.state_dict(),
+            "periodic_work_done": self._periodic_work_done,
             "actors": self.source.state_dict(paused),
             "dataset": self.source.dataset_digest,
             "random": random_state(),
@@ -239,6 +250,7 @@ class TrainingSetup:
         for path, optimizer in leaves(self.optimizers):
             optimizer.load_state_dict(state["optimizers"][path])
         self.learner._hucc.updates.fill_(updates)
+        self._periodic_work_done = state.get("periodic_work_done", updates)
         self.learner.load_state_dict(state["learner"])
         self.wrapping.load(state["wrappers"])
         if self.state_counter and state["state_counts"]:

@@ -57,7 +57,7 @@ def test_the_count_is_right_in_bursts_after_checks_and_after_a_resume(tmp_path, 
     learner, count, before = setup.learner, saved(tmp_path)["counters"]["updates"], 0
     assert learner.updates == count > 75
     assert learner.total == sum(range(count))
-    assert learner.seen == list(range(25, count + 1, 25))
+    assert learner.seen == list(range(25, count, 25))
     for line in (each for each in read_metrics(tmp_path) if "train/count" in each):
         assert line["train/count"] == pytest.approx((before + line["train/updates"] - 1) / 2)
         assert line["train/reward"] > 0.9

@@ -244,4 +244,4 @@ def test_a_run_is_saved_just_before_an_action_first_runs(tmp_path, monkeypatch):
     config = tiny(agent=agent, deterministic=True)
     with pytest.raises(hucc.ConfigError, match=r"reset\('qq'\): there is no such module"):
         hucc.train(config, tmp_path)
-    assert read_checkpoint(newest_checkpoint(tmp_path))["learner"]["updates"] == 5
+    assert read_checkpoint(newest_checkpoint(tmp_path))["learner"]["updates"] == 6

@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Box
 from helpers import ROOT, tiny
 from small_agents import AGENTS, assert_captured_updates_agree
 from toys import Pointing
@@ -238,3 +239,54 @@ def test_it_learns_from_pixels_and_another_run_can_take_it(tmp_path):
 def test_settings_that_cannot_work_are_refused(overrides, fault):
     with pytest.raises(hucc.ConfigError, match=fault):
         hucc.setup_training(hucc.compose(*overrides.split()))
+
+
+class Predicting(Td3Learner):
+    capturable = True
+    names, is_direct = ("encoder", "head"), False
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.add_network("head", Box(-1, 1, (7,)), 1)
+
+    def fit_critics(self, data, weights):
+        priorities = super().fit_critics(data, weights)
+        if self.is_direct:
+            features = self.model["encoder"](self.agent.layout.at(data, 0))
+        else:
+            features = self.observation(data, 0)
+        first = features.detach() if self.is_direct else features
+        self.minimize(self.head(torch.cat([first, data["action"]], 1)), "head")
+        self.minimize(self.head(torch.cat([features, data["action"]], 1)).square(), *self.names)
+        return priorities
+
+
+def predicting(encoder_loss="none", **arguments):
+    own = {"learner": f"{__name__}:Predicting", "learner_args": arguments}
+    return with_agent(kind="td3", encoder_loss=encoder_loss, **own)
+
+
+@pytest.mark.parametrize("encoder_loss", ["none", "critics", "both"])
+def test_a_variants_own_loss_trains_it_through_its_features(encoder_loss):
+    batch, states = made_up_batch(2 * BATCH), []
+    for is_direct in (False, True):
+        config = tiny(**predicting(encoder_loss, is_direct=is_direct), optim={"kind": "sgd"})
+        with hucc.setup_training(config) as setup:
+            torch.manual_seed(0)
+            setup.learn(batch)
+        assert setup.model["encoder"].norm.bias.any()
+        assert repr(setup.learner.head).startswith("Mlp(7")
+        states.append(setup.model.state_dict())
+    torch.testing.assert_close(*states, rtol=0, atol=1e-9)
+
+
+def test_a_named_network_without_a_gradient_is_refused():
+    config, refusal = tiny(**predicting(names=["head", "pi"])), "gives pi no gradient"
+    with hucc.setup_training(config) as setup, pytest.raises(hucc.ConfigError, match=refusal):
+        setup.learn(made_up_batch(2 * BATCH))
+
+
+def test_a_models_error_names_its_network():
+    config = tiny(**with_agent())
+    with pytest.raises(hucc.ConfigError, match=r"finds no image.*network model\.encoder,"):
+        hucc.setup_training(config.with_changes({"env": {"kind": "pendulum"}}))

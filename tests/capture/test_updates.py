@@ -259,7 +259,7 @@ def test_periodic_work_runs_at_its_count_and_the_record_follows_it(tmp_path, det
     changes = {"deterministic": deterministic, "replay": {"samples_per_insert": 12}}
     learner = trained(tmp_path, scale, prepare, **changes).learner
     updates = read_metrics(tmp_path)[-1]["train/updates"]
-    assert seen == list(range(40, updates + 1, 40))
+    assert seen == list(range(40, updates, 40))
     assert learner.total == sum(update // 40 for update in range(updates)) > 0
     assert re.fullmatch("captured[^|]*", how(tmp_path))
 

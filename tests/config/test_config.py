@@ -174,7 +174,7 @@ def test_setup_takes_hydras_own_config_and_logs_what_it_built(caplog):
 
 def test_models_and_optimisers_nest_and_inherit_settings():
     model = {"hidden": [5], "hi": {"activation": "tanh", "inner": {"q": {"hidden": [7, 7]}}}}
-    optim = {"lr": 0.1, "hi": {"inner": {"lr": 0.2}}, "lo": {"kind": "rmsprop"}}
+    optim = {"lr": 0.1, "hi": {"inner": {"lr": 0.2}}, "lo": {"kind": "rmsprop", "lr": 0.3}}
     config = tiny(agent=CLOCK, model=model, optim=optim)
     assert parse_config(config.to_dict()) == config
     with hucc.setup_training(config) as setup:
@@ -212,3 +212,15 @@ def test_actors_take_the_gpus_that_the_learner_leaves(monkeypatch):
     assert [device.index for device in spare_devices(resolve_device("cuda:1"))] == [0, 2]
     with pytest.raises(hucc.ConfigError, match="there is no cuda:3"):
         resolve_device("cuda:3")
+
+
+def test_a_module_with_another_optimiser_needs_its_own_rate():
+    with pytest.raises(hucc.ConfigError, match=r"set optim\.q\.lr=0\.0003"):
+        hucc.compose("agent=xqc", "env=pendulum", "optim.q.kind=adamw")
+    config = hucc.compose("agent=xqc", "env=pendulum", "optim.q.kind=adamw", "optim.q.lr=0.5")
+    assert config.optim.at("q").lr == 0.5
+
+
+def test_a_dotted_class_is_told_its_form():
+    with pytest.raises(hucc.ConfigError, match="as mine:Gated"):
+        hucc.compose("model.kind=mine.Gated")

@@ -50,12 +50,24 @@ class EncoderUpdate:
         self._layout, self._trainers = layout, trainers
         self.is_due = bool(trainers)  # whether this update has yet to train it
         self._known: dict[tuple[int, ...], tuple[list[Tensor], Tensor]] = {}
+        # The inputs, the features and the stand-in for them, of a variant's own steps.
+        self._lent: dict[tuple[int, ...], tuple[list[Tensor], Tensor, Tensor]] = {}
         self._gradients: dict[Tensor, Tensor | None] = {}  # of the critics' steps so far
 
     def features(self, data: Tensors, step: int, fitted: str | None) -> Tensor:
-        """Returns [batch, width], with gradients only while one of the trainers is `fitted`."""
+        """Returns [batch, width]. In a built-in step, only a trainer's has gradients.
+
+        Elsewhere their gradient stops short of the encoder, unless `backward` passes it on. So a
+        variant can use them in any number of losses.
+        """
         fields = [data[name] for name in self._layout.fields]  # kept, so that no id is reused
-        if (key := (step, *map(id, fields))) not in self._known:
+        key = (step, *map(id, fields))
+        if fitted is None and not step and torch.is_grad_enabled():
+            if key not in self._lent:
+                features = self._network(self._layout.at(data, step))
+                self._lent[key] = fields, features, features.detach().requires_grad_()
+            return self._lent[key][2]
+        if key not in self._known:
             network = self._target if step else self._network
             with torch.set_grad_enabled(bool(self._trainers) and not step):
                 self._known[key] = fields, network(self._layout.at(data, step))
@@ -65,6 +77,16 @@ class EncoderUpdate:
     def forget(self) -> None:
         """Has features computed anew, as the weights may have changed."""
         self._known.clear()
+        self._lent.clear()
+
+    def backward(self, loss: Tensor) -> None:
+        """Computes the gradients of a variant's own loss, the encoder's among them."""
+        for _, _, stand_in in self._lent.values():
+            stand_in.grad = None
+        loss.backward()
+        for _, features, stand_in in self._lent.values():
+            if stand_in.grad is not None and features.requires_grad:
+                features.backward(stand_in.grad)
 
     def minimize(self, losses: Tensor, fitted: str, optimizer: torch.optim.Optimizer) -> None:
         """Takes a step with the network `fitted`, and with the encoder if that is due."""
@@ -79,6 +101,7 @@ class EncoderUpdate:
             self._gradients = {each: each.grad for each in self._network.parameters()}
             return
         self._optimizer.step()
+        self._lent.clear()
         self.is_due = False
         if fitted == "pi":  # their graph is spent
             self.forget()

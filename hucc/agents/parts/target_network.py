@@ -25,7 +25,7 @@ class TargetNetwork(Generic[ModuleT]):
 
     Attributes:
         online: The network that it follows.
-        network: The copy. It is in eval mode, and its parameters take no gradients.
+        network: The copy. It starts in eval mode, and its parameters take no gradients.
     """
 
     def __init__(self, online: ModuleT, lags: bool = True, own_buffers: bool = False) -> None:
@@ -64,7 +64,7 @@ class TargetNetwork(Generic[ModuleT]):
             return
         online = ModelSnapshot(self.online)
         if online.structure != self._online.structure:
-            fresh = frozen_copy(self.online, reusing=self.network)
+            fresh = frozen_copy(self.online, reusing=self.network).train(self.network.training)
             # Learners hold `network`, so it must stay the same object.
             self.network.__class__, self.network.__dict__ = type(fresh), vars(fresh)
         self._pair(online)

@@ -94,7 +94,7 @@ class ReplaySource(ActorSource):
 
     def resume(self) -> None:
         if not self._config.deterministic:
-            self.actors.progress.set_limit(self._step_budget)
+            self.actors.progress.set_limit(min(self._step_budget, self.step_limit))
             self.actors.resume()
 
     def flush(self) -> None:

@@ -79,6 +79,7 @@ class ExperienceSource(ABC):
         capacity: How many of the newest items can still appear in a batch.
         works_ahead: Whether a batch may be taken before the update on the previous one is done.
         dataset_digest: The checksum of its dataset, if it has one.
+        step_limit: From the next `resume`, it waits once it has taken this many steps.
         remedies: How to speed up a stage, where the usual advice does not apply: first in
             ways that leave the experiment as it is, and then in ways that change it.
     """
@@ -87,6 +88,7 @@ class ExperienceSource(ABC):
     capacity: int
     works_ahead: bool
     dataset_digest: str | None = None
+    step_limit: int = 2**62
     remedies: Mapping[str, tuple[str, str]] = MappingProxyType({})
 
     @property

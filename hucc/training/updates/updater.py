@@ -118,6 +118,7 @@ class Updater:
         # The first update creates the optimisers' state, so its record would be of no use.
         if self.uses_torch or not updates:
             return self._setup.learn(batch, updates)
+        self._setup.do_periodic_work(updates)
         if self._capture.inputs and not has_layout_of(batch, self._capture.inputs):
             self._capture.inputs = self._capture.graph = None
         self._setup.set_learning_rates(updates)
@@ -130,7 +131,6 @@ class Updater:
             update = graph.outputs.as_update()
         else:
             update = self._record(batch)
-        self._setup.do_periodic_work(updates + 1)
         return update
 
     def burst(self, updates: int, max_steps: int) -> BurstLog | None:
