@@ -1,6 +1,7 @@
 """Learns from the experience source: many updates in the core if it can, and otherwise one."""
 
 from hucc.training.metrics.tracker import MetricsTracker
+from hucc.training.model_edits import follow_model_edits
 from hucc.training.parts import TrainingSetup
 from hucc.training.prefetcher import DeviceBatch
 from hucc.training.ranks.sync import RankSync
@@ -53,6 +54,7 @@ class Learning:
         if is_due := self._setup.has_periodic_work(updates):
             with self._metrics.stages.timing("learner"):
                 self._setup.do_periodic_work(updates)
+                follow_model_edits(self._setup, updates)
         return is_due
 
     def _are_all_ready(self) -> bool:

@@ -84,7 +84,7 @@ def test_another_kind_keeps_the_rate_the_schedule_and_the_clipping():
         ("optim.kind=Adagrad optim.betas=[0.9,0.9]", "optim.betas: is not an argument of Adagrad"),
         ("optim.q.kind=SGD optim.q.nesterov=3", "optim.q.nesterov: should be a valid boolean"),
         ("optim.kind=NAdam optim.lr=fast", "optim.lr: should be a number"),
-        ("optim.q.kind=NAdam optim.q.eps=-1", "cannot build NAdam: .*epsilon"),
+        ("optim.q.kind=NAdam optim.q.lr=1 optim.q.eps=-1", "cannot build NAdam: .*epsilon"),
         ("optim.kind=radam", "Did you mean RAdam"),
         ("optim=NAdam", "named with optim.kind="),
         ("optim.kind=own_classes:Net", "subclass of torch.optim.Optimizer"),
