@@ -90,7 +90,7 @@ def test_an_env_that_cannot_be_read_is_refused_with_the_remedy(form, fault, tmp_
         hucc.train(tiny(env=env), tmp_path)
 
 
-@pytest.mark.parametrize("name", ["Walk-v0", "suite/Walk-v0", "phys2d/Walk-v0"])
+@pytest.mark.parametrize("name", ["Unlisted-v0", "suite/Unlisted-v0", "phys2d/Unlisted-v0"])
 def test_the_error_for_an_unknown_id_shows_how_to_name_its_package(name):
     with pytest.raises(hucc.ConfigError, match=f"write env.id=PACKAGE:{name}"):
         tiny(env={"kind": "gym", "id": name}).env.check()

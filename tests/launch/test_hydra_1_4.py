@@ -55,7 +55,7 @@ HUCCS_CONFIGS = """
 import hydra, hucc
 assert hydra.__version__.startswith("1.4")
 print(hucc.compose("experiment=mine", "optim.lr=1e-2", config_dir="mine").max_steps)
-for overrides in ["optim.lrr=1"], ["experiment=bomb"]:
+for overrides in ["agent.gama=1"], ["experiment=bomb"]:
     try:
         hucc.compose(*overrides, config_dir="mine")
     except hucc.ConfigError as error:
@@ -72,5 +72,5 @@ def test_huccs_configs_are_composed_without_a_warning(local):
     done = under_1_4(local, sys.executable, "-W", "error::UserWarning", "-c", HUCCS_CONFIGS)
     steps, misspelt, bomb = done.stdout.splitlines()
     assert steps == "1234"
-    assert "Did you mean optim.lr?" in misspelt
+    assert "Did you mean agent.gamma?" in misspelt
     assert "expand to too much" in bomb
