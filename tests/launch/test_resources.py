@@ -149,7 +149,7 @@ def test_cudas_memory_is_counted_when_an_automatic_device_gets_a_gpu(monkeypatch
 def test_the_estimate_at_submission_covers_the_runs_own(overrides, monkeypatch):
     """The run's own estimate is taken with 350 MB for its process."""
 
-    def note(config, layouts, rest):
+    def note(config, layouts, rest, dataset):
         raise MemoryError(sum(hucc.config.memory.replay_bytes(config, layouts).values()) + rest)
 
     monkeypatch.setattr("hucc.setup.check_memory", note)
