@@ -23,6 +23,7 @@ ROOT = Path(__file__).parents[1]
 CLASSIC = "env=gym env.id=CartPole-v1,Acrobot-v1"
 MANY_ENVS = "agent=ppo env=gym actors.envs_per_thread=32 optim.lr=3e-3"
 SHORT = "env.id=HalfCheetah-v5,Hopper-v5 max_steps=100000"
+HOPPER = "env.id=Hopper-v5 max_steps=50000 learner.precision=bfloat16 learner.threads=1"
 SMALL_HANABI = "experiment=hanabi_small max_steps=5e6 max_time_s=null"
 
 
@@ -36,6 +37,13 @@ TABLES = {
     "mujoco_ppo": Table("experiment=mujoco_ppo env.id=HalfCheetah-v5,Hopper-v5,Walker2d-v5", 5, 10),
     "mujoco_sac": Table(f"experiment=mujoco_sac {SHORT}", episodes=10),
     "mujoco_td3": Table(f"experiment=mujoco_td3 {SHORT}", episodes=10),
+    "hopper_xqc": Table(f"experiment=mujoco_xqc {HOPPER}", episodes=10),
+    "hopper_sac": Table(f"experiment=mujoco_sac {HOPPER}", episodes=10),
+    "drq": Table(
+        "experiment=atari100k_drq env.id=Boxing,Breakout,MsPacman learner.precision=bfloat16 "
+        "learner.threads=1",
+        seeds=1,
+    ),
     "ppo": Table("agent=ppo env=gym env.id=Acrobot-v1,InvertedPendulum-v5,Blackjack-v1", 3, 1000),
     "dqn": Table("agent=dqn env=gym env.id=Acrobot-v1,FrozenLake-v1,Blackjack-v1", 3, 1000),
     "td3": Table(
