@@ -1,7 +1,6 @@
 """Checks that a run can learn from `replay.dataset`. Does not import torch."""
 
 import itertools
-import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -16,13 +15,13 @@ from hucc.envs.wrappers.config import BatchWrapperConfig
 from hucc.replay.episodes import Dataset, fields_of, ranges_of
 from hucc_launch.common.settings import flat_items, is_under
 
-log = logging.getLogger(__name__)
-
 Settings = Mapping[str, Any]
 
 # The env's keys that fill a column which only the learner sees.
 COLUMN_KEYS = {"clip_rewards": "shaping", "life_loss": "life_lost"}
-_NOT_THE_TASK = ("wrappers", "eval", "workers", "threads", "info", *COLUMN_KEYS)
+_CHECKED_SEPARATELY = ("id", "wrappers", *COLUMN_KEYS)
+# A step means the same whatever these are. `library` is a path, which differs between machines.
+_MAY_DIFFER = ("eval", "workers", "threads", "info", "max_episode_steps", "library")
 _REMEDY = "Change the run's env, or name another dataset."
 
 
@@ -44,18 +43,6 @@ def applied_wrappers(dataset: Dataset) -> int:
     return len(_wrappers(dataset.env, huccs=True)) if dataset.format == 1 else 0
 
 
-def warn_of_other_task(config: Config, dataset: Dataset) -> None:
-    """Names the env's settings that differ, but that leave the dataset's meaning as it is."""
-    ours, theirs = (dict(flat_items(each)) for each in (_env_of(config), dict(dataset.env)))
-    if ours["kind"] != theirs.get("kind"):
-        return
-    keys = [key for key in ours | theirs if not is_under(key, _NOT_THE_TASK)]
-    for key in keys:
-        if ours.get(key) != theirs.get(key) and (key in theirs or key.startswith("args.")):
-            text = "The dataset was collected with env.%s=%s, and this run has %s."
-            log.warning(text, key, theirs.get(key), ours.get(key))
-
-
 def _env_of(config: Config) -> Settings:
     env: Settings = config.secrets.with_texts(config.to_dict())["env"]
     return env
@@ -69,8 +56,10 @@ def _wrappers(env: Settings, huccs: bool) -> list[Settings]:
 
 def _other_settings(config: Config, dataset: Dataset) -> Iterator[str]:
     ours, theirs = _env_of(config), dataset.env
-    if ours.get("id") and theirs.get("id") and _task(ours["id"]) != _task(theirs["id"]):
+    if ours.get("id") and theirs.get("id") and not _is_same_task(ours["id"], theirs["id"]):
         yield f"is of {theirs['id']}, and env.id is {ours['id']}. {_REMEDY}"
+    if ours["kind"] == theirs.get("kind"):
+        yield from _other_env_keys(dict(flat_items(ours)), dict(flat_items(dict(theirs))))
     if theirs:
         pair = _wrappers(ours, huccs=False), _wrappers(theirs, huccs=False)
         yield from _other_wrappers(*pair, lists_defaults=dataset.format is None)
@@ -87,9 +76,23 @@ def _other_settings(config: Config, dataset: Dataset) -> Iterator[str]:
             yield f"does not tell the effect of env.{key}. Set that to false, or collect it again."
 
 
-def _task(env_id: str) -> str:
-    """Returns an env's name, without its module, its namespace and its version."""
-    return re.sub(r".*[:/]|-v\d+$", "", env_id).lower()
+def _is_same_task(first: str, second: str) -> bool:
+    """Compares two envs' names without module or namespace, and their versions if both have one."""
+    names = [re.sub(r".*[:/]", "", each).lower() for each in (first, second)]
+    bare = [re.sub(r"-v\d+$", "", name) for name in names]
+    return names[0] in (names[1], bare[1]) or names[1] == bare[0]
+
+
+def _other_env_keys(ours: Settings, theirs: Settings) -> Iterator[str]:
+    """Any such key may change the rewards or the dynamics, which the spaces would not show."""
+    for key in {**ours, **theirs}:
+        is_known = key in theirs or key.startswith("args.")  # older datasets lack newer keys
+        is_compared = is_known and not is_under(key, (*_CHECKED_SEPARATELY, *_MAY_DIFFER))
+        if is_compared and ours.get(key) != theirs.get(key):
+            yield (
+                f"was collected with env.{key}={theirs.get(key)}, and this run has "
+                f"{ours.get(key)}. {_REMEDY} To score on another value, set it under env.eval."
+            )
 
 
 def _other_wrappers(

@@ -387,6 +387,21 @@ def test_what_cannot_be_right_is_refused(counting, tmp_path, edit, settings, mes
         hucc.setup_training(config_for(path, **settings))
 
 
+def test_a_dataset_of_other_dynamics_is_refused_but_may_be_scored_on_them(tmp_path):
+    env, agent = {"kind": "gym", "id": "Pendulum-v1", "max_episode_steps": 10}, {"kind": "sac"}
+    path, moon = collected(tmp_path, 2, env=env, agent=agent), {"args": {"g": 1.6}}
+    with pytest.raises(hucc.ConfigError, match=r"env\.args\.g=None, and this run has 1\.6"):
+        hucc.setup_training(config_for(path, env | moon, agent=agent))
+    allowed = env | {"max_episode_steps": 30, "eval": moon}
+    hucc.setup_training(config_for(path, allowed, agent=agent)).close()
+
+
+def test_a_dataset_of_another_version_is_refused(tmp_path):
+    path = collected(tmp_path, 2, env={"kind": "gym", "id": "CartPole-v1"})
+    with pytest.raises(hucc.ConfigError, match=r"is of CartPole-v1, and env\.id is CartPole-v0"):
+        hucc.setup_training(config_for(path, {"kind": "gym", "id": "CartPole-v0"}))
+
+
 def test_a_flipped_bit_is_found(counting, tmp_path):
     content = bytearray(counting.read_bytes())
     content[content.index(np.load(counting)["obs"][-50:].tobytes())] ^= 1

@@ -10,7 +10,7 @@ import numpy as np
 from hucc import _native
 from hucc.agents.base import Agent
 from hucc.config import Config
-from hucc.config.datasets import COLUMN_KEYS, applied_wrappers, require_fitting, warn_of_other_task
+from hucc.config.datasets import COLUMN_KEYS, applied_wrappers, require_fitting
 from hucc.config.memory import dataset_rows, playback_lanes
 from hucc.core.errors import ConfigError, HuccError
 from hucc.core.seeding import derive_seed, rank_seed
@@ -113,7 +113,6 @@ class Playback:
     ) -> None:
         self.dataset = dataset = open_dataset(str(config.replay.dataset))
         require_fitting(config, dataset, wrapping.inner)
-        warn_of_other_task(config, dataset)
         self.wrapping, self._config, self._agent = wrapping, config, agent
         self._first = applied_wrappers(dataset)  # the first wrapper that is yet to be applied
         applied = wrapping.part(0, self._first).chain(1, False, stacks)
